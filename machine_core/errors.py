@@ -1,0 +1,52 @@
+"""Errors whose message is written for the person who must fix them."""
+
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+
+class MachineError(Exception):
+    """Wrong usage, definition or input. The message names the cause and the remedy, and needs no traceback."""
+
+
+class DefinitionError(MachineError):
+    """A machine's code does not define a usable machine."""
+
+
+class NotFound(MachineError):
+    """Nothing goes by that name or id."""
+
+
+class Conflict(MachineError):
+    """The request is sound, but not in the present state of things."""
+
+
+class TooLarge(MachineError):
+    """A stated limit was passed."""
+
+
+class Unauthorized(MachineError):
+    """The token is missing, unknown or revoked."""
+
+
+class Forbidden(MachineError):
+    """The member's role does not allow this."""
+
+
+class Unavailable(MachineError):
+    """The store, the broker or the server cannot be reached just now."""
+
+
+def describe(error: BaseException) -> str:
+    """One line on any exception: our own message as it is, another's behind its type."""
+    if isinstance(error, MachineError):
+        return str(error)
+    if isinstance(error, ValidationError):
+        return "; ".join(field_problem(problem["loc"], problem["msg"]) for problem in error.errors()[:5])
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def field_problem(location: Iterable[int | str], message: str) -> str:
+    field = ".".join(map(str, location))
+    message = message.removeprefix("Value error, ")
+    return f"{field}: {message}" if field else message

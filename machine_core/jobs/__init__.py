@@ -1,0 +1,1 @@
+"""What can be asked of the workers, and what comes back."""

@@ -1,0 +1,1 @@
+"""What many graded runs add up to."""

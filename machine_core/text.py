@@ -1,0 +1,27 @@
+"""Keeping text from users and models harmless."""
+
+import re
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# Control characters but tab and newline, and the overrides that reorder a line.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def well_formed(text: str) -> str:
+    """Replace halves of surrogate pairs, which JSON can carry and UTF-8 cannot."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """Replace whatever a terminal would obey instead of showing."""
+    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def excerpt(text: str, width: int = 80) -> str:
+    """The start of a text on one printable line."""
+    line = printable(" ".join(text[: width * 4].split()))
+    return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
