@@ -1,0 +1,38 @@
+"""All that a machine's own code imports."""
+
+from machine_core.definition.case import Case
+from machine_core.definition.machine import Machine, define_child, define_machine
+from machine_core.definition.rubric import Criterion
+from machine_core.definition.side_files import instructions_from, model_from
+from machine_core.definition.tool import Tool, tool
+from machine_core.errors import MachineError
+from machine_core.grading.check import check
+from machine_core.grading.grader import Score
+from machine_core.grading.judge import judge
+from machine_core.running.run import Run, reasoning_of
+from machine_core.running.sandbox import Sandbox
+from machine_core.running.trajectory import AssistantMessage, SystemMessage, ToolCall, ToolResult, UserMessage
+
+__all__ = [
+    "AssistantMessage",
+    "Case",
+    "Criterion",
+    "Machine",
+    "MachineError",
+    "Run",
+    "Sandbox",
+    "Score",
+    "SystemMessage",
+    "Tool",
+    "ToolCall",
+    "ToolResult",
+    "UserMessage",
+    "check",
+    "define_child",
+    "define_machine",
+    "instructions_from",
+    "judge",
+    "model_from",
+    "reasoning_of",
+    "tool",
+]

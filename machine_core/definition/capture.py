@@ -1,0 +1,84 @@
+"""Choosing which files of a working tree go into a snapshot."""
+
+import fnmatch
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from machine_core.definition.case_files import SUFFIXES
+from machine_core.definition.snapshot import Snapshot
+from machine_core.errors import DefinitionError, TooLarge
+from machine_core.limits import MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_FILES, MIB
+from machine_core.paths import path_problem
+from machine_core.providers.catalog import known_keys
+
+MACHINE_FILE = "machine.py"
+HIDDEN_FILE = "hidden.json"
+CASE_FILES = {HIDDEN_FILE, *(stem + suffix for stem in ("cases", "holdout") for suffix in SUFFIXES)}
+
+_LITTER = ("__pycache__", "*.pyc", "*~", "node_modules", "venv", "thumbs.db")
+_SECRETS = (
+    *(".*", "*.env", "*.pem", "*.key", "*.p12", "*.pfx", "id_rsa*", "id_ecdsa*", "id_ed25519*"),
+    *(f"{stem}.{end}" for stem in ("*secret", "*secrets", "*credentials") for end in ("json", "toml", "y*ml", "txt")),
+    "credentials",
+)
+_LEFT_OUT = re.compile("|".join(map(fnmatch.translate, _LITTER + _SECRETS)), re.IGNORECASE)
+
+
+def lineage(name: str) -> list[str]:
+    """`a/b` gives `a` and `a/b`."""
+    parts = name.split("/")
+    return ["/".join(parts[: depth + 1]) for depth in range(len(parts))]
+
+
+def capture(machines: Path, name: str) -> Snapshot:
+    """The machine's folder and its ancestors', without other machines, case files or secrets."""
+    files: dict[str, bytes] = {}
+    size = 0
+    for owner in (machines / ancestor for ancestor in lineage(name)):
+        if not (owner / MACHINE_FILE).is_file():
+            continue
+        for path in _own_files(owner, machines.parent.resolve()):
+            if path.parent == owner and path.name.lower() in CASE_FILES:
+                continue
+            size += path.stat().st_size
+            if size > MAX_SNAPSHOT_BYTES or len(files) >= MAX_SNAPSHOT_FILES:
+                raise TooLarge(
+                    f"{name} holds more than {MAX_SNAPSHOT_BYTES // MIB} MiB or {MAX_SNAPSHOT_FILES:,} files "
+                    f"(at {path}). Move large data out of the machine's folder."
+                )
+            relative = path.relative_to(machines).as_posix()
+            if problem := path_problem(relative):
+                raise DefinitionError(f"{name}: {problem}. Rename the file.")
+            files[relative] = _without_a_key(path)
+    return Snapshot(machine=name, files=files)
+
+
+def _own_files(folder: Path, workspace: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    above = (*above, folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if _LEFT_OUT.match(path.name) or not path.exists():
+            continue
+        if path.is_symlink() and not _is_harmless_link(path.resolve(), workspace, above):
+            raise DefinitionError(
+                f"{path} links to a secret, to itself or out of the workspace. Copy the file instead."
+            )
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not (path / MACHINE_FILE).is_file():
+            yield from _own_files(path, workspace, above)
+
+
+def _is_harmless_link(target: Path, workspace: Path, above: tuple[Path, ...]) -> bool:
+    if not target.is_relative_to(workspace) or any(folder.is_relative_to(target) for folder in above):
+        return False
+    return not any(_LEFT_OUT.match(part) for part in target.relative_to(workspace).parts)
+
+
+def _without_a_key(path: Path) -> bytes:
+    content = path.read_bytes()
+    for variable, key in known_keys().items():
+        # Placeholders such as "not-needed" are ordinary words; real keys hold a digit.
+        if re.search(r"\d", key) and key.encode() in content:
+            raise DefinitionError(f"{path} holds your {variable}, and would be stored and shared. Take the key out.")
+    return content

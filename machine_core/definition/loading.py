@@ -1,0 +1,79 @@
+"""Importing a snapshot.
+
+The client and the workers load the very same way, so a file that a snapshot lacks is missed before a job is sent.
+"""
+
+import importlib
+import sys
+import threading
+import traceback
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from pathlib import Path
+
+from machine_core.definition.capture import MACHINE_FILE
+from machine_core.definition.machine import Machine
+from machine_core.definition.manifest import Manifest
+from machine_core.definition.snapshot import Snapshot
+from machine_core.errors import DefinitionError, describe
+from machine_core.scratch import scratch_folder
+
+_importing = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Loaded:
+    machine: Machine
+    snapshot: Snapshot
+    manifest: Manifest
+
+
+def load_snapshot(snapshot: Snapshot) -> Loaded:
+    """Each snapshot is a package named by its hash, so that two versions of a machine load side by side."""
+    package = f"machine_snapshot_{snapshot.hash[:20]}"
+    folder = scratch_folder() / package
+    with _importing:
+        if package not in sys.modules:
+            snapshot.unpack(folder)
+            spec = ModuleSpec(package, None, is_package=True)
+            spec.submodule_search_locations = [str(folder)]
+            sys.modules[package] = module_from_spec(spec)
+        try:
+            module = importlib.import_module(".".join([package, *snapshot.machine.split("/"), "machine"]))
+            machine = _defined_machine(vars(module).get("machine"), snapshot.machine)
+            return Loaded(machine, snapshot, Manifest.of(machine, snapshot.hash))
+        except (Exception, SystemExit) as error:
+            place = _place(error, folder) or f"machines/{snapshot.machine}/{MACHINE_FILE}"
+            cause = _cause(error, snapshot, package).replace(str(folder), "machines").replace(package, "machines")
+            raise DefinitionError(f"{place}: {cause}") from None
+
+
+def _defined_machine(defined: object, name: str) -> Machine:
+    if not isinstance(defined, Machine):
+        raise DefinitionError("It must set `machine = define_machine(...)` or `machine = define_child(...)`.")
+    if defined.name != name:
+        raise DefinitionError(f"It is named {defined.name!r}, but a machine takes its folder's name: {name!r}.")
+    return defined
+
+
+def _place(error: BaseException, folder: Path) -> str | None:
+    """The last line of the machine's own code on the way to the error."""
+    lines = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        lines.append((error.filename or "", error.lineno))
+    own = [(Path(file), line) for file, line in lines if Path(file).is_relative_to(folder)]
+    return f"machines/{own[-1][0].relative_to(folder)}:{own[-1][1]}" if own else None
+
+
+def _cause(error: BaseException, snapshot: Snapshot, package: str) -> str:
+    if isinstance(error, SyntaxError):
+        return f"SyntaxError: {error.msg}"
+    if not isinstance(error, ModuleNotFoundError) or not error.name:
+        return describe(error)
+    top = error.name.partition(".")[0]
+    if top == package:
+        return f"There is no module {error.name} in this machine's folder or an ancestor's, which is all it may import."
+    if top == "machines" or any(path.endswith(f"/{top}.py") for path in snapshot.files):
+        return f"Import a machine's own files relatively, as in `from .rubric import rubric`, not as {error.name}."
+    return f"The module {error.name} is not installed. Install it here and on every worker."

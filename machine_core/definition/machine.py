@@ -1,0 +1,153 @@
+"""One agent, together with the rubric it is held to."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from machine_core.definition.rubric import Criterion
+from machine_core.definition.tool import Tool
+from machine_core.errors import DefinitionError
+from machine_core.grading.grader import Grader
+from machine_core.providers.model import AGENT_OUTPUT_TOKENS
+
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}(/[A-Za-z0-9][A-Za-z0-9_-]{0,63}){0,7}"
+DEFAULT_MODEL = "Qwen/Qwen3.6-35B-A3B"
+DEFAULT_MAX_STEPS = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """Made by `define_machine` or `define_child`. A child's fields include what it inherits."""
+
+    name: str
+    intent: str
+    instructions: str
+    model: str
+    rubric: Mapping[str, Criterion]
+    evaluator: Mapping[str, Grader]
+    tools: Sequence[Tool]
+    max_steps: int
+    max_output_tokens: int
+    temperature: float | None
+    transform_reasoning: Callable[[str], str] | None
+    parent: "Machine | None" = None
+
+    def __post_init__(self) -> None:
+        if problems := [*self._setting_problems(), *self._rubric_problems(), *self._tool_problems()]:
+            raise DefinitionError(" ".join(problems))
+
+    def _setting_problems(self) -> list[str]:
+        problems = [
+            f"{field} must be text that is not empty."
+            for field in ("name", "intent", "instructions", "model")
+            if not isinstance(value := getattr(self, field), str) or not value.strip()
+        ]
+        problems += [
+            f"{field} must be a whole number above 0, not {value!r}."
+            for field in ("max_steps", "max_output_tokens")
+            if not isinstance(value := getattr(self, field), int) or value < 1
+        ]
+        if self.temperature is not None and not (isinstance(self.temperature, int | float) and self.temperature >= 0):
+            problems.append(f"temperature must be a number from 0 up, not {self.temperature!r}.")
+        if self.transform_reasoning is not None and not callable(self.transform_reasoning):
+            problems.append("transform_reasoning must be a function from text to text.")
+        return problems
+
+    def _rubric_problems(self) -> list[str]:
+        problems = [] if self.rubric else ["The rubric is empty; give it at least one Criterion."]
+        for name, criterion in self.rubric.items():
+            if not isinstance(name, str) or not isinstance(criterion, Criterion):
+                problems.append(f'Rubric entry {name!r} must be of the form "name": Criterion("...").')
+            if name not in self.evaluator:
+                problems.append(f"Criterion {name!r} has no grader; add a check() or judge() for it to the evaluator.")
+        for name, grader in self.evaluator.items():
+            if name not in self.rubric:
+                problems.append(f"Grader {name!r} has no criterion; add one to the rubric, or remove the grader.")
+            if not isinstance(grader, Grader) or isinstance(grader, type):
+                problems.append(f"Evaluator entry {name!r} is not a grader; use check(name, function) or judge().")
+        return problems
+
+    def _tool_problems(self) -> list[str]:
+        if strangers := [tool for tool in self.tools if not isinstance(tool, Tool)]:
+            return [f"{getattr(other, '__name__', other)!r} is not a tool; put @tool above it." for other in strangers]
+        names = Counter(tool.name for tool in self.tools)
+        return [f"Two tools are named {name!r}; rename one." for name, count in names.items() if count > 1]
+
+
+def check_name(name: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(NAME_PATTERN, name):
+        raise DefinitionError(
+            f"{name!r} cannot name a machine. Use letters, digits, '-' and '_', with '/' between parent and child."
+        )
+    return name
+
+
+def define_machine(
+    *,
+    name: str,
+    intent: str,
+    instructions: str,
+    rubric: Mapping[str, Criterion],
+    evaluator: Mapping[str, Grader],
+    model: str = DEFAULT_MODEL,
+    tools: Sequence[Tool] = (),
+    max_steps: int = DEFAULT_MAX_STEPS,
+    max_output_tokens: int = AGENT_OUTPUT_TOKENS,
+    temperature: float | None = None,
+    transform_reasoning: Callable[[str], str] | None = None,
+) -> Machine:
+    """`evaluator` gives each criterion of `rubric` its grader. `max_steps` is the most model replies in one run."""
+    return Machine(
+        name=check_name(name),
+        intent=intent,
+        instructions=instructions,
+        model=model,
+        rubric=dict(rubric),
+        evaluator=dict(evaluator),
+        tools=tuple(tools),
+        max_steps=max_steps,
+        max_output_tokens=max_output_tokens,
+        temperature=temperature,
+        transform_reasoning=transform_reasoning,
+    )
+
+
+def define_child(
+    parent: Machine,
+    *,
+    name: str,
+    intent: str,
+    instructions: str = "",
+    rubric: Mapping[str, Criterion] | None = None,
+    evaluator: Mapping[str, Grader] | None = None,
+    model: str | None = None,
+    tools: Sequence[Tool] = (),
+    max_steps: int | None = None,
+    max_output_tokens: int | None = None,
+    temperature: float | None = None,
+    transform_reasoning: Callable[[str], str] | None = None,
+) -> Machine:
+    """A machine held to all that its parent is, and more. Settings it leaves out are the parent's."""
+    if not isinstance(parent, Machine):
+        raise DefinitionError("define_child takes the parent first: from ..machine import machine as parent")
+    if check_name(name).rpartition("/")[0] != parent.name:
+        raise DefinitionError(f"A child of {parent.name} lives in a subfolder of it, and is named {parent.name}/NAME.")
+    rubric, evaluator = rubric or {}, evaluator or {}
+    if redefined := [criterion for criterion in parent.rubric if criterion in rubric or criterion in evaluator]:
+        names = ", ".join(map(repr, redefined))
+        raise DefinitionError(f"{names} is inherited from {parent.name}. A child may only add criteria, by new names.")
+    return Machine(
+        name=name,
+        intent=intent,
+        instructions=f"{parent.instructions}\n\n{instructions}" if instructions else parent.instructions,
+        model=model or parent.model,
+        rubric={**parent.rubric, **rubric},
+        evaluator={**parent.evaluator, **evaluator},
+        tools=(*parent.tools, *tools),
+        max_steps=parent.max_steps if max_steps is None else max_steps,
+        max_output_tokens=parent.max_output_tokens if max_output_tokens is None else max_output_tokens,
+        temperature=parent.temperature if temperature is None else temperature,
+        transform_reasoning=transform_reasoning or parent.transform_reasoning,
+        parent=parent,
+    )

@@ -1,0 +1,71 @@
+"""A machine described as data, so that it can be planned for and shown without running its code."""
+
+from pydantic import Field
+
+from machine_core.definition.machine import Machine
+from machine_core.definition.snapshot import Digest, MachineName
+from machine_core.grading.grader import GraderSummary
+from machine_core.providers.model import ToolSchema
+from machine_core.providers.routing import Name, Route, Routing
+from machine_core.record import Record
+
+
+class CriterionSummary(Record):
+    description: str
+    weight: float = Field(gt=0)
+    grader: GraderSummary
+    added_by: str
+
+
+class ToolSummary(ToolSchema):
+    added_by: str
+
+
+class Manifest(Record):
+    name: MachineName
+    snapshot: Digest
+    parent: MachineName | None = None
+    intent: str
+    instructions: str
+    model: Name
+    max_steps: int = Field(ge=1)
+    max_output_tokens: int = Field(ge=1, le=10**7)
+    criteria: dict[str, CriterionSummary]
+    tools: list[ToolSummary] = Field(default_factory=list)
+    runs_commands: bool = False
+
+    @classmethod
+    def of(cls, machine: Machine, snapshot: str) -> "Manifest":
+        ancestry = [machine]
+        while parent := ancestry[0].parent:
+            ancestry.insert(0, parent)
+        criteria = {
+            name: CriterionSummary(
+                description=criterion.description,
+                weight=criterion.weight,
+                grader=machine.evaluator[name].summary,
+                added_by=next(owner.name for owner in ancestry if name in owner.rubric),
+            )
+            for name, criterion in machine.rubric.items()
+        }
+        return cls(
+            name=machine.name,
+            snapshot=snapshot,
+            parent=machine.parent.name if machine.parent else None,
+            intent=machine.intent,
+            instructions=machine.instructions,
+            model=machine.model,
+            max_steps=machine.max_steps,
+            max_output_tokens=machine.max_output_tokens,
+            criteria=criteria,
+            tools=[
+                ToolSummary(**dict(tool.schema), added_by=next(owner.name for owner in ancestry if tool in owner.tools))
+                for tool in machine.tools
+            ],
+            runs_commands=any(tool.sandbox_parameters for tool in machine.tools)
+            or any(criterion.grader.runs_commands for criterion in criteria.values()),
+        )
+
+    def judge_routes(self, routing: Routing, agent: Route) -> list[Route]:
+        graders = (criterion.grader for criterion in self.criteria.values())
+        return [routing.judge(agent, grader.model, grader.effort) for grader in graders if grader.kind == "judge"]

@@ -1,0 +1,40 @@
+"""The parts of a machine that live in files beside machine.py, where they can be rewritten without touching code."""
+
+import json
+from pathlib import Path
+from typing import overload
+
+from machine_core.definition.case_files import read_text
+from machine_core.errors import DefinitionError
+
+INSTRUCTIONS_FILE = "instructions.md"
+MODEL_FILE = "model.json"
+
+
+def instructions_from(machine_file: str) -> str:
+    """The text of instructions.md. Call it as `instructions_from(__file__)`."""
+    path = Path(machine_file).with_name(INSTRUCTIONS_FILE)
+    if not path.is_file():
+        raise DefinitionError(
+            f"There is no {INSTRUCTIONS_FILE} beside it. Write one, or give instructions as a string."
+        )
+    return read_text(path).strip()
+
+
+@overload
+def model_from(machine_file: str, default: str) -> str: ...
+@overload
+def model_from(machine_file: str, default: None = None) -> str | None: ...
+def model_from(machine_file: str, default: str | None = None) -> str | None:
+    """The model named in model.json if there is one, else the default (for a child, None means its parent's)."""
+    path = Path(machine_file).with_name(MODEL_FILE)
+    if not path.is_file():
+        return default
+    try:
+        content = json.loads(read_text(path))
+    except ValueError:
+        content = None
+    model = content.get("model") if isinstance(content, dict) else content
+    if not isinstance(model, str) or not model.strip():
+        raise DefinitionError(f'{MODEL_FILE} must be of the form {{"model": "NAME"}}. Mend it, or delete it.')
+    return model.strip()

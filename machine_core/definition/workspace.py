@@ -1,0 +1,118 @@
+"""A folder of machines."""
+
+import difflib
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from machine_core.definition.capture import HIDDEN_FILE, MACHINE_FILE, capture, lineage
+from machine_core.definition.case import Case
+from machine_core.definition.case_files import SUFFIXES, attach_hidden, read_cases
+from machine_core.definition.config import CONFIG_FILE, Config, read_config
+from machine_core.definition.loading import Loaded, load_snapshot
+from machine_core.definition.machine import check_name
+from machine_core.errors import DefinitionError, MachineError, NotFound
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def find(cls, named: Path | None = None) -> "Workspace":
+        """The named folder, else the nearest one from here up that holds machine.toml or machines/, else this one."""
+        if named:
+            if not named.is_dir():
+                raise NotFound(f"There is no folder {named}. Make a workspace there with: machine init {named}")
+            return cls(named.resolve())
+        here = Path.cwd()
+        marked = (
+            path for path in (here, *here.parents) if (path / CONFIG_FILE).is_file() or (path / "machines").is_dir()
+        )
+        return cls(next(marked, here))
+
+    @property
+    def machines(self) -> Path:
+        return self.root / "machines"
+
+    @cached_property
+    def config(self) -> Config:
+        return read_config(self.root / CONFIG_FILE)
+
+    @property
+    def project(self) -> str:
+        return self.config.project or self.root.name[:100] or "default"
+
+    def names(self) -> list[str]:
+        """Every machine, each parent before its children."""
+        found = []
+        for folder, subfolders, files in os.walk(self.machines):
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__")))
+            if MACHINE_FILE in files and Path(folder) != self.machines:
+                found.append(Path(folder).relative_to(self.machines).as_posix())
+        return found
+
+    def family(self, name: str) -> list[str]:
+        name = self.resolve(name)
+        return [member for member in self.names() if name in lineage(member)]
+
+    def resolve(self, name: str) -> str:
+        """The machine meant by a name, which may be typed as its folder: `machines/haiku/`."""
+        names = self.names()
+        for candidate in (name.rstrip("/"), name.removeprefix("./").removeprefix("machines/").rstrip("/")):
+            if candidate in names:
+                return check_name(candidate)
+        if not names:
+            raise NotFound(f"There are no machines in {self.machines}. Run `machine init`, or give --workspace.")
+        close = difflib.get_close_matches(name, names, n=1)
+        hint = f"Did you mean {close[0]}?" if close else "`machine list` shows those there are."
+        raise NotFound(f"There is no machine {name!r} in {self.machines}. {hint}")
+
+    def load(self, name: str) -> Loaded:
+        try:
+            return load_snapshot(capture(self.machines, self.resolve(name)))
+        except OSError as error:
+            raise DefinitionError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+    def load_all(self) -> dict[str, Loaded | MachineError]:
+        """A broken machine stands in the result as its error, and does not stop the others."""
+        results: dict[str, Loaded | MachineError] = {}
+        for name in self.names():
+            try:
+                results[name] = self.load(name)
+            except MachineError as error:
+                results[name] = error
+        return results
+
+    def case_file(self, name: str, *, held_out: bool = False) -> Path | None:
+        """The machine's own file, else its nearest ancestor's."""
+        stem = "holdout" if held_out else "cases"
+        for owner in reversed(lineage(name)):
+            found = [path for suffix in SUFFIXES if (path := self.machines / owner / (stem + suffix)).is_file()]
+            if len(found) > 1:
+                raise MachineError(f"Both {found[0]} and {found[1].name} could be the cases. Keep only one.")
+            if found:
+                return found[0]
+        return None
+
+    def cases(
+        self,
+        name: str,
+        file: Path | None = None,
+        *,
+        held_out: bool = False,
+        input_field: str | None = None,
+        expected_field: str | None = None,
+    ) -> list[Case]:
+        """The cases in `file`, else the machine's own, with their hidden tests."""
+        file = file or self.case_file(name, held_out=held_out)
+        if file is None:
+            missing = self.machines / name / ("holdout.json" if held_out else "cases.json")
+            raise NotFound(f"{name} has no {'held-out ' * held_out}cases. Write {missing}, or give --cases FILE.")
+        cases = read_cases(file, input_field=input_field, expected_field=expected_field)
+        folders = [*(self.machines / owner for owner in lineage(name)), file.resolve().parent]
+        for folder in dict.fromkeys(folders):
+            if (folder / HIDDEN_FILE).is_file():
+                cases = attach_hidden(cases, folder / HIDDEN_FILE)
+        return cases

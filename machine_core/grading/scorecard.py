@@ -1,0 +1,71 @@
+"""One run's scores on every criterion."""
+
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from machine_core.definition.machine import Machine
+from machine_core.errors import describe
+from machine_core.grading.grader import GraderFault, Grading, Score
+from machine_core.money import Nanos
+from machine_core.providers.catalog import without_keys
+from machine_core.providers.model import ProviderFault
+from machine_core.record import Record
+from machine_core.running.trajectory import ModelRequest
+from machine_core.text import well_formed
+
+
+class Scorecard(Record):
+    """Filled one criterion at a time, so that an interruption or a fault wastes no verdict already paid for."""
+
+    model_config = ConfigDict(frozen=False)
+
+    snapshot: str = Field(description="Whose rubric this is.")
+    weights: dict[str, Annotated[float, Field(gt=0)]]
+    scores: dict[str, Score] = Field(default_factory=dict)
+    faults: dict[str, str] = Field(default_factory=dict)
+    judges: list[str] = Field(default_factory=list)
+    requests: list[ModelRequest] = Field(default_factory=list)
+
+    @classmethod
+    def blank(cls, machine: Machine, snapshot: str) -> "Scorecard":
+        return cls(snapshot=snapshot, weights={name: criterion.weight for name, criterion in machine.rubric.items()})
+
+    @property
+    def is_complete(self) -> bool:
+        return self.scores.keys() == self.weights.keys()
+
+    @property
+    def score(self) -> float | None:
+        """The weighted mean, or None unless every criterion was graded."""
+        if not self.is_complete:
+            return None
+        weighted = sum(weight * self.scores[name].value for name, weight in self.weights.items())
+        return weighted / sum(self.weights.values())
+
+    @property
+    def passed(self) -> bool | None:
+        return all(score.value == 1 for score in self.scores.values()) if self.is_complete else None
+
+    @property
+    def cost(self) -> Nanos:
+        return sum(request.cost for request in self.requests)
+
+    @property
+    def fault(self) -> str | None:
+        return "; ".join(f"{name}: {fault}" for name, fault in self.faults.items()) or None
+
+
+def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
+    """Grade each criterion that has no score yet."""
+    scorecard.faults.clear()
+    for name, criterion in machine.rubric.items():
+        if name in scorecard.scores:
+            continue
+        try:
+            score = machine.evaluator[name].grade(criterion, grading)
+            scorecard.scores[name] = Score(score.value, well_formed(score.reason))
+        except (GraderFault, ProviderFault) as fault:
+            scorecard.faults[name] = well_formed(str(fault))
+        except (Exception, SystemExit) as error:
+            scorecard.faults[name] = well_formed(without_keys(f"The grader raised {describe(error)}"))

@@ -1,0 +1,47 @@
+"""Finding where a job of many stages stands, by running it again over what its children gave."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from machine_core.jobs.spec import JobFailed, JobSpec, StagedSpec
+from machine_core.record import Record
+
+
+@dataclass(frozen=True)
+class EndedChild:
+    digest: str
+    result: Record
+
+
+@dataclass(frozen=True)
+class NextChildren:
+    specs: Mapping[str, JobSpec]
+
+
+def replay(spec: StagedSpec, ended: Mapping[str, EndedChild]) -> Record | NextChildren:
+    """The job's result if its children suffice, else the children it needs next."""
+    stages = spec.stages()
+    unused = set(ended)
+    try:
+        wanted = next(stages)
+        while True:
+            for key, child in wanted.items():
+                if key in ended and ended[key].digest != child.digest:
+                    raise _diverged(key)
+            unused -= wanted.keys()
+            if missing := {key: child for key, child in wanted.items() if key not in ended}:
+                outcome: Record | NextChildren = NextChildren(missing)
+                break
+            wanted = stages.send({key: ended[key].result for key in wanted})
+    except StopIteration as end:
+        outcome = end.value
+    if unused:
+        raise _diverged(min(unused))
+    return outcome
+
+
+def _diverged(key: str) -> JobFailed:
+    return JobFailed(
+        f"On replay the job no longer asks for the same {key!r} as it did. "
+        "That can follow an upgrade in mid-job; its runs are kept, but the job must be submitted again."
+    )

@@ -1,0 +1,170 @@
+"""What a suite's runs add up to."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from statistics import fmean
+from typing import Literal
+
+from pydantic import Field
+
+from machine_core.money import Amount
+from machine_core.providers.usage import Usage, total_usage
+from machine_core.record import Record
+from machine_core.stats.summary import Passes, estimate, pass_all_k, pass_at_k, rate_interval
+
+# `errored`: a provider's fault left it unfinished. `ungraded`: finished, but without a whole scorecard.
+RunStatus = Literal["graded", "ungraded", "errored", "paused"]
+
+_SHOWN_KS = (1, 2, 3, 5, 10, 20, 50, 100)
+
+
+class RunSummary(Record):
+    """A run without its trajectory."""
+
+    id: str
+    job: str | None = None
+    member: str = ""
+    project: str = ""
+    machine: str = ""
+    version: str = ""
+    snapshot: str = ""
+    harness: str = ""
+    model: str = ""
+    case_id: str | None = None
+    trial: int = 1
+    held_out: bool = False
+    started_at: float = 0
+    status: RunStatus
+    stop_reason: str | None = None
+    error: str | None = None
+    score: float | None = None
+    passed: bool | None = None
+    scores: dict[str, float] = Field(default_factory=dict)
+    usage: Usage = Field(default_factory=Usage)
+    judge_usage: Usage = Field(default_factory=Usage)
+    cost: Amount = Field(0, description="Of the agent's calls, in nanodollars.")
+    judge_cost: Amount = 0
+    model_seconds: float = 0
+    tool_seconds: float = 0
+    input: str = Field("", description="Its beginning.")
+    output: str = Field("", description="Its beginning.")
+
+
+class CaseResult(Record):
+    """One case's graded trials, each list in trial order."""
+
+    id: str
+    input: str
+    scores: list[float]
+    passed: int
+    criteria: dict[str, list[float]]
+
+    @property
+    def mean(self) -> float | None:
+        return fmean(self.scores) if self.scores else None
+
+
+class Report(Record):
+    """Figures are over graded runs only, and weigh every case alike. They are None when nothing was graded."""
+
+    machine: str
+    version: str = ""
+    harness: str = ""
+    model: str = ""
+    judges: list[str] = Field(default_factory=list)
+    trials: int
+    planned: int
+    graded: int = 0
+    errors: int = Field(0, description="Trials that errored, or whose run could not be graded.")
+    passed: int = 0
+    mean: float | None = None
+    stderr: float | None = None
+    pass_rate: float | None = None
+    pass_rate_interval: tuple[float, float] | None = None
+    pass_at_k: dict[int, float] = Field(default_factory=dict)
+    pass_all_k: dict[int, float] = Field(default_factory=dict)
+    criteria: dict[str, float] = Field(default_factory=dict)
+    criteria_stderr: dict[str, float | None] = Field(default_factory=dict)
+    stop_reasons: dict[str, int] = Field(default_factory=dict)
+    error_causes: dict[str, int] = Field(default_factory=dict)
+    usage: Usage = Field(default_factory=Usage)
+    judge_usage: Usage = Field(default_factory=Usage)
+    agent_cost: int = 0
+    judge_cost: int = 0
+    model_seconds: float = 0
+    cases: list[CaseResult] = Field(default_factory=list)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.graded == self.planned
+
+    def with_runs(self, runs: Iterable[RunSummary]) -> "Report":
+        """This report, filled in from its runs, which are read once and not kept."""
+        cases: dict[str, _Tally] = {}
+        stop_reasons: Counter[str] = Counter()
+        usage, judge_usage, agent_cost, judge_cost, model_seconds = Usage(), Usage(), 0, 0, 0.0
+        for run in runs:
+            cases.setdefault(run.case_id or run.id, _Tally(run.input)).add(run)
+            if run.stop_reason:
+                stop_reasons[run.stop_reason] += 1
+            usage, judge_usage = total_usage([usage, run.usage]), total_usage([judge_usage, run.judge_usage])
+            agent_cost += run.cost
+            judge_cost += run.judge_cost
+            model_seconds += run.model_seconds
+        results = [tally.result(case_id) for case_id, tally in cases.items()]
+        return self.model_copy(
+            update={
+                **_figures([case for case in results if case.scores], self.trials),
+                "cases": results,
+                "stop_reasons": dict(stop_reasons),
+                "usage": usage,
+                "judge_usage": judge_usage,
+                "agent_cost": agent_cost,
+                "judge_cost": judge_cost,
+                "model_seconds": model_seconds,
+            }
+        )
+
+
+class _Tally:
+    def __init__(self, input: str) -> None:
+        self.input = input
+        self.scores: list[float] = []
+        self.passed = 0
+        self.criteria: dict[str, list[float]] = defaultdict(list)
+
+    def add(self, run: RunSummary) -> None:
+        if run.score is not None:
+            self.scores.append(run.score)
+            self.passed += bool(run.passed)
+            for name, value in run.scores.items():
+                self.criteria[name].append(value)
+
+    def result(self, case_id: str) -> CaseResult:
+        return CaseResult(id=case_id, input=self.input, scores=self.scores, passed=self.passed, criteria=self.criteria)
+
+
+def _figures(cases: list[CaseResult], trials: int) -> dict[str, object]:
+    if not cases:
+        return {}
+    overall = estimate([fmean(case.scores) for case in cases])
+    criteria = {
+        name: estimate([fmean(case.criteria[name]) for case in cases if name in case.criteria])
+        for name in cases[0].criteria
+    }
+    passes = [Passes(case.passed, len(case.scores)) for case in cases]
+    pass_rate = fmean(case.passed / case.trials for case in passes)
+    most_trials = max(case.trials for case in passes)
+    ks = sorted(k for k in {*_SHOWN_KS, trials} if k <= most_trials)
+    return {
+        "graded": sum(case.trials for case in passes),
+        "passed": sum(case.passed for case in passes),
+        "mean": overall.mean,
+        "stderr": overall.stderr,
+        "pass_rate": pass_rate,
+        "pass_rate_interval": rate_interval(pass_rate, len(cases)),
+        "pass_at_k": {k: pass_at_k(passes, k) for k in ks},
+        "pass_all_k": {k: pass_all_k(passes, k) for k in ks},
+        "criteria": {name: figure.mean for name, figure in criteria.items()},
+        "criteria_stderr": {name: figure.stderr for name, figure in criteria.items()},
+    }

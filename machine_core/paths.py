@@ -1,0 +1,28 @@
+"""Relative paths that came from someone else."""
+
+from collections.abc import Collection
+
+_LONGEST_NAME = 255
+_LONGEST_PATH = 1024
+
+
+def path_problem(path: str) -> str | None:
+    """Why this is not a plain path inside a folder, if it is not."""
+    parts = path.split("/")
+    if path.startswith(("/", "\\")) or path[1:3] in (":/", ":\\"):
+        return f"{path!r} is absolute"
+    if ".." in path.replace("\\", "/").split("/"):
+        return f"{path!r} leaves its folder"
+    if "" in parts or "." in parts or not path.isprintable():
+        return f"{path!r} is not a plain relative path"
+    if len(path.encode()) > _LONGEST_PATH or any(len(part.encode()) > _LONGEST_NAME for part in parts):
+        return f"{path[:60]!r}… is too long"
+    return None
+
+
+def tree_problem(paths: Collection[str]) -> str | None:
+    """Why these files cannot all be written under one folder, if they cannot."""
+    if problem := next(filter(None, map(path_problem, paths)), None):
+        return problem
+    folders = {path[:end] for path in paths for end, character in enumerate(path) if character == "/"}
+    return next((f"{path!r} is both a file and a folder" for path in paths if path in folders), None)

@@ -1,0 +1,94 @@
+"""One request to an OpenAI-compatible server."""
+
+import ssl
+import threading
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from machine_core.errors import describe
+from machine_core.providers.catalog import PROVIDERS, without_keys
+from machine_core.providers.model import ProviderFault
+from machine_core.providers.refusals import refusal
+from machine_core.providers.routing import Route
+from machine_core.providers.wire import Completion, decode_completion, decode_json
+
+if TYPE_CHECKING:
+    import httpx2
+    import openai
+
+CONNECT_SECONDS = 15
+_building_ssl_context = threading.Lock()
+
+
+class ChatClient:
+    """A client per thread costs a quarter less CPU than a shared one, whose pool is searched under a lock."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._by_thread: dict[tuple[int, str, str], openai.OpenAI] = {}
+
+    def connect(self, route: Route, url: str) -> "openai.OpenAI":
+        """Kept apart from `send`, so that importing and setting up are not timed as the model's."""
+        import httpx2
+        import openai
+
+        if remedy := route.missing_key():
+            raise ProviderFault("blocked", remedy)
+        slot = (threading.get_ident(), route.provider, url)
+        if slot not in self._by_thread:
+            with _building_ssl_context:
+                verify = _ssl_context()
+            self._by_thread[slot] = openai.OpenAI(
+                base_url=url,
+                api_key=PROVIDERS[route.provider].key or "none",
+                max_retries=0,  # a retry behind the ledger's back would be a call without a reservation
+                timeout=httpx2.Timeout(self._timeout, connect=CONNECT_SECONDS),
+                http_client=httpx2.Client(verify=verify, trust_env=not url.startswith("http://127.0.0.1:")),
+            )
+        return self._by_thread[slot]
+
+    def send(self, connection: "openai.OpenAI", route: Route, request: bytes) -> Completion:
+        import httpx2
+        import openai
+
+        try:
+            response = connection.post("/chat/completions", cast_to=httpx2.Response, content=request)
+        except openai.APIStatusError as error:
+            response = error.response
+        except openai.APIConnectionError as error:
+            cause = without_keys(describe(error.__cause__ or error))
+            unsent = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError | httpx2.LocalProtocolError
+            if isinstance(error.__cause__, unsent):
+                raise ProviderFault("unreachable", f"Cannot reach {connection.base_url} ({cause}).") from None
+            raise ProviderFault("transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True) from None
+        return _read(route, response)
+
+    def close(self) -> None:
+        while self._by_thread:
+            self._by_thread.popitem()[1].close()
+
+
+@cache
+def _ssl_context() -> ssl.SSLContext:
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
+def _read(route: Route, response: "httpx2.Response") -> Completion:
+    body: Any
+    try:
+        body = decode_json(response.content)
+    except (ValueError, RecursionError):
+        body = response.text
+    if not response.is_success or (isinstance(body, dict) and body.get("error")):
+        raise refusal(route, response.status_code, body, response.headers)
+    if isinstance(body, str) and body.lstrip().startswith("<"):
+        raise ProviderFault("transient", f"{route.url} answered with a web page, not a completion; check --base-url.")
+    try:
+        completion = decode_completion(body)
+    except (LookupError, TypeError, AttributeError, ValueError):
+        raise ProviderFault("transient", f"{route.provider} sent an unreadable reply", may_be_billed=True) from None
+    if completion.message.finish_reason == "error":
+        raise ProviderFault("transient", f"{route.provider} failed partway through its reply", may_be_billed=True)
+    return completion

@@ -1,0 +1,16 @@
+"""A model that needs nothing, for trying out the plumbing."""
+
+import json
+
+from machine_core.providers.model import Prompt
+from machine_core.providers.usage import Usage
+from machine_core.providers.wire import Completion
+from machine_core.running.trajectory import AssistantMessage
+
+_VERDICT = json.dumps({"reason": "The echo harness gives every run this score.", "score": 0.5})
+
+
+def echo(prompt: Prompt) -> Completion:
+    last_said = next((message.text for message in reversed(prompt.messages) if message.role == "user"), "")
+    text = _VERDICT if prompt.purpose == "judge" else last_said
+    return Completion(AssistantMessage(text=text, finish_reason="stop"), Usage())

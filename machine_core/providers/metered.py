@@ -1,0 +1,131 @@
+"""The one path to a model: wait for a turn, reserve, send, settle, and try again where that may help."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Protocol
+
+from machine_core.errors import MachineError
+from machine_core.interruptions import Defer, PauseJob
+from machine_core.money import MAX_AMOUNT, Nanos
+from machine_core.providers import local
+from machine_core.providers.chat_client import ChatClient
+from machine_core.providers.echo import echo
+from machine_core.providers.model import FaultKind, Prompt, ProviderFault
+from machine_core.providers.routing import Route
+from machine_core.providers.usage import Usage
+from machine_core.providers.wire import Completion, encode_request
+from machine_core.running.stopwatch import Stopwatch
+from machine_core.running.trajectory import AssistantMessage, ModelRequest
+
+TRIES: dict[FaultKind, int] = {"busy": 10, "transient": 5, "unreachable": 5}
+LONGEST_HELD_WAIT = 20.0
+BYTES_PER_TOKEN = 4
+
+
+class Meter(Protocol):
+    """Whoever pays. Any method may raise an `Interruption`."""
+
+    def reserve(self, route: Route, purpose: str, worst_case: Nanos | None) -> str:
+        """Wait until the call's worst case (None if unpriced) is set aside, and return the reservation's id."""
+
+    def settle(self, reservation: str, cost: Nanos, usage: Usage | None = None, *, estimated: bool = False) -> None: ...
+
+    def wait(self, seconds: float) -> None: ...
+
+
+class Throttle(Protocol):
+    """Rate limits."""
+
+    def turn(self, route: Route, tokens: int, wait: Callable[[float], None]) -> AbstractContextManager[None]:
+        """Wait until a call of about so many tokens may go, and count it as in flight meanwhile."""
+
+    def count_tokens(self, route: Route, tokens: int) -> None:
+        """Count tokens that a call used beyond what `turn` was told."""
+
+    def slow_down(self, route: Route, seconds: float) -> None: ...
+
+
+@dataclass(frozen=True)
+class MeteredModel:
+    route: Route
+    client: ChatClient
+    meter: Meter
+    throttle: Throttle
+    first_backoff: float = 1.0
+    clock: Stopwatch = field(default_factory=Stopwatch)
+    failed_requests: list[ModelRequest] = field(default_factory=list)
+
+    def complete(self, prompt: Prompt) -> AssistantMessage:
+        request = encode_request(self.route, prompt)
+        tries = count(1)
+        while True:
+            try:
+                return self._try_once(prompt, request)
+            except ProviderFault as fault:
+                self._back_off(fault, next(tries))
+
+    def _back_off(self, fault: ProviderFault, tries: int) -> None:
+        if tries >= TRIES.get(fault.kind, 1):
+            if fault.kind in ("blocked", "unreachable"):
+                raise PauseJob(str(fault)) from None
+            raise fault
+        backoff = min(self.first_backoff * 2 ** (tries - 1), LONGEST_HELD_WAIT) * random.uniform(0.5, 1)
+        seconds = max(fault.retry_after or 0, backoff)
+        if fault.kind == "busy":
+            self.throttle.slow_down(self.route, fault.retry_after or backoff)
+        if seconds > LONGEST_HELD_WAIT:
+            raise Defer(str(fault), seconds) from None
+        self.meter.wait(seconds)
+
+    def _try_once(self, prompt: Prompt, request: bytes) -> AssistantMessage:
+        price = self.route.price
+        worst_case = min(price.worst_case(len(request), prompt.max_output_tokens), MAX_AMOUNT) if price else None
+        likely_tokens = len(request) // BYTES_PER_TOKEN
+        with self.throttle.turn(self.route, likely_tokens, self.meter.wait), self._sender(prompt, request) as send:
+            reservation = self.meter.reserve(self.route, prompt.purpose, worst_case)
+            started = self.clock()
+            try:
+                completion = send()
+            except ProviderFault as fault:
+                cost = (worst_case or 0) if fault.may_be_billed else 0
+                failed = ModelRequest(
+                    started=started, ended=self.clock(), cost=cost, estimated=cost > 0, error=str(fault)
+                )
+                self.failed_requests.append(failed)
+                self.meter.settle(reservation, cost, estimated=failed.estimated)
+                raise
+            ended = self.clock()
+
+        usage, real_cost = completion.usage, self._real_cost(completion)
+        cost = (worst_case or 0) if real_cost is None else real_cost
+        estimated = real_cost is None and cost > 0
+        self.meter.settle(reservation, cost, usage, estimated=estimated)
+        if usage and usage.total > likely_tokens:
+            self.throttle.count_tokens(self.route, usage.total - likely_tokens)
+        measured = ModelRequest(started=started, ended=ended, usage=usage, cost=cost, estimated=estimated)
+        return completion.message.model_copy(update={"request": measured})
+
+    def _real_cost(self, completion: Completion) -> Nanos | None:
+        if completion.reported_cost is not None and not self.route.is_free:
+            return completion.reported_cost
+        if self.route.price and completion.usage:
+            return min(self.route.price.cost(completion.usage), MAX_AMOUNT)
+        return None
+
+    @contextmanager
+    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Callable[[], Completion]]:
+        if self.route.provider == "echo":
+            yield lambda: echo(prompt)
+            return
+        with ExitStack() as stack:
+            url = self.route.url
+            if self.route.provider == "local":
+                try:
+                    url = stack.enter_context(local.slot(self.route.model, self.meter.wait))
+                except MachineError as error:
+                    raise PauseJob(str(error)) from None
+            connection = self.client.connect(self.route, url)
+            yield lambda: self.client.send(connection, self.route, request)

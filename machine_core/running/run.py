@@ -1,0 +1,81 @@
+"""The record of one use of a machine."""
+
+import time
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from machine_core.ids import new_id
+from machine_core.money import Nanos
+from machine_core.providers.usage import Usage, total_usage
+from machine_core.record import Record
+from machine_core.running.trajectory import AssistantMessage, Message, ModelRequest, ToolResult
+
+StopReason = Literal["finished", "step_limit", "cut_off", "context_full", "deadline", "filtered"]
+
+
+class Run(Record):
+    """It grows as the agent works, so whatever interrupts the agent leaves a record to store and go on from."""
+
+    model_config = ConfigDict(frozen=False)
+
+    id: str = Field(default_factory=new_id)
+    machine: str = ""
+    version: str = ""
+    snapshot: str = ""
+    harness: str = ""
+    model: str = ""
+    case_id: str | None = None
+    trial: int = 1
+    started_at: float = Field(default_factory=time.time, ge=0, le=2**35)
+
+    input: str
+    expected: Any = None
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    files: dict[str, str] = Field(default_factory=dict, description="The files at the start.")
+
+    trajectory: list[Message] = Field(default_factory=list)
+    failed_requests: list[ModelRequest] = Field(default_factory=list)
+    file_changes: dict[str, str | None] = Field(default_factory=dict, description="New text, or None if deleted.")
+    stop_reason: StopReason | None = Field(None, description="None while the run is unfinished.")
+    error: str | None = Field(None, description="The fault that left it unfinished.")
+
+    @property
+    def replies(self) -> list[AssistantMessage]:
+        return [message for message in self.trajectory if isinstance(message, AssistantMessage)]
+
+    @property
+    def tool_results(self) -> list[ToolResult]:
+        return [message for message in self.trajectory if isinstance(message, ToolResult)]
+
+    @property
+    def output(self) -> str:
+        """The text of the last reply, without its reasoning."""
+        replies = self.replies
+        return replies[-1].text if replies else ""
+
+    @property
+    def requests(self) -> list[ModelRequest]:
+        answered = [reply.request for reply in self.replies if reply.request]
+        return sorted([*answered, *self.failed_requests], key=lambda request: request.started)
+
+    @property
+    def usage(self) -> Usage:
+        return total_usage(request.usage for request in self.requests)
+
+    @property
+    def cost(self) -> Nanos:
+        return sum(request.cost for request in self.requests)
+
+    @property
+    def model_seconds(self) -> float:
+        return sum(request.ended - request.started for request in self.requests)
+
+    @property
+    def tool_seconds(self) -> float:
+        return sum(result.ended - result.started for result in self.tool_results)
+
+
+def reasoning_of(run: Run) -> str:
+    """All that the model thought, turn by turn."""
+    return "\n\n".join(reply.reasoning for reply in run.replies if reply.reasoning)

@@ -1,0 +1,19 @@
+"""Time since the start of an attempt."""
+
+import time
+
+from machine_core.running.run import Run
+
+
+class Stopwatch:
+    def __init__(self, elapsed: float = 0.0) -> None:
+        self._zero = time.monotonic() - elapsed
+
+    @classmethod
+    def continuing(cls, run: Run) -> "Stopwatch":
+        """Time stands still while a run is paused."""
+        ends = [request.ended for request in run.requests] + [result.ended for result in run.tool_results]
+        return cls(max(ends, default=0.0))
+
+    def __call__(self) -> float:
+        return round(time.monotonic() - self._zero, 6)

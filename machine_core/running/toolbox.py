@@ -1,0 +1,57 @@
+"""Carrying out the model's tool calls. Whatever goes wrong is told to the model, and the run goes on."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from machine_core.definition.tool import Tool
+from machine_core.errors import MachineError, describe
+from machine_core.limits import MAX_TOOL_OUTPUT_CHARACTERS
+from machine_core.providers.catalog import without_keys
+from machine_core.running.sandbox import Sandbox
+from machine_core.running.stopwatch import Stopwatch
+from machine_core.running.trajectory import ToolCall, ToolResult
+from machine_core.text import well_formed
+
+
+class Toolbox:
+    def __init__(self, tools: Sequence[Tool], clock: Stopwatch, sandbox: Sandbox | None = None) -> None:
+        self.schemas = [tool.schema for tool in tools]
+        self._tools = {tool.name: tool for tool in tools}
+        self._clock = clock
+        self._sandbox = sandbox
+
+    def call(self, call: ToolCall) -> ToolResult:
+        started = self._clock()
+        try:
+            text, is_error = _as_text(self._find(call.name).call(_parse(call.arguments), self._sandbox)), False
+        except (Exception, SystemExit) as error:
+            text, is_error = f"Error: {describe(error)}", True
+        ended = self._clock()
+        if (excess := len(text) - MAX_TOOL_OUTPUT_CHARACTERS) > 0:
+            text = f"{text[:MAX_TOOL_OUTPUT_CHARACTERS]}\n[{excess:,} more characters were cut]"
+        text = well_formed(without_keys(text))
+        return ToolResult(call_id=call.id, name=call.name, text=text, is_error=is_error, started=started, ended=ended)
+
+    def _find(self, name: str) -> Tool:
+        if name not in self._tools:
+            raise MachineError(f"there is no tool named {name!r}. The tools are: {', '.join(self._tools) or 'none'}.")
+        return self._tools[name]
+
+
+def _parse(arguments: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(arguments.strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise MachineError(f"the arguments are not valid JSON ({error}): {arguments[:500]}") from None
+    if not isinstance(parsed, dict):
+        raise MachineError(f"the arguments must be a JSON object, not {arguments[:500]}")
+    return parsed
+
+
+def _as_text(result: Any) -> str:
+    if isinstance(result, str):
+        return result
+    return json.dumps(to_jsonable_python(result, fallback=str), ensure_ascii=False)

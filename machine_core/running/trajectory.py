@@ -1,0 +1,59 @@
+"""The messages of a run. Times are seconds from the start of the attempt."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from machine_core.money import Amount
+from machine_core.providers.usage import Usage
+from machine_core.record import Record
+
+
+class ModelRequest(Record):
+    """One request as it was measured and charged. The times cover the request alone, never a wait before it."""
+
+    started: float
+    ended: float
+    usage: Usage | None = None
+    cost: Amount = 0
+    estimated: bool = False
+    error: str | None = None
+
+
+class ToolCall(Record):
+    id: str
+    name: str
+    arguments: str = Field(description="As the model wrote them, which may not be valid JSON.")
+
+
+class SystemMessage(Record):
+    role: Literal["system"] = "system"
+    text: str
+
+
+class UserMessage(Record):
+    role: Literal["user"] = "user"
+    text: str
+
+
+class AssistantMessage(Record):
+    role: Literal["assistant"] = "assistant"
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = Field(default_factory=list)
+    finish_reason: str | None = None
+    request: ModelRequest | None = None
+    send_back: dict[str, Any] = Field(default_factory=dict, description="Fields the provider wants to see again.")
+
+
+class ToolResult(Record):
+    role: Literal["tool"] = "tool"
+    call_id: str
+    name: str
+    text: str
+    is_error: bool = False
+    started: float = 0
+    ended: float = 0
+
+
+Message = Annotated[SystemMessage | UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]
