@@ -9,9 +9,8 @@ from machine_core.errors import NotFound, TooLarge
 from machine_core.limits import MAX_CASE_SET_BYTES, MIB
 
 _SAVE_AS_UTF8 = 'Save the file as UTF-8 (in Excel, "CSV UTF-8").'
-_SAVE_AS_CSV = 'Save the sheet as "CSV UTF-8", or unpack the archive.'
 _BINARY_FORMATS = {
-    b"PK\x03\x04": f"a workbook (.xlsx, .ods) or a zip archive, not text. {_SAVE_AS_CSV}",
+    b"PK\x03\x04": 'a workbook (.xlsx, .ods) or a zip archive. Save the sheet as "CSV UTF-8", or unpack it.',
     b"\xd0\xcf\x11\xe0": 'an Excel workbook (.xls), not text. Save the sheet as "CSV UTF-8".',
     b"\x1f\x8b": "compressed with gzip. Unpack it first.",
     b"PAR1\x15": "a Parquet file, not text. Export it as JSON Lines.",
@@ -26,16 +25,15 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-# Almost any bytes decode as cp1252, so look for what Western text never holds.
-_NOT_CP1252 = re.compile(
+_NEVER_IN_CP1252_TEXT = re.compile(
     rb"""
-      [\xc2\xc3][\x80-\xbf] | [\xe2-\xe8][\x80-\x9f][\x80-\x84\x86-\xbf] | \xf0\x9f  # UTF-8 with a stray byte
-    | ([\xb0-\xff])(?!\1\1)[\xa1-\xff]{3}     # a word in Cyrillic, Greek, Chinese or Korean
-    | (?:[\x82\x83][\x40-\xf1]){3}            # Japanese kana
-    | [a-z][\x83\x88\x8a\x8e\x9f] | [a-z][\x82\x84\x87][a-z]  # an accent from an old Mac or from DOS
+      [\xc2\xc3][\x80-\xbf] | \xe2[\x80-\x9e][\x80-\xbf] | \xf0\x9f  # UTF-8 with a stray byte elsewhere
+    | (?:[\x82\x83][\x40-\xf1]){3}                                   # Japanese kana
+    | [a-z][\x83\x88\x8a\x8e\x9f] | [a-z][\x82\x84\x87][a-z]         # an accent from an old Mac or from DOS
     """,
     re.VERBOSE,
 )
+_WORD_WITHOUT_ASCII = re.compile(rb"[\xa1-\xff]{4,}")
 
 
 def read_text(path: Path) -> str:
@@ -43,7 +41,10 @@ def read_text(path: Path) -> str:
     with reported(path):
         text = _with_newlines(_decode(_read_bytes(path)))
         if "\0" in text:
-            raise Problem(f"this is binary data, not text. {_SAVE_AS_UTF8}", line_at(text, text.index("\0")))
+            raise Problem(
+                f"there is a NUL character, as in binary data. Remove it. {_SAVE_AS_UTF8}",
+                line_at(text, text.index("\0")),
+            )
         # A second byte-order mark comes from saving twice, and Ctrl-Z from `copy` on Windows.
         return text.lstrip("\ufeff").removesuffix("\x1a")
 
@@ -69,7 +70,7 @@ def _decode(content: bytes) -> str:
     try:
         return content.decode(declared or "utf-8")
     except UnicodeDecodeError as error:
-        if declared is None and not _NOT_CP1252.search(content):
+        if declared is None and _could_be_cp1252(content):
             try:
                 return content.decode("cp1252")
             except UnicodeDecodeError:
@@ -81,6 +82,15 @@ def _decode(content: bytes) -> str:
         ) from None
 
 
+def _could_be_cp1252(content: bytes) -> bool:
+    """Almost any bytes decode as cp1252, so look for what Western text does not hold."""
+    words = {word for word in _WORD_WITHOUT_ASCII.findall(content) if len(set(word)) > 2}
+    letters = b"".join(words)
+    # A little of this is "äöüß". More, or with the byte of a Cyrillic R, is another alphabet.
+    is_other_alphabet = len(letters) >= 12 or b"\xf0" in letters
+    return not is_other_alphabet and not _NEVER_IN_CP1252_TEXT.search(content)
+
+
 def _evident_encoding(content: bytes) -> str | None:
     for mark, encoding in _MARKS.items():
         if content.startswith(mark):
@@ -88,7 +98,7 @@ def _evident_encoding(content: bytes) -> str | None:
     # Unmarked UTF-16 shows in the zero half of each ASCII character, which always falls on the same side.
     start = content[:4096]
     even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > max(4 * min(even, odd), len(start) // 50, 1):
+    if max(even, odd) > max(4 * min(even, odd), len(start) // 10, min(len(start) // 3, 8)):
         return "utf-16-be" if even > odd else "utf-16-le"
     return None
 

@@ -71,7 +71,7 @@ def _syntax_problem(error: json.JSONDecodeError, start: int) -> Problem:
     if at >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
         return Problem(
             f"the file ends before the JSON that starts on line {opened} is closed. Complete or remove that part.",
-            line_at(before, at),
+            line_at(text, len(text.rstrip())),
         )
     if (before.endswith(",") and rest.startswith(("]", "}"))) or "trailing comma" in error.msg:
         return Problem("JSON allows no comma after the last item. Remove it.", line_at(before, at))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from machine_core.errors import MachineError, TooLarge
-from machine_core.limits import MAX_NESTING
+from machine_core.limits import MAX_CASES, MAX_NESTING
 from machine_core.text import excerpt, printable
 
 
@@ -37,6 +37,10 @@ def reported(path: Path | None) -> Iterator[None]:
 
 def too_deep(line: int | None = None) -> Problem:
     return Problem(f"values are nested more than {MAX_NESTING} deep. Flatten them.", line, kind=TooLarge)
+
+
+def too_many(line: int) -> Problem:
+    return Problem(f"there are more than {MAX_CASES:,} cases. Split them.", line, kind=TooLarge)
 
 
 def repeated_key(key: str, line: int | None = None) -> Problem:

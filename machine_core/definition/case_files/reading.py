@@ -11,7 +11,7 @@ from machine_core.definition.case_files.fields import Fields, case_fields
 from machine_core.definition.case_files.ids import fill_ids
 from machine_core.definition.case_files.json_format import json_documents
 from machine_core.definition.case_files.node import Node
-from machine_core.definition.case_files.problems import Problem, listed, quoted, reported
+from machine_core.definition.case_files.problems import Problem, listed, quoted, reported, too_many
 from machine_core.definition.case_files.table_format import table_cases
 from machine_core.definition.case_files.values import checked_size
 from machine_core.errors import TooLarge
@@ -49,6 +49,8 @@ def _plain(item: object) -> object:
 
 
 def _case_nodes(text: str, suffix: str, columns: Columns) -> Iterable[Node]:
+    if text.startswith("```"):
+        raise Problem("the cases are inside a Markdown code fence. Remove the two ``` lines.", 1)
     if suffix in _TABLES:
         return table_cases(text, columns, _TABLES[suffix])
     if suffix in _JSON:
@@ -101,9 +103,10 @@ def _build(nodes: Iterable[Node], columns: Columns, unit: str) -> list[Case]:
             fields = case_fields(item, columns)
         except Problem as problem:
             raise problem.at(line) from None
-        if len(cases) == MAX_CASES or size > MAX_CASE_SET_BYTES:
-            limit = f"{MAX_CASES:,} cases" if len(cases) == MAX_CASES else f"{MAX_CASE_SET_BYTES // MIB} MiB of cases"
-            raise Problem(f"there are more than {limit}. Split them.", line, kind=TooLarge)
+        if len(cases) == MAX_CASES:
+            raise too_many(line)
+        if size > MAX_CASE_SET_BYTES:
+            raise Problem(f"the cases take more than {MAX_CASE_SET_BYTES // MIB} MiB. Split them.", line, kind=TooLarge)
         if case_id := fields.get("id"):
             if case_id in id_lines:
                 first = f"{unit} {id_lines[case_id]}"
@@ -113,4 +116,4 @@ def _build(nodes: Iterable[Node], columns: Columns, unit: str) -> list[Case]:
     if not cases:
         raise Problem("there are no cases. Add at least one.")
     fill_ids(cases)
-    return [Case(**fields) for fields in cases]
+    return list(map(Case.model_validate, cases))

@@ -18,33 +18,33 @@ def split_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     text += "\n"
     offset, line = 0, 1
     while offset < len(text):
-        first_line = line
-        end = text.index("\n", offset)
-        if text.find('"', offset, end) < 0:
-            cells = [cell.strip(_PADDING) for cell in text[offset:end].split(delimiter)]
-            offset, line = end + 1, line + 1
+        start, end = offset, text.index("\n", offset)
+        if text.find('"', start, end) < 0:
+            cells = [cell.strip(_PADDING) for cell in text[start:end].split(delimiter)]
+            offset = end + 1
         else:
             cells, ending = [], delimiter
             while ending == delimiter:
                 cell = cell_pattern.match(text, offset)
                 if cell is None:
                     raise Problem(
-                        "a quote opens a cell here and does not close it. "
+                        "a quote opens a cell here, and none closes it at the cell's end. "
                         'Close it, and write each quote inside the cell twice ("").',
-                        line,
+                        line + text.count("\n", start, offset),
                     )
                 inside, bare, ending = cell.groups()
                 cells.append(bare.strip(_PADDING) if inside is None else inside.replace('""', '"'))
-                line += text.count("\n", offset, cell.end())
                 offset = cell.end()
         if any(cells):
-            yield first_line, cells
+            yield line, cells
+        line += 1 if offset == end + 1 else text.count("\n", start, offset)
 
 
 def _cell_pattern(delimiter: str) -> re.Pattern[str]:
     stop = re.escape(delimiter) + "\n"
     padding = f"[{_PADDING.replace(delimiter, '')}]*+"
     in_quotes = f'"([^"]*+(?:""[^"]*+)*+)"{padding}'
-    # A bare cell may begin with a quotation, as in: "Hello" is which part of speech?
-    bare = f'((?:(?!")|"[^"{stop}]++"(?!"))[^{stop}]*+)'
-    return re.compile(f"{padding}(?:{in_quotes}|{bare})([{stop}])")
+    bare = f'(?!")[^{stop}]*+'
+    # As in: "Run" is which part of speech? One that also ends in a quote is a quoted cell gone wrong.
+    starts_with_quotation = f'"[^"{stop}]++"(?!")[^{stop}]*+(?<!")'
+    return re.compile(f"{padding}(?:{in_quotes}|({bare}|{starts_with_quotation}))([{stop}])")

@@ -14,7 +14,7 @@ from machine_core.definition.case_files.problems import Problem, quoted
 from machine_core.definition.case_files.rows import split_rows
 from machine_core.text import plural
 
-_DELIMITERS = ",;\t|"
+_DELIMITER_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "vertical bar"}
 _DELIMITER_HINT = re.compile(r'"?sep=([^\w"\n])"?[,;\t]*\n', re.IGNORECASE)
 _MAX_TITLE_ROWS = 20
 _JSON_OBJECT_START = re.compile(r'\s*\{\s*["}]')
@@ -26,9 +26,13 @@ class _Header(NamedTuple):
     line: int
     names: list[str]
 
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.names))
+
 
 def table_cases(text: str, columns: Columns, usual_delimiter: str) -> Iterator[Node]:
-    delimiters = usual_delimiter + _DELIMITERS.replace(usual_delimiter, "")
+    delimiters = usual_delimiter + "".join(_DELIMITER_NAMES).replace(usual_delimiter, "")
     if hint := _DELIMITER_HINT.match(text):
         delimiters, text = hint[1], text[hint.end() - 1 :]
     header = _find_header(text, delimiters, columns)
@@ -37,48 +41,52 @@ def table_cases(text: str, columns: Columns, usual_delimiter: str) -> Iterator[N
     names = header.names
     try:
         _refuse_repeats(names)
-        structured = columns.layout(tuple(filter(None, names))).structured
+        structured = columns.layout(tuple(filter(None, names))).structured.values()
     except Problem as problem:
         raise problem.at(header.line) from None
     width = max(position for position, name in enumerate(names, 1) if name)
     for line, cells in islice(split_rows(text, header.delimiter), header.rows_above + 1, None):
-        if cells == names:  # files joined end to end repeat their header
+        if cells == names and width > 1:  # files joined end to end repeat their header
             continue
         if len(cells) < width or any(cells[width:]):
             raise _ragged(len(cells), width, header.delimiter, line)
-        row: dict[str, object] = dict(zip(names, cells, strict=False))
+        row: dict[str, object] = {name: cell or None for name, cell in zip(names, cells, strict=False)}
         if "" in row:
             _refuse_unnamed(names, cells, line)
             del row[""]
-        for name, cell in row.items():
-            row[name] = _structure(str(cell), name, line) if name in structured.values() else cell or None
+        for name in structured:
+            row[name] = _structure(row[name], name, line)
         yield Node(row, line)
 
 
 def _find_header(text: str, delimiters: str, columns: Columns) -> _Header | None:
     """The early row with the most known names, or else the first row, for the message that it has no input."""
-    headers, first_rows = [], []
-    for delimiter in delimiters:
-        widest_above = 0
-        # Quotes that are sound under the right delimiter look broken under the others.
-        with suppress(Problem):
-            for above, (line, cells) in enumerate(islice(split_rows(text, delimiter), _MAX_TITLE_ROWS + 1)):
-                row = _Header(delimiter, above, line, [cell.strip() for cell in cells])
-                filled = sum(map(bool, cells))
-                if above == 0:
-                    first_rows.append(row)
-                # One known name among rows of the same shape is a case that says "question", not a header.
-                is_below_title = widest_above < filled or line > above + 1 or columns.count_known(cells) > 1
-                if columns.has_input(cells) and is_below_title:
-                    headers.append(row)
-                    if filled > 1:
-                        break
-                widest_above = max(widest_above, filled)
+    readings = [_early_rows(text, delimiter) for delimiter in delimiters]
+    headers = [row for rows in readings for row in rows if _could_be_header(row, rows[: row.rows_above], columns)]
     if headers:
         return max(headers, key=lambda row: (columns.count_known(row.names), -row.line, len(row.names)))
-    if not first_rows:
-        next(split_rows(text, delimiters[0]), None)  # raises if the first row is broken
-    return max(first_rows, key=lambda row: len(row.names), default=None)
+    next(split_rows(text, delimiters[0]), None)  # a broken quote in the first row is the better message
+    return max((rows[0] for rows in readings if rows), key=lambda row: len(row.names), default=None)
+
+
+def _early_rows(text: str, delimiter: str) -> list[_Header]:
+    rows: list[_Header] = []
+    # Quotes that are sound under the right delimiter look broken under the others.
+    with suppress(Problem):
+        for line, cells in islice(split_rows(text, delimiter), _MAX_TITLE_ROWS + 1):
+            rows.append(_Header(delimiter, len(rows), line, [cell.strip() for cell in cells]))
+    return rows
+
+
+def _could_be_header(row: _Header, above: list[_Header], columns: Columns) -> bool:
+    """The rows above a header are dropped, so they must look like a title and not like cases."""
+    if not columns.has_input(row.names):
+        return False
+    widest_above = max((title.filled for title in above), default=0)
+    if widest_above < row.filled:
+        return True
+    stands_apart = len(above) == 1 or row.line > above[-1].line + 1
+    return stands_apart and (widest_above == 1 or columns.count_known(row.names) > 1)
 
 
 def _refuse_repeats(names: list[str]) -> None:
@@ -88,7 +96,7 @@ def _refuse_repeats(names: list[str]) -> None:
 
 
 def _ragged(found: int, width: int, delimiter: str, line: int) -> Problem:
-    mark = "tab" if delimiter == "\t" else f'"{delimiter}"'
+    mark = _DELIMITER_NAMES.get(delimiter, quoted(delimiter))
     remedy = (
         f"Put double quotes around text that holds a {mark}, or name the extra column."
         if found > width
@@ -104,10 +112,10 @@ def _refuse_unnamed(names: list[str], cells: list[str], line: int) -> None:
             raise Problem(f"column {position} holds {quoted(cell)} but has no name. Name it in the header.", line)
 
 
-def _structure(cell: str, name: str, line: int) -> object:
+def _structure(cell: object, name: str, line: int) -> object:
     """A cell of a column such as `files`, which holds an object as JSON."""
-    if not _JSON_OBJECT_START.match(cell):
-        return cell or None
+    if not isinstance(cell, str) or not _JSON_OBJECT_START.match(cell):
+        return cell
     try:
         first, *others = json_documents(cell)
     except Problem as problem:

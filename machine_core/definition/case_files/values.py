@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 
 from machine_core.definition.case import Command
 from machine_core.definition.case_files.problems import Problem, listed, quoted, too_deep
@@ -15,26 +16,34 @@ _MAX_INTEGER_BITS = 14_000
 def checked_size(value: object, depth: int = 0) -> int:
     """About how many bytes a value takes as JSON. Refuses one that JSON cannot carry, or that passes a limit."""
     if isinstance(value, str):
-        size = 2 + (len(value) if value.isascii() else _encoded_size(value))
-    elif isinstance(value, dict | list | tuple):
-        if depth >= MAX_NESTING:
-            raise too_deep()
-        size = 2
-        if isinstance(value, dict):
-            for key in value:
-                if not isinstance(key, str):
-                    raise Problem(f"the key {quoted(repr(key))} is not text. Make it a string.")
-                size += checked_size(key)
-            value = value.values()
-        for part in value:
-            size += checked_size(part, depth + 1) + 1
-            if size > MAX_CASE_BYTES:
-                break
+        size = _encoded_size(value) + 2
+    elif isinstance(value, dict):
+        size = _parts_size(value.values(), depth) + _keys_size(value)
+    elif isinstance(value, list | tuple):
+        size = _parts_size(value, depth)
     else:
         size = _scalar_size(value)
     if size > MAX_CASE_BYTES:
         raise Problem(f"the case is larger than {MAX_CASE_BYTES // MIB} MiB. Shorten it.", kind=TooLarge)
     return size
+
+
+def _parts_size(parts: Iterable[object], depth: int) -> int:
+    if depth >= MAX_NESTING:
+        raise too_deep()
+    size = 2
+    for part in parts:
+        size += len(part) + 3 if isinstance(part, str) and part.isascii() else checked_size(part, depth + 1) + 1
+        if size > MAX_CASE_BYTES:
+            break
+    return size
+
+
+def _keys_size(members: dict[str, object]) -> int:
+    try:
+        return _encoded_size("".join(members)) + 3 * len(members)
+    except TypeError:
+        raise Problem("a key is not text. Make every key a string.") from None
 
 
 def _encoded_size(text: str) -> int:

@@ -7,15 +7,16 @@ from typing import Any
 import yaml
 
 from machine_core.definition.case_files.node import Node
-from machine_core.definition.case_files.problems import Problem, line_at, quoted, repeated_key, too_deep
+from machine_core.definition.case_files.problems import Problem, line_at, quoted, repeated_key, too_deep, too_many
 from machine_core.errors import TooLarge
-from machine_core.limits import MAX_CASE_SET_BYTES, MAX_NESTING
+from machine_core.limits import MAX_CASE_SET_BYTES, MAX_CASES, MAX_NESTING
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?[0-9]{1,100}(\.[0-9]+)?")
 _PLAIN_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+_CUT = re.compile(r" #[^\s#]")
 # About what one value takes in memory, so that a bomb of empty lists has a size too.
 _BYTES_PER_VALUE = 100
 # The levels that can hold cases: a list, and an object around it.
@@ -30,18 +31,30 @@ def yaml_documents(text: str) -> Iterator[Node]:
     try:
         yield from _Builder(text).documents()
     except yaml.MarkedYAMLError as error:
-        line = min(error.problem_mark.line + 1, line_at(text, len(text.rstrip()))) if error.problem_mark else None
-        context = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-        raise Problem(
-            f"this is not valid YAML ({error.problem}{context}). "
-            "Indent with spaces, and put quotes around text that holds a colon or starts with punctuation.",
-            line,
-        ) from None
+        raise _syntax_problem(error, text) from None
+    except ValueError:
+        raise Problem("a tag or an escape names a character that does not exist. Remove it.") from None
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> Problem:
+    lines = text.rstrip().splitlines() or [""]
+    line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+    if "nesting depth" in str(error.problem):  # libyaml has a limit of its own, and scans ahead of us
+        return too_deep(line)
+    if "\t" in lines[line - 1]:
+        remedy = "Indent with spaces, not tabs."
+    elif any("\xa0" in nearby for nearby in lines[max(line - 2, 0) : line]):
+        remedy = "Replace the no-break spaces (U+00A0) here or on the line above with plain ones."
+    else:
+        remedy = "Check the indentation, and put quotes around text that holds a colon or starts with punctuation."
+    context = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+    return Problem(f"this is not valid YAML ({error.problem}{context}). {remedy}", line)
 
 
 class _Builder:
     def __init__(self, text: str) -> None:
         self._next_event = _LOADER(text).get_event
+        self._lines = text.splitlines() if _CUT.search(text) else []
         self._anchors: dict[str, tuple[Node, int]] = {}
         self._written_size = 0
         self._aliased_size = 0
@@ -49,6 +62,8 @@ class _Builder:
     def documents(self) -> Iterator[Node]:
         while (event := self._next_event()) is not None:
             if isinstance(event, yaml.NodeEvent) and (node := self._node(event, 0)).value is not None:
+                if isinstance(event, yaml.ScalarEvent) and not event.style:
+                    raise Problem('YAML would join these lines into one text. Start each case with "- ".', node.line)
                 yield node
 
     def _node(self, event: Any, depth: int) -> Node:
@@ -63,6 +78,8 @@ class _Builder:
         self._written_size += _BYTES_PER_VALUE
         if kind is yaml.ScalarEvent:
             self._written_size += len(event.value)
+            if self._lines and not event.style:
+                self._refuse_cut_text(event.end_mark)
             node = Node(event.value if event.style or event.tag else _unquoted(event.value), line)
         elif depth > MAX_NESTING + _OUTER_LEVELS:
             raise too_deep(line)
@@ -81,6 +98,8 @@ class _Builder:
         items = []
         while type(event := self._next_event()) is not yaml.SequenceEndEvent:
             items.append(self._node(event, depth))
+            if len(items) > MAX_CASES and depth <= _OUTER_LEVELS:
+                raise too_many(items[-1].line)
         return items
 
     def _members(self, depth: int) -> dict[str, Node]:
@@ -98,6 +117,14 @@ class _Builder:
             else:
                 members[event.value] = member
         return merged | members if merged else members
+
+    def _refuse_cut_text(self, end: yaml.Mark) -> None:
+        """In `Who is #1?` or `colour: #fff`, YAML drops all from the # on, which the writer hardly meant."""
+        if end.line < len(self._lines) and _CUT.match(self._lines[end.line], end.column):
+            raise Problem(
+                "YAML would drop the text from # on. Put the text in quotes, or a space after # if it is a comment.",
+                end.line + 1,
+            )
 
     def _alias(self, name: str, line: int) -> Node:
         if name not in self._anchors:
