@@ -24,7 +24,8 @@ def fetch_gguf(repository: str, choice: str | None, folder: Path) -> list[Path]:
     """Put the model into the folder as GGUF, and return its parts in order."""
     hub = HfApi()
     with _explained(repository):
-        names = sorted(hub.list_repo_files(repository))
+        # Unlike list_repo_files, this does not retry for half a minute when there is no network.
+        names = sorted(file.rfilename for file in hub.model_info(repository, timeout=30).siblings or [])
 
     def fetch(wanted: list[str]) -> list[Path]:
         with _explained(repository):

@@ -22,7 +22,6 @@ IDLE_SECONDS = 60.0
 POLL_SECONDS = 0.02
 LONGEST_POLL_SECONDS = 1.0
 
-# The server inherits only what Python and llama.cpp need to find their libraries and devices, and so no key.
 _INHERITED = {"HOME", "LANG", "PATH", "PYTHONHOME", "PYTHONPATH", "TMPDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"}
 
 Wait = Callable[[float], None]
@@ -111,15 +110,18 @@ def _launch(weights: Path, files: ServerFiles) -> bool:
             stdout=log,
             stderr=log,
             cwd=files.folder,
-            env={name: value for name, value in os.environ.items() if _is_inherited(name)},
+            env=_server_environment(),
             pass_fds=[alive.fileno()],
             start_new_session=True,
         )
     return True
 
 
-def _is_inherited(variable: str) -> bool:
-    return variable in _INHERITED or variable.endswith("_VISIBLE_DEVICES")
+def _server_environment() -> dict[str, str]:
+    """Only what Python and llama.cpp need to find their libraries and devices, and so no key."""
+    names = [name for name in os.environ if name in _INHERITED or name.endswith("_VISIBLE_DEVICES")]
+    # By default its threads spin while they wait, which is several times slower once anything else wants a core.
+    return {name: os.environ[name] for name in names} | {"OMP_WAIT_POLICY": "PASSIVE"}
 
 
 def _failed_start(weights: Path, files: ServerFiles) -> MachineError:
