@@ -1,0 +1,120 @@
+import json
+import os
+import re
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from machine_core import AssistantMessage, Run
+from machine_core.definition.workspace import Workspace
+from machines.wordmath.machine import same_number
+
+WORKSPACE = Workspace(Path(__file__).parents[2])
+
+
+def grade(reply, expected):
+    return same_number(Run(input="?", expected=expected, trajectory=[AssistantMessage(text=reply)]))
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("She has 7 + 11 = 18 apples.", 18),
+        ("Answer: 18 after 3 days", 18),
+        ("Answer: 17\nNo, wait.\nFinal answer: 18 in 3 boxes", 18),
+        ("The answer is $18.00, for 2 pens.", 18),
+        ("The answer is 9 + 9 = 18 in 3 boxes", 18),
+        ("Answer: 18, since 18 - 9 = 9", 18),
+        ("Answer: 18 (20 - 2 = 18)", 18),
+        ("Answer: 18 (18 / 2 = 9 each)", 18),
+        ("Answer: (4 + 5) * 2 = 18 in 3 boxes", 18),
+        ("It makes 18. That is the answer:", 18),
+        ("**Answer:** After 3 days she has **18 eggs** in 2 boxes.", 18),
+        ("**Answer**: 18 in 3 boxes", 18),
+        ("### Final Answer\n\n18 in 3 boxes", 18),
+        ("A: 18 in 3 boxes", 18),
+        ("Shop A: 5 pens, so 18", 18),
+        ("#### 18\nThat took 2 steps.", 18),
+        ("#### 1. Add up\nIt makes 18", 18),
+        ("**1. Add up**\n**Step 2:** it makes 18", 18),
+        ("She has **$18** after 3 days.", 18),
+        ("2**3 + 10**1 is 18", 18),
+        (r"$\boxed{\$1{,}800}$ in 3 days", 1800),
+        (r"\boxed{\text{18 eggs}} in 3 days", 18),
+        (r"\boxed{-\dfrac{4}{9}}", "-4/9"),
+        (r"\boxed{1\frac{1}{2}}", 1.5),
+        ("It takes 1 1/2 hours", "3/2"),
+        ("Answer: 4 / 9", "4/9"),
+        ("Answer: 4/9 = 0.44", "4/9"),
+        ("about .5", "1/2"),
+        ("It costs $1,234,567.50.", "1,234,567.5"),
+        ("The sizes are 3,4,18", 18),
+        ("The balance is -$25.", -25),
+        ("It is −7 degrees", "-7"),
+        ("Read pages 10-18", 18),
+        ("Answer:\n- 18 eggs", 18),
+        ("0.00001", 1e-5),
+        ("0", 0),
+        ("18", "9 + 9 makes it.\n#### 18"),
+    ],
+)
+def test_the_final_answer_is_found(reply, answer):
+    assert grade(reply, answer).value == 1
+    assert grade(reply, 3).value == 0
+
+
+@pytest.mark.parametrize(
+    "reply", ["", "Answer: N", "180", "1.8", "-18", "18.01", "18/0", "18 or 19", "18" * 5000], ids=len
+)
+def test_a_wrong_reply_scores_nothing_and_says_why(reply):
+    score = grade(reply, 18)
+    assert score.value == 0
+    assert "expected 18" in score.reason
+
+
+@pytest.mark.parametrize("expected", [None, "", "many", True])
+def test_a_case_without_a_number_is_not_scored(expected):
+    with pytest.raises(ValueError, match="expected"):
+        grade("18", expected)
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.text("0123456789 ,./-*=$#\\{}\nA:"),
+    st.decimals(-(10**9), 10**9, places=2),
+    st.sampled_from(["Answer: {}", "A: ${:,}", "#### {:,}", r"\boxed{{{}}}.", "The answer is **{:,}** for all 3."]),
+)
+def test_a_marked_answer_is_read_whatever_comes_before(noise, number, form):
+    assert grade(noise, 18).value in (0, 1)
+    assert grade(f"{noise}\n{form.format(number)}", float(number)).value == 1
+    assert grade(f"{noise}\n{form.format(number + 1)}", float(number)).value == 0
+
+
+def test_every_expected_answer_follows_from_its_working():
+    training, held_out = WORKSPACE.cases("wordmath"), WORKSPACE.cases("wordmath", held_out=True)
+    assert len(training) >= 30
+    assert len(held_out) >= 36
+    assert not {case.input for case in training} & {case.input for case in held_out}
+    for case in training + held_out:
+        exact = re.sub(r"[\d.]+", r"Fraction('\g<0>')", case.metadata["working"])
+        assert eval(exact) == Fraction(str(case.expected)), case.id
+
+
+def test_it_loads_from_its_own_folder_with_one_criterion():
+    assert list(WORKSPACE.load("wordmath").machine.rubric) == ["correct"]
+
+
+@pytest.mark.skipif(not os.environ.get("MACHINE_TEST_DATA"), reason="MACHINE_TEST_DATA is not set")
+@pytest.mark.parametrize(("model", "right"), [("6b_finetuning", 286), ("6b_verification", 515)])
+def test_it_agrees_with_the_authors_of_gsm8k_on_every_solution(model, right):
+    questions, recorded = (
+        [json.loads(line) for line in Path(os.environ["MACHINE_TEST_DATA"], name).read_bytes().splitlines()]
+        for name in ("gsm8k-test.jsonl", "gsm8k-recorded.jsonl")
+    )
+    answers = {row["question"]: row["answer"] for row in questions}
+    scores = [grade(row[model]["solution"], answers[row["question"]]).value for row in recorded]
+    assert scores == [row[model]["is_correct"] for row in recorded]
+    assert sum(scores) == right
