@@ -1,0 +1,109 @@
+"""What the gate can detect with so many cases, and how many cases a difference needs. Both are approximations."""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache
+from statistics import NormalDist
+
+from machine_core.limits import MAX_CASES
+from machine_core.stats.distributions import bisect, t_upper_tail
+from machine_core.stats.paired import Bar, Paired
+from machine_core.text import plural
+
+_POWER = 0.8
+_HOPELESS_GAIN = 0.3
+_MODEST_GAIN = 0.15
+_NORMAL = NormalDist()
+_ROUND_NUMBERS = sorted({min(digits * 10**zeros, MAX_CASES) for digits in range(1, 100) for zeros in range(6)})
+
+
+def detectable_gain(cases: int, trials: int, *, attempt: int = 1, min_z: float = 2.0) -> float | None:
+    """Roughly the true gain in mean score that would pass 80% of the time. None where no result at all could pass.
+
+    It assumes runs that pass or fail independently, at a rate of 0.5 - gain/2 on the live side and 0.5 + gain/2 on the
+    candidate's, in every case. Steadier scores show a smaller gain. A gain that sits in a few of the cases, or a model
+    that repeats itself in every trial, may need a larger one.
+    """
+    bar = Bar.at(attempt, min_z)
+    if not _could_pass(cases, trials, bar):
+        return None
+    return bisect(lambda gain: _detects(gain, cases, trials, bar), 0, 1)
+
+
+def power_notice(cases: int, trials: int, *, attempt: int = 1, min_z: float = 2.0) -> str:
+    """What to tell someone who is about to pay for a comparison. It starts with "Warning:" when that is hopeless."""
+    gain = detectable_gain(cases, trials, attempt=attempt, min_z=min_z)
+    size = f"{plural(cases, 'case')} × {plural(trials, 'trial')}" + (f" at attempt {attempt}" if attempt > 1 else "")
+    if gain is not None and gain <= _HOPELESS_GAIN:
+        return f"With {size}, the gate can detect a gain of about {gain:.2g} in the mean score."
+    if gain is None:
+        warning = f"Warning: with {size}, no result at all can pass the gate."
+    else:
+        warning = f"Warning: with {size}, the gate is likely to miss any gain below {gain:.2f} in the mean score."
+    bar = Bar.at(attempt, min_z)
+    enough = _fewest_cases(lambda more: _detects(_MODEST_GAIN, more, max(trials, 1), bar), at_least=2)
+    return f"{warning} About {enough:,} cases would detect a gain of {_MODEST_GAIN}." if enough else warning
+
+
+def cases_needed(paired: Paired, bar: Bar) -> int | None:
+    """How many cases like these, in all, would clear the bar 80% of the time if the difference seen is the true one."""
+    if not paired.difference:
+        return None
+    cases, alike = len(paired.pairs), Counter(paired.pairs)
+    variances = {pair: pair.shuffled_variance for pair in alike}
+    shuffled_spread = math.sqrt(math.fsum(variances[pair] * count for pair, count in alike.items()) / cases)
+    spread = shuffled_spread if paired.stderr is None else paired.stderr * math.sqrt(cases)
+    # No p-value is below one over the number of shuffles, and a case whose scores are all alike adds none.
+    log_shuffles = math.fsum(
+        _log_shuffles(len(pair.live), len(pair.candidate)) * count for pair, count in alike.items() if variances[pair]
+    )
+    return _fewest_cases(
+        lambda more: _is_likely_to_clear(bar, more, abs(paired.difference), spread, shuffled_spread),
+        at_least=max(cases + 1, math.ceil(-math.log(bar.alpha) / log_shuffles * cases)),
+    )
+
+
+def _could_pass(cases: int, trials: int, bar: Bar) -> bool:
+    """Whether the candidate would pass by winning every run."""
+    return cases > 1 and trials > 0 and bar.admits(math.exp(-cases * _log_shuffles(trials, trials)))
+
+
+def _detects(gain: float, cases: int, trials: int, bar: Bar) -> bool:
+    run_variance = (1 - gain**2) / 4
+    spread = math.sqrt(2 * run_variance / trials)
+    shuffled_spread = math.sqrt(spread**2 + gain**2 / (2 * trials - 1))
+    # Passes come in whole numbers, and a shuffle that ties counts against the candidate.
+    return _is_likely_to_clear(bar, cases, gain, spread, shuffled_spread, tie=1 / (trials * cases))
+
+
+def _is_likely_to_clear(
+    bar: Bar, cases: int, gain: float, spread: float, shuffled_spread: float, tie: float = 0
+) -> bool:
+    """By normal approximations. The spreads are of one case's difference: as it comes, and under shuffling."""
+    margin, freedom, root = _NORMAL.inv_cdf(_POWER), cases - 1, math.sqrt(cases)
+    if (gain - tie) * root < -_NORMAL.inv_cdf(bar.alpha) * shuffled_spread + margin * spread:
+        return False
+    t = max(bar.min_z, _critical_t(bar.alpha, freedom))
+    # The standard error is itself an estimate, which widens the margin (Abramowitz and Stegun 26.7.10).
+    return gain * root >= spread * (t * (1 - 1 / (4 * freedom)) + margin * math.hypot(1, t / math.sqrt(2 * freedom)))
+
+
+@lru_cache(maxsize=16_384)
+def _critical_t(alpha: float, freedom: int) -> float:
+    return math.tan(bisect(lambda angle: t_upper_tail(math.tan(angle), freedom) <= alpha, 0, math.pi / 2))
+
+
+def _fewest_cases(is_enough: Callable[[int], bool], at_least: int) -> int | None:
+    """To two significant figures, which is already more than an estimate deserves."""
+    index = bisect_left(_ROUND_NUMBERS, True, lo=bisect_left(_ROUND_NUMBERS, at_least), key=is_enough)
+    return _ROUND_NUMBERS[index] if index < len(_ROUND_NUMBERS) else None
+
+
+def _log_shuffles(live_trials: int, candidate_trials: int) -> float:
+    return (
+        math.lgamma(live_trials + candidate_trials + 1)
+        - math.lgamma(live_trials + 1)
+        - math.lgamma(candidate_trials + 1)
+    )
