@@ -8,14 +8,17 @@ from machine_core.definition.tool import Tool, tool
 from machine_core.errors import MachineError
 from machine_core.grading.check import check
 from machine_core.grading.grader import Score
+from machine_core.grading.hidden_tests import hidden_tests
 from machine_core.grading.judge import judge
+from machine_core.running.changes import added_lines, changed_files, final_files, tool_calls
 from machine_core.running.run import Run, reasoning_of
-from machine_core.running.sandbox import Sandbox
+from machine_core.running.sandbox import CommandResult, Sandbox
 from machine_core.running.trajectory import AssistantMessage, SystemMessage, ToolCall, ToolResult, UserMessage
 
 __all__ = [
     "AssistantMessage",
     "Case",
+    "CommandResult",
     "Criterion",
     "Machine",
     "MachineError",
@@ -27,12 +30,17 @@ __all__ = [
     "ToolCall",
     "ToolResult",
     "UserMessage",
+    "added_lines",
+    "changed_files",
     "check",
     "define_child",
     "define_machine",
+    "final_files",
+    "hidden_tests",
     "instructions_from",
     "judge",
     "model_from",
     "reasoning_of",
     "tool",
+    "tool_calls",
 ]

@@ -1,0 +1,38 @@
+"""The grader that runs the tests a case holds back."""
+
+from dataclasses import dataclass
+
+from machine_core.definition.rubric import Criterion
+from machine_core.grading.grader import GraderFault, GraderSummary, Grading, Score
+from machine_core.paths import tree_problem
+from machine_core.running.changes import final_files
+from machine_core.testing.outcome import run_tests
+from machine_core.testing.project import overlaid, project_under_test
+
+TEST_SECONDS = 60.0  # three times what the reference solution is allowed
+
+
+@dataclass(frozen=True)
+class HiddenTests:
+    @property
+    def summary(self) -> GraderSummary:
+        return GraderSummary(kind="hidden_tests", runs_commands=True)
+
+    def grade(self, criterion: Criterion, grading: Grading) -> Score:
+        case = grading.case
+        if case is None or not (case.hidden or case.hidden_test):
+            return Score(1.0, "The case has no hidden tests.")
+        if not (test := case.hidden_test or case.test):
+            raise GraderFault("The case's hidden tests have no command. Give one in hidden.json, or add `test`.")
+        if problem := tree_problem(case.hidden):
+            raise GraderFault(f"The case's hidden tests cannot be written: {problem}.")
+        files = overlaid(project_under_test(case, final_files(grading.run)), case.hidden)
+        outcome = run_tests(test, files, grading.sandboxes, TEST_SECONDS)
+        if outcome.passed:
+            return Score(1.0, f"The hidden tests passed: {outcome.summary}.")
+        return Score(0.0, f"The hidden tests did not pass: {outcome.summary}.\n{outcome.output}".strip())
+
+
+def hidden_tests() -> HiddenTests:
+    """Grade by running the case's hidden tests on the files that the run left, in a fresh sandbox."""
+    return HiddenTests()

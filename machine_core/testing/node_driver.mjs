@@ -1,0 +1,26 @@
+// Runs inside the sandbox, twice over: as the test runner's reporter, and ahead of each test file.
+import { resolve } from "node:path";
+
+// The runner takes a file that exits with 0 for a pass, however few of its tests ran.
+if (process.env.NODE_TEST_CONTEXT && !process.env.MACHINE_TEST_FILE) {
+  process.env.MACHINE_TEST_FILE = "1"; // a process that a test starts may exit as it likes
+  let ranToItsEnd = false;
+  process.on("beforeExit", () => (ranToItsEnd = true));
+  const exit = process.reallyExit;
+  process.reallyExit = (code) => {
+    if (!ranToItsEnd) process._rawDebug("The process exited before its tests had ended.");
+    exit.call(process, code || (ranToItsEnd ? 0 : 1));
+  };
+}
+
+export default async function* report(events) {
+  const totals = { passed: 0, failed: 0, skipped: 0 };
+  for await (const { type, data } of events) {
+    if (type !== "test:pass" && type !== "test:fail") continue;
+    const isWholeFile = data.nesting === 0 && resolve(data.name) === data.file;
+    if (data.skip || data.todo) totals.skipped++;
+    else if (type === "test:fail") totals.failed++;
+    else if (data.details?.type !== "suite" && !isWholeFile) totals.passed++;
+  }
+  yield JSON.stringify(totals);
+}
