@@ -4,7 +4,6 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable
-from functools import lru_cache
 from statistics import NormalDist
 
 from machine_core.limits import MAX_CASES
@@ -85,14 +84,16 @@ def _is_likely_to_clear(
     margin, freedom, root = _NORMAL.inv_cdf(_POWER), cases - 1, math.sqrt(cases)
     if (gain - tie) * root < -_NORMAL.inv_cdf(bar.alpha) * shuffled_spread + margin * spread:
         return False
-    t = max(bar.min_z, _critical_t(bar.alpha, freedom))
-    # The standard error is itself an estimate, which widens the margin (Abramowitz and Stegun 26.7.10).
-    return gain * root >= spread * (t * (1 - 1 / (4 * freedom)) + margin * math.hypot(1, t / math.sqrt(2 * freedom)))
+    if not spread:
+        return True
+    t = _likely_t(gain * root / spread, freedom, margin)
+    return t >= bar.min_z and bar.admits(t_upper_tail(t, freedom))
 
 
-@lru_cache(maxsize=16_384)
-def _critical_t(alpha: float, freedom: int) -> float:
-    return math.tan(bisect(lambda angle: t_upper_tail(math.tan(angle), freedom) <= alpha, 0, math.pi / 2))
+def _likely_t(true_t: float, freedom: int, margin: float) -> float:
+    """The noncentral t quantile that lies `margin` deviations low: Abramowitz and Stegun 26.7.10, solved for t."""
+    a, b = 1 - 1 / (4 * freedom), 1 / (2 * freedom)
+    return (a * true_t - margin * math.sqrt(a**2 + b * (true_t**2 - margin**2))) / (a**2 - b * margin**2)
 
 
 def _fewest_cases(is_enough: Callable[[int], bool], at_least: int) -> int | None:
