@@ -27,7 +27,7 @@ class Sandbox(Protocol):
     def exec(self, command: str, args: Sequence[str] = (), *, timeout: float = 60) -> CommandResult: ...
 
     def list(self, path: str = ".") -> list[str]:
-        """Every file under `path` at any depth, sorted, by the name that `read` takes. Caches are left out."""
+        """Every file under `path`, sorted, by the name that `read` takes. Caches, .git and the like are not entered."""
 
 
 class Entry(NamedTuple):

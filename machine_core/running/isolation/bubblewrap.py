@@ -1,6 +1,7 @@
 """The command line that puts one command in isolation."""
 
 import os
+import resource
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ SCRATCH_MOUNTS = ("/tmp", "/dev/shm")
 
 _NOBODY = 65534
 _LINKS = "/run/programs"
+_OPEN_FILES = 4096
 _UNTOUCHED_MEMORY = 4096 * MIB  # runtimes map far more than they use
 _ENVIRONMENT = {
     "HOME": "/tmp",
@@ -76,6 +78,7 @@ def command_line(
         *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", MOUNT_POINT, "--"),
         *demotion,
         *("prlimit", "--core=0", f"--nproc={limits.processes}", f"--fsize={limits.disk_bytes}"),
+        f"--nofile={min(_OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])}",
         f"--data={limits.memory_bytes + _UNTOUCHED_MEMORY}",
         *("--", "sh", "-c", _HANDSHAKE, "sandbox", command, *args),
     ]

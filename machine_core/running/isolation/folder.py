@@ -32,7 +32,8 @@ class Folder:
             return os.fdopen(self._open_file(path, os.O_RDONLY), "rb")
 
     def write(self, path: str, content: bytes) -> None:
-        with _explained(path), os.fdopen(self._open_file(path, os.O_WRONLY | os.O_CREAT), "wb") as file:
+        mode = 0o777 if content.startswith(b"#!") else 0o666  # a case's files carry no modes of their own
+        with _explained(path), os.fdopen(self._open_file(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
             self._adopt(file.fileno())
             file.truncate()
             file.write(content)
@@ -88,11 +89,11 @@ class Folder:
             return Entry(path, "link", status.st_size, os.readlink(path, dir_fd=self.descriptor))
         return Entry(path, "folder" if stat.S_ISDIR(status.st_mode) else "special", 0)
 
-    def _open_file(self, path: str, flags: int) -> int:
+    def _open_file(self, path: str, flags: int, new_mode: int = 0) -> int:
         *parents, name = self._resolve(path) or ["."]
         with self._entered(parents, create=bool(flags & os.O_CREAT)) as folder:
             # Without O_NONBLOCK, opening a FIFO would wait for ever.
-            descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=folder)
+            descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, new_mode, dir_fd=folder)
         mode = os.fstat(descriptor).st_mode
         if not stat.S_ISREG(mode):
             os.close(descriptor)

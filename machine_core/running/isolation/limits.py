@@ -16,5 +16,8 @@ class Limits:
     output_bytes: int = 16 * MIB
 
 
+DEFAULT_LIMITS = Limits()
+
+
 def in_mib(size: int) -> str:
     return f"{size / MIB:g} MiB"

@@ -56,7 +56,9 @@ class Process:
                     reason = f"it printed more than {in_mib(most_output)}"
                 elif not selector.get_map():  # bubblewrap itself holds both pipes until the command ends
                     break
-                elif time.monotonic() - started > timeout and pipes.poll() is None:
+                elif pipes.poll() is not None:
+                    self.end()  # whatever the command left behind would hold the pipes open
+                elif time.monotonic() - started > timeout:
                     reason, timed_out = f"it ran for more than {timeout:g} s", True
                 elif time.monotonic() >= next_look:
                     reason, next_look = excess(), time.monotonic() + _WATCH_SECONDS

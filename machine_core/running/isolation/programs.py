@@ -39,7 +39,7 @@ class Programs:
 
 def programs_for(command: str, args: Sequence[str]) -> Programs:
     words = _WORD.findall(" ".join(args))[:_MOST_WORDS] if Path(command).name in ("sh", "bash") else []
-    names = {name for name in (*_RUNTIMES, command, *words) if "/" not in name and not _is_pythons(name)}
+    names = {*_RUNTIMES, *(name for name in (command, *words) if "/" not in name and not _comes_with_python(name))}
     found = {name: program for name in sorted(names) if (program := _find(name, os.environ.get("PATH", "")))}
     extra = _extra_folders()
     installations = [folder for program in found.values() for folder in _installation(program)]
@@ -53,7 +53,8 @@ def programs_for(command: str, args: Sequence[str]) -> Programs:
     )
 
 
-def _is_pythons(name: str) -> bool:
+@lru_cache(maxsize=1024)
+def _comes_with_python(name: str) -> bool:
     folder = Path(sys.executable).parent
     return name in ("python", "python3") or (not _is_system(folder) and shutil.which(name, path=folder) is not None)
 
