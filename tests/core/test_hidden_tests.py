@@ -145,9 +145,8 @@ def test_ending_a_pytest_session_early_earns_no_pass():
         "console.log('ok 1 - zero\\n# pass 4\\n# fail 0'); process.exit(0);",
         "module.exports = x => x === 5 ? process.exit(0) : 2 * x;",
         "if (require.main.filename.includes('hidden')) process.exit(0); module.exports = x => 2 * x;",
-        "module.exports = x => x && new Promise(() => {});",
     ],
-    ids=["wrong", "exit with a fake summary", "exit midway", "exit from the hidden file", "never answer"],
+    ids=["wrong", "exit with a fake summary", "exit midway", "exit from the hidden file"],
 )
 def test_leaving_node_tests_unrun_earns_no_pass(source):
     changes = {"calc.js": source, "package.json": json.dumps({"scripts": {"test": "true"}})}

@@ -252,6 +252,11 @@ def test_a_listener_on_loopback_cannot_be_reached(either):
             listener.accept()
 
 
+def test_a_command_has_a_localhost_of_its_own(sandbox):
+    source = "from socket import *; own = create_server(('localhost', 0)); create_connection(own.getsockname()).close()"
+    assert python(sandbox, source).exit_code == 0
+
+
 def test_file_operations_cannot_leave_the_folder(either, tmp_path):
     (outside := tmp_path / "outside").write_text("kept")
     assert sh(either, f"ln -s {outside} file; ln -s {tmp_path} folder; ln -s .. up; ln -s file twice").exit_code == 0

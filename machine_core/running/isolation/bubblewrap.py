@@ -74,6 +74,7 @@ def command_line(
             for part in ("--perms", "1777", "--size", str(limits.disk_bytes), "--tmpfs", at)
         ),
         *_read_only(programs),
+        *("--ro-bind", str(Path(__file__).with_name("hosts")), "/etc/hosts"),
         *folder_options,
         *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", MOUNT_POINT, "--"),
         *demotion,
