@@ -4,9 +4,9 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -152,18 +152,12 @@ def test_too_many_processes_are_stopped_in_an_existing_folder(project):
 
 
 def test_each_sandbox_counts_its_own_processes():
-    results = []
-
-    def start_ten():
+    def start_ten(_):
         with open_sandbox({}, limits=SMALL) as sandbox:
-            results.append(sh(sandbox, "for i in $(seq 10); do sleep 0.4 & done; wait").exit_code)
+            return sh(sandbox, "for i in $(seq 10); do sleep 0.4 & done; wait").exit_code
 
-    threads = [threading.Thread(target=start_ten) for _ in range(3)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert results == [0, 0, 0]
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(start_ten, range(3))) == [0, 0, 0]
 
 
 def test_100_mb_of_output_is_stopped(either):
