@@ -1,0 +1,21 @@
+from machine_core import check, define_machine, hidden_tests, instructions_from, model_from
+
+from .checks import left_alone, ran_tests
+from .commands import run_command
+from .files import edit_file, list_files, read_file, search_files, write_file
+from .rubric import rubric
+
+machine = define_machine(
+    name="dev",
+    intent="Change, explain, plan or test the code of a project, doing only what was asked.",
+    instructions=instructions_from(__file__),
+    model=model_from(__file__, "Qwen/Qwen3.6-35B-A3B"),
+    tools=[list_files, read_file, search_files, edit_file, write_file, run_command],
+    max_steps=30,
+    rubric=rubric,
+    evaluator={
+        "works": hidden_tests(),
+        "ran_tests": check("tests-after-last-edit", ran_tests),
+        "left_alone": check("no-unasked-change", left_alone),
+    },
+)

@@ -1,0 +1,7 @@
+from machine_core import Criterion
+
+rubric = {
+    "works": Criterion("A requested change passes the hidden tests.", weight=3),
+    "ran_tests": Criterion("Ran the project's tests before reporting, and after its last edit."),
+    "left_alone": Criterion("A request to explain, plan or test left every file as it was.", weight=2),
+}
