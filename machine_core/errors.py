@@ -33,6 +33,10 @@ class Forbidden(MachineError):
     """The member's role does not allow this."""
 
 
+class BudgetSpent(MachineError):
+    """A call outside any job does not fit a member's or the team's budget."""
+
+
 class Unavailable(MachineError):
     """The store, the broker or the server cannot be reached just now."""
 

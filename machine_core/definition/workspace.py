@@ -2,6 +2,7 @@
 
 import difflib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -75,10 +76,10 @@ class Workspace:
         except OSError as error:
             raise DefinitionError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
-    def load_all(self) -> dict[str, Loaded | MachineError]:
+    def load_all(self, names: Iterable[str]) -> dict[str, Loaded | MachineError]:
         """A broken machine stands in the result as its error, and does not stop the others."""
         results: dict[str, Loaded | MachineError] = {}
-        for name in self.names():
+        for name in names:
             try:
                 results[name] = self.load(name)
             except MachineError as error:

@@ -46,6 +46,7 @@ class RunSummary(Record):
     judge_cost: Amount = 0
     model_seconds: float = 0
     tool_seconds: float = 0
+    judge_seconds: float = 0
     input: str = Field("", description="Its beginning.")
     output: str = Field("", description="Its beginning.")
 
@@ -72,6 +73,7 @@ class Report(Record):
     harness: str = ""
     model: str = ""
     judges: list[str] = Field(default_factory=list)
+    unpriced: list[str] = Field(default_factory=list, description="Models whose cost is unknown.")
     trials: int
     planned: int
     graded: int = 0

@@ -2,15 +2,19 @@
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Generator, Mapping
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from machine_core.definition.case_set import CaseSet
 from machine_core.definition.manifest import Manifest
+from machine_core.money import Nanos
 from machine_core.providers.routing import Route, Routing
 from machine_core.record import Record
 
 T = TypeVar("T")
+
+Queue = Literal["model", "sandbox", "train", "control"]
 
 
 class Failure(Record):
@@ -23,15 +27,42 @@ class JobFailed(Exception):
     """Raised by a job's stages to end it, with a reason for the person who asked."""
 
 
+@dataclass(frozen=True)
+class FanOut:
+    """Tasks that run side by side: one for each trial of each case, or one for each of some stored runs."""
+
+    task: str
+    queue: Queue
+    cases: CaseSet | None = None
+    trials: int = 1
+    runs: Sequence[str] = ()
+
+    @property
+    def size(self) -> int:
+        return self.cases.size * self.trials if self.cases else len(self.runs)
+
+
 class JobSpec(Record):
-    """What to do. Each kind adds a literal `kind`, and names the record that it ends with."""
+    """What to do. Each kind adds a literal `kind`, and names the record that it ends with.
+
+    A job first runs its fan-out, if it has one, and then a task of its own, which is named after its kind.
+    """
 
     Result: ClassVar[type[Record]]
+    own_queue: ClassVar[Queue] = "control"
     kind: str
 
     @property
+    def fan_out(self) -> FanOut | None:
+        return None
+
+    def dearest_call(self, routing: Routing) -> Nanos:
+        """About the most that one of its tasks will reserve at a time. The dispatcher admits tasks by this."""
+        return 0
+
+    @property
     def manifests(self) -> list[Manifest]:
-        """The working-tree machines that the job was asked about, its subject first."""
+        """The machines that the job names, its subject first."""
         return []
 
     @property

@@ -1,5 +1,6 @@
 """Suites: cases × trials of one machine, or of each machine in a family."""
 
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 from typing import Literal, Self
 
@@ -7,17 +8,19 @@ from pydantic import Field, model_validator
 
 from machine_core.definition.case_set import CaseSet
 from machine_core.definition.manifest import Manifest
-from machine_core.jobs.report import Report
-from machine_core.jobs.spec import Failure, JobSpec, StagedSpec, Stages
+from machine_core.jobs.report import CaseResult, Report
+from machine_core.jobs.spec import Failure, FanOut, JobSpec, Queue, StagedSpec, Stages
 from machine_core.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
+from machine_core.money import Nanos
+from machine_core.providers.model import JUDGE_OUTPUT_TOKENS
 from machine_core.providers.routing import Route, Routing
 from machine_core.record import Record
-from machine_core.stats.summary import estimate
+from machine_core.stats.summary import Estimate, estimate
 
 
 class SuiteSpec(JobSpec):
     Result = Report
-    kind: Literal["suite"] = "suite"
+    kind: Literal["suite", "run"] = "suite"
 
     machine: Manifest
     cases: CaseSet
@@ -47,11 +50,21 @@ class SuiteSpec(JobSpec):
         return [self.cases]
 
     def judge_routes(self, routing: Routing) -> list[Route]:
-        """A judge that defaults to "the agent's model" follows the rubric's snapshot, so two sides share one judge."""
-        return self.graded_by.judge_routes(routing, routing.agent(self.graded_by.model)) if self.grade else []
+        return self.graded_by.judge_routes(routing) if self.grade else []
 
     def routes(self, routing: Routing) -> list[Route]:
         return [routing.agent(self.machine.model), *self.judge_routes(routing)]
+
+    @property
+    def fan_out(self) -> FanOut:
+        queue: Queue = "sandbox" if any(manifest.runs_commands for manifest in self.manifests) else "model"
+        return FanOut("trial", queue, cases=self.cases, trials=self.trials)
+
+    def dearest_call(self, routing: Routing) -> Nanos:
+        agent, *judges = self.routes(routing)
+        request_bytes = len(self.machine.model_dump_json(include={"instructions", "tools"}))
+        calls = [(agent, self.machine.max_output_tokens), *((judge, JUDGE_OUTPUT_TOKENS) for judge in judges)]
+        return max(route.worst_case(request_bytes, output_tokens) or 0 for route, output_tokens in calls)
 
 
 class FamilyFigure(Record):
@@ -99,16 +112,26 @@ class FamilySpec(StagedSpec):
         )
 
 
-def _across(reports: dict[str, Report], criterion: str) -> FamilyFigure | None:
+def _pooled(reports: Iterable[Report], measure: Callable[[CaseResult], float | None]) -> Estimate | None:
     """Relatives often share cases, and a shared case is still one case."""
     by_case: dict[tuple[str, str], list[float]] = {}
-    for case in (case for report in reports.values() for case in report.cases if criterion in case.criteria):
-        by_case.setdefault((case.id, case.input), []).append(fmean(case.criteria[criterion]))
-    if not by_case:
-        return None
-    mean, stderr = estimate([fmean(means) for means in by_case.values()])
-    by_machine = {name: report.criteria[criterion] for name, report in reports.items() if criterion in report.criteria}
-    return FamilyFigure(mean=mean, stderr=stderr, by_machine=by_machine)
+    for case in (case for report in reports for case in report.cases if case.scores):
+        if (value := measure(case)) is not None:
+            by_case.setdefault((case.id, case.input), []).append(value)
+    return estimate([fmean(values) for values in by_case.values()]) if by_case else None
+
+
+def _across(reports: dict[str, Report], name: str) -> FamilyFigure | None:
+    pooled = _pooled(reports.values(), lambda case: fmean(case.criteria[name]) if name in case.criteria else None)
+    by_machine = {machine: report.criteria[name] for machine, report in reports.items() if name in report.criteria}
+    return pooled and FamilyFigure(mean=pooled.mean, stderr=pooled.stderr, by_machine=by_machine)
+
+
+def pooled_figures(reports: Sequence[Report]) -> dict[str, float | None]:
+    """The mean and pass rate of a whole family, each machine graded by its own rubric."""
+    mean, stderr = _pooled(reports, lambda case: case.mean) or (None, None)
+    pass_rate, _ = _pooled(reports, lambda case: case.passed / len(case.scores)) or (None, None)
+    return {"mean": mean, "stderr": stderr, "pass_rate": pass_rate}
 
 
 def _check_size(trials: int) -> None:

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from typing import Protocol
 
@@ -23,6 +23,7 @@ from machine_core.running.trajectory import AssistantMessage, ModelRequest
 TRIES: dict[FaultKind, int] = {"busy": 10, "transient": 5, "unreachable": 5}
 LONGEST_HELD_WAIT = 20.0
 BYTES_PER_TOKEN = 4
+SMALL_MODEL_TOKENS = 512  # past this the default local model is only repeating itself, for minutes
 
 
 class Meter(Protocol):
@@ -40,10 +41,10 @@ class Throttle(Protocol):
     """Rate limits."""
 
     def turn(self, route: Route, tokens: int, wait: Callable[[float], None]) -> AbstractContextManager[None]:
-        """Wait until a call of about so many tokens may go, and count it as in flight meanwhile."""
+        """Wait until a call of up to so many tokens may go, and count it as in flight meanwhile."""
 
     def count_tokens(self, route: Route, tokens: int) -> None:
-        """Count tokens that a call used beyond what `turn` was told."""
+        """Count what a call really used, before its turn ends."""
 
     def slow_down(self, route: Route, seconds: float) -> None: ...
 
@@ -54,11 +55,13 @@ class MeteredModel:
     client: ChatClient
     meter: Meter
     throttle: Throttle
-    first_backoff: float = 1.0
-    clock: Stopwatch = field(default_factory=Stopwatch)
-    failed_requests: list[ModelRequest] = field(default_factory=list)
+    first_backoff: float
+    clock: Stopwatch
+    on_request: Callable[[ModelRequest], None]  # hears of every request, answered or not
 
     def complete(self, prompt: Prompt) -> AssistantMessage:
+        if self.route.model == local.DEFAULT_MODEL and self.route.provider == "local":
+            prompt = prompt.model_copy(update={"max_output_tokens": min(prompt.max_output_tokens, SMALL_MODEL_TOKENS)})
         request = encode_request(self.route, prompt)
         tries = count(1)
         while True:
@@ -81,10 +84,9 @@ class MeteredModel:
         self.meter.wait(seconds)
 
     def _try_once(self, prompt: Prompt, request: bytes) -> AssistantMessage:
-        price = self.route.price
-        worst_case = min(price.worst_case(len(request), prompt.max_output_tokens), MAX_AMOUNT) if price else None
-        likely_tokens = len(request) // BYTES_PER_TOKEN
-        with self.throttle.turn(self.route, likely_tokens, self.meter.wait), self._sender(prompt, request) as send:
+        worst_case = self.route.worst_case(len(request), prompt.max_output_tokens)
+        most_tokens = len(request) // BYTES_PER_TOKEN + prompt.max_output_tokens
+        with self.throttle.turn(self.route, most_tokens, self.meter.wait), self._sender(prompt, request) as send:
             reservation = self.meter.reserve(self.route, prompt.purpose, worst_case)
             started = self.clock()
             try:
@@ -94,18 +96,18 @@ class MeteredModel:
                 failed = ModelRequest(
                     started=started, ended=self.clock(), cost=cost, estimated=cost > 0, error=str(fault)
                 )
-                self.failed_requests.append(failed)
+                self.on_request(failed)
                 self.meter.settle(reservation, cost, estimated=failed.estimated)
                 raise
-            ended = self.clock()
+            ended, usage = self.clock(), completion.usage
+            self.throttle.count_tokens(self.route, usage.total if usage else most_tokens)
 
-        usage, real_cost = completion.usage, self._real_cost(completion)
+        real_cost = self._real_cost(completion)
         cost = (worst_case or 0) if real_cost is None else real_cost
         estimated = real_cost is None and cost > 0
         self.meter.settle(reservation, cost, usage, estimated=estimated)
-        if usage and usage.total > likely_tokens:
-            self.throttle.count_tokens(self.route, usage.total - likely_tokens)
         measured = ModelRequest(started=started, ended=ended, usage=usage, cost=cost, estimated=estimated)
+        self.on_request(measured)
         return completion.message.model_copy(update={"request": measured})
 
     def _real_cost(self, completion: Completion) -> Nanos | None:

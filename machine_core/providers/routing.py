@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator
 
 from machine_core.errors import MachineError
+from machine_core.money import MAX_AMOUNT, Nanos
 from machine_core.providers import local
 from machine_core.providers.catalog import PROVIDERS, choose_harness
 from machine_core.providers.prices import Price, listed_price
@@ -72,6 +73,10 @@ class Route(Record):
     @property
     def is_free(self) -> bool:
         return self.price is not None and self.price.is_free
+
+    def worst_case(self, request_bytes: int, max_output_tokens: int) -> Nanos | None:
+        """None where the model has no price."""
+        return min(self.price.worst_case(request_bytes, max_output_tokens), MAX_AMOUNT) if self.price else None
 
     def missing_key(self) -> str | None:
         """What to do about it, if this route needs a key and there is none."""

@@ -40,6 +40,11 @@ class Run(Record):
     stop_reason: StopReason | None = Field(None, description="None while the run is unfinished.")
     error: str | None = Field(None, description="The fault that left it unfinished.")
 
+    def note_request(self, request: ModelRequest) -> None:
+        """An answered request is kept on its reply, and a failed one has no other place."""
+        if request.error:
+            self.failed_requests.append(request)
+
     @property
     def replies(self) -> list[AssistantMessage]:
         return [message for message in self.trajectory if isinstance(message, AssistantMessage)]

@@ -1,0 +1,1 @@
+"""Durable execution: the store, the dispatcher, and the workers that run jobs."""

@@ -1,0 +1,36 @@
+"""Finding the cases that could not tell a good run from a bad one."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from machine_core.definition.case_set import CaseSet
+from machine_core.jobs.spec import FanOut, JobSpec
+from machine_core.record import Record
+
+
+class CheckedCase(Record):
+    id: str
+    input: str
+    reason: str | None = Field(None, description="Why it is discarded.")
+
+
+class CaseCheckReport(Record):
+    checked: int
+    kept: int
+    discarded: list[CheckedCase]
+
+
+class CheckCasesSpec(JobSpec):
+    Result = CaseCheckReport
+    kind: Literal["check_cases"] = "check_cases"
+
+    cases: CaseSet
+
+    @property
+    def case_sets(self) -> list[CaseSet]:
+        return [self.cases]
+
+    @property
+    def fan_out(self) -> FanOut:
+        return FanOut("case_check", "sandbox", cases=self.cases)

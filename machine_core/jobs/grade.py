@@ -1,0 +1,36 @@
+"""Grading stored runs by a machine's present rubric."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from machine_core.definition.manifest import Manifest
+from machine_core.jobs.report import Report
+from machine_core.jobs.spec import FanOut, JobSpec
+from machine_core.limits import MAX_TRIALS_PER_JOB
+from machine_core.money import Nanos
+from machine_core.providers.model import JUDGE_OUTPUT_TOKENS
+from machine_core.providers.routing import Route, Routing
+
+
+class GradeSpec(JobSpec):
+    Result = Report
+    kind: Literal["grade"] = "grade"
+
+    machine: Manifest
+    runs: list[Annotated[str, Field(max_length=64)]] = Field(min_length=1, max_length=MAX_TRIALS_PER_JOB)
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [self.machine]
+
+    @property
+    def fan_out(self) -> FanOut:
+        runs_commands = any(criterion.grader.runs_commands for criterion in self.machine.criteria.values())
+        return FanOut("grading", "sandbox" if runs_commands else "model", runs=list(dict.fromkeys(self.runs)))
+
+    def routes(self, routing: Routing) -> list[Route]:
+        return self.machine.judge_routes(routing)
+
+    def dearest_call(self, routing: Routing) -> Nanos:
+        return max((route.worst_case(0, JUDGE_OUTPUT_TOKENS) or 0 for route in self.routes(routing)), default=0)

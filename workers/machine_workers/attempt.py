@@ -1,0 +1,79 @@
+"""One try at one task, as its handler sees it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from typing import Any
+
+from machine_core.definition.case import Case
+from machine_core.definition.machine import Machine
+from machine_core.errors import DefinitionError
+from machine_core.interruptions import Interruption, PauseJob
+from machine_core.providers.metered import MeteredModel
+from machine_core.providers.routing import Route
+from machine_core.running.isolation import open_sandbox
+from machine_core.running.sandbox import InspectableSandbox
+from machine_core.running.stopwatch import Stopwatch
+from machine_core.running.trajectory import ModelRequest
+from machine_workers.host import Host
+from machine_workers.meter import LedgerMeter, Payer
+from machine_workers.store import events, tasks
+from machine_workers.store.events import Event
+from machine_workers.store.results import Order
+from machine_workers.store.runs import RunRows
+from machine_workers.store.tasks import Claim, Progress
+
+
+class TaskFailed(Exception):
+    """Ends a task as errored, with a reason that needs no traceback."""
+
+
+class Attempt:
+    def __init__(self, host: Host, claim: Claim) -> None:
+        self.host = host
+        self.claim = claim
+        self.order: Order = host.order(claim.job, claim.revision)
+        payer = Payer(self.order.member, self.order.machine, self.order.lineage)
+        self.meter = LedgerMeter(host.batches, payer, claim.fence)
+        self.progress = Progress(claim.fence)  # stored when the attempt ends, however it ends
+
+    @cached_property
+    def case(self) -> Case | None:
+        return Case.model_validate_json(self.claim.case) if self.claim.case else None
+
+    def machine(self, snapshot: str) -> Machine:
+        try:
+            return self.host.machine(snapshot).machine
+        except DefinitionError as error:
+            raise PauseJob(f"A worker cannot load the machine. {error}") from None
+
+    def model(self, route: Route, clock: Stopwatch, on_request: Callable[[ModelRequest], None]) -> MeteredModel:
+        return self.host.model(route, self.meter, clock, on_request)
+
+    def sandbox(self, files: Mapping[str, str]) -> AbstractContextManager[InspectableSandbox]:
+        return open_sandbox(files, self._command_slot)
+
+    @contextmanager
+    def _command_slot(self) -> Iterator[None]:
+        while not self.host.command_slots.acquire(timeout=1):
+            self.meter.stay_alive()
+        try:
+            self.meter.stay_alive()
+            yield
+        finally:
+            self.host.command_slots.release()
+
+    def note(self, run: RunRows) -> None:
+        self.progress = Progress(self.claim.fence, run, run.row["summary"])
+
+    def keep(self) -> None:
+        """Store the progress now, so that not even a crash loses it."""
+        if not self.host.batches.call(tasks.keep, self.progress):
+            raise Interruption
+        self.progress = Progress(self.claim.fence)
+
+    def emit(self, kind: str, run: str | None = None, **data: Any) -> None:
+        self.meter.stay_alive()
+        self.host.batches.post(
+            events.emit, Event(kind=kind, root=self.order.root, job=self.order.id, run=run, data=data)
+        )

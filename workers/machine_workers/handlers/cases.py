@@ -1,0 +1,33 @@
+"""Checking cases."""
+
+from machine_core.interruptions import PauseJob
+from machine_core.jobs.check_cases import CaseCheckReport, CheckCasesSpec, CheckedCase
+from machine_core.running.isolation import NoIsolation
+from machine_core.testing.case_check import check_case
+from machine_workers.attempt import Attempt
+from machine_workers.store import results
+
+
+def case_check(attempt: Attempt, spec: CheckCasesSpec) -> CheckedCase:
+    case = attempt.case
+    assert case
+    try:
+        return CheckedCase(id=case.id, input=case.input, reason=check_case(case, attempt.sandbox))
+    except NoIsolation as error:
+        raise PauseJob(str(error)) from None
+
+
+def conclude(attempt: Attempt, spec: CheckCasesSpec) -> CaseCheckReport:
+    """A case whose check errored is neither kept nor discarded."""
+    checked, discarded = 0, []
+    first_with: dict[str, str] = {}
+    for task in results.task_results(attempt.host.database, attempt.order.id):
+        if task.result:
+            case = CheckedCase.model_validate_json(task.result)
+            checked += 1
+            first = case.id if case.reason else first_with.setdefault(" ".join(case.input.split()), case.id)
+            if first != case.id:
+                case = case.model_copy(update={"reason": f"its input repeats that of case {first}"})
+            if case.reason:
+                discarded.append(case)
+    return CaseCheckReport(checked=checked, kept=checked - len(discarded), discarded=discarded)

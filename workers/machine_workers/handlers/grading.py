@@ -1,0 +1,50 @@
+"""Grading a run. Verdicts that earlier attempts stored are not paid for again."""
+
+from machine_core.definition.manifest import Manifest
+from machine_core.grading.grader import GraderSummary, Grading
+from machine_core.grading.scorecard import Scorecard, fill
+from machine_core.jobs.grade import GradeSpec
+from machine_core.providers.model import Model
+from machine_core.running.run import Run
+from machine_core.running.stopwatch import Stopwatch
+from machine_workers.attempt import Attempt, TaskFailed
+from machine_workers.store import runs
+from machine_workers.store.runs import Origin, RunRows
+
+
+def grade_stored(attempt: Attempt, spec: GradeSpec) -> None:
+    if attempt.claim.trajectory is None:
+        raise TaskFailed("The run's trajectory has been pruned.")
+    run = Run.model_validate_json(attempt.claim.trajectory)
+    if run.stop_reason is None:
+        raise TaskFailed("The run is unfinished. Resume its job first.")
+    with attempt.host.database.read() as tx:
+        origin = runs.origin_of(tx, run.id)
+    assert origin
+    grade(attempt, spec.machine, run, origin)
+
+
+def grade(attempt: Attempt, manifest: Manifest, run: Run, origin: Origin) -> None:
+    machine = attempt.machine(manifest.snapshot)
+    stored = attempt.claim.scorecard
+    scorecard = Scorecard.model_validate_json(stored) if stored else Scorecard.blank(machine, manifest.snapshot)
+    clock = Stopwatch(max((request.ended for request in scorecard.requests), default=Stopwatch.continuing(run)()))
+
+    def note() -> None:
+        attempt.note(RunRows.of(run, origin, scorecard, graded_in=attempt.order.id, with_trajectory=False))
+
+    def judge_model(grader: GraderSummary) -> Model:
+        if scorecard.requests:  # an earlier verdict was paid for
+            note()
+            attempt.keep()
+        route = manifest.judge_route(attempt.order.routing, grader)
+        if route.model not in scorecard.judges:
+            scorecard.judges.append(route.model)
+        return attempt.model(route, clock, scorecard.requests.append)
+
+    try:
+        fill(scorecard, machine, Grading(run, machine.intent, attempt.case, judge_model, attempt.sandbox))
+    finally:
+        note()
+    if scorecard.fault:
+        raise TaskFailed(scorecard.fault)

@@ -1,0 +1,99 @@
+"""Making a suite's runs. Each starts from what earlier attempts stored, so nothing paid for is done twice."""
+
+from contextlib import ExitStack
+
+from machine_core.definition.case import Case
+from machine_core.definition.machine import Machine
+from machine_core.definition.manifest import Manifest
+from machine_core.jobs.grade import GradeSpec
+from machine_core.jobs.report import Report
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.providers.model import ProviderFault
+from machine_core.running.changes import changes_in, final_files
+from machine_core.running.loop import run_agent
+from machine_core.running.run import Run
+from machine_core.running.stopwatch import Stopwatch
+from machine_core.running.toolbox import Toolbox
+from machine_core.running.trajectory import AssistantMessage, Message, ToolResult
+from machine_core.text import excerpt
+from machine_workers.attempt import Attempt, TaskFailed
+from machine_workers.handlers.grading import grade
+from machine_workers.store import results
+from machine_workers.store.runs import Origin, RunRows
+
+
+def trial(attempt: Attempt, spec: SuiteSpec) -> None:
+    claim, order = attempt.claim, attempt.order
+    assert attempt.case
+    origin = Origin(order.project, order.member, order.id, claim.case_set, claim.case_position, spec.cases.held_out)
+    run = Run.model_validate_json(claim.trajectory) if claim.trajectory else _new_run(attempt, spec, attempt.case)
+
+    if run.stop_reason is None:
+        try:
+            _make(attempt, spec.machine, run)
+        finally:
+            if run.requests or run.error:
+                attempt.note(RunRows.of(run, origin, None, graded_in=order.id))
+        if spec.grade:
+            attempt.keep()
+    if spec.grade:
+        grade(attempt, spec.graded_by, run, origin)
+
+
+def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:
+    return results.report_so_far(attempt.host.database, attempt.order, spec)
+
+
+def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:
+    route = attempt.order.routing.agent(spec.machine.model)
+    run = Run(
+        machine=spec.machine.name,
+        version=attempt.order.version,
+        snapshot=spec.machine.snapshot,
+        harness=route.provider,
+        model=route.model,
+        case_id=case.id,
+        trial=attempt.claim.trial,
+        input=case.input,
+        expected=case.expected,
+        metadata=case.metadata,
+        files=case.files,
+    )
+    attempt.emit("run.started", run.id, machine=run.machine, case=case.id, trial=run.trial, harness=run.harness)
+    return run
+
+
+def _make(attempt: Attempt, manifest: Manifest, run: Run) -> None:
+    machine = attempt.machine(manifest.snapshot)
+    clock = Stopwatch.continuing(run)
+    model = attempt.model(attempt.order.routing.agent(manifest.model), clock, run.note_request)
+    run.error = None
+    with ExitStack() as stack:
+        sandbox = stack.enter_context(attempt.sandbox(final_files(run))) if _uses_files(machine) else None
+        try:
+            run.stop_reason = run_agent(
+                machine,
+                run,
+                model,
+                Toolbox(machine.tools, clock, sandbox),
+                on_message=lambda message: _announce(attempt, run, message),
+                deadline=attempt.host.settings.run_timeout,
+            )
+        except ProviderFault as fault:
+            run.error = str(fault)
+            raise TaskFailed(run.error) from None
+        finally:
+            if sandbox:
+                run.file_changes = changes_in(sandbox, run.files)
+
+
+def _uses_files(machine: Machine) -> bool:
+    return any(tool.sandbox_parameters for tool in machine.tools)
+
+
+def _announce(attempt: Attempt, run: Run, message: Message) -> None:
+    if isinstance(message, AssistantMessage):
+        calls = [excerpt(call.name) for call in message.tool_calls]
+        attempt.emit("run.replied", run.id, machine=run.machine, text=excerpt(message.text), calls=calls)
+    elif isinstance(message, ToolResult):
+        attempt.emit("run.used_tool", run.id, machine=run.machine, tool=excerpt(message.name), failed=message.is_error)

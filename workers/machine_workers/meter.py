@@ -1,0 +1,75 @@
+"""Charging model calls to the ledger."""
+
+import threading
+import time
+from dataclasses import dataclass
+
+from machine_core.ids import new_id
+from machine_core.interruptions import Interruption, OutOfBudget
+from machine_core.money import Nanos
+from machine_core.providers.routing import Route
+from machine_core.providers.usage import Usage
+from machine_workers.store import ledger
+from machine_workers.store.batches import Batches
+from machine_workers.store.fences import Fence
+from machine_workers.store.ledger import Call, Reservation, Settlement
+
+_FIRST_WAIT, _LONGEST_WAIT = 0.02, 0.25
+
+
+@dataclass(frozen=True)
+class Payer:
+    member: str
+    machine: str
+    lineage: str = ""
+
+
+class LedgerMeter:
+    """Its reservations last as long as the fence holds or, outside a task, for `seconds`."""
+
+    def __init__(
+        self, batches: Batches, payer: Payer, fence: Fence | None = None, seconds: float | None = None
+    ) -> None:
+        self._batches = batches
+        self._payer = payer
+        self._fence = fence
+        self._seconds = seconds
+        self._open: dict[str, Call] = {}
+        self.halted = threading.Event()
+        self.last_active = time.monotonic()
+
+    def reserve(self, route: Route, purpose: str, worst_case: Nanos | None) -> str:
+        self.wait(0)
+        call = Call(call=new_id(), model=route.name, purpose=purpose, **vars(self._payer))
+        if route.is_free:
+            return call.call
+        pause = _FIRST_WAIT
+        while refusal := self._batches.call(ledger.reserve, Reservation(call, worst_case, self._fence, self._seconds)):
+            if refusal.kind == "out_of_budget":
+                raise OutOfBudget(refusal.reason)
+            if refusal.kind == "halted":
+                raise Interruption
+            self.wait(pause)
+            pause = min(pause * 2, _LONGEST_WAIT)
+        self._open[call.call] = call
+        self.stay_alive()
+        return call.call
+
+    def settle(self, reservation: str, cost: Nanos, usage: Usage | None = None, *, estimated: bool = False) -> None:
+        if call := self._open.get(reservation):
+            self._batches.call(ledger.settle, Settlement(call, cost, usage, estimated))
+            del self._open[reservation]
+        self.stay_alive()
+
+    def stay_alive(self, seconds: float = 0) -> None:
+        """Show that the work is not hung. Waiting for a turn is not hanging."""
+        self.last_active = time.monotonic() + seconds
+
+    def wait(self, seconds: float) -> None:
+        self.stay_alive(seconds)
+        if self.halted.wait(seconds) if seconds else self.halted.is_set():
+            raise Interruption
+
+    @property
+    def has_open_reservations(self) -> bool:
+        return bool(self._open)

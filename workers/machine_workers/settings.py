@@ -1,0 +1,37 @@
+"""What the environment says about the store, the broker and the workers' patience."""
+
+import os
+from typing import Self
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from machine_core.errors import MachineError
+from machine_core.running.loop import RUN_SECONDS
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="MACHINE_", env_ignore_empty=True)
+
+    url: str | None = None
+    token: str | None = Field(None, repr=False)
+    database_url: str | None = Field(None, repr=False)
+    broker_url: str | None = Field(None, repr=False)
+    flower_password: str | None = Field(None, repr=False)
+    harness: str | None = None
+    judge_model: str | None = None
+
+    lease_seconds: float = Field(30, ge=1)
+    task_timeout: float = Field(900, gt=0)
+    call_timeout: float = Field(600, gt=0)
+    run_timeout: float = Field(RUN_SECONDS, gt=0)
+    first_backoff: float = Field(1, ge=0)
+    command_slots: int = Field(default_factory=lambda: os.cpu_count() or 1, ge=1)
+
+    @classmethod
+    def read(cls) -> Self:
+        try:
+            return cls()
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise MachineError(f"MACHINE_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None

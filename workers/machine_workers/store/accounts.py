@@ -1,0 +1,151 @@
+"""Running totals and limits, for the team, each member and each job."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from sqlalchemy import bindparam, select
+
+from machine_core.money import Nanos, format_money
+from machine_core.record import Record
+from machine_workers.store.database import Transaction
+from machine_workers.store.tables import accounts
+
+Period = Literal["total", "day", "month"]
+PERIODS: tuple[Period, ...] = get_args(Period)
+TEAM = "team"
+
+_BY_SCOPE = select(accounts).where(accounts.c.scope.in_(bindparam("scopes", expanding=True)))
+
+
+def job_scope(job: str) -> str:
+    return f"job:{job}"
+
+
+def member_scope(member: str) -> str:
+    return f"member:{member}"
+
+
+def scopes_above(member: str, lineage: str) -> list[str]:
+    """Every account that a call is charged to."""
+    return [*map(job_scope, lineage.split()), member_scope(member), TEAM]
+
+
+class Balance(Record):
+    """In nanodollars. Days and months are UTC's."""
+
+    scope: str
+    period: Period
+    limit: Nanos | None
+    spent: Nanos
+    reserved: Nanos
+    left: Nanos | None
+
+
+@dataclass
+class Account:
+    scope: str
+    reserved: Nanos = 0
+    spent: Nanos = 0
+    day: str = ""
+    spent_day: Nanos = 0
+    month: str = ""
+    spent_month: Nanos = 0
+    limit_total: Nanos | None = None
+    limit_day: Nanos | None = None
+    limit_month: Nanos | None = None
+    contended_until: float = 0  # a trial under way is waiting for room, so no new one should start
+
+    def turn_calendar(self, now: float) -> None:
+        today = _day(now)
+        if today > self.day:
+            self.day, self.spent_day = today, 0
+        if today[:7] > self.month:
+            self.month, self.spent_month = today[:7], 0
+
+    def spend(self, amount: Nanos, at: float) -> None:
+        """`at` is when the call was first charged: taking back yesterday's estimate leaves no more for today."""
+        day = _day(at)
+        self.spent += amount
+        self.spent_day += amount if day >= self.day else 0
+        self.spent_month += amount if day[:7] >= self.month else 0
+
+    def _limits(self) -> dict[Period, tuple[Nanos | None, Nanos]]:
+        return {
+            "total": (self.limit_total, self.spent),
+            "day": (self.limit_day, self.spent_day),
+            "month": (self.limit_month, self.spent_month),
+        }
+
+    @property
+    def unspent(self) -> Nanos | None:
+        """Under its tightest limit, or None if it has no limit."""
+        return min((limit - spent for limit, spent in self._limits().values() if limit is not None), default=None)
+
+    @property
+    def left(self) -> Nanos | None:
+        return None if self.unspent is None else max(0, self.unspent - self.reserved)
+
+    def has_room(self, amount: Nanos, held: Nanos) -> bool:
+        """At most half of what is unspent is held, so a crash cannot burn a budget. One call may always go."""
+        unspent = self.unspent
+        return unspent is None or (held + amount) * 2 <= unspent or (held == 0 and amount <= unspent)
+
+    def balance(self, period: Period) -> Balance:
+        limit, spent = self._limits()[period]
+        left = None if limit is None else max(0, limit - spent - self.reserved)
+        return Balance(scope=self.scope, period=period, limit=limit, spent=spent, reserved=self.reserved, left=left)
+
+    @property
+    def owner(self) -> str:
+        kind, _, name = self.scope.partition(":")
+        return {"job": "the job", "member": name}.get(kind, "the team")
+
+    def explain_shortfall(self, amount: Nanos) -> str:
+        limited = (
+            (limit - spent, limit, period) for period, (limit, spent) in self._limits().items() if limit is not None
+        )
+        unspent, limit, period = min(limited)
+        per = "" if period == "total" else f" a {period}"
+        remedy = (
+            "Resume it with a larger --budget" if self.owner == "the job" else "An admin can `machine budget set` it"
+        )
+        return (
+            f"The next call may cost up to {format_money(amount)}, and {self.owner}'s budget of "
+            f"{format_money(limit)}{per} has {format_money(max(unspent, 0))} left. {remedy}."
+        )
+
+
+def _day(at: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(at))
+
+
+def load(tx: Transaction, scopes: Iterable[str]) -> dict[str, Account]:
+    found = {scope: Account(scope) for scope in scopes}
+    if found:
+        found |= {row.scope: Account(*row) for row in tx.all(_BY_SCOPE, scopes=list(found))}
+    for account in found.values():
+        account.turn_calendar(tx.now)
+    return found
+
+
+def save(tx: Transaction, changed: Iterable[Account]) -> None:
+    tx.upsert(accounts, [vars(account) for account in changed], "scope")
+
+
+def set_limit(tx: Transaction, scope: str, period: Period, limit: Nanos | None) -> Account:
+    account = load(tx, [scope])[scope]
+    setattr(account, f"limit_{period}", limit)
+    save(tx, [account])
+    return account
+
+
+def shared_balances(tx: Transaction) -> list[Balance]:
+    """The team's, then each member's: the total, and each period that has a limit."""
+    of_members = (
+        select(accounts.c.scope).where(accounts.c.scope.startswith(member_scope(""))).order_by(accounts.c.scope)
+    )
+    found = load(tx, [TEAM, *tx.run(of_members).scalars()])
+    balances = (account.balance(period) for account in found.values() for period in PERIODS)
+    return [balance for balance in balances if balance.limit is not None or balance.period == "total"]

@@ -1,0 +1,27 @@
+"""Whether an attempt still speaks for its task."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, select
+
+from machine_workers.store.database import AnyRow, Transaction
+from machine_workers.store.tables import jobs, tasks
+
+_TASKS = (
+    select(*tasks.c["id", "attempt", "state", "job", "position", "strikes"], *jobs.c["status", "root"])
+    .join_from(tasks, jobs, jobs.c.id == tasks.c.job)
+    .where(tasks.c.id.in_(bindparam("ids", expanding=True)))
+)
+
+
+class Fence(NamedTuple):
+    task: int
+    attempt: int
+
+
+def still_held(tx: Transaction, fences: Iterable[Fence]) -> dict[Fence, AnyRow]:
+    """Look a fence up in the answer: it is there, with its task and its job's status, unless it is stale."""
+    ids = [fence.task for fence in fences]
+    rows = tx.all(_TASKS, ids=ids) if ids else ()
+    return {Fence(row.id, row.attempt): row for row in rows if row.state == "running"}

@@ -1,0 +1,209 @@
+"""A job's life: created, taken from stage to stage, halted, resumed and ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import bindparam, literal, select
+
+from machine_core.errors import NotFound
+from machine_core.ids import new_id
+from machine_core.jobs.kinds import SPECS
+from machine_core.jobs.spec import FanOut, JobSpec
+from machine_core.money import Nanos
+from machine_core.providers.routing import Routing
+from machine_workers.store import accounts, events, versions
+from machine_workers.store.database import AnyRow, Transaction
+from machine_workers.store.events import Event
+from machine_workers.store.states import BACK_IN_LINE, ENDED, OWN_TASK, TASK_STATES, JobStatus
+from machine_workers.store.tables import cases, jobs, runs, tasks
+
+# Without the columns that can run to megabytes.
+JOB_ROWS = select(*(column for column in jobs.c if column.name not in ("spec", "result")))
+
+_FRESH_TASK = {"state": "pending", "attempt": 0, "strikes": 0}
+_RUNS_AT_A_TIME = 5_000
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a job's children share with it."""
+
+    project: str
+    member: str
+    routing: Routing
+    concurrency: int
+    runner: str | None
+
+
+def get(tx: Transaction, job: str) -> AnyRow:
+    return tx.run(JOB_ROWS.where(jobs.c.id == job)).one()
+
+
+def with_key(tx: Transaction, member: str, idempotency_key: str) -> AnyRow | None:
+    return tx.first(JOB_ROWS.where(jobs.c.member == member, jobs.c.idempotency_key == idempotency_key))
+
+
+def submit(tx: Transaction, spec: JobSpec, terms: Terms, budget: Nanos | None, idempotency_key: str | None) -> str:
+    job = new_id()
+    place = {"id": job, "root": job, "lineage": job, "wave": 0, "idempotency_key": idempotency_key}
+    _create(tx, spec, terms, place)
+    accounts.set_limit(tx, accounts.job_scope(job), "total", budget)
+    tx.lock()
+    announce(tx, get(tx, job), "submitted")
+    return job
+
+
+def add_children(tx: Transaction, parent: AnyRow, specs: Mapping[str, JobSpec]) -> None:
+    routing = Routing.model_validate_json(parent.routing)
+    terms = Terms(parent.project, parent.member, routing, parent.concurrency, parent.runner)
+    wave = max((child.wave for child in _children(tx, parent)), default=0) + 1
+    for key, spec in specs.items():
+        child = new_id()
+        place = {"id": child, "parent": parent.id, "root": parent.root, "lineage": f"{parent.lineage} {child}"}
+        halted = {"status": parent.status, "reason": parent.reason, "pausing": parent.pausing}
+        _create(tx, spec, terms, {**place, **halted, "key": key, "wave": wave})
+        announce(tx, get(tx, child), "submitted")
+    tx.update(jobs, [{"id": parent.id, "queue": None}])
+
+
+def _create(tx: Transaction, spec: JobSpec, terms: Terms, place: dict[str, Any]) -> None:
+    subject = next(iter(spec.manifests), None)
+    fan_out = spec.fan_out
+    row = {
+        **vars(terms),
+        **dict.fromkeys(("revision", "finished", "errors", "ended_before_resume", "turn", "not_before"), 0),
+        "kind": spec.kind,
+        "machine": subject.name if subject else "",
+        "version": versions.label(tx, terms.project, subject) if subject else "",
+        "digest": spec.digest,
+        "spec": spec.model_dump_json(),
+        "routing": terms.routing.model_dump_json(),
+        "status": "running",
+        "planned": fan_out.size if fan_out else 0,
+        "created_at": tx.now,
+        "resumed_at": tx.now,
+        "queue": fan_out and fan_out.queue,
+        "dearest_call": spec.dearest_call(terms.routing),
+        **place,
+    }
+    tx.insert(jobs, [row])
+    if fan_out is None:
+        add_own_task(tx, place["id"], spec.kind)
+    elif fan_out.cases:
+        _add_case_tasks(tx, place["id"], fan_out, fan_out.cases.hash, fan_out.cases.size)
+    else:
+        _add_run_tasks(tx, place["id"], fan_out)
+
+
+def _add_case_tasks(tx: Transaction, job: str, fan_out: FanOut, case_set: str, size: int) -> None:
+    """Every case's first trial comes before any second one, so that a job paused early has covered the most cases."""
+    trial = bindparam("trial", type_=tasks.c.trial.type)
+    columns = {
+        **{name: literal(value) for name, value in {**_FRESH_TASK, "job": job, "name": fan_out.task}.items()},
+        "position": (trial - 1) * size + cases.c.position,
+        "trial": trial,
+        "case_set": cases.c.case_set,
+        "case_position": cases.c.position,
+        "case_id": cases.c.id,
+    }
+    from_cases = select(*columns.values()).where(cases.c.case_set == case_set).order_by(cases.c.position)
+    statement = tasks.insert().from_select(list(columns), from_cases)
+    tx.run_each(statement, [{"trial": number} for number in range(1, fan_out.trials + 1)])
+
+
+def _add_run_tasks(tx: Transaction, job: str, fan_out: FanOut) -> None:
+    common = {**_FRESH_TASK, "job": job, "name": fan_out.task, "trial": 1}
+    for start in range(0, fan_out.size, _RUNS_AT_A_TIME):
+        wanted = fan_out.runs[start : start + _RUNS_AT_A_TIME]
+        query = select(runs.c.id.label("run"), *runs.c["case_set", "case_position", "case_id"])
+        found = {row.run: row._mapping for row in tx.all(query.where(runs.c.id.in_(wanted)))}
+        if missing := [run for run in wanted if run not in found]:
+            raise NotFound(f"There is no run {missing[0]!r}. `machine runs` lists those there are.")
+        tx.insert(tasks, [{**common, **found[run], "position": n} for n, run in enumerate(wanted, start)])
+
+
+def add_own_task(tx: Transaction, job: str, kind: str) -> None:
+    tx.insert(tasks, [{**_FRESH_TASK, "job": job, "name": kind, "position": OWN_TASK, "trial": 1}])
+    tx.update(jobs, [{"id": job, "queue": SPECS[kind].own_queue, "brake": None}])
+
+
+def end(tx: Transaction, job: AnyRow, *, result: str | None = None, failure: str | None = None) -> None:
+    status = "done" if failure is None else "failed"
+    ended = {"status": status, "result": result, "reason": failure, "ended_at": tx.now, "queue": None, "pausing": None}
+    tx.update(jobs, [{"id": job.id, **ended}])
+    announce(tx, job, status, failure)
+    if job.parent:
+        parent = get(tx, job.parent)
+        if all(child.status in ENDED for child in _children(tx, parent)):
+            add_own_task(tx, parent.id, parent.kind)
+
+
+def halt(tx: Transaction, root: str, status: JobStatus, reason: str) -> None:
+    """Pause or cancel a whole tree of jobs. Attempts under way stop at their next call."""
+    still_open = (jobs.c.root == root) & jobs.c.status.in_(
+        ("running", "paused") if status == "cancelled" else ["running"]
+    )
+    halted = tx.all(JOB_ROWS.where(still_open))
+    tx.run(jobs.update().where(still_open).values(status=status, reason=reason, pausing=None, brake=None))
+    queued = (tasks.c.state == "queued") & tasks.c.job.in_([job.id for job in halted])
+    tx.run(tasks.update().where(queued).values(BACK_IN_LINE))
+    for job in halted:
+        announce(tx, job, status, reason)
+
+
+def pause_when_idle(tx: Transaction, root: str, reason: str) -> None:
+    """Start nothing new, but let trials under way go on, since their calls may still fit."""
+    tx.run(jobs.update().where(jobs.c.root == root, jobs.c.status == "running").values(pausing=reason))
+
+
+def resume(tx: Transaction, job: AnyRow, terms: Terms) -> None:
+    if job.status != "running":
+        _reopen(tx, job)
+    tx.run(
+        jobs.update()
+        .where(jobs.c.root == job.root)
+        .values(
+            routing=terms.routing.model_dump_json(),
+            concurrency=terms.concurrency,
+            runner=terms.runner,
+            revision=jobs.c.revision + 1,
+            pausing=None,
+            not_before=0,
+        )
+    )
+
+
+def _reopen(tx: Transaction, job: AnyRow) -> bool:
+    """Put back to work whatever is unfinished or errored. False if there is nothing of the kind."""
+    children = _children(tx, job)
+    last_wave = max((child.wave for child in children), default=0)
+    # Later stages were built on what the earlier ones gave, so those stay as they are.
+    reopened = [_reopen(tx, child) for child in children if child.wave == last_wave]
+    if job.status == "done" and not job.errors and not any(reopened):
+        return False
+
+    of_job = tasks.c.state.in_(TASK_STATES) & (tasks.c.job == job.id)
+    own_task = tx.first(select(*tasks.c["id", "state"]).where(of_job, tasks.c.position == OWN_TASK))
+    tx.run(tasks.update().where(tasks.c.state == "errored", tasks.c.job == job.id).values(**BACK_IN_LINE, error=None))
+    spec = SPECS[job.kind].model_validate_json(tx.run(select(jobs.c.spec).where(jobs.c.id == job.id)).scalar_one())
+    fan_out = spec.fan_out if job.finished < job.planned else None
+    reset = {"status": "running", "errors": 0, "resumed_at": tx.now, "ended_before_resume": job.finished}
+    tx.update(jobs, [{"id": job.id, **reset, **dict.fromkeys(("reason", "result", "ended_at"))}])
+    if fan_out or any(reopened):
+        if own_task:
+            tx.run(tasks.delete().where(tasks.c.id == own_task.id))
+        tx.update(jobs, [{"id": job.id, "queue": fan_out and fan_out.queue}])
+    elif own_task is None:
+        add_own_task(tx, job.id, job.kind)
+    announce(tx, job, "resumed")
+    return True
+
+
+def _children(tx: Transaction, parent: AnyRow) -> list[AnyRow]:
+    return list(tx.all(JOB_ROWS.where(jobs.c.root == parent.root, jobs.c.parent == parent.id)))
+
+
+def announce(tx: Transaction, job: AnyRow, what: str, reason: str | None = None) -> None:
+    data = {"kind": job.kind, "machine": job.machine, "member": job.member, "reason": reason}
+    events.emit(tx, [Event(kind=f"job.{what}", root=job.root, job=job.id, data=data)])

@@ -1,0 +1,206 @@
+"""Reserving and settling. This is the code that keeps a budget from being overspent."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, bindparam, select
+
+from machine_core.errors import Conflict, NotFound
+from machine_core.money import Nanos
+from machine_core.providers.usage import Usage
+from machine_workers.store import accounts
+from machine_workers.store.accounts import Account
+from machine_workers.store.database import AnyRow, Transaction
+from machine_workers.store.fences import Fence, still_held
+from machine_workers.store.tables import ledger, reservations
+
+# A `reversal` takes back an estimate once the real cost is known. A `correction` is an admin's.
+EntryKind = Literal["charge", "estimate", "reversal", "correction"]
+
+CONTENDED_SECONDS = 0.5
+
+_THESE_CALLS = reservations.c.call.in_(bindparam("calls", expanding=True))
+_OPEN = select(reservations.c.call).where(_THESE_CALLS)
+_CLOSE = reservations.delete().where(_THESE_CALLS).returning(reservations.c.call, reservations.c.amount)
+_NO_TOKENS = dict.fromkeys(Usage.model_fields)
+
+
+@dataclass(frozen=True)
+class Call:
+    """Who pays for a call, and what it is for."""
+
+    call: str
+    member: str
+    lineage: str
+    machine: str
+    model: str
+    purpose: str
+
+    @classmethod
+    def in_row(cls, row: AnyRow) -> "Call":
+        return cls(row.call, row.member, row.lineage, row.machine, row.model, row.purpose)
+
+    @property
+    def scopes(self) -> list[str]:
+        return accounts.scopes_above(self.member, self.lineage)
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """It lasts while its fence holds or, for a call outside any task, for `seconds`."""
+
+    call: Call
+    amount: Nanos | None  # None where the model has no price
+    fence: Fence | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Refusal:
+    kind: Literal["wait", "out_of_budget", "halted"]
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Settlement:
+    call: Call
+    cost: Nanos
+    usage: Usage | None = None
+    estimated: bool = False
+
+
+class _Books:
+    """The accounts that a batch touches, and the entries it adds."""
+
+    def __init__(self, tx: Transaction, calls: Iterable[Call]) -> None:
+        self._tx = tx
+        self._accounts = accounts.load(tx, {scope for call in calls for scope in call.scopes})
+        self._entries: list[dict[str, Any]] = []
+
+    def above(self, call: Call) -> list[Account]:
+        return [self._accounts[scope] for scope in call.scopes]
+
+    def hold(self, call: Call, amount: Nanos) -> None:
+        for account in self.above(call):
+            account.reserved += amount
+
+    def enter(
+        self,
+        call: Call,
+        kind: EntryKind,
+        amount: Nanos,
+        usage: Usage | None = None,
+        *,
+        counts_at: float | None = None,
+        note: str | None = None,
+    ) -> None:
+        for account in self.above(call):
+            account.spend(amount, counts_at or self._tx.now)
+        tokens = vars(usage) if usage else _NO_TOKENS
+        self._entries.append({**vars(call), **tokens, "at": self._tx.now, "kind": kind, "amount": amount, "note": note})
+
+    def save(self) -> None:
+        accounts.save(self._tx, self._accounts.values())
+        self._tx.insert(ledger, self._entries)
+
+
+def reserve(tx: Transaction, wanted: Sequence[Reservation]) -> list[Refusal | None]:
+    """Hold each amount against every limit above it. None means granted."""
+    books = _Books(tx, (reservation.call for reservation in wanted))
+    held = still_held(tx, (reservation.fence for reservation in wanted if reservation.fence))
+    granted_before = set(tx.run(_OPEN, calls=[reservation.call.call for reservation in wanted]).scalars())
+    opened: list[dict[str, Any]] = []
+
+    def answer(reservation: Reservation) -> Refusal | None:
+        call, fence, amount = reservation.call, reservation.fence, reservation.amount or 0
+        if call.call in granted_before:
+            return None
+        if fence and (fence not in held or held[fence].status != "running"):
+            return Refusal("halted")
+        if refusal := _refusal(reservation, books.above(call), tx.now):
+            return refusal
+        books.hold(call, amount)
+        expires_at = tx.now + reservation.seconds if reservation.seconds else None
+        opened.append({**vars(call), "amount": amount, "task": fence and fence.task, "expires_at": expires_at})
+        return None
+
+    answers = [answer(reservation) for reservation in wanted]
+    tx.insert(reservations, opened)
+    books.save()
+    return answers
+
+
+def _refusal(reservation: Reservation, above: list[Account], now: float) -> Refusal | None:
+    amount = reservation.amount
+    for account in above:
+        if (unspent := account.unspent) is None:
+            continue
+        if amount is None:
+            return Refusal("out_of_budget", explain_unpriced(reservation.call.model, account))
+        if amount > unspent:
+            return Refusal("out_of_budget", account.explain_shortfall(amount))
+    full = [account for account in above if not account.has_room(amount or 0, account.reserved)]
+    for account in full:
+        account.contended_until = now + CONTENDED_SECONDS
+    return Refusal("wait") if full else None
+
+
+def explain_unpriced(model: str, account: Account) -> str:
+    name = model.partition("/")[2]
+    no_limit = ", or run without a limit: --budget none" if account.owner == "the job" else ""
+    return (
+        f"{name} has no known price, so {account.owner}'s budget cannot bound it. Price it like another model with "
+        f'--price-as MODEL, give its price in machine.toml under [prices."{name}"]{no_limit}.'
+    )
+
+
+def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[None]:
+    """Replace each reservation with the real cost. Needs no fence: a stale attempt's call was paid for all the same."""
+    books = _Books(tx, (settlement.call for settlement in settlements))
+    closed = {row.call: row.amount for row in tx.all(_CLOSE, calls=[s.call.call for s in settlements])}
+    late = _entries_of(tx, [s.call.call for s in settlements if s.call.call not in closed])
+    for settlement in settlements:
+        call, cost, usage = settlement.call, settlement.cost, settlement.usage
+        if call.call in closed:
+            books.hold(call, -closed[call.call])
+            if cost or usage:
+                books.enter(call, "estimate" if settlement.estimated else "charge", cost, usage)
+        elif _is_estimate(entries := late[call.call]) and not settlement.estimated:
+            books.enter(call, "reversal", -sum(entry.amount for entry in entries), counts_at=entries[0].at)
+            if cost or usage:
+                books.enter(call, "charge", cost, usage, counts_at=entries[0].at)
+    books.save()
+    return [None] * len(settlements)
+
+
+def charge_in_full(tx: Transaction, which: ColumnElement[bool]) -> None:
+    """Close reservations whose holder is gone. Their calls may have been made, so each becomes an estimate."""
+    if rows := tx.all(select(reservations).where(which)):
+        settle(tx, [Settlement(Call.in_row(row), row.amount, estimated=True) for row in rows])
+
+
+def correct(tx: Transaction, entry: int, real_cost: Nanos, note: str) -> None:
+    """Bring an estimated call to its real cost, with one more entry."""
+    row = tx.first(select(ledger).where(ledger.c.id == entry))
+    if row is None:
+        raise NotFound(f"The ledger has no entry {entry}. `machine ledger --entries` lists them.")
+    entries = _entries_of(tx, [row.call])[row.call]
+    if not _is_estimate(entries):
+        raise Conflict(f"The real cost of entry {entry} is already known. Only an estimate can be corrected.")
+    call = Call.in_row(row)
+    books = _Books(tx, [call])
+    books.enter(call, "correction", real_cost - sum(e.amount for e in entries), counts_at=entries[0].at, note=note)
+    books.save()
+
+
+def _entries_of(tx: Transaction, calls: list[str]) -> defaultdict[str, list[AnyRow]]:
+    entries = defaultdict(list)
+    for row in tx.all(select(ledger).where(ledger.c.call.in_(calls)).order_by(ledger.c.id)) if calls else ():
+        entries[row.call].append(row)
+    return entries
+
+
+def _is_estimate(entries: list[AnyRow]) -> bool:
+    return bool(entries) and all(entry.kind in ("estimate", "correction") for entry in entries)

@@ -1,0 +1,160 @@
+"""Jobs and queues as people see them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import get_args
+
+from pydantic import Field, computed_field
+from sqlalchemy import func, select
+
+from machine_core.jobs.spec import Queue
+from machine_core.money import Nanos, to_dollars
+from machine_core.record import Record
+from machine_workers.store import accounts, workers
+from machine_workers.store.accounts import Account
+from machine_workers.store.database import AnyRow, Transaction
+from machine_workers.store.jobs import JOB_ROWS
+from machine_workers.store.lookup import by_id
+from machine_workers.store.pages import Page
+from machine_workers.store.states import IN_FLIGHT, JobStatus
+from machine_workers.store.tables import jobs, tasks
+
+QUEUES: tuple[Queue, ...] = get_args(Queue)
+
+
+class Job(Record):
+    """Counts include its children's. Money is in nanodollars unless it says `usd`."""
+
+    job: str
+    kind: str
+    status: JobStatus
+    reason: str | None = Field(description="Why it is paused, cancelled or failed.")
+    waiting: str | None = Field(description="What is holding it back, if it is running.")
+    project: str
+    machine: str
+    version: str
+    member: str
+    parent: str | None
+    key: str | None
+    planned: int
+    finished: int
+    errors: int
+    in_flight: int
+    concurrency: int
+    spent: Nanos
+    reserved: Nanos
+    budget: Nanos | None
+    created_at: float
+    ended_at: float | None
+    seconds_left: float | None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def spent_usd(self) -> float:
+        return to_dollars(self.spent)
+
+    @property
+    def at_rest(self) -> bool:
+        """Nothing more will happen to it unless someone acts."""
+        return self.status != "running" and not self.in_flight
+
+
+class QueueStatus(Record):
+    queue: Queue
+    workers: int
+    slots: int
+    in_flight: int
+    backlog: int
+    oldest_wait: float = Field(description="Seconds since the oldest job with a backlog was submitted or resumed.")
+
+
+def find_row(tx: Transaction, typed_id: str) -> AnyRow:
+    return by_id(tx, JOB_ROWS, jobs, typed_id)
+
+
+def get(tx: Transaction, typed_id: str) -> Job:
+    return _describe(tx, [find_row(tx, typed_id)])[0]
+
+
+def find(tx: Transaction, offset: int, limit: int, *, parent: str | None = None, **wanted: str | None) -> Page[Job]:
+    """Newest first: the jobs that people submitted, or the children of one."""
+    query = JOB_ROWS.where(*(jobs.c[name] == value for name, value in wanted.items() if value), jobs.c.parent == parent)
+    rows = tx.all(query.order_by(jobs.c.created_at.desc(), jobs.c.key).offset(offset).limit(limit + 1))
+    return Page(items=_describe(tx, rows[:limit]), next=offset + limit if len(rows) > limit else None)
+
+
+def _in_flight(tx: Transaction) -> Counter[str]:
+    counts = select(tasks.c.job, func.count().label("tasks")).where(tasks.c.state.in_(IN_FLIGHT)).group_by(tasks.c.job)
+    return Counter({row.job: row.tasks for row in tx.all(counts)})
+
+
+def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
+    # Counts and money are read after the tasks in flight, so they are final for a job that shows as at rest.
+    in_flight = _in_flight(tx)
+    trees: dict[str, list[AnyRow]] = {}
+    for relative in tx.all(JOB_ROWS.where(jobs.c.root.in_({row.root for row in rows}))):
+        trees.setdefault(relative.root, []).append(relative)
+    books = accounts.load(tx, (accounts.job_scope(row.id) for row in rows))
+    alive = workers.alive(tx)
+
+    def describe(row: AnyRow, account: Account) -> Job:
+        tree = [job for job in trees[row.root] if row.id in job.lineage]
+        counts = {name: sum(getattr(job, name) for job in tree) for name in ("planned", "finished", "errors")}
+        running = [job for job in tree if job.status == "running" and job.queue]
+        hindrances = (_hindrance(job, workers.slots_for(job.runner, alive), tx.now) for job in running)
+        return Job(
+            **{**row._mapping, **counts},
+            job=row.id,
+            waiting=next(filter(None, hindrances), None),
+            in_flight=sum(in_flight[job.id] for job in tree),
+            spent=account.spent,
+            reserved=account.reserved,
+            budget=account.limit_total,
+            seconds_left=max(filter(None, (_seconds_left(job, tx.now) for job in running)), default=None),
+        )
+
+    return [describe(row, books[accounts.job_scope(row.id)]) for row in rows]
+
+
+def _hindrance(job: AnyRow, slots: Counter[str], now: float) -> str | None:
+    if not slots[job.queue]:
+        return f"no worker serves the {job.queue} queue; start one with `machine worker --queues {job.queue}`"
+    if job.pausing:
+        return "the budget is spent; trials under way are ending"
+    if job.not_before > now:
+        return f"the provider asked us to wait {job.not_before - now:.0f} s more"
+    return str(job.brake) if job.brake else None
+
+
+def _seconds_left(job: AnyRow, now: float) -> float | None:
+    ended = job.finished + job.errors
+    lately = ended - job.ended_before_resume
+    return (now - job.resumed_at) / lately * (job.planned - ended) if lately > 0 else None
+
+
+def queues(tx: Transaction) -> list[QueueStatus]:
+    running = tx.all(JOB_ROWS.where(jobs.c.status == "running"))
+    in_flight = _in_flight(tx)
+    serving = [worker for worker in workers.alive(tx) if not worker.draining]
+
+    def status(queue: Queue) -> QueueStatus:
+        own = [job for job in running if job.queue == queue]
+        backlog = {job.id: max(0, (job.planned - job.finished - job.errors or 1) - in_flight[job.id]) for job in own}
+        slots = [worker.slots[queue] for worker in serving if queue in worker.slots]
+        return QueueStatus(
+            queue=queue,
+            workers=len(slots),
+            slots=sum(slots),
+            in_flight=sum(in_flight[job.id] for job in own),
+            backlog=sum(backlog.values()),
+            oldest_wait=max((tx.now - job.resumed_at for job in own if backlog[job.id]), default=0),
+        )
+
+    return [status(queue) for queue in QUEUES]
+
+
+def trial_counts(tx: Transaction) -> tuple[int, int]:
+    """How many trials ever finished, and how many stand errored."""
+    counts = select(func.sum(jobs.c.finished), func.sum(jobs.c.errors)).where(jobs.c.kind.in_(("suite", "run")))
+    finished, errors = tx.run(counts).one()
+    return finished or 0, errors or 0

@@ -1,0 +1,109 @@
+"""Reading what a job was asked, and what its tasks and children gave."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import select
+
+from machine_core.jobs.grade import GradeSpec
+from machine_core.jobs.kinds import SPECS
+from machine_core.jobs.replay import EndedChild
+from machine_core.jobs.report import Report, RunSummary
+from machine_core.jobs.spec import Failure, JobSpec
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.providers.routing import Routing
+from machine_core.record import Record
+from machine_core.text import excerpt
+from machine_workers.store.database import AnyRow, Database, Transaction
+from machine_workers.store.states import OWN_TASK, TASK_STATES
+from machine_workers.store.tables import jobs, tasks
+
+_ROWS_AT_A_TIME = 2_000
+_MOST_CAUSES = 20
+
+
+@dataclass(frozen=True)
+class Order:
+    """The parts of a job that a worker needs, and that do not change while it runs."""
+
+    id: str
+    root: str
+    lineage: str
+    project: str
+    member: str
+    machine: str
+    version: str
+    spec: JobSpec
+    routing: Routing
+
+
+def order_of(tx: Transaction, job: str) -> Order:
+    row = tx.run(select(*jobs.c[("kind", *Order.__annotations__)]).where(jobs.c.id == job)).one()
+    columns: dict[str, Any] = {name: getattr(row, name) for name in Order.__annotations__}
+    columns |= {
+        "spec": SPECS[row.kind].model_validate_json(row.spec),
+        "routing": Routing.model_validate_json(row.routing),
+    }
+    return Order(**columns)
+
+
+def stored_result(tx: Transaction, job: str) -> Record | None:
+    row = tx.run(select(*jobs.c["kind", "result"]).where(jobs.c.id == job)).one()
+    return SPECS[row.kind].Result.model_validate_json(row.result) if row.result else None
+
+
+def ended_children(tx: Transaction, parent: Order) -> dict[str, EndedChild]:
+    rows = tx.all(
+        select(*jobs.c["id", "key", "digest", "reason"]).where(jobs.c.root == parent.root, jobs.c.parent == parent.id)
+    )
+    return {row.key: EndedChild(row.digest, stored_result(tx, row.id) or Failure(reason=row.reason)) for row in rows}
+
+
+def task_results(database: Database, job: str) -> Iterator[AnyRow]:
+    """Each fanned-out task that has a result or an error, in order, a page at a time."""
+    return heapq.merge(*(_in_state(database, job, state) for state in TASK_STATES), key=lambda row: row.position)
+
+
+def _in_state(database: Database, job: str, state: str) -> Iterator[AnyRow]:
+    query = (
+        select(*tasks.c["position", "state", "case_id", "trial", "error", "result"])
+        .where(tasks.c.state == state, tasks.c.job == job, tasks.c.result.is_not(None) | tasks.c.error.is_not(None))
+        .order_by(tasks.c.position)
+        .limit(_ROWS_AT_A_TIME)
+    )
+    position = OWN_TASK
+    while True:
+        with database.read() as tx:
+            rows = tx.all(query.where(tasks.c.position > position))
+        yield from rows
+        if len(rows) < _ROWS_AT_A_TIME:
+            return
+        position = rows[-1].position
+
+
+def report_so_far(database: Database, order: Order, spec: SuiteSpec | GradeSpec) -> Report:
+    causes: Counter[str] = Counter()
+
+    def summaries() -> Iterator[RunSummary]:
+        for task in task_results(database, order.id):
+            if task.state == "errored":
+                causes[excerpt(task.error, 400)] += 1
+            if task.result:
+                yield RunSummary.model_validate_json(task.result)
+
+    agent = order.routing.agent(spec.machine.model)
+    judges = spec.judge_routes(order.routing) if isinstance(spec, SuiteSpec) else spec.routes(order.routing)
+    report = Report(
+        machine=order.machine,
+        version=order.version,
+        harness=agent.provider,
+        model=agent.model if isinstance(spec, SuiteSpec) else "",
+        judges=list(dict.fromkeys(judge.model for judge in judges)),
+        unpriced=list({route.model: None for route in spec.routes(order.routing) if route.price is None}),
+        trials=spec.fan_out.trials,
+        planned=spec.fan_out.size,
+    ).with_runs(summaries())
+    return report.model_copy(update={"errors": causes.total(), "error_causes": dict(causes.most_common(_MOST_CAUSES))})

@@ -1,0 +1,20 @@
+"""The states of jobs and tasks."""
+
+from typing import Literal
+
+from sqlalchemy import case
+
+from machine_workers.store.tables import tasks
+
+JobStatus = Literal["running", "paused", "done", "failed", "cancelled"]
+ENDED = ("done", "failed")
+
+# pending → queued → running → done or errored. A task whose worker died waits as a suspect instead of as pending.
+WAITING = ("pending", "suspect")
+IN_FLIGHT = ("queued", "running")
+OPEN = (*WAITING, *IN_FLIGHT)
+TASK_STATES = (*OPEN, "done", "errored")
+
+OWN_TASK = -1  # the position of the task that concludes a job, or takes it to its next stage
+
+BACK_IN_LINE = {"state": case((tasks.c.strikes > 0, "suspect"), else_="pending"), "worker": None, "sent_at": None}

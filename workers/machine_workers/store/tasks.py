@@ -1,0 +1,184 @@
+"""A worker's side of a task: claim it, keep what it has made so far, finish it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from machine_core.interruptions import Defer, Interruption, OutOfBudget, PauseJob
+from machine_core.jobs.replay import NextChildren
+from machine_workers.store import events, jobs, ledger, runs, tables
+from machine_workers.store.database import AnyRow, Transaction
+from machine_workers.store.fences import Fence, still_held
+from machine_workers.store.runs import RunRows
+from machine_workers.store.states import OWN_TASK
+from machine_workers.store.tables import cases, reservations, scorecards, tasks, trajectories
+
+_WITH_ALL_IT_NEEDS = (
+    select(
+        tasks,
+        tables.jobs.c.revision,
+        cases.c.body.label("case"),
+        trajectories.c.body.label("trajectory"),
+        scorecards.c.body.label("scorecard"),
+    )
+    .join_from(tasks, tables.jobs, tables.jobs.c.id == tasks.c.job)
+    .outerjoin(cases, (cases.c.case_set == tasks.c.case_set) & (cases.c.position == tasks.c.case_position))
+    .outerjoin(trajectories, trajectories.c.run == tasks.c.run)
+    .outerjoin(scorecards, (scorecards.c.run == tasks.c.run) & (scorecards.c.job == tasks.c.job))
+    .where(tasks.c.id.in_(bindparam("ids", expanding=True)))
+)
+_COUNT_ENDED = (
+    tables.jobs.update()
+    .where(tables.jobs.c.id == bindparam("job"))
+    .values(
+        finished=tables.jobs.c.finished + bindparam("done"),
+        errors=tables.jobs.c.errors + bindparam("errored"),
+    )
+    .returning(*tables.jobs.c["kind", "planned", "finished", "errors"])
+)
+
+
+@dataclass(frozen=True)
+class Bid:
+    task: int
+    worker: str
+    token: str  # tells this very bid, repeated after a lost connection, from a second delivery of the message
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A task with its case, and with whatever earlier attempts left, as JSON."""
+
+    fence: Fence
+    job: str
+    revision: int
+    name: str
+    trial: int
+    strikes: int
+    case_set: str | None
+    case_position: int | None
+    case: str | None
+    trajectory: str | None
+    scorecard: str | None
+    result: str | None
+
+    @classmethod
+    def in_row(cls, row: AnyRow, attempt: int) -> "Claim":
+        columns = {name: getattr(row, name) for name in cls.__annotations__ if name != "fence"}
+        return cls(fence=Fence(row.id, attempt), **columns)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What an attempt has made so far. The next attempt starts from it."""
+
+    fence: Fence
+    run: RunRows | None = None
+    result: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Done, unless it has an error or was interrupted."""
+
+    progress: Progress
+    error: str | None = None
+    interruption: Interruption | None = None
+    children: NextChildren | None = None
+    abandoned: bool = False  # its thread or process was given up on, and may have left reservations open
+
+
+def claim(tx: Transaction, bids: Sequence[Bid]) -> list[Claim | None]:
+    """None for a task that is not on offer: taken already, withdrawn, or gone."""
+    rows = {row.id: row for row in tx.all(_WITH_ALL_IT_NEEDS, ids=[bid.task for bid in bids])}
+    taken: dict[int, dict[str, Any]] = {}
+
+    def answer(bid: Bid) -> Claim | None:
+        row = rows.get(bid.task)
+        if row is None or row.id in taken:
+            return None
+        if row.state == "running" and row.claim == bid.token:
+            return Claim.in_row(row, row.attempt)
+        if row.state != "queued":
+            return None
+        attempt = row.attempt + 1
+        taken[row.id] = {"id": row.id, "state": "running", "attempt": attempt, "worker": bid.worker, "claim": bid.token}
+        return Claim.in_row(row, attempt)
+
+    claims = [answer(bid) for bid in bids]
+    tx.update(tasks, list(taken.values()))
+    return claims
+
+
+def claimed(tx: Transaction, fence: Fence) -> Claim:
+    return Claim.in_row(tx.run(_WITH_ALL_IT_NEEDS, ids=[fence.task]).one(), fence.attempt)
+
+
+def keep(tx: Transaction, batch: Sequence[Progress]) -> list[bool]:
+    """False for a stale attempt, whose work is refused."""
+    held = still_held(tx, (progress.fence for progress in batch))
+    _save(tx, [progress for progress in batch if progress.fence in held])
+    return [progress.fence in held for progress in batch]
+
+
+def _save(tx: Transaction, batch: Sequence[Progress]) -> None:
+    runs.save(tx, [progress.run for progress in batch if progress.run])
+    made = [progress for progress in batch if progress.result is not None]
+    tx.update(tasks, [{"id": p.fence.task, "result": p.result, "run": p.run and p.run.summary.id} for p in made])
+
+
+def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[None]:
+    held = still_held(tx, (outcome.progress.fence for outcome in outcomes))
+    accepted = [(task, outcome) for outcome in outcomes if (task := held.pop(outcome.progress.fence, None))]
+
+    _save(tx, [outcome.progress for _, outcome in accepted])
+    tx.update(tasks, [_ended(task, outcome) for task, outcome in accepted])
+    made = [(task, outcome.progress.run.summary) for task, outcome in accepted if outcome.progress.run]
+    events.emit(tx, [runs.news(run, task.root, task.job) for task, run in made])
+    if abandoned := [task.id for task, outcome in accepted if outcome.abandoned]:
+        ledger.charge_in_full(tx, reservations.c.task.in_(abandoned))
+
+    fanned_out: dict[str, Counter[str]] = {}
+    for task, outcome in accepted:
+        if outcome.interruption:
+            _heed(tx, task, outcome.interruption)
+        elif task.position == OWN_TASK:
+            _conclude(tx, task, outcome)
+        else:
+            fanned_out.setdefault(task.job, Counter())[_state(task, outcome)] += 1
+    for job, ended in fanned_out.items():
+        now = tx.run(_COUNT_ENDED, job=job, done=ended["done"], errored=ended["errored"]).one()
+        if now.finished + now.errors == now.planned:
+            jobs.add_own_task(tx, job, now.kind)
+    return [None] * len(outcomes)
+
+
+def _state(task: AnyRow, outcome: Outcome) -> str:
+    if outcome.interruption:
+        return "suspect" if task.strikes else "pending"
+    return "done" if outcome.error is None else "errored"
+
+
+def _ended(task: AnyRow, outcome: Outcome) -> dict[str, Any]:
+    return {"id": task.id, "state": _state(task, outcome), "error": outcome.error, "claim": None}
+
+
+def _heed(tx: Transaction, task: AnyRow, interruption: Interruption) -> None:
+    if isinstance(interruption, PauseJob):
+        jobs.halt(tx, task.root, "paused", str(interruption))
+    elif isinstance(interruption, OutOfBudget):
+        jobs.pause_when_idle(tx, task.root, str(interruption))
+    elif isinstance(interruption, Defer):
+        tx.update(tables.jobs, [{"id": task.job, "not_before": tx.now + interruption.seconds}])
+
+
+def _conclude(tx: Transaction, task: AnyRow, outcome: Outcome) -> None:
+    tx.run(tasks.delete().where(tasks.c.id == task.id))
+    job = jobs.get(tx, task.job)
+    if outcome.children:
+        jobs.add_children(tx, job, outcome.children.specs)
+    else:
+        jobs.end(tx, job, result=outcome.progress.result if outcome.error is None else None, failure=outcome.error)
