@@ -1,0 +1,1 @@
+"""The ways in: the service, its HTTP app, and the command line."""

@@ -1,0 +1,3 @@
+from machine_api.cli import main
+
+main()

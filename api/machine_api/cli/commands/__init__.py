@@ -1,0 +1,1 @@
+"""The commands. Each is a plain function that takes the `Shell`."""

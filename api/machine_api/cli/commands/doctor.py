@@ -1,0 +1,121 @@
+"""doctor."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from typing import Literal
+
+from machine_api.cli.shell import Exit, Shell
+from machine_api.cli.terminal import styled
+from machine_core.definition.loading import Loaded
+from machine_core.errors import MachineError
+from machine_core.providers.catalog import PROVIDERS
+from machine_core.providers.routing import ModelOptions, Routing
+from machine_core.record import Record
+from machine_core.running.isolation import isolation_problem
+from machine_core.text import plural
+
+Level = Literal["ok", "note", "problem"]
+Findings = Iterator[tuple[Level, str]]
+
+_STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
+
+
+class Finding(Record):
+    topic: str
+    level: Level
+    text: str
+
+
+def doctor(shell: Shell) -> Exit:
+    """It calls no model, and exits 1 if something is broken."""
+    findings = []
+    for topic, examine in _EXAMINATIONS.items():
+        try:
+            for level, text in examine(shell):
+                findings.append(Finding(topic=topic, level=level, text=text))
+        except MachineError as error:
+            findings.append(Finding(topic=topic, level="problem", text=str(error)))
+    for finding in findings:
+        shell.terminal.line(styled(f"{finding.level:<8}", _STYLES[finding.level]), f"{finding.topic:<10}", finding.text)
+    shell.terminal.document(findings)
+    return Exit.REFUSED if any(finding.level == "problem" for finding in findings) else Exit.FINISHED
+
+
+def _machines(shell: Shell) -> Findings:
+    workspace = shell.workspace
+    results = workspace.load_all(workspace.names())
+    if not results:
+        yield "note", f"There are no machines in {workspace.machines}. Run `machine init`."
+    loaded = [name for name, result in results.items() if isinstance(result, Loaded)]
+    if loaded:
+        yield "ok", f"{plural(len(loaded), 'machine')} of project {workspace.project} in {workspace.machines}"
+    yield from (("problem", str(result)) for result in results.values() if not isinstance(result, Loaded))
+    for name in loaded:
+        for held_out in (False, True):
+            try:
+                if workspace.case_file(name, held_out=held_out):
+                    workspace.cases(name, held_out=held_out)
+            except MachineError as error:
+                yield "problem", str(error)
+
+
+def _store(shell: Shell) -> Findings:
+    me, fleet = shell.service.team.me(), shell.service.team.fleet()
+    if shell.client.address is None:
+        yield "ok", "embedded: jobs run in the calling process"
+        return
+    yield "ok", f"{shell.client.address.url}, as {me.name} ({me.role})"
+    for queue in (queue for queue in fleet.queues if not queue.workers):
+        yield "note", f"No worker serves the {queue.queue} queue. Start one: machine worker --queues {queue.queue}"
+
+
+def _harness(shell: Shell) -> Findings:
+    if shell.client.settings.url:
+        yield "ok", "models are called with the server's keys"
+        return
+    keys = [provider.key_variable for provider in PROVIDERS.values() if provider.key_variable and provider.key]
+    yield (
+        ("ok", f"{', '.join(keys)} set")
+        if keys
+        else ("note", "No provider's key is set; `local` and `echo` need none.")
+    )
+    options = shell.client.model_options(ModelOptions())
+    if options.harness or options.base_url or PROVIDERS["tinker"].key:
+        routing = Routing.choose(options)
+        remedy = routing.route("any").missing_key()
+        yield ("problem", remedy) if remedy else ("ok", f"{routing.harness} is the default")
+    else:
+        yield "note", "There is no default. Give --harness, or set one in machine.toml."
+
+
+def _local(shell: Shell) -> Findings:
+    installed = find_spec("xllamacpp")
+    yield ("ok", "llama.cpp is installed") if installed else ("note", "--harness local needs the extra `local`.")
+
+
+def _sandbox(shell: Shell) -> Findings:
+    problem = isolation_problem()
+    yield ("note", problem) if problem else ("ok", "commands run isolated")
+
+
+def _redis(shell: Shell) -> Findings:
+    from machine_workers import broker
+
+    if url := shell.client.settings.broker_url:
+        broker.ping(url)
+        yield "ok", "MACHINE_BROKER_URL answers"
+    elif shutil.which("redis-server") or shutil.which("valkey-server"):
+        yield "ok", "`machine up` can start it"
+    else:
+        yield "note", "`machine up` needs redis-server installed, or MACHINE_BROKER_URL."
+
+
+_EXAMINATIONS: dict[str, Callable[[Shell], Findings]] = {
+    "machines": _machines,
+    "store": _store,
+    "harness": _harness,
+    "local": _local,
+    "sandbox": _sandbox,
+    "redis": _redis,
+}

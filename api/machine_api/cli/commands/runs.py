@@ -1,0 +1,116 @@
+"""run, runs, show, eval and mark."""
+
+import sys
+from itertools import islice
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from machine_api.cli import formats
+from machine_api.cli.following import run_job
+from machine_api.cli.shell import Exit, Limit, ModelFlags, Shell
+from machine_api.cli.views import runs as view
+from machine_api.cli.views.outcome import present
+from machine_api.cli.views.shown import Shown
+from machine_core.definition.case import Case
+from machine_core.errors import MachineError
+from machine_core.jobs.grade import GradeSpec
+from machine_core.jobs.report import Report, RunStatus
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.limits import MAX_PAGE
+from machine_core.text import excerpt, well_formed
+from machine_workers.store.pages import every
+from machine_workers.store.progress import Job
+from machine_workers.store.runs import Mark
+
+RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
+
+
+def run(
+    shell: Shell,
+    flags: ModelFlags,
+    name: str,
+    text: Annotated[str, Argument(metavar="INPUT", help="Give - to read it from stdin.")],
+    grade: Annotated[bool, Option("--eval", help="Grade the run too.")] = False,
+    expected: Annotated[str | None, Option(help="The right answer, for graders that need one.")] = None,
+) -> Exit:
+    client = shell.client
+    text = sys.stdin.buffer.read().decode(errors="replace") if text == "-" else well_formed(text)
+    if not text.strip():
+        raise MachineError("The input is empty.")
+    machine = client.upload(client.workspace.load(name))
+    cases = client.upload_cases([Case(id="input", input=text, expected=expected)])
+    return present(
+        shell, run_job(shell, SuiteSpec(kind="run", machine=machine, cases=cases, grade=grade), flags.options)
+    )
+
+
+def runs(
+    shell: Shell,
+    name: Annotated[str | None, Argument(help="Only this machine's.")] = None,
+    job: Annotated[str | None, Option(help="Only this job's.")] = None,
+    status: RunStatus | None = None,
+    imperfect: Annotated[bool, Option("--imperfect", help="Only those that did not pass.")] = False,
+    limit: Limit = 20,
+) -> None:
+    service = shell.service
+    job = job and service.jobs.get(job).job
+    project = None if job else shell.workspace.project
+    size = min(limit, MAX_PAGE)
+    pages = every(lambda cursor: service.runs.find(project, name, job, None, status, imperfect, cursor, size))
+    found = list(islice(pages, limit))
+    shell.terminal.document(found)
+    if not found:
+        return shell.terminal.line("No runs. Make one with: machine run NAME INPUT")
+    shell.terminal.table(
+        ["run", "started", "machine", "status", ">score", "~input"],
+        (
+            [
+                run.id,
+                formats.moment(run.started_at),
+                f"{run.machine} {run.version}",
+                formats.status(run.status),
+                "echo" if run.harness == "echo" else formats.score(run.score),
+                excerpt(run.input, 50),
+            ]
+            for run in found
+        ),
+    )
+    return None
+
+
+def show(shell: Shell, run: RunId) -> None:
+    detail = shell.service.runs.get(run)
+    view.whole(shell.terminal, detail)
+    shell.terminal.document(detail)
+
+
+def evaluate(shell: Shell, flags: ModelFlags, name: str, run: RunId) -> Exit:
+    """Its earlier scorecards are kept."""
+    loaded = shell.workspace.load(name)
+    stored = shell.service.runs.get(run).summary
+    if stored.machine != loaded.machine.name:
+        raise MachineError(f"Run {stored.id} is of {stored.machine}. Try: machine eval {stored.machine} {stored.id}")
+
+    def scorecard(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
+        detail = shell.service.runs.get(stored.id)
+        if report.cases:
+            view.scores(shell.terminal, detail.scorecards[0])
+            return Shown(view.document(detail))
+        for cause in report.error_causes:
+            shell.terminal.note(cause, "red")
+        return Shown()
+
+    spec = GradeSpec(machine=shell.client.upload(loaded), runs=[stored.id])
+    return present(shell, run_job(shell, spec, flags.options), view=scorecard)
+
+
+def mark(
+    shell: Shell,
+    run: RunId,
+    verdict: Annotated[Literal["good", "bad", "correct"], Argument()],
+    text: Annotated[str | None, Argument(help="Why; or, with `correct`, what the reply should have been.")] = None,
+) -> None:
+    given = shell.service.runs.add_feedback(run, Mark(mark=verdict, text=text))
+    shell.terminal.line(f"Stored for run {given.run}.")
+    shell.terminal.document(given)

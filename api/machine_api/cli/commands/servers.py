@@ -1,0 +1,88 @@
+"""up, serve, worker and flower."""
+
+import logging
+from contextlib import closing
+from typing import Annotated
+
+from typer import Option
+
+from machine_api.cli.shell import Shell
+from machine_api.client import open_backend
+from machine_api.state import State
+from machine_core.errors import MachineError
+from machine_workers.broker import required_broker_url
+from machine_workers.settings import Settings
+from machine_workers.store.progress import QUEUES
+
+LOOPBACK = "127.0.0.1"
+DEFAULT_SLOTS = {"model": 256, "sandbox": 64, "train": 4, "control": 4}
+
+Host = Annotated[str, Option(help="The address to listen on. Anything but loopback belongs behind TLS.")]
+Port = Annotated[int, Option(min=1, max=65535)]
+Slots = Annotated[int | None, Option(min=1, max=4096, help="Tasks at a time on each of the model and sandbox queues.")]
+
+
+def up(
+    shell: Shell,
+    port: Port = 8420,
+    flower_port: Port = 5555,
+    workers: Annotated[int, Option(min=1, max=64, help="Worker processes.")] = 2,
+    slots: Slots = None,
+) -> None:
+    """It stays in the foreground. Meanwhile, commands in this workspace use it."""
+    from machine_api.up.deployment import Plan, run_deployment
+
+    def announce(addresses: dict[str, str]) -> None:
+        shell.terminal.facts(addresses.items())
+        shell.terminal.line("Ready. Commands in this workspace now use these workers. Ctrl-C stops everything.")
+        shell.terminal.document(addresses)
+
+    run_deployment(shell.workspace, Settings.read(), Plan(port, flower_port, workers, slots), announce)
+
+
+def serve(shell: Shell, host: Host = LOOPBACK, port: Port = 8420) -> None:
+    """It runs a dispatcher too, and needs MACHINE_DATABASE_URL and MACHINE_BROKER_URL. Any number may run."""
+    from machine_api.http import server
+
+    settings = Settings.read()
+    broker_url = required_broker_url(settings)
+    with (
+        server.bind(host, port) as listener,
+        closing(open_backend(shell.workspace, settings, embedded=False)) as backend,
+        server.dispatching(backend, broker_url),
+    ):
+        shell.terminal.note(f"Serving {backend.database.address} on http://{host}:{port}")
+        server.serve(backend, listener)
+
+
+def worker(
+    shell: Shell,
+    queues: Annotated[str, Option("--queues", "-Q", help="With commas between.")] = ",".join(QUEUES),
+    slots: Slots = None,
+    name: Annotated[str | None, Option(help="As Flower and `machine workers` show it.")] = None,
+) -> None:
+    """It needs MACHINE_DATABASE_URL, MACHINE_BROKER_URL and the providers' keys, but no checkout. SIGTERM drains it."""
+    from machine_workers import celery_worker
+
+    wanted = [queue.strip() for queue in queues.split(",")]
+    if unknown := [queue for queue in wanted if queue not in QUEUES]:
+        raise MachineError(f"There is no queue {unknown[0]!r}. The queues are {', '.join(QUEUES)}.")
+    sizes = DEFAULT_SLOTS | ({"model": slots, "sandbox": slots} if slots else {})
+    settings = Settings.read()
+    broker_url = required_broker_url(settings)
+    logging.getLogger("machine_workers").setLevel(logging.INFO)
+    with closing(open_backend(shell.workspace, settings, embedded=False)) as backend:
+        celery_worker.serve(backend.host, broker_url, {queue: sizes[queue] for queue in wanted}, name)
+
+
+def flower(shell: Shell, host: Host = LOOPBACK, port: Port = 5555) -> None:
+    """It is read-only. The user is `machine`, and the password MACHINE_FLOWER_PASSWORD, or one made for you."""
+    from machine_api.http.server import bind
+    from machine_api.up import flower
+
+    settings = Settings.read()
+    broker_url = required_broker_url(settings)
+    bind(host, port).close()
+    password = flower.password(State(shell.workspace), settings)
+    shell.terminal.note(flower.address(host, port, "MACHINE_FLOWER_PASSWORD" if settings.flower_password else password))
+    flower.serve(broker_url, host, port, password)

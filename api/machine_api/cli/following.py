@@ -1,0 +1,93 @@
+"""Waiting for a job under a progress bar, and what Ctrl-C does meanwhile."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from machine_api.cli import formats
+from machine_api.cli.shell import Shell
+from machine_api.client import JobOptions
+from machine_core.errors import MachineError
+from machine_core.jobs.kinds import AnySpec
+from machine_core.money import format_money
+from machine_core.text import plural, printable
+from machine_workers.store.progress import Job
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+def require_server(shell: Shell) -> None:
+    if shell.client.address is None:
+        raise MachineError("--detach needs a server to run the job. Start `machine up`, or set MACHINE_URL.")
+
+
+def run_job(shell: Shell, spec: AnySpec, options: JobOptions, *, detach: bool = False) -> Job:
+    job = shell.client.submit(spec, options)
+    return job if detach else follow(shell, job)
+
+
+def follow(shell: Shell, job: Job) -> Job:
+    """Ctrl-C pauses the job, and waits for the calls that are already paid for."""
+    try:
+        return watch(shell, job)
+    except KeyboardInterrupt:
+        job = shell.service.jobs.pause(job.job)
+    if job.in_flight:
+        shell.terminal.note(
+            f"Pausing. Waiting for {plural(job.in_flight, 'trial')} in flight; Ctrl-C again to leave now."
+        )
+    with suppress(KeyboardInterrupt):
+        return shell.client.wait(job.job)
+    return shell.service.jobs.get(job.job)
+
+
+def watch(shell: Shell, job: Job) -> Job:
+    display = _bar if shell.terminal.err.is_terminal else _lines
+    with display(shell, job) as update:
+        return shell.client.wait(job.job, update)
+
+
+def progress_line(job: Job) -> str:
+    spent = format_money(job.spent) + ("" if job.budget is None else f" of {format_money(job.budget)}")
+    parts = [
+        f"{job.finished + job.errors:,}/{job.planned:,}",
+        plural(job.errors, "error") if job.errors else None,
+        spent,
+        f"{formats.duration(job.seconds_left)} left" if job.seconds_left else None,
+        job.waiting,
+    ]
+    return printable(" · ".join(filter(None, parts)))
+
+
+@contextmanager
+def _bar(shell: Shell, job: Job) -> Iterator[Callable[[Job], None]]:
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(24),
+        TextColumn("{task.fields[line]}", markup=False),
+    )
+    with Progress(*columns, console=shell.terminal.err, transient=True, refresh_per_second=5) as progress:
+        task = progress.add_task(f"{job.machine} {job.job[:8]}", line="")
+        yield lambda job: progress.update(
+            task, completed=job.finished + job.errors, total=job.planned or None, line=progress_line(job)
+        )
+
+
+@contextmanager
+def _lines(shell: Shell, job: Job) -> Iterator[Callable[[Job], None]]:
+    """For logs: a line now and then, and when something new holds the job back."""
+    shell.terminal.note(f"Job {job.job}: {job.kind} {job.machine}")
+    said_at, said = time.monotonic(), {""}
+
+    def update(job: Job) -> None:
+        nonlocal said_at
+        hindrance = re.sub(r"\d+", "", job.waiting or "")  # a countdown is not news
+        if hindrance not in said or time.monotonic() - said_at > _SECONDS_BETWEEN_LINES:
+            shell.terminal.note(progress_line(job))
+            said_at = time.monotonic()
+            said.add(hindrance)
+
+    yield update

@@ -1,0 +1,57 @@
+"""Numbers and times as people read them."""
+
+import re
+import time
+
+from rich.text import Text
+
+from machine_api.cli.terminal import styled
+from machine_core.errors import MachineError
+from machine_core.money import Nanos, format_money
+from machine_core.providers.usage import Usage
+
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_STATUS_STYLES = {"done": "green", "graded": "green", "running": "cyan", "failed": "red", "errored": "red"}
+
+
+def score(value: float | None) -> Text:
+    if value is None:
+        return styled("–", "dim")
+    # Rounding must not make an imperfect score look perfect.
+    shown = value if value == 1 else min(value, 0.99)
+    return styled(f"{shown:.2f}", "green" if value == 1 else "red" if value < 0.5 else "yellow")
+
+
+def with_error(mean: float, stderr: float | None, *, signed: bool = False) -> str:
+    return format(mean, "+.3f" if signed else ".3f") + ("" if stderr is None else f" ± {stderr:.3f}")
+
+
+def status(name: str) -> Text:
+    return styled(name, _STATUS_STYLES.get(name, "yellow"))
+
+
+def money(amount: Nanos | None) -> str:
+    return "–" if amount is None else format_money(amount)
+
+
+def tokens(usage: Usage) -> str:
+    counts = {"in": usage.input, "cache read": usage.cache_read, "cache write": usage.cache_write, "out": usage.output}
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count or name in ("in", "out"))
+
+
+def duration(seconds: float) -> str:
+    whole = round(seconds)
+    if whole < 60:
+        return f"{whole} s"
+    return f"{whole // 60} min {whole % 60} s" if whole < 3600 else f"{whole // 3600} h {whole % 3600 // 60} min"
+
+
+def moment(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))
+
+
+def parse_age(text: str) -> float:
+    """`30d` in seconds."""
+    if found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
+        return float(found[1]) * _SECONDS_IN[found[2]]
+    raise MachineError(f"{text!r} is not an age. Give a number and s, m, h, d or w, as in 30d.")

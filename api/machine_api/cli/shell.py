@@ -1,0 +1,97 @@
+"""What every command is handed, and the options that commands share."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from machine_api.cli.terminal import Terminal
+from machine_api.client import CaseChoice, Client, JobOptions
+from machine_api.service import Service
+from machine_core.definition.workspace import Workspace
+from machine_core.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
+from machine_core.providers.catalog import PROVIDERS
+from machine_core.providers.routing import ModelOptions
+from machine_workers.settings import Settings
+
+
+class Exit(IntEnum):
+    FINISHED = 0
+    REFUSED = 1  # finished, but below a threshold or refused by the gate
+    WRONG_USE = 2
+    INCOMPLETE = 3
+
+
+class OptionGroup:
+    """A dataclass whose fields become options of any command that takes one."""
+
+
+@dataclass
+class Shell(OptionGroup):
+    folder: Annotated[
+        Path | None, Option("--workspace", help="The folder that holds machines/. By default, the nearest.")
+    ] = None
+    as_json: Annotated[bool, Option("--json", help="Print one JSON document; progress goes to stderr.")] = False
+
+    def __post_init__(self) -> None:
+        self.terminal = Terminal(as_json=self.as_json)
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace.find(self.folder)
+
+    @cached_property
+    def client(self) -> Client:
+        return Client(self.workspace, Settings.read())
+
+    @property
+    def service(self) -> Service:
+        return self.client.service
+
+    def close(self) -> None:
+        if "client" in vars(self):
+            self.client.close()
+
+
+@dataclass
+class ModelFlags(OptionGroup):
+    harness: Annotated[str | None, Option(help=f"One of: {', '.join(PROVIDERS)}.")] = None
+    base_url: Annotated[str | None, Option(help="An OpenAI-compatible server, for agent and judge calls.")] = None
+    model: Annotated[str | None, Option(help="Instead of the machine's own.")] = None
+    effort: Annotated[str | None, Option(help="Reasoning effort, such as low, medium or high.")] = None
+    judge_model: Annotated[str | None, Option(help="Instead of each judge's own.")] = None
+    judge_effort: Annotated[str | None, Option(help="The judges' reasoning effort.")] = None
+    budget: Annotated[str | None, Option(help="A hard cap in dollars, or `none`. A new job's default is 1.")] = None
+    price_as: Annotated[str | None, Option(help="Charge the model at this other model's price.")] = None
+    concurrency: Annotated[int | None, Option(min=1, max=MAX_CONCURRENCY, help="The most trials in flight.")] = None
+
+    @property
+    def options(self) -> JobOptions:
+        models = ModelOptions(
+            **{name: value for name, value in vars(self).items() if name in ModelOptions.model_fields}
+        )
+        return JobOptions(models, self.budget, self.concurrency)
+
+
+Trials = Annotated[int | None, Option(min=1, max=MAX_TRIALS_PER_CASE, help="Runs of each case. By default, 3.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Give the reasons for imperfect scores.")]
+Detach = Annotated[bool, Option("--detach", help="Submit the job to the server, and return at once.")]
+Limit = Annotated[int, Option(min=1, help="How many to list.")]
+
+
+@dataclass
+class CaseFlags(OptionGroup):
+    file: Annotated[
+        Path | None, Option("--cases", help="JSON, JSON Lines, CSV, TSV or YAML. By default, the machine's own.")
+    ] = None
+    held_out: Annotated[bool, Option("--holdout", help="Use the machine's held-out cases.")] = False
+    limit: Annotated[int | None, Option(min=1, help="Only the first so many cases.")] = None
+    input_field: Annotated[str | None, Option(help="The column that holds the input.")] = None
+    expected_field: Annotated[str | None, Option(help="The column that holds the expected answer.")] = None
+
+    @property
+    def choice(self) -> CaseChoice:
+        return CaseChoice(**vars(self))

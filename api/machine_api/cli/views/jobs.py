@@ -1,0 +1,40 @@
+"""Lists of jobs, queues and workers."""
+
+from collections.abc import Iterable
+
+from machine_api.cli import formats
+from machine_api.cli.terminal import Terminal
+from machine_api.service.team import Fleet
+from machine_workers.store.progress import Job
+
+
+def jobs_table(terminal: Terminal, jobs: Iterable[Job]) -> None:
+    terminal.table(
+        ["job", "started", "~what", "member", "status", ">done", ">spent"],
+        (
+            [
+                job.job,
+                formats.moment(job.created_at),
+                job.key or f"{job.kind} {job.machine}",
+                job.member,
+                formats.status(job.status) + (f", {job.errors:,} errored" if job.errors else ""),
+                f"{job.finished:,}/{job.planned:,}",
+                formats.money(job.spent),
+            ]
+            for job in jobs
+        ),
+    )
+
+
+def queues_table(terminal: Terminal, fleet: Fleet) -> None:
+    terminal.table(
+        ["queue", ">workers", ">slots", ">in flight", ">backlog", ">oldest wait"],
+        (
+            [
+                queue.queue,
+                *(f"{count:,}" for count in (queue.workers, queue.slots, queue.in_flight, queue.backlog)),
+                formats.duration(queue.oldest_wait) if queue.backlog else "–",
+            ]
+            for queue in fleet.queues
+        ),
+    )

@@ -1,0 +1,46 @@
+"""The end of any job: its result by kind, what to do next, and the exit code."""
+
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+from machine_api.cli.shell import Exit, Shell
+from machine_api.cli.terminal import styled
+from machine_api.cli.views import case_checks, reports, runs
+from machine_api.cli.views.shown import Shown
+from machine_workers.store.progress import Job
+
+# Each is given the job's result, which is None while there is none, and whether to be verbose.
+View = Callable[[Shell, Job, Any, bool], Shown]
+
+VIEWS: dict[str, View] = {
+    "suite": reports.suite,
+    "grade": reports.suite,
+    "family": reports.family,
+    "run": runs.single,
+    "check_cases": case_checks.report,
+}
+
+
+def present(shell: Shell, job: Job, *, verbose: bool = False, view: View | None = None) -> Exit:
+    if job.status == "running":
+        shell.terminal.line(f"Job {job.job} is running. Follow it with: machine watch {job.job}")
+        shell.terminal.document(job)
+        return Exit.FINISHED
+    shown = (view or VIEWS[job.kind])(shell, job, shell.service.jobs.result(job.job).parsed(), verbose)
+    shell.terminal.document({**job.model_dump(), **shown.document})
+    if job.status == "done" and not job.errors:
+        return Exit.REFUSED if shown.refused else Exit.FINISHED
+    _say_how_to_go_on(shell, job)
+    return Exit.INCOMPLETE
+
+
+def _say_how_to_go_on(shell: Shell, job: Job) -> None:
+    say = shell.terminal.note if shell.as_json else lambda text, style: shell.terminal.line(styled(text, style))
+    say("", "")
+    if job.status != "done":
+        say(f"The job {'failed' if job.status == 'failed' else f'is {job.status}'}. {job.reason}", "yellow")
+    more_money = " --budget DOLLARS" if "--budget" in (job.reason or "") else ""
+    where = f" --workspace {shlex.quote(str(shell.folder))}" if shell.folder else ""
+    to = "go on" if job.status in ("paused", "cancelled") else "retry what failed"
+    say(f"To {to}: machine resume {job.job}{more_money}{where}", "bold")

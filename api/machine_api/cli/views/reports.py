@@ -1,0 +1,156 @@
+"""A suite's report."""
+
+from itertools import islice
+
+from machine_api.cli import formats
+from machine_api.cli.shell import Shell
+from machine_api.cli.terminal import Cell, Terminal, styled
+from machine_api.cli.views.shown import Shown
+from machine_core.jobs.report import CaseResult, Report
+from machine_core.jobs.suite import FamilyReport, pooled_figures
+from machine_core.money import format_money, to_dollars
+from machine_core.text import excerpt, plural
+from machine_workers.store.pages import every
+from machine_workers.store.progress import Job
+
+MOST_CASES = 40
+CASES_WHEN_FOLDED = 10
+MOST_REASONS = 50
+
+
+def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
+    terminal = shell.terminal
+    terminal.heading(" · ".join(filter(None, (f"{report.machine} {report.version}", report.model, report.harness))))
+    if report.graded:
+        _cases(terminal, report)
+        terminal.line()
+        criteria = (
+            (name, formats.with_error(mean, report.criteria_stderr[name])) for name, mean in report.criteria.items()
+        )
+        terminal.table(["criterion", ">mean"], criteria)
+    terminal.line()
+    terminal.facts(_figures(report, job))
+    for cause, count in report.error_causes.items():
+        terminal.line(styled(f"{count:,} × ", "red"), cause)
+    if report.harness == "echo":
+        terminal.line(
+            styled("The echo harness only repeats the input: these figures say nothing of quality.", "yellow")
+        )
+    if verbose and not shell.as_json:
+        _reasons(shell, job, report)
+    costs = {f"{name}_usd": to_dollars(getattr(report, name)) for name in ("agent_cost", "judge_cost")}
+    return Shown({**report.model_dump(), **costs} if shell.as_json else {})
+
+
+def _cases(terminal: Terminal, report: Report) -> None:
+    folded = len(report.cases) > MOST_CASES
+    graded = [case for case in report.cases if case.scores]
+    cases = sorted(graded, key=lambda case: case.mean or 0)[:CASES_WHEN_FOLDED] if folded else report.cases
+    terminal.table(["case", "~input", ">passed", ">mean"], map(_case_row, cases))
+    if folded:
+        always = sum(case.passed == len(case.scores) for case in graded)
+        never = sum(case.passed == 0 for case in graded)
+        spread = f"{always:,} always passed, {len(graded) - always - never:,} sometimes, {never:,} never"
+        terminal.line(
+            styled(f"These are the lowest {len(cases)} of {len(graded):,} cases: {spread}. --json has all.", "dim")
+        )
+
+
+def _case_row(case: CaseResult) -> list[Cell]:
+    return [
+        excerpt(case.id, 24),
+        excerpt(case.input, 44),
+        f"{case.passed}/{len(case.scores)}",
+        formats.score(case.mean),
+    ]
+
+
+def _figures(report: Report, job: Job) -> list[tuple[str, Cell | None]]:
+    graded = f"{report.graded:,} of {report.planned:,} graded" + (
+        f", {plural(report.errors, 'error')}" * bool(report.errors)
+    )
+    figures: list[tuple[str, Cell | None]] = [("runs", styled(graded, "" if report.is_complete else "yellow"))]
+    if report.mean is not None and report.pass_rate_interval:
+        cases = plural(sum(bool(case.scores) for case in report.cases), "case")
+        error = f" (standard error over {cases})" if report.stderr is not None else " (one case, so no standard error)"
+        low, high = report.pass_rate_interval
+        passed = f" ({report.passed:,} of {report.graded:,}; 95% interval {low:.1%} to {high:.1%})"
+        figures += [
+            ("mean", styled(formats.with_error(report.mean, report.stderr), "bold") + error),
+            ("pass rate", styled(f"{report.pass_rate:.1%}", "bold") + passed),
+            ("pass@k", _by_k(report.pass_at_k, "@", "at least one of k trials passes")),
+            ("pass^k", _by_k(report.pass_all_k, "^", "all k trials pass")),
+        ]
+    early = [
+        f"{count:,} {reason.replace('_', ' ')}" for reason, count in report.stop_reasons.items() if reason != "finished"
+    ]
+    judged = f"; judges {formats.tokens(report.judge_usage)}" if report.judge_usage.total else ""
+    budget = "" if job.budget is None else f" of a {format_money(job.budget)} budget"
+    of_judges = f" (judges {format_money(report.judge_cost)})" if report.judge_cost else ""
+    unpriced = (
+        f"unknown for {', '.join(report.unpriced)}, which has no price" if report.unpriced and not job.spent else None
+    )
+    return [
+        *figures,
+        ("stopped", ", ".join(early)),
+        ("judge", ", ".join(_judge(model, report) for model in report.judges)),
+        ("tokens", formats.tokens(report.usage) + judged),
+        ("cost", unpriced or format_money(job.spent) + budget + of_judges),
+        ("job", job.job),
+    ]
+
+
+def _by_k(chances: dict[int, float], sign: str, meaning: str) -> str | None:
+    shown = ", ".join(f"{sign}{k} {chance:.1%}" for k, chance in chances.items() if k > 1)
+    return f"{shown} ({meaning})" if shown else None
+
+
+def _judge(model: str, report: Report) -> str:
+    is_own = model == report.model and report.harness != "echo"
+    return f"{model} (the agent's own model; name another with --judge-model)" if is_own else model
+
+
+def _reasons(shell: Shell, job: Job, report: Report) -> None:
+    terminal, runs = shell.terminal, shell.service.runs
+    imperfect = every(lambda cursor: runs.find(job=job.job, imperfect=True, cursor=cursor))
+    shown = list(islice((run for run in imperfect if run.status != "paused"), MOST_REASONS))
+    for run in sorted(shown, key=lambda run: (run.case_id or "", run.trial)):
+        terminal.heading(f"{excerpt(run.case_id or '')} trial {run.trial} (run {run.id}): {excerpt(run.input, 60)}")
+        if run.stop_reason not in (None, "finished"):
+            terminal.line(styled(f"  stopped: {run.stop_reason}", "yellow"))
+        if run.error:
+            terminal.line(styled(f"  {run.status}: {run.error}", "red"))
+        for scorecard in runs.get(run.id).scorecards[:1]:
+            for name, score in scorecard.scores.items():
+                if score.value < 1:
+                    terminal.line("  ", formats.score(score.value), f" {name}: {excerpt(score.reason, 600)}")
+    if len(shown) == MOST_REASONS:
+        terminal.line(styled(f"\nFor more: machine runs --job {job.job} --imperfect", "dim"))
+    if cut_off := report.stop_reasons.get("cut_off"):
+        advice = "Try a lower --effort, or raise the machine's max_output_tokens."
+        terminal.line(styled(f"\n{plural(cut_off, 'run')} cut off at the output limit. {advice}", "yellow"))
+
+
+def family(shell: Shell, job: Job, result: FamilyReport | None, verbose: bool) -> Shown:
+    jobs = shell.service.jobs
+    members = sorted(every(lambda cursor: jobs.find(parent=job.job, cursor=cursor)), key=lambda child: child.machine)
+    reports: list[Report] = [jobs.result(child.job).parsed() for child in members]
+    documents = [suite(shell, child, report, verbose).document for child, report in zip(members, reports, strict=True)]
+    if result and result.inherited:
+        shell.terminal.heading(f"{job.machine}'s criteria across the family")
+        rows: list[list[Cell]] = [
+            [name, *(formats.score(f.by_machine.get(name)) for f in result.inherited.values())]
+            for name in result.reports
+        ]
+        overall = ["all", *(formats.with_error(figure.mean, figure.stderr) for figure in result.inherited.values())]
+        shell.terminal.table(["machine", *(f">{name}" for name in result.inherited)], [*rows, overall])
+        shell.terminal.line(f"\n{format_money(job.spent)} in all.")
+    return Shown(
+        {
+            **{count: sum(getattr(report, count) for report in reports) for count in ("graded", "passed")},
+            **pooled_figures(reports),
+            "criteria": {name: figure.mean for name, figure in result.inherited.items()} if result else {},
+            "inherited": result and result.inherited,
+            "suites": documents,
+        }
+    )

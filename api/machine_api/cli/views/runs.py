@@ -1,0 +1,114 @@
+"""One run."""
+
+from machine_api.cli import formats
+from machine_api.cli.shell import Shell
+from machine_api.cli.terminal import Cell, Terminal, styled
+from machine_api.cli.views.shown import Shown
+from machine_core.grading.scorecard import Scorecard
+from machine_core.jobs.report import Report
+from machine_core.money import format_money
+from machine_core.running.run import Run
+from machine_core.running.trajectory import AssistantMessage, Message, ToolResult
+from machine_core.text import excerpt
+from machine_workers.store.progress import Job
+from machine_workers.store.runs import RunDetail
+
+
+def single(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
+    """The reply on stdout, and all else on stderr, so that it can be piped."""
+    for cause in report.error_causes:
+        shell.terminal.note(cause, "red")
+    found = shell.service.runs.find(job=job.job).items
+    if not found:
+        return Shown()
+    detail = shell.service.runs.get(found[0].id)
+    summary, output = detail.summary, detail.run.output if detail.run else ""
+    shell.terminal.line(output)
+    stopped = [] if summary.stop_reason in (None, "finished") else [f"stopped: {summary.stop_reason}"]
+    shell.terminal.note(
+        " · ".join([f"run {summary.id}", *stopped, formats.tokens(summary.usage), format_money(job.spent)])
+    )
+    if detail.scorecards:
+        scores(shell.terminal, detail.scorecards[0])
+    return Shown({**document(detail), "output": output})
+
+
+def document(detail: RunDetail) -> dict[str, object]:
+    run, latest = detail.summary, next(iter(detail.scorecards), None)
+    figures = run.model_dump(include={"score", "passed", "stop_reason", "usage"})
+    return {"run": run.id, **figures, "scores": latest.scores if latest else {}}
+
+
+def scores(terminal: Terminal, scorecard: Scorecard) -> None:
+    terminal.line()
+    rows: list[list[Cell]] = [
+        [name, formats.score(score.value), excerpt(score.reason, 1000)] for name, score in scorecard.scores.items()
+    ]
+    rows += [[name, styled("ungraded", "red"), excerpt(fault, 1000)] for name, fault in scorecard.faults.items()]
+    terminal.table(["criterion", ">score", "~reason"], rows)
+    if scorecard.is_complete:
+        terminal.line("\nScore ", formats.score(scorecard.score), ", passed." if scorecard.passed else ", not passed.")
+
+
+def whole(terminal: Terminal, detail: RunDetail) -> None:
+    run = detail.summary
+    terminal.facts(
+        [
+            ("run", run.id),
+            ("machine", f"{run.machine} {run.version} (snapshot {run.snapshot[:12]})"),
+            ("model", f"{run.model} ({run.harness})"),
+            ("case", run.case_id and f"{run.case_id}, trial {run.trial}, in job {run.job}"),
+            ("status", formats.status(run.status) + (f", {run.stop_reason}" if run.stop_reason else "")),
+            ("error", run.error),
+            ("started", f"{formats.moment(run.started_at)} by {run.member}"),
+            ("time", f"{run.model_seconds:.2f} s model, {run.tool_seconds:.2f} s tools"),
+            ("tokens", formats.tokens(run.usage)),
+            ("cost", format_money(run.cost) + (f", judges {format_money(run.judge_cost)}" if run.judge_cost else "")),
+        ]
+    )
+    if detail.run:
+        _trajectory(terminal, detail.run)
+    else:
+        terminal.line("\nIts trajectory has been pruned.")
+    if detail.scorecards:
+        scores(terminal, detail.scorecards[0])
+    for given in detail.feedback:
+        terminal.line(styled(f"\n{given.member}: {given.mark}", "bold"), f" {given.text or ''}")
+
+
+def _trajectory(terminal: Terminal, run: Run) -> None:
+    for message in run.trajectory:
+        _message(terminal, message)
+    for request in run.failed_requests:
+        terminal.heading(f"failed request {_span(request.started, request.ended)}")
+        terminal.line(styled(request.error or "", "red"))
+    if run.expected is not None:
+        terminal.heading("expected")
+        terminal.line(str(run.expected))
+    if run.file_changes:
+        terminal.heading("files")
+        for path, text in run.file_changes.items():
+            terminal.line(f"{'deleted' if text is None else 'changed' if path in run.files else 'added'} {path}")
+
+
+def _message(terminal: Terminal, message: Message) -> None:
+    if isinstance(message, AssistantMessage):
+        terminal.heading(
+            "assistant " + (_span(message.request.started, message.request.ended) if message.request else "")
+        )
+        if message.reasoning:
+            terminal.line(styled(f"(reasoning) {message.reasoning}", "dim italic"))
+        if message.text:
+            terminal.line(message.text)
+        for call in message.tool_calls:
+            terminal.line(styled(f"→ {call.name} {call.arguments}", "cyan"))
+    elif isinstance(message, ToolResult):
+        terminal.heading(f"tool {message.name} {_span(message.started, message.ended)}")
+        terminal.line(styled(message.text, "red" if message.is_error else ""))
+    else:
+        terminal.heading(message.role)
+        terminal.line(message.text)
+
+
+def _span(started: float, ended: float) -> str:
+    return f"({started:.2f}–{ended:.2f} s)"

@@ -1,0 +1,167 @@
+"""A workspace and the service it uses. The command line and the SDK are both written on this."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from machine_api.service import Service
+from machine_api.service.backend import Backend
+from machine_api.service.endpoints import Caller
+from machine_api.service.jobs import JobRequest, ResumeRequest
+from machine_api.service.machines import Cases
+from machine_api.state import Address, State
+from machine_core.definition.case import Case
+from machine_core.definition.case_set import CaseSet
+from machine_core.definition.loading import Loaded
+from machine_core.definition.manifest import Manifest
+from machine_core.definition.workspace import Workspace
+from machine_core.errors import MachineError
+from machine_core.ids import new_id
+from machine_core.jobs.kinds import AnySpec
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.money import parse_budget
+from machine_core.providers import local
+from machine_core.providers.routing import ModelOptions, Routing
+from machine_workers.settings import Settings
+from machine_workers.store.database import Database
+from machine_workers.store.members import OWNER, Member
+from machine_workers.store.progress import Job
+
+_FIRST_POLL, _LONGEST_POLL = 0.02, 0.2
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """What the caller said. The environment, then machine.toml, fill in the rest."""
+
+    models: ModelOptions = field(default_factory=ModelOptions)
+    budget: str | None = None
+    concurrency: int | None = None
+
+
+@dataclass(frozen=True)
+class CaseChoice:
+    file: Path | None = None
+    held_out: bool = False
+    limit: int | None = None
+    input_field: str | None = None
+    expected_field: str | None = None
+
+
+def default_options(workspace: Workspace, settings: Settings) -> ModelOptions:
+    from_environment = ModelOptions(harness=settings.harness, default_judge_model=settings.judge_model)
+    return from_environment.over(workspace.config.model_options())
+
+
+def open_backend(workspace: Workspace, settings: Settings, *, embedded: bool) -> Backend:
+    defaults = ModelOptions() if embedded else default_options(workspace, settings)
+    return Backend(Database.open(State(workspace).database_url(settings)), settings, defaults, embedded=embedded)
+
+
+class Client:
+    """Uses the server at MACHINE_URL if that is set, else the workspace's running `machine up`, else no server."""
+
+    def __init__(self, workspace: Workspace, settings: Settings) -> None:
+        self.workspace = workspace
+        self.settings = settings
+
+    @cached_property
+    def address(self) -> Address | None:
+        if self.settings.url:
+            return Address(url=self.settings.url, token=self.settings.token or "")
+        return State(self.workspace).running_up()
+
+    @cached_property
+    def service(self) -> Service:
+        if self.address:
+            from machine_api.http.remote import HttpRemote
+
+            return Service(HttpRemote(self.address.url, self.address.token))
+        return Service(
+            Caller(open_backend(self.workspace, self.settings, embedded=True), Member(name=OWNER, role="admin"))
+        )
+
+    def close(self) -> None:
+        if "service" in vars(self):
+            vars(self).pop("service").close()
+
+    def upload(self, loaded: Loaded) -> Manifest:
+        self.service.machines.put_snapshot(loaded.snapshot)
+        return loaded.manifest
+
+    def upload_cases(self, cases: Sequence[Case], *, held_out: bool = False) -> CaseSet:
+        return self.service.machines.put_cases(Cases(cases=list(cases))).model_copy(update={"held_out": held_out})
+
+    def read_cases(self, name: str, choice: CaseChoice) -> list[Case]:
+        cases = self.workspace.cases(
+            name,
+            choice.file,
+            held_out=choice.held_out,
+            input_field=choice.input_field,
+            expected_field=choice.expected_field,
+        )
+        return cases[: choice.limit]
+
+    def case_set(self, name: str, choice: CaseChoice) -> CaseSet:
+        held_out = choice.held_out or (choice.file is not None and choice.file.stem.lower() == "holdout")
+        return self.upload_cases(self.read_cases(name, choice), held_out=held_out)
+
+    def suite_spec(self, name: str, choice: CaseChoice, trials: int | None = None) -> SuiteSpec:
+        loaded = self.workspace.load(name)
+        cases = self.case_set(loaded.machine.name, choice)
+        return SuiteSpec(
+            machine=self.upload(loaded), cases=cases, trials=trials or self.workspace.config.defaults.trials
+        )
+
+    def model_options(self, given: ModelOptions) -> ModelOptions:
+        options = given.over(default_options(self.workspace, self.settings))
+        if options.model and options.model.endswith(".gguf") and Path(options.model).is_file() and not options.base_url:
+            return options.model_copy(update={"model": str(Path(options.model).resolve())})  # workers run elsewhere
+        return options
+
+    def request(self, spec: AnySpec, options: JobOptions) -> JobRequest:
+        defaults = self.workspace.config.defaults
+        return JobRequest(
+            project=self.workspace.project,
+            spec=spec,
+            options=self.model_options(options.models),
+            budget=parse_budget(defaults.budget if options.budget is None else options.budget),
+            concurrency=options.concurrency or defaults.concurrency,
+            idempotency_key=new_id(),
+        )
+
+    def submit(self, spec: AnySpec, options: JobOptions) -> Job:
+        request = self.request(spec, options)
+        if not self.settings.url:
+            _download_local_models(request)
+        return self.service.jobs.submit(request)
+
+    def resume(self, job: str, options: JobOptions) -> Job:
+        budget = None if options.budget is None else parse_budget(options.budget)
+        request = ResumeRequest(
+            budget="none" if options.budget is not None and budget is None else budget,
+            concurrency=options.concurrency,
+            options=options.models.model_copy(update={"prices": self.workspace.config.prices}),
+        )
+        return self.service.jobs.resume(job, request)
+
+    def wait(self, job: str, on_progress: Callable[[Job], None] = lambda job: None) -> Job:
+        pause = _FIRST_POLL
+        while True:
+            on_progress(latest := self.service.jobs.get(job))
+            if latest.at_rest:
+                return latest
+            time.sleep(pause)
+            pause = min(pause * 1.2, _LONGEST_POLL)
+
+
+def _download_local_models(request: JobRequest) -> None:
+    """Here, where a person can see the progress bar, rather than in the first trial."""
+    try:
+        routes = request.spec.routes(Routing.choose(request.options))
+    except MachineError:
+        return  # the service has the last word on the harness
+    for model in {route.model for route in routes if route.provider == "local"}:
+        local.prepare(model)

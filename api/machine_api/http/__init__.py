@@ -1,0 +1,1 @@
+"""The service over HTTP: the server, and the client that calls it."""

@@ -1,0 +1,118 @@
+"""The HTTP app: a route for each of the service's endpoints, and a few of its own."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from anyio.to_thread import current_default_thread_limiter
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
+from fastapi.security import HTTPBearer
+
+from machine_api.http.guard import ROLE, GuardedRoute, caller_of
+from machine_api.http.metrics import metrics
+from machine_api.http.statuses import status_of
+from machine_api.http.stream import stream_events
+from machine_api.service import RESOURCES
+from machine_api.service.backend import Backend
+from machine_api.service.endpoints import PREFIX, Endpoint, Resource, endpoints_of
+from machine_core.errors import MachineError, field_problem
+from machine_core.record import Record
+from machine_core.text import well_formed
+from machine_workers import broker
+
+_THREADS = 512  # a relayed model call holds one for as long as the model takes
+
+
+class Problem(Record):
+    detail: str
+
+
+def create_app(backend: Backend) -> FastAPI:
+    app = FastAPI(
+        title="machine",
+        version=version("machine-core"),
+        description="Send a member's token as `Authorization: Bearer TOKEN`. Money is in nanodollars.",
+        openapi_url=None,
+        lifespan=_with_many_threads,
+        exception_handlers={MachineError: _refuse, RequestValidationError: _refuse_invalid},
+    )
+    app.state.backend = backend
+
+    @app.get("/healthz", tags=["operations"])
+    def health() -> dict[str, str]:
+        """200 while the store and the broker answer, else 503. It needs no token, and so tells no more."""
+        try:
+            with backend.database.read() as tx:
+                tx.connection.exec_driver_sql("SELECT 1")
+            if backend.settings.broker_url:
+                broker.ping(backend.settings.broker_url)
+        except MachineError:
+            raise HTTPException(503, "The store or the broker cannot be reached.") from None
+        return {"status": "ok"}
+
+    app.include_router(_guarded_routes(app))
+    return app
+
+
+def _guarded_routes(app: FastAPI) -> APIRouter:
+    router = APIRouter(
+        route_class=GuardedRoute,
+        dependencies=[Depends(HTTPBearer(auto_error=False))],  # only to say so in the OpenAPI document
+        responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
+    )
+    for group, resource in RESOURCES.items():
+        for name, endpoint in endpoints_of(resource).items():
+            router.add_api_route(
+                endpoint.path,
+                _route(resource, endpoint),
+                methods=[endpoint.method],
+                name=f"{group}_{name}",
+                tags=[group],
+                description=inspect.getdoc(endpoint.function),
+                openapi_extra={ROLE: endpoint.role},
+            )
+
+    def openapi() -> dict[str, Any]:
+        """This document."""
+        return app.openapi()
+
+    own: dict[str, tuple[Callable[..., Any], type[Response]]] = {
+        f"{PREFIX}/events/stream": (stream_events, StreamingResponse),
+        f"{PREFIX}/openapi.json": (openapi, JSONResponse),
+        "/metrics": (metrics, PlainTextResponse),
+    }
+    for path, (route, kind) in own.items():
+        router.add_api_route(path, route, response_class=kind, tags=["operations"], openapi_extra={ROLE: "viewer"})
+    return router
+
+
+def _route(resource: type[Resource], endpoint: Endpoint) -> Callable[..., Any]:
+    def route(http_request: Request, **arguments: Any) -> Any:
+        return endpoint.function(resource(caller_of(http_request)), **arguments)
+
+    request = inspect.Parameter("http_request", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=Request)
+    vars(route)["__signature__"] = endpoint.signature.replace(
+        parameters=[request, *endpoint.signature.parameters.values()]
+    )
+    return route
+
+
+@asynccontextmanager
+async def _with_many_threads(app: FastAPI) -> AsyncIterator[None]:
+    current_default_thread_limiter().total_tokens = _THREADS
+    yield
+
+
+async def _refuse(request: Request, error: MachineError) -> Response:
+    status = status_of(error)
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return JSONResponse({"detail": well_formed(str(error))}, status, headers)
+
+
+async def _refuse_invalid(request: Request, error: RequestValidationError) -> Response:
+    problems = [field_problem(problem["loc"], problem["msg"]) for problem in error.errors()[:5]]
+    return await _refuse(request, MachineError("; ".join(problems)))

@@ -1,0 +1,56 @@
+"""Prometheus metrics. They are read from the store, so every server gives the same figures for the whole team."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fastapi import Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from machine_api.http.guard import caller_of
+from machine_core.money import to_dollars
+from machine_workers.store import accounts, progress
+from machine_workers.store.database import Transaction
+
+_QUEUE_GAUGES = {
+    "backlog": ("depth", "Tasks waiting in the store."),
+    "oldest_wait": ("oldest_wait_seconds", "How long the oldest job with a backlog has been running."),
+    "in_flight": ("in_flight", "Tasks sent to workers."),
+    "slots": ("slots", "Tasks that the live workers can hold."),
+    "workers": ("workers", "Live workers."),
+}
+_MONEY_GAUGES = {
+    "spent": "Dollars spent in the period. It falls when an estimate is reversed.",
+    "reserved": "Dollars held for calls in flight.",
+    "limit": "The budget for the period, in dollars.",
+}
+
+
+@dataclass(frozen=True)
+class _Collector:
+    tx: Transaction
+
+    def collect(self) -> Iterator[Metric]:
+        queues = progress.queues(self.tx)
+        for field, (name, meaning) in _QUEUE_GAUGES.items():
+            gauge = GaugeMetricFamily(f"machine_queue_{name}", meaning, labels=["queue"])
+            for queue in queues:
+                gauge.add_metric([queue.queue], getattr(queue, field))
+            yield gauge
+
+        balances = accounts.shared_balances(self.tx)
+        for field, meaning in _MONEY_GAUGES.items():
+            gauge = GaugeMetricFamily(f"machine_{field}_usd", meaning, labels=["scope", "period"])
+            for balance in (balance for balance in balances if getattr(balance, field) is not None):
+                gauge.add_metric([balance.scope, balance.period], to_dollars(getattr(balance, field)))
+            yield gauge
+
+        finished, errors = progress.trial_counts(self.tx)
+        yield CounterMetricFamily("machine_trials", "Trials finished.", finished)
+        yield GaugeMetricFamily("machine_trial_errors", "Trials errored or ungraded, and not yet retried.", errors)
+
+
+def metrics(request: Request) -> Response:
+    """Queue depth, oldest wait, trials, errors and spend, for Prometheus."""
+    with caller_of(request).backend.database.read() as tx:
+        return Response(generate_latest(_Collector(tx)), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,35 @@
+"""One interface to a store and its workers, in process or over HTTP."""
+
+from typing import get_type_hints
+
+from machine_api.service.endpoints import Caller, Remote, Resource
+from machine_api.service.jobs import Jobs
+from machine_api.service.ledger import Ledger
+from machine_api.service.machines import Machines
+from machine_api.service.relay import Relay
+from machine_api.service.runs import Runs
+from machine_api.service.team import Team
+
+
+class Service:
+    jobs: Jobs
+    runs: Runs
+    machines: Machines
+    ledger: Ledger
+    relay: Relay
+    team: Team
+
+    def __init__(self, target: Caller | Remote) -> None:
+        self._target = target
+        for name, resource in RESOURCES.items():
+            setattr(self, name, resource(target))
+
+    @property
+    def is_embedded(self) -> bool:
+        return isinstance(self._target, Caller) and self._target.backend.embedded
+
+    def close(self) -> None:
+        (self._target.backend if isinstance(self._target, Caller) else self._target).close()
+
+
+RESOURCES: dict[str, type[Resource]] = get_type_hints(Service)

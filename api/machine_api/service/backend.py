@@ -1,0 +1,61 @@
+"""What the service's operations work on."""
+
+import threading
+import time
+from typing import TYPE_CHECKING
+
+from machine_core.providers.routing import ModelOptions
+from machine_workers.settings import Settings
+from machine_workers.store import recovery
+from machine_workers.store.database import Database
+
+if TYPE_CHECKING:
+    from machine_workers.embedded import EmbeddedRunner
+    from machine_workers.host import Host
+
+
+class Backend:
+    """A store, and someone to run its jobs: threads of this process if `embedded`, else the shared workers."""
+
+    def __init__(self, database: Database, settings: Settings, defaults: ModelOptions, *, embedded: bool) -> None:
+        self.database = database
+        self.settings = settings
+        self.defaults = defaults
+        self.embedded = embedded
+        self._starting = threading.RLock()
+        self._host: Host | None = None
+        self._runner: EmbeddedRunner | None = None
+        self._tidy_at = 0.0
+
+    @property
+    def host(self) -> "Host":
+        from machine_workers.host import Host
+
+        with self._starting:
+            self._host = self._host or Host(self.database, self.settings)
+            return self._host
+
+    def runner(self) -> str | None:
+        """Whom to hand a job to. An embedded runner starts at the first need."""
+        if not self.embedded:
+            return None
+        from machine_workers.embedded import EmbeddedRunner
+
+        with self._starting:
+            self._runner = self._runner or EmbeddedRunner(self.host)
+            return self._runner.id
+
+    def notice_dead_runners(self) -> None:
+        """With no dispatcher running, nobody else would see that the process behind a "running" job was killed."""
+        if self.embedded and time.monotonic() >= self._tidy_at:
+            self._tidy_at = time.monotonic() + 1
+            with self.database.read() as tx:
+                abandoned = recovery.find_losses(tx).abandoned_jobs
+            if abandoned:
+                with self.database.write() as tx:
+                    recovery.recover(tx)
+
+    def close(self) -> None:
+        for part in (self._runner, self._host, self.database):
+            if part:
+                part.close()

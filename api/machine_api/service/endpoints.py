@@ -1,0 +1,94 @@
+"""Each operation is written once, as a method. Its HTTP route and its HTTP client both follow from its signature.
+
+A parameter named in the path is part of the path, one typed as a `Record` is the JSON body, and the rest are the query.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast
+
+from machine_api.service.backend import Backend
+from machine_core.record import Record
+from machine_workers.store.members import Member, Role
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R", bound="Resource")
+
+PREFIX = "/v1"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    method: Literal["GET", "POST", "PUT", "DELETE"]
+    path: str
+    role: Role
+    repeatable: bool
+    function: Callable[..., Any]
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        """Without `self`."""
+        whole = inspect.signature(self.function)
+        return whole.replace(parameters=list(whole.parameters.values())[1:])
+
+    @cached_property
+    def body(self) -> str | None:
+        types = {name: parameter.annotation for name, parameter in self.signature.parameters.items()}
+        return next((name for name, kind in types.items() if isinstance(kind, type) and issubclass(kind, Record)), None)
+
+
+class Remote(Protocol):
+    def call(self, endpoint: Endpoint, arguments: dict[str, Any]) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A member, calling a backend in this process."""
+
+    backend: Backend
+    member: Member
+
+
+class Resource:
+    """A group of operations. Their bodies run only where the store is, so only there are these properties read."""
+
+    def __init__(self, target: Caller | Remote) -> None:
+        self.target = target
+
+    @property
+    def backend(self) -> Backend:
+        return cast(Caller, self.target).backend
+
+    @property
+    def member(self) -> Member:
+        return cast(Caller, self.target).member
+
+
+def endpoint(
+    method: Literal["GET", "POST", "PUT", "DELETE"], path: str, role: Role, *, repeatable: bool = True
+) -> Callable[[Callable[Concatenate[R, P], T]], Callable[Concatenate[R, P], T]]:
+    """`repeatable` says that a client which got no answer may safely ask again."""
+
+    def decorate(function: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[R, P], T]:
+        declared = Endpoint(method, PREFIX + path, role, repeatable, function)
+
+        @wraps(function)
+        def call(resource: R, /, *args: P.args, **kwargs: P.kwargs) -> T:
+            if isinstance(resource.target, Caller):
+                resource.member.require(role)
+                return function(resource, *args, **kwargs)
+            return cast(T, resource.target.call(declared, declared.signature.bind(*args, **kwargs).arguments))
+
+        vars(call)["endpoint"] = declared
+        return call
+
+    return decorate
+
+
+def endpoints_of(resource: type[Resource]) -> dict[str, Endpoint]:
+    return {name: method.endpoint for name, method in vars(resource).items() if hasattr(method, "endpoint")}

@@ -1,0 +1,196 @@
+"""Submitting, watching, halting and resuming jobs."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+from sqlalchemy.exc import IntegrityError
+
+from machine_api.service.endpoints import Resource, endpoint
+from machine_api.service.forecast import Forecast, forecast
+from machine_api.service.pricing import choose_routing, require_callable
+from machine_core.definition.config import ProjectName
+from machine_core.errors import Conflict, MachineError
+from machine_core.jobs.grade import GradeSpec
+from machine_core.jobs.kinds import SPECS, AnySpec
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.limits import MAX_CONCURRENCY
+from machine_core.money import NANOS_PER_DOLLAR, Amount
+from machine_core.providers import local
+from machine_core.providers.routing import ModelOptions, Routing
+from machine_core.record import Record
+from machine_workers.store import accounts, jobs, progress, results, snapshots, versions, workers
+from machine_workers.store.accounts import Account
+from machine_workers.store.database import AnyRow, Transaction
+from machine_workers.store.jobs import Terms
+from machine_workers.store.pages import Cursor, Page, PageSize
+from machine_workers.store.progress import Job
+from machine_workers.store.states import JobStatus
+
+EMBEDDED_CONCURRENCY = 64
+
+Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY, description="The most trials in flight.")]
+
+
+class JobRequest(Record):
+    project: ProjectName
+    spec: AnySpec
+    options: ModelOptions = Field(default_factory=ModelOptions)
+    budget: Amount | None = Field(NANOS_PER_DOLLAR, description="In nanodollars. Null lifts the job's own limit.")
+    concurrency: Concurrency | None = None
+    idempotency_key: str | None = Field(
+        None, min_length=1, max_length=200, description="Submitting again with the same key gives the same job."
+    )
+
+
+class ResumeRequest(Record):
+    """What is left out stays as it was."""
+
+    budget: Amount | Literal["none"] | None = Field(None, description="The new total, with what is already spent.")
+    concurrency: Concurrency | None = None
+    options: ModelOptions = Field(default_factory=ModelOptions, description="Only the address and prices may change.")
+
+
+class JobResult(Record):
+    kind: str
+    result: dict[str, Any] | None
+
+    def parsed(self) -> Any:
+        return self.result and SPECS[self.kind].Result.model_validate(self.result)
+
+
+class Jobs(Resource):
+    @endpoint("POST", "/jobs", "member")
+    def submit(self, request: JobRequest) -> Job:
+        """Start a job of any kind. Upload its snapshots and cases first."""
+        if earlier := self._submitted_before(request):
+            return self.get(earlier)
+        terms = self._terms(request)
+        with self.backend.database.write() as tx:
+            snapshots.require_uploaded(tx, request.spec)
+            shared = accounts.load(tx, accounts.scopes_above(self.member.name, ""))
+            own = Account(accounts.job_scope("new"), limit_total=request.budget)
+            require_callable(self, request.spec.routes(terms.routing), [*shared.values(), own])
+            for manifest in request.spec.manifests:
+                versions.ensure_first(tx, request.project, manifest, self.member.name)
+        terms = replace(terms, runner=self.backend.runner())
+        try:
+            with self.backend.database.write(locked=False) as tx:
+                job = jobs.submit(tx, request.spec, terms, request.budget, request.idempotency_key)
+        except IntegrityError:  # the same request, arriving twice at once
+            if not (job := self._submitted_before(request) or ""):
+                raise
+        return self.get(job)
+
+    def _submitted_before(self, request: JobRequest) -> str | None:
+        with self.backend.database.read() as tx:
+            earlier = request.idempotency_key and jobs.with_key(tx, self.member.name, request.idempotency_key)
+        if not earlier:
+            return None
+        if earlier.digest != request.spec.digest:
+            raise Conflict(f"That idempotency key was used for another job, {earlier.id}. Use a new key.")
+        return str(earlier.id)
+
+    def _terms(self, request: JobRequest) -> Terms:
+        routing = choose_routing(self, request.options, request.spec.routes)
+        usual = EMBEDDED_CONCURRENCY if self.backend.embedded else MAX_CONCURRENCY
+        concurrency = request.concurrency or (2 * local.SLOTS if routing.harness == "local" else usual)
+        return Terms(request.project, self.member.name, routing, concurrency, runner=None)
+
+    @endpoint("POST", "/forecasts", "member")
+    def forecast(self, request: JobRequest) -> Forecast:
+        """What a suite would cost and how long it would take, from earlier runs. Nothing is started."""
+        terms = self._terms(request)
+        with self.backend.database.read() as tx:
+            return forecast(tx, request.spec, terms)
+
+    @endpoint("GET", "/jobs", "viewer")
+    def find(
+        self,
+        project: str | None = None,
+        machine: str | None = None,
+        member: str | None = None,
+        status: JobStatus | None = None,
+        parent: str | None = None,
+        cursor: Cursor | None = None,
+        limit: PageSize = 50,
+    ) -> Page[Job]:
+        """The jobs that people submitted, or the children of `parent`. Newest first."""
+        self.backend.notice_dead_runners()
+        with self.backend.database.read() as tx:
+            wanted = {"project": project, "machine": machine, "member": member, "status": status}
+            return progress.find(tx, cursor or 0, limit, parent=parent, **wanted)
+
+    @endpoint("GET", "/jobs/{job}", "viewer")
+    def get(self, job: str) -> Job:
+        """One job, by its id or the start of it."""
+        self.backend.notice_dead_runners()
+        with self.backend.database.read() as tx:
+            return progress.get(tx, job)
+
+    @endpoint("GET", "/jobs/{job}/result", "viewer")
+    def result(self, job: str) -> JobResult:
+        """What the job ended with. For an unfinished suite, its report so far."""
+        with self.backend.database.read() as tx:
+            row = progress.find_row(tx, job)
+            result = results.stored_result(tx, row.id)
+            order = None if result else results.order_of(tx, row.id)
+        if order and isinstance(order.spec, SuiteSpec | GradeSpec):
+            result = results.report_so_far(self.backend.database, order, order.spec)
+        return JobResult(kind=row.kind, result=result and result.model_dump(mode="json"))
+
+    @endpoint("POST", "/jobs/{job}/pause", "member")
+    def pause(self, job: str) -> Job:
+        """Make no new calls until it is resumed."""
+        return self._halt(job, "paused")
+
+    @endpoint("POST", "/jobs/{job}/cancel", "member")
+    def cancel(self, job: str) -> Job:
+        """Make no new calls. Those in flight are paid for, so their replies are kept."""
+        return self._halt(job, "cancelled")
+
+    def _halt(self, job: str, status: JobStatus) -> Job:
+        with self.backend.database.write() as tx:
+            root = self._own_root(tx, job)
+            jobs.halt(tx, root.id, status, f"{status.capitalize()} by {self.member.name}.")
+        return self.get(root.id)
+
+    @endpoint("POST", "/jobs/{job}/resume", "member")
+    def resume(self, job: str, request: ResumeRequest) -> Job:
+        """Go on with whatever is unfinished, and retry what errored. No finished run is made again."""
+        self.backend.notice_dead_runners()
+        with self.backend.database.read() as tx:
+            order = results.order_of(tx, self._own_root(tx, job).id)
+        routing = self._rerouted(order, request.options)
+        runner = self.backend.runner()
+        with self.backend.database.write() as tx:
+            root = jobs.get(tx, order.id)
+            if request.budget is not None:
+                limit = None if request.budget == "none" else request.budget
+                accounts.set_limit(tx, accounts.job_scope(root.id), "total", limit)
+            above = accounts.load(tx, accounts.scopes_above(root.member, root.id))
+            if root.status == "running" and workers.slots_for(root.runner, workers.alive(tx)):
+                runner = root.runner  # it is in good hands, and only its terms change
+            else:
+                require_callable(self, order.spec.routes(routing), reversed(above.values()))
+            jobs.resume(
+                tx, root, Terms(root.project, root.member, routing, request.concurrency or root.concurrency, runner)
+            )
+        return self.get(root.id)
+
+    def _rerouted(self, order: results.Order, given: ModelOptions) -> Routing:
+        """Its runs must stay comparable, so it may move to another address or price, but to no other model."""
+        before = order.routing.options.model_copy(update={"harness": order.routing.harness, "prices": {}})
+        if not order.spec.routes(order.routing) or given == ModelOptions():
+            return order.routing
+        routing = choose_routing(self, given.over(before), order.spec.routes)
+        models = [[(route.name, route.effort) for route in order.spec.routes(one)] for one in (order.routing, routing)]
+        if models[0] != models[1]:
+            raise MachineError("A job keeps its harness, models and effort when resumed. For others, start a new job.")
+        return routing.model_copy(update={"prices": {**order.routing.prices, **routing.prices}})
+
+    def _own_root(self, tx: Transaction, job: str) -> AnyRow:
+        root = jobs.get(tx, progress.find_row(tx, job).root)
+        if root.member != self.member.name:
+            self.member.require("admin", f"change a job of {root.member}'s")
+        return root

@@ -1,0 +1,80 @@
+"""Budgets, and where the money went."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from machine_api.service.endpoints import Resource, endpoint
+from machine_core.money import Amount
+from machine_core.record import Record
+from machine_workers.store import accounts, ledger, members, progress, spending
+from machine_workers.store.accounts import Balance, Period
+from machine_workers.store.pages import Cursor, Page, PageSize, offset_page
+from machine_workers.store.spending import Dimension, Entry, Spending
+
+
+class Budget(Record):
+    member: str | None = Field(None, description="Null for the whole team.")
+    period: Period = "total"
+    limit: Amount | None = Field(description="In nanodollars. Null removes the limit.")
+
+
+class Correction(Record):
+    entry: int = Field(ge=0, lt=2**62, description="The estimate to correct.")
+    real_cost: Amount
+    note: str = Field("", max_length=1000)
+
+
+class Ledger(Resource):
+    @endpoint("GET", "/budgets", "viewer")
+    def budgets(self, cursor: Cursor | None = None, limit: PageSize = 50) -> Page[Balance]:
+        """Spent, reserved and left, for the team and for each member."""
+        with self.backend.database.read() as tx:
+            return offset_page(accounts.shared_balances(tx), cursor, limit)
+
+    @endpoint("PUT", "/budgets", "admin")
+    def set_budget(self, budget: Budget) -> Balance:
+        """Limit what the team or a member may spend, in total or per day or month (UTC)."""
+        with self.backend.database.write() as tx:
+            if budget.member not in (None, members.OWNER):
+                members.get(tx, budget.member or "")
+            scope = accounts.member_scope(budget.member) if budget.member else accounts.TEAM
+            return accounts.set_limit(tx, scope, budget.period, budget.limit).balance(budget.period)
+
+    @endpoint("GET", "/ledger/totals", "viewer")
+    def totals(
+        self,
+        by: Dimension = "member",
+        member: str | None = None,
+        job: str | None = None,
+        since: Annotated[float, Field(ge=0, le=2**35, description="Seconds since the epoch.")] = 0,
+        cursor: Cursor | None = None,
+        limit: PageSize = 50,
+    ) -> Page[Spending]:
+        """Spending by member, job, machine, model or purpose, largest first."""
+        with self.backend.database.read() as tx:
+            job = job and progress.find_row(tx, job).id
+            return offset_page(spending.totals(tx, by, member=member, job=job, since=since), cursor, limit)
+
+    @endpoint("GET", "/ledger/entries", "viewer")
+    def entries(
+        self,
+        member: str | None = None,
+        job: str | None = None,
+        estimates: bool = False,
+        cursor: Cursor | None = None,
+        limit: PageSize = 50,
+    ) -> Page[Entry]:
+        """Newest first. `estimates` keeps those whose real cost is still unknown."""
+        with self.backend.database.read() as tx:
+            job = job and progress.find_row(tx, job).id
+            return spending.entries(tx, member=member, job=job, estimates=estimates, before=cursor, limit=limit)
+
+    @endpoint("POST", "/ledger/corrections", "admin", repeatable=False)
+    def correct(self, correction: Correction) -> Entry:
+        """Bring an estimate to its real cost. The estimate stays, and a new entry makes up the difference."""
+        with self.backend.database.write() as tx:
+            ledger.correct(
+                tx, correction.entry, correction.real_cost, f"{self.member.name}: {correction.note}".rstrip(": ")
+            )
+            return spending.entries(tx, member=None, job=None, estimates=False, before=None, limit=1).items[0]

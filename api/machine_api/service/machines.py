@@ -1,0 +1,50 @@
+"""Snapshots, cases and versions."""
+
+from pydantic import Field
+
+from machine_api.service.endpoints import Resource, endpoint
+from machine_core.definition.case import Case
+from machine_core.definition.case_set import CaseSet
+from machine_core.definition.snapshot import Digest, Snapshot
+from machine_core.limits import MAX_CASES
+from machine_core.record import Record
+from machine_workers.store import snapshots, versions
+from machine_workers.store.pages import Cursor, Page, PageSize, offset_page
+from machine_workers.store.versions import Version
+
+
+class Cases(Record):
+    cases: list[Case] = Field(min_length=1, max_length=MAX_CASES)
+
+
+class Stored(Record):
+    hash: Digest
+
+
+class Machines(Resource):
+    @endpoint("POST", "/snapshots", "member")
+    def put_snapshot(self, snapshot: Snapshot) -> Stored:
+        """Store a machine's files. The server never imports them."""
+        with self.backend.database.write(locked=False) as tx:
+            snapshots.put_snapshot(tx, snapshot)
+        return Stored(hash=snapshot.hash)
+
+    @endpoint("GET", "/snapshots/{hash}", "viewer")
+    def get_snapshot(self, hash: str) -> Snapshot:
+        """A machine's files."""
+        with self.backend.database.read() as tx:
+            return snapshots.get_snapshot(tx, hash)
+
+    @endpoint("POST", "/case-sets", "member")
+    def put_cases(self, cases: Cases) -> CaseSet:
+        """Store cases, for jobs to name by their hash."""
+        with self.backend.database.write(locked=False) as tx:
+            return snapshots.put_cases(tx, cases.cases)
+
+    @endpoint("GET", "/versions", "viewer")
+    def versions(
+        self, project: str | None = None, machine: str | None = None, cursor: Cursor | None = None, limit: PageSize = 50
+    ) -> Page[Version]:
+        """Each machine's versions, newest first."""
+        with self.backend.database.read() as tx:
+            return offset_page(versions.history(tx, project, machine), cursor, limit)

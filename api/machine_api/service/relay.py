@@ -1,0 +1,64 @@
+"""Model calls made for a member, on the server's keys and its ledger."""
+
+from pydantic import Field
+
+from machine_api.service.endpoints import Resource, endpoint
+from machine_api.service.pricing import choose_routing, require_callable
+from machine_core.definition.snapshot import MachineName
+from machine_core.errors import BudgetSpent
+from machine_core.interruptions import Defer, OutOfBudget, PauseJob
+from machine_core.providers.model import FaultKind, Prompt, ProviderFault
+from machine_core.providers.routing import ModelOptions, Name
+from machine_core.record import Record
+from machine_core.running.stopwatch import Stopwatch
+from machine_core.running.trajectory import AssistantMessage, ModelRequest
+from machine_workers.meter import LedgerMeter, Payer
+from machine_workers.store import accounts
+
+_SECONDS_TO_SETTLE = 60
+
+
+class ModelCall(Record):
+    machine: MachineName = Field(description="Which machine the ledger books it to.")
+    model: Name
+    prompt: Prompt
+    options: ModelOptions = Field(default_factory=ModelOptions)
+
+
+class Fault(Record):
+    kind: FaultKind
+    message: str
+
+
+class ModelAnswer(Record):
+    """A reply, or the provider's fault."""
+
+    harness: str
+    model: str
+    reply: AssistantMessage | None = None
+    fault: Fault | None = None
+    requests: list[ModelRequest] = Field(description="Every request made, with retries, timed from the call's start.")
+
+
+class Relay(Resource):
+    @endpoint("POST", "/model-calls", "member", repeatable=False)
+    def complete(self, call: ModelCall) -> ModelAnswer:
+        """One metered call, within the member's and the team's budgets and the rate limits."""
+        route = choose_routing(self, call.options, lambda routing: [routing.agent(call.model)]).agent(call.model)
+        with self.backend.database.read() as tx:
+            require_callable(self, [route], accounts.load(tx, accounts.scopes_above(self.member.name, "")).values())
+
+        host = self.backend.host
+        seconds = host.settings.call_timeout + _SECONDS_TO_SETTLE
+        meter = LedgerMeter(host.batches, Payer(self.member.name, call.machine), seconds=seconds)
+        requests: list[ModelRequest] = []
+        reply = fault = None
+        try:
+            reply = host.model(route, meter, Stopwatch(), requests.append).complete(call.prompt)
+        except OutOfBudget as refusal:
+            raise BudgetSpent(str(refusal)) from None
+        except ProviderFault as error:
+            fault = Fault(kind=error.kind, message=str(error))
+        except (PauseJob, Defer) as error:
+            fault = Fault(kind="busy" if isinstance(error, Defer) else "blocked", message=str(error))
+        return ModelAnswer(harness=route.provider, model=route.model, reply=reply, fault=fault, requests=requests)

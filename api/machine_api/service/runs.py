@@ -1,0 +1,82 @@
+"""Runs, their scores and people's feedback."""
+
+import re
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from machine_api.service.endpoints import Resource, endpoint
+from machine_core.definition.config import ProjectName
+from machine_core.definition.machine import check_name
+from machine_core.errors import Conflict
+from machine_core.grading.scorecard import Scorecard
+from machine_core.jobs.report import RunStatus, RunSummary
+from machine_core.record import Record
+from machine_core.running.run import Run
+from machine_workers.store import events, runs
+from machine_workers.store.pages import Cursor, Page, PageSize
+from machine_workers.store.runs import Feedback, Mark, Origin, RunDetail, RunFilter, RunRows
+
+
+class OutsideRun(Record):
+    """A run made elsewhere. Its costs are shown with it, but the ledger holds only calls that it metered."""
+
+    project: ProjectName
+    run: Run
+    scorecard: Scorecard | None = Field(None, description="If it was graded there too.")
+
+    @model_validator(mode="after")
+    def _can_be_stored(self) -> Self:
+        if not re.fullmatch("[0-9a-f]{16,32}", self.run.id):
+            raise ValueError("a run's id is 16 to 32 hexadecimal digits; leave it out to get one")
+        return self
+
+
+class Runs(Resource):
+    @endpoint("GET", "/runs", "viewer")
+    def find(
+        self,
+        project: str | None = None,
+        machine: str | None = None,
+        job: str | None = None,
+        member: str | None = None,
+        status: RunStatus | None = None,
+        imperfect: bool = False,
+        cursor: Cursor | None = None,
+        limit: PageSize = 50,
+    ) -> Page[RunSummary]:
+        """Runs with their scores, newest first."""
+        wanted = RunFilter(project=project, machine=machine, job=job, member=member, status=status, imperfect=imperfect)
+        with self.backend.database.read() as tx:
+            return runs.find(tx, wanted, cursor, limit)
+
+    @endpoint("GET", "/runs/{run}", "viewer")
+    def get(self, run: str) -> RunDetail:
+        """One run whole, with every scorecard and all feedback."""
+        with self.backend.database.read() as tx:
+            return runs.detail(tx, run)
+
+    @endpoint("POST", "/runs", "member")
+    def put(self, outside: OutsideRun) -> RunSummary:
+        """Store a run made elsewhere. Sending it again replaces it."""
+        check_name(outside.run.machine)
+        origin = Origin(outside.project, self.member.name)
+        rows = RunRows.of(outside.run, origin, outside.scorecard, graded_in="")
+        with self.backend.database.write() as tx:
+            if runs.origin_of(tx, outside.run.id) not in (None, origin):
+                raise Conflict(f"Run {outside.run.id} belongs to a job or to another member. Give yours another id.")
+            runs.save(tx, [rows])
+            events.emit(tx, [runs.news(rows.summary)])
+        return rows.summary
+
+    @endpoint("POST", "/runs/{run}/feedback", "member", repeatable=False)
+    def add_feedback(self, run: str, mark: Mark) -> Feedback:
+        """Mark a run good or bad, or say what its reply should have been."""
+        with self.backend.database.write() as tx:
+            return runs.add_feedback(tx, run, self.member.name, mark)
+
+    @endpoint("GET", "/feedback", "viewer")
+    def feedback(self, run: str | None = None, cursor: Cursor | None = None, limit: PageSize = 50) -> Page[Feedback]:
+        """Newest first."""
+        with self.backend.database.read() as tx:
+            return runs.find_feedback(tx, run, cursor, limit)

@@ -1,0 +1,1 @@
+"""`machine up`: a whole deployment on one host."""

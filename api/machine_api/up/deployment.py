@@ -1,0 +1,126 @@
+"""Starting the parts in order, and stopping them in reverse."""
+
+import os
+import secrets
+import shutil
+import socket
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from functools import partial
+
+from machine_api.client import open_backend
+from machine_api.http import server
+from machine_api.service.backend import Backend
+from machine_api.state import Address, State
+from machine_api.up import flower
+from machine_api.up.processes import Child
+from machine_core.definition.workspace import Workspace
+from machine_core.errors import MachineError
+from machine_workers import broker
+from machine_workers.settings import Settings
+from machine_workers.store import members, workers
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Plan:
+    port: int
+    flower_port: int
+    workers: int
+    slots: int | None
+
+
+def run_deployment(
+    workspace: Workspace, settings: Settings, plan: Plan, announce: Callable[[dict[str, str]], None]
+) -> None:
+    """The API comes last, so that once /healthz answers, a job can run."""
+    state = State(workspace)
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        stack.enter_context(state.being_up())
+        listener = stack.enter_context(server.bind(LOOPBACK, plan.port))
+        server.bind(LOOPBACK, plan.flower_port, "--flower-port").close()
+        start = partial(_start, stack, state)
+
+        broker_url = settings.broker_url or _start_redis(start, state)
+        settings = settings.model_copy(update={"broker_url": broker_url})
+        broker.ping(broker.required_broker_url(settings))
+        backend = stack.enter_context(closing(open_backend(workspace, settings, embedded=False)))
+        stack.enter_context(server.dispatching(backend, broker_url))
+
+        password = flower.password(state, settings)
+        environment = {
+            "MACHINE_BROKER_URL": broker_url,
+            "MACHINE_DATABASE_URL": backend.database.url,
+            "MACHINE_COMMAND_SLOTS": str(max(1, settings.command_slots // plan.workers)),
+        }
+        watcher = start("flower", _machine(state, "flower", f"--port={plan.flower_port}"), environment)
+        watcher.wait_until(lambda: _accepts(plan.flower_port))
+        for worker in _start_workers(start, state, backend, plan, environment):
+            stack.callback(worker.ask_to_stop)  # all drain at once
+
+        url = f"http://{LOOPBACK}:{plan.port}"
+        with backend.database.write() as tx:
+            token = members.add(tx, members.OWNER, "admin", replace=True)
+        listener.listen(2048)
+        state.announce(Address(url=url, token=token))
+        announce(
+            {
+                "API": f"{url} (its token is in {state.folder / 'up.json'})",
+                "Flower": flower.address(LOOPBACK, plan.flower_port, password),
+                "Logs": str(state.folder / "logs"),
+            }
+        )
+        server.serve(backend, listener)
+
+
+Start = Callable[[str, Sequence[str], Mapping[str, str]], Child]
+
+
+def _start(stack: ExitStack, state: State, name: str, command: Sequence[str], variables: Mapping[str, str]) -> Child:
+    logs = state.folder / "logs"
+    logs.mkdir(exist_ok=True)
+    child = Child(name, command, {**os.environ, **variables}, logs / f"{name}.log")
+    stack.callback(child.stop)
+    return child
+
+
+def _machine(state: State, *arguments: str) -> list[str]:
+    return [sys.executable, "-P", "-m", "machine_api.cli", *arguments, f"--workspace={state.workspace.root}"]
+
+
+def _start_redis(start: Start, state: State) -> str:
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    if program is None:
+        raise MachineError(
+            "`machine up` needs Redis. Install it (apt install redis-server, or brew install redis), "
+            "or set MACHINE_BROKER_URL to one that is running."
+        )
+    with server.bind(LOOPBACK, 0) as probe:
+        port = probe.getsockname()[1]
+    password = secrets.token_hex(16)
+    config = state.write_secret("redis.conf", f'bind {LOOPBACK}\nport {port}\nrequirepass {password}\nsave ""\n')
+    start("redis", [program, str(config)], {}).wait_until(lambda: _accepts(port))
+    return f"redis://:{password}@{LOOPBACK}:{port}/0"
+
+
+def _start_workers(
+    start: Start, state: State, backend: Backend, plan: Plan, variables: Mapping[str, str]
+) -> list[Child]:
+    def has_joined(name: str) -> bool:
+        with backend.database.read() as tx:
+            return any(w.name.startswith(f"{name}@") and w.host == workers.this_host() for w in workers.alive(tx))
+
+    slots = [f"--slots={plan.slots}"] if plan.slots else []
+    names = [f"worker-{number}" for number in range(1, plan.workers + 1)]
+    children = [start(name, _machine(state, "worker", f"--name={name}", *slots), variables) for name in names]
+    for child in children:
+        child.wait_until(partial(has_joined, child.name))
+    return children
+
+
+def _accepts(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0

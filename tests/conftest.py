@@ -1,0 +1,65 @@
+import os
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from machine_core.providers.catalog import PROVIDERS
+from machine_workers.settings import Settings
+from tests.support.model_server import ModelServer
+from tests.support.project import Project
+from tests.support.servers import PostgreSQL, Redis
+from tests.support.team import Team
+
+
+def pytest_configure():
+    """No test may find a real key, or a real team's server."""
+    ours = [f"MACHINE_{name.upper()}" for name in Settings.model_fields]
+    theirs = [name for provider in PROVIDERS.values() for name in (provider.key_variable, provider.url_variable)]
+    for name in filter(None, ours + theirs):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("MACHINE_TEST_DATA"):
+        pytest.skip("MACHINE_TEST_DATA does not name the folder with GSM8K, HumanEval and the recorded replies")
+    return Path(os.environ["MACHINE_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def project(tmp_path, model):
+    with closing(Project(tmp_path / "project", model.url)) as project:
+        yield project
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(PostgreSQL()) as server:
+        yield server
+
+
+@pytest.fixture
+def redis():
+    with closing(Redis()) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/store.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def start_team(project, postgres, redis):
+    """Call it with any MACHINE_ settings for the server and the workers."""
+    with ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(closing(Team(project, postgres.new_database(), redis, **settings)))

@@ -1,0 +1,81 @@
+"""Real Redis and PostgreSQL servers, on free loopback ports."""
+
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psycopg
+
+from tests.support.waiting import accepts, free_port, until
+
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+
+def program(name):
+    versioned = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
+    found = str(versioned[-1]) if versioned else shutil.which(name)
+    assert found, f"{name} is not installed; `make setup` installs it, or says how to"
+    return found
+
+
+class Redis:
+    def __init__(self, also_on=()):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self._addresses = ["127.0.0.1", *also_on]
+        self.start()
+
+    def start(self):
+        options = ["--port", str(self.port), "--save", "", "--protected-mode", "no", "--bind", *self._addresses]
+        self.process = subprocess.Popen([program("redis-server"), *options], **QUIET)
+        until(lambda: accepts(self.port))
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class PostgreSQL:
+    def __init__(self, also_on=()):
+        self.port = free_port()
+        self._addresses = ",".join(["127.0.0.1", *also_on])
+        self._folder = Path(tempfile.mkdtemp(prefix="machine-postgres-"))
+        self._how = {"cwd": "/", **QUIET}
+        if os.geteuid() == 0:  # which PostgreSQL refuses to run as
+            shutil.chown(self._folder, "nobody")
+            self._how["user"] = "nobody"
+        options = ["--auth=trust", "--username=machine", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        subprocess.run([program("initdb"), *options, self._folder], check=True, **self._how)
+        with (self._folder / "pg_hba.conf").open("a") as rules:
+            rules.write("host all all samenet trust\n")
+        self.start()
+
+    def start(self):
+        options = ["-D", self._folder, "-k", self._folder, "-h", self._addresses, "-p", str(self.port)]
+        self.process = subprocess.Popen([program("postgres"), *options], **self._how)
+        until(lambda: self._run("SELECT 1"))
+
+    def _run(self, statement):
+        with suppress(psycopg.OperationalError), psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            return connection.execute(statement)
+
+    def _url(self, name):
+        return f"postgresql://machine@127.0.0.1:{self.port}/{name}"
+
+    def new_database(self):
+        name = f"test_{secrets.token_hex(4)}"
+        assert self._run(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def crash(self):
+        self.process.send_signal(signal.SIGQUIT)  # no checkpoint: it must recover from its log
+        self.process.wait()
+
+    def close(self):
+        self.crash()
+        shutil.rmtree(self._folder)
