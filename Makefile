@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+INSTALLED := .venv/installed
+DEMO := suite wordmath --harness local --limit 12 --trials 4
+
+.PHONY: setup test lint demo demo-team chaos simulate-gate
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	test -x $(BIN)/uv || $(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --compile-bytecode --editable '.[dev]'
+	touch $@
+
+setup: $(INSTALLED)
+	@scripts/system-programs redis postgresql bubblewrap node ip
+
+test: setup
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: $(INSTALLED)
+	$(BIN)/machine $(DEMO)
+
+demo-team: $(INSTALLED)
+	@scripts/system-programs redis
+	@PATH="$(BIN):$$PATH" scripts/with-machine-up machine $(DEMO)
+
+chaos: setup
+	$(BIN)/pytest -m slow -s tests/team
+
+simulate-gate: $(INSTALLED)
+	$(BIN)/python benchmarks/gate_simulation.py
+
+# Proofs that need large downloads or outside programs, one file each.
+-include make/*.mk
