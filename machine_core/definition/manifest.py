@@ -66,6 +66,10 @@ class Manifest(Record):
             or any(criterion.grader.runs_commands for criterion in criteria.values()),
         )
 
-    def judge_routes(self, routing: Routing, agent: Route) -> list[Route]:
+    def judge_route(self, routing: Routing, grader: GraderSummary) -> Route:
+        """Off Tinker a judge defaults to this machine's model, so whatever is graded by one rubric has one judge."""
+        return routing.judge(routing.agent(self.model), grader.model, grader.effort)
+
+    def judge_routes(self, routing: Routing) -> list[Route]:
         graders = (criterion.grader for criterion in self.criteria.values())
-        return [routing.judge(agent, grader.model, grader.effort) for grader in graders if grader.kind == "judge"]
+        return [self.judge_route(routing, grader) for grader in graders if grader.kind == "judge"]

@@ -67,6 +67,10 @@ class Route(Record):
         return f"{self.provider}/{self.model}"
 
     @property
+    def harness(self) -> str:
+        return self.provider
+
+    @property
     def url(self) -> str:
         return self.base_url or PROVIDERS[self.provider].own_url
 

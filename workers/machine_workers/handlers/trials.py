@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from machine_core.definition.case import Case
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
+from machine_core.harnesses import agent_for
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.providers.model import ProviderFault
 from machine_core.running.changes import changes_in, final_files
-from machine_core.running.loop import run_agent
 from machine_core.running.run import Run
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.toolbox import Toolbox
@@ -50,7 +50,7 @@ def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:
         machine=spec.machine.name,
         version=attempt.order.version,
         snapshot=spec.machine.snapshot,
-        harness=route.provider,
+        harness=route.harness,
         model=route.model,
         case_id=case.id,
         trial=attempt.claim.trial,
@@ -66,12 +66,13 @@ def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:
 def _make(attempt: Attempt, manifest: Manifest, run: Run) -> None:
     machine = attempt.machine(manifest.snapshot)
     clock = Stopwatch.continuing(run)
-    model = attempt.model(attempt.order.routing.agent(manifest.model), clock, run.note_request)
+    route = attempt.order.routing.agent(manifest.model)
+    model = attempt.model(route, clock, run.note_request)
     run.error = None
     with ExitStack() as stack:
         sandbox = stack.enter_context(attempt.sandbox(final_files(run))) if _uses_files(machine) else None
         try:
-            run.stop_reason = run_agent(
+            run.stop_reason = agent_for(route)(
                 machine,
                 run,
                 model,

@@ -99,7 +99,7 @@ def report_so_far(database: Database, order: Order, spec: SuiteSpec | GradeSpec)
     report = Report(
         machine=order.machine,
         version=order.version,
-        harness=agent.provider,
+        harness=agent.harness,
         model=agent.model if isinstance(spec, SuiteSpec) else "",
         judges=list(dict.fromkeys(judge.model for judge in judges)),
         unpriced=list({route.model: None for route in spec.routes(order.routing) if route.price is None}),
