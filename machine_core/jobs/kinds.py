@@ -4,15 +4,22 @@ from typing import Annotated, TypeAlias, get_args
 
 from pydantic import Field
 
+from machine_core.improve.ask import AskSpec
+from machine_core.improve.compare import CompareSpec
+from machine_core.improve.contest import ContestSpec, DecideSpec, EnterSpec
+from machine_core.improve.revise import ReviseSpec
 from machine_core.jobs.check_cases import CheckCasesSpec
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
 
-_Specs: TypeAlias = SuiteSpec | FamilySpec | GradeSpec | CheckCasesSpec
+_Submitted: TypeAlias = SuiteSpec | FamilySpec | GradeSpec | CheckCasesSpec | CompareSpec | ContestSpec
 
-AnySpec: TypeAlias = Annotated[_Specs, Field(discriminator="kind")]
+# Only another job may start these. Submitted alone, `decide` would store any verdict that it was handed.
+_Steps: TypeAlias = AskSpec | ReviseSpec | EnterSpec | DecideSpec
+
+AnySpec: TypeAlias = Annotated[_Submitted, Field(discriminator="kind")]
 
 SPECS: dict[str, type[JobSpec]] = {
-    kind: spec for spec in get_args(_Specs) for kind in get_args(spec.model_fields["kind"].annotation)
+    kind: spec for spec in get_args(_Submitted | _Steps) for kind in get_args(spec.model_fields["kind"].annotation)
 }

@@ -9,12 +9,14 @@ from machine_api.service.machines import Machines
 from machine_api.service.relay import Relay
 from machine_api.service.runs import Runs
 from machine_api.service.team import Team
+from machine_api.service.versions import Versions
 
 
 class Service:
     jobs: Jobs
     runs: Runs
     machines: Machines
+    versions: Versions
     ledger: Ledger
     relay: Relay
     team: Team

@@ -1,4 +1,4 @@
-"""Snapshots, cases and versions."""
+"""Snapshots and cases."""
 
 from pydantic import Field
 
@@ -8,9 +8,7 @@ from machine_core.definition.case_set import CaseSet
 from machine_core.definition.snapshot import Digest, Snapshot
 from machine_core.limits import MAX_CASES
 from machine_core.record import Record
-from machine_workers.store import snapshots, versions
-from machine_workers.store.pages import Cursor, Page, PageSize, offset_page
-from machine_workers.store.versions import Version
+from machine_workers.store import snapshots
 
 
 class Cases(Record):
@@ -40,11 +38,3 @@ class Machines(Resource):
         """Store cases, for jobs to name by their hash."""
         with self.backend.database.write(locked=False) as tx:
             return snapshots.put_cases(tx, cases.cases)
-
-    @endpoint("GET", "/versions", "viewer")
-    def versions(
-        self, project: str | None = None, machine: str | None = None, cursor: Cursor | None = None, limit: PageSize = 50
-    ) -> Page[Version]:
-        """Each machine's versions, newest first."""
-        with self.backend.database.read() as tx:
-            return offset_page(versions.history(tx, project, machine), cursor, limit)

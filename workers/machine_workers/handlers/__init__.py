@@ -11,7 +11,7 @@ from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import StagedSpec
 from machine_core.record import Record
 from machine_workers.attempt import Attempt
-from machine_workers.handlers import cases, grading, stages, trials
+from machine_workers.handlers import cases, grading, improving, stages, trials
 
 # It is given the attempt and its job's spec.
 Handler = Callable[[Attempt, Any], Record | NextChildren | None]
@@ -25,4 +25,8 @@ HANDLERS: dict[str, Handler] = {
     "grade": trials.report,
     "case_check": cases.case_check,
     "check_cases": cases.conclude,
+    "ask": improving.ask,
+    "revise": improving.revise,
+    "enter": improving.enter,
+    "decide": improving.decide,
 }

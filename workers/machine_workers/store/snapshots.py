@@ -51,10 +51,14 @@ def get_cases(tx: Transaction, hash: str) -> list[Case]:
     return [Case.model_validate_json(body) for body in bodies]
 
 
+def require_snapshot(tx: Transaction, hash: str) -> None:
+    if not tx.first(select(snapshots.c.hash).where(snapshots.c.hash == hash)):
+        raise NotFound(f"There is no snapshot {hash}. Upload it first.")
+
+
 def require_uploaded(tx: Transaction, spec: JobSpec) -> None:
     for manifest in spec.manifests:
-        if not tx.first(select(snapshots.c.hash).where(snapshots.c.hash == manifest.snapshot)):
-            raise NotFound(f"There is no snapshot {manifest.snapshot}. Upload it before the job.")
+        require_snapshot(tx, manifest.snapshot)
     for case_set in spec.case_sets:
         if not tx.first(select(case_sets).where(case_sets.c.hash == case_set.hash, case_sets.c.size == case_set.size)):
             raise NotFound(f"There is no set {case_set.hash} of {case_set.size} cases. Upload it before the job.")

@@ -41,6 +41,34 @@ versions = Table(
     required("manifest", Json),
     required("member"),
     required("created_at", Double),
+    optional("previous", Integer),  # the version that it replaced
+    optional("candidate"),
+    optional("forced"),  # the objection that was overridden
+)
+
+candidates = Table(
+    "candidates",
+    metadata,
+    key("number", Serial),
+    required("id"),
+    required("project"),
+    required("machine"),
+    required("manifest", Json),
+    required("snapshot"),
+    required("base"),  # the working tree's snapshot, from which it was made
+    required("against"),  # the live version's snapshot
+    required("case_set"),
+    required("change"),
+    required("harness"),
+    required("model"),
+    required("job"),
+    required("member"),
+    required("created_at", Double),
+    optional("decision", Json),
+    required("withdrawn", Boolean),
+    Index("candidates_by_id", "id", unique=True),
+    Index("candidates_by_machine", "project", "machine", "number"),
+    sqlite_autoincrement=True,
 )
 
 jobs = Table(

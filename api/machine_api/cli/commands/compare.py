@@ -1,0 +1,59 @@
+"""compare and propose."""
+
+from typing import Annotated
+
+from typer import Option
+
+from machine_api import contests
+from machine_api.cli.following import require_server, run_job
+from machine_api.cli.shell import CaseFlags, Detach, Exit, ModelFlags, Shell, Trials, Verbose
+from machine_api.cli.views.comparisons import MinZ, give_notices
+from machine_api.cli.views.outcome import present
+from machine_api.revisions import load_at
+from machine_core.improve.compare import CompareSpec
+from machine_core.stats.power import power_notice
+
+
+def compare(
+    shell: Shell,
+    flags: ModelFlags,
+    cases: CaseFlags,
+    name: str,
+    ref: Annotated[str, Option(help="A git revision: a branch, a tag, a hash, HEAD~2.")] = "HEAD",
+    trials: Trials = None,
+    min_z: MinZ = 2.0,
+    verbose: Verbose = False,
+    detach: Detach = False,
+) -> Exit:
+    """Both sides are run afresh, and graded by the working tree's rubric. Exits 1 if the working tree is worse."""
+    if detach:
+        require_server(shell)
+    suite = shell.client.suite_spec(name, cases.choice, trials)
+    tree = suite.machine
+    earlier = shell.client.upload(load_at(shell.workspace, tree.name, ref))
+    notices = [power_notice(suite.cases.size, suite.trials, min_z=min_z)]
+    if earlier.snapshot == tree.snapshot:
+        notices.append(f"Warning: {tree.name} is the same at {ref} as in the working tree. Any difference is chance.")
+    give_notices(shell, notices)
+    spec = CompareSpec(live=earlier, candidate=tree, current=tree, cases=suite.cases, trials=suite.trials, min_z=min_z)
+    return present(shell, run_job(shell, spec, flags.options, detach=detach), verbose=verbose)
+
+
+def propose(
+    shell: Shell,
+    flags: ModelFlags,
+    cases: CaseFlags,
+    name: str,
+    trials: Trials = None,
+    min_z: MinZ = 2.0,
+    verbose: Verbose = False,
+    detach: Detach = False,
+) -> Exit:
+    """The candidate is the working tree, with --model as its model if that is given. It is measured against the live
+    version on the held-out cases, for which --cases names another file. Exits 1 unless it is better."""
+    if detach:
+        require_server(shell)
+    footing = contests.prepare(shell.client, name, cases.choice, trials, min_z)
+    spec, options = contests.proposal(shell.client, footing, flags.options)
+    give_notices(shell, footing.notices)
+    return present(shell, run_job(shell, spec, options, detach=detach), verbose=verbose)

@@ -1,0 +1,101 @@
+"""versions, commit, revert and checkout."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from machine_api.cli import formats
+from machine_api.cli.shell import Exit, Shell
+from machine_api.cli.terminal import Cell, styled
+from machine_api.cli.views.comparisons import verdict
+from machine_api.versioning import Moved, Refused, Versioning
+from machine_api.working_tree import named
+from machine_core.errors import MachineError
+from machine_core.text import excerpt
+from machine_workers.store.candidates import Candidate
+from machine_workers.store.versions import Version
+
+Overwrite = Annotated[bool, Option("--force", help="Overwrite edits that are stored nowhere else.")]
+
+
+def versions(shell: Shell, name: str) -> None:
+    """A machine that has no version gets v1 from its files."""
+    versioning, terminal = Versioning(shell.client, name), shell.terminal
+    live = versioning.live()
+    history, candidates = list(versioning.history()), {one.id: one for one in versioning.candidates()}
+    pending = [candidate for candidate in candidates.values() if candidate.status == "pending"]
+    edits = versioning.edits(live.manifest.snapshot)
+    terminal.document({"live": live.number, "versions": history, "candidates": pending, "edits": edits})
+
+    rows = (_version_row(version, candidates.get(version.candidate or "")) for version in history)
+    terminal.table(["version", "made", "by", "~change", ">difference", "verdict"], rows)
+    if pending:
+        terminal.line()
+        terminal.table(["candidate", "made", "by", "~change", ">difference", "verdict"], map(_candidate_row, pending))
+    for version in history:
+        if version.forced:
+            terminal.line(styled(f"v{version.number} was forced. {version.forced}", "yellow"))
+    if edits:
+        terminal.line(f"The working tree differs from v{live.number} in {named(edits)}.")
+
+
+def _version_row(version: Version, candidate: Candidate | None) -> list[Cell]:
+    label = styled(f"v{version.number} (live)", "bold") if version.live else f"v{version.number}"
+    origin = _measured(candidate) if candidate else ["edits" if version.previous else "its first files", "", ""]
+    return [label, formats.moment(version.created_at), version.member, *origin]
+
+
+def _candidate_row(candidate: Candidate) -> list[Cell]:
+    return [candidate.id, formats.moment(candidate.created_at), candidate.member, *_measured(candidate)]
+
+
+def _measured(candidate: Candidate) -> list[Cell]:
+    stand_in = "" if candidate.manifest.model.endswith(candidate.model) else f" (run on {candidate.model})"
+    change, decision = excerpt(candidate.change + stand_in, 120), candidate.decision
+    if decision is None or decision.difference is None:
+        return [change, "", styled("undecided", "dim")]
+    return [change, formats.with_error(decision.difference, decision.stderr, signed=True), verdict(decision)]
+
+
+def commit(
+    shell: Shell,
+    name: str,
+    candidate: Annotated[str | None, Argument(help="Its id, or the start of it. By default, the newest.")] = None,
+    force: Annotated[bool, Option("--force", help="Override the gate. The version records that.")] = False,
+    edits: Annotated[bool, Option("--edits", help="Commit the working tree, unmeasured. Needs --force.")] = False,
+) -> Exit:
+    """It needs the verdict `better` on held-out cases, and a machine unchanged since; else it exits 1. It writes the
+    candidate's files, and leaves `git commit` to you."""
+    if candidate and edits:
+        raise MachineError("Give a candidate or --edits, not both.")
+    versioning = Versioning(shell.client, name)
+    try:
+        moved = versioning.commit_edits(force=force) if edits else versioning.commit(candidate, force=force)
+    except Refused as refusal:
+        shell.terminal.note(str(refusal), "red")
+        shell.terminal.document({"error": str(refusal)})
+        return Exit.REFUSED
+    _show(shell, moved)
+    if moved.version.forced:
+        shell.terminal.line(styled(f"It is recorded as forced. {moved.version.forced}", "yellow"))
+    return Exit.FINISHED
+
+
+def revert(shell: Shell, name: str, force: Overwrite = False) -> None:
+    """The version that the live one replaced becomes live again, and its files are written."""
+    _show(shell, Versioning(shell.client, name).revert(force=force))
+
+
+def checkout(shell: Shell, name: str, force: Overwrite = False) -> None:
+    """Case files are no part of a version, and stay as they are."""
+    _show(shell, Versioning(shell.client, name).checkout(force=force))
+
+
+def _show(shell: Shell, moved: Moved) -> None:
+    version = moved.version
+    shell.terminal.line(styled(f"{version.machine} v{version.number} is live.", "bold"))
+    if moved.written:
+        shell.terminal.line(f"Changed {named(moved.written)}.")
+    if moved.differing:
+        shell.terminal.line(styled(f"The working tree still differs from it in {named(moved.differing)}.", "yellow"))
+    shell.terminal.document({**dict(version), "written": moved.written, "edits": moved.differing})

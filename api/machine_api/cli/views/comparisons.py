@@ -1,0 +1,122 @@
+"""Two sides, and the gate's verdict."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from rich.text import Text
+from typer import Option
+
+from machine_api.cli import formats
+from machine_api.cli.shell import Shell
+from machine_api.cli.terminal import Cell, Terminal, styled
+from machine_api.cli.views.shown import Shown
+from machine_core.improve.compare import Comparison
+from machine_core.improve.contest import Contest
+from machine_core.jobs.report import Report
+from machine_core.money import format_money
+from machine_core.stats.gate import CriterionChange, Decision
+from machine_core.text import excerpt, plural
+from machine_workers.store.progress import Job
+
+MinZ = Annotated[float, Option(min=0, help="How many standard errors a difference must reach.")]
+
+NO_DECISION = dict.fromkeys(("difference", "stderr", "p_value", "verdict"))
+
+_MOVED_CASES, _MOVED_CASES_IF_VERBOSE = 5, 50
+_VERDICT_STYLES = {"better": "green", "worse": "red", "inconclusive": "yellow"}
+
+
+def give_notices(shell: Shell, notices: Iterable[str]) -> None:
+    for notice in notices:
+        shell.terminal.note(notice, "yellow" if notice.startswith("Warning:") else "dim")
+
+
+def verdict(decision: Decision) -> Text:
+    return styled(decision.verdict, _VERDICT_STYLES[decision.verdict])
+
+
+def compare(shell: Shell, job: Job, result: Comparison | None, verbose: bool) -> Shown:
+    if result is None:
+        return Shown(NO_DECISION)
+    _show(shell.terminal, job, result, ("revision", "working tree"), verbose)
+    return Shown(_document(result), refused=result.decision.verdict == "worse")
+
+
+def contest(shell: Shell, job: Job, result: Contest | None, verbose: bool) -> Shown:
+    """Also for the jobs that end with a contest."""
+    if result is None:
+        return Shown(NO_DECISION)
+    _show(shell.terminal, job, result, (f"live {result.live.version}", "candidate"), verbose)
+    candidate = shell.service.versions.candidate(result.candidate_id)
+    passed = candidate.objection(candidate.against) is None
+    if passed and candidate.status == "pending":
+        shell.terminal.line(styled(f"To make it live: machine commit {job.machine} {candidate.id}", "bold"))
+    else:
+        shell.terminal.line(
+            f"Candidate {candidate.id} is {candidate.status}{'' if passed else ', and has not passed'}."
+        )
+    return Shown({**_document(result), "candidate_id": candidate.id}, refused=not passed)
+
+
+def _document(result: Comparison) -> dict[str, Any]:
+    return {**dict(result.decision), "live": result.live, "candidate": result.candidate}
+
+
+def _show(terminal: Terminal, job: Job, result: Comparison, sides: tuple[str, str], verbose: bool) -> None:
+    decision, reports = result.decision, (result.live, result.candidate)
+    columns = [*(f">{side}" for side in sides), ">difference"]
+    held = f"{plural(decision.paired_cases, 'case')} × {plural(result.live.trials, 'trial')}"
+    terminal.heading(f"{job.machine} · {held} · {result.candidate.harness}")
+    scores = [_change(name, change) for name, change in decision.criteria.items()]
+    overall = [_change("score", decision)] if decision.paired_cases else []
+    costs = [[label, *cells, ""] for label, *cells in zip(_FACTS, *map(_facts, reports), strict=True)]
+    terminal.table(["", *columns], [*overall, *scores, *costs])
+
+    moved = [case for case in decision.cases if case.difference]
+    if shown := moved[: _MOVED_CASES_IF_VERBOSE if verbose else _MOVED_CASES]:
+        terminal.heading(f"{plural(len(moved), 'case')} moved, these the most")
+        rows: Iterable[list[Cell]] = (
+            [
+                excerpt(case.id, 24),
+                excerpt(case.input, 44),
+                formats.score(case.live_mean),
+                formats.score(case.candidate_mean),
+                f"{case.difference:+.2f}",
+            ]
+            for case in shown
+        )
+        terminal.table(["case", "~input", *columns], rows)
+    terminal.line()
+    for side, report in zip(sides, reports, strict=True):
+        for cause, count in report.error_causes.items():
+            terminal.line(styled(f"{side}: {count:,} × ", "red"), cause)
+    if result.candidate.harness == "echo":
+        terminal.line(styled("The echo harness only repeats the input: nothing can pass the gate on it.", "yellow"))
+    terminal.line(styled(decision.reason, _VERDICT_STYLES[decision.verdict]))
+    terminal.line(styled(f"Job {job.job} spent {format_money(job.spent)}.", "dim"))
+
+
+def _change(label: str, change: CriterionChange | Decision) -> list[Cell]:
+    is_criterion = isinstance(change, CriterionChange)
+    style = "bold" if isinstance(change, Decision) else "red" if change.worse else ""
+    return [
+        styled(f"  {excerpt(label, 30)}" if is_criterion else label, style),
+        f"{change.live_mean:.3f}",
+        f"{change.candidate_mean:.3f}",
+        styled(formats.with_error(change.difference or 0, change.stderr, signed=True), style),
+    ]
+
+
+_FACTS = ("model", "graded", "cost a run", "latency")
+
+
+def _facts(report: Report) -> list[Cell]:
+    """The agent's own cost and time, without its judges'."""
+    finished = sum(report.stop_reasons.values())
+    is_priced = finished and report.model not in report.unpriced
+    return [
+        excerpt(report.model, 40),
+        styled(f"{report.graded:,} of {report.planned:,}", "" if report.is_complete else "yellow"),
+        formats.money(round(report.agent_cost / finished) if is_priced else None),
+        f"{report.model_seconds / finished:.2f} s" if finished else "–",
+    ]

@@ -1,0 +1,1 @@
+"""Making candidates, and putting them through the gate."""
