@@ -27,4 +27,9 @@ class Agent(Protocol):
 
 
 def agent_for(route: Route) -> Agent:
-    return run_agent
+    if route.program is None:
+        return run_agent
+
+    from machine_core.harnesses.outside import OutsideAgent
+
+    return OutsideAgent(route.program)

@@ -1,7 +1,12 @@
-"""The providers we know: where each lives, and which key it takes."""
+"""The harnesses we know: providers, with their addresses and keys, and outside agent programs."""
 
 import os
+import re
+import shutil
+import subprocess
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 from machine_core.errors import MachineError
 
@@ -42,21 +47,69 @@ PROVIDERS = {
         "OPENAI_API_KEY",
         "OPENAI_BASE_URL",
     ),
+    "fx": Provider(
+        "Vercel's AI Gateway, through our own loop (not libfx); set AI_GATEWAY_API_KEY",
+        "https://ai-gateway.vercel.sh/v1",
+        "AI_GATEWAY_API_KEY",
+        "AI_GATEWAY_BASE_URL",
+    ),
     "local": Provider("a small real model on this computer; free, no key"),
     "echo": Provider("repeats the input, to try things out; free, no key"),
 }
 
+
+@dataclass(frozen=True)
+class Program:
+    command: str
+    package: str
+    oldest_node: tuple[int, int] | None = None
+
+    @property
+    def summary(self) -> str:
+        return f"the agent program {self.command}, on the models of --provider"
+
+    @property
+    def remedy(self) -> str:
+        node = " with Node {}.{} or later".format(*self.oldest_node) if self.oldest_node else ""
+        return f"Install it{node}: npm install -g {self.package}"
+
+    def missing(self) -> str | None:
+        """What to do about it, if it cannot run here."""
+        if not (path := shutil.which(self.command)):
+            return f"{self.command} is not on PATH. {self.remedy}"
+        is_script = Path(path).resolve().suffix == ".js"
+        if self.oldest_node and is_script and _node_version(shutil.which("node")) < self.oldest_node:
+            return f"{self.command} needs a newer Node than the one on PATH. {self.remedy}"
+        return None
+
+
+@cache
+def _node_version(node: str | None) -> tuple[int, ...]:
+    said = subprocess.run([node, "--version"], capture_output=True, text=True).stdout if node else ""
+    return tuple(map(int, re.findall(r"\d+", said)))
+
+
+PROGRAMS = {
+    "pi": Program("pi", "@earendil-works/pi-coding-agent@1.10", oldest_node=(22, 19)),
+    "opencode": Program("opencode", "opencode-ai@1.19"),
+}
+
+HARNESSES: dict[str, Provider | Program] = {**PROVIDERS, **PROGRAMS}
+
 _SHORTEST_SECRET = 8  # placeholders such as "x" and "none" would match ordinary text
 
 
-def choose_harness(named: str | None) -> str:
+def choose_provider(named: str | None, *, for_program: bool) -> str:
     if named in PROVIDERS:
         return named
     if named is None and PROVIDERS["tinker"].key:
         return "tinker"
-    problem = f"There is no harness {named!r}." if named else "No harness is chosen, and TINKER_API_KEY is not set."
-    choices = "".join(f"\n  --harness {name:<11}{provider.summary}" for name, provider in PROVIDERS.items())
-    raise MachineError(f"{problem} Choose one (or set MACHINE_HARNESS):{choices}")
+    noun, hint, known = (
+        ("provider", "", PROVIDERS) if for_program else ("harness", " (or set MACHINE_HARNESS)", HARNESSES)
+    )
+    problem = f"There is no {noun} {named!r}." if named else f"No {noun} is chosen, and TINKER_API_KEY is not set."
+    choices = "".join(f"\n  --{noun} {name:<11}{choice.summary}" for name, choice in known.items())
+    raise MachineError(f"{problem} Choose one{hint}:{choices}")
 
 
 def known_keys() -> dict[str, str]:

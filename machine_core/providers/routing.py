@@ -9,12 +9,13 @@ from pydantic import Field, field_validator
 from machine_core.errors import MachineError
 from machine_core.money import MAX_AMOUNT, Nanos
 from machine_core.providers import local
-from machine_core.providers.catalog import PROVIDERS, choose_harness
+from machine_core.providers.catalog import PROGRAMS, PROVIDERS, choose_provider
 from machine_core.providers.prices import Price, listed_price
 from machine_core.record import Record
 
 TINKER_JUDGE = "thinkingmachines/Inkling-Small"
 TINKER_JUDGE_EFFORT = "medium"
+_FREE_TO_PROGRAMS_ONLY = "thinkingmachines/inkling"
 
 Name = Annotated[str, Field(min_length=1, max_length=500)]
 
@@ -23,6 +24,7 @@ class ModelOptions(Record):
     """What the command line, the environment and machine.toml say about models."""
 
     harness: Name | None = None
+    provider: Name | None = Field(None, description="Whose models an outside agent program uses.")
     base_url: Name | None = None
     model: Name | None = None
     effort: Name | None = None
@@ -44,12 +46,19 @@ class ModelOptions(Record):
             raise ValueError("the URL is stored, so it may hold no password or query; put the key in OPENAI_API_KEY")
         return url.rstrip("/")
 
+    @property
+    def named_provider(self) -> str | None:
+        return self.provider if self.harness in PROGRAMS else self.harness or self.provider
+
     def over(self, defaults: "ModelOptions") -> "ModelOptions":
         """These options, with the defaults wherever they say nothing."""
         given = {name: value for name, value in self if value}
-        if self.harness and self.harness != defaults.harness and defaults.harness:
-            # An address or a model chosen for one harness means nothing to another.
-            defaults = ModelOptions(prices=defaults.prices)
+        usual = defaults.named_provider
+        if usual and self.named_provider not in (None, usual):
+            # An address or a model chosen for one provider means nothing to another.
+            defaults = ModelOptions(harness=defaults.harness, prices=defaults.prices)
+        elif self.harness:
+            defaults = defaults.model_copy(update={"provider": usual if self.harness in PROGRAMS else None})
         return defaults.model_copy(update={**given, "prices": {**defaults.prices, **self.prices}})
 
 
@@ -61,6 +70,8 @@ class Route(Record):
     base_url: str | None = None
     effort: str | None = None
     price: Price | None = None
+    program: str | None = Field(None, description="The outside agent program that drives the run.")
+    sent_by_pi: bool = Field(False, description="Some free models answer only agent programs.")
 
     @property
     def name(self) -> str:
@@ -68,7 +79,7 @@ class Route(Record):
 
     @property
     def harness(self) -> str:
-        return self.provider
+        return self.program or self.provider
 
     @property
     def url(self) -> str:
@@ -86,8 +97,15 @@ class Route(Record):
         """What to do about it, if this route needs a key and there is none."""
         provider = PROVIDERS[self.provider]
         if provider.key_variable and not provider.key and self.url == provider.url:
-            return f"{self.provider} needs a key. Set {provider.key_variable}, or choose another --harness."
+            option = "--provider" if self.program else "--harness"
+            return f"{self.provider} needs a key. Set {provider.key_variable}, or choose another {option}."
         return None
+
+    def missing_program(self) -> str | None:
+        """What to do about it, if this route needs a program that is not installed here."""
+        if self.sent_by_pi and (remedy := PROGRAMS["pi"].missing()):
+            return f"{self.model} is called by pi, but {remedy}"
+        return PROGRAMS[self.program].missing() if self.program else None
 
 
 class Routing(Record):
@@ -99,20 +117,35 @@ class Routing(Record):
 
     @classmethod
     def choose(cls, options: ModelOptions) -> Self:
-        implied = "openai" if options.base_url else _provider_prefix(options.model or "")
-        harness = choose_harness(options.harness or implied)
-        if options.base_url and harness != "openai":
+        program = options.harness if options.harness in PROGRAMS else None
+        if options.provider and not program:
             raise MachineError(
-                f"--base-url goes with --harness openai, so that the key of {harness} is sent to {harness} alone."
+                f"--provider goes with --harness {' or '.join(PROGRAMS)}. Or give --harness {options.provider}."
             )
-        return cls(harness=harness, options=options)
+        implied = "openai" if options.base_url else _provider_prefix(options.model or "")
+        provider = choose_provider(options.named_provider or implied, for_program=bool(program))
+        if options.base_url and provider != "openai":
+            raise MachineError(
+                f"--base-url goes with --{'provider' if program else 'harness'} openai, "
+                f"so that the key of {provider} is sent to {provider} alone."
+            )
+        if program:
+            return cls(harness=program, options=options.model_copy(update={"provider": provider}))
+        return cls(harness=provider, options=options)
+
+    @property
+    def program(self) -> str | None:
+        return self.harness if self.harness in PROGRAMS else None
+
+    @property
+    def provider(self) -> str:
+        return (self.program and self.options.provider) or self.harness
 
     def agent(self, machine_model: str) -> Route:
-        if self.options.model:
-            return self.route(self.options.model, self.options.effort)
         runs_here = _provider_prefix(machine_model) == "local" or machine_model.endswith(".gguf")
-        model = local.DEFAULT_MODEL if self.harness == "local" and not runs_here else machine_model
-        return self.route(model, self.options.effort)
+        model = local.DEFAULT_MODEL if self.provider == "local" and not runs_here else machine_model
+        route = self.route(self.options.model or model, self.options.effort)
+        return route.model_copy(update={"program": self.program}) if self.program else route
 
     def judge(self, agent: Route, model: str | None = None, effort: str | None = None) -> Route:
         named = self.options.judge_model or model or self.options.default_judge_model
@@ -121,16 +154,24 @@ class Routing(Record):
             return self.route(named, effort)
         if agent.provider == "tinker":
             return self.route(TINKER_JUDGE, effort or TINKER_JUDGE_EFFORT)
-        return agent.model_copy(update={"effort": effort})
+        return agent.model_copy(update={"effort": effort, "program": None})
 
     def route(self, model: str, effort: str | None = None) -> Route:
-        provider = self.harness
+        provider = self.provider
         if provider == "echo":
             model = "echo"
         elif not self.options.base_url and (prefix := _provider_prefix(model)):
             provider, model = prefix, model.removeprefix(f"{prefix}/")
         price = self.prices.get(f"{provider}/{model}")
-        return Route(provider=provider, model=model, base_url=self.options.base_url, effort=effort, price=price)
+        is_free = provider == "openrouter" and model.endswith(":free")
+        return Route(
+            provider=provider,
+            model=model,
+            base_url=self.options.base_url,
+            effort=effort,
+            price=price,
+            sent_by_pi=is_free and (self.program == "pi" or model.lower().startswith(_FREE_TO_PROGRAMS_ONLY)),
+        )
 
     def priced(self, routes: Iterable[Route]) -> Self:
         """Look up the price of each route. `price_as` stands for the first, and for any that has none."""

@@ -13,7 +13,7 @@ from machine_api.client import CaseChoice, Client, JobOptions
 from machine_api.service import Service
 from machine_core.definition.workspace import Workspace
 from machine_core.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
-from machine_core.providers.catalog import PROVIDERS
+from machine_core.providers.catalog import HARNESSES
 from machine_core.providers.routing import ModelOptions
 from machine_workers.settings import Settings
 
@@ -58,7 +58,8 @@ class Shell(OptionGroup):
 
 @dataclass
 class ModelFlags(OptionGroup):
-    harness: Annotated[str | None, Option(help=f"One of: {', '.join(PROVIDERS)}.")] = None
+    harness: Annotated[str | None, Option(help=f"One of: {', '.join(HARNESSES)}.")] = None
+    provider: Annotated[str | None, Option(help="Whose models pi or opencode uses.")] = None
     base_url: Annotated[str | None, Option(help="An OpenAI-compatible server, for agent and judge calls.")] = None
     model: Annotated[str | None, Option(help="Instead of the machine's own.")] = None
     effort: Annotated[str | None, Option(help="Reasoning effort, such as low, medium or high.")] = None

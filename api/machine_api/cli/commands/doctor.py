@@ -9,7 +9,7 @@ from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
 from machine_core.definition.loading import Loaded
 from machine_core.errors import MachineError
-from machine_core.providers.catalog import PROVIDERS
+from machine_core.providers.catalog import PROGRAMS, PROVIDERS
 from machine_core.providers.routing import ModelOptions, Routing
 from machine_core.record import Record
 from machine_core.running.isolation import isolation_problem
@@ -83,10 +83,17 @@ def _harness(shell: Shell) -> Findings:
     options = shell.client.model_options(ModelOptions())
     if options.harness or options.base_url or PROVIDERS["tinker"].key:
         routing = Routing.choose(options)
-        remedy = routing.route("any").missing_key()
+        route = routing.agent("any")
+        remedy = route.missing_key() or route.missing_program()
         yield ("problem", remedy) if remedy else ("ok", f"{routing.harness} is the default")
     else:
         yield "note", "There is no default. Give --harness, or set one in machine.toml."
+
+
+def _programs(shell: Shell) -> Findings:
+    for name, program in PROGRAMS.items():
+        remedy = program.missing()
+        yield ("note", f"For --harness {name}: {remedy}") if remedy else ("ok", f"{name} is installed")
 
 
 def _local(shell: Shell) -> Findings:
@@ -115,6 +122,7 @@ _EXAMINATIONS: dict[str, Callable[[Shell], Findings]] = {
     "machines": _machines,
     "store": _store,
     "harness": _harness,
+    "programs": _programs,
     "local": _local,
     "sandbox": _sandbox,
     "redis": _redis,

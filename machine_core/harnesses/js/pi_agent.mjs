@@ -1,0 +1,26 @@
+// Makes pi the machine: its prompt, its tools, and its model behind the bridge.
+import { ask, modelNamed, setup } from "./bridge.mjs";
+
+export default function (pi) {
+  pi.registerProvider("machine", {
+    api: "openai-completions",
+    baseUrl: `${setup.url}/v1`,
+    apiKey: setup.token,
+    models: [modelNamed(setup.model)],
+  });
+  pi.on("before_agent_start", () => ({ systemPrompt: setup.instructions || " " }));
+
+  for (const { name, description, input_schema } of setup.tools) {
+    pi.registerTool({
+      name,
+      label: name,
+      description,
+      parameters: input_schema,
+      executionMode: "sequential",
+      async execute(id, given) {
+        const { result } = await ask("/mcp", { id, method: "tools/call", params: { name, arguments: given } });
+        return { ...result, details: {} };
+      },
+    });
+  }
+}

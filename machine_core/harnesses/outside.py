@@ -1,0 +1,155 @@
+"""A run driven by an outside program: each step is taken when the program asks for it, and recorded by our loop."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from machine_core.definition.machine import Machine
+from machine_core.harnesses import dialects
+from machine_core.harnesses.bridge import Ask, Bridge
+from machine_core.harnesses.process import Process, started
+from machine_core.harnesses.programs import TOOL_PREFIXES, headless
+from machine_core.ids import new_id
+from machine_core.interruptions import PauseJob
+from machine_core.providers.catalog import PROGRAMS
+from machine_core.providers.model import Model, Prompt
+from machine_core.running.loop import run_agent
+from machine_core.running.run import Run, StopReason
+from machine_core.running.stopwatch import Stopwatch
+from machine_core.running.toolbox import Toolbox
+from machine_core.running.trajectory import AssistantMessage, Message, ToolCall, ToolResult
+
+
+@dataclass(frozen=True)
+class OutsideAgent:
+    program: str
+
+    def __call__(
+        self,
+        machine: Machine,
+        run: Run,
+        model: Model,
+        toolbox: Toolbox,
+        *,
+        on_message: Callable[[Message], None],
+        deadline: float,
+    ) -> StopReason:
+        bridge = Bridge()
+        with started(headless(self.program, machine, run.input, bridge), bridge) as process:
+            steps = Steps(process, machine, model, toolbox)
+            return run_agent(machine, run, steps, steps, on_message=on_message, deadline=deadline)
+
+
+@dataclass
+class _Told:
+    """A tool call as the program knows it."""
+
+    call: ToolCall
+    result: ToolResult | None = None
+
+
+class Steps(Toolbox):
+    """The model and the tools, each held back until the program asks for it.
+
+    The model is always sent the run's own record. So it sees what graders will see, and a program that was started
+    for a paused run, or for a conversation's next turn, need not be taken through what went before.
+    """
+
+    def __init__(self, process: Process, machine: Machine, model: Model, toolbox: Toolbox) -> None:
+        super().__init__(machine.tools, Stopwatch())
+        self.chat: Ask | None = None  # the program's unanswered request for a reply
+        self._process = process
+        self._prefix = TOOL_PREFIXES[process.program]
+        self._instructions = machine.instructions
+        self._model = model
+        self._toolbox = toolbox
+        self._told: list[_Told] = []
+        self._waiting: list[Ask] = []
+        self._now = 0.0
+
+    def complete(self, prompt: Prompt) -> AssistantMessage:
+        while not self.chat:
+            self._listen()
+        self._require_our_machine(self.chat)
+        reply = self._model.complete(prompt)
+        self._now = reply.request.ended if reply.request else self._now
+        # Models repeat ids and leave names empty, which programs do not survive.
+        self._told = [
+            _Told(
+                ToolCall(id=f"call_{new_id()}", name=self._prefix + (call.name or "unnamed"), arguments=call.arguments)
+            )
+            for call in reply.tool_calls
+        ]
+        self._waiting.clear()
+        dialects.send_reply(self.chat, reply.model_copy(update={"tool_calls": [told.call for told in self._told]}))
+        self.chat = None
+        return reply
+
+    def call(self, call: ToolCall) -> ToolResult:
+        told = next((told for told in self._told if told.result is None), None)
+        if told is None:  # left over from before a pause
+            return self._toolbox.call(call)
+        while not (self._waiting or self.chat):
+            self._listen()
+        told.result = self._refusal(call, told) or self._toolbox.call(call)
+        self._now = told.result.ended
+        self._hand_over_results()
+        return told.result
+
+    def _refusal(self, call: ToolCall, told: _Told) -> ToolResult | None:
+        """The program went on without asking for the call. Of a call that no tool could take, we say why ourselves."""
+        is_sound = call.name in {schema.name for schema in self.schemas} and _arguments(call) is not None
+        if not (self.chat and is_sound):
+            return None
+        text = dialects.result_told(self.chat, told.call.id) or f"Error: {self._process.program} dropped this call."
+        return ToolResult(call_id=call.id, name=call.name, text=text, is_error=True, started=self._now, ended=self._now)
+
+    def _listen(self) -> None:
+        ask = self._process.next_ask()
+        if ask.path == dialects.CHAT:
+            self.chat = ask
+        elif dialects.is_tool_call(ask):
+            self._waiting.append(ask)
+            self._hand_over_results()
+        elif ask.path == dialects.MCP:
+            dialects.introduce(ask, self.schemas)
+        else:
+            ask.refuse("Wait for the reply to end.")
+
+    def _hand_over_results(self) -> None:
+        """Calls are carried out in the model's order, whatever the order in which the program asks for them."""
+        for ask in self._waiting.copy():
+            told = self._meant_by(ask)
+            if told is None:
+                self._waiting.remove(ask)
+                ask.refuse("The model made no such call.")
+            elif told.result:
+                self._waiting.remove(ask)
+                self._told.remove(told)
+                dialects.send_result(ask, told.result)
+
+    def _meant_by(self, ask: Ask) -> _Told | None:
+        """pi gives the call's id. opencode gives only its arguments, and rounds large numbers in them."""
+        name, arguments = self._prefix + ask.body["params"]["name"], ask.body["params"].get("arguments", {})
+
+        def likeness(told: _Told) -> tuple[bool, ...]:
+            given = _arguments(told.call)
+            return told.call.id == ask.body["id"], given == arguments, given is not None
+
+        return max((told for told in self._told if told.call.name == name), key=likeness, default=None)
+
+    def _require_our_machine(self, chat: Ask) -> None:
+        """Nothing is paid for a call of the program's own, such as for a title or a summary."""
+        prompt = "".join(dialects.texts_of(chat, "system", "developer"))
+        tools = {self._prefix + schema.name for schema in self.schemas}
+        if prompt.strip() != self._instructions.strip() or dialects.tools_offered(chat) != tools:
+            program = PROGRAMS[self._process.program]
+            raise PauseJob(f"This {program.command} does not keep to the machine's prompt and tools. {program.remedy}")
+
+
+def _arguments(call: ToolCall) -> dict[str, object] | None:
+    with suppress(ValueError, RecursionError):
+        if isinstance(arguments := json.loads(call.arguments), dict):
+            return arguments
+    return None

@@ -1,0 +1,83 @@
+"""From --harness and --provider to a route, and what is said when something is missing."""
+
+import pytest
+
+from machine_core.errors import MachineError
+from machine_core.providers.routing import ModelOptions, Routing
+
+OWN_SERVER = {"harness": "openai", "base_url": "http://127.0.0.1:1/v1", "model": "theirs"}
+PI_ON_IT = {**OWN_SERVER, "harness": "pi", "provider": "openai"}
+
+
+def routing(given, defaults=None):
+    return Routing.choose(ModelOptions(**given).over(ModelOptions(**defaults or {})))
+
+
+@pytest.mark.parametrize(
+    ("given", "defaults", "harness", "name"),
+    [
+        ({"harness": "pi"}, OWN_SERVER, "pi", "openai/theirs"),
+        ({"harness": "opencode"}, PI_ON_IT, "opencode", "openai/theirs"),
+        ({"harness": "openai"}, PI_ON_IT, "openai", "openai/theirs"),
+        ({"harness": "echo"}, PI_ON_IT, "echo", "echo/echo"),
+        ({"provider": "fx"}, PI_ON_IT, "pi", "fx/own"),
+        ({}, PI_ON_IT, "pi", "openai/theirs"),
+        ({"harness": "pi", "provider": "tinker"}, OWN_SERVER, "pi", "tinker/own"),
+        ({"harness": "pi", "base_url": "http://127.0.0.1:1"}, {}, "pi", "openai/own"),
+        ({"harness": "pi", "model": "openrouter/a/b"}, {}, "pi", "openrouter/a/b"),
+    ],
+)
+def test_a_program_keeps_the_default_provider_and_no_address_outlives_its_provider(given, defaults, harness, name):
+    route = routing(given, defaults).agent("own")
+    assert (route.harness, route.name) == (harness, name)
+    assert bool(route.base_url) == (route.provider == "openai")
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"harness": "pi"}, "No provider is chosen(.|\n)*--provider openrouter"),
+        ({"harness": "pi", "provider": "opencode"}, "There is no provider 'opencode'"),
+        ({"harness": "py"}, "There is no harness 'py'(.|\n)*--harness pi"),
+        ({"harness": "echo", "provider": "fx"}, "--provider goes with --harness pi or opencode"),
+        ({**PI_ON_IT, "provider": "fx"}, "--base-url goes with --provider openai"),
+    ],
+)
+def test_a_wrong_choice_names_the_right_ones(given, said):
+    with pytest.raises(MachineError, match=said):
+        routing(given)
+
+
+@pytest.mark.parametrize(
+    ("harness", "model", "by_pi"),
+    [
+        ("pi", "a/b:free", True),
+        ("pi", "a/b", False),
+        ("openrouter", "a/b:free", False),
+        ("tinker", "thinkingmachines/inkling-small:free", True),
+        ("openrouter", "thinkingmachines/inkling-small", False),
+    ],
+)
+def test_which_judges_pi_calls(harness, model, by_pi):
+    chosen = routing({"harness": harness, "model": "openrouter/c/d", "judge_model": f"openrouter/{model}"})
+    judge = chosen.judge(chosen.agent("own"))
+    assert (judge.sent_by_pi, judge.program) == (by_pi, None)
+
+
+def test_fx_sends_the_gateway_its_own_key(project, model):
+    project.machine(cases=1)
+    refused = project("suite", "m", "--harness", "fx")
+    assert refused.code == 2 and "Set AI_GATEWAY_API_KEY" in refused.err
+
+    keys = {"AI_GATEWAY_API_KEY": "gateway-key", "OPENAI_API_KEY": "another-key", "AI_GATEWAY_BASE_URL": model.url}
+    assert project.json("suite", "m", "--harness", "fx", **keys)["harness"] == "fx"
+    assert [request.headers["authorization"] for request in model.requests] == ["Bearer gateway-key"]
+
+
+def test_a_program_that_does_not_start_pauses_the_job_with_the_line_that_installs_it(project, model):
+    project.machine(cases=2)
+    broken = project.write("bin/opencode", "#!/bin/sh\necho 'libc is too old' >&2\nexit 1\n")
+    broken.chmod(0o755)
+    paused = project("suite", "m", "--harness", "opencode", PATH=str(broken.parent))
+    assert paused.code == 3 and not model.requests
+    assert "libc is too old" in paused.out + paused.err and "npm install -g opencode-ai" in paused.out + paused.err
