@@ -2,14 +2,17 @@
 
 import ssl
 import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from machine_core.errors import describe
 from machine_core.providers.catalog import PROVIDERS, without_keys
-from machine_core.providers.model import ProviderFault
+from machine_core.providers.model import OnDelta, ProviderFault
 from machine_core.providers.refusals import refusal
 from machine_core.providers.routing import Route
+from machine_core.providers.streaming import Assembly, event_data, tell_whole
 from machine_core.providers.wire import Completion, decode_completion, decode_json
 
 if TYPE_CHECKING:
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     import openai
 
 CONNECT_SECONDS = 15
+_PATH = "/chat/completions"
 _building_ssl_context = threading.Lock()
 
 
@@ -47,15 +51,23 @@ class ChatClient:
             )
         return self._by_thread[slot]
 
-    def send(self, connection: "openai.OpenAI", route: Route, request: bytes) -> Completion:
+    def send(
+        self, connection: "openai.OpenAI", route: Route, request: bytes, on_delta: OnDelta | None = None
+    ) -> Completion:
         import httpx2
         import openai
 
         try:
-            response = connection.post("/chat/completions", cast_to=httpx2.Response, content=request)
+            if on_delta:
+                events = connection.post(
+                    _PATH, cast_to=object, content=request, stream=True, stream_cls=openai.Stream[object]
+                )
+                with closing(events.response):
+                    return _read_stream(route, events.response, on_delta)
+            response = connection.post(_PATH, cast_to=httpx2.Response, content=request)
         except openai.APIStatusError as error:
             response = error.response
-        except openai.APIConnectionError as error:
+        except (openai.APIConnectionError, httpx2.RequestError) as error:
             cause = without_keys(describe(error.__cause__ or error))
             unsent = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError | httpx2.LocalProtocolError
             if isinstance(error.__cause__, unsent):
@@ -85,10 +97,46 @@ def _read(route: Route, response: "httpx2.Response") -> Completion:
         raise refusal(route, response.status_code, body, response.headers)
     if isinstance(body, str) and body.lstrip().startswith("<"):
         raise ProviderFault("transient", f"{route.url} answered with a web page, not a completion; check --base-url.")
+    with _reading(route):
+        return _whole(route, decode_completion(body))
+
+
+def _read_stream(route: Route, response: "httpx2.Response", on_delta: OnDelta) -> Completion:
+    import httpx2
+
+    if "text/event-stream" not in response.headers.get("content-type", ""):
+        response.read()
+        completion = _read(route, response)
+        tell_whole(completion.message, on_delta)
+        return completion
+    reply = Assembly()
+    with suppress(httpx2.RequestError):  # a reply that reached its finish reason is whole, however the line then fares
+        for data in event_data(response.iter_bytes()):
+            if data == b"[DONE]":
+                break
+            with _reading(route):
+                if (chunk := decode_json(data)).get("error"):
+                    fault = refusal(route, response.status_code, chunk, response.headers)
+                    fault.may_be_billed |= reply.has_begun
+                    raise fault
+                deltas = reply.add(chunk)
+            for delta in deltas:
+                on_delta(delta)
+    if not reply.finish_reason:
+        raise ProviderFault("transient", f"{route.provider} broke off its reply", may_be_billed=True)
+    with _reading(route):
+        return _whole(route, decode_completion(reply.body()))
+
+
+@contextmanager
+def _reading(route: Route) -> Iterator[None]:
     try:
-        completion = decode_completion(body)
-    except (LookupError, TypeError, AttributeError, ValueError):
+        yield
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
         raise ProviderFault("transient", f"{route.provider} sent an unreadable reply", may_be_billed=True) from None
+
+
+def _whole(route: Route, completion: Completion) -> Completion:
     if completion.message.finish_reason == "error":
         raise ProviderFault("transient", f"{route.provider} failed partway through its reply", may_be_billed=True)
     return completion

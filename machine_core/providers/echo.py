@@ -2,7 +2,8 @@
 
 import json
 
-from machine_core.providers.model import Prompt
+from machine_core.providers.model import OnDelta, Prompt
+from machine_core.providers.streaming import tell_whole
 from machine_core.providers.usage import Usage
 from machine_core.providers.wire import Completion
 from machine_core.running.trajectory import AssistantMessage
@@ -10,7 +11,10 @@ from machine_core.running.trajectory import AssistantMessage
 _VERDICT = json.dumps({"reason": "The echo harness gives every run this score.", "score": 0.5})
 
 
-def echo(prompt: Prompt) -> Completion:
+def echo(prompt: Prompt, on_delta: OnDelta | None = None) -> Completion:
     last_said = next((message.text for message in reversed(prompt.messages) if message.role == "user"), "")
     text = _VERDICT if prompt.purpose == "judge" else last_said
-    return Completion(AssistantMessage(text=text, finish_reason="stop"), Usage())
+    reply = AssistantMessage(text=text, finish_reason="stop")
+    if on_delta:
+        tell_whole(reply, on_delta)
+    return Completion(reply, Usage())

@@ -4,16 +4,17 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Protocol
 
 from machine_core.errors import MachineError
-from machine_core.interruptions import Defer, PauseJob
+from machine_core.interruptions import Defer, Interruption, PauseJob
 from machine_core.money import MAX_AMOUNT, Nanos
 from machine_core.providers import local
 from machine_core.providers.chat_client import ChatClient
 from machine_core.providers.echo import echo
-from machine_core.providers.model import FaultKind, Prompt, ProviderFault
+from machine_core.providers.model import Delta, FaultKind, OnDelta, Prompt, ProviderFault
 from machine_core.providers.routing import Route
 from machine_core.providers.usage import Usage
 from machine_core.providers.wire import Completion, encode_request
@@ -24,6 +25,8 @@ TRIES: dict[FaultKind, int] = {"busy": 10, "transient": 5, "unreachable": 5}
 LONGEST_HELD_WAIT = 20.0
 BYTES_PER_TOKEN = 4
 SMALL_MODEL_TOKENS = 512  # past this the default local model is only repeating itself, for minutes
+
+STOPPED = ProviderFault("rejected", "The reply was stopped.", may_be_billed=True)
 
 
 class Meter(Protocol):
@@ -59,16 +62,19 @@ class MeteredModel:
     clock: Stopwatch
     on_request: Callable[[ModelRequest], None]  # hears of every request, answered or not
 
-    def complete(self, prompt: Prompt) -> AssistantMessage:
+    def complete(self, prompt: Prompt, on_delta: OnDelta | None = None) -> AssistantMessage:
+        """With `on_delta` the reply is streamed, and whatever `on_delta` raises stops it."""
         if self.route.model == local.DEFAULT_MODEL and self.route.provider == "local":
             prompt = prompt.model_copy(update={"max_output_tokens": min(prompt.max_output_tokens, SMALL_MODEL_TOKENS)})
-        request = encode_request(self.route, prompt)
+        request = encode_request(self.route, prompt, stream=on_delta is not None)
         tries = count(1)
         while True:
             try:
-                return self._try_once(prompt, request)
+                return self._try_once(prompt, request, on_delta)
             except ProviderFault as fault:
                 self._back_off(fault, next(tries))
+            if on_delta:
+                on_delta(Delta(kind="restart"))
 
     def _back_off(self, fault: ProviderFault, tries: int) -> None:
         if tries >= TRIES.get(fault.kind, 1):
@@ -83,15 +89,16 @@ class MeteredModel:
             raise Defer(str(fault), seconds) from None
         self.meter.wait(seconds)
 
-    def _try_once(self, prompt: Prompt, request: bytes) -> AssistantMessage:
+    def _try_once(self, prompt: Prompt, request: bytes, on_delta: OnDelta | None) -> AssistantMessage:
         worst_case = self.route.worst_case(len(request), prompt.max_output_tokens)
         most_tokens = len(request) // BYTES_PER_TOKEN + prompt.max_output_tokens
         with self.throttle.turn(self.route, most_tokens, self.meter.wait), self._sender(prompt, request) as send:
             reservation = self.meter.reserve(self.route, prompt.purpose, worst_case)
             started = self.clock()
             try:
-                completion = send()
-            except ProviderFault as fault:
+                completion = send(on_delta)
+            except (ProviderFault, Interruption, KeyboardInterrupt) as end:
+                fault = end if isinstance(end, ProviderFault) else STOPPED
                 cost = (worst_case or 0) if fault.may_be_billed else 0
                 failed = ModelRequest(
                     started=started, ended=self.clock(), cost=cost, estimated=cost > 0, error=str(fault)
@@ -118,9 +125,9 @@ class MeteredModel:
         return None
 
     @contextmanager
-    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Callable[[], Completion]]:
+    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Callable[[OnDelta | None], Completion]]:
         if self.route.provider == "echo":
-            yield lambda: echo(prompt)
+            yield partial(echo, prompt)
             return
         with ExitStack() as stack:
             url = self.route.url
@@ -130,4 +137,4 @@ class MeteredModel:
                 except MachineError as error:
                     raise PauseJob(str(error)) from None
             connection = self.client.connect(self.route, url)
-            yield lambda: self.client.send(connection, self.route, request)
+            yield partial(self.client.send, connection, self.route, request)

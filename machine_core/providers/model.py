@@ -1,5 +1,6 @@
 """What is asked of a model, and the ways in which asking fails."""
 
+from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
 from pydantic import Field
@@ -23,6 +24,16 @@ class Prompt(Record):
     max_output_tokens: int = Field(AGENT_OUTPUT_TOKENS, ge=1, le=10**7)
     temperature: float | None = None
     purpose: str = Field("agent", pattern=r"^[a-z_]{1,30}$")
+
+
+class Delta(Record):
+    """A piece of a reply as it arrives. After a `restart`, the pieces so far are void and the reply begins again."""
+
+    kind: Literal["text", "reasoning", "restart"]
+    text: str = ""
+
+
+OnDelta = Callable[[Delta], None]
 
 
 class Model(Protocol):

@@ -26,7 +26,7 @@ class Completion:
     reported_cost: Nanos | None = None
 
 
-def encode_request(route: Route, prompt: Prompt) -> bytes:
+def encode_request(route: Route, prompt: Prompt, *, stream: bool = False) -> bytes:
     # OpenAI's own reasoning models refuse the older name, and many other servers ignore the newer one.
     cap = "max_completion_tokens" if route.url == PROVIDERS["openai"].url else "max_tokens"
     body: dict[str, Any] = {
@@ -34,6 +34,8 @@ def encode_request(route: Route, prompt: Prompt) -> bytes:
         "messages": [_encode_message(message) for message in prompt.messages],
         cap: prompt.max_output_tokens,
     }
+    if stream:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
     if prompt.tools:
         body["tools"] = [
             {

@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,7 +13,7 @@ USAGE = {"prompt_tokens": 100, "completion_tokens": 50, "total_tokens": 150}
 
 @dataclass
 class Reply:
-    body: dict | str | bytes
+    body: dict | str | bytes | Iterator
     status: int = 200
     headers: dict = field(default_factory=dict)
 
@@ -141,6 +142,9 @@ class _Handler(BaseHTTPRequestHandler):
         if reply is HANG_UP:
             self.close_connection = True
             return
+        if isinstance(reply.body, Iterator):
+            self._trickle(reply)
+            return
         body = json.dumps(reply.body) if isinstance(reply.body, dict) else reply.body
         body = body.encode() if isinstance(body, str) else body
         self.send_response(reply.status)
@@ -148,6 +152,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
+
+    def _trickle(self, reply):
+        self.send_response(reply.status)
+        for name, value in {"Connection": "close", **reply.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        for chunk in reply.body:
+            self.wfile.write(chunk)
 
     def log_message(self, *arguments):
         pass

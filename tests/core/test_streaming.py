@@ -1,0 +1,61 @@
+"""However a reply is cut into pieces, it reads as it would whole."""
+
+import json
+from itertools import pairwise
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from machine_core.providers.streaming import Assembly, event_data
+from machine_core.providers.wire import decode_completion
+
+seeded = settings(derandomize=True, deadline=None, database=None)
+texts = st.lists(st.sampled_from(["<think>", "</think>", "<", " ", "\n", "a", "é\u2028"])).map("".join)
+cuts = st.lists(st.integers(0, 60))
+
+
+def cut(whole, places):
+    edges = [0, *sorted(places), None]
+    return [whole[start:end] for start, end in pairwise(edges)]
+
+
+def assembled(deltas):
+    reply = Assembly()
+    chunks = [*({"delta": delta} for delta in deltas), {"finish_reason": "stop"}]
+    told = [delta for choice in chunks for delta in reply.add({"choices": [choice]})]
+    return decode_completion(reply.body()).message, told
+
+
+@seeded
+@given(texts, cuts)
+def test_the_deltas_add_up_to_the_reply(text, places):
+    message, told = assembled({"content": piece} for piece in cut(text, places))
+    assert message == decode_completion({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]}).message
+    assert "".join(delta.text for delta in told if delta.kind == "text") == message.text
+    assert "".join(delta.text for delta in told if delta.kind == "reasoning").strip() == message.reasoning
+
+
+@seeded
+@given(st.lists(texts), cuts, st.sampled_from(["\n", "\r\n"]))
+def test_events_survive_any_cutting(sent, places, end):
+    stream = "".join(f": ping{end}data: {json.dumps(text, ensure_ascii=False)}{end}{end}" for text in sent).encode()
+    assert [json.loads(data) for data in event_data(cut(stream, places))] == sent
+
+
+def test_tool_calls_and_reasoning_details_are_put_together():
+    def call(index, id=None, **function):
+        return {"tool_calls": [{"index": index, "id": id, "function": function}]}
+
+    def detail(**fields):
+        return {"reasoning_details": [{"type": "reasoning.text", "index": 0, **fields}]}
+
+    thoughts = [detail(text="Hm"), detail(text="m."), detail(signature="s")]
+    calls = [call(0, "a", name="f"), call(1, "b", name="g"), call(0, arguments='{"x"'), call(0, arguments=":1}")]
+    message, _ = assembled([*thoughts, *calls, call(1, "c", name="h", arguments={"y": 2})])
+
+    assert [(c.id, c.name, c.arguments) for c in message.tool_calls] == [
+        ("a", "f", '{"x":1}'),
+        ("b", "g", "{}"),
+        ("c", "h", '{"y": 2}'),
+    ]
+    assert message.send_back == detail(text="Hmm.", signature="s")
