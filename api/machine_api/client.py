@@ -21,7 +21,7 @@ from machine_core.errors import MachineError
 from machine_core.ids import new_id
 from machine_core.jobs.kinds import AnySpec
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.money import parse_budget
+from machine_core.money import Nanos, parse_budget
 from machine_core.providers import local
 from machine_core.providers.routing import ModelOptions, Routing
 from machine_workers.settings import Settings
@@ -121,13 +121,16 @@ class Client:
             return options.model_copy(update={"model": str(Path(options.model).resolve())})  # workers run elsewhere
         return options
 
+    def budget(self, options: JobOptions) -> Nanos | None:
+        return parse_budget(self.workspace.config.defaults.budget if options.budget is None else options.budget)
+
     def request(self, spec: AnySpec, options: JobOptions) -> JobRequest:
         defaults = self.workspace.config.defaults
         return JobRequest(
             project=self.workspace.project,
             spec=spec,
             options=self.model_options(options.models),
-            budget=parse_budget(defaults.budget if options.budget is None else options.budget),
+            budget=self.budget(options),
             concurrency=options.concurrency or defaults.concurrency,
             idempotency_key=new_id(),
         )

@@ -37,6 +37,10 @@ class Machine:
         if problems := [*self._setting_problems(), *self._rubric_problems(), *self._tool_problems()]:
             raise DefinitionError(" ".join(problems))
 
+    @property
+    def uses_files(self) -> bool:
+        return any(tool.sandbox_parameters for tool in self.tools)
+
     def _setting_problems(self) -> list[str]:
         problems = [
             f"{field} must be text that is not empty."

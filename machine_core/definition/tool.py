@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_mod
 
 from machine_core.errors import DefinitionError
 from machine_core.providers.model import ToolSchema
+from machine_core.running.person import Person
 from machine_core.running.sandbox import Sandbox
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -41,20 +42,25 @@ class Tool:
 
     @cached_property
     def sandbox_parameters(self) -> list[str]:
-        return _sandbox_parameters(self.execute)
+        return _parameters_typed(self.execute, Sandbox, "Sandbox")
 
-    def call(self, arguments: dict[str, Any], sandbox: Sandbox | None = None) -> Any:
+    @cached_property
+    def _supplied_parameters(self) -> list[str]:
+        return _supplied_parameters(self.execute)
+
+    def call(self, arguments: dict[str, Any], sandbox: Sandbox | None = None, person: Person | None = None) -> Any:
         if model := self._arguments_model:
             parsed = model.model_validate(arguments)
             arguments = {field.alias or name: getattr(parsed, name) for name, field in model.model_fields.items()}
         elif self._dict_parameter:
             arguments = {self._dict_parameter: arguments}
-        return self.execute(**arguments | dict.fromkeys(self.sandbox_parameters, sandbox))
+        supplied = {name: sandbox if name in self.sandbox_parameters else person for name in self._supplied_parameters}
+        return self.execute(**arguments | supplied)
 
     @cached_property
     def _dict_parameter(self) -> str | None:
         parameters = inspect.signature(self.execute).parameters
-        own = [parameter for name, parameter in parameters.items() if name not in self.sandbox_parameters]
+        own = [parameter for name, parameter in parameters.items() if name not in self._supplied_parameters]
         if len(own) != 1 or own[0].kind is inspect.Parameter.VAR_KEYWORD:
             return None
         return None if own[0].name in self.input_schema.get("properties", {}) else own[0].name
@@ -93,15 +99,20 @@ def _arguments_model(function: Callable[..., Any]) -> type[BaseModel]:
     for position, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
         if name not in hints or parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise DefinitionError(f"Tool {function.__name__}: make {name!r} an ordinary parameter with a type.")
-        if hints[name] is not Sandbox:
+        if name not in _supplied_parameters(function):
             default = ... if parameter.default is parameter.empty else parameter.default
             # Behind an alias, a parameter may be called `schema`, `json` or anything else that pydantic reserves.
             fields[f"argument_{position}"] = (hints[name], Field(default, alias=name))
     return create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
 
 
-def _sandbox_parameters(function: Callable[..., Any]) -> list[str]:
+def _supplied_parameters(function: Callable[..., Any]) -> list[str]:
+    """Those that we fill in, and that the model neither sees nor sets."""
+    return _parameters_typed(function, Sandbox, "Sandbox", Person | None, "Person | None")
+
+
+def _parameters_typed(function: Callable[..., Any], *types: object) -> list[str]:
     hints = {name: parameter.annotation for name, parameter in inspect.signature(function).parameters.items()}
     with suppress(NameError, TypeError):
         hints |= get_type_hints(function)
-    return [name for name, hint in hints.items() if name != "return" and hint in (Sandbox, "Sandbox")]
+    return [name for name, hint in hints.items() if name != "return" and hint in types]

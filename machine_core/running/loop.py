@@ -32,7 +32,7 @@ def run_agent(
         run.trajectory += [SystemMessage(text=machine.instructions), UserMessage(text=run.input)]
 
     while True:
-        for call in _unanswered_calls(run):
+        for call in unanswered_calls(run):
             record(toolbox.call(call))
         if len(run.replies) >= machine.max_steps:
             return "step_limit"
@@ -56,7 +56,7 @@ def run_agent(
             return _STOPS.get(reply.finish_reason, "finished")
 
 
-def _unanswered_calls(run: Run) -> list[ToolCall]:
+def unanswered_calls(run: Run) -> list[ToolCall]:
     """Results follow their calls in order, so the count of results says how far we got."""
     for answered, message in enumerate(reversed(run.trajectory)):
         if isinstance(message, AssistantMessage):

@@ -11,7 +11,7 @@ from machine_core.providers.usage import Usage, total_usage
 from machine_core.record import Record
 from machine_core.running.trajectory import AssistantMessage, Message, ModelRequest, ToolResult
 
-StopReason = Literal["finished", "step_limit", "cut_off", "context_full", "deadline", "filtered"]
+StopReason = Literal["finished", "step_limit", "cut_off", "context_full", "deadline", "filtered", "turn_limit"]
 
 
 class Run(Record):
@@ -34,6 +34,7 @@ class Run(Record):
     metadata: dict[str, Any] = Field(default_factory=dict)
     files: dict[str, str] = Field(default_factory=dict, description="The files at the start.")
 
+    history: list[Message] = Field(default_factory=list, description="A session's earlier exchanges, as context.")
     trajectory: list[Message] = Field(default_factory=list)
     failed_requests: list[ModelRequest] = Field(default_factory=list)
     file_changes: dict[str, str | None] = Field(default_factory=dict, description="New text, or None if deleted.")
@@ -44,6 +45,11 @@ class Run(Record):
         """An answered request is kept on its reply, and a failed one has no other place."""
         if request.error:
             self.failed_requests.append(request)
+
+    @property
+    def messages(self) -> list[Message]:
+        """All that the model saw and said: the trajectory, with the history after its instructions."""
+        return [*self.trajectory[:1], *self.history, *self.trajectory[1:]]
 
     @property
     def replies(self) -> list[AssistantMessage]:

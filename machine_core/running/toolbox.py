@@ -10,6 +10,7 @@ from machine_core.definition.tool import Tool
 from machine_core.errors import MachineError, describe
 from machine_core.limits import MAX_TOOL_OUTPUT_CHARACTERS
 from machine_core.providers.catalog import without_keys
+from machine_core.running.person import Person
 from machine_core.running.sandbox import Sandbox
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.trajectory import ToolCall, ToolResult
@@ -17,16 +18,20 @@ from machine_core.text import well_formed
 
 
 class Toolbox:
-    def __init__(self, tools: Sequence[Tool], clock: Stopwatch, sandbox: Sandbox | None = None) -> None:
+    def __init__(
+        self, tools: Sequence[Tool], clock: Stopwatch, sandbox: Sandbox | None = None, person: Person | None = None
+    ) -> None:
         self.schemas = [tool.schema for tool in tools]
         self._tools = {tool.name: tool for tool in tools}
         self._clock = clock
         self._sandbox = sandbox
+        self._person = person
 
     def call(self, call: ToolCall) -> ToolResult:
         started = self._clock()
         try:
-            text, is_error = _as_text(self._find(call.name).call(_parse(call.arguments), self._sandbox)), False
+            result = self._find(call.name).call(_parse(call.arguments), self._sandbox, self._person)
+            text, is_error = _as_text(result), False
         except (Exception, SystemExit) as error:
             text, is_error = f"Error: {describe(error)}", True
         ended = self._clock()

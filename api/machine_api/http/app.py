@@ -8,10 +8,13 @@ from typing import Any
 
 from anyio.to_thread import current_default_thread_limiter
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
+from fastapi.datastructures import Default
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from fastapi.security import HTTPBearer
 
+from machine_api.http import live
+from machine_api.http.frames import LISTENER
 from machine_api.http.guard import ROLE, GuardedRoute, caller_of
 from machine_api.http.metrics import metrics
 from machine_api.http.statuses import status_of
@@ -69,6 +72,7 @@ def _guarded_routes(app: FastAPI) -> APIRouter:
             router.add_api_route(
                 endpoint.path,
                 _route(resource, endpoint),
+                response_class=live.EventStream if live.is_live(endpoint) else Default(JSONResponse),
                 methods=[endpoint.method],
                 name=f"{group}_{name}",
                 tags=[group],
@@ -94,10 +98,15 @@ def _route(resource: type[Resource], endpoint: Endpoint) -> Callable[..., Any]:
     def route(http_request: Request, **arguments: Any) -> Any:
         return endpoint.function(resource(caller_of(http_request)), **arguments)
 
+    def live_route(http_request: Request, **arguments: Any) -> Response:
+        return live.EventStream(lambda on_delta: route(http_request, **arguments, on_delta=on_delta))
+
     request = inspect.Parameter("http_request", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=Request)
-    vars(route)["__signature__"] = endpoint.signature.replace(
-        parameters=[request, *endpoint.signature.parameters.values()]
-    )
+    parameters = [request, *(one for name, one in endpoint.signature.parameters.items() if name != LISTENER)]
+    if live.is_live(endpoint):
+        vars(live_route)["__signature__"] = inspect.Signature(parameters)
+        return live_route
+    vars(route)["__signature__"] = endpoint.signature.replace(parameters=parameters)
     return route
 
 

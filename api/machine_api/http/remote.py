@@ -1,6 +1,7 @@
 """Calling a server's endpoints."""
 
 import time
+from contextlib import closing
 from functools import cache
 from typing import Any
 from urllib.parse import quote
@@ -8,10 +9,13 @@ from urllib.parse import quote
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
+from machine_api.http.frames import LISTENER, Frame
 from machine_api.http.statuses import ERRORS
 from machine_api.service.endpoints import Endpoint
 from machine_core.errors import MachineError, NotFound, TooLarge, Unauthorized, Unavailable, describe
 from machine_core.limits import MAX_REQUEST_BYTES, MIB
+from machine_core.providers.model import OnDelta
+from machine_core.providers.streaming import event_data
 from machine_core.text import excerpt
 
 PATIENCE_SECONDS = 120  # for a server that has answered before, and is probably restarting
@@ -40,11 +44,12 @@ class HttpRemote:
             raise MachineError(f"MACHINE_URL is not a URL: {error}") from None
 
     def call(self, endpoint: Endpoint, arguments: dict[str, Any]) -> Any:
+        on_delta = arguments.pop(LISTENER, None)
         request = self._request(endpoint, {name: value for name, value in arguments.items() if value is not None})
         give_up_at = time.monotonic() + (self._patience if endpoint.repeatable else 0)
         while True:
             try:
-                return self._send(endpoint, request)
+                return self._send(endpoint, request, on_delta)
             except Unavailable:
                 if time.monotonic() >= give_up_at:
                     raise
@@ -62,18 +67,30 @@ class HttpRemote:
             path = path.replace(f"{{{name}}}", quote(segment, safe="", errors="replace"))
         return self._client.build_request(endpoint.method, path, params=arguments, content=body)
 
-    def _send(self, endpoint: Endpoint, request: httpx.Request) -> Any:
+    def _send(self, endpoint: Endpoint, request: httpx.Request, on_delta: OnDelta | None) -> Any:
         try:
-            response = self._client.send(request)
+            with closing(self._client.send(request, stream=True)) as response:
+                if not response.is_success:
+                    response.read()
+                    raise self._error(response)
+                self._patience = PATIENCE_SECONDS
+                if on_delta:
+                    return _adapter(endpoint).validate_python(self._listen(response, on_delta))
+                return _adapter(endpoint).validate_json(response.read())
         except httpx.TransportError as error:
             raise Unavailable(f"Cannot reach {self._url} ({describe(error)}). Is the server running?") from None
-        if not response.is_success:
-            raise self._error(response)
-        self._patience = PATIENCE_SECONDS
-        try:
-            return _adapter(endpoint).validate_json(response.content)
         except ValidationError:
             raise MachineError(f"{self._url} did not answer as a machine server does. Check MACHINE_URL.") from None
+
+    def _listen(self, response: httpx.Response, on_delta: OnDelta) -> Any:
+        for frame in map(Frame.model_validate_json, event_data(response.iter_bytes())):
+            if frame.delta:
+                on_delta(frame.delta)
+            elif frame.status:
+                raise ERRORS.get(frame.status, MachineError)(frame.detail)
+            else:
+                return frame.result
+        raise Unavailable(f"{self._url} broke off its answer. Is the server running?")
 
     def _error(self, response: httpx.Response) -> MachineError:
         kind = Unavailable if response.status_code in (502, 504) else ERRORS.get(response.status_code, MachineError)

@@ -8,6 +8,7 @@ from machine_api.service.ledger import Ledger
 from machine_api.service.machines import Machines
 from machine_api.service.relay import Relay
 from machine_api.service.runs import Runs
+from machine_api.service.sessions import Sessions
 from machine_api.service.team import Team
 from machine_api.service.versions import Versions
 
@@ -19,6 +20,7 @@ class Service:
     versions: Versions
     ledger: Ledger
     relay: Relay
+    sessions: Sessions
     team: Team
 
     def __init__(self, target: Caller | Remote) -> None:

@@ -3,17 +3,18 @@
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
-from machine_api.service.pricing import choose_routing, require_callable
+from machine_api.service.pricing import choose_routing
+from machine_api.service.sessions import require_payable
 from machine_core.definition.snapshot import MachineName
 from machine_core.errors import BudgetSpent
 from machine_core.interruptions import Defer, OutOfBudget, PauseJob
-from machine_core.providers.model import FaultKind, Prompt, ProviderFault
+from machine_core.providers.model import FaultKind, OnDelta, Prompt, ProviderFault
 from machine_core.providers.routing import ModelOptions, Name
 from machine_core.record import Record
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.trajectory import AssistantMessage, ModelRequest
 from machine_workers.meter import LedgerMeter, Payer
-from machine_workers.store import accounts
+from machine_workers.store import sessions
 
 _SECONDS_TO_SETTLE = 60
 
@@ -23,6 +24,7 @@ class ModelCall(Record):
     model: Name
     prompt: Prompt
     options: ModelOptions = Field(default_factory=ModelOptions)
+    session: str | None = Field(None, max_length=64, description="Whose budget it counts against too.")
 
 
 class Fault(Record):
@@ -44,19 +46,30 @@ class Relay(Resource):
     @endpoint("POST", "/model-calls", "member", repeatable=False)
     def complete(self, call: ModelCall) -> ModelAnswer:
         """One metered call, within the member's and the team's budgets and the rate limits."""
+        return self._relay(call, None)
+
+    @endpoint("POST", "/model-calls/stream", "member", repeatable=False)
+    def stream(self, call: ModelCall, on_delta: OnDelta) -> ModelAnswer:
+        """The same as server-sent events: each `delta`, then the `result`, or an error's `status` and `detail`.
+
+        Hanging up stops the reply, which is then charged as an estimate.
+        """
+        return self._relay(call, on_delta)
+
+    def _relay(self, call: ModelCall, on_delta: OnDelta | None) -> ModelAnswer:
         route = choose_routing(self, call.options, lambda routing: [routing.agent(call.model)]).agent(call.model)
         with self.backend.database.read() as tx:
-            require_callable(self, [route], accounts.load(tx, accounts.scopes_above(self.member.name, "")).values())
+            require_payable(self, tx, [route], call.session)
 
         host = self.backend.host
         seconds = host.settings.call_timeout + _SECONDS_TO_SETTLE
-        meter = LedgerMeter(host.batches, Payer(self.member.name, call.machine), seconds=seconds)
+        meter = LedgerMeter(host.batches, Payer(self.member.name, call.machine, call.session or ""), seconds=seconds)
         requests: list[ModelRequest] = []
         reply = fault = None
         try:
-            reply = host.model(route, meter, Stopwatch(), requests.append).complete(call.prompt)
+            reply = host.model(route, meter, Stopwatch(), requests.append).complete(call.prompt, on_delta)
         except OutOfBudget as refusal:
-            raise BudgetSpent(str(refusal)) from None
+            raise BudgetSpent(sessions.reworded(str(refusal))) from None
         except ProviderFault as error:
             fault = Fault(kind=error.kind, message=str(error))
         except (PauseJob, Defer) as error:

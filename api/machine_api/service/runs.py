@@ -44,9 +44,18 @@ class Runs(Resource):
         imperfect: bool = False,
         cursor: Cursor | None = None,
         limit: PageSize = 50,
+        exchanges: bool = False,
     ) -> Page[RunSummary]:
-        """Runs with their scores, newest first."""
-        wanted = RunFilter(project=project, machine=machine, job=job, member=member, status=status, imperfect=imperfect)
+        """Runs with their scores, newest first. `exchanges` keeps those of chats and sessions."""
+        wanted = RunFilter(
+            project=project,
+            machine=machine,
+            job=job,
+            member=member,
+            status=status,
+            imperfect=imperfect,
+            exchanges=exchanges,
+        )
         with self.backend.database.read() as tx:
             return runs.find(tx, wanted, cursor, limit)
 

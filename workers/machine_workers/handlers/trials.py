@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 
 from machine_core.definition.case import Case
-from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.harnesses import agent_for
 from machine_core.jobs.grade import GradeSpec
@@ -70,7 +69,7 @@ def _make(attempt: Attempt, manifest: Manifest, run: Run) -> None:
     model = attempt.model(route, clock, run.note_request)
     run.error = None
     with ExitStack() as stack:
-        sandbox = stack.enter_context(attempt.sandbox(final_files(run))) if _uses_files(machine) else None
+        sandbox = stack.enter_context(attempt.sandbox(final_files(run))) if machine.uses_files else None
         try:
             run.stop_reason = agent_for(route)(
                 machine,
@@ -86,10 +85,6 @@ def _make(attempt: Attempt, manifest: Manifest, run: Run) -> None:
         finally:
             if sandbox:
                 run.file_changes = changes_in(sandbox, run.files)
-
-
-def _uses_files(machine: Machine) -> bool:
-    return any(tool.sandbox_parameters for tool in machine.tools)
 
 
 def _announce(attempt: Attempt, run: Run, message: Message) -> None:

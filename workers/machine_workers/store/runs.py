@@ -54,6 +54,7 @@ class RunFilter(Record):
     member: str | None = None
     status: RunStatus | None = None
     imperfect: bool = Field(False, description="Only runs that did not pass.")
+    exchanges: bool = Field(False, description="Only runs that belong to no job and no case, as a chat's.")
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,8 @@ def find(tx: Transaction, wanted: RunFilter, before: int | None, limit: int) -> 
     query = query.where(*(runs.c[name] == value for name, value in wanted if value and name in runs.c))
     if wanted.imperfect:
         query = query.where(runs.c.passed.is_not(True))
+    if wanted.exchanges:
+        query = query.where(runs.c.job.is_(None), runs.c.case_id.is_(None))
     if before is not None:
         query = query.where(runs.c.number < before)
     return page_of(tx.all(query), limit, lambda row: RunSummary.model_validate_json(row.summary), "number")

@@ -1,0 +1,195 @@
+"""A talk with one machine, free of any user interface. Each exchange is a run."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from machine_api.client import Client, JobOptions
+from machine_api.sessions.account import RelayedModel, SessionAccount
+from machine_api.sessions.files import OwnFiles, PersonsFiles
+from machine_core.errors import MachineError, NotFound, TooLarge, describe
+from machine_core.harnesses import Agent, agent_for
+from machine_core.interruptions import Interruption
+from machine_core.limits import MAX_CASE_BYTES, MIB
+from machine_core.providers.model import Delta, ProviderFault
+from machine_core.record import Record
+from machine_core.running.context import WithHistory
+from machine_core.running.isolation import open_folder, open_sandbox
+from machine_core.running.loop import unanswered_calls
+from machine_core.running.run import Run
+from machine_core.running.stopwatch import Stopwatch
+from machine_core.running.toolbox import Toolbox
+from machine_core.running.trajectory import AssistantMessage, Message, SystemMessage, ToolResult, UserMessage
+from machine_core.text import well_formed
+from machine_workers.store.runs import Feedback, Mark, RunDetail
+
+STOPPED = "It was stopped before it ended."
+
+
+class Progress(Record):
+    """A line from a tool at work, for the person alone."""
+
+    text: str
+
+
+RunEvent: TypeAlias = Delta | AssistantMessage | ToolResult | Progress
+OnEvent: TypeAlias = Callable[[RunEvent], None]
+
+
+class Session:
+    """Tools work in `folder`, changing it in place, or else in a sandbox of its own that starts as `files`."""
+
+    def __init__(
+        self,
+        client: Client,
+        name: str,
+        options: JobOptions,
+        *,
+        folder: Path | None = None,
+        files: Mapping[str, str] | None = None,
+        confirm: Callable[[str], bool] = lambda question: False,
+    ) -> None:
+        if folder and files:
+            raise MachineError("Give either a folder to work in or files to start from, not both.")
+        self.client = client
+        self.confirm = confirm
+        loaded = client.workspace.load(name)
+        self.machine, self.manifest = loaded.machine, loaded.manifest
+        self.account = SessionAccount(client, [loaded], options)
+        self.history: list[Message] = []
+        self.last: RunDetail | None = None
+        self._exchange: _Exchange | None = None
+        self._held = ExitStack()
+        self._files: OwnFiles | PersonsFiles | None = None
+        if folder and self.machine.uses_files:
+            self._files = PersonsFiles(self._held.enter_context(open_folder(folder)), folder.resolve())
+        elif files or self.machine.uses_files:
+            self._files = OwnFiles(self._held.enter_context(open_sandbox(files or {})), files or {})
+
+    def close(self) -> None:
+        self._held.close()
+
+    def continue_last(self) -> None:
+        """Take up this member's latest talk with this machine."""
+        service, project = self.client.service, self.client.workspace.project
+        found = service.runs.find(project, self.machine.name, member=service.team.me().name, limit=1, exchanges=True)
+        last = service.runs.get(found.items[0].id) if found.items else None
+        if last is None or last.run is None:
+            raise NotFound(f"There is no earlier chat with {self.machine.name} to continue. Leave out --continue.")
+        self.last, self.history = last, _history_after(last.run)
+
+    def say(
+        self, text: str, on_event: OnEvent = lambda event: None, *, expected: Any = None, agent: Agent | None = None
+    ) -> RunDetail:
+        """One exchange, on this thread. Its run is stored however it ends, and a fault is then raised.
+
+        `agent` drives it in place of the route's own, and is shown this exchange alone.
+        """
+        run = self.account.new_run(self.manifest, _checked(text))
+        run.expected, run.history = expected, self.history
+        run.trajectory = [SystemMessage(text=self.machine.instructions), UserMessage(text=run.input)]
+        exchange = self._exchange = _Exchange(self.client, run, self.confirm, on_event)
+        try:
+            self._make(exchange, agent or agent_for(self.account.route(self.manifest)))
+        except Interruption:
+            exchange.cut_short(STOPPED)
+        except BaseException as error:
+            exchange.cut_short(STOPPED if isinstance(error, KeyboardInterrupt) else describe(error))
+            raise
+        finally:
+            self.history = _history_after(run)
+            self.last = self.account.store(run)
+        return self.last
+
+    def _make(self, exchange: "_Exchange", agent: Agent) -> None:
+        run = exchange.run
+        with self._files.recorded_in(run) if self._files else nullcontext():
+            clock = Stopwatch()
+            model = WithHistory(RelayedModel(self.account, self.manifest, run, clock, exchange.hear), run.history)
+            toolbox = Toolbox(self.machine.tools, clock, self._files.sandbox if self._files else None, exchange)
+            deadline = self.client.settings.run_timeout
+            try:
+                run.stop_reason = agent(self.machine, run, model, toolbox, on_message=exchange.hear, deadline=deadline)
+            except ProviderFault as fault:
+                raise MachineError(str(fault)) from None
+
+    def stop(self) -> None:
+        """From any thread: end the exchange under way at its next word or step. `say` then returns."""
+        if self._exchange:
+            self._exchange.stopped.set()
+
+    def grade(self) -> RunDetail:
+        """Grade the latest exchange, within the session's budget."""
+        last = self._latest()
+        if last.summary.stop_reason is None:
+            raise MachineError("The last reply did not end, so there is nothing to grade.")
+        self.last = self.account.grade(self.manifest, last.summary.id)
+        return self.last
+
+    def mark(self, mark: Mark) -> Feedback:
+        return self.client.service.runs.add_feedback(self._latest().summary.id, mark)
+
+    def _latest(self) -> RunDetail:
+        if self.last is None:
+            raise MachineError("There is no reply yet. Say something first.")
+        return self.last
+
+
+@dataclass
+class _Exchange:
+    """One exchange under way. To its tools, this is the `Person`."""
+
+    client: Client
+    run: Run
+    ask: Callable[[str], bool]
+    on_event: OnEvent
+    stopped: threading.Event = field(default_factory=threading.Event)
+    words: list[str] = field(default_factory=list)  # of the reply now arriving
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        return self.run.messages
+
+    def confirm(self, question: str) -> bool:
+        return self.ask(question)
+
+    def tell(self, text: str) -> None:
+        self.hear(Progress(text=text))
+
+    def hear(self, event: RunEvent | Message) -> None:
+        if isinstance(event, SystemMessage | UserMessage):
+            return
+        if not isinstance(event, Delta) or event.kind == "restart":
+            self.words.clear()
+        elif event.kind == "text":
+            self.words.append(event.text)
+        self.on_event(event)
+        is_last = isinstance(event, AssistantMessage) and not event.tool_calls
+        if self.stopped.is_set() and not is_last:
+            raise Interruption
+
+    def cut_short(self, reason: str) -> None:
+        """Keep what the person saw, and leave no call unanswered, which servers would refuse in a later request."""
+        self.run.error = reason
+        self.run.trajectory += [
+            ToolResult(call_id=call.id, name=call.name, text=f"Error: {STOPPED}", is_error=True)
+            for call in unanswered_calls(self.run)
+        ]
+        if self.words:
+            self.run.trajectory.append(AssistantMessage(text="".join(self.words)))
+
+
+def _history_after(run: Run) -> list[Message]:
+    """A message that got no reply at all is forgotten, so that it can be said again."""
+    return run.messages[1:] if run.replies else run.history
+
+
+def _checked(text: str) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise MachineError("The input is empty. Give some text.")
+    if len(text) > MAX_CASE_BYTES:
+        raise TooLarge(f"An input holds at most {MAX_CASE_BYTES // MIB} MiB. Put long text in a file.")
+    return well_formed(text)

@@ -1,0 +1,92 @@
+"""A chat's slash commands, as plain functions from a session and the rest of the line to text."""
+
+import re
+from collections.abc import Callable
+from inspect import getdoc
+
+from machine_api.sessions.session import Session
+from machine_core.errors import MachineError
+from machine_core.grading.scorecard import Scorecard
+from machine_core.money import format_money
+from machine_core.text import excerpt, printable
+from machine_workers.store.runs import Mark
+
+
+def score(session: Session, text: str) -> str:
+    """Grade the last reply."""
+    return format_scorecard(session.grade().scorecards[0])
+
+
+def good(session: Session, text: str) -> str:
+    """Mark the last reply good, with a reason if you like."""
+    return f"Marked run {session.mark(Mark(mark='good', text=text or None)).run} good."
+
+
+def bad(session: Session, text: str) -> str:
+    """Mark the last reply bad, with a reason if you like."""
+    return f"Marked run {session.mark(Mark(mark='bad', text=text or None)).run} bad."
+
+
+def correct(session: Session, text: str) -> str:
+    """Say what the last reply should have been."""
+    if not text:
+        raise MachineError("Give the better reply: /correct TEXT")
+    return f"Stored your correction of run {session.mark(Mark(mark='correct', text=text)).run}."
+
+
+def machine(session: Session, text: str) -> str:
+    """Show the criteria, the tools and the spend."""
+    manifest = session.manifest
+    lines = [title(session), manifest.intent, "", "Criteria"]
+    lines += [
+        f"  {name} (weight {criterion.weight:g}, {criterion.grader.kind}): {criterion.description}"
+        for name, criterion in manifest.criteria.items()
+    ]
+    lines += ["Tools" if manifest.tools else "No tools"]
+    lines += [f"  {tool.name}: {excerpt(tool.description, 100)}" for tool in manifest.tools]
+    return "\n".join([*lines, "", f"Spent {spend(session)}, as {session.account.id} in `machine ledger --by job`."])
+
+
+COMMANDS: dict[str, Callable[[Session, str], str]] = {
+    command.__name__: command for command in (score, good, bad, correct, machine)
+}
+SUMMARIES = {name: getdoc(command) or "" for name, command in COMMANDS.items()}
+
+
+def parse(line: str) -> tuple[str, str] | None:
+    """A command's name and the rest of its line. A line that begins with a path, as /etc/hosts, is no command."""
+    found = re.fullmatch(r"/([a-z]+)(?:\s+(.*))?", line.strip(), re.DOTALL)
+    return (found[1], found[2] or "") if found else None
+
+
+def carry_out(session: Session, name: str, text: str) -> str:
+    """The command's answer, safe to print. Raises `MachineError` where it cannot be done."""
+    if name not in COMMANDS:
+        raise MachineError(f"There is no command /{name}. /help lists those there are.")
+    return printable(COMMANDS[name](session, text))
+
+
+def title(session: Session) -> str:
+    route = session.account.route(session.manifest)
+    return f"{session.manifest.name} {session.account.version(session.manifest)} · {route.model} · {route.harness}"
+
+
+def spend(session: Session) -> str:
+    balance = session.account.balance()
+    if not balance.spent and session.account.route(session.manifest).price is None:
+        return "an unknown amount (the model has no price)"
+    return format_money(balance.spent) + ("" if balance.limit is None else f" of {format_money(balance.limit)}")
+
+
+def format_scorecard(scorecard: Scorecard) -> str:
+    width = max(map(len, scorecard.weights))
+    rows = [(name, _rounded(one.value), one.reason) for name, one in scorecard.scores.items()]
+    rows += [(name, "ungraded", fault) for name, fault in scorecard.faults.items()]
+    lines = [f"{name:<{width}}  {value}  {excerpt(reason, 1000)}".rstrip() for name, value, reason in rows]
+    if scorecard.score is not None:
+        lines.append(f"Score {_rounded(scorecard.score)}, {'passed' if scorecard.passed else 'not passed'}.")
+    return "\n".join(lines)
+
+
+def _rounded(value: float) -> str:
+    return f"{value if value == 1 else min(value, 0.99):.2f}"

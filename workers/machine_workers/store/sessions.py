@@ -1,0 +1,38 @@
+"""A session's account. It stands in the ledger where a job's would, above its model calls and its grade jobs."""
+
+from sqlalchemy import select
+
+from machine_core.errors import NotFound
+from machine_core.ids import new_id
+from machine_core.jobs.spec import JobSpec
+from machine_core.money import Nanos
+from machine_core.text import excerpt
+from machine_workers.store import accounts, jobs, tables
+from machine_workers.store.accounts import Account
+from machine_workers.store.database import Transaction
+
+
+def begin(tx: Transaction, budget: Nanos | None) -> str:
+    session = new_id()
+    accounts.set_limit(tx, accounts.job_scope(session), "total", budget)
+    return session
+
+
+def account(tx: Transaction, session: str) -> Account:
+    scope = accounts.job_scope(session)
+    is_job = tx.first(select(tables.jobs.c.id).where(tables.jobs.c.id == session))
+    if is_job or not tx.first(select(tables.accounts.c.scope).where(tables.accounts.c.scope == scope)):
+        raise NotFound(f"There is no session {excerpt(session)!r}.")
+    return accounts.load(tx, [scope])[scope]
+
+
+def submit(tx: Transaction, session: str, spec: JobSpec, terms: jobs.Terms) -> str:
+    """A job with no budget but the session's."""
+    job = jobs.submit(tx, spec, terms, None, None)
+    tx.update(tables.jobs, [{"id": job, "lineage": f"{session} {job}"}])
+    return job
+
+
+def reworded(reason: str) -> str:
+    """The ledger words its refusals for a job."""
+    return reason.replace("the job's", "the session's").replace("Resume it with", "Start again with")
