@@ -1,4 +1,7 @@
 import os
+import shutil
+import subprocess
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -63,3 +66,13 @@ def start_team(project, postgres, redis):
     """Call it with any MACHINE_ settings for the server and the workers."""
     with ExitStack() as stack:
         yield lambda **settings: stack.enter_context(closing(Team(project, postgres.new_database(), redis, **settings)))
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """The built wheel, unpacked. First on PYTHONPATH, it stands in the checkout's place."""
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder]
+    subprocess.run(build, cwd=Path(__file__).parent.parent, check=True, capture_output=True)
+    shutil.unpack_archive(next(folder.glob("*.whl")), folder / "site", "zip")
+    return folder / "site"

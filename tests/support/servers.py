@@ -23,6 +23,11 @@ def program(name):
     return found
 
 
+def _roomy_memory():
+    """Making and dropping a database for each test is many times faster there."""
+    return "/dev/shm" if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 2**32 else None
+
+
 class Redis:
     def __init__(self, also_on=()):
         self.port = free_port()
@@ -44,7 +49,7 @@ class PostgreSQL:
     def __init__(self, also_on=()):
         self.port = free_port()
         self._addresses = ",".join(["127.0.0.1", *also_on])
-        self._folder = Path(tempfile.mkdtemp(prefix="machine-postgres-"))
+        self._folder = Path(tempfile.mkdtemp(prefix="machine-postgres-", dir=_roomy_memory()))
         self._how = {"cwd": "/", **QUIET}
         if os.geteuid() == 0:  # which PostgreSQL refuses to run as
             shutil.chown(self._folder, "nobody")

@@ -28,12 +28,11 @@ class Team:
         self.database = Database.open(database_url)
         self.url = f"http://127.0.0.1:{free_port()}"
         project.env |= {"MACHINE_URL": self.url, **self.member("admin", "admin")}
-        self.start_api(wait=False)
+        self.start_api()
 
-    def start_api(self, wait=True):
+    def start_api(self):
         self.api = self.host.spawn("serve", "--port", self.url.rpartition(":")[2])
-        if wait:
-            until(lambda: is_healthy(self.url))
+        until(lambda: is_healthy(self.url))
 
     def member(self, name, role="member"):
         """The environment in which `project` acts as this new member."""
@@ -42,7 +41,6 @@ class Team:
     def start_workers(self, count, *arguments, **how):
         started = [self.host.spawn("worker", *arguments, **how) for _ in range(count)]
         until(lambda: {process.pid for process in started} <= {worker.pid for worker in self.workers()})
-        until(lambda: is_healthy(self.url))
         return started
 
     def workers(self):

@@ -12,6 +12,7 @@ from machine_core.errors import Unavailable
 from machine_core.ids import new_id
 from machine_core.interruptions import Defer
 from machine_core.providers.metered import LONGEST_HELD_WAIT
+from machine_core.providers.model import ProviderFault
 from machine_core.providers.routing import Route
 from machine_workers.broker import connect_redis
 from machine_workers.store import rate_limits
@@ -59,10 +60,15 @@ class Throttle:
     @contextmanager
     def turn(self, route: Route, tokens: int, wait: Callable[[float], None]) -> Iterator[None]:
         with ExitStack() as holds:
-            self._sit_out_pause(route, wait)
             if self._limits_on(route):
                 self._queue_up(route, tokens, wait, holds)
-            yield
+            self._sit_out_pause(route, wait)
+            try:
+                yield
+            except ProviderFault as fault:
+                if fault.kind == "busy":  # before its place goes to the next call
+                    self.slow_down(route, fault.retry_after or 0)
+                raise
 
     def _sit_out_pause(self, route: Route, wait: Callable[[float], None]) -> None:
         while seconds := self._traffic.pause_left(route.name):
@@ -76,6 +82,7 @@ class Throttle:
         while not line.acquire(timeout=0.5):
             wait(0)
         try:
+            self._sit_out_pause(route, wait)
             while not self._try_to_enter(self._limits_on(route), tokens, holds):
                 wait(_POLL_SECONDS * random.uniform(0.5, 1.5))
                 self._sit_out_pause(route, wait)

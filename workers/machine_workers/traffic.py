@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 _PREFIX = "machine:"
 _HOLD_SECONDS = 15  # how long a dead worker's calls still count as in flight
-_PAUSE_FRESH_SECONDS = 0.1
+_AWAY_SECONDS = 5  # how long calls go on without asking, once Redis has failed to answer
 
 
 class Hold(NamedTuple):
@@ -75,7 +75,7 @@ class SharedTraffic:
         self._failure = RedisError
         self._own: set[Hold] = set()
         self._pauses = LocalTraffic()
-        self._asked_at: dict[str, float] = {}
+        self._ask_again_at = 0.0
         self._closed = threading.Event()
         self._renewing = threading.Thread(target=self._keep_renewing, name="traffic", daemon=True)
         self._renewing.start()
@@ -119,10 +119,11 @@ class SharedTraffic:
             self._redis.eval(_EXTEND_PAUSE, 1, f"{_PREFIX}pause:{model}", max(1, math.ceil(seconds * 1000)))
 
     def pause_left(self, model: str) -> float:
-        if time.monotonic() - self._asked_at.get(model, 0) > _PAUSE_FRESH_SECONDS:
-            self._asked_at[model] = time.monotonic()
-            with suppress(self._failure):
+        if time.monotonic() >= self._ask_again_at:
+            try:
                 self._pauses.pause(model, self._redis.pttl(f"{_PREFIX}pause:{model}") / 1000)
+            except self._failure:
+                self._ask_again_at = time.monotonic() + _AWAY_SECONDS
         return self._pauses.pause_left(model)
 
     def close(self) -> None:

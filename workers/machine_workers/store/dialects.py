@@ -106,6 +106,8 @@ _EVICT_SILENT_HOLDER = f"""
     WHERE locktype = 'advisory' AND objid = {_LOCK_KEY} AND granted AND datname = current_database()
       AND wait_event_type = 'Client' AND clock_timestamp() - greatest(state_change, query_start) > interval '3 seconds'
 """
+# A table goes from empty to a million rows in one submission. A plan made while it was small must still use its index.
+_PLAN_BY_INDEX = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off"
 
 
 class PostgreSQL:
@@ -115,7 +117,9 @@ class PostgreSQL:
     def create_engine(self) -> Engine:
         patience = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
         unset = {name: value for name, value in patience.items() if name not in self._url.query}
-        return create_engine(self._url, connect_args={**unset, "client_encoding": "utf8"}, **_POOL)
+        engine = create_engine(self._url, connect_args={**unset, "client_encoding": "utf8"}, **_POOL)
+        event.listen(engine, "connect", lambda connection, _: connection.execute(_PLAN_BY_INDEX))
+        return engine
 
     @contextmanager
     def begin(self, connection: Connection, *, locked: bool) -> Iterator[float | None]:

@@ -1,0 +1,200 @@
+"""Nothing is lost and nothing is overspent, whatever dies. `make chaos` runs these at full size."""
+
+import os
+import signal
+import time
+from collections import Counter
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.support.model_server import ModelServer, say
+from tests.support.network import OtherHost
+from tests.support.project import CALL_COST, Project
+from tests.support.servers import PostgreSQL, Redis
+from tests.support.team import Team
+from tests.support.waiting import until
+
+
+def sizes(small, full):
+    return pytest.mark.parametrize(
+        "size", [small, pytest.param(full, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])]
+    )
+
+
+def finished(team):
+    return team.scalar("SELECT coalesce(sum(finished), 0) FROM jobs")
+
+
+def calls_held_by(team, process):
+    """A trial of these machines has at most one call in flight."""
+    held = "SELECT count(*) FROM tasks JOIN workers ON workers.id = worker WHERE state = 'running' AND pid = :pid"
+    return team.scalar(held, pid=process.pid)
+
+
+def assert_whole(team, model, trials, most_estimates):
+    """Every trial has one result, and the ledger covers the model server's bill with only estimates to spare."""
+    once_each = "SELECT count(*), count(DISTINCT (job, case_id, summary::json ->> 'trial')) FROM runs WHERE passed"
+    assert tuple(team.sql(once_each)[0]) == (trials, trials)
+    assert team.scalar("SELECT count(*) FROM runs") == team.scalar("SELECT count(*) FROM scorecards") == trials
+    until(lambda: not model.in_flight)
+    assert team.scalar("SELECT count(*) FROM reservations") == team.scalar("SELECT sum(reserved) FROM accounts") == 0
+
+    billed = len(model.billed) * CALL_COST
+    total = team.scalar("SELECT sum(amount) FROM ledger")
+    charged = team.scalar("SELECT sum(amount) FROM ledger WHERE kind = 'charge'")
+    estimates = team.project.json("ledger", "--estimates")
+    assert charged <= billed <= total
+    assert total - charged == round(sum(entry["amount_usd"] for entry in estimates) * 1e9)
+    assert len(estimates) <= most_estimates
+    assert team.scalar("SELECT spent FROM accounts WHERE scope = 'team'") == total
+    print(f"{trials} trials, {len(model.billed)} calls billed: ${billed / 1e9}. Ledger ${int(total) / 1e9}, ", end="")
+    print(f"with {len(estimates)} estimates for {most_estimates} calls in flight at the faults.")
+
+
+@sizes({"trials": 600, "slots": 8, "kills": 1}, {"trials": 20_000, "slots": 64, "kills": 3})
+def test_three_members_finish_through_every_fault(project, model, redis, size):
+    def make_progress():
+        before = finished(team)
+        until(lambda: finished(team) >= before + size["trials"] // 25)
+
+    def strike(worker, how):
+        """With the writers' lock held, so that what it holds cannot change while we count."""
+        until(lambda: calls_held_by(team, worker))
+        with team.database.write():
+            worker.send_signal(how)
+            return calls_held_by(team, worker)
+
+    with ExitStack() as stack:
+        postgres = stack.enter_context(closing(PostgreSQL()))
+        team = stack.enter_context(closing(Team(project, postgres.new_database(), redis, MACHINE_LEASE_SECONDS="6")))
+        workers = team.start_workers(3, "--slots", size["slots"])
+        project.machine(cases=size["trials"] // 20, settings="max_output_tokens=100")
+        model.latency = 0.5
+        members = [team.member(name) for name in ("ada", "ben", "cy")]
+        submit = ["suite", "m", "--detach", "--budget", 100, "--trials"]
+        jobs = [
+            project.json(*submit, trials, **member)["job"] for trials, member in zip((7, 7, 6), members, strict=True)
+        ]
+
+        in_flight_at_faults = 0
+        for _ in range(size["kills"]):
+            make_progress()
+            in_flight_at_faults += strike(workers.pop(0), signal.SIGKILL)
+            workers.append(team.host.spawn("worker", "--slots", size["slots"]))
+
+        make_progress()
+        frozen = workers[0]
+        in_flight_at_faults += strike(frozen, signal.SIGSTOP)
+        until(lambda: not calls_held_by(team, frozen))
+        frozen.send_signal(signal.SIGCONT)
+
+        make_progress()
+        redis.close()
+        redis.start()
+
+        make_progress()
+        postgres.crash()
+        postgres.start()
+        team.database.close()
+
+        make_progress()
+        team.api.kill()
+        team.start_api()
+        assert finished(team) < size["trials"], "the jobs ended before the last fault"
+
+        model.latency = 0.5 if size["slots"] > 8 else 0.02
+        assert [project.json("watch", job)["errors"] for job in jobs] == [0, 0, 0]
+        assert_whole(team, model, size["trials"], in_flight_at_faults)
+        assert frozen.poll() is None
+
+
+@sizes({"in_flight": 24, "trials": 150}, {"in_flight": 256, "trials": 2000})
+def test_the_providers_own_bill_never_passes_a_limit(project, model, start_team, size):
+    """Each call costs all that it reserves, which leaves no slack to hide an overspend in."""
+    call = 0.01
+    project.write("machine.toml", f'[defaults]\nbase_url = "{model.url}"\n[prices."m"]\ninput = 0\noutput = 100')
+    model.script = lambda request: say(request.input, usage={"prompt_tokens": 1, "completion_tokens": 100})
+    team = start_team()
+    team.start_workers(3, "--slots", -(-size["in_flight"] // 3))
+    trials = size["trials"]
+    limits = {"job": 0.4 * trials * call, "member": 0.5 * trials * call, "team": 1.6 * trials * call}
+    members = {name: team.member(name) for name in limits}
+    project.json("budget", "set", f"{limits['member']:.2f}", "--member", "member", "--per", "day")
+    project.json("budget", "set", f"{limits['team']:.2f}", "--per", "month")
+
+    def start(name, budget):
+        project.machine(name, cases=trials, settings="max_output_tokens=100")
+        return project.json("suite", name, "--trials", 1, "--budget", budget, "--detach", **members[name])["job"]
+
+    def calls():
+        return Counter(request.input.split()[0] for request, _ in model.billed)
+
+    model.open.clear()
+    jobs = {"job": start("job", f"{limits['job']:.2f}"), "member": start("member", "none")}
+    until(lambda: model.in_flight >= size["in_flight"])
+    model.open.set()
+    reasons = {name: project.json("watch", job, code=3)["reason"] for name, job in jobs.items()}
+    jobs["team"] = start("team", "none")
+    reasons["team"] = project.json("watch", jobs["team"], code=3)["reason"]
+
+    assert calls() == {"job": 0.4 * trials, "member": 0.5 * trials, "team": 0.7 * trials}
+    assert all(f"{name}'s budget" in reason for name, reason in reasons.items())
+    print(f"{model.most_in_flight} calls in flight at most; billed {dict(calls())} calls of $0.01 under {limits}.")
+
+    project.json("budget", "set", "none", "--member", "member", "--per", "day")
+    project.json("budget", "set", f"{3 * trials * call:.2f}", "--per", "month")
+    for name, job in jobs.items():
+        assert project.json("resume", job, "--budget", f"{trials * call:.2f}", **members[name])["passed"] == trials
+    assert calls() == dict.fromkeys(jobs, trials)
+
+
+@sizes({"lease": 3, "leases": 3}, {"lease": 10, "leases": 6})
+def test_a_trial_of_several_leases_runs_and_is_billed_once(project, model, start_team, size):
+    project.machine(cases=1)
+    model.latency = size["lease"] * size["leases"]
+    team = start_team(MACHINE_LEASE_SECONDS=str(size["lease"]))
+    team.start_workers(1)
+    assert project.json("suite", "m")["passed"] == len(model.requests) == 1
+    assert_whole(team, model, trials=1, most_estimates=0)
+
+
+@pytest.mark.skipif(os.geteuid() != 0 and not os.environ.get("CI"), reason="making a network namespace takes root")
+@sizes({"trials": 200, "slots": 4, "cut": 0}, {"trials": 4000, "slots": 32, "cut": 30})
+def test_a_worker_on_another_host_does_its_share_and_outlasts_a_cut_link(tmp_path, wheel, size):
+    def done_there():
+        there = "SELECT count(*) FROM tasks JOIN workers ON workers.id = worker WHERE state = 'done' AND pid = :pid"
+        return team.scalar(there, pid=remote.pid)
+
+    with ExitStack() as stack:
+        other = stack.enter_context(closing(OtherHost()))
+        model = stack.enter_context(ModelServer(other.our_address))
+        postgres, redis = (stack.enter_context(closing(server([other.our_address]))) for server in (PostgreSQL, Redis))
+        project = stack.enter_context(closing(Project(tmp_path / "project", model.url)))
+        settings = {"MACHINE_LEASE_SECONDS": "4", "MACHINE_CALL_TIMEOUT": "10", "MACHINE_FIRST_BACKOFF": "1"}
+        team = stack.enter_context(closing(Team(project, postgres.new_database(), redis, **settings)))
+        urls = {
+            name: url.replace("127.0.0.1", other.our_address) for name, url in team.host.env.items() if "URL" in name
+        }
+        how = {"prefix": other.prefix(hidden=project.root), "PYTHONPATH": str(wheel), **urls}
+        (remote,) = team.start_workers(1, "--slots", size["slots"], **how)
+        team.start_workers(1, "--slots", size["slots"])
+        project.machine(cases=size["trials"], code="from .helper import VALUE", settings="max_output_tokens=100")
+        project.write("machines/m/helper.py", "VALUE = 1")
+        model.latency = 0.7
+
+        job = project.json("suite", "m", "--detach", "--budget", "none")["job"]
+        until(lambda: done_there() >= size["trials"] // 20)
+        with team.database.write():
+            other.set_link("down")
+            held = calls_held_by(team, remote)
+        until(lambda: not calls_held_by(team, remote))
+        time.sleep(size["cut"])
+        before = done_there()
+        other.set_link("up")
+        until(lambda: done_there() > before)
+        model.latency = 0.7 if size["cut"] else 0.02
+
+        assert project.json("watch", job)["passed"] == size["trials"]
+        assert_whole(team, model, size["trials"], held)
+        print(f"The other host made {before} runs before the cut and {done_there() - before} after it.")

@@ -1,0 +1,31 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("examples", "phases"),
+    [(4, "fuzzing"), pytest.param(100, "coverage,fuzzing", marks=[pytest.mark.slow, pytest.mark.timeout(1800)])],
+)
+def test_schemathesis_finds_no_server_error(project, start_team, examples, phases):
+    """Model calls are fuzzed as a member, who cannot name a URL, so none can go anywhere but to our model server."""
+    team = start_team(HF_HUB_OFFLINE="1")
+    for role, routes in (("admin", "--exclude-path-regex"), ("member", "--include-path-regex")):
+        command = [Path(sys.executable).with_name("schemathesis"), "run", f"{team.url}/v1/openapi.json"]
+        command += ["--header", f"Authorization: Bearer {team.member(f'fuzz-{role}', role)['MACHINE_TOKEN']}"]
+        command += [routes, "model-calls", "--exclude-path", "/v1/events/stream", "--checks", "not_a_server_error"]
+        command += [
+            "--phases",
+            phases,
+            "--max-examples",
+            str(examples),
+            "--seed",
+            "1",
+            "--suppress-health-check",
+            "all",
+        ]
+        result = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout[-6000:]
+        print(result.stdout[-600:])

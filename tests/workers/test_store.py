@@ -1,0 +1,133 @@
+"""Migrations, group commits, fences and recovery, on both databases."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import select
+
+from machine_core.definition.case import Case
+from machine_core.errors import MachineError, Unavailable
+from machine_core.jobs.check_cases import CheckCasesSpec
+from machine_core.providers.routing import ModelOptions, Routing
+from machine_workers.store import dispatch, jobs, ledger, progress, recovery, snapshots, tables, tasks, workers
+from machine_workers.store.batches import Batches
+from machine_workers.store.database import Database
+from machine_workers.store.jobs import Terms
+from machine_workers.store.ledger import Call, Reservation, Settlement
+from machine_workers.store.tasks import Bid, Outcome, Progress
+from machine_workers.store.workers import WorkerInfo
+from tests.support.waiting import free_port
+
+
+def submit(tx, cases):
+    case_set = snapshots.put_cases(tx, [Case(id=str(n), input="x") for n in range(cases)])
+    terms = Terms("test", "ada", Routing(harness="echo", options=ModelOptions()), 100, None)
+    return jobs.submit(tx, CheckCasesSpec(cases=case_set), terms, None, None)
+
+
+def join(tx, name, slots=1, lease=60):
+    workers.renew(tx, WorkerInfo(id=name, name=name, slots={"sandbox": slots}), lease)
+
+
+def send(tx):
+    return [delivery.task for delivery in dispatch.dispatch(tx, [None])[0]]
+
+
+def test_the_migrations_make_the_schema(database):
+    with database.read() as tx:
+        assert compare_metadata(MigrationContext.configure(tx.connection), tables.metadata) == []
+
+
+def test_a_store_from_a_newer_release_is_refused(database):
+    with database.write() as tx:
+        tx.connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(MachineError, match="newer release"):
+        Database.open(database.url)
+
+
+def test_a_store_that_cannot_be_used_is_named_without_its_password(tmp_path):
+    (tmp_path / "store.db").write_text("not a database" * 100)
+    with pytest.raises(Unavailable, match=r"store\.db cannot be used"):
+        Database.open(f"sqlite:///{tmp_path}/store.db")
+    with pytest.raises(Unavailable) as refusal:
+        Database.open(f"postgresql://me:secret@127.0.0.1:{free_port()}/x")
+    assert "secret" not in str(refusal.value)
+    with pytest.raises(MachineError, match="must be postgresql://"):
+        Database.open("mysql://x")
+
+
+def test_one_bad_item_does_not_fail_its_batch(database):
+    def halve(tx, numbers):
+        return [10 // number for number in numbers]
+
+    with closing(Batches(database)) as batches, ThreadPoolExecutor(3) as pool:
+        with database.write():  # so that the calls pile up
+            first, bad, last = (pool.submit(batches.call, halve, number) for number in (1, 0, 5))
+            time.sleep(0.05)
+        assert (first.result(), last.result(), type(bad.exception())) == (10, 2, ZeroDivisionError)
+
+
+def test_a_silent_holder_of_the_writers_lock_is_evicted(postgres):
+    with closing(Database.open(postgres.new_database())) as database:
+        with pytest.raises(Unavailable), database.write() as frozen:
+            join(frozen, "frozen")
+            with database.write() as tx:
+                join(tx, "awake")
+        with database.read() as tx:
+            assert [worker.id for worker in workers.alive(tx)] == ["awake"]
+
+
+def test_a_message_delivered_twice_is_claimed_once_but_a_repeated_bid_wins_again(database):
+    with database.write() as tx:
+        submit(tx, 1)
+        join(tx, "a")
+        (task,) = send(tx)
+        won, lost = tasks.claim(tx, [Bid(task, "a", "first"), Bid(task, "a", "second")])
+        assert lost is None
+        assert tasks.claim(tx, [Bid(task, "a", "third"), Bid(task, "a", "first")]) == [None, won]
+
+
+def test_a_stale_attempt_s_result_is_refused_and_its_cost_recorded(database):
+    with database.write() as tx:
+        job = submit(tx, 1)
+        join(tx, "frozen")
+        (stale,) = tasks.claim(tx, [Bid(*send(tx), "frozen", "1")])
+        call = Call("call", "ada", job, "m", "openai/m", "agent")
+        ledger.reserve(tx, [Reservation(call, 100, stale.fence)])
+
+        join(tx, "frozen", lease=-1)
+        join(tx, "awake")
+        recovery.recover(tx)
+        assert progress.get(tx, job).spent == 100
+        (fresh,) = tasks.claim(tx, [Bid(*send(tx), "awake", "2")])
+
+        ledger.settle(tx, [Settlement(call, 7)])
+        assert ledger.reserve(tx, [Reservation(replace(call, call="next"), 1, stale.fence)])[0].kind == "halted"
+        tasks.finish(tx, [Outcome(Progress(stale.fence, result="stale"))])
+        assert (progress.get(tx, job).finished, progress.get(tx, job).spent) == (0, 7)
+        for _ in range(2):
+            tasks.finish(tx, [Outcome(Progress(fresh.fence, result="fresh"))])
+        assert progress.get(tx, job).finished == 1
+        assert tx.run(select(tables.tasks.c.result).where(tables.tasks.c.state == "done")).scalar_one() == "fresh"
+
+
+def test_a_lost_message_is_sent_again_and_suspects_go_out_a_few_at_a_time(database):
+    with database.write() as tx:
+        submit(tx, 12)
+        join(tx, "a", slots=8)
+        lost = send(tx)
+        assert (len(lost), send(tx)) == (8, [])
+        tx.run(tables.tasks.update().values(sent_at=tables.tasks.c.sent_at - recovery.UNCLAIMED_SECONDS - 1))
+        recovery.recover(tx)
+        assert send(tx) == lost
+
+        tasks.claim(tx, [Bid(task, "a", str(task)) for task in lost])
+        workers.leave(tx, "a")
+        join(tx, "b", slots=8)
+        recovery.recover(tx)
+        assert [task in lost for task in send(tx)] == [True] * 2 + [False] * 4
