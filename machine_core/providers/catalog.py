@@ -55,7 +55,9 @@ PROVIDERS = {
     ),
     "local": Provider("a small real model on this computer; free, no key"),
     "echo": Provider("repeats the input, to try things out; free, no key"),
+    "typesafe": Provider("Jev, which only grades", "https://api.typesafe.ai", "TYPESAFE_API_KEY", "TYPESAFE_BASE_URL"),
 }
+CHAT_PROVIDERS = {name: provider for name, provider in PROVIDERS.items() if name != "typesafe"}
 
 
 @dataclass(frozen=True)
@@ -94,18 +96,18 @@ PROGRAMS = {
     "opencode": Program("opencode", "opencode-ai@1.19"),
 }
 
-HARNESSES: dict[str, Provider | Program] = {**PROVIDERS, **PROGRAMS}
+HARNESSES: dict[str, Provider | Program] = {**CHAT_PROVIDERS, **PROGRAMS}
 
 _SHORTEST_SECRET = 8  # placeholders such as "x" and "none" would match ordinary text
 
 
 def choose_provider(named: str | None, *, for_program: bool) -> str:
-    if named in PROVIDERS:
+    if named in CHAT_PROVIDERS:
         return named
     if named is None and PROVIDERS["tinker"].key:
         return "tinker"
     noun, hint, known = (
-        ("provider", "", PROVIDERS) if for_program else ("harness", " (or set MACHINE_HARNESS)", HARNESSES)
+        ("provider", "", CHAT_PROVIDERS) if for_program else ("harness", " (or set MACHINE_HARNESS)", HARNESSES)
     )
     problem = f"There is no {noun} {named!r}." if named else f"No {noun} is chosen, and TINKER_API_KEY is not set."
     choices = "".join(f"\n  --{noun} {name:<11}{choice.summary}" for name, choice in known.items())

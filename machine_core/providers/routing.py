@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from machine_core.errors import MachineError
 from machine_core.money import MAX_AMOUNT, Nanos
 from machine_core.providers import local
-from machine_core.providers.catalog import PROGRAMS, PROVIDERS, choose_provider
+from machine_core.providers.catalog import CHAT_PROVIDERS, PROGRAMS, PROVIDERS, choose_provider
 from machine_core.providers.prices import Price, listed_price
 from machine_core.record import Record
 
@@ -98,7 +98,8 @@ class Route(Record):
         provider = PROVIDERS[self.provider]
         if provider.key_variable and not provider.key and self.url == provider.url:
             option = "--provider" if self.program else "--harness"
-            return f"{self.provider} needs a key. Set {provider.key_variable}, or choose another {option}."
+            otherwise = f", or choose another {option}" if self.provider in CHAT_PROVIDERS else ""
+            return f"{self.provider} needs a key. Set {provider.key_variable}{otherwise}."
         return None
 
     def missing_program(self) -> str | None:
@@ -155,6 +156,12 @@ class Routing(Record):
         if agent.provider == "tinker":
             return self.route(TINKER_JUDGE, effort or TINKER_JUDGE_EFFORT)
         return agent.model_copy(update={"effort": effort, "program": None})
+
+    def jev(self, model: str) -> Route:
+        """Jev is TypeSafe's whatever the harness, except that echo calls nobody."""
+        if self.provider == "echo":
+            return self.route(model)
+        return Route(provider="typesafe", model=model, price=self.prices.get(f"typesafe/{model}"))
 
     def route(self, model: str, effort: str | None = None) -> Route:
         provider = self.provider
