@@ -1,0 +1,16 @@
+# From the repository's root: docker build --file deploy/Dockerfile --tag machine .
+FROM python:3.12-slim-bookworm
+
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends bubblewrap util-linux \
+    && rm -rf /var/lib/apt/lists/*
+
+# Whatever your machines import must be installed here too.
+ARG EXTRAS=tinker,jev,otel
+ARG PACKAGES=pytest
+COPY . /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[${EXTRAS}]" ${PACKAGES} && rm -rf /src
+
+RUN useradd --create-home machine
+USER machine
+WORKDIR /home/machine

@@ -1,0 +1,77 @@
+# docs/deploy.md explains this file. Copy env.example to .env first.
+name: machine
+
+x-store: &store
+  MACHINE_DATABASE_URL: postgresql://machine:${POSTGRES_PASSWORD:?set it in .env}@postgres/machine
+  MACHINE_BROKER_URL: &broker redis://:${REDIS_PASSWORD:?set it in .env}@redis/0
+
+x-keys: &keys
+  TINKER_API_KEY: ${TINKER_API_KEY:-}
+  OPENROUTER_API_KEY: ${OPENROUTER_API_KEY:-}
+  OPENAI_API_KEY: ${OPENAI_API_KEY:-}
+  AI_GATEWAY_API_KEY: ${AI_GATEWAY_API_KEY:-}
+  TYPESAFE_API_KEY: ${TYPESAFE_API_KEY:-}
+
+x-machine: &machine
+  build: {context: .., dockerfile: deploy/Dockerfile}
+  init: true  # reaps what sandboxes leave
+  restart: unless-stopped
+  stop_grace_period: 11m  # a draining worker waits for its calls, which time out after ten minutes
+  environment:
+    <<: [*store, *keys]
+  depends_on:
+    postgres: {condition: service_healthy}
+    redis: {condition: service_started}
+
+services:
+  postgres:
+    image: postgres:16
+    restart: unless-stopped
+    command: [postgres, -c, max_connections=300]
+    environment:
+      POSTGRES_USER: machine
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}
+    volumes: [store:/var/lib/postgresql/data]
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=machine]
+      interval: 2s
+      retries: 30
+
+  redis:
+    image: redis:7
+    restart: unless-stopped
+    command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD}"]
+
+  api:
+    <<: *machine
+    command: [machine, serve, --host, 0.0.0.0, --port, "8420"]
+    ports: [127.0.0.1:8420:8420]
+    volumes: [./machine.toml:/home/machine/machine.toml:ro]
+
+  worker-model:
+    <<: *machine
+    command: [machine, worker, --queues, model]
+
+  worker-sandbox:
+    <<: *machine
+    command: [machine, worker, --queues, sandbox]
+    security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]  # for bubblewrap
+
+  worker-train:
+    <<: *machine
+    command: [machine, worker, --queues, train]
+
+  worker-control:
+    <<: *machine
+    command: [machine, worker, --queues, control]
+
+  flower:
+    <<: *machine
+    command: [machine, flower, --host, 0.0.0.0, --port, "5555"]
+    ports: [127.0.0.1:5555:5555]
+    environment:
+      MACHINE_BROKER_URL: *broker
+      MACHINE_FLOWER_PASSWORD: ${MACHINE_FLOWER_PASSWORD:?set it in .env}
+
+volumes:
+  store:

@@ -1,0 +1,145 @@
+"""The commands around a suite."""
+
+import csv
+import io
+import stat
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from machine_api.cli.catalog import COMMANDS
+from tests.support.model_server import say, verdict
+from tests.support.project import CALL_COST, JUDGED, Project
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(project, command):
+    result = project(command, "--help")
+    assert (result.code, result.out.startswith(f"Usage: machine {command}")) == (0, True)
+
+
+def test_help_imports_nothing_heavy():
+    probe = "import sys; from machine_api.cli import build; build(None); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", probe], text=True).split()
+    assert not {"pydantic", "sqlalchemy", "openai", "celery", "machine_core"} & set(imported)
+
+
+def test_init_then_new_then_a_child_all_run(project):
+    assert "haiku" in project.json("init")["made"]
+    project.write("machines/haiku/instructions.md", "Mine.")
+    assert project.json("init")["made"] == []
+    assert (project.root / "machines/haiku/instructions.md").read_text() == "Mine."
+
+    project.json("new", "faq")
+    project.json("new", "faq/for-kids")
+    assert project("new", "faq").code == project("new", "../out").code == project("new", "none/child").code == 2
+    assert project.json("suite", "machines/faq/", "--tree", "--harness", "echo")["graded"] == 6
+    tree = project("tree", "faq").out
+    assert "inherits brief, correct" in tree
+    assert "+ for-kids (judge" in tree
+
+    state = project.root / ".machine"
+    assert (stat.S_IMODE(state.stat().st_mode), (state / ".gitignore").read_text()) == (0o700, "*\n")
+
+
+def test_the_wheel_alone_makes_a_workspace_and_runs_a_suite(tmp_path, wheel):
+    with closing(Project(tmp_path / "fresh")) as fresh:
+        for command in (["init"], ["suite", "dev", "--harness", "echo", "--limit", 1, "--trials", 1]):
+            assert fresh.spawn(*command, PYTHONPATH=str(wheel)).wait() == 0
+    assert (wheel / "machine_api/shipped/dev/cases.json").is_file()
+
+
+def test_a_broken_machine_is_named_with_its_line_and_does_not_stop_the_others(project):
+    project.machine("good")
+    project.machine("bad", code="\n1 / 0")
+    result = project("list")
+    assert "machines/bad/machine.py:3: ZeroDivisionError" in result.err
+    assert "good" in result.out
+    assert project.json("suite", "good")["passed"] == 4
+    assert any("machine.py:3" in finding["text"] for finding in project.json("doctor", code=1))
+
+
+def test_run_show_and_eval(project, model):
+    project.machine(evaluator=JUDGED)
+    model.script = lambda request: verdict(0.5, "So-so.") if request.is_judge else say("hi", reasoning="Hmm.")
+    assert project("run", "m", "hi").out == "hi\n"
+    (run,) = project.json("runs", "m")
+    assert (run["status"], run["version"], len(model.requests)) == ("ungraded", "v1", 1)
+
+    assert project.json("eval", "m", run["id"][:6])["score"] == 0.75
+    project.machine(evaluator='{"long": check("long", lambda run: Score(0.25, reasoning_of(run)))}')
+    assert project.json("eval", "m", run["id"])["scores"] == {"long": {"value": 0.25, "reason": "Hmm."}}
+    assert [list(card["scores"]) for card in project.json("show", run["id"])["scorecards"]] == [
+        ["long"],
+        ["same", "good"],
+    ]
+    assert "(reasoning) Hmm." in project("show", run["id"]).out
+    assert len(model.agent_requests) == 1
+
+
+def test_grading_a_run_again_does_not_change_its_suite_s_report(project):
+    project.machine()
+    job = project.json("suite", "m")["job"]
+    project.machine(evaluator='{"never": check("never", lambda run: False)}')
+    project.json("eval", "m", project.json("runs")[0]["id"])
+    assert project.json("watch", job)["passed"] == 4
+
+
+def test_jobs_are_listed_newest_first(project):
+    project.machine()
+    first, second = project.json("suite", "m")["job"], project.json("run", "m", "x")["job"]
+    assert [(job["job"], job["kind"], job["status"]) for job in project.json("jobs")] == [
+        (second, "run", "done"),
+        (first, "suite", "done"),
+    ]
+    assert "No job is running" in project("status").out
+    assert "already done" in project("cancel", first).out
+
+
+def test_the_ledger_by_each_dimension_as_safe_csv_and_corrected(project, model, database_url):
+    project.env["MACHINE_DATABASE_URL"] = database_url
+    project.machine(evaluator=JUDGED)
+    job = project.json("suite", "m", "--judge-model", "=cmd|calc", "--price-as", "m")["job"]
+
+    def totals(by):
+        return {row[by]: row["spent_usd"] for row in project.json("ledger", "--by", by)["totals"]}
+
+    half = 4 * CALL_COST / 1e9
+    assert totals("purpose") == {"agent": half, "judge": half}
+    assert totals("model") == {"openai/m": half, "openai/=cmd|calc": half}
+    assert [totals(by) for by in ("member", "job", "machine")] == [{name: 2 * half} for name in ("owner", job, "m")]
+    assert project.json("ledger", "--by", "job")["totals"][0]["left_usd"] == 1 - 2 * half
+
+    model.script = lambda request: say("x", usage=None)
+    project.json("run", "m", "x")
+    (estimate,) = project.json("ledger", "--estimates")
+    project.json("budget", "correct", estimate["id"], "$0.001", "--note", "see\n=invoice")
+    assert totals("member") == {"owner": pytest.approx(2 * half + 0.001)}
+    newest, *older = csv.DictReader(io.StringIO(project("ledger", "--entries", "--csv").out))
+    assert (newest["kind"], newest["note"], len(older)) == ("correction", "owner: see\n=invoice", 9)
+    assert float(newest["amount_usd"]) < 0
+
+
+def test_prune_drops_old_trajectories_and_events_but_not_scores_money_or_what_is_still_needed(
+    project, model, database_url
+):
+    project.env["MACHINE_DATABASE_URL"] = database_url
+    project.machine(evaluator=JUDGED)
+    model.script = lambda r: ("unreadable" if "m 3" in r.input else verdict(1)) if r.is_judge else r.input
+    job = project.json("suite", "m", code=3)["job"]
+    runs = {run["case_id"]: run["id"] for run in project.json("runs")}
+    project.json("mark", runs["c0"], "good")
+    spent = project.json("ledger", "--entries")
+
+    assert project.json("prune") == {"events": 0, "trajectories": 0}
+    counted = project.json("prune", "--older-than", "0s", "--dry-run")
+    assert project.json("prune", "--older-than", "0s") == counted
+    assert counted["trajectories"] == 2 < counted["events"]
+    assert project.json("ledger", "--entries") == spent
+    assert "pruned" in project("show", runs["c1"]).out
+    assert "pruned" in project("eval", "m", runs["c1"]).err
+
+    model.script = lambda request: verdict(1)
+    assert project.json("resume", job)["passed"] == 4

@@ -1,0 +1,105 @@
+"""Reading real servers' replies, and pricing them."""
+
+import json
+from decimal import Decimal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from machine_core.money import format_money, parse_amount
+from machine_core.providers.model import Prompt
+from machine_core.providers.prices import Price, Rates, listed_price
+from machine_core.providers.refusals import refusal
+from machine_core.providers.routing import Route
+from machine_core.providers.usage import Usage
+from machine_core.providers.wire import decode_completion, decode_usage, encode_request
+
+ROUTE = Route(provider="openai", model="m", base_url="http://127.0.0.1:1")
+seeded = settings(derandomize=True, deadline=None)
+counts = st.integers(0, 10**6)
+
+
+def recorded(data, name):
+    return json.loads((data / "wire" / f"{name}.json").read_bytes())
+
+
+def test_llama_cpp_s_recorded_replies(data):
+    def read(name):
+        return decode_completion(recorded(data, name))
+
+    assert read("normal").message.text == "The capital of France is Paris."
+    assert read("cached").usage == Usage(input=1, cache_read=36, output=8)
+    assert read("length").message.finish_reason == "length"
+    assert (read("reasoning").message.text, read("reasoning").message.reasoning) == ("", "3 plus 4 equals 7.")
+    assert json.loads(read("tool_call").message.tool_calls[0].arguments) == {"text": "one two three"}
+    assert read("tool_cutoff").message.tool_calls[0].arguments == '{"text": "one two three'
+    assert refusal(ROUTE, 400, recorded(data, "overflow"), {}).kind == "context_full"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"content": "Yes.", "reasoning": "Hmm."},
+        {"content": "Yes.", "reasoning_content": "Hmm."},
+        {"content": "<think>\nHmm.\n</think>\n\nYes."},
+        {"content": [{"type": "thinking", "thinking": "Hmm."}, {"type": "text", "text": "Yes."}]},
+    ],
+)
+def test_reasoning_is_kept_apart_in_every_dialect(message):
+    reply = decode_completion({"choices": [{"message": message}]}).message
+    assert (reply.text, reply.reasoning) == ("Yes.", "Hmm.")
+
+
+def test_reasoning_goes_back_unchanged_with_tool_calls():
+    extras = {"reasoning_details": [{"data": "opaque"}], "reasoning_content": "Hmm."}
+    call = {"function": {"name": "f", "arguments": {"x": 1}}}
+    reply = decode_completion({"choices": [{"message": {**extras, "tool_calls": [call]}}]}).message
+    (sent,) = json.loads(encode_request(ROUTE, Prompt(messages=[reply])))["messages"]
+    assert extras.items() <= sent.items()
+    assert sent["tool_calls"][0]["function"]["arguments"] == '{"x": 1}'
+
+
+@seeded
+@given(counts, counts, counts, st.integers(1, 10**6))
+def test_usage_is_split_the_same_whoever_reports_it(uncached, read, write, output):
+    prompt, expected = uncached + read + write, Usage(input=uncached, cache_read=read, cache_write=write, output=output)
+    total = {"completion_tokens": output, "total_tokens": prompt + output}
+    on_top = {"cache_read_input_tokens": read, "cache_creation_input_tokens": write}
+    inside = {"prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": write}}
+    assert decode_usage({"prompt_tokens": prompt, **inside, **total}) == expected
+    assert decode_usage({"prompt_tokens": uncached, **on_top, **total}) == expected
+    assert decode_usage({"input_tokens": uncached, "output_tokens": output, **on_top}) == expected
+
+
+def test_what_is_unreported_is_not_zero():
+    assert decode_usage({"prompt_tokens": 9, "completion_tokens": 1}).cache_read is None
+    assert decode_usage({"prompt_tokens": 9, "completion_tokens": 1, "prompt_cache_hit_tokens": 4}).input == 5
+    for unusable in ({}, {"prompt_tokens": 0, "completion_tokens": 0}, {"prompt_tokens": -1, "completion_tokens": "2"}):
+        assert decode_usage(unusable) is None
+
+
+rates = st.decimals(0, 1000, places=4)
+
+
+@seeded
+@given(st.lists(rates, min_size=6, max_size=6), counts, counts, counts, counts, counts)
+def test_no_call_costs_more_than_its_worst_case(rate, uncached, read, write, output, spare):
+    long = {500_000: Rates(input=rate[4], output=rate[5])}
+    price = Price(input=rate[0], output=rate[1], cached_input=rate[2], cache_write=rate[3], above=long)
+    usage = Usage(input=uncached, cache_read=read, cache_write=write, output=output)
+    assert price.cost(usage) <= price.worst_case(usage.prompt + spare, output + spare)
+
+
+def test_a_price_is_its_provider_s_own():
+    assert listed_price("tinker", "Qwen/Qwen3-8B").input == Decimal("0.20")
+    assert listed_price("openrouter", "qwen/qwen3-8b") not in (None, listed_price("tinker", "Qwen/Qwen3-8B"))
+    assert listed_price("openai", "gpt-4o-mini", "https://api.openai.com/v1").cached_input == Decimal("0.075")
+    assert listed_price("openai", "gpt-4o-mini", "http://127.0.0.1:8000/v1") is None
+    tiered = listed_price("openrouter", "anthropic/claude-sonnet-4.5")
+    assert tiered.cost(Usage(input=400_000)) == 4 * tiered.cost(Usage(input=200_000))
+
+
+@pytest.mark.parametrize("text", ["$0.00", "$0.10", "$0.0002", "$0.000000042", "$1.25"])
+def test_money_reads_back_as_it_is_shown(text):
+    assert format_money(parse_amount(text)) == text
