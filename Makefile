@@ -13,7 +13,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 setup: $(INSTALLED)
-	@scripts/system-programs redis postgresql bubblewrap node ip
+	@scripts/system-programs redis postgresql bubblewrap node ip chromium
 
 test: setup
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal

@@ -22,6 +22,7 @@ class Defaults(Record):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     harness: str | None = None
+    provider: str | None = None
     base_url: str | None = None
     model: str | None = None
     effort: str | None = None

@@ -68,8 +68,10 @@ class Manifest(Record):
 
     def judge_route(self, routing: Routing, grader: GraderSummary) -> Route:
         """Off Tinker a judge defaults to this machine's model, so whatever is graded by one rubric has one judge."""
+        if grader.kind == "jev" and grader.model:
+            return routing.jev(grader.model)
         return routing.judge(routing.agent(self.model), grader.model, grader.effort)
 
     def judge_routes(self, routing: Routing) -> list[Route]:
         graders = (criterion.grader for criterion in self.criteria.values())
-        return [self.judge_route(routing, grader) for grader in graders if grader.kind == "judge"]
+        return [self.judge_route(routing, grader) for grader in graders if grader.kind in ("judge", "jev")]

@@ -58,6 +58,7 @@ class Price(Rates):
 
 
 FREE = Price(input=Decimal(0), output=Decimal(0))
+JEV_PRICE = Price(input=Decimal("0.042"), output=Decimal(0))
 
 # From Tinker's user guide, December 2026.
 TINKER_PRICES = {
@@ -72,6 +73,8 @@ def listed_price(provider: str, model: str, base_url: str | None = None) -> Pric
     """The provider's own published price. An OpenAI-compatible server is known by its address."""
     if provider in ("echo", "local") or (provider == "openrouter" and model.endswith(":free")):
         return FREE
+    if provider == "typesafe":
+        return JEV_PRICE
     if provider == "tinker":
         return TINKER_PRICES.get(model)
 

@@ -46,7 +46,7 @@ def encode_request(route: Route, prompt: Prompt, *, stream: bool = False) -> byt
         ]
     if prompt.temperature is not None:
         body["temperature"] = prompt.temperature
-    if route.effort and route.provider == "openrouter":
+    if route.effort and route.provider in ("openrouter", "fx"):
         body["reasoning"] = {"effort": route.effort}
     elif route.effort:
         body["reasoning_effort"] = route.effort

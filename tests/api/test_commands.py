@@ -8,16 +8,18 @@ import sys
 from contextlib import closing
 
 import pytest
+from typer.testing import CliRunner
 
+from machine_api.cli import build
 from machine_api.cli.catalog import COMMANDS
 from tests.support.model_server import say, verdict
 from tests.support.project import CALL_COST, JUDGED, Project
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_has_help(project, command):
-    result = project(command, "--help")
-    assert (result.code, result.out.startswith(f"Usage: machine {command}")) == (0, True)
+def test_every_command_has_help(command):
+    result = CliRunner().invoke(build(command), [command, "--help"], prog_name="machine")
+    assert (result.exit_code, result.output.startswith(f"Usage: machine {command}")) == (0, True)
 
 
 def test_help_imports_nothing_heavy():

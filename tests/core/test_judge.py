@@ -51,7 +51,8 @@ def test_an_echoed_ambiguous_or_absurd_verdict_is_a_fault(reply):
 
 
 def test_what_each_judge_is_shown(project, model):
-    evaluator = '{"plain": judge(), "deep": judge(model="j", reasoning_effort="low", sees_reasoning=True, guidance="Be strict.")}'
+    deep = 'judge(model="j", reasoning_effort="low", sees_reasoning=True, guidance="Be strict.")'
+    evaluator = f'{{"plain": judge(), "deep": {deep}}}'
     project.machine(evaluator=evaluator, cases=[{"input": "Q?", "expected": "Forty-two"}])
     model.script = lambda request: verdict(1) if request.is_judge else say("A.", reasoning="Secretly…")
     assert project.json("suite", "m", "--price-as", "m")["judges"] == ["m", "j"]

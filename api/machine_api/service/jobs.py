@@ -28,6 +28,7 @@ from machine_workers.store.progress import Job
 from machine_workers.store.states import JobStatus
 
 EMBEDDED_CONCURRENCY = 64
+PROGRAM_CONCURRENCY = 4  # each trial is a process of up to 500 MB
 
 Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY, description="The most trials in flight.")]
 
@@ -93,9 +94,15 @@ class Jobs(Resource):
 
     def _terms(self, request: JobRequest) -> Terms:
         routing = choose_routing(self, request.options, request.spec.routes)
-        usual = EMBEDDED_CONCURRENCY if self.backend.embedded else MAX_CONCURRENCY
-        concurrency = request.concurrency or (2 * local.SLOTS if routing.harness == "local" else usual)
+        concurrency = request.concurrency or self._usual_concurrency(routing)
         return Terms(request.project, self.member.name, routing, concurrency, runner=None)
+
+    def _usual_concurrency(self, routing: Routing) -> int:
+        if routing.program:
+            return PROGRAM_CONCURRENCY
+        if routing.provider == "local":
+            return 2 * local.SLOTS
+        return EMBEDDED_CONCURRENCY if self.backend.embedded else MAX_CONCURRENCY
 
     @endpoint("POST", "/forecasts", "member")
     def forecast(self, request: JobRequest) -> Forecast:
@@ -184,7 +191,10 @@ class Jobs(Resource):
         if not order.spec.routes(order.routing) or given == ModelOptions():
             return order.routing
         routing = choose_routing(self, given.over(before), order.spec.routes)
-        models = [[(route.name, route.effort) for route in order.spec.routes(one)] for one in (order.routing, routing)]
+        models = [
+            [(route.harness, route.name, route.effort) for route in order.spec.routes(one)]
+            for one in (order.routing, routing)
+        ]
         if models[0] != models[1]:
             raise MachineError("A job keeps its harness, models and effort when resumed. For others, start a new job.")
         return routing.model_copy(update={"prices": {**order.routing.prices, **routing.prices}})

@@ -35,7 +35,7 @@ def require_callable(resource: Resource, routes: Iterable[Route], above: Iterabl
     """Only an embedded backend can tell whether there is a key: a server's workers have their own."""
     limited = next((account for account in above if account.unspent is not None), None)
     for route in routes:
-        if resource.backend.embedded and (remedy := route.missing_key()):
+        if resource.backend.embedded and (remedy := route.missing_key() or route.missing_program()):
             raise MachineError(remedy)
         if limited and route.price is None:
             raise MachineError(ledger.explain_unpriced(route.name, limited))
