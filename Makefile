@@ -32,7 +32,7 @@ demo-team: $(INSTALLED)
 	@PATH="$(BIN):$$PATH" scripts/with-machine-up machine $(DEMO)
 
 chaos: setup
-	$(BIN)/pytest -m slow -s tests/team
+	$(BIN)/pytest -m slow -s tests/team/test_chaos.py tests/team/test_fuzzing.py
 
 simulate-gate: $(INSTALLED)
 	$(BIN)/python benchmarks/gate_simulation.py

@@ -4,6 +4,7 @@ import configparser
 import json
 import os
 import shlex
+import shutil
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -59,7 +60,12 @@ def test_the_systemd_units_name_the_same_commands():
 @pytest.mark.slow
 def test_docker_compose_accepts_the_file_and_workers_can_scale():
     passwords = dict.fromkeys(("POSTGRES_PASSWORD", "REDIS_PASSWORD", "MACHINE_FLOWER_PASSWORD"), "x")
-    command = ["docker", "compose", "config", "--format", "json"]
+    command = [
+        *(["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]),
+        "config",
+        "--format",
+        "json",
+    ]
     services = json.loads(subprocess.check_output(command, cwd=DEPLOY, env=os.environ | passwords))["services"]
     workers = [service for name, service in services.items() if name.startswith("worker-")]
     assert len(workers) == 4
