@@ -1,11 +1,14 @@
 """Choosing which files of a working tree go into a snapshot."""
 
+import ast
 import fnmatch
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from machine_core.definition.case_files import SUFFIXES
+from machine_core.definition.machine import is_name
 from machine_core.definition.snapshot import Snapshot
 from machine_core.errors import DefinitionError, TooLarge
 from machine_core.limits import MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_FILES, MIB
@@ -31,11 +34,24 @@ def lineage(name: str) -> list[str]:
     return ["/".join(parts[: depth + 1]) for depth in range(len(parts))]
 
 
+def counterparts(machines: Path, name: str) -> list[str]:
+    """Those that the machine and its ancestors name. Read from the source, since capturing must run none of it."""
+    named = []
+    for owner in lineage(name):
+        with suppress(OSError, SyntaxError, ValueError, RecursionError):  # loading will say what is wrong
+            if b"counterpart" in (source := (machines / owner / MACHINE_FILE).read_bytes()):
+                given = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.keyword))
+                values = (keyword.value for keyword in given if keyword.arg == "counterpart")
+                named += [value.value for value in values if isinstance(value, ast.Constant) and is_name(value.value)]
+    return named
+
+
 def capture(machines: Path, name: str) -> Snapshot:
-    """The machine's folder and its ancestors', without other machines, case files or secrets."""
+    """The folders of the machine, its counterpart and their ancestors. No other machine, case file or secret."""
     files: dict[str, bytes] = {}
     size = 0
-    for owner in (machines / ancestor for ancestor in lineage(name)):
+    owners = (machines / owner for named in (name, *counterparts(machines, name)) for owner in lineage(named))
+    for owner in dict.fromkeys(owners):
         if not (owner / MACHINE_FILE).is_file():
             continue
         for path in _own_files(owner, machines.parent.resolve()):

@@ -27,6 +27,7 @@ class Loaded:
     machine: Machine
     snapshot: Snapshot
     manifest: Manifest
+    counterpart: Machine | None = None
 
 
 def load_snapshot(snapshot: Snapshot) -> Loaded:
@@ -40,16 +41,26 @@ def load_snapshot(snapshot: Snapshot) -> Loaded:
             spec.submodule_search_locations = [str(folder)]
             sys.modules[package] = module_from_spec(spec)
         try:
-            module = importlib.import_module(".".join([package, *snapshot.machine.split("/"), "machine"]))
-            machine = _defined_machine(vars(module).get("machine"), snapshot.machine)
-            return Loaded(machine, snapshot, Manifest.of(machine, snapshot.hash))
+            machine = _imported(package, snapshot.machine)
+            counterpart = _counterpart(package, snapshot, machine.counterpart) if machine.counterpart else None
+            return Loaded(machine, snapshot, Manifest.of(machine, snapshot.hash, counterpart), counterpart)
         except (Exception, SystemExit) as error:
             place = _place(error, folder) or f"machines/{snapshot.machine}/{MACHINE_FILE}"
             cause = _cause(error, snapshot, package).replace(str(folder), "machines").replace(package, "machines")
             raise DefinitionError(f"{place}: {cause}") from None
 
 
-def _defined_machine(defined: object, name: str) -> Machine:
+def _counterpart(package: str, snapshot: Snapshot, name: str) -> Machine:
+    if f"{name}/{MACHINE_FILE}" not in snapshot.files:
+        raise DefinitionError(
+            f"Its counterpart was not found. There must be a machines/{name}/{MACHINE_FILE}, "
+            f'and the name must stand in quotes in the definition itself: counterpart="{name}"'
+        )
+    return _imported(package, name)
+
+
+def _imported(package: str, name: str) -> Machine:
+    defined = vars(importlib.import_module(".".join([package, *name.split("/"), "machine"]))).get("machine")
     if not isinstance(defined, Machine):
         raise DefinitionError("It must set `machine = define_machine(...)` or `machine = define_child(...)`.")
     if defined.name != name:

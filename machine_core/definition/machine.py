@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from machine_core.definition.rubric import Criterion
 from machine_core.definition.tool import Tool
@@ -14,6 +15,7 @@ from machine_core.providers.model import AGENT_OUTPUT_TOKENS
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}(/[A-Za-z0-9][A-Za-z0-9_-]{0,63}){0,7}"
 DEFAULT_MODEL = "Qwen/Qwen3.6-35B-A3B"
 DEFAULT_MAX_STEPS = 20
+DEFAULT_MAX_TURNS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,8 @@ class Machine:
     max_output_tokens: int
     temperature: float | None
     transform_reasoning: Callable[[str], str] | None
+    counterpart: str | None = None
+    max_turns: int = DEFAULT_MAX_TURNS
     parent: "Machine | None" = None
 
     def __post_init__(self) -> None:
@@ -49,13 +53,15 @@ class Machine:
         ]
         problems += [
             f"{field} must be a whole number above 0, not {value!r}."
-            for field in ("max_steps", "max_output_tokens")
+            for field in ("max_steps", "max_output_tokens", "max_turns")
             if not isinstance(value := getattr(self, field), int) or value < 1
         ]
         if self.temperature is not None and not (isinstance(self.temperature, int | float) and self.temperature >= 0):
             problems.append(f"temperature must be a number from 0 up, not {self.temperature!r}.")
         if self.transform_reasoning is not None and not callable(self.transform_reasoning):
             problems.append("transform_reasoning must be a function from text to text.")
+        if self.counterpart is not None and not is_name(self.counterpart):
+            problems.append('counterpart must be a machine\'s name, as in counterpart="customer".')
         return problems
 
     def _rubric_problems(self) -> list[str]:
@@ -79,8 +85,12 @@ class Machine:
         return [f"Two tools are named {name!r}; rename one." for name, count in names.items() if count > 1]
 
 
+def is_name(name: object) -> TypeGuard[str]:
+    return isinstance(name, str) and re.fullmatch(NAME_PATTERN, name) is not None
+
+
 def check_name(name: str) -> str:
-    if not isinstance(name, str) or not re.fullmatch(NAME_PATTERN, name):
+    if not is_name(name):
         raise DefinitionError(
             f"{name!r} cannot name a machine. Use letters, digits, '-' and '_', with '/' between parent and child."
         )
@@ -100,8 +110,13 @@ def define_machine(
     max_output_tokens: int = AGENT_OUTPUT_TOKENS,
     temperature: float | None = None,
     transform_reasoning: Callable[[str], str] | None = None,
+    counterpart: str | None = None,
+    max_turns: int = DEFAULT_MAX_TURNS,
 ) -> Machine:
-    """`evaluator` gives each criterion of `rubric` its grader. `max_steps` is the most model replies in one run."""
+    """`evaluator` gives each criterion of `rubric` its grader. `max_steps` is the most model replies to one message.
+
+    `counterpart` names the machine that plays the other side of a conversation, of at most `max_turns` turns each.
+    """
     return Machine(
         name=check_name(name),
         intent=intent,
@@ -114,6 +129,8 @@ def define_machine(
         max_output_tokens=max_output_tokens,
         temperature=temperature,
         transform_reasoning=transform_reasoning,
+        counterpart=counterpart,
+        max_turns=max_turns,
     )
 
 
@@ -131,6 +148,8 @@ def define_child(
     max_output_tokens: int | None = None,
     temperature: float | None = None,
     transform_reasoning: Callable[[str], str] | None = None,
+    counterpart: str | None = None,
+    max_turns: int | None = None,
 ) -> Machine:
     """A machine held to all that its parent is, and more. Settings it leaves out are the parent's."""
     if not isinstance(parent, Machine):
@@ -153,5 +172,7 @@ def define_child(
         max_output_tokens=parent.max_output_tokens if max_output_tokens is None else max_output_tokens,
         temperature=parent.temperature if temperature is None else temperature,
         transform_reasoning=transform_reasoning or parent.transform_reasoning,
+        counterpart=counterpart or parent.counterpart,
+        max_turns=parent.max_turns if max_turns is None else max_turns,
         parent=parent,
     )

@@ -21,6 +21,12 @@ class ToolSummary(ToolSchema):
     added_by: str
 
 
+class CounterpartSummary(Record):
+    name: MachineName
+    model: Name
+    max_output_tokens: int = Field(ge=1, le=10**7)
+
+
 class Manifest(Record):
     name: MachineName
     snapshot: Digest
@@ -33,9 +39,10 @@ class Manifest(Record):
     criteria: dict[str, CriterionSummary]
     tools: list[ToolSummary] = Field(default_factory=list)
     runs_commands: bool = False
+    counterpart: CounterpartSummary | None = None
 
     @classmethod
-    def of(cls, machine: Machine, snapshot: str) -> "Manifest":
+    def of(cls, machine: Machine, snapshot: str, counterpart: Machine | None = None) -> "Manifest":
         ancestry = [machine]
         while parent := ancestry[0].parent:
             ancestry.insert(0, parent)
@@ -62,9 +69,15 @@ class Manifest(Record):
                 ToolSummary(**dict(tool.schema), added_by=next(owner.name for owner in ancestry if tool in owner.tools))
                 for tool in machine.tools
             ],
-            runs_commands=any(tool.sandbox_parameters for tool in machine.tools)
+            runs_commands=any(side.uses_files for side in (machine, counterpart) if side)
             or any(criterion.grader.runs_commands for criterion in criteria.values()),
+            counterpart=CounterpartSummary.model_validate(vars(counterpart)) if counterpart else None,
         )
+
+    @property
+    def speakers(self) -> list["Manifest | CounterpartSummary"]:
+        """Whoever calls a model to make one of its runs."""
+        return [self, self.counterpart] if self.counterpart else [self]
 
     def judge_route(self, routing: Routing, grader: GraderSummary) -> Route:
         """Off Tinker a judge defaults to this machine's model, so whatever is graded by one rubric has one judge."""

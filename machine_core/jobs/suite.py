@@ -53,7 +53,7 @@ class SuiteSpec(JobSpec):
         return self.graded_by.judge_routes(routing) if self.grade else []
 
     def routes(self, routing: Routing) -> list[Route]:
-        return [routing.agent(self.machine.model), *self.judge_routes(routing)]
+        return [*(routing.agent(side.model) for side in self.machine.speakers), *self.judge_routes(routing)]
 
     @property
     def fan_out(self) -> FanOut:
@@ -61,9 +61,9 @@ class SuiteSpec(JobSpec):
         return FanOut("trial", queue, cases=self.cases, trials=self.trials)
 
     def dearest_call(self, routing: Routing) -> Nanos:
-        agent, *judges = self.routes(routing)
         request_bytes = len(self.machine.model_dump_json(include={"instructions", "tools"}))
-        calls = [(agent, self.machine.max_output_tokens), *((judge, JUDGE_OUTPUT_TOKENS) for judge in judges)]
+        calls = [(routing.agent(side.model), side.max_output_tokens) for side in self.machine.speakers]
+        calls += [(judge, JUDGE_OUTPUT_TOKENS) for judge in self.judge_routes(routing)]
         return max(route.worst_case(request_bytes, output_tokens) or 0 for route, output_tokens in calls)
 
 

@@ -38,6 +38,7 @@ class Run(Record):
     trajectory: list[Message] = Field(default_factory=list)
     failed_requests: list[ModelRequest] = Field(default_factory=list)
     file_changes: dict[str, str | None] = Field(default_factory=dict, description="New text, or None if deleted.")
+    counterpart: "Run | None" = Field(None, description="The other side of a conversation.")
     stop_reason: StopReason | None = Field(None, description="None while the run is unfinished.")
     error: str | None = Field(None, description="The fault that left it unfinished.")
 
@@ -45,6 +46,10 @@ class Run(Record):
         """An answered request is kept on its reply, and a failed one has no other place."""
         if request.error:
             self.failed_requests.append(request)
+
+    @property
+    def sides(self) -> list["Run"]:
+        return [self, self.counterpart] if self.counterpart else [self]
 
     @property
     def messages(self) -> list[Message]:

@@ -12,7 +12,8 @@ class Stopwatch:
     @classmethod
     def continuing(cls, run: Run) -> "Stopwatch":
         """Time stands still while a run is paused."""
-        ends = [request.ended for request in run.requests] + [result.ended for result in run.tool_results]
+        ends = [request.ended for side in run.sides for request in side.requests]
+        ends += [result.ended for side in run.sides for result in side.tool_results]
         return cls(max(ends, default=0.0))
 
     def __call__(self) -> float:

@@ -44,7 +44,9 @@ def machine(session: Session, text: str) -> str:
     ]
     lines += ["Tools" if manifest.tools else "No tools"]
     lines += [f"  {tool.name}: {excerpt(tool.description, 100)}" for tool in manifest.tools]
-    return "\n".join([*lines, "", f"Spent {spend(session)}, as {session.account.id} in `machine ledger --by job`."])
+    return "\n".join(
+        [*lines, "", f"Spent {spend(session)}, listed as {session.account.id} by `machine ledger --by job`."]
+    )
 
 
 COMMANDS: dict[str, Callable[[Session, str], str]] = {
@@ -74,7 +76,7 @@ def title(session: Session) -> str:
 def spend(session: Session) -> str:
     balance = session.account.balance()
     if not balance.spent and session.account.route(session.manifest).price is None:
-        return "an unknown amount (the model has no price)"
+        return "$? (the model has no price)"
     return format_money(balance.spent) + ("" if balance.limit is None else f" of {format_money(balance.limit)}")
 
 

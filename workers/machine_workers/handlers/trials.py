@@ -1,8 +1,11 @@
 """Making a suite's runs. Each starts from what earlier attempts stored, so nothing paid for is done twice."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 
 from machine_core.definition.case import Case
+from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.harnesses import agent_for
 from machine_core.jobs.grade import GradeSpec
@@ -10,6 +13,7 @@ from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.providers.model import ProviderFault
 from machine_core.running.changes import changes_in, final_files
+from machine_core.running.conversation import Side, converse
 from machine_core.running.run import Run
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.toolbox import Toolbox
@@ -31,7 +35,7 @@ def trial(attempt: Attempt, spec: SuiteSpec) -> None:
         try:
             _make(attempt, spec.machine, run)
         finally:
-            if run.requests or run.error:
+            if run.error or any(side.requests for side in run.sides):
                 attempt.note(RunRows.of(run, origin, None, graded_in=order.id))
         if spec.grade:
             attempt.keep()
@@ -64,32 +68,43 @@ def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:
 
 def _make(attempt: Attempt, manifest: Manifest, run: Run) -> None:
     machine = attempt.machine(manifest.snapshot)
-    clock = Stopwatch.continuing(run)
-    route = attempt.order.routing.agent(manifest.model)
-    model = attempt.model(route, clock, run.note_request)
+    counterpart = attempt.host.machine(manifest.snapshot).counterpart
+    clock, deadline = Stopwatch.continuing(run), attempt.host.settings.run_timeout
     run.error = None
-    with ExitStack() as stack:
-        sandbox = stack.enter_context(attempt.sandbox(final_files(run))) if machine.uses_files else None
-        try:
-            run.stop_reason = agent_for(route)(
-                machine,
-                run,
-                model,
-                Toolbox(machine.tools, clock, sandbox),
-                on_message=lambda message: _announce(attempt, run, message),
-                deadline=attempt.host.settings.run_timeout,
-            )
-        except ProviderFault as fault:
-            run.error = str(fault)
-            raise TaskFailed(run.error) from None
-        finally:
-            if sandbox:
-                run.file_changes = changes_in(sandbox, run.files)
+
+    @contextmanager
+    def side(machine: Machine, own: Run) -> Iterator[Side]:
+        route = attempt.order.routing.agent(machine.model)
+        model = attempt.model(route, clock, own.note_request)
+        with attempt.sandbox(final_files(own)) if machine.uses_files else nullcontext() as sandbox:
+            try:
+                toolbox = Toolbox(machine.tools, clock, sandbox)
+                yield Side(machine, own, agent_for(route), model, toolbox, partial(_announce, attempt, run.id, machine))
+            finally:
+                if sandbox:
+                    own.file_changes = changes_in(sandbox, own.files)
+
+    try:
+        with side(machine, run) as main:
+            if counterpart:
+                route = attempt.order.routing.agent(counterpart.model)
+                run.counterpart = run.counterpart or Run(
+                    machine=counterpart.name, harness=route.harness, model=route.model, input=run.input
+                )
+                with side(counterpart, run.counterpart) as other:
+                    run.stop_reason = converse(main, other, deadline)
+            else:
+                run.stop_reason = main.agent(
+                    machine, run, main.model, main.toolbox, on_message=main.on_message, deadline=deadline
+                )
+    except ProviderFault as fault:
+        run.error = str(fault)
+        raise TaskFailed(run.error) from None
 
 
-def _announce(attempt: Attempt, run: Run, message: Message) -> None:
+def _announce(attempt: Attempt, run: str, machine: Machine, message: Message) -> None:
     if isinstance(message, AssistantMessage):
         calls = [excerpt(call.name) for call in message.tool_calls]
-        attempt.emit("run.replied", run.id, machine=run.machine, text=excerpt(message.text), calls=calls)
+        attempt.emit("run.replied", run, machine=machine.name, text=excerpt(message.text), calls=calls)
     elif isinstance(message, ToolResult):
-        attempt.emit("run.used_tool", run.id, machine=run.machine, tool=excerpt(message.name), failed=message.is_error)
+        attempt.emit("run.used_tool", run, machine=machine.name, tool=excerpt(message.name), failed=message.is_error)

@@ -111,6 +111,8 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
         **{name: getattr(run, name) for name in _RUN_FIELDS},
         **vars(origin),
         **graded,
+        usage=total_usage(side.usage for side in run.sides),
+        **{name: sum(getattr(side, name) for side in run.sides) for name in ("cost", "model_seconds", "tool_seconds")},
         status=_status(run, scorecard),
         error=run.error or (scorecard.fault if scorecard else None),
         input=excerpt(run.input, _PREVIEW),
@@ -119,8 +121,8 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
 
 
 _RUN_FIELDS = (
-    *("id", "machine", "version", "snapshot", "harness", "model", "case_id", "trial", "started_at", "stop_reason"),
-    *("usage", "cost", "model_seconds", "tool_seconds"),
+    *("id", "machine", "version", "snapshot", "harness", "model"),
+    *("case_id", "trial", "started_at", "stop_reason"),
 )
 
 

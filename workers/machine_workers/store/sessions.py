@@ -7,7 +7,7 @@ from machine_core.ids import new_id
 from machine_core.jobs.spec import JobSpec
 from machine_core.money import Nanos
 from machine_core.text import excerpt
-from machine_workers.store import accounts, jobs, tables
+from machine_workers.store import accounts, jobs, progress, tables
 from machine_workers.store.accounts import Account
 from machine_workers.store.database import Transaction
 
@@ -18,10 +18,19 @@ def begin(tx: Transaction, budget: Nanos | None) -> str:
     return session
 
 
+def exists(tx: Transaction, session: str) -> bool:
+    scopes = select(tables.accounts.c.scope).where(tables.accounts.c.scope == accounts.job_scope(session))
+    return bool(tx.first(scopes)) and not tx.first(select(tables.jobs.c.id).where(tables.jobs.c.id == session))
+
+
+def job_or_session(tx: Transaction, typed_id: str) -> str:
+    """A session by its whole id, or a job by the start of its id."""
+    return typed_id if exists(tx, typed_id) else str(progress.find_row(tx, typed_id).id)
+
+
 def account(tx: Transaction, session: str) -> Account:
     scope = accounts.job_scope(session)
-    is_job = tx.first(select(tables.jobs.c.id).where(tables.jobs.c.id == session))
-    if is_job or not tx.first(select(tables.accounts.c.scope).where(tables.accounts.c.scope == scope)):
+    if not exists(tx, session):
         raise NotFound(f"There is no session {excerpt(session)!r}.")
     return accounts.load(tx, [scope])[scope]
 

@@ -9,7 +9,7 @@ from machine_core.jobs.report import Report
 from machine_core.money import format_money
 from machine_core.running.run import Run
 from machine_core.running.trajectory import AssistantMessage, Message, ToolResult
-from machine_core.text import excerpt
+from machine_core.text import excerpt, plural
 from machine_workers.store.progress import Job
 from machine_workers.store.runs import RunDetail
 
@@ -57,7 +57,7 @@ def whole(terminal: Terminal, detail: RunDetail) -> None:
             ("run", run.id),
             ("machine", f"{run.machine} {run.version} (snapshot {run.snapshot[:12]})"),
             ("model", f"{run.model} ({run.harness})"),
-            ("case", run.case_id and f"{run.case_id}, trial {run.trial}, in job {run.job}"),
+            ("case", run.case_id and f"{run.case_id}, trial {run.trial}" + (f", in job {run.job}" if run.job else "")),
             ("status", formats.status(run.status) + (f", {run.stop_reason}" if run.stop_reason else "")),
             ("error", run.error),
             ("started", f"{formats.moment(run.started_at)} by {run.member}"),
@@ -77,6 +77,11 @@ def whole(terminal: Terminal, detail: RunDetail) -> None:
 
 
 def _trajectory(terminal: Terminal, run: Run) -> None:
+    if earlier := sum(message.role == "user" for message in run.history):
+        terminal.line(styled(f"\nIt follows {plural(earlier, 'earlier exchange')}, which --json gives.", "dim"))
+    if run.counterpart:
+        terminal.heading(f"brief of {run.counterpart.machine}, who is the user")
+        terminal.line(run.input)
     for message in run.trajectory:
         _message(terminal, message)
     for request in run.failed_requests:

@@ -1,0 +1,101 @@
+"""converse."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from machine_api.cli.shell import Exit, ModelFlags, Shell
+from machine_api.cli.views import runs as view
+from machine_api.cli.views.speech import Speech
+from machine_api.sessions.conversation import Conversation
+from machine_core.definition.case import Case
+from machine_core.definition.loading import Loaded
+from machine_core.definition.workspace import Workspace
+from machine_core.errors import MachineError, NotFound
+from machine_core.money import format_money, to_dollars
+from machine_core.providers.model import Delta
+from machine_core.running.trajectory import Message
+from machine_core.text import excerpt, well_formed
+
+
+def converse(
+    shell: Shell,
+    flags: ModelFlags,
+    name: str,
+    case: Annotated[
+        str | None, Argument(help="A case's id or number, or a brief in a sentence. By default, the first case.")
+    ] = None,
+    grade: Annotated[bool, Option("--eval", help="Grade both sides, each by its own rubric.")] = False,
+) -> Exit:
+    loaded = shell.workspace.load(name)
+    conversation = Conversation(shell.client, loaded, flags.options)
+    chosen = _case(shell.workspace, loaded.machine.name, case)
+    if grade and (chosen.hidden or chosen.hidden_test):
+        raise MachineError(f"The case has hidden tests, which only a suite runs: machine suite {loaded.machine.name}")
+    shell.terminal.note(f"Brief: {chosen.input}")
+    fault = None
+    try:
+        _hold(shell, conversation, chosen)
+        if grade:
+            conversation.grade()
+    except MachineError as error:
+        fault = str(error)
+    _conclude(shell, conversation, fault)
+    is_ungraded = grade and any(side.summary.status != "graded" for side in conversation.stored)
+    return Exit.INCOMPLETE if fault or is_ungraded else Exit.FINISHED
+
+
+def _case(workspace: Workspace, name: str, typed: str | None) -> Case:
+    cases = workspace.cases(name) if typed is None or workspace.case_file(name) else []
+    if typed is None:
+        return cases[0]
+    by_number = {str(number): case for number, case in enumerate(cases, 1)}
+    if found := (by_number | {case.id: case for case in cases}).get(typed):
+        return found
+    if len(typed.split()) < 2:
+        ids = excerpt(", ".join(case.id for case in cases[:50]), 400)
+        raise NotFound(f"{name} has no case {typed!r}. Give a brief in a sentence, or one of: {ids}")
+    return Case(id="input", input=well_formed(typed))
+
+
+def _hold(shell: Shell, conversation: Conversation, case: Case) -> None:
+    speech = Speech(shell.terminal)
+    speaking = None
+
+    def show(speaker: Loaded, event: Delta | Message) -> None:
+        nonlocal speaking
+        if speaker is not speaking:
+            speaking = speaker
+            shell.terminal.heading(speaker.machine.name)
+        speech.show(event)
+
+    try:
+        conversation.hold(case, show)
+    finally:
+        speech.end_line()
+
+
+def _conclude(shell: Shell, conversation: Conversation, fault: str | None) -> None:
+    terminal, spent = shell.terminal, conversation.account.balance().spent
+    for side in conversation.stored:
+        if side.scorecards:
+            terminal.heading(f"{side.summary.machine}, by its rubric")
+            view.scores(terminal, side.scorecards[0])
+    stop = conversation.stored[0].summary.stop_reason if conversation.stored else None
+    runs = [f"{side.summary.machine}'s run {side.summary.id}" for side in conversation.stored]
+    terminal.line()
+    terminal.note(
+        " · ".join([*runs, *([] if stop in (None, "finished") else [f"stopped: {stop}"]), format_money(spent)])
+    )
+    if fault:
+        terminal.note(fault, "red")
+    sides = [{"machine": side.summary.machine, **view.document(side)} for side in conversation.stored]
+    terminal.document({"sides": sides, "turns": _turns(conversation), "spent_usd": to_dollars(spent), "error": fault})
+
+
+def _turns(conversation: Conversation) -> list[dict[str, str]]:
+    main, other = (speaker.machine.name for speaker in conversation.speakers)
+    run = conversation.stored[0].run if conversation.stored else None
+    speakers = {"assistant": main, "user": other}
+    said = (message for message in (run.trajectory if run else ()) if message.role in speakers and message.text)
+    return [{"machine": speakers[message.role], "text": message.text} for message in said]

@@ -1,0 +1,104 @@
+"""A machine and its counterpart, talking in turns. Each side has a run, in which the other is the user."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from machine_core.definition.machine import Machine
+from machine_core.harnesses import Agent
+from machine_core.providers.model import Model, ProviderFault
+from machine_core.running.context import WithHistory
+from machine_core.running.run import Run, StopReason
+from machine_core.running.toolbox import Toolbox
+from machine_core.running.trajectory import AssistantMessage, Message, SystemMessage, UserMessage
+
+END = "[END]"
+BRIEFING = f"""\
+Your brief, which the other side cannot see:
+{{brief}}
+
+You speak first. Write only what you say to them. When the conversation is over, finish your message with {END}"""
+
+
+@dataclass(frozen=True)
+class Side:
+    machine: Machine
+    run: Run
+    agent: Agent
+    model: Model
+    toolbox: Toolbox
+    on_message: Callable[[Message], None]
+
+    @property
+    def heard(self) -> int:
+        return sum(isinstance(message, UserMessage) for message in self.run.trajectory)
+
+    @property
+    def turn_start(self) -> int:
+        return max(place for place, message in enumerate(self.run.trajectory) if isinstance(message, UserMessage))
+
+    def take_turn(self, purpose: str, deadline: float) -> StopReason:
+        """Answer what it last heard. The agent is shown that turn alone, so `max_steps` counts afresh."""
+        whole, start = self.run.trajectory, self.turn_start
+        turn = Run(id=self.run.id, input=whole[start].text, trajectory=[whole[0], *whole[start:]])
+
+        def record(message: Message) -> None:
+            whole.append(message)
+            self.on_message(message)
+
+        earlier_seconds = self.run.model_seconds + self.run.tool_seconds - turn.model_seconds - turn.tool_seconds
+        model = WithHistory(self.model, whole[1:start], purpose)
+        return self.agent(
+            self.machine, turn, model, self.toolbox, on_message=record, deadline=deadline - earlier_seconds
+        )
+
+
+def converse(main: Side, other: Side, deadline: float) -> StopReason:
+    """Take the conversation from wherever it stands to its end. `main.run.input` is the counterpart's brief."""
+    if not main.run.trajectory:
+        briefing = BRIEFING.format(brief=main.run.input)
+        main.run.trajectory.append(SystemMessage(text=main.machine.instructions))
+        other.run.trajectory += [SystemMessage(text=other.machine.instructions), UserMessage(text=briefing)]
+    stop = _talk(main, other, deadline)
+    other.run.stop_reason = "turn_limit" if stop == "turn_limit" else "finished"
+    return stop
+
+
+def _talk(main: Side, other: Side, deadline: float) -> StopReason:
+    while True:
+        if main.heard < other.heard and not _counterpart_speaks(main, other, deadline):
+            return "finished"
+        if (stop := main.take_turn("agent", deadline)) != "finished":
+            return stop
+        other.run.trajectory.append(UserMessage(text=_words(main.run) or "(silence)"))
+        if END in main.run.output:
+            return "finished"
+        if main.heard >= main.machine.max_turns:
+            return "turn_limit"
+
+
+def _counterpart_speaks(main: Side, other: Side, deadline: float) -> bool:
+    """False if it has ended the conversation, which it cannot do before the machine has had a turn."""
+    stop = other.take_turn("counterpart", deadline)
+    words = _words(other.run)
+    ended = END in other.run.output and main.heard > 0
+    if stop not in ("finished", "cut_off") or not (words or ended):
+        reason = "it said nothing" if stop == "finished" else stop
+        fault = f"The counterpart {other.machine.name} could not take its turn ({reason})."
+        _take_back_turn(other, fault)
+        raise ProviderFault("rejected", fault)  # which is not the machine's doing, and so must not be its score
+    if words:
+        main.run.trajectory.append(UserMessage(text=words))
+    return not ended
+
+
+def _take_back_turn(side: Side, fault: str) -> None:
+    """So that a resumed job tries the turn afresh. What it cost stays on the record."""
+    start = side.turn_start + 1
+    for message in side.run.trajectory[start:]:
+        if isinstance(message, AssistantMessage) and message.request:
+            side.run.note_request(message.request.model_copy(update={"error": fault}))
+    del side.run.trajectory[start:]
+
+
+def _words(run: Run) -> str:
+    return run.output.partition(END)[0].strip()
