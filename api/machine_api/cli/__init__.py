@@ -2,6 +2,8 @@
 
 import sys
 from importlib import import_module
+from itertools import pairwise
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,12 +13,31 @@ from machine_api.cli.catalog import COMMANDS
 
 def main() -> None:
     arguments = sys.argv[1:]
+    if arguments and _means_a_machine(arguments):
+        arguments.insert(0, "run")
     build(arguments[0] if arguments else None)(arguments, prog_name="machine")
+
+
+def _means_a_machine(arguments: list[str]) -> bool:
+    """`machine NAME` is `machine run NAME`. A word that looks like a mistyped command must name a machine to count."""
+    word = arguments[0]
+    if word in COMMANDS or word.startswith("-"):
+        return False
+    from difflib import get_close_matches
+
+    if not get_close_matches(word, COMMANDS):
+        return True
+    from machine_core.definition.workspace import Workspace
+
+    words = [part for argument in arguments for part in argument.split("=", 1)]
+    named = next((Path(after) for before, after in pairwise(words) if before == "--workspace"), None)
+    return word in (Workspace(named) if named else Workspace.find()).names()
 
 
 def build(asked: str | None) -> typer.Typer:
     app = typer.Typer(
         help="Write small LLM agents with a rubric, measure them with large suites, and never overspend.",
+        epilog="`machine NAME` opens a chat with that machine.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

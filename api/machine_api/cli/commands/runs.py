@@ -30,10 +30,20 @@ def run(
     shell: Shell,
     flags: ModelFlags,
     name: str,
-    text: Annotated[str, Argument(metavar="INPUT", help="Give - to read it from stdin.")],
-    grade: Annotated[bool, Option("--eval", help="Grade the run too.")] = False,
+    text: Annotated[str | None, Argument(metavar="[INPUT]", help="Give - to read it from stdin.")] = None,
+    grade: Annotated[bool, Option("--eval", help="Grade the run too; in a chat, every exchange.")] = False,
     expected: Annotated[str | None, Option(help="The right answer, for graders that need one.")] = None,
+    go_on: Annotated[bool, Option("--continue", help="Take up your last chat with this machine.")] = False,
 ) -> Exit:
+    """With no input, it opens a chat, whose tools work in the current folder."""
+    if text is None:
+        if shell.as_json or expected is not None:
+            raise MachineError("--json and --expected need an input: machine run NAME INPUT")
+        from machine_api.cli.chat import open_chat
+
+        return open_chat(shell, name, flags.options, grade=grade, go_on=go_on)
+    if go_on:
+        raise MachineError("--continue opens a chat, so leave out the input.")
     client = shell.client
     text = sys.stdin.buffer.read().decode(errors="replace") if text == "-" else well_formed(text)
     if not text.strip():

@@ -1,0 +1,161 @@
+"""The chat, as a process in a real pseudo-terminal."""
+
+import os
+import pty
+import re
+import select
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from machine_api import cli
+from tests.support.model_server import say, verdict
+from tests.support.project import JUDGED
+from tests.support.streams import ending, endless, piece, streamed, words
+from tests.support.waiting import until
+
+TOOLS = """
+from machine_core.running.person import Person
+
+@tool
+def write(sandbox: Sandbox, person: Person | None, path: str) -> str:
+    '''Write a file.'''
+    sandbox.write(path, "agreed" if person.confirm("Write it?") else "refused")
+    return "Wrote \\x1b]0;from a tool\\x07it."
+"""
+PROMPT = "\x1b[?2004h"  # line editing begins by turning on bracketed paste
+
+
+class Screen:
+    def __init__(self, project, folder, *arguments):
+        self._terminal, theirs = pty.openpty()
+        self.process = subprocess.Popen(
+            [
+                "setsid",
+                "--ctty",
+                sys.executable,
+                "-P",
+                "-m",
+                "machine_api.cli",
+                *arguments,
+                "--workspace",
+                project.root,
+            ],
+            cwd=folder,
+            env=os.environ | project.env | {"TERM": "xterm", "COLUMNS": "120", "PROMPT_TOOLKIT_NO_CPR": "1"},
+            stdin=theirs,
+            stdout=theirs,
+            stderr=theirs,
+        )
+        os.close(theirs)
+        self._bytes, self._seen = b"", 0
+
+    @property
+    def text(self):
+        with suppress(OSError):  # the process has gone
+            while select.select([self._terminal], [], [], 0)[0]:
+                self._bytes += os.read(self._terminal, 65536)
+        return self._bytes.decode(errors="replace")
+
+    def expect(self, text):
+        until(lambda: text in self.text[self._seen :])
+        self._seen = self.text.index(text, self._seen) + len(text)
+
+    def press(self, keys):
+        os.write(self._terminal, keys.encode())
+
+    def enter(self, line, expected):
+        self.expect(PROMPT)
+        self.press(f"{line}\r")
+        self.expect(expected)
+
+    def close(self):
+        print(self.text)
+        self.process.kill()
+        self.process.wait()
+        os.close(self._terminal)
+
+
+@pytest.fixture
+def chat(project, tmp_path):
+    screens = []
+    (tmp_path / "here").mkdir()
+    yield lambda *arguments: screens.append(Screen(project, tmp_path / "here", *arguments)) or screens[-1]
+    for screen in screens:
+        screen.close()
+
+
+def script(request):
+    if request.is_judge:
+        return verdict(0.5, "Half right.")
+    match request.messages[-1]["content"]:
+        case "hello":
+            shout = piece(content="Hi \x1b]0;title\x07\x1b[2J\x9b[red]there")
+            return streamed(piece(reasoning="Pondering") + shout + ending())
+        case "write":
+            return say(calls=[("write", {"path": "note.txt"})])
+        case "ramble":
+            return endless("Once")
+    return words("Noted.")
+
+
+def test_a_whole_chat(project, model, chat, tmp_path):
+    project.machine(evaluator=JUDGED, code=TOOLS, settings="tools=[write]")
+    model.script = script
+
+    screen = chat("m")
+    screen.enter("/score", "no reply yet")
+    screen.enter("hello", "Pondering")
+    screen.expect("[red]there")
+    screen.enter("/score", "Half right.")
+    screen.enter("/correct Good day.", "Stored your correction")
+    screen.enter("/nonsense", "no command /nonsense")
+    screen.enter("write", "→ write")
+    screen.enter("y", "Noted.")
+    screen.enter("/good", "good.")
+    screen.enter("ramble", "Once")  # it never ends, so this was shown as it came
+    screen.press("\x03")
+    screen.expect("Stopped.")
+    screen.enter("/machine", "write: Write a file.")
+    screen.expect(PROMPT)
+    screen.press("\x04")
+    assert screen.process.wait() == 0
+
+    assert not re.search("\x1b]|\x1b\\[2J|\x9b", screen.text)
+    assert (tmp_path / "here/note.txt").read_text() == "agreed"
+    assert model.requests[0].messages == [
+        {"role": "system", "content": "Repeat the input."},
+        {"role": "user", "content": "hello"},
+    ]
+    stopped, wrote, greeted = (project.json("show", run["id"]) for run in project.json("runs"))
+    assert greeted["run"]["trajectory"][2]["reasoning"] == "Pondering"
+    assert [(one["mark"], one["text"]) for one in greeted["feedback"] + wrote["feedback"]] == [
+        ("correct", "Good day."),
+        ("good", None),
+    ]
+    assert [entry["amount_usd"] * 1e9 for entry in project.json("ledger", "--estimates")] == [
+        pytest.approx(stopped["summary"]["cost"])
+    ]
+
+    screen = chat("run", "m", "--continue", "--eval")
+    screen.enter("again", "Half right.")
+    assert [m["content"] for m in model.agent_requests[-1].messages if m["role"] == "user"] == [
+        "hello",
+        "write",
+        "ramble",
+        "again",
+    ]
+    screen.enter("ramble", "Once")
+    screen.process.terminate()
+    assert screen.process.wait() == 3
+    assert len(project.json("ledger", "--estimates")) == 2
+
+
+@pytest.mark.parametrize(
+    ("word", "means_a_machine"), [("runner", True), ("haiku", True), ("suit", False), ("run", False)]
+)
+def test_a_mistyped_command_is_not_taken_for_a_machine(project, word, means_a_machine):
+    project.machine("runner")
+    assert cli._means_a_machine([word, f"--workspace={project.root}"]) == means_a_machine
