@@ -56,7 +56,7 @@ def test_each_exchange_is_a_run_that_is_billed_for_itself_and_sees_the_earlier_o
         "two",
     ]
     assert (second.run.output, second.summary.cost, second.summary.version) == ("re: two", CALL_COST, "v1")
-    assert project.json("ledger", "--by", "job")["totals"][0] == {
+    assert project.json("ledger", "--by", "job", "--job", session.account.id)["totals"][0] == {
         "job": session.account.id,
         "calls": 2,
         "spent_usd": 0.0004,

@@ -7,7 +7,7 @@ from pydantic import Field
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.money import Amount
 from machine_core.record import Record
-from machine_workers.store import accounts, ledger, members, progress, spending
+from machine_workers.store import accounts, ledger, members, sessions, spending
 from machine_workers.store.accounts import Balance, Period
 from machine_workers.store.pages import Cursor, Page, PageSize, offset_page
 from machine_workers.store.spending import Dimension, Entry, Spending
@@ -53,7 +53,7 @@ class Ledger(Resource):
     ) -> Page[Spending]:
         """Spending by member, job, machine, model or purpose, largest first."""
         with self.backend.database.read() as tx:
-            job = job and progress.find_row(tx, job).id
+            job = job and sessions.job_or_session(tx, job)
             return offset_page(spending.totals(tx, by, member=member, job=job, since=since), cursor, limit)
 
     @endpoint("GET", "/ledger/entries", "viewer")
@@ -67,7 +67,7 @@ class Ledger(Resource):
     ) -> Page[Entry]:
         """Newest first. `estimates` keeps those whose real cost is still unknown."""
         with self.backend.database.read() as tx:
-            job = job and progress.find_row(tx, job).id
+            job = job and sessions.job_or_session(tx, job)
             return spending.entries(tx, member=member, job=job, estimates=estimates, before=cursor, limit=limit)
 
     @endpoint("POST", "/ledger/corrections", "admin", repeatable=False)

@@ -44,9 +44,7 @@ def machine(session: Session, text: str) -> str:
     ]
     lines += ["Tools" if manifest.tools else "No tools"]
     lines += [f"  {tool.name}: {excerpt(tool.description, 100)}" for tool in manifest.tools]
-    return "\n".join(
-        [*lines, "", f"Spent {spend(session)}, listed as {session.account.id} by `machine ledger --by job`."]
-    )
+    return "\n".join([*lines, "", f"Spent {spend(session)}. See: machine ledger --job {session.account.id}"])
 
 
 COMMANDS: dict[str, Callable[[Session, str], str]] = {
