@@ -10,6 +10,7 @@ from machine_core.running.loop import run_agent
 from machine_core.running.run import Run, StopReason
 from machine_core.running.toolbox import Toolbox
 from machine_core.running.trajectory import Message
+from machine_core.traces import telemetry
 
 
 class Agent(Protocol):
@@ -28,8 +29,8 @@ class Agent(Protocol):
 
 def agent_for(route: Route) -> Agent:
     if route.program is None:
-        return run_agent
+        return telemetry.of_agent(route, run_agent)
 
     from machine_core.harnesses.outside import OutsideAgent
 
-    return OutsideAgent(route.program)
+    return telemetry.of_agent(route, OutsideAgent(route.program))

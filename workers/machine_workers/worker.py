@@ -14,6 +14,7 @@ from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import JobFailed
 from machine_core.providers.catalog import without_keys
 from machine_core.providers.model import ProviderFault
+from machine_core.traces import telemetry
 from machine_workers import apart
 from machine_workers.attempt import Attempt, TaskFailed
 from machine_workers.handlers import HANDLERS
@@ -137,7 +138,8 @@ class Worker:
 def _handle(attempt: Attempt) -> Outcome:
     try:
         attempt.meter.wait(0)
-        result = HANDLERS[attempt.claim.name](attempt, attempt.order.spec)
+        with telemetry.of_task(attempt.claim.name, attempt.order.id):
+            result = HANDLERS[attempt.claim.name](attempt, attempt.order.spec)
     except Interruption as interruption:
         return Outcome(attempt.progress, interruption=interruption)
     except BaseException as error:  # users' code may raise anything
