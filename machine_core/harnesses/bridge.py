@@ -19,26 +19,41 @@ from typing import Any
 from machine_core.limits import MAX_REQUEST_BYTES
 from machine_core.providers.wire import decode_json
 
-_Response = tuple[int, str, str]
-
 
 @dataclass(eq=False)
 class Ask:
-    """One request of the program's. Only its first answer counts."""
+    """One request of the program's, and the way back to it."""
 
     path: str
     body: dict[str, Any]
-    responses: queue.SimpleQueue[_Response] = field(default_factory=queue.SimpleQueue)
+    outbox: queue.SimpleQueue[str | None] = field(default_factory=queue.SimpleQueue)
+    has_begun: bool = False
+    was_abandoned: bool = False
 
-    def answer(self, body: Any, status: int = HTTPStatus.OK) -> None:
-        self.responses.put((status, "application/json", json.dumps(body)))
-
-    def answer_with_events(self, *events: Any) -> None:
-        lines = [*map(json.dumps, events), "[DONE]"]
-        self.responses.put((HTTPStatus.OK, "text/event-stream", "".join(f"data: {line}\n\n" for line in lines)))
+    def answer(self, body: Any, status: HTTPStatus = HTTPStatus.OK) -> None:
+        self._send(status, "application/json", json.dumps(body))
+        self.outbox.put(None)
 
     def refuse(self, message: str) -> None:
-        self.answer({"error": {"message": message}}, HTTPStatus.BAD_REQUEST)
+        error = {"error": {"message": message}}
+        if self.has_begun:
+            self.send_event(error)
+            self.end_events()
+        else:
+            self.answer(error, HTTPStatus.BAD_REQUEST)
+
+    def send_event(self, event: Any) -> None:
+        self._send(HTTPStatus.OK, "text/event-stream", f"data: {json.dumps(event)}\n\n")
+
+    def end_events(self) -> None:
+        self.outbox.put("data: [DONE]\n\n")
+        self.outbox.put(None)
+
+    def _send(self, status: HTTPStatus, content_type: str, text: str) -> None:
+        if not self.has_begun:
+            self.has_begun = True
+            self.outbox.put(f"HTTP/1.0 {status.value} {status.phrase}\r\nContent-Type: {content_type}\r\n\r\n")
+        self.outbox.put(text)
 
 
 class Bridge(ThreadingTCPServer):
@@ -57,13 +72,6 @@ class Bridge(ThreadingTCPServer):
         self.closed.set()
         self.shutdown()
         self.server_close()
-
-    def response_to(self, ask: Ask) -> _Response:
-        self.asks.put(ask)
-        while not self.closed.is_set():
-            with suppress(queue.Empty):
-                return ask.responses.get(timeout=0.5)
-        raise ConnectionAbortedError
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -85,12 +93,28 @@ class _Handler(BaseHTTPRequestHandler):
         elif (body := self._body()) is None:
             self.send_error(HTTPStatus.BAD_REQUEST)
         else:
-            status, content_type, text = self.server.response_to(Ask(self.path, body))
-            self.send_response(status)
-            self.send_header("Content-Type", content_type)
-            self.send_header("Content-Length", str(len(text)))  # JSON as we write it is ASCII
-            self.end_headers()
+            ask = Ask(self.path, body)
+            self.server.asks.put(ask)
+            try:
+                self._pass_back(ask)
+            except ConnectionError:
+                ask.was_abandoned = True
+
+    def _pass_back(self, ask: Ask) -> None:
+        while not self.server.closed.is_set():
+            try:
+                text = ask.outbox.get(timeout=0.2)
+            except queue.Empty:
+                self._require_listener()
+                continue
+            if text is None:
+                return
             self.wfile.write(text.encode())
+
+    def _require_listener(self) -> None:
+        with suppress(BlockingIOError):
+            if not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT):
+                raise ConnectionAbortedError
 
     def _body(self) -> dict[str, Any] | None:
         with suppress(ValueError, RecursionError):

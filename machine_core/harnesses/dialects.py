@@ -1,4 +1,7 @@
-"""The serving side of the two protocols that programs speak: OpenAI's chat for the model, and MCP for tools."""
+"""The serving side of the two protocols that programs speak: OpenAI's chat for the model, and MCP for tools.
+
+A program only ever shows the text that it is sent here, so that text is made fit for a terminal.
+"""
 
 from collections.abc import Sequence
 from http import HTTPStatus
@@ -7,9 +10,10 @@ from typing import Any
 from machine_core.harnesses.bridge import Ask
 from machine_core.providers.model import ToolSchema
 from machine_core.providers.usage import Usage
-from machine_core.running.trajectory import AssistantMessage, ToolResult
+from machine_core.running.trajectory import ToolCall, ToolResult
+from machine_core.text import printable
 
-CHAT, MCP = "/v1/chat/completions", "/mcp"
+CHAT, MCP, IDLE = "/v1/chat/completions", "/mcp", "/idle"
 
 
 def texts_of(chat: Ask, *roles: str) -> list[str]:
@@ -30,25 +34,27 @@ def _text(message: dict[str, Any]) -> str:
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
 
 
-def send_reply(chat: Ask, reply: AssistantMessage) -> None:
-    calls = [
-        {
-            "index": index,
-            "id": call.id,
-            "type": "function",
-            "function": {"name": call.name, "arguments": call.arguments},
-        }
-        for index, call in enumerate(reply.tool_calls)
-    ]
-    delta = {"role": "assistant", "reasoning_content": reply.reasoning, "content": reply.text, "tool_calls": calls}
-    usage = (reply.request and reply.request.usage) or Usage()
-    chat.answer_with_events(
-        {"choices": [{"index": 0, "delta": {name: value for name, value in delta.items() if value}}]},
+def send_words(chat: Ask, *, reasoning: str = "", text: str = "") -> None:
+    for name, words in (("reasoning_content", reasoning), ("content", text)):
+        if words:
+            _send_delta(chat, {name: printable(words)})
+
+
+def end_reply(chat: Ask, calls: Sequence[ToolCall], usage: Usage) -> None:
+    for index, call in enumerate(calls):
+        function = {"name": call.name, "arguments": call.arguments}
+        _send_delta(chat, {"tool_calls": [{"index": index, "id": call.id, "type": "function", "function": function}]})
+    chat.send_event(
         {
             "choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls" if calls else "stop"}],
             "usage": {"prompt_tokens": usage.prompt, "completion_tokens": usage.output, "total_tokens": usage.total},
-        },
+        }
     )
+    chat.end_events()
+
+
+def _send_delta(chat: Ask, delta: dict[str, Any]) -> None:
+    chat.send_event({"choices": [{"index": 0, "delta": delta}]})
 
 
 def is_tool_call(ask: Ask) -> bool:
@@ -56,7 +62,7 @@ def is_tool_call(ask: Ask) -> bool:
 
 
 def send_result(call: Ask, result: ToolResult) -> None:
-    _answer(call, {"content": [{"type": "text", "text": result.text}], "isError": result.is_error})
+    _answer(call, {"content": [{"type": "text", "text": printable(result.text)}], "isError": result.is_error})
 
 
 def introduce(ask: Ask, tools: Sequence[ToolSchema]) -> None:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from machine_core.definition.machine import Machine
 from machine_core.harnesses import dialects
@@ -11,14 +12,17 @@ from machine_core.harnesses.bridge import Ask, Bridge
 from machine_core.harnesses.process import Process, started
 from machine_core.harnesses.programs import TOOL_PREFIXES, headless
 from machine_core.ids import new_id
-from machine_core.interruptions import PauseJob
+from machine_core.interruptions import Interruption, PauseJob
+from machine_core.limits import MAX_NESTING
 from machine_core.providers.catalog import PROGRAMS
 from machine_core.providers.model import Model, Prompt
+from machine_core.providers.usage import Usage
 from machine_core.running.loop import run_agent
 from machine_core.running.run import Run, StopReason
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.toolbox import Toolbox
 from machine_core.running.trajectory import AssistantMessage, Message, ToolCall, ToolResult
+from machine_core.text import excerpt, printable
 
 
 @dataclass(frozen=True)
@@ -74,17 +78,22 @@ class Steps(Toolbox):
         self._require_our_machine(self.chat)
         reply = self._model.complete(prompt)
         self._now = reply.request.ended if reply.request else self._now
-        # Models repeat ids and leave names empty, which programs do not survive.
-        self._told = [
-            _Told(
-                ToolCall(id=f"call_{new_id()}", name=self._prefix + (call.name or "unnamed"), arguments=call.arguments)
-            )
-            for call in reply.tool_calls
-        ]
-        self._waiting.clear()
-        dialects.send_reply(self.chat, reply.model_copy(update={"tool_calls": [told.call for told in self._told]}))
+        self._told = [_Told(self._as_told(call)) for call in reply.tool_calls]
+        if not self.chat.has_begun:
+            dialects.send_words(self.chat, reasoning=reply.reasoning, text=reply.text)
+        usage = (reply.request and reply.request.usage) or Usage()
+        dialects.end_reply(self.chat, [told.call for told in self._told], usage)
         self.chat = None
         return reply
+
+    def _as_told(self, call: ToolCall) -> ToolCall:
+        """Models repeat ids, leave names empty and break off arguments, which programs do not all survive."""
+        arguments = json.dumps(_printable_throughout(_arguments(call) or {}))
+        return ToolCall(id=f"call_{new_id()}", name=self._prefix + excerpt(call.name or "unnamed"), arguments=arguments)
+
+    def refuse_the_rest(self, reason: str) -> None:
+        for ask in filter(None, [self.chat, *self._waiting]):
+            ask.refuse(reason)
 
     def call(self, call: ToolCall) -> ToolResult:
         told = next((told for told in self._told if told.result is None), None)
@@ -114,6 +123,9 @@ class Steps(Toolbox):
             self._hand_over_results()
         elif ask.path == dialects.MCP:
             dialects.introduce(ask, self.schemas)
+        elif ask.path == dialects.IDLE:  # a person stopped it
+            ask.answer({})
+            raise Interruption
         else:
             ask.refuse("Wait for the reply to end.")
 
@@ -133,9 +145,8 @@ class Steps(Toolbox):
         """pi gives the call's id. opencode gives only its arguments, and rounds large numbers in them."""
         name, arguments = self._prefix + ask.body["params"]["name"], ask.body["params"].get("arguments", {})
 
-        def likeness(told: _Told) -> tuple[bool, ...]:
-            given = _arguments(told.call)
-            return told.call.id == ask.body["id"], given == arguments, given is not None
+        def likeness(told: _Told) -> tuple[bool, bool]:
+            return told.call.id == ask.body["id"], _arguments(told.call) == arguments
 
         return max((told for told in self._told if told.call.name == name), key=likeness, default=None)
 
@@ -153,3 +164,11 @@ def _arguments(call: ToolCall) -> dict[str, object] | None:
         if isinstance(arguments := json.loads(call.arguments), dict):
             return arguments
     return None
+
+
+def _printable_throughout(value: Any, depth: int = MAX_NESTING) -> Any:
+    if isinstance(value, dict):
+        return {printable(key): _printable_throughout(one, depth - 1) for key, one in value.items() if depth}
+    if isinstance(value, list):
+        return [_printable_throughout(one, depth - 1) for one in value if depth]
+    return printable(value) if isinstance(value, str) else value

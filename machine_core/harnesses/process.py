@@ -86,6 +86,8 @@ def started(launch: Launch, bridge: Bridge) -> Iterator[Process]:
             (home / name).write_text(json.dumps(content))
         child = _spawn(launch, home)
         stack.callback(_end_tree, child)
+        if launch.input is None:
+            stack.callback(_ask_to_end, child)
         yield Process(launch.program, child, bridge, home)
 
 
@@ -103,6 +105,13 @@ def _spawn(launch: Launch, home: Path) -> subprocess.Popen[bytes]:
             return subprocess.Popen(command, cwd=home, env=variables, stderr=log, **streams)
         except OSError as error:
             raise PauseJob(f"{launch.program} does not start ({error.strerror}).") from None
+
+
+def _ask_to_end(child: subprocess.Popen[bytes]) -> None:
+    """So that it puts the terminal back as it was."""
+    child.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(2)
 
 
 def _end_tree(child: subprocess.Popen[bytes]) -> None:

@@ -35,12 +35,12 @@ def headless(program: str, machine: Machine, text: str, bridge: Bridge) -> Launc
     quoted = json.dumps(text)  # so that it is never empty, and never starts as a command does
     if program == "opencode":
         return _opencode(machine, quoted, bridge)
-    return pi("pi_agent.mjs", "machine/model", pi_setup(machine, "model"), text=quoted)
+    return pi("pi_agent.mjs", f"machine/{machine.name}", pi_setup(machine), text=quoted)
 
 
-def pi_setup(machine: Machine, model: str) -> dict[str, Any]:
+def pi_setup(machine: Machine) -> dict[str, Any]:
     tools = [tool.schema.model_dump() for tool in machine.tools]
-    return {"instructions": machine.instructions, "tools": tools, "model": model}
+    return {"instructions": machine.instructions, "tools": tools, "model": machine.name}
 
 
 def pi(

@@ -70,7 +70,8 @@ def test_fx_sends_the_gateway_its_own_key(project, model):
     assert refused.code == 2 and "Set AI_GATEWAY_API_KEY" in refused.err
 
     keys = {"AI_GATEWAY_API_KEY": "gateway-key", "OPENAI_API_KEY": "another-key", "AI_GATEWAY_BASE_URL": model.url}
-    assert project.json("suite", "m", "--harness", "fx", **keys)["harness"] == "fx"
+    assert project.json("suite", "m", "--harness", "fx", "--effort", "low", **keys)["harness"] == "fx"
+    assert model.requests[0].body["reasoning"] == {"effort": "low"}
     assert [request.headers["authorization"] for request in model.requests] == ["Bearer gateway-key"]
 
 
@@ -81,3 +82,28 @@ def test_a_program_that_does_not_start_pauses_the_job_with_the_line_that_install
     paused = project("suite", "m", "--harness", "opencode", PATH=str(broken.parent))
     assert paused.code == 3 and not model.requests
     assert "libc is too old" in paused.out + paused.err and "npm install -g opencode-ai" in paused.out + paused.err
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--harness", "opencode"], "opencode is not on PATH. Install it: npm install -g opencode-ai"),
+        (["--harness", "pi"], "pi needs a newer Node than the one on PATH. Install it with Node 22.19 or later"),
+        (["--harness", "openrouter", "--model", "thinkingmachines/inkling:free"], "is called by pi, but pi needs"),
+    ],
+)
+def test_a_missing_program_is_refused_before_a_job_starts(project, options, said):
+    project.machine()
+    for name, script in {"node": "echo v20.20.2", "cli.js": ""}.items():
+        project.write(f"bin/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
+    (project.root / "bin/pi").symlink_to("cli.js")
+    refused = project("suite", "m", *options, PATH=str(project.root / "bin"), OPENROUTER_API_KEY="key")
+    assert refused.code == 2 and said in refused.err
+    assert project.json("jobs") == []
+
+
+def test_a_job_is_not_resumed_under_another_harness(project):
+    project.machine(cases=1)
+    job = project.json("suite", "m", "--budget", "0", code=3)["job"]
+    refused = project("resume", job, "--harness", "pi", "--budget", "1")
+    assert refused.code == 2 and "keeps its harness" in refused.err

@@ -13,6 +13,7 @@ from machine_core.providers.metered import Meter, MeteredModel
 from machine_core.providers.routing import Route
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.trajectory import ModelRequest
+from machine_core.traces import telemetry
 from machine_workers.settings import Settings
 from machine_workers.store import results, snapshots
 from machine_workers.store.batches import Batches
@@ -49,13 +50,21 @@ class Host:
     def model(
         self, route: Route, meter: Meter, clock: Stopwatch, on_request: Callable[[ModelRequest], None]
     ) -> MeteredModel:
+        on_request = telemetry.of_requests(route, clock, on_request)
         backoff = self.settings.first_backoff
+        if route.sent_by_pi:
+            from machine_core.harnesses.free_models import SentByPi
+
+            return SentByPi(
+                route, self._client, meter, self._throttle, backoff, clock, on_request, self.settings.call_timeout
+            )
         return MeteredModel(route, self._client, meter, self._throttle, backoff, clock, on_request)
 
     def close(self) -> None:
         self.batches.close()
         self._throttle.close()
         self._client.close()
+        telemetry.flush()
 
 
 def _once_each(function: Callable[..., T]) -> Callable[..., T]:

@@ -1,0 +1,119 @@
+"""A session in pi's own terminal UI."""
+
+import math
+from collections.abc import Callable
+
+from machine_api.sessions import slash
+from machine_api.sessions.session import RunEvent, Session
+from machine_core.definition.machine import Machine
+from machine_core.errors import MachineError
+from machine_core.harnesses import dialects
+from machine_core.harnesses.bridge import Ask, Bridge
+from machine_core.harnesses.outside import Steps
+from machine_core.harnesses.process import Process, ProgramEnded, inherited, started
+from machine_core.harnesses.programs import pi, pi_setup
+from machine_core.interruptions import PauseJob
+from machine_core.providers.model import Delta, Model
+from machine_core.running.loop import run_agent
+from machine_core.running.run import Run, StopReason
+from machine_core.running.toolbox import Toolbox
+from machine_core.running.trajectory import Message
+from machine_core.text import printable
+from machine_core.traces import telemetry
+
+_TERMINAL = ("TERM", "COLORTERM", "TERM_PROGRAM", "TMUX", "LANG", "LC_ALL", "NO_COLOR", "EDITOR", "VISUAL")
+
+
+def chat_in_pi(session: Session, *, grade: bool = False) -> None:
+    """Until the person leaves pi. With `grade`, every exchange is graded."""
+    setup = pi_setup(session.machine) | {"commands": slash.SUMMARIES}
+    launch = pi("pi_chat.mjs", f"machine/{session.machine.name}", setup, text=None, variables=inherited(*_TERMINAL))
+    try:
+        with started(launch, Bridge()) as process:
+            _Chat(session, process, grade).serve()
+    except (PauseJob, ProgramEnded) as error:
+        raise MachineError(str(error)) from None
+
+
+class _Chat:
+    def __init__(self, session: Session, process: Process, grade: bool) -> None:
+        self._session = session
+        self._process = process
+        self._grade = grade
+        self._notes: list[str] = []  # shown when pi is next idle
+        self._steps: Steps | None = None
+        self._why_it_ended = ""
+
+    def serve(self) -> None:
+        try:
+            while True:
+                ask = self._process.next_ask(math.inf)
+                try:
+                    self._answer(ask)
+                except MachineError as error:
+                    ask.refuse(printable(str(error)))
+        except ProgramEnded:
+            if self._process.child.returncode:
+                raise
+
+    def _answer(self, ask: Ask) -> None:
+        session = self._session
+        if ask.path == dialects.CHAT and ask.body["messages"][-1]["role"] == "user":
+            self._exchange(ask)
+        elif ask.path in (dialects.CHAT, dialects.MCP):  # pi would go on with a run that has ended
+            ask.refuse(self._why_it_ended)
+        else:
+            if ask.path == "/new":
+                session.history, session.last = [], None
+            elif ask.path == "/command":
+                self._notes.append(slash.carry_out(session, ask.body["name"], ask.body["text"].strip()))
+            status = printable(f"{slash.title(session)} · {slash.spend(session)}")
+            ask.answer({"text": "\n".join(self._notes), "status": status})
+            self._notes.clear()
+
+    def _exchange(self, chat: Ask) -> None:
+        def agent(
+            machine: Machine,
+            run: Run,
+            model: Model,
+            toolbox: Toolbox,
+            *,
+            on_message: Callable[[Message], None],
+            deadline: float,
+        ) -> StopReason:
+            steps = self._steps = Steps(self._process, machine, model, toolbox)
+            steps.chat = chat
+            return run_agent(machine, run, steps, steps, on_message=on_message, deadline=deadline)
+
+        session, self._steps = self._session, None
+        traced = telemetry.of_agent(session.account.route(session.manifest), agent)
+        try:
+            ending = session.say(dialects.texts_of(chat, "user")[-1], self._show, agent=traced).summary.stop_reason
+            self._why_it_ended = f"The run was stopped: {ending or 'interrupted'}."
+            if ending in ("cut_off", "filtered"):
+                self._notes.append(self._why_it_ended)
+        except MachineError as error:
+            ending, self._why_it_ended = None, printable(str(error))
+        if self._steps:
+            self._steps.refuse_the_rest(self._why_it_ended)
+        else:
+            chat.refuse(self._why_it_ended)
+        if ending and self._grade:
+            self._notes.append(self._score())
+
+    def _score(self) -> str:
+        try:
+            return slash.carry_out(self._session, "score", "")
+        except MachineError as error:
+            return printable(str(error))
+
+    def _show(self, event: RunEvent) -> None:
+        chat = self._steps and self._steps.chat
+        if not (chat and isinstance(event, Delta)):
+            return
+        if chat.was_abandoned:
+            self._session.stop()
+        elif event.kind == "restart":
+            dialects.send_words(chat, text="\n\n[The reply begins again.]\n\n" if chat.has_begun else "")
+        else:
+            dialects.send_words(chat, **{event.kind: event.text})
