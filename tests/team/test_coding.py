@@ -20,7 +20,7 @@ def coder(cases, files_to_write):
         if request.tool_results:
             return "Done, and the tests pass."
         case = by_input[request.input.strip()]
-        writes = [("write_file", {"path": path, "text": text}) for path, text in files_to_write(case).items()]
+        writes = [("write_file", {"path": path, "content": text}) for path, text in files_to_write(case).items()]
         test = " ".join([case["test"]["command"], *case["test"]["args"]])
         return say(calls=[*writes, ("run_command", {"command": test})])
 
