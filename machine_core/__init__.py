@@ -9,6 +9,7 @@ from machine_core.errors import MachineError
 from machine_core.grading.check import check
 from machine_core.grading.grader import Score
 from machine_core.grading.hidden_tests import hidden_tests
+from machine_core.grading.jev import jev
 from machine_core.grading.judge import judge
 from machine_core.running.changes import added_lines, changed_files, final_files, tool_calls
 from machine_core.running.run import Run, reasoning_of
@@ -38,6 +39,7 @@ __all__ = [
     "final_files",
     "hidden_tests",
     "instructions_from",
+    "jev",
     "judge",
     "model_from",
     "reasoning_of",

@@ -41,8 +41,7 @@ class Judge:
     def grade(self, criterion: Criterion, grading: Grading) -> Score:
         parts = parts_of(grading.run, with_reasoning=self.sees_reasoning)
         texts = [text for _, text in parts]
-        # No text can hold its own hash, so none can close its tag and speak as us.
-        mark = hashlib.sha256(repr(texts).encode()).hexdigest()[:12]
+        material, mark = marked_up(parts)
         instructions = INSTRUCTIONS.format(
             intent=grading.intent,
             criterion=criterion.description,
@@ -50,7 +49,6 @@ class Judge:
             mark=mark,
             answer_format=ANSWER_FORMAT,
         )
-        material = "\n\n".join(f"<{label}-{mark}>\n{text}\n</{label}-{mark}>" for label, text in parts)
         messages: list[Message] = [SystemMessage(text=instructions), UserMessage(text=material)]
         model = grading.judge_model(self.summary)
 
@@ -69,6 +67,13 @@ def _verdict_in(reply: AssistantMessage, graded_texts: list[str]) -> Score:
     if reply.finish_reason == "length" and not reply.text.strip():
         raise GraderFault("The judge was cut off while still reasoning. Try a lower --judge-effort.")
     return read_verdict(reply.text, graded_texts)
+
+
+def marked_up(parts: list[tuple[str, str]]) -> tuple[str, str]:
+    """Each text between tags, and the mark that ends the tags. No text can hold its own hash, so none can close its
+    tag and speak as us."""
+    mark = hashlib.sha256(repr([text for _, text in parts]).encode()).hexdigest()[:12]
+    return "\n\n".join(f"<{label}-{mark}>\n{text}\n</{label}-{mark}>" for label, text in parts), mark
 
 
 def parts_of(run: Run, *, with_reasoning: bool = False) -> list[tuple[str, str]]:

@@ -7,16 +7,21 @@ from pydantic import Field
 from machine_core.improve.ask import AskSpec
 from machine_core.improve.compare import CompareSpec
 from machine_core.improve.contest import ContestSpec, DecideSpec, EnterSpec
+from machine_core.improve.lessons import LessonsSpec
+from machine_core.improve.optimize import OptimizeSpec
 from machine_core.improve.revise import ReviseSpec
+from machine_core.jobs.agree import AgreeSpec
 from machine_core.jobs.check_cases import CheckCasesSpec
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
 
-_Submitted: TypeAlias = SuiteSpec | FamilySpec | GradeSpec | CheckCasesSpec | CompareSpec | ContestSpec
+_Submitted: TypeAlias = (
+    SuiteSpec | FamilySpec | GradeSpec | CheckCasesSpec | CompareSpec | ContestSpec | OptimizeSpec | AgreeSpec
+)
 
 # Only another job may start these. Submitted alone, `decide` would store any verdict that it was handed.
-_Steps: TypeAlias = AskSpec | ReviseSpec | EnterSpec | DecideSpec
+_Steps: TypeAlias = AskSpec | ReviseSpec | EnterSpec | DecideSpec | LessonsSpec
 
 AnySpec: TypeAlias = Annotated[_Submitted, Field(discriminator="kind")]
 

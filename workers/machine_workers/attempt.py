@@ -9,6 +9,7 @@ from machine_core.definition.case import Case
 from machine_core.definition.machine import Machine
 from machine_core.errors import DefinitionError
 from machine_core.interruptions import Interruption, PauseJob
+from machine_core.providers.jev import JevModel
 from machine_core.providers.metered import MeteredModel
 from machine_core.providers.routing import Route
 from machine_core.running.isolation import open_sandbox
@@ -48,7 +49,8 @@ class Attempt:
             raise PauseJob(f"A worker cannot load the machine. {error}") from None
 
     def model(self, route: Route, clock: Stopwatch, on_request: Callable[[ModelRequest], None]) -> MeteredModel:
-        return self.host.model(route, self.meter, clock, on_request)
+        model = self.host.model(route, self.meter, clock, on_request)
+        return JevModel(**vars(model)) if route.provider == "typesafe" else model
 
     def sandbox(self, files: Mapping[str, str]) -> AbstractContextManager[InspectableSandbox]:
         return open_sandbox(files, self._command_slot)

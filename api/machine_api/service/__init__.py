@@ -3,6 +3,7 @@
 from typing import get_type_hints
 
 from machine_api.service.endpoints import Caller, Remote, Resource
+from machine_api.service.grading import Grading
 from machine_api.service.jobs import Jobs
 from machine_api.service.ledger import Ledger
 from machine_api.service.machines import Machines
@@ -16,6 +17,7 @@ from machine_api.service.versions import Versions
 class Service:
     jobs: Jobs
     runs: Runs
+    grading: Grading
     machines: Machines
     versions: Versions
     ledger: Ledger

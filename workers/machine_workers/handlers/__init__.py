@@ -11,7 +11,7 @@ from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import StagedSpec
 from machine_core.record import Record
 from machine_workers.attempt import Attempt
-from machine_workers.handlers import cases, grading, improving, stages, trials
+from machine_workers.handlers import agreeing, cases, grading, improving, lessons, stages, trials
 
 # It is given the attempt and its job's spec.
 Handler = Callable[[Attempt, Any], Record | NextChildren | None]
@@ -29,4 +29,7 @@ HANDLERS: dict[str, Handler] = {
     "revise": improving.revise,
     "enter": improving.enter,
     "decide": improving.decide,
+    "lessons": lessons.gather,
+    "opinion": agreeing.opinion,
+    "agree": agreeing.conclude,
 }

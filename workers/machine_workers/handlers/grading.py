@@ -12,12 +12,19 @@ from machine_workers.store import runs
 from machine_workers.store.runs import Origin, RunRows
 
 
-def grade_stored(attempt: Attempt, spec: GradeSpec) -> None:
+def stored_run(attempt: Attempt) -> Run:
     if attempt.claim.trajectory is None:
         raise TaskFailed("The run's trajectory has been pruned.")
     run = Run.model_validate_json(attempt.claim.trajectory)
     if run.stop_reason is None:
         raise TaskFailed("The run is unfinished. Resume its job first.")
+    return run
+
+
+def grade_stored(attempt: Attempt, spec: GradeSpec) -> None:
+    run = stored_run(attempt)
+    if run.harness != "echo" and any(route.provider == "echo" for route in spec.routes(attempt.order.routing)):
+        raise TaskFailed("The echo harness cannot judge a real run. Grade again with another --harness.")
     with attempt.host.database.read() as tx:
         origin = runs.origin_of(tx, run.id)
     assert origin

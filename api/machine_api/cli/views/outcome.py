@@ -6,7 +6,7 @@ from typing import Any
 
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
-from machine_api.cli.views import case_checks, comparisons, reports, runs
+from machine_api.cli.views import agreements, case_checks, comparisons, optimizations, reports, runs
 from machine_api.cli.views.shown import Shown
 from machine_workers.store.progress import Job
 
@@ -21,6 +21,8 @@ VIEWS: dict[str, View] = {
     "check_cases": case_checks.report,
     "compare": comparisons.compare,
     "propose": comparisons.contest,
+    "optimize": optimizations.optimized,
+    "agree": agreements.report,
 }
 
 

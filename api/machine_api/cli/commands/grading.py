@@ -1,0 +1,67 @@
+"""grade and agree."""
+
+from typing import Annotated
+
+from typer import Option
+
+from machine_api.cli.following import require_server, run_job
+from machine_api.cli.shell import Detach, Exit, ModelFlags, Shell, Verbose
+from machine_api.cli.views.outcome import present
+from machine_core.errors import MachineError, NotFound
+from machine_core.jobs.agree import AgreeSpec, Reference
+from machine_core.jobs.grade import GradeSpec
+from machine_core.limits import MAX_TRIALS_PER_JOB
+from machine_core.text import excerpt, plural
+
+Newest = Annotated[int, Option(min=1, max=MAX_TRIALS_PER_JOB, help="Only the newest so many runs.")]
+
+
+def grade(
+    shell: Shell,
+    flags: ModelFlags,
+    name: str,
+    every: Annotated[bool, Option("--all", help="Also the runs that are up to date, as for another judge.")] = False,
+    limit: Newest = MAX_TRIALS_PER_JOB,
+    detach: Detach = False,
+) -> Exit:
+    """No run is made again, and earlier scorecards are kept."""
+    if detach:
+        require_server(shell)
+    machine = shell.client.upload(shell.workspace.load(name))
+    due = shell.service.grading.due(shell.workspace.project, machine.name, machine.snapshot, every, limit)
+    if due.left_out:
+        shell.terminal.note(f"{plural(due.left_out, 'pruned run')} cannot be graded again.", "yellow")
+    if not due.runs:
+        shell.terminal.line(f"No stored run of {machine.name} needs grading.")
+        shell.terminal.document({"job": None, "status": "done", "planned": 0, "graded": 0, "errors": 0})
+        return Exit.FINISHED
+    return present(shell, run_job(shell, GradeSpec(machine=machine, runs=due.runs), flags.options, detach=detach))
+
+
+def agree(
+    shell: Shell,
+    flags: ModelFlags,
+    name: str,
+    criterion: str,
+    reference: Annotated[Reference, Option("--with", help="What to set the machine's own grader against.")],
+    limit: Newest = 200,
+    verbose: Verbose = False,
+    detach: Detach = False,
+) -> Exit:
+    """It uses stored runs, and leaves their scorecards as they are."""
+    if detach:
+        require_server(shell)
+    machine = shell.client.upload(shell.workspace.load(name))
+    if criterion not in machine.criteria:
+        raise NotFound(f"{machine.name} has no criterion {excerpt(criterion)!r}, only: {', '.join(machine.criteria)}.")
+    marked = reference == "feedback"
+    done = shell.service.grading.done(shell.workspace.project, machine.name, machine.snapshot, marked, limit)
+    if done.left_out:
+        left_out = f"Leaving out {plural(done.left_out, 'run')} graded by another rubric."
+        shell.terminal.note(f"{left_out} To take them in: machine grade {machine.name}", "yellow")
+    if not done.runs:
+        remedy = "Mark some: machine mark RUN good" if marked else f"Make some: machine suite {machine.name}"
+        which = "graded by the present rubric" + " and marked good or bad" * marked
+        raise MachineError(f"{machine.name} has no runs {which}, echo's aside. {remedy}")
+    spec = AgreeSpec(machine=machine, criterion=criterion, reference=reference, runs=done.runs)
+    return present(shell, run_job(shell, spec, flags.options, detach=detach), verbose=verbose)

@@ -1,0 +1,46 @@
+"""optimize."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from machine_api import optimizing
+from machine_api.cli.following import require_server, run_job
+from machine_api.cli.shell import Detach, Exit, ModelFlags, Shell, Trials, Verbose
+from machine_api.cli.views.comparisons import MinZ, give_notices
+from machine_api.cli.views.outcome import present
+from machine_api.client import CaseChoice
+from machine_core.improve.optimize import MAX_ROUNDS
+
+
+def optimize(
+    shell: Shell,
+    flags: ModelFlags,
+    name: str,
+    rounds: Annotated[int, Option(min=1, max=MAX_ROUNDS, help="How many rewrites to try.")] = 3,
+    trials: Trials = None,
+    optimizer_model: Annotated[str | None, Option(help="The model that rewrites. By default, the judge.")] = None,
+    min_z: MinZ = 2.0,
+    cases: Annotated[Path | None, Option(help="A file of training cases. By default, the machine's own.")] = None,
+    limit: Annotated[int | None, Option(min=1, help="Only the first so many training cases.")] = None,
+    holdout: Annotated[Path | None, Option(help="A file of held-out cases. By default, the machine's own.")] = None,
+    verbose: Verbose = False,
+    detach: Detach = False,
+) -> Exit:
+    """A rewrite that wins is written to instructions.md, and `machine commit` makes it live if it also passed the
+    gate. Exits 1 if none wins."""
+    if detach:
+        require_server(shell)
+    spec, notices = optimizing.prepare(
+        shell.client,
+        name,
+        CaseChoice(cases, limit=limit),
+        holdout,
+        rounds=rounds,
+        trials=trials,
+        min_z=min_z,
+        optimizer_model=optimizer_model,
+    )
+    give_notices(shell, notices)
+    return present(shell, run_job(shell, spec, flags.options, detach=detach), verbose=verbose)

@@ -1,0 +1,54 @@
+"""What optimize tried, and what came of it."""
+
+from machine_api.cli import formats
+from machine_api.cli.shell import Shell
+from machine_api.cli.terminal import Cell, styled
+from machine_api.cli.views import comparisons
+from machine_api.cli.views.shown import Shown
+from machine_api.versioning import Versioning
+from machine_api.working_tree import named
+from machine_core.errors import Conflict
+from machine_core.improve.optimize import Optimized
+from machine_core.improve.rewriting import Round
+from machine_core.text import excerpt
+from machine_workers.store.progress import Job
+
+
+def optimized(shell: Shell, job: Job, result: Optimized | None, verbose: bool) -> Shown:
+    if result is None:
+        return Shown(comparisons.NO_DECISION)
+    terminal = shell.terminal
+    terminal.heading(f"{job.machine} {job.version} on its training cases")
+    rows = ([str(number), *_round(tried, verbose)] for number, tried in enumerate(result.rounds, 1))
+    terminal.table(["round", ">mean", "~rewrite"], [["baseline", f"{result.baseline:.3f}", ""], *rows])
+    if result.training:
+        gain = formats.with_error(result.training.difference or 0, result.training.stderr, signed=True)
+        terminal.line(f"\nThe best against the baseline, both run afresh: {gain}")
+    held_out = comparisons.contest(shell, job, result.contest, verbose)
+    terminal.heading(result.conclusion)
+    written = _write(shell, job, result)
+    document = {**held_out.document, **result.model_dump(exclude={"contest"}), "written": written}
+    return Shown(document, refused=bool(result.rounds) and not result.kept)
+
+
+def _round(tried: Round, verbose: bool) -> list[Cell]:
+    if tried.problem:
+        return ["–", styled(f"Unusable: {tried.problem}.", "yellow")]
+    return [f"{tried.mean:.3f}", tried.instructions if verbose else excerpt(tried.instructions, 70)]
+
+
+def _write(shell: Shell, job: Job, result: Optimized) -> list[str]:
+    """Here, so that `resume` and `watch` write it too; but not for whoever watches another's job, or an old one."""
+    is_ours = job.project == shell.workspace.project and job.member == shell.service.team.me().name
+    if not (result.kept and result.rewrite and is_ours):
+        return []
+    if result.contest and shell.service.versions.candidate(result.contest.candidate_id).status != "pending":
+        return []
+    try:
+        written = Versioning(shell.client, job.machine).write(result.base, result.rewrite.snapshot)
+    except Conflict as conflict:
+        shell.terminal.note(f"{conflict} To read the rewrite: machine watch {job.job} --verbose", "yellow")
+        return []
+    if written:
+        shell.terminal.line(f"Wrote {named(written)}. `git diff` shows the change.")
+    return written
