@@ -13,7 +13,7 @@ from pydantic import Field
 
 from machine_core.providers.catalog import PROVIDERS, without_keys
 from machine_core.providers.metered import MeteredModel
-from machine_core.providers.model import Prompt, ProviderFault
+from machine_core.providers.model import OnDelta, Prompt, ProviderFault
 from machine_core.providers.refusals import refusal
 from machine_core.providers.routing import Route
 from machine_core.providers.usage import MAX_TOKENS, Usage
@@ -62,12 +62,12 @@ class Question(Record):
 
 class JevModel(MeteredModel):
     @contextmanager
-    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Callable[[], Completion]]:
+    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Callable[[OnDelta | None], Completion]]:
         if remedy := self.route.missing_key():
             raise ProviderFault("blocked", remedy)
         client = _client(self.route.url, PROVIDERS[self.route.provider].key or "none")
         question, state = (message.text for message in prompt.messages)
-        yield lambda: _ask(client, self.route, Question.model_validate_json(question), state)
+        yield lambda on_delta: _ask(client, self.route, Question.model_validate_json(question), state)
 
 
 @cache

@@ -172,6 +172,7 @@ def test_a_team_counts_attempts_and_commits_one_at_a_time(project, model, databa
         assert sum(pool.map(wins, results)) == 1
 
 
+@pytest.mark.slow
 def test_a_teammate_checks_out_what_another_committed_through_the_server(project, model, start_team, tmp_path):
     contender(project, model)
     start_team().start_workers(1)
