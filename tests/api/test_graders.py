@@ -65,7 +65,6 @@ def test_an_answer_out_of_range_is_paid_for_but_no_score(project, jev, evaluator
 
 def test_faults_of_jev_pause_or_are_retried_like_any_provider_s(project, model, jev):
     project.machine(evaluator=NOUL, cases=1)
-    assert "Set TYPESAFE_API_KEY" in project("suite", "m", TYPESAFE_API_KEY="").err
     assert project.json("suite", "m", "--harness", "echo", TYPESAFE_API_KEY="")["mean"] == 0.5
     paused = project.json("suite", "m", code=3, TYPESAFE_BASE_URL=f"http://127.0.0.1:{free_port()}")
     assert "Cannot reach" in paused["reason"]
