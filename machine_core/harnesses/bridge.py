@@ -36,7 +36,7 @@ class Ask:
 
     def refuse(self, message: str) -> None:
         error = {"error": {"message": message}}
-        if self.has_begun:
+        if self.body.get("stream"):
             self.send_event(error)
             self.end_events()
         else:

@@ -91,6 +91,15 @@ class Steps(Toolbox):
         arguments = json.dumps(_printable_throughout(_arguments(call) or {}))
         return ToolCall(id=f"call_{new_id()}", name=self._prefix + excerpt(call.name or "unnamed"), arguments=arguments)
 
+    def confirm(self, question: str) -> bool:
+        """From inside a tool: have pi's UI ask the person. It then asks for the call again, with their answer."""
+        if not self._waiting:
+            return False
+        self._waiting.pop().answer({"question": printable(question)})
+        while not self._waiting:
+            self._listen()
+        return self._waiting[-1].body.get("confirmed") is True
+
     def refuse_the_rest(self, reason: str) -> None:
         for ask in filter(None, [self.chat, *self._waiting]):
             ask.refuse(reason)

@@ -43,6 +43,7 @@ class _Chat:
         self._notes: list[str] = []  # shown when pi is next idle
         self._steps: Steps | None = None
         self._why_it_ended = ""
+        session.confirm = lambda question: bool(self._steps and self._steps.confirm(question))
 
     def serve(self) -> None:
         try:
@@ -89,7 +90,7 @@ class _Chat:
         traced = telemetry.of_agent(session.account.route(session.manifest), agent)
         try:
             ending = session.say(dialects.texts_of(chat, "user")[-1], self._show, agent=traced).summary.stop_reason
-            self._why_it_ended = f"The run was stopped: {ending or 'interrupted'}."
+            self._why_it_ended = f"Stopped early: {(ending or 'interrupted').replace('_', ' ')}."
             if ending in ("cut_off", "filtered"):
                 self._notes.append(self._why_it_ended)
         except MachineError as error:

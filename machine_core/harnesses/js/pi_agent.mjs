@@ -17,9 +17,13 @@ export default function (pi) {
       description,
       parameters: input_schema,
       executionMode: "sequential",
-      async execute(id, given) {
-        const { result } = await ask("/mcp", { id, method: "tools/call", params: { name, arguments: given } });
-        return { ...result, details: {} };
+      async execute(id, given, _signal, _onUpdate, { ui }) {
+        const call = { id, method: "tools/call", params: { name, arguments: given } };
+        let answer = await ask("/mcp", call);
+        while ("question" in answer) {
+          answer = await ask("/mcp", { ...call, confirmed: await ui.confirm(name, answer.question) });
+        }
+        return { ...answer.result, details: {} };
       },
     });
   }

@@ -19,7 +19,8 @@ export default function (pi) {
     pi.registerCommand(name, { description, handler: (text, { ui }) => show(ui, "/command", { name, text }) });
   }
   pi.on("session_start", ({ reason }, { ui }) => show(ui, reason === "new" ? "/new" : "/idle"));
-  pi.on("agent_end", (_, { ui }) => show(ui, "/idle"));
+  // Not awaited: while a hook runs, pi queues what is typed, and after Escape leaves it queued.
+  pi.on("agent_settled", (_, { ui }) => void show(ui, "/idle"));
 
   // Each message is a run of its own, so one typed during a reply waits for the end of it.
   pi.on("input", ({ text, streamingBehavior }) => {
