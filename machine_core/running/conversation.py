@@ -39,7 +39,8 @@ class Side:
     def take_turn(self, purpose: str, deadline: float) -> StopReason:
         """Answer what it last heard. The agent is shown that turn alone, so `max_steps` counts afresh."""
         whole, start = self.run.trajectory, self.turn_start
-        turn = Run(id=self.run.id, input=whole[start].text, trajectory=[whole[0], *whole[start:]])
+        alone = {"input": whole[start].text, "trajectory": [whole[0], *whole[start:]], "counterpart": None}
+        turn = self.run.model_copy(update=alone)
 
         def record(message: Message) -> None:
             whole.append(message)

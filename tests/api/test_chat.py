@@ -6,11 +6,15 @@ import re
 import select
 import subprocess
 import sys
+import textwrap
 from contextlib import suppress
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from machine_api import cli
+from machine_api.cli.views.flow import Flow
 from tests.support.model_server import say, verdict
 from tests.support.project import JUDGED
 from tests.support.streams import ending, endless, piece, streamed, words
@@ -159,3 +163,12 @@ def test_a_whole_chat(project, model, chat, tmp_path):
 def test_a_mistyped_command_is_not_taken_for_a_machine(project, word, means_a_machine):
     project.machine("runner")
     assert cli._means_a_machine([word, f"--workspace={project.root}"]) == means_a_machine
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text("ab", min_size=1, max_size=8), min_size=1), st.integers(1, 9))
+def test_a_streamed_reply_breaks_between_words_but_never_in_code(said, piece_size):
+    prose = " ".join(said)
+    text, flow = f"{prose}\n```\n{prose}\n```", Flow(12)
+    shown = "".join(flow.add(text[at : at + piece_size]) for at in range(0, len(text), piece_size)) + flow.finish()
+    assert shown == f"{textwrap.fill(prose, 12)}\n```\n{prose}\n```"

@@ -1,6 +1,7 @@
 """The terminal chat."""
 
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -28,6 +29,12 @@ def open_chat(shell: Shell, name: str, options: JobOptions, *, grade: bool, go_o
     with closing(Session(shell.client, name, options, folder=Path.cwd(), confirm=keyboard.confirm)) as session:
         if go_on:
             session.continue_last()
+        if session.account.route(session.manifest).program == "pi" and keyboard.is_person and sys.stdout.isatty():
+            from machine_api.cli.pi_chat import chat_in_pi
+
+            session.confirm = lambda question: False  # pi has the keyboard
+            chat_in_pi(session, grade=grade)
+            return Exit.FINISHED
         return _Chat(shell.terminal, keyboard, session, grade).run()
 
 

@@ -3,12 +3,12 @@
 from rich.console import Console
 
 from machine_api.cli.terminal import Terminal, styled
+from machine_api.cli.views.flow import Flow
 from machine_api.sessions.session import Progress, RunEvent
 from machine_core.providers.model import Delta
 from machine_core.running.trajectory import AssistantMessage, Message, ToolResult
 from machine_core.text import excerpt
 
-_STYLES = {"reasoning": "dim italic", "text": ""}
 _RESULT_LINES = 4
 
 
@@ -16,8 +16,8 @@ class Speech:
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
         self._words = Console(file=terminal.stdout, quiet=terminal.as_json, soft_wrap=True)
-        self._writing: str | None = None  # the kind of the words on the unfinished line
-        self._held = ""  # white space, which is shown only if words follow it
+        self._kind: str | None = None  # of the words on the unfinished line
+        self._flow = Flow(None)
 
     def show(self, event: RunEvent | Message) -> None:
         if isinstance(event, Delta) and event.kind != "restart":
@@ -36,22 +36,25 @@ class Speech:
 
     def end_line(self) -> bool:
         """True if one was unfinished."""
-        writing, self._writing, self._held = self._writing, None, ""
-        if writing:
-            self._terminal.line()
-        return writing is not None
+        if self._kind is None:
+            return False
+        self._print(self._flow.finish())
+        self._terminal.line()
+        self._kind = None
+        return True
 
     def _write(self, delta: Delta) -> None:
         text = delta.text
-        if delta.kind != self._writing:
+        if delta.kind != self._kind:
             if not (text := text.lstrip()):
                 return
             self.end_line()
-            self._writing = delta.kind
-        text = self._held + text
-        words = text.rstrip()
-        self._held = text[len(words) :]
-        self._words.print(styled(words, _STYLES[delta.kind]), end="")
+            self._kind, self._flow = delta.kind, Flow(self._words.width if self._words.is_terminal else None)
+        self._print(self._flow.add(text))
+
+    def _print(self, text: str) -> None:
+        if text:
+            self._words.print(styled(text, "dim italic" if self._kind == "reasoning" else ""), end="")
 
     def _result(self, result: ToolResult) -> None:
         lines = result.text.splitlines()
