@@ -1,1 +1,16 @@
-"""The ways in: the service, its HTTP app, and the command line."""
+"""The ways in: the service, its HTTP app, the command line and the SDK. docs/sdk.md describes what is exported here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = ["Delta", "Progress", "Unfinished", "connect", "format_report", "load"]
+
+if TYPE_CHECKING:
+    from machine_api.sdk import Delta, Progress, Unfinished, connect, format_report, load
+else:
+
+    def __getattr__(name):
+        """The SDK is imported at its first use, since every command, `machine --help` too, imports this package."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.sdk"), name)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
 from machine_api.client import Client, JobOptions
 from machine_api.sessions.account import RelayedModel, SessionAccount
 from machine_api.sessions.files import OwnFiles, PersonsFiles
@@ -88,8 +90,8 @@ class Session:
 
         `agent` drives it in place of the route's own, and is shown this exchange alone.
         """
-        run = self.account.new_run(self.manifest, _checked(text))
-        run.expected, run.history = expected, self.history
+        run = self.account.new_run(self.manifest, checked_input(text))
+        run.expected, run.history = _as_stored(expected), self.history
         run.trajectory = [SystemMessage(text=self.machine.instructions), UserMessage(text=run.input)]
         exchange = self._exchange = _Exchange(self.client, run, self.confirm, on_event)
         try:
@@ -187,7 +189,14 @@ def _history_after(run: Run) -> list[Message]:
     return run.messages[1:] if run.replies else run.history
 
 
-def _checked(text: str) -> str:
+def _as_stored(expected: Any) -> Any:
+    try:
+        return to_jsonable_python(expected)
+    except PydanticSerializationError:
+        raise MachineError(f"`expected` is stored as JSON, which a {type(expected).__name__} cannot be.") from None
+
+
+def checked_input(text: str) -> str:
     if not isinstance(text, str) or not text.strip():
         raise MachineError("The input is empty. Give some text.")
     if len(text) > MAX_CASE_BYTES:

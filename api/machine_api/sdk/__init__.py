@@ -1,0 +1,25 @@
+"""Machines from Python. The handles' types are here for annotations; `load` and `connect` make them."""
+
+from machine_api.sdk.connection import Connection, connect, load
+from machine_api.sdk.exchanges import Exchange, SessionHandle
+from machine_api.sdk.jobs import CandidateHandle, JobHandle, Unfinished
+from machine_api.sdk.machine import MachineHandle
+from machine_api.sdk.reports import format_report
+from machine_api.sessions.session import Progress, RunEvent
+from machine_core.providers.model import Delta
+
+__all__ = [
+    "CandidateHandle",
+    "Connection",
+    "Delta",
+    "Exchange",
+    "JobHandle",
+    "MachineHandle",
+    "Progress",
+    "RunEvent",
+    "SessionHandle",
+    "Unfinished",
+    "connect",
+    "format_report",
+    "load",
+]

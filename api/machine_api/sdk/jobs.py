@@ -1,0 +1,105 @@
+"""Jobs, and the candidates that they make."""
+
+import time
+from collections.abc import Iterator
+from typing import Generic, TypeVar, Unpack
+
+from machine_api.sdk.options import Options, checked, job_options
+from machine_api.sdk.work import Work
+from machine_api.versioning import Versioning
+from machine_core.errors import MachineError
+from machine_core.limits import MAX_PAGE
+from machine_core.stats.gate import Decision
+from machine_workers.store.candidates import Candidate
+from machine_workers.store.events import Event
+from machine_workers.store.progress import Job
+from machine_workers.store.versions import Version
+
+Result = TypeVar("Result")
+
+_POLL_SECONDS = 0.1
+
+
+class Unfinished(MachineError):
+    """A job came to rest paused, cancelled or failed."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(f"Job {job.job} {'failed' if job.status == 'failed' else f'is {job.status}'}. {job.reason}")
+        self.job = job
+
+
+class CandidateHandle:
+    def __init__(self, work: Work, candidate: Candidate) -> None:
+        self._work = work
+        self._machine = candidate.machine
+        self.id = candidate.id
+
+    def status(self) -> Candidate:
+        return self._work.client.service.versions.candidate(self.id)
+
+    @property
+    def report(self) -> Decision:
+        """The gate's decision on the held-out cases."""
+        candidate = self.status()
+        if candidate.decision is None:
+            raise MachineError(f"Candidate {self.id} is not fully measured. See: machine watch {candidate.job}")
+        return candidate.decision
+
+    def commit(self, *, force: bool = False) -> Version:
+        """Make it the live version, and write its files. The gate holds unless `force`, which is recorded."""
+        return Versioning(self._work.client, self._machine).commit(self.id, force=force).version
+
+
+class JobHandle(Generic[Result]):
+    def __init__(self, work: Work, id: str) -> None:
+        self._work = work
+        self.id = id
+
+    def status(self) -> Job:
+        return self._work.client.service.jobs.get(self.id)
+
+    def wait(self) -> Result:
+        """What it ended with. Raises `Unfinished` rather than pass off a part as the whole."""
+        job = self._work.client.wait(self.id)
+        self._work.jobs.discard(self.id)
+        if job.status != "done":
+            raise Unfinished(job)
+        result = self.result()
+        assert result is not None
+        return result
+
+    def result(self) -> Result | None:
+        """Without waiting. For an unfinished suite, its report so far."""
+        result: Result | None = self._work.client.service.jobs.result(self.id).parsed()
+        return result
+
+    def events(self) -> Iterator[Event]:
+        """From the job's start until it comes to rest."""
+        cursor = 0
+        while True:
+            was_at_rest = self.status().at_rest
+            page = self._work.client.service.team.events(self.id, cursor, MAX_PAGE)
+            yield from page.items
+            cursor = page.items[-1].id if page.items else cursor
+            if page.next is None:
+                if was_at_rest:
+                    return
+                time.sleep(_POLL_SECONDS)
+
+    def cancel(self) -> Job:
+        """Make no new calls, and wait for those in flight, which are paid for."""
+        client = self._work.client
+        return client.wait(client.service.jobs.cancel(self.id).job)
+
+    def resume(self, **options: Unpack[Options]) -> "JobHandle[Result]":
+        """Go on with what is unfinished, and retry what errored. A `budget` is the new total."""
+        with checked():
+            self._work.client.resume(self.id, job_options(options))
+        self._work.jobs.add(self.id)
+        return self
+
+    def candidate(self) -> CandidateHandle | None:
+        """Wait, and give the candidate that it made, if it made one."""
+        self.wait()
+        found = self._work.client.service.versions.candidates(job=self.id, limit=1).items
+        return CandidateHandle(self._work, found[0]) if found else None

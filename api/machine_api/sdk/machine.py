@@ -1,0 +1,151 @@
+"""One machine. Each call takes its files as they are at that moment."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+from machine_api import optimizing
+from machine_api.client import CaseChoice
+from machine_api.sdk.exchanges import Exchange, SessionHandle
+from machine_api.sdk.jobs import CandidateHandle, JobHandle
+from machine_api.sdk.options import Options, checked, job_options
+from machine_api.sdk.work import Work, log
+from machine_api.sessions.session import Session, checked_input
+from machine_api.versioning import Versioning
+from machine_core.definition.case import Case
+from machine_core.errors import MachineError
+from machine_core.grading.scorecard import Scorecard
+from machine_core.improve.optimize import Optimized
+from machine_core.jobs.grade import GradeSpec
+from machine_core.jobs.kinds import AnySpec
+from machine_core.jobs.report import Report
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.running.run import Run
+
+File = str | os.PathLike[str]
+
+
+class MachineHandle:
+    def __init__(self, work: Work, name: str, options: Options) -> None:
+        job_options(options)  # a mistake is told where it was made
+        self._work = work
+        self._options = options
+        self.name = work.client.workspace.load(name).machine.name
+
+    def run(
+        self,
+        input: str,
+        *,
+        files: Mapping[str, str] | None = None,
+        expected: Any = None,
+        grade: bool = False,
+        **options: Unpack[Options],
+    ) -> Exchange:
+        """Start one run, in a fresh sandbox that holds `files`."""
+        input = checked_input(input)
+        return self.session(files=files, auto_grade=grade, **options)._run_once(input, expected)
+
+    def session(
+        self,
+        *,
+        files: Mapping[str, str] | None = None,
+        folder: File | None = None,
+        auto_grade: bool = False,
+        **options: Unpack[Options],
+    ) -> SessionHandle:
+        """Tools work in a sandbox that starts as `files`, or else in `folder`, which they change in place."""
+        with checked():
+            files = Run(input="", files=files or {}).files
+        chosen = job_options(self._options, options)
+        session = Session(self._work.client, self.name, chosen, files=files, folder=_path(folder))
+        return SessionHandle(self._work, session, auto_grade=auto_grade)
+
+    def grade(self, run: Run | str, **options: Unpack[Options]) -> Scorecard:
+        """Grade a stored run by the present rubric. A criterion that could not be graded is in `faults`."""
+        client = self._work.client
+        stored = client.service.runs.get(run.id if isinstance(run, Run) else run).summary
+        if stored.machine != self.name:
+            raise MachineError(f"Run {stored.id} is of {stored.machine}, not of {self.name}.")
+        spec = GradeSpec(machine=client.upload(client.workspace.load(self.name)), runs=[stored.id])
+        report: Report = self._submit(spec, options).wait()
+        if not report.cases:
+            raise MachineError(f"Run {stored.id} was not graded. {' '.join(report.error_causes)}")
+        return client.service.runs.get(stored.id).scorecards[0]
+
+    def suite(
+        self,
+        cases: File | Sequence[str | Case] | None = None,
+        *,
+        trials: int | None = None,
+        holdout: bool = False,
+        limit: int | None = None,
+        **options: Unpack[Options],
+    ) -> JobHandle[Report]:
+        """`cases` is a file, or a list of inputs and cases. By default, the machine's own."""
+        client = self._work.client
+        _require_positive(trials=trials, limit=limit)
+        with checked():
+            if cases is None or isinstance(cases, str | os.PathLike):
+                return self._submit(
+                    client.suite_spec(self.name, CaseChoice(_path(cases), holdout, limit), trials), options
+                )
+            listed = [
+                case if isinstance(case, Case) else Case(id=str(n), input=case) for n, case in enumerate(cases, 1)
+            ]
+            spec = SuiteSpec(
+                machine=client.upload(client.workspace.load(self.name)),
+                cases=client.upload_cases(listed[:limit], held_out=holdout),
+                trials=trials or client.workspace.config.defaults.trials,
+            )
+        return self._submit(spec, options)
+
+    def optimize(
+        self,
+        cases: File | None = None,
+        *,
+        rounds: int = 3,
+        trials: int | None = None,
+        optimizer_model: str | None = None,
+        min_z: float = 2.0,
+        limit: int | None = None,
+        holdout: File | None = None,
+        **options: Unpack[Options],
+    ) -> JobHandle[Optimized]:
+        """Have a model rewrite the instructions. No file is written until the job's candidate is committed."""
+        _require_positive(trials=trials, limit=limit)
+        with checked():
+            spec, notices = optimizing.prepare(
+                self._work.client,
+                self.name,
+                CaseChoice(_path(cases), limit=limit),
+                _path(holdout),
+                rounds=rounds,
+                trials=trials,
+                min_z=min_z,
+                optimizer_model=optimizer_model,
+            )
+        return self._submit(spec, options, notices)
+
+    def candidates(self) -> list[CandidateHandle]:
+        """Those that are pending, newest first."""
+        found = Versioning(self._work.client, self.name).candidates()
+        return [CandidateHandle(self._work, candidate) for candidate in found if candidate.status == "pending"]
+
+    def _submit(self, spec: AnySpec, options: Options, notices: Sequence[str] = ()) -> JobHandle[Any]:
+        for notice in notices:
+            (log.warning if notice.startswith("Warning:") else log.info)(notice)
+        with checked():
+            job = self._work.client.submit(spec, job_options(self._options, options)).job
+        self._work.jobs.add(job)
+        return JobHandle(self._work, job)
+
+
+def _path(file: File | None) -> Path | None:
+    return None if file is None else Path(file)
+
+
+def _require_positive(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise MachineError(f"{name} must be at least 1, not {count}.")

@@ -1,0 +1,47 @@
+"""The command line's options, as keywords."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypedDict
+
+from pydantic import ValidationError
+
+from machine_api.client import JobOptions
+from machine_core.errors import MachineError, describe
+from machine_core.providers.routing import ModelOptions
+
+
+class Options(TypedDict, total=False):
+    harness: str
+    provider: str
+    base_url: str
+    model: str
+    effort: str
+    judge_model: str
+    judge_effort: str
+    price_as: str
+    budget: float | str  # dollars, or "none"
+    concurrency: int
+
+
+def job_options(*layers: Options) -> JobOptions:
+    """Later layers replace what earlier ones say."""
+    given = Options()
+    for layer in layers:
+        given |= layer
+    if unknown := given.keys() - Options.__optional_keys__:
+        raise MachineError(f"There is no option {min(unknown)!r}. There are: {', '.join(Options.__annotations__)}.")
+    budget = given.get("budget")
+    with checked():
+        return JobOptions(
+            ModelOptions.model_validate(given), None if budget is None else str(budget), given.get("concurrency")
+        )
+
+
+@contextmanager
+def checked() -> Iterator[None]:
+    """A value that one of our records refuses is the caller's mistake."""
+    try:
+        yield
+    except ValidationError as error:
+        raise MachineError(describe(error)) from None
