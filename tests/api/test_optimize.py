@@ -33,8 +33,10 @@ def asked(model):
 
 def test_a_rewrite_learns_from_failures_and_corrections_but_not_from_held_out_cases(project, model):
     contender(project, model, cases=["m 0", "m 1", "m 2", "held out 1"])
+    long = "held out at length " * 200
+    project.write("machines/m/holdout.json", [*(f"held out {n}" for n in range(11)), long])
     project.json("suite", "m", "--holdout", "--limit", 1)
-    for text in ("held out 2", "a question from a user"):
+    for text in ("held out 2", f"Please see: {long}", "a question from a user"):
         project.json("run", "m", text)
     for run in project.json("runs"):
         project.json("mark", run["id"], "correct", f"Sir, {run['input']}.")
@@ -51,6 +53,8 @@ def test_a_rewrite_learns_from_failures_and_corrections_but_not_from_held_out_ca
     assert "held out" not in first + second
     assert {request.body["model"] for request in model.requests if is_optimizer(request)} == {"strong"}
     assert project.json("commit", "m")["manifest"]["instructions"] == GOOD
+    steps = project.json("status", project.json("jobs")[0]["job"])["children"]
+    assert GOOD in project("watch", next(step["job"] for step in steps if step["key"] == "round 2 rewrite")).out
 
 
 def test_killed_in_mid_round_it_resumes_without_repeating_a_finished_call(project, model):

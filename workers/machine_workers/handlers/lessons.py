@@ -2,16 +2,20 @@
 
 import heapq
 from collections import Counter
+from collections.abc import Collection
 
+from machine_core.grading.judge import parts_of
 from machine_core.improve.lessons import Lesson, Lessons, LessonsSpec, lesson
 from machine_core.improve.overlap import plain
 from machine_core.jobs.report import RunSummary
+from machine_core.running.run import Run
 from machine_workers.attempt import Attempt
 from machine_workers.store import results, run_choices, runs, snapshots
 from machine_workers.store.runs import Feedback, RunDetail
 
 _MOST_FAILURES = 12
 _MOST_MARKED = 8
+_MOST_REMARKS = 3
 _DISTINCTIVE_LENGTH = 20  # a shorter input may stand inside any text
 
 
@@ -30,25 +34,27 @@ def gather(attempt: Attempt, spec: LessonsSpec) -> Lessons:
         if run.score is not None and not run.passed:
             worst[run.case_id] = min(worst.get(run.case_id, (1, run.id)), (run.score, run.id))
     failed = [run_id for _, run_id in heapq.nsmallest(_MOST_FAILURES, worst.values())]
-    with database.read() as tx:
-        lessons = [_lesson(runs.detail(tx, run_id), labels) for run_id in dict.fromkeys([*marked, *failed])]
-
-    def is_safe(found: Lesson) -> bool:
-        text = plain(found.text)
-        quotes_one = any(input in text for input in held_out if len(input) >= _DISTINCTIVE_LENGTH)
-        return plain(found.input) not in held_out and not quotes_one
-
-    return Lessons(lessons=[found for found in lessons if found and is_safe(found)])
+    lessons = []
+    for run_id in dict.fromkeys([*marked, *failed]):
+        with database.read() as tx:
+            detail = runs.detail(tx, run_id)
+        if detail.run and not _holds_any(detail.run, detail.feedback, held_out):
+            lessons.append(_lesson(detail.run, detail, labels))
+    return Lessons(lessons=lessons)
 
 
-def _lesson(detail: RunDetail, labels: set[str]) -> Lesson | None:
-    if detail.run is None:
-        return None
-    said = [feedback for feedback in detail.feedback if feedback.mark != "good"][:3]
+def _holds_any(run: Run, feedback: list[Feedback], inputs: Collection[str]) -> bool:
+    """The whole run is searched, since a lesson may keep only a part of a long input."""
+    text = plain(" ".join([*(text for _, text in parts_of(run)), *(said.text or "" for said in feedback)]))
+    return plain(run.input) in inputs or any(one in text for one in inputs if len(one) >= _DISTINCTIVE_LENGTH)
+
+
+def _lesson(run: Run, detail: RunDetail, labels: set[str]) -> Lesson:
+    said = [feedback for feedback in detail.feedback if feedback.mark != "good"][:_MOST_REMARKS]
     corrections = [feedback.text for feedback in said if feedback.mark == "correct"]
-    answers = [str(answer) for answer in (detail.run.expected, *corrections) if answer is not None]
+    answers = [str(answer) for answer in (run.expected, *corrections) if answer is not None]
     scorecard = next(iter(detail.scorecards), None)
-    return lesson(detail.run, scorecard, list(map(_remark, said)), [one for one in answers if one not in labels])
+    return lesson(run, scorecard, list(map(_remark, said)), [one for one in answers if one not in labels])
 
 
 def _remark(feedback: Feedback) -> str:

@@ -8,6 +8,7 @@ from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
 from machine_api.cli.views import agreements, case_checks, comparisons, optimizations, reports, runs
 from machine_api.cli.views.shown import Shown
+from machine_core.record import Record
 from machine_workers.store.progress import Job
 
 # Each is given the job's result, which is None while there is none, and whether to be verbose.
@@ -31,12 +32,19 @@ def present(shell: Shell, job: Job, *, verbose: bool = False, view: View | None 
         shell.terminal.line(f"Job {job.job} is running. Follow it with: machine watch {job.job}")
         shell.terminal.document(job)
         return Exit.FINISHED
-    shown = (view or VIEWS[job.kind])(shell, job, shell.service.jobs.result(job.job).parsed(), verbose)
+    shown = (view or VIEWS.get(job.kind, _step))(shell, job, shell.service.jobs.result(job.job).parsed(), verbose)
     shell.terminal.document({**job.model_dump(), **shown.document})
     if job.status == "done" and not job.errors:
         return Exit.REFUSED if shown.refused else Exit.FINISHED
     _say_how_to_go_on(shell, job)
     return Exit.INCOMPLETE
+
+
+def _step(shell: Shell, job: Job, result: Record | None, verbose: bool) -> Shown:
+    """A small child job, which has no view of its own."""
+    if result:
+        shell.terminal.line(result.model_dump_json(indent=2, exclude_defaults=True))
+    return Shown({"result": result})
 
 
 def _say_how_to_go_on(shell: Shell, job: Job) -> None:
