@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path, PurePosixPath
 
-from machine_core.definition.capture import CASE_FILES, MACHINE_FILE, capture, lineage
+from machine_core.definition.capture import CASE_FILES, MACHINE_FILE, capture, counterparts, lineage
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.workspace import Workspace
 from machine_core.errors import DefinitionError, MachineError, NotFound
@@ -22,21 +22,27 @@ def load_at(workspace: Workspace, name: str, revision: str) -> Loaded:
     paths = _paths(folder, commit, name)
     if f"{name}/{MACHINE_FILE}" not in paths:
         raise NotFound(f"There is no machine {name} at {shown}. Commit it to git, or give another --ref.")
-    wanted = "".join(f"{commit}:./{path}\n" for path in paths).encode()
-    objects = io.BytesIO(_git(folder, "cat-file", "--batch", "--follow-symlinks", given=wanted))
     with tempfile.TemporaryDirectory() as scratch:
         machines = Path(scratch) / "machines"
-        for path in paths:
-            header = objects.readline().split()
-            if header[1:2] != [b"blob"]:
-                raise MachineError(f"At {shown}, machines/{path} is not a file that the repository holds.")
-            (machines / path).parent.mkdir(parents=True, exist_ok=True)
-            (machines / path).write_bytes(objects.read(int(header[2])))
-            objects.readline()
+        _extract(folder, commit, paths, machines)
+        for counterpart in counterparts(machines, name):
+            _extract(folder, commit, _paths(folder, commit, counterpart), machines)
         try:
             return load_snapshot(capture(machines, name))
         except DefinitionError as error:
             raise DefinitionError(f"At {shown}: {error}") from None
+
+
+def _extract(folder: Path, commit: str, paths: list[str], target: Path) -> None:
+    wanted = "".join(f"{commit}:./{path}\n" for path in paths).encode()
+    objects = io.BytesIO(_git(folder, "cat-file", "--batch", "--follow-symlinks", given=wanted))
+    for path in paths:
+        header = objects.readline().split()
+        if header[1:2] != [b"blob"]:
+            raise MachineError(f"At {commit[:12]}, machines/{path} is not a file that the repository holds.")
+        (target / path).parent.mkdir(parents=True, exist_ok=True)
+        (target / path).write_bytes(objects.read(int(header[2])))
+        objects.readline()
 
 
 def _paths(folder: Path, commit: str, name: str) -> list[str]:

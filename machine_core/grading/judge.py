@@ -79,6 +79,8 @@ def marked_up(parts: list[tuple[str, str]]) -> tuple[str, str]:
 def parts_of(run: Run, *, with_reasoning: bool = False) -> list[tuple[str, str]]:
     """The run as labelled texts. The agent's instructions are left out, so that rewriting them cannot sway a judge."""
     parts = [] if run.expected is None else [("expected-answer", str(run.expected))]
+    said = (message for message in run.history if message.role in ("user", "assistant") and message.text)
+    parts += [(f"earlier-{message.role}", message.text) for message in said]
     for message in run.trajectory:
         if isinstance(message, UserMessage):
             parts.append(("user", message.text))
