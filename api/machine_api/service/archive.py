@@ -1,0 +1,30 @@
+"""The archive of each machine's loops."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from machine_api.service.endpoints import Resource, endpoint
+from machine_core.improve.evolve.revision import Revision, RevisionDetail
+from machine_workers.store import archive
+from machine_workers.store.pages import Cursor, Page, PageSize, offset_page
+
+Number = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class Archive(Resource):
+    @endpoint("GET", "/archive", "viewer")
+    def find(
+        self, project: str, machine: str, job: str | None = None, cursor: Cursor | None = None, limit: PageSize = 200
+    ) -> Page[Revision]:
+        """The revisions of a machine's loop, or those of one search. Oldest first."""
+        with self.backend.database.read() as tx:
+            found = archive.find(tx, project, machine)
+        return offset_page([revision for revision in found if job in (None, revision.job)], cursor, limit)
+
+    @endpoint("GET", "/archive/{number}", "viewer")
+    def get(self, number: Number, project: str, machine: str) -> RevisionDetail:
+        """One revision with its files, its diff and its scores on each case."""
+        with self.backend.database.read() as tx:
+            marked = (revision for revision in archive.find(tx, project, machine) if revision.number == number)
+            return archive.detail(tx, next(marked, None) or archive.get(tx, project, machine, number))

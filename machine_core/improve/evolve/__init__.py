@@ -1,0 +1,1 @@
+"""Searching over a machine's agent loop."""
