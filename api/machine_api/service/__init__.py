@@ -2,6 +2,7 @@
 
 from typing import get_type_hints
 
+from machine_api.service.archive import Archive
 from machine_api.service.endpoints import Caller, Remote, Resource
 from machine_api.service.grading import Grading
 from machine_api.service.jobs import Jobs
@@ -20,6 +21,7 @@ class Service:
     grading: Grading
     machines: Machines
     versions: Versions
+    archive: Archive
     ledger: Ledger
     relay: Relay
     sessions: Sessions
