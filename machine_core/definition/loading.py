@@ -7,12 +7,13 @@ import importlib
 import sys
 import threading
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
 
 from machine_core.definition.capture import MACHINE_FILE
+from machine_core.definition.loop_files import is_loop_file, loop_of, without_loops
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import Snapshot
@@ -36,12 +37,12 @@ def load_snapshot(snapshot: Snapshot) -> Loaded:
     folder = scratch_folder() / package
     with _importing:
         if package not in sys.modules:
-            snapshot.unpack(folder)
+            without_loops(snapshot).unpack(folder)
             spec = ModuleSpec(package, None, is_package=True)
             spec.submodule_search_locations = [str(folder)]
             sys.modules[package] = module_from_spec(spec)
         try:
-            machine = _imported(package, snapshot.machine)
+            machine = _imported(package, snapshot, snapshot.machine)
             counterpart = _counterpart(package, snapshot, machine.counterpart) if machine.counterpart else None
             return Loaded(machine, snapshot, Manifest.of(machine, snapshot.hash, counterpart), counterpart)
         except (Exception, SystemExit) as error:
@@ -56,16 +57,16 @@ def _counterpart(package: str, snapshot: Snapshot, name: str) -> Machine:
             f"Its counterpart was not found. There must be a machines/{name}/{MACHINE_FILE}, "
             f'and the name must stand in quotes in the definition itself: counterpart="{name}"'
         )
-    return _imported(package, name)
+    return _imported(package, snapshot, name)
 
 
-def _imported(package: str, name: str) -> Machine:
+def _imported(package: str, snapshot: Snapshot, name: str) -> Machine:
     defined = vars(importlib.import_module(".".join([package, *name.split("/"), "machine"]))).get("machine")
     if not isinstance(defined, Machine):
         raise DefinitionError("It must set `machine = define_machine(...)` or `machine = define_child(...)`.")
     if defined.name != name:
         raise DefinitionError(f"It is named {defined.name!r}, but a machine takes its folder's name: {name!r}.")
-    return defined
+    return replace(defined, loop=loop_of(snapshot, name))
 
 
 def _place(error: BaseException, folder: Path) -> str | None:
@@ -83,6 +84,8 @@ def _cause(error: BaseException, snapshot: Snapshot, package: str) -> str:
     if not isinstance(error, ModuleNotFoundError) or not error.name:
         return describe(error)
     top = error.name.partition(".")[0]
+    if top == package and is_loop_file(f"{error.name.rpartition('.')[2]}.py"):
+        return "loop.py and loop_NAME.py run only in the loop's sandbox, and cannot be imported. Rename the module."
     if top == package:
         return f"There is no module {error.name} in this machine's folder or an ancestor's, which is all it may import."
     if top == "machines" or any(path.endswith(f"/{top}.py") for path in snapshot.files):

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeGuard
 
 from machine_core.definition.rubric import Criterion
@@ -36,6 +36,7 @@ class Machine:
     counterpart: str | None = None
     max_turns: int = DEFAULT_MAX_TURNS
     parent: "Machine | None" = None
+    loop: Mapping[str, str] = field(default_factory=dict)  # the files of its own agent loop, which loading fills in
 
     def __post_init__(self) -> None:
         if problems := [*self._setting_problems(), *self._rubric_problems(), *self._tool_problems()]:
@@ -47,14 +48,14 @@ class Machine:
 
     def _setting_problems(self) -> list[str]:
         problems = [
-            f"{field} must be text that is not empty."
-            for field in ("name", "intent", "instructions", "model")
-            if not isinstance(value := getattr(self, field), str) or not value.strip()
+            f"{setting} must be text that is not empty."
+            for setting in ("name", "intent", "instructions", "model")
+            if not isinstance(value := getattr(self, setting), str) or not value.strip()
         ]
         problems += [
-            f"{field} must be a whole number above 0, not {value!r}."
-            for field in ("max_steps", "max_output_tokens", "max_turns")
-            if not isinstance(value := getattr(self, field), int) or value < 1
+            f"{setting} must be a whole number above 0, not {value!r}."
+            for setting in ("max_steps", "max_output_tokens", "max_turns")
+            if not isinstance(value := getattr(self, setting), int) or value < 1
         ]
         if self.temperature is not None and not (isinstance(self.temperature, int | float) and self.temperature >= 0):
             problems.append(f"temperature must be a number from 0 up, not {self.temperature!r}.")
