@@ -83,8 +83,6 @@ class MeteredModel:
             raise fault
         backoff = min(self.first_backoff * 2 ** (tries - 1), LONGEST_HELD_WAIT) * random.uniform(0.5, 1)
         seconds = max(fault.retry_after or 0, backoff)
-        if fault.kind == "busy":
-            self.throttle.slow_down(self.route, fault.retry_after or backoff)
         if seconds > LONGEST_HELD_WAIT:
             raise Defer(str(fault), seconds) from None
         self.meter.wait(seconds)
@@ -99,6 +97,8 @@ class MeteredModel:
                 completion = send(on_delta)
             except (ProviderFault, Interruption, KeyboardInterrupt) as end:
                 fault = end if isinstance(end, ProviderFault) else STOPPED
+                if fault.kind == "busy":  # told to all before this call's place goes to the next
+                    self.throttle.slow_down(self.route, fault.retry_after or self.first_backoff)
                 cost = (worst_case or 0) if fault.may_be_billed else 0
                 failed = ModelRequest(
                     started=started, ended=self.clock(), cost=cost, estimated=cost > 0, error=str(fault)

@@ -12,7 +12,6 @@ from machine_core.errors import Unavailable
 from machine_core.ids import new_id
 from machine_core.interruptions import Defer
 from machine_core.providers.metered import LONGEST_HELD_WAIT
-from machine_core.providers.model import ProviderFault
 from machine_core.providers.routing import Route
 from machine_workers.broker import connect_redis
 from machine_workers.store import rate_limits
@@ -63,12 +62,7 @@ class Throttle:
             if self._limits_on(route):
                 self._queue_up(route, tokens, wait, holds)
             self._sit_out_pause(route, wait)
-            try:
-                yield
-            except ProviderFault as fault:
-                if fault.kind == "busy":  # before its place goes to the next call
-                    self.slow_down(route, fault.retry_after or 0)
-                raise
+            yield
 
     def _sit_out_pause(self, route: Route, wait: Callable[[float], None]) -> None:
         while seconds := self._traffic.pause_left(route.name):

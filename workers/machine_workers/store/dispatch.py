@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, func, select
 
 from machine_workers.store import accounts, jobs, tables, workers
 from machine_workers.store.database import AnyRow, Transaction
@@ -19,10 +19,12 @@ _RUNNING = select(
     *_job["id", "root", "lineage", "member", "machine", "runner", "queue", "concurrency", "dearest_call", "turn"],
     *_job["planned", "finished", "errors", "not_before", "pausing", "brake"],
 ).where(_job.status == "running")
+_HOLDERS = (*tasks.c["job", "strikes", "worker"], *_job["queue", "runner"])
 _IN_FLIGHT = (
-    select(*tasks.c["job", "strikes", "worker"], *_job["queue", "runner"])
+    select(*_HOLDERS, func.count().label("tasks"))
     .join_from(tasks, tables.jobs, _job.id == tasks.c.job)
     .where(tasks.c.state.in_(IN_FLIGHT))
+    .group_by(*_HOLDERS)
 )
 _NEXT = (
     select(*tasks.c["id", "name", "case_id", "trial"])
@@ -62,13 +64,14 @@ class Round:
         if not self._jobs:
             return
 
-        in_flight = tx.all(_IN_FLIGHT)
         alive = workers.alive(tx)
         self._slots = workers.slots_for(runner, alive)
         taking = {None, *(worker.id for worker in alive if not worker.draining)}
-        busy = Counter(task.queue for task in in_flight if task.runner == runner and task.worker in taking)
-        by_job = Counter(task.job for task in in_flight)
-        self._suspects = Counter(task.job for task in in_flight if task.strikes)
+        busy, by_job, self._suspects = Counter[str](), Counter[str](), Counter[str]()
+        for held in tx.all(_IN_FLIGHT):
+            by_job[held.job] += held.tasks
+            self._suspects[held.job] += held.tasks if held.strikes else 0
+            busy[held.queue] += held.tasks if held.runner == runner and held.worker in taking else 0
 
         contenders = [self._contender(job, by_job[job.id]) for job in running if job.queue]
         books = accounts.load(tx, {scope for job in contenders if job.dearest_call for scope in job.scopes})

@@ -11,17 +11,19 @@ from pathlib import Path
 
 import psutil
 from pydantic import Field
-from sqlalchemy import bindparam, select
+from sqlalchemy import Text, bindparam, cast, func, select
 
 from machine_core.record import Record
 from machine_workers.store.database import AnyRow, Transaction
 from machine_workers.store.fences import Fence
 from machine_workers.store.tables import jobs, tasks, workers
 
-_HELD = (
-    select(*tasks.c["id", "attempt"], jobs.c.status)
+_ALIVE = select(workers).where(workers.c.lease_until > bindparam("now")).order_by(workers.c.name)
+# As one text: SQLite's driver lets go of the interpreter at every row, and must then queue behind hundreds of threads.
+_MAY_GO_ON = (
+    select(func.aggregate_strings(cast(tasks.c.id, Text) + ":" + cast(tasks.c.attempt, Text), " "))
     .join_from(tasks, jobs, jobs.c.id == tasks.c.job)
-    .where(tasks.c.state == "running", tasks.c.worker == bindparam("worker"))
+    .where(tasks.c.state == "running", tasks.c.worker == bindparam("worker"), jobs.c.status == "running")
 )
 
 
@@ -57,11 +59,12 @@ def leave(tx: Transaction, worker: str) -> None:
 
 def may_go_on(tx: Transaction, worker: str) -> set[Fence]:
     """The worker's attempts that still hold their task, in a job that is still running."""
-    return {Fence(row.id, row.attempt) for row in tx.all(_HELD, worker=worker) if row.status == "running"}
+    held = tx.run(_MAY_GO_ON, worker=worker).scalar() or ""
+    return {Fence(*map(int, fence.split(":"))) for fence in held.split()}
 
 
 def alive(tx: Transaction) -> list[WorkerInfo]:
-    rows = tx.all(select(workers).where(workers.c.lease_until > tx.now).order_by(workers.c.name))
+    rows = tx.all(_ALIVE, now=tx.now)
     return [WorkerInfo(**{**row._mapping, "slots": json.loads(row.slots)}) for row in rows if not _known_dead(row)]
 
 
