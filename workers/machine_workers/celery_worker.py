@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +26,9 @@ log = logging.getLogger(__name__)
 def serve(host: Host, broker_url: str, slots: Mapping[str, int], name: str | None = None) -> None:
     """Work until SIGTERM or Ctrl-C, then drain."""
     from celery import signals
+    from celery.exceptions import SecurityWarning
 
+    warnings.filterwarnings("ignore", category=SecurityWarning)  # about root and pickle, which we never accept
     sweep()
     name = f"{name or f'worker-{os.getpid()}'}@{socket.gethostname()}"
     info = WorkerInfo(id=new_id(), name=name, slots=dict(slots))

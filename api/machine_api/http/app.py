@@ -1,6 +1,7 @@
 """The HTTP app: a route for each of the service's endpoints, and a few of its own."""
 
 import inspect
+import warnings
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -12,6 +13,7 @@ from fastapi.datastructures import Default
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from fastapi.security import HTTPBearer
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from machine_api.http import live
 from machine_api.http.frames import LISTENER
@@ -35,6 +37,8 @@ class Problem(Record):
 
 
 def create_app(backend: Backend) -> FastAPI:
+    # FastAPI silences this about its own body fields, but not for records that are built at first use, as ours are.
+    warnings.filterwarnings("ignore", "The 'alias' attribute with value", UnsupportedFieldAttributeWarning)
     app = FastAPI(
         title="machine",
         version=version("machine-core"),
