@@ -97,6 +97,17 @@ def test_a_stream_that_never_finishes_is_an_estimate_and_is_tried_again(project,
     assert [event.kind for event in events[:3]] == ["text", "restart", "text"]
 
 
+def test_ctrl_c_in_a_tool_stores_the_run_and_leaves_no_call_unanswered(project, model):
+    project.machine(code="@tool\ndef slow() -> str:\n    raise KeyboardInterrupt", settings="tools=[slow]")
+    model.script = lambda request: "Fine." if request.tool_results else say(calls=[("slow", {}), ("slow", {})])
+    with talking(project) as session:
+        with pytest.raises(KeyboardInterrupt):
+            session.say("Go.")
+        assert (session.last.summary.status, session.last.summary.cost) == ("errored", CALL_COST)
+        assert session.say("Never mind.").run.output == "Fine."
+    assert [message["role"] for message in model.requests[1].messages[2:]] == ["assistant", "tool", "tool", "user"]
+
+
 def test_a_real_stream_is_read(project, model, data):
     project.machine()
     model.script = lambda request: streamed((data / "wire/stream.sse").read_bytes())

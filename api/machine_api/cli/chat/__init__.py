@@ -32,7 +32,6 @@ def open_chat(shell: Shell, name: str, options: JobOptions, *, grade: bool, go_o
         if session.account.route(session.manifest).program == "pi" and keyboard.is_person and sys.stdout.isatty():
             from machine_api.cli.pi_chat import chat_in_pi
 
-            session.confirm = lambda question: False  # pi has the keyboard
             chat_in_pi(session, grade=grade)
             return Exit.FINISHED
         return _Chat(shell.terminal, keyboard, session, grade).run()
