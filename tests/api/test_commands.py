@@ -49,7 +49,7 @@ def test_init_then_new_then_a_child_all_run(project):
 def test_the_wheel_alone_makes_a_workspace_and_runs_a_suite(tmp_path, wheel):
     with closing(Project(tmp_path / "fresh")) as fresh:
         for command in (["init"], ["suite", "dev", "--harness", "echo", "--limit", 1, "--trials", 1]):
-            assert fresh.spawn(*command, PYTHONPATH=str(wheel)).wait() == 0
+            assert fresh.spawn(*command, PYTHONPATH=str(wheel), PYTHONIOENCODING="ascii").wait() == 0
     assert (wheel / "machine_api/shipped/dev/cases.json").is_file()
 
 

@@ -1,5 +1,6 @@
 """The `machine` command. Only the module of the command that was asked for is imported, so that help is instant."""
 
+import io
 import sys
 from importlib import import_module
 from itertools import pairwise
@@ -12,6 +13,9 @@ from machine_api.cli.catalog import COMMANDS
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a terminal that lacks a character is no reason to lose a report
     arguments = sys.argv[1:]
     if arguments and _means_a_machine(arguments):
         arguments.insert(0, "run")
