@@ -3,6 +3,9 @@ BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/installed
 DEMO := suite wordmath --harness local --limit 12 --trials 4
 
+# Tests start many processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup test lint demo demo-team chaos simulate-gate
 
 $(INSTALLED): pyproject.toml constraints.txt

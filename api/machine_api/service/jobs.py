@@ -17,7 +17,7 @@ from machine_core.jobs.suite import SuiteSpec
 from machine_core.limits import MAX_CONCURRENCY
 from machine_core.money import NANOS_PER_DOLLAR, Amount
 from machine_core.providers import local
-from machine_core.providers.routing import ModelOptions, Routing
+from machine_core.providers.routing import ModelOptions, Route, Routing
 from machine_core.record import Record
 from machine_workers.store import accounts, jobs, progress, results, snapshots, versions, workers
 from machine_workers.store.accounts import Account
@@ -94,11 +94,11 @@ class Jobs(Resource):
 
     def _terms(self, request: JobRequest) -> Terms:
         routing = choose_routing(self, request.options, request.spec.routes)
-        concurrency = request.concurrency or self._usual_concurrency(routing)
+        concurrency = request.concurrency or self._usual_concurrency(routing, request.spec.routes(routing))
         return Terms(request.project, self.member.name, routing, concurrency, runner=None)
 
-    def _usual_concurrency(self, routing: Routing) -> int:
-        if routing.program:
+    def _usual_concurrency(self, routing: Routing, routes: list[Route]) -> int:
+        if any(route.program or route.sent_by_pi for route in routes):
             return PROGRAM_CONCURRENCY
         if routing.provider == "local":
             return 2 * local.SLOTS
