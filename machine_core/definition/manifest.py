@@ -69,7 +69,7 @@ class Manifest(Record):
                 ToolSummary(**dict(tool.schema), added_by=next(owner.name for owner in ancestry if tool in owner.tools))
                 for tool in machine.tools
             ],
-            runs_commands=any(side.uses_files for side in (machine, counterpart) if side)
+            runs_commands=any(side.uses_files or side.loop for side in (machine, counterpart) if side)
             or any(criterion.grader.runs_commands for criterion in criteria.values()),
             counterpart=CounterpartSummary.model_validate(vars(counterpart)) if counterpart else None,
         )

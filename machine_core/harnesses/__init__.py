@@ -1,9 +1,10 @@
-"""What drives a run: our own loop, or an outside agent program."""
+"""What drives a run: the built-in loop, the machine's own, or an outside agent program."""
 
 from collections.abc import Callable
 from typing import Protocol
 
 from machine_core.definition.machine import Machine
+from machine_core.errors import MachineError
 from machine_core.providers.model import Model
 from machine_core.providers.routing import Route
 from machine_core.running.loop import run_agent
@@ -28,9 +29,33 @@ class Agent(Protocol):
 
 
 def agent_for(route: Route) -> Agent:
-    if route.program is None:
-        return telemetry.of_agent(route, run_agent)
+    def agent(
+        machine: Machine,
+        run: Run,
+        model: Model,
+        toolbox: Toolbox,
+        *,
+        on_message: Callable[[Message], None],
+        deadline: float,
+    ) -> StopReason:
+        return _driver(route, machine)(machine, run, model, toolbox, on_message=on_message, deadline=deadline)
 
-    from machine_core.harnesses.outside import OutsideAgent
+    return telemetry.of_agent(route, agent)
 
-    return telemetry.of_agent(route, OutsideAgent(route.program))
+
+def require_builtin_loop(machine: Machine, program: str) -> None:
+    if machine.loop:
+        raise MachineError(f"{machine.name} has its own loop.py, which {program} would replace. Use another --harness.")
+
+
+def _driver(route: Route, machine: Machine) -> Agent:
+    if route.program:
+        from machine_core.harnesses.outside import OutsideAgent
+
+        require_builtin_loop(machine, route.program)
+        return OutsideAgent(route.program)
+    if machine.loop:
+        from machine_core.running.own_loop.agent import run_own_loop
+
+        return run_own_loop
+    return run_agent

@@ -53,7 +53,11 @@ def run_agent(
             raise
         record(reply)
         if not reply.tool_calls:
-            return _STOPS.get(reply.finish_reason, "finished")
+            return stop_reason_of(reply)
+
+
+def stop_reason_of(last_reply: AssistantMessage) -> StopReason:
+    return _STOPS.get(last_reply.finish_reason, "finished")
 
 
 def unanswered_calls(run: Run) -> list[ToolCall]:

@@ -11,7 +11,9 @@ from machine_core.providers.usage import Usage, total_usage
 from machine_core.record import Record
 from machine_core.running.trajectory import AssistantMessage, Message, ModelRequest, ToolResult
 
-StopReason = Literal["finished", "step_limit", "cut_off", "context_full", "deadline", "filtered", "turn_limit"]
+StopReason = Literal[
+    "finished", "step_limit", "cut_off", "context_full", "deadline", "filtered", "turn_limit", "loop_failed"
+]
 
 
 class Run(Record):

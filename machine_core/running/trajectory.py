@@ -36,6 +36,14 @@ class UserMessage(Record):
     text: str
 
 
+class LoopPrompt(Record):
+    """What a machine's own loop sent, told by how it differs from the prompt and the reply before."""
+
+    digest: str
+    kept: int = Field(description="How many of those messages it starts with.")
+    added: list[tuple[str, str]] = Field(description="The role and the text of each further message.")
+
+
 class AssistantMessage(Record):
     role: Literal["assistant"] = "assistant"
     text: str = ""
@@ -44,6 +52,8 @@ class AssistantMessage(Record):
     finish_reason: str | None = None
     request: ModelRequest | None = None
     send_back: dict[str, Any] = Field(default_factory=dict, description="Fields the provider wants to see again.")
+    loop_prompt: LoopPrompt | None = None
+    loop_fault: str | None = Field(None, description="Why the machine's own loop ended without an answer.")
 
 
 class ToolResult(Record):

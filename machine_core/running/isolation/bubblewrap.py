@@ -31,7 +31,7 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 # Say that the sandbox stands, then wait for the word to start. If memory runs out, the kernel kills this first.
-_HANDSHAKE = '{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null; echo; read go && exec "$@" </dev/null'
+_HANDSHAKE = '{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null; echo; read go && exec "$@"'
 
 
 class User(NamedTuple):
@@ -56,7 +56,13 @@ def host_folder(folder: Path, private: Sequence[str]) -> list[str]:
 
 
 def command_line(
-    command: str, args: Sequence[str], folder_options: Sequence[str], owner: User, limits: Limits
+    command: str,
+    args: Sequence[str],
+    folder_options: Sequence[str],
+    owner: User,
+    limits: Limits,
+    *,
+    with_input: bool = False,
 ) -> list[str]:
     """Run as the folder's `owner` when we are root, and as ourselves otherwise."""
     programs = programs_for(command, args)
@@ -81,7 +87,7 @@ def command_line(
         *("prlimit", "--core=0", f"--nproc={limits.processes}", f"--fsize={limits.disk_bytes}"),
         f"--nofile={min(_OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])}",
         f"--data={limits.memory_bytes + _UNTOUCHED_MEMORY}",
-        *("--", "sh", "-c", _HANDSHAKE, "sandbox", command, *args),
+        *("--", "sh", "-c", _HANDSHAKE if with_input else f"{_HANDSHAKE} </dev/null", "sandbox", command, *args),
     ]
 
 

@@ -20,7 +20,7 @@ from machine_core.text import excerpt
 
 KILLED = 128 + signal.SIGKILL
 
-_WATCH_SECONDS = 0.05
+WATCH_SECONDS = 0.05
 
 
 class SandboxFault(MachineError):
@@ -32,22 +32,22 @@ class Process:
 
     def __init__(self, bubblewrap: subprocess.Popen[bytes], init: psutil.Process) -> None:
         self.root = Path(f"/proc/{init.pid}/root")
-        self._bubblewrap = bubblewrap
+        self.bubblewrap = bubblewrap
         self._init = init
 
     def run(self, timeout: float, most_output: int, excess: Callable[[], str | None]) -> CommandResult:
         """Let the command go, and watch it. `excess` names a limit that it has passed."""
-        pipes = self._bubblewrap
+        pipes = self.bubblewrap
         assert pipes.stdin and pipes.stdout and pipes.stderr
         stdout, stderr, reason, timed_out = Output(), Output(), None, False
         started = time.monotonic()
-        next_look = started + _WATCH_SECONDS
+        next_look = started + WATCH_SECONDS
         pipes.stdin.write(b"\n")
         with selectors.DefaultSelector() as selector:
             selector.register(pipes.stdout, selectors.EVENT_READ, stdout)
             selector.register(pipes.stderr, selectors.EVENT_READ, stderr)
             while not reason:
-                for key, _ in selector.select(_WATCH_SECONDS):
+                for key, _ in selector.select(WATCH_SECONDS):
                     if chunk := os.read(key.fd, 65536):
                         key.data.add(chunk)
                     else:
@@ -61,7 +61,7 @@ class Process:
                 elif time.monotonic() - started > timeout:
                     reason, timed_out = f"it ran for more than {timeout:g} s", True
                 elif time.monotonic() >= next_look:
-                    reason, next_look = excess(), time.monotonic() + _WATCH_SECONDS
+                    reason, next_look = excess(), time.monotonic() + WATCH_SECONDS
         seconds = time.monotonic() - started
         self.end()
         if reason:

@@ -8,12 +8,14 @@ from machine_core.definition.case import Case
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.harnesses import agent_for
+from machine_core.interruptions import PauseJob
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.providers.model import ProviderFault
 from machine_core.running.changes import changes_in, final_files
 from machine_core.running.conversation import Side, converse
+from machine_core.running.isolation import NoIsolation
 from machine_core.running.run import Run
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.toolbox import Toolbox
@@ -100,6 +102,8 @@ def _make(attempt: Attempt, manifest: Manifest, run: Run) -> None:
     except ProviderFault as fault:
         run.error = str(fault)
         raise TaskFailed(run.error) from None
+    except NoIsolation as error:
+        raise PauseJob(str(error)) from None
 
 
 def _announce(attempt: Attempt, run: str, machine: Machine, message: Message) -> None:

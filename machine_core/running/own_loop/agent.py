@@ -1,0 +1,184 @@
+"""The worker's end of the pipe: it makes each call that the loop asks for, and keeps the record."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+from machine_core.definition.machine import Machine
+from machine_core.limits import MIB
+from machine_core.providers.model import Model, Prompt, ProviderFault, ToolSchema
+from machine_core.running.loop import stop_reason_of, unanswered_calls
+from machine_core.running.own_loop.process import LoopStopped, started, task_for
+from machine_core.running.own_loop.requests import Ask, Call, Finish, Said, Use
+from machine_core.running.run import Run, StopReason
+from machine_core.running.toolbox import Toolbox
+from machine_core.running.trajectory import (
+    AssistantMessage,
+    LoopPrompt,
+    Message,
+    SystemMessage,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+
+TOOL_CALLS_PER_STEP = 50
+MOST_RECORDED_CHARACTERS = 64 * MIB
+
+_NOT_RUN = "The loop did not pass this call on to a tool."
+
+
+def run_own_loop(
+    machine: Machine,
+    run: Run,
+    model: Model,
+    toolbox: Toolbox,
+    *,
+    on_message: Callable[[Message], None],
+    deadline: float,
+) -> StopReason:
+    """The loop always starts from the top. What a paused run has stored is handed to it again, at no cost."""
+    if not run.trajectory:
+        run.trajectory += [SystemMessage(text=machine.instructions), UserMessage(text=run.input)]
+    steps = _Steps(machine, run, model, toolbox, on_message, deadline)
+    try:
+        with started(machine) as loop:
+            request = loop.answer(task_for(machine, run.input, seed=run.id))
+            while isinstance(request, Ask | Use):
+                answer = steps.ask(request) if isinstance(request, Ask) else steps.use(request.call)
+                request = loop.answer(answer and answer.model_dump())
+    except LoopStopped as stopped:
+        steps.speak(AssistantMessage(loop_fault=str(stopped)))
+        return stopped.stop_reason
+    assert isinstance(request, Finish)
+    last = run.trajectory[-1]
+    if isinstance(last, AssistantMessage) and not last.tool_calls and last.text == request.output:
+        return stop_reason_of(last)
+    steps.speak(AssistantMessage(text=request.output))
+    return "finished"
+
+
+class _Steps:
+    """The trajectory holds what really happened: the input, each reply, each tool's own result, and the answer.
+
+    The loop's prompts are kept on the replies. So it cannot show a judge a made-up user or tool.
+    """
+
+    def __init__(
+        self,
+        machine: Machine,
+        run: Run,
+        model: Model,
+        toolbox: Toolbox,
+        on_message: Callable[[Message], None],
+        deadline: float,
+    ) -> None:
+        self._machine, self._run, self._model, self._toolbox = machine, run, model, toolbox
+        self._on_message, self._deadline = on_message, deadline
+        self._stored_replies: dict[str, deque[AssistantMessage]] = defaultdict(deque)
+        self._stored_results: dict[tuple[str, str], deque[ToolResult]] = defaultdict(deque)
+        for reply in run.replies:
+            if reply.loop_prompt:
+                self._stored_replies[reply.loop_prompt.digest].append(reply)
+        calls = (call for reply in run.replies for call in reply.tool_calls)
+        for call, result in zip(calls, run.tool_results, strict=False):
+            if result.text != _NOT_RUN:
+                self._stored_results[call.name, call.arguments].append(result)
+        self._asked = sum(map(len, self._stored_replies.values()))
+        self._used = sum(map(len, self._stored_results.values()))
+        self._recorded = 0
+        self._last_talk: list[Said] = []
+
+    def ask(self, ask: Ask) -> Said | None:
+        """None if the context is full."""
+        stored = self._stored_replies[ask.digest]
+        reply = stored.popleft() if stored else self._call_model(ask)
+        if reply is None:
+            return None
+        said = _as_said(reply)
+        self._last_talk = [*ask.messages, said]
+        return said
+
+    def use(self, call: Call) -> Said:
+        stored = self._stored_results[call.name, call.arguments]
+        result = stored.popleft() if stored else self._call_tool(ToolCall(**dict(call)))
+        return Said(role="tool", text=result.text, call_id=call.id, is_error=result.is_error)
+
+    def speak(self, message: AssistantMessage) -> None:
+        """Results follow their calls in order, so a call that the loop passed over must be answered first."""
+        at = max((result.ended for result in self._run.tool_results), default=0)
+        for call in unanswered_calls(self._run):
+            self._record(
+                ToolResult(call_id=call.id, name=call.name, text=_NOT_RUN, is_error=True, started=at, ended=at)
+            )
+        self._record(message)
+
+    def _call_model(self, ask: Ask) -> AssistantMessage | None:
+        if self._asked >= self._machine.max_steps:
+            raise LoopStopped("step_limit", f"The loop asked the model more than {self._machine.max_steps} times.")
+        sent = self._news_in(ask)
+        self._admit(len(sent.model_dump_json()))
+        self._asked += 1
+        try:
+            reply = self._model.complete(self._prompt(ask))
+        except ProviderFault as fault:
+            if fault.kind == "context_full":
+                return None
+            raise
+        reply = reply.model_copy(update={"loop_prompt": sent})
+        self.speak(reply)
+        return reply
+
+    def _call_tool(self, call: ToolCall) -> ToolResult:
+        if self._used >= (most := TOOL_CALLS_PER_STEP * self._machine.max_steps):
+            raise LoopStopped("step_limit", f"The loop called tools more than {most:,} times.")
+        self._admit(len(call.id) + len(call.name) + len(call.arguments))
+        self._used += 1
+        if unanswered_calls(self._run)[:1] != [call]:
+            self.speak(AssistantMessage(tool_calls=[call]))
+        result = self._toolbox.call(call)
+        self._recorded += len(result.text)
+        self._record(result)
+        return result
+
+    def _admit(self, characters: int) -> None:
+        self._recorded += characters
+        if self._recorded > MOST_RECORDED_CHARACTERS:
+            raise LoopStopped("loop_failed", "The loop's prompts and tool calls grew too large to record.")
+        if self._run.model_seconds + self._run.tool_seconds >= self._deadline:
+            raise LoopStopped("deadline", f"The model and the tools took more than {self._deadline:g} s.")
+
+    def _record(self, message: Message) -> None:
+        self._run.trajectory.append(message)
+        self._on_message(message)
+
+    def _news_in(self, ask: Ask) -> LoopPrompt:
+        pairs = enumerate(zip(ask.messages, self._last_talk, strict=False))
+        kept = next((place for place, (new, old) in pairs if new != old), min(len(ask.messages), len(self._last_talk)))
+        return LoopPrompt(digest=ask.digest, kept=kept, added=[(said.role, said.text) for said in ask.messages[kept:]])
+
+    def _prompt(self, ask: Ask) -> Prompt:
+        machine = self._machine
+        send_back = {tuple(reply.tool_calls): reply.send_back for reply in self._run.replies if reply.send_back}
+        messages: list[Message] = []
+        if ask.messages[0].role != "system":
+            messages.append(SystemMessage(text=machine.instructions))
+        for said in ask.messages:
+            if said.role == "assistant":
+                calls = [ToolCall(**dict(call)) for call in said.tool_calls]
+                extras = send_back.get(tuple(calls), {})
+                messages.append(AssistantMessage(text=said.text, tool_calls=calls, send_back=extras))
+            elif said.role == "tool":
+                messages.append(ToolResult(call_id=said.call_id, name="", text=said.text, is_error=said.is_error))
+            else:
+                messages.append(SystemMessage(text=said.text) if said.role == "system" else UserMessage(text=said.text))
+        return Prompt(
+            messages=messages,
+            tools=[ToolSchema(**dict(tool)) for tool in ask.tools],
+            max_output_tokens=min(ask.max_output_tokens or machine.max_output_tokens, machine.max_output_tokens),
+            temperature=machine.temperature if ask.temperature is None else ask.temperature,
+        )
+
+
+def _as_said(reply: AssistantMessage) -> Said:
+    calls = [Call(**dict(call)) for call in reply.tool_calls]
+    return Said(role="assistant", text=reply.text, tool_calls=calls, cut_off=reply.finish_reason == "length")
