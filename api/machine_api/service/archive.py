@@ -5,8 +5,10 @@ from typing import Annotated
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
+from machine_core.definition.snapshot import Digest
 from machine_core.improve.evolve.revision import Revision, RevisionDetail
 from machine_workers.store import archive
+from machine_workers.store.archive_folder import ArchiveFile, ArchiveFolder
 from machine_workers.store.pages import Cursor, Page, PageSize, offset_page
 
 Number = Annotated[int, Field(ge=1, lt=2**31)]
@@ -21,6 +23,19 @@ class Archive(Resource):
         with self.backend.database.read() as tx:
             found = archive.find(tx, project, machine)
         return offset_page([revision for revision in found if job in (None, revision.job)], cursor, limit)
+
+    @endpoint("GET", "/archive-files", "viewer")
+    def files(
+        self,
+        project: str,
+        machine: str,
+        held_out: Digest | None = None,
+        cursor: Cursor | None = None,
+        limit: PageSize = 100,
+    ) -> Page[ArchiveFile]:
+        """The archive as a proposer reads it, less the revisions that were tried on any case of `held_out`."""
+        with self.backend.database.read() as tx:
+            return ArchiveFolder(tx, project, machine, held_out).page(cursor or 0, limit)
 
     @endpoint("GET", "/archive/{number}", "viewer")
     def get(self, number: Number, project: str, machine: str) -> RevisionDetail:
