@@ -7,6 +7,8 @@ from pydantic import Field
 from machine_core.improve.ask import AskSpec
 from machine_core.improve.compare import CompareSpec
 from machine_core.improve.contest import ContestSpec, DecideSpec, EnterSpec
+from machine_core.improve.evolve.kinds import EvolveSteps
+from machine_core.improve.evolve.search import EvolveSpec
 from machine_core.improve.lessons import LessonsSpec
 from machine_core.improve.optimize import OptimizeSpec
 from machine_core.improve.revise import ReviseSpec
@@ -17,11 +19,19 @@ from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
 
 _Submitted: TypeAlias = (
-    SuiteSpec | FamilySpec | GradeSpec | CheckCasesSpec | CompareSpec | ContestSpec | OptimizeSpec | AgreeSpec
+    EvolveSpec
+    | SuiteSpec
+    | FamilySpec
+    | GradeSpec
+    | CheckCasesSpec
+    | CompareSpec
+    | ContestSpec
+    | OptimizeSpec
+    | AgreeSpec
 )
 
 # Only another job may start these. Submitted alone, `decide` would store any verdict that it was handed.
-_Steps: TypeAlias = AskSpec | ReviseSpec | EnterSpec | DecideSpec | LessonsSpec
+_Steps: TypeAlias = EvolveSteps | AskSpec | ReviseSpec | EnterSpec | DecideSpec | LessonsSpec
 
 AnySpec: TypeAlias = Annotated[_Submitted, Field(discriminator="kind")]
 

@@ -8,6 +8,7 @@ from machine_api.service.grading import Grading
 from machine_api.service.jobs import Jobs
 from machine_api.service.ledger import Ledger
 from machine_api.service.machines import Machines
+from machine_api.service.proposals import Proposals
 from machine_api.service.relay import Relay
 from machine_api.service.runs import Runs
 from machine_api.service.sessions import Sessions
@@ -22,6 +23,7 @@ class Service:
     machines: Machines
     versions: Versions
     archive: Archive
+    proposals: Proposals
     ledger: Ledger
     relay: Relay
     sessions: Sessions

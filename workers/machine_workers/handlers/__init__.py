@@ -11,13 +11,14 @@ from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import StagedSpec
 from machine_core.record import Record
 from machine_workers.attempt import Attempt
-from machine_workers.handlers import agreeing, cases, grading, improving, lessons, stages, trials
+from machine_workers.handlers import agreeing, cases, evolving, grading, improving, lessons, stages, trials
 
 # It is given the attempt and its job's spec.
 Handler = Callable[[Attempt, Any], Record | NextChildren | None]
 
 HANDLERS: dict[str, Handler] = {
     **{kind: stages.next_stage for kind, spec in SPECS.items() if issubclass(spec, StagedSpec)},
+    **evolving.HANDLERS,
     "trial": trials.trial,
     "grading": grading.grade_stored,
     "suite": trials.report,

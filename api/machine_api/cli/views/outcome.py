@@ -6,7 +6,7 @@ from typing import Any
 
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
-from machine_api.cli.views import agreements, case_checks, comparisons, optimizations, reports, runs
+from machine_api.cli.views import agreements, case_checks, comparisons, optimizations, reports, runs, searches
 from machine_api.cli.views.shown import Shown
 from machine_core.record import Record
 from machine_workers.store.progress import Job
@@ -22,6 +22,7 @@ VIEWS: dict[str, View] = {
     "check_cases": case_checks.report,
     "compare": comparisons.compare,
     "propose": comparisons.contest,
+    "evolve": searches.evolved,
     "optimize": optimizations.optimized,
     "agree": agreements.report,
 }
@@ -34,7 +35,7 @@ def present(shell: Shell, job: Job, *, verbose: bool = False, view: View | None 
         return Exit.FINISHED
     shown = (view or VIEWS.get(job.kind, _step))(shell, job, shell.service.jobs.result(job.job).parsed(), verbose)
     shell.terminal.document({**job.model_dump(), **shown.document})
-    if job.status == "done" and not job.errors:
+    if job.status == "done" and (shown.complete or not job.errors):
         return Exit.REFUSED if shown.refused else Exit.FINISHED
     _say_how_to_go_on(shell, job)
     return Exit.INCOMPLETE
