@@ -1,13 +1,16 @@
-"""Serving the app, with a dispatcher beside it."""
+"""Serving the API and the dashboard, with a dispatcher beside them."""
 
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from machine_api.dashboard.app import create_dashboard
 from machine_api.http.app import create_app
 from machine_api.service.backend import Backend
+from machine_api.service.endpoints import PREFIX
 from machine_core.errors import MachineError
 from machine_workers.broker import Publisher
 from machine_workers.dispatcher import Dispatcher
@@ -34,9 +37,23 @@ def dispatching(backend: Backend, broker_url: str) -> Iterator[None]:
         yield
 
 
-def serve(backend: Backend, listener: socket.socket) -> None:
-    """Until SIGTERM or Ctrl-C."""
-    config = uvicorn.Config(
-        create_app(backend), log_level="warning", timeout_graceful_shutdown=5, timeout_keep_alive=75
-    )
-    uvicorn.Server(config).run([listener])
+def serve(backend: Backend, listener: socket.socket, flower_url: str | None) -> None:
+    """The API, and the dashboard at every other address, until SIGTERM or Ctrl-C."""
+    api = create_app(backend)
+    server = _server(api)
+    dashboard = create_dashboard(backend, flower_url, lambda: server.should_exit)
+
+    async def unrouted(scope: Scope, receive: Receive, send: Send) -> None:
+        await (api.router.not_found if scope["path"].startswith(PREFIX) else dashboard)(scope, receive, send)
+
+    api.router.default = unrouted
+    server.run([listener])
+
+
+def serve_dashboard(backend: Backend, listener: socket.socket) -> None:
+    server: uvicorn.Server = _server(create_dashboard(backend, None, lambda: server.should_exit))
+    server.run([listener])
+
+
+def _server(app: ASGIApp) -> uvicorn.Server:
+    return uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5, timeout_keep_alive=75))

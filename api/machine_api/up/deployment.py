@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from machine_api.client import open_backend
+from machine_api.dashboard import sign_in
 from machine_api.http import server
 from machine_api.service.backend import Backend
 from machine_api.state import Address, State
@@ -64,16 +65,18 @@ def run_deployment(
         url = f"http://{LOOPBACK}:{plan.port}"
         with backend.database.write() as tx:
             token = members.add(tx, members.OWNER, "admin", replace=True)
+            dashboard = sign_in.link(tx, url, members.OWNER)
         listener.listen(2048)
         state.announce(Address(url=url, token=token))
         announce(
             {
+                "Dashboard": dashboard,
                 "API": f"{url} (its token is in {state.folder / 'up.json'})",
                 "Flower": flower.address(LOOPBACK, plan.flower_port, password),
                 "Logs": str(state.folder / "logs"),
             }
         )
-        server.serve(backend, listener)
+        server.serve(backend, listener, f"http://{LOOPBACK}:{plan.flower_port}")
 
 
 Start = Callable[[str, Sequence[str], Mapping[str, str]], Child]

@@ -40,10 +40,19 @@ def up(
     run_deployment(shell.workspace, Settings.read(), Plan(port, flower_port, workers, slots), announce)
 
 
-def serve(shell: Shell, host: Host = LOOPBACK, port: Port = 8420) -> None:
+def serve(
+    shell: Shell,
+    host: Host = LOOPBACK,
+    port: Port = 8420,
+    flower_url: Annotated[
+        str | None, Option(envvar="MACHINE_FLOWER_URL", help="Where browsers reach Flower, for the dashboard's links.")
+    ] = None,
+) -> None:
     """It runs a dispatcher too, and needs MACHINE_DATABASE_URL and MACHINE_BROKER_URL. Any number may run."""
     from machine_api.http import server
 
+    if flower_url and not flower_url.startswith(("http://", "https://")):
+        raise MachineError(f"--flower-url must start with http:// or https://, and {flower_url!r} does not.")
     settings = Settings.read()
     broker_url = required_broker_url(settings)
     with (
@@ -52,7 +61,7 @@ def serve(shell: Shell, host: Host = LOOPBACK, port: Port = 8420) -> None:
         server.dispatching(backend, broker_url),
     ):
         shell.terminal.note(f"Serving {backend.database.address} on http://{host}:{port}")
-        server.serve(backend, listener)
+        server.serve(backend, listener, flower_url and flower_url.rstrip("/"))
 
 
 def worker(

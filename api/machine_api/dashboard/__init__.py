@@ -1,0 +1,1 @@
+"""Pages for people: rendered on the server, and kept up to date by server-sent events."""

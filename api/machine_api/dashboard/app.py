@@ -1,0 +1,61 @@
+"""The dashboard as an ASGI app."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+from pathlib import Path
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from machine_api.dashboard import changes, sign_in
+from machine_api.dashboard.guard import refuse_other_sites, with_strict_headers
+from machine_api.dashboard.pages import activity, candidates, jobs, ledger, machines, overview, runs
+from machine_api.dashboard.rendering import render
+from machine_api.dashboard.site import Site
+from machine_api.http.statuses import status_of
+from machine_api.service.backend import Backend
+from machine_core.errors import MachineError, Unauthorized, describe, field_problem
+from machine_workers.store.browsing.tally import Tally
+
+PAGES = (overview, activity, jobs, machines, runs, candidates, ledger)
+
+
+def create_dashboard(backend: Backend, flower_url: str | None, is_stopping: Callable[[], bool]) -> ASGIApp:
+    refusals = (MachineError, ValidationError, RequestValidationError, HTTPException)
+    app = FastAPI(
+        openapi_url=None,
+        dependencies=[Depends(refuse_other_sites)],
+        exception_handlers=dict.fromkeys(refusals, _explain),
+    )
+    site = app.state.site = Site(backend, Tally(backend.database), flower_url, is_stopping)
+    for module in (*PAGES, changes, *([sign_in] if site.has_sign_in else [])):
+        app.include_router(module.router)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    threading.Thread(target=_count_ahead, args=[site.tally], daemon=True).start()
+    return with_strict_headers(app)
+
+
+def _count_ahead(tally: Tally) -> None:
+    """So that the first visitor does not wait for the whole ledger to be read."""
+    with suppress(MachineError):
+        tally.sums()
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    status, message = 422, describe(error)
+    if isinstance(error, Unauthorized):
+        return sign_in.ask_to_sign_in(request)
+    if isinstance(error, MachineError):
+        status = status_of(error)
+    elif isinstance(error, HTTPException):
+        status, message = error.status_code, "There is no page at this address."
+    elif isinstance(error, RequestValidationError):
+        message = "; ".join(field_problem(problem["loc"][1:], problem["msg"]) for problem in error.errors()[:5])
+    title = "That cannot be done" if status == 422 else HTTPStatus(status).phrase.capitalize()
+    return render(request, "refusal.html", status, title=title, message=message)

@@ -1,0 +1,90 @@
+"""The arithmetic of charts. Templates draw them as SVG, in fractions of whatever room they have."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from machine_core.stats.distributions import bisect, t_upper_tail
+from machine_core.stats.summary import rate_interval
+
+
+@lru_cache(maxsize=1024)
+def _t_critical(cases: int) -> float:
+    return bisect(lambda t: t_upper_tail(t, cases - 1) <= 0.025, 0, 100)
+
+
+def margin(stderr: float | None, cases: int) -> float | None:
+    """Half the width of a 95% interval, by Student's t over cases."""
+    return None if stderr is None or cases < 2 else _t_critical(cases) * stderr
+
+
+@lru_cache(maxsize=1024)
+def interval(mean: float, stderr: float | None, cases: int) -> tuple[float, float]:
+    """95%, for a mean score. Cases that all scored alike show no spread, which is not the same as having none."""
+    half = margin(stderr, cases)
+    if half is None or half < 1e-6:
+        return rate_interval(mean, max(cases, 1))
+    return max(0, mean - half), min(1, mean + half)
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    ticks: dict[float, str]
+
+    @classmethod
+    def up_to(cls, most: float, label: Callable[[float], str] = "{:g}".format, least_step: float = 0) -> "Axis":
+        """From 0 to a round number, in at most five round steps."""
+        most = most if most > 0 else 1
+        power = 10.0 ** math.floor(math.log10(most / 5))
+        step = max(least_step, next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor * 5 >= most))
+        steps = math.ceil(most / step)
+        return cls(0, steps * step, {n * step: label(n * step) for n in range(steps + 1)})
+
+    @classmethod
+    def of_labels(cls, labels: Sequence[str], most_shown: int = 8) -> "Axis":
+        """Places 0, 1, 2 and so on, of which the last is always labelled."""
+        places = range(len(labels) - 1, -1, -math.ceil(len(labels) / most_shown))
+        return cls(-0.5, len(labels) - 0.5, {place: labels[place] for place in places})
+
+    def at(self, value: float) -> float:
+        return (value - self.low) / (self.high - self.low)
+
+
+SCORES = Axis.up_to(1)
+
+
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    y: float
+    title: str
+    link: str
+    style: str = ""
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Bar:
+    x: float
+    bottom: float
+    top: float
+    title: str
+    style: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x: Axis
+    y: Axis
+    line: Iterable[tuple[float, float]] = ()
+    dots: list[Dot] = field(default_factory=list)
+    bars: list[Bar] = field(default_factory=list)
+
+    @property
+    def points(self) -> str:
+        """The line, in a square of side 1 whose y runs down."""
+        return " ".join(f"{self.x.at(x):.4f},{1 - self.y.at(y):.4f}" for x, y in self.line)

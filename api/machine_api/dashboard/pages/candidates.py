@@ -1,0 +1,44 @@
+"""Should I commit this?"""
+
+from fastapi import APIRouter, Response
+
+from machine_api.dashboard.parts import snapshot_changes
+from machine_api.dashboard.site import PAGE, Offset, Visiting
+from machine_core.errors import NotFound
+from machine_workers.store.browsing import scores, stages
+from machine_workers.store.pages import Cursor
+
+router = APIRouter()
+
+
+@router.get("/candidates")
+def candidates(visit: Visiting, machine: str = "", before: Cursor | None = None) -> Response:
+    found = visit.service.versions.candidates(machine=machine, cursor=before, limit=PAGE)
+    return visit.page("candidates.html", candidates=found, machine=machine, before=before)
+
+
+@router.get("/candidates/{typed_id}")
+def candidate(visit: Visiting, typed_id: str) -> Response:
+    service = visit.service
+    candidate = service.versions.candidate(typed_id)
+    live = service.versions.live(candidate.project, candidate.machine)
+    with visit.read() as tx:
+        sides = stages.sides_of(tx, candidate.id)
+        reports = scores.reports(tx, sides.values())
+    snapshots = map(service.machines.get_snapshot, (candidate.against, candidate.manifest.snapshot))
+    return visit.page(
+        "candidate.html",
+        candidate=candidate,
+        objection=candidate.objection(live.manifest.snapshot),
+        sides={side: service.jobs.get(sides[side]) for side in ("live", "candidate") if side in sides},
+        reports=reports,
+        changes=snapshot_changes(*snapshots),
+    )
+
+
+@router.get("/diffs/{before}/{after}/{number}")
+def changed_file(visit: Visiting, before: str, after: str, number: int, start: Offset = 0) -> Response:
+    changes = snapshot_changes(*map(visit.service.machines.get_snapshot, (before, after)))
+    if number not in range(len(changes)):
+        raise NotFound(f"These snapshots differ in {len(changes)} files, counted from 0.")
+    return visit.page("part.html", part=changes[number], back=None, start=start)

@@ -1,0 +1,36 @@
+"""Is all well?"""
+
+from fastapi import APIRouter, Response
+
+from machine_api.dashboard.site import Visiting
+from machine_workers.store import accounts
+from machine_workers.store.browsing import scores, stages
+
+router = APIRouter()
+
+_JOBS = 8
+
+
+@router.get("/")
+def overview(visit: Visiting) -> Response:
+    jobs = visit.service.jobs
+    unfinished = [*jobs.find(status="running", limit=_JOBS).items, *jobs.find(status="paused", limit=3).items]
+    ended = [job for job in jobs.find(limit=_JOBS).items if job.status not in ("running", "paused")]
+    listed = [*unfinished, *ended[: max(2, 5 - len(unfinished))]]
+    fleet = visit.service.team.fleet()
+    with visit.read() as tx:
+        mine = accounts.load(tx, accounts.scopes_above(visit.member.name, ""))
+        counts = stages.unfinished_counts(tx)
+        scored = scores.recent(tx)
+        reports = scores.reports(tx, [job.job for job in listed])
+    limited = [account for account in mine.values() if account.left is not None]
+    return visit.page(
+        "overview.html",
+        counts=counts,
+        jobs=listed,
+        reports=reports,
+        fleet=fleet,
+        team=mine[accounts.TEAM],
+        tightest=min(limited, key=lambda account: account.left or 0, default=None),
+        scored=dict(sorted(scored.items(), key=lambda machine: -machine[1][-1].at)),
+    )

@@ -1,0 +1,69 @@
+"""Why did this one score so?"""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import RedirectResponse
+
+from machine_api.dashboard.guard import Form
+from machine_api.dashboard.parts import Part, parts_of
+from machine_api.dashboard.site import PAGE, Offset, Visiting
+from machine_core.errors import NotFound
+from machine_workers.store import progress, versions
+from machine_workers.store.browsing import search
+from machine_workers.store.browsing.search import Outcome
+from machine_workers.store.pages import Cursor
+from machine_workers.store.runs import Mark
+
+router = APIRouter(prefix="/runs")
+
+
+@router.get("")
+def runs(
+    visit: Visiting,
+    q: Annotated[str, Query(max_length=200)] = "",
+    outcome: Outcome | Literal[""] = "",
+    project: str = "",
+    machine: str = "",
+    job: str = "",
+    case: str = "",
+    before: Cursor | None = None,
+) -> Response:
+    with visit.read() as tx:
+        job = job and progress.find_row(tx, job).id
+        found = search.find(
+            tx, q.strip(), outcome or None, before, PAGE, project=project, machine=machine, job=job, case_id=case
+        )
+        marks = search.marks(tx, [run.id for run in found.items])
+        machines = sorted({version.machine for version in versions.history(tx)} | {machine} - {""})
+    asked = {"q": q, "outcome": outcome, "project": project, "machine": machine, "job": job, "case": case}
+    return visit.page("runs.html", runs=found, marks=marks, machines=machines, asked=asked, before=before)
+
+
+@router.get("/{typed_id}")
+def run(visit: Visiting, typed_id: str, start: Offset = 0) -> Response:
+    try:
+        detail = visit.service.runs.get(typed_id)
+    except NotFound as missing:  # Activity links to a run from its first event
+        raise NotFound(f"{missing} If it is still being made, it will appear here when it ends.") from None
+    parts = parts_of(detail.run) if detail.run else []
+    spans = [(n, part) for n, part in enumerate(parts) if isinstance(part, Part) and part.span]
+    length = max((part.span[1] for _, part in spans if part.span), default=0)
+    return visit.page(
+        "run.html", detail=detail, run=detail.summary, parts=parts, spans=spans, length=length, start=start
+    )
+
+
+@router.get("/{typed_id}/parts/{number}")
+def part(visit: Visiting, typed_id: str, number: int, start: Offset = 0) -> Response:
+    detail = visit.service.runs.get(typed_id)
+    parts = parts_of(detail.run) if detail.run else []
+    if number not in range(len(parts)):
+        raise NotFound(f"Run {detail.summary.id} has no part {number}.")
+    return visit.page("part.html", part=parts[number], back=f"/runs/{detail.summary.id}", start=start)
+
+
+@router.post("/{typed_id}/feedback")
+def feedback(visit: Visiting, typed_id: str, form: Form) -> Response:
+    given = visit.service.runs.add_feedback(typed_id, Mark.model_validate(form))
+    return RedirectResponse(f"/runs/{given.run}", 303)

@@ -1,0 +1,110 @@
+"""Runs and changed files as a list of texts, each of which is folded, and paged if it is very long."""
+
+import difflib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from machine_core.definition.snapshot import Snapshot
+from machine_core.running.run import Run
+from machine_core.running.trajectory import AssistantMessage, Message, ToolResult
+
+_MOST_LINES_TO_ALIGN = 2_000  # aligning takes quadratic time
+
+
+@dataclass(frozen=True)
+class Part:
+    kind: str
+    label: str
+    text: str
+    span: tuple[float, float] | None = None
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class FileChange:
+    label: str
+    before: str | None
+    after: str | None
+    kind = "diff"
+
+    @property
+    def verb(self) -> str:
+        return "added" if self.before is None else "deleted" if self.after is None else "changed"
+
+    @cached_property
+    def text(self) -> str:
+        before, after = (self.before or "").splitlines(), (self.after or "").splitlines()
+        if max(len(before), len(after)) <= _MOST_LINES_TO_ALIGN:
+            return "\n".join(list(difflib.unified_diff(before, after, lineterm=""))[2:])
+        start = _shared(before, after)
+        end = _shared(before[start:][::-1], after[start:][::-1])
+        removed, added = before[start : len(before) - end], after[start : len(after) - end]
+        header = f"@@ -{start + 1},{len(removed)} +{start + 1},{len(added)} @@"
+        return "\n".join([header, *(f"-{line}" for line in removed), *(f"+{line}" for line in added)])
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    """How many lines both begin with."""
+    differing = (n for n, (left, right) in enumerate(zip(one, other, strict=False)) if left != right)
+    return next(differing, min(len(one), len(other)))
+
+
+def file_changes(before: Mapping[str, str | None], after: Mapping[str, str | None]) -> list[FileChange]:
+    paths = sorted(before.keys() | after.keys())
+    return [
+        FileChange(path, before.get(path), after.get(path)) for path in paths if before.get(path) != after.get(path)
+    ]
+
+
+def snapshot_changes(before: Snapshot, after: Snapshot) -> list[FileChange]:
+    def texts(snapshot: Snapshot) -> dict[str, str]:
+        return {path: content.decode(errors="replace") for path, content in snapshot.files.items()}
+
+    return file_changes(texts(before), texts(after))
+
+
+def parts_of(run: Run) -> list[Part | FileChange]:
+    parts: list[Part | FileChange] = [] if run.trajectory else [Part("user", "Input", run.input)]
+    if run.counterpart and run.trajectory:
+        parts.append(Part("system", f"Brief of {run.counterpart.machine}, who is the user", run.input))
+    if run.history:
+        earlier = (part for message in run.history for part in _message(message))
+        parts.append(Part("system", "Earlier exchanges", "\n\n".join(f"{p.label}: {p.text}" for p in earlier)))
+    parts += (part for message in run.trajectory for part in _message(message))
+    for request in run.failed_requests:
+        parts.append(Part("reply", "Failed request", request.error or "", (request.started, request.ended), True))
+    if run.expected is not None:
+        expected = run.expected if isinstance(run.expected, str) else json.dumps(run.expected, ensure_ascii=False)
+        parts.append(Part("expected", "Expected", expected))
+    return [*parts, *file_changes(run.files, run.files | run.file_changes)]
+
+
+def _message(message: Message) -> Iterator[Part]:
+    if isinstance(message, AssistantMessage):
+        said = [Part("reasoning", "Reasoning", message.reasoning)] if message.reasoning else []
+        if message.text or not message.tool_calls:
+            said.append(Part("reply", "Reply", message.text))
+        said += (Part("call", f"Calls {call.name}", _arguments(call.arguments)) for call in message.tool_calls)
+        span = (message.request.started, message.request.ended) if message.request else None
+        yield Part(said[0].kind, said[0].label, said[0].text, span)
+        yield from said[1:]
+    elif isinstance(message, ToolResult):
+        yield Part("tool", f"{message.name} gave", message.text, (message.started, message.ended), message.is_error)
+    else:
+        yield Part(message.role, "Instructions" if message.role == "system" else "Input", message.text)
+
+
+def _arguments(written: str) -> str:
+    """One to a line, so that code in them reads as code."""
+
+    def line(name: str, value: object) -> str:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"
+
+    with suppress(ValueError, RecursionError):
+        if isinstance(arguments := json.loads(written), dict) and arguments:
+            return "\n".join(line(name, value) for name, value in arguments.items())
+    return written

@@ -1,0 +1,66 @@
+"""Trading a token for a cookie."""
+
+import re
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from machine_api.dashboard.guard import Form
+from machine_api.dashboard.rendering import render
+from machine_api.dashboard.site import cookie_name, site_of
+from machine_core.errors import Unauthorized
+from machine_workers.store import members, passes
+from machine_workers.store.database import Transaction
+
+router = APIRouter()
+
+_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
+
+
+def link(tx: Transaction, url: str, member: str) -> str:
+    """An address that signs the member in, and does not hold their token."""
+    return f"{url}/sign-in?{urlencode({'key': passes.issue(tx, member)})}"
+
+
+def ask_to_sign_in(request: Request) -> Response:
+    back = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
+    return RedirectResponse(f"/sign-in?{urlencode({'next': back})}", 303)
+
+
+@router.get("/sign-in")
+def form(request: Request, key: str = "", next: str = "/") -> Response:
+    if not key:
+        return render(request, "sign_in.html", next=next, problem=None)
+    try:
+        with site_of(request).backend.database.read() as tx:
+            passes.holder(tx, key)
+    except Unauthorized as refusal:
+        return render(request, "sign_in.html", 401, next=next, problem=str(refusal))
+    return _admit(request, key, next)
+
+
+@router.post("/sign-in")
+def sign_in(request: Request, form: Form) -> Response:
+    back = form.get("next", "/")
+    try:
+        with site_of(request).backend.database.read() as tx:
+            issued = passes.issue(tx, members.authenticate(tx, form.get("token", "").strip()).name)
+    except Unauthorized:
+        return render(request, "sign_in.html", 401, next=back, problem="That token is unknown or revoked.")
+    return _admit(request, issued, back)
+
+
+def _admit(request: Request, issued: str, back: str) -> Response:
+    response = RedirectResponse(back if _OWN_PAGE.fullmatch(back) else "/", 303)
+    # Behind a proxy, only the browser knows that it used TLS.
+    secure = request.headers.get("origin", request.url.scheme).startswith("https")
+    response.set_cookie(cookie_name(request), issued, passes.PASS_SECONDS, secure=secure, httponly=True, samesite="lax")
+    return response
+
+
+@router.post("/sign-out")
+def sign_out(request: Request) -> Response:
+    response = RedirectResponse("/sign-in", 303)
+    response.delete_cookie(cookie_name(request))
+    return response

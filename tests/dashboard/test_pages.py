@@ -1,0 +1,143 @@
+"""What the pages say, against what the commands say."""
+
+import pytest
+from scipy import stats
+
+from machine_api.dashboard import charts
+from machine_api.dashboard.parts import FileChange
+from machine_workers.store.browsing import search
+from tests.support.contests import by_model, contender
+from tests.support.model_server import refuse, say
+from tests.support.pages import crawl, links_of, text_of
+from tests.support.waiting import until
+
+MARKUP = "<x-evil a=\"'>"
+TOOL = '''
+@tool
+def look(word: str) -> str:
+    """<x-evil>"""
+    return word * 30_000 + "the end"
+'''
+
+
+def test_each_empty_page_says_what_to_run(serve):
+    web = serve()
+    menu = [link for link in links_of(web.get("/")) if not link.startswith("/static")]
+    assert len(menu) == 7
+    for link in menu:
+        assert "<code>machine " in web.get(link).text, link
+    for link in ("/jobs/0", "/runs/0", "/candidates/0", "/machines/m?project=p", "/runs?job=%00", "/nowhere"):
+        assert text_of(web.get(link), 404).startswith("Not found")
+    for link in ("/jobs?start=-1", f"/runs?before={2**70}", "/ledger?by=x", "/machines/m"):
+        assert text_of(web.get(link), 422).startswith("That cannot be done")
+
+
+def test_pages_agree_with_the_commands(project, model, serve, database_url):
+    project.env["MACHINE_DATABASE_URL"] = database_url
+    contender(project, model, held_out=8)
+    web = serve()
+    proposed = project.json("propose", "m", "--model", "strong")
+    candidate = f"/candidates/{proposed['candidate_id']}"
+    said = text_of(web.get(candidate))
+    assert all(words in said for words in (proposed["reason"], "machine commit m", "0.000 1.000 +1.000", '+{"model"'))
+    assert "1 enter" in text_of(web.get(f"/jobs/{proposed['job']}"))
+    project.json("commit", "m")
+    assert "It was committed" in text_of(web.get(candidate))
+    assert "v1: 0.000 (0.00–0.37) on m v2: 1.000 (0.63–1.00) on strong" in text_of(web.get("/machines/m?project=test"))
+
+    answers = {"m 0": refuse(400, "Not here."), "m 1": "Wrong."}
+    model.script = lambda request: answers.get(request.input) or by_model(request)
+    suite = project.json("suite", "m", "--trials", 2, code=3)
+    project.json("suite", "m", "--harness", "echo")
+    score, job = f"{suite['mean']:.3f} ± {suite['stderr']:.3f}", web.get(f"/jobs/{suite['job']}")
+    assert all(words in text_of(job) for words in (f"Score {score}", "4 cases × 2 trials", "2 openai answered 400"))
+    assert job.text.count('<a class="cell ') == 8
+    assert job.text.index("c0, trial 2: errored") < job.text.index("c1, trial 1: 0.00")
+    assert score in text_of(web.get("/machines")), "the echo suite came later, and is left out"
+    assert "echo" in text_of(web.get("/activity"))
+    found = {outcome: len(links_of(web.get(f"/runs?outcome={outcome}"), "/runs/")) for outcome in ("failed", "errored")}
+    assert found == {"failed": 8 + 2, "errored": 2}
+    assert len(links_of(web.get("/runs?q=WRONG."), "/runs/")) == 2
+
+    assert len(model.billed) == 22
+    assert "$0.0044 in the last month" in text_of(web.get("/ledger"))
+    project.json("run", "m", "more")
+    assert "By model openai/strong $0.003 openai/m $0.0016" in text_of(web.get("/ledger?period=day"))
+    assert len(crawl(web, "/")) > 30
+
+
+def test_a_paused_job_shows_its_score_so_far_and_resumes_with_more_money(project, model, serve):
+    project.machine(cases=45, settings="max_output_tokens=100")
+    model.script = lambda request: request.input if int(request.input[2:]) % 3 else "No."
+    paused = project.json("suite", "m", "--trials", 2, "--budget", "0.012", code=3)
+    web, job = serve(), f"/jobs/{paused['job']}"
+    assert f"Score so far {paused['mean']:.3f} ± {paused['stderr']:.3f}" in text_of(web.get(job))
+    assert "not an amount" in text_of(web.post(f"{job}/resume", data={"budget": "lots"}), 422)
+    web.post(f"{job}/resume", data={"budget": "$2"})
+    assert "$0.018 of $2.00" in until(lambda: "Took" in (said := text_of(web.get(job))) and said)
+    assert web.get(f"{job}?case=44&trial=1").text.count('<a class="cell pass"') == 1
+    assert '<a class="cell' not in text_of(web.get(f"{job}?case=99&trial=99"))
+
+    first = web.get("/runs")
+    second = web.get(*links_of(first, "/runs?before"))
+    assert len({*links_of(first, "/runs/"), *links_of(second, "/runs/")}) == 90
+
+
+def test_text_stays_text_on_every_page_and_a_long_one_is_paged(project, model, serve):
+    evaluator = f'{{"same": check("same", lambda run: Score(0.5, {MARKUP!r}))}}'
+    cases = [{"id": MARKUP, "input": MARKUP, "expected": MARKUP}, {"id": "refused", "input": "refused"}]
+    project.machine(code=TOOL, evaluator=evaluator, settings="tools=[look]", cases=cases)
+    project.write("machines/m/instructions.md", MARKUP)
+
+    def script(request):
+        if request.input == "refused":
+            return refuse(400, MARKUP)
+        calls = [] if request.tool_results else [("look", {"word": "ab"}), (MARKUP, MARKUP)]
+        return say(MARKUP + "\u202e", reasoning=MARKUP, calls=calls)
+
+    model.script = script
+    project.json("suite", "m", code=3)
+    (run,) = (run["id"] for run in project.json("runs") if run["case_id"] == MARKUP)
+    web = serve()
+    web.post(f"/runs/{run}/feedback", data={"mark": "correct", "text": MARKUP})
+    pages = crawl(web, "/", f"/runs/{run}", f"/runs?q={MARKUP}&machine={MARKUP}&case={MARKUP}")
+    assert [link for link, page in pages.items() if "<x-evil" in page.text or "\u202e" in page.text] == []
+    assert sum("&lt;x-evil" in page.text for page in pages.values()) > 8
+
+    assert "Read all 60,007 characters" in text_of(pages[f"/runs/{run}"])
+    assert len(pages[f"/runs/{run}"].text) < 30_000
+    (whole,) = links_of(pages[f"/runs/{run}"], f"/runs/{run}/parts/")
+    assert "the end" not in text_of(web.get(whole))
+    assert "abthe end" in text_of(web.get(f"{whole}?start=40000"))
+
+
+def test_a_search_goes_on_where_it_stopped_and_reads_only_what_was_said(project, model, serve, monkeypatch):
+    project.machine(cases=9)
+    model.script = lambda request: say("Yes.", reasoning='100% "sure"' if request.input in ("m 0", "m 7") else "100 x")
+    project.json("suite", "m", "--concurrency", 1)
+    monkeypatch.setattr(search, "RUNS_SEARCHED", 4)
+    web, found, following = serve(), [], ['/runs?q=100%25+"SURE']
+    while following:
+        page = web.get(following[0])
+        found.append(len(links_of(page, "/runs/")))
+        following = [link for link in links_of(page, "/runs?") if "before=" in link]
+    assert found == [1, 0, 1]
+    assert links_of(web.get("/runs?q=trajectory"), "/runs/") == []
+
+
+@pytest.mark.parametrize("cases", [2, 5, 200])
+def test_intervals_are_students(cases):
+    assert charts.interval(0.5, 0.01, cases) == pytest.approx(stats.t.interval(0.95, cases - 1, 0.5, 0.01))
+
+
+@pytest.mark.parametrize("most", [0, 1e-9, 0.3, 1, 5, 5.01, 99, 123_456_789])
+def test_an_axis_holds_its_largest_value_in_a_few_steps(most):
+    axis = charts.Axis.up_to(most)
+    assert 0 <= axis.at(most) <= 1
+    assert 3 <= len(axis.ticks) <= 6
+
+
+def test_a_file_too_long_to_align_still_shows_only_what_changed():
+    lines = [str(n) for n in range(5000)]
+    change = FileChange("f", "\n".join(lines), "\n".join([*lines[:7], "new", *lines[8:]]))
+    assert change.text == "@@ -8,1 +8,1 @@\n-7\n+new"

@@ -1,0 +1,23 @@
+"""The latest events."""
+
+import json
+from collections.abc import Collection
+
+from sqlalchemy import select
+
+from machine_workers.store.database import Transaction
+from machine_workers.store.events import Event
+from machine_workers.store.pages import Page, page_of
+from machine_workers.store.tables import events
+
+
+def latest(tx: Transaction, kinds: Collection[str], root: str | None, before: int | None, limit: int) -> Page[Event]:
+    """Newest first. With no `kinds`, every kind."""
+    query = select(events).order_by(events.c.id.desc()).limit(limit + 1)
+    if kinds:
+        query = query.where(events.c.kind.in_(kinds))
+    if root:
+        query = query.where(events.c.root == root)
+    if before is not None:
+        query = query.where(events.c.id < before)
+    return page_of(tx.all(query), limit, lambda row: Event(**{**row._mapping, "data": json.loads(row.data)}), "id")
