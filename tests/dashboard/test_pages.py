@@ -1,11 +1,17 @@
 """What the pages say, against what the commands say."""
 
+from contextlib import closing
+
 import pytest
 from scipy import stats
 
 from machine_api.dashboard import charts
+from machine_api.dashboard.app import PAGES
 from machine_api.dashboard.parts import FileChange
+from machine_core.improve.evolve.revision import Measure, Problem, Revision
+from machine_workers.store import archive
 from machine_workers.store.browsing import search
+from machine_workers.store.database import Database
 from tests.support.contests import by_model, contender
 from tests.support.model_server import refuse, say
 from tests.support.pages import crawl, links_of, text_of
@@ -23,7 +29,7 @@ def look(word: str) -> str:
 def test_each_empty_page_says_what_to_run(serve):
     web = serve()
     menu = [link for link in links_of(web.get("/")) if not link.startswith("/static")]
-    assert len(menu) == 7
+    assert len(menu) == len(PAGES)
     for link in menu:
         assert "<code>machine " in web.get(link).text, link
     for link in ("/jobs/0", "/runs/0", "/candidates/0", "/machines/m?project=p", "/runs?job=%00", "/nowhere"):
@@ -141,3 +147,28 @@ def test_a_file_too_long_to_align_still_shows_only_what_changed():
     lines = [str(n) for n in range(5000)]
     change = FileChange("f", "\n".join(lines), "\n".join([*lines[:7], "new", *lines[8:]]))
     assert change.text == "@@ -8,1 +8,1 @@\n-7\n+new"
+
+
+def test_evolution_shows_the_frontier_and_each_hypothesis_with_its_diff(project, model, serve):
+    project.machine(cases=1)
+    job = project.json("suite", "m")["job"]
+    common = {"project": "test", "machine": "m", "job": job, "case_set": "", "snapshot": None, "created_at": 0}
+    common |= {"iteration": 1, "predicted": 0.1, "submitted": True, "conditions": "now"}
+    counts = {"stderr": 0.1, "runs": 4, "tokens": 150, "turns": 1, "timeouts": 0, "crashes": 0}
+    tried = [
+        {"conditions": "earlier", "measure": Measure(score=1, cost=1, **counts)},
+        {"measure": Measure(score=0.5, cost=10**6, **counts)},
+        {"measure": Measure(score=0.4, cost=2 * 10**6, **counts), "effect": -0.1},
+        {"problem": Problem(kind="leak", text=MARKUP)},
+    ]
+    with closing(Database.open(f"sqlite:///{project.root}/.machine/store.db")) as database, database.write() as tx:
+        for n, fields in enumerate(tried, 1):
+            revision = Revision(**common | fields, number=n, parent=n - 1 or None, hypothesis=f"Idea {n} {MARKUP}")
+            archive.add(tx, revision, {"loop.py": f"idea({n})"}, str(n))
+    web = serve()
+    said = text_of(web.get("/evolution"))
+    assert all(words in said for words in ("r2: 0.500 at $0.001, frontier", "r3: 0.400 at $0.002, regression", "leak"))
+    assert "Idea 1" not in said, "it had other conditions"
+    pages = crawl(web, "/evolution", *(f"/evolution/3{more}?project=test&machine=m" for more in ("", "/diff")))
+    assert "-idea(2) +idea(3)" in text_of(pages["/evolution/3?project=test&machine=m"])
+    assert not any("<x-evil" in page.text for page in pages.values())

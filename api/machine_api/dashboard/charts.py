@@ -64,6 +64,7 @@ class Dot:
     link: str
     style: str = ""
     interval: tuple[float, float] | None = None
+    label: str = ""
 
 
 @dataclass(frozen=True)

@@ -29,14 +29,15 @@ def render(request: Request, template: str, status: int = 200, /, **context: Any
     return HTMLResponse(page, status)
 
 
-def _url(path: str, /, **query: Any) -> str:
+def url(path: str, /, **query: Any) -> str:
+    """Without whatever in the query is empty."""
     given = {name: value for name, value in query.items() if value}
     return f"{quote(path)}?{urlencode(given)}".rstrip("?")
 
 
 def _here(request: Request, /, **changes: Any) -> str:
     """This page's address, with some of its query changed."""
-    return _url("", **{**request.query_params, **changes}) or "?"
+    return url("", **{**request.query_params, **changes}) or "?"
 
 
 def _ago(at: float) -> str:
@@ -70,7 +71,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals |= {"url": _url, "interval": charts.interval, "margin": charts.margin}
+_TEMPLATES.globals |= {"url": url, "interval": charts.interval, "margin": charts.margin}
 _TEMPLATES.filters |= {
     "ago": _ago,
     "duration": formats.duration,

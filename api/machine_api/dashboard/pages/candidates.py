@@ -41,4 +41,4 @@ def changed_file(visit: Visiting, before: str, after: str, number: int, start: O
     changes = snapshot_changes(*map(visit.service.machines.get_snapshot, (before, after)))
     if number not in range(len(changes)):
         raise NotFound(f"These snapshots differ in {len(changes)} files, counted from 0.")
-    return visit.page("part.html", part=changes[number], back=None, start=start)
+    return visit.page("part.html", part=changes[number], trail=[("Candidates", "/candidates")], start=start)

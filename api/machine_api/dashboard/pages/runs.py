@@ -60,7 +60,8 @@ def part(visit: Visiting, typed_id: str, number: int, start: Offset = 0) -> Resp
     parts = parts_of(detail.run) if detail.run else []
     if number not in range(len(parts)):
         raise NotFound(f"Run {detail.summary.id} has no part {number}.")
-    return visit.page("part.html", part=parts[number], back=f"/runs/{detail.summary.id}", start=start)
+    trail = [("Runs", "/runs"), (detail.summary.id, f"/runs/{detail.summary.id}")]
+    return visit.page("part.html", part=parts[number], trail=trail, start=start)
 
 
 @router.post("/{typed_id}/feedback")

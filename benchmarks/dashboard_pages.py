@@ -1,0 +1,202 @@
+"""How long each page of the dashboard takes on a large store. It exits with 1 if any takes longer than the target.
+
+The runs are made up and written straight into a new store. The server is `machine dashboard`, as a process of its own.
+"""
+
+import argparse
+import os
+import random
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from statistics import median
+
+import httpx
+import psutil
+from sqlalchemy import func, select
+
+from machine_core.definition.case import Case
+from machine_core.definition.workspace import Workspace
+from machine_core.grading.grader import Score
+from machine_core.grading.scorecard import Scorecard
+from machine_core.ids import new_id
+from machine_core.improve.evolve.revision import Measure, Revision
+from machine_core.jobs.report import Report
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.providers.routing import ModelOptions, Routing
+from machine_core.running.run import Run
+from machine_core.running.trajectory import AssistantMessage, ModelRequest, SystemMessage, UserMessage
+from machine_workers.store import archive, events, jobs, runs, snapshots, tables, versions
+from machine_workers.store.database import Database
+from machine_workers.store.events import Event
+from machine_workers.store.runs import Origin, RunRows
+
+TARGET_MS = 300
+REQUESTS = 5
+TRIALS = 5
+MACHINES = ("wordmath", "haiku", "pirate", "support")
+WORDS = [f"{start}{end}" for start in ("ka", "lo", "mi", "nu", "pre", "sto") for end in ("bar", "den", "fix", "gul")]
+
+chance = random.Random(0)
+
+
+def prose(words):
+    return " ".join(chance.choices(WORDS, k=words))
+
+
+def made_up_run(manifest, task, origin, at):
+    """About 2 kB, with a score on each criterion."""
+    reply = AssistantMessage(text=prose(60), reasoning=prose(100), request=ModelRequest(started=0, ended=2, cost=10**5))
+    question = prose(40)
+    run = Run(
+        machine=manifest.name,
+        version="v1",
+        snapshot=manifest.snapshot,
+        harness="openai",
+        model="m",
+        case_id=task.case_id,
+        trial=task.trial,
+        started_at=at,
+        input=question,
+        trajectory=[SystemMessage(text=prose(40)), UserMessage(text=question), reply],
+        stop_reason="finished",
+    )
+    scores = {name: Score(float(chance.random() < 0.8), prose(15)) for name in manifest.criteria}
+    scorecard = Scorecard(snapshot=manifest.snapshot, weights=dict.fromkeys(scores, 1), scores=scores)
+    return RunRows.of(run, origin, scorecard, graded_in=origin.job)
+
+
+def add_suite(tx, project, manifest, size, at, *, ended):
+    """Each run has its task, three events and two ledger entries, as it would with one judge."""
+    member = f"member-{chance.randrange(8)}"
+    cases = snapshots.put_cases(tx, [Case(id=f"case-{n}", input=str(n)) for n in range(size // TRIALS)])
+    terms = jobs.Terms(project, member, Routing.choose(ModelOptions(harness="echo")), 64, None)
+    job = jobs.submit(tx, SuiteSpec(machine=manifest, cases=cases, trials=TRIALS), terms, None, None)
+    tasks = tx.all(select(tables.tasks).where(tables.tasks.c.state == "pending", tables.tasks.c.job == job))
+    made = [made_up_run(manifest, t, Origin(project, member, job, cases.hash, t.case_position), at) for t in tasks]
+    runs.save(tx, made)
+    done = zip(tasks, made, strict=True)
+    tx.update(
+        tables.tasks, [{"id": t.id, "state": "done", "run": r.summary.id, "result": r.row["summary"]} for t, r in done]
+    )
+    tx.update(tables.jobs, [{"id": job, "finished": len(made), "status": "paused", "created_at": at}])
+    for rows in made:
+        begun = Event(kind="run.started", root=job, job=job, run=rows.summary.id, data={"machine": manifest.name})
+        replied = begun.model_copy(update={"kind": "run.replied", "data": {"text": prose(12), "calls": []}})
+        events.emit(tx, [begun, replied, runs.news(rows.summary, job, job)])
+    charge = {"at": at, "kind": "charge", "amount": 10**5, "member": member, "lineage": job, "machine": manifest.name}
+    calls = [{"purpose": purpose, "model": f"{purpose}-{manifest.name}"} for purpose in ("agent", "judge")]
+    tx.insert(tables.ledger, [{**charge, **call, "call": new_id()} for _ in made for call in calls])
+    if ended:
+        report = Report(machine=manifest.name, harness="openai", model="m", trials=TRIALS, planned=len(made))
+        jobs.end(tx, jobs.get(tx, job), result=report.with_runs(rows.summary for rows in made).model_dump_json())
+    return job
+
+
+def add_archive(tx, project, job):
+    for number in range(1, 201):
+        counts = {"runs": 60, "tokens": 900, "turns": 3, "timeouts": 0, "crashes": 0}
+        revision = Revision(
+            number=number,
+            project=project,
+            machine="wordmath",
+            job=job,
+            iteration=number - 1,
+            parent=number - 1 or None,
+            hypothesis=prose(30),
+            predicted=0.1,
+            conditions="",
+            case_set="",
+            snapshot=None,
+            submitted=True,
+            created_at=time.time(),
+            measure=Measure(score=chance.random(), stderr=0.05, cost=chance.randrange(10**6), **counts),
+        )
+        archive.add(tx, revision, {"loop.py": "\n".join(prose(8) for _ in range(100))}, new_id())
+
+
+def fill(database, workspace, total):
+    """Four fifths of the runs are in suites of 1,000 over a month, and the rest in one that has not ended."""
+    loaded = [workspace.load(name) for name in MACHINES]
+    project, suites, now = workspace.project, total * 4 // 5000, time.time()
+    for number in range(suites):
+        machine = loaded[number % len(loaded)]
+        with database.write() as tx:
+            snapshots.put_snapshot(tx, machine.snapshot)
+            versions.ensure_first(tx, project, machine.manifest, "owner")
+            at = now - 29 * 86_400 * (1 - number / suites)
+            ended = add_suite(tx, project, machine.manifest, 1000, at, ended=True)
+    with database.write() as tx:
+        large = add_suite(tx, project, loaded[0].manifest, total - 1000 * suites, now, ended=False)
+        add_archive(tx, project, ended)
+        run, candidate = (tx.run(select(func.max(table.c.id))).scalar() for table in (tables.runs, tables.candidates))
+    return [
+        *("/", "/activity", "/activity?topic=versions", "/jobs", f"/jobs/{ended}", f"/jobs/{large}"),
+        *("/machines", f"/machines/wordmath?project={project}", "/runs", "/runs?outcome=errored"),
+        *("/runs?machine=haiku&case=none", "/runs?q=kabar", "/runs?q=nowhere", "/runs?q=trajectory", f"/runs/{run}"),
+        *("/candidates", f"/candidates/{candidate}", "/evolution"),
+        *(f"/evolution/200?project={project}&machine=wordmath", "/ledger", "/ledger?period=year&by=member"),
+    ]
+
+
+def measure(command, environment, pages):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    server = psutil.Popen([*command, f"--port={port}"], env=environment, stdout=subprocess.DEVNULL)
+    try:
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as web:
+            while server.poll() is None:
+                with suppress(httpx.ConnectError):
+                    web.get("/ledger")  # answers once the server has summed the ledger, which it does as it starts
+                    break
+                time.sleep(0.2)
+            print(f"Start-up took {sum(server.cpu_times()[:2]):.1f} s of CPU. In ms, over {REQUESTS} requests:")
+            print(f"{'first':>7}{'median':>7}{'CPU':>7}  page")
+            return max(time_page(web, server, page) for page in pages)
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def time_page(web, server, page):
+    used = sum(server.cpu_times()[:2])
+    walls = [1000 * web.get(page).raise_for_status().elapsed.total_seconds() for _ in range(REQUESTS)]
+    cpu = 1000 * (sum(server.cpu_times()[:2]) - used) / REQUESTS
+    print(f"{walls[0]:7.0f}{median(walls):7.0f}{cpu:7.0f}  {page}", flush=True)
+    return median(walls)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=100_000, help="At least 5,000.")
+    parser.add_argument("--database-url", help="An empty PostgreSQL database. Its CPU time is not counted.")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        url = given.database_url or f"sqlite:///{folder}/store.db"
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("MACHINE_")}
+        environment["MACHINE_DATABASE_URL"] = url
+        machine, here = [sys.executable, "-m", "machine_api.cli"], f"--workspace={folder}"
+        with closing(Database.open(url)) as database:
+            with database.read() as tx:
+                if tx.first(select(tables.jobs.c.id)):
+                    sys.exit("That database is in use. Give an empty one.")
+            subprocess.run([*machine, "init", here], env=environment, check=True, capture_output=True)
+            propose = ["propose", "wordmath", "--harness=echo", "--trials=1", here]
+            subprocess.run(
+                [*machine, "run", "wordmath", "1", "--harness=echo", here], env=environment, capture_output=True
+            )
+            Path(folder, "machines/wordmath/instructions.md").write_text("Think first.")
+            subprocess.run([*machine, *propose], env=environment, capture_output=True)
+            pages = fill(database, Workspace(Path(folder)), max(given.runs, 5000))
+        slowest = measure([*machine, "dashboard", here], environment, pages)
+    print(f"The slowest median is {slowest:.0f} ms, and the target {TARGET_MS} ms.")
+    sys.exit(slowest > TARGET_MS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,4 @@
+.PHONY: benchmark-dashboard
+
+benchmark-dashboard: $(INSTALLED)
+	$(BIN)/python benchmarks/dashboard_pages.py
