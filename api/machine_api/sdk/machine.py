@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from machine_api import optimizing
+from machine_api import evolving, optimizing
 from machine_api.client import CaseChoice
 from machine_api.sdk.exchanges import Exchange, SessionHandle
 from machine_api.sdk.jobs import CandidateHandle, JobHandle
@@ -16,6 +16,7 @@ from machine_api.versioning import Versioning
 from machine_core.definition.case import Case
 from machine_core.errors import MachineError
 from machine_core.grading.scorecard import Scorecard
+from machine_core.improve.evolve.search import Evolved
 from machine_core.improve.optimize import Optimized
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.kinds import AnySpec
@@ -124,6 +125,40 @@ class MachineHandle:
                 trials=trials,
                 min_z=min_z,
                 optimizer_model=optimizer_model,
+            )
+        return self._submit(spec, options, notices)
+
+    def evolve(
+        self,
+        cases: File | None = None,
+        *,
+        iterations: int = 3,
+        candidates: int = 2,
+        trials: int | None = None,
+        sample: int | None = None,
+        patience: int = 2,
+        proposer_model: str | None = None,
+        rollback_on_regression: bool = False,
+        min_z: float = 2.0,
+        holdout: File | None = None,
+        **options: Unpack[Options],
+    ) -> JobHandle[Evolved]:
+        """Search over the agent loop. No file is written until the job's candidate is committed."""
+        _require_positive(trials=trials, sample=sample)
+        with checked():
+            spec, notices = evolving.prepare(
+                self._work.client,
+                self.name,
+                _path(cases),
+                _path(holdout),
+                iterations=iterations,
+                candidates=candidates,
+                trials=trials,
+                sample=sample,
+                patience=patience,
+                proposer_model=proposer_model,
+                rollback_on_regression=rollback_on_regression,
+                min_z=min_z,
             )
         return self._submit(spec, options, notices)
 
