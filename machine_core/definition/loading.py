@@ -12,6 +12,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
 
+from machine_core.definition.approval import require_approved
 from machine_core.definition.capture import MACHINE_FILE
 from machine_core.definition.loop_files import is_loop_file, loop_of, without_loops
 from machine_core.definition.machine import Machine
@@ -33,6 +34,7 @@ class Loaded:
 
 def load_snapshot(snapshot: Snapshot) -> Loaded:
     """Each snapshot is a package named by its hash, so that two versions of a machine load side by side."""
+    require_approved(snapshot)
     package = f"machine_snapshot_{snapshot.hash[:20]}"
     folder = scratch_folder() / package
     with _importing:
