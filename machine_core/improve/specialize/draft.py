@@ -1,0 +1,68 @@
+"""A child as the author wrote it, read from its reply."""
+
+import re
+from collections.abc import Iterator
+from typing import Self
+
+from machine_core.definition.capture import MACHINE_FILE
+from machine_core.definition.side_files import INSTRUCTIONS_FILE
+from machine_core.improve.specialize.brief import SLUG, Brief
+from machine_core.record import Record
+from machine_core.text import excerpt, printable
+
+CODE_FILES = ("rubric.py", MACHINE_FILE)
+FILES = (INSTRUCTIONS_FILE, *CODE_FILES)
+
+_FEWEST_TOPICS, _MOST_TOPICS = 8, 12
+_LONGEST_FILE = 20_000  # a person has to read it
+_BULLET = re.compile(r"^(?:[-*]|\d+[.)])\s+")
+
+
+class Draft(Record):
+    slug: str
+    topics: list[str]
+    files: dict[str, str]
+
+    @classmethod
+    def read(cls, reply: str) -> Self:
+        """Whatever parts the reply has. Of a part that is given twice, the last."""
+        reply = reply.replace("\r\n", "\n")
+        lines = (_BULLET.sub("", line.strip()) for line in _between(reply, "<topics>", "</topics>").splitlines())
+        files = {name: _unfenced(_between(reply, f'<file name="{name}">', "</file>")) for name in FILES}
+        return cls(
+            slug=_between(reply, "<slug>", "</slug>"),
+            topics=list(dict.fromkeys(excerpt(line, 200) for line in lines if line)),
+            files={name: f"{text}\n" for name, text in files.items() if text},
+        )
+
+    @property
+    def can_be_tried(self) -> bool:
+        return bool(SLUG.fullmatch(self.slug)) and len(self.files) == len(FILES)
+
+    def problems(self, brief: Brief) -> Iterator[str]:
+        if not SLUG.fullmatch(self.slug):
+            yield f"The reply needs <slug>...</slug>, matching {SLUG.pattern}."
+        elif brief.slug not in (None, self.slug):
+            yield f"The slug must be {brief.slug}."
+        elif self.slug in brief.taken:
+            yield f"The slug {self.slug} is taken."
+        if not _FEWEST_TOPICS <= (count := len(self.topics)) <= _MOST_TOPICS:
+            yield f"The reply needs <topics>...</topics> with {_FEWEST_TOPICS} to {_MOST_TOPICS} lines, not {count}."
+        for name in FILES:
+            if (text := self.files.get(name)) is None:
+                yield f'The reply needs <file name="{name}">...</file>.'
+            elif len(text) > _LONGEST_FILE:
+                yield f"{name} is longer than {_LONGEST_FILE:,} characters."
+            elif printable(text) != text:
+                yield f"{name} holds a control character, which could hide text from a reader."
+
+
+def _between(text: str, opening: str, closing: str) -> str:
+    _, opened, rest = text.rpartition(opening)
+    inside, closed, _ = rest.partition(closing)
+    return inside.strip() if opened and closed else ""
+
+
+def _unfenced(text: str) -> str:
+    is_fenced = text.startswith("```") and text.endswith("\n```") and text.count("```") == 2
+    return text.partition("\n")[2].removesuffix("```").strip() if is_fenced else text

@@ -1,0 +1,114 @@
+"""Whether a draft is the child that was asked for. Its code is read and run only in the sandbox."""
+
+from collections.abc import Iterator, Sequence
+
+from pydantic import Field
+
+from machine_core.definition.case import Case
+from machine_core.definition.manifest import Manifest
+from machine_core.definition.side_files import INSTRUCTIONS_FILE
+from machine_core.definition.snapshot import Snapshot
+from machine_core.improve.specialize.brief import Brief
+from machine_core.improve.specialize.draft import Draft
+from machine_core.improve.specialize.lint import Findings
+from machine_core.improve.specialize.probe import CheckTrial, Observations, Sample
+from machine_core.improve.specialize.sandboxed import NoReport, Request, ask
+from machine_core.record import Record
+from machine_core.running.run import Run
+from machine_core.running.sandbox import Sandboxes
+from machine_core.running.trajectory import AssistantMessage, SystemMessage, UserMessage
+from machine_core.text import excerpt, plural
+
+_MOST_ERRORS = 30
+_WHAT_THE_AGENT_DID = frozenset(
+    {"trajectory", "messages", "replies", "output", "tool_results", "file_changes", "stop_reason"}
+    | {"requests", "usage", "cost", "model_seconds", "tool_seconds"}
+)
+
+
+class Validation(Record):
+    manifest: Manifest | None = Field(None, description="Null unless the child is valid.")
+    errors: list[str] = Field(default_factory=list)
+    doubts: list[str] = Field(default_factory=list)
+
+
+def idle_sample(machine: Manifest, case: Case) -> Sample:
+    trajectory = [SystemMessage(text=machine.instructions), UserMessage(text=case.input), AssistantMessage()]
+    given = case.model_dump(include={"input", "expected", "metadata", "files"})
+    return Sample(kind="did nothing", run=Run(**given, trajectory=trajectory, stop_reason="finished"))
+
+
+def load_problem(parent: Snapshot, sandboxes: Sandboxes) -> str | None:
+    """Why no child of this parent could be validated, if none could."""
+    try:
+        return ask(sandboxes, Request(task="probe", parent=parent), Observations).load_error
+    except NoReport as error:
+        return str(error)
+
+
+def validate(
+    brief: Brief, draft: Draft, parent: Snapshot, samples: Sequence[Sample], sandboxes: Sandboxes
+) -> Validation:
+    subject = {"parent": parent, "child": brief.child_name(draft.slug), "files": draft.files}
+    errors: list[str] = []
+    seen = Observations()
+    try:
+        findings = ask(sandboxes, Request(task="lint", **subject), Findings)
+        errors += findings.errors
+        if findings.compiles:
+            seen = ask(sandboxes, Request(task="probe", samples=samples, **subject), Observations)
+            errors = [*problems_in(seen, brief, draft, samples), *errors]
+    except NoReport as error:
+        errors.insert(0, f"The child could not be tried: {error}")
+    doubts = [
+        f"The check of {excerpt(name)} gave {trial.scores[0]:g} to each of {plural(len(samples), 'sample run')}: "
+        f"runs that {', runs that '.join(dict.fromkeys(sample.kind for sample in samples))}."
+        for name, trial in seen.checks.items()
+        if not trial.fault and len(set(trial.scores)) == 1
+    ]
+    errors = [excerpt(error, 500) for error in dict.fromkeys(errors)][:_MOST_ERRORS]
+    return Validation(manifest=None if errors else seen.manifest, errors=errors, doubts=doubts[:_MOST_ERRORS])
+
+
+def problems_in(seen: Observations, brief: Brief, draft: Draft, samples: Sequence[Sample]) -> Iterator[str]:
+    child, parent = seen.manifest, brief.parent
+    if child is None:
+        yield f"It does not load: {seen.load_error}"
+        return
+    if (child.name, child.parent) != (brief.child_name(draft.slug), parent.name):
+        yield f"It must be a child of {parent.name}, named {brief.child_name(draft.slug)}."
+    if child.model != (model := brief.model or parent.model):
+        yield f"Its model must be {model}, not {child.model}."
+    if child.instructions != f"{parent.instructions}\n\n{draft.files[INSTRUCTIONS_FILE].strip()}":
+        yield f"Its instructions must be the parent's and those of {INSTRUCTIONS_FILE}."
+    if [tool.name for tool in child.tools] != [tool.name for tool in parent.tools]:
+        yield "It must have the parent's tools, and no others."
+    for name, criterion in parent.criteria.items():
+        if child.criteria.get(name) != criterion or name in seen.replaced:
+            yield f"It redefines the inherited criterion {name}."
+
+    added = {name: criterion for name, criterion in child.criteria.items() if name not in parent.criteria}
+    if not 1 <= len(added) <= 3:
+        yield f"It must add 1 to 3 criteria, not {len(added)}."
+    for name, criterion in added.items():
+        if not 1 <= criterion.weight <= 2:
+            yield f"The weight of {name} must be from 1 to 2."
+        if criterion.grader.kind == "hidden_tests" and not brief.has_hidden_tests:
+            yield f"{name} needs hidden tests, which the cases lack."
+        if criterion.grader.kind not in ("judge", "hidden_tests"):
+            yield from _check_problems(name, seen.checks.get(name), samples)
+
+
+def _check_problems(name: str, trial: CheckTrial | None, samples: Sequence[Sample]) -> Iterator[str]:
+    if trial is None:
+        yield f"Grade {name} with check(), judge() or hidden_tests()."
+        return
+    if (tried := len(trial.scores)) < len(samples):
+        yield f"The check of {name} failed on a run that {samples[tried].kind}. {trial.fault}"
+    elif not all(0 <= score <= 1 for score in trial.scores):
+        yield f"The check of {name} must score from 0 to 1."
+    if "files" in trial.reads and _WHAT_THE_AGENT_DID.isdisjoint(trial.reads):
+        yield (
+            f"The check of {name} reads only the starting files, which no agent can change. "
+            "Use final_files(run) or added_lines(run)."
+        )
