@@ -31,7 +31,9 @@ def evolved(shell: Shell, job: Job, result: Evolved | None, verbose: bool) -> Sh
     held_out = comparisons.contest(shell, job, result.contest, verbose)
     terminal.heading(_conclusion(result))
     document = {**held_out.document, **result.model_dump(exclude={"contest"}), "revisions": tried}
-    return Shown(document, refused=held_out.refused or result.contest is None)
+    if result.contest is None:
+        return Shown(document, refused=True, complete=True)
+    return Shown(document, refused=held_out.refused, complete=result.contest.is_complete)
 
 
 def _conclusion(result: Evolved) -> str:
