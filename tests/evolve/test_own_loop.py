@@ -154,3 +154,10 @@ def test_a_child_inherits_the_loop_and_a_session_gives_it_the_earlier_exchanges(
         session = Session(client, "m/c", JobOptions())
         assert [session.say(text).run.output for text in ("one", "two")] == ["ONE", "TWO"]
     assert [message["content"] for message in model.requests[-1].messages[1:]] == ["one", "one", "ONE", "two"]
+
+
+def test_a_person_is_shown_the_loops_answer_and_what_it_sent(project):
+    project.machine()
+    project.write("machines/m/loop.py", loop("return task.ask([Message('user', 'reworded')]).text.upper()"))
+    assert "REWORDED" in project("run", "m", "hello").out
+    assert "(the loop sent, as user) reworded" in project("show", project.json("runs")[0]["id"]).out

@@ -7,7 +7,7 @@ from machine_api.sessions import slash
 from machine_api.sessions.session import RunEvent, Session
 from machine_core.definition.machine import Machine
 from machine_core.errors import MachineError
-from machine_core.harnesses import dialects
+from machine_core.harnesses import dialects, require_builtin_loop
 from machine_core.harnesses.bridge import Ask, Bridge
 from machine_core.harnesses.outside import Steps
 from machine_core.harnesses.process import Process, ProgramEnded, inherited, started
@@ -26,6 +26,7 @@ _TERMINAL = ("TERM", "COLORTERM", "TERM_PROGRAM", "TMUX", "LANG", "LC_ALL", "NO_
 
 def chat_in_pi(session: Session, *, grade: bool = False) -> None:
     """Until the person leaves pi. With `grade`, every exchange is graded."""
+    require_builtin_loop(session.machine, "pi")
     setup = pi_setup(session.machine) | {"commands": slash.SUMMARIES}
     launch = pi("pi_chat.mjs", f"machine/{session.machine.name}", setup, text=None, variables=inherited(*_TERMINAL))
     try:

@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from pydantic import Field
 from sqlalchemy import ColumnElement, exists, func, select
 
+from machine_core.definition.loop_files import is_loop_file
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
 from machine_core.errors import NotFound
 from machine_core.improve.revise import differing_paths
@@ -67,7 +68,7 @@ def _choose(tx: Transaction, wanted: list[ColumnElement[bool]], usable: ColumnEl
 
 
 def _graded_by(tx: Transaction, project: str, machine: str, snapshot: str) -> ColumnElement[bool]:
-    """New instructions or a new model make a new snapshot, but no new rubric."""
+    """New instructions, a new model or a new loop make a new snapshot, but no new rubric."""
     current = snapshots.get_snapshot(tx, snapshot)
 
     def has_same_rubric(other: str) -> bool:
@@ -75,7 +76,8 @@ def _graded_by(tx: Transaction, project: str, machine: str, snapshot: str) -> Co
             changed = differing_paths(current, snapshots.get_snapshot(tx, other))
         except NotFound:  # graded elsewhere
             return False
-        return all(PurePosixPath(path).name in (INSTRUCTIONS_FILE, MODEL_FILE) for path in changed)
+        names = (PurePosixPath(path).name for path in changed)
+        return all(name in (INSTRUCTIONS_FILE, MODEL_FILE) or is_loop_file(name) for name in names)
 
     used = tx.all(select(runs.c.rubric).where(*_of(project, machine), runs.c.rubric.is_not(None)).distinct())
     return (runs.c.status == "graded") & runs.c.rubric.in_([row.rubric for row in used if has_same_rubric(row.rubric)])

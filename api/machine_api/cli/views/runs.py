@@ -101,6 +101,10 @@ def _message(terminal: Terminal, message: Message) -> None:
         terminal.heading(
             "assistant " + (_span(message.request.started, message.request.ended) if message.request else "")
         )
+        for role, text in message.loop_prompt.added if message.loop_prompt else ():
+            terminal.line(styled(f"(the loop sent, as {role}) {text}", "dim"))
+        if message.loop_fault:
+            terminal.line(styled(message.loop_fault, "red"))
         if message.reasoning:
             terminal.line(styled(f"(reasoning) {message.reasoning}", "dim italic"))
         if message.text:

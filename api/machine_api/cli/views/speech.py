@@ -26,6 +26,8 @@ class Speech:
         if isinstance(event, Delta) and was_writing:
             self._say("The reply broke off. Asking again.", "yellow")
         elif isinstance(event, AssistantMessage):
+            if event.request is None and (words := event.text or event.loop_fault):  # a loop's own, never streamed
+                self._say(words, "red" if event.loop_fault else "")
             for call in event.tool_calls:
                 self._say(f"→ {excerpt(call.name)} {excerpt(call.arguments, 200)}", "cyan")
         elif isinstance(event, ToolResult):
