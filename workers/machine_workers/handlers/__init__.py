@@ -11,7 +11,17 @@ from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import StagedSpec
 from machine_core.record import Record
 from machine_workers.attempt import Attempt
-from machine_workers.handlers import agreeing, cases, evolving, grading, improving, lessons, stages, trials
+from machine_workers.handlers import (
+    agreeing,
+    cases,
+    evolving,
+    grading,
+    improving,
+    lessons,
+    specializing,
+    stages,
+    trials,
+)
 
 # It is given the attempt and its job's spec.
 Handler = Callable[[Attempt, Any], Record | NextChildren | None]
@@ -19,6 +29,7 @@ Handler = Callable[[Attempt, Any], Record | NextChildren | None]
 HANDLERS: dict[str, Handler] = {
     **{kind: stages.next_stage for kind, spec in SPECS.items() if issubclass(spec, StagedSpec)},
     **evolving.HANDLERS,
+    **specializing.HANDLERS,
     "trial": trials.trial,
     "grading": grading.grade_stored,
     "suite": trials.report,

@@ -7,6 +7,7 @@ from typing import Literal
 
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
+from machine_core.definition.approval import NotApproved
 from machine_core.definition.loading import Loaded
 from machine_core.errors import MachineError
 from machine_core.providers.catalog import PROGRAMS, PROVIDERS
@@ -50,7 +51,8 @@ def _machines(shell: Shell) -> Findings:
     loaded = [name for name, result in results.items() if isinstance(result, Loaded)]
     if loaded:
         yield "ok", f"{plural(len(loaded), 'machine')} of project {workspace.project} in {workspace.machines}"
-    yield from (("problem", str(result)) for result in results.values() if not isinstance(result, Loaded))
+    for error in (result for result in results.values() if not isinstance(result, Loaded)):
+        yield "note" if isinstance(error, NotApproved) else "problem", str(error)
     for name in loaded:
         for held_out in (False, True):
             try:

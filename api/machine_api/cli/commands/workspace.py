@@ -10,6 +10,7 @@ from typer import Argument
 from machine_api import scaffold
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
+from machine_core.definition.approval import NotApproved
 from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
 from machine_core.text import excerpt
@@ -36,13 +37,16 @@ def _load_all(shell: Shell, family: str | None = None) -> tuple[list[Manifest], 
     if not results:
         shell.terminal.note(f"There are no machines in {shell.workspace.machines}. Run `machine init`.")
     for name, result in results.items():
-        if not isinstance(result, Loaded):
+        if isinstance(result, NotApproved):
+            shell.terminal.note(str(result), "yellow")
+        elif not isinstance(result, Loaded):
             shell.terminal.note(f"{name} is broken. {result}", "red")
     shell.terminal.document(
         [r.manifest if isinstance(r, Loaded) else {"name": name, "error": str(r)} for name, r in results.items()]
     )
     manifests = [result.manifest for result in results.values() if isinstance(result, Loaded)]
-    return manifests, Exit.FINISHED if len(manifests) == len(results) else Exit.WRONG_USE
+    none_broken = all(isinstance(result, Loaded | NotApproved) for result in results.values())
+    return manifests, Exit.FINISHED if none_broken else Exit.WRONG_USE
 
 
 def list_machines(shell: Shell) -> Exit:

@@ -6,7 +6,7 @@ from typing import Any
 
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
-from machine_api.cli.views import agreements, case_checks, comparisons, optimizations, reports, runs, searches
+from machine_api.cli.views import agreements, case_checks, children, comparisons, optimizations, reports, runs, searches
 from machine_api.cli.views.shown import Shown
 from machine_core.record import Record
 from machine_workers.store.progress import Job
@@ -23,6 +23,7 @@ VIEWS: dict[str, View] = {
     "compare": comparisons.compare,
     "propose": comparisons.contest,
     "evolve": searches.evolved,
+    "specialize": children.specialized,
     "optimize": optimizations.optimized,
     "agree": agreements.report,
 }
