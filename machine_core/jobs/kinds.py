@@ -12,6 +12,7 @@ from machine_core.improve.evolve.search import EvolveSpec
 from machine_core.improve.lessons import LessonsSpec
 from machine_core.improve.optimize import OptimizeSpec
 from machine_core.improve.revise import ReviseSpec
+from machine_core.improve.specialize.job import SpecializeSpec, SpecializeStep
 from machine_core.jobs.agree import AgreeSpec
 from machine_core.jobs.check_cases import CheckCasesSpec
 from machine_core.jobs.grade import GradeSpec
@@ -28,10 +29,11 @@ _Submitted: TypeAlias = (
     | ContestSpec
     | OptimizeSpec
     | AgreeSpec
+    | SpecializeSpec
 )
 
 # Only another job may start these. Submitted alone, `decide` would store any verdict that it was handed.
-_Steps: TypeAlias = EvolveSteps | AskSpec | ReviseSpec | EnterSpec | DecideSpec | LessonsSpec
+_Steps: TypeAlias = EvolveSteps | AskSpec | ReviseSpec | EnterSpec | DecideSpec | LessonsSpec | SpecializeStep
 
 AnySpec: TypeAlias = Annotated[_Submitted, Field(discriminator="kind")]
 
