@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from machine_core.providers.routing import ModelOptions
 from machine_core.running.trajectory import Message
 
 
@@ -16,6 +17,10 @@ class Person(Protocol):
     @property
     def client(self) -> Any:
         """Their `machine_api.client.Client`."""
+
+    @property
+    def models(self) -> ModelOptions:
+        """The harness and models that they named for this talk."""
 
     def confirm(self, question: str) -> bool:
         """Ask them directly, not through the model. False where they cannot be asked."""

@@ -17,6 +17,7 @@ from machine_core.harnesses import Agent, agent_for
 from machine_core.interruptions import Interruption
 from machine_core.limits import MAX_CASE_BYTES, MIB
 from machine_core.providers.model import Delta, ProviderFault
+from machine_core.providers.routing import ModelOptions
 from machine_core.record import Record
 from machine_core.running.context import WithHistory
 from machine_core.running.isolation import open_folder, open_sandbox
@@ -58,6 +59,7 @@ class Session:
             raise MachineError("Give either a folder to work in or files to start from, not both.")
         self.client = client
         self.confirm = confirm
+        self._models = options.models
         loaded = client.workspace.load(name)
         self.machine, self.manifest = loaded.machine, loaded.manifest
         self.account = SessionAccount(client, [loaded], options)
@@ -93,7 +95,7 @@ class Session:
         run = self.account.new_run(self.manifest, checked_input(text))
         run.expected, run.history = _as_stored(expected), self.history
         run.trajectory = [SystemMessage(text=self.machine.instructions), UserMessage(text=run.input)]
-        exchange = self._exchange = _Exchange(self.client, run, self.confirm, on_event)
+        exchange = self._exchange = _Exchange(self.client, self._models, run, self.confirm, on_event)
         try:
             self._make(exchange, agent or agent_for(self.account.route(self.manifest)))
         except Interruption:
@@ -145,6 +147,7 @@ class _Exchange:
     """One exchange under way. To its tools, this is the `Person`."""
 
     client: Client
+    models: ModelOptions
     run: Run
     ask: Callable[[str], bool]
     on_event: OnEvent

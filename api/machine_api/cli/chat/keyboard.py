@@ -42,8 +42,11 @@ class Keyboard:
         """Only a typed yes counts, and nothing that was typed before the question stood there."""
         if not self.is_person:
             return False
+        preamble, _, last_line = printable(question).rpartition("\n")
+        if preamble:  # a prompt cannot be taller than the screen
+            print(preamble, file=sys.stderr, flush=True)
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        asking: PromptSession[str] = PromptSession(f"{printable(question)} [y/N] ")
+        asking: PromptSession[str] = PromptSession(f"{last_line} [y/N] ")
         clear_typeahead(asking.input)
         try:
             return asking.prompt().strip().lower() in ("y", "yes")
