@@ -68,7 +68,7 @@ def test_a_code_child_on_a_team(project, model, start_team):
         "dev/time-zones", grader='check("c", lambda run: "utc" in run.files["clock.py"])', code="x: int = ''"
     )
     model.script = author(
-        [first, child_reply("dev/time-zones", grader=WRAPS)],
+        [first, *[child_reply("dev/time-zones", grader=WRAPS)] * 2],
         lambda n: refuse(400) if n == 6 else drafts[3 * n - 3 : 3 * n] or [code_case(3 * n + k) for k in range(3)],
         mends_the_clock,
     )
@@ -77,6 +77,7 @@ def test_a_code_child_on_a_team(project, model, start_team):
 
     second = model.requests[1].input.rpartition("# Errors to mend")[2]
     assert all(error in second for error in ("KeyError", "only the starting files", "mypy: machine.py:6"))
+    assert "# To reconsider" in model.requests[2].input and len(result["doubts"]) == 1  # every sample is idle
     tally = result["cases"]
     assert tally["dropped"] == dict.fromkeys([*bad, "It is a near-duplicate of another case"], 1)
     assert (tally["drafted"], tally["train"], tally["holdout"], sum(tally["failed_batches"].values())) == (21, 5, 3, 1)

@@ -1,0 +1,48 @@
+"""The tools that change what is live or trusted."""
+
+from machine_api.approving import Review
+from machine_api.versioning import Versioning
+from machine_core import MachineError, tool
+from machine_core.running.person import Person
+
+from .consent import asks_for_force
+from .spending import NOTHING_DONE
+
+
+@tool
+def approve(name: str, person: Person | None) -> str:
+    """Show the person a model-written child's code, and ask them directly whether it may run. You have no say in it."""
+    if person is None:
+        return NOTHING_DONE
+    review = Review.of(person.client.workspace, name)
+    if not review.paths:
+        return f"{name} needs no approval."
+    # The code is part of the question, since not every interface shows lines of progress.
+    if not person.confirm(f"{review.listing}\n{review.question}"):
+        return f"The person did not approve {name}. They can do so later with: machine approve {name}"
+    review.approve()
+    return f"The person approved {name}."
+
+
+@tool
+def commit(name: str, person: Person | None, candidate: str | None = None, force: bool = False) -> str:
+    """Make a candidate, by default the newest, the live version. The gate must pass it unless the person says force."""
+    if person is None:
+        return NOTHING_DONE
+    require_asked_for(force, person)
+    moved = Versioning(person.client, name).commit(candidate, force=force)
+    return f"v{moved.version.number} of {name} is live{', by force' if force else ''}."
+
+
+@tool
+def revert(name: str, person: Person | None, force: bool = False) -> str:
+    """Go back one version. It overwrites no edits unless the person says force."""
+    if person is None:
+        return NOTHING_DONE
+    require_asked_for(force, person)
+    return f"v{Versioning(person.client, name).revert(force=force).version.number} of {name} is live."
+
+
+def require_asked_for(force: bool, person: Person) -> None:
+    if force and not asks_for_force(person.messages):
+        raise MachineError('Nothing was changed. Force needs the person to ask for it, as in "force it".')
