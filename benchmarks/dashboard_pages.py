@@ -180,20 +180,23 @@ def main():
         url = given.database_url or f"sqlite:///{folder}/store.db"
         environment = {name: value for name, value in os.environ.items() if not name.startswith("MACHINE_")}
         environment["MACHINE_DATABASE_URL"] = url
-        machine, here = [sys.executable, "-m", "machine_api.cli"], f"--workspace={folder}"
+        program, here = [sys.executable, "-m", "machine_api.cli"], f"--workspace={folder}"
+
+        def machine(*arguments, expected=0):
+            done = subprocess.run([*program, *arguments, here], env=environment, capture_output=True, text=True)
+            if done.returncode != expected or "Traceback" in done.stderr:
+                sys.exit(done.stderr)
+
         with closing(Database.open(url)) as database:
             with database.read() as tx:
                 if tx.first(select(tables.jobs.c.id)):
                     sys.exit("That database is in use. Give an empty one.")
-            subprocess.run([*machine, "init", here], env=environment, check=True, capture_output=True)
-            propose = ["propose", "wordmath", "--harness=echo", "--trials=1", here]
-            subprocess.run(
-                [*machine, "run", "wordmath", "1", "--harness=echo", here], env=environment, capture_output=True
-            )
+            machine("init")
+            machine("run", "wordmath", "1", "--harness=echo")
             Path(folder, "machines/wordmath/instructions.md").write_text("Think first.")
-            subprocess.run([*machine, *propose], env=environment, capture_output=True)
+            machine("propose", "wordmath", "--harness=echo", "--trials=1", expected=1)  # for a candidate to look at
             pages = fill(database, Workspace(Path(folder)), max(given.runs, 5000))
-        slowest = measure([*machine, "dashboard", here], environment, pages)
+        slowest = measure([*program, "dashboard", here], environment, pages)
     print(f"The slowest median is {slowest:.0f} ms, and the target {TARGET_MS} ms.")
     sys.exit(slowest > TARGET_MS)
 

@@ -88,6 +88,8 @@ def _message(message: Message) -> Iterator[Part]:
         if message.text or not message.tool_calls:
             said.append(Part("reply", "Reply", message.text))
         said += (Part("call", f"Calls {call.name}", _arguments(call.arguments)) for call in message.tool_calls)
+        if message.loop_fault:
+            said.append(Part("reply", "Its own loop failed", message.loop_fault, failed=True))
         span = (message.request.started, message.request.ended) if message.request else None
         yield Part(said[0].kind, said[0].label, said[0].text, span)
         yield from said[1:]

@@ -1,1 +1,1 @@
-"""Queries for people who are looking around. Each reads a bounded part of the store, however large that grows."""
+"""Queries for people who are looking around, written to stay quick on a large store."""
