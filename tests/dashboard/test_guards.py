@@ -1,12 +1,15 @@
 """Who may look, who may act, and from where."""
 
 import time
+from contextlib import closing
 from unittest import mock
 
 import httpx
 
 from machine_api.dashboard.app import PAGES
+from machine_api.dashboard.sign_in import link
 from machine_workers.store import passes
+from machine_workers.store.database import Database
 from tests.support.model_server import refuse
 from tests.support.pages import text_of
 
@@ -122,3 +125,11 @@ def test_a_team_server_has_the_dashboard_beside_its_api(project, start_team):
         assert web.get("/v1/me").status_code == 401
         assert web.get("/v1/me", headers={"Authorization": f"Bearer {cookie}"}).is_error
         assert web.get("/v1/nothing").json() == {"detail": "Not Found"}
+
+
+def test_a_link_signs_its_member_in_without_their_token(project, serve):
+    web, token = serve(sign_in=True), project.json("members", "add", "a")["token"]
+    with closing(Database.open(f"sqlite:///{project.root}/.machine/store.db")) as database, database.read() as tx:
+        address = link(tx, str(web.base_url), "a")
+    assert token not in address
+    assert "Signed in as a (member)" in web.get(address, follow_redirects=True).text
