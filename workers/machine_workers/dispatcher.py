@@ -11,7 +11,7 @@ from machine_workers.store import dispatch, recovery
 from machine_workers.store.dispatch import Delivery
 
 BUSY_SECONDS = 0.01
-IDLE_SECONDS = 0.05
+IDLE_SECONDS = 0.2
 RECOVERY_SECONDS = 1
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,7 @@ class Dispatcher:
         self._runner = runner
         self._next_recovery = 0.0
         self._stopped = threading.Event()
+        self._nudged = threading.Event()
         self._thread = threading.Thread(target=self._loop, name="dispatcher", daemon=True)
 
     def start(self) -> None:
@@ -33,14 +34,21 @@ class Dispatcher:
 
     def stop(self) -> None:
         self._stopped.set()
+        self.nudge()
         self._thread.join(10)
+
+    def nudge(self) -> None:
+        """A slot has come free. Those of other processes are found by polling."""
+        self._nudged.set()
 
     def _loop(self) -> None:
         pause = 0.0
-        while not self._stopped.wait(pause):
+        while not self._stopped.wait(BUSY_SECONDS):
+            self._nudged.wait(pause)
+            self._nudged.clear()
             try:
                 self._recover()
-                pause = BUSY_SECONDS if self._send() else IDLE_SECONDS
+                pause = 0 if self._send() else min(pause * 1.3 + BUSY_SECONDS, IDLE_SECONDS)
             except Unavailable as error:
                 log.warning("%s Trying again.", error)
                 pause = 1

@@ -42,6 +42,7 @@ class EmbeddedRunner:
             with suppress(Unavailable):  # we are closing
                 self._worker.take(task)
             self._idle_threads.release()
+            self._dispatcher.nudge()
         self._tasks.put(None)
 
     def close(self) -> None:
