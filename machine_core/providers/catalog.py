@@ -17,6 +17,7 @@ class Provider:
     url: str = ""
     key_variable: str | None = None
     url_variable: str | None = None
+    service_variable: str | None = None  # moves the whole service, of which the chat route is a part
 
     @property
     def key(self) -> str | None:
@@ -25,7 +26,12 @@ class Provider:
     @property
     def own_url(self) -> str:
         """Only the environment that holds the key may move its destination."""
-        return os.environ.get(self.url_variable or "") or self.url
+        below_service = self.own_service and f"{self.own_service}/oai/api/v1"
+        return os.environ.get(self.url_variable or "") or below_service or self.url
+
+    @property
+    def own_service(self) -> str | None:
+        return os.environ.get(self.service_variable or "", "").rstrip("/") or None
 
 
 PROVIDERS = {
@@ -34,6 +40,7 @@ PROVIDERS = {
         "https://tinker.thinkingmachines.dev/services/tinker-prod/oai/api/v1",
         "TINKER_API_KEY",
         "TINKER_OPENAI_BASE_URL",
+        "TINKER_BASE_URL",
     ),
     "openrouter": Provider(
         "OpenRouter; set OPENROUTER_API_KEY",

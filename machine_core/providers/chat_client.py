@@ -13,6 +13,7 @@ from machine_core.providers.model import OnDelta, ProviderFault
 from machine_core.providers.refusals import refusal
 from machine_core.providers.routing import Route
 from machine_core.providers.streaming import Assembly, event_data, tell_whole
+from machine_core.providers.tinker.sampling import Sampler
 from machine_core.providers.wire import Completion, decode_completion, decode_json
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ class ChatClient:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._by_thread: dict[tuple[int, str, str], openai.OpenAI] = {}
+        self._sampler = Sampler(timeout)
+        self._without_chat: set[str] = set()
 
     def connect(self, route: Route, url: str) -> "openai.OpenAI":
         """Kept apart from `send`, so that importing and setting up are not timed as the model's."""
@@ -57,6 +60,8 @@ class ChatClient:
         import httpx2
         import openai
 
+        if route.provider == "tinker" and route.url in self._without_chat:
+            return self._sample(route, request, on_delta)
         try:
             if on_delta:
                 events = connection.post(
@@ -73,9 +78,20 @@ class ChatClient:
             if isinstance(error.__cause__, unsent):
                 raise ProviderFault("unreachable", f"Cannot reach {connection.base_url} ({cause}).") from None
             raise ProviderFault("transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True) from None
+        if response.status_code == 404 and PROVIDERS[route.provider].own_service:
+            return self._sample(route, request, on_delta)
         return _read(route, response)
 
+    def _sample(self, route: Route, request: bytes, on_delta: OnDelta | None) -> Completion:
+        """A Tinker-compatible server may have no chat route."""
+        completion = self._sampler.send(route, request)
+        self._without_chat.add(route.url)
+        if on_delta:
+            tell_whole(completion.message, on_delta)
+        return completion
+
     def close(self) -> None:
+        self._sampler.close()
         while self._by_thread:
             self._by_thread.popitem()[1].close()
 

@@ -45,7 +45,11 @@ class Price(Rates):
 
     @property
     def is_free(self) -> bool:
-        return self.worst_case(10**9, 1) == 0
+        return self.worst_case(10**9, 1) == 0 and not self.train
+
+    def training_cost(self, tokens: int) -> Nanos | None:
+        """None where training has no known price."""
+        return None if self.train is None else from_dollars(tokens * self.train / 1_000_000)
 
     def cost(self, usage: Usage) -> Nanos:
         passed = [start for start in self.above if usage.prompt > start]

@@ -1,34 +1,75 @@
 """Settling, before anything is spent, where a caller's calls go and what they cost."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from machine_api.service.endpoints import Resource
-from machine_core.errors import MachineError
+from machine_core.errors import MachineError, Unavailable
+from machine_core.providers.prices import TINKER_PRICES, Price
 from machine_core.providers.routing import ModelOptions, Route, Routing
-from machine_workers.store import ledger
+from machine_core.providers.tinker import price_list
+from machine_workers.store import checkpoints, ledger, tinker_prices
 from machine_workers.store.accounts import Account
+from machine_workers.store.database import Database
 
 Routes = Callable[[Routing], list[Route]]
 
 
 def choose_routing(resource: Resource, given: ModelOptions, routes: Routes) -> Routing:
     """A member may repeat the server's own address and prices, as a shared machine.toml does, but name no others."""
-    defaults = resource.backend.defaults
-    routing = _priced(given.over(defaults), routes)
+    defaults, database = resource.backend.defaults, resource.backend.database
+    routing = _priced(database, given.over(defaults), routes)
     if not resource.member.has("admin"):
         if given.base_url not in (None, defaults.base_url):
             resource.member.require("admin", "name a provider's URL")
         unpriced = given.model_copy(update={"prices": {}, "price_as": None})
-        if routing.prices != _priced(unpriced.over(defaults), routes).prices:
+        if routing.prices != _priced(database, unpriced.over(defaults), routes).prices:
             resource.member.require("admin", "name a price (--price-as, or machine.toml unlike the server's)")
     return routing
 
 
-def _priced(options: ModelOptions, routes: Routes) -> Routing:
+def _priced(database: Database, options: ModelOptions, routes: Routes) -> Routing:
     if not routes(Routing(harness="echo", options=options)):
         return Routing(harness="echo", options=ModelOptions())  # it calls no model, so none need be chosen
     routing = Routing.choose(options)
-    return routing.priced(routes(routing))
+    called = routes(routing)
+    names = [route.model for route in called if route.provider == "tinker"]
+    known = options.model_copy(update={"prices": {**options.prices, **_on_tinker(database, names, options)}})
+    return routing.model_copy(update={"options": known}).priced(called).model_copy(update={"options": options})
+
+
+def _on_tinker(database: Database, models: list[str], options: ModelOptions) -> dict[str, Price]:
+    """What the store knows: Tinker's list, and the base model as which each checkpoint is priced."""
+    if not models and not options.price_as:
+        return {}
+
+    def given(model: str) -> Price | None:
+        return options.prices.get(f"tinker/{model}") or options.prices.get(model)
+
+    with database.read() as tx:
+        bases = {model: checkpoints.base_of(tx, model) for model in models if not given(model)}
+    listed = tinker_list(database, needed=not all(map(given, bases.values())))
+    found = {f"tinker/{model}": given(base) or listed.get(base) for model, base in bases.items()}
+    if options.price_as and options.price_as not in options.prices:
+        found[options.price_as] = listed.get(options.price_as)
+    return {name: price for name, price in found.items() if price}
+
+
+def tinker_list(database: Database, *, needed: bool) -> dict[str, Price]:
+    """It is read at the first need. Until that succeeds, the few prices that this release came with stand in."""
+    with database.read() as tx:
+        listed = tinker_prices.listed(tx)
+    if needed and not listed and price_list.is_relevant():
+        with suppress(Unavailable):
+            listed = update_tinker_list(database)
+    return TINKER_PRICES | listed
+
+
+def update_tinker_list(database: Database) -> dict[str, Price]:
+    listed = price_list.download()
+    with database.write() as tx:
+        tinker_prices.replace(tx, listed)
+    return listed
 
 
 def require_callable(resource: Resource, routes: Iterable[Route], above: Iterable[Account]) -> None:

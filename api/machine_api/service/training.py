@@ -1,0 +1,51 @@
+"""What there is to learn from, and whether a training job could be finished."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from machine_api.service.endpoints import Resource, endpoint
+from machine_api.service.jobs import JobRequest
+from machine_api.service.pricing import choose_routing, require_callable
+from machine_core.errors import MachineError
+from machine_core.improve.train import TrainPlan, TrainSpec
+from machine_core.jobs.finetune import FinetuneSpec
+from machine_core.training.selection import ScoredRun
+from machine_workers import training_plan
+from machine_workers.store import accounts, checkpoints, good_runs
+from machine_workers.store.accounts import Account
+from machine_workers.store.pages import Cursor, Page
+
+
+class Training(Resource):
+    @endpoint("GET", "/good-runs", "viewer")
+    def good_runs(
+        self,
+        project: str,
+        machine: str,
+        min_score: Annotated[float, Field(ge=0, le=1)] = 1,
+        since: Annotated[float, Field(ge=0, le=2**35, description="In seconds since the epoch.")] = 0,
+        cursor: Cursor | None = None,
+    ) -> Page[ScoredRun]:
+        """Graded runs, whole and newest first. Never one that is held out, an echo, marked bad or corrected."""
+        with self.backend.database.read() as tx:
+            return good_runs.find(tx, good_runs.Wanted(project, machine, min_score, since), cursor)
+
+    @endpoint("POST", "/training-plans", "member")
+    def plan(self, request: JobRequest) -> TrainPlan:
+        """Refuses a `train` or `finetune` job that could not be finished. Nothing is started."""
+        spec = request.spec
+        if not isinstance(spec, TrainSpec | FinetuneSpec):
+            raise MachineError("Only a train or finetune job has a training plan.")
+        routing = choose_routing(self, request.options, spec.routes)
+        routes = spec.routes(routing)
+        with self.backend.database.read() as tx:
+            base = checkpoints.trainable_base(tx, routes[0])
+            shared = accounts.load(tx, accounts.scopes_above(self.member.name, ""))
+            above = [*shared.values(), Account(accounts.job_scope("new"), limit_total=request.budget)]
+            require_callable(self, routes, above)
+            if isinstance(spec, TrainSpec):
+                return training_plan.plan(tx, request.project, spec, routing, above)
+        training_plan.require_training_price(routes[0], base, training_plan.tightest_of(above))
+        # A file's tokens are counted by the worker, which has the tokenizer.
+        return TrainPlan(base_model=base, based_on=0, sampling_cost=0, training_cost=None, gate_cost=0)

@@ -1,0 +1,1 @@
+"""From good runs to fine-tuned weights."""

@@ -1,0 +1,3 @@
+from machine_core import Criterion
+
+rubric = {"fullwidth": Criterion("It thinks before it answers, and only in fullwidth characters.")}
