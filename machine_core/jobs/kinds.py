@@ -13,8 +13,10 @@ from machine_core.improve.lessons import LessonsSpec
 from machine_core.improve.optimize import OptimizeSpec
 from machine_core.improve.revise import ReviseSpec
 from machine_core.improve.specialize.job import SpecializeSpec, SpecializeStep
+from machine_core.improve.train import ChooseSpec, PlanSpec, TrainSpec
 from machine_core.jobs.agree import AgreeSpec
 from machine_core.jobs.check_cases import CheckCasesSpec
+from machine_core.jobs.finetune import FinetuneSpec
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
@@ -29,11 +31,15 @@ _Submitted: TypeAlias = (
     | ContestSpec
     | OptimizeSpec
     | AgreeSpec
+    | TrainSpec
+    | FinetuneSpec
     | SpecializeSpec
 )
 
 # Only another job may start these. Submitted alone, `decide` would store any verdict that it was handed.
-_Steps: TypeAlias = EvolveSteps | AskSpec | ReviseSpec | EnterSpec | DecideSpec | LessonsSpec | SpecializeStep
+_Steps: TypeAlias = (
+    EvolveSteps | AskSpec | ReviseSpec | EnterSpec | DecideSpec | LessonsSpec | PlanSpec | ChooseSpec | SpecializeStep
+)
 
 AnySpec: TypeAlias = Annotated[_Submitted, Field(discriminator="kind")]
 

@@ -8,11 +8,13 @@ from machine_api.service.grading import Grading
 from machine_api.service.jobs import Jobs
 from machine_api.service.ledger import Ledger
 from machine_api.service.machines import Machines
+from machine_api.service.prices import Prices
 from machine_api.service.proposals import Proposals
 from machine_api.service.relay import Relay
 from machine_api.service.runs import Runs
 from machine_api.service.sessions import Sessions
 from machine_api.service.team import Team
+from machine_api.service.training import Training
 from machine_api.service.versions import Versions
 
 
@@ -28,6 +30,8 @@ class Service:
     relay: Relay
     sessions: Sessions
     team: Team
+    training: Training
+    prices: Prices
 
     def __init__(self, target: Caller | Remote) -> None:
         self._target = target

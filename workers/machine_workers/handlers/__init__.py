@@ -20,6 +20,7 @@ from machine_workers.handlers import (
     lessons,
     specializing,
     stages,
+    training,
     trials,
 )
 
@@ -41,6 +42,9 @@ HANDLERS: dict[str, Handler] = {
     "revise": improving.revise,
     "enter": improving.enter,
     "decide": improving.decide,
+    "plan_training": training.plan,
+    "choose": training.choose,
+    "finetune": training.finetune,
     "lessons": lessons.gather,
     "opinion": agreeing.opinion,
     "agree": agreeing.conclude,

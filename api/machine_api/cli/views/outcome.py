@@ -6,7 +6,17 @@ from typing import Any
 
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
-from machine_api.cli.views import agreements, case_checks, children, comparisons, optimizations, reports, runs, searches
+from machine_api.cli.views import (
+    agreements,
+    case_checks,
+    children,
+    comparisons,
+    optimizations,
+    reports,
+    runs,
+    searches,
+    training,
+)
 from machine_api.cli.views.shown import Shown
 from machine_core.record import Record
 from machine_workers.store.progress import Job
@@ -22,6 +32,8 @@ VIEWS: dict[str, View] = {
     "check_cases": case_checks.report,
     "compare": comparisons.compare,
     "propose": comparisons.contest,
+    "train": training.train,
+    "finetune": training.finetune,
     "evolve": searches.evolved,
     "specialize": children.specialized,
     "optimize": optimizations.optimized,

@@ -1,0 +1,208 @@
+"""A light Tinker server on loopback, for the real SDK to talk to. It keeps its own bill, and has no chat route.
+
+Its model's "weights" are the number of steps taken. The loss falls with them, and `script` decides what they say.
+"""
+
+import itertools
+import json
+import threading
+from array import array
+from contextlib import suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tinker.proto import tinker_public_pb2 as proto
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+END = "<|im_end|>"
+
+# In Qwen3's manner: only the last reply keeps its thinking.
+TEMPLATE = r"""
+{%- for message in messages %}
+    {%- if message.role == "tool" %}
+        {{- "<|im_start|>user\n<tool_response>\n" + message.content + "\n</tool_response>" }}
+    {%- else %}
+        {{- "<|im_start|>" + message.role + "\n" }}
+        {%- if message.role == "assistant" and loop.last %}
+            {{- "<think>\n" + (message.reasoning_content or "") + "\n</think>\n\n" }}
+        {%- endif %}
+        {{- message.content }}
+        {%- if message.role == "system" and tools %}{{ "\n\nTools: " + tools | tojson }}{% endif %}
+        {%- for call in message.tool_calls or [] %}
+            {{- ("\n" if message.content or not loop.first else "") + "<tool_call>\n" }}
+            {{- call.function | tojson + "\n</tool_call>" }}
+        {%- endfor %}
+    {%- endif %}
+    {{- "<|im_end|>\n" }}
+{%- endfor %}
+{%- if add_generation_prompt %}{{ "<|im_start|>assistant\n" }}{% endif %}
+"""
+
+
+def write_tokenizer(folder, template=TEMPLATE):
+    """One token for each byte. The folder's path is the model's name."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({letter: number for number, letter in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|im_start|>", END])
+    folder.mkdir(parents=True)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END, "chat_template": template}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return tokenizer
+
+
+@dataclass
+class Learned:
+    """One datum, as text: what was only read, and what the loss fell on."""
+
+    given: str
+    reply: str
+
+
+class TinkerServer(ThreadingHTTPServer):
+    """`fault` is called with each route's name, and may block, or give a status to answer with."""
+
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.model = str(folder)
+        self.tokenizer = write_tokenizer(folder)
+        self.context = 10_000
+        self.script = lambda prompt, steps: "Hello."
+        self.fault = lambda route: None
+        self.routes, self.batches, self.rates, self.sampled = [], [], [], []
+        self.trained_tokens = 0
+        self.weights = {}  # steps taken, by model id, path or sampler id
+        self.released = threading.Event()  # for a fault to hang on
+        self._results = {}
+        self._ids = itertools.count()
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.released.set()
+        self.shutdown()
+        self.server_close()
+
+    def answer(self, path, content):
+        route = path.removeprefix("/api/v1/").partition("/")[0]
+        self.routes.append(route)
+        if status := self.fault(route):
+            return status, {"detail": "As the test wished."}
+        if route == "forward_backward":
+            return 200, self._forward_backward(proto.ForwardBackwardRequest.FromString(content))
+        if not (method := getattr(self, f"on_{route}", None)):
+            return 404, {"detail": "Not Found"}
+        return 200, method(json.loads(content or "{}"))
+
+    def _promise(self, result, **more):
+        self._results[promise := str(next(self._ids))] = result
+        return {"request_id": promise, **more}
+
+    def _keep(self, name, steps):
+        self.weights[name] = steps
+        return name
+
+    def _text(self, tokens):
+        return self.tokenizer.decode(list(tokens), skip_special_tokens=False)
+
+    def on_client(self, body):
+        return {}
+
+    on_sessions = on_client
+
+    def on_session_heartbeat(self, body):
+        return {"type": "session_heartbeat"}
+
+    def on_create_session(self, body):
+        return {"type": "create_session", "session_id": f"session{next(self._ids)}"}
+
+    def on_get_server_capabilities(self, body):
+        return {"supported_models": [{"model_name": self.model, "max_context_length": self.context}]}
+
+    def on_retrieve_future(self, body):
+        return self._results[body["request_id"]]
+
+    def on_create_model(self, body):
+        self.rank = body["lora_config"]["rank"]
+        return self._promise({"model_id": self._keep(f"{body['session_id']}:train:{body['model_seq_id']}", 0)})
+
+    def on_load_weights(self, body):
+        assert body["optimizer"]
+        self._keep(f"{body['session_id']}:train:{body['model_seq_id']}", self.weights[body["path"]])
+        return self._promise({"path": body["path"]})
+
+    def on_get_info(self, body):
+        return {"model_id": body["model_id"], "model_data": {"model_name": self.model}}
+
+    def _forward_backward(self, request):
+        batch, offsets = [], array("q", [0])
+        for datum in request.data:
+            tokens = array("i", b"".join(chunk.encoded_text.tokens for chunk in datum.model_input))
+            targets = array("q", datum.loss_fn_inputs["target_tokens"].dense)
+            weights = array("f", datum.loss_fn_inputs["weights"].dense)
+            assert list(targets[:-1]) == list(tokens[1:])
+            given = [tokens[0], *(target for target, weight in zip(targets, weights, strict=True) if not weight)]
+            batch.append(Learned(self._text(given), self._text(itertools.compress(targets, weights))))
+            offsets.append(offsets[-1] + 4 * len(tokens))
+        self.batches.append(batch)
+        self.trained_tokens += (count := offsets[-1] // 4)
+        logprobs = array("f", [-1 / (1 + self.weights[request.model_id])] * count)
+        tensor = proto.BatchedTensor(data=logprobs.tobytes(), offsets=offsets.tobytes(), dtype=proto.DTYPE_FLOAT32)
+        outputs = [proto.ArrayRecord(fields={"logprobs": tensor}, num_datums=len(batch))]
+        return self._promise(proto.ForwardBackwardOutput(loss_fn_outputs=outputs).SerializeToString())
+
+    def on_optim_step(self, body):
+        self.rates.append(body["adam_params"]["learning_rate"])
+        self.weights[body["model_id"]] += 1
+        return self._promise({})
+
+    def on_save_weights(self, body):
+        path = f"tinker://{body['model_id']}/{body['type']}/{body['path']}"
+        return self._promise({"path": self._keep(path, self.weights[body["model_id"]])})
+
+    on_save_weights_for_sampler = on_save_weights
+
+    def on_create_sampling_session(self, body):
+        steps = self.weights[body["model_path"]] if body.get("model_path") else 0
+        return {"type": "create_sampling_session", "sampling_session_id": self._keep(f"s{next(self._ids)}", steps)}
+
+    def on_samplers(self, body):
+        return {"sampler_id": "s", "base_model": self.model}
+
+    def on_asample(self, body):
+        prompt = self._text(token for chunk in body["prompt"]["chunks"] for token in chunk["tokens"])
+        self.sampled.append(prompt)
+        tokens = self.tokenizer.encode(self.script(prompt, self.weights[body["sampling_session_id"]]) + END).ids
+        most = body["sampling_params"]["max_tokens"]
+        reason = proto.STOP_REASON_LENGTH if len(tokens) > most else proto.STOP_REASON_STOP
+        sequence = proto.SampledSequence(stop_reason=reason, tokens=array("i", tokens[:most]).tobytes())
+        return self._promise(proto.SampleResponse(sequences=[sequence]).SerializeToString(), sample_sequence_ids=["0"])
+
+
+class _Handler(BaseHTTPRequestHandler):
+    """It keeps no connection open, since the SDK never closes its first, and Python warns of that."""
+
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self):
+        status, body = self.server.answer(self.path, self.rfile.read(int(self.headers.get("Content-Length", 0))))
+        kind, content = ("x-protobuf", body) if isinstance(body, bytes) else ("json", json.dumps(body).encode())
+        self.send_response(status)
+        self.send_header("Content-Type", f"application/{kind}")
+        self.send_header("Content-Length", len(content))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST
+
+    def log_message(self, *arguments):
+        pass
