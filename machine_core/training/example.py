@@ -17,6 +17,7 @@ from machine_core.text import well_formed
 class Example:
     messages: list[Message]
     tools: list[ToolSchema]
+    unlearned: frozenset[int] = frozenset()  # the places of replies that are only there to be read
 
     @classmethod
     def from_json(cls, line: str | bytes) -> "Example":
@@ -26,10 +27,13 @@ class Example:
         return cls(
             [message.as_ours() for message in read.messages],
             [ToolSchema(name=tool.name, description=tool.description, input_schema=tool.parameters) for tool in tools],
+            frozenset(place for place, message in enumerate(read.messages) if message.weight == 0),
         )
 
     def to_json(self) -> str:
         line: dict[str, Any] = {"messages": [chat_message(message) for message in self.messages]}
+        for place in self.unlearned:
+            line["messages"][place]["weight"] = 0
         if self.tools:
             line["tools"] = self.chat_tools
             for message in line["messages"]:
@@ -43,9 +47,10 @@ class Example:
 
     def turns(self) -> Iterator["Example"]:
         """The conversation up to each reply. Templates drop earlier thinking, so a reply is learned as the last one."""
-        for end, message in enumerate(self.messages, 1):
-            if isinstance(message, AssistantMessage) and end > 1:
-                yield Example(self.messages[:end], self.tools)
+        for place, message in enumerate(self.messages):
+            if isinstance(message, AssistantMessage) and place > 0 and place not in self.unlearned:
+                earlier = frozenset(other for other in self.unlearned if other < place)
+                yield Example(self.messages[: place + 1], self.tools, earlier)
 
 
 # JSON may hold these raw, but `str.splitlines` would cut a line at them.
@@ -106,6 +111,7 @@ class ChatMessage(Record):
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
     name: str | None = None
+    weight: float | None = None
 
     def as_ours(self) -> Message:
         parts = self.content if isinstance(self.content, list) else [_Part(type="text", text=self.content)]

@@ -40,7 +40,8 @@ def _is_worth_copying(run: Run, machine: Machine) -> bool:
     tools = {tool.name for tool in machine.tools}
     calls = (call for reply in run.replies for call in reply.tool_calls)
     sound_calls = all(call.name in tools and arguments_of(call) is not None for call in calls)
-    return run.stop_reason == "finished" and bool(run.replies) and sound_calls
+    answers_trajectory = not any(reply.loop_prompt for reply in run.replies)  # an own loop writes its own prompts
+    return run.stop_reason == "finished" and bool(run.replies) and sound_calls and answers_trajectory
 
 
 def _best_of_each_case(runs: Iterable[ScoredRun]) -> set[str]:
@@ -54,9 +55,11 @@ def _best_of_each_case(runs: Iterable[ScoredRun]) -> set[str]:
 
 def _example(run: Run, machine: Machine) -> Example:
     """Under the machine's present instructions and tools, since those are what the trained model will be given."""
-    said = run.trajectory[isinstance(run.trajectory[0], SystemMessage) :]
+    said = run.messages[isinstance(run.trajectory[0], SystemMessage) :]
     messages = [SystemMessage(text=machine.instructions), *(_transformed(message, machine) for message in said)]
-    return Example(messages, [tool.schema for tool in machine.tools])
+    # A session's earlier replies belong to other runs, which have scores and marks of their own.
+    earlier = (place for place, message in enumerate(run.history, 1) if isinstance(message, AssistantMessage))
+    return Example(messages, [tool.schema for tool in machine.tools], frozenset(earlier))
 
 
 def _transformed(message: Message, machine: Machine) -> Message:

@@ -6,9 +6,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from machine_core import AssistantMessage, SystemMessage, ToolCall, ToolResult, UserMessage
+from machine_core import AssistantMessage, Run, SystemMessage, ToolCall, ToolResult, UserMessage
+from machine_core.definition.workspace import Workspace
 from machine_core.providers.model import ToolSchema
 from machine_core.training.example import Example
+from machine_core.training.selection import ScoredRun, examples_for
 from machine_workers.store import good_runs
 from tests.support.model_server import say
 from tests.training.tool_run import make_tool_run
@@ -68,6 +70,16 @@ def test_thinking_and_tool_calls_are_written_whole_or_turn_by_turn(project, mode
     }
     assert line["tools"][0]["function"]["name"] == "double"
     assert [turn["messages"] for turn in export(project, "--per-turn")] == [line["messages"][:end] for end in (3, 5, 7)]
+
+
+def test_a_sessions_earlier_replies_are_read_but_not_learned(project):
+    project.machine()
+    said = [SystemMessage(text="Old."), UserMessage(text="Again."), AssistantMessage(text="Good.")]
+    history = [UserMessage(text="Go."), AssistantMessage(text="Bad.")]
+    run = Run(input="Again.", trajectory=said, history=history, stop_reason="finished")
+    (example,) = examples_for(Workspace(project.root).load("m").machine, lambda: [ScoredRun(run=run, score=1)], [])
+    (turn,) = Example.from_json(example.to_json()).turns()
+    assert [message.text for message in turn.messages] == ["Repeat the input.", "Go.", "Bad.", "Again.", "Good."]
 
 
 def test_fullwidth_learns_from_its_parents_runs(project, model):

@@ -1,9 +1,12 @@
 """`machine train` from sampling to the gate, sampled natively since the server has no chat route."""
 
+import os
 import re
+from unittest import mock
 
 import pytest
 
+from machine_api import connect
 from tests.support.model_server import say
 
 
@@ -68,7 +71,8 @@ def test_a_child_learns_its_parents_runs_transformed(project, tinker, learner):
         )
     """
     project.write("machines/m/loud/machine.py", child)
-    assert project.json("train", "m/loud", "--from", "m", "--samples", 1)["verdict"] == "better"
+    with mock.patch.dict(os.environ, project.env), connect(workspace=project.root) as work:
+        assert work.load("m/loud").train(from_parent="m", samples=1).wait().contest.decision.verdict == "better"
     assert learned(tinker) == {f"<think>\nSAY M {n}.\n</think>\n\nm {n}<|im_end|>" for n in (0, 1)}
     assert all("Think aloud." in datum.given for datum in tinker.batches[0])
     assert not any("Think aloud." in prompt for prompt in tinker.sampled[:4])

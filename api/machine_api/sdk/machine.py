@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from machine_api import evolving, optimizing
+from machine_api import evolving, optimizing, training
 from machine_api.client import CaseChoice
 from machine_api.sdk.exchanges import Exchange, SessionHandle
 from machine_api.sdk.jobs import CandidateHandle, JobHandle
@@ -18,6 +18,8 @@ from machine_core.errors import MachineError
 from machine_core.grading.scorecard import Scorecard
 from machine_core.improve.evolve.search import Evolved
 from machine_core.improve.optimize import Optimized
+from machine_core.improve.train import TrainReport
+from machine_core.jobs.finetune import Hyperparameters
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.kinds import AnySpec
 from machine_core.jobs.report import Report
@@ -25,6 +27,8 @@ from machine_core.jobs.suite import SuiteSpec
 from machine_core.running.run import Run
 
 File = str | os.PathLike[str]
+
+_LORA = Hyperparameters()
 
 
 class MachineHandle:
@@ -160,6 +164,27 @@ class MachineHandle:
                 rollback_on_regression=rollback_on_regression,
                 min_z=min_z,
             )
+        return self._submit(spec, options, notices)
+
+    def train(
+        self,
+        *,
+        samples: int = training.Training.samples,
+        trials: int | None = None,
+        any_model: bool = False,
+        from_parent: str | None = None,
+        epochs: int = _LORA.epochs,
+        rank: int = _LORA.rank,
+        rate: float = _LORA.learning_rate,
+        batch_size: int = _LORA.batch_size,
+        **options: Unpack[Options],
+    ) -> JobHandle[TrainReport]:
+        """Fine-tune on good runs. No file is written until the job's candidate is committed."""
+        _require_positive(trials=trials)
+        with checked():
+            lora = Hyperparameters(epochs=epochs, rank=rank, learning_rate=rate, batch_size=batch_size)
+            how = training.Training(samples, trials, any_model, from_parent, lora)
+            spec, notices = training.train_spec(self._work.client, self.name, how, job_options(self._options, options))
         return self._submit(spec, options, notices)
 
     def candidates(self) -> list[CandidateHandle]:
