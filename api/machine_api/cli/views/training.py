@@ -19,14 +19,10 @@ _MOST_BARS = 40
 def train(shell: Shell, job: Job, result: TrainReport | None, verbose: bool) -> Shown:
     if result is None:
         return comparisons.contest(shell, job, None, verbose)
-    sampled = result.sampled
-    runs = [
-        (
-            "sampled",
-            sampled and f"{plural(sampled.graded, 'run')} of {sampled.machine}, of which {sampled.passed:,} passed",
-        ),
-        ("runs used", f"{result.runs:,}"),
-    ]
+    runs = [("runs used", f"{result.runs:,}")]
+    if sampled := result.sampled:
+        made = f"{plural(sampled.graded, 'run')} of {sampled.machine}"
+        runs.insert(0, ("sampled", f"{made}, of which {sampled.passed:,} passed"))
     _show(shell.terminal, result.finetune, runs)
     shown = comparisons.contest(shell, job, result.contest, verbose)
     own = {"sampled": sampled, "runs": result.runs, "finetune": result.finetune}
@@ -42,7 +38,7 @@ def finetune(shell: Shell, job: Job, result: FinetuneReport | None, verbose: boo
     return Shown(result.model_dump())
 
 
-def _show(terminal: Terminal, report: FinetuneReport, runs: list[tuple[str, str | None]]) -> None:
+def _show(terminal: Terminal, report: FinetuneReport, runs: list[tuple[str, str]]) -> None:
     how, losses = report.hyperparameters, report.losses
     left_out = f"; {report.too_long:,} more left out as too long" if report.too_long else ""
     terminal.heading(f"Fine-tune of {report.base_model}")
