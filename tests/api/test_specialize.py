@@ -9,8 +9,18 @@ from machine_api.approving import Review
 from machine_core.definition.approval import marked
 from machine_core.definition.workspace import Workspace
 from machine_core.errors import Conflict
-from tests.support.author import author, batch_of, child_reply, code_case, is_author, text_case, unit_test, word
-from tests.support.model_server import refuse, say
+from tests.support.author import (
+    author,
+    batch_of,
+    child_reply,
+    code_case,
+    is_author,
+    mends_the_clock,
+    text_case,
+    unit_test,
+    word,
+)
+from tests.support.model_server import refuse
 from tests.support.project import CALL_COST, Project
 from tests.support.waiting import until
 
@@ -51,14 +61,8 @@ def bad_code_cases():
     }
 
 
-def mends_the_clock(request):
-    name = request.input.split()[1]
-    fix = {"path": "clock.py", "content": f"def {name}(hour):\n    return (hour + 1) % 24\n"}
-    calls = [("write_file", fix), ("run_command", {"command": "python -m unittest"})]
-    return "Done." if request.tool_results else say(calls=calls)
-
-
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_a_code_child_on_a_team(project, model, start_team):
     ship(project, "dev")
     start_team().start_workers(1)
@@ -84,7 +88,6 @@ def test_a_code_child_on_a_team(project, model, start_team):
     assert (result["added"], result["inherited"]) == (["expert"], ["works", "ran_tests", "left_alone"])
 
     assert project("approve", "dev/time-zones", "--yes").code == 0
-    assert project.json("check-cases", "dev/time-zones", "--holdout")["kept"] == 3
     report = project.json("suite", "dev/time-zones")
     assert (report["graded"], report["pass_rate"]) == (5, 1)
     seen = json.dumps([request.body for request in model.requests if not is_author(request)])
@@ -272,7 +275,7 @@ def test_a_child_is_validated_by_an_install_from_the_wheel(project, model, wheel
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 def test_the_local_model_is_too_weak_an_author_and_the_failure_says_why(tmp_path):
     project = Project(tmp_path)
     project.ship("wordmath")

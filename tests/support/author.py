@@ -57,6 +57,13 @@ def code_case(number, **changes):
     } | changes
 
 
+def mends_the_clock(request):
+    name = request.input.split()[1]
+    fix = {"path": "clock.py", "content": f"def {name}(hour):\n    return (hour + 1) % 24\n"}
+    calls = [("write_file", fix), ("run_command", {"command": "python -m unittest"})]
+    return "Done." if request.tool_results else say(calls=calls)
+
+
 def is_author(request):
     return request.system.startswith("You write machines")
 
