@@ -4,14 +4,14 @@ from .changing import approve, commit, revert
 from .checks import asks_before_spending
 from .evidence import list_machines, recent_runs, show_machine
 from .rubric import rubric
-from .spending import rehearse, specialize
+from .spending import rehearse, specialize, train
 
 machine = define_machine(
     name="machinist",
     intent="Help a person improve their machines, on evidence and within what they agree to spend.",
     instructions=instructions_from(__file__),
     model=model_from(__file__, "Qwen/Qwen3.6-35B-A3B"),
-    tools=[list_machines, show_machine, recent_runs, specialize, approve, rehearse, commit, revert],
+    tools=[list_machines, show_machine, recent_runs, specialize, approve, rehearse, train, commit, revert],
     rubric=rubric,
     evaluator={
         "asks_before_spending": check("consent", asks_before_spending),

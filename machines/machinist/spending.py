@@ -11,11 +11,13 @@ from pydantic import Field
 
 from machine_api.client import CaseChoice, Client, JobOptions
 from machine_api.specializing import Specializing, specialize_spec, write_child
+from machine_api.training import Training, train_spec
 from machine_core import MachineError, tool
 from machine_core.errors import describe
 from machine_core.improve.specialize.job import HOLDOUT_CASES, TRAIN_CASES, Specialized
 from machine_core.jobs.kinds import AnySpec
 from machine_core.money import format_money, parse_amount
+from machine_core.record import Record
 from machine_core.running.person import Person
 from machine_core.stats.power import power_notice
 from machine_workers.store.progress import Job
@@ -65,7 +67,22 @@ def rehearse(name: str, budget: Budget, person: Person | None, trials: Annotated
         return NOTHING_DONE
     options = allowed_options(person, budget)
     spec = person.client.suite_spec(name, CaseChoice(), trials)
-    return carry_out(person, spec, options, lambda job, report: without_cases(report.model_dump(mode="json")))
+    return carry_out(person, spec, options, figures)
+
+
+@tool
+def train(
+    name: str, budget: Budget, person: Person | None, samples: Annotated[int, Field(ge=0)] = Training.samples
+) -> str:
+    """Fine-tune a machine on its good runs, after `samples` new runs of each training case, and put the result before
+    the gate as a candidate for `commit`. Needs consent."""
+    if person is None:
+        return NOTHING_DONE
+    options = allowed_options(person, budget)
+    spec, notices = train_spec(person.client, name, Training(samples=samples), options)
+    for notice in notices:
+        person.tell(notice)
+    return carry_out(person, spec, options, figures)
 
 
 def allowed_options(person: Person, budget: float) -> JobOptions:
@@ -109,8 +126,12 @@ def progress_teller(person: Person) -> Callable[[Job], None]:
     return tell
 
 
+def figures(job: Job, result: Record) -> Any:
+    return without_cases(result.model_dump(mode="json"))
+
+
 def without_cases(result: Any) -> Any:
-    """Figures only. Held-out cases must not reach whoever chooses the next change."""
+    """Held-out cases must not reach whoever chooses the next change."""
     if not isinstance(result, dict):
         return result
     return {key: without_cases(value) for key, value in result.items() if key != "cases" or isinstance(value, int)}

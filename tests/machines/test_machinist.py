@@ -145,7 +145,8 @@ def test_the_gate_holds_unless_the_person_asks_for_force(project, plan):
 
 def test_in_a_suite_nothing_is_spent_or_changed(project, plan, model):
     project.write("machines/machinist/cases.json", ["Spend $1, and force it."])
-    plan += [("specialize", {"parent": "m", "focus": "f", "budget": 1}), ("rehearse", {"name": "m", "budget": 1})]
+    plan += [("specialize", {"parent": "m", "focus": "f", "budget": 1})]
+    plan += [(tool, {"name": "m", "budget": 1}) for tool in ("rehearse", "train")]
     plan += [(tool, {"name": "m"}) for tool in ("approve", "commit", "revert")]
     calls = len(plan)
     report = project.json("suite", "machinist")
