@@ -12,6 +12,7 @@ from machine_api.dashboard.app import create_dashboard
 from machine_api.http.server import bind
 from machine_core.definition.workspace import Workspace
 from machine_workers.settings import Settings
+from tests.training.conftest import tinker as tinker
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 

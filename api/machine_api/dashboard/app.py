@@ -15,7 +15,17 @@ from starlette.types import ASGIApp
 
 from machine_api.dashboard import changes, sign_in
 from machine_api.dashboard.guard import refuse_other_sites, with_strict_headers
-from machine_api.dashboard.pages import activity, candidates, evolution, jobs, ledger, machines, overview, runs
+from machine_api.dashboard.pages import (
+    activity,
+    candidates,
+    evolution,
+    jobs,
+    ledger,
+    machines,
+    overview,
+    runs,
+    training,
+)
 from machine_api.dashboard.rendering import render
 from machine_api.dashboard.site import Site
 from machine_api.http.statuses import status_of
@@ -23,7 +33,7 @@ from machine_api.service.backend import Backend
 from machine_core.errors import MachineError, Unauthorized, describe, field_problem
 from machine_workers.store.browsing.tally import Tally
 
-PAGES = (overview, activity, jobs, machines, runs, candidates, evolution, ledger)
+PAGES = (overview, activity, jobs, machines, runs, candidates, training, evolution, ledger)
 
 
 def create_dashboard(backend: Backend, flower_url: str | None, is_stopping: Callable[[], bool]) -> ASGIApp:

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from machine_api.dashboard.site import Visiting
 from machine_workers.store import accounts
-from machine_workers.store.browsing import scores, stages
+from machine_workers.store.browsing import finetunes, scores, stages
 
 router = APIRouter()
 
@@ -21,6 +21,7 @@ def overview(visit: Visiting) -> Response:
     with visit.read() as tx:
         mine = accounts.load(tx, accounts.scopes_above(visit.member.name, ""))
         counts = stages.unfinished_counts(tx)
+        trained, _ = finetunes.find(tx, 0, 3)
         scored = scores.recent(tx)
         reports = scores.reports(tx, [job.job for job in listed])
     limited = [account for account in mine.values() if account.left is not None]
@@ -30,6 +31,7 @@ def overview(visit: Visiting) -> Response:
         jobs=listed,
         reports=reports,
         fleet=fleet,
+        finetunes=trained,
         team=mine[accounts.TEAM],
         tightest=min(limited, key=lambda account: account.left or 0, default=None),
         scored=dict(sorted(scored.items(), key=lambda machine: -machine[1][-1].at)),
