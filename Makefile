@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/installed
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)
 DEMO := suite wordmath --harness local --limit 12 --trials 4
 
 # Tests start many processes, and each would compile all that it imports.
@@ -19,7 +20,7 @@ setup: $(INSTALLED)
 	@scripts/system-programs redis postgresql bubblewrap node ip chromium
 
 test: setup
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -35,7 +36,7 @@ demo-team: $(INSTALLED)
 	@PATH="$(BIN):$$PATH" scripts/with-machine-up machine $(DEMO)
 
 chaos: setup
-	$(BIN)/pytest -m slow -s tests/team/test_chaos.py tests/team/test_fuzzing.py
+	$(BIN)/pytest -m slow -s tests/team/test_chaos.py tests/team/test_fuzzing.py $(PYTEST_ARGS)
 
 simulate-gate: $(INSTALLED)
 	$(BIN)/python benchmarks/gate_simulation.py

@@ -1,5 +1,4 @@
-CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/machine-proofs
-JULIA_ENV ?= $(CACHE)/julia
+JULIA_ENV ?= $(CACHE)/machine-proofs/julia
 
 .PHONY: prove-coding prove-julia check-deploy
 

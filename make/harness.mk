@@ -1,4 +1,4 @@
-OUTSIDE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/machine-tests
+OUTSIDE ?= $(CACHE)/machine-tests
 
 .PHONY: test-harnesses test-traces
 

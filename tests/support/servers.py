@@ -46,10 +46,10 @@ class Redis:
 
 
 class PostgreSQL:
-    def __init__(self, also_on=()):
+    def __init__(self, also_on=(), on_disk=False):
         self.port = free_port()
         self._addresses = ",".join(["127.0.0.1", *also_on])
-        self._folder = Path(tempfile.mkdtemp(prefix="machine-postgres-", dir=_roomy_memory()))
+        self._folder = Path(tempfile.mkdtemp(prefix="machine-postgres-", dir=None if on_disk else _roomy_memory()))
         self._how = {"cwd": "/", **QUIET}
         if os.geteuid() == 0:  # which PostgreSQL refuses to run as
             shutil.chown(self._folder, "nobody")

@@ -1,0 +1,115 @@
+"""The same work, as each tool runs it."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from benchmarks.speed.measuring import Cost, measure, with_servers
+from tests.support.project import Project
+from tests.support.servers import PostgreSQL, Redis
+from tests.support.team import Team
+from tests.support.waiting import accepts, free_port, until
+
+HERE = Path(__file__).parent
+MACHINE = Path(sys.executable).with_name("machine")
+EVALUATOR = '{"includes": check("includes", lambda run: "42" in run.output), "right": judge()}'
+
+
+@dataclass(frozen=True)
+class Work:
+    cases: int
+    trials: int
+    in_flight: int = 256
+
+    @property
+    def size(self) -> int:
+        return self.cases * self.trials
+
+
+class Model:
+    def __init__(self, latency: float) -> None:
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}/v1"
+        self._process = subprocess.Popen([sys.executable, HERE / "model_server.py", str(port), str(latency)])
+        until(lambda: accepts(port))
+
+    def calls(self) -> list[float]:
+        """When each call began, since this was last asked."""
+        return list(httpx.get(f"{self.url}/stats", trust_env=False, timeout=60).json())
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    peers: Path
+    model: Model
+
+    def checked(self, work: Work, cost: Cost) -> Cost:
+        if (calls := len(self.model.calls())) != 2 * work.size:
+            raise SystemExit(f"{work.size} trials should make {2 * work.size} calls, and made {calls}.")
+        return cost
+
+    def inspect(self, work: Work) -> Cost:
+        shutil.copy(HERE / "peers/inspect_task.py", self.folder)
+        command = [self.peers / "inspect/bin/inspect", "eval", "inspect_task.py", "-T", f"cases={work.cases}"]
+        command += ["--model", "openai-api/bench/bench", "--epochs", work.trials, "--display", "none"]
+        command += ["--max-connections", work.in_flight]
+        return self.checked(work, measure(command, self.folder, BENCH_BASE_URL=self.model.url, BENCH_API_KEY="none"))
+
+    def pydantic_evals(self, work: Work) -> Cost:
+        command = [self.peers / "pydantic-evals/bin/python", HERE / "peers/pydantic_evals_run.py", self.model.url]
+        return self.checked(work, measure([*command, work.cases, work.trials, work.in_flight], self.folder))
+
+    def project(self, work: Work) -> Project:
+        """With a priced model and a budget, so that every call goes through the ledger."""
+        project = Project(self.folder / "project", self.model.url)
+        project.machine(evaluator=EVALUATOR, cases=[f"Question {number}?" for number in range(work.cases)])
+        return project
+
+    def suite(self, work: Work, *more: str, **variables: str) -> Cost:
+        command = [MACHINE, "suite", "m", "--trials", work.trials, "--concurrency", work.in_flight, "--budget", 1000]
+        return measure([*command, *more], self.project(work).root, **variables)
+
+    def embedded(self, work: Work) -> Cost:
+        shutil.rmtree(self.folder / "project/.machine", ignore_errors=True)
+        self.suite(Work(1, 1), "--harness", "echo")  # makes the store, as a user's first command has
+        return self.checked(work, self.suite(work))
+
+    @contextmanager
+    def team(self, workers: int) -> Iterator["TeamBench"]:
+        with ExitStack() as stack:
+            postgres, redis = (
+                stack.enter_context(closing(PostgreSQL(on_disk=True))),
+                stack.enter_context(closing(Redis())),
+            )
+            team = stack.enter_context(closing(Team(self.project(Work(1, 1)), postgres.new_database(), redis)))
+            processes = [
+                postgres.process,
+                redis.process,
+                team.api,
+                *team.start_workers(workers, "--queues", "model,control"),
+            ]
+            yield TeamBench(self, team, [process.pid for process in processes])
+
+
+@dataclass(frozen=True)
+class TeamBench:
+    bench: Bench
+    team: Team
+    pids: list[int]
+
+    def suite(self, work: Work, *more: str) -> Cost:
+        return with_servers(self.pids, lambda: self.bench.suite(work, *more, **self.team.project.env))
+
+    def celery(self, work: Work) -> Cost:
+        return self.bench.checked(work, self.suite(work))

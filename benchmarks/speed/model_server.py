@@ -1,0 +1,57 @@
+"""A loopback model that answers after a fixed delay, and costs next to no CPU: python model_server.py PORT SECONDS
+
+GET /stats gives, and forgets, when each call since the last time began.
+"""
+
+import asyncio
+import json
+import re
+import sys
+import time
+
+VERDICT = json.dumps({"reason": "It is right.", "score": 1, "pass": True})
+USAGE = {"prompt_tokens": 120, "completion_tokens": 30, "total_tokens": 150}
+
+
+def completion(message: dict[str, object], finish_reason: str = "stop") -> bytes:
+    choice = {"index": 0, "finish_reason": finish_reason, "message": {"role": "assistant", **message}}
+    body = {"id": "1", "object": "chat.completion", "created": 1, "model": "bench", "choices": [choice], "usage": USAGE}
+    return json.dumps(body).encode()
+
+
+def answer(request: bytes) -> bytes:
+    """Each tool's judge gets a passing verdict in the form that it asks for."""
+    if b"final_result" in request:
+        call = {"id": "1", "type": "function", "function": {"name": "final_result", "arguments": VERDICT}}
+        return completion({"content": None, "tool_calls": [call]}, "tool_calls")
+    if b"GRADE: " in request:
+        return completion({"content": "It is right.\nGRADE: C"})
+    return completion({"content": VERDICT if b"You grade one run" in request else "The answer is 42."})
+
+
+async def serve(port: int, latency: float) -> None:
+    began: list[float] = []
+
+    async def talk(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            while True:
+                head = await reader.readuntil(b"\r\n\r\n")
+                if length := re.search(rb"content-length: *(\d+)", head, re.IGNORECASE):
+                    body = answer(await reader.readexactly(int(length[1])))
+                    began.append(time.time())
+                    await asyncio.sleep(latency)
+                else:
+                    body = json.dumps(began).encode()
+                    began.clear()
+                writer.write(
+                    b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
+                    % (len(body), body)
+                )
+        except (asyncio.IncompleteReadError, ConnectionError):
+            writer.close()
+
+    await (await asyncio.start_server(talk, "127.0.0.1", port, backlog=4096)).serve_forever()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(int(sys.argv[1]), float(sys.argv[2])))

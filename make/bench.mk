@@ -1,0 +1,14 @@
+PEERS := $(CACHE)/machine-proofs/peers
+
+.PHONY: bench
+
+$(PEERS)/inspect/ready: PACKAGES := inspect-ai==0.3.298 openai
+$(PEERS)/pydantic-evals/ready: PACKAGES := 'pydantic-evals==2.82.*' 'pydantic-ai-slim[openai]==2.82.*'
+$(PEERS)/%/ready: | $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python $(PACKAGES)
+	touch $@
+
+# BENCH_ARGS may name some of: peers startup slots scale, and --repeats N.
+bench: setup $(PEERS)/inspect/ready $(PEERS)/pydantic-evals/ready
+	$(BIN)/python -m benchmarks.speed --peers $(PEERS) $(BENCH_ARGS)
