@@ -19,7 +19,8 @@ def pytest_configure():
     """No test may find a real key, or a real team's server."""
     ours = [f"MACHINE_{name.upper()}" for name in Settings.model_fields]
     theirs = [name for provider in PROVIDERS.values() for name in (provider.key_variable, provider.url_variable)]
-    for name in filter(None, [*ours, *theirs, "TINKER_BASE_URL", "TINKER_PRICES_URL"]):
+    tracing = [name for name in os.environ if name.startswith("OTEL_")]
+    for name in filter(None, [*ours, *theirs, "TINKER_BASE_URL", "TINKER_PRICES_URL", *tracing]):
         os.environ.pop(name, None)
 
 

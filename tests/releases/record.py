@@ -1,0 +1,73 @@
+"""Keeps a small store made by this release: python -m tests.releases.record
+
+It is kept as rows, with the schema's revision, so that one file serves SQLite and PostgreSQL. Beside the rows is what
+some commands said of them. Never rewrite the file of a version that has been released.
+"""
+
+import json
+import tempfile
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+
+from sqlalchemy import MetaData
+
+from machine_workers.store.database import Database
+from machine_workers.store.migrations import REVISIONS
+from tests.support.model_server import ModelServer, say, verdict
+from tests.support.project import JUDGED, Project
+
+TOOL = '''
+    @tool
+    def note(sandbox: Sandbox) -> str:
+        """Leave a note."""
+        sandbox.write("note.txt", "Grüße")
+        return "done"
+'''
+
+
+def script(request):
+    if request.is_judge:
+        return verdict(1)
+    if request.input == "m 0" and not request.tool_results:
+        return say(calls=[("note", {})], reasoning="A note first.", usage=None)
+    return request.input if "exactly" in request.system else "Something else."
+
+
+def tables_in(tx):
+    metadata = MetaData()
+    metadata.reflect(tx.connection, only=lambda name, _: name != "alembic_version")
+    return metadata.tables
+
+
+def use(project):
+    """Gives the commands whose answers are to be kept."""
+    project.machine(evaluator=JUDGED, code=TOOL, settings="tools=[note]", cases=2)
+    project.write("machines/m/holdout.json", [f"held out {number}" for number in range(6)])
+    project.json("members", "add", "ada")
+    project.json("budget", "set", 50, "--member", "ada", "--per", "month")
+    project.json("rate-limit", "set", "openai", "--in-flight", 9)
+    suite = project.json("suite", "m")["job"]
+    run = next(run["id"] for run in project.json("runs") if run["case_id"] == "c0")
+    project.json("mark", run, "correct", "m 0")
+    project.write("machines/m/instructions.md", "Repeat the input exactly.")
+    proposal = project.json("propose", "m")["job"]
+    project.json("commit", "m")
+    project.json("suite", "m", "--budget", 0, code=3)
+    listings = [["jobs"], ["runs"], ["ledger", "--entries"], ["members", "list"], ["rate-limit", "list"]]
+    return [*listings, ["show", run], ["watch", suite], ["watch", proposal]]
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, ModelServer() as model:
+        model.script = script
+        project = Project(Path(folder), model.url)
+        answers = [{"command": command, "answer": project.json(*command)} for command in use(project)]
+        with closing(Database(f"sqlite:///{folder}/.machine/store.db")) as database, database.read() as tx:
+            rows = {name: [row._asdict() for row in tx.all(table.select())] for name, table in tables_in(tx).items()}
+    kept = {"revision": REVISIONS[-1], "rows": rows, "answers": answers}
+    Path(__file__).with_name(f"{version('machine-core')}.json").write_text(json.dumps(kept) + "\n")
+
+
+if __name__ == "__main__":
+    main()

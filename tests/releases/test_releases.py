@@ -1,0 +1,48 @@
+"""What a release stored opens whole in this one."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from machine_workers.store.database import Database
+from machine_workers.store.migrations import migrate
+from tests.releases.record import script, tables_in
+
+
+def restore(url, kept):
+    with closing(Database(url)) as database:
+        migrate(database, kept["revision"])
+        with database.write() as tx:
+            for name, table in tables_in(tx).items():
+                tx.insert(table, kept["rows"][name])
+                serial = table.autoincrement_column
+                if url.startswith("postgresql") and serial is not None:
+                    sequence = f"pg_get_serial_sequence('{name}', '{serial.name}')"
+                    tx.connection.exec_driver_sql(f"SELECT setval({sequence}, max({serial.name})) FROM {name}")
+
+
+def as_much_of(now, then):
+    """Without the fields that later releases added."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return {key: as_much_of(now[key], then[key]) for key in then if key in now}
+    if isinstance(then, list) and isinstance(now, list) and len(now) == len(then):
+        return list(map(as_much_of, now, then))
+    return now
+
+
+@pytest.mark.parametrize("file", sorted(Path(__file__).parent.glob("*.json")), ids=lambda file: file.stem)
+def test_a_release_s_store_opens_whole_and_its_paused_job_goes_on(file, database_url, project, model):
+    kept = json.loads(file.read_text())
+    restore(database_url, kept)
+    project.env["MACHINE_DATABASE_URL"] = database_url
+    for asked in kept["answers"]:
+        assert as_much_of(project.json(*asked["command"]), asked["answer"]) == asked["answer"]
+
+    model.script = script
+    (paused,) = project.json("jobs", "--status", "paused")
+    report = project.json("resume", paused["job"], "--budget", 1, "--base-url", model.url)
+    assert (report["passed"], report["version"]) == (2, "v2")
+    project.json("checkout", "m")
+    assert (project.root / "machines/m/instructions.md").read_text() == "Repeat the input exactly."
