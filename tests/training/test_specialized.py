@@ -1,0 +1,54 @@
+"""A model-written child can be trained, by the command and through the machinist."""
+
+import json
+import re
+from contextlib import closing
+
+import pytest
+
+from machine_api.client import JobOptions
+from machine_api.sessions.session import Session
+from machine_core.running.trajectory import AssistantMessage, ToolCall
+from tests.support.author import author, child_reply, text_case
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+
+def adds_one(request):
+    return str(int(re.search(r"(\d+) \+ 1", request.input)[1]) + 1)
+
+
+def trains_through_the_machinist(project, name):
+    project.ship("machinist")
+    call = ToolCall(id="1", name="train", arguments=json.dumps({"name": name, "budget": 1, "samples": 0}))
+
+    def agent(machine, run, model, toolbox, **_):
+        run.trajectory += [AssistantMessage(tool_calls=[call]), toolbox.call(call)]
+        return "finished"
+
+    with project.client() as client, closing(Session(client, "machinist", JobOptions())) as session:
+        refused, done = (session.say(text, agent=agent).run.tool_results[0] for text in ("Train it.", "Spend $1."))
+    assert refused.is_error and not done.is_error, done.text
+    return json.loads(done.text)
+
+
+def test_a_child_is_trained_once_it_is_approved(project, model, tinker):
+    project.ship("wordmath")
+    name, scripted = "wordmath/new", ("--harness", "openai", "--base-url", model.url)
+    child = child_reply(
+        name, grader='check("c", lambda run: bool(run.output))', model=f"model_from(__file__, {tinker.model!r})"
+    )
+    model.script = author([child] * 2, lambda number: [text_case(n) for n in range(3)], adds_one)
+    models = ("--model", tinker.model, "--author-model", tinker.model)
+    project.json(
+        "specialize", "wordmath", "--focus", "sums", *models, "--train-cases", 2, "--holdout-cases", 1, *scripted
+    )
+    assert "machine approve" in project("train", name).err
+
+    project.json("approve", name, "--yes")
+    assert project.json("suite", name, *scripted)["passed"] == 2
+    report = project.json("train", name, "--samples", 0, code=1)
+    assert (report["runs"], report["verdict"]) == (2, "inconclusive")
+
+    told = trains_through_the_machinist(project, name)
+    assert (told["status"], told["result"]["runs"]) == ("done", 2) and "cases" not in told["result"]["contest"]["live"]
