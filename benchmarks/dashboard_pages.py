@@ -25,6 +25,7 @@ from machine_core.grading.grader import Score
 from machine_core.grading.scorecard import Scorecard
 from machine_core.ids import new_id
 from machine_core.improve.evolve.revision import Measure, Revision
+from machine_core.jobs.finetune import FinetuneReport, FinetuneSpec
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.providers.routing import ModelOptions, Routing
@@ -38,6 +39,7 @@ from machine_workers.store.runs import Origin, RunRows
 TARGET_MS = 300
 REQUESTS = 5
 TRIALS = 5
+ROUTING = Routing.choose(ModelOptions(harness="echo"))
 MACHINES = ("wordmath", "haiku", "pirate", "support")
 WORDS = [f"{start}{end}" for start in ("ka", "lo", "mi", "nu", "pre", "sto") for end in ("bar", "den", "fix", "gul")]
 
@@ -74,7 +76,7 @@ def add_suite(tx, project, manifest, size, at, *, ended):
     """Each run has its task, three events and two ledger entries, as it would with one judge."""
     member = f"member-{chance.randrange(8)}"
     cases = snapshots.put_cases(tx, [Case(id=f"case-{n}", input=str(n)) for n in range(size // TRIALS)])
-    terms = jobs.Terms(project, member, Routing.choose(ModelOptions(harness="echo")), 64, None)
+    terms = jobs.Terms(project, member, ROUTING, 64, None)
     job = jobs.submit(tx, SuiteSpec(machine=manifest, cases=cases, trials=TRIALS), terms, None, None)
     tasks = tx.all(select(tables.tasks).where(tables.tasks.c.state == "pending", tables.tasks.c.job == job))
     made = [made_up_run(manifest, t, Origin(project, member, job, cases.hash, t.case_position), at) for t in tasks]
@@ -119,6 +121,15 @@ def add_archive(tx, project, job):
         archive.add(tx, revision, {"loop.py": "\n".join(prose(8) for _ in range(100))}, new_id())
 
 
+def add_finetune(tx, project):
+    spec = FinetuneSpec(model="m", examples=snapshots.put_cases(tx, [Case(id="1", input="{}")]))
+    job = jobs.submit(tx, spec, jobs.Terms(project, "owner", ROUTING, 1, None), None, None)
+    sizes = {"replies": 10_000, "steps": 2_000, "tokens": 10**7, "losses": [chance.random() for _ in range(2_000)]}
+    report = FinetuneReport(base_model="m", hyperparameters=spec.hyperparameters, renderer="", **sizes)
+    jobs.end(tx, jobs.get(tx, job), result=report.model_dump_json())
+    return job
+
+
 def fill(database, workspace, total):
     """Four fifths of the runs are in suites of 1,000 over a month, and the rest in one that has not ended."""
     loaded = [workspace.load(name) for name in MACHINES]
@@ -133,12 +144,13 @@ def fill(database, workspace, total):
     with database.write() as tx:
         large = add_suite(tx, project, loaded[0].manifest, total - 1000 * suites, now, ended=False)
         add_archive(tx, project, ended)
+        finetunes = [add_finetune(tx, project) for _ in range(20)]
         run, candidate = (tx.run(select(func.max(table.c.id))).scalar() for table in (tables.runs, tables.candidates))
     return [
         *("/", "/activity", "/activity?topic=versions", "/jobs", f"/jobs/{ended}", f"/jobs/{large}"),
         *("/machines", f"/machines/wordmath?project={project}", "/runs", "/runs?outcome=errored"),
         *("/runs?machine=haiku&case=none", "/runs?q=kabar", "/runs?q=nowhere", "/runs?q=trajectory", f"/runs/{run}"),
-        *("/candidates", f"/candidates/{candidate}", "/evolution"),
+        *("/candidates", f"/candidates/{candidate}", "/training", f"/training/{finetunes[0]}", "/evolution"),
         *(f"/evolution/200?project={project}&machine=wordmath", "/ledger", "/ledger?period=year&by=member"),
     ]
 
