@@ -44,7 +44,7 @@ services:
 
   api:
     <<: *machine
-    command: [machine, serve, --host, 0.0.0.0, --port, "8420"]
+    command: [machine, serve, --host, 0.0.0.0, --port, "8420", --flower-url, "${MACHINE_FLOWER_URL:-http://127.0.0.1:5555}"]
     ports: [127.0.0.1:8420:8420]
     volumes: [./machine.toml:/home/machine/machine.toml:ro]
 

@@ -3,6 +3,7 @@
 import configparser
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -34,7 +35,8 @@ def test_the_compose_services_run_a_job_from_the_wheel(project, postgres, redis,
         container.write("machine.toml", (DEPLOY / "machine.toml").read_text())
         for name, command in COMMANDS.items():
             environment = {variable: values.get(variable, "") for variable in SERVICES[name]["environment"]}
-            container.spawn(*(addresses.get(word, word) for word in command), **environment, PYTHONPATH=str(wheel))
+            words = [re.sub(r"\$\{\w+:-(.*)\}", r"\1", word) for word in command]
+            container.spawn(*(addresses.get(word, word) for word in words), **environment, PYTHONPATH=str(wheel))
         token = container.json("members", "add", "ada", "--role", "admin", **values)["token"]
         project.env |= {"MACHINE_URL": f"http://127.0.0.1:{api_port}", "MACHINE_TOKEN": token}
         until(lambda: is_healthy(project.env["MACHINE_URL"]) and accepts(flower_port))
