@@ -68,5 +68,5 @@ def _say_how_to_go_on(shell: Shell, job: Job) -> None:
         say(f"The job {'failed' if job.status == 'failed' else f'is {job.status}'}. {job.reason}", "yellow")
     more_money = " --budget DOLLARS" if "--budget" in (job.reason or "") else ""
     where = f" --workspace {shlex.quote(str(shell.folder))}" if shell.folder else ""
-    to = "go on" if job.status in ("paused", "cancelled") else "retry what failed"
-    say(f"To {to}: machine resume {job.job}{more_money}{where}", "bold")
+    lead = {"done": "To retry what failed", "failed": "If the cause has passed"}.get(job.status, "To go on")
+    say(f"{lead}: machine resume {job.job}{more_money}{where}", "bold")
