@@ -60,22 +60,8 @@ def test_a_small_model_learns_an_answer_format(project, model, skyrl, start_team
     project.json("suite", "capitals", "--harness", "openai", "--base-url", model.url, "--model", "m", "--trials", 1)
 
     started = time.monotonic()
-    options = [
-        "--any-model",
-        "--samples",
-        "1",
-        "--trials",
-        "1",
-        "--epochs",
-        "2",
-        "--batch-size",
-        "4",
-        "--rank",
-        "8",
-        "--rate",
-        "5e-4",
-    ]
-    trained = project("train", "capitals", *options)
+    lora = ["--epochs=5", "--batch-size=4", "--rank=8", "--rate=1e-3"]
+    trained = project("train", "capitals", "--any-model", "--samples=1", "--trials=1", *lora)
     print(trained.out, f"It took {time.monotonic() - started:.0f} s.")
     assert trained.code == 0, trained.err
     report = project.json("watch", project.json("jobs")[0]["job"])
