@@ -26,7 +26,8 @@ def train(shell: Shell, job: Job, result: TrainReport | None, verbose: bool) -> 
     _show(shell.terminal, result.finetune, runs)
     shown = comparisons.contest(shell, job, result.contest, verbose)
     own = {"sampled": sampled, "runs": result.runs, "finetune": result.finetune}
-    return Shown({**shown.document, **own, "checkpoint": result.finetune.checkpoint}, shown.refused)
+    document = {**shown.document, **own, "checkpoint": result.finetune.checkpoint}
+    return Shown(document, shown.refused, complete=result.contest.is_complete)
 
 
 def finetune(shell: Shell, job: Job, result: FinetuneReport | None, verbose: bool) -> Shown:
