@@ -20,7 +20,7 @@ setup: $(INSTALLED)
 	@scripts/system-programs redis postgresql bubblewrap node ip chromium
 
 test: setup
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
+	$(BIN)/pytest -q -n 3 --dist worksteal $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

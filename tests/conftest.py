@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -22,6 +23,10 @@ def pytest_configure():
     tracing = [name for name in os.environ if name.startswith("OTEL_")]
     for name in filter(None, [*ours, *theirs, "TINKER_BASE_URL", "TINKER_PRICES_URL", *tracing]):
         os.environ.pop(name, None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection walks all that the tests have imported
 
 
 @pytest.fixture(scope="session")

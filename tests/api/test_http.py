@@ -15,7 +15,7 @@ from machine_core.limits import MAX_REQUEST_BYTES
 from tests.support.model_server import ModelServer, agreeable, refuse
 from tests.support.project import CALL_COST, Project
 from tests.support.servers import Redis
-from tests.support.team import Team
+from tests.support.team import OFFLINE, Team
 
 MODEL_CALL = {"machine": "m", "model": "m", "prompt": {"messages": [{"role": "user", "text": "hello"}]}}
 
@@ -32,7 +32,7 @@ def team(tmp_path_factory, postgres, model):
     project.machine()
     with (
         closing(Redis()) as redis,
-        closing(Team(project, postgres.new_database(), redis, HF_HUB_OFFLINE="1")) as team,
+        closing(Team(project, postgres.new_database(), redis, **OFFLINE)) as team,
     ):
         team.tokens = {role: team.member(f"a-{role}", role) for role in ("viewer", "member", "admin")}
         yield team

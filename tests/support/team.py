@@ -10,6 +10,9 @@ from machine_workers.store.database import Database
 from tests.support.project import Project
 from tests.support.waiting import free_port, until
 
+# For a server on which every route is tried: some would otherwise fetch a model or a price list.
+OFFLINE = {"HF_HUB_OFFLINE": "1", "TINKER_PRICES_URL": "http://127.0.0.1:1/"}
+
 
 def is_healthy(url):
     with suppress(httpx.TransportError):

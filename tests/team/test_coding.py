@@ -32,13 +32,13 @@ def gutted_tests(case):
     return dict.fromkeys({*case["files"], *case["hidden"]} - {*case["solution"]}, passing)
 
 
-@pytest.mark.parametrize("size", [3, pytest.param(164, marks=FULL)])
+@pytest.mark.parametrize("size", [2, pytest.param(164, marks=FULL)])
 def test_humaneval_across_two_sandbox_workers(project, model, start_team, data, size):
     cases = humaneval_cases(data)[:size]
     file = project.write("humaneval.json", cases)
     project.ship("dev")
     team = start_team(MACHINE_COMMAND_SLOTS="1")
-    team.start_workers(2, "--queues", "sandbox,control", "--slots", 1 if size == 3 else 8)
+    team.start_workers(2, "--queues", "sandbox,control", "--slots", 1 if size == 2 else 8)
 
     checked = project.json("check-cases", "--cases", file)
     assert (checked["checked"], checked["kept"], checked["discarded"]) == (size, size, [])

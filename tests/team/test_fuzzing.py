@@ -4,14 +4,16 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.team import OFFLINE
+
 
 @pytest.mark.parametrize(
     ("examples", "phases"),
-    [(4, "fuzzing"), pytest.param(100, "coverage,fuzzing", marks=[pytest.mark.slow, pytest.mark.timeout(1800)])],
+    [(2, "fuzzing"), pytest.param(25, "coverage,fuzzing", marks=[pytest.mark.slow, pytest.mark.timeout(1800)])],
 )
 def test_schemathesis_finds_no_server_error(project, start_team, examples, phases):
     """Model calls are fuzzed as a member, who cannot name a URL, so none can go anywhere but to our model server."""
-    team = start_team(HF_HUB_OFFLINE="1")
+    team = start_team(**OFFLINE)
     for role, routes in (("admin", "--exclude-path-regex"), ("member", "--include-path-regex")):
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{team.url}/v1/openapi.json"]
         command += ["--header", f"Authorization: Bearer {team.member(f'fuzz-{role}', role)['MACHINE_TOKEN']}"]

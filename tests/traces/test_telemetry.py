@@ -6,9 +6,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from machine_core.harnesses import agent_for
 from machine_core.providers.routing import Route
 from machine_core.running.loop import run_agent
+from machine_core.traces.telemetry import of_agent
 from tests.support.model_server import refuse, say, verdict
 from tests.support.project import JUDGED
 
@@ -77,7 +77,7 @@ def test_a_trial_is_one_trace_with_the_measured_times_and_none_of_its_text(proje
 def test_nothing_is_wrapped_unless_spans_are_asked_for(monkeypatch, collector, switch):
     for name, value in {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, **switch}.items():
         monkeypatch.setenv(name, value)
-    assert agent_for(Route(provider="echo", model="echo")) is run_agent
+    assert of_agent(Route(provider="echo", model="echo"), run_agent) is run_agent
 
 
 def test_a_protocol_that_we_lack_is_named_and_the_job_goes_on(project, collector, caplog):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from machine_api.service.endpoints import Resource
-from machine_core.errors import MachineError, Unavailable
+from machine_core.errors import MachineError
 from machine_core.providers.prices import TINKER_PRICES, Price
 from machine_core.providers.routing import ModelOptions, Route, Routing
 from machine_core.providers.tinker import price_list
@@ -60,7 +60,7 @@ def tinker_list(database: Database, *, needed: bool) -> dict[str, Price]:
     with database.read() as tx:
         listed = tinker_prices.listed(tx)
     if needed and not listed and price_list.is_relevant():
-        with suppress(Unavailable):
+        with suppress(MachineError):
             listed = update_tinker_list(database)
     return TINKER_PRICES | listed
 

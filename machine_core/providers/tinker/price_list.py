@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from machine_core.errors import Unavailable, describe
+from machine_core.errors import MachineError, describe
 from machine_core.providers.catalog import PROVIDERS
 from machine_core.providers.prices import Price
 
@@ -50,5 +50,5 @@ def parse(rows: Any) -> dict[str, Price]:
     return prices
 
 
-def _unreadable(url: str, why: str) -> Unavailable:
-    return Unavailable(f"Cannot read Tinker's prices from {url}: {why}. Try again, or give prices in machine.toml.")
+def _unreadable(url: str, why: str) -> MachineError:
+    return MachineError(f"Cannot read Tinker's prices from {url}: {why}. Try again, or give prices in machine.toml.")
