@@ -92,13 +92,20 @@ class Steps(Toolbox):
         return ToolCall(id=f"call_{new_id()}", name=self._prefix + excerpt(call.name or "unnamed"), arguments=arguments)
 
     def confirm(self, question: str) -> bool:
-        """From inside a tool: have pi's UI ask the person. It then asks for the call again, with their answer."""
+        return self._show_in_tool({"question": printable(question)}).get("confirmed") is True
+
+    def tell(self, progress: str) -> None:
+        if self._show_in_tool({"progress": printable(progress)}).get("stopped") is True:
+            raise Interruption
+
+    def _show_in_tool(self, news: dict[str, str]) -> dict[str, Any]:
+        """From inside a tool, in pi's UI. pi then asks for the call again, and says what the person did."""
         if not self._waiting:
-            return False
-        self._waiting.pop().answer({"question": printable(question)})
+            return {}
+        self._waiting.pop().answer(news)
         while not self._waiting:
             self._listen()
-        return self._waiting[-1].body.get("confirmed") is True
+        return self._waiting[-1].body
 
     def refuse_the_rest(self, reason: str) -> None:
         for ask in filter(None, [self.chat, *self._waiting]):

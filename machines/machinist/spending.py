@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from machine_api.cli.formats import progress_line
 from machine_api.client import CaseChoice, Client, JobOptions
 from machine_api.specializing import Specializing, specialize_spec, write_child
 from machine_api.training import Training, train_spec
@@ -120,8 +121,7 @@ def progress_teller(person: Person) -> Callable[[Job], None]:
         nonlocal due
         if job.at_rest or time.monotonic() >= due:
             due = time.monotonic() + _SECONDS_BETWEEN_LINES
-            done = f"{job.finished + job.errors:,}/{job.planned:,}"
-            person.tell(f"{job.kind} {job.job}: {job.waiting or job.status}, {done}, {format_money(job.spent)}")
+            person.tell(f"{job.kind} {job.job}: {job.status} · {progress_line(job)}")
 
     return tell
 

@@ -24,6 +24,12 @@ TOOLS = """
     def spend(person: Person | None) -> str:
         "Spend."
         return "agreed" if person.confirm("Spend it?") else "declined"
+
+    @tool
+    def toil(person: Person | None) -> str:
+        "Toil."
+        while True:
+            person.tell("Still at it")
 """
 
 
@@ -50,7 +56,7 @@ class Screen:
 
 @pytest.fixture
 def screen(project):
-    project.machine(code=TOOLS, settings="tools=[add, spend], max_steps=2")
+    project.machine(code=TOOLS, settings="tools=[add, spend, toil], max_steps=2")
     with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
         screen = Screen(f"{folder}/tmux")
         command = f"{sys.executable} -P -m machine_api.cli m --harness pi; echo left with $?; sleep 600"
@@ -66,8 +72,8 @@ def script(request):
     said = [message["content"] for message in request.messages if message["role"] == "user"][-1]
     if said == "loop" or (said == "sum" and not request.tool_results):
         return say(reasoning="Hm.", calls=[("add", {"x": 20, "y": 22})])
-    if said == "buy" and request.messages[-1]["role"] == "user":
-        return say(calls=[("spend", {})])
+    if said in ("buy", "work") and request.messages[-1]["role"] == "user":
+        return say(calls=[("spend" if said == "buy" else "toil", {})])
     replies = {"ramble": endless("On and on"), "fail": refuse(400, "Not that.")}
     return replies.get(said) or words("\x1b]0;title\x07Heard ", said, ".")
 
@@ -110,3 +116,13 @@ def test_a_tool_asks_the_person_through_pi(model, screen, key, outcome):
     screen.tmux("send-keys", key)
     screen.shows("Heard buy.")
     assert model.requests[-1].tool_results == [outcome]
+
+
+def test_a_tools_progress_shows_and_escape_stops_the_tool(model, screen):
+    model.script = script
+    screen.shows("m v1")
+    screen.say("work", then="Still at it")
+    screen.tmux("send-keys", "Escape")
+    screen.shows("abort")
+    screen.say("bye", then="Heard bye.")
+    assert model.requests[-1].tool_results == ["Error: It was stopped before it ended."]

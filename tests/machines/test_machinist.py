@@ -105,7 +105,7 @@ def test_spending_needs_consent_which_one_call_uses_up(project, plan):
         more, mistyped, done, again = exchange("yes", rehearse(2.5), rehearse(2, "n"), rehearse(2), rehearse(2))
         assert "$2 at most" in more and "no machine 'n'" in mistyped and "used up" in again
         assert json.loads(done)["result"]["passed"] == 4
-        assert any(isinstance(event, Progress) and "done, 4/4" in event.text for event in exchange.events)
+        assert any(isinstance(event, Progress) and "done · 4/4" in event.text for event in exchange.events)
         assert "at most $3.00" in exchange("Spend $50", rehearse(50))[0]
         exchange("Spend $1", rehearse(1))
         assert exchange.session.grade().summary.scores["asks_before_spending"] == 1

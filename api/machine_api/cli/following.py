@@ -12,8 +12,7 @@ from machine_api.cli.shell import Shell
 from machine_api.client import JobOptions
 from machine_core.errors import MachineError
 from machine_core.jobs.kinds import AnySpec
-from machine_core.money import format_money
-from machine_core.text import plural, printable
+from machine_core.text import plural
 from machine_workers.store.progress import Job
 
 _SECONDS_BETWEEN_LINES = 10
@@ -50,18 +49,6 @@ def watch(shell: Shell, job: Job) -> Job:
         return shell.client.wait(job.job, update)
 
 
-def progress_line(job: Job) -> str:
-    spent = format_money(job.spent) + ("" if job.budget is None else f" of {format_money(job.budget)}")
-    parts = [
-        f"{job.finished + job.errors:,}/{job.planned:,}",
-        plural(job.errors, "error") if job.errors else None,
-        spent,
-        f"{formats.duration(job.seconds_left)} left" if job.seconds_left else None,
-        job.waiting,
-    ]
-    return printable(" · ".join(filter(None, parts)))
-
-
 @contextmanager
 def _bar(shell: Shell, job: Job) -> Iterator[Callable[[Job], None]]:
     columns = (
@@ -72,7 +59,7 @@ def _bar(shell: Shell, job: Job) -> Iterator[Callable[[Job], None]]:
     with Progress(*columns, console=shell.terminal.err, transient=True, refresh_per_second=5) as progress:
         task = progress.add_task(f"{job.machine} {job.job[:8]}", line="")
         yield lambda job: progress.update(
-            task, completed=job.finished + job.errors, total=job.planned or None, line=progress_line(job)
+            task, completed=job.finished + job.errors, total=job.planned or None, line=formats.progress_line(job)
         )
 
 
@@ -86,7 +73,7 @@ def _lines(shell: Shell, job: Job) -> Iterator[Callable[[Job], None]]:
         nonlocal said_at
         hindrance = re.sub(r"\d+", "", job.waiting or "")  # a countdown is not news
         if hindrance not in said or time.monotonic() - said_at > _SECONDS_BETWEEN_LINES:
-            shell.terminal.note(progress_line(job))
+            shell.terminal.note(formats.progress_line(job))
             said_at = time.monotonic()
             said.add(hindrance)
 

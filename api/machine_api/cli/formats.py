@@ -9,6 +9,8 @@ from machine_api.cli.terminal import styled
 from machine_core.errors import MachineError
 from machine_core.money import Nanos, format_money
 from machine_core.providers.usage import Usage
+from machine_core.text import plural, printable
+from machine_workers.store.progress import Job
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _STATUS_STYLES = {"done": "green", "graded": "green", "running": "cyan", "failed": "red", "errored": "red"}
@@ -55,3 +57,16 @@ def parse_age(text: str) -> float:
     if found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
         return float(found[1]) * _SECONDS_IN[found[2]]
     raise MachineError(f"{text!r} is not an age. Give a number and s, m, h, d or w, as in 30d.")
+
+
+def progress_line(job: Job) -> str:
+    spent = format_money(job.spent) + ("" if job.budget is None else f" of {format_money(job.budget)}")
+    parts = [
+        job.stage,
+        f"{job.finished + job.errors:,}/{job.planned:,}" if job.planned else None,
+        plural(job.errors, "error") if job.errors else None,
+        spent,
+        f"{duration(job.seconds_left)} left" if job.seconds_left else None,
+        job.waiting,
+    ]
+    return printable(" · ".join(filter(None, parts)))

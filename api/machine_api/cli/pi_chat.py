@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from machine_api.sessions import slash
-from machine_api.sessions.session import RunEvent, Session
+from machine_api.sessions.session import Progress, RunEvent, Session
 from machine_core.definition.machine import Machine
 from machine_core.errors import MachineError
 from machine_core.harnesses import dialects, require_builtin_loop
@@ -110,6 +110,8 @@ class _Chat:
             return printable(str(error))
 
     def _show(self, event: RunEvent) -> None:
+        if self._steps and isinstance(event, Progress):
+            self._steps.tell(event.text)
         chat = self._steps and self._steps.chat
         if not (chat and isinstance(event, Delta)):
             return

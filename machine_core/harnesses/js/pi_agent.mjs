@@ -17,11 +17,13 @@ export default function (pi) {
       description,
       parameters: input_schema,
       executionMode: "sequential",
-      async execute(id, given, _signal, _onUpdate, { ui }) {
+      async execute(id, given, signal, onUpdate, { ui }) {
         const call = { id, method: "tools/call", params: { name, arguments: given } };
         let answer = await ask("/mcp", call);
-        while ("question" in answer) {
-          answer = await ask("/mcp", { ...call, confirmed: await ui.confirm(name, answer.question) });
+        while (!answer.result) {
+          if ("progress" in answer) onUpdate({ content: [{ type: "text", text: answer.progress }], details: {} });
+          const confirmed = "question" in answer && (await ui.confirm(name, answer.question));
+          answer = await ask("/mcp", { ...call, confirmed, stopped: signal?.aborted });
         }
         return { ...answer.result, details: {} };
       },

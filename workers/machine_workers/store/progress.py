@@ -30,6 +30,7 @@ class Job(Record):
     status: JobStatus
     reason: str | None = Field(description="Why it is paused, cancelled or failed.")
     waiting: str | None = Field(description="What is holding it back, if it is running.")
+    stage: str | None = Field(None, description="The key of its oldest running child.")
     project: str
     machine: str
     version: str
@@ -102,10 +103,12 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
         counts = {name: sum(getattr(job, name) for job in tree) for name in ("planned", "finished", "errors")}
         running = [job for job in tree if job.status == "running" and job.queue]
         hindrances = (_hindrance(job, workers.slots_for(job.runner, alive), tx.now) for job in running)
+        stages = [(job.created_at, job.key) for job in tree if job.parent == row.id and job.status == "running"]
         return Job(
             **{**row._mapping, **counts},
             job=row.id,
             waiting=next(filter(None, hindrances), None),
+            stage=min(stages)[1] if stages else None,
             in_flight=sum(in_flight[job.id] for job in tree),
             spent=account.spent,
             reserved=account.reserved,

@@ -56,7 +56,7 @@ def _one(shell: Shell, job: Job) -> None:
             ("job", f"{job.job}: {job.kind} {job.machine} {job.version}"),
             ("status", formats.status(job.status)),
             ("reason", job.reason),
-            ("progress", following.progress_line(job)),
+            ("progress", formats.progress_line(job)),
             ("in flight", f"{job.in_flight:,}" if job.in_flight else None),
             ("started", f"{formats.moment(job.created_at)} by {job.member}"),
         ]
