@@ -1,13 +1,7 @@
 """The chat, as a process in a real pseudo-terminal."""
 
-import os
-import pty
 import re
-import select
-import subprocess
-import sys
 import textwrap
-from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -17,8 +11,8 @@ from machine_api import cli
 from machine_api.cli.views.flow import Flow
 from tests.support.model_server import say, verdict
 from tests.support.project import JUDGED
+from tests.support.screen import PROMPT, Screen
 from tests.support.streams import ending, endless, piece, streamed, words
-from tests.support.waiting import until
 
 TOOLS = """
 from machine_core.running.person import Person
@@ -29,57 +23,6 @@ def write(sandbox: Sandbox, person: Person | None, path: str) -> str:
     sandbox.write(path, "agreed" if person.confirm("Write it?") else "refused")
     return "Wrote \\x1b]0;from a tool\\x07it."
 """
-PROMPT = "\x1b[?2004h"  # line editing begins by turning on bracketed paste
-
-
-class Screen:
-    def __init__(self, project, folder, *arguments):
-        self._terminal, theirs = pty.openpty()
-        self.process = subprocess.Popen(
-            [
-                "setsid",
-                "--ctty",
-                sys.executable,
-                "-P",
-                "-m",
-                "machine_api.cli",
-                *arguments,
-                "--workspace",
-                project.root,
-            ],
-            cwd=folder,
-            env=os.environ | project.env | {"TERM": "xterm", "COLUMNS": "120", "PROMPT_TOOLKIT_NO_CPR": "1"},
-            stdin=theirs,
-            stdout=theirs,
-            stderr=theirs,
-        )
-        os.close(theirs)
-        self._bytes, self._seen = b"", 0
-
-    @property
-    def text(self):
-        with suppress(OSError):  # the process has gone
-            while select.select([self._terminal], [], [], 0)[0]:
-                self._bytes += os.read(self._terminal, 65536)
-        return self._bytes.decode(errors="replace")
-
-    def expect(self, text):
-        until(lambda: text in self.text[self._seen :])
-        self._seen = self.text.index(text, self._seen) + len(text)
-
-    def press(self, keys):
-        os.write(self._terminal, keys.encode())
-
-    def enter(self, line, expected):
-        self.expect(PROMPT)
-        self.press(f"{line}\r")
-        self.expect(expected)
-
-    def close(self):
-        print(self.text)
-        self.process.kill()
-        self.process.wait()
-        os.close(self._terminal)
 
 
 @pytest.fixture

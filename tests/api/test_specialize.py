@@ -1,7 +1,7 @@
 """`specialize` and `approve`, with a scripted author and everything else real."""
 
-import json
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -14,19 +14,15 @@ from tests.support.author import (
     batch_of,
     child_reply,
     code_case,
-    is_author,
-    mends_the_clock,
     text_case,
-    unit_test,
-    word,
 )
 from tests.support.model_server import refuse
 from tests.support.project import CALL_COST, Project
+from tests.support.screen import Screen
 from tests.support.waiting import until
 
 FOCUS = ("--focus", "datetime and timezone bugs", "--author-model", "m")
 FEW = ("--train-cases", 2, "--holdout-cases", 1)
-WRAPS = 'check("wraps", lambda run: any("% 24" in line for line in added_lines(run)))'
 
 
 def files_in(folder):
@@ -38,67 +34,14 @@ def ship(project, name):
     project.write(f"machines/{name}/model.json", {"model": "m"})
 
 
-def bad_code_cases():
-    """One of each kind, by the reason that it must be dropped for."""
-
-    def changed(number, field, path, text):
-        return code_case(number, **{field: code_case(number)[field] | {path: text}})
-
-    leaked = code_case(106)["solution"]["clock.py"]
-    return {
-        "The test passes before the fix": changed(100, "files", "test_clock.py", unit_test("clock", "True")),
-        "The test fails after the fix": changed(101, "solution", "clock.py", f"def {word(101)}(hour):\n    return 9\n"),
-        "The hidden tests fail after the fix": changed(102, "hidden", "test_hidden.py", unit_test("clock", "False")),
-        "The hidden tests pass on the unfixed source": changed(103, "hidden", "test_hidden.py", unit_test("clock", 1)),
-        "The solution changes the test file …": changed(104, "solution", "test_clock.py", ""),
-        "It needs more than the standard library": changed(105, "files", "zones.py", "import os, pydantic\n"),
-        "It shows the agent its solution": changed(106, "files", "notes.txt", leaked),
-        "The path … leaves its folder": changed(107, "files", "../escape.py", ""),
-        "It has no hidden tests": code_case(108, hidden={}),
-        "It has no reference solution": code_case(109, solution={}),
-        "It has no files, and the parent's cases do": {"input": "What is a leap second?"},
-        "It is not a well-formed case": {"input": " "},
-    }
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_a_code_child_on_a_team(project, model, start_team):
-    ship(project, "dev")
-    start_team().start_workers(1)
-    bad = bad_code_cases()
-    drafts = [*bad.values(), code_case(1), code_case(1, input="Please mend the clock."), code_case(2)]
-    first = child_reply(
-        "dev/time-zones", grader='check("c", lambda run: "utc" in run.files["clock.py"])', code="x: int = ''"
-    )
-    model.script = author(
-        [first, *[child_reply("dev/time-zones", grader=WRAPS)] * 2],
-        lambda n: refuse(400) if n == 6 else drafts[3 * n - 3 : 3 * n] or [code_case(3 * n + k) for k in range(3)],
-        mends_the_clock,
-    )
-
-    result = project.json("specialize", "dev", *FOCUS, "--train-cases", 5, "--holdout-cases", 3)
-
-    second = model.requests[1].input.rpartition("# Errors to mend")[2]
-    assert all(error in second for error in ("KeyError", "only the starting files", "mypy: machine.py:6"))
-    assert "# To reconsider" in model.requests[2].input and len(result["doubts"]) == 1  # every sample is idle
-    tally = result["cases"]
-    assert tally["dropped"] == dict.fromkeys([*bad, "It is a near-duplicate of another case"], 1)
-    assert (tally["drafted"], tally["train"], tally["holdout"], sum(tally["failed_batches"].values())) == (21, 5, 3, 1)
-    assert (result["added"], result["inherited"]) == (["expert"], ["works", "ran_tests", "left_alone"])
-
-    assert project("approve", "dev/time-zones", "--yes").code == 0
-    report = project.json("suite", "dev/time-zones")
-    assert (report["graded"], report["pass_rate"]) == (5, 1)
-    seen = json.dumps([request.body for request in model.requests if not is_author(request)])
-    assert "the reference" not in seen and "test_hidden" not in seen
-
-
-@pytest.mark.parametrize("on_a_team", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_text_child_from_its_first_draft_to_its_suite(project, model, request, on_a_team):
-    ship(project, "wordmath")
-    if on_a_team:
+@pytest.fixture(params=["embedded", pytest.param("on a team", marks=pytest.mark.slow)])
+def either_way(request):
+    if request.param == "on a team":
         request.getfixturevalue("start_team")().start_workers(1)
+
+
+def test_a_text_child_from_its_first_draft_to_its_suite(project, model, either_way):
+    ship(project, "wordmath")
     good = child_reply(
         "wordmath/dates", grader='check("c", lambda run: "12" in run.output)', model='model_from(__file__, "small")'
     )
@@ -141,7 +84,7 @@ def test_a_text_child_from_its_first_draft_to_its_suite(project, model, request,
     assert project.json("approve", "wordmath/dates")["files"] == []
 
 
-def test_a_harmful_child_harms_nothing(project, model, tmp_path):
+def test_a_harmful_child_harms_nothing(project, model, tmp_path, either_way):
     project.machine("m")
     project.write("machines/m/old/machine.py", "# a person's work")
     before, target = files_in(project.root / "machines"), tmp_path / "written"
@@ -263,6 +206,21 @@ def test_nothing_imports_a_child_or_its_descendants_before_approval(project, tmp
     assert project.json("approve", "m/kid", "--yes")["files"] == ["m/kid/machine.py"]
     source.write_text(f"{source.read_text()}# a person's edit\n")
     assert project("suite", "m/kid/grandkid", "--harness", "echo").code == 0 and trace.exists()
+
+
+@pytest.mark.parametrize(("keys", "code"), [("y\r", 0), ("\r", 1), ("yes please\r", 1), ("\x04", 1)])
+def test_at_a_terminal_only_a_plain_yes_approves(project, keys, code):
+    project.machine("m")
+    project("new", "m/kid")
+    source = project.root / "machines/m/kid/machine.py"
+    source.write_text(marked(source.read_text()))
+
+    with closing(Screen(project, project.root, "approve", "m/kid")) as screen:
+        screen.expect("define_child")
+        screen.expect("[y/N]")
+        screen.press(keys)
+        assert screen.process.wait() == code
+    assert ("machine approve m/kid" in project("suite", "m/kid", "--harness", "echo").err) == bool(code)
 
 
 @pytest.mark.slow

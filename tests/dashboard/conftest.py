@@ -6,13 +6,13 @@ import httpx
 import pytest
 import uvicorn
 from playwright.sync_api import expect, sync_playwright
+from tests.training.conftest import tinker as tinker
 
 from machine_api.client import open_backend
 from machine_api.dashboard.app import create_dashboard
 from machine_api.http.server import bind
 from machine_core.definition.workspace import Workspace
 from machine_workers.settings import Settings
-from tests.training.conftest import tinker as tinker
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 

@@ -20,6 +20,8 @@ from machine_api.scaffold import shipped_machines
 from machine_core.definition.workspace import Workspace
 from machine_workers.settings import Settings
 
+COMMAND = [sys.executable, "-P", "-m", "machine_api.cli"]
+
 # With the model server's usual usage, a call costs $0.0002.
 PRICES = '[prices."m"]\ninput = 1\noutput = 2\n'
 CALL_COST = 200_000
@@ -97,7 +99,7 @@ class Project:
         out, err = (self.root / f"{arguments[0]}-{len(self._processes)}.{stream}" for stream in ("out", "err"))
         with out.open("w") as stdout, err.open("w") as stderr:
             process = subprocess.Popen(
-                [*prefix, sys.executable, "-P", "-m", "machine_api.cli", *map(str, arguments)],
+                [*prefix, *COMMAND, *map(str, arguments)],
                 cwd=self.root,
                 env=os.environ | self.env | env,
                 stdin=subprocess.DEVNULL,
