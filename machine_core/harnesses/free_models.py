@@ -1,7 +1,7 @@
 """Free models on OpenRouter that answer only agent programs. pi makes each such call, and is given that one key."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ from machine_core.providers.model import OnDelta, Prompt, ProviderFault
 from machine_core.providers.refusals import refusal
 from machine_core.providers.routing import Route
 from machine_core.providers.streaming import Assembly, tell_whole
-from machine_core.providers.wire import Completion, decode_completion
+from machine_core.providers.wire import Completion, Send, decode_completion
 from machine_core.text import excerpt
 
 _NETWORK = ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "NODE_EXTRA_CA_CERTS")
@@ -28,7 +28,7 @@ class SentByPi(MeteredModel):
     timeout: float
 
     @contextmanager
-    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Callable[[OnDelta | None], Completion]]:
+    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Send]:
         if remedy := self.route.missing_key():
             raise ProviderFault("blocked", remedy)
         variables = {"OPENROUTER_API_KEY": PROVIDERS["openrouter"].key or "none", **inherited(*_NETWORK)}

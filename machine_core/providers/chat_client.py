@@ -1,86 +1,67 @@
 """One request to an OpenAI-compatible server."""
 
-import ssl
-import threading
+import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from urllib3 import BaseHTTPResponse
+from urllib3.exceptions import HTTPError
 
 from machine_core.errors import describe
 from machine_core.providers.catalog import PROVIDERS, without_keys
+from machine_core.providers.connections import Connections
 from machine_core.providers.model import OnDelta, ProviderFault
 from machine_core.providers.refusals import refusal
 from machine_core.providers.routing import Route
 from machine_core.providers.streaming import Assembly, event_data, tell_whole
 from machine_core.providers.tinker.sampling import Sampler
-from machine_core.providers.wire import Completion, decode_completion, decode_json
+from machine_core.providers.wire import Completion, Send, decode_completion, decode_json
 
-if TYPE_CHECKING:
-    import httpx2
-    import openai
-
-CONNECT_SECONDS = 15
-_PATH = "/chat/completions"
-_building_ssl_context = threading.Lock()
+_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "machine"}
+_OPENAI_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+_READ_BYTES = 65_536
 
 
 class ChatClient:
-    """A client per thread costs a quarter less CPU than a shared one, whose pool is searched under a lock."""
-
     def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
-        self._by_thread: dict[tuple[int, str, str], openai.OpenAI] = {}
+        self._connections = Connections(timeout)
         self._sampler = Sampler(timeout)
         self._without_chat: set[str] = set()
 
-    def connect(self, route: Route, url: str) -> "openai.OpenAI":
-        """Kept apart from `send`, so that importing and setting up are not timed as the model's."""
-        import httpx2
-        import openai
+    def prepare(self, route: Route, url: str, request: bytes) -> Send:
+        """Apart from sending, so that setting up is neither reserved for nor timed as the model's."""
+        headers, pool = _headers(route), self._connections.to(url)
 
-        if remedy := route.missing_key():
-            raise ProviderFault("blocked", remedy)
-        slot = (threading.get_ident(), route.provider, url)
-        if slot not in self._by_thread:
-            with _building_ssl_context:
-                verify = _ssl_context()
-            self._by_thread[slot] = openai.OpenAI(
-                base_url=url,
-                api_key=PROVIDERS[route.provider].key or "none",
-                max_retries=0,  # a retry behind the ledger's back would be a call without a reservation
-                timeout=httpx2.Timeout(self._timeout, connect=CONNECT_SECONDS),
-                http_client=httpx2.Client(verify=verify, trust_env=not url.startswith("http://127.0.0.1:")),
-            )
-        return self._by_thread[slot]
-
-    def send(
-        self, connection: "openai.OpenAI", route: Route, request: bytes, on_delta: OnDelta | None = None
-    ) -> Completion:
-        import httpx2
-        import openai
-
-        if route.provider == "tinker" and route.url in self._without_chat:
-            return self._sample(route, request, on_delta)
-        try:
-            if on_delta:
-                events = connection.post(
-                    _PATH, cast_to=object, content=request, stream=True, stream_cls=openai.Stream[object]
+        def send(on_delta: OnDelta | None) -> Completion:
+            if route.provider == "tinker" and route.url in self._without_chat:
+                return self._sample(route, request, on_delta)
+            try:
+                response = pool.urlopen(
+                    "POST",
+                    f"{url.rstrip('/')}/chat/completions",
+                    body=request,
+                    headers=headers,
+                    redirect=False,
+                    preload_content=on_delta is None,
                 )
-                with closing(events.response):
-                    return _read_stream(route, events.response, on_delta)
-            response = connection.post(_PATH, cast_to=httpx2.Response, content=request)
-        except openai.APIStatusError as error:
-            response = error.response
-        except (openai.APIConnectionError, httpx2.RequestError) as error:
-            cause = without_keys(describe(error.__cause__ or error))
-            unsent = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError | httpx2.LocalProtocolError
-            if isinstance(error.__cause__, unsent):
-                raise ProviderFault("unreachable", f"Cannot reach {connection.base_url} ({cause}).") from None
-            raise ProviderFault("transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True) from None
-        if response.status_code == 404 and PROVIDERS[route.provider].own_service:
-            return self._sample(route, request, on_delta)
-        return _read(route, response)
+                if on_delta and response.status == 200 and _is_stream(response):
+                    return _read_stream(route, response, on_delta)
+                content = response.data
+            except HTTPError as error:
+                cause = without_keys(describe(error.__cause__ or error))
+                raise ProviderFault(
+                    "transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True
+                ) from None
+            if response.status == 404 and PROVIDERS[route.provider].own_service:
+                return self._sample(route, request, on_delta)
+            completion = _read(route, response, content)
+            if on_delta:
+                tell_whole(completion.message, on_delta)
+            return completion
+
+        return send
 
     def _sample(self, route: Route, request: bytes, on_delta: OnDelta | None) -> Completion:
         """A Tinker-compatible server may have no chat route."""
@@ -92,47 +73,49 @@ class ChatClient:
 
     def close(self) -> None:
         self._sampler.close()
-        while self._by_thread:
-            self._by_thread.popitem()[1].close()
+        self._connections.close()
 
 
-@cache
-def _ssl_context() -> ssl.SSLContext:
-    import httpx2
+def _headers(route: Route) -> dict[str, str]:
+    if remedy := route.missing_key():
+        raise ProviderFault("blocked", remedy)
+    provider = PROVIDERS[route.provider]
+    key = provider.key or "none"
+    if not (key.isascii() and key.isprintable()):
+        raise ProviderFault("blocked", f"{provider.key_variable} holds a character that no key has. Paste it again.")
+    account = _OPENAI_ACCOUNT if route.provider == "openai" and not route.base_url else {}
+    named = {header: value for header, variable in account.items() if (value := os.environ.get(variable, "").strip())}
+    return {**_HEADERS, **named, "Authorization": f"Bearer {key}"}
 
-    return httpx2.create_ssl_context()
 
-
-def _read(route: Route, response: "httpx2.Response") -> Completion:
+def _read(route: Route, response: BaseHTTPResponse, content: bytes) -> Completion:
     body: Any
     try:
-        body = decode_json(response.content)
+        body = decode_json(content)
     except (ValueError, RecursionError):
-        body = response.text
-    if not response.is_success or (isinstance(body, dict) and body.get("error")):
-        raise refusal(route, response.status_code, body, response.headers)
+        body = content.decode(errors="replace")
+    if not 200 <= response.status < 300 or (isinstance(body, dict) and body.get("error")):
+        raise refusal(route, response.status, body, response.headers)
     if isinstance(body, str) and body.lstrip().startswith("<"):
         raise ProviderFault("transient", f"{route.url} answered with a web page, not a completion; check --base-url.")
     with _reading(route):
         return _whole(route, decode_completion(body))
 
 
-def _read_stream(route: Route, response: "httpx2.Response", on_delta: OnDelta) -> Completion:
-    import httpx2
+def _is_stream(response: BaseHTTPResponse) -> bool:
+    return "text/event-stream" in response.headers.get("content-type", "")
 
-    if "text/event-stream" not in response.headers.get("content-type", ""):
-        response.read()
-        completion = _read(route, response)
-        tell_whole(completion.message, on_delta)
-        return completion
+
+def _read_stream(route: Route, response: BaseHTTPResponse, on_delta: OnDelta) -> Completion:
     reply = Assembly()
-    with suppress(httpx2.RequestError):  # a reply that reached its finish reason is whole, however the line then fares
-        for data in event_data(response.iter_bytes()):
+    # A reply that reached its finish reason is whole, however the line then fares.
+    with response, suppress(HTTPError):
+        for data in event_data(iter(partial(response.read1, _READ_BYTES), b"")):
             if data == b"[DONE]":
                 break
             with _reading(route):
                 if (chunk := decode_json(data)).get("error"):
-                    fault = refusal(route, response.status_code, chunk, response.headers)
+                    fault = refusal(route, response.status, chunk, response.headers)
                     fault.may_be_billed |= reply.has_begun
                     raise fault
                 deltas = reply.add(chunk)

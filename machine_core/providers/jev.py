@@ -4,7 +4,7 @@ The prompt's first message is a `Question` and its second the text to ask it of.
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,11 +13,11 @@ from pydantic import Field
 
 from machine_core.providers.catalog import PROVIDERS, without_keys
 from machine_core.providers.metered import MeteredModel
-from machine_core.providers.model import OnDelta, Prompt, ProviderFault
+from machine_core.providers.model import Prompt, ProviderFault
 from machine_core.providers.refusals import refusal
 from machine_core.providers.routing import Route
 from machine_core.providers.usage import MAX_TOKENS, Usage
-from machine_core.providers.wire import Completion
+from machine_core.providers.wire import Completion, Send
 from machine_core.record import Record
 from machine_core.running.trajectory import AssistantMessage
 from machine_core.text import excerpt
@@ -62,7 +62,7 @@ class Question(Record):
 
 class JevModel(MeteredModel):
     @contextmanager
-    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Callable[[OnDelta | None], Completion]]:
+    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Send]:
         if remedy := self.route.missing_key():
             raise ProviderFault("blocked", remedy)
         client = _client(self.route.url, PROVIDERS[self.route.provider].key or "none")

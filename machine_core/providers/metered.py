@@ -17,7 +17,7 @@ from machine_core.providers.echo import echo
 from machine_core.providers.model import Delta, FaultKind, OnDelta, Prompt, ProviderFault
 from machine_core.providers.routing import Route
 from machine_core.providers.usage import Usage
-from machine_core.providers.wire import Completion, encode_request
+from machine_core.providers.wire import Completion, Send, encode_request
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.trajectory import AssistantMessage, ModelRequest
 
@@ -125,7 +125,7 @@ class MeteredModel:
         return None
 
     @contextmanager
-    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Callable[[OnDelta | None], Completion]]:
+    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Send]:
         if self.route.provider == "echo":
             yield partial(echo, prompt)
             return
@@ -136,5 +136,4 @@ class MeteredModel:
                     url = stack.enter_context(local.slot(self.route.model, self.meter.wait))
                 except MachineError as error:
                     raise PauseJob(str(error)) from None
-            connection = self.client.connect(self.route, url)
-            yield partial(self.client.send, connection, self.route, request)
+            yield self.client.prepare(self.route, url, request)

@@ -2,14 +2,15 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, TypeGuard
+from typing import Any, TypeAlias, TypeGuard
 
 from machine_core.ids import new_id
 from machine_core.money import MAX_AMOUNT, Nanos, from_dollars
 from machine_core.providers.catalog import PROVIDERS
-from machine_core.providers.model import Prompt
+from machine_core.providers.model import OnDelta, Prompt
 from machine_core.providers.routing import Route
 from machine_core.providers.usage import Usage
 from machine_core.running.trajectory import AssistantMessage, Message, ToolCall, ToolResult
@@ -24,6 +25,10 @@ class Completion:
     message: AssistantMessage
     usage: Usage | None
     reported_cost: Nanos | None = None
+
+
+# Makes one call, streamed if it is given somewhere to tell the pieces.
+Send: TypeAlias = Callable[[OnDelta | None], Completion]
 
 
 def encode_request(route: Route, prompt: Prompt, *, stream: bool = False) -> bytes:

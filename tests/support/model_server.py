@@ -23,6 +23,7 @@ class Request:
     body: dict
     headers: dict
     path: str
+    port: int  # the caller's
     at: float = field(default_factory=time.monotonic)
 
     @property
@@ -85,9 +86,11 @@ class ModelServer(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 2048
 
-    def __init__(self, host="127.0.0.1"):
+    def __init__(self, host="127.0.0.1", tls=None):
         super().__init__((host, 0), _Handler)
-        self.url = f"http://{host}:{self.server_port}/v1"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://{host}:{self.server_port}/v1"
         self.script = agreeable
         self.latency = 0
         self.requests = []
@@ -138,7 +141,7 @@ class _Handler(BaseHTTPRequestHandler):
         if len(content := self.rfile.read(length)) < length:
             raise ConnectionError("the caller died while sending")
         headers = {name.lower(): value for name, value in self.headers.items()}
-        reply = self.server.answer(Request(json.loads(content), headers, self.path))
+        reply = self.server.answer(Request(json.loads(content), headers, self.path, self.client_address[1]))
         if reply is HANG_UP:
             self.close_connection = True
             return

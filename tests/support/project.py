@@ -117,4 +117,4 @@ class Project:
                     with suppress(psutil.NoSuchProcess):
                         member.kill()
             process.wait()
-            print(f"--- {process.err.name}\n{process.err.read_text()[-3000:]}")
+            print(f"--- {process.err.name}\n{process.err.read_text()[-3000:]}", file=sys.stderr)

@@ -1,5 +1,7 @@
 """The `machine` command. Only the module of the command that was asked for is imported, so that help is instant."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -13,6 +15,7 @@ from machine_api.cli.catalog import COMMANDS
 
 
 def main() -> None:
+    _collect_garbage_less_often()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a terminal that lacks a character is no reason to lose a report
@@ -20,6 +23,12 @@ def main() -> None:
     if arguments and _means_a_machine(arguments):
         arguments.insert(0, "run")
     build(arguments[0] if arguments else None)(arguments, prog_name="machine")
+
+
+def _collect_garbage_less_often() -> None:
+    """At Python's own rate, walking all that is imported or in flight takes a fifth of a large suite's time."""
+    gc.set_threshold(30_000)
+    atexit.register(gc.freeze)
 
 
 def _means_a_machine(arguments: list[str]) -> bool:
