@@ -9,6 +9,6 @@ $(PEERS)/%/ready: | $(INSTALLED)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python $(PACKAGES)
 	touch $@
 
-# BENCH_ARGS may name some of: peers startup slots scale, and --repeats N.
+# BENCH_ARGS may name some of: peers startup slots scale capacity, and --repeats N.
 bench: setup $(PEERS)/inspect/ready $(PEERS)/pydantic-evals/ready
 	$(BIN)/python -m benchmarks.speed --peers $(PEERS) $(BENCH_ARGS)

@@ -7,9 +7,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from statistics import median
 
 from benchmarks.speed.contestants import MACHINE, Bench, Model, Work
-from benchmarks.speed.measuring import Cost, measure, medians
+from benchmarks.speed.measuring import Cost, cpu_so_far, measure, medians
+from benchmarks.speed.store_work import seconds_under_the_lock
+from tests.support.servers import PostgreSQL
 from tests.support.waiting import until
 
 STANDARD = Work(cases=200, trials=5)
@@ -81,16 +84,44 @@ def slots() -> None:
 
 
 def scale() -> None:
-    small, large = Work(cases=2_000, trials=5), Work(cases=20_000, trials=5)
     with bench_with(latency=0.5) as bench:
-        costs = {work: bench.embedded(work) for work in (small, large)}
-    for work, cost in costs.items():
-        print(f"{work.size:,} trials: {cost.wall:.0f} s, {cost.cpu:.0f} s of CPU, {cost.memory:.0f} MiB")
-    target("Time per trial, 100,000 over 10,000", costs[large].wall / costs[small].wall / 10, at_most=1.2)
-    target("Peak memory, 100,000 over 10,000", costs[large].memory / costs[small].memory, at_most=1.5)
+        compare_sizes("embedded", bench.embedded)
+
+        def on_a_new_team(work: Work) -> Cost:
+            with bench.team(workers=2) as team:
+                team.celery(Work(32, 1))
+                return team.celery(work)
+
+        compare_sizes("on Celery", on_a_new_team)
 
 
-PARTS = {part.__name__: part for part in (peers, startup, slots, scale)}
+def compare_sizes(how: str, run: Callable[[Work], Cost]) -> None:
+    small, large = (run(Work(cases, trials=5)) for cases in (2_000, 20_000))
+    for trials, cost in (("10,000", small), ("100,000", large)):
+        print(f"{trials} trials {how}: {cost.wall:.0f} s, {cost.cpu:.0f} s of CPU, {cost.memory:.0f} MiB")
+    target(f"Time per trial {how}, 100,000 over 10,000", large.wall / small.wall / 10, at_most=1.2)
+    target(f"Peak memory {how}, 100,000 over 10,000", large.memory / small.memory, at_most=1.5)
+
+
+def capacity() -> None:
+    """What a trial takes of each thing that a team shares."""
+    work = Work(cases=2_000, trials=5, in_flight=512)
+    with bench_with(latency=0.5) as bench, bench.team(workers=2) as team:
+        team.celery(Work(32, 1))
+        cpu, size = {name: cpu_so_far(pids) for name, pids in team.servers.items()}, team.store_bytes()
+        wall = team.celery(work).wall
+        print(f"{work.size / wall:.0f} trials a second, {(team.store_bytes() - size) / work.size:,.0f} bytes each")
+        for name, pids in team.servers.items():
+            print(f"CPU of {name}: {(cpu_so_far(pids) - cpu[name]) / work.size * 1000:.2f} ms a trial")
+    with closing(PostgreSQL(on_disk=True)) as postgres:
+        for group, trials in ((1, 200), (10, 2_000), (100, 5_000)):
+            held = median(
+                seconds_under_the_lock(postgres.new_database(), group, trials) for _ in range(options.repeats)
+            )
+            print(f"The writers' lock, in groups of {group}: {held * 1000:.2f} ms a trial")
+
+
+PARTS = {part.__name__: part for part in (peers, startup, slots, scale, capacity)}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"some of: {', '.join(PARTS)}")

@@ -93,23 +93,28 @@ class Bench:
                 stack.enter_context(closing(Redis())),
             )
             team = stack.enter_context(closing(Team(self.project(Work(1, 1)), postgres.new_database(), redis)))
-            processes = [
-                postgres.process,
-                redis.process,
-                team.api,
-                *team.start_workers(workers, "--queues", "model,control"),
-            ]
-            yield TeamBench(self, team, [process.pid for process in processes])
+            started = team.start_workers(workers, "--queues", "model,control")
+            servers = {
+                "PostgreSQL": [postgres.process.pid],
+                "Redis": [redis.process.pid],
+                "API and dispatcher": [team.api.pid],
+                "workers": [worker.pid for worker in started],
+            }
+            yield TeamBench(self, team, servers)
 
 
 @dataclass(frozen=True)
 class TeamBench:
     bench: Bench
     team: Team
-    pids: list[int]
+    servers: dict[str, list[int]]
 
     def suite(self, work: Work, *more: str) -> Cost:
-        return with_servers(self.pids, lambda: self.bench.suite(work, *more, **self.team.project.env))
+        pids = [pid for own in self.servers.values() for pid in own]
+        return with_servers(pids, lambda: self.bench.suite(work, *more, **self.team.project.env))
 
     def celery(self, work: Work) -> Cost:
         return self.bench.checked(work, self.suite(work))
+
+    def store_bytes(self) -> int:
+        return int(self.team.scalar("SELECT pg_database_size(current_database())"))

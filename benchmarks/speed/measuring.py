@@ -5,8 +5,8 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -41,33 +41,41 @@ def measure(command: Sequence[object], folder: Path, **variables: str) -> Cost:
     return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def with_servers(pids: Sequence[int], client: Callable[[], Cost]) -> Cost:
-    """The client's cost, and all that the servers and their children used meanwhile."""
+def total(pids: Iterable[int], figure: Callable[[psutil.Process], float]) -> float:
+    """Over these processes and their children."""
+    found = 0.0
+    for parent in map(psutil.Process, pids):
+        for process in (parent, *parent.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                found += figure(process)
+    return found
 
-    def total(figure: Callable[[psutil.Process], float]) -> float:
-        found = 0.0
-        for server in map(psutil.Process, pids):
-            for process in (server, *server.children(recursive=True)):
-                with suppress(psutil.NoSuchProcess):
-                    found += figure(process)
-        return found
 
-    def cpu() -> float:
-        return total(lambda process: sum(process.cpu_times()[:4]))
+def cpu_so_far(pids: Iterable[int]) -> float:
+    return total(pids, lambda process: sum(process.cpu_times()[:4]))
 
-    def sample_memory() -> None:
-        while True:  # proportional sizes, since PostgreSQL's processes share most of theirs
-            samples.append(total(lambda process: process.memory_full_info().pss) / MIB)
-            if ended.wait(2):
-                return
+
+@contextmanager
+def sampled(figure: Callable[[], float], every: float) -> Iterator[list[float]]:
+    def sample() -> None:
+        samples.append(figure())
+        while not ended.wait(every):
+            samples.append(figure())
 
     samples: list[float] = []
-    ended, before = threading.Event(), cpu()
-    sampler = threading.Thread(target=sample_memory)
+    ended, sampler = threading.Event(), threading.Thread(target=sample)
     sampler.start()
     try:
-        own = client()
+        yield samples
     finally:
         ended.set()
         sampler.join()
-    return Cost(own.wall, own.cpu + cpu() - before, own.memory + max(samples))
+
+
+def with_servers(pids: Sequence[int], client: Callable[[], Cost]) -> Cost:
+    """The client's cost, and all that the servers used meanwhile."""
+    before = cpu_so_far(pids)
+    # Proportional sizes, since PostgreSQL's processes share most of theirs.
+    with sampled(lambda: total(pids, lambda process: process.memory_full_info().pss), every=2) as sizes:
+        own = client()
+    return Cost(own.wall, own.cpu + cpu_so_far(pids) - before, own.memory + max(sizes) / MIB)

@@ -117,4 +117,5 @@ class Project:
                     with suppress(psutil.NoSuchProcess):
                         member.kill()
             process.wait()
-            print(f"--- {process.err.name}\n{process.err.read_text()[-3000:]}", file=sys.stderr)
+            if "PYTEST_CURRENT_TEST" in os.environ:  # shown if the test failed
+                print(f"--- {process.err.name}\n{process.err.read_text()[-3000:]}")
