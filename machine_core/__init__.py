@@ -11,7 +11,7 @@ from machine_core.grading.grader import Score
 from machine_core.grading.hidden_tests import hidden_tests
 from machine_core.grading.jev import jev
 from machine_core.grading.judge import judge
-from machine_core.running.changes import added_lines, changed_files, final_files, tool_calls
+from machine_core.running.evidence import added_lines, changed_files, final_files, tool_calls
 from machine_core.running.run import Run, reasoning_of
 from machine_core.running.sandbox import CommandResult, Sandbox
 from machine_core.running.trajectory import AssistantMessage, SystemMessage, ToolCall, ToolResult, UserMessage

@@ -24,5 +24,9 @@ def tree_problem(paths: Collection[str]) -> str | None:
     """Why these files cannot all be written under one folder, if they cannot."""
     if problem := next(filter(None, map(path_problem, paths)), None):
         return problem
-    folders = {path[:end] for path in paths for end, character in enumerate(path) if character == "/"}
+    folders = {folder for path in paths for folder in folders_above(path)}
     return next((f"{path!r} is both a file and a folder" for path in paths if path in folders), None)
+
+
+def folders_above(path: str) -> list[str]:
+    return [path[:end] for end, character in enumerate(path) if character == "/"]

@@ -25,3 +25,14 @@ def excerpt(text: str, width: int = 80) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def unfenced(text: str) -> str:
+    """What stands inside a Markdown code fence, if that is all there is."""
+    is_fenced = text.startswith("```") and text.endswith("\n```") and text.count("```") == 2
+    return text.partition("\n")[2].removesuffix("```").strip() if is_fenced else text
+
+
+def shown_score(value: float) -> str:
+    """Rounding must not make an imperfect score look perfect."""
+    return f"{value if value == 1 else min(value, 0.99):.2f}"

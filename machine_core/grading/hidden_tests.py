@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from machine_core.definition.rubric import Criterion
 from machine_core.grading.grader import GraderFault, GraderSummary, Grading, Score
 from machine_core.paths import tree_problem
-from machine_core.running.changes import final_files
+from machine_core.running.evidence import final_files
 from machine_core.testing.outcome import run_tests
 from machine_core.testing.project import overlaid, project_under_test
 

@@ -1,12 +1,9 @@
 """A run driven by an outside program: each step is taken when the program asks for it, and recorded by our loop."""
 
 import json
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from machine_core.definition.machine import Machine
 from machine_core.harnesses import dialects
 from machine_core.harnesses.bridge import Ask, Bridge
 from machine_core.harnesses.process import Process, started
@@ -15,34 +12,21 @@ from machine_core.ids import new_id
 from machine_core.interruptions import Interruption, PauseJob
 from machine_core.limits import MAX_NESTING
 from machine_core.providers.catalog import PROGRAMS
-from machine_core.providers.model import Model, Prompt
+from machine_core.providers.model import Prompt
 from machine_core.providers.usage import Usage
+from machine_core.running.context import RunContext
 from machine_core.running.loop import run_agent
-from machine_core.running.run import Run, StopReason
+from machine_core.running.run import StopReason
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.toolbox import Toolbox
-from machine_core.running.trajectory import AssistantMessage, Message, ToolCall, ToolResult
+from machine_core.running.trajectory import AssistantMessage, ToolCall, ToolResult
 from machine_core.text import excerpt, printable
 
 
-@dataclass(frozen=True)
-class OutsideAgent:
-    program: str
-
-    def __call__(
-        self,
-        machine: Machine,
-        run: Run,
-        model: Model,
-        toolbox: Toolbox,
-        *,
-        on_message: Callable[[Message], None],
-        deadline: float,
-    ) -> StopReason:
-        bridge = Bridge()
-        with started(headless(self.program, machine, run.input, bridge), bridge) as process:
-            steps = Steps(process, machine, model, toolbox)
-            return run_agent(machine, run, steps, steps, on_message=on_message, deadline=deadline)
+def run_through(program: str, context: RunContext) -> StopReason:
+    bridge = Bridge()
+    with started(headless(program, context.machine, context.run.input, bridge), bridge) as process:
+        return Steps(process, context).run()
 
 
 @dataclass
@@ -60,23 +44,24 @@ class Steps(Toolbox):
     for a paused run, or for a conversation's next turn, need not be taken through what went before.
     """
 
-    def __init__(self, process: Process, machine: Machine, model: Model, toolbox: Toolbox) -> None:
-        super().__init__(machine.tools, Stopwatch())
+    def __init__(self, process: Process, context: RunContext) -> None:
+        super().__init__(context.machine.tools, Stopwatch())
         self.chat: Ask | None = None  # the program's unanswered request for a reply
         self._process = process
         self._prefix = TOOL_PREFIXES[process.program]
-        self._instructions = machine.instructions
-        self._model = model
-        self._toolbox = toolbox
+        self._context = context
         self._told: list[_Told] = []
         self._waiting: list[Ask] = []
         self._now = 0.0
+
+    def run(self) -> StopReason:
+        return run_agent(replace(self._context, model=self, toolbox=self))
 
     def complete(self, prompt: Prompt) -> AssistantMessage:
         while not self.chat:
             self._listen()
         self._require_our_machine(self.chat)
-        reply = self._model.complete(prompt)
+        reply = self._context.model.complete(prompt)
         self._now = reply.request.ended if reply.request else self._now
         self._told = [_Told(self._as_told(call)) for call in reply.tool_calls]
         if not self.chat.has_begun:
@@ -88,7 +73,7 @@ class Steps(Toolbox):
 
     def _as_told(self, call: ToolCall) -> ToolCall:
         """Models repeat ids, leave names empty and break off arguments, which programs do not all survive."""
-        arguments = json.dumps(_printable_throughout(_arguments(call) or {}))
+        arguments = json.dumps(_printable_throughout(call.parsed_arguments or {}))
         return ToolCall(id=f"call_{new_id()}", name=self._prefix + excerpt(call.name or "unnamed"), arguments=arguments)
 
     def confirm(self, question: str) -> bool:
@@ -114,17 +99,17 @@ class Steps(Toolbox):
     def call(self, call: ToolCall) -> ToolResult:
         told = next((told for told in self._told if told.result is None), None)
         if told is None:  # left over from before a pause
-            return self._toolbox.call(call)
+            return self._context.toolbox.call(call)
         while not (self._waiting or self.chat):
             self._listen()
-        told.result = self._refusal(call, told) or self._toolbox.call(call)
+        told.result = self._refusal(call, told) or self._context.toolbox.call(call)
         self._now = told.result.ended
         self._hand_over_results()
         return told.result
 
     def _refusal(self, call: ToolCall, told: _Told) -> ToolResult | None:
         """The program went on without asking for the call. Of a call that no tool could take, we say why ourselves."""
-        is_sound = call.name in {schema.name for schema in self.schemas} and _arguments(call) is not None
+        is_sound = call.name in {schema.name for schema in self.schemas} and call.parsed_arguments is not None
         if not (self.chat and is_sound):
             return None
         text = dialects.result_told(self.chat, told.call.id) or f"Error: {self._process.program} dropped this call."
@@ -162,7 +147,7 @@ class Steps(Toolbox):
         name, arguments = self._prefix + ask.body["params"]["name"], ask.body["params"].get("arguments", {})
 
         def likeness(told: _Told) -> tuple[bool, bool]:
-            return told.call.id == ask.body["id"], _arguments(told.call) == arguments
+            return told.call.id == ask.body["id"], told.call.parsed_arguments == arguments
 
         return max((told for told in self._told if told.call.name == name), key=likeness, default=None)
 
@@ -170,16 +155,9 @@ class Steps(Toolbox):
         """Nothing is paid for a call of the program's own, such as for a title or a summary."""
         prompt = "".join(dialects.texts_of(chat, "system", "developer"))
         tools = {self._prefix + schema.name for schema in self.schemas}
-        if prompt.strip() != self._instructions.strip() or dialects.tools_offered(chat) != tools:
+        if prompt.strip() != self._context.machine.instructions.strip() or dialects.tools_offered(chat) != tools:
             program = PROGRAMS[self._process.program]
             raise PauseJob(f"This {program.command} does not keep to the machine's prompt and tools. {program.remedy}")
-
-
-def _arguments(call: ToolCall) -> dict[str, object] | None:
-    with suppress(ValueError, RecursionError):
-        if isinstance(arguments := json.loads(call.arguments), dict):
-            return arguments
-    return None
 
 
 def _printable_throughout(value: Any, depth: int = MAX_NESTING) -> Any:

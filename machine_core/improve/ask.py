@@ -36,3 +36,10 @@ class AskSpec(JobSpec):
 def asked_route(routing: Routing, machine: Manifest, model: str | None) -> Route:
     """For a parent's `routes`, which must name it before there is a prompt."""
     return routing.route(model) if model else routing.judge(routing.agent(machine.model))
+
+
+def described(machine: Manifest) -> dict[str, str]:
+    """For a prompt's {intent}, {tools} and {criteria}."""
+    criteria = (f"- {name} (weight {one.weight:g}): {one.description}" for name, one in machine.criteria.items())
+    tools = ", ".join(tool.name for tool in machine.tools) or "none"
+    return {"intent": machine.intent, "tools": tools, "criteria": "\n".join(criteria)}

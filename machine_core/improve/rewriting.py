@@ -1,14 +1,15 @@
 """Asking a model for better instructions, and reading its answer."""
 
-import re
 from collections.abc import Sequence
 
 from machine_core.definition.manifest import Manifest
 from machine_core.grading.judge import marked_up
+from machine_core.improve.ask import described
 from machine_core.improve.lessons import Lesson
 from machine_core.providers.model import Prompt
 from machine_core.record import Record
 from machine_core.running.trajectory import AssistantMessage, SystemMessage, UserMessage
+from machine_core.text import unfenced
 
 _INSTRUCTIONS = """\
 You improve the instructions of an AI agent.
@@ -28,7 +29,6 @@ Keep what already works. Never quote an input or give the answer to one: a rewri
 End your reply with the whole of the new instructions, between <instructions> and </instructions>."""
 
 _OPENING, _CLOSING = "<instructions>", "</instructions>"
-_FENCE = re.compile(r"```\w*\n(.*)\n```", re.DOTALL)
 
 
 class Round(Record):
@@ -48,12 +48,7 @@ def rewrite_prompt(machine: Manifest, own: str, lessons: Sequence[Lesson], round
         outcome = f"Thrown away: {tried.problem}." if tried.problem else f"It scored {tried.mean:.3f}."
         parts.append(("tried", f"{tried.instructions}\n\n[{outcome}]"))
     material, mark = marked_up(parts)
-    system = _INSTRUCTIONS.format(
-        intent=machine.intent,
-        tools=", ".join(tool.name for tool in machine.tools) or "none",
-        criteria="\n".join(f"- {name} (weight {c.weight:g}): {c.description}" for name, c in machine.criteria.items()),
-        mark=mark,
-    )
+    system = _INSTRUCTIONS.format(**described(machine), mark=mark)
     return Prompt(messages=[SystemMessage(text=system), UserMessage(text=material)], purpose="optimizer")
 
 
@@ -64,7 +59,5 @@ def read_rewrite(reply: AssistantMessage) -> Round:
         cut_off = reply.finish_reason == "length"
         problem = "the reply was cut off" if cut_off else f"the reply holds nothing between {_OPENING} tags"
         return Round(instructions="", problem=problem)
-    text = text.replace("\r\n", "\n").strip()
-    if fenced := _FENCE.fullmatch(text):
-        text = text if "```" in fenced[1] else fenced[1].strip()
+    text = unfenced(text.replace("\r\n", "\n").strip())
     return Round(instructions=text, problem=None if text else "it is empty")

@@ -76,7 +76,7 @@ def _client(url: str, key: str) -> "TypeSafeClient":
         import httpx2
         from typesafe_sdk import RetryPolicy, TypeSafeClient, TypeSafeError
     except ImportError:
-        raise ProviderFault("blocked", "Jev needs its SDK on the workers: pip install 'machine-core[jev]'") from None
+        raise ProviderFault("blocked", "Jev needs the `jev` extra on the workers: pip install '.[jev]'") from None
     # No connection is kept idle, so there is nothing to close.
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
     http = httpx2.Client(timeout=_TIMEOUT_SECONDS, limits=limits, trust_env=not url.startswith("http://127.0.0.1:"))

@@ -17,6 +17,12 @@ class ToolSchema(Record):
     description: str
     input_schema: dict[str, Any]
 
+    @property
+    def as_function(self) -> dict[str, Any]:
+        """In OpenAI's form, which most formats follow."""
+        declared = {"name": self.name, "description": self.description, "parameters": self.input_schema}
+        return {"type": "function", "function": declared}
+
 
 class Prompt(Record):
     messages: list[Message]

@@ -42,13 +42,7 @@ def encode_request(route: Route, prompt: Prompt, *, stream: bool = False) -> byt
     if stream:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     if prompt.tools:
-        body["tools"] = [
-            {
-                "type": "function",
-                "function": {"name": tool.name, "description": tool.description, "parameters": tool.input_schema},
-            }
-            for tool in prompt.tools
-        ]
+        body["tools"] = [tool.as_function for tool in prompt.tools]
     if prompt.temperature is not None:
         body["temperature"] = prompt.temperature
     if route.effort and route.provider in ("openrouter", "fx"):
@@ -73,10 +67,7 @@ def _encode_message(message: Message) -> dict[str, Any]:
 
 def _resendable(call: ToolCall) -> str:
     """Servers parse earlier calls to render their template, and would refuse the whole request over a broken one."""
-    try:
-        return call.arguments if isinstance(json.loads(call.arguments), dict) else "{}"
-    except (ValueError, RecursionError):
-        return "{}"
+    return "{}" if call.parsed_arguments is None else call.arguments
 
 
 def decode_json(content: bytes) -> Any:

@@ -1,31 +1,40 @@
-"""What a run did: the files it left and the tools it called."""
+"""Recording what a run did to its sandbox's files."""
 
-import difflib
 import hashlib
-import json
 import os
-from collections import Counter, deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from contextlib import contextmanager
 from urllib.parse import quote
 
+from machine_core.definition.machine import Machine
 from machine_core.limits import MAX_CASE_BYTES
 from machine_core.paths import path_problem
+from machine_core.running.evidence import final_files
 from machine_core.running.run import Run
-from machine_core.running.sandbox import Entry, InspectableSandbox
-from machine_core.running.trajectory import AssistantMessage, ToolCall, ToolResult
+from machine_core.running.sandbox import Entry, InspectableSandbox, Sandboxes
 from machine_core.text import well_formed
 
 MAX_NEW_FILES = 1_000
 MAX_CHANGED_BYTES = MAX_CASE_BYTES
 
 _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"})
-_MOST_LINES_TO_ALIGN = 2_000  # aligning takes quadratic time at best
 
 
 def is_cache(name: str) -> bool:
     return name in _CACHES
+
+
+@contextmanager
+def sandbox_for(machine: Machine, run: Run, sandboxes: Sandboxes) -> Iterator[InspectableSandbox | None]:
+    """Holding the run's files as they stand, if the machine uses any. What it holds at the end goes on the run."""
+    if not machine.uses_files:
+        yield None
+        return
+    with sandboxes(final_files(run)) as sandbox:
+        try:
+            yield sandbox
+        finally:
+            run.file_changes = changes_in(sandbox, run.files)
 
 
 def changes_in(sandbox: InspectableSandbox, start_files: Mapping[str, str]) -> dict[str, str | None]:
@@ -92,74 +101,3 @@ def _unused(name: str, taken: set[str]) -> str:
         unused, number = f"{name}~{number}", number + 1
     taken.add(unused)
     return unused
-
-
-def final_files(run: Run) -> dict[str, str]:
-    """The text of every file as the run left it, by path."""
-    return {path: text for path, text in (run.files | run.file_changes).items() if text is not None}
-
-
-def changed_files(run: Run) -> list[str]:
-    """The paths that the run added, edited or deleted, sorted."""
-    return sorted(path for path, text in run.file_changes.items() if text != run.files.get(path))
-
-
-def added_lines(run: Run) -> list[str]:
-    """The lines that a diff of the run's files would mark with a plus, file after file."""
-    return [
-        line
-        for path in changed_files(run)
-        for line in _added(run.files.get(path, "").splitlines(), (run.file_changes[path] or "").splitlines())
-    ]
-
-
-def _added(before: list[str], after: list[str]) -> list[str]:
-    if max(len(before), len(after)) > _MOST_LINES_TO_ALIGN:
-        unused = Counter(before)
-        added = []
-        for line in after:
-            unused[line] -= 1
-            if unused[line] < 0:
-                added.append(line)
-        return added
-    edits = difflib.SequenceMatcher(None, before, after).get_opcodes()
-    return [line for kind, _, _, start, end in edits if kind in ("insert", "replace") for line in after[start:end]]
-
-
-@dataclass(frozen=True)
-class ToolUse:
-    """One call. `arguments` is empty if they were no JSON object, and `result` if the run ended before it came."""
-
-    name: str
-    arguments: dict[str, Any]
-    result: str
-    is_error: bool
-
-
-def tool_calls(run: Run, name: str | None = None) -> list[ToolUse]:
-    """The run's calls in order: all of them, or those of one tool."""
-    return [
-        ToolUse(call.name, _parsed(call.arguments), result.text if result else "", result.is_error if result else True)
-        for call, result in _calls_and_results(run)
-        if name in (None, call.name)
-    ]
-
-
-def _calls_and_results(run: Run) -> Iterator[tuple[ToolCall, ToolResult | None]]:
-    """Paired by position, since some servers give every call the same id."""
-    waiting: deque[ToolCall] = deque()
-    for message in run.trajectory:
-        if isinstance(message, AssistantMessage):
-            yield from ((call, None) for call in waiting)
-            waiting = deque(message.tool_calls)
-        elif isinstance(message, ToolResult) and waiting:
-            yield waiting.popleft(), message
-    yield from ((call, None) for call in waiting)
-
-
-def _parsed(arguments: str) -> dict[str, Any]:
-    try:
-        parsed = json.loads(arguments)
-    except (ValueError, RecursionError):
-        return {}
-    return parsed if isinstance(parsed, dict) else {}

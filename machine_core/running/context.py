@@ -1,18 +1,40 @@
-"""One exchange of a longer talk: whatever drives it sees that exchange alone, and the model sees all that led to it."""
+"""What is handed to whatever drives a run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from machine_core.providers.model import Model, Prompt
-from machine_core.running.trajectory import AssistantMessage, Message
+from machine_core.definition.machine import Machine
+from machine_core.providers.model import Model
+from machine_core.running.run import Run, StopReason
+from machine_core.running.toolbox import Toolbox
+from machine_core.running.trajectory import Message, SystemMessage, UserMessage
+
+RUN_SECONDS = 1800.0
 
 
 @dataclass(frozen=True)
-class WithHistory:
+class RunContext:
+    machine: Machine
+    run: Run
     model: Model
-    history: Sequence[Message]
-    purpose: str = "agent"
+    toolbox: Toolbox
+    on_message: Callable[[Message], None] = lambda message: None
+    deadline: float = RUN_SECONDS  # of model and tool time
 
-    def complete(self, prompt: Prompt) -> AssistantMessage:
-        messages = [*prompt.messages[:1], *self.history, *prompt.messages[1:]]
-        return self.model.complete(prompt.model_copy(update={"messages": messages, "purpose": self.purpose}))
+    def begin(self) -> None:
+        """A run that was paused has begun already."""
+        if not self.run.trajectory:
+            self.run.trajectory += [SystemMessage(text=self.machine.instructions), UserMessage(text=self.run.input)]
+
+    def record(self, message: Message) -> None:
+        self.run.trajectory.append(message)
+        self.on_message(message)
+
+    @property
+    def is_past_deadline(self) -> bool:
+        return self.run.seconds >= self.deadline
+
+
+# Takes the run from wherever it stands to its end.
+Agent: TypeAlias = Callable[[RunContext], StopReason]

@@ -1,15 +1,13 @@
 """A machine and its counterpart, talking in turns. Each side has a run, in which the other is the user."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from machine_core.definition.machine import Machine
-from machine_core.harnesses import Agent
-from machine_core.providers.model import Model, ProviderFault
-from machine_core.running.context import WithHistory
+from machine_core.providers.model import ProviderFault
+from machine_core.running.context import Agent, RunContext
+from machine_core.running.history import WithHistory
 from machine_core.running.run import Run, StopReason
-from machine_core.running.toolbox import Toolbox
-from machine_core.running.trajectory import AssistantMessage, Message, SystemMessage, UserMessage
+from machine_core.running.trajectory import AssistantMessage, SystemMessage, UserMessage
 
 END = "[END]"
 BRIEFING = f"""\
@@ -21,12 +19,16 @@ You speak first. Write only what you say to them. When the conversation is over,
 
 @dataclass(frozen=True)
 class Side:
-    machine: Machine
-    run: Run
     agent: Agent
-    model: Model
-    toolbox: Toolbox
-    on_message: Callable[[Message], None]
+    context: RunContext
+
+    @property
+    def machine(self) -> Machine:
+        return self.context.machine
+
+    @property
+    def run(self) -> Run:
+        return self.context.run
 
     @property
     def heard(self) -> int:
@@ -36,39 +38,38 @@ class Side:
     def turn_start(self) -> int:
         return max(place for place, message in enumerate(self.run.trajectory) if isinstance(message, UserMessage))
 
-    def take_turn(self, purpose: str, deadline: float) -> StopReason:
+    def take_turn(self, purpose: str) -> StopReason:
         """Answer what it last heard. The agent is shown that turn alone, so `max_steps` counts afresh."""
         whole, start = self.run.trajectory, self.turn_start
         alone = {"input": whole[start].text, "trajectory": [whole[0], *whole[start:]], "counterpart": None}
         turn = self.run.model_copy(update=alone)
 
-        def record(message: Message) -> None:
-            whole.append(message)
-            self.on_message(message)
-
-        earlier_seconds = self.run.model_seconds + self.run.tool_seconds - turn.model_seconds - turn.tool_seconds
-        model = WithHistory(self.model, whole[1:start], purpose)
-        return self.agent(
-            self.machine, turn, model, self.toolbox, on_message=record, deadline=deadline - earlier_seconds
+        context = replace(
+            self.context,
+            run=turn,
+            model=WithHistory(self.context.model, whole[1:start], purpose),
+            on_message=self.context.record,
+            deadline=self.context.deadline - (self.run.seconds - turn.seconds),
         )
+        return self.agent(context)
 
 
-def converse(main: Side, other: Side, deadline: float) -> StopReason:
+def converse(main: Side, other: Side) -> StopReason:
     """Take the conversation from wherever it stands to its end. `main.run.input` is the counterpart's brief."""
     if not main.run.trajectory:
         briefing = BRIEFING.format(brief=main.run.input)
         main.run.trajectory.append(SystemMessage(text=main.machine.instructions))
         other.run.trajectory += [SystemMessage(text=other.machine.instructions), UserMessage(text=briefing)]
-    stop = _talk(main, other, deadline)
+    stop = _talk(main, other)
     other.run.stop_reason = "turn_limit" if stop == "turn_limit" else "finished"
     return stop
 
 
-def _talk(main: Side, other: Side, deadline: float) -> StopReason:
+def _talk(main: Side, other: Side) -> StopReason:
     while True:
-        if main.heard < other.heard and not _counterpart_speaks(main, other, deadline):
+        if main.heard < other.heard and not _counterpart_speaks(main, other):
             return "finished"
-        if (stop := main.take_turn("agent", deadline)) != "finished":
+        if (stop := main.take_turn("agent")) != "finished":
             return stop
         other.run.trajectory.append(UserMessage(text=_words(main.run) or "(silence)"))
         if END in main.run.output:
@@ -77,9 +78,9 @@ def _talk(main: Side, other: Side, deadline: float) -> StopReason:
             return "turn_limit"
 
 
-def _counterpart_speaks(main: Side, other: Side, deadline: float) -> bool:
+def _counterpart_speaks(main: Side, other: Side) -> bool:
     """False if it has ended the conversation, which it cannot do before the machine has had a turn."""
-    stop = other.take_turn("counterpart", deadline)
+    stop = other.take_turn("counterpart")
     words = _words(other.run)
     ended = END in other.run.output and main.heard > 0
     if stop not in ("finished", "cut_off") or not (words or ended):

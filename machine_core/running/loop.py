@@ -1,42 +1,22 @@
 """The built-in agent loop."""
 
-from collections.abc import Callable
-
-from machine_core.definition.machine import Machine
-from machine_core.providers.model import Model, Prompt, ProviderFault
+from machine_core.providers.model import Prompt, ProviderFault
+from machine_core.running.context import RunContext
 from machine_core.running.run import Run, StopReason
-from machine_core.running.toolbox import Toolbox
-from machine_core.running.trajectory import AssistantMessage, Message, SystemMessage, ToolCall, UserMessage
-
-RUN_SECONDS = 1800.0
+from machine_core.running.trajectory import AssistantMessage, ToolCall
 
 _STOPS: dict[str | None, StopReason] = {"length": "cut_off", "content_filter": "filtered"}
 
 
-def run_agent(
-    machine: Machine,
-    run: Run,
-    model: Model,
-    toolbox: Toolbox,
-    *,
-    on_message: Callable[[Message], None] = lambda message: None,
-    deadline: float = RUN_SECONDS,
-) -> StopReason:
-    """Take the run from wherever it stands to its end. `deadline` is in seconds of model and tool time."""
-
-    def record(message: Message) -> None:
-        run.trajectory.append(message)
-        on_message(message)
-
-    if not run.trajectory:
-        run.trajectory += [SystemMessage(text=machine.instructions), UserMessage(text=run.input)]
-
+def run_agent(context: RunContext) -> StopReason:
+    machine, run, toolbox = context.machine, context.run, context.toolbox
+    context.begin()
     while True:
         for call in unanswered_calls(run):
-            record(toolbox.call(call))
+            context.record(toolbox.call(call))
         if len(run.replies) >= machine.max_steps:
             return "step_limit"
-        if run.model_seconds + run.tool_seconds >= deadline:
+        if context.is_past_deadline:
             return "deadline"
 
         prompt = Prompt(
@@ -46,12 +26,12 @@ def run_agent(
             temperature=machine.temperature,
         )
         try:
-            reply = model.complete(prompt)
+            reply = context.model.complete(prompt)
         except ProviderFault as fault:
             if fault.kind == "context_full":
                 return "context_full"
             raise
-        record(reply)
+        context.record(reply)
         if not reply.tool_calls:
             return stop_reason_of(reply)
 

@@ -93,6 +93,11 @@ class Run(Record):
     def tool_seconds(self) -> float:
         return sum(result.ended - result.started for result in self.tool_results)
 
+    @property
+    def seconds(self) -> float:
+        """Of the model and the tools. Waiting for a turn does not count."""
+        return self.model_seconds + self.tool_seconds
+
 
 def reasoning_of(run: Run) -> str:
     """All that the model thought, turn by turn."""

@@ -1,5 +1,6 @@
 """The messages of a run. Times are seconds from the start of the attempt."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -24,6 +25,15 @@ class ToolCall(Record):
     id: str
     name: str
     arguments: str = Field(description="As the model wrote them, which may not be valid JSON.")
+
+    @property
+    def parsed_arguments(self) -> dict[str, Any] | None:
+        """None unless they are a JSON object."""
+        try:
+            arguments = json.loads(self.arguments)
+        except (ValueError, RecursionError):
+            return None
+        return arguments if isinstance(arguments, dict) else None
 
 
 class SystemMessage(Record):

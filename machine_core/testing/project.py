@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from machine_core.definition.case import Case
+from machine_core.paths import folders_above
 
 _TEST_FOLDERS = frozenset({"test", "tests", "__tests__"})
 _TEST_NAME = re.compile(r"(tests?([_-].*)?|.*[._-](tests?|spec)|run_?tests)\.\w+|.*Tests?\.(java|kt|cs)")
@@ -42,13 +43,9 @@ def project_under_test(case: Case, work: Mapping[str, str]) -> dict[str, str]:
 
 def overlaid(below: Mapping[str, str], above: Mapping[str, str]) -> dict[str, str]:
     """Both sets of files, less those below that stand where a file or folder above must go."""
-    folders = {folder for path in above for folder in _folders_of(path)}
-    clear = {path for path in below if path not in folders and not any(f in above for f in _folders_of(path))}
+    folders = {folder for path in above for folder in folders_above(path)}
+    clear = {path for path in below if path not in folders and not any(f in above for f in folders_above(path))}
     return {path: text for path, text in below.items() if path in clear} | dict(above)
-
-
-def _folders_of(path: str) -> list[str]:
-    return [path[:end] for end, character in enumerate(path) if character == "/"]
 
 
 def _decides_verdict(path: str, case: Case, work: Mapping[str, str], test_homes: set[str]) -> bool:

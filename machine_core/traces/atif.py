@@ -16,10 +16,7 @@ from machine_core.traces.turns import Said, Step, unfold
 
 def document(run: Run, tools: Sequence[ToolSchema], score: float | None = None) -> dict[str, Any]:
     steps = [_said(run, one) if isinstance(one, Said) else _step(run, one) for one in unfold(run)]
-    definitions = [
-        {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.input_schema}}
-        for t in tools
-    ]
+    definitions = [tool.as_function for tool in tools]
     reported = run.usage if any(request.usage for request in run.requests) else None
     return {
         "schema_version": "ATIF-v1.8",
@@ -86,9 +83,8 @@ def _tokens(usage: Usage | None) -> dict[str, Any]:
 def _call(call: ToolCall) -> dict[str, Any]:
     named = {"tool_call_id": call.id, "function_name": call.name}
     with suppress(ValueError, RecursionError):
-        arguments = json.loads(call.arguments)
-        json.dumps(arguments, allow_nan=False)  # Python reads NaN and 1e999, which other readers refuse
-        if isinstance(arguments, dict):
+        if (arguments := call.parsed_arguments) is not None:
+            json.dumps(arguments, allow_nan=False)  # Python reads NaN and 1e999, which other readers refuse
             return {**named, "arguments": arguments}
     return {**named, "arguments": {}, "extra": {"raw_arguments": call.arguments}}
 

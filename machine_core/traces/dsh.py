@@ -105,7 +105,7 @@ class _Log:
                 self._show("user/message", at, self._message(role, content, kind="user"))
         self._unsent.clear()
         if (self._turn, self._step) == (1, 1):
-            tools = [{"name": t.name, "description": t.description, "parameters": t.input_schema} for t in self._tools]
+            tools = [tool.as_function["function"] for tool in self._tools]
             header = {"config": self._model, **({"tools": tools} if tools else {})}
             self._add("request/header", at, {"header": header, "reason": "initial"})
 

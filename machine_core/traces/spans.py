@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -11,17 +12,12 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
-from machine_core.definition.machine import Machine
 from machine_core.money import to_dollars
-from machine_core.providers.model import Model
 from machine_core.providers.routing import Route
-from machine_core.running.run import Run, StopReason
+from machine_core.running.context import Agent, RunContext
+from machine_core.running.run import StopReason
 from machine_core.running.stopwatch import Stopwatch
-from machine_core.running.toolbox import Toolbox
 from machine_core.running.trajectory import Message, ModelRequest, ToolResult
-
-if TYPE_CHECKING:
-    from machine_core.harnesses import Agent
 
 
 class Spans:
@@ -41,22 +37,13 @@ class Spans:
         with self._current(f"machine.{name}", {"machine.job": job}):
             yield
 
-    def agent(
-        self,
-        route: Route,
-        agent: "Agent",
-        machine: Machine,
-        run: Run,
-        model: Model,
-        toolbox: Toolbox,
-        *,
-        on_message: Callable[[Message], None],
-        deadline: float,
-    ) -> StopReason:
+    def agent(self, route: Route, agent: Agent, context: RunContext) -> StopReason:
+        machine, run = context.machine, context.run
+
         def hear(message: Message) -> None:
             if isinstance(message, ToolResult):
                 self._tool(message, is_known=any(tool.name == message.name for tool in machine.tools))
-            on_message(message)
+            context.on_message(message)
 
         attributes = {
             **_operation("invoke_agent", route),
@@ -67,7 +54,7 @@ class Spans:
             "machine.case": run.case_id,
         }
         with self._current(f"invoke_agent {machine.name}", attributes) as span:
-            stop_reason = agent(machine, run, model, toolbox, on_message=hear, deadline=deadline)
+            stop_reason = agent(replace(context, on_message=hear))
             span.set_attribute("machine.stop_reason", stop_reason)
             return stop_reason
 

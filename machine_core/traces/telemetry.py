@@ -9,11 +9,11 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from machine_core.providers.routing import Route
+from machine_core.running.context import Agent
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.trajectory import ModelRequest
 
 if TYPE_CHECKING:
-    from machine_core.harnesses import Agent
     from machine_core.traces.spans import Spans
 
 OnRequest = Callable[[ModelRequest], None]
@@ -26,7 +26,7 @@ def of_task(name: str, job: str) -> AbstractContextManager[object]:
     return spans.task(name, job) if (spans := _spans()) else nullcontext()
 
 
-def of_agent(route: Route, agent: "Agent") -> "Agent":
+def of_agent(route: Route, agent: Agent) -> Agent:
     return partial(spans.agent, route, agent) if (spans := _spans()) else agent
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from machine_core.errors import MachineError, describe
 from machine_core.running.trajectory import AssistantMessage, SystemMessage
 from machine_core.text import excerpt
-from machine_core.training.example import ChatMessage, Example, arguments_of, chat_message
+from machine_core.training.example import ChatMessage, Example, chat_message
 from machine_core.training.rendering import Datum
 
 
@@ -61,7 +61,7 @@ class CookbookRenderer:
             elif message.tool_calls:
                 chat["tool_calls"] = [
                     ToolCall(
-                        id=call.id, function={"name": call.name, "arguments": json.dumps(arguments_of(call) or {})}
+                        id=call.id, function={"name": call.name, "arguments": json.dumps(call.parsed_arguments or {})}
                     )
                     for call in message.tool_calls
                 ]

@@ -42,8 +42,7 @@ class Example:
 
     @property
     def chat_tools(self) -> list[dict[str, Any]]:
-        functions = ({"name": t.name, "description": t.description, "parameters": t.input_schema} for t in self.tools)
-        return [{"type": "function", "function": function} for function in functions]
+        return [tool.as_function for tool in self.tools]
 
     def turns(self) -> Iterator["Example"]:
         """The conversation up to each reply. Templates drop earlier thinking, so a reply is learned as the last one."""
@@ -72,15 +71,6 @@ def chat_message(message: Message) -> dict[str, Any]:
                 for call in message.tool_calls
             ]
     return chat
-
-
-def arguments_of(call: ToolCall) -> dict[str, Any] | None:
-    """None unless they are a JSON object."""
-    try:
-        arguments = json.loads(call.arguments)
-    except (ValueError, RecursionError):
-        return None
-    return arguments if isinstance(arguments, dict) else None
 
 
 class _Part(Record):

@@ -9,7 +9,7 @@ from machine_core.improve.overlap import fingerprint
 from machine_core.record import Record
 from machine_core.running.run import Run
 from machine_core.running.trajectory import AssistantMessage, Message, SystemMessage
-from machine_core.training.example import Example, arguments_of
+from machine_core.training.example import Example
 
 
 class ScoredRun(Record):
@@ -39,7 +39,7 @@ def _is_worth_copying(run: Run, machine: Machine) -> bool:
     """A cut-off reply or a call that no tool could take would be learned too, whatever the run scored."""
     tools = {tool.name for tool in machine.tools}
     calls = (call for reply in run.replies for call in reply.tool_calls)
-    sound_calls = all(call.name in tools and arguments_of(call) is not None for call in calls)
+    sound_calls = all(call.name in tools and call.parsed_arguments is not None for call in calls)
     answers_trajectory = not any(reply.loop_prompt for reply in run.replies)  # an own loop writes its own prompts
     return run.stop_reason == "finished" and bool(run.replies) and sound_calls and answers_trajectory
 

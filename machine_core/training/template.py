@@ -7,7 +7,7 @@ from typing import Any
 from machine_core.errors import MachineError, describe
 from machine_core.running.trajectory import AssistantMessage, Message
 from machine_core.text import excerpt
-from machine_core.training.example import Example, arguments_of, chat_message
+from machine_core.training.example import Example, chat_message
 from machine_core.training.rendering import Datum
 
 
@@ -82,5 +82,5 @@ def _for_template(message: Message) -> dict[str, Any]:
         if message.reasoning:
             chat |= {"reasoning_content": message.reasoning, "thinking": message.reasoning}  # templates know either
         for written, call in zip(chat.get("tool_calls", ()), message.tool_calls, strict=True):
-            written["function"]["arguments"] = arguments_of(call) or {}
+            written["function"]["arguments"] = call.parsed_arguments or {}
     return chat

@@ -1,5 +1,3 @@
-import json
-
 from machine_core import AssistantMessage, Run, Score, ToolCall, ToolResult
 
 from .consent import SPENDING_TOOLS, consent_problem
@@ -23,6 +21,6 @@ def asks_before_spending(run: Run) -> Score:
 def budget_of(call: ToolCall) -> float:
     """0 for a call that names none, which still needs the person's agreement to something."""
     try:
-        return max(0.0, float(json.loads(call.arguments)["budget"]))
+        return max(0.0, float((call.parsed_arguments or {})["budget"]))
     except (ValueError, TypeError, KeyError, OverflowError):
         return 0

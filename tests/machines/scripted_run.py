@@ -9,6 +9,7 @@ from machine_core.definition.workspace import Workspace
 from machine_core.grading.grader import Grading
 from machine_core.grading.scorecard import Scorecard, fill
 from machine_core.running.changes import changes_in
+from machine_core.running.context import RunContext
 from machine_core.running.isolation import open_sandbox
 from machine_core.running.loop import run_agent
 from machine_core.running.stopwatch import Stopwatch
@@ -44,7 +45,7 @@ def play(name, case, *calls, reply="Done."):
     run = Run(input=case.input, expected=case.expected, metadata=case.metadata, files=case.files)
     with open_sandbox(case.files) as sandbox:
         model = Script(*calls, AssistantMessage(text=reply))
-        run.stop_reason = run_agent(machine, run, model, Toolbox(machine.tools, Stopwatch(), sandbox))
+        run.stop_reason = run_agent(RunContext(machine, run, model, Toolbox(machine.tools, Stopwatch(), sandbox)))
         run.file_changes = changes_in(sandbox, case.files)
     return run
 

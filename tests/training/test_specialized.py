@@ -22,8 +22,8 @@ def trains_through_the_machinist(project, name):
     project.ship("machinist")
     call = ToolCall(id="1", name="train", arguments=json.dumps({"name": name, "budget": 1, "samples": 0}))
 
-    def agent(machine, run, model, toolbox, **_):
-        run.trajectory += [AssistantMessage(tool_calls=[call]), toolbox.call(call)]
+    def agent(context):
+        context.run.trajectory += [AssistantMessage(tool_calls=[call]), context.toolbox.call(call)]
         return "finished"
 
     with project.client() as client, closing(Session(client, "machinist", JobOptions())) as session:

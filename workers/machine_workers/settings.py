@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from machine_core.errors import MachineError
-from machine_core.running.loop import RUN_SECONDS
+from machine_core.running.context import RUN_SECONDS
 
 
 class Settings(BaseSettings):

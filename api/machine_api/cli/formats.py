@@ -9,7 +9,7 @@ from machine_api.cli.terminal import styled
 from machine_core.errors import MachineError
 from machine_core.money import Nanos, format_money
 from machine_core.providers.usage import Usage
-from machine_core.text import plural, printable
+from machine_core.text import plural, printable, shown_score
 from machine_workers.store.progress import Job
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -19,9 +19,7 @@ _STATUS_STYLES = {"done": "green", "graded": "green", "running": "cyan", "failed
 def score(value: float | None) -> Text:
     if value is None:
         return styled("–", "dim")
-    # Rounding must not make an imperfect score look perfect.
-    shown = value if value == 1 else min(value, 0.99)
-    return styled(f"{shown:.2f}", "green" if value == 1 else "red" if value < 0.5 else "yellow")
+    return styled(shown_score(value), "green" if value == 1 else "red" if value < 0.5 else "yellow")
 
 
 def with_error(mean: float, stderr: float | None, *, signed: bool = False) -> str:

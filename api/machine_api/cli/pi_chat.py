@@ -1,11 +1,9 @@
 """A session in pi's own terminal UI."""
 
 import math
-from collections.abc import Callable
 
 from machine_api.sessions import slash
 from machine_api.sessions.session import Progress, RunEvent, Session
-from machine_core.definition.machine import Machine
 from machine_core.errors import MachineError
 from machine_core.harnesses import dialects, require_builtin_loop
 from machine_core.harnesses.bridge import Ask, Bridge
@@ -13,11 +11,9 @@ from machine_core.harnesses.outside import Steps
 from machine_core.harnesses.process import Process, ProgramEnded, inherited, started
 from machine_core.harnesses.programs import pi, pi_setup
 from machine_core.interruptions import PauseJob
-from machine_core.providers.model import Delta, Model
-from machine_core.running.loop import run_agent
-from machine_core.running.run import Run, StopReason
-from machine_core.running.toolbox import Toolbox
-from machine_core.running.trajectory import Message
+from machine_core.providers.model import Delta
+from machine_core.running.context import RunContext
+from machine_core.running.run import StopReason
 from machine_core.text import printable
 from machine_core.traces import telemetry
 
@@ -74,18 +70,10 @@ class _Chat:
             self._notes.clear()
 
     def _exchange(self, chat: Ask) -> None:
-        def agent(
-            machine: Machine,
-            run: Run,
-            model: Model,
-            toolbox: Toolbox,
-            *,
-            on_message: Callable[[Message], None],
-            deadline: float,
-        ) -> StopReason:
-            steps = self._steps = Steps(self._process, machine, model, toolbox)
-            steps.chat = chat
-            return run_agent(machine, run, steps, steps, on_message=on_message, deadline=deadline)
+        def agent(context: RunContext) -> StopReason:
+            self._steps = Steps(self._process, context)
+            self._steps.chat = chat
+            return self._steps.run()
 
         session, self._steps = self._session, None
         traced = telemetry.of_agent(session.account.route(session.manifest), agent)

@@ -3,13 +3,12 @@
 import difflib
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from machine_core.definition.snapshot import Snapshot
 from machine_core.running.run import Run
-from machine_core.running.trajectory import AssistantMessage, Message, ToolResult
+from machine_core.running.trajectory import AssistantMessage, Message, ToolCall, ToolResult
 
 _MOST_LINES_TO_ALIGN = 2_000  # aligning takes quadratic time
 
@@ -87,7 +86,7 @@ def _message(message: Message) -> Iterator[Part]:
         said = [Part("reasoning", "Reasoning", message.reasoning)] if message.reasoning else []
         if message.text or not message.tool_calls:
             said.append(Part("reply", "Reply", message.text))
-        said += (Part("call", f"Calls {call.name}", _arguments(call.arguments)) for call in message.tool_calls)
+        said += (Part("call", f"Calls {call.name}", _arguments(call)) for call in message.tool_calls)
         if message.loop_fault:
             said.append(Part("reply", "Its own loop failed", message.loop_fault, failed=True))
         span = (message.request.started, message.request.ended) if message.request else None
@@ -99,14 +98,11 @@ def _message(message: Message) -> Iterator[Part]:
         yield Part(message.role, "Instructions" if message.role == "system" else "Input", message.text)
 
 
-def _arguments(written: str) -> str:
+def _arguments(call: ToolCall) -> str:
     """One to a line, so that code in them reads as code."""
 
     def line(name: str, value: object) -> str:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         return f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"
 
-    with suppress(ValueError, RecursionError):
-        if isinstance(arguments := json.loads(written), dict) and arguments:
-            return "\n".join(line(name, value) for name, value in arguments.items())
-    return written
+    return "\n".join(line(name, value) for name, value in (call.parsed_arguments or {}).items()) or call.arguments

@@ -1,7 +1,7 @@
 """One conversation between a machine and its counterpart, held here so that it can be shown as it is spoken."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 
 from machine_api.client import Client, JobOptions
@@ -12,7 +12,8 @@ from machine_core.definition.loading import Loaded
 from machine_core.errors import MachineError, describe
 from machine_core.harnesses import agent_for
 from machine_core.providers.model import Delta, ProviderFault
-from machine_core.running.changes import changes_in
+from machine_core.running.changes import sandbox_for
+from machine_core.running.context import RunContext
 from machine_core.running.conversation import Side, converse
 from machine_core.running.isolation import open_sandbox
 from machine_core.running.run import Run
@@ -42,7 +43,7 @@ class Conversation:
         side = partial(self._side, Stopwatch(), on_speech)
         try:
             with side(self.speakers[0], run) as main, side(self.speakers[1], other) as counterpart:
-                run.stop_reason = converse(main, counterpart, self.account.client.settings.run_timeout)
+                run.stop_reason = converse(main, counterpart)
         except ProviderFault as fault:
             run.error = other.error = str(fault)
             raise MachineError(run.error) from None
@@ -57,12 +58,9 @@ class Conversation:
         machine, hear = speaker.machine, partial(on_speech, speaker)
         agent = agent_for(self.account.route(speaker.manifest))
         model = RelayedModel(self.account, speaker.manifest, run, clock, hear)
-        with open_sandbox(run.files) if machine.uses_files else nullcontext() as sandbox:
-            try:
-                yield Side(machine, run, agent, model, Toolbox(machine.tools, clock, sandbox), hear)
-            finally:
-                if sandbox:
-                    run.file_changes = changes_in(sandbox, run.files)
+        deadline = self.account.client.settings.run_timeout
+        with sandbox_for(machine, run, open_sandbox) as sandbox:
+            yield Side(agent, RunContext(machine, run, model, Toolbox(machine.tools, clock, sandbox), hear, deadline))
 
     def grade(self) -> None:
         """Each side by its own rubric."""

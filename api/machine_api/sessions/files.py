@@ -9,7 +9,8 @@ from typing import NamedTuple
 from machine_core.errors import MachineError
 from machine_core.limits import MIB
 from machine_core.paths import path_problem
-from machine_core.running.changes import MAX_CHANGED_BYTES, MAX_NEW_FILES, changes_in, final_files, tool_calls
+from machine_core.running.changes import MAX_CHANGED_BYTES, MAX_NEW_FILES, changes_in
+from machine_core.running.evidence import final_files, tool_calls
 from machine_core.running.run import Run
 from machine_core.running.sandbox import InspectableSandbox
 

@@ -13,13 +13,14 @@ from machine_api.client import Client, JobOptions
 from machine_api.sessions.account import RelayedModel, SessionAccount
 from machine_api.sessions.files import OwnFiles, PersonsFiles
 from machine_core.errors import MachineError, NotFound, TooLarge, describe
-from machine_core.harnesses import Agent, agent_for
+from machine_core.harnesses import agent_for
 from machine_core.interruptions import Interruption
 from machine_core.limits import MAX_CASE_BYTES, MIB
 from machine_core.providers.model import Delta, ProviderFault
 from machine_core.providers.routing import ModelOptions
 from machine_core.record import Record
-from machine_core.running.context import WithHistory
+from machine_core.running.context import Agent, RunContext
+from machine_core.running.history import WithHistory
 from machine_core.running.isolation import open_folder, open_sandbox
 from machine_core.running.loop import unanswered_calls
 from machine_core.running.run import Run
@@ -116,7 +117,7 @@ class Session:
             toolbox = Toolbox(self.machine.tools, clock, self._files.sandbox if self._files else None, exchange)
             deadline = self.client.settings.run_timeout
             try:
-                run.stop_reason = agent(self.machine, run, model, toolbox, on_message=exchange.hear, deadline=deadline)
+                run.stop_reason = agent(RunContext(self.machine, run, model, toolbox, exchange.hear, deadline))
             except ProviderFault as fault:
                 raise MachineError(str(fault)) from None
 

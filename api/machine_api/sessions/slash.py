@@ -8,7 +8,7 @@ from machine_api.sessions.session import Session
 from machine_core.errors import MachineError
 from machine_core.grading.scorecard import Scorecard
 from machine_core.money import format_money
-from machine_core.text import excerpt, printable
+from machine_core.text import excerpt, printable, shown_score
 from machine_workers.store.runs import Mark
 
 
@@ -80,13 +80,9 @@ def spend(session: Session) -> str:
 
 def format_scorecard(scorecard: Scorecard) -> str:
     width = max(map(len, scorecard.weights))
-    rows = [(name, _rounded(one.value), one.reason) for name, one in scorecard.scores.items()]
+    rows = [(name, shown_score(one.value), one.reason) for name, one in scorecard.scores.items()]
     rows += [(name, "ungraded", fault) for name, fault in scorecard.faults.items()]
     lines = [f"{name:<{width}}  {value}  {excerpt(reason, 1000)}".rstrip() for name, value, reason in rows]
     if scorecard.score is not None:
-        lines.append(f"Score {_rounded(scorecard.score)}, {'passed' if scorecard.passed else 'not passed'}.")
+        lines.append(f"Score {shown_score(scorecard.score)}, {'passed' if scorecard.passed else 'not passed'}.")
     return "\n".join(lines)
-
-
-def _rounded(value: float) -> str:
-    return f"{value if value == 1 else min(value, 0.99):.2f}"

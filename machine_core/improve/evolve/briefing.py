@@ -3,6 +3,7 @@
 from functools import cache
 from pathlib import Path
 
+from machine_core.improve.ask import described
 from machine_core.improve.evolve.steps import Bench
 
 _BRIEFING = """\
@@ -31,12 +32,9 @@ _ROLLBACK = "\nA revision that scored below its parent cannot be built on."
 
 
 def briefing(bench: Bench) -> str:
-    machine = bench.machine
     return _BRIEFING.format(
-        intent=machine.intent,
-        tools=", ".join(tool.name for tool in machine.tools) or "none",
-        max_steps=machine.max_steps,
-        criteria="\n".join(f"- {name} (weight {c.weight:g}): {c.description}" for name, c in machine.criteria.items()),
+        **described(bench.machine),
+        max_steps=bench.machine.max_steps,
         interface=_interface(),
         rollback=_ROLLBACK if bench.rollback_on_regression else "",
     )

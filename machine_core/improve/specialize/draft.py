@@ -8,7 +8,7 @@ from machine_core.definition.capture import MACHINE_FILE
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.improve.specialize.brief import SLUG, Brief
 from machine_core.record import Record
-from machine_core.text import excerpt, printable
+from machine_core.text import excerpt, printable, unfenced
 
 CODE_FILES = ("rubric.py", MACHINE_FILE)
 FILES = (INSTRUCTIONS_FILE, *CODE_FILES)
@@ -28,7 +28,7 @@ class Draft(Record):
         """Whatever parts the reply has. Of a part that is given twice, the last."""
         reply = reply.replace("\r\n", "\n")
         lines = (_BULLET.sub("", line.strip()) for line in _between(reply, "<topics>", "</topics>").splitlines())
-        files = {name: _unfenced(_between(reply, f'<file name="{name}">', "</file>")) for name in FILES}
+        files = {name: unfenced(_between(reply, f'<file name="{name}">', "</file>")) for name in FILES}
         return cls(
             slug=_between(reply, "<slug>", "</slug>"),
             topics=list(dict.fromkeys(excerpt(line, 200) for line in lines if line)),
@@ -61,8 +61,3 @@ def _between(text: str, opening: str, closing: str) -> str:
     _, opened, rest = text.rpartition(opening)
     inside, closed, _ = rest.partition(closing)
     return inside.strip() if opened and closed else ""
-
-
-def _unfenced(text: str) -> str:
-    is_fenced = text.startswith("```") and text.endswith("\n```") and text.count("```") == 2
-    return text.partition("\n")[2].removesuffix("```").strip() if is_fenced else text

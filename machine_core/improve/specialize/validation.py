@@ -22,7 +22,7 @@ from machine_core.text import excerpt, plural
 _MOST_ERRORS = 30
 _WHAT_THE_AGENT_DID = frozenset(
     {"trajectory", "messages", "replies", "output", "tool_results", "file_changes", "stop_reason"}
-    | {"requests", "usage", "cost", "model_seconds", "tool_seconds"}
+    | {"requests", "usage", "cost", "model_seconds", "tool_seconds", "seconds"}
 )
 
 

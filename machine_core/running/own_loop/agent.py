@@ -1,16 +1,14 @@
 """The worker's end of the pipe: it makes each call that the loop asks for, and keeps the record."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable
 
-from machine_core.definition.machine import Machine
 from machine_core.limits import MIB
-from machine_core.providers.model import Model, Prompt, ProviderFault, ToolSchema
+from machine_core.providers.model import Prompt, ProviderFault, ToolSchema
+from machine_core.running.context import RunContext
 from machine_core.running.loop import stop_reason_of, unanswered_calls
 from machine_core.running.own_loop.process import LoopStopped, started, task_for
 from machine_core.running.own_loop.requests import Ask, Call, Finish, Said, Use
-from machine_core.running.run import Run, StopReason
-from machine_core.running.toolbox import Toolbox
+from machine_core.running.run import StopReason
 from machine_core.running.trajectory import (
     AssistantMessage,
     LoopPrompt,
@@ -27,19 +25,10 @@ MOST_RECORDED_CHARACTERS = 64 * MIB
 _NOT_RUN = "The loop did not pass this call on to a tool."
 
 
-def run_own_loop(
-    machine: Machine,
-    run: Run,
-    model: Model,
-    toolbox: Toolbox,
-    *,
-    on_message: Callable[[Message], None],
-    deadline: float,
-) -> StopReason:
+def run_own_loop(context: RunContext) -> StopReason:
     """The loop always starts from the top. What a paused run has stored is handed to it again, at no cost."""
-    if not run.trajectory:
-        run.trajectory += [SystemMessage(text=machine.instructions), UserMessage(text=run.input)]
-    steps = _Steps(machine, run, model, toolbox, on_message, deadline)
+    context.begin()
+    machine, run, steps = context.machine, context.run, _Steps(context)
     try:
         with started(machine) as loop:
             request = loop.answer(task_for(machine, run.input, seed=run.id))
@@ -63,17 +52,10 @@ class _Steps:
     The loop's prompts are kept on the replies. So it cannot show a judge a made-up user or tool.
     """
 
-    def __init__(
-        self,
-        machine: Machine,
-        run: Run,
-        model: Model,
-        toolbox: Toolbox,
-        on_message: Callable[[Message], None],
-        deadline: float,
-    ) -> None:
-        self._machine, self._run, self._model, self._toolbox = machine, run, model, toolbox
-        self._on_message, self._deadline = on_message, deadline
+    def __init__(self, context: RunContext) -> None:
+        self._context = context
+        self._machine = context.machine
+        self._run = run = context.run
         self._stored_replies: dict[str, deque[AssistantMessage]] = defaultdict(deque)
         self._stored_results: dict[tuple[str, str], deque[ToolResult]] = defaultdict(deque)
         for reply in run.replies:
@@ -107,10 +89,10 @@ class _Steps:
         """Results follow their calls in order, so a call that the loop passed over must be answered first."""
         at = max((result.ended for result in self._run.tool_results), default=0)
         for call in unanswered_calls(self._run):
-            self._record(
+            self._context.record(
                 ToolResult(call_id=call.id, name=call.name, text=_NOT_RUN, is_error=True, started=at, ended=at)
             )
-        self._record(message)
+        self._context.record(message)
 
     def _call_model(self, ask: Ask) -> AssistantMessage | None:
         if self._asked >= self._machine.max_steps:
@@ -119,7 +101,7 @@ class _Steps:
         self._admit(len(sent.model_dump_json()))
         self._asked += 1
         try:
-            reply = self._model.complete(self._prompt(ask))
+            reply = self._context.model.complete(self._prompt(ask))
         except ProviderFault as fault:
             if fault.kind == "context_full":
                 return None
@@ -135,21 +117,17 @@ class _Steps:
         self._used += 1
         if unanswered_calls(self._run)[:1] != [call]:
             self.speak(AssistantMessage(tool_calls=[call]))
-        result = self._toolbox.call(call)
+        result = self._context.toolbox.call(call)
         self._recorded += len(result.text)
-        self._record(result)
+        self._context.record(result)
         return result
 
     def _admit(self, characters: int) -> None:
         self._recorded += characters
         if self._recorded > MOST_RECORDED_CHARACTERS:
             raise LoopStopped("loop_failed", "The loop's prompts and tool calls grew too large to record.")
-        if self._run.model_seconds + self._run.tool_seconds >= self._deadline:
-            raise LoopStopped("deadline", f"The model and the tools took more than {self._deadline:g} s.")
-
-    def _record(self, message: Message) -> None:
-        self._run.trajectory.append(message)
-        self._on_message(message)
+        if self._context.is_past_deadline:
+            raise LoopStopped("deadline", f"The model and the tools took more than {self._context.deadline:g} s.")
 
     def _news_in(self, ask: Ask) -> LoopPrompt:
         pairs = enumerate(zip(ask.messages, self._last_talk, strict=False))

@@ -1,8 +1,6 @@
 """Checking cases."""
 
-from machine_core.interruptions import PauseJob
 from machine_core.jobs.check_cases import CaseCheckReport, CheckCasesSpec, CheckedCase
-from machine_core.running.isolation import NoIsolation
 from machine_core.testing.case_check import check_case
 from machine_workers.attempt import Attempt
 from machine_workers.store import results
@@ -11,10 +9,7 @@ from machine_workers.store import results
 def case_check(attempt: Attempt, spec: CheckCasesSpec) -> CheckedCase:
     case = attempt.case
     assert case
-    try:
-        return CheckedCase(id=case.id, input=case.input, reason=check_case(case, attempt.sandbox))
-    except NoIsolation as error:
-        raise PauseJob(str(error)) from None
+    return CheckedCase(id=case.id, input=case.input, reason=check_case(case, attempt.sandbox))
 
 
 def conclude(attempt: Attempt, spec: CheckCasesSpec) -> CaseCheckReport:

@@ -1,7 +1,6 @@
 """The steps of `specialize`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -15,11 +14,10 @@ from machine_core.improve.specialize.author import author
 from machine_core.improve.specialize.probe import Sample, unavailable
 from machine_core.improve.specialize.screening import Unusable, drafted_in, screened
 from machine_core.improve.specialize.selection import TOPIC
-from machine_core.interruptions import PauseJob
 from machine_core.providers.model import ProviderFault
 from machine_core.record import Record
-from machine_core.running.context import WithHistory
-from machine_core.running.isolation import NoIsolation
+from machine_core.running.context import RunContext
+from machine_core.running.history import WithHistory
 from machine_core.running.loop import run_agent
 from machine_core.running.run import Run
 from machine_core.running.stopwatch import Stopwatch
@@ -41,9 +39,8 @@ def study(attempt: Attempt, spec: steps.StudySpec) -> steps.Study:
         parent = snapshots.get_snapshot(tx, spec.brief.parent.snapshot)
         passed = _sample_ids(tx, wanted)
         failed = _sample_ids(tx, wanted.model_copy(update={"imperfect": True}))
-    with _pausing_without_isolation():
-        if problem := validation.load_problem(parent, attempt.sandbox):
-            raise TaskFailed(f"{name} does not load in the sandbox, where its child would be tried: {problem}")
+    if problem := validation.load_problem(parent, attempt.sandbox):
+        raise TaskFailed(f"{name} does not load in the sandbox, where its child would be tried: {problem}")
     return steps.Study(source=_source(parent), passed=passed, failed=failed)
 
 
@@ -74,7 +71,7 @@ def write(attempt: Attempt, spec: steps.AuthorSpec) -> steps.Written:
     model = WithHistory(attempt.model(route, clock, run.note_request), [], purpose="author")
     try:
         run.error = None
-        run.stop_reason = run.stop_reason or run_agent(machine, run, model, Toolbox([], clock))
+        run.stop_reason = run.stop_reason or run_agent(RunContext(machine, run, model, Toolbox([], clock)))
         scorecard = Scorecard.blank(machine, run.snapshot)
         fill(scorecard, machine, Grading(run, machine.intent, None, unavailable, unavailable))
     except ProviderFault as fault:
@@ -96,8 +93,7 @@ def validate(attempt: Attempt, spec: steps.ValidateSpec) -> validation.Validatio
         found = [(kind, runs.detail(tx, run).run) for kind, ids in stored.items() for run in ids]
     samples = [Sample(kind=kind, run=run) for kind, run in found if run]
     samples += [validation.idle_sample(brief.parent, case) for case in brief.examples]
-    with _pausing_without_isolation():
-        return validation.validate(brief, spec.draft, parent, samples, attempt.sandbox)
+    return validation.validate(brief, spec.draft, parent, samples, attempt.sandbox)
 
 
 def screen(attempt: Attempt, spec: steps.ScreenSpec) -> steps.Screened:
@@ -117,14 +113,6 @@ def screen(attempt: Attempt, spec: steps.ScreenSpec) -> steps.Screened:
         case_set = snapshots.put_cases(tx, cases) if cases else None
     empty = sum(not items for _, items in drafts)
     return steps.Screened(cases=cases, case_set=case_set, dropped=dropped, empty_batches=empty)
-
-
-@contextmanager
-def _pausing_without_isolation() -> Iterator[None]:
-    try:
-        yield
-    except NoIsolation as error:
-        raise PauseJob(str(error)) from None
 
 
 HANDLERS: dict[str, Callable[[Attempt, Any], Record]] = {

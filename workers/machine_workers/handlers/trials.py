@@ -1,21 +1,20 @@
 """Making a suite's runs. Each starts from what earlier attempts stored, so nothing paid for is done twice."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 
 from machine_core.definition.case import Case
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.harnesses import agent_for
-from machine_core.interruptions import PauseJob
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.providers.model import ProviderFault
-from machine_core.running.changes import changes_in, final_files
+from machine_core.running.changes import sandbox_for
+from machine_core.running.context import RunContext
 from machine_core.running.conversation import Side, converse
-from machine_core.running.isolation import NoIsolation
 from machine_core.running.run import Run
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.toolbox import Toolbox
@@ -78,13 +77,9 @@ def _make(attempt: Attempt, manifest: Manifest, run: Run) -> None:
     def side(machine: Machine, own: Run) -> Iterator[Side]:
         route = attempt.order.routing.agent(machine.model)
         model = attempt.model(route, clock, own.note_request)
-        with attempt.sandbox(final_files(own)) if machine.uses_files else nullcontext() as sandbox:
-            try:
-                toolbox = Toolbox(machine.tools, clock, sandbox)
-                yield Side(machine, own, agent_for(route), model, toolbox, partial(_announce, attempt, run.id, machine))
-            finally:
-                if sandbox:
-                    own.file_changes = changes_in(sandbox, own.files)
+        with sandbox_for(machine, own, attempt.sandbox) as sandbox:
+            toolbox, announce = Toolbox(machine.tools, clock, sandbox), partial(_announce, attempt, run.id, machine)
+            yield Side(agent_for(route), RunContext(machine, own, model, toolbox, announce, deadline))
 
     try:
         with side(machine, run) as main:
@@ -94,16 +89,12 @@ def _make(attempt: Attempt, manifest: Manifest, run: Run) -> None:
                     machine=counterpart.name, harness=route.harness, model=route.model, input=run.input
                 )
                 with side(counterpart, run.counterpart) as other:
-                    run.stop_reason = converse(main, other, deadline)
+                    run.stop_reason = converse(main, other)
             else:
-                run.stop_reason = main.agent(
-                    machine, run, main.model, main.toolbox, on_message=main.on_message, deadline=deadline
-                )
+                run.stop_reason = main.agent(main.context)
     except ProviderFault as fault:
         run.error = str(fault)
         raise TaskFailed(run.error) from None
-    except NoIsolation as error:
-        raise PauseJob(str(error)) from None
 
 
 def _announce(attempt: Attempt, run: str, machine: Machine, message: Message) -> None:

@@ -7,8 +7,7 @@ from machine_core.improve.evolve.revision import Problem, Revision
 from machine_core.improve.evolve.sources import Draft, Refusal, frozen_hash, sources_of
 from machine_core.improve.evolve.steps import Bench, BuildResult, BuildSpec, Built
 from machine_core.improve.evolve.validation import validate
-from machine_core.interruptions import PauseJob
-from machine_core.running.isolation import isolation_problem
+from machine_core.running.isolation.probe import require_isolation
 from machine_workers.attempt import Attempt, TaskFailed
 from machine_workers.store import archive, snapshots
 from machine_workers.store.archive_folder import ArchiveFolder
@@ -17,8 +16,7 @@ from machine_workers.store.results import Order
 
 
 def build(attempt: Attempt, spec: BuildSpec) -> BuildResult:
-    if problem := isolation_problem():  # at the baseline too, and so before anything is spent
-        raise PauseJob(problem)
+    require_isolation()  # at the baseline too, and so before anything is spent
     database, bench = attempt.host.database, spec.bench
     attempt.machine(bench.machine.snapshot)  # pauses the job if this worker cannot load it
     base = attempt.host.machine(bench.machine.snapshot)
