@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 from typing import Any
 
-from machine_api import contests
+from machine_api import gating
 from machine_api.client import CaseChoice, Client
 from machine_api.service import Service
 from machine_core.errors import MachineError
@@ -35,7 +35,7 @@ def prepare(
             f"A search's winner is tested on held-out cases, and {name} has none. "
             f"Write machines/{name}/holdout.json, or give --holdout FILE."
         )
-    footing = contests.prepare(client, name, CaseChoice(holdout), trials, min_z, training=[])
+    footing = gating.prepare(client, name, CaseChoice(holdout), trials, min_z, training=[])
     secret, notices = set(map(fingerprint, footing.held_out)), footing.notices
     usable = [case for case in training if fingerprint(case) not in secret]
     if not usable:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from machine_api import contests
+from machine_api import gating
 from machine_api.client import CaseChoice, Client
 from machine_api.versioning import Versioning
 from machine_core.definition.loading import Loaded, load_snapshot
@@ -33,7 +33,7 @@ def prepare(
     cases = client.read_cases(name, training)
     if held_out_file or workspace.case_file(name, held_out=True):
         choice = CaseChoice(held_out_file, input_field=training.input_field, expected_field=training.expected_field)
-        footing = contests.prepare(client, name, choice if held_out_file else CaseChoice(), trials, min_z, cases)
+        footing = gating.prepare(client, name, choice if held_out_file else CaseChoice(), trials, min_z, cases)
         held_out, notices = footing.cases, footing.notices
         hidden = set(map(fingerprint, footing.held_out))
         if not (cases := [case for case in cases if fingerprint(case) not in hidden]):

@@ -12,6 +12,8 @@ from machine_core.errors import Conflict, MachineError
 from machine_core.record import Record
 from machine_workers.settings import Settings
 
+LOOPBACK = "127.0.0.1"
+
 
 class Address(Record):
     url: str

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from machine_api import contests
+from machine_api import gating
 from machine_api.client import CaseChoice, Client, JobOptions
 from machine_core.definition.capture import lineage
 from machine_core.errors import MachineError
@@ -58,7 +58,7 @@ def train_spec(client: Client, name: str, how: Training, options: JobOptions) ->
     loaded = workspace.load(name)
     require_model_file(loaded.snapshot, loaded.machine.model)
     sampling = client.suite_spec(source, CaseChoice(), how.samples) if how.samples else None
-    footing = contests.prepare(client, name, CaseChoice(), how.trials)
+    footing = gating.prepare(client, name, CaseChoice(), how.trials)
     spec = TrainSpec(
         current=footing.current.manifest,
         live=footing.live.manifest,

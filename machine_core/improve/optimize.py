@@ -10,7 +10,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.improve.ask import AskSpec, asked_route
 from machine_core.improve.compare import CompareSpec, Comparison, MinZ, Trials
-from machine_core.improve.contest import Contest, ContestSpec
+from machine_core.improve.gating import GateReport, GateSpec
 from machine_core.improve.leaks import leak_in
 from machine_core.improve.lessons import Lesson, LessonsSpec
 from machine_core.improve.revise import ReviseSpec
@@ -33,7 +33,7 @@ class Optimized(Record):
     rounds: list[Round]
     rewrite: Manifest | None = Field(None, description="The best, if any scored above the baseline.")
     training: Decision | None = None
-    contest: Contest | None = None
+    gate: GateReport | None = None
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class OptimizeSpec(StagedSpec):
         return [self.cases, *([self.held_out] if self.held_out else [])]
 
     def routes(self, routing: Routing) -> list[Route]:
-        ending = self._contest(self.machine, self.held_out).routes(routing) if self.held_out else []
+        ending = self._gate(self.machine, self.held_out).routes(routing) if self.held_out else []
         optimizer = asked_route(routing, self.machine, self.optimizer_model)
         return [*self._confirmation(self.machine).routes(routing), *ending, optimizer]
 
@@ -121,12 +121,12 @@ class OptimizeSpec(StagedSpec):
         won = "The rewrite wins on the training cases"
         if not self.held_out:
             return {**found, "kept": True, "conclusion": f"{won}. With no held-out cases, it is no candidate."}
-        contest: Contest = yield from result_of("contest", self._contest(rewrite, self.held_out))
-        if not contest.is_complete:
-            return {**found, "contest": contest, "conclusion": f"{won}. Some held-out runs are not graded yet."}
-        outcome = "but is lower" if contest.withdrawn else "and is no lower"
+        gate: GateReport = yield from result_of("gate", self._gate(rewrite, self.held_out))
+        if not gate.is_complete:
+            return {**found, "gate": gate, "conclusion": f"{won}. Some held-out runs are not graded yet."}
+        outcome = "but is lower" if gate.withdrawn else "and is no lower"
         conclusion = f"{won}, {outcome} on the held-out ones."
-        return {**found, "contest": contest, "kept": not contest.withdrawn, "conclusion": conclusion}
+        return {**found, "gate": gate, "kept": not gate.withdrawn, "conclusion": conclusion}
 
     def _confirmation(self, rewrite: Manifest) -> CompareSpec:
         return CompareSpec(
@@ -138,8 +138,8 @@ class OptimizeSpec(StagedSpec):
             min_z=self.min_z,
         )
 
-    def _contest(self, rewrite: Manifest, held_out: CaseSet) -> ContestSpec:
-        return ContestSpec(
+    def _gate(self, rewrite: Manifest, held_out: CaseSet) -> GateSpec:
+        return GateSpec(
             live=self.live,
             candidate=rewrite,
             current=self.machine,

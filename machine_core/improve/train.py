@@ -10,7 +10,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import MachineName, Snapshot
 from machine_core.errors import MachineError
 from machine_core.improve.compare import MinZ, Trials
-from machine_core.improve.contest import Contest, ContestSpec, require_own_model
+from machine_core.improve.gating import GateReport, GateSpec, require_own_model
 from machine_core.improve.revise import ReviseSpec, model_files, revised
 from machine_core.jobs.finetune import FinetuneReport, FinetuneSpec, Hyperparameters
 from machine_core.jobs.report import Report
@@ -66,7 +66,7 @@ class TrainReport(Record):
     sampled: Report | None = Field(description="Without its cases.")
     runs: int = Field(description="How many good runs it learned from.")
     finetune: FinetuneReport
-    contest: Contest
+    gate: GateReport
 
 
 class TrainSpec(StagedSpec):
@@ -85,11 +85,11 @@ class TrainSpec(StagedSpec):
 
     @model_validator(mode="after")
     def _can_be_run(self) -> Self:
-        self.contest(self.current)  # so that what would be refused at the end is refused now
+        self.gate(self.current)  # so that what would be refused at the end is refused now
         return self
 
-    def contest(self, candidate: Manifest) -> ContestSpec:
-        return ContestSpec(
+    def gate(self, candidate: Manifest) -> GateSpec:
+        return GateSpec(
             live=self.live,
             candidate=candidate,
             current=self.current,
@@ -110,7 +110,7 @@ class TrainSpec(StagedSpec):
     def routes(self, routing: Routing) -> list[Route]:
         """The model to be trained comes first. Its checkpoint is given the same price once it has a name."""
         require_own_model(routing, self.live.model, _FUTURE_CHECKPOINT)
-        return [*self.contest(self.current).routes(routing), *(self.sampling.routes(routing) if self.sampling else [])]
+        return [*self.gate(self.current).routes(routing), *(self.sampling.routes(routing) if self.sampling else [])]
 
     def stages(self) -> Stages[TrainReport]:
         plan: TrainPlan = yield from result_of("plan", PlanSpec(train=self))
@@ -134,7 +134,7 @@ class TrainSpec(StagedSpec):
             sampled=sampled and sampled.model_copy(update={"cases": []}),
             runs=chosen.examples.size,
             finetune=trained,
-            contest=(yield from result_of("gate", self.contest(candidate))),
+            gate=(yield from result_of("gate", self.gate(candidate))),
         )
 
     def _gate_cost(self, sampled: Report | None) -> Nanos | None:

@@ -6,9 +6,9 @@ from pydantic import Field
 
 from machine_core.improve.ask import AskSpec
 from machine_core.improve.compare import CompareSpec
-from machine_core.improve.contest import ContestSpec, DecideSpec, EnterSpec
 from machine_core.improve.evolve.kinds import EvolveSteps
 from machine_core.improve.evolve.search import EvolveSpec
+from machine_core.improve.gating import DecideSpec, EnterSpec, GateSpec
 from machine_core.improve.lessons import LessonsSpec
 from machine_core.improve.optimize import OptimizeSpec
 from machine_core.improve.revise import ReviseSpec
@@ -28,7 +28,7 @@ _Submitted: TypeAlias = (
     | GradeSpec
     | CheckCasesSpec
     | CompareSpec
-    | ContestSpec
+    | GateSpec
     | OptimizeSpec
     | AgreeSpec
     | TrainSpec

@@ -4,7 +4,7 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, get_args
 
 from machine_core.definition.case_set import CaseSet
 from machine_core.definition.manifest import Manifest
@@ -15,6 +15,7 @@ from machine_core.record import Record
 T = TypeVar("T")
 
 Queue = Literal["model", "sandbox", "train", "control"]
+QUEUES: tuple[Queue, ...] = get_args(Queue)
 
 
 class Failure(Record):

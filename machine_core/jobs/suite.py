@@ -8,10 +8,10 @@ from pydantic import Field, model_validator
 
 from machine_core.definition.case_set import CaseSet
 from machine_core.definition.manifest import Manifest
-from machine_core.jobs.report import CaseResult, Report
+from machine_core.jobs.report import CaseResult, Report, RunSummary
 from machine_core.jobs.spec import Failure, FanOut, JobSpec, Queue, StagedSpec, Stages
 from machine_core.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
-from machine_core.money import Nanos
+from machine_core.money import MAX_AMOUNT, Nanos
 from machine_core.providers.model import JUDGE_OUTPUT_TOKENS
 from machine_core.providers.routing import Route, Routing
 from machine_core.record import Record
@@ -59,6 +59,23 @@ class SuiteSpec(JobSpec):
     def fan_out(self) -> FanOut:
         queue: Queue = "sandbox" if any(manifest.runs_commands for manifest in self.manifests) else "model"
         return FanOut("trial", queue, cases=self.cases, trials=self.trials)
+
+    def likely_cost(self, routing: Routing, like: Sequence[RunSummary]) -> Nanos | None:
+        """At today's prices, if its runs are like these. None without a price, or without a run to go by."""
+        routes = self.routes(routing)
+        if all(route.is_free for route in routes):
+            return 0
+        prices = [route.price for route in routes if route.price]
+        if len(prices) < len(routes) or not like:
+            return None
+        speakers, judges = prices[: len(self.machine.speakers)], prices[len(self.machine.speakers) :]
+
+        def cost(run: RunSummary) -> Nanos:
+            """A summary does not say which of several models used what, so the dearest stands for all."""
+            judging = max((judge.cost(run.judge_usage) for judge in judges), default=0)
+            return max(speaker.cost(run.usage) for speaker in speakers) + judging
+
+        return min(round(self.planned * fmean(map(cost, like))), MAX_AMOUNT)
 
     def dearest_call(self, routing: Routing) -> Nanos:
         request_bytes = len(self.machine.model_dump_json(include={"instructions", "tools"}))

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from tests.support.contests import contender, read
+from tests.support.contenders import contender, read
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.contests import read
+from tests.support.contenders import read
 from tests.support.model_server import HANG_UP, ModelServer, Reply, refuse, verdict
 from tests.support.project import CALL_COST, JUDGED
 from tests.support.waiting import free_port

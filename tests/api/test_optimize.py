@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from tests.support.contests import by_model, contender, read
+from tests.support.contenders import by_model, contender, read
 from tests.support.model_server import refuse, say
 from tests.support.waiting import until
 
@@ -77,8 +77,8 @@ def test_killed_in_mid_round_it_resumes_without_repeating_a_finished_call(projec
 
     result = project.json("resume", project.json("jobs")[0]["job"], "--concurrency", 8)
     assert (result["verdict"], result["written"]) == ("better", ["m/instructions.md"])
-    baseline, rounds, confirmation, contest, cut_short = 4, 2 * (1 + 4), 2 * 4, 2 * 12, 1
-    assert len(model.requests) == baseline + rounds + confirmation + contest + cut_short
+    baseline, rounds, confirmation, gate, cut_short = 4, 2 * (1 + 4), 2 * 4, 2 * 12, 1
+    assert len(model.requests) == baseline + rounds + confirmation + gate + cut_short
     assert [("m 0" in request, "held out" in request) for request in asked(model)] == [(True, False)] * 2
 
 

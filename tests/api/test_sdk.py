@@ -16,7 +16,7 @@ import pytest
 from machine_api import Delta, Unfinished, connect, format_report, load
 from machine_api.sdk import connection
 from machine_core import AssistantMessage, Case, MachineError, ToolResult
-from tests.support.contests import by_model, contender, read
+from tests.support.contenders import by_model, contender, read
 from tests.support.model_server import refuse, say
 from tests.support.project import CALL_COST
 from tests.support.streams import endless

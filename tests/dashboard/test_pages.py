@@ -12,7 +12,7 @@ from machine_core.improve.evolve.revision import Measure, Problem, Revision
 from machine_workers.store import archive
 from machine_workers.store.browsing import search
 from machine_workers.store.database import Database
-from tests.support.contests import by_model, contender
+from tests.support.contenders import by_model, contender
 from tests.support.model_server import refuse, say
 from tests.support.pages import crawl, links_of, text_of
 from tests.support.waiting import until

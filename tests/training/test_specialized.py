@@ -51,4 +51,4 @@ def test_a_child_is_trained_once_it_is_approved(project, model, tinker):
     assert (report["runs"], report["verdict"]) == (2, "inconclusive")
 
     told = trains_through_the_machinist(project, name)
-    assert (told["status"], told["result"]["runs"]) == ("done", 2) and "cases" not in told["result"]["contest"]["live"]
+    assert (told["status"], told["result"]["runs"]) == ("done", 2) and "cases" not in told["result"]["gate"]["live"]

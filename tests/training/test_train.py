@@ -72,7 +72,7 @@ def test_a_child_learns_its_parents_runs_transformed(project, tinker, learner):
     """
     project.write("machines/m/loud/machine.py", child)
     with mock.patch.dict(os.environ, project.env), connect(workspace=project.root) as work:
-        assert work.load("m/loud").train(from_parent="m", samples=1).wait().contest.decision.verdict == "better"
+        assert work.load("m/loud").train(from_parent="m", samples=1).wait().gate.decision.verdict == "better"
     assert learned(tinker) == {f"<think>\nSAY M {n}.\n</think>\n\nm {n}<|im_end|>" for n in (0, 1)}
     assert all("Think aloud." in datum.given for datum in tinker.batches[0])
     assert not any("Think aloud." in prompt for prompt in tinker.sampled[:4])

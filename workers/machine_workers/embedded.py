@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from machine_core.errors import Unavailable
 from machine_core.ids import new_id
+from machine_core.jobs.spec import QUEUES
 from machine_core.limits import MAX_CONCURRENCY
 from machine_workers.dispatcher import Dispatcher
 from machine_workers.host import Host
 from machine_workers.store import recovery
 from machine_workers.store.dispatch import Delivery
-from machine_workers.store.progress import QUEUES
 from machine_workers.store.workers import WorkerInfo
 from machine_workers.worker import Worker
 

@@ -14,10 +14,8 @@ from machine_core.providers.usage import Usage
 from machine_workers.store import checkpoints, good_runs, runs
 from machine_workers.store.accounts import Account
 from machine_workers.store.database import Transaction
-from machine_workers.store.runs import RunFilter
 
 MOST_RUNS = 10_000  # the newest, in one fine-tune
-_RECENT_RUNS = 1000
 _SHORT_INPUT, _SHORT_REPLY = 50, 200  # tokens
 
 
@@ -28,16 +26,14 @@ def plan(tx: Transaction, project: str, spec: TrainSpec, routing: Routing, above
     tightest = tightest_of(above)
     require_training_price(route, base, tightest)
 
-    recent = runs.find(tx, RunFilter(project=project, machine=spec.source, status="graded"), None, _RECENT_RUNS).items
-    measured = [run for run in recent if run.usage.total]
-    earlier = [run for run in measured if run.model == route.model] or measured
+    earlier = runs.to_go_by(tx, project, spec.source, route.model)
     typical = earlier or [_short_run(spec)]
     new_runs = spec.sampling.planned * fmean(bool(run.passed) for run in typical) if spec.sampling else 0
     wanted = good_runs.Wanted(project, spec.source, base_model=None if spec.any_model else base)
     learned = min(good_runs.count(tx, wanted) + new_runs, MOST_RUNS)
     tokens = round(learned * fmean(run.usage.total for run in typical) * spec.hyperparameters.epochs)
 
-    sides = list(spec.contest(spec.current).sides.values())
+    sides = list(spec.gate(spec.current).sides.values())
     training_cost = route.price and route.price.training_cost(tokens)
     planned = TrainPlan(
         base_model=base,
@@ -89,12 +85,5 @@ def _short_run(spec: TrainSpec) -> RunSummary:
 
 
 def _cost(suites: list[SuiteSpec], typical: list[RunSummary], routing: Routing) -> Nanos | None:
-    total = 0.0
-    for suite in suites:
-        routes = suite.routes(routing)
-        if len(prices := [route.price for route in routes if route.price]) < len(routes):
-            return None
-        agent, *judges = prices
-        judging = (max((judge.cost(run.judge_usage) for judge in judges), default=0) for run in typical)
-        total += suite.planned * (fmean(agent.cost(run.usage) for run in typical) + fmean(judging))
-    return min(round(total), MAX_AMOUNT)
+    costs = [suite.likely_cost(routing, typical) for suite in suites]
+    return None if None in costs else min(sum(filter(None, costs)), MAX_AMOUNT)

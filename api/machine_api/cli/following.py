@@ -18,17 +18,21 @@ from machine_workers.store.progress import Job
 _SECONDS_BETWEEN_LINES = 10
 
 
-def require_server(shell: Shell) -> None:
-    if shell.client.address is None:
-        raise MachineError("--detach needs a server to run the job. Start `machine up`, or set MACHINE_URL.")
-
-
 def run_job(shell: Shell, spec: AnySpec, options: JobOptions, *, detach: bool = False) -> Job:
-    job = shell.client.submit(spec, options)
-    return job if detach else follow(shell, job)
+    return _start(shell, lambda: shell.client.submit(spec, options), detach)
 
 
-def follow(shell: Shell, job: Job) -> Job:
+def resume_job(shell: Shell, job: str, options: JobOptions, *, detach: bool = False) -> Job:
+    return _start(shell, lambda: shell.client.resume(job, options), detach)
+
+
+def _start(shell: Shell, start: Callable[[], Job], detach: bool) -> Job:
+    if detach and shell.client.address is None:
+        raise MachineError("--detach needs a server to run the job. Start `machine up`, or set MACHINE_URL.")
+    return start() if detach else _follow(shell, start())
+
+
+def _follow(shell: Shell, job: Job) -> Job:
     """Ctrl-C pauses the job, and waits for the calls that are already paid for."""
     try:
         return watch(shell, job)

@@ -78,6 +78,7 @@ class ModelFlags(OptionGroup):
 
 
 Trials = Annotated[int | None, Option(min=1, max=MAX_TRIALS_PER_CASE, help="Runs of each case. By default, 3.")]
+MinZ = Annotated[float, Option(min=0, help="How many standard errors a difference must reach.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Give the reasons for imperfect scores.")]
 Detach = Annotated[bool, Option("--detach", help="Submit the job to the server, and return at once.")]
 Limit = Annotated[int, Option(min=1, help="How many to list.")]

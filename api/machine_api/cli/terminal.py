@@ -51,6 +51,10 @@ class Terminal:
         """On stderr: about the command, not its result."""
         self.err.print(styled(text, style), soft_wrap=True)
 
+    def notices(self, notices: Iterable[str]) -> None:
+        for notice in notices:
+            self.note(notice, "yellow" if notice.startswith("Warning:") else "dim")
+
     def show(self, renderable: RenderableType) -> None:
         self._out.print(renderable)
 

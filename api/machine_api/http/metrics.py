@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from machine_api.http.guard import caller_of
 from machine_core.money import to_dollars
-from machine_workers.store import accounts, progress
+from machine_workers.store import accounts, queues
 from machine_workers.store.database import Transaction
 
 _QUEUE_GAUGES = {
@@ -31,10 +31,10 @@ class _Collector:
     tx: Transaction
 
     def collect(self) -> Iterator[Metric]:
-        queues = progress.queues(self.tx)
+        statuses = queues.statuses(self.tx)
         for field, (name, meaning) in _QUEUE_GAUGES.items():
             gauge = GaugeMetricFamily(f"machine_queue_{name}", meaning, labels=["queue"])
-            for queue in queues:
+            for queue in statuses:
                 gauge.add_metric([queue.queue], getattr(queue, field))
             yield gauge
 
@@ -45,7 +45,7 @@ class _Collector:
                 gauge.add_metric([balance.scope, balance.period], to_dollars(getattr(balance, field)))
             yield gauge
 
-        finished, errors = progress.trial_counts(self.tx)
+        finished, errors = queues.trial_counts(self.tx)
         yield CounterMetricFamily("machine_trials", "Trials finished.", finished)
         yield GaugeMetricFamily("machine_trial_errors", "Trials errored or ungraded, and not yet retried.", errors)
 

@@ -10,14 +10,10 @@ from machine_core.jobs.report import RunSummary
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
 from machine_core.money import Nanos
-from machine_core.providers.routing import Routing
 from machine_core.record import Record
 from machine_workers.store import runs, workers
 from machine_workers.store.database import Transaction
 from machine_workers.store.jobs import Terms
-from machine_workers.store.runs import RunFilter
-
-_RECENT_RUNS = 1000
 
 
 class Forecast(Record):
@@ -37,38 +33,20 @@ def forecast(tx: Transaction, spec: JobSpec, terms: Terms) -> Forecast:
     slots = workers.slots_for(None, workers.alive(tx))[suites[0].fan_out.queue]
     concurrency = min(terms.concurrency, slots or terms.concurrency, planned)
 
-    samples = [(suite, _earlier_runs(tx, suite, terms)) for suite in suites]
-    costs = [_cost(suite, sample, terms.routing) for suite, sample in samples]
+    def model_of(suite: SuiteSpec) -> str:
+        return terms.routing.agent(suite.machine.model).model
+
+    samples = [(suite, runs.to_go_by(tx, terms.project, suite.machine.name, model_of(suite))) for suite in suites]
+    costs = [suite.likely_cost(terms.routing, sample) for suite, sample in samples]
     work = sum(suite.planned * fmean(map(_seconds, sample)) for suite, sample in samples if sample)
     return Forecast(
         planned=planned,
         concurrency=concurrency,
         based_on=sum(len(sample) for _, sample in samples),
-        same_model=all(
-            run.model == terms.routing.agent(s.machine.model).model for s, sample in samples for run in sample
-        ),
+        same_model=all(run.model == model_of(suite) for suite, sample in samples for run in sample),
         cost=None if None in costs else sum(filter(None, costs)),
         seconds=work / planned * math.ceil(planned / concurrency) if all(sample for _, sample in samples) else None,
     )
-
-
-def _earlier_runs(tx: Transaction, suite: SuiteSpec, terms: Terms) -> list[RunSummary]:
-    wanted = RunFilter(project=terms.project, machine=suite.machine.name, status="graded")
-    measured = [run for run in runs.find(tx, wanted, None, _RECENT_RUNS).items if run.usage.total]
-    model = terms.routing.agent(suite.machine.model).model
-    return [run for run in measured if run.model == model] or measured
-
-
-def _cost(suite: SuiteSpec, sample: list[RunSummary], routing: Routing) -> Nanos | None:
-    routes = suite.routes(routing)
-    if all(route.is_free for route in routes):
-        return 0
-    prices = [route.price for route in routes if route.price]
-    if len(prices) < len(routes) or not sample:
-        return None
-    agent, *judges = prices
-    judging = [max((judge.cost(run.judge_usage) for judge in judges), default=0) for run in sample]
-    return round(suite.planned * (fmean(agent.cost(run.usage) for run in sample) + fmean(judging)))
 
 
 def _seconds(run: RunSummary) -> float:

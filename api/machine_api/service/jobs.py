@@ -20,7 +20,6 @@ from machine_core.providers import local
 from machine_core.providers.routing import ModelOptions, Route, Routing
 from machine_core.record import Record
 from machine_workers.store import accounts, jobs, progress, results, snapshots, versions, workers
-from machine_workers.store.accounts import Account
 from machine_workers.store.database import AnyRow, Transaction
 from machine_workers.store.jobs import Terms
 from machine_workers.store.pages import Cursor, Page, PageSize
@@ -69,9 +68,8 @@ class Jobs(Resource):
         terms = self._terms(request)
         with self.backend.database.write() as tx:
             snapshots.require_uploaded(tx, request.spec)
-            shared = accounts.load(tx, accounts.scopes_above(self.member.name, ""))
-            own = Account(accounts.job_scope("new"), limit_total=request.budget)
-            require_callable(self, request.spec.routes(terms.routing), [*shared.values(), own])
+            above = accounts.above_a_new_job(tx, self.member.name, request.budget)
+            require_callable(self, request.spec.routes(terms.routing), above)
             for manifest in request.spec.manifests:
                 versions.ensure_first(tx, request.project, manifest, self.member.name)
         terms = replace(terms, runner=self.backend.runner())

@@ -5,12 +5,12 @@ from pydantic import Field
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.errors import Conflict
 from machine_core.record import Record
-from machine_workers.store import events, members, progress, pruning, rate_limits, workers
+from machine_workers.store import events, members, progress, pruning, queues, rate_limits, workers
 from machine_workers.store.events import Event
 from machine_workers.store.members import Member, MemberName, Role
 from machine_workers.store.pages import Cursor, Page, PageSize, offset_page
-from machine_workers.store.progress import QueueStatus
 from machine_workers.store.pruning import Pruned
+from machine_workers.store.queues import QueueStatus
 from machine_workers.store.rate_limits import RateLimit
 from machine_workers.store.workers import WorkerInfo
 
@@ -67,7 +67,7 @@ class Team(Resource):
         """The live workers, and each queue's slots and backlog."""
         self.backend.notice_dead_runners()
         with self.backend.database.read() as tx:
-            return Fleet(queues=progress.queues(tx), workers=workers.with_their_load(tx))
+            return Fleet(queues=queues.statuses(tx), workers=workers.with_their_load(tx))
 
     @endpoint("GET", "/rate-limits", "viewer")
     def rate_limits(self, cursor: Cursor | None = None, limit: PageSize = 50) -> Page[RateLimit]:

@@ -13,7 +13,6 @@ from machine_core.jobs.finetune import FinetuneSpec
 from machine_core.training.selection import ScoredRun
 from machine_workers import training_plan
 from machine_workers.store import accounts, checkpoints, good_runs
-from machine_workers.store.accounts import Account
 from machine_workers.store.pages import Cursor, Page
 
 
@@ -41,8 +40,7 @@ class Training(Resource):
         routes = spec.routes(routing)
         with self.backend.database.read() as tx:
             base = checkpoints.trainable_base(tx, routes[0])
-            shared = accounts.load(tx, accounts.scopes_above(self.member.name, ""))
-            above = [*shared.values(), Account(accounts.job_scope("new"), limit_total=request.budget)]
+            above = accounts.above_a_new_job(tx, self.member.name, request.budget)
             require_callable(self, routes, above)
             if isinstance(spec, TrainSpec):
                 return training_plan.plan(tx, request.project, spec, routing, above)

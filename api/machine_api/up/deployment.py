@@ -14,7 +14,7 @@ from machine_api.client import open_backend
 from machine_api.dashboard import sign_in
 from machine_api.http import server
 from machine_api.service.backend import Backend
-from machine_api.state import Address, State
+from machine_api.state import LOOPBACK, Address, State
 from machine_api.up import flower
 from machine_api.up.processes import Child
 from machine_core.definition.workspace import Workspace
@@ -22,8 +22,6 @@ from machine_core.errors import MachineError
 from machine_workers import broker
 from machine_workers.settings import Settings
 from machine_workers.store import members, workers
-
-LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)

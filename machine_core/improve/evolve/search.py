@@ -9,7 +9,6 @@ from machine_core.definition.manifest import Manifest
 from machine_core.errors import MachineError
 from machine_core.improve.ask import asked_route
 from machine_core.improve.compare import MinZ
-from machine_core.improve.contest import Contest, ContestSpec
 from machine_core.improve.evolve.briefing import assignment
 from machine_core.improve.evolve.proposer import ProposerSpec
 from machine_core.improve.evolve.revision import Revision, frontier
@@ -23,6 +22,7 @@ from machine_core.improve.evolve.steps import (
     Proposed,
     Step,
 )
+from machine_core.improve.gating import GateReport, GateSpec
 from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, result_of
 from machine_core.money import Amount
 from machine_core.providers.routing import Name, Route, Routing
@@ -36,7 +36,7 @@ class Evolved(Record):
     baseline: Revision
     frontier: list[Revision] = Field(description="Best score first.")
     finalist: Revision | None = Field(description="Null if nothing scored above the baseline.")
-    contest: Contest | None
+    gate: GateReport | None
     setbacks: list[str] = Field(description="Why a proposer gave no revision.")
 
 
@@ -57,7 +57,7 @@ class EvolveSpec(Step, StagedSpec):
     def _can_be_run(self) -> Self:
         """Each of these checks its own size."""
         self.bench.suite(self.bench.machine)
-        self._contest(self.bench.machine, "none")
+        self._gate(self.bench.machine, "none")
         return self
 
     @property
@@ -73,7 +73,7 @@ class EvolveSpec(Step, StagedSpec):
             raise MachineError(f"{routing.program} would replace the loop that is to evolve. Use another --harness.")
         machine = self.bench.machine
         proposer = [asked_route(routing, machine, self.proposer_model)] if self.outside_budget is None else []
-        return [*self._contest(machine, "none").routes(routing), *proposer]
+        return [*self._gate(machine, "none").routes(routing), *proposer]
 
     def stages(self) -> Stages[Evolved]:
         baseline = best = yield from self._baseline()
@@ -95,12 +95,12 @@ class EvolveSpec(Step, StagedSpec):
 
         assert best.measure and baseline.measure
         finalist = best if best.measure.score > baseline.measure.score else None
-        contest: Contest | None = None
+        gate: GateReport | None = None
         if finalist and (machine := tried[finalist.number].machine):
             change = f"evolved {finalist.name}: {excerpt(finalist.hypothesis, 200)}"
-            contest = yield from result_of("contest", self._contest(machine, change))
+            gate = yield from result_of("gate", self._gate(machine, change))
         leaders = frontier(built.revision for built in tried.values())
-        return Evolved(baseline=baseline, frontier=leaders, finalist=finalist, contest=contest, setbacks=setbacks)
+        return Evolved(baseline=baseline, frontier=leaders, finalist=finalist, gate=gate, setbacks=setbacks)
 
     def _baseline(self) -> Stages[Revision]:
         bench = self.bench
@@ -160,8 +160,8 @@ class EvolveSpec(Step, StagedSpec):
             outcomes[key] = result.reason if is_failure else Built(revision=result, machine=evaluations[key].machine)
         return outcomes
 
-    def _contest(self, candidate: Manifest, change: str) -> ContestSpec:
-        return ContestSpec(
+    def _gate(self, candidate: Manifest, change: str) -> GateSpec:
+        return GateSpec(
             live=self.live,
             candidate=candidate,
             current=self.bench.machine,

@@ -1,7 +1,5 @@
 """Getting a second opinion on a graded run."""
 
-from collections import Counter
-
 from machine_core.definition.rubric import Criterion
 from machine_core.grading.grader import GraderFault, GraderSummary, Grading, Score
 from machine_core.jobs.agree import AgreementReport, AgreeSpec, Opinions
@@ -16,7 +14,6 @@ from machine_workers.store import results, runs
 from machine_workers.store.runs import Feedback
 
 _LONGEST_REASON = 600
-_MOST_CAUSES = 20
 
 
 def opinion(attempt: Attempt, spec: AgreeSpec) -> Opinions:
@@ -40,13 +37,8 @@ def opinion(attempt: Attempt, spec: AgreeSpec) -> Opinions:
 
 
 def conclude(attempt: Attempt, spec: AgreeSpec) -> AgreementReport:
-    opinions, causes = [], Counter[str]()
-    for task in results.task_results(attempt.host.database, attempt.order.id):
-        if task.result:
-            opinions.append(Opinions.model_validate_json(task.result))
-        else:
-            causes[excerpt(task.error, 400)] += 1
-    return spec.report(attempt.order.routing, opinions, dict(causes.most_common(_MOST_CAUSES)))
+    outcomes = results.Outcomes(attempt.host.database, attempt.order.id, Opinions)
+    return spec.report(attempt.order.routing, list(outcomes), outcomes.commonest_causes)
 
 
 def _asked(attempt: Attempt, spec: AgreeSpec, run: Run, requests: list[ModelRequest]) -> Score:

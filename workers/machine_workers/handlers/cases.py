@@ -16,13 +16,11 @@ def conclude(attempt: Attempt, spec: CheckCasesSpec) -> CaseCheckReport:
     """A case whose check errored is neither kept nor discarded."""
     checked, discarded = 0, []
     first_with: dict[str, str] = {}
-    for task in results.task_results(attempt.host.database, attempt.order.id):
-        if task.result:
-            case = CheckedCase.model_validate_json(task.result)
-            checked += 1
-            first = case.id if case.reason else first_with.setdefault(" ".join(case.input.split()), case.id)
-            if first != case.id:
-                case = case.model_copy(update={"reason": f"its input repeats that of case {first}"})
-            if case.reason:
-                discarded.append(case)
+    for case in results.Outcomes(attempt.host.database, attempt.order.id, CheckedCase):
+        checked += 1
+        first = case.id if case.reason else first_with.setdefault(" ".join(case.input.split()), case.id)
+        if first != case.id:
+            case = case.model_copy(update={"reason": f"its input repeats that of case {first}"})
+        if case.reason:
+            discarded.append(case)
     return CaseCheckReport(checked=checked, kept=checked - len(discarded), discarded=discarded)

@@ -4,7 +4,7 @@ from machine_core.definition.loading import load_snapshot
 from machine_core.definition.manifest import Manifest
 from machine_core.errors import describe
 from machine_core.improve.ask import AskSpec
-from machine_core.improve.contest import DecideSpec, EnterSpec, Entry
+from machine_core.improve.gating import DecideSpec, EnterSpec, Entry
 from machine_core.improve.revise import ReviseSpec, revised
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.trajectory import AssistantMessage

@@ -10,7 +10,7 @@ from machine_core.improve.overlap import plain
 from machine_core.jobs.report import RunSummary
 from machine_core.running.run import Run
 from machine_workers.attempt import Attempt
-from machine_workers.store import results, run_choices, runs, snapshots
+from machine_workers.store import jobs, results, run_choices, runs, snapshots
 from machine_workers.store.runs import Feedback, RunDetail
 
 _MOST_FAILURES = 12
@@ -22,15 +22,14 @@ _DISTINCTIVE_LENGTH = 20  # a shorter input may stand inside any text
 def gather(attempt: Attempt, spec: LessonsSpec) -> Lessons:
     database = attempt.host.database
     with database.read() as tx:
-        suite = run_choices.sibling(tx, attempt.order.id, spec.suite)
+        suite = jobs.sibling(tx, attempt.order.id, spec.suite)
         marked = run_choices.faulted_by_people(tx, suite.project, suite.machine, _MOST_MARKED)
         held_out = {plain(case.input) for case in snapshots.get_cases(tx, spec.held_out.hash)} if spec.held_out else ()
         answers = Counter(str(case.expected) for case in snapshots.get_cases(tx, spec.cases.hash))
     labels = {answer for answer, cases in answers.items() if cases > 1}
 
     worst: dict[str | None, tuple[float, str]] = {}
-    for task in results.task_results(database, suite.id):
-        run = RunSummary.model_validate_json(task.result)
+    for run in results.Outcomes(database, suite.id, RunSummary):
         if run.score is not None and not run.passed:
             worst[run.case_id] = min(worst.get(run.case_id, (1, run.id)), (run.score, run.id))
     failed = [run_id for _, run_id in heapq.nsmallest(_MOST_FAILURES, worst.values())]

@@ -130,6 +130,10 @@ def load(tx: Transaction, scopes: Iterable[str]) -> dict[str, Account]:
     return found
 
 
+def above_a_new_job(tx: Transaction, member: str, budget: Nanos | None) -> list[Account]:
+    return [*load(tx, scopes_above(member, "")).values(), Account(job_scope("new"), limit_total=budget)]
+
+
 def save(tx: Transaction, changed: Iterable[Account]) -> None:
     tx.upsert(accounts, [vars(account) for account in changed], "scope")
 

@@ -9,8 +9,8 @@ from sqlalchemy import ColumnElement, func, select
 
 from machine_core.errors import NotFound
 from machine_core.improve.evolve.revision import Revision, RevisionDetail, with_frontier
-from machine_workers.store.archive_tables import revisions
 from machine_workers.store.database import AnyRow, Transaction
+from machine_workers.store.tables import revisions
 
 
 def find(tx: Transaction, project: str, machine: str) -> list[Revision]:
@@ -79,3 +79,9 @@ def _diff(before: Mapping[str, str], after: Mapping[str, str]) -> str:
         old, new = (side.get(path, "").splitlines() for side in (before, after))
         lines += difflib.unified_diff(old, new, f"a/{path}", f"b/{path}", lineterm="")
     return "".join(f"{line}\n" for line in lines)
+
+
+def archives(tx: Transaction) -> list[AnyRow]:
+    """Each one's `project` and `machine`, and how many `revisions` it holds."""
+    whose = revisions.c["project", "machine"]
+    return list(tx.all(select(*whose, func.count().label("revisions")).group_by(*whose).order_by(*whose)))

@@ -8,7 +8,7 @@ from sqlalchemy import exists, select
 
 from machine_core.definition.manifest import Manifest
 from machine_core.errors import MachineError, NotFound
-from machine_core.improve.contest import DecideSpec, EnterSpec
+from machine_core.improve.gating import DecideSpec, EnterSpec
 from machine_core.improve.overlap import fingerprint
 from machine_core.record import Record
 from machine_core.stats.gate import Decision

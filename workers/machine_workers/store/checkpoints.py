@@ -1,15 +1,13 @@
-"""The models that were trained here. A checkpoint's path says nothing of its base model, so that is kept."""
+"""The models that were trained here."""
 
-from sqlalchemy import Table, select
+from sqlalchemy import select
 
 from machine_core.errors import MachineError
 from machine_core.providers.routing import Route, Routing
 from machine_core.providers.tinker import CHECKPOINT_PREFIX
 from machine_workers.store.database import Transaction
 from machine_workers.store.results import Order
-from machine_workers.store.tables import jobs, key, metadata, required
-
-checkpoints = Table("checkpoints", metadata, key("path"), required("base_model"), required("job"))
+from machine_workers.store.tables import checkpoints, jobs
 
 
 def add(tx: Transaction, order: Order, path: str, base_model: str, trained: Route) -> None:

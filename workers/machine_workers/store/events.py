@@ -8,7 +8,7 @@ from pydantic import Field
 from sqlalchemy import func, select
 
 from machine_core.record import Record
-from machine_workers.store.database import Transaction
+from machine_workers.store.database import AnyRow, Transaction
 from machine_workers.store.pages import Page, page_of
 from machine_workers.store.tables import events
 
@@ -21,6 +21,10 @@ class Event(Record):
     job: str | None = None
     run: str | None = None
     data: dict[str, Any] = Field(default_factory=dict)
+
+    @classmethod
+    def in_row(cls, row: AnyRow) -> "Event":
+        return cls(**{**row._mapping, "data": json.loads(row.data)})
 
 
 def emit(tx: Transaction, news: Sequence[Event]) -> list[None]:
@@ -35,7 +39,7 @@ def emit(tx: Transaction, news: Sequence[Event]) -> list[None]:
 def after(tx: Transaction, cursor: int, limit: int, root: str | None = None) -> Page[Event]:
     query = select(events).where(events.c.id > cursor).order_by(events.c.id).limit(limit + 1)
     rows = tx.all(query.where(events.c.root == root) if root else query)
-    return page_of(rows, limit, lambda row: Event(**{**row._mapping, "data": json.loads(row.data)}), "id")
+    return page_of(rows, limit, Event.in_row, "id")
 
 
 def latest_id(tx: Transaction) -> int:

@@ -7,10 +7,9 @@ from sqlalchemy import Select, exists, func, select
 
 from machine_core.running.run import Run
 from machine_core.training.selection import ScoredRun
-from machine_workers.store.checkpoints import checkpoints
 from machine_workers.store.database import Transaction
 from machine_workers.store.pages import Page, page_of
-from machine_workers.store.tables import feedback, runs, trajectories
+from machine_workers.store.tables import checkpoints, feedback, runs, trajectories
 
 PAGE = 100  # runs come whole
 

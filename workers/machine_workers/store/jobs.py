@@ -15,7 +15,7 @@ from machine_core.providers.routing import Routing
 from machine_workers.store import accounts, events, versions
 from machine_workers.store.database import AnyRow, Transaction
 from machine_workers.store.events import Event
-from machine_workers.store.states import BACK_IN_LINE, ENDED, OWN_TASK, TASK_STATES, JobStatus
+from machine_workers.store.states import BACK_IN_LINE, ENDED, OWN_TASK, JobStatus, tasks_of
 from machine_workers.store.tables import cases, jobs, runs, tasks
 
 # Without the columns that can run to megabytes.
@@ -183,8 +183,7 @@ def _reopen(tx: Transaction, job: AnyRow) -> bool:
     if job.status == "done" and not job.errors and not any(reopened):
         return False
 
-    of_job = tasks.c.state.in_(TASK_STATES) & (tasks.c.job == job.id)
-    own_task = tx.first(select(*tasks.c["id", "state"]).where(of_job, tasks.c.position == OWN_TASK))
+    own_task = tx.first(select(*tasks.c["id", "state"]).where(tasks_of(job.id), tasks.c.position == OWN_TASK))
     tx.run(tasks.update().where(tasks.c.state == "errored", tasks.c.job == job.id).values(**BACK_IN_LINE, error=None))
     spec = SPECS[job.kind].model_validate_json(tx.run(select(jobs.c.spec).where(jobs.c.id == job.id)).scalar_one())
     fan_out = spec.fan_out if job.finished < job.planned else None
@@ -207,3 +206,8 @@ def _children(tx: Transaction, parent: AnyRow) -> list[AnyRow]:
 def announce(tx: Transaction, job: AnyRow, what: str, reason: str | None = None) -> None:
     data = {"kind": job.kind, "machine": job.machine, "member": job.member, "reason": reason}
     events.emit(tx, [Event(kind=f"job.{what}", root=job.root, job=job.id, data=data)])
+
+
+def sibling(tx: Transaction, job: str, key: str) -> AnyRow:
+    own = tx.run(select(*jobs.c["root", "parent"]).where(jobs.c.id == job)).one()
+    return tx.run(JOB_ROWS.where(jobs.c.root == own.root, jobs.c.parent == own.parent, jobs.c.key == key)).one()

@@ -1,13 +1,11 @@
-"""Jobs and queues as people see them."""
+"""Jobs as people see them."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import get_args
 
 from pydantic import Field, computed_field
 from sqlalchemy import func, select
 
-from machine_core.jobs.spec import Queue
 from machine_core.money import Nanos, to_dollars
 from machine_core.record import Record
 from machine_workers.store import accounts, workers
@@ -18,8 +16,6 @@ from machine_workers.store.lookup import by_id
 from machine_workers.store.pages import Page
 from machine_workers.store.states import IN_FLIGHT, JobStatus
 from machine_workers.store.tables import jobs, tasks
-
-QUEUES: tuple[Queue, ...] = get_args(Queue)
 
 
 class Job(Record):
@@ -60,15 +56,6 @@ class Job(Record):
         return self.status != "running" and not self.in_flight
 
 
-class QueueStatus(Record):
-    queue: Queue
-    workers: int
-    slots: int
-    in_flight: int
-    backlog: int
-    oldest_wait: float = Field(description="Seconds since the oldest job with a backlog was submitted or resumed.")
-
-
 def find_row(tx: Transaction, typed_id: str) -> AnyRow:
     return by_id(tx, JOB_ROWS, jobs, typed_id)
 
@@ -84,14 +71,14 @@ def find(tx: Transaction, offset: int, limit: int, *, parent: str | None = None,
     return Page(items=_describe(tx, rows[:limit]), next=offset + limit if len(rows) > limit else None)
 
 
-def _in_flight(tx: Transaction) -> Counter[str]:
+def in_flight_by_job(tx: Transaction) -> Counter[str]:
     counts = select(tasks.c.job, func.count().label("tasks")).where(tasks.c.state.in_(IN_FLIGHT)).group_by(tasks.c.job)
     return Counter({row.job: row.tasks for row in tx.all(counts)})
 
 
 def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
     # Counts and money are read after the tasks in flight, so they are final for a job that shows as at rest.
-    in_flight = _in_flight(tx)
+    in_flight = in_flight_by_job(tx)
     trees: dict[str, list[AnyRow]] = {}
     for relative in tx.all(JOB_ROWS.where(jobs.c.root.in_({row.root for row in rows}))):
         trees.setdefault(relative.root, []).append(relative)
@@ -133,31 +120,3 @@ def _seconds_left(job: AnyRow, now: float) -> float | None:
     ended = job.finished + job.errors
     lately = ended - job.ended_before_resume
     return (now - job.resumed_at) / lately * (job.planned - ended) if lately > 0 else None
-
-
-def queues(tx: Transaction) -> list[QueueStatus]:
-    running = tx.all(JOB_ROWS.where(jobs.c.status == "running"))
-    in_flight = _in_flight(tx)
-    serving = [worker for worker in workers.alive(tx) if not worker.draining]
-
-    def status(queue: Queue) -> QueueStatus:
-        own = [job for job in running if job.queue == queue]
-        backlog = {job.id: max(0, (job.planned - job.finished - job.errors or 1) - in_flight[job.id]) for job in own}
-        slots = [worker.slots[queue] for worker in serving if queue in worker.slots]
-        return QueueStatus(
-            queue=queue,
-            workers=len(slots),
-            slots=sum(slots),
-            in_flight=sum(in_flight[job.id] for job in own),
-            backlog=sum(backlog.values()),
-            oldest_wait=max((tx.now - job.resumed_at for job in own if backlog[job.id]), default=0),
-        )
-
-    return [status(queue) for queue in QUEUES]
-
-
-def trial_counts(tx: Transaction) -> tuple[int, int]:
-    """How many trials ever finished, and how many stand errored."""
-    counts = select(func.sum(jobs.c.finished), func.sum(jobs.c.errors)).where(jobs.c.kind.in_(("suite", "run")))
-    finished, errors = tx.run(counts).one()
-    return finished or 0, errors or 0

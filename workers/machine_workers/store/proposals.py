@@ -6,9 +6,8 @@ from machine_core.errors import NotFound
 from machine_core.improve.evolve.steps import OutsideProposalSpec, Proposal
 from machine_core.record import Record
 from machine_core.text import excerpt
-from machine_workers.store.archive_tables import proposals
 from machine_workers.store.database import Transaction
-from machine_workers.store.tables import jobs
+from machine_workers.store.tables import jobs, proposals
 
 _IS_ONE = jobs.c.kind == "outside_proposal"
 

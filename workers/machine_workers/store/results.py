@@ -4,7 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from sqlalchemy import select
 
@@ -20,6 +20,8 @@ from machine_core.text import excerpt
 from machine_workers.store.database import AnyRow, Database, Transaction
 from machine_workers.store.states import OWN_TASK, TASK_STATES
 from machine_workers.store.tables import jobs, tasks
+
+R = TypeVar("R", bound=Record)
 
 _ROWS_AT_A_TIME = 2_000
 _MOST_CAUSES = 20
@@ -62,7 +64,7 @@ def ended_children(tx: Transaction, parent: Order) -> dict[str, EndedChild]:
     return {row.key: EndedChild(row.digest, stored_result(tx, row.id) or Failure(reason=row.reason)) for row in rows}
 
 
-def task_results(database: Database, job: str) -> Iterator[AnyRow]:
+def _task_results(database: Database, job: str) -> Iterator[AnyRow]:
     """Each fanned-out task that has a result or an error, in order, a page at a time."""
     return heapq.merge(*(_in_state(database, job, state) for state in TASK_STATES), key=lambda row: row.position)
 
@@ -84,16 +86,32 @@ def _in_state(database: Database, job: str, state: str) -> Iterator[AnyRow]:
         position = rows[-1].position
 
 
-def report_so_far(database: Database, order: Order, spec: SuiteSpec | GradeSpec) -> Report:
-    causes: Counter[str] = Counter()
+class Outcomes(Generic[R]):
+    """The results of a job's fanned-out tasks, read once. Their errors are counted on the way."""
 
-    def summaries() -> Iterator[RunSummary]:
-        for task in task_results(database, order.id):
+    def __init__(self, database: Database, job: str, kind: type[R]) -> None:
+        self._tasks = _task_results(database, job)
+        self._kind = kind
+        self._causes: Counter[str] = Counter()
+
+    def __iter__(self) -> Iterator[R]:
+        for task in self._tasks:
             if task.state == "errored":
-                causes[excerpt(task.error, 400)] += 1
+                self._causes[excerpt(task.error, 400)] += 1
             if task.result:
-                yield RunSummary.model_validate_json(task.result)
+                yield self._kind.model_validate_json(task.result)
 
+    @property
+    def errors(self) -> int:
+        return self._causes.total()
+
+    @property
+    def commonest_causes(self) -> dict[str, int]:
+        return dict(self._causes.most_common(_MOST_CAUSES))
+
+
+def report_so_far(database: Database, order: Order, spec: SuiteSpec | GradeSpec) -> Report:
+    outcomes = Outcomes(database, order.id, RunSummary)
     agent = order.routing.agent(spec.machine.model)
     judges = spec.judge_routes(order.routing) if isinstance(spec, SuiteSpec) else spec.routes(order.routing)
     report = Report(
@@ -105,5 +123,5 @@ def report_so_far(database: Database, order: Order, spec: SuiteSpec | GradeSpec)
         unpriced=list({route.model: None for route in spec.routes(order.routing) if route.price is None}),
         trials=spec.fan_out.trials,
         planned=spec.fan_out.size,
-    ).with_runs(summaries())
-    return report.model_copy(update={"errors": causes.total(), "error_causes": dict(causes.most_common(_MOST_CAUSES))})
+    ).with_runs(outcomes)
+    return report.model_copy(update={"errors": outcomes.errors, "error_causes": outcomes.commonest_causes})

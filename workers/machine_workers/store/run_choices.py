@@ -11,8 +11,7 @@ from machine_core.errors import NotFound
 from machine_core.improve.revise import differing_paths
 from machine_core.record import Record
 from machine_workers.store import snapshots
-from machine_workers.store.database import AnyRow, Transaction
-from machine_workers.store.jobs import JOB_ROWS
+from machine_workers.store.database import Transaction
 from machine_workers.store.tables import feedback, jobs, runs, trajectories
 
 _IS_WHOLE = exists().where(trajectories.c.run == runs.c.id)
@@ -50,11 +49,6 @@ def faulted_by_people(tx: Transaction, project: str, machine: str, limit: int) -
         .where(runs.c.held_out.is_(False), runs.c.harness != "echo")
     )
     return list(tx.run(query.order_by(feedback.c.id.desc()).limit(limit)).scalars())
-
-
-def sibling(tx: Transaction, job: str, key: str) -> AnyRow:
-    own = tx.run(select(*jobs.c["root", "parent"]).where(jobs.c.id == job)).one()
-    return tx.run(JOB_ROWS.where(jobs.c.root == own.root, jobs.c.parent == own.parent, jobs.c.key == key)).one()
 
 
 def _of(project: str, machine: str) -> list[ColumnElement[bool]]:

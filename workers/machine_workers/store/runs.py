@@ -1,6 +1,6 @@
 """Runs, their scorecards and people's feedback on them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -21,6 +21,7 @@ from machine_workers.store.pages import Page, page_of
 from machine_workers.store.tables import feedback, runs, scorecards, trajectories
 
 _PREVIEW = 160
+_RUNS_TO_GO_BY = 1000
 
 
 class Mark(Record):
@@ -156,16 +157,33 @@ def find(tx: Transaction, wanted: RunFilter, before: int | None, limit: int) -> 
     return page_of(tx.all(query), limit, lambda row: RunSummary.model_validate_json(row.summary), "number")
 
 
+def to_go_by(tx: Transaction, project: str, machine: str, model: str) -> list[RunSummary]:
+    """Its latest graded runs whose tokens were counted: those on this model, if there are any."""
+    recent = find(tx, RunFilter(project=project, machine=machine, status="graded"), None, _RUNS_TO_GO_BY).items
+    counted = [run for run in recent if run.usage.total]
+    return [run for run in counted if run.model == model] or counted
+
+
 def detail(tx: Transaction, typed_id: str) -> RunDetail:
     row = by_id(tx, select(*runs.c["id", "summary"]), runs, typed_id)
-    body = tx.run(select(trajectories.c.body).where(trajectories.c.run == row.id)).scalar()
     cards = tx.run(select(scorecards.c.body).where(scorecards.c.run == row.id).order_by(scorecards.c.at.desc()))
     return RunDetail(
         summary=RunSummary.model_validate_json(row.summary),
-        run=Run.model_validate_json(body) if body else None,
+        run=whole(tx, row.id),
         scorecards=[Scorecard.model_validate_json(card) for card in cards.scalars()],
         feedback=find_feedback(tx, row.id, None, 1000).items,
     )
+
+
+def whole(tx: Transaction, run: str) -> Run | None:
+    """None once it has been pruned."""
+    body = tx.run(select(trajectories.c.body).where(trajectories.c.run == run)).scalar()
+    return Run.model_validate_json(body) if body else None
+
+
+def of_job(tx: Transaction, job: str) -> Iterator[Run]:
+    ids = tx.run(select(runs.c.id).where(runs.c.job == job)).scalars().all()
+    return filter(None, (whole(tx, run) for run in ids))
 
 
 def origin_of(tx: Transaction, run: str) -> Origin | None:

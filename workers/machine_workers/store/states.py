@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from sqlalchemy import case
+from sqlalchemy import ColumnElement, case
 
 from machine_workers.store.tables import tasks
 
@@ -18,3 +18,8 @@ TASK_STATES = (*OPEN, "done", "errored")
 OWN_TASK = -1  # the position of the task that concludes a job, or takes it to its next stage
 
 BACK_IN_LINE = {"state": case((tasks.c.strikes > 0, "suspect"), else_="pending"), "worker": None, "sent_at": None}
+
+
+def tasks_of(job: str) -> ColumnElement[bool]:
+    """Naming every state lets the query use the one index that tasks have."""
+    return tasks.c.state.in_(TASK_STATES) & (tasks.c.job == job)

@@ -276,3 +276,26 @@ rate_limits = Table(
     key("target"),
     *(optional(limit, BigInteger) for limit in ("requests_per_minute", "tokens_per_minute", "in_flight")),
 )
+
+revisions = Table(
+    "revisions",
+    metadata,
+    key("project"),
+    key("machine"),
+    key("number", Integer),
+    required("built_by"),  # the job of that one step, so that building twice gives one revision
+    required("body", Json),
+    required("files", Json),
+    required("scores", Json),
+    Index("revisions_by_builder", "built_by", unique=True),
+)
+
+# What a proposer on a member's own computer handed in, by the job that waits for it.
+proposals = Table("proposals", metadata, key("job"), required("body", Json))
+
+
+# A checkpoint's path says nothing of its base model.
+checkpoints = Table("checkpoints", metadata, key("path"), required("base_model"), required("job"))
+
+
+tinker_prices = Table("tinker_prices", metadata, key("model"), required("price", Json), required("read_at", Double))

@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 
-from sqlalchemy import Double, Table, func, select
+from sqlalchemy import func, select
 
 from machine_core.providers.prices import Price
 from machine_workers.store.database import Transaction
-from machine_workers.store.tables import Json, key, metadata, required
-
-tinker_prices = Table("tinker_prices", metadata, key("model"), required("price", Json), required("read_at", Double))
+from machine_workers.store.tables import tinker_prices
 
 
 def replace(tx: Transaction, prices: Mapping[str, Price]) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from machine_api.cli.following import require_server, run_job
+from machine_api.cli.following import run_job
 from machine_api.cli.shell import CaseFlags, Detach, Exit, Shell
 from machine_api.cli.views.outcome import present
 from machine_api.client import JobOptions
@@ -24,8 +24,6 @@ def check_cases(
     """Each code case's tests must fail before its solution, and pass after it. Exits 1 if any is discarded."""
     if name is None and cases.file is None:
         raise MachineError("Name a machine, or give --cases FILE.")
-    if detach:
-        require_server(shell)
     name = shell.workspace.resolve(name) if name else ""
     found = shell.client.read_cases(name, cases.choice)
     if not (cases.file or cases.held_out) and shell.workspace.case_file(name, held_out=True):

@@ -4,12 +4,11 @@ from typing import Annotated
 
 from typer import Option
 
-from machine_api import contests
-from machine_api.cli.following import require_server, run_job
-from machine_api.cli.shell import CaseFlags, Detach, Exit, ModelFlags, Shell, Trials, Verbose
-from machine_api.cli.views.comparisons import MinZ, give_notices
+from machine_api import gating
+from machine_api.cli.following import run_job
+from machine_api.cli.shell import CaseFlags, Detach, Exit, MinZ, ModelFlags, Shell, Trials, Verbose
 from machine_api.cli.views.outcome import present
-from machine_api.revisions import load_at
+from machine_api.git_history import load_at
 from machine_core.improve.compare import CompareSpec
 from machine_core.stats.power import power_notice
 
@@ -26,15 +25,13 @@ def compare(
     detach: Detach = False,
 ) -> Exit:
     """Both sides are run afresh, and graded by the working tree's rubric. Exits 1 if the working tree is worse."""
-    if detach:
-        require_server(shell)
     suite = shell.client.suite_spec(name, cases.choice, trials)
     tree = suite.machine
     earlier = shell.client.upload(load_at(shell.workspace, tree.name, ref))
     notices = [power_notice(suite.cases.size, suite.trials, min_z=min_z)]
     if earlier.snapshot == tree.snapshot:
         notices.append(f"Warning: {tree.name} is the same at {ref} as in the working tree. Any difference is chance.")
-    give_notices(shell, notices)
+    shell.terminal.notices(notices)
     spec = CompareSpec(live=earlier, candidate=tree, current=tree, cases=suite.cases, trials=suite.trials, min_z=min_z)
     return present(shell, run_job(shell, spec, flags.options, detach=detach), verbose=verbose)
 
@@ -51,9 +48,7 @@ def propose(
 ) -> Exit:
     """The candidate is the working tree, with --model as its model if that is given. It is measured against the live
     version on the held-out cases, for which --cases names another file. Exits 1 unless it is better."""
-    if detach:
-        require_server(shell)
-    footing = contests.prepare(shell.client, name, cases.choice, trials, min_z)
-    spec, options = contests.proposal(shell.client, footing, flags.options)
-    give_notices(shell, footing.notices)
+    footing = gating.prepare(shell.client, name, cases.choice, trials, min_z)
+    spec, options = gating.proposal(shell.client, footing, flags.options)
+    shell.terminal.notices(footing.notices)
     return present(shell, run_job(shell, spec, options, detach=detach), verbose=verbose)

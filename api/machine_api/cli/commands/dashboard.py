@@ -2,9 +2,10 @@
 
 from contextlib import closing, suppress
 
-from machine_api.cli.commands.servers import LOOPBACK, Port
+from machine_api.cli.commands.servers import Port
 from machine_api.cli.shell import Shell
 from machine_api.client import open_backend
+from machine_api.state import LOOPBACK
 from machine_workers.settings import Settings
 
 

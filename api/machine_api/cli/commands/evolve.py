@@ -7,10 +7,9 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from machine_api import evolving
-from machine_api.cli.following import follow, require_server, run_job
-from machine_api.cli.shell import Detach, Exit, ModelFlags, OptionGroup, Shell, Trials, Verbose
+from machine_api.cli.following import resume_job, run_job
+from machine_api.cli.shell import Detach, Exit, MinZ, ModelFlags, OptionGroup, Shell, Trials, Verbose
 from machine_api.cli.views import searches
-from machine_api.cli.views.comparisons import MinZ, give_notices
 from machine_api.cli.views.outcome import present
 from machine_api.client import JobOptions
 from machine_api.outside_proposer import OutsideProposer
@@ -71,16 +70,13 @@ def evolve(
     """The best revision is put through the gate on the held-out cases, and `machine commit` makes it live. Exits 1
     unless it passes."""
     outside = proposing.outside()
-    if detach:
-        require_server(shell)
-        if outside:
-            raise MachineError("An outside proposer runs on this computer, so the command must stay. Drop --detach.")
+    if detach and outside:
+        raise MachineError("An outside proposer runs on this computer, so the command must stay. Drop --detach.")
     if resume:
         earlier = shell.service.jobs.get(resume)
         if (earlier.kind, earlier.machine) != ("evolve", shell.workspace.resolve(name)):
             raise MachineError(f"Job {earlier.job} is no search of {name}. `machine jobs` lists those there are.")
-        job = shell.client.resume(earlier.job, flags.options)
-        job = job if detach else follow(shell, job)
+        job = resume_job(shell, earlier.job, flags.options, detach=detach)
     else:
         spec, notices = evolving.prepare(
             shell.client,
@@ -98,7 +94,7 @@ def evolve(
             proposer_turns=proposing.proposer_turns,
             outside_budget=parse_amount(proposing.proposer_budget) if outside else None,
         )
-        give_notices(shell, notices)
+        shell.terminal.notices(notices)
         job = run_job(shell, spec, flags.options, detach=detach)
     if outside:
         job = _propose_for(shell, job, outside, replace(flags.options, budget=None))
@@ -115,7 +111,7 @@ def _propose_for(shell: Shell, job: Job, outside: OutsideProposer, options: JobO
                 shell.terminal.note(str(refusal), "yellow")
                 return shell.service.jobs.get(job.job)
             shell.terminal.note(excerpt(proposal.draft.hypothesis if proposal.draft else proposal.failure or "", 300))
-        job = follow(shell, shell.client.resume(job.job, options))
+        job = resume_job(shell, job.job, options)
     return job
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from machine_api.cli.following import require_server, run_job
+from machine_api.cli.following import run_job
 from machine_api.cli.shell import Detach, Exit, ModelFlags, Shell, Verbose
 from machine_api.cli.views.outcome import present
 from machine_core.errors import MachineError, NotFound
@@ -25,8 +25,6 @@ def grade(
     detach: Detach = False,
 ) -> Exit:
     """No run is made again, and earlier scorecards are kept."""
-    if detach:
-        require_server(shell)
     machine = shell.client.upload(shell.workspace.load(name))
     due = shell.service.grading.due(shell.workspace.project, machine.name, machine.snapshot, every, limit)
     if due.left_out:
@@ -49,8 +47,6 @@ def agree(
     detach: Detach = False,
 ) -> Exit:
     """It uses stored runs, and leaves their scorecards as they are."""
-    if detach:
-        require_server(shell)
     machine = shell.client.upload(shell.workspace.load(name))
     if criterion not in machine.criteria:
         raise NotFound(f"{machine.name} has no criterion {excerpt(criterion)!r}, only: {', '.join(machine.criteria)}.")

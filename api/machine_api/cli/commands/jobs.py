@@ -82,7 +82,4 @@ def cancel(shell: Shell, job: JobId) -> None:
 
 def resume(shell: Shell, flags: ModelFlags, job: JobId, verbose: Verbose = False, detach: Detach = False) -> Exit:
     """No finished run is made again. --budget is the new total, counting what the job has already spent."""
-    if detach:
-        following.require_server(shell)
-    resumed = shell.client.resume(job, flags.options)
-    return present(shell, resumed if detach else following.follow(shell, resumed), verbose=verbose)
+    return present(shell, following.resume_job(shell, job, flags.options, detach=detach), verbose=verbose)

@@ -6,9 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from machine_api import optimizing
-from machine_api.cli.following import require_server, run_job
-from machine_api.cli.shell import Detach, Exit, ModelFlags, Shell, Trials, Verbose
-from machine_api.cli.views.comparisons import MinZ, give_notices
+from machine_api.cli.following import run_job
+from machine_api.cli.shell import Detach, Exit, MinZ, ModelFlags, Shell, Trials, Verbose
 from machine_api.cli.views.outcome import present
 from machine_api.client import CaseChoice
 from machine_core.improve.optimize import MAX_ROUNDS
@@ -30,8 +29,6 @@ def optimize(
 ) -> Exit:
     """A rewrite that wins is written to instructions.md, and `machine commit` makes it live if it also passed the
     gate. Exits 1 if none wins."""
-    if detach:
-        require_server(shell)
     spec, notices = optimizing.prepare(
         shell.client,
         name,
@@ -42,5 +39,5 @@ def optimize(
         min_z=min_z,
         optimizer_model=optimizer_model,
     )
-    give_notices(shell, notices)
+    shell.terminal.notices(notices)
     return present(shell, run_job(shell, spec, flags.options, detach=detach), verbose=verbose)

@@ -8,13 +8,12 @@ from typer import Option
 
 from machine_api.cli.shell import Shell
 from machine_api.client import open_backend
-from machine_api.state import State
+from machine_api.state import LOOPBACK, State
 from machine_core.errors import MachineError
+from machine_core.jobs.spec import QUEUES
 from machine_workers.broker import required_broker_url
 from machine_workers.settings import Settings
-from machine_workers.store.progress import QUEUES
 
-LOOPBACK = "127.0.0.1"
 DEFAULT_SLOTS = {"model": 256, "sandbox": 64, "train": 4, "control": 4}
 
 Host = Annotated[str, Option(help="The address to listen on. Anything but loopback belongs behind TLS.")]

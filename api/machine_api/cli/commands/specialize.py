@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from machine_api.approving import Review
-from machine_api.cli.following import require_server, run_job
+from machine_api.cli.following import run_job
 from machine_api.cli.shell import Detach, Exit, ModelFlags, Shell
 from machine_api.cli.views.outcome import present
 from machine_api.specializing import Specializing, specialize_spec
@@ -30,8 +30,6 @@ def specialize(
     detach: Detach = False,
 ) -> Exit:
     """Here --model names the child's model, and --effort is the author's. The child then needs `machine approve`."""
-    if detach:
-        require_server(shell)
     how = Specializing(focus, slug, author_model, train_cases, holdout_cases, overwrite, reuse_cases)
     spec, options = specialize_spec(shell.client, parent, how, flags.options)
     return present(shell, run_job(shell, spec, options, detach=detach))

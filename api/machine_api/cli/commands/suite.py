@@ -8,7 +8,7 @@ from typer import Option
 
 from machine_api import suite_files
 from machine_api.cli import formats
-from machine_api.cli.following import require_server, run_job
+from machine_api.cli.following import run_job
 from machine_api.cli.shell import CaseFlags, Detach, Exit, ModelFlags, OptionGroup, Shell, Trials, Verbose
 from machine_api.cli.terminal import styled
 from machine_api.cli.views.outcome import VIEWS, present
@@ -72,8 +72,6 @@ def suite(
     if ci.are_given and (detach or dry_run):
         raise MachineError("Thresholds, --junit and --out need the suite's result. Leave out --detach and --dry-run.")
     suite_files.require_writable(ci.junit, ci.out)
-    if detach:
-        require_server(shell)
     names = shell.workspace.family(name) if tree else [name]
     suites = [shell.client.suite_spec(member, cases.choice, trials) for member in names]
     spec: SuiteSpec | FamilySpec = FamilySpec(suites=suites) if tree else suites[0]

@@ -8,9 +8,8 @@ from typer import Argument, Option
 
 from machine_api import training
 from machine_api.cli.commands.export import Source
-from machine_api.cli.following import require_server, run_job
+from machine_api.cli.following import run_job
 from machine_api.cli.shell import Detach, Exit, ModelFlags, OptionGroup, Shell, Verbose
-from machine_api.cli.views.comparisons import give_notices
 from machine_api.cli.views.outcome import present
 from machine_api.training import Training
 from machine_core.jobs.finetune import Hyperparameters
@@ -50,11 +49,9 @@ def train(
     detach: Detach = False,
 ) -> Exit:
     """It leaves a candidate for `machine commit`. Exits 1 unless that is better on the held-out cases."""
-    if detach:
-        require_server(shell)
     how = Training(samples, trials, any_model, source, lora.hyperparameters)
     spec, notices = training.train_spec(shell.client, name, how, flags.options)
-    give_notices(shell, notices)
+    shell.terminal.notices(notices)
     return present(shell, run_job(shell, spec, flags.options, detach=detach), verbose=verbose)
 
 
@@ -66,7 +63,5 @@ def finetune(
     detach: Detach = False,
 ) -> Exit:
     """It trains the base model that --model names, and measures nothing."""
-    if detach:
-        require_server(shell)
     spec, options = training.finetune_spec(shell.client, file, lora.hyperparameters, flags.options)
     return present(shell, run_job(shell, spec, options, detach=detach))

@@ -1,34 +1,26 @@
 """Two sides, and the gate's verdict."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Any
 
 from rich.text import Text
-from typer import Option
 
 from machine_api.cli import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Terminal, styled
 from machine_api.cli.views.shown import Shown
 from machine_core.improve.compare import Comparison
-from machine_core.improve.contest import Contest
+from machine_core.improve.gating import GateReport
 from machine_core.jobs.report import Report
 from machine_core.money import format_money
 from machine_core.stats.gate import CriterionChange, Decision
 from machine_core.text import excerpt, plural
 from machine_workers.store.progress import Job
 
-MinZ = Annotated[float, Option(min=0, help="How many standard errors a difference must reach.")]
-
 NO_DECISION = dict.fromkeys(("difference", "stderr", "p_value", "verdict"))
 
 _MOVED_CASES, _MOVED_CASES_IF_VERBOSE = 5, 50
 _VERDICT_STYLES = {"better": "green", "worse": "red", "inconclusive": "yellow"}
-
-
-def give_notices(shell: Shell, notices: Iterable[str]) -> None:
-    for notice in notices:
-        shell.terminal.note(notice, "yellow" if notice.startswith("Warning:") else "dim")
 
 
 def verdict(decision: Decision) -> Text:
@@ -42,8 +34,8 @@ def compare(shell: Shell, job: Job, result: Comparison | None, verbose: bool) ->
     return Shown(_document(result), refused=result.decision.verdict == "worse")
 
 
-def contest(shell: Shell, job: Job, result: Contest | None, verbose: bool) -> Shown:
-    """Also for the jobs that end with a contest."""
+def gate(shell: Shell, job: Job, result: GateReport | None, verbose: bool) -> Shown:
+    """Also for the jobs that end at the gate."""
     if result is None:
         return Shown(NO_DECISION)
     _show(shell.terminal, job, result, (f"live {result.live.version}", "candidate"), verbose)

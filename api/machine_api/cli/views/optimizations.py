@@ -24,10 +24,10 @@ def optimized(shell: Shell, job: Job, result: Optimized | None, verbose: bool) -
     if result.training:
         gain = formats.with_error(result.training.difference or 0, result.training.stderr, signed=True)
         terminal.line(f"\nThe best against the baseline, both run afresh: {gain}")
-    held_out = comparisons.contest(shell, job, result.contest, verbose)
+    held_out = comparisons.gate(shell, job, result.gate, verbose)
     terminal.heading(result.conclusion)
     written = _write(shell, job, result)
-    document = {**held_out.document, **result.model_dump(exclude={"contest"}), "written": written}
+    document = {**held_out.document, **result.model_dump(exclude={"gate"}), "written": written}
     return Shown(document, refused=bool(result.rounds) and not result.kept)
 
 
@@ -42,7 +42,7 @@ def _write(shell: Shell, job: Job, result: Optimized) -> list[str]:
     is_ours = job.project == shell.workspace.project and job.member == shell.service.team.me().name
     if not (result.kept and result.rewrite and is_ours):
         return []
-    if result.contest and shell.service.versions.candidate(result.contest.candidate_id).status != "pending":
+    if result.gate and shell.service.versions.candidate(result.gate.candidate_id).status != "pending":
         return []
     try:
         written = Versioning(shell.client, job.machine).write(result.base, result.rewrite.snapshot)

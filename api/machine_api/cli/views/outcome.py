@@ -31,7 +31,7 @@ VIEWS: dict[str, View] = {
     "run": runs.single,
     "check_cases": case_checks.report,
     "compare": comparisons.compare,
-    "propose": comparisons.contest,
+    "propose": comparisons.gate,
     "train": training.train,
     "finetune": training.finetune,
     "evolve": searches.evolved,

@@ -28,12 +28,12 @@ def evolved(shell: Shell, job: Job, result: Evolved | None, verbose: bool) -> Sh
         return Shown({**comparisons.NO_DECISION, "revisions": tried})
     for setback in result.setbacks:
         terminal.line(styled(setback, "yellow"))
-    held_out = comparisons.contest(shell, job, result.contest, verbose)
+    held_out = comparisons.gate(shell, job, result.gate, verbose)
     terminal.heading(_conclusion(result))
-    document = {**held_out.document, **result.model_dump(exclude={"contest"}), "revisions": tried}
-    if result.contest is None:
+    document = {**held_out.document, **result.model_dump(exclude={"gate"}), "revisions": tried}
+    if result.gate is None:
         return Shown(document, refused=True, complete=True)
-    return Shown(document, refused=held_out.refused, complete=result.contest.is_complete)
+    return Shown(document, refused=held_out.refused, complete=result.gate.is_complete)
 
 
 def _conclusion(result: Evolved) -> str:
@@ -41,11 +41,11 @@ def _conclusion(result: Evolved) -> str:
     assert baseline
     if baseline.score == 1:
         return "Every training run passes already, so there is nothing to search for. Add harder cases."
-    if not (finalist and finalist.measure and result.contest):
+    if not (finalist and finalist.measure and result.gate):
         return "No candidate scored above the baseline, so the held-out cases were not used."
     searched = f"{finalist.name} scored {finalist.measure.score:.3f} in the search (baseline {baseline.score:.3f})"
-    decision = result.contest.decision
-    if not result.contest.is_complete:
+    decision = result.gate.decision
+    if not result.gate.is_complete:
         return f"{searched}. Some held-out runs are not graded yet."
     return f"{searched}, and {decision.candidate_mean:.3f} on the held-out cases (live {decision.live_mean:.3f})."
 

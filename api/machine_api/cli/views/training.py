@@ -18,16 +18,16 @@ _MOST_BARS = 40
 
 def train(shell: Shell, job: Job, result: TrainReport | None, verbose: bool) -> Shown:
     if result is None:
-        return comparisons.contest(shell, job, None, verbose)
+        return comparisons.gate(shell, job, None, verbose)
     runs = [("runs used", f"{result.runs:,}")]
     if sampled := result.sampled:
         made = f"{plural(sampled.graded, 'run')} of {sampled.machine}"
         runs.insert(0, ("sampled", f"{made}, of which {sampled.passed:,} passed"))
     _show(shell.terminal, result.finetune, runs)
-    shown = comparisons.contest(shell, job, result.contest, verbose)
+    shown = comparisons.gate(shell, job, result.gate, verbose)
     own = {"sampled": sampled, "runs": result.runs, "finetune": result.finetune}
     document = {**shown.document, **own, "checkpoint": result.finetune.checkpoint}
-    return Shown(document, shown.refused, complete=result.contest.is_complete)
+    return Shown(document, shown.refused, complete=result.gate.is_complete)
 
 
 def finetune(shell: Shell, job: Job, result: FinetuneReport | None, verbose: bool) -> Shown:

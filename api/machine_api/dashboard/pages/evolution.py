@@ -12,7 +12,6 @@ from machine_api.dashboard.site import Offset, Visiting
 from machine_core.improve.evolve.revision import Measure, Revision
 from machine_core.money import format_money
 from machine_workers.store import archive
-from machine_workers.store.browsing import searches
 
 router = APIRouter(prefix="/evolution")
 
@@ -24,7 +23,7 @@ def evolution(
     visit: Visiting, project: str = "", machine: str = "", conditions: str = "", start: Offset = 0
 ) -> Response:
     with visit.read() as tx:
-        archives = searches.archives(tx)
+        archives = archive.archives(tx)
         if archives and not machine:
             project, machine = archives[0].project, archives[0].machine
         revisions = archive.find(tx, project, machine)

@@ -1,28 +1,23 @@
 """Writing what a suite found of a revision into the archive."""
 
-from collections.abc import Iterator
 from typing import Any
-
-from sqlalchemy import select
 
 from machine_core.improve.evolve.revision import Measure, Problem, Revision
 from machine_core.improve.evolve.steps import ScoreSpec
 from machine_core.jobs.report import Report
-from machine_core.running.run import Run
 from machine_workers.attempt import Attempt
-from machine_workers.store import archive, results, run_choices
+from machine_workers.store import archive, jobs, results, runs
 from machine_workers.store.database import Transaction
-from machine_workers.store.tables import runs, trajectories
 
 
 def score(attempt: Attempt, spec: ScoreSpec) -> Revision:
     order, database = attempt.order, attempt.host.database
     found: dict[str, Any] = {"problem": None}
     with database.read() as tx:
-        suite = run_choices.sibling(tx, order.id, spec.suite)
+        suite = jobs.sibling(tx, order.id, spec.suite)
         report = results.stored_result(tx, suite.id)
         if spec.suite == "smoke":
-            faults = (reply.loop_fault for run in _runs_of(tx, suite.id) for reply in run.replies)
+            faults = (reply.loop_fault for run in runs.of_job(tx, suite.id) for reply in run.replies)
             cause = next(filter(None, faults), "It ran out of time.")
             found["problem"] = Problem(kind="smoke", text=f"It failed on one case, and was run on no other. {cause}")
         elif isinstance(report, Report) and report.is_complete:
@@ -37,7 +32,7 @@ def score(attempt: Attempt, spec: ScoreSpec) -> Revision:
 
 
 def _measure(tx: Transaction, suite: str, report: Report) -> Measure:
-    turns = sum(reply.request is not None for run in _runs_of(tx, suite) for reply in run.replies)
+    turns = sum(reply.request is not None for run in runs.of_job(tx, suite) for reply in run.replies)
     return Measure(
         score=report.mean or 0,
         stderr=report.stderr,
@@ -55,9 +50,3 @@ def _effect(tx: Transaction, revision: Revision, measure: Measure) -> float | No
     if parent and parent.measure and parent.conditions == revision.conditions:
         return measure.score - parent.measure.score
     return None
-
-
-def _runs_of(tx: Transaction, suite: str) -> Iterator[Run]:
-    for run in tx.run(select(runs.c.id).where(runs.c.job == suite)).scalars().all():
-        if body := tx.run(select(trajectories.c.body).where(trajectories.c.run == run)).scalar():
-            yield Run.model_validate_json(body)

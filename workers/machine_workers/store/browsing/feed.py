@@ -1,6 +1,5 @@
 """The latest events."""
 
-import json
 from collections.abc import Collection
 
 from sqlalchemy import select
@@ -20,4 +19,4 @@ def latest(tx: Transaction, kinds: Collection[str], root: str | None, before: in
         query = query.where(events.c.root == root)
     if before is not None:
         query = query.where(events.c.id < before)
-    return page_of(tx.all(query), limit, lambda row: Event(**{**row._mapping, "data": json.loads(row.data)}), "id")
+    return page_of(tx.all(query), limit, Event.in_row, "id")

@@ -8,10 +8,9 @@ from sqlalchemy import select
 
 from machine_core.jobs.finetune import FinetuneReport
 from machine_workers.store import progress
-from machine_workers.store.browsing.grid import tasks_of
 from machine_workers.store.database import Transaction
 from machine_workers.store.progress import Job
-from machine_workers.store.states import OWN_TASK
+from machine_workers.store.states import OWN_TASK, tasks_of
 from machine_workers.store.tables import events, jobs, tasks
 
 _MOST_UNSAVED_STEPS = 200

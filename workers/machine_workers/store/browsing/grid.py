@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import func, select
 
 from machine_workers.store.database import AnyRow, Transaction
-from machine_workers.store.states import TASK_STATES
+from machine_workers.store.states import tasks_of
 from machine_workers.store.tables import jobs, runs, tasks
 
 _MOST_CELLS, _MOST_CASES, _MOST_TRIALS = 1_000, 200, 40
@@ -30,11 +30,6 @@ class Grid:
 def _window(all_trials: int) -> tuple[int, int]:
     trials = min(all_trials, _MOST_TRIALS)
     return min(_MOST_CASES, _MOST_CELLS // trials), trials
-
-
-def tasks_of(job: str) -> ColumnElement[bool]:
-    """Naming every state lets the query use the one index that tasks have."""
-    return tasks.c.state.in_(TASK_STATES) & (tasks.c.job == job)
 
 
 def grid(tx: Transaction, job: AnyRow, first_case: int, first_trial: int) -> Grid | None:

@@ -7,10 +7,10 @@ from typing import Literal
 from sqlalchemy import ColumnElement, func, select
 
 from machine_core.jobs.report import RunSummary
-from machine_core.running.run import Run
 from machine_core.running.trajectory import AssistantMessage, SystemMessage
 from machine_workers.store.database import AnyRow, Transaction
 from machine_workers.store.pages import Page, page_of
+from machine_workers.store.runs import whole
 from machine_workers.store.tables import feedback, runs, trajectories
 
 Outcome = Literal["passed", "failed", "errored", "ungraded", "good", "bad", "correct"]
@@ -63,8 +63,8 @@ def _ended_so(outcome: Outcome) -> ColumnElement[bool]:
 def _texts(tx: Transaction, row: AnyRow) -> Iterator[str]:
     summary = _summary(row)
     yield from (summary.id, summary.case_id or "", summary.error or "", summary.input, summary.output)
-    body = tx.run(select(trajectories.c.body).where(trajectories.c.run == row.id)).scalar()
-    for message in Run.model_validate_json(body).trajectory if body else []:
+    run = whole(tx, row.id)
+    for message in run.trajectory if run else []:
         if not isinstance(message, SystemMessage):
             yield message.text
         if isinstance(message, AssistantMessage):

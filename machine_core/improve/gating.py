@@ -50,19 +50,19 @@ class DecideSpec(JobSpec):
     withdrawn: bool
 
 
-class Contest(Comparison):
+class GateReport(Comparison):
     candidate_id: str
     withdrawn: bool = False
 
 
-class ContestSpec(TwoSidesSpec):
+class GateSpec(TwoSidesSpec):
     """`candidate` is `current` with some files changed, or none.
 
     A job that yields this should end with it. Errored trials leave the candidate undecided, and only a job's last
     children are taken up again by a resume.
     """
 
-    Result = Contest
+    Result = GateReport
     kind: Literal["propose"] = "propose"
 
     change: str = Field(min_length=1, max_length=600, description="A few words for the list of candidates.")
@@ -79,7 +79,7 @@ class ContestSpec(TwoSidesSpec):
         require_own_model(routing, self.live.model, self.candidate.model)
         return super().routes(routing)
 
-    def stages(self) -> Stages[Contest]:
+    def stages(self) -> Stages[GateReport]:
         entering = EnterSpec(
             candidate=self.candidate,
             live=self.live.snapshot,
@@ -90,11 +90,11 @@ class ContestSpec(TwoSidesSpec):
         entry: Entry = yield from result_of("enter", entering)
         comparison = yield from self.measure(entry.attempt)
         if not comparison.is_complete:
-            return Contest(**dict(comparison), candidate_id=entry.candidate)
+            return GateReport(**dict(comparison), candidate_id=entry.candidate)
         decision = comparison.decision.model_copy(update={"cases": comparison.decision.cases[:_CASES_KEPT]})
         withdrawn = self.withdraw_if_lower and (decision.difference or 0) < 0
         yield from result_of("decide", DecideSpec(candidate=entry.candidate, decision=decision, withdrawn=withdrawn))
-        return Contest(**dict(comparison), candidate_id=entry.candidate, withdrawn=withdrawn)
+        return GateReport(**dict(comparison), candidate_id=entry.candidate, withdrawn=withdrawn)
 
 
 def require_own_model(routing: Routing, live: str, candidate: str) -> None:

@@ -10,7 +10,7 @@ from machine_core.definition.case_set import CaseSet
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.manifest import Manifest
 from machine_core.errors import MachineError
-from machine_core.improve.contest import ContestSpec
+from machine_core.improve.gating import GateSpec
 from machine_core.improve.overlap import also_in
 from machine_core.improve.revise import model_files, revised
 from machine_core.providers.routing import ModelOptions
@@ -21,7 +21,7 @@ from machine_workers.store.versions import Version
 
 @dataclass(frozen=True)
 class Footing:
-    """All of a contest but its candidate, uploaded."""
+    """All that the gate needs but the candidate, uploaded."""
 
     current: Loaded
     live: Version
@@ -31,8 +31,8 @@ class Footing:
     min_z: float
     notices: list[str]  # the grave ones start with "Warning:"
 
-    def contest(self, candidate: Manifest, change: str) -> ContestSpec:
-        return ContestSpec(
+    def gate(self, candidate: Manifest, change: str) -> GateSpec:
+        return GateSpec(
             live=self.live.manifest,
             candidate=candidate,
             current=self.current.manifest,
@@ -75,7 +75,7 @@ def prepare(
     return Footing(current, live, cases, case_set, trials, min_z, notices)
 
 
-def proposal(client: Client, footing: Footing, options: JobOptions) -> tuple[ContestSpec, JobOptions]:
+def proposal(client: Client, footing: Footing, options: JobOptions) -> tuple[GateSpec, JobOptions]:
     """The working tree as a candidate. `options`' model becomes the candidate's, and leaves the live side alone."""
     current = footing.current
     if not options.models.model:
@@ -84,7 +84,7 @@ def proposal(client: Client, footing: Footing, options: JobOptions) -> tuple[Con
                 f"There is nothing to propose: the files of {current.machine.name} are those of "
                 f"v{footing.live.number}. Edit them, or give --model."
             )
-        return footing.contest(current.manifest, "edits"), options
+        return footing.gate(current.manifest, "edits"), options
 
     model = _as_a_machine_names_it(client.model_options(options.models))
     candidate = load_snapshot(revised(current.snapshot, model_files(model)))
@@ -94,7 +94,7 @@ def proposal(client: Client, footing: Footing, options: JobOptions) -> tuple[Con
             f'In its machine.py, write: model=model_from(__file__, "{current.machine.model}")'
         )
     rest = replace(options, models=options.models.model_copy(update={"model": None}))
-    return footing.contest(client.upload(candidate), f"model {model}"), rest
+    return footing.gate(client.upload(candidate), f"model {model}"), rest
 
 
 def _as_a_machine_names_it(options: ModelOptions) -> str:
