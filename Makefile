@@ -7,7 +7,7 @@ DEMO := suite wordmath --harness local --limit 12 --trials 4
 # Tests start many processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup test lint demo demo-team chaos simulate-gate
+.PHONY: setup test lint demo demo-team
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
@@ -35,11 +35,4 @@ demo-team: $(INSTALLED)
 	@scripts/system-programs redis
 	@PATH="$(BIN):$$PATH" scripts/with-machine-up machine $(DEMO)
 
-chaos: setup
-	$(BIN)/pytest -m slow -s tests/team/test_chaos.py tests/team/test_fuzzing.py $(PYTEST_ARGS)
-
-simulate-gate: $(INSTALLED)
-	$(BIN)/python benchmarks/gate_simulation.py
-
-# Proofs that need large downloads or outside programs, one file each.
--include make/*.mk
+include make/benchmarks.mk make/proofs.mk

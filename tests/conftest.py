@@ -87,10 +87,15 @@ def start_team(project, postgres, redis):
 
 
 @pytest.fixture(scope="session")
-def wheel(tmp_path_factory):
-    """The built wheel, unpacked. First on PYTHONPATH, it stands in the checkout's place."""
+def wheel_file(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder]
     subprocess.run(build, cwd=Path(__file__).parent.parent, check=True, capture_output=True)
-    shutil.unpack_archive(next(folder.glob("*.whl")), folder / "site", "zip")
-    return folder / "site"
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="session")
+def wheel(wheel_file):
+    """The built wheel, unpacked. First on PYTHONPATH, it stands in the checkout's place."""
+    shutil.unpack_archive(wheel_file, wheel_file.with_name("site"), "zip")
+    return wheel_file.with_name("site")

@@ -44,6 +44,8 @@ class RunSummary(Record):
     judge_usage: Usage = Field(default_factory=Usage)
     cost: Amount = Field(0, description="Of the agent's calls, in nanodollars.")
     judge_cost: Amount = 0
+    unpriced: bool = Field(False, description="The cost of some of the agent's calls is unknown.")
+    judge_unpriced: bool = False
     model_seconds: float = 0
     tool_seconds: float = 0
     judge_seconds: float = 0

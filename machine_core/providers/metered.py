@@ -113,7 +113,10 @@ class MeteredModel:
         cost = (worst_case or 0) if real_cost is None else real_cost
         estimated = real_cost is None and cost > 0
         self.meter.settle(reservation, cost, usage, estimated=estimated)
-        measured = ModelRequest(started=started, ended=ended, usage=usage, cost=cost, estimated=estimated)
+        unpriced = real_cost is None and worst_case is None
+        measured = ModelRequest(
+            started=started, ended=ended, usage=usage, cost=cost, estimated=estimated, unpriced=unpriced
+        )
         self.on_request(measured)
         return completion.message.model_copy(update={"request": measured})
 

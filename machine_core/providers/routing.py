@@ -115,6 +115,11 @@ class Routing(Record):
     harness: str
     options: ModelOptions
     prices: dict[str, Price] = Field(default_factory=dict)
+    called: list[str] = Field(default_factory=list, description="The routes that were looked up, by name.")
+
+    @property
+    def lacks_a_price(self) -> bool:
+        return not self.prices.keys() >= set(self.called)
 
     @classmethod
     def choose(cls, options: ModelOptions) -> Self:
@@ -183,13 +188,14 @@ class Routing(Record):
     def priced(self, routes: Iterable[Route]) -> Self:
         """Look up the price of each route. `price_as` stands for the first, and for any that has none."""
         prices = dict(self.prices)
-        for position, route in enumerate({route.name: route for route in routes}.values()):
+        by_name = {route.name: route for route in routes}
+        for position, route in enumerate(by_name.values()):
             price = self._own_price(route)
             if self.options.price_as and (position == 0 or price is None):
                 price = self._borrowed_price(self.options.price_as, route.provider)
             if price:
                 prices[route.name] = price
-        return self.model_copy(update={"prices": prices})
+        return self.model_copy(update={"prices": prices, "called": list(by_name)})
 
     def _own_price(self, route: Route) -> Price | None:
         named = self.options.prices.get(route.name) or self.options.prices.get(route.model)

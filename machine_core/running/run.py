@@ -35,6 +35,7 @@ class Run(Record):
     expected: Any = None
     metadata: dict[str, Any] = Field(default_factory=dict)
     files: dict[str, str] = Field(default_factory=dict, description="The files at the start.")
+    has_all_files: bool = Field(True, description="False in a person's own folder, of which it holds what it touched.")
 
     history: list[Message] = Field(default_factory=list, description="A session's earlier exchanges, as context.")
     trajectory: list[Message] = Field(default_factory=list)

@@ -18,6 +18,7 @@ class ModelRequest(Record):
     usage: Usage | None = None
     cost: Amount = 0
     estimated: bool = False
+    unpriced: bool = Field(False, description="Its cost is unknown, since its model has no price.")
     error: str | None = None
 
 

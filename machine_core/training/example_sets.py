@@ -1,13 +1,19 @@
 """Examples in bulk. They travel and are stored as a case set does, each case's input being one line of chat JSON."""
 
+import json
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from machine_core.definition.case import Case
+from machine_core.definition.case_files.decoding import read_text
+from machine_core.definition.case_files.json_format import json_documents
+from machine_core.definition.case_files.node import Node
+from machine_core.definition.case_files.problems import reported
 from machine_core.errors import MachineError, TooLarge, describe
-from machine_core.limits import MAX_CASE_SET_BYTES, MAX_CASES, MIB
+from machine_core.limits import MAX_CASES
 from machine_core.training.example import Example
 
 _FORM = 'Each line is {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]}.'
@@ -22,18 +28,24 @@ def from_cases(cases: Iterable[Case]) -> Iterator[Example]:
 
 
 def read_examples(path: Path) -> list[Example]:
-    with path.open("rb") as file:
-        content = file.read(MAX_CASE_SET_BYTES + 1)
-    lines = content.removeprefix(b"\xef\xbb\xbf").split(b"\n")
-    if len(content) > MAX_CASE_SET_BYTES or len(lines) > MAX_CASES + 1:
-        raise TooLarge(f"{path} is over {MAX_CASE_SET_BYTES // MIB} MiB or {MAX_CASES:,} lines. Train on a part of it.")
-    examples = [_parse(line, f"{path}:{number}") for number, line in enumerate(lines, 1) if line.strip()]
+    """JSON Lines, or one JSON list."""
+    text = read_text(path)
+    with reported(path):
+        nodes = list(islice(_unlisted(json_documents(text)), MAX_CASES + 1))
+    if len(nodes) > MAX_CASES:
+        raise TooLarge(f"{path} holds more than {MAX_CASES:,} examples. Train on a part of it.")
+    examples = [_parse(json.dumps(node.value), f"{path}, line {node.line}") for node in nodes]
     if not examples:
         raise MachineError(f"{path} is empty. {_FORM}")
     return examples
 
 
-def _parse(line: str | bytes, place: str) -> Example:
+def _unlisted(documents: Iterable[Node]) -> Iterator[Node]:
+    for document in documents:
+        yield from document.parts() if isinstance(document.value, list) else [document]
+
+
+def _parse(line: str, place: str) -> Example:
     try:
         example = Example.from_json(line)
     except ValidationError as error:

@@ -27,7 +27,7 @@ def ran_tests(run: Run) -> Score:
     changed = set(changed_files(run))
     if request_of(run) is None and not changed:
         return Score(1, "Changed nothing, so there was nothing to test.")
-    if not any("test" in path.lower() for path in {*run.files, *final_files(run)}):
+    if lacks_tests(run):
         return Score(1, "The project has no tests.")
 
     score = Score(0, "Never ran the tests.")
@@ -42,6 +42,13 @@ def ran_tests(run: Run) -> Score:
         if edited and score.value:
             score = Score(0, "Edited a file after its last run of the tests.")
     return score
+
+
+def lacks_tests(run: Run) -> bool:
+    """In a chat the run holds only the files that it touched, so only a listing of the whole project can tell."""
+    listings = [call.result for call in tool_calls(run, "list_files") if call.arguments.get("path", ".") == "."]
+    is_known = run.has_all_files or bool(listings)
+    return is_known and not any("test" in names.lower() for names in (*run.files, *final_files(run), *listings))
 
 
 def is_test_run(command: str, report: Report) -> bool:

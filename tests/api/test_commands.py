@@ -5,7 +5,6 @@ import io
 import stat
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 from typer.testing import CliRunner
@@ -13,7 +12,7 @@ from typer.testing import CliRunner
 from machine_api.cli import build
 from machine_api.cli.catalog import COMMANDS
 from tests.support.model_server import say, verdict
-from tests.support.project import CALL_COST, JUDGED, Project
+from tests.support.project import CALL_COST, JUDGED
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -44,13 +43,6 @@ def test_init_then_new_then_a_child_all_run(project):
 
     state = project.root / ".machine"
     assert (stat.S_IMODE(state.stat().st_mode), (state / ".gitignore").read_text()) == (0o700, "*\n")
-
-
-def test_the_wheel_alone_makes_a_workspace_and_runs_a_suite(tmp_path, wheel):
-    with closing(Project(tmp_path / "fresh")) as fresh:
-        for command in (["init"], ["suite", "dev", "--harness", "echo", "--limit", 1, "--trials", 1]):
-            assert fresh.spawn(*command, PYTHONPATH=str(wheel), PYTHONIOENCODING="ascii").wait() == 0
-    assert (wheel / "machine_api/shipped/dev/cases.json").is_file()
 
 
 def test_a_broken_machine_is_named_with_its_line_and_does_not_stop_the_others(project):
@@ -87,6 +79,18 @@ def test_grading_a_run_again_does_not_change_its_suite_s_report(project):
     project.machine(evaluator='{"never": check("never", lambda run: False)}')
     project.json("eval", "m", project.json("runs")[0]["id"])
     assert project.json("watch", job)["passed"] == 4
+
+
+def test_a_cost_that_is_unknown_is_not_shown_as_nothing(project):
+    project.machine(evaluator=JUDGED, cases=1)
+    out = project.root / "runs.jsonl"
+    report = project.json("suite", "m", "--model", "other", "--judge-model", "m", "--budget", "none", "--out", out)
+    assert report["unpriced"] == ["other"] and project.json("jobs")[0]["unpriced"]
+    assert "at least $0.0002" in project("jobs").out
+    assert "$?, judges $0.0002" in project("show", project.json("runs")[0]["id"]).out
+    assert '"cost_usd": null, "judge_cost_usd": 0.0002' in out.read_text()
+    assert "$?" in project("run", "m", "hi", "--model", "other", "--budget", "none").err
+    assert "$0.00" in project("run", "m", "hi", "--harness", "echo").err
 
 
 def test_jobs_are_listed_newest_first(project):

@@ -1,6 +1,7 @@
 """A machine and its counterpart, in a suite and live."""
 
 import re
+from collections import Counter
 
 import pytest
 
@@ -8,6 +9,7 @@ from machine_core.definition.workspace import Workspace
 from machine_core.errors import DefinitionError
 from tests.support.model_server import say, verdict
 from tests.support.project import CALL_COST, PRICES
+from tests.support.searches import loop
 
 ANYTHING = '{"any": check("any", lambda run: True)}'
 
@@ -91,6 +93,22 @@ def test_an_unpriced_counterpart_is_refused_before_any_call(pair, model):
     for command in ("suite", "converse"):
         assert "unheard-of has no known price" in pair.json(command, "m", code=2)["error"]
     assert not model.requests
+
+
+def test_a_machine_s_own_loop_takes_each_of_its_turns(pair, model):
+    pair.write("machines/m/loop.py", loop("return task.ask([Message('user', task.input)]).text.upper()"))
+    model.script = counting()
+    assert pair.json("suite", "m")["passed"] == 1
+    assert talk_of(pair) == ("q1 a1 A1 q2 a2 A2 q3 a3 A3", "turn_limit")
+
+
+def test_a_candidate_talks_with_the_same_counterpart_as_the_live_version(pair, model):
+    pair.write("machines/m/holdout.json", ["Be coy.", "Be bold."])
+    model.script = counting("q2")
+    pair.json("versions", "m")
+    pair.write("machines/m/instructions.md", "Answer.")
+    assert pair.json("propose", "m", code=1)["difference"] == 0
+    assert Counter(request.system for request in model.requests) == {"Ask.": 8, "Answer.": 2, "Repeat the input.": 2}
 
 
 def test_the_snapshot_holds_the_counterpart_and_a_child_inherits_it(pair):

@@ -63,6 +63,12 @@ def test_an_answer_out_of_range_is_paid_for_but_no_score(project, jev, evaluator
     assert "jev-1.7 gave" in next(iter(report["error_causes"]))
 
 
+def test_jev_without_its_key_is_refused_before_any_call(project, model):
+    project.machine(evaluator=NOUL)
+    assert "Set TYPESAFE_API_KEY" in project.json("suite", "m", code=2)["error"]
+    assert not model.requests
+
+
 def test_faults_of_jev_pause_or_are_retried_like_any_provider_s(project, model, jev):
     project.machine(evaluator=NOUL, cases=1)
     assert project.json("suite", "m", "--harness", "echo", TYPESAFE_API_KEY="")["mean"] == 0.5

@@ -19,6 +19,7 @@ from machine_core import AssistantMessage, Case, MachineError, ToolResult
 from tests.support.contenders import by_model, contender, read
 from tests.support.model_server import refuse, say
 from tests.support.project import CALL_COST
+from tests.support.searches import asking, build, scripted, searchable, submit
 from tests.support.streams import endless
 from tests.support.waiting import until
 
@@ -135,6 +136,22 @@ def test_a_cancelled_job_is_not_passed_off_as_a_result(project, model):
     with pytest.raises(Unfinished, match="is cancelled"):
         job.wait()
     assert job.result().graded < job.result().planned == 51
+
+
+def test_listed_cases_are_read_as_a_file_s_are(project):
+    project.machine(cases=["one", {"question": "two", "id": "b"}])
+    listed, filed = (load("m").suite(cases).wait().cases for cases in (["one", {"question": "two", "id": "b"}], None))
+    assert listed == filed and listed[1].id == "b"
+    with pytest.raises(MachineError, match="Case 2: the input is empty"):
+        load("m").suite(["one", " "])
+
+
+def test_an_evolved_loop_is_committed_and_then_runs(project, model):
+    searchable(project)
+    model.script = scripted([build(asking("all")), submit()])
+    machine = load("m")
+    assert machine.evolve(iterations=1, candidates=1).candidate().commit().number == 2
+    assert machine.run("anything").wait().output == "anything"
 
 
 def test_a_candidate_is_reported_and_committed(project, model):

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support import gsm8k
-from tests.support.team import is_healthy
+from tests.support.team import Up
 from tests.support.waiting import free_port, until
 
 RECORDED = {"6b_finetuning": (286, 0.21683, 0.01135), "6b_verification": (515, 0.39045, 0.01344)}
@@ -19,16 +19,6 @@ def assert_recorded_figures(project, data, name):
     report = project.json("suite", "wordmath", "--cases", data / "gsm8k-test.jsonl", "--model", name, "--price-as", "m")
     assert (report["status"], report["graded"], report["errors"]) == ("done", 1319, 0)
     assert (report["passed"], round(report["mean"], 5), round(report["stderr"], 5)) == RECORDED[name]
-
-
-class Up:
-    def __init__(self, project, *arguments, **env):
-        port, flower_port = free_port(), free_port()
-        self.url, self.flower_url = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{flower_port}"
-        self.process = project.spawn("up", "--port", port, "--flower-port", flower_port, *arguments, **env)
-        until(lambda: self.process.poll() is not None or is_healthy(self.url))
-        assert self.process.poll() is None, self.process.err.read_text()
-        self.children = psutil.Process(self.process.pid).children()
 
 
 @pytest.mark.parametrize("name", RECORDED)

@@ -187,3 +187,13 @@ def test_humaneval_is_passed_by_its_solutions_and_never_by_editing_its_tests():
     cheat = call("write_file", path="test_solution.py", content=passing_test)
     assert [failed("dev", case, *solving(case), TEST) for case in cases] == [set()] * 164
     assert [failed("dev", case, cheat, TEST) for case in cases] == [{"works"}] * 164
+
+
+@pytest.mark.parametrize(
+    ("others", "looks", "score"), [({"test_a.py": ""}, False, 0), ({"test_a.py": ""}, True, 0), ({}, True, 1)]
+)
+def test_a_chat_is_excused_from_testing_only_if_it_saw_that_there_are_no_tests(others, looks, score):
+    case = Case(id="c", input="Change a.", files={"a.py": "", **others})
+    run = play("dev", case, *[call("list_files")] * looks, call("write_file", path="a.py", content="x = 1"))
+    run.files, run.has_all_files = {"a.py": ""}, False
+    assert graded("dev", case, run).scores["ran_tests"].value == score

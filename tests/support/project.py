@@ -54,6 +54,7 @@ class Project:
     def __init__(self, root: Path, model_url: str | None = None):
         self.root = root
         self.env = {"MACHINE_FIRST_BACKOFF": "0.01"}
+        self.command = COMMAND
         self._processes = []
         defaults = f'[defaults]\nharness = "openai"\nbase_url = "{model_url}"\ntrials = 1\n' if model_url else ""
         self.write("machine.toml", f'project = "test"\n{defaults}{PRICES}')
@@ -99,7 +100,7 @@ class Project:
         out, err = (self.root / f"{arguments[0]}-{len(self._processes)}.{stream}" for stream in ("out", "err"))
         with out.open("w") as stdout, err.open("w") as stderr:
             process = subprocess.Popen(
-                [*prefix, *COMMAND, *map(str, arguments)],
+                [*prefix, *self.command, *map(str, arguments)],
                 cwd=self.root,
                 env=os.environ | self.env | env,
                 stdin=subprocess.DEVNULL,

@@ -3,6 +3,7 @@
 from contextlib import closing, suppress
 
 import httpx
+import psutil
 from sqlalchemy import text
 
 from machine_workers.store import workers
@@ -60,3 +61,13 @@ class Team:
     def close(self):
         with closing(self.database):
             self.host.close()
+
+
+class Up:
+    def __init__(self, project, *arguments, **env):
+        port, flower_port = free_port(), free_port()
+        self.url, self.flower_url = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{flower_port}"
+        self.process = project.spawn("up", "--port", port, "--flower-port", flower_port, *arguments, **env)
+        until(lambda: self.process.poll() is not None or is_healthy(self.url))
+        assert self.process.poll() is None, self.process.err.read_text()
+        self.children = psutil.Process(self.process.pid).children()

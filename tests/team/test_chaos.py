@@ -15,6 +15,8 @@ from tests.support.servers import PostgreSQL, Redis
 from tests.support.team import Team
 from tests.support.waiting import until
 
+BACKTRACKS = '{"slow": check("slow", lambda run: bool(re.match("(a+)+b", "a" * 99)))}'
+
 
 def sizes(small, full):
     return pytest.mark.parametrize(
@@ -157,6 +159,18 @@ def test_a_trial_of_several_leases_runs_and_is_billed_once(project, model, start
     team.start_workers(1)
     assert project.json("suite", "m")["passed"] == len(model.requests) == 1
     assert_whole(team, model, trials=1, most_estimates=0)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_worker_whose_interpreter_is_seized_ends_itself(project, start_team):
+    project.machine(code="import re", evaluator=BACKTRACKS, cases=1)
+    team = start_team(MACHINE_LEASE_SECONDS="3", MACHINE_TASK_TIMEOUT="3")
+    (worker,) = team.start_workers(1)
+    project.json("suite", "m", "--detach")
+    assert worker.wait() == 1
+    assert "machine.py" in worker.err.read_text()
+    assert team.scalar("SELECT state FROM tasks") == "suspect"
 
 
 @pytest.mark.skipif(os.geteuid() != 0 and not os.environ.get("CI"), reason="making a network namespace takes root")

@@ -11,6 +11,7 @@ from machine_api.client import JobOptions
 from machine_core.jobs.finetune import Hyperparameters
 from machine_core.providers.routing import ModelOptions
 from machine_core.providers.tinker import session
+from machine_core.training.example_sets import read_examples
 from tests.support.waiting import until
 
 TOKEN_COST = 3_000
@@ -178,14 +179,22 @@ def test_a_model_that_the_server_lacks_is_named(project, tinker, command):
     assert job["reason"] == f"Tinker cannot train other. Choose one of: {tinker.model}"
 
 
+def test_a_file_as_people_save_it_reads_like_a_clean_one(command):
+    clean, lines = read_examples(command[1]), command[1].read_text().splitlines()
+    as_a_list = json.dumps([json.loads(line) for line in lines], indent=2)
+    for content in ("\r\n\r\n".join(lines).encode("utf-16"), as_a_list.encode("utf-8-sig")):
+        command[1].write_bytes(content)
+        assert read_examples(command[1]) == clean
+
+
 @pytest.mark.parametrize(
     ("content", "said"),
     [
         ("", "is empty"),
-        ("\n{", "data.jsonl:2: Invalid JSON"),
-        ('{"messages": [{"role": "user", "content": "Hello?"}]}', "data.jsonl:1: it has no reply"),
+        ("\n{", "data.jsonl, line 2: the file ends"),
+        ('{"messages": [{"role": "user", "content": "Hello?"}]}', "data.jsonl, line 1: it has no reply"),
         ('{"messages": [{"role": "robot"}]}', "messages.0.role"),
-        ("[" * 100_000, "data.jsonl:1: Invalid JSON"),
+        ("[" * 100_000, "data.jsonl, line 1: values are nested"),
     ],
     ids=lambda value: value[:20],
 )

@@ -51,6 +51,13 @@ def test_it_learns_from_good_runs_and_the_checkpoint_goes_live(project, tinker, 
     assert project.json("suite", "m")["pass_rate"] == 0.5
 
 
+def test_a_sample_that_errored_does_not_keep_it_from_finishing(project, tinker, learner):
+    statuses = iter([400])
+    tinker.fault = lambda route: next(statuses, None) if route == "asample" else None
+    report = project.json("train", "m", "--samples", 2)
+    assert (report["sampled"]["errors"], report["verdict"]) == (1, "better")
+
+
 def test_other_models_runs_are_taken_only_when_asked_for(project, model, tinker, learner):
     model.script = lambda request: say(request.input, reasoning="Wisely.")
     project.json("suite", "m", "--harness", "openai", "--base-url", model.url, "--model", "big", "--budget", "none")

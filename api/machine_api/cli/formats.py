@@ -30,7 +30,10 @@ def status(name: str) -> Text:
     return styled(name, _STATUS_STYLES.get(name, "yellow"))
 
 
-def money(amount: Nanos | None) -> str:
+def money(amount: Nanos | None, unpriced: bool = False) -> str:
+    """A model with no price is not free."""
+    if unpriced:
+        return f"at least {format_money(amount)}" if amount else "$?"
     return "–" if amount is None else format_money(amount)
 
 
@@ -58,7 +61,7 @@ def parse_age(text: str) -> float:
 
 
 def progress_line(job: Job) -> str:
-    spent = format_money(job.spent) + ("" if job.budget is None else f" of {format_money(job.budget)}")
+    spent = money(job.spent, job.unpriced) + ("" if job.budget is None else f" of {format_money(job.budget)}")
     parts = [
         job.stage,
         f"{job.finished + job.errors:,}/{job.planned:,}" if job.planned else None,

@@ -14,6 +14,7 @@ from machine_api.sdk.work import Work, log
 from machine_api.sessions.session import Session, checked_input
 from machine_api.versioning import Versioning
 from machine_core.definition.case import Case
+from machine_core.definition.case_files import parse_cases
 from machine_core.errors import MachineError
 from machine_core.grading.scorecard import Scorecard
 from machine_core.improve.evolve.search import Evolved
@@ -80,14 +81,14 @@ class MachineHandle:
 
     def suite(
         self,
-        cases: File | Sequence[str | Case] | None = None,
+        cases: File | Sequence[str | Case | Mapping[str, Any]] | None = None,
         *,
         trials: int | None = None,
         holdout: bool = False,
         limit: int | None = None,
         **options: Unpack[Options],
     ) -> JobHandle[Report]:
-        """`cases` is a file, or a list of inputs and cases. By default, the machine's own."""
+        """`cases` is a file, or a list of inputs, dicts and cases. By default, the machine's own."""
         client = self._work.client
         _require_positive(trials=trials, limit=limit)
         with checked():
@@ -95,12 +96,9 @@ class MachineHandle:
                 return self._submit(
                     client.suite_spec(self.name, CaseChoice(_path(cases), holdout, limit), trials), options
                 )
-            listed = [
-                case if isinstance(case, Case) else Case(id=str(n), input=case) for n, case in enumerate(cases, 1)
-            ]
             spec = SuiteSpec(
                 machine=client.upload(client.workspace.load(self.name)),
-                cases=client.upload_cases(listed[:limit], held_out=holdout),
+                cases=client.upload_cases(parse_cases(cases)[:limit], held_out=holdout),
                 trials=trials or client.workspace.config.defaults.trials,
             )
         return self._submit(spec, options)

@@ -50,7 +50,7 @@ class PersonsFiles:
 
     @contextmanager
     def recorded_in(self, run: Run) -> Iterator[None]:
-        before = self._look()
+        before, run.has_all_files = self._look(), False
         try:
             yield
         finally:

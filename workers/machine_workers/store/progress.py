@@ -7,6 +7,7 @@ from pydantic import Field, computed_field
 from sqlalchemy import func, select
 
 from machine_core.money import Nanos, to_dollars
+from machine_core.providers.routing import Routing
 from machine_core.record import Record
 from machine_workers.store import accounts, workers
 from machine_workers.store.accounts import Account
@@ -39,6 +40,7 @@ class Job(Record):
     in_flight: int
     concurrency: int
     spent: Nanos
+    unpriced: bool = Field(False, description="One of its models has no price, so `spent` may fall short.")
     reserved: Nanos
     budget: Nanos | None
     created_at: float
@@ -98,6 +100,7 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
             stage=min(stages)[1] if stages else None,
             in_flight=sum(in_flight[job.id] for job in tree),
             spent=account.spent,
+            unpriced=Routing.model_validate_json(row.routing).lacks_a_price,
             reserved=account.reserved,
             budget=account.limit_total,
             seconds_left=max(filter(None, (_seconds_left(job, tx.now) for job in running)), default=None),

@@ -106,6 +106,7 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
             "scores": {name: score.value for name, score in scorecard.scores.items()},
             "judge_usage": total_usage(request.usage for request in scorecard.requests),
             "judge_cost": scorecard.cost,
+            "judge_unpriced": any(request.unpriced for request in scorecard.requests),
             "judge_seconds": sum(request.ended - request.started for request in scorecard.requests),
         }
     return RunSummary(
@@ -114,6 +115,7 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
         **graded,
         usage=total_usage(side.usage for side in run.sides),
         **{name: sum(getattr(side, name) for side in run.sides) for name in ("cost", "model_seconds", "tool_seconds")},
+        unpriced=any(request.unpriced for side in run.sides for request in side.requests),
         status=_status(run, scorecard),
         error=run.error or (scorecard.fault if scorecard else None),
         input=excerpt(run.input, _PREVIEW),

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from machine_api.cli import formats
 from machine_api.cli.shell import Exit, ModelFlags, Shell
 from machine_api.cli.views import runs as view
 from machine_api.cli.views.speech import Speech
@@ -12,7 +13,7 @@ from machine_core.definition.case import Case
 from machine_core.definition.loading import Loaded
 from machine_core.definition.workspace import Workspace
 from machine_core.errors import MachineError, NotFound
-from machine_core.money import format_money, to_dollars
+from machine_core.money import to_dollars
 from machine_core.providers.model import Delta
 from machine_core.running.trajectory import Message
 from machine_core.text import excerpt, well_formed
@@ -83,9 +84,12 @@ def _conclude(shell: Shell, conversation: Conversation, fault: str | None) -> No
             view.scores(terminal, side.scorecards[0])
     stop = conversation.stored[0].summary.stop_reason if conversation.stored else None
     runs = [f"{side.summary.machine}'s run {side.summary.id}" for side in conversation.stored]
+    unpriced = any(side.summary.unpriced or side.summary.judge_unpriced for side in conversation.stored)
     terminal.line()
     terminal.note(
-        " · ".join([*runs, *([] if stop in (None, "finished") else [f"stopped: {stop}"]), format_money(spent)])
+        " · ".join(
+            [*runs, *([] if stop in (None, "finished") else [f"stopped: {stop}"]), formats.money(spent, unpriced)]
+        )
     )
     if fault:
         terminal.note(fault, "red")

@@ -2,12 +2,12 @@
 
 import shlex
 
+from machine_api.cli import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.views.shown import Shown
 from machine_api.specializing import write_child
 from machine_core.improve.specialize.brief import hidden_test_criteria
 from machine_core.improve.specialize.job import CaseTally, Specialized
-from machine_core.money import format_money
 from machine_core.stats.power import power_notice
 from machine_core.text import excerpt
 from machine_workers.store.progress import Job
@@ -15,7 +15,7 @@ from machine_workers.store.progress import Job
 
 def specialized(shell: Shell, job: Job, result: Specialized | None, verbose: bool) -> Shown:
     if result is None:
-        shell.terminal.line(f"Spent {format_money(job.spent)}.")
+        shell.terminal.line(f"Spent {formats.money(job.spent, job.unpriced)}.")
         return Shown()
     child, terminal, workspace = result.child, shell.terminal, shell.workspace
     written = write_child(workspace, job, result)
@@ -40,7 +40,7 @@ def specialized(shell: Shell, job: Job, result: Specialized | None, verbose: boo
             ),
             *(_case_facts(result.cases) if result.cases else [("cases", "kept as they were")]),
             ("author", f"{result.author}, asked for the child {result.tries} of at most 3 times"),
-            ("spent", format_money(job.spent)),
+            ("spent", formats.money(job.spent, job.unpriced)),
         ]
     )
     terminal.line()

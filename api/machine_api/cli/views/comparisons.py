@@ -12,7 +12,6 @@ from machine_api.cli.views.shown import Shown
 from machine_core.improve.compare import Comparison
 from machine_core.improve.gating import GateReport
 from machine_core.jobs.report import Report
-from machine_core.money import format_money
 from machine_core.stats.gate import CriterionChange, Decision
 from machine_core.text import excerpt, plural
 from machine_workers.store.progress import Job
@@ -85,7 +84,7 @@ def _show(terminal: Terminal, job: Job, result: Comparison, sides: tuple[str, st
     if result.candidate.harness == "echo":
         terminal.line(styled("The echo harness only repeats the input: nothing can pass the gate on it.", "yellow"))
     terminal.line(styled(decision.reason, _VERDICT_STYLES[decision.verdict]))
-    terminal.line(styled(f"Job {job.job} spent {format_money(job.spent)}.", "dim"))
+    terminal.line(styled(f"Job {job.job} spent {formats.money(job.spent, job.unpriced)}.", "dim"))
 
 
 def _change(label: str, change: CriterionChange | Decision) -> list[Cell]:

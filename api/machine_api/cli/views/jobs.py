@@ -19,7 +19,7 @@ def jobs_table(terminal: Terminal, jobs: Iterable[Job]) -> None:
                 job.member,
                 formats.status(job.status) + (f", {job.errors:,} errored" if job.errors else ""),
                 f"{job.finished:,}/{job.planned:,}",
-                formats.money(job.spent),
+                formats.money(job.spent, job.unpriced),
             ]
             for job in jobs
         ),

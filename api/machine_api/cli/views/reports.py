@@ -95,7 +95,7 @@ def _figures(report: Report, job: Job) -> list[tuple[str, Cell | None]]:
         ("stopped", ", ".join(early)),
         ("judge", ", ".join(_judge(model, report) for model in report.judges)),
         ("tokens", formats.tokens(report.usage) + judged),
-        ("cost", unpriced or format_money(job.spent) + budget + of_judges),
+        ("cost", unpriced or formats.money(job.spent, job.unpriced) + budget + of_judges),
         ("job", job.job),
     ]
 
@@ -144,7 +144,7 @@ def family(shell: Shell, job: Job, result: FamilyReport | None, verbose: bool) -
         ]
         overall = ["all", *(formats.with_error(figure.mean, figure.stderr) for figure in result.inherited.values())]
         shell.terminal.table(["machine", *(f">{name}" for name in result.inherited)], [*rows, overall])
-        shell.terminal.line(f"\n{format_money(job.spent)} in all.")
+        shell.terminal.line(f"\n{formats.money(job.spent, job.unpriced)} in all.")
     return Shown(
         {
             **{count: sum(getattr(report, count) for report in reports) for count in ("graded", "passed")},

@@ -6,7 +6,6 @@ from machine_api.cli.terminal import Cell, Terminal, styled
 from machine_api.cli.views.shown import Shown
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import Report
-from machine_core.money import format_money
 from machine_core.running.run import Run
 from machine_core.running.trajectory import AssistantMessage, Message, ToolResult
 from machine_core.text import excerpt, plural
@@ -26,7 +25,9 @@ def single(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
     shell.terminal.line(output)
     stopped = [] if summary.stop_reason in (None, "finished") else [f"stopped: {summary.stop_reason}"]
     shell.terminal.note(
-        " · ".join([f"run {summary.id}", *stopped, formats.tokens(summary.usage), format_money(job.spent)])
+        " · ".join(
+            [f"run {summary.id}", *stopped, formats.tokens(summary.usage), formats.money(job.spent, job.unpriced)]
+        )
     )
     if detail.scorecards:
         scores(shell.terminal, detail.scorecards[0])
@@ -52,6 +53,8 @@ def scores(terminal: Terminal, scorecard: Scorecard) -> None:
 
 def whole(terminal: Terminal, detail: RunDetail) -> None:
     run = detail.summary
+    was_judged = run.judge_cost or run.judge_unpriced
+    judges = f", judges {formats.money(run.judge_cost, run.judge_unpriced)}" if was_judged else ""
     terminal.facts(
         [
             ("run", run.id),
@@ -63,7 +66,7 @@ def whole(terminal: Terminal, detail: RunDetail) -> None:
             ("started", f"{formats.moment(run.started_at)} by {run.member}"),
             ("time", f"{run.model_seconds:.2f} s model, {run.tool_seconds:.2f} s tools"),
             ("tokens", formats.tokens(run.usage)),
-            ("cost", format_money(run.cost) + (f", judges {format_money(run.judge_cost)}" if run.judge_cost else "")),
+            ("cost", formats.money(run.cost, run.unpriced) + judges),
         ]
     )
     if detail.run:

@@ -1,6 +1,8 @@
-PEERS := $(CACHE)/machine-proofs/peers
+# Measurements. Those of speed need a quiet machine.
 
-.PHONY: bench
+.PHONY: bench benchmark-dashboard simulate-gate evolve-local
+
+PEERS := $(CACHE)/machine-proofs/peers
 
 $(PEERS)/inspect/ready: PACKAGES := inspect-ai==0.3.298 openai
 $(PEERS)/pydantic-evals/ready: PACKAGES := 'pydantic-evals==2.82.*' 'pydantic-ai-slim[openai]==2.82.*'
@@ -12,3 +14,13 @@ $(PEERS)/%/ready: | $(INSTALLED)
 # BENCH_ARGS may name some of: peers startup slots scale capacity, and --repeats N.
 bench: setup $(PEERS)/inspect/ready $(PEERS)/pydantic-evals/ready
 	$(BIN)/python -m benchmarks.speed --peers $(PEERS) $(BENCH_ARGS)
+
+benchmark-dashboard: $(INSTALLED)
+	$(BIN)/python benchmarks/dashboard_pages.py
+
+simulate-gate: $(INSTALLED)
+	$(BIN)/python benchmarks/gate_simulation.py
+
+evolve-local: $(INSTALLED)
+	@scripts/system-programs redis bubblewrap
+	@PATH="$(BIN):$$PATH" benchmarks/evolve_local/run

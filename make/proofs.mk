@@ -1,0 +1,63 @@
+# Tests that need large downloads, outside programs or many minutes. docs/proofs.md says what each shows.
+
+.PHONY: chaos test-install prove-coding prove-julia check-deploy prove-gate prove-train test-cookbook
+.PHONY: prove-specialize test-evolve-team test-sdk test-harnesses test-traces
+
+chaos: setup
+	$(BIN)/pytest -m slow -s tests/team/test_chaos.py tests/team/test_fuzzing.py $(PYTEST_ARGS)
+
+test-install: setup
+	$(BIN)/pytest -m '' tests/test_install.py
+
+JULIA_ENV ?= $(CACHE)/machine-proofs/julia
+
+# Needs MACHINE_TEST_DATA, for HumanEval.
+prove-coding: setup
+	$(BIN)/pytest -m slow -s tests/team/test_coding.py
+
+prove-julia: setup
+	command -v julia || test -x $(JULIA_ENV)/bin/julia || micromamba create -y -p $(JULIA_ENV) -c conda-forge julia
+	PATH="$$PATH:$(JULIA_ENV)/bin" $(BIN)/pytest -m slow tests/machines/test_julia.py $(PYTEST_ARGS)
+
+# Needs Docker Compose, though no engine.
+check-deploy: setup
+	$(BIN)/pytest -m '' tests/team/test_deploy.py
+
+# Needs MACHINE_TEST_DATA, for the recorded GSM8K solutions.
+prove-gate: setup
+	$(BIN)/pytest -m slow tests/api/test_versions.py $(PYTEST_ARGS)
+
+prove-train: setup
+	skyrl=$$(scripts/install-skyrl) && MACHINE_TEST_SKYRL=$$skyrl $(BIN)/pytest -m slow -s tests/training/test_real_weights.py
+
+# The cookbook brings PyTorch, so it gets an environment of its own.
+COOKBOOK := $(CACHE)/machine/cookbook
+
+test-cookbook: $(INSTALLED)
+	test -x $(COOKBOOK)/bin/pip || $(PYTHON) -m venv $(COOKBOOK)
+	$(COOKBOOK)/bin/pip install --quiet torch==2.13.0
+	$(BIN)/uv pip install --quiet --python $(COOKBOOK)/bin/python --constraint constraints.txt --editable '.[cookbook]' pytest pytest-timeout
+	$(COOKBOOK)/bin/python -m pytest -q -m slow tests/training/test_cookbook.py
+
+# On a team, from the wheel, and with the local model, which it downloads once.
+prove-specialize: setup
+	$(BIN)/pytest -m slow tests/api/test_specialize.py tests/team/test_specializing.py tests/training/test_specialized.py
+
+test-evolve-team: setup
+	$(BIN)/pytest -m slow tests/evolve
+
+# The examples of docs/sdk.md against a team server and its workers.
+test-sdk: $(INSTALLED)
+	@scripts/system-programs redis postgresql bubblewrap
+	$(BIN)/pytest -m slow tests/api/test_sdk.py
+
+OUTSIDE ?= $(CACHE)/machine-tests
+
+test-harnesses: $(INSTALLED)
+	@scripts/system-programs bubblewrap tmux
+	scripts/outside-programs $(OUTSIDE) agents
+	PATH="$(OUTSIDE)/node/bin:$(OUTSIDE)/agents/node_modules/.bin:$$PATH" $(BIN)/pytest -m slow tests/harnesses
+
+test-traces: $(INSTALLED)
+	scripts/outside-programs $(OUTSIDE) readers
+	MACHINE_TEST_READERS=$(OUTSIDE)/readers/bin/python $(BIN)/pytest -m slow tests/traces
