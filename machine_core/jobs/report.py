@@ -1,7 +1,9 @@
 """What a suite's runs add up to."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
 from statistics import fmean
 from typing import Literal
 
@@ -16,6 +18,9 @@ from machine_core.stats.summary import Passes, estimate, pass_all_k, pass_at_k, 
 RunStatus = Literal["graded", "ungraded", "errored", "paused"]
 
 _SHOWN_KS = (1, 2, 3, 5, 10, 20, 50, 100)
+
+# Scores repeat, and an object for each would be a third of a large report's memory.
+shared_float = lru_cache(maxsize=1024)(float)
 
 
 class RunSummary(Record):
@@ -53,14 +58,22 @@ class RunSummary(Record):
     output: str = Field("", description="Its beginning.")
 
 
-class CaseResult(Record):
+@dataclass(slots=True)  # a report may hold 500,000, and a record takes twice the memory
+class CaseResult:
     """One case's graded trials, each list in trial order."""
 
     id: str
     input: str
-    scores: list[float]
-    passed: int
-    criteria: dict[str, list[float]]
+    scores: list[float] = field(default_factory=list)
+    passed: int = 0
+    criteria: dict[str, list[float]] = field(default_factory=dict)
+
+    def add(self, run: RunSummary) -> None:
+        if run.score is not None:
+            self.scores.append(shared_float(run.score))
+            self.passed += bool(run.passed)
+            for name, value in run.scores.items():
+                self.criteria.setdefault(name, []).append(shared_float(value))
 
     @property
     def mean(self) -> float | None:
@@ -104,18 +117,19 @@ class Report(Record):
 
     def with_runs(self, runs: Iterable[RunSummary]) -> "Report":
         """This report, filled in from its runs, which are read once and not kept."""
-        cases: dict[str, _Tally] = {}
+        cases: dict[str, CaseResult] = {}
         stop_reasons: Counter[str] = Counter()
         usage, judge_usage, agent_cost, judge_cost, model_seconds = Usage(), Usage(), 0, 0, 0.0
         for run in runs:
-            cases.setdefault(run.case_id or run.id, _Tally(run.input)).add(run)
+            case_id = run.case_id or run.id
+            cases.setdefault(case_id, CaseResult(case_id, run.input)).add(run)
             if run.stop_reason:
                 stop_reasons[run.stop_reason] += 1
             usage, judge_usage = total_usage([usage, run.usage]), total_usage([judge_usage, run.judge_usage])
             agent_cost += run.cost
             judge_cost += run.judge_cost
             model_seconds += run.model_seconds
-        results = [tally.result(case_id) for case_id, tally in cases.items()]
+        results = list(cases.values())
         return self.model_copy(
             update={
                 **_figures([case for case in results if case.scores], self.trials),
@@ -128,24 +142,6 @@ class Report(Record):
                 "model_seconds": model_seconds,
             }
         )
-
-
-class _Tally:
-    def __init__(self, input: str) -> None:
-        self.input = input
-        self.scores: list[float] = []
-        self.passed = 0
-        self.criteria: dict[str, list[float]] = defaultdict(list)
-
-    def add(self, run: RunSummary) -> None:
-        if run.score is not None:
-            self.scores.append(run.score)
-            self.passed += bool(run.passed)
-            for name, value in run.scores.items():
-                self.criteria[name].append(value)
-
-    def result(self, case_id: str) -> CaseResult:
-        return CaseResult(id=case_id, input=self.input, scores=self.scores, passed=self.passed, criteria=self.criteria)
 
 
 def _figures(cases: list[CaseResult], trials: int) -> dict[str, object]:

@@ -99,7 +99,9 @@ def test_a_machine_s_own_loop_takes_each_of_its_turns(pair, model):
     pair.write("machines/m/loop.py", loop("return task.ask([Message('user', task.input)]).text.upper()"))
     model.script = counting()
     assert pair.json("suite", "m")["passed"] == 1
-    assert talk_of(pair) == ("q1 a1 A1 q2 a2 A2 q3 a3 A3", "turn_limit")
+    last = [request for request in model.requests if request.system == "Ask."][-1]
+    assert [message["content"] for message in last.messages[2:]] == ["q1", "A1", "q2", "A2"]
+    assert talk_of(pair)[1] == "turn_limit"
 
 
 def test_a_candidate_talks_with_the_same_counterpart_as_the_live_version(pair, model):

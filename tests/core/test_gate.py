@@ -1,6 +1,7 @@
 import json
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -194,9 +195,7 @@ def test_the_order_of_cases_and_trials_does_not_matter(cases, seed):
     random = Random(seed)
 
     def shuffled(side):
-        mixed = [
-            case.model_copy(update={"scores": random.sample(case.scores, len(case.scores))}) for case in side.cases
-        ]
+        mixed = [replace(case, scores=random.sample(case.scores, len(case.scores))) for case in side.cases]
         return side.model_copy(update={"cases": random.sample(mixed, len(mixed))})
 
     live, candidate = (report(side) for side in zip(*cases, strict=True))

@@ -6,7 +6,6 @@ import httpx
 import pytest
 import uvicorn
 from playwright.sync_api import expect, sync_playwright
-from tests.training.conftest import tinker as tinker
 
 from machine_api.client import open_backend
 from machine_api.dashboard.app import create_dashboard

@@ -179,7 +179,7 @@ def test_a_search_killed_in_its_second_iteration_resumes_without_repeating_an_ev
 
 
 def test_without_isolation_a_search_pauses_before_it_spends(project, model, monkeypatch):
-    monkeypatch.setattr("machine_workers.handlers.evolving.building.isolation_problem", lambda: "No bubblewrap.")
+    monkeypatch.setattr("machine_core.running.isolation.probe.isolation_problem", lambda: "No bubblewrap.")
     searchable(project)
     found = project.json(*ONE, code=3)
     assert (found["status"], found["reason"], model.requests) == ("paused", "No bubblewrap.", [])

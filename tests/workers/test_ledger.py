@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from sqlalchemy import func, select, true
+from sqlalchemy import func, select
 from sqlalchemy.exc import DBAPIError
 
 from machine_core.errors import Conflict
@@ -14,8 +14,13 @@ from machine_workers.store import accounts, ledger, spending, tables
 from machine_workers.store.accounts import Account
 from machine_workers.store.batches import Batches
 from machine_workers.store.ledger import Call, Reservation, Settlement
+from machine_workers.store.tables import reservations
 
 USED = Usage(input=1, output=1)
+
+
+def abandon_all(tx):
+    ledger.charge_what_is_open(tx, tasks=[], calls=tx.run(select(reservations.c.call)).scalars().all())
 
 
 def call(member="ada", lineage=""):
@@ -49,7 +54,7 @@ def test_no_order_of_events_overspends_or_unbalances_the_books(database, seed):
                 assert not any(ledger.reserve(tx, granted))
             in_flight += granted
             if rng.random() < 0.1:  # every worker dies, though their replies may still come in
-                ledger.charge_in_full(tx, true())
+                abandon_all(tx)
 
             rng.shuffle(in_flight)
             ending = [in_flight.pop() for _ in range(rng.randint(0, len(in_flight)))]
@@ -76,7 +81,7 @@ def test_reservations_hold_at_most_half_but_one_call_may_always_go(database):
             refusal and refusal.kind for refusal in ledger.reserve(tx, [Reservation(call(), 20) for _ in range(3)])
         ]
         assert kinds == [None, None, "wait"]
-        ledger.charge_in_full(tx, true())
+        abandon_all(tx)
         large, too_large = ledger.reserve(tx, [Reservation(call(), 60), Reservation(call(), 61)])
         assert (large, too_large.kind) == (None, "out_of_budget")
 
@@ -103,7 +108,7 @@ def test_a_late_real_cost_reverses_the_estimate_and_any_correction(database):
     made = call()
     with database.write() as tx:
         ledger.reserve(tx, [Reservation(made, 100)])
-        ledger.charge_in_full(tx, true())
+        abandon_all(tx)
         assert spending.totals(tx, "member")[0].estimated == 100
         ledger.correct(tx, 1, 40, "from the invoice")
         ledger.settle(tx, [Settlement(made, 30, USED)])
@@ -125,7 +130,7 @@ def test_an_unpriced_call_is_refused_under_any_limit(database):
 def test_the_database_itself_refuses_to_change_an_entry(database, change):
     with database.write() as tx:
         ledger.reserve(tx, [Reservation(call(), 1)])
-        ledger.charge_in_full(tx, true())
+        abandon_all(tx)
     with pytest.raises(DBAPIError, match="append-only"), database.write() as tx:
         tx.run(change)
 

@@ -27,10 +27,10 @@ def run(attempt: Attempt, worker: WorkerInfo) -> Outcome:
     finally:
         _at_a_time.release()
     if attempt.meter.halted.is_set():
-        return Outcome(attempt.progress, interruption=Interruption(), abandoned=True)
+        return Outcome(attempt.progress, interruption=Interruption())
     how = signal.strsignal(-exit_code) if exit_code < 0 else f"exit code {exit_code}"
     reason = f"Set aside: it kills its worker. Run in a process of its own, it ended that too ({how})."
-    return Outcome(attempt.progress, error=reason, abandoned=True)
+    return Outcome(attempt.progress, error=reason)
 
 
 def _run_child(attempt: Attempt, worker: WorkerInfo) -> int:

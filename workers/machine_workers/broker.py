@@ -83,6 +83,7 @@ class Publisher:
                         argsrepr=shown,
                         producer=producer,
                         ignore_result=True,
+                        declare=[],  # a Redis list needs no declaring
                     )
         except (OperationalError, RedisError, OSError) as error:
             raise Unavailable(f"Redis cannot be used: {error}") from None

@@ -56,9 +56,10 @@ class LedgerMeter:
         return call.call
 
     def settle(self, reservation: str, cost: Nanos, usage: Usage | None = None, *, estimated: bool = False) -> None:
-        if call := self._open.get(reservation):
-            self._batches.call(ledger.settle, Settlement(call, cost, usage, estimated))
-            del self._open[reservation]
+        if call := self._open.pop(reservation, None):
+            # A task need not wait: whatever it writes next, its end at the latest, is committed no earlier.
+            write = self._batches.post if self._fence else self._batches.call
+            write(ledger.settle, Settlement(call, cost, usage, estimated))
         self.stay_alive()
 
     def stay_alive(self, seconds: float = 0) -> None:
@@ -69,7 +70,3 @@ class LedgerMeter:
         self.stay_alive(seconds)
         if self.halted.wait(seconds) if seconds else self.halted.is_set():
             raise Interruption
-
-    @property
-    def has_open_reservations(self) -> bool:
-        return bool(self._open)

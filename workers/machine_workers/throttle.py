@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from machine_workers.windows import Windows
 
 _LIMITS_FRESH_SECONDS = 2
+_PAUSES_FRESH_SECONDS = 0.05  # so that a burst of calls asks Redis once
 _POLL_SECONDS = 0.03
 
 
@@ -34,6 +35,7 @@ class Throttle:
         self._redis = connect_redis(broker_url) if broker_url else None
         self._traffic: Traffic = SharedTraffic(self._redis) if self._redis else LocalTraffic()
         self._lines: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._unpaused_at: dict[str, float] = defaultdict(lambda: -float("inf"))
         self._refreshing = threading.Lock()
         self._limits: list[RateLimit] = []
         self._read_at = -float("inf")
@@ -61,7 +63,10 @@ class Throttle:
         with ExitStack() as holds:
             if self._limits_on(route):
                 self._queue_up(route, tokens, wait, holds)
-            self._sit_out_pause(route, wait)
+                self._sit_out_pause(route, wait)
+            elif time.monotonic() - self._unpaused_at[route.name] > _PAUSES_FRESH_SECONDS:
+                self._sit_out_pause(route, wait)
+                self._unpaused_at[route.name] = time.monotonic()
             yield
 
     def _sit_out_pause(self, route: Route, wait: Callable[[float], None]) -> None:
@@ -118,6 +123,7 @@ class Throttle:
 
     def slow_down(self, route: Route, seconds: float) -> None:
         self._traffic.pause(route.name, seconds)
+        self._unpaused_at.pop(route.name, None)
 
     def close(self) -> None:
         self._traffic.close()

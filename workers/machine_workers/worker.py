@@ -87,8 +87,7 @@ class Worker:
             if self.info.draining:
                 attempt.meter.halted.set()
             outcome = apart.run(attempt, self.info) if run_apart else _handle(attempt)
-            abandoned = outcome.abandoned or attempt.meter.has_open_reservations
-            self.host.batches.call(tasks.finish, replace(outcome, abandoned=abandoned))
+            self.host.batches.call(tasks.finish, outcome)
         except Unavailable:
             raise
         except Exception as error:  # its result could not be stored, and the task must still end
@@ -131,7 +130,7 @@ class Worker:
         attempt.meter.halted.set()
         reason = f"Set aside: it hung for {self.host.settings.task_timeout:g} s (MACHINE_TASK_TIMEOUT)."
         with self._database.write() as tx:
-            tasks.finish(tx, [Outcome(Progress(attempt.claim.fence), error=reason, abandoned=True)])
+            tasks.finish(tx, [Outcome(Progress(attempt.claim.fence), error=reason)])
         self._attempts.pop(attempt.claim.fence, None)
         self.has_stuck_threads = True
 

@@ -138,11 +138,11 @@ class Jobs(Resource):
         """What the job ended with. For an unfinished suite, its report so far."""
         with self.backend.database.read() as tx:
             row = progress.find_row(tx, job)
-            result = results.stored_result(tx, row.id)
+            result = results.stored_as_data(tx, row.id)
             order = None if result else results.order_of(tx, row.id)
         if order and isinstance(order.spec, SuiteSpec | GradeSpec):
-            result = results.report_so_far(self.backend.database, order, order.spec)
-        return JobResult(kind=row.kind, result=result and result.model_dump(mode="json"))
+            result = results.report_so_far(self.backend.database, order, order.spec).model_dump(mode="json")
+        return JobResult(kind=row.kind, result=result)
 
     @endpoint("POST", "/jobs/{job}/pause", "member")
     def pause(self, job: str) -> Job:

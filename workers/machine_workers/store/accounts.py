@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from machine_core.money import Nanos, format_money
 from machine_core.record import Record
+from machine_workers.store.columns import one_of
 from machine_workers.store.database import Transaction
 from machine_workers.store.tables import accounts
 
@@ -16,7 +17,7 @@ Period = Literal["total", "day", "month"]
 PERIODS: tuple[Period, ...] = get_args(Period)
 TEAM = "team"
 
-_BY_SCOPE = select(accounts).where(accounts.c.scope.in_(bindparam("scopes", expanding=True)))
+_BY_SCOPE = select(accounts).where(one_of(accounts.c.scope, "scopes"))
 
 
 def job_scope(job: str) -> str:

@@ -5,7 +5,6 @@ import queue
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -24,10 +23,15 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class _Failed:
+    error: Exception
+
+
+@dataclass(frozen=True)
 class _Request:
     operation: Operation[Any, Any]
     item: Any
-    answer: Future[Any] | None
+    answer: queue.SimpleQueue[Any] | None  # gets the answer, or a `_Failed`
 
 
 class Batches:
@@ -42,12 +46,14 @@ class Batches:
         self._thread.start()
 
     def call(self, operation: Operation[Item, Answer], item: Item) -> Answer:
-        answer: Future[Answer] = Future()
+        answer: queue.SimpleQueue[Answer | _Failed] = queue.SimpleQueue()
         with self._accepting:
             if self._closing.is_set():
                 raise Unavailable("This process is shutting down.")
             self._requests.put(_Request(operation, item, answer))
-        return answer.result()
+        if isinstance(given := answer.get(), _Failed):
+            raise given.error
+        return given
 
     def post(self, operation: Operation[Item, Any], item: Item) -> None:
         """Without waiting. It is written no later than whatever this thread calls next."""
@@ -80,13 +86,13 @@ class Batches:
                 return
             for request in requests:
                 if request.answer:
-                    request.answer.set_exception(error)
+                    request.answer.put(_Failed(error))
                 else:
                     log.warning("Could not write to the store: %s", error)
             return
         for request, answer in answers:
             if request.answer:
-                request.answer.set_result(answer)
+                request.answer.put(answer)
 
     def _commit_patiently(self, requests: list[_Request]) -> list[tuple[_Request, Any]]:
         pause = 0.05

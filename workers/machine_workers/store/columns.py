@@ -1,9 +1,12 @@
-"""Column types that behave the same on SQLite and PostgreSQL."""
+"""Column types, and one comparison, that behave the same on SQLite and PostgreSQL."""
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Integer, Text, TypeDecorator
+from sqlalchemy import ARRAY, JSON, BigInteger, ColumnElement, Integer, Text, TypeDecorator, bindparam
 from sqlalchemy.engine import Dialect
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 from machine_core.text import well_formed
 
@@ -18,3 +21,21 @@ class AnyText(TypeDecorator[str]):
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
         return None if value is None else well_formed(value).replace("\0", "\ufffd")
+
+
+def one_of(column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
+    """IN, for a statement that runs often. Its text is the same for any number of values, so it is planned once."""
+    values = ARRAY(column.type).with_variant(JSON(), "sqlite")
+    return _OneOf(column, bindparam(parameter, type_=values)).as_comparison(1, 2)
+
+
+class _OneOf(FunctionElement[bool]):
+    inherit_cache = True
+
+
+@compiles(_OneOf)
+def _write_one_of(element: _OneOf, compiler: SQLCompiler, **options: Any) -> str:
+    column, values = (compiler.process(part, **options) for part in element.clauses)
+    if compiler.dialect.name == "sqlite":
+        return f"{column} IN (SELECT value FROM json_each({values}))"
+    return f"{column} = ANY({values})"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, func, select
 
 from machine_workers.store import accounts, jobs, tables, workers
+from machine_workers.store.columns import one_of
 from machine_workers.store.database import AnyRow, Transaction
 from machine_workers.store.states import IN_FLIGHT
 from machine_workers.store.tables import tasks
@@ -32,11 +33,7 @@ _NEXT = (
     .order_by(tasks.c.position)
     .limit(bindparam("most"))
 )
-_SEND = (
-    tasks.update()
-    .where(tasks.c.id.in_(bindparam("ids", expanding=True)))
-    .values(state="queued", worker=None, sent_at=bindparam("now"))
-)
+_SEND = tasks.update().where(one_of(tasks.c.id, "ids")).values(state="queued", worker=None, sent_at=bindparam("now"))
 
 
 @dataclass(frozen=True)

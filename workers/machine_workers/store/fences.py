@@ -3,15 +3,16 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
+from machine_workers.store.columns import one_of
 from machine_workers.store.database import AnyRow, Transaction
 from machine_workers.store.tables import jobs, tasks
 
 _TASKS = (
     select(*tasks.c["id", "attempt", "state", "job", "position", "strikes"], *jobs.c["status", "root"])
     .join_from(tasks, jobs, jobs.c.id == tasks.c.job)
-    .where(tasks.c.id.in_(bindparam("ids", expanding=True)))
+    .where(one_of(tasks.c.id, "ids"))
 )
 
 

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, bindparam, select
+from sqlalchemy import select
 
 from machine_core.errors import Conflict, NotFound
 from machine_core.money import Nanos
 from machine_core.providers.usage import Usage
 from machine_workers.store import accounts
 from machine_workers.store.accounts import Account
+from machine_workers.store.columns import one_of
 from machine_workers.store.database import AnyRow, Transaction
 from machine_workers.store.fences import Fence, still_held
 from machine_workers.store.tables import ledger, reservations
@@ -21,9 +22,10 @@ EntryKind = Literal["charge", "estimate", "reversal", "correction"]
 
 CONTENDED_SECONDS = 0.5
 
-_THESE_CALLS = reservations.c.call.in_(bindparam("calls", expanding=True))
+_THESE_CALLS = one_of(reservations.c.call, "calls")
 _OPEN = select(reservations.c.call).where(_THESE_CALLS)
 _CLOSE = reservations.delete().where(_THESE_CALLS).returning(reservations.c.call, reservations.c.amount)
+_LEFT_OPEN = select(reservations).where(one_of(reservations.c.task, "tasks") | _THESE_CALLS)
 _NO_TOKENS = dict.fromkeys(Usage.model_fields)
 
 
@@ -175,9 +177,9 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[None]:
     return [None] * len(settlements)
 
 
-def charge_in_full(tx: Transaction, which: ColumnElement[bool]) -> None:
+def charge_what_is_open(tx: Transaction, *, tasks: Sequence[int], calls: Sequence[str] = ()) -> None:
     """Close reservations whose holder is gone. Their calls may have been made, so each becomes an estimate."""
-    if rows := tx.all(select(reservations).where(which)):
+    if rows := tx.all(_LEFT_OPEN, tasks=list(tasks), calls=list(calls)):
         settle(tx, [Settlement(Call.in_row(row), row.amount, estimated=True) for row in rows])
 
 

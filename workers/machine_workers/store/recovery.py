@@ -50,7 +50,7 @@ def find_losses(tx: Transaction) -> Losses:
 def recover(tx: Transaction) -> None:
     losses = find_losses(tx)
     orphans = [fence.task for fence in losses.orphans]
-    ledger.charge_in_full(tx, reservations.c.task.in_(orphans) | reservations.c.call.in_(losses.expired_calls))
+    ledger.charge_what_is_open(tx, tasks=orphans, calls=losses.expired_calls)
 
     reason = f"Set aside: {STRIKES_TO_SET_ASIDE} workers died while they held it."
     hopeless = [fence for fence, strikes in losses.orphans.items() if strikes + 1 >= STRIKES_TO_SET_ASIDE]

@@ -1,6 +1,7 @@
 """Reading what a job was asked, and what its tasks and children gave."""
 
 import heapq
+import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from sqlalchemy import select
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.kinds import SPECS
 from machine_core.jobs.replay import EndedChild
-from machine_core.jobs.report import Report, RunSummary
+from machine_core.jobs.report import Report, RunSummary, shared_float
 from machine_core.jobs.spec import Failure, JobSpec
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.providers.routing import Routing
@@ -55,6 +56,12 @@ def order_of(tx: Transaction, job: str) -> Order:
 def stored_result(tx: Transaction, job: str) -> Record | None:
     row = tx.run(select(*jobs.c["kind", "result"]).where(jobs.c.id == job)).one()
     return SPECS[row.kind].Result.model_validate_json(row.result) if row.result else None
+
+
+def stored_as_data(tx: Transaction, job: str) -> dict[str, Any] | None:
+    """For passing on, without the time and memory that a large report takes to validate."""
+    stored = tx.run(select(jobs.c.result).where(jobs.c.id == job)).scalar()
+    return json.loads(stored, parse_float=shared_float) if stored else None
 
 
 def ended_children(tx: Transaction, parent: Order) -> dict[str, EndedChild]:

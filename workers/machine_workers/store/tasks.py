@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import bindparam, select
@@ -10,11 +10,12 @@ from sqlalchemy import bindparam, select
 from machine_core.interruptions import Defer, Interruption, OutOfBudget, PauseJob
 from machine_core.jobs.replay import NextChildren
 from machine_workers.store import events, jobs, ledger, runs, tables
+from machine_workers.store.columns import one_of
 from machine_workers.store.database import AnyRow, Transaction
 from machine_workers.store.fences import Fence, still_held
 from machine_workers.store.runs import RunRows
 from machine_workers.store.states import OWN_TASK
-from machine_workers.store.tables import cases, reservations, scorecards, tasks, trajectories
+from machine_workers.store.tables import cases, scorecards, tasks, trajectories
 
 _WITH_ALL_IT_NEEDS = (
     select(
@@ -28,7 +29,7 @@ _WITH_ALL_IT_NEEDS = (
     .outerjoin(cases, (cases.c.case_set == tasks.c.case_set) & (cases.c.position == tasks.c.case_position))
     .outerjoin(trajectories, trajectories.c.run == tasks.c.run)
     .outerjoin(scorecards, (scorecards.c.run == tasks.c.run) & (scorecards.c.job == tasks.c.job))
-    .where(tasks.c.id.in_(bindparam("ids", expanding=True)))
+    .where(one_of(tasks.c.id, "ids"))
 )
 _COUNT_ENDED = (
     tables.jobs.update()
@@ -88,7 +89,6 @@ class Outcome:
     error: str | None = None
     interruption: Interruption | None = None
     children: NextChildren | None = None
-    abandoned: bool = False  # its thread or process was given up on, and may have left reservations open
 
 
 def claim(tx: Transaction, bids: Sequence[Bid]) -> list[Claim | None]:
@@ -134,12 +134,11 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[None]:
     held = still_held(tx, (outcome.progress.fence for outcome in outcomes))
     accepted = [(task, outcome) for outcome in outcomes if (task := held.pop(outcome.progress.fence, None))]
 
-    _save(tx, [outcome.progress for _, outcome in accepted])
+    _save(tx, [_worth_keeping(task, outcome) for task, outcome in accepted])
     tx.update(tasks, [_ended(task, outcome) for task, outcome in accepted])
     made = [(task, outcome.progress.run.summary) for task, outcome in accepted if outcome.progress.run]
     events.emit(tx, [runs.news(run, task.root, task.job) for task, run in made])
-    if abandoned := [task.id for task, outcome in accepted if outcome.abandoned]:
-        ledger.charge_in_full(tx, reservations.c.task.in_(abandoned))
+    ledger.charge_what_is_open(tx, tasks=[task.id for task, _ in accepted])
 
     fanned_out: dict[str, Counter[str]] = {}
     for task, outcome in accepted:
@@ -154,6 +153,12 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[None]:
         if now.finished + now.errors == now.planned:
             jobs.add_own_task(tx, job, now.kind)
     return [None] * len(outcomes)
+
+
+def _worth_keeping(task: AnyRow, outcome: Outcome) -> Progress:
+    """A job's own task is deleted as it ends. Its result, which can run to megabytes, goes on the job."""
+    is_concluding = task.position == OWN_TASK and not outcome.interruption
+    return replace(outcome.progress, result=None) if is_concluding else outcome.progress
 
 
 def _state(task: AnyRow, outcome: Outcome) -> str:
