@@ -48,7 +48,7 @@ def test_every_page_and_action_needs_a_sign_in_that_is_still_good(project, serve
     for forged in (token, "b" + cookie[1:], cookie.replace("~", "~9", 1), "a~~", "a~x~é".encode()):
         header = name.encode() + b"=" + (forged if isinstance(forged, bytes) else forged.encode())
         assert web.get("/", headers={"Cookie": header}).status_code == 303
-    with mock.patch("machine_workers.store.dialects.time") as clock:
+    with mock.patch("machine_workers.store.dialects.sqlite.time") as clock:
         clock.time.return_value = time.time() + passes.PASS_SECONDS + 1
         assert web.get("/").status_code == 303
 

@@ -16,6 +16,7 @@ from machine_workers.store.database import Database
 from machine_workers.store.migrations import REVISIONS
 from tests.support.model_server import ModelServer, say, verdict
 from tests.support.project import JUDGED, Project
+from tests.support.searches import asking, build, is_proposer, scripted, submit
 
 TOOL = '''
     @tool
@@ -29,6 +30,10 @@ TOOL = '''
 def script(request):
     if request.is_judge:
         return verdict(1)
+    if is_proposer(request):
+        return scripted([build(asking("all")), submit()])(request)
+    if request.input.startswith("all:"):
+        return request.input.removeprefix("all:")
     if request.input == "m 0" and not request.tool_results:
         return say(calls=[("note", {})], reasoning="A note first.", usage=None)
     return request.input if "exactly" in request.system else "Something else."
@@ -54,8 +59,11 @@ def use(project):
     proposal = project.json("propose", "m")["job"]
     project.json("commit", "m")
     project.json("suite", "m", "--budget", 0, code=3)
+    project.machine("looped", cases=2)
+    project.write("machines/looped/holdout.json", ["secret 1", "secret 2"])
+    search = project.json("evolve", "looped", "--iterations", 1, "--candidates", 1, code=1)["job"]
     listings = [["jobs"], ["runs"], ["ledger", "--entries"], ["members", "list"], ["rate-limit", "list"]]
-    return [*listings, ["show", run], ["watch", suite], ["watch", proposal]]
+    return [*listings, ["show", run], ["watch", suite], ["watch", proposal], ["status", search], ["archive", "looped"]]
 
 
 def main():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from machine_workers.store import results, runs
 from machine_workers.store.database import Database
 from machine_workers.store.migrations import migrate
 from tests.releases.record import script, tables_in
@@ -39,6 +40,12 @@ def test_a_release_s_store_opens_whole_and_its_paused_job_goes_on(file, database
     project.env["MACHINE_DATABASE_URL"] = database_url
     for asked in kept["answers"]:
         assert as_much_of(project.json(*asked["command"]), asked["answer"]) == asked["answer"]
+
+    with closing(Database(database_url)) as database, database.read() as tx:
+        for job in kept["rows"]["jobs"]:  # a replay needs each child's result, and fails if its digest has moved
+            assert results.order_of(tx, job["id"]).spec.digest == job["digest"]
+            assert (results.stored_result(tx, job["id"]) is None) == (job["result"] is None)
+        assert all(runs.detail(tx, run["id"]).run for run in kept["rows"]["runs"])
 
     model.script = script
     (paused,) = project.json("jobs", "--status", "paused")

@@ -13,6 +13,7 @@ from sqlalchemy import select
 from machine_core.definition.case import Case
 from machine_core.errors import MachineError, Unavailable
 from machine_core.jobs.check_cases import CheckCasesSpec
+from machine_core.limits import MIB
 from machine_core.providers.routing import ModelOptions, Routing
 from machine_workers.store import dispatch, jobs, ledger, progress, recovery, snapshots, tables, tasks, workers
 from machine_workers.store.batches import Batches
@@ -59,6 +60,28 @@ def test_a_store_that_cannot_be_used_is_named_without_its_password(tmp_path):
     assert "secret" not in str(refusal.value)
     with pytest.raises(MachineError, match="must be postgresql://"):
         Database.open("mysql://x")
+
+
+def test_rows_come_back_as_written_however_many_large_or_odd(database):
+    odd = {"id": 2**40, "at": 0.1 + 0.2, "kind": 'it\'s "\\u0000" %s :x \0 \ud800', "root": None, "data": "é" * MIB}
+    rows = [odd | {"id": odd["id"] + number} for number in range(10)]
+    with database.write() as tx:
+        tx.insert(tables.events, rows)
+        tx.upsert(tables.events, [rows[0] | {"root": "first"}, rows[0] | {"root": "last"}], "id")
+        tx.update(tables.events, [{"id": rows[1]["id"], "root": root} for root in ("first", "last")])
+        found = tx.all(select(*tables.events.c[tuple(odd)]).order_by(tables.events.c.id))
+    assert [row.root for row in found] == ["last", "last", *[None] * 8]
+    assert found[-1]._asdict() == rows[-1] | {"kind": 'it\'s "\\u0000" %s :x \ufffd \ufffd'}
+
+
+def test_a_task_that_ends_with_a_call_unsettled_is_charged_for_it(database):
+    with database.write() as tx:
+        job = submit(tx, 1)
+        join(tx, "a")
+        (claim,) = tasks.claim(tx, [Bid(*send(tx), "a", "1")])
+        ledger.reserve(tx, [Reservation(Call("call", "ada", job, "m", "openai/m", "agent"), 100, claim.fence)])
+        tasks.finish(tx, [Outcome(Progress(claim.fence))])
+        assert (progress.get(tx, job).spent, progress.get(tx, job).reserved) == (100, 0)
 
 
 def test_one_bad_item_does_not_fail_its_batch(database):

@@ -13,14 +13,19 @@ from machine_core.text import well_formed
 Serial = BigInteger().with_variant(Integer, "sqlite")
 
 
+def storable(text: str) -> str:
+    """PostgreSQL refuses NUL, and neither database takes half a surrogate pair."""
+    return well_formed(text).replace("\0", "\ufffd")
+
+
 class AnyText(TypeDecorator[str]):
-    """Text from outside. PostgreSQL refuses NUL, and neither database takes half a surrogate pair."""
+    """Text from outside."""
 
     impl = Text
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else well_formed(value).replace("\0", "\ufffd")
+        return None if value is None else storable(value)
 
 
 def one_of(column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:

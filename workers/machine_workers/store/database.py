@@ -1,17 +1,17 @@
 """Connections and transactions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from operator import itemgetter
 from typing import Any, Self, TypeAlias
 
-from sqlalchemy import Connection, CursorResult, Executable, Row, Table, bindparam, exc
+from sqlalchemy import Connection, CursorResult, Executable, Row, Table, exc
 
 from machine_core.errors import Unavailable
-from machine_workers.store.dialects import Dialect, dialect_for
+from machine_workers.store.dialects import Dialect, Values, dialect_for
 
 AnyRow: TypeAlias = Row[*tuple[Any, ...]]
-Values: TypeAlias = Mapping[str, Any]
 
 
 class Transaction:
@@ -39,46 +39,51 @@ class Transaction:
     def first(self, query: Executable, **parameters: Any) -> AnyRow | None:
         return self.run(query, **parameters).first()
 
-    def run_each(self, statement: Executable, rows: Sequence[Values]) -> None:
-        if rows:
-            self.connection.execute(statement, rows)
-
     def insert(self, table: Table, rows: Sequence[Values]) -> None:
-        self.run_each(_insert(table), rows)
+        """The rows all give the same columns, here and in `upsert` and `update`."""
+        if rows:
+            self.connection.execute(_insert(self._dialect, table, tuple(rows[0])), self._dialect.parameters(rows))
 
     def insert_new(self, table: Table, row: Values) -> bool:
         """False if its key is taken."""
-        statement = self._dialect.insert(table).on_conflict_do_nothing().returning(*table.primary_key)
-        return self.connection.execute(statement, row).first() is not None
+        statement = _insert(self._dialect, table, tuple(row)).on_conflict_do_nothing().returning(*table.primary_key)
+        return self.first(statement, **self._dialect.parameters([row])[0]) is not None
 
     def upsert(self, table: Table, rows: Sequence[Values], *unique: str) -> None:
         if rows:
-            self.run_each(_upsert(self._dialect, table, unique, tuple(rows[0])), rows)
+            statement = _upsert(self._dialect, table, tuple(rows[0]), unique)
+            self.connection.execute(statement, self._dialect.parameters(_last_of_each(rows, *unique)))
 
     def update(self, table: Table, rows: Sequence[Values]) -> None:
         """Set the given columns of each row, which is found by its primary key."""
-        (key,) = table.primary_key.columns.keys()
-        changes = [{"_key": row[key], **{name: value for name, value in row.items() if name != key}} for row in rows]
-        self.run_each(_update(table), changes)
+        if rows:
+            (key,) = table.primary_key.columns.keys()
+            statement = _update(self._dialect, table, key, tuple(rows[0]))
+            self.connection.execute(statement, self._dialect.parameters(_last_of_each(rows, key), key))
+
+
+def _last_of_each(rows: Sequence[Values], *unique: str) -> list[Values]:
+    """One statement may change a row only once."""
+    key = itemgetter(*unique)
+    return list({key(row): row for row in rows}.values())
 
 
 # Building a statement costs more than running it.
 @cache
-def _insert(table: Table) -> Executable:
-    return table.insert()
+def _insert(dialect: Dialect, table: Table, columns: tuple[str, ...]) -> Any:
+    return dialect.insert(table, columns)
 
 
 @cache
-def _update(table: Table) -> Executable:
-    (key,) = table.primary_key
-    return table.update().where(key == bindparam("_key"))
-
-
-@cache
-def _upsert(dialect: Dialect, table: Table, unique: tuple[str, ...], columns: tuple[str, ...]) -> Any:
-    insert = dialect.insert(table)
+def _upsert(dialect: Dialect, table: Table, columns: tuple[str, ...], unique: tuple[str, ...]) -> Any:
+    insert = dialect.insert(table, columns)
     changes = {name: insert.excluded[name] for name in columns if name not in unique}
     return insert.on_conflict_do_update(index_elements=unique, set_=changes)
+
+
+@cache
+def _update(dialect: Dialect, table: Table, key: str, columns: tuple[str, ...]) -> Executable:
+    return dialect.update(table, key, [name for name in columns if name != key])
 
 
 class Database:

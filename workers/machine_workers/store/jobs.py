@@ -109,7 +109,7 @@ def _add_case_tasks(tx: Transaction, job: str, fan_out: FanOut, case_set: str, s
     }
     from_cases = select(*columns.values()).where(cases.c.case_set == case_set).order_by(cases.c.position)
     statement = tasks.insert().from_select(list(columns), from_cases)
-    tx.run_each(statement, [{"trial": number} for number in range(1, fan_out.trials + 1)])
+    tx.connection.execute(statement, [{"trial": number} for number in range(1, fan_out.trials + 1)])
 
 
 def _add_run_tasks(tx: Transaction, job: str, fan_out: FanOut) -> None:
