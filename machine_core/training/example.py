@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from machine_core.providers.model import ToolSchema
 from machine_core.record import Record
@@ -130,3 +130,11 @@ class _Tool(Record):
 class _Line(Record):
     messages: list[ChatMessage] = Field(min_length=1)
     tools: list[_Tool] | None = None
+
+    @model_validator(mode="after")
+    def _each_message_says_something(self) -> Self:
+        """Or a misnamed key would be trained on as silence."""
+        for number, message in enumerate(self.messages, 1):
+            if message.content is None and not (message.tool_calls or message.reasoning_content):
+                raise ValueError(f"message {number} has no `content`")
+        return self

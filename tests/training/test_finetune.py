@@ -193,6 +193,10 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(command):
         ("", "is empty"),
         ("\n{", "data.jsonl, line 2: the file ends"),
         ('{"messages": [{"role": "user", "content": "Hello?"}]}', "data.jsonl, line 1: it has no reply"),
+        (
+            '{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "text": "Hi"}]}',
+            "2 has no `content`",
+        ),
         ('{"messages": [{"role": "robot"}]}', "messages.0.role"),
         ("[" * 100_000, "data.jsonl, line 1: values are nested"),
     ],
