@@ -29,8 +29,7 @@ class SentByPi(MeteredModel):
 
     @contextmanager
     def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Send]:
-        if remedy := self.route.missing_key():
-            raise ProviderFault("blocked", remedy)
+        self.route.require_key()
         variables = {"OPENROUTER_API_KEY": PROVIDERS["openrouter"].key or "none", **inherited(*_NETWORK)}
         launch = pi("pi_call.mjs", "openrouter/free", {"provider_url": self.route.url}, text=".", variables=variables)
         with started(launch, Bridge()) as process:

@@ -77,8 +77,7 @@ class ChatClient:
 
 
 def _headers(route: Route) -> dict[str, str]:
-    if remedy := route.missing_key():
-        raise ProviderFault("blocked", remedy)
+    route.require_key()
     provider = PROVIDERS[route.provider]
     key = provider.key or "none"
     if not (key.isascii() and key.isprintable()):

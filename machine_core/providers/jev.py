@@ -63,8 +63,7 @@ class Question(Record):
 class JevModel(MeteredModel):
     @contextmanager
     def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Send]:
-        if remedy := self.route.missing_key():
-            raise ProviderFault("blocked", remedy)
+        self.route.require_key()
         client = _client(self.route.url, PROVIDERS[self.route.provider].key or "none")
         question, state = (message.text for message in prompt.messages)
         yield lambda on_delta: _ask(client, self.route, Question.model_validate_json(question), state)

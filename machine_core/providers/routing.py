@@ -10,6 +10,7 @@ from machine_core.errors import MachineError
 from machine_core.money import MAX_AMOUNT, Nanos
 from machine_core.providers import local
 from machine_core.providers.catalog import CHAT_PROVIDERS, PROGRAMS, PROVIDERS, choose_provider
+from machine_core.providers.model import ProviderFault
 from machine_core.providers.prices import Price, listed_price
 from machine_core.record import Record
 
@@ -101,6 +102,10 @@ class Route(Record):
             otherwise = f", or choose another {option}" if self.provider in CHAT_PROVIDERS else ""
             return f"{self.provider} needs a key. Set {provider.key_variable}{otherwise}."
         return None
+
+    def require_key(self) -> None:
+        if remedy := self.missing_key():
+            raise ProviderFault("blocked", f"{remedy} On a team, keys are read where the workers and the server run.")
 
     def missing_program(self) -> str | None:
         """What to do about it, if this route needs a program that is not installed here."""
