@@ -17,7 +17,7 @@ MARKUP = re.compile(
     r"""
       <!-- .*? (?: --> | \Z )
     | <(?P<unseen> script | style | template ) (?=[\s>]) .*? (?: </(?P=unseen)\s*> | \Z )
-    | <(?P<tag> [/!?]?[a-z][\w-]* ) (?P<attributes> (?: =\s*+"[^"]*+"? | =\s*+'[^']*+'? | [^>] )*+ ) >?
+    | <(?P<tag> [/!?]?[a-z][\w-]* ) (?P<attributes> (?> =\s*+"[^"]*+"? | =\s*+'[^']*+'? | [^>] )*+ ) >?
     | (?P<text> .[^<]* )
     """,
     re.VERBOSE | re.DOTALL | re.IGNORECASE,

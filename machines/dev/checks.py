@@ -9,9 +9,9 @@ from .request_kind import request_of
 
 TEST_COMMAND = re.compile(
     r"""
-    (?: ^ | [;&|(] ) [\ \t]*+ (?: \w+=\S*+\ + | (?: env | time | timeout\ \S++ | uv\ run )\ + )*+ (?: [\w.-]*+/ )*+
+    (?: ^ | [;&|(] ) [\ \t]*+ (?> \w+=\S*+\ + | (?: env | time | timeout\ \S++ | uv\ run )\ + )*+ (?> [\w.-]*+/ )*+
     (?: pytest
-      | python[\d.]* (?: \ +-[^m\s]\S*+ )*+ \ + (?: -m\ *(?: unittest | pytest ) | (?=\S*test) \S+\.py )
+      | python[\d.]* (?> \ +-[^m\s]\S*+ )*+ \ + (?: -m\ *(?: unittest | pytest ) | (?=\S*test) \S+\.py )
       | node \ + (?: --test | (?=\S*test) \S+\.[cm]?js )
       | (?: npm | npm\ run | yarn | pnpm | make | cargo | go ) \ +test
       | (?: (?:ba)?sh\ +(?:\./)? )? run_?tests\.sh

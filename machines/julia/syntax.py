@@ -10,15 +10,15 @@ from dataclasses import dataclass
 NOT_CODE = re.compile(
     r"""
       \#= (?: \#= .*? (?:=\#|\Z) | . )*? (?:=\#|\Z) | \#[^\n]*
-    | "{3} (?: \\. | . )*? (?:"{3}|\Z) | " (?: \\. | [^"] )*+ "?
+    | "{3} (?: \\. | . )*? (?:"{3}|\Z) | " (?> \\. | [^"] )*+ "?
     | (?<![\w)\]']) ' (?: \\[^'\n]* | \\' | [^'\n] ) '      # a character, but not a transpose
     """,
     re.VERBOSE | re.DOTALL,
 )
 HEAD = re.compile(
     r"""
-    (?: ^ | ; ) [\ \t]*+ (?P<macros> (?: (?:Base\.)?@[\w.]++ \s++ )*+ ) (?P<keyword> function\s++ )?+
-    (?P<name> (?:\w++\.)*+ (?: [^\W\d][\w!]*+ | :?\([^()\n]*+\) | :?[-+*/\\^<>=!%&|÷]++ ) (?: \{[^()\n]*\} )? ) \(
+    (?: ^ | ; ) [\ \t]*+ (?P<macros> (?> (?:Base\.)?@[\w.]++ \s++ )*+ ) (?> (?P<keyword> function\s++ )? )
+    (?P<name> (?>\w++\.)*+ (?: [^\W\d][\w!]*+ | :?\([^()\n]*+\) | :?[-+*/\\^<>=!%&|÷]++ ) (?: \{[^()\n]*\} )? ) \(
     """,
     re.VERBOSE | re.MULTILINE,
 )

@@ -43,7 +43,7 @@ def split_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 def _cell_pattern(delimiter: str) -> re.Pattern[str]:
     stop = re.escape(delimiter) + "\n"
     padding = f"[{_PADDING.replace(delimiter, '')}]*+"
-    in_quotes = f'"([^"]*+(?:""[^"]*+)*+)"{padding}'
+    in_quotes = f'"([^"]*+(?>""[^"]*+)*+)"{padding}'
     bare = f'(?!")[^{stop}]*+'
     # As in: "Run" is which part of speech? One that also ends in a quote is a quoted cell gone wrong.
     starts_with_quotation = f'"[^"{stop}]++"(?!")[^{stop}]*+(?<!")'
