@@ -1,4 +1,4 @@
-"""What a release stored opens whole in this one."""
+"""What a release stored opens whole in this one, and what it let programs name is still there."""
 
 import json
 from contextlib import closing
@@ -10,6 +10,7 @@ from machine_workers.store import results, runs
 from machine_workers.store.database import Database
 from machine_workers.store.migrations import migrate
 from tests.releases.record import script, tables_in
+from tests.releases.surface import surface
 
 
 def restore(url, kept):
@@ -33,9 +34,16 @@ def as_much_of(now, then):
     return now
 
 
-@pytest.mark.parametrize("file", sorted(Path(__file__).parent.glob("*.json")), ids=lambda file: file.stem)
-def test_a_release_s_store_opens_whole_and_its_paused_job_goes_on(file, database_url, project, model):
-    kept = json.loads(file.read_text())
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.json")), ids=lambda file: file.stem)
+def kept(request):
+    return json.loads(request.param.read_text())
+
+
+def test_no_name_of_a_release_has_gone(kept):
+    assert sorted(set(kept["surface"]) - set(surface())) == []
+
+
+def test_a_release_s_store_opens_whole_and_its_paused_job_goes_on(kept, database_url, project, model):
     restore(database_url, kept)
     project.env["MACHINE_DATABASE_URL"] = database_url
     for asked in kept["answers"]:
