@@ -1,7 +1,8 @@
 """Keeps a small store made by this release: python -m tests.releases.record
 
 It is kept as rows, with the schema's revision, so that one file serves SQLite and PostgreSQL. Beside the rows is what
-some commands said of them, and every name that a program can use. Never rewrite the file of a version that has been released.
+some commands said of them, and every name that a program can use.
+Never rewrite the file of a version that has been released.
 """
 
 import json

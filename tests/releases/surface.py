@@ -1,4 +1,4 @@
-"""All that a program can name: commands and their options, routes and their parameters, functions and their arguments."""
+"""All that a program can name: commands, routes and functions, each with its options or arguments."""
 
 import inspect
 
