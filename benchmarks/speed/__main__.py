@@ -1,4 +1,4 @@
-"""Prints each figure beside its target. Ratios are between measurements of this one run."""
+"""Prints each figure beside its target. Ratios are between measurements made together."""
 
 import argparse
 import os
@@ -87,11 +87,14 @@ def scale() -> None:
     with bench_with(latency=0.5) as bench:
         compare_sizes("embedded", bench.embedded)
 
-        def on_a_new_team(work: Work) -> Cost:
-            with bench.team(workers=2) as team:
-                team.celery(Work(32, 1))
-                return team.celery(work)
 
+def team_scale() -> None:
+    def on_a_new_team(work: Work) -> Cost:
+        with bench.team(workers=2) as team:
+            team.celery(Work(32, 1))
+            return team.celery(work)
+
+    with bench_with(latency=0.5) as bench:
         compare_sizes("on Celery", on_a_new_team)
 
 
@@ -121,7 +124,7 @@ def capacity() -> None:
             print(f"The writers' lock, in groups of {group}: {held * 1000:.2f} ms a trial")
 
 
-PARTS = {part.__name__: part for part in (peers, startup, slots, scale, capacity)}
+PARTS = {part.__name__: part for part in (peers, startup, slots, scale, team_scale, capacity)}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"some of: {', '.join(PARTS)}")

@@ -7,7 +7,7 @@ from functools import lru_cache
 from statistics import fmean
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, SkipValidation
 
 from machine_core.money import Amount
 from machine_core.providers.usage import Usage, total_usage
@@ -64,9 +64,10 @@ class CaseResult:
 
     id: str
     input: str
-    scores: list[float] = field(default_factory=list)
+    # Validating these lists, which only we write, would copy the bulk of a large report.
+    scores: SkipValidation[list[float]] = field(default_factory=list)
     passed: int = 0
-    criteria: dict[str, list[float]] = field(default_factory=dict)
+    criteria: SkipValidation[dict[str, list[float]]] = field(default_factory=dict)
 
     def add(self, run: RunSummary) -> None:
         if run.score is not None:
