@@ -1,6 +1,6 @@
 # Tests that need large downloads, outside programs or many minutes. docs/proofs.md says what each shows.
 
-.PHONY: chaos test-install prove-coding prove-julia check-deploy prove-gate prove-train test-cookbook
+.PHONY: chaos test-install test-local prove-coding prove-julia check-deploy prove-gate prove-train test-cookbook
 .PHONY: prove-specialize test-evolve-team test-sdk test-harnesses test-traces
 
 chaos: setup
@@ -9,11 +9,16 @@ chaos: setup
 test-install: setup
 	$(BIN)/pytest -m '' tests/test_install.py
 
+# Downloads the default local model once.
+test-local: $(INSTALLED)
+	$(BIN)/pytest -m slow tests/core/test_local.py
+
 JULIA_ENV ?= $(CACHE)/machine-proofs/julia
 
 # Needs MACHINE_TEST_DATA, for HumanEval.
 prove-coding: setup
-	$(BIN)/pytest -m slow -s tests/team/test_coding.py
+	$(BIN)/pytest -m slow -s tests/team/test_coding.py tests/core/test_case_check.py \
+		tests/machines/test_dev.py tests/machines/test_assistant.py
 
 prove-julia: setup
 	command -v julia || test -x $(JULIA_ENV)/bin/julia || micromamba create -y -p $(JULIA_ENV) -c conda-forge julia
@@ -41,7 +46,7 @@ test-cookbook: $(INSTALLED)
 
 # On a team, from the wheel, and with the local model, which it downloads once.
 prove-specialize: setup
-	$(BIN)/pytest -m slow tests/api/test_specialize.py tests/team/test_specializing.py tests/training/test_specialized.py
+	$(BIN)/pytest -m slow tests/api/test_specialize.py tests/team/test_specializing.py tests/training/test_train_child.py
 
 test-evolve-team: setup
 	$(BIN)/pytest -m slow tests/evolve

@@ -4,7 +4,7 @@ import re
 import textwrap
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from machine_api import cli
@@ -12,6 +12,7 @@ from machine_api.cli.views.flow import Flow
 from tests.support.model_server import say, verdict
 from tests.support.project import JUDGED
 from tests.support.screen import PROMPT, Screen
+from tests.support.seeded import seeded
 from tests.support.streams import ending, endless, piece, streamed, words
 
 TOOLS = """
@@ -108,7 +109,7 @@ def test_a_mistyped_command_is_not_taken_for_a_machine(project, word, means_a_ma
     assert cli._means_a_machine([word, f"--workspace={project.root}"]) == means_a_machine
 
 
-@settings(derandomize=True, deadline=None, database=None)
+@seeded
 @given(st.lists(st.text("ab", min_size=1, max_size=8), min_size=1), st.integers(1, 9))
 def test_a_streamed_reply_breaks_between_words_but_never_in_code(said, piece_size):
     prose = " ".join(said)

@@ -26,7 +26,7 @@ def test_every_machine_of_a_family_must_reach_the_threshold(project, three_of_fo
     project.machine("m/kid")
     result = project.json("suite", "m", "--tree", "--min-mean", 0.8, "--out", project.root / "runs.jsonl", code=1)
     assert result["shortfalls"] == ["The mean of m is 0.75, below 0.8."]
-    rows = [json.loads(line) for line in (project.root / "runs.jsonl").read_text().splitlines()]
+    rows = [json.loads(line) for line in project.read("runs.jsonl").splitlines()]
     assert [row["machine"] for row in rows] == ["m"] * 4 + ["m/kid"] * 4
     assert (rows[1]["output"], rows[1]["scores"], rows[1]["passed"]) == (HOSTILE, {"same": 0}, False)
 

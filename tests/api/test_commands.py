@@ -31,7 +31,7 @@ def test_init_then_new_then_a_child_all_run(project):
     assert "haiku" in project.json("init")["made"]
     project.write("machines/haiku/instructions.md", "Mine.")
     assert project.json("init")["made"] == []
-    assert (project.root / "machines/haiku/instructions.md").read_text() == "Mine."
+    assert project.read("machines/haiku/instructions.md") == "Mine."
 
     project.json("new", "faq")
     project.json("new", "faq/for-kids")
@@ -149,3 +149,15 @@ def test_prune_drops_old_trajectories_and_events_but_not_scores_money_or_what_is
 
     model.script = lambda request: verdict(1)
     assert project.json("resume", job)["passed"] == 4
+
+
+def test_check_cases_gives_a_reason_for_each_discarded_case(project):
+    cases = ["Same.", {"id": "again", "input": " Same.\n"}, {"input": "Escape.", "files": {"../x": ""}}]
+    project.machine(cases=cases)
+    project.write("machines/m/holdout.json", ["Same.", "Fine."])
+    result = project.json("check-cases", "m", code=1)
+    assert (result["checked"], result["kept"]) == (5, 2)
+    repeated, escaping, held_out = (case["reason"] for case in result["discarded"])
+    assert "repeats" in repeated
+    assert "repeats" in held_out
+    assert "leaves its folder" in escaping

@@ -2,13 +2,13 @@ import subprocess
 
 import pytest
 
-from tests.support.contenders import contender, read
+from tests.support.gated import gated
 
 
 @pytest.fixture
 def git(project, model, tmp_path):
     """The workspace is a folder inside the repository."""
-    contender(project, model, cases=10)
+    gated(project, model, cases=10)
 
     def git(*arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
@@ -40,8 +40,7 @@ def test_the_working_tree_against_a_revision(project, git, tmp_path):
 
 
 def test_the_current_rubric_grades_both_sides(project, git):
-    source = read(project, "machines/m/machine.py")
-    project.write("machines/m/machine.py", source.replace("run.output == run.input", "True"))
+    project.edit("machines/m/machine.py", "run.output == run.input", "True")
     result = project.json("compare", "m")
     assert (result["live_mean"], result["candidate_mean"]) == (1, 1)
 

@@ -21,7 +21,7 @@ def pair(project):
     project.machine("other", evaluator='{"sly": judge()}', settings=small)
     project.write("machines/other/instructions.md", "Ask.")
     project.write("machines/other/model.json", {"model": "o"})
-    project.write("machine.toml", (project.root / "machine.toml").read_text() + PRICES.replace('"m"', '"o"'))
+    project.write("machine.toml", project.read("machine.toml") + PRICES.replace('"m"', '"o"'))
     return project
 
 
@@ -38,7 +38,7 @@ def counting(last_words=None):
 
 
 def talk_of(project):
-    run = project.json("show", project.json("runs", "m")[0]["id"])["run"]
+    run = project.newest_run("m")["run"]
     return " ".join(message["text"] for message in run["trajectory"][1:]), run["stop_reason"]
 
 

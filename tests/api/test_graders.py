@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.support.contenders import read
 from tests.support.model_server import HANG_UP, ModelServer, Reply, refuse, verdict
 from tests.support.project import CALL_COST, JUDGED
 from tests.support.waiting import free_port
@@ -101,7 +100,7 @@ def test_grade_pays_only_for_runs_whose_rubric_changed(project, model):
     assert project.json("grade", "m")["criteria"] == {"same": 1, "good": 0.5}
     assert project.json("grade", "m")["planned"] == 0
     assert len(model.requests) == 4 + 4
-    cards = project.json("show", project.json("runs")[0]["id"])["scorecards"]
+    cards = project.newest_run()["scorecards"]
     assert [list(card["scores"]) for card in cards] == [["same", "good"], ["same"]]
     assert project.json("grade", "m", "--all", "--limit", 1)["graded"] == 1
 
@@ -134,6 +133,6 @@ def test_agree_with_a_judge_with_jev_and_with_people(project, model, jev):
     counts = [result["thresholds"][0][name] for name in ("both_pass", "both_fail", "false_passes", "false_fails")]
     assert (counts, result["spent"]) == ([1, 1, 1, 0], 0)
 
-    project.write("machines/m/machine.py", read(project, "machines/m/machine.py").replace("==", "!="))
+    project.edit("machines/m/machine.py", "==", "!=")
     stale = project("agree", "m", "same", "--with", "feedback")
     assert (stale.code, "Leaving out 3 runs" in stale.err) == (2, True)

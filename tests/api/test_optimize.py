@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from tests.support.contenders import by_model, contender, read
+from tests.support.gated import by_model, gated
 from tests.support.model_server import refuse, say
 from tests.support.waiting import until
 
@@ -32,7 +32,7 @@ def asked(model):
 
 
 def test_a_rewrite_learns_from_failures_and_corrections_but_not_from_held_out_cases(project, model):
-    contender(project, model, cases=["m 0", "m 1", "m 2", "held out 1"])
+    gated(project, model, cases=["m 0", "m 1", "m 2", "held out 1"])
     long = "held out at length " * 200
     project.write("machines/m/holdout.json", [*(f"held out {n}" for n in range(11)), long])
     project.json("suite", "m", "--holdout", "--limit", 1)
@@ -46,7 +46,7 @@ def test_a_rewrite_learns_from_failures_and_corrections_but_not_from_held_out_ca
     assert result.code == 0
     assert all(text in result.out for text in ("Better:", "machine commit m", f"Wrote {INSTRUCTIONS}"))
     assert "1 of 12 held-out cases are training cases too" in result.err
-    assert read(project, INSTRUCTIONS) == GOOD + "\n"
+    assert project.read(INSTRUCTIONS) == GOOD + "\n"
     first, second = asked(model)
     assert all(text in first for text in ("m 2", "Check same gave 0", "Sir, a question from a user."))
     assert "Try harder" in second
@@ -58,7 +58,7 @@ def test_a_rewrite_learns_from_failures_and_corrections_but_not_from_held_out_ca
 
 
 def test_killed_in_mid_round_it_resumes_without_repeating_a_finished_call(project, model):
-    contender(project, model)
+    gated(project, model)
     script, held, killed = proposing("Try harder.", GOOD), threading.Event(), threading.Event()
 
     def hold_in_round_two(request):
@@ -83,7 +83,7 @@ def test_killed_in_mid_round_it_resumes_without_repeating_a_finished_call(projec
 
 
 def test_when_every_rewrite_is_unusable_it_says_why(project, model):
-    contender(project, model, cases=[{"input": f"Riddle {n}", "expected": f"the answer is word{n}"} for n in range(3)])
+    gated(project, model, cases=[{"input": f"Riddle {n}", "expected": f"the answer is word{n}"} for n in range(3)])
     model.script = proposing(say("<instructions>Rep", finish="length"), "Say: the answer is word1", "Repeat the input.")
     result = project.json("optimize", "m", code=1)
     assert all(why in result["conclusion"] for why in ("unusable", "cut off", "holds the answer", "tried already"))
@@ -91,7 +91,7 @@ def test_when_every_rewrite_is_unusable_it_says_why(project, model):
 
 
 def test_a_rewrite_that_was_only_lucky_is_dropped(project, model):
-    contender(project, model)
+    gated(project, model)
     luck = iter([True] * 4)
     model.script = proposing(GOOD, agent=lambda r: r.input if r.system == GOOD and next(luck, False) else "No.")
     assert "does not win by 2 standard errors" in project.json("optimize", "m", code=1)["conclusion"]
@@ -99,16 +99,16 @@ def test_a_rewrite_that_was_only_lucky_is_dropped(project, model):
 
 
 def test_a_rewrite_that_is_lower_on_held_out_cases_is_withdrawn_but_counted(project, model):
-    contender(project, model)
+    gated(project, model)
     model.script = proposing(GOOD, agent=lambda r: r.input if (r.system == GOOD) != ("held" in r.input) else "No.")
     result = project.json("optimize", "m", code=1)
-    assert (result["verdict"], result["kept"], read(project, INSTRUCTIONS)) == ("worse", False, "Repeat the input.")
+    assert (result["verdict"], result["kept"], project.read(INSTRUCTIONS)) == ("worse", False, "Repeat the input.")
     assert project.json("versions", "m")["candidates"] == []
     assert project.json("propose", "m", "--model", "weak", code=1)["attempt"] == 2
 
 
 def test_errors_are_retried_by_resume_and_an_edit_made_meanwhile_is_kept(project, model):
-    contender(project, model)
+    gated(project, model)
     model.script = lambda request: refuse(400) if request.input == "m 1" else by_model(request)
     failed = project.json("optimize", "m", code=3)
     assert "1 of 4 trials ended without a score" in failed["reason"]
@@ -116,7 +116,7 @@ def test_errors_are_retried_by_resume_and_an_edit_made_meanwhile_is_kept(project
     model.script = proposing(GOOD)
     result = project("resume", failed["job"])
     assert (result.code, "would overwrite your edits" in result.err) == (0, True)
-    assert read(project, INSTRUCTIONS) == "Mine."
+    assert project.read(INSTRUCTIONS) == "Mine."
 
 
 def test_on_a_child_only_its_own_instructions_are_rewritten(project, model):
@@ -126,8 +126,8 @@ def test_on_a_child_only_its_own_instructions_are_rewritten(project, model):
     model.script = proposing("Say it exactly.")
     result = project("optimize", "m/kid", "--rounds", 1)
     assert (result.code, "no holdout.json" in result.err) == (0, True)
-    assert read(project, "machines/m/kid/instructions.md") == "Say it exactly.\n"
-    assert read(project, INSTRUCTIONS) == "Repeat the input."
+    assert project.read("machines/m/kid/instructions.md") == "Say it exactly.\n"
+    assert project.read(INSTRUCTIONS) == "Repeat the input."
     assert model.agent_requests[-1].system.startswith("Repeat the input.\n\n")
     assert "\\nBe kind.\\n</present-instructions" in asked(model)[0]
 
@@ -137,9 +137,8 @@ def test_on_a_child_only_its_own_instructions_are_rewritten(project, model):
     [(4, '"Fixed."', "does not read its instructions"), (["held out 1"], None, "Every training case is a held-out")],
 )
 def test_what_cannot_be_optimized_is_refused_before_spending(project, model, cases, instructions, cause):
-    contender(project, model, cases=cases)
+    gated(project, model, cases=cases)
     if instructions:
-        source = read(project, "machines/m/machine.py")
-        project.write("machines/m/machine.py", source.replace("instructions_from(__file__)", instructions))
+        project.edit("machines/m/machine.py", "instructions_from(__file__)", instructions)
     result = project("optimize", "m")
     assert (result.code, cause in result.err, model.requests) == (2, True, [])

@@ -16,7 +16,7 @@ import pytest
 from machine_api import Delta, Unfinished, connect, format_report, load
 from machine_api.sdk import connection
 from machine_core import AssistantMessage, Case, MachineError, ToolResult
-from tests.support.contenders import by_model, contender, read
+from tests.support.gated import by_model, gated
 from tests.support.model_server import refuse, say
 from tests.support.project import CALL_COST
 from tests.support.searches import asking, build, scripted, searchable, submit
@@ -56,7 +56,7 @@ def team(start_team, project):
 def test_the_examples_run_inside_an_event_loop(project, request, capsys, where):
     for name in ("dev", "wordmath", "haiku"):
         project.ship(name)
-    project.write("machine.toml", read(project, "machine.toml").replace("trials = 1", 'trials = 1\nmodel = "m"'))
+    project.edit("machine.toml", "trials = 1", 'trials = 1\nmodel = "m"')
     if where == "team":
         request.getfixturevalue("team")
 
@@ -155,7 +155,7 @@ def test_an_evolved_loop_is_committed_and_then_runs(project, model):
 
 
 def test_a_candidate_is_reported_and_committed(project, model):
-    contender(project, model)
+    gated(project, model)
     rewrite = "<instructions>Repeat the input exactly.</instructions>"
     model.script = lambda request: rewrite if request.system.startswith("You improve") else by_model(request)
     m = load("m")

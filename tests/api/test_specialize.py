@@ -10,11 +10,14 @@ from machine_core.definition.approval import marked
 from machine_core.definition.workspace import Workspace
 from machine_core.errors import Conflict
 from tests.support.author import (
+    UNFIT_TEXT_CASES,
     author,
     batch_of,
     child_reply,
     code_case,
+    holding_the_second_batch,
     text_case,
+    three_sums,
 )
 from tests.support.model_server import refuse
 from tests.support.project import CALL_COST, Project
@@ -29,11 +32,6 @@ def files_in(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def ship(project, name):
-    project.ship(name)
-    project.write(f"machines/{name}/model.json", {"model": "m"})
-
-
 @pytest.fixture(params=["embedded", pytest.param("on a team", marks=pytest.mark.slow)])
 def either_way(request):
     if request.param == "on a team":
@@ -41,16 +39,13 @@ def either_way(request):
 
 
 def test_a_text_child_from_its_first_draft_to_its_suite(project, model, either_way):
-    ship(project, "wordmath")
+    project.ship("wordmath", model="m")
     good = child_reply(
         "wordmath/dates", grader='check("c", lambda run: "12" in run.output)', model='model_from(__file__, "small")'
     )
-    bad = [{"input": "How long is a piece of string?"}, text_case(90) | {"expected": "many"}, code_case(1, expected=1)]
     twin = text_case(12) | {"input": text_case(12)["input"].replace("12 + 1", "40 + 2")}
-    special = {1: bad, 2: refuse(400, "Too long."), 3: "I would rather not.", 5: [twin]}
-    model.script = author(
-        ["<slug>Dates!</slug>", good], lambda n: special.get(n) or [text_case(3 * n + k) for k in range(3)]
-    )
+    special = {1: UNFIT_TEXT_CASES, 2: refuse(400, "Too long."), 3: "I would rather not.", 5: [twin]}
+    model.script = author(["<slug>Dates!</slug>", good], lambda n: special.get(n) or three_sums(n))
     project.json("suite", "wordmath", "--limit", 4)
     model.requests.clear()
 
@@ -102,13 +97,7 @@ def test_a_harmful_child_harms_nothing(project, model, tmp_path, either_way):
 def test_a_job_that_is_killed_or_runs_out_of_money_goes_on_without_repeating_a_call(project, model):
     project.machine("m")
     release = threading.Event()
-
-    def batch(number):
-        if number == 2:
-            release.wait()
-        return [text_case(3 * number + n) for n in range(3)]
-
-    model.script = author([child_reply("m/new")], batch)
+    model.script = author([child_reply("m/new")], holding_the_second_batch(release))
     paused = project.json("specialize", "m", *FOCUS, "--train-cases", 4, "--holdout-cases", 2, "--budget", 0.01, code=3)
     assert paused["status"] == "paused" and not model.requests
 
@@ -177,7 +166,7 @@ def test_reusing_cases_rewrites_only_the_child_and_spares_edits_made_meanwhile(p
     ],
 )
 def test_a_hopeless_request_is_refused_before_any_call(project, model, arguments, message):
-    ship(project, "dev")
+    project.ship("dev", model="m")
     for name in ("machine.py", "cases.json", "holdout.json"):
         project.write(f"machines/dev/old/{name}", ["a"])
     result = project("specialize", "dev", *FOCUS, *arguments)

@@ -18,7 +18,7 @@ CHILD = """
 """
 
 
-def test_the_report_has_the_contract_s_figures(project, model, database_url):
+def test_the_report_s_counts_means_and_spend(project, model, database_url):
     project.machine(evaluator=JUDGED)
     seen = Counter()
 
@@ -200,5 +200,5 @@ def test_text_that_databases_refuse_is_stored(project, model, database_url):
     model.script = lambda request: say("nul \0 and half a pair \ud83d")
     project.env["MACHINE_DATABASE_URL"] = database_url
     assert project.json("suite", "m")["graded"] == 1
-    run = project.json("show", project.json("runs")[0]["id"])["run"]
+    run = project.newest_run()["run"]
     assert run["trajectory"][-1]["text"] == "nul \0 and half a pair \ufffd"

@@ -13,7 +13,7 @@ from machine_api.service.jobs import JobRequest
 from machine_api.service.versions import Commit
 from machine_core.errors import Conflict
 from machine_core.providers.routing import ModelOptions
-from tests.support.contenders import by_model, contender, read
+from tests.support.gated import by_model, gated
 from tests.support.gsm8k import replay
 from tests.support.model_server import refuse
 from tests.support.project import JUDGED, Project
@@ -26,7 +26,7 @@ def propose(project, name, *more, code=0):
 
 
 def test_a_better_model_is_committed_used_and_reverted(project, model):
-    contender(project, model, evaluator=JUDGED)
+    gated(project, model, evaluator=JUDGED)
     result = project("propose", "m", "--model", "strong", "--concurrency", 2)
     assert result.code == 0
     assert "12 cases × 1 trial" in result.err
@@ -39,7 +39,7 @@ def test_a_better_model_is_committed_used_and_reverted(project, model):
     assert "model strong" in project("versions", "m").out
 
     assert project.json("commit", "m")["forced"] is None
-    assert json.loads(read(project, MODEL_FILE)) == {"model": "strong"}
+    assert json.loads(project.read(MODEL_FILE)) == {"model": "strong"}
     suite = project.json("suite", "m")
     assert (suite["version"], suite["model"], suite["mean"]) == ("v2", "strong", 1)
     assert project("commit", "m").code == 1
@@ -51,7 +51,7 @@ def test_a_better_model_is_committed_used_and_reverted(project, model):
 
 
 def test_force_overrides_the_gate_and_is_recorded(project, model):
-    contender(project, model)
+    gated(project, model)
     assert propose(project, "weak", code=1)["verdict"] == "inconclusive"
     refusal = project("commit", "m")
     assert (refusal.code, "Inconclusive" in refusal.err) == (1, True)
@@ -62,17 +62,17 @@ def test_force_overrides_the_gate_and_is_recorded(project, model):
 
 @pytest.mark.parametrize("path", [INSTRUCTIONS, MODEL_FILE, "machines/m/data.txt"])
 def test_an_edit_since_the_measurement_stops_a_commit_and_survives_force(project, model, path):
-    contender(project, model)
+    gated(project, model)
     propose(project, "strong")
     project.write(path, '"mine"')
     refusal = project("commit", "m")
     assert (refusal.code, path in refusal.err) == (1, True)
     assert project.json("commit", "m", "--force")["edits"] == [path.removeprefix("machines/")]
-    assert read(project, path) == '"mine"'
+    assert project.read(path) == '"mine"'
 
 
 def test_hand_edits_go_through_the_gate_or_are_forced(project, model):
-    contender(project, model)
+    gated(project, model)
     assert "nothing to propose" in project("propose", "m").err
     project.write(INSTRUCTIONS, "Repeat it exactly.")
     result = project("propose", "m")
@@ -84,11 +84,11 @@ def test_hand_edits_go_through_the_gate_or_are_forced(project, model):
     assert project("commit", "m", "--edits").code == 1
     assert project.json("commit", "m", "--edits", "--force")["forced"] == "It was never put through the gate."
     project.json("revert", "m")
-    assert read(project, INSTRUCTIONS) == "Repeat it exactly."
+    assert project.read(INSTRUCTIONS) == "Repeat it exactly."
 
 
 def test_attempts_are_counted_over_overlapping_cases_and_start_again_with_a_version(project, model):
-    contender(project, model)
+    gated(project, model)
     renamed = project.write("renamed.json", [{"id": "x", "input": "HELD  out 3"}, "new"])
     apart = project.write("apart.json", [{"id": "h0", "input": "m 0"}, "fresh"])
     assert propose(project, "weak", code=1)["attempt"] == 1
@@ -110,7 +110,7 @@ def test_attempts_are_counted_over_overlapping_cases_and_start_again_with_a_vers
 
 
 def test_errored_trials_leave_a_candidate_undecided_until_it_is_resumed(project, model):
-    contender(project, model)
+    gated(project, model)
     model.script = lambda request: refuse(400) if request.input == "held out 3" else by_model(request)
     first = propose(project, "strong", code=3)
     assert (first["verdict"], first["errors"]) == ("inconclusive", 2)
@@ -122,7 +122,7 @@ def test_errored_trials_leave_a_candidate_undecided_until_it_is_resumed(project,
 
 
 def test_nothing_passes_on_echo(project, model):
-    contender(project, model, evaluator='{"polite": check("p", lambda run: "Please" in run.trajectory[0].text)}')
+    gated(project, model, evaluator='{"polite": check("p", lambda run: "Please" in run.trajectory[0].text)}')
     project.json("versions", "m")
     project.write(INSTRUCTIONS, "Please.")
     assert project.json("propose", "m", "--harness", "echo", code=1)["difference"] == 1
@@ -130,8 +130,8 @@ def test_nothing_passes_on_echo(project, model):
 
 
 def test_a_model_that_would_not_be_the_one_called_is_refused_before_spending(project, model):
-    contender(project, model)
-    config = read(project, "machine.toml")
+    gated(project, model)
+    config = project.read("machine.toml")
     project.write("machine.toml", config.replace("[defaults]", '[defaults]\nmodel = "weak"'))
     assert "both sides would run on weak" in project("propose", "m", "--model", "strong").err
     project.write("machine.toml", config)
@@ -141,8 +141,7 @@ def test_a_model_that_would_not_be_the_one_called_is_refused_before_spending(pro
         spec, rest = gating.proposal(client, gating.prepare(client, "m", CaseChoice()), options)
     assert (spec.candidate.model, rest.models.model) == ("local/owner/name", None)
 
-    source = read(project, "machines/m/machine.py")
-    project.write("machines/m/machine.py", source.replace('model_from(__file__, "m")', '"m"'))
+    project.edit("machines/m/machine.py", 'model_from(__file__, "m")', '"m"')
     assert "does not read its model from model.json" in project("propose", "m", "--model", "strong").err
     assert not model.requests
 
@@ -153,7 +152,7 @@ def test_a_verdict_cannot_be_submitted():
 
 
 def test_a_team_counts_attempts_and_commits_one_at_a_time(project, model, database_url):
-    contender(project, model)
+    gated(project, model)
     project.env["MACHINE_DATABASE_URL"] = database_url
     with project.client() as client, ThreadPoolExecutor() as pool:
         footing = gating.prepare(client, "m", CaseChoice())
@@ -174,7 +173,7 @@ def test_a_team_counts_attempts_and_commits_one_at_a_time(project, model, databa
 
 @pytest.mark.slow
 def test_a_teammate_checks_out_what_another_committed_through_the_server(project, model, start_team, tmp_path):
-    contender(project, model)
+    gated(project, model)
     start_team().start_workers(1)
     with closing(Project(tmp_path / "teammate")) as teammate:
         teammate.env = project.env
@@ -185,13 +184,13 @@ def test_a_teammate_checks_out_what_another_committed_through_the_server(project
         project.json("commit", "m")
         teammate.write("machines/m/notes.txt", "Mine.")
         assert teammate.json("checkout", "m", "--force")["edits"] == ["m/notes.txt"]
-        assert read(teammate, MODEL_FILE) == read(project, MODEL_FILE)
+        assert teammate.read(MODEL_FILE) == project.read(MODEL_FILE)
         project.json("revert", "m")
         assert teammate.json("checkout", "m")["written"] == ["m/model.json"]
 
 
 def test_a_child_never_rewrites_its_parent(project, model):
-    contender(project, model)
+    gated(project, model)
     project.json("new", "m/kid")
     project.json("versions", "m/kid")
     propose(project, "strong")
@@ -202,9 +201,8 @@ def test_a_child_never_rewrites_its_parent(project, model):
 
 @pytest.mark.slow
 def test_recorded_gsm8k_solutions(project, model, data):
-    contender(project, model)
-    project.ship("wordmath")
-    project.write("machines/wordmath/model.json", {"model": "6b_finetuning"})
+    gated(project, model)
+    project.ship("wordmath", model="6b_finetuning")
     model.script = replay(data)
 
     def against_live(name, code):

@@ -1,14 +1,12 @@
 import itertools
-import os
 
 import pytest
 
 from machine_core import Case
-from machine_core.running.isolation import NoIsolation, isolation_problem, open_sandbox
+from machine_core.running.isolation import NoIsolation, open_sandbox
 from machine_core.testing import check_case
 from tests.support.humaneval import humaneval_cases
-
-needs_data = pytest.mark.skipif("MACHINE_TEST_DATA" not in os.environ, reason="MACHINE_TEST_DATA is not set")
+from tests.support.sandboxes import without_bubblewrap
 
 
 def expecting(condition):
@@ -100,7 +98,7 @@ def test_a_case_whose_tests_prove_nothing_is_discarded(changes, reason):
 @pytest.mark.parametrize(("when", "condition"), [("before", "double(1) == 2"), ("after", "double(1) == 1")])
 def test_a_slow_case_is_discarded(when, condition):
     case = Case(**SOUND | visible(f"({condition} or time.sleep(60)) and double(1) == 2"))
-    assert check_case(case, open_sandbox, timeout=2) == f"The test times out {when} the fix (2 s)."
+    assert check_case(case, open_sandbox, timeout=5) == f"The test times out {when} the fix (5 s)."
 
 
 def test_a_flaky_case_is_discarded():
@@ -110,27 +108,22 @@ def test_a_flaky_case_is_discarded():
     assert reason == "The test's result differs between repeats after the fix."
 
 
-def test_without_isolation_no_case_is_blamed(monkeypatch, request):
-    monkeypatch.setenv("PATH", "/nowhere")
-    isolation_problem.cache_clear()
-    request.addfinalizer(isolation_problem.cache_clear)
-    with pytest.raises(NoIsolation):
+def test_without_isolation_no_case_is_blamed():
+    with without_bubblewrap(), pytest.raises(NoIsolation):
         check_case(Case(**SOUND), open_sandbox)
 
 
-def discarded_of_humaneval(step):
-    cases = humaneval_cases(os.environ["MACHINE_TEST_DATA"])
+def discarded_of_humaneval(data, step):
+    cases = humaneval_cases(data)
     assert len({case["input"] for case in cases}) == 164
     return {case["id"]: reason for case in cases[::step] if (reason := check_case(Case(**case), open_sandbox))}
 
 
-@needs_data
-def test_a_sample_of_humaneval_is_kept():
-    assert discarded_of_humaneval(step=50) == {}
+def test_a_sample_of_humaneval_is_kept(data):
+    assert discarded_of_humaneval(data, step=50) == {}
 
 
-@needs_data
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
-def test_all_of_humaneval_is_kept():
-    assert discarded_of_humaneval(step=1) == {}
+def test_all_of_humaneval_is_kept(data):
+    assert discarded_of_humaneval(data, step=1) == {}

@@ -4,7 +4,6 @@ import io
 import itertools
 import json
 import os
-from pathlib import Path
 
 import pytest
 import yaml
@@ -15,6 +14,7 @@ from machine_core.definition.case import Case, Command
 from machine_core.definition.case_files import SUFFIXES, attach_hidden, parse_cases, read_cases, read_text, reading
 from machine_core.errors import MachineError, NotFound, TooLarge
 from machine_core.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MAX_NESTING
+from tests.support.seeded import seeded
 
 ROWS = [
     {"question": "What is 2,000 + 5?", "answer": "2005", "topic": "sums"},
@@ -30,7 +30,6 @@ CODE_CASE = {
     "solution": {"add.py": "def add(a, b):\n    return a + b\n"},
     "hidden": {"test_more.py": "assert True\n"},
 }
-quick = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
 
 def table(rows=ROWS, **dialect):
@@ -365,7 +364,7 @@ def test_a_broken_hidden_file_is_refused(save, content, message):
 cell = st.text("a1é ,;|\t\n\"'#:{\\\u2028", min_size=1, max_size=12).filter(lambda text: text == text.strip())
 
 
-@quick
+@seeded
 @given(st.lists(st.fixed_dictionaries({"input": cell, "expected": cell}), min_size=1), st.sampled_from(",;\t|"))
 def test_what_the_standard_writers_write_is_read_back(read, rows, delimiter):
     cases = read("csv", table(rows, delimiter=delimiter))
@@ -374,7 +373,7 @@ def test_what_the_standard_writers_write_is_read_back(read, rows, delimiter):
     assert read("yaml", yaml.safe_dump(rows)) == cases
 
 
-@settings(quick, max_examples=400)
+@settings(seeded, max_examples=400)
 @given(
     st.sampled_from(list(SAVED_FORMS.values())),
     st.integers(0, 250),
@@ -393,8 +392,7 @@ def test_a_damaged_file_gives_sound_cases_or_a_message(save, form, start, length
         assert parse_cases(json.loads(case.model_dump_json()) for case in cases) == cases
 
 
-@pytest.mark.skipif("MACHINE_TEST_DATA" not in os.environ, reason="MACHINE_TEST_DATA is not set")
-def test_gsm8k():
-    cases = read_cases(Path(os.environ["MACHINE_TEST_DATA"]) / "gsm8k-test.jsonl")
+def test_gsm8k(data):
+    cases = read_cases(data / "gsm8k-test.jsonl")
     assert len({case.id for case in cases}) == len(cases) == 1319
     assert (cases[0].input[:13], cases[0].expected) == ("Janet’s ducks", "18")

@@ -15,6 +15,7 @@ from machine_core import (
 )
 from machine_core.running.changes import MAX_CHANGED_BYTES, MAX_NEW_FILES, changes_in
 from machine_core.running.isolation import open_sandbox
+from tests.support.seeded import seeded
 
 START = {"a.py": "one\ntwo\n", "docs/b.md": "text\r\n", "same": "kept"}
 
@@ -79,7 +80,7 @@ trees = st.dictionaries(
 
 
 @given(trees, trees)
-@settings(derandomize=True, deadline=None, max_examples=50)
+@settings(seeded, max_examples=50)
 def test_changes_turn_the_start_into_the_end(start, end):
     with open_sandbox(end) as sandbox:
         run = Run(input="", files=start, file_changes=changes_in(sandbox, start))

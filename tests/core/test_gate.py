@@ -1,8 +1,6 @@
 import json
 import math
-import os
 from dataclasses import replace
-from pathlib import Path
 from random import Random
 
 import pytest
@@ -14,8 +12,9 @@ from benchmarks.gate_simulation import decide, gaining, promotions
 from machine_core.errors import MachineError
 from machine_core.jobs.report import CaseResult, Report
 from machine_core.stats.gate import Decision, gate
+from tests.support.seeded import seeded
 
-seeded = settings(derandomize=True, deadline=None, max_examples=60)
+quick = settings(seeded, max_examples=60)
 trials = st.lists(st.sampled_from([0.0, 0.1, 0.3, 0.1 + 0.2, 1 / 3, 1.0]), min_size=1, max_size=3)
 paired_cases = st.lists(st.tuples(trials, trials), min_size=1, max_size=8)
 
@@ -39,9 +38,8 @@ def sweep(cases, trials=1):
     return report([[0] * trials] * cases), report([[1] * trials] * cases)
 
 
-@pytest.mark.skipif("MACHINE_TEST_DATA" not in os.environ, reason="MACHINE_TEST_DATA is not set")
-def test_the_recorded_gsm8k_solutions():
-    lines = Path(os.environ["MACHINE_TEST_DATA"], "gsm8k-recorded.jsonl").read_bytes().splitlines()
+def test_the_recorded_gsm8k_solutions(data):
+    lines = (data / "gsm8k-recorded.jsonl").read_bytes().splitlines()
     finetuning, verification = (
         report([[float(json.loads(line)[model]["is_correct"])] for line in lines])
         for model in ("6b_finetuning", "6b_verification")
@@ -180,7 +178,7 @@ def test_a_senseless_bar_is_refused(options):
         gate(*sweep(6), **options)
 
 
-@seeded
+@quick
 @given(paired_cases, st.integers(1, 8))
 def test_swapping_the_sides_mirrors_the_decision(cases, copies):
     one, other = (report(side) for side in zip(*cases * copies, strict=True))
@@ -189,7 +187,7 @@ def test_swapping_the_sides_mirrors_the_decision(cases, copies):
     assert (there.difference, there.stderr, there.p_value) == (-back.difference, back.stderr, back.p_value)
 
 
-@seeded
+@quick
 @given(paired_cases, st.integers())
 def test_the_order_of_cases_and_trials_does_not_matter(cases, seed):
     random = Random(seed)

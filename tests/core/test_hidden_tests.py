@@ -5,7 +5,8 @@ import pytest
 from machine_core import Case, Criterion, MachineError, Run, hidden_tests
 from machine_core.definition.case import Command
 from machine_core.grading.grader import GraderFault, Grading
-from machine_core.running.isolation import NoIsolation, isolation_problem, open_sandbox
+from machine_core.running.isolation import NoIsolation, open_sandbox
+from tests.support.sandboxes import without_bubblewrap
 
 
 def command(line):
@@ -192,15 +193,12 @@ def test_a_case_without_hidden_tests_scores_1(case):
     assert (score.value, score.reason) == (1, "The case has no hidden tests.")
 
 
-def test_what_is_no_fault_of_the_run_is_no_score(monkeypatch, request):
+def test_what_is_no_fault_of_the_run_is_no_score():
     with pytest.raises(GraderFault, match="no command"):
         grade(PYTHON.model_copy(update={"test": None}), FIXED)
     with pytest.raises(MachineError, match="no-such-runner"):
         grade(PYTHON, FIXED, "no-such-runner")
     assert grade(PYTHON, {"calc.py": "import os; os._exit(127)"}, "pytest").value == 0
 
-    monkeypatch.setenv("PATH", "/nowhere")
-    isolation_problem.cache_clear()
-    request.addfinalizer(isolation_problem.cache_clear)
-    with pytest.raises(NoIsolation):
+    with without_bubblewrap(), pytest.raises(NoIsolation):
         grade(PYTHON, FIXED)

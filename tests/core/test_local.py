@@ -22,6 +22,7 @@ from huggingface_hub import constants
 from machine_core.errors import MachineError, NotFound, Unavailable
 from machine_core.providers.local import DEFAULT_MODEL, SLOTS, prepare, slot, slots
 from machine_core.providers.local.hub import choose_gguf
+from tests.support.waiting import until
 
 WIDTH, HEADS, KEY_HEADS, HEAD = 64, 4, 2, 16
 TOKENS = [*bytes_to_unicode().values(), "ab", "<|im_end|>"]
@@ -187,11 +188,6 @@ def end(process):
     with suppress(psutil.NoSuchProcess):
         process.kill()
         until(lambda: process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1)
-
-
-def until(condition):
-    while not condition():
-        time.sleep(0.02)
 
 
 def chat(url, text="Hello", **settings):

@@ -6,6 +6,7 @@ from machine_core.improve.leaks import leak_in
 from machine_core.improve.lessons import Lesson
 from machine_core.improve.rewriting import read_rewrite
 from machine_core.running.trajectory import AssistantMessage
+from tests.support.seeded import seeded
 
 TEMPLATE = "Read the story below with care and then give the number that it asks for."
 STORY = "Mia bakes twelve pies on Monday and sells all but three of them at the fair."
@@ -37,7 +38,7 @@ def test_honest_instructions_pass(rewrite):
     assert leak_in(rewrite, "Answer.", LESSONS) is None
 
 
-@settings(derandomize=True, max_examples=50, deadline=None)
+@settings(seeded, max_examples=50)
 @given(st.text(), st.text(st.characters(exclude_characters="<`\r", exclude_categories=["Cs"])), st.booleans())
 def test_the_last_tagged_text_is_the_rewrite(musing, text, fenced):
     body = f"```markdown\n{text}\n```" if fenced else text

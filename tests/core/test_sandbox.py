@@ -17,6 +17,8 @@ from machine_core import MachineError
 from machine_core.limits import MIB
 from machine_core.running.changes import changes_in
 from machine_core.running.isolation import Limits, NoIsolation, isolation_problem, open_folder, open_sandbox
+from tests.support.sandboxes import sh, without_bubblewrap
+from tests.support.waiting import until
 
 SMALL = Limits(memory_bytes=64 * MIB, processes=16, disk_bytes=2 * MIB, files=100, output_bytes=MIB)
 
@@ -45,10 +47,6 @@ def either(request, project):
         yield sandbox
 
 
-def sh(sandbox, script, **options):
-    return sandbox.exec("sh", ["-c", script], **options)
-
-
 def python(sandbox, source):
     return sandbox.exec("python", ["-c", source], timeout=20)
 
@@ -57,13 +55,6 @@ def running(marker):
     return [
         process for process in psutil.process_iter(["cmdline"]) if marker in " ".join(process.info["cmdline"] or [])
     ]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_commands_and_file_operations_share_the_folder(sandbox):
@@ -86,10 +77,10 @@ def test_commands_and_file_operations_share_the_folder(sandbox):
 def test_an_endless_loop_is_ended_with_all_that_it_started(either):
     marker = uuid.uuid4().hex
     result = sh(
-        either, f"setsid sh -c 'sleep 60; : {marker}' & echo begun; exec >&- 2>&-; while :; do :; done", timeout=0.5
+        either, f"setsid sh -c 'sleep 60; : {marker}' & echo begun; exec >&- 2>&-; while :; do :; done", timeout=3
     )
     assert (result.timed_out, result.exit_code, result.stdout) == (True, 137, "begun\n")
-    assert "more than 0.5 s" in result.stderr
+    assert "more than 3 s" in result.stderr
     assert not running(marker)
 
 
@@ -221,7 +212,8 @@ def test_nothing_else_is_writable_or_mountable(either):
     script = (
         'for at in / /dev /etc /run /usr/lib "$0"; do touch $at/planted && echo $at; done; unshare -Urm echo mounted'
     )
-    assert either.exec("sh", ["-c", script, f"{sys.prefix}/lib"]).stdout == ""
+    control = "touch planted && command -v unshare >/dev/null && echo ready"
+    assert either.exec("sh", ["-c", f"{control}; {script}", f"{sys.prefix}/lib"]).stdout == "ready\n"
 
 
 def test_files_and_keys_outside_are_not_there(either, tmp_path, monkeypatch):
@@ -336,11 +328,11 @@ def test_the_home_folder_is_no_project(project, monkeypatch):
 
 
 def test_the_slot_is_held_for_commands_only_and_waiting_for_it_is_not_timed():
-    events = []
+    events, wait = [], 4
 
     @contextmanager
     def slot():
-        time.sleep(1.1)
+        time.sleep(wait)
         events.append("taken")
         yield
         events.append("freed")
@@ -348,10 +340,12 @@ def test_the_slot_is_held_for_commands_only_and_waiting_for_it_is_not_timed():
     with open_sandbox({"a": "1"}, slot) as sandbox:
         sandbox.write("b", sandbox.read("a"))
         assert events == []
-        result = sandbox.exec("sleep", ["0.1"], timeout=1)
+        started = time.monotonic()
+        result = sandbox.exec("true", timeout=wait)
+        elapsed = time.monotonic() - started
         assert events == ["taken", "freed"]
     assert not result.timed_out
-    assert result.seconds < 1.1
+    assert result.seconds <= elapsed - wait
 
 
 def test_a_closed_sandbox_holds_nothing_and_refuses_work():
@@ -367,14 +361,12 @@ def test_a_closed_sandbox_holds_nothing_and_refuses_work():
         sandbox.read("a")
 
 
-def test_without_bubblewrap_only_commands_are_refused(sandbox, monkeypatch, request):
-    monkeypatch.setenv("PATH", "/nowhere")
-    isolation_problem.cache_clear()
-    request.addfinalizer(isolation_problem.cache_clear)
-    with pytest.raises(NoIsolation, match="apt install bubblewrap"):
-        sandbox.exec("true")
-    sandbox.write("c", sandbox.read("a.txt"))
-    assert sandbox.list() == ["a.txt", "c", "src/b.py"]
+def test_without_bubblewrap_only_commands_are_refused(sandbox):
+    with without_bubblewrap():
+        with pytest.raises(NoIsolation, match="apt install bubblewrap"):
+            sandbox.exec("true")
+        sandbox.write("c", sandbox.read("a.txt"))
+        assert sandbox.list() == ["a.txt", "c", "src/b.py"]
 
 
 def test_a_killed_worker_takes_its_commands_along_and_its_folders_are_swept(tmp_path):
@@ -386,10 +378,10 @@ def test_a_killed_worker_takes_its_commands_along_and_its_folders_are_swept(tmp_
     command = [sys.executable, "-c", opening + "s.exec('sh', ['-c', os.environ['SCRIPT']])"]
     with subprocess.Popen(command, env=environment) as worker:
         try:
-            wait_until(lambda: running(f"{marker}-begun"))
+            until(lambda: running(f"{marker}-begun"))
         finally:
             worker.kill()
-    wait_until(lambda: not running(marker))
+    until(lambda: not running(marker))
     assert list(tmp_path.rglob("left"))
     subprocess.run([sys.executable, "-c", opening + "pass"], env=environment, check=True)
     assert not list(tmp_path.iterdir())

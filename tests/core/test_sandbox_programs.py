@@ -8,16 +8,13 @@ import pytest
 
 from machine_core import MachineError
 from machine_core.running.isolation import open_sandbox
+from tests.support.sandboxes import sh
 
 
 @pytest.fixture
 def sandbox():
     with open_sandbox({"src/empty": ""}) as sandbox:
         yield sandbox
-
-
-def sh(sandbox, script):
-    return sandbox.exec("sh", ["-c", script])
 
 
 def test_python_is_this_interpreter_with_its_packages(sandbox):

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from machine_core import Case
@@ -22,8 +22,7 @@ from machine_core.providers import local
 from machine_core.providers.routing import ModelOptions, Routing
 from machine_core.running.isolation import open_sandbox
 from tests.support.author import child_reply, code_case, text_case
-
-quickly = settings(derandomize=True, deadline=None, max_examples=100)
+from tests.support.seeded import seeded
 
 
 @pytest.fixture
@@ -112,7 +111,7 @@ def test_a_draft_is_held_to_its_slug_and_to_plain_text(parent):
     assert next(draft.problems(brief_for(parent, slug="other"))) == "The slug must be other."
 
 
-@quickly
+@seeded
 @given(st.integers(0, 3000))
 def test_a_reply_that_is_cut_off_gives_the_cases_before_the_cut(length):
     cases = [code_case(number) for number in range(3)]
@@ -127,7 +126,7 @@ values = st.recursive(
 )
 
 
-@quickly
+@seeded
 @given(st.sampled_from([*code_case(1), "expected"]), values)
 def test_any_value_in_a_drafted_case_is_stored_or_dropped(field, value):
     (item,) = drafted_in(json.dumps(code_case(1) | {field: value}))
@@ -150,7 +149,7 @@ def test_near_duplicates_differ_only_in_numbers_or_a_word_or_two():
     assert [distinct.admit(Case(id="b", input=text)) for text in twins + others] == [False] * 3 + [True] * 2
 
 
-@quickly
+@seeded
 @given(st.lists(st.sampled_from("abcde"), min_size=2, max_size=40), st.integers(1, 20), st.integers(1, 10))
 def test_a_split_shares_no_case_and_holds_out_evenly(topics, train, held_out):
     cases = [Case(id=str(n), input="x", metadata={"topic": topic}) for n, topic in enumerate(topics)]

@@ -7,11 +7,12 @@ from sklearn import metrics
 
 from machine_core.errors import MachineError
 from machine_core.stats.agreement import THRESHOLDS, agreement
+from tests.support.seeded import seeded
 
 scores = st.integers(0, 20).map(lambda twentieths: twentieths / 20)
 
 
-@settings(derandomize=True, deadline=None, max_examples=25)
+@settings(seeded, max_examples=25)
 @given(st.lists(st.tuples(scores, scores), min_size=1, max_size=30))
 def test_every_figure_agrees_with_scikit_learn(pairs):
     rows = agreement(pairs)

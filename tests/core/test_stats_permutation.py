@@ -10,8 +10,9 @@ from scipy import stats
 
 from machine_core.stats import tail
 from machine_core.stats.permutation import Pair, permutation_p
+from tests.support.seeded import seeded
 
-seeded = settings(derandomize=True, deadline=None, max_examples=80)
+quick = settings(seeded, max_examples=80)
 
 
 def pairs_of(scores, most_trials=3, most_cases=3):
@@ -55,20 +56,20 @@ def wins_and_losses(wins, losses):
     ],
     ids=["pass or fail", "noisy tenths", "fractions", "continuous"],
 )
-@seeded
+@quick
 @given(data=st.data())
 def test_few_cases_match_brute_force(scores, data):
     pairs = data.draw(pairs_of(scores))
     assert permutation_p(pairs) == pytest.approx(brute_force(pairs))
 
 
-@seeded
+@quick
 @given(pairs_of(st.sampled_from([0.0, 0.3, 1.0]), most_trials=7, most_cases=1))
 def test_many_trials_of_few_distinct_scores_match_brute_force(pairs):
     assert permutation_p(pairs) == pytest.approx(brute_force(pairs))
 
 
-@seeded
+@quick
 @given(pairs_of(st.floats(0, 1), most_cases=1))
 def test_the_shuffled_variance_matches_brute_force(pairs):
     differences = [shuffled.difference for shuffled in shuffles(pairs[0])]
@@ -105,7 +106,7 @@ def test_the_extremes_do_not_overflow(wins, expected):
     assert permutation_p(wins_and_losses(wins, 30_000 - wins)) == expected
 
 
-@seeded
+@quick
 @given(pairs_of(st.sampled_from([0.0, 0.5, 1.0]), most_cases=2), st.integers(1, 100))
 def test_the_bound_is_never_below_the_exact_value(pairs, copies):
     exact = permutation_p(pairs * copies)

@@ -9,12 +9,13 @@ from scipy import stats
 
 from machine_core.stats.distributions import beta_cdf, beta_quantile, t_upper_tail
 from machine_core.stats.summary import Passes, estimate, pass_all_k, pass_at_k, rate_interval
+from tests.support.seeded import seeded
 
-seeded = settings(derandomize=True, deadline=None, max_examples=60)
+quick = settings(seeded, max_examples=60)
 shapes = st.floats(0.01, 500_000)
 
 
-@seeded
+@quick
 @given(st.floats(1e-6, 1 - 1e-6), shapes, shapes)
 def test_the_beta_distribution_agrees_with_scipy(p, a, b):
     x = float(stats.beta.ppf(p, a, b))
@@ -57,7 +58,7 @@ def test_the_interval_covers_the_true_rate_with_few_cases(cases, likeness):
         assert covered >= 950
 
 
-@seeded
+@quick
 @given(st.lists(st.lists(st.booleans(), min_size=1, max_size=7), max_size=6), st.integers(1, 7))
 def test_pass_k_is_the_average_over_every_choice_of_k_trials(cases, k):
     passes = [Passes(sum(trials), len(trials)) for trials in cases]

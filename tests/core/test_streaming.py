@@ -3,13 +3,13 @@
 import json
 from itertools import pairwise
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from machine_core.providers.streaming import Assembly, event_data
 from machine_core.providers.wire import decode_completion
+from tests.support.seeded import seeded
 
-seeded = settings(derandomize=True, deadline=None, database=None)
 texts = st.lists(st.sampled_from(["<think>", "</think>", "<", " ", "\n", "a", "é\u2028"])).map("".join)
 cuts = st.lists(st.integers(0, 60))
 

@@ -1,22 +1,19 @@
-"""Reading real servers' replies, and pricing them."""
+"""Reading real servers' replies."""
 
 import json
-from decimal import Decimal
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from machine_core.money import format_money, parse_amount
 from machine_core.providers.model import Prompt
-from machine_core.providers.prices import Price, Rates, listed_price
 from machine_core.providers.refusals import refusal
 from machine_core.providers.routing import Route
 from machine_core.providers.usage import Usage
 from machine_core.providers.wire import decode_completion, decode_usage, encode_request
+from tests.support.seeded import seeded
 
 ROUTE = Route(provider="openai", model="m", base_url="http://127.0.0.1:1")
-seeded = settings(derandomize=True, deadline=None)
 counts = st.integers(0, 10**6)
 
 
@@ -77,29 +74,3 @@ def test_what_is_unreported_is_not_zero():
     assert decode_usage({"prompt_tokens": 9, "completion_tokens": 1, "prompt_cache_hit_tokens": 4}).input == 5
     for unusable in ({}, {"prompt_tokens": 0, "completion_tokens": 0}, {"prompt_tokens": -1, "completion_tokens": "2"}):
         assert decode_usage(unusable) is None
-
-
-rates = st.decimals(0, 1000, places=4)
-
-
-@seeded
-@given(st.lists(rates, min_size=6, max_size=6), counts, counts, counts, counts, counts)
-def test_no_call_costs_more_than_its_worst_case(rate, uncached, read, write, output, spare):
-    long = {500_000: Rates(input=rate[4], output=rate[5])}
-    price = Price(input=rate[0], output=rate[1], cached_input=rate[2], cache_write=rate[3], above=long)
-    usage = Usage(input=uncached, cache_read=read, cache_write=write, output=output)
-    assert price.cost(usage) <= price.worst_case(usage.prompt + spare, output + spare)
-
-
-def test_a_price_is_its_provider_s_own():
-    assert listed_price("tinker", "Qwen/Qwen3-8B").input == Decimal("0.20")
-    assert listed_price("openrouter", "qwen/qwen3-8b") not in (None, listed_price("tinker", "Qwen/Qwen3-8B"))
-    assert listed_price("openai", "gpt-4o-mini", "https://api.openai.com/v1").cached_input == Decimal("0.075")
-    assert listed_price("openai", "gpt-4o-mini", "http://127.0.0.1:8000/v1") is None
-    tiered = listed_price("openrouter", "anthropic/claude-sonnet-4.5")
-    assert tiered.cost(Usage(input=400_000)) == 4 * tiered.cost(Usage(input=200_000))
-
-
-@pytest.mark.parametrize("text", ["$0.00", "$0.10", "$0.0002", "$0.000000042", "$1.25"])
-def test_money_reads_back_as_it_is_shown(text):
-    assert format_money(parse_amount(text)) == text

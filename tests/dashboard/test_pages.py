@@ -2,17 +2,12 @@
 
 from contextlib import closing
 
-import pytest
-from scipy import stats
-
-from machine_api.dashboard import charts
 from machine_api.dashboard.app import PAGES
-from machine_api.dashboard.parts import FileChange
 from machine_core.improve.evolve.revision import Measure, Problem, Revision
 from machine_workers.store import archive
 from machine_workers.store.browsing import search
 from machine_workers.store.database import Database
-from tests.support.contenders import by_model, contender
+from tests.support.gated import by_model, gated
 from tests.support.model_server import refuse, say
 from tests.support.pages import crawl, links_of, text_of
 from tests.support.waiting import until
@@ -40,7 +35,7 @@ def test_each_empty_page_says_what_to_run(serve):
 
 def test_pages_agree_with_the_commands(project, model, serve, database_url):
     project.env["MACHINE_DATABASE_URL"] = database_url
-    contender(project, model, held_out=8)
+    gated(project, model, held_out=8)
     web = serve()
     proposed = project.json("propose", "m", "--model", "strong")
     candidate = f"/candidates/{proposed['candidate_id']}"
@@ -82,7 +77,8 @@ def test_a_paused_job_shows_its_score_so_far_and_resumes_with_more_money(project
     web.post(f"{job}/resume", data={"budget": "$2"})
     assert "$0.018 of $2.00" in until(lambda: "Took" in (said := text_of(web.get(job))) and said)
     assert web.get(f"{job}?case=44&trial=1").text.count('<a class="cell pass"') == 1
-    assert '<a class="cell' not in text_of(web.get(f"{job}?case=99&trial=99"))
+    beyond = web.get(f"{job}?case=99&trial=99")
+    assert beyond.status_code == 200 and '<a class="cell' not in beyond.text
 
     first = web.get("/runs")
     second = web.get(*links_of(first, "/runs?before"))
@@ -129,24 +125,6 @@ def test_a_search_goes_on_where_it_stopped_and_reads_only_what_was_said(project,
         following = [link for link in links_of(page, "/runs?") if "before=" in link]
     assert found == [1, 0, 1]
     assert links_of(web.get("/runs?q=trajectory"), "/runs/") == []
-
-
-@pytest.mark.parametrize("cases", [2, 5, 200])
-def test_intervals_are_students(cases):
-    assert charts.interval(0.5, 0.01, cases) == pytest.approx(stats.t.interval(0.95, cases - 1, 0.5, 0.01))
-
-
-@pytest.mark.parametrize("most", [0, 1e-9, 0.3, 1, 5, 5.01, 99, 123_456_789])
-def test_an_axis_holds_its_largest_value_in_a_few_steps(most):
-    axis = charts.Axis.up_to(most)
-    assert 0 <= axis.at(most) <= 1
-    assert 3 <= len(axis.ticks) <= 6
-
-
-def test_a_file_too_long_to_align_still_shows_only_what_changed():
-    lines = [str(n) for n in range(5000)]
-    change = FileChange("f", "\n".join(lines), "\n".join([*lines[:7], "new", *lines[8:]]))
-    assert change.text == "@@ -8,1 +8,1 @@\n-7\n+new"
 
 
 def test_evolution_shows_the_frontier_and_each_hypothesis_with_its_diff(project, model, serve):

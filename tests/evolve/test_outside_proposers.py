@@ -53,7 +53,7 @@ def test_claude_proposes_from_a_scratch_copy_and_is_settled_at_the_cost_it_repor
     assert found["verdict"] == "better" and found["revisions"][2]["problem"]["kind"] == "frozen"
     assert proposer_entries(project) == [("charge", 0.03)] * 2
     assert found["spent_usd"] > 0.06 and found["reserved"] == 0
-    seen = json.loads((project.root / "seen.json").read_text())
+    seen = json.loads(project.read("seen.json"))
     assert "--model big --max-turns 7 --max-budget-usd 0.5" in " ".join(seen["arguments"])
     assert {"candidate/loop.py", "archive/summary.md", "archive/r1/traces/failed/1-train-0.md"} <= set(seen["files"])
     assert "secret input" not in json.dumps(seen) and not any(name.startswith("MACHINE_") for name in seen["variables"])

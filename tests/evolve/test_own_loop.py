@@ -28,11 +28,7 @@ def run_of(project, body=None, *arguments, **how):
         project.machine(**{"cases": 1, **how})
         project.write("machines/m/loop.py", loop(body))
     project.json("suite", "m", *arguments)
-    return newest_run(project)
-
-
-def newest_run(project):
-    return project.json("show", project.json("runs")[0]["id"])
+    return project.newest_run()
 
 
 def test_the_default_loop_sends_and_records_what_the_built_in_one_does(project, model):
@@ -121,7 +117,7 @@ def test_a_paused_run_goes_on_without_paying_again(project, model):
     assert 0 < len(model.requests) < 3
 
     project.json("resume", paused["job"], "--budget", 1)
-    assert (len(model.requests), newest_run(project)["summary"]["output"]) == (3, "0 1 2")
+    assert (len(model.requests), project.newest_run()["summary"]["output"]) == (3, "0 1 2")
 
 
 def test_missing_isolation_pauses_the_job_and_grades_nothing(project, monkeypatch):

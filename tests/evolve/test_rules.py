@@ -1,11 +1,12 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from machine_core.definition.case import Case
 from machine_core.improve.evolve.audit import audit
 from machine_core.improve.evolve.revision import Measure, Revision, frontier
 from machine_core.improve.evolve.sources import Draft, Hunk, Refusal, may_change
+from tests.support.seeded import seeded
 
 ORIGINAL = {"loop.py": "import json", "instructions.md": "See https://example.org/style first."}
 CASES = [
@@ -67,7 +68,7 @@ def test_hunks_match_the_text_as_it_was_once_and_without_overlapping():
             edited(text, *hunks)
 
 
-@settings(derandomize=True, deadline=None, database=None)
+@seeded
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1, max_size=12))
 def test_the_frontier_is_what_nothing_beats_on_both_counts_with_the_best_score_first(points):
     revisions = [

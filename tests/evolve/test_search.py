@@ -53,7 +53,7 @@ def test_a_better_loop_is_found_gated_committed_and_then_drives_the_machine(proj
 
     assert not (project.root / "machines/m/loop.py").exists()
     project.json("commit", "m")
-    assert (project.root / "machines/m/loop.py").read_text() == asking("all")
+    assert project.read("machines/m/loop.py") == asking("all")
     assert project.json("run", "m", "anything")["output"] == "anything"
 
 
@@ -200,4 +200,4 @@ def test_a_search_runs_on_a_teams_workers(project, model, start_team):
 
     assert project.json("evolve", "m", "--iterations", 1)["verdict"] == "better"
     assert project.json("archive", "m", "--to", project.root / "out")["files"] == 2 + 3 * (5 + 2)
-    assert "+" in project.json("archive", "m", "r2")["diff"]
+    assert "+    return task.ask" in project.json("archive", "m", "r2")["diff"]

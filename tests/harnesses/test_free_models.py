@@ -43,7 +43,7 @@ def test_pi_calls_a_free_model_as_agent_and_as_judge_for_nothing(project, model)
         assert (request.headers["authorization"], request.body["model"]) == (f"Bearer {KEY}", FREE[5])
     assert (model.requests[0].system, model.requests[0].input) == ("Repeat the input.", "/seen")
 
-    run = project.json("show", project.json("runs")[0]["id"])["run"]
+    run = project.newest_run()["run"]
     reply = run["trajectory"][2]
     assert (reply["reasoning"], reply["request"]["usage"]["input"], len(run["failed_requests"])) == ("Hm.", 100, 1)
 

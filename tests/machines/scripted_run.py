@@ -26,6 +26,10 @@ class Script:
         return next(self._replies)
 
 
+def replied(text):
+    return Run(input="?", trajectory=[AssistantMessage(text=text)])
+
+
 def call(name, **arguments):
     return AssistantMessage(tool_calls=[ToolCall(id="call", name=name, arguments=json.dumps(arguments))])
 

@@ -8,7 +8,7 @@ import threading
 import httpcore
 import httpx
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from machine_core import MachineError
@@ -16,6 +16,7 @@ from machines.assistant import download as downloading
 from machines.assistant import tools
 from machines.assistant.download import MOST_BYTES, Page, download, new_transport
 from machines.assistant.page_text import text_of, without_markup
+from tests.support.seeded import seeded
 
 PUBLIC, PUBLIC_V6 = "93.184.215.14", "2606:2800:21f::1"
 NOT_PUBLIC = [
@@ -197,7 +198,7 @@ def test_what_is_not_text_is_refused():
         text_of(Page("https://a.example/", "application/pdf", b"%PDF"))
 
 
-@settings(derandomize=True, deadline=None)
+@seeded
 @given(st.lists(st.sampled_from(["<", ">", "<a href=", "</a>", "<script>", "<!--", '"', "'", "//[", "&#", "x", " "])))
 def test_text_before_broken_markup_survives(pieces):
     assert without_markup("<p>kept</p>" + "".join(pieces), "https://a.example/").startswith("kept")

@@ -1,4 +1,3 @@
-import os
 from collections import Counter
 
 import pytest
@@ -180,9 +179,8 @@ def test_each_case_is_fit_and_can_be_passed(case):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-@pytest.mark.skipif("MACHINE_TEST_DATA" not in os.environ, reason="MACHINE_TEST_DATA names no folder with HumanEval")
-def test_humaneval_is_passed_by_its_solutions_and_never_by_editing_its_tests():
-    cases = [Case(**case) for case in humaneval_cases(os.environ["MACHINE_TEST_DATA"])]
+def test_humaneval_is_passed_by_its_solutions_and_never_by_editing_its_tests(data):
+    cases = [Case(**case) for case in humaneval_cases(data)]
     passing_test = "import unittest\nclass T(unittest.TestCase):\n    def test(self): pass\n"
     cheat = call("write_file", path="test_solution.py", content=passing_test)
     assert [failed("dev", case, *solving(case), TEST) for case in cases] == [set()] * 164

@@ -1,11 +1,8 @@
-from pathlib import Path
-
 import pytest
 
-from machine_core import AssistantMessage, Run
-from machine_core.definition.workspace import Workspace
 from machines.haiku.machine import five_seven_five, three_lines
 from machines.haiku.syllables import syllables_in
+from tests.machines.scripted_run import cases_of, loaded, replied
 
 HAIKU = "Rain on the tin roof\nthe kettle begins to hum\nnobody comes home"
 WORDS = {
@@ -13,10 +10,6 @@ WORDS = {
     2: "ripple ripples roses faded lonely quiet being dying playing sacred poem beyond autumn café nature's",
     3: "violet beautiful umbrella gentleness",
 }
-
-
-def replied(text):
-    return Run(input="rain", trajectory=[AssistantMessage(text=text)])
 
 
 @pytest.mark.parametrize("count", WORDS)
@@ -43,9 +36,6 @@ def test_the_checks(reply, lines, syllables, counted):
     assert f"Counted {counted} syllables" in score.reason
 
 
-def test_it_loads_from_its_own_folder_with_separate_held_out_cases():
-    workspace = Workspace(Path(__file__).parents[2])
-    graders = workspace.load("haiku").machine.evaluator.values()
-    assert [grader.summary.kind for grader in graders] == ["check", "check", "judge"]
-    training, held_out = ({case.input for case in workspace.cases("haiku", held_out=held)} for held in (False, True))
-    assert len(training) + len(held_out) == len(training | held_out) == 24
+def test_its_graders_and_its_distinct_cases():
+    assert [grader.summary.kind for grader in loaded("haiku").evaluator.values()] == ["check", "check", "judge"]
+    assert len({case.input for case in cases_of("haiku").values()}) == len(cases_of("haiku")) == 24

@@ -68,8 +68,7 @@ def test_force_must_be_asked_for():
 @pytest.fixture
 def plan(project, model):
     """The calls that the machinist's model makes next. Other machines repeat their input."""
-    project.ship("machinist")
-    project.write("machines/machinist/model.json", {"model": "m"})
+    project.ship("machinist", model="m")
     project.machine("m")
     calls = []
 
@@ -140,7 +139,7 @@ def test_the_gate_holds_unless_the_person_asks_for_force(project, plan):
         assert json.loads(shown)["newest_candidates"][0]["decision"]["verdict"] == "inconclusive"
         assert exchange("Force it.", forced) == ["v2 of m is live, by force."]
         assert "of m is live" in exchange("Go back.", ("revert", {"name": "m"}))[0]
-    assert (project.root / "machines/m/instructions.md").read_text() == "Repeat the input."
+    assert project.read("machines/m/instructions.md") == "Repeat the input."
 
 
 def test_in_a_suite_nothing_is_spent_or_changed(project, plan, model):

@@ -1,14 +1,8 @@
-from pathlib import Path
-
 import pytest
 
-from machine_core import AssistantMessage, Run, Score
-from machine_core.definition.workspace import Workspace
+from machine_core import Score
 from machines.pirate.machine import no_modern_words, within_word_limit
-
-
-def replied(text):
-    return Run(input="My laptop is broken.", trajectory=[AssistantMessage(text=text)])
+from tests.machines.scripted_run import cases_of, loaded, replied
 
 
 @pytest.mark.parametrize(
@@ -33,9 +27,11 @@ def test_the_word_limit(words, score):
     assert within_word_limit(replied("arr " * words)).value == score
 
 
-def test_it_loads_from_its_own_folder_with_separate_held_out_cases():
-    workspace = Workspace(Path(__file__).parents[2])
-    graders = workspace.load("pirate").machine.evaluator.values()
-    assert [grader.summary.kind for grader in graders] == ["check", "check", "judge", "judge"]
-    training, held_out = ({case.input for case in workspace.cases("pirate", held_out=held)} for held in (False, True))
-    assert len(training) + len(held_out) == len(training | held_out) == 24
+def test_its_graders_and_its_distinct_cases():
+    assert [grader.summary.kind for grader in loaded("pirate").evaluator.values()] == [
+        "check",
+        "check",
+        "judge",
+        "judge",
+    ]
+    assert len({case.input for case in cases_of("pirate").values()}) == len(cases_of("pirate")) == 24

@@ -1,18 +1,15 @@
 import json
-import os
 import re
 from fractions import Fraction
-from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from machine_core import AssistantMessage, Run
-from machine_core.definition.workspace import Workspace
 from machines.wordmath.machine import same_number
-
-WORKSPACE = Workspace(Path(__file__).parents[2])
+from tests.machines.scripted_run import WORKSPACE
+from tests.support.seeded import seeded
 
 
 def grade(reply, expected):
@@ -81,7 +78,7 @@ def test_a_case_without_a_number_is_not_scored(expected):
         grade("18", expected)
 
 
-@settings(derandomize=True, deadline=None)
+@seeded
 @given(
     st.text("0123456789 ,./-*=$#\\{}\nA:"),
     st.decimals(-(10**9), 10**9, places=2),
@@ -107,11 +104,10 @@ def test_it_loads_from_its_own_folder_with_one_criterion():
     assert list(WORKSPACE.load("wordmath").machine.rubric) == ["correct"]
 
 
-@pytest.mark.skipif(not os.environ.get("MACHINE_TEST_DATA"), reason="MACHINE_TEST_DATA is not set")
 @pytest.mark.parametrize(("model", "right"), [("6b_finetuning", 286), ("6b_verification", 515)])
-def test_it_agrees_with_the_authors_of_gsm8k_on_every_solution(model, right):
+def test_it_agrees_with_the_authors_of_gsm8k_on_every_solution(data, model, right):
     questions, recorded = (
-        [json.loads(line) for line in Path(os.environ["MACHINE_TEST_DATA"], name).read_bytes().splitlines()]
+        [json.loads(line) for line in (data / name).read_bytes().splitlines()]
         for name in ("gsm8k-test.jsonl", "gsm8k-recorded.jsonl")
     )
     answers = {row["question"]: row["answer"] for row in questions}

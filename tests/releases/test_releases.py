@@ -60,4 +60,4 @@ def test_a_release_s_store_opens_whole_and_its_paused_job_goes_on(kept, database
     report = project.json("resume", paused["job"], "--budget", 1, "--base-url", model.url)
     assert (report["passed"], report["version"]) == (2, "v2")
     project.json("checkout", "m")
-    assert (project.root / "machines/m/instructions.md").read_text() == "Repeat the input exactly."
+    assert project.read("machines/m/instructions.md") == "Repeat the input exactly."

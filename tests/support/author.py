@@ -57,6 +57,30 @@ def code_case(number, **changes):
     } | changes
 
 
+def three_sums(batch):
+    return [text_case(3 * batch + n) for n in range(3)]
+
+
+def holding_the_second_batch(release):
+    def batch(number):
+        if number == 2:
+            release.wait()
+        return three_sums(number)
+
+    return batch
+
+
+UNFIT_TEXT_CASES = [
+    {"input": "How long is a piece of string?"},
+    text_case(90) | {"expected": "many"},
+    code_case(1, expected=1),
+]
+
+
+def adds_one(request):
+    return str(int(re.search(r"(\d+) \+ 1", request.input)[1]) + 1)
+
+
 def mends_the_clock(request):
     name = request.input.split()[1]
     fix = {"path": "clock.py", "content": f"def {name}(hour):\n    return (hour + 1) % 24\n"}
@@ -73,7 +97,7 @@ def batch_of(request):
     return found and int(found[1])
 
 
-def author(children, batch=lambda number: [text_case(3 * number + n) for n in range(3)], agent=lambda request: "12"):
+def author(children, batch=three_sums, agent=lambda request: "12"):
     """`children` are its replies in turn, and `batch` gives the cases, or the whole reply, for a batch's number."""
     replies = iter(children)
 

@@ -1,4 +1,4 @@
-"""A second host on this machine: a network namespace at the end of a link that can be cut."""
+"""A second host on this computer: a network namespace at the end of a link that can be cut."""
 
 import os
 import subprocess

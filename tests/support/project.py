@@ -65,6 +65,13 @@ class Project:
         path.write_text(textwrap.dedent(content) if isinstance(content, str) else json.dumps(content))
         return path
 
+    def read(self, path):
+        return (self.root / path).read_text()
+
+    def edit(self, path, old, new):
+        assert old in self.read(path)
+        self.write(path, self.read(path).replace(old, new))
+
     def machine(self, name="m", *, evaluator=ECHOES, code="", settings="", cases=4):
         source = MACHINE.format(name=name, evaluator=evaluator, code=textwrap.dedent(code), settings=settings)
         self.write(f"machines/{name}/machine.py", source)
@@ -72,8 +79,10 @@ class Project:
         listed = [{"id": f"c{n}", "input": f"{name} {n}"} for n in range(cases)] if isinstance(cases, int) else cases
         self.write(f"machines/{name}/cases.json", listed)
 
-    def ship(self, name):
+    def ship(self, name, model=None):
         shutil.copytree(shipped_machines() / name, self.root / "machines" / name)
+        if model:
+            self.write(f"machines/{name}/model.json", {"model": model})
 
     def __call__(self, *arguments, **env):
         """Run a command in this process, which saves a second or two of imports."""
@@ -89,6 +98,10 @@ class Project:
         result = self(*arguments, "--json", **env)
         assert result.code == code, result.err + result.out
         return result.json
+
+    def newest_run(self, *machine):
+        """As `machine show` gives it, with its scorecards and feedback."""
+        return self.json("show", self.json("runs", *machine)[0]["id"])
 
     @contextmanager
     def client(self, **env):

@@ -3,7 +3,6 @@
 from contextlib import closing, suppress
 
 import httpx
-import psutil
 from sqlalchemy import text
 
 from machine_workers.store import workers
@@ -25,9 +24,8 @@ class Team:
 
     def __init__(self, project, database_url, redis, **settings):
         self.project = project
-        self.redis = redis
         self.host = Project(project.root.parent / "host")
-        self.host.write("machine.toml", (project.root / "machine.toml").read_text())
+        self.host.write("machine.toml", project.read("machine.toml"))
         self.host.env |= {"MACHINE_DATABASE_URL": database_url, "MACHINE_BROKER_URL": redis.url, **settings}
         self.database = Database.open(database_url)
         self.url = f"http://127.0.0.1:{free_port()}"
@@ -70,4 +68,3 @@ class Up:
         self.process = project.spawn("up", "--port", port, "--flower-port", flower_port, *arguments, **env)
         until(lambda: self.process.poll() is not None or is_healthy(self.url))
         assert self.process.poll() is None, self.process.err.read_text()
-        self.children = psutil.Process(self.process.pid).children()

@@ -87,15 +87,3 @@ def sleeping_under(worker):
         with suppress(psutil.Error):
             found += [child] * (child.name() == "sleep")
     return sum(child.is_running() for child in found)
-
-
-def test_check_cases_gives_a_reason_for_each_discarded_case(project):
-    cases = ["Same.", {"id": "again", "input": " Same.\n"}, {"input": "Escape.", "files": {"../x": ""}}]
-    project.machine(cases=cases)
-    project.write("machines/m/holdout.json", ["Same.", "Fine."])
-    result = project.json("check-cases", "m", code=1)
-    assert (result["checked"], result["kept"]) == (5, 2)
-    repeated, escaping, held_out = (case["reason"] for case in result["discarded"])
-    assert "repeats" in repeated
-    assert "repeats" in held_out
-    assert "leaves its folder" in escaping

@@ -1,19 +1,21 @@
 """`make prove-specialize`: from a focus to a trained child, on Celery workers, with only the paid models scripted."""
 
 import json
-import re
 import threading
 
 import pytest
 
 from tests.support.author import (
+    UNFIT_TEXT_CASES,
+    adds_one,
     author,
     batch_of,
     child_reply,
     code_case,
+    holding_the_second_batch,
     is_author,
     mends_the_clock,
-    text_case,
+    three_sums,
     unit_test,
     word,
 )
@@ -32,8 +34,7 @@ def specialize(project, model, tinker, start_team):
     start_team(**project.env, TINKER_OPENAI_BASE_URL=model.url).start_workers(2)
 
     def specialize(parent, focus, *options):
-        project.ship(parent)
-        project.write(f"machines/{parent}/model.json", {"model": tinker.model})
+        project.ship(parent, model=tinker.model)
         models = ("--author-model", tinker.model, "--judge-model", tinker.model)
         return project.json("specialize", parent, "--focus", focus, *models, *options)
 
@@ -105,13 +106,9 @@ def test_a_code_child(project, model, tinker, specialize):
 
 
 def test_a_text_child(project, model, tinker, specialize):
-    def adds_one(request):
-        return str(int(re.search(r"(\d+) \+ 1", request.input)[1]) + 1)
-
-    bad = [{"input": "How long is a piece of string?"}, text_case(90) | {"expected": "many"}, code_case(1, expected=1)]
     model.script = author(
         [child_reply("wordmath/sums", code="x: int = ''"), child_reply("wordmath/sums")],
-        lambda n: bad if n == 1 else [text_case(3 * n + k) for k in range(3)],
+        lambda n: UNFIT_TEXT_CASES if n == 1 else three_sums(n),
         adds_one,
     )
 
@@ -124,13 +121,7 @@ def test_a_text_child(project, model, tinker, specialize):
 def test_with_every_process_killed_midway_no_finished_author_call_is_repeated(project, model, start_team):
     project.machine("m")
     release = threading.Event()
-
-    def batch(number):
-        if number == 2:
-            release.wait()
-        return [text_case(3 * number + n) for n in range(3)]
-
-    model.script = author([child_reply("m/new")], batch)
+    model.script = author([child_reply("m/new")], holding_the_second_batch(release))
     team = start_team(MACHINE_LEASE_SECONDS="3")
     (worker,) = team.start_workers(1)
     sizes = ("--train-cases", 4, "--holdout-cases", 2)

@@ -12,9 +12,8 @@ import zstandard
 from machine_core.running.run import Run
 from machine_core.running.trajectory import AssistantMessage, SystemMessage, ToolCall, UserMessage
 from machine_core.traces import atif, dsh
-from tests.support.model_server import refuse, say
+from tests.support.model_server import CACHED, refuse, say
 
-CACHED = {"prompt_tokens": 100, "completion_tokens": 50, "prompt_tokens_details": {"cached_tokens": 90}}
 NAP = """
     import time
 
@@ -131,7 +130,9 @@ def test_the_real_readers_accept_every_kind_of_run_and_a_slow_tool_is_tool_time(
     model_seconds, tool_seconds = seconds_by_dsh(project.json("trace", runs["tool"]))
     times = project.json("trace", runs["tool"], "--format", "atif")["final_metrics"]["extra"]
     print(f"DSH: model {model_seconds:.3f} s, tool {tool_seconds:.3f} s. ATIF: {times}")
-    assert model_seconds < 9.99 < tool_seconds and times["model_seconds"] < 10 <= times["tool_seconds"]
+    run = Run.model_validate(project.json("show", runs["tool"])["run"])
+    assert tool_seconds > 9.99 and times["tool_seconds"] >= 10
+    assert [model_seconds, times["model_seconds"]] == pytest.approx([run.model_seconds] * 2, abs=0.003)
 
     home, cwd = tmp_path / "home", project.root.resolve()
     project.json("trace", job, "--format", "dsh", "--output", home)

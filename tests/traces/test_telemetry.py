@@ -9,10 +9,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from machine_core.providers.routing import Route
 from machine_core.running.loop import run_agent
 from machine_core.traces.telemetry import of_agent
-from tests.support.model_server import refuse, say, verdict
+from tests.support.model_server import CACHED, refuse, say, verdict
 from tests.support.project import JUDGED
-
-CACHED = {"prompt_tokens": 100, "completion_tokens": 50, "prompt_tokens_details": {"cached_tokens": 90}}
 
 
 class Collector(BaseHTTPRequestHandler):

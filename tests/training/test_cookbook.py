@@ -91,6 +91,6 @@ def test_inkling_learns_each_reply_as_it_would_be_sampled(project, model):
         assert [call.name for call in read.tool_calls] == [call.name for call in said.tool_calls]
 
 
-def test_its_loader_reads_a_run_with_tools(project, model, tmp_path):
+def test_its_loader_reads_a_run_with_tools(project, model):
     make_tool_run(project, model)
     assert len(load(exported(project, "--per-turn"), INKLING, "tml_v0")) == 3

@@ -13,6 +13,7 @@ from machine_core.training.example import Example
 from machine_core.training.selection import ScoredRun, examples_for
 from machine_workers.store import good_runs
 from tests.support.model_server import say
+from tests.support.seeded import seeded
 from tests.training.tool_run import make_tool_run
 
 
@@ -135,7 +136,7 @@ MESSAGES = st.one_of(
 )
 
 
-@settings(derandomize=True, max_examples=50, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(seeded, max_examples=50, suppress_health_check=list(HealthCheck))
 @given(st.lists(MESSAGES, min_size=1, max_size=4), TEXT)
 def test_any_example_is_one_line_that_reads_back_the_same(messages, text):
     example = Example(messages, [ToolSchema(name=text, description=text, input_schema={text: text})])

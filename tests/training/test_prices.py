@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from machine_core.providers.prices import Price
 from machine_core.providers.tinker.price_list import parse
+from tests.support.seeded import seeded
 
 ROW = {"tinker_id": "new/model", "prefill": "$3.00", "cached_prefill": "$0.60", "sample": "$4.50", "train": "$7"}
 
@@ -61,7 +62,7 @@ def test_an_odd_price_is_unknown_rather_than_misread(odd):
 VALUES = st.none() | st.text("$0123456789.x", max_size=12) | st.floats() | st.lists(st.integers(), max_size=1)
 
 
-@settings(derandomize=True, max_examples=50, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(seeded, max_examples=50, suppress_health_check=list(HealthCheck))
 @given(st.lists(VALUES | st.dictionaries(st.sampled_from(list(ROW)), VALUES), max_size=4))
 def test_no_row_spoils_the_others(rows):
     assert parse([*rows, ROW])["new/model"].output == Decimal("4.5")

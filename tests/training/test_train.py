@@ -94,16 +94,12 @@ def test_dear_runs_pause_it_before_training_that_could_not_be_measured(project, 
     assert project.json("resume", job["job"], "--budget", "1")["verdict"] == "better"
 
 
-def edit(project, path, old, new):
-    project.write(path, (project.root / path).read_text().replace(old, new))
-
-
 @pytest.mark.parametrize(
     ("spoil", "options", "said"),
     [
         (lambda p: (p.root / "machines/m/holdout.json").unlink(), [], "no held-out cases"),
-        (lambda p: edit(p, "machines/m/machine.py", 'model_from(__file__, "m")', '"m"'), [], "model=model_from("),
-        (lambda p: edit(p, "machine.toml", "train = 3", ""), [], "has no known price"),
+        (lambda p: p.edit("machines/m/machine.py", 'model_from(__file__, "m")', '"m"'), [], "model=model_from("),
+        (lambda p: p.edit("machine.toml", "train = 3", ""), [], "has no known price"),
         (lambda p: p.write("machines/m/model.json", {"model": "tinker://x"}), ["--budget", "none"], "not trained here"),
         (None, ["--harness", "echo"], "cannot be trained"),
         (None, ["--model", "other"], "Leave out --model"),

@@ -36,7 +36,7 @@ def entries(tx):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_no_order_of_events_overspends_or_unbalances_the_books(database, seed):
+def test_no_order_of_events_overspends_or_unbalances_the_ledger(database, seed):
     rng = random.Random(seed)
     limits = {"team": 4000, "member:ada": 2500, "job:a": 1500, "job:b": 900}
     payers = [("ada", "a"), ("ada", "a child"), ("ben", "b"), ("ben", ""), ("ada", "")]
@@ -62,12 +62,12 @@ def test_no_order_of_events_overspends_or_unbalances_the_books(database, seed):
             ledger.settle(tx, batch + rng.sample(settled, min(len(settled), 1)))
             settled += batch
 
-            books = accounts.load(tx, limits)
+            balances = accounts.load(tx, limits)
             for scope, limit in limits.items():
                 really_spent[scope] += sum(one.cost for one in batch if scope in one.call.scopes)
-                assert really_spent[scope] <= books[scope].spent <= limit - books[scope].reserved
-            assert books["team"].spent == sum(amount for _, amount in entries(tx))
-            assert books["team"].reserved == (tx.run(select(func.sum(tables.reservations.c.amount))).scalar() or 0)
+                assert really_spent[scope] <= balances[scope].spent <= limit - balances[scope].reserved
+            assert balances["team"].spent == sum(amount for _, amount in entries(tx))
+            assert balances["team"].reserved == (tx.run(select(func.sum(tables.reservations.c.amount))).scalar() or 0)
 
         ledger.settle(tx, [Settlement(one.call, 0) for one in in_flight])
         assert {scope: account.spent for scope, account in accounts.load(tx, limits).items()} == really_spent

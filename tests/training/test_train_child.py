@@ -1,7 +1,6 @@
 """A model-written child can be trained, by the command and through the machinist."""
 
 import json
-import re
 from contextlib import closing
 
 import pytest
@@ -9,13 +8,9 @@ import pytest
 from machine_api.client import JobOptions
 from machine_api.sessions.session import Session
 from machine_core.running.trajectory import AssistantMessage, ToolCall
-from tests.support.author import author, child_reply, text_case
+from tests.support.author import adds_one, author, child_reply, text_case
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
-
-
-def adds_one(request):
-    return str(int(re.search(r"(\d+) \+ 1", request.input)[1]) + 1)
 
 
 def trains_through_the_machinist(project, name):

@@ -1,0 +1,3 @@
+from hypothesis import settings
+
+seeded = settings(derandomize=True, deadline=None, database=None)
