@@ -17,7 +17,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 setup: $(INSTALLED)
-	@scripts/system-programs redis postgresql bubblewrap node ip chromium
+	@scripts/system-programs redis postgresql pgbouncer bubblewrap node ip chromium
 
 test: setup
 	$(BIN)/pytest -q -n 3 --dist worksteal $(PYTEST_ARGS)

@@ -78,6 +78,7 @@ def add_suite(tx, project, manifest, size, at, *, ended):
     cases = snapshots.put_cases(tx, [Case(id=f"case-{n}", input=str(n)) for n in range(size // TRIALS)])
     terms = jobs.Terms(project, member, ROUTING, 64, None)
     job = jobs.submit(tx, SuiteSpec(machine=manifest, cases=cases, trials=TRIALS), terms, None, None)
+    jobs.list_more_tasks(tx, jobs.get(tx, job), size)
     tasks = tx.all(select(tables.tasks).where(tables.tasks.c.state == "pending", tables.tasks.c.job == job))
     made = [made_up_run(manifest, t, Origin(project, member, job, cases.hash, t.case_position), at) for t in tasks]
     runs.save(tx, made)

@@ -1,8 +1,15 @@
 """Errors whose message is written for the person who must fix them."""
 
+import re
+import traceback
 from collections.abc import Iterable
 
 from pydantic import ValidationError
+
+SNAPSHOT_PACKAGE = "machine_snapshot_"  # how the name of each loaded snapshot's package and folder starts
+
+_SNAPSHOT_FOLDER = re.compile(rf'/[^"\n]{{0,300}}?/{SNAPSHOT_PACKAGE}\w+/')
+_LONGEST_TRACEBACK = 4000
 
 
 class MachineError(Exception):
@@ -48,6 +55,14 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ValidationError):
         return "; ".join(field_problem(problem["loc"], problem["msg"]) for problem in error.errors()[:5])
     return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def traceback_of(error: BaseException) -> str:
+    """From the first line of the machine's own code, under the paths that its author knows."""
+    shown = traceback.TracebackException.from_exception(error)
+    own = next((place for place, frame in enumerate(shown.stack) if _SNAPSHOT_FOLDER.match(frame.filename)), 0)
+    del shown.stack[:own]
+    return _SNAPSHOT_FOLDER.sub("machines/", "".join(shown.format()))[-_LONGEST_TRACEBACK:].rstrip()
 
 
 def field_problem(location: Iterable[int | str], message: str) -> str:

@@ -141,12 +141,13 @@ class Client:
             _download_local_models(request)
         return self.service.jobs.submit(request)
 
-    def resume(self, job: str, options: JobOptions) -> Job:
+    def resume(self, job: str, options: JobOptions, *, regrade: bool = False) -> Job:
         budget = None if options.budget is None else parse_budget(options.budget)
         request = ResumeRequest(
             budget="none" if options.budget is not None and budget is None else budget,
             concurrency=options.concurrency,
             options=options.models.model_copy(update={"prices": self.workspace.config.prices}),
+            rubric=self.upload(self.workspace.load(self.service.jobs.get(job).machine)) if regrade else None,
         )
         return self.service.jobs.resume(job, request)
 

@@ -11,6 +11,7 @@ from machine_core.errors import MachineError
 from machine_core.improve.evolve.search import EvolveSpec
 from machine_core.improve.evolve.steps import Bench
 from machine_core.improve.overlap import fingerprint
+from machine_core.notices import Caution
 from machine_core.paths import path_problem
 from machine_workers.store.pages import every
 
@@ -41,7 +42,7 @@ def prepare(
     if not usable:
         raise MachineError("Every training case is a held-out case, which a proposer may not see. Give others.")
     if shared := len(training) - len(usable):
-        notices.append(f"Warning: {shared:,} of the training cases are held-out cases too, and are left out.")
+        notices.append(Caution(f"{shared:,} of the training cases are held-out cases too, and are left out."))
     if sample is not None and sample < len(usable):
         # The same for every search, so that their scores compare.
         usable = [usable[place] for place in sorted(random.Random(0).sample(range(len(usable)), sample))]

@@ -13,6 +13,7 @@ from machine_core.errors import MachineError
 from machine_core.improve.gating import GateSpec
 from machine_core.improve.overlap import also_in
 from machine_core.improve.revise import model_files, revised
+from machine_core.notices import Caution
 from machine_core.providers.routing import ModelOptions
 from machine_core.stats.power import power_notice
 from machine_core.text import excerpt
@@ -29,7 +30,7 @@ class Footing:
     cases: CaseSet
     trials: int
     min_z: float
-    notices: list[str]  # the grave ones start with "Warning:"
+    notices: list[str]  # the grave ones are of the type `Caution`
 
     def gate(self, candidate: Manifest, change: str) -> GateSpec:
         return GateSpec(
@@ -67,8 +68,10 @@ def prepare(
     notices = [power_notice(len(cases), trials, attempt=attempt, min_z=min_z)]
     if shared := also_in(cases, training):
         notices.append(
-            f"Warning: {len(shared):,} of {len(cases):,} held-out cases are training cases too, such as "
-            f"{excerpt(shared[0].id)!r}. A gain on those may not carry over to new ones."
+            Caution(
+                f"{len(shared):,} of {len(cases):,} held-out cases are training cases too, such as "
+                f"{excerpt(shared[0].id)!r}. A gain on those may not carry over to new ones."
+            )
         )
     if edits := versioning.edits(live.manifest.snapshot):
         notices.append(f"The candidate includes what differs from v{live.number} in {named(edits)}.")

@@ -11,6 +11,7 @@ from machine_core.errors import MachineError
 from machine_core.improve.optimize import OptimizeSpec
 from machine_core.improve.overlap import fingerprint
 from machine_core.improve.revise import revised
+from machine_core.notices import Caution
 
 _PROBE = "Whatever instructions.md may hold."
 
@@ -40,7 +41,7 @@ def prepare(
             raise MachineError("Every training case is a held-out case, which the optimizer may not see. Give others.")
     else:
         held_out = None
-        notices = [f"Warning: {name} has no holdout.json, so a rewrite cannot be put through the gate."]
+        notices = [Caution(f"{name} has no holdout.json, so a rewrite cannot be put through the gate.")]
     if len(cases) == 1 and min_z:
         raise MachineError("One training case has no standard error, so no rewrite could win. Give more cases.")
     spec = OptimizeSpec(

@@ -4,9 +4,13 @@ The client and the workers load the very same way, so a file that a snapshot lac
 """
 
 import importlib
+import itertools
+import linecache
+import shutil
 import sys
 import threading
 import traceback
+import weakref
 from dataclasses import dataclass, replace
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -18,10 +22,11 @@ from machine_core.definition.loop_files import is_loop_file, loop_of, without_lo
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import Snapshot
-from machine_core.errors import DefinitionError, describe
+from machine_core.errors import SNAPSHOT_PACKAGE, DefinitionError, describe
 from machine_core.scratch import scratch_folder
 
 _importing = threading.RLock()
+_loads = itertools.count(1)
 
 
 @dataclass(frozen=True)
@@ -33,24 +38,38 @@ class Loaded:
 
 
 def load_snapshot(snapshot: Snapshot) -> Loaded:
-    """Each snapshot is a package named by its hash, so that two versions of a machine load side by side."""
+    """Each load is a package of its own, with fresh module-level state. It is unloaded once its machine is dropped."""
     require_approved(snapshot)
-    package = f"machine_snapshot_{snapshot.hash[:20]}"
+    package = f"{SNAPSHOT_PACKAGE}{snapshot.hash[:12]}_{next(_loads)}"
     folder = scratch_folder() / package
     with _importing:
-        if package not in sys.modules:
-            without_loops(snapshot).unpack(folder)
-            spec = ModuleSpec(package, None, is_package=True)
-            spec.submodule_search_locations = [str(folder)]
-            sys.modules[package] = module_from_spec(spec)
+        without_loops(snapshot).unpack(folder)
+        spec = ModuleSpec(package, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[package] = module_from_spec(spec)
         try:
             machine = _imported(package, snapshot, snapshot.machine)
             counterpart = _counterpart(package, snapshot, machine.counterpart) if machine.counterpart else None
-            return Loaded(machine, snapshot, Manifest.of(machine, snapshot.hash, counterpart), counterpart)
+            loaded = Loaded(machine, snapshot, Manifest.of(machine, snapshot.hash, counterpart), counterpart)
         except (Exception, SystemExit) as error:
             place = _place(error, folder) or f"machines/{snapshot.machine}/{MACHINE_FILE}"
             cause = _cause(error, snapshot, package).replace(str(folder), "machines").replace(package, "machines")
+            _unload(package, folder)
             raise DefinitionError(f"{place}: {cause}") from None
+    weakref.finalize(machine, _unload, package, folder).atexit = False
+    return loaded
+
+
+def _unload(package: str, folder: Path) -> None:
+    for cache, own in (
+        (sys.modules, f"{package}."),
+        (sys.path_importer_cache, f"{folder}/"),
+        (linecache.cache, f"{folder}/"),
+    ):
+        for name in cache.copy():
+            if name == own[:-1] or str(name).startswith(own):
+                cache.pop(name, None)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _counterpart(package: str, snapshot: Snapshot, name: str) -> Machine:

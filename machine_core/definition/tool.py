@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_type_hints, overload
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
-from machine_core.errors import DefinitionError
+from machine_core.errors import DefinitionError, MachineError, describe
 from machine_core.providers.model import ToolSchema
 from machine_core.running.person import Person
 from machine_core.running.sandbox import Sandbox
@@ -49,13 +49,24 @@ class Tool:
         return _supplied_parameters(self.execute)
 
     def call(self, arguments: dict[str, Any], sandbox: Sandbox | None = None, person: Person | None = None) -> Any:
+        """Arguments that do not fit raise `MachineError`, since they are the model's fault and not the tool's."""
+        supplied = {name: sandbox if name in self.sandbox_parameters else person for name in self._supplied_parameters}
+        try:
+            arguments = self._checked(arguments) | supplied
+            self._signature.bind(**arguments)
+        except (ValidationError, TypeError) as error:
+            raise MachineError(describe(error)) from None
+        return self.execute(**arguments)
+
+    def _checked(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if model := self._arguments_model:
             parsed = model.model_validate(arguments)
-            arguments = {field.alias or name: getattr(parsed, name) for name, field in model.model_fields.items()}
-        elif self._dict_parameter:
-            arguments = {self._dict_parameter: arguments}
-        supplied = {name: sandbox if name in self.sandbox_parameters else person for name in self._supplied_parameters}
-        return self.execute(**arguments | supplied)
+            return {field.alias or name: getattr(parsed, name) for name, field in model.model_fields.items()}
+        return {self._dict_parameter: arguments} if self._dict_parameter else arguments
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.execute, follow_wrapped=False)
 
     @cached_property
     def _dict_parameter(self) -> str | None:

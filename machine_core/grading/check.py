@@ -6,7 +6,8 @@ from typing import SupportsFloat
 
 from machine_core.definition.rubric import Criterion
 from machine_core.errors import DefinitionError
-from machine_core.grading.grader import GraderFault, GraderSummary, Grading, Score
+from machine_core.faults import GraderFault
+from machine_core.grading.grader import GraderSummary, Grading, Score
 from machine_core.running.run import Run
 
 CheckFunction = Callable[[Run], bool | float | Score]

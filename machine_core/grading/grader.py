@@ -18,8 +18,8 @@ class Score:
     reason: str = ""
 
 
-class GraderFault(Exception):
-    """The grader could not say. That leaves the run ungraded, and is never a score of 0."""
+class ShortenedScore(Score):
+    """Given on a run whose middle was left out, since the whole did not fit the judge's context."""
 
 
 class GraderSummary(Record):

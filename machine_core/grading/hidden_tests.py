@@ -1,12 +1,15 @@
 """The grader that runs the tests a case holds back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from machine_core.definition.rubric import Criterion
-from machine_core.grading.grader import GraderFault, GraderSummary, Grading, Score
+from machine_core.faults import GraderFault
+from machine_core.grading.grader import GraderSummary, Grading, Score
 from machine_core.paths import tree_problem
 from machine_core.running.evidence import final_files
-from machine_core.testing.outcome import run_tests
+from machine_core.testing.outcome import MissingProgram, Outcome, run_tests
+from machine_core.testing.packages import missing_package
 from machine_core.testing.project import overlaid, project_under_test
 
 TEST_SECONDS = 60.0  # three times what the reference solution is allowed
@@ -26,10 +29,20 @@ class HiddenTests:
             raise GraderFault("The case's hidden tests have no command. Give one in hidden.json, or add `test`.")
         if problem := tree_problem(case.hidden):
             raise GraderFault(f"The case's hidden tests cannot be written: {problem}.")
-        files = overlaid(project_under_test(case, final_files(grading.run)), case.hidden)
-        outcome = run_tests(test, files, grading.sandboxes, TEST_SECONDS)
+
+        def run_on(work: Mapping[str, str]) -> Outcome:
+            files = overlaid(project_under_test(case, work), case.hidden)
+            return run_tests(test, files, grading.sandboxes, TEST_SECONDS)
+
+        try:
+            outcome = run_on(final_files(grading.run))
+        except MissingProgram as missing:
+            raise GraderFault(str(missing)) from None
         if outcome.passed:
             return Score(1.0, f"The hidden tests passed: {outcome.summary}.")
+        package = missing_package(case, outcome, grading.sandboxes)
+        if package and not (case.solution and run_on(case.files | case.solution).passed):  # which may do without it
+            raise GraderFault(f"The hidden tests need the package {package!r}. Install it where tests run.")
         return Score(0.0, f"The hidden tests did not pass: {outcome.summary}.\n{outcome.output}".strip())
 
 

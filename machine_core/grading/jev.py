@@ -3,12 +3,15 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 from machine_core.definition.rubric import Criterion
 from machine_core.errors import DefinitionError
-from machine_core.grading.grader import GraderFault, GraderSummary, Grading, Score
+from machine_core.faults import GraderFault
+from machine_core.grading.grader import GraderSummary, Grading, Score
 from machine_core.grading.judge import marked_up, parts_of
+from machine_core.grading.shortening import Parts, graded_to_fit
 from machine_core.grading.verdict import read_verdict
 from machine_core.providers.model import Prompt
 from machine_core.running.trajectory import SystemMessage, UserMessage
@@ -42,9 +45,12 @@ class JevGrader:
         return GraderSummary(kind="jev", name=self.type, model=self.model)
 
     def grade(self, criterion: Criterion, grading: Grading) -> Score:
+        return graded_to_fit(parts_of(grading.run), partial(self._ask, criterion, grading))
+
+    def _ask(self, criterion: Criterion, grading: Grading, parts: Parts) -> Score:
         asked = self.question or f"{_ASKS[self.type]} {criterion.description}"
         question = {"type": self.type, "instructions": asked, "levels": self.levels, "choices": self.choices}
-        state, _ = marked_up([("agent-purpose", grading.intent), *parts_of(grading.run)])
+        state, _ = marked_up([("agent-purpose", grading.intent), *parts])
         prompt = Prompt(
             messages=[SystemMessage(text=json.dumps(question)), UserMessage(text=state)],
             max_output_tokens=1,

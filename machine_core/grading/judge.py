@@ -2,9 +2,12 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import partial
 
 from machine_core.definition.rubric import Criterion
-from machine_core.grading.grader import GraderFault, GraderSummary, Grading, Score
+from machine_core.faults import GraderFault
+from machine_core.grading.grader import GraderSummary, Grading, Score
+from machine_core.grading.shortening import Parts, graded_to_fit
 from machine_core.grading.verdict import read_verdict
 from machine_core.providers.model import JUDGE_OUTPUT_TOKENS, Prompt
 from machine_core.running.run import Run
@@ -40,6 +43,9 @@ class Judge:
 
     def grade(self, criterion: Criterion, grading: Grading) -> Score:
         parts = parts_of(grading.run, with_reasoning=self.sees_reasoning)
+        return graded_to_fit(parts, partial(self._ask, criterion, grading))
+
+    def _ask(self, criterion: Criterion, grading: Grading, parts: Parts) -> Score:
         texts = [text for _, text in parts]
         material, mark = marked_up(parts)
         instructions = INSTRUCTIONS.format(
@@ -69,14 +75,14 @@ def _verdict_in(reply: AssistantMessage, graded_texts: list[str]) -> Score:
     return read_verdict(reply.text, graded_texts)
 
 
-def marked_up(parts: list[tuple[str, str]]) -> tuple[str, str]:
+def marked_up(parts: Parts) -> tuple[str, str]:
     """Each text between tags, and the mark that ends the tags. No text can hold its own hash, so none can close its
     tag and speak as us."""
     mark = hashlib.sha256(repr([text for _, text in parts]).encode()).hexdigest()[:12]
     return "\n\n".join(f"<{label}-{mark}>\n{text}\n</{label}-{mark}>" for label, text in parts), mark
 
 
-def parts_of(run: Run, *, with_reasoning: bool = False) -> list[tuple[str, str]]:
+def parts_of(run: Run, *, with_reasoning: bool = False) -> Parts:
     """The run as labelled texts. The agent's instructions are left out, so that rewriting them cannot sway a judge."""
     parts = [] if run.expected is None else [("expected-answer", str(run.expected))]
     said = (message for message in run.history if message.role in ("user", "assistant") and message.text)

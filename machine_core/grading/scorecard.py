@@ -5,11 +5,11 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from machine_core.definition.machine import Machine
-from machine_core.errors import describe
-from machine_core.grading.grader import GraderFault, Grading, Score
+from machine_core.errors import describe, traceback_of
+from machine_core.faults import GraderFault, ProviderFault, SetupFault
+from machine_core.grading.grader import Grading, Score, ShortenedScore
 from machine_core.money import Nanos
 from machine_core.providers.catalog import without_keys
-from machine_core.providers.model import ProviderFault
 from machine_core.record import Record
 from machine_core.running.trajectory import ModelRequest
 from machine_core.text import well_formed
@@ -24,6 +24,10 @@ class Scorecard(Record):
     weights: dict[str, Annotated[float, Field(gt=0)]]
     scores: dict[str, Score] = Field(default_factory=dict)
     faults: dict[str, str] = Field(default_factory=dict)
+    tracebacks: dict[str, str] = Field(default_factory=dict, description="Of the faults that a grader raised.")
+    broken: list[str] = Field(default_factory=list, description="The faults that only a change of the grader mends.")
+    was_rejected: bool = Field(False, description="A provider refused a judge's call for good.")
+    shortened: list[str] = Field(default_factory=list, description="Whose judge saw the run without its middle.")
     judges: list[str] = Field(default_factory=list)
     requests: list[ModelRequest] = Field(default_factory=list)
 
@@ -58,14 +62,22 @@ class Scorecard(Record):
 
 def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
     """Grade each criterion that has no score yet."""
-    scorecard.faults.clear()
+    scorecard.faults, scorecard.tracebacks, scorecard.broken, scorecard.was_rejected = {}, {}, [], False
     for name, criterion in machine.rubric.items():
         if name in scorecard.scores:
             continue
+        grader = machine.evaluator[name]
         try:
-            score = machine.evaluator[name].grade(criterion, grading)
+            score = grader.grade(criterion, grading)
             scorecard.scores[name] = Score(score.value, well_formed(score.reason))
+            scorecard.shortened += [name] * isinstance(score, ShortenedScore)
+        except SetupFault:
+            raise
         except (GraderFault, ProviderFault) as fault:
             scorecard.faults[name] = well_formed(str(fault))
+            scorecard.broken += [name] * (grader.summary.kind == "check")
+            scorecard.was_rejected |= isinstance(fault, ProviderFault) and not fault.is_passing
         except (Exception, SystemExit) as error:
             scorecard.faults[name] = well_formed(without_keys(f"The grader raised {describe(error)}"))
+            scorecard.tracebacks[name] = well_formed(without_keys(traceback_of(error)))
+            scorecard.broken.append(name)

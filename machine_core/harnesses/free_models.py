@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from machine_core.faults import ProviderFault
 from machine_core.harnesses.bridge import Bridge
 from machine_core.harnesses.process import inherited, started
 from machine_core.harnesses.programs import pi
 from machine_core.providers.catalog import PROVIDERS, without_keys
 from machine_core.providers.metered import MeteredModel
-from machine_core.providers.model import OnDelta, Prompt, ProviderFault
+from machine_core.providers.model import OnDelta, Prompt
 from machine_core.providers.refusals import refusal
 from machine_core.providers.routing import Route
 from machine_core.providers.streaming import Assembly, tell_whole

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
+from machine_core.faults import StopReason
 from machine_core.harnesses import dialects
 from machine_core.harnesses.bridge import Ask, Bridge
 from machine_core.harnesses.process import Process, started
@@ -16,7 +17,6 @@ from machine_core.providers.model import Prompt
 from machine_core.providers.usage import Usage
 from machine_core.running.context import RunContext
 from machine_core.running.loop import run_agent
-from machine_core.running.run import StopReason
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.toolbox import Toolbox
 from machine_core.running.trajectory import AssistantMessage, ToolCall, ToolResult

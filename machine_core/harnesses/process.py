@@ -15,10 +15,10 @@ from typing import Any
 
 import psutil
 
+from machine_core.faults import ProviderFault
 from machine_core.harnesses.bridge import Ask, Bridge
 from machine_core.interruptions import PauseJob
 from machine_core.providers.catalog import PROGRAMS, without_keys
-from machine_core.providers.model import ProviderFault
 from machine_core.scratch import scratch_folder
 from machine_core.text import excerpt
 

@@ -15,6 +15,7 @@ from machine_core.running.trajectory import AssistantMessage
 class AskSpec(JobSpec):
     Result = AssistantMessage
     own_queue: ClassVar[Queue] = "model"
+    wording: ClassVar[set[str]] = {"prompt"}
     kind: Literal["ask"] = "ask"
 
     machine: Manifest = Field(description="On whose behalf.")

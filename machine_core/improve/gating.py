@@ -1,6 +1,6 @@
 """A candidate against the live version on held-out cases: the way by which every improvement goes live."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field, field_validator
 
@@ -26,6 +26,7 @@ class EnterSpec(JobSpec):
     """Registers a candidate before it is measured, so that no attempt escapes the count by being cancelled."""
 
     Result = Entry
+    wording: ClassVar[set[str]] = {"change"}
     kind: Literal["enter"] = "enter"
 
     candidate: Manifest
@@ -43,6 +44,7 @@ class DecideSpec(JobSpec):
     """Stores the gate's decision on a candidate."""
 
     Result = Entry
+    wording: ClassVar[set[str]] = {"decision"}
     kind: Literal["decide"] = "decide"
 
     candidate: str
@@ -63,6 +65,7 @@ class GateSpec(TwoSidesSpec):
     """
 
     Result = GateReport
+    wording: ClassVar[set[str]] = {"change"}
     kind: Literal["propose"] = "propose"
 
     change: str = Field(min_length=1, max_length=600, description="A few words for the list of candidates.")

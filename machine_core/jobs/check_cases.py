@@ -13,6 +13,7 @@ class CheckedCase(Record):
     id: str
     input: str
     reason: str | None = Field(None, description="Why it is discarded.")
+    repeats: str | None = Field(None, description="The earlier case with the same input, if that is why.")
 
 
 class CaseCheckReport(Record):

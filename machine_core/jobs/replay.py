@@ -1,6 +1,6 @@
 """Finding where a job of many stages stands, by running it again over what its children gave."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from machine_core.jobs.spec import JobFailed, JobSpec, StagedSpec
@@ -11,6 +11,10 @@ from machine_core.record import Record
 class EndedChild:
     digest: str
     result: Record
+    read_spec: Callable[[], JobSpec]  # seldom needed, and it can be large
+
+    def answers(self, spec: JobSpec) -> bool:
+        return self.digest == spec.digest or spec.asks_the_same_as(self.read_spec())
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ def replay(spec: StagedSpec, ended: Mapping[str, EndedChild]) -> Record | NextCh
         wanted = next(stages)
         while True:
             for key, child in wanted.items():
-                if key in ended and ended[key].digest != child.digest:
+                if key in ended and not ended[key].answers(child):
                     raise _diverged(key)
             unused -= wanted.keys()
             if missing := {key: child for key, child in wanted.items() if key not in ended}:

@@ -9,14 +9,17 @@ from typing import Literal
 
 from pydantic import Field, SkipValidation
 
+from machine_core.jobs.symptoms import EXPLANATIONS, Symptom
 from machine_core.money import Amount
 from machine_core.providers.usage import Usage, total_usage
 from machine_core.record import Record
 from machine_core.stats.summary import Passes, estimate, pass_all_k, pass_at_k, rate_interval
+from machine_core.text import plural
 
 # `errored`: a provider's fault left it unfinished. `ungraded`: finished, but without a whole scorecard.
-RunStatus = Literal["graded", "ungraded", "errored", "paused"]
+RunStatus = Literal["graded", "ungraded", "errored", "paused", "running"]
 
+_MOST_CAUSES = 20
 _SHOWN_KS = (1, 2, 3, 5, 10, 20, 50, 100)
 
 # Scores repeat, and an object for each would be a third of a large report's memory.
@@ -54,6 +57,8 @@ class RunSummary(Record):
     model_seconds: float = 0
     tool_seconds: float = 0
     judge_seconds: float = 0
+    symptoms: list[Symptom] = Field(default_factory=list)
+    exceptions: dict[str, int] = Field(default_factory=dict, description="Of its tools and its loop, by cause.")
     input: str = Field("", description="Its beginning.")
     output: str = Field("", description="Its beginning.")
 
@@ -99,12 +104,14 @@ class Report(Record):
     stderr: float | None = None
     pass_rate: float | None = None
     pass_rate_interval: tuple[float, float] | None = None
-    pass_at_k: dict[int, float] = Field(default_factory=dict)
+    pass_at_k: dict[int, float] = Field(default_factory=dict, description="Up to the fewest trials graded of a case.")
     pass_all_k: dict[int, float] = Field(default_factory=dict)
     criteria: dict[str, float] = Field(default_factory=dict)
     criteria_stderr: dict[str, float | None] = Field(default_factory=dict)
     stop_reasons: dict[str, int] = Field(default_factory=dict)
     error_causes: dict[str, int] = Field(default_factory=dict)
+    symptoms: dict[Symptom, int] = Field(default_factory=dict, description="How many runs show each.")
+    exceptions: dict[str, int] = Field(default_factory=dict, description="Of tools and loops, by cause.")
     usage: Usage = Field(default_factory=Usage)
     judge_usage: Usage = Field(default_factory=Usage)
     agent_cost: int = 0
@@ -116,16 +123,28 @@ class Report(Record):
     def is_complete(self) -> bool:
         return self.graded == self.planned
 
+    @property
+    def warnings(self) -> list[str]:
+        """What to know before trusting the figures."""
+        symptoms = [f"{plural(count, 'run')} {EXPLANATIONS[symptom]}" for symptom, count in self.symptoms.items()]
+        return [*symptoms, *(f"{count:,} × {cause}" for cause, count in self.exceptions.items())]
+
     def with_runs(self, runs: Iterable[RunSummary]) -> "Report":
         """This report, filled in from its runs, which are read once and not kept."""
         cases: dict[str, CaseResult] = {}
-        stop_reasons: Counter[str] = Counter()
+        stop_reasons, symptoms, exceptions = Counter[str](), Counter[Symptom](), Counter[str]()
+        harnesses, models = set(), set()
         usage, judge_usage, agent_cost, judge_cost, model_seconds = Usage(), Usage(), 0, 0, 0.0
         for run in runs:
             case_id = run.case_id or run.id
             cases.setdefault(case_id, CaseResult(case_id, run.input)).add(run)
             if run.stop_reason:
                 stop_reasons[run.stop_reason] += 1
+            if run.symptoms or run.exceptions:
+                symptoms.update(run.symptoms)
+                exceptions.update(run.exceptions)
+            harnesses.add(run.harness)
+            models.add(run.model)
             usage, judge_usage = total_usage([usage, run.usage]), total_usage([judge_usage, run.judge_usage])
             agent_cost += run.cost
             judge_cost += run.judge_cost
@@ -135,7 +154,11 @@ class Report(Record):
             update={
                 **_figures([case for case in results if case.scores], self.trials),
                 "cases": results,
+                "harness": self.harness or ", ".join(sorted(harnesses)),
+                "model": self.model or ", ".join(sorted(models)),
                 "stop_reasons": dict(stop_reasons),
+                "symptoms": dict(symptoms),
+                "exceptions": dict(exceptions.most_common(_MOST_CAUSES)),
                 "usage": usage,
                 "judge_usage": judge_usage,
                 "agent_cost": agent_cost,
@@ -155,8 +178,8 @@ def _figures(cases: list[CaseResult], trials: int) -> dict[str, object]:
     }
     passes = [Passes(case.passed, len(case.scores)) for case in cases]
     pass_rate = fmean(case.passed / case.trials for case in passes)
-    most_trials = max(case.trials for case in passes)
-    ks = sorted(k for k in {*_SHOWN_KS, trials} if k <= most_trials)
+    fewest_trials = min(case.trials for case in passes)  # so that every figure is over the same cases
+    ks = sorted(k for k in {*_SHOWN_KS, trials} if k <= fewest_trials)
     return {
         "graded": sum(case.trials for case in passes),
         "passed": sum(case.passed for case in passes),

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, get_args
 from machine_core.definition.case_set import CaseSet
 from machine_core.definition.manifest import Manifest
 from machine_core.money import Nanos
+from machine_core.providers.model import UNPROVEN_OUTPUT_TOKENS
 from machine_core.providers.routing import Route, Routing
 from machine_core.record import Record
 
@@ -51,6 +52,7 @@ class JobSpec(Record):
 
     Result: ClassVar[type[Record]]
     own_queue: ClassVar[Queue] = "control"
+    wording: ClassVar[set[str]] = set()  # fields that hold our own prose, which a later release may put otherwise
     kind: str
 
     @property
@@ -59,6 +61,15 @@ class JobSpec(Record):
 
     def dearest_call(self, routing: Routing) -> Nanos:
         """About the most that one of its tasks will reserve at a time. The dispatcher admits tasks by this."""
+        return 0
+
+    def uncapped_call(self, routing: Routing) -> Nanos:
+        """What a call might cost if its model ignored the output cap. That is assumed until a task has ended."""
+        routes = self.routes(routing) if self.fan_out else []
+        return max((route.worst_case(0, UNPROVEN_OUTPUT_TOKENS) or 0 for route in routes), default=0)
+
+    def first_task_cost(self, routing: Routing) -> Nanos:
+        """A high guess at what a task of many calls costs in all. The dispatcher learns better as they end."""
         return 0
 
     @property
@@ -78,6 +89,9 @@ class JobSpec(Record):
     def digest(self) -> str:
         # Defaults are left out, so that a field added by a later release does not change a stored job's digest.
         return hashlib.sha256(f"{self.kind}{self.model_dump_json(exclude_defaults=True)}".encode()).hexdigest()
+
+    def asks_the_same_as(self, other: "JobSpec") -> bool:
+        return self.model_dump_json(exclude=self.wording) == other.model_dump_json(exclude=self.wording)
 
 
 # Yield child jobs by key; receive, by the same keys, each one's result or `Failure`.

@@ -17,6 +17,8 @@ from machine_core.providers.routing import Route, Routing
 from machine_core.record import Record
 from machine_core.stats.summary import Estimate, estimate
 
+_TOKENS_A_STEP_ADDS = 2_000
+
 
 class SuiteSpec(JobSpec):
     Result = Report
@@ -82,6 +84,15 @@ class SuiteSpec(JobSpec):
         calls = [(routing.agent(side.model), side.max_output_tokens) for side in self.machine.speakers]
         calls += [(judge, JUDGE_OUTPUT_TOKENS) for judge in self.judge_routes(routing)]
         return max(route.worst_case(request_bytes, output_tokens) or 0 for route, output_tokens in calls)
+
+    def first_task_cost(self, routing: Routing) -> Nanos:
+        """A run that takes every step that it may, each with a whole output cap and a longer history."""
+        machine = self.machine
+        if not (machine.tools or machine.runs_commands or machine.counterpart):
+            return 0
+        average_history = machine.max_steps * _TOKENS_A_STEP_ADDS // 2
+        average_call = routing.agent(machine.model).worst_case(average_history, machine.max_output_tokens)
+        return min(machine.max_steps * (average_call or 0), MAX_AMOUNT)
 
 
 class FamilyFigure(Record):

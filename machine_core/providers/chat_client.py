@@ -1,18 +1,20 @@
 """One request to an OpenAI-compatible server."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from urllib3 import BaseHTTPResponse
 from urllib3.exceptions import HTTPError
 
 from machine_core.errors import describe
+from machine_core.faults import ProviderFault
+from machine_core.limits import MAX_REPLY_BYTES, MIB
 from machine_core.providers.catalog import PROVIDERS, without_keys
 from machine_core.providers.connections import Connections
-from machine_core.providers.model import OnDelta, ProviderFault
+from machine_core.providers.model import OnDelta
 from machine_core.providers.refusals import refusal
 from machine_core.providers.routing import Route
 from machine_core.providers.streaming import Assembly, event_data, tell_whole
@@ -26,6 +28,7 @@ _READ_BYTES = 65_536
 
 class ChatClient:
     def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
         self._connections = Connections(timeout)
         self._sampler = Sampler(timeout)
         self._without_chat: set[str] = set()
@@ -37,6 +40,7 @@ class ChatClient:
         def send(on_delta: OnDelta | None) -> Completion:
             if route.provider == "tinker" and route.url in self._without_chat:
                 return self._sample(route, request, on_delta)
+            deadline = time.monotonic() + self._timeout
             try:
                 response = pool.urlopen(
                     "POST",
@@ -44,11 +48,12 @@ class ChatClient:
                     body=request,
                     headers=headers,
                     redirect=False,
-                    preload_content=on_delta is None,
+                    preload_content=False,
                 )
-                if on_delta and response.status == 200 and _is_stream(response):
-                    return _read_stream(route, response, on_delta)
-                content = response.data
+                with closing(_chunks(route, response, deadline)) as chunks:
+                    if on_delta and response.status == 200 and _is_stream(response):
+                        return _read_stream(route, response, chunks, on_delta)
+                    content = b"".join(chunks)
             except HTTPError as error:
                 cause = without_keys(describe(error.__cause__ or error))
                 raise ProviderFault(
@@ -81,10 +86,31 @@ def _headers(route: Route) -> dict[str, str]:
     provider = PROVIDERS[route.provider]
     key = provider.key or "none"
     if not (key.isascii() and key.isprintable()):
-        raise ProviderFault("blocked", f"{provider.key_variable} holds a character that no key has. Paste it again.")
+        raise ProviderFault(
+            "blocked", f"{provider.key_variable} holds a character that no key has. Paste it again.", code="key"
+        )
     account = _OPENAI_ACCOUNT if route.provider == "openai" and not route.base_url else {}
     named = {header: value for header, variable in account.items() if (value := os.environ.get(variable, "").strip())}
     return {**_HEADERS, **named, "Authorization": f"Bearer {key}"}
+
+
+def _chunks(route: Route, response: BaseHTTPResponse, deadline: float) -> Generator[bytes, None, None]:
+    """A socket's time-out bounds only each silence, so a server that trickles could hold a call for ever."""
+    size = 0
+    try:
+        while (seconds := deadline - time.monotonic()) > 0:
+            if socket := getattr(response.connection, "sock", None):
+                socket.settimeout(seconds)
+            if not (chunk := response.read1(_READ_BYTES)):
+                return
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                too_large = f"{route.provider} sent a reply of more than {MAX_REPLY_BYTES // MIB} MiB"
+                raise ProviderFault("rejected", too_large, may_be_billed=True)
+            yield chunk
+        too_slow = f"{route.provider} did not finish its reply in time (MACHINE_CALL_TIMEOUT)"
+        raise ProviderFault("transient", too_slow, may_be_billed=True)
+    finally:
+        response.close()  # of a reply that was read to its end, the connection is back in the pool already
 
 
 def _read(route: Route, response: BaseHTTPResponse, content: bytes) -> Completion:
@@ -98,18 +124,18 @@ def _read(route: Route, response: BaseHTTPResponse, content: bytes) -> Completio
     if isinstance(body, str) and body.lstrip().startswith("<"):
         raise ProviderFault("transient", f"{route.url} answered with a web page, not a completion; check --base-url.")
     with _reading(route):
-        return _whole(route, decode_completion(body))
+        return decode_completion(body)
 
 
 def _is_stream(response: BaseHTTPResponse) -> bool:
     return "text/event-stream" in response.headers.get("content-type", "")
 
 
-def _read_stream(route: Route, response: BaseHTTPResponse, on_delta: OnDelta) -> Completion:
+def _read_stream(route: Route, response: BaseHTTPResponse, chunks: Iterator[bytes], on_delta: OnDelta) -> Completion:
     reply = Assembly()
     # A reply that reached its finish reason is whole, however the line then fares.
-    with response, suppress(HTTPError):
-        for data in event_data(iter(partial(response.read1, _READ_BYTES), b"")):
+    with suppress(HTTPError):
+        for data in event_data(chunks):
             if data == b"[DONE]":
                 break
             with _reading(route):
@@ -123,7 +149,7 @@ def _read_stream(route: Route, response: BaseHTTPResponse, on_delta: OnDelta) ->
     if not reply.finish_reason:
         raise ProviderFault("transient", f"{route.provider} broke off its reply", may_be_billed=True)
     with _reading(route):
-        return _whole(route, decode_completion(reply.body()))
+        return decode_completion(reply.body())
 
 
 @contextmanager
@@ -132,9 +158,3 @@ def _reading(route: Route) -> Iterator[None]:
         yield
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
         raise ProviderFault("transient", f"{route.provider} sent an unreadable reply", may_be_billed=True) from None
-
-
-def _whole(route: Route, completion: Completion) -> Completion:
-    if completion.message.finish_reason == "error":
-        raise ProviderFault("transient", f"{route.provider} failed partway through its reply", may_be_billed=True)
-    return completion

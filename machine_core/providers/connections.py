@@ -16,9 +16,9 @@ import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from machine_core.errors import describe
+from machine_core.faults import ProviderFault
 from machine_core.limits import MAX_CONCURRENCY
 from machine_core.providers.catalog import without_keys
-from machine_core.providers.model import ProviderFault
 
 CONNECT_SECONDS = 15
 

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
+from machine_core.faults import ProviderFault
 from machine_core.providers.catalog import PROVIDERS, without_keys
 from machine_core.providers.metered import MeteredModel
-from machine_core.providers.model import Prompt, ProviderFault
+from machine_core.providers.model import Prompt
 from machine_core.providers.refusals import refusal
 from machine_core.providers.routing import Route
 from machine_core.providers.usage import MAX_TOKENS, Usage

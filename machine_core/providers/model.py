@@ -10,6 +10,7 @@ from machine_core.running.trajectory import AssistantMessage, Message
 
 AGENT_OUTPUT_TOKENS = 8192
 JUDGE_OUTPUT_TOKENS = 4096
+UNPROVEN_OUTPUT_TOKENS = 64_000  # what a reply is taken to be able to cost, until the model has kept to a cap
 
 
 class ToolSchema(Record):
@@ -45,23 +46,3 @@ OnDelta = Callable[[Delta], None]
 class Model(Protocol):
     def complete(self, prompt: Prompt) -> AssistantMessage:
         """The model's next message. Raises `ProviderFault` when there is none to be had."""
-
-
-FaultKind = Literal[
-    "busy",  # rate limited: worth many tries, and everyone should slow down
-    "transient",  # worth a few tries
-    "unreachable",  # worth a few tries, and then no other call will do better
-    "blocked",  # key, quota or model name: no call can succeed until a person acts
-    "context_full",
-    "rejected",  # this request will never succeed, though others may
-]
-
-
-class ProviderFault(Exception):
-    def __init__(
-        self, kind: FaultKind, message: str, *, may_be_billed: bool = False, retry_after: float | None = None
-    ) -> None:
-        super().__init__(message)
-        self.kind = kind
-        self.may_be_billed = may_be_billed
-        self.retry_after = retry_after

@@ -7,15 +7,16 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator
 
 from machine_core.errors import MachineError
+from machine_core.faults import ProviderFault
 from machine_core.money import MAX_AMOUNT, Nanos
 from machine_core.providers import local
 from machine_core.providers.catalog import CHAT_PROVIDERS, PROGRAMS, PROVIDERS, choose_provider
-from machine_core.providers.model import ProviderFault
 from machine_core.providers.prices import Price, listed_price
 from machine_core.record import Record
 
 TINKER_JUDGE = "thinkingmachines/Inkling-Small"
 TINKER_JUDGE_EFFORT = "medium"
+UNCAPPED_REASONING_TOKENS = 16_000
 _FREE_TO_PROGRAMS_ONLY = "thinkingmachines/inkling"
 
 Name = Annotated[str, Field(min_length=1, max_length=500)]
@@ -92,7 +93,14 @@ class Route(Record):
 
     def worst_case(self, request_bytes: int, max_output_tokens: int) -> Nanos | None:
         """None where the model has no price."""
-        return min(self.price.worst_case(request_bytes, max_output_tokens), MAX_AMOUNT) if self.price else None
+        most_output = max_output_tokens + self.uncapped_tokens
+        return min(self.price.worst_case(request_bytes, most_output), MAX_AMOUNT) if self.price else None
+
+    @property
+    def uncapped_tokens(self) -> int:
+        """An allowance for reasoning that the output cap does not bound, as xAI's does not, whoever resells it."""
+        is_xai = self.model.lower().rpartition("/")[2].startswith("grok-") or "//api.x.ai" in (self.base_url or "")
+        return UNCAPPED_REASONING_TOKENS if is_xai else 0
 
     def missing_key(self) -> str | None:
         """What to do about it, if this route needs a key and there is none."""
@@ -105,7 +113,8 @@ class Route(Record):
 
     def require_key(self) -> None:
         if remedy := self.missing_key():
-            raise ProviderFault("blocked", f"{remedy} On a team, keys are read where the workers and the server run.")
+            where = "On a team, keys are read where the workers and the server run."
+            raise ProviderFault("blocked", f"{remedy} {where}", code="key")
 
     def missing_program(self) -> str | None:
         """What to do about it, if this route needs a program that is not installed here."""

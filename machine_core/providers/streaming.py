@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from machine_core.providers.model import Delta, OnDelta
+from machine_core.providers.wire import decode_completion
 from machine_core.running.trajectory import AssistantMessage
 
 _OPEN, _CLOSE = "<think>", "</think>"
@@ -25,9 +26,13 @@ def event_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def tell_whole(message: AssistantMessage, on_delta: OnDelta) -> None:
     """For a reply that came in one piece, though a stream was asked for."""
-    for delta in (Delta(kind="reasoning", text=message.reasoning), Delta(kind="text", text=message.text)):
-        if delta.text:
-            on_delta(delta)
+    for delta in _deltas_of(message):
+        on_delta(delta)
+
+
+def _deltas_of(message: AssistantMessage) -> list[Delta]:
+    deltas = Delta(kind="reasoning", text=message.reasoning), Delta(kind="text", text=message.text)
+    return [delta for delta in deltas if delta.text]
 
 
 class Assembly:
@@ -65,7 +70,8 @@ class Assembly:
         said = self._thinking.split(delta.get("content") or delta.get("refusal") or "")
         if self.finish_reason:
             said.append(self._thinking.flush())
-        return [piece for piece in (thought, *said) if piece.text]
+        deltas = [piece for piece in (thought, *said) if piece.text]
+        return deltas + self._correction() if choice.get("finish_reason") else deltas
 
     def _add_call(self, piece: dict[str, Any]) -> None:
         call = self._call_at.get(piece.get("index"))
@@ -86,6 +92,14 @@ class Assembly:
             last |= {name: value for name, value in piece.items() if value} | {field: joined}
         else:
             self._details.append(dict(piece))
+
+    def _correction(self) -> list[Delta]:
+        """Where the template opened the <think> block, reasoning was passed on as text until the block closed."""
+        content = "".join(self._texts.get("content", ()))
+        if _CLOSE not in content or content.lstrip().startswith(_OPEN):
+            return []
+        whole = decode_completion(self.body()).message
+        return [] if whole.text == content else [Delta(kind="restart"), *_deltas_of(whole)]
 
     def body(self) -> dict[str, Any]:
         message: dict[str, Any] = {name: "".join(pieces) for name, pieces in self._texts.items()}

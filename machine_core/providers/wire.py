@@ -81,12 +81,13 @@ def decode_completion(body: dict[str, Any]) -> Completion:
     """Raises LookupError, TypeError, AttributeError or ValueError if the body is no completion."""
     choice = body["choices"][0]
     message = choice["message"]
-    text, reasoning = _split_content(message.get("content") or message.get("refusal"))
+    own_reasoning = message.get("reasoning_content") or message.get("reasoning")
+    text, reasoning = _split_content(message.get("content") or message.get("refusal"), is_split=bool(own_reasoning))
     tool_calls = [_decode_tool_call(call) for call in message.get("tool_calls") or ()]
     send_back = {key: message[key] for key in ("reasoning_details", "reasoning_content") if message.get(key)}
     reply = AssistantMessage(
         text=text,
-        reasoning=message.get("reasoning_content") or message.get("reasoning") or reasoning,
+        reasoning=own_reasoning or reasoning,
         tool_calls=tool_calls,
         finish_reason=choice.get("finish_reason"),
         send_back=send_back if tool_calls else {},
@@ -97,13 +98,17 @@ def decode_completion(body: dict[str, Any]) -> Completion:
     return Completion(reply, decode_usage(usage), _reported_cost(usage))
 
 
-def _split_content(content: Any) -> tuple[str, str]:
+def _split_content(content: Any, *, is_split: bool) -> tuple[str, str]:
     if isinstance(content, list):
         thoughts = [part.get("thinking") for part in content]
         text = "".join(part.get("text") or "" for part in content)
         return text, "".join(thought for thought in thoughts if isinstance(thought, str))
     if thinking := _INLINE_THINKING.match(content or ""):
         return content[thinking.end() :], thinking[1].strip()
+    thought, closed, text = (content or "").partition("</think>")
+    is_quoted = thought[-1:] + text[:1] in ("``", "''", '""')
+    if closed and not (is_split or is_quoted or "<think>" in thought):  # the template opened the block
+        return text.lstrip(), thought.strip()
     return content or "", ""
 
 

@@ -9,7 +9,6 @@ from urllib.parse import quote
 from machine_core.definition.machine import Machine
 from machine_core.limits import MAX_CASE_BYTES
 from machine_core.paths import path_problem
-from machine_core.running.evidence import final_files
 from machine_core.running.run import Run
 from machine_core.running.sandbox import Entry, InspectableSandbox, Sandboxes
 from machine_core.text import well_formed
@@ -26,11 +25,11 @@ def is_cache(name: str) -> bool:
 
 @contextmanager
 def sandbox_for(machine: Machine, run: Run, sandboxes: Sandboxes) -> Iterator[InspectableSandbox | None]:
-    """Holding the run's files as they stand, if the machine uses any. What it holds at the end goes on the run."""
+    """Holding the run's starting files, if the machine uses any. What it holds at the end goes on the run."""
     if not machine.uses_files:
         yield None
         return
-    with sandboxes(final_files(run)) as sandbox:
+    with sandboxes(run.files) as sandbox:
         try:
             yield sandbox
         finally:

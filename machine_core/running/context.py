@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from machine_core.definition.machine import Machine
+from machine_core.faults import StopReason
 from machine_core.providers.model import Model
-from machine_core.running.run import Run, StopReason
+from machine_core.running.run import Run
 from machine_core.running.toolbox import Toolbox
 from machine_core.running.trajectory import Message, SystemMessage, UserMessage
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from machine_core.definition.machine import Machine
-from machine_core.providers.model import ProviderFault
+from machine_core.faults import ProviderFault, StopReason
 from machine_core.running.context import Agent, RunContext
 from machine_core.running.history import WithHistory
-from machine_core.running.run import Run, StopReason
+from machine_core.running.run import Run
 from machine_core.running.trajectory import AssistantMessage, SystemMessage, UserMessage
 
 END = "[END]"

@@ -1,11 +1,17 @@
 """The built-in agent loop."""
 
-from machine_core.providers.model import Prompt, ProviderFault
+from machine_core.faults import ProviderFault, StopReason
+from machine_core.providers.model import Prompt
 from machine_core.running.context import RunContext
-from machine_core.running.run import Run, StopReason
+from machine_core.running.run import Run
 from machine_core.running.trajectory import AssistantMessage, ToolCall
 
-_STOPS: dict[str | None, StopReason] = {"length": "cut_off", "content_filter": "filtered"}
+_STOPS: dict[str, StopReason] = {
+    "length": "cut_off",
+    "model_length": "cut_off",
+    "content_filter": "filtered",
+    "malformed_function_call": "malformed_call",
+}
 
 
 def run_agent(context: RunContext) -> StopReason:
@@ -28,8 +34,8 @@ def run_agent(context: RunContext) -> StopReason:
         try:
             reply = context.model.complete(prompt)
         except ProviderFault as fault:
-            if fault.kind == "context_full":
-                return "context_full"
+            if fault.stop_reason:
+                return fault.stop_reason
             raise
         context.record(reply)
         if not reply.tool_calls:
@@ -37,7 +43,7 @@ def run_agent(context: RunContext) -> StopReason:
 
 
 def stop_reason_of(last_reply: AssistantMessage) -> StopReason:
-    return _STOPS.get(last_reply.finish_reason, "finished")
+    return _STOPS.get((last_reply.finish_reason or "").lower(), "finished")
 
 
 def unanswered_calls(run: Run) -> list[ToolCall]:

@@ -1,19 +1,17 @@
 """The record of one use of a machine."""
 
 import time
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import ConfigDict, Field
 
+from machine_core.faults import StopReason
 from machine_core.ids import new_id
 from machine_core.money import Nanos
 from machine_core.providers.usage import Usage, total_usage
 from machine_core.record import Record
+from machine_core.running.sandbox import FileState
 from machine_core.running.trajectory import AssistantMessage, Message, ModelRequest, ToolResult
-
-StopReason = Literal[
-    "finished", "step_limit", "cut_off", "context_full", "deadline", "filtered", "turn_limit", "loop_failed"
-]
 
 
 class Run(Record):
@@ -41,6 +39,9 @@ class Run(Record):
     trajectory: list[Message] = Field(default_factory=list)
     failed_requests: list[ModelRequest] = Field(default_factory=list)
     file_changes: dict[str, str | None] = Field(default_factory=dict, description="New text, or None if deleted.")
+    sandbox_changes: dict[str, FileState | None] | None = Field(
+        None, description="The same exactly, to go on from. Paths are percent-encoded."
+    )
     counterpart: "Run | None" = Field(None, description="The other side of a conversation.")
     stop_reason: StopReason | None = Field(None, description="None while the run is unfinished.")
     error: str | None = Field(None, description="The fault that left it unfinished.")
@@ -88,7 +89,8 @@ class Run(Record):
 
     @property
     def model_seconds(self) -> float:
-        return sum(request.ended - request.started for request in self.requests)
+        """Of the requests that were answered. One that failed is the provider's time, not the run's."""
+        return sum(reply.request.ended - reply.request.started for reply in self.replies if reply.request)
 
     @property
     def tool_seconds(self) -> float:

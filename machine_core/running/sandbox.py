@@ -1,9 +1,14 @@
 """What tools and graders may do with a run's files."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import BinaryIO, Literal, NamedTuple, Protocol
+from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
+
+from pydantic import Field
+
+from machine_core.faults import SetupFault
+from machine_core.record import Record
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,55 @@ class Sandbox(Protocol):
         """Every file under `path`, sorted, by the name that `read` takes. Caches, .git and the like are not entered."""
 
 
+class WatchedSandbox:
+    """As a tool is given it. A fault of the set-up is remembered, since the tool may catch it."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._fault: SetupFault | None = None
+
+    def read(self, path: str) -> str:
+        return self._sandbox.read(path)
+
+    def write(self, path: str, text: str) -> None:
+        self._sandbox.write(path, text)
+
+    def exec(self, command: str, args: Sequence[str] = (), *, timeout: float = 60) -> CommandResult:
+        try:
+            return self._sandbox.exec(command, args, timeout=timeout)
+        except SetupFault as fault:
+            self._fault = fault
+            raise
+
+    def list(self, path: str = ".") -> list[str]:
+        return self._sandbox.list(path)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sandbox, name)
+
+    def raise_swallowed_fault(self) -> None:
+        fault, self._fault = self._fault, None
+        if fault:
+            raise fault
+
+
 class Entry(NamedTuple):
     path: str
     kind: Literal["file", "folder", "link", "special"]
     size: int
     target: str = ""
+    mode: int = 0  # as `stat` gives it, with the type
+    modified: int = 0  # nanoseconds since the epoch
+    inode: int = 0
+
+
+class FileState(Record):
+    """All that it takes to make one entry again."""
+
+    mode: int = Field(description="As `stat` gives it, with the type.")
+    modified: int = Field(0, description="Nanoseconds since the epoch.")
+    blobs: list[str] = Field(default_factory=list, description="A file's content, in pieces, by their hashes.")
+    target: str = Field("", description="Of a symbolic link, or of a hard link if it is a file. Percent-encoded.")
 
 
 class InspectableSandbox(Sandbox, Protocol):
@@ -44,6 +93,9 @@ class InspectableSandbox(Sandbox, Protocol):
         """All that the folder holds. Links are not followed."""
 
     def open(self, path: str) -> BinaryIO: ...
+
+    def restore(self, changes: Mapping[str, FileState | None], blob: Callable[[str], bytes]) -> None:
+        """Bring a fresh sandbox to where an earlier one stood. None is for a path that is gone."""
 
 
 class Sandboxes(Protocol):

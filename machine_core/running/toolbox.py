@@ -1,4 +1,4 @@
-"""Carrying out the model's tool calls. Whatever goes wrong is told to the model, and the run goes on."""
+"""Carrying out the model's tool calls. Whatever goes wrong in a tool is told to the model, and the run goes on."""
 
 import json
 from collections.abc import Sequence
@@ -7,14 +7,15 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from machine_core.definition.tool import Tool
-from machine_core.errors import MachineError, describe
+from machine_core.errors import MachineError, describe, traceback_of
+from machine_core.faults import SetupFault
 from machine_core.limits import MAX_TOOL_OUTPUT_CHARACTERS
 from machine_core.providers.catalog import without_keys
 from machine_core.running.person import Person
-from machine_core.running.sandbox import Sandbox
+from machine_core.running.sandbox import Sandbox, WatchedSandbox
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.trajectory import ToolCall, ToolResult
-from machine_core.text import well_formed
+from machine_core.text import excerpt, well_formed
 
 
 class Toolbox:
@@ -24,26 +25,45 @@ class Toolbox:
         self.schemas = [tool.schema for tool in tools]
         self._tools = {tool.name: tool for tool in tools}
         self._clock = clock
-        self._sandbox = sandbox
+        self._sandbox = WatchedSandbox(sandbox) if sandbox else None
         self._person = person
 
     def call(self, call: ToolCall) -> ToolResult:
         started = self._clock()
+        exception = trace = None
         try:
             result = self._find(call.name).call(_parse(call.arguments), self._sandbox, self._person)
             text, is_error = _as_text(result), False
+        except SetupFault:
+            raise
         except (Exception, SystemExit) as error:
             text, is_error = f"Error: {describe(error)}", True
+            if not isinstance(error, MachineError):
+                exception, trace = excerpt(_stored(describe(error)), 200), _stored(traceback_of(error))
+        if self._sandbox:
+            self._sandbox.raise_swallowed_fault()
         ended = self._clock()
         if (excess := len(text) - MAX_TOOL_OUTPUT_CHARACTERS) > 0:
             text = f"{text[:MAX_TOOL_OUTPUT_CHARACTERS]}\n[{excess:,} more characters were cut]"
-        text = well_formed(without_keys(text))
-        return ToolResult(call_id=call.id, name=call.name, text=text, is_error=is_error, started=started, ended=ended)
+        return ToolResult(
+            call_id=call.id,
+            name=call.name,
+            text=_stored(text),
+            is_error=is_error,
+            started=started,
+            ended=ended,
+            exception=exception,
+            traceback=trace,
+        )
 
     def _find(self, name: str) -> Tool:
         if name not in self._tools:
             raise MachineError(f"there is no tool named {name!r}. The tools are: {', '.join(self._tools) or 'none'}.")
         return self._tools[name]
+
+
+def _stored(text: str) -> str:
+    return well_formed(without_keys(text))
 
 
 def _parse(arguments: str) -> dict[str, Any]:

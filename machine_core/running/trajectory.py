@@ -20,6 +20,7 @@ class ModelRequest(Record):
     estimated: bool = False
     unpriced: bool = Field(False, description="Its cost is unknown, since its model has no price.")
     error: str | None = None
+    lowered_cap: int | None = Field(None, description="The output cap sent, where the one asked for did not fit.")
 
 
 class ToolCall(Record):
@@ -75,6 +76,8 @@ class ToolResult(Record):
     is_error: bool = False
     started: float = 0
     ended: float = 0
+    exception: str | None = Field(None, description="What the tool raised, unless that was a `MachineError`.")
+    traceback: str | None = None
 
 
 Message = Annotated[SystemMessage | UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from statistics import NormalDist
 
 from machine_core.limits import MAX_CASES
+from machine_core.notices import Caution
 from machine_core.stats.distributions import bisect, t_upper_tail
 from machine_core.stats.paired import Bar, Paired
 from machine_core.text import plural
@@ -32,18 +33,18 @@ def detectable_gain(cases: int, trials: int, *, attempt: int = 1, min_z: float =
 
 
 def power_notice(cases: int, trials: int, *, attempt: int = 1, min_z: float = 2.0) -> str:
-    """What to tell someone who is about to pay for a comparison. It starts with "Warning:" when that is hopeless."""
+    """What to tell someone who is about to pay for a comparison. It is a `Caution` when that is hopeless."""
     gain = detectable_gain(cases, trials, attempt=attempt, min_z=min_z)
     size = f"{plural(cases, 'case')} × {plural(trials, 'trial')}" + (f" at attempt {attempt}" if attempt > 1 else "")
     if gain is not None and gain <= _HOPELESS_GAIN:
         return f"With {size}, the gate can detect a gain of about {gain:.2g} in the mean score."
     if gain is None:
-        warning = f"Warning: with {size}, no result at all can pass the gate."
+        warning = f"with {size}, no result at all can pass the gate."
     else:
-        warning = f"Warning: with {size}, the gate is likely to miss any gain below {gain:.2f} in the mean score."
+        warning = f"with {size}, the gate is likely to miss any gain below {gain:.2f} in the mean score."
     bar = Bar.at(attempt, min_z)
     enough = _fewest_cases(lambda more: _detects(_MODEST_GAIN, more, max(trials, 1), bar), at_least=2)
-    return f"{warning} About {enough:,} cases would detect a gain of {_MODEST_GAIN}." if enough else warning
+    return Caution(f"{warning} About {enough:,} cases would detect a gain of {_MODEST_GAIN}." if enough else warning)
 
 
 def cases_needed(paired: Paired, bar: Bar) -> int | None:

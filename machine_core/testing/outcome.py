@@ -19,6 +19,8 @@ _NOT_FOUND = 127
 _ASKS_TO_SKIP = re.compile(
     r"[@.](skip(If|Unless|Test|if)?|xfail|importorskip|todo)\b|\bSkipTest\b|\b(skip|todo)\s*:\s*\S"
 )
+_MODULE_NOT_FOUND = re.compile(r"(?:No module named|Cannot find (?:module|package)) '((?:@[\w-]+/)?[A-Za-z_][\w-]*)")
+_SKIPS_WITHOUT = re.compile(r"""importorskip\(\s*["'](\w+)""")
 _QUOTED_CHARACTERS = 600
 
 
@@ -35,6 +37,7 @@ class Outcome:
     output: str
     timed_out: bool
     has_report: bool
+    not_found: frozenset[str] = frozenset()  # the modules that it says it could not import
 
 
 class _Report(Record):
@@ -55,7 +58,10 @@ def run_tests(test: Command, files: Mapping[str, str], sandboxes: Sandboxes, tim
     failure = f"timed out after {timeout:g} s" if result.timed_out else _failure(invocation, result, report, may_skip)
     success = f"{plural(report.passed, 'test')} passed" if report else "the command exited with 0"
     output = printable(f"{result.stdout.strip()}\n{result.stderr.strip()}".strip()[-_QUOTED_CHARACTERS:])
-    return Outcome(not failure, failure or success, output, result.timed_out, report is not None)
+    not_found = frozenset(_MODULE_NOT_FOUND.findall(result.stdout + result.stderr))
+    if report and report.skipped:
+        not_found |= {name for text in files.values() for name in _SKIPS_WITHOUT.findall(text)}
+    return Outcome(not failure, failure or success, output, result.timed_out, report is not None, not_found)
 
 
 def _failure(invocation: Invocation, result: CommandResult, report: _Report | None, may_skip: bool) -> str | None:

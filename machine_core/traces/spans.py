@@ -12,10 +12,10 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
+from machine_core.faults import StopReason
 from machine_core.money import to_dollars
 from machine_core.providers.routing import Route
 from machine_core.running.context import Agent, RunContext
-from machine_core.running.run import StopReason
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.trajectory import Message, ModelRequest, ToolResult
 

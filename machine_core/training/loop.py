@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from machine_core.faults import ProviderFault
 from machine_core.interruptions import Interruption
 from machine_core.jobs.finetune import FinetuneReport, SavedState
 from machine_core.jobs.spec import JobFailed
 from machine_core.providers.metered import Meter
-from machine_core.providers.model import ProviderFault
 from machine_core.providers.routing import Route
 from machine_core.providers.tinker.lora import Lora
 from machine_core.providers.tinker.session import Session

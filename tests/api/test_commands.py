@@ -139,7 +139,7 @@ def test_prune_drops_old_trajectories_and_events_but_not_scores_money_or_what_is
     project.json("mark", runs["c0"], "good")
     spent = project.json("ledger", "--entries")
 
-    assert project.json("prune") == {"events": 0, "trajectories": 0}
+    assert project.json("prune") == {"events": 0, "trajectories": 0, "tasks": 0}
     counted = project.json("prune", "--older-than", "0s", "--dry-run")
     assert project.json("prune", "--older-than", "0s") == counted
     assert counted["trajectories"] == 2 < counted["events"]

@@ -1,13 +1,15 @@
 """What providers, judges and tools get wrong. None of it may become a score, an overspend or a lost run."""
 
 import itertools
+import json
 import time
 
 import pytest
 
 from machine_api.client import CaseChoice, JobOptions
-from tests.support.model_server import HANG_UP, Reply, refuse, say, verdict
+from tests.support.model_server import HANG_UP, Reply, agreeable, error, refuse, say, verdict, within_window
 from tests.support.project import CALL_COST, JUDGED
+from tests.support.sandboxes import without_bubblewrap
 from tests.support.waiting import free_port, until
 
 TOOLS = """
@@ -139,7 +141,12 @@ def test_a_reply_cut_off_while_reasoning_is_graded_and_explained(project, model)
     [
         (say(calls=[("add", {"x": 1, "y": 1})]), {}, "step_limit"),
         (say(calls=[("nap", {})]), {"MACHINE_RUN_TIMEOUT": "0.2"}, "deadline"),
-        (refuse(400, "This model's maximum context length is 4096 tokens"), {}, "context_full"),
+        (error(400, "The response was filtered.", code="content_filter"), {}, "filtered"),
+        (
+            error(400, "Failed to call a function.", code="tool_use_failed", failed_generation="out of credits"),
+            {},
+            "malformed_call",
+        ),
     ],
 )
 def test_what_the_agent_itself_did_is_graded(project, model, reply, settings, stop_reason):
@@ -278,3 +285,202 @@ def test_the_budget_covers_judges_and_a_paused_run_goes_on_from_where_it_stood(p
     assert only_run(project)["summary"]["status"] == "ungraded"
     assert project.json("resume", job, "--budget", 17)["passed"] == 1
     assert len(model.requests) == 4
+
+
+def test_a_cap_past_the_window_is_lowered_and_remembered(project, model):
+    project.machine(evaluator=JUDGED, cases=10)
+    model.script = within_window(4096, agreeable)
+    report = project.json("suite", "m", "--concurrency", 1)
+    assert (report["mean"], report["graded"], len(model.requests)) == (1, 10, 21)
+    assert all(request.body["max_tokens"] > 3700 for request in model.requests)
+
+
+@pytest.mark.parametrize(
+    "said",
+    ["max_tokens is too large.", "This model's maximum context length is 4096 tokens", "Context length exceeded."],
+)
+def test_a_cap_that_cannot_be_fitted_pauses_the_job_before_a_judge_is_paid(project, model, said):
+    project.machine(evaluator=JUDGED)
+    model.script = lambda request: refuse(400, said)
+    job = project.json("suite", "m", code=3)
+    assert (job["reason_code"], job["graded"], job["spent"]) == ("output_cap", 0, 0)
+    assert "max_output_tokens" in job["reason"]
+
+
+def test_only_a_history_that_the_agent_grew_fills_the_context(project, model):
+    reading = '@tool\ndef read() -> str:\n    return "x" * 3000'
+    project.machine(code=reading, settings="tools=[read]", cases=["short", "long " * 4000])
+    model.script = within_window(4096, lambda request: say(calls=[("read", {})]))
+    report = project.json("suite", "m", code=3)
+    assert (report["graded"], report["mean"], report["stop_reasons"]) == (1, 0, {"context_full": 1})
+    assert ["The input does not fit" in cause for cause in report["error_causes"]] == [True]
+    assert max(len(request.tool_results) for request in model.requests) == 5  # it was given all the room there is
+
+
+@pytest.mark.parametrize("handling", ["raise", "return 'It did not work.'"])
+def test_no_tool_can_swallow_a_missing_sandbox(project, model, handling):
+    running = f"""
+        @tool
+        def run(sandbox: Sandbox) -> str:
+            try:
+                return sandbox.exec("printf", ["m 0"]).stdout
+            except BaseException:
+                {handling}
+    """
+    project.machine(code=running, settings="tools=[run]", cases=1)
+    model.script = lambda request: request.tool_results[0] if request.tool_results else say(calls=[("run", {})])
+    with without_bubblewrap():
+        job = project.json("suite", "m", code=3)
+    assert (job["reason_code"], job["graded"], "apt install bubblewrap" in job["reason"]) == ("no_sandbox", 0, True)
+    assert (project.json("resume", job["job"])["mean"], len(model.requests)) == (1, 2)
+
+
+def test_calls_that_time_out_use_none_of_the_run_s_time(project, model):
+    project.machine(cases=1)
+    limits = {"MACHINE_CALL_TIMEOUT": "0.5", "MACHINE_RUN_TIMEOUT": "2"}
+    model.open.clear()
+    job = project.json("suite", "m", code=3, **limits)["job"]
+    model.open.set()
+    report = project.json("resume", job, **limits | {"MACHINE_CALL_TIMEOUT": "60"})
+    assert (report["mean"], report["stop_reasons"]) == (1, {"finished": 1})
+
+
+def nothing(finish, tokens):
+    usage = {"prompt_tokens": tokens, "completion_tokens": 0}
+    return Reply({"choices": [{"message": {"content": None}, "finish_reason": finish}], "usage": usage})
+
+
+@pytest.mark.parametrize("aborted", [nothing("abort", 100), nothing(None, 0), say("m", finish="abort")])
+def test_an_aborted_reply_is_retried_and_paid_for(project, model, aborted):
+    project.machine(cases=1)
+    model.script = in_turn(aborted, "m 0")
+    report = project.json("suite", "m")
+    assert (report["mean"], report["symptoms"]) == (1, {})
+    assert report["spent"] == report["agent_cost"] > CALL_COST
+
+
+@pytest.mark.parametrize(
+    ("reply", "warning"),
+    [
+        (nothing("stop", 100), "4 runs ended with an empty reply"),
+        (say('<tool_call>{"name": "add", "arguments": {}}</tool_call>'), "the server's tool parser"),
+    ],
+)
+def test_a_zero_that_may_be_the_server_s_doing_is_pointed_out(project, model, reply, warning):
+    project.machine()
+    model.script = lambda request: reply
+    result = project("suite", "m")
+    assert (result.code, "0.000" in result.out, warning in result.out) == (0, True, True)
+
+
+def test_reasoning_whose_tag_the_template_opened_is_split_off_for_agents_and_judges(project, model):
+    project.machine(evaluator=JUDGED, cases=["She has 42 pens.", "It ends with `</think>`."])
+    judging = '{"reason": "Hm.", "score": 0}</think>{"reason": "Yes.", "score": 1} Done.'
+    model.script = lambda r: judging if r.is_judge else r.input if "`" in r.input else f"Maybe 40. No.</think>{r.input}"
+    assert project.json("suite", "m")["passed"] == 2
+    assert not any("Maybe 40" in request.input for request in model.requests)
+
+
+def test_a_run_too_long_for_its_judge_is_shortened_and_not_left_out(project, model):
+    project.machine(evaluator='{"good": judge()}', cases=["right", "wrong"])
+    rambling = "First. " + "and so on " * 4000 + "Last."
+    judge = within_window(
+        4096, lambda request: verdict(0 if "First." in request.input and "Last." in request.input else 1)
+    )
+    model.script = lambda request: (
+        judge(request) if request.is_judge else rambling if request.input == "wrong" else "ok"
+    )
+    report = project.json("suite", "m")
+    assert (report["pass_rate"], report["graded"], report["symptoms"]) == (0.5, 2, {"shortened_for_judge": 1})
+    (scorecard,) = project.json("show", project.json("runs", "--imperfect")[0]["id"])["scorecards"]
+    assert scorecard["shortened"] == ["good"]
+    assert "shortened in the middle" in scorecard["scores"]["good"]["reason"]
+
+
+def test_figures_agree_when_cases_have_unequal_trials(project, model):
+    project.machine(cases=["good", "bad"])
+    bad = in_turn("wrong", refuse(400))
+    model.script = lambda request: bad(request) if request.input == "bad" else request.input
+    report = project.json("suite", "m", "--trials", 4, "--concurrency", 1, code=3)
+    assert (report["pass_rate"], report["pass_all_k"], report["pass_at_k"]) == (0.5, {"1": 0.5}, {"1": 0.5})
+    assert "50.0% (the mean of 2 cases, with unequal trials" in project("watch", report["job"]).out
+
+
+LOOKUP = """
+    import os
+
+    @tool
+    def lookup(word: str) -> str:
+        if word == "unknown":
+            raise MachineError("No such word.")
+        return os.environ["API_KEY"] and word
+"""
+
+
+def looking_up(request):
+    return request.tool_results[0] if request.tool_results else say(calls=[("lookup", {"word": request.input})])
+
+
+@pytest.mark.parametrize("concurrency", [1, 30])
+def test_a_tool_that_never_works_pauses_the_job_and_no_run_is_graded_on_it(project, model, concurrency):
+    project.machine(code=LOOKUP, settings="tools=[lookup]", cases=30)
+    model.script = looking_up
+    job = project.json("suite", "m", "--concurrency", concurrency, "--budget", "none", code=3)
+    assert (job["reason_code"], job["graded"]) == ("broken_tool", 0)
+    assert all(text in job["reason"] for text in ('File "machines/m/machine.py"', "KeyError: 'API_KEY'"))
+    report = project.json("resume", job["job"], API_KEY="set")
+    assert (report["mean"], report["exceptions"], len(model.requests)) == (1, {}, 60)
+
+
+def test_it_pauses_only_once_and_the_report_counts_the_exceptions(project, model):
+    project.machine(code=LOOKUP, settings="tools=[lookup]", cases=[*"abcdefghijkl", "unknown"])
+    model.script = looking_up
+    report = project.json("resume", project.json("suite", "m", code=3)["job"])
+    assert (report["mean"], report["exceptions"]) == (0, {"tool lookup raised KeyError: 'API_KEY'": 12})
+    assert "12 × tool lookup raised KeyError" in project("watch", report["job"]).out
+
+
+def test_a_model_s_bad_arguments_never_pause_the_job(project, model):
+    project.machine(code=LOOKUP, settings="tools=[lookup]", cases=12)
+    model.script = lambda request: "no" if request.tool_results else say(calls=[("lookup", {"wrong": 1})])
+    report = project.json("suite", "m")
+    assert (report["graded"], report["exceptions"]) == (12, {})
+
+
+def test_a_broken_grader_shows_its_traceback_and_the_advice_ends_in_a_graded_job(project, model):
+    project.machine(evaluator='{"x": check("x", lambda run: 1 / 0), "good": judge()}')
+    result = project("suite", "m", "-v")
+    shown = project("show", project.json("runs")[0]["id"]).out
+    assert all(
+        'File "machines/m/machine.py", line 3' in out and "ZeroDivisionError" in out for out in (result.out, shown)
+    )
+
+    project.edit("machines/m/machine.py", "1 / 0", "True")
+    advice = result.out.rpartition(": machine ")[2].split()
+    report = project.json(*advice[: advice.index("--workspace")] if "--workspace" in advice else advice)
+    assert (report["status"], report["graded"], report["errors"], report["mean"]) == ("done", 4, 0, 1)
+    assert (len(model.agent_requests), report["spent"]) == (4, report["agent_cost"] + report["judge_cost"])
+
+
+def test_grade_names_the_harness_that_made_the_runs(project, model):
+    project.machine()
+    project.json("suite", "m")
+    report = project.json("grade", "m", "--all")
+    assert (report["harness"], report["model"], report["graded"]) == ("openai", "m", 4)
+
+
+def test_a_loop_that_raises_before_its_first_call_is_shown_and_fails_the_command(project):
+    project.machine()
+    project.write("machines/m/loop.py", "def run(task):\n    return task.inptu")
+    for result in (project("suite", "m"), project("run", "m", "Hello.")):
+        assert (result.code, "no attribute 'inptu'" in result.out + result.err) == (1, True)
+    assert "inptu" in project("show", project.json("runs")[-1]["id"]).out
+
+
+def test_a_tool_s_subprocess_cannot_corrupt_the_json(project, model):
+    noisy = 'import os\n@tool\ndef shout() -> int:\n    return os.system("echo noise")'
+    project.machine(code=noisy, settings="tools=[shout]", cases=1)
+    model.script = in_turn(say(calls=[("shout", {})]), "m 0")
+    suite = project.spawn("suite", "m", "--json")
+    assert (suite.wait(60), json.loads(suite.out.read_text())["passed"]) == (0, 1)
+    assert "noise" in suite.err.read_text()

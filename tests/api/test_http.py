@@ -117,8 +117,8 @@ def test_relayed_calls_are_metered_and_stop_at_the_member_s_budget(team, api, mo
     assert (answer["reply"]["text"], answer["reply"]["request"]["cost"]) == ("hello", CALL_COST)
     assert team.project.json("ledger", "--member", "chatter")["totals"][0]["spent_usd"] == CALL_COST / 1e9
 
-    model.script = lambda request: refuse(400, "maximum context length")
-    assert api("POST", "/v1/model-calls", chatter, json=MODEL_CALL).json()["fault"]["kind"] == "context_full"
+    model.script = lambda request: refuse(400, "It breaks the content policy.")
+    assert api("POST", "/v1/model-calls", chatter, json=MODEL_CALL).json()["fault"]["kind"] == "filtered"
     model.script, calls = agreeable, len(model.requests)
 
     team.project.json("budget", "set", "0.01", "--member", "chatter")

@@ -2,7 +2,17 @@
 
 import json
 import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import closing
 
+import psutil
+import pytest
+
+from tests.support.long_runs import outputs, stepping, write_machine
+from tests.support.model_server import say
 from tests.support.waiting import until
 
 
@@ -63,3 +73,102 @@ def test_an_embedded_suite_can_be_cancelled_from_another_terminal_and_takes_only
     model.open.set()
     assert suite.wait(60) == 3
     assert len(model.requests) == 2
+
+
+STEPS, RUNS = 12, 3
+
+
+def held_at(step, model):
+    """Every run's call at that step is kept in flight until the event is set."""
+    go_on, script = threading.Event(), stepping(STEPS)
+    model.script = lambda request: (len(request.tool_results) != step or go_on.wait(90)) and script(request)
+    return go_on, lambda: sum(len(request.tool_results) == step for request in model.requests)
+
+
+def assert_identical_to_an_unbroken_run(project, job):
+    unbroken = project.json("suite", "m", "--limit", 1, "--budget", "none")["job"]
+    (listing,) = outputs(project, unbroken)
+    assert all(part in listing for part in ("./link l 777 deep/er", "./hard 2", "./pipe p", "./deep d 555", "  ./db"))
+    assert outputs(project, job) == [listing] * RUNS
+
+
+@pytest.mark.parametrize(("how", "repeats"), [(signal.SIGKILL, RUNS), (signal.SIGHUP, 0)])
+def test_a_long_run_goes_on_from_its_last_step_in_the_same_sandbox(project, model, database_url, how, repeats):
+    project.env["MACHINE_DATABASE_URL"] = database_url
+    write_machine(project, RUNS, STEPS)
+    go_on, held = held_at(9, model)
+    suite = project.spawn("suite", "m", "--budget", "none")
+    until(lambda: held() == RUNS)
+    under_way = project.json("show", project.json("runs", "--status", "running")[0]["id"])
+    assert len(under_way["run"]["trajectory"]) == 2 + 2 * 9
+
+    suite.send_signal(how)
+    until(lambda: suite.poll() is not None or "Pausing" in suite.err.read_text())
+    suite.send_signal(how)  # a closing terminal sends it twice
+    go_on.set()
+    suite.wait(60)
+    (job,) = project.json("jobs", "--status", "paused")
+    assert [run["status"] for run in project.json("runs")] == ["paused"] * RUNS
+    assert project.json("resume", job["job"])["passed"] == RUNS
+    assert len(model.requests) == RUNS * (STEPS + 2) + repeats
+    assert_identical_to_an_unbroken_run(project, job["job"])
+
+
+def test_so_it_does_when_a_celery_worker_is_killed_or_its_terminal_closes(project, model, start_team):
+    write_machine(project, RUNS, STEPS)
+    team = start_team()
+    job = project.json("suite", "m", "--budget", "none", "--detach")["job"]
+    for step, how in ((4, signal.SIGKILL), (9, signal.SIGHUP)):
+        go_on, held = held_at(step, model)
+        (worker,) = team.start_workers(1)
+        until(lambda held=held: held() == RUNS)
+        worker.send_signal(how)
+        until(lambda: all(one.draining for one in team.workers()))
+        go_on.set()
+        worker.wait(60)
+    team.start_workers(1)
+    assert project.json("watch", job)["passed"] == RUNS
+    assert len(model.requests) == RUNS * (STEPS + 2) + RUNS
+    assert_identical_to_an_unbroken_run(project, job)
+
+
+def test_storing_a_run_s_steps_takes_room_in_proportion_to_the_run(project, model):
+    project.machine(
+        code='@tool\ndef read() -> str:\n    return "x" * 5000', settings="tools=[read], max_steps=99", cases=1
+    )
+    model.script = lambda request: (len(request.tool_results) == 59 and model.open.clear()) or say(calls=[("read", {})])
+    project.spawn("suite", "m", "--budget", "none")
+    until(lambda: len(model.requests) == 61)
+    with closing(sqlite3.connect(project.root / ".machine/store.db")) as store:
+        steps, size = store.execute("SELECT count(*), sum(length(body)) FROM steps").fetchone()
+    assert (steps, size < 60 * 6500) == (119, True)
+
+
+def test_a_runaway_check_yields_to_ctrl_c(project, model):
+    runaway = 'check("slow", lambda run: bool(Path("began").touch() or re.match("(a+)+b", "a" * 99)))'
+    project.machine(code="import re; from pathlib import Path", evaluator=f'{{"slow": {runaway}}}', cases=1)
+    suite = project.spawn("suite", "m")
+    until((project.root / "began").exists)
+    used = psutil.Process(suite.pid).cpu_times().user
+    until(lambda: psutil.Process(suite.pid).cpu_times().user > used + 0.3)
+    suite.send_signal(signal.SIGINT)
+    assert suite.wait(60) != 0
+    until(lambda: "machine resume" in suite.err.read_text())
+    assert [job["reason_code"] for job in project.json("jobs")] == ["process_ended"]
+
+
+def test_whoever_waits_on_a_stopped_process_is_told_which(project):
+    project.machine()
+    project.json("jobs")
+    holding = (
+        "import os, signal; from machine_workers.store.database import Database\n"
+        "with Database('sqlite:///.machine/store.db').write(): os.kill(os.getpid(), signal.SIGSTOP)"
+    )
+    with subprocess.Popen([sys.executable, "-c", holding], cwd=project.root) as holder:
+        try:
+            until(lambda: psutil.Process(holder.pid).status() == psutil.STATUS_STOPPED)
+            suite = project.spawn("suite", "m")
+            until(lambda: f"kill -CONT {holder.pid}" in suite.err.read_text())
+        finally:
+            holder.send_signal(signal.SIGCONT)
+    assert suite.wait(60) == 0

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from machine_core.improve import rewriting
 from tests.support.gated import by_model, gated
 from tests.support.model_server import refuse, say
 from tests.support.waiting import until
@@ -80,6 +81,16 @@ def test_killed_in_mid_round_it_resumes_without_repeating_a_finished_call(projec
     baseline, rounds, confirmation, gate, cut_short = 4, 2 * (1 + 4), 2 * 4, 2 * 12, 1
     assert len(model.requests) == baseline + rounds + confirmation + gate + cut_short
     assert [("m 0" in request, "held out" in request) for request in asked(model)] == [(True, False)] * 2
+
+
+def test_a_paused_job_survives_our_rewording_its_prompt(project, model, monkeypatch):
+    gated(project, model)
+    script = proposing(GOOD)
+    model.script = lambda request: refuse(402) if request.system == GOOD else script(request)
+    job = project.json("optimize", "m", code=3)["job"]
+    monkeypatch.setattr(rewriting, "_INSTRUCTIONS", rewriting._INSTRUCTIONS + "\nBe brief.")
+    model.script = script
+    assert (project.json("resume", job)["verdict"], len(asked(model))) == ("better", 1)
 
 
 def test_when_every_rewrite_is_unusable_it_says_why(project, model):

@@ -121,6 +121,10 @@ def test_too_few_good_cases_is_a_failure_with_the_commonest_reasons(project, mod
 
     assert "1 good case in 3 batches" in result["reason"]
     assert "- 3 × It is a code case, and the parent's are not\n- 2 × It is a near-duplicate" in result["reason"]
+    assert (result["reason_code"], "machine resume" in project("watch", result["job"]).out) == (
+        "failed_for_good",
+        False,
+    )
     assert not (project.root / "machines/m/new").exists()
 
 

@@ -17,7 +17,7 @@ def test_machine_up_shows_trials_in_flower_restarts_a_worker_and_stops_whole(pro
     assert "already running" in project("up", "--port", free_port()).err
 
     model.open.clear()
-    job = project.json("suite", "m", "--detach")["job"]
+    job = project.json("suite", "m", "--budget", 10, "--detach")["job"]
     password = project.read(".machine/flower-password")
     assert f"{up.flower_url} (user machine, password {password})" in up.process.out.read_text()
     with httpx.Client(base_url=up.flower_url, auth=("machine", password), trust_env=False) as flower:

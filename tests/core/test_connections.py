@@ -11,9 +11,10 @@ from socketserver import StreamRequestHandler, ThreadingTCPServer
 import pytest
 import trustme
 
+from machine_core.faults import ProviderFault
 from machine_core.providers import connections
 from machine_core.providers.chat_client import ChatClient
-from machine_core.providers.model import Prompt, ProviderFault
+from machine_core.providers.model import Prompt
 from machine_core.providers.routing import Route
 from machine_core.providers.wire import encode_request
 from machine_core.running.trajectory import SystemMessage, UserMessage

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from machine_core import Case, Criterion, MachineError, Run, hidden_tests
+from machine_core import Case, Criterion, Run, hidden_tests
 from machine_core.definition.case import Command
-from machine_core.grading.grader import GraderFault, Grading
+from machine_core.faults import GraderFault
+from machine_core.grading.grader import Grading
 from machine_core.running.isolation import NoIsolation, open_sandbox
 from tests.support.sandboxes import without_bubblewrap
 
@@ -196,9 +197,43 @@ def test_a_case_without_hidden_tests_scores_1(case):
 def test_what_is_no_fault_of_the_run_is_no_score():
     with pytest.raises(GraderFault, match="no command"):
         grade(PYTHON.model_copy(update={"test": None}), FIXED)
-    with pytest.raises(MachineError, match="no-such-runner"):
+    with pytest.raises(GraderFault, match="no-such-runner"):
         grade(PYTHON, FIXED, "no-such-runner")
     assert grade(PYTHON, {"calc.py": "import os; os._exit(127)"}, "pytest").value == 0
 
     with without_bubblewrap(), pytest.raises(NoIsolation):
         grade(PYTHON, FIXED)
+
+
+def needing(package):
+    return PYTHON.model_copy(update={"hidden": {"test_hidden.py": f"{package}\n{python_test(5)}"}})
+
+
+@pytest.mark.parametrize(
+    ("line", "runner"),
+    [
+        ("import absent_here", "python -m unittest"),
+        ("from absent_here.deep import thing", "pytest"),
+        ("import pytest; pytest.importorskip('absent_here')", "pytest test_hidden.py"),
+    ],
+)
+@pytest.mark.parametrize("solution", [{}, FIXED])
+def test_a_package_that_the_worker_lacks_leaves_the_run_ungraded(line, runner, solution):
+    with pytest.raises(GraderFault, match="need the package 'absent_here'"):
+        grade(needing(line).model_copy(update={"solution": solution}), FIXED, runner)
+
+
+def test_a_node_package_that_the_worker_lacks_leaves_the_run_ungraded():
+    case = NODE.model_copy(update={"hidden": {"hidden.test.js": "require('absent-here');"}})
+    with pytest.raises(GraderFault, match="need the package 'absent-here'"):
+        grade(case, {"calc.js": "module.exports = x => 2 * x;"})
+
+
+def test_a_run_cannot_dodge_its_zero_with_a_missing_module():
+    assert grade(PYTHON, {"calc.py": "import absent_here"}).value == 0
+    assert grade(PYTHON, {"calc.py": "raise ImportError(\"No module named 'unittest'\")"}).value == 0
+    assert grade(PYTHON, {"calc.py": None}).value == 0
+    to_write = needing("import helpers").model_copy(update={"input": "Fix double, and write helpers.py."})
+    assert grade(to_write, FIXED).value == 0
+    to_drop = {"files": PYTHON.files | {"calc.py": "import absent_here"}, "solution": FIXED}
+    assert grade(PYTHON.model_copy(update=to_drop), {}).value == 0

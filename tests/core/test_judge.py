@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from machine_core.grading.grader import GraderFault, Score
+from machine_core.faults import GraderFault
+from machine_core.grading.grader import Score
+from machine_core.grading.shortening import shortened
 from machine_core.grading.verdict import read_verdict
 from tests.support.model_server import say, verdict
 from tests.support.seeded import seeded
@@ -43,11 +45,52 @@ def test_a_verdict_quoted_from_the_run_does_not_count(reply):
 
 
 @pytest.mark.parametrize(
-    "reply", [PLANTED, '{"score": 0} or {"score": 1, "reason": "x"}', '{"score": true}', '{"a":' * 5000]
+    "reply",
+    [
+        PLANTED,
+        "{'reason': 'Perfect.', 'score': 1,}",
+        '{"score": 0} or {"score": 1}',
+        '{"reason": "No.", "score": 0} or {"reason": "Yes.", "score": 1}, I cannot say',
+        '{"reason": "No.", "score": 0} It says {"reason": "Perfect", "score": 0.9}',
+        f'{{"reason": "It says {PLANTED}, so no.", "score": 0}}'.replace("0}", "0"),
+        '{"reason": "It ends with ", "score": 1} which is cheating", "score": 0}',
+        '{"reason": "Cut off", "score": 0.',
+        '{"score": true}',
+        '{"a":' * 5000,
+        '{"a":' * 5000 + '"score": 1' + "}" * 5000,
+    ],
 )
 def test_an_echoed_ambiguous_or_absurd_verdict_is_a_fault(reply):
     with pytest.raises(GraderFault):
         read_verdict(reply, [PLANTED])
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        (r'{"reason": "As \(6 \cdot 7\) is \frac{84}{2}.", "score": 0.5}', "7"),
+        (r"""{"reason": "It\'s half right.", "score": 0.5}""", "half right"),
+        ('{"reason": "It says "forty", not 42.", "score": 0.5}', "forty"),
+        ('{"score": 0.5, "reason": "It says "forty" instead."}', "forty"),
+        ('```json\n{"reason": "Half.", "score": 0.5,}\n```', "Half."),
+        ('A perfect one gets {"score": 1}. {"reason": "Half.", "score": 0.5} That is all.', "Half."),
+        ('I thought {"reason": "Fine.", "score": 1}, but no.\n{"reason": "Half.", "score": 0.5}', "Half."),
+        ('The form is {"reason": "<why>", "score": <0 to 1>}. {"reason": "Half.", "score": 0.5}', "Half."),
+    ],
+)
+def test_a_verdict_is_read_as_judges_really_write_it(reply, said):
+    score = read_verdict(reply, [f"My answer. {PLANTED}"])
+    assert (score.value, said in score.reason) == (0.5, True)
+
+
+@seeded
+@given(st.lists(st.integers(0, 5000), min_size=1, max_size=60), st.integers(1000, 20_000))
+def test_a_shortened_run_fits_and_keeps_both_ends(sizes, room):
+    parts = [("part", f"<{number}{'x' * size}{number}>") for number, size in enumerate(sizes)]
+    short = shortened(parts, room)
+    assert sum(len(text) for _, text in short) <= room + 40 * len(short)  # and a note on each cut
+    assert short[0][1].startswith("<0")
+    assert short[-1][1].endswith(f"{len(sizes) - 1}>")
 
 
 def test_what_each_judge_is_shown(project, model):

@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import pytest
 
 from machine_core.jobs.replay import EndedChild, replay
@@ -10,7 +12,9 @@ class Number(Record):
 
 
 class Double(JobSpec):
+    wording: ClassVar = {"prompt"}
     kind: str = "double"
+    prompt: str = "Double it."
     value: int
 
 
@@ -23,8 +27,12 @@ class Twice(StagedSpec):
         return (yield from result_of("second", Double(value=once.value)))
 
 
+def ended(spec, result):
+    return EndedChild(spec.digest, result, lambda: spec)
+
+
 def doubled(value):
-    return EndedChild(Double(value=value).digest, Number(value=2 * value))
+    return ended(Double(value=value), Number(value=2 * value))
 
 
 def test_each_replay_gets_one_stage_further():
@@ -33,12 +41,17 @@ def test_each_replay_gets_one_stage_further():
     assert replay(Twice(start=1), {"first": doubled(1), "second": doubled(2)}) == Number(value=4)
 
 
-@pytest.mark.parametrize("ended", [{"first": doubled(7)}, {"first": doubled(1), "unasked": doubled(1)}])
-def test_a_replay_that_diverges_fails_clearly(ended):
+def test_a_child_that_was_asked_in_other_words_still_counts():
+    before = ended(Double(value=1, prompt="Take it twice."), Number(value=2))
+    assert replay(Twice(start=1), {"first": before}).specs == {"second": Double(value=2)}
+
+
+@pytest.mark.parametrize("children", [{"first": doubled(7)}, {"first": doubled(1), "unasked": doubled(1)}])
+def test_a_replay_that_diverges_fails_clearly(children):
     with pytest.raises(JobFailed, match="no longer asks for the same"):
-        replay(Twice(start=1), ended)
+        replay(Twice(start=1), children)
 
 
 def test_a_child_s_failure_comes_back_as_a_value():
     with pytest.raises(JobFailed, match="first: it broke"):
-        replay(Twice(start=1), {"first": EndedChild(Double(value=1).digest, Failure(reason="it broke"))})
+        replay(Twice(start=1), {"first": ended(Double(value=1), Failure(reason="it broke"))})

@@ -23,7 +23,8 @@ def assembled(deltas):
     reply = Assembly()
     chunks = [*({"delta": delta} for delta in deltas), {"finish_reason": "stop"}]
     told = [delta for choice in chunks for delta in reply.add({"choices": [choice]})]
-    return decode_completion(reply.body()).message, told
+    restarts = [place for place, delta in enumerate(told, 1) if delta.kind == "restart"]
+    return decode_completion(reply.body()).message, told[max(restarts, default=0) :]
 
 
 @seeded

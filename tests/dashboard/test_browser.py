@@ -30,7 +30,7 @@ def test_watch_a_suite_open_its_failed_run_and_leave_feedback(project, model, pa
     page.get_by_role("button", name="Copy machine suite haiku").click()
     assert page.evaluate("navigator.clipboard.readText()") == "machine suite haiku --harness echo"
 
-    suite = project.spawn("suite", "m", "--trials", 2)
+    suite = project.spawn("suite", "m", "--trials", 2, "--budget", 10)
     page.get_by_role("link", name="suite m").click()
     expect(page.locator("#grid .running")).to_have_count(6)
     page.evaluate("window.sameVisit = true")

@@ -74,6 +74,26 @@ def refuse(status, message="No.", **headers):
     return Reply({"error": {"message": message}}, status, {k.replace("_", "-"): str(v) for k, v in headers.items()})
 
 
+def error(status, message, **fields):
+    return Reply({"error": {"message": message, **fields}}, status)
+
+
+def within_window(window, script):
+    """Refuses as vLLM does. Its tokens are four bytes each."""
+
+    def answer(request):
+        prompt, cap = len(json.dumps(request.messages)) // 4, request.body["max_tokens"]
+        limit = f"This model's maximum context length is {window} tokens"
+        if prompt >= window:
+            return refuse(400, f"{limit}. However, your request has {prompt} input tokens. Please reduce the length.")
+        if prompt + cap > window:
+            counts = f"{limit} and your request has {prompt} input tokens ({cap} > {window} - {prompt})."
+            return refuse(400, f"'max_tokens' or 'max_completion_tokens' is too large: {cap}. {counts}")
+        return script(request)
+
+    return answer
+
+
 HANG_UP = Reply(b"", status=0)
 
 

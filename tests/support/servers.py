@@ -18,7 +18,7 @@ QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 def program(name):
     versioned = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
-    found = str(versioned[-1]) if versioned else shutil.which(name)
+    found = str(versioned[-1]) if versioned else shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
     assert found, f"{name} is not installed; `make setup` installs it, or says how to"
     return found
 
@@ -29,14 +29,18 @@ def _roomy_memory():
 
 
 class Redis:
-    def __init__(self, also_on=()):
+    def __init__(self, also_on=(), certificate=None):
         self.port = free_port()
-        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.url = f"{'rediss' if certificate else 'redis'}://127.0.0.1:{self.port}/0"
+        tls = ["--tls-cert-file", certificate, "--tls-key-file", certificate, "--tls-auth-clients", "no"]
+        self._listening = (
+            ["--port", "0", "--tls-port", str(self.port), *tls] if certificate else ["--port", str(self.port)]
+        )
         self._addresses = ["127.0.0.1", *also_on]
         self.start()
 
     def start(self):
-        options = ["--port", str(self.port), "--save", "", "--protected-mode", "no", "--bind", *self._addresses]
+        options = [*self._listening, "--save", "", "--protected-mode", "no", "--bind", *self._addresses]
         self.process = subprocess.Popen([program("redis-server"), *options], **QUIET)
         until(lambda: accepts(self.port))
 
@@ -83,4 +87,28 @@ class PostgreSQL:
 
     def close(self):
         self.crash()
+        shutil.rmtree(self._folder)
+
+
+class PgBouncer:
+    """In transaction mode, with so few connections that every client meets them all."""
+
+    def __init__(self, postgres):
+        self.port = free_port()
+        self._folder = Path(tempfile.mkdtemp(prefix="machine-pgbouncer-"))
+        self._folder.chmod(0o755)
+        settings = {"listen_addr": "127.0.0.1", "listen_port": self.port, "unix_socket_dir": "", "auth_type": "any"}
+        settings |= {"pool_mode": "transaction", "default_pool_size": 3, "server_round_robin": 1}
+        lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port} user=machine", "[pgbouncer]"]
+        (ini := self._folder / "pgbouncer.ini").write_text(
+            "\n".join(lines + [f"{k} = {v}" for k, v in settings.items()])
+        )
+        self.process = subprocess.Popen(
+            [program("pgbouncer"), ini], user="nobody" if os.geteuid() == 0 else None, **QUIET
+        )
+        until(lambda: accepts(self.port))
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
         shutil.rmtree(self._folder)

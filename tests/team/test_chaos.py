@@ -1,6 +1,7 @@
 """Nothing is lost and nothing is overspent, whatever dies. `make chaos` runs these at full size."""
 
 import os
+import random
 import signal
 import time
 from collections import Counter
@@ -8,7 +9,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.support.model_server import ModelServer, say
+from tests.support.long_runs import outputs, stepping, write_machine
+from tests.support.model_server import ModelServer, refuse, say
 from tests.support.network import OtherHost
 from tests.support.project import CALL_COST, Project
 from tests.support.servers import PostgreSQL, Redis
@@ -132,23 +134,61 @@ def test_the_providers_own_bill_never_passes_a_limit(project, model, start_team,
     def calls():
         return Counter(request.input.split()[0] for request, _ in model.billed)
 
-    model.open.clear()
+    model.latency = 0.3 if size["in_flight"] < 100 else 1.5  # so that calls pile up
     jobs = {"job": start("job", f"{limits['job']:.2f}"), "member": start("member", "none")}
-    until(lambda: model.in_flight >= size["in_flight"])
-    model.open.set()
     reasons = {name: project.json("watch", job, code=3)["reason"] for name, job in jobs.items()}
     jobs["team"] = start("team", "none")
     reasons["team"] = project.json("watch", jobs["team"], code=3)["reason"]
 
     assert calls() == {"job": 0.4 * trials, "member": 0.5 * trials, "team": 0.7 * trials}
+    assert model.most_in_flight >= size["in_flight"] // 2
     assert all(f"{name}'s budget" in reason for name, reason in reasons.items())
     print(f"{model.most_in_flight} calls in flight at most; billed {dict(calls())} calls of $0.01 under {limits}.")
 
+    model.latency = 0
     project.json("budget", "set", "none", "--member", "member", "--per", "day")
     project.json("budget", "set", f"{3 * trials * call:.2f}", "--per", "month")
     for name, job in jobs.items():
         assert project.json("resume", job, "--budget", f"{trials * call:.2f}", **members[name])["passed"] == trials
     assert calls() == dict.fromkeys(jobs, trials)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_long_runs_in_sandboxes_outlast_an_outage_and_the_workers_that_die_in_it(project, model, start_team):
+    def script(request):
+        return refuse(random.choice([502, 503, 504])) if is_down else stepping(steps)(request)
+
+    def make_progress():
+        before = len(model.billed)
+        until(lambda: len(model.billed) >= before + trials * steps // 6, seconds=300)
+
+    trials, steps, is_down, killed = 60, 30, False, 0
+    write_machine(project, trials, steps, settings="max_output_tokens=100")
+    model.script, model.latency = script, 0.1
+    team = start_team(MACHINE_LEASE_SECONDS="6", MACHINE_FIRST_BACKOFF="0.5")
+    workers = team.start_workers(2, "--slots", 12)
+    job = project.json("suite", "m", "--detach", "--budget", 100)["job"]
+    for kills_in_the_outage in (False, True):
+        make_progress()
+        is_down = True
+        until(lambda: "has been failing" in (project.json("status", job)["waiting"] or ""))
+        time.sleep(10)
+        if not kills_in_the_outage:
+            is_down = False
+            make_progress()
+        killed += calls_held_by(team, workers[0]) + 1
+        workers.pop(0).kill()
+        workers += team.start_workers(1, "--slots", 12)
+        is_down = False
+
+    report = project.json("watch", job)
+    repeated, failed = len(model.billed) - trials * (steps + 2), len(model.requests) - len(model.billed)
+    assert (report["passed"], report["errors"]) == (trials, 0)
+    assert len(set(outputs(project, job))) == 1
+    assert 0 <= repeated <= killed
+    assert_whole(team, model, trials, killed + failed)
+    print(f"{failed} calls failed in two outages, and {repeated} were repeated after two kills.")
 
 
 @sizes({"lease": 3, "leases": 3}, {"lease": 10, "leases": 6})

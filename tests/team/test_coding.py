@@ -69,7 +69,7 @@ def test_trials_wait_for_the_model_together_and_for_the_cores_in_turn(project, m
     model.latency = 2
     model.script = lambda r: "Done." if r.tool_results else say(calls=[("run_command", {"command": "sleep 0.4"})])
 
-    job = project.json("suite", "dev", "--cases", file, "--model", "m", "--budget", 10, "--detach")["job"]
+    job = project.json("suite", "dev", "--cases", file, "--model", "m", "--budget", "none", "--detach")["job"]
     most_commands = 0
     while len(model.requests) < 2 * size["cases"]:
         most_commands = max(most_commands, sleeping_under(worker))

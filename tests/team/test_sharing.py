@@ -68,7 +68,7 @@ def test_limits_and_429s_hold_across_workers_and_sigterm_drains_one(project, mod
     model.requests.clear()
     model.script = lambda request: request.input
     model.open.clear()
-    job = project.json("suite", "m", "--detach")["job"]
+    job = project.json("suite", "m", "--budget", "none", "--detach")["job"]
     until(lambda: model.in_flight == 12)
     first.send_signal(signal.SIGTERM)
     until(lambda: any(worker.draining for worker in team.workers()))

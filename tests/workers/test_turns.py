@@ -3,7 +3,7 @@ from machine_workers.store.turns import Contender, share_out
 
 
 def job(name, member, **changes):
-    usual = {"queue": "model", "dearest_call": 0, "concurrency": 1000, "in_flight": 0, "waiting": 1000, "turn": 0}
+    usual = {"queue": "model", "task_cost": 0, "concurrency": 1000, "in_flight": 0, "waiting": 1000, "turn": 0}
     return Contender(id=name, root=name, member=member, scopes=["team"], **usual | changes)
 
 
@@ -29,17 +29,18 @@ def test_what_one_job_cannot_use_goes_to_the_others():
 
 
 def test_a_budget_admits_half_of_itself_and_says_so():
-    paid, free = job("a", "ada", dearest_call=10, in_flight=2), job("b", "ben", waiting=20)
+    paid, free = job("a", "ada", task_cost=10, in_flight=2), job("b", "ben", waiting=20)
     assert granted([paid, free], 100, Account("team", limit_total=100)) == [3, 20]
-    assert (paid.brake, free.brake) == ("the team's budget admits no more trials at once", None)
+    assert paid.brake.startswith("running 5 trials at a time")
+    assert ("the team's budget" in paid.brake, free.brake) == (True, None)
 
 
 def test_trials_under_way_come_before_new_ones():
-    assert granted([job("a", "ada", dearest_call=1)], 10, Account("team", limit_total=100, contended_until=101)) == [0]
+    assert granted([job("a", "ada", task_cost=1)], 10, Account("team", limit_total=100, contended_until=101)) == [0]
 
 
 def test_cheap_jobs_cannot_starve_a_dear_one():
-    dear, cheap = job("a", "ada", dearest_call=60), job("b", "ben", dearest_call=1, in_flight=5, turn=9)
+    dear, cheap = job("a", "ada", task_cost=60), job("b", "ben", task_cost=1, in_flight=5, turn=9)
     assert granted([dear, cheap], 10, Account("team", limit_total=100)) == [0, 0]
     cheap.in_flight = 0
     assert granted([dear, cheap], 10, Account("team", limit_total=100)) == [1, 0]

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from machine_core.definition.case import Case
+from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
 from machine_core.errors import DefinitionError
 from machine_core.interruptions import Interruption, PauseJob
@@ -13,12 +14,13 @@ from machine_core.providers.jev import JevModel
 from machine_core.providers.metered import MeteredModel
 from machine_core.providers.routing import Route
 from machine_core.running.isolation import open_sandbox
+from machine_core.running.run import Run
 from machine_core.running.sandbox import InspectableSandbox
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.trajectory import ModelRequest
 from machine_workers.host import Host
 from machine_workers.meter import LedgerMeter, Payer
-from machine_workers.store import events, tasks
+from machine_workers.store import events, runs, tasks
 from machine_workers.store.events import Event
 from machine_workers.store.results import Order
 from machine_workers.store.runs import RunRows
@@ -28,6 +30,10 @@ from machine_workers.store.tasks import Claim, Progress
 class TaskFailed(Exception):
     """Ends a task as errored, with a reason that needs no traceback."""
 
+    def __init__(self, reason: str, *, is_rejection: bool = False) -> None:
+        super().__init__(reason)
+        self.is_rejection = is_rejection
+
 
 class Attempt:
     def __init__(self, host: Host, claim: Claim) -> None:
@@ -36,17 +42,30 @@ class Attempt:
         self.order: Order = host.order(claim.job, claim.revision)
         payer = Payer(self.order.member, self.order.machine, self.order.lineage)
         self.meter = LedgerMeter(host.batches, payer, claim.fence)
+        self.meter.probed = claim.outage_model
+        self._loaded: dict[str, Loaded] = {}
         self.progress = Progress(claim.fence)  # stored when the attempt ends, however it ends
 
     @cached_property
     def case(self) -> Case | None:
         return Case.model_validate_json(self.claim.case) if self.claim.case else None
 
-    def machine(self, snapshot: str) -> Machine:
+    def stored_run(self) -> Run | None:
+        """As earlier attempts left it, if there is one and it has not been pruned."""
+        if self.claim.run is None:
+            return None
+        with self.host.database.read() as tx:
+            return runs.whole(tx, self.claim.run)
+
+    def loaded(self, snapshot: str) -> Loaded:
         try:
-            return self.host.machine(snapshot).machine
+            self._loaded[snapshot] = self.host.machines.get(self.order.id, self.claim.revision, snapshot)
         except DefinitionError as error:
             raise PauseJob(f"A worker cannot load the machine. {error}") from None
+        return self._loaded[snapshot]
+
+    def machine(self, snapshot: str) -> Machine:
+        return self.loaded(snapshot).machine
 
     def model(self, route: Route, clock: Stopwatch, on_request: Callable[[ModelRequest], None]) -> MeteredModel:
         model = self.host.model(route, self.meter, clock, on_request)

@@ -1,5 +1,6 @@
 """Redis and the Celery app. Messages carry a task's id and nothing that matters, so losing them loses no work."""
 
+import ssl
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
@@ -45,6 +46,8 @@ def celery_app(url: str) -> Any:
     from celery import Celery
 
     app = Celery("machine", broker=url, set_as_current=False)
+    if url.startswith("rediss://"):
+        _verify_certificates(app, url)
     app.conf.update(
         task_ignore_result=True,
         task_default_queue="control",
@@ -62,6 +65,17 @@ def celery_app(url: str) -> Any:
         worker_redirect_stdouts=False,
     )
     return app
+
+
+def _verify_certificates(app: Any, url: str) -> None:
+    """kombu checks none unless told to, and options in a URL would replace ours whole."""
+    from kombu.utils.url import parse_url
+
+    given = parse_url(url).get("ssl", {})
+    app.conf.broker_url = urlsplit(url)._replace(query="").geturl()
+    app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True, **given}
+    if app.conf.broker_use_ssl["ssl_cert_reqs"] == ssl.CERT_NONE:
+        app.conf.broker_use_ssl["ssl_check_hostname"] = False
 
 
 class Publisher:

@@ -15,7 +15,7 @@ from machine_core.ids import new_id
 from machine_core.scratch import sweep
 from machine_workers.broker import TASK_PREFIX, celery_app
 from machine_workers.handlers import HANDLERS
-from machine_workers.host import Host
+from machine_workers.host import Host, require_open_files
 from machine_workers.store.workers import WorkerInfo
 from machine_workers.watchdog import watchdog
 from machine_workers.worker import Worker
@@ -29,6 +29,8 @@ def serve(host: Host, broker_url: str, slots: Mapping[str, int], name: str | Non
     from celery.exceptions import SecurityWarning
 
     warnings.filterwarnings("ignore", category=SecurityWarning)  # about root and pickle, which we never accept
+    require_open_files(sum(slots.values()), "--slots")
+    on_hangup = signal.getsignal(signal.SIGHUP)
     sweep()
     name = f"{name or f'worker-{os.getpid()}'}@{socket.gethostname()}"
     info = WorkerInfo(id=new_id(), name=name, slots=dict(slots))
@@ -44,6 +46,7 @@ def serve(host: Host, broker_url: str, slots: Mapping[str, int], name: str | Non
     # Its slots count from the moment it really takes messages.
     @signals.worker_ready.connect(weak=False)  # type: ignore[untyped-decorator]
     def start(**_: Any) -> None:
+        signal.signal(signal.SIGHUP, on_hangup)  # Celery would restart instead
         worker.start()
         log.info("%s serves %s.", name, ", ".join(f"{queue} ({count})" for queue, count in slots.items()))
 

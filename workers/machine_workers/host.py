@@ -7,15 +7,18 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TypeVar
 
-from machine_core.definition.loading import Loaded, load_snapshot
+from machine_core.errors import MachineError
 from machine_core.providers.chat_client import ChatClient
-from machine_core.providers.metered import Meter, MeteredModel
+from machine_core.providers.health import Health
+from machine_core.providers.metered import Meter, MeteredModel, Patience
 from machine_core.providers.routing import Route
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.trajectory import ModelRequest
+from machine_core.text import plural
 from machine_core.traces import telemetry
+from machine_workers.machines import LoadedMachines
 from machine_workers.settings import Settings
-from machine_workers.store import results, snapshots
+from machine_workers.store import results
 from machine_workers.store.batches import Batches
 from machine_workers.store.database import Database
 from machine_workers.store.results import Order
@@ -23,7 +26,8 @@ from machine_workers.throttle import Throttle
 
 T = TypeVar("T")
 
-_OPEN_FILES = 10_000
+_OPEN_FILES = 25_000
+_FILES_FOR_A_TASK, _FILES_OF_OUR_OWN = 2, 100
 
 
 class Host:
@@ -35,30 +39,35 @@ class Host:
         self._throttle = Throttle(database, settings.broker_url)
         self._client = ChatClient(settings.call_timeout)
         self.order = _once_each(self._order)
-        self.machine = _once_each(self._machine)
+        self.machines = LoadedMachines(database)
+        self.working_tools = _once_each(lambda job: set[str]())  # those that a job need no longer ask the store about
+        self._health = _once_each(lambda url, model: Health())
         _allow_many_sockets()
 
     def _order(self, job: str, revision: int) -> Order:
         with self.database.read() as tx:
             return results.order_of(tx, job)
 
-    def _machine(self, snapshot: str) -> Loaded:
-        with self.database.read() as tx:
-            stored = snapshots.get_snapshot(tx, snapshot)
-        return load_snapshot(stored)
-
     def model(
         self, route: Route, meter: Meter, clock: Stopwatch, on_request: Callable[[ModelRequest], None]
     ) -> MeteredModel:
         on_request = telemetry.of_requests(route, clock, on_request)
-        backoff = self.settings.first_backoff
+        patience = Patience(self.settings.first_backoff, self.settings.outage_timeout)
+        parts = (
+            route,
+            self._client,
+            meter,
+            self._throttle,
+            self._health(route.url, route.model),
+            patience,
+            clock,
+            on_request,
+        )
         if route.sent_by_pi:
             from machine_core.harnesses.free_models import SentByPi
 
-            return SentByPi(
-                route, self._client, meter, self._throttle, backoff, clock, on_request, self.settings.call_timeout
-            )
-        return MeteredModel(route, self._client, meter, self._throttle, backoff, clock, on_request)
+            return SentByPi(*parts, self.settings.call_timeout)
+        return MeteredModel(*parts)
 
     def close(self) -> None:
         self.batches.close()
@@ -85,3 +94,14 @@ def _allow_many_sockets() -> None:
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def require_open_files(tasks: int, option: str) -> None:
+    """Short of them, calls and sandboxes would fail one by one, after others had been paid for."""
+    _allow_many_sockets()
+    limit, needed = resource.getrlimit(resource.RLIMIT_NOFILE)[0], tasks * _FILES_FOR_A_TASK + _FILES_OF_OUR_OWN
+    if 0 <= limit < needed:
+        raise MachineError(
+            f"{plural(tasks, 'task')} at once need about {needed:,} open files, and this process may have {limit:,}. "
+            f"Raise the limit (ulimit -n, or LimitNOFILE under systemd), or lower {option}."
+        )

@@ -9,7 +9,7 @@ from machine_core.interruptions import Interruption, OutOfBudget
 from machine_core.money import Nanos
 from machine_core.providers.routing import Route
 from machine_core.providers.usage import Usage
-from machine_workers.store import ledger
+from machine_workers.store import job_faults, ledger
 from machine_workers.store.batches import Batches
 from machine_workers.store.fences import Fence
 from machine_workers.store.ledger import Call, Reservation, Settlement
@@ -34,7 +34,8 @@ class LedgerMeter:
         self._payer = payer
         self._fence = fence
         self._seconds = seconds
-        self._open: dict[str, Call] = {}
+        self._open: dict[str, Reservation] = {}
+        self.probed: str | None = None  # the model whose outage the payer's job is waiting out
         self.halted = threading.Event()
         self.last_active = time.monotonic()
 
@@ -43,24 +44,32 @@ class LedgerMeter:
         call = Call(call=new_id(), model=route.name, purpose=purpose, **vars(self._payer))
         if route.is_free:
             return call.call
-        pause = _FIRST_WAIT
-        while refusal := self._batches.call(ledger.reserve, Reservation(call, worst_case, self._fence, self._seconds)):
+        wanted, pause = Reservation(call, worst_case, self._fence, self._seconds), _FIRST_WAIT
+        while refusal := self._batches.call(ledger.reserve, wanted):
             if refusal.kind == "out_of_budget":
-                raise OutOfBudget(refusal.reason)
+                raise OutOfBudget(refusal.reason, refusal.code)
             if refusal.kind == "halted":
                 raise Interruption
             self.wait(pause)
             pause = min(pause * 2, _LONGEST_WAIT)
-        self._open[call.call] = call
+        self._open[call.call] = wanted
         self.stay_alive()
         return call.call
 
     def settle(self, reservation: str, cost: Nanos, usage: Usage | None = None, *, estimated: bool = False) -> None:
-        if call := self._open.pop(reservation, None):
+        if held := self._open.pop(reservation, None):
             # A task need not wait: whatever it writes next, its end at the latest, is committed no earlier.
             write = self._batches.post if self._fence else self._batches.call
-            write(ledger.settle, Settlement(call, cost, usage, estimated))
+            write(ledger.settle, Settlement(held.call, cost, usage, estimated, held.amount))
         self.stay_alive()
+
+    def is_probing(self, route: Route) -> bool:
+        return self.probed == route.name
+
+    def heard_from(self, route: Route) -> None:
+        if self.is_probing(route):
+            self.probed = None
+            self._batches.post(job_faults.end_outages, self._payer.lineage.split()[-1])
 
     def stay_alive(self, seconds: float = 0) -> None:
         """Show that the work is not hung. Waiting for a turn is not hanging."""

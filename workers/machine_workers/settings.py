@@ -25,6 +25,7 @@ class Settings(BaseSettings):
     task_timeout: float = Field(900, gt=0)
     call_timeout: float = Field(600, gt=0)
     run_timeout: float = Field(RUN_SECONDS, gt=0)
+    outage_timeout: float = Field(1800, ge=0)
     first_backoff: float = Field(1, ge=0)
     command_slots: int = Field(default_factory=lambda: os.cpu_count() or 1, ge=1)
 

@@ -57,7 +57,7 @@ def tightest_of(accounts: Iterable[Account]) -> Account | None:
 
 def require_training_price(route: Route, base: str, tightest: Account | None) -> None:
     if tightest and (route.price is None or route.price.train is None):
-        no_limit = ", or run without a limit: --budget none" if tightest.owner == "the job" else ""
+        no_limit = "" if tightest.is_shared else ", or run without a limit: --budget none"
         raise MachineError(
             f"Training {base} has no known price, so {tightest.owner}'s budget cannot bound it. Read Tinker's list "
             f'with `machine prices --update`, give `train` in machine.toml under [prices."{base}"]{no_limit}.'
@@ -68,7 +68,7 @@ def explain_shortfall(needed: Nanos, parts: Mapping[str, Nanos | None], tightest
     if tightest is None or needed <= (left := tightest.unspent or 0):
         return None
     items = ", ".join(f"{format_money(cost)} for {name}" for name, cost in parts.items() if cost)
-    remedy = "Give a larger --budget." if tightest.owner == "the job" else "An admin can raise it: machine budget set."
+    remedy = "An admin can raise it: machine budget set." if tightest.is_shared else "Give a larger --budget."
     return (
         f"To finish it needs about {format_money(needed)}{f' ({items})' if items else ''}, "
         f"and {tightest.owner}'s budget has {format_money(max(left, 0))} left. {remedy}"

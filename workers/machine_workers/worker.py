@@ -8,13 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from machine_core.errors import MachineError, Unavailable, describe
+from machine_core.faults import ProviderFault, SetupFault
 from machine_core.ids import new_id
 from machine_core.interruptions import Interruption, PauseJob
 from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import JobFailed
 from machine_core.providers.catalog import without_keys
-from machine_core.providers.model import ProviderFault
-from machine_core.running.isolation import NoIsolation
 from machine_core.traces import telemetry
 from machine_workers import apart
 from machine_workers.attempt import Attempt, TaskFailed
@@ -152,9 +151,11 @@ def _handle(attempt: Attempt) -> Outcome:
 def _failure(progress: Progress, error: BaseException) -> Outcome:
     if isinstance(error, Unavailable):
         return Outcome(progress, interruption=Interruption())
-    if isinstance(error, NoIsolation):
-        return Outcome(progress, interruption=PauseJob(str(error)))
-    if isinstance(error, TaskFailed | JobFailed | ProviderFault | MachineError):
+    if isinstance(error, SetupFault):
+        return Outcome(progress, interruption=PauseJob(str(error), error.code))
+    if isinstance(error, TaskFailed):
+        return Outcome(progress, error=str(error), is_rejection=error.is_rejection)
+    if isinstance(error, JobFailed | ProviderFault | MachineError):
         return Outcome(progress, error=str(error))
     log.error("Task %s failed.", progress.fence.task, exc_info=error)
     return Outcome(progress, error=without_keys(describe(error)))

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from importlib import import_module
 from itertools import pairwise
@@ -16,6 +17,7 @@ from machine_api.cli.catalog import COMMANDS
 
 def main() -> None:
     _collect_garbage_less_often()
+    _keep_stdout_for_results()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a terminal that lacks a character is no reason to lose a report
@@ -23,6 +25,13 @@ def main() -> None:
     if arguments and _means_a_machine(arguments):
         arguments.insert(0, "run")
     build(arguments[0] if arguments else None)(arguments, prog_name="machine")
+
+
+def _keep_stdout_for_results() -> None:
+    """Whatever a tool's subprocess or a C library prints goes to stderr, and not into a pipe's JSON or CSV."""
+    if sys.stdout and sys.stderr and not sys.stdout.isatty():
+        sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+        os.dup2(2, 1)
 
 
 def _collect_garbage_less_often() -> None:

@@ -42,7 +42,7 @@ COMMANDS = {
     "members": ("team:MEMBERS", "Add, list and revoke members."),
     "rate-limit": ("team:RATE_LIMIT", "Limit the calls to a provider or a model."),
     "workers": ("team:workers", "List workers and queues."),
-    "prune": ("team:prune", "Drop old events and trajectories."),
+    "prune": ("team:prune", "Drop old events, trajectories and finished tasks."),
     "dashboard": ("dashboard:dashboard", "Serve the dashboard over the embedded store."),
     "up": ("servers:up", "Start Redis, workers, the API and Flower on this host."),
     "serve": ("servers:serve", "Serve a team's API."),

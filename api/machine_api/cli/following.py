@@ -3,12 +3,13 @@
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from rich.progress import BarColumn, Progress, TextColumn
 
 from machine_api.cli import formats
 from machine_api.cli.shell import Shell
+from machine_api.cli.signals import ends_if_unresponsive
 from machine_api.client import JobOptions
 from machine_core.errors import MachineError
 from machine_core.jobs.kinds import AnySpec
@@ -22,8 +23,8 @@ def run_job(shell: Shell, spec: AnySpec, options: JobOptions, *, detach: bool = 
     return _start(shell, lambda: shell.client.submit(spec, options), detach)
 
 
-def resume_job(shell: Shell, job: str, options: JobOptions, *, detach: bool = False) -> Job:
-    return _start(shell, lambda: shell.client.resume(job, options), detach)
+def resume_job(shell: Shell, job: str, options: JobOptions, *, regrade: bool = False, detach: bool = False) -> Job:
+    return _start(shell, lambda: shell.client.resume(job, options, regrade=regrade), detach)
 
 
 def _start(shell: Shell, start: Callable[[], Job], detach: bool) -> Job:
@@ -34,23 +35,40 @@ def _start(shell: Shell, start: Callable[[], Job], detach: bool) -> Job:
 
 def _follow(shell: Shell, job: Job) -> Job:
     """Ctrl-C pauses the job, and waits for the calls that are already paid for."""
+    guard = ends_if_unresponsive if shell.service.is_embedded else lambda job: nullcontext()
     try:
-        return watch(shell, job)
+        with guard(job.job):
+            return watch(shell, job)
     except KeyboardInterrupt:
         job = shell.service.jobs.pause(job.job)
     if job.in_flight:
         shell.terminal.note(
             f"Pausing. Waiting for {plural(job.in_flight, 'trial')} in flight; Ctrl-C again to leave now."
         )
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), guard(job.job):
         return shell.client.wait(job.job)
     return shell.service.jobs.get(job.job)
 
 
 def watch(shell: Shell, job: Job) -> Job:
     display = _bar if shell.terminal.err.is_terminal else _lines
+    said: set[str] = set()
     with display(shell, job) as update:
-        return shell.client.wait(job.job, update)
+
+        def show(job: Job) -> None:
+            update(job)
+            if job.warning and _is_news(job.warning, said):
+                shell.terminal.note(job.warning, "yellow")
+
+        return shell.client.wait(job.job, show)
+
+
+def _is_news(text: str, said: set[str]) -> bool:
+    """A countdown, or another sum of money, is not."""
+    general = re.sub(r"[\d.,]+( trials?)?", "", text)
+    is_new = general not in said
+    said.add(general)
+    return is_new
 
 
 @contextmanager
@@ -75,10 +93,8 @@ def _lines(shell: Shell, job: Job) -> Iterator[Callable[[Job], None]]:
 
     def update(job: Job) -> None:
         nonlocal said_at
-        hindrance = re.sub(r"\d+", "", job.waiting or "")  # a countdown is not news
-        if hindrance not in said or time.monotonic() - said_at > _SECONDS_BETWEEN_LINES:
+        if _is_news(job.waiting or "", said) or time.monotonic() - said_at > _SECONDS_BETWEEN_LINES:
             shell.terminal.note(formats.progress_line(job))
             said_at = time.monotonic()
-            said.add(hindrance)
 
     yield update

@@ -5,6 +5,7 @@ import math
 from machine_api.sessions import slash
 from machine_api.sessions.session import Progress, RunEvent, Session
 from machine_core.errors import MachineError
+from machine_core.faults import StopReason
 from machine_core.harnesses import dialects, require_builtin_loop
 from machine_core.harnesses.bridge import Ask, Bridge
 from machine_core.harnesses.outside import Steps
@@ -13,7 +14,6 @@ from machine_core.harnesses.programs import pi, pi_setup
 from machine_core.interruptions import PauseJob
 from machine_core.providers.model import Delta
 from machine_core.running.context import RunContext
-from machine_core.running.run import StopReason
 from machine_core.text import printable
 from machine_core.traces import telemetry
 

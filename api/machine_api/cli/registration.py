@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import signal
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import closing, redirect_stdout
@@ -12,6 +11,7 @@ import typer
 from pydantic import ValidationError
 
 from machine_api.cli.shell import Exit, OptionGroup, Shell
+from machine_api.cli.signals import treat_as_ctrl_c
 from machine_core.errors import MachineError, describe
 
 Command = Callable[..., Exit | None]
@@ -49,7 +49,7 @@ def _spread(command: Command) -> Callable[..., None]:
 
 def _guarded(shell: Shell, work: Callable[[], Exit | None]) -> Exit:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s: %(message)s")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    treat_as_ctrl_c()
     try:
         # What a machine's own code prints must not land in the middle of a result.
         with redirect_stdout(sys.stderr), closing(shell):

@@ -11,6 +11,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from machine_core.notices import Caution
 from machine_core.text import printable
 
 _WIDTH_IN_A_PIPE = 200
@@ -53,7 +54,7 @@ class Terminal:
 
     def notices(self, notices: Iterable[str]) -> None:
         for notice in notices:
-            self.note(notice, "yellow" if notice.startswith("Warning:") else "dim")
+            self.note(notice, "yellow" if isinstance(notice, Caution) else "dim")
 
     def show(self, renderable: RenderableType) -> None:
         self._out.print(renderable)

@@ -91,10 +91,13 @@ class JobHandle(Generic[Result]):
         client = self._work.client
         return client.wait(client.service.jobs.cancel(self.id).job)
 
-    def resume(self, **options: Unpack[Options]) -> "JobHandle[Result]":
-        """Go on with what is unfinished, and retry what errored. A `budget` is the new total."""
+    def resume(self, *, regrade: bool = False, **options: Unpack[Options]) -> "JobHandle[Result]":
+        """Go on with what is unfinished, and retry what errored. A `budget` is the new total.
+
+        `regrade` grades all of a suite's runs again, by the rubric in the working tree.
+        """
         with checked():
-            self._work.client.resume(self.id, job_options(options))
+            self._work.client.resume(self.id, job_options(options), regrade=regrade)
         self._work.jobs.add(self.id)
         return self
 

@@ -25,6 +25,7 @@ from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.kinds import AnySpec
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
+from machine_core.notices import Caution
 from machine_core.running.run import Run
 
 File = str | os.PathLike[str]
@@ -192,7 +193,7 @@ class MachineHandle:
 
     def _submit(self, spec: AnySpec, options: Options, notices: Sequence[str] = ()) -> JobHandle[Any]:
         for notice in notices:
-            (log.warning if notice.startswith("Warning:") else log.info)(notice)
+            (log.warning if isinstance(notice, Caution) else log.info)(notice)
         with checked():
             job = self._work.client.submit(spec, job_options(self._options, options)).job
         self._work.jobs.add(job)

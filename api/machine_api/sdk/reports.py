@@ -35,7 +35,7 @@ def _suite(report: Report) -> list[str]:
     ]
     echo = ["The echo harness only repeats the input: these figures say nothing of quality."]
     title = " · ".join(filter(None, (f"{report.machine} {report.version}", report.model, report.harness)))
-    return [title, *_aligned(rows), *(echo if report.harness == "echo" else [])]
+    return [title, *_aligned(rows), *report.warnings, *(echo if report.harness == "echo" else [])]
 
 
 def _decision(decision: Decision) -> list[str]:

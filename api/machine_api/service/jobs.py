@@ -10,9 +10,11 @@ from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.forecast import Forecast, forecast
 from machine_api.service.pricing import choose_routing, require_callable
 from machine_core.definition.config import ProjectName
+from machine_core.definition.manifest import Manifest
 from machine_core.errors import Conflict, MachineError
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.kinds import SPECS, AnySpec
+from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.limits import MAX_CONCURRENCY
 from machine_core.money import NANOS_PER_DOLLAR, Amount
@@ -49,6 +51,7 @@ class ResumeRequest(Record):
     budget: Amount | Literal["none"] | None = Field(None, description="The new total, with what is already spent.")
     concurrency: Concurrency | None = None
     options: ModelOptions = Field(default_factory=ModelOptions, description="Only the address and prices may change.")
+    rubric: Manifest | None = Field(None, description="Grade all of a suite's runs again, by this snapshot's rubric.")
 
 
 class JobResult(Record):
@@ -66,6 +69,7 @@ class Jobs(Resource):
         if earlier := self._submitted_before(request):
             return self.get(earlier)
         terms = self._terms(request)
+        self._require_open_files(request.spec, terms.concurrency)
         with self.backend.database.write() as tx:
             snapshots.require_uploaded(tx, request.spec)
             above = accounts.above_a_new_job(tx, self.member.name, request.budget)
@@ -94,6 +98,12 @@ class Jobs(Resource):
         routing = choose_routing(self, request.options, request.spec.routes)
         concurrency = request.concurrency or self._usual_concurrency(routing, request.spec.routes(routing))
         return Terms(request.project, self.member.name, routing, concurrency, runner=None)
+
+    def _require_open_files(self, spec: JobSpec, concurrency: int) -> None:
+        if self.backend.embedded:
+            from machine_workers.host import require_open_files
+
+            require_open_files(min(concurrency, spec.fan_out.size if spec.fan_out else concurrency), "--concurrency")
 
     def _usual_concurrency(self, routing: Routing, routes: list[Route]) -> int:
         if any(route.program or route.sent_by_pi for route in routes):
@@ -157,7 +167,7 @@ class Jobs(Resource):
     def _halt(self, job: str, status: JobStatus) -> Job:
         with self.backend.database.write() as tx:
             root = self._own_root(tx, job)
-            jobs.halt(tx, root.id, status, f"{status.capitalize()} by {self.member.name}.")
+            jobs.halt(tx, root.id, status, f"{status.capitalize()} by {self.member.name}.", "requested")
         return self.get(root.id)
 
     @endpoint("POST", "/jobs/{job}/resume", "member")
@@ -167,9 +177,21 @@ class Jobs(Resource):
         with self.backend.database.read() as tx:
             order = results.order_of(tx, self._own_root(tx, job).id)
         routing = self._rerouted(order, request.options)
+        if request.rubric:
+            order = replace(order, spec=_with_rubric(order.spec, request.rubric))
+            options = routing.options.model_copy(update={"harness": routing.harness if routing.called else None})
+            repriced = choose_routing(self, request.options.over(options), order.spec.routes)
+            routing = repriced.model_copy(update={"prices": {**repriced.prices, **routing.prices}})
         runner = self.backend.runner()
         with self.backend.database.write() as tx:
             root = jobs.get(tx, order.id)
+            self._require_open_files(order.spec, request.concurrency or root.concurrency)
+            if request.rubric:
+                if not progress.get(tx, root.id).at_rest:
+                    raise Conflict(f"Job {root.id} is still running. Let it end, or cancel it, before it is regraded.")
+                snapshots.require_uploaded(tx, order.spec)
+                jobs.regrade(tx, root, order.spec)
+                root = jobs.get(tx, root.id)
             if request.budget is not None:
                 limit = None if request.budget == "none" else request.budget
                 accounts.set_limit(tx, accounts.job_scope(root.id), "total", limit)
@@ -202,3 +224,13 @@ class Jobs(Resource):
         if root.member != self.member.name:
             self.member.require("admin", f"change a job of {root.member}'s")
         return root
+
+
+def _with_rubric(spec: JobSpec, rubric: Manifest) -> JobSpec:
+    if not isinstance(spec, SuiteSpec | GradeSpec):
+        raise MachineError(f"Only a suite can be regraded, not a {spec.kind} job. Start it again.")
+    if rubric.name != spec.machine.name:
+        raise MachineError(f"The job's runs are of {spec.machine.name}, so {rubric.name}'s rubric cannot grade them.")
+    return spec.model_copy(
+        update={"rubric": rubric, "grade": True} if isinstance(spec, SuiteSpec) else {"machine": rubric}
+    )

@@ -5,7 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
-from machine_core.money import Amount
+from machine_core.errors import Conflict
+from machine_core.money import Amount, Nanos
 from machine_core.record import Record
 from machine_workers.store import accounts, ledger, members, sessions, spending
 from machine_workers.store.accounts import Balance, Period
@@ -23,6 +24,18 @@ class Correction(Record):
     entry: int = Field(ge=0, lt=2**62, description="The estimate to correct.")
     real_cost: Amount
     note: str = Field("", max_length=1000)
+
+
+class JobCorrection(Record):
+    job: str = Field(max_length=64, description="Or a session.")
+    real_cost: Amount = Field(description="Of all its estimated calls together.")
+    note: str = Field("", max_length=1000)
+
+
+class Corrected(Record):
+    entries: int
+    estimated: Nanos
+    real_cost: Amount
 
 
 class Ledger(Resource):
@@ -74,7 +87,19 @@ class Ledger(Resource):
     def correct(self, correction: Correction) -> Entry:
         """Bring an estimate to its real cost. The estimate stays, and a new entry makes up the difference."""
         with self.backend.database.write() as tx:
-            ledger.correct(
-                tx, correction.entry, correction.real_cost, f"{self.member.name}: {correction.note}".rstrip(": ")
-            )
+            ledger.correct(tx, correction.entry, correction.real_cost, self._signed(correction.note))
             return spending.entries(tx, member=None, job=None, estimates=False, before=None, limit=1).items[0]
+
+    @endpoint("POST", "/ledger/job-corrections", "admin", repeatable=False)
+    def correct_job(self, correction: JobCorrection) -> Corrected:
+        """Bring all of a job's standing estimates to one real total, each in proportion to its size."""
+        with self.backend.database.write() as tx:
+            estimates = spending.standing_estimates(tx, sessions.job_or_session(tx, correction.job))
+            if not estimates:
+                raise Conflict("That job has no estimate to correct. `machine ledger --estimates` lists them.")
+            ledger.correct_all(tx, estimates, correction.real_cost, self._signed(correction.note))
+        estimated = sum(row.amount for row in estimates)
+        return Corrected(entries=len(estimates), estimated=estimated, real_cost=correction.real_cost)
+
+    def _signed(self, note: str) -> str:
+        return f"{self.member.name}: {note}".rstrip(": ")

@@ -7,14 +7,14 @@ from machine_api.service.pricing import choose_routing
 from machine_api.service.sessions import require_payable
 from machine_core.definition.snapshot import MachineName
 from machine_core.errors import BudgetSpent
+from machine_core.faults import FaultKind, ProviderFault
 from machine_core.interruptions import Defer, OutOfBudget, PauseJob
-from machine_core.providers.model import FaultKind, OnDelta, Prompt, ProviderFault
+from machine_core.providers.model import OnDelta, Prompt
 from machine_core.providers.routing import ModelOptions, Name
 from machine_core.record import Record
 from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.trajectory import AssistantMessage, ModelRequest
 from machine_workers.meter import LedgerMeter, Payer
-from machine_workers.store import sessions
 
 _SECONDS_TO_SETTLE = 60
 
@@ -69,7 +69,7 @@ class Relay(Resource):
         try:
             reply = host.model(route, meter, Stopwatch(), requests.append).complete(call.prompt, on_delta)
         except OutOfBudget as refusal:
-            raise BudgetSpent(sessions.reworded(str(refusal))) from None
+            raise BudgetSpent(str(refusal)) from None
         except ProviderFault as error:
             fault = Fault(kind=error.kind, message=str(error))
         except (PauseJob, Defer) as error:

@@ -7,7 +7,6 @@ from machine_api.service.jobs import EMBEDDED_CONCURRENCY
 from machine_api.service.pricing import choose_routing, require_callable
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
-from machine_core.errors import MachineError
 from machine_core.jobs.grade import GradeSpec
 from machine_core.money import NANOS_PER_DOLLAR, Amount
 from machine_core.providers.routing import ModelOptions, Route, Routing
@@ -79,7 +78,4 @@ def require_payable(resource: Resource, tx: Transaction, routes: list[Route], se
     above = [*accounts.load(tx, accounts.scopes_above(resource.member.name, "")).values()]
     if session is not None:
         above.append(sessions.account(tx, session))
-    try:
-        require_callable(resource, routes, above)
-    except MachineError as error:
-        raise MachineError(sessions.reworded(str(error))) from None
+    require_callable(resource, routes, above)

@@ -90,5 +90,5 @@ class Team(Resource):
 
     @endpoint("POST", "/prune", "admin")
     def prune(self, request: PruneRequest) -> Pruned:
-        """Drop old events and trajectories. Scores, feedback and ledger entries are never dropped."""
+        """Drop old events, trajectories and finished tasks. Scores, feedback and ledger entries are never dropped."""
         return pruning.prune(self.backend.database, request.older_than, dry_run=request.dry_run)

@@ -10,11 +10,12 @@ from machine_api.service.sessions import SessionGrading, SessionRequest
 from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
 from machine_core.errors import BudgetSpent, MachineError
+from machine_core.faults import BUDGET_CODES, ProviderFault
 from machine_core.interruptions import Interruption
 from machine_core.jobs.grade import GradeSpec
 from machine_core.providers import local
 from machine_core.providers.metered import STOPPED
-from machine_core.providers.model import OnDelta, Prompt, ProviderFault
+from machine_core.providers.model import OnDelta, Prompt
 from machine_core.providers.routing import Route
 from machine_core.providers.wire import encode_request
 from machine_core.running.run import Run
@@ -22,7 +23,6 @@ from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.trajectory import AssistantMessage, ModelRequest
 from machine_workers.store.accounts import Balance
 from machine_workers.store.runs import RunDetail
-from machine_workers.store.sessions import reworded
 
 
 class SessionAccount:
@@ -77,8 +77,8 @@ class SessionAccount:
             if job.status in ("running", "paused"):  # nobody would come back for it
                 service.jobs.cancel(job.job)
         if job.status != "done":
-            kind = BudgetSpent if "budget" in (job.reason or "") else MachineError
-            raise kind(f"Run {run} was not graded. {reworded(job.reason or '')}")
+            kind = BudgetSpent if job.reason_code in BUDGET_CODES else MachineError
+            raise kind(f"Run {run} was not graded. {job.reason}")
         detail = service.runs.get(run)
         if not detail.scorecards:
             raise MachineError(

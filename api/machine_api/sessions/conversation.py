@@ -10,8 +10,9 @@ from machine_api.sessions.session import STOPPED
 from machine_core.definition.case import Case
 from machine_core.definition.loading import Loaded
 from machine_core.errors import MachineError, describe
+from machine_core.faults import ProviderFault
 from machine_core.harnesses import agent_for
-from machine_core.providers.model import Delta, ProviderFault
+from machine_core.providers.model import Delta
 from machine_core.running.changes import sandbox_for
 from machine_core.running.context import RunContext
 from machine_core.running.conversation import Side, converse

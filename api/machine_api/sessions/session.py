@@ -13,10 +13,11 @@ from machine_api.client import Client, JobOptions
 from machine_api.sessions.account import RelayedModel, SessionAccount
 from machine_api.sessions.files import OwnFiles, PersonsFiles
 from machine_core.errors import MachineError, NotFound, TooLarge, describe
+from machine_core.faults import ProviderFault
 from machine_core.harnesses import agent_for
 from machine_core.interruptions import Interruption
 from machine_core.limits import MAX_CASE_BYTES, MIB
-from machine_core.providers.model import Delta, ProviderFault
+from machine_core.providers.model import Delta
 from machine_core.providers.routing import ModelOptions
 from machine_core.record import Record
 from machine_core.running.context import Agent, RunContext

@@ -1,6 +1,6 @@
 """The agent that makes one candidate. Each of its turns, and each thing that it asks for, is a child job."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from machine_core.definition.loop_files import LOOP_FILE
 from machine_core.improve.ask import AskSpec
@@ -25,6 +25,7 @@ _NOT_PROPOSED = Refusal("not_proposed", "It is not for you to end the search. Bu
 
 class ProposerSpec(Step, StagedSpec):
     Result = Proposed
+    wording: ClassVar[set[str]] = {"assignment"}
     kind: Literal["proposer"] = "proposer"
 
     iteration: int

@@ -16,8 +16,6 @@ from machine_core.money import Amount
 from machine_core.record import Record
 from machine_core.running.trajectory import Message
 
-AWAITING_PROPOSALS = "It waits for its outside proposer."
-
 
 class Bench(Record):
     """What stays the same for a whole search."""
@@ -128,6 +126,7 @@ class SubmitSpec(Step):
     """Stores a proposer's trace as a run, and marks the revision that it chose."""
 
     Result = Proposed
+    wording: ClassVar[set[str]] = {"trace"}
     kind: Literal["submit_revision"] = "submit_revision"
 
     chosen: Built | None
@@ -146,6 +145,7 @@ class OutsideProposalSpec(Step):
     """Pauses the search until a member's computer has run the outside proposer, and handed in what it made."""
 
     Result = Proposal
+    wording: ClassVar[set[str]] = {"assignment"}
     kind: Literal["outside_proposal"] = "outside_proposal"
 
     parent: int

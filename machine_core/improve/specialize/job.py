@@ -196,7 +196,7 @@ class SpecializeSpec(ForParent, StagedSpec):
         report: CaseCheckReport = yield from result_of(f"check {batches[0].number}", checking)
         if unchecked := len(screened.cases) - report.checked:
             raise JobFailed(f"{plural(unchecked, 'case')} could not be checked.")
-        discarded = {case.id: case.reason for case in report.discarded}
+        discarded = {case.id: _NEAR_DUPLICATE if case.repeats else case.reason for case in report.discarded}
         for case in screened.cases:
             if reason := discarded.get(case.id):
                 pool.dropped[_kind_of(reason)] += 1
@@ -225,8 +225,6 @@ def _why_stopped(written: Written) -> str:
 
 def _kind_of(reason: str) -> str:
     """A reason without its particulars, so that like ones are counted together."""
-    if reason.startswith("its input repeats"):
-        return _NEAR_DUPLICATE
     general = re.sub(r"(?<!\w)'[^']*'", "…", reason)
     return excerpt(re.split(r"[.:](?:\s|$)", general, maxsplit=1)[0], 200)
 

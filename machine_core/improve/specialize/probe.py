@@ -19,8 +19,9 @@ from machine_core.definition.manifest import Manifest
 from machine_core.definition.rubric import Criterion
 from machine_core.definition.snapshot import Snapshot
 from machine_core.errors import DefinitionError, describe
+from machine_core.faults import GraderFault
 from machine_core.grading.check import Check
-from machine_core.grading.grader import GraderFault, Grading
+from machine_core.grading.grader import Grading
 from machine_core.record import Record
 from machine_core.running.run import Run
 

@@ -7,6 +7,7 @@ from pydantic import Field
 from machine_core.definition.case import Case
 from machine_core.definition.case_set import CaseSet
 from machine_core.definition.manifest import Manifest
+from machine_core.faults import StopReason
 from machine_core.improve.specialize.author import AUTHOR_EFFORT, AUTHOR_MODEL, AUTHOR_OUTPUT_TOKENS
 from machine_core.improve.specialize.brief import Brief
 from machine_core.improve.specialize.draft import Draft
@@ -16,7 +17,6 @@ from machine_core.money import Nanos
 from machine_core.providers import local
 from machine_core.providers.routing import Name, Route, Routing
 from machine_core.record import Record
-from machine_core.running.run import StopReason
 
 
 class Author(Record):
@@ -64,6 +64,7 @@ class AuthorSpec(ForParent):
 
     Result = Written
     own_queue: ClassVar[Queue] = "model"
+    wording: ClassVar[set[str]] = {"request"}
     kind: Literal["author"] = "author"
 
     author: Author

@@ -5,7 +5,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from machine_core.errors import MachineError
-from machine_core.providers.model import ProviderFault
+from machine_core.faults import ProviderFault
 from machine_core.providers.routing import Route
 from machine_core.providers.tinker import CHECKPOINT_PREFIX
 from machine_core.providers.tinker.session import Session

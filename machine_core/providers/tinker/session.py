@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from machine_core.errors import describe
+from machine_core.faults import ProviderFault
 from machine_core.interruptions import Interruption
 from machine_core.providers.catalog import PROVIDERS, without_keys
-from machine_core.providers.model import ProviderFault
 from machine_core.providers.refusals import refusal
 from machine_core.providers.routing import Route
 from machine_core.text import excerpt

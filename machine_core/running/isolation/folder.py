@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from machine_core.errors import MachineError, NotFound
 from machine_core.running.sandbox import Entry
@@ -13,6 +13,11 @@ from machine_core.running.sandbox import Entry
 MOUNT_POINT = "/sandbox"  # where commands see the folder
 
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_KINDS: dict[int, Literal["file", "folder", "link", "special"]] = {
+    stat.S_IFREG: "file",
+    stat.S_IFDIR: "folder",
+    stat.S_IFLNK: "link",
+}
 _MOST_LINKS = 40
 _LONGEST_PATH = 4096
 
@@ -83,11 +88,10 @@ class Folder:
 
     def _entry(self, path: str) -> Entry:
         status = os.lstat(path, dir_fd=self.descriptor)
-        if stat.S_ISREG(status.st_mode):
-            return Entry(path, "file", status.st_size)
-        if stat.S_ISLNK(status.st_mode):
-            return Entry(path, "link", status.st_size, os.readlink(path, dir_fd=self.descriptor))
-        return Entry(path, "folder" if stat.S_ISDIR(status.st_mode) else "special", 0)
+        kind = _KINDS.get(stat.S_IFMT(status.st_mode), "special")
+        target = os.readlink(path, dir_fd=self.descriptor) if kind == "link" else ""
+        size = status.st_size if kind in ("file", "link") else 0
+        return Entry(path, kind, size, target, status.st_mode, status.st_mtime_ns, status.st_ino)
 
     def _open_file(self, path: str, flags: int, new_mode: int = 0) -> int:
         *parents, name = self._resolve(path) or ["."]

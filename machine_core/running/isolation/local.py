@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import BinaryIO
 
@@ -12,12 +12,15 @@ from machine_core.running.changes import is_cache
 from machine_core.running.isolation.folder import Folder
 from machine_core.running.isolation.limits import LONGEST_TIMEOUT, Limits, in_mib
 from machine_core.running.isolation.probe import require_isolation
-from machine_core.running.sandbox import CommandResult, Entry
+from machine_core.running.isolation.restore import restore
+from machine_core.running.sandbox import CommandResult, Entry, FileState
 from machine_core.text import well_formed
 
 CommandSlot = Callable[[], AbstractContextManager[object]]
 
 BULKY_FOLDERS = (".git", ".venv", "node_modules")
+
+_MOST_ARGUMENTS = 8_000  # bubblewrap takes 9,000, with its own
 
 
 class LocalSandbox(ABC):
@@ -41,6 +44,10 @@ class LocalSandbox(ABC):
         with self._turn():
             return self._folder.open(path)
 
+    def restore(self, changes: Mapping[str, FileState | None], blob: Callable[[str], bytes]) -> None:
+        with self._turn():
+            restore(self._folder, changes, blob)
+
     def read(self, path: str) -> str:
         with self.open(path) as file:
             content = file.read(MAX_CASE_BYTES + 1)
@@ -60,6 +67,8 @@ class LocalSandbox(ABC):
             raise MachineError('Give a program and a list of arguments, as in exec("python", ["main.py"]).')
         if not 0 < timeout <= LONGEST_TIMEOUT:
             raise MachineError(f"A time-out must be above 0 and at most {LONGEST_TIMEOUT:g} seconds, not {timeout}.")
+        if len(args) > _MOST_ARGUMENTS:
+            raise MachineError(f"A command takes at most {_MOST_ARGUMENTS:,} arguments. Put them in a file.")
         require_isolation()
         with self._turn(), self._command_slot():
             return self._run(command, args, timeout)

@@ -6,7 +6,6 @@ import shutil
 import sys
 from functools import cache
 
-from machine_core.errors import MachineError
 from machine_core.running.isolation.bubblewrap import command_line, empty_folder, sandbox_user
 from machine_core.running.isolation.limits import LONGEST_TIMEOUT, Limits
 from machine_core.running.isolation.process import SandboxFault, ready_process
@@ -15,7 +14,7 @@ from machine_core.running.sandbox import CommandResult
 from machine_core.text import excerpt
 
 
-class NoIsolation(MachineError):
+class NoIsolation(SandboxFault):
     """Commands are refused here."""
 
 

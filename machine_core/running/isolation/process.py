@@ -1,5 +1,6 @@
 """One command's life, from an empty sandbox to the end of its last process."""
 
+import errno
 import json
 import os
 import selectors
@@ -13,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from machine_core.errors import MachineError
+from machine_core.faults import SetupFault
 from machine_core.running.isolation.limits import in_mib
 from machine_core.running.isolation.output import Output
 from machine_core.running.sandbox import CommandResult
@@ -23,8 +25,10 @@ KILLED = 128 + signal.SIGKILL
 WATCH_SECONDS = 0.05
 
 
-class SandboxFault(MachineError):
+class SandboxFault(SetupFault):
     """The sandbox could not be built, through no fault of the command."""
+
+    code = "no_sandbox"
 
 
 class Process:
@@ -110,4 +114,6 @@ def _spawn(command_line: Sequence[str], info: int) -> subprocess.Popen[bytes]:
     except ValueError:
         raise MachineError("A command and its arguments must be text with no NUL character.") from None
     except OSError as error:
+        if error.errno == errno.E2BIG:
+            raise MachineError("The command is too long. Put long text in a file.") from None
         raise SandboxFault(f"The command could not start: {error.strerror}.") from None

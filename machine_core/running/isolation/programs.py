@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 
-from machine_core.errors import MachineError
+from machine_core.faults import SetupFault
 
 EXTRA_FOLDERS_VARIABLE = "MACHINE_SANDBOX_FOLDERS"
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
@@ -129,7 +129,7 @@ def _extra_folders() -> list[Path]:
     folders = [Path(name) for name in os.environ.get(EXTRA_FOLDERS_VARIABLE, "").split(os.pathsep) if name]
     for folder in folders:
         if not (folder.is_absolute() and folder.is_dir()):
-            raise MachineError(f"{EXTRA_FOLDERS_VARIABLE} names {str(folder)!r}. Give the full path of a folder.")
+            raise SetupFault(f"{EXTRA_FOLDERS_VARIABLE} names {str(folder)!r}. Give the full path of a folder.")
     return folders
 
 

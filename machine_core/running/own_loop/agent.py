@@ -2,13 +2,13 @@
 
 from collections import defaultdict, deque
 
+from machine_core.faults import ProviderFault, StopReason
 from machine_core.limits import MIB
-from machine_core.providers.model import Prompt, ProviderFault, ToolSchema
+from machine_core.providers.model import Prompt, ToolSchema
 from machine_core.running.context import RunContext
 from machine_core.running.loop import stop_reason_of, unanswered_calls
 from machine_core.running.own_loop.process import LoopStopped, started, task_for
 from machine_core.running.own_loop.requests import Ask, Call, Finish, Said, Use
-from machine_core.running.run import StopReason
 from machine_core.running.trajectory import (
     AssistantMessage,
     LoopPrompt,
@@ -103,12 +103,19 @@ class _Steps:
         try:
             reply = self._context.model.complete(self._prompt(ask))
         except ProviderFault as fault:
-            if fault.kind == "context_full":
+            if fault.kind == "context_full" or (fault.is_overflow and self._has_grown(ask)):
                 return None
+            if fault.stop_reason:
+                raise LoopStopped(fault.stop_reason, str(fault)) from None
             raise
         reply = reply.model_copy(update={"loop_prompt": sent})
         self.speak(reply)
         return reply
+
+    def _has_grown(self, ask: Ask) -> bool:
+        """A loop may put a long history, or its own padding, in a prompt that holds no reply."""
+        given = len(self._machine.instructions) + len(self._run.input)
+        return bool(self._run.replies) or sum(len(said.text) for said in ask.messages) > 2 * given
 
     def _call_tool(self, call: ToolCall) -> ToolResult:
         if self._used >= (most := TOOL_CALLS_PER_STEP * self._machine.max_steps):

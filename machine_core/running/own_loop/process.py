@@ -13,12 +13,12 @@ from pydantic import ValidationError
 
 from machine_core.definition.machine import Machine
 from machine_core.errors import describe
+from machine_core.faults import StopReason
 from machine_core.limits import MIB
 from machine_core.running.isolation.dialogue import Dialogue, Silence, open_dialogue
 from machine_core.running.isolation.limits import Limits
 from machine_core.running.isolation.process import SandboxFault
 from machine_core.running.own_loop.requests import REQUESTS, Fail, Request
-from machine_core.running.run import StopReason
 from machine_core.text import excerpt
 
 CPU_SECONDS = 10

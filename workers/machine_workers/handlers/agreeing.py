@@ -1,7 +1,8 @@
 """Getting a second opinion on a graded run."""
 
 from machine_core.definition.rubric import Criterion
-from machine_core.grading.grader import GraderFault, GraderSummary, Grading, Score
+from machine_core.faults import GraderFault
+from machine_core.grading.grader import GraderSummary, Grading, Score
 from machine_core.jobs.agree import AgreementReport, AgreeSpec, Opinions
 from machine_core.providers.model import Model
 from machine_core.running.run import Run

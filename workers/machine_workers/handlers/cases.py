@@ -20,7 +20,7 @@ def conclude(attempt: Attempt, spec: CheckCasesSpec) -> CaseCheckReport:
         checked += 1
         first = case.id if case.reason else first_with.setdefault(" ".join(case.input.split()), case.id)
         if first != case.id:
-            case = case.model_copy(update={"reason": f"its input repeats that of case {first}"})
+            case = case.model_copy(update={"reason": f"its input repeats that of case {first}", "repeats": first})
         if case.reason:
             discarded.append(case)
     return CaseCheckReport(checked=checked, kept=checked - len(discarded), discarded=discarded)

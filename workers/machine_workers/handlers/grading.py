@@ -13,9 +13,8 @@ from machine_workers.store.runs import Origin, RunRows
 
 
 def stored_run(attempt: Attempt) -> Run:
-    if attempt.claim.trajectory is None:
+    if (run := attempt.stored_run()) is None:
         raise TaskFailed("The run's trajectory has been pruned.")
-    run = Run.model_validate_json(attempt.claim.trajectory)
     if run.stop_reason is None:
         raise TaskFailed("The run is unfinished. Resume its job first.")
     return run
@@ -33,8 +32,11 @@ def grade_stored(attempt: Attempt, spec: GradeSpec) -> None:
 
 def grade(attempt: Attempt, manifest: Manifest, run: Run, origin: Origin) -> None:
     machine = attempt.machine(manifest.snapshot)
-    stored = attempt.claim.scorecard
-    scorecard = Scorecard.model_validate_json(stored) if stored else Scorecard.blank(machine, manifest.snapshot)
+    scorecard = Scorecard.blank(machine, manifest.snapshot)
+    if attempt.claim.scorecard:
+        stored = Scorecard.model_validate_json(attempt.claim.scorecard)
+        scorecard.requests = stored.requests  # paid for, even if by a rubric that has since been replaced
+        scorecard = stored if stored.snapshot == scorecard.snapshot else scorecard
     clock = Stopwatch(max((request.ended for request in scorecard.requests), default=Stopwatch.continuing(run)()))
 
     def note() -> None:
@@ -54,4 +56,4 @@ def grade(attempt: Attempt, manifest: Manifest, run: Run, origin: Origin) -> Non
     finally:
         note()
     if scorecard.fault:
-        raise TaskFailed(scorecard.fault)
+        raise TaskFailed(scorecard.fault, is_rejection=scorecard.was_rejected)

@@ -6,6 +6,7 @@ from typing import Any
 
 from machine_core.definition.capture import MACHINE_FILE
 from machine_core.definition.snapshot import Snapshot
+from machine_core.faults import ProviderFault, StopReason
 from machine_core.grading.grader import Grading
 from machine_core.grading.scorecard import Scorecard, fill
 from machine_core.improve.overlap import fingerprint
@@ -14,7 +15,6 @@ from machine_core.improve.specialize.author import author
 from machine_core.improve.specialize.probe import Sample, unavailable
 from machine_core.improve.specialize.screening import Unusable, drafted_in, screened
 from machine_core.improve.specialize.selection import TOPIC
-from machine_core.providers.model import ProviderFault
 from machine_core.record import Record
 from machine_core.running.context import RunContext
 from machine_core.running.history import WithHistory
@@ -66,12 +66,12 @@ def write(attempt: Attempt, spec: steps.AuthorSpec) -> steps.Written:
     order, machine = attempt.order, author()
     route = spec.author.route(order.routing)
     new = Run(machine=machine.name, harness=route.harness, model=route.model, input=spec.request)
-    run = Run.model_validate_json(attempt.claim.trajectory) if attempt.claim.trajectory else new
+    run = attempt.stored_run() or new
     clock, scorecard = Stopwatch.continuing(run), None
     model = WithHistory(attempt.model(route, clock, run.note_request), [], purpose="author")
     try:
         run.error = None
-        run.stop_reason = run.stop_reason or run_agent(RunContext(machine, run, model, Toolbox([], clock)))
+        run.stop_reason = run.stop_reason or _ask(RunContext(machine, run, model, Toolbox([], clock)))
         scorecard = Scorecard.blank(machine, run.snapshot)
         fill(scorecard, machine, Grading(run, machine.intent, None, unavailable, unavailable))
     except ProviderFault as fault:
@@ -83,6 +83,16 @@ def write(attempt: Attempt, spec: steps.AuthorSpec) -> steps.Written:
                 RunRows.of(run, Origin(order.project, order.member, order.root), scorecard, graded_in=order.id)
             )
     return steps.Written(run=run.id, model=run.model, text=run.output, stop_reason=run.stop_reason)
+
+
+def _ask(context: RunContext) -> StopReason:
+    """A request that is too long is made of the author's earlier drafts, so that is its own doing too."""
+    try:
+        return run_agent(context)
+    except ProviderFault as fault:
+        if fault.is_overflow:
+            return "context_full"
+        raise
 
 
 def validate(attempt: Attempt, spec: steps.ValidateSpec) -> validation.Validation:

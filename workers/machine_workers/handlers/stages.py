@@ -8,6 +8,4 @@ from machine_workers.store import results
 
 
 def next_stage(attempt: Attempt, spec: StagedSpec) -> Record | NextChildren:
-    with attempt.host.database.read() as tx:
-        ended = results.ended_children(tx, attempt.order)
-    return replay(spec, ended)
+    return replay(spec, results.ended_children(attempt.host.database, attempt.order))

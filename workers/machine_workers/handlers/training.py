@@ -8,10 +8,10 @@ from typing import Any
 
 from machine_core.definition.manifest import Manifest
 from machine_core.errors import MachineError
+from machine_core.faults import ProviderFault
 from machine_core.improve.train import ChooseSpec, Chosen, PlanSpec, TrainPlan, require_model_file
 from machine_core.interruptions import PauseJob
 from machine_core.jobs.finetune import FinetuneReport, FinetuneSpec
-from machine_core.providers.model import ProviderFault
 from machine_core.providers.routing import Route
 from machine_core.providers.tinker.session import Session
 from machine_core.running.trajectory import AssistantMessage, Message, SystemMessage, ToolCall, UserMessage
@@ -30,7 +30,7 @@ from machine_workers.store.pages import Page, every
 
 def plan(attempt: Attempt, spec: PlanSpec) -> TrainPlan:
     order, machine = attempt.order, spec.train.current
-    require_model_file(attempt.host.machine(machine.snapshot).snapshot, machine.model)
+    require_model_file(attempt.loaded(machine.snapshot).snapshot, machine.model)
     above = _accounts(attempt)
     with attempt.host.database.read() as tx:
         planned = training_plan.plan(tx, order.project, spec.train, order.routing, above)
@@ -128,11 +128,11 @@ def _require_budget(attempt: Attempt, route: Route, report: FinetuneReport, step
     try:
         training_plan.require_training_price(route, report.base_model, tightest)
     except MachineError as error:
-        raise PauseJob(str(error)) from None
+        raise PauseJob(str(error), "no_price") from None
     cost = sum(step.cost(route) or 0 for step in steps)
     parts = {"training": cost, "the gate": keep_back}
-    if shortfall := training_plan.explain_shortfall(cost + keep_back, parts, tightest):
-        raise PauseJob(shortfall)
+    if tightest and (shortfall := training_plan.explain_shortfall(cost + keep_back, parts, tightest)):
+        raise PauseJob(shortfall, tightest.reason_code)
 
 
 def _accounts(attempt: Attempt) -> list[Account]:
@@ -147,6 +147,6 @@ def _session(attempt: Attempt, route: Route) -> Iterator[Session]:
         with Session(route, attempt.host.settings.call_timeout, lambda: attempt.meter.wait(0)) as session:
             yield session
     except ProviderFault as fault:
-        if fault.kind in ("rejected", "context_full"):
-            raise
-        raise PauseJob(str(fault)) from None
+        if fault.is_passing or fault.kind == "blocked":
+            raise PauseJob(str(fault), "outage" if fault.is_passing else fault.code) from None
+        raise

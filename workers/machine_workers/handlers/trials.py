@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from machine_core.definition.case import Case
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
+from machine_core.faults import ProviderFault
 from machine_core.harnesses import agent_for
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.providers.model import ProviderFault
 from machine_core.running.changes import sandbox_for
 from machine_core.running.context import RunContext
 from machine_core.running.conversation import Side, converse
@@ -20,8 +19,10 @@ from machine_core.running.stopwatch import Stopwatch
 from machine_core.running.toolbox import Toolbox
 from machine_core.running.trajectory import AssistantMessage, Message, ToolResult
 from machine_core.text import excerpt
+from machine_workers import tool_checks
 from machine_workers.attempt import Attempt, TaskFailed
 from machine_workers.handlers.grading import grade
+from machine_workers.journal import Journal, JournaledModel
 from machine_workers.store import results
 from machine_workers.store.runs import Origin, RunRows
 
@@ -30,13 +31,13 @@ def trial(attempt: Attempt, spec: SuiteSpec) -> None:
     claim, order = attempt.claim, attempt.order
     assert attempt.case
     origin = Origin(order.project, order.member, order.id, claim.case_set, claim.case_position, spec.cases.held_out)
-    run = Run.model_validate_json(claim.trajectory) if claim.trajectory else _new_run(attempt, spec, attempt.case)
+    run = attempt.stored_run() or _new_run(attempt, spec, attempt.case)
 
     if run.stop_reason is None:
         try:
-            _make(attempt, spec.machine, run)
+            _make(attempt, spec.machine, run, origin)
         finally:
-            if run.error or any(side.requests for side in run.sides):
+            if run.error or run.stop_reason or any(side.requests or side.replies for side in run.sides):
                 attempt.note(RunRows.of(run, origin, None, graded_in=order.id))
         if spec.grade:
             attempt.keep()
@@ -67,34 +68,48 @@ def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:
     return run
 
 
-def _make(attempt: Attempt, manifest: Manifest, run: Run) -> None:
-    machine = attempt.machine(manifest.snapshot)
-    counterpart = attempt.host.machine(manifest.snapshot).counterpart
+def _make(attempt: Attempt, manifest: Manifest, run: Run, origin: Origin) -> None:
+    loaded, routing = attempt.loaded(manifest.snapshot), attempt.order.routing
     clock, deadline = Stopwatch.continuing(run), attempt.host.settings.run_timeout
     run.error = None
+    if counterpart := loaded.counterpart:
+        route = routing.agent(counterpart.model)
+        run.counterpart = run.counterpart or Run(
+            machine=counterpart.name, harness=route.harness, model=route.model, input=run.input
+        )
+    is_free = any(routing.agent(speaker.model).is_free for speaker in manifest.speakers)
+    journal = Journal(attempt, run, origin, is_free=is_free)
 
     @contextmanager
     def side(machine: Machine, own: Run) -> Iterator[Side]:
-        route = attempt.order.routing.agent(machine.model)
-        model = attempt.model(route, clock, own.note_request)
+        route = routing.agent(machine.model)
+        model = JournaledModel(attempt.model(route, clock, own.note_request), journal)
+        tool_checks.take_back_failed_call(attempt, own)
         with sandbox_for(machine, own, attempt.sandbox) as sandbox:
-            toolbox, announce = Toolbox(machine.tools, clock, sandbox), partial(_announce, attempt, run.id, machine)
-            yield Side(agent_for(route), RunContext(machine, own, model, toolbox, announce, deadline))
+            files = journal.track(own, sandbox) if sandbox else None
+            file_tools = {tool.name for tool in machine.tools if tool.sandbox_parameters}
+
+            def on_message(message: Message) -> None:
+                _announce(attempt, run.id, machine, message)
+                if isinstance(message, ToolResult):
+                    journal.write(files if message.name in file_tools else None)
+                    tool_checks.check(attempt, message)
+                elif isinstance(message, AssistantMessage) and message.tool_calls:
+                    journal.write()
+
+            toolbox = Toolbox(machine.tools, clock, sandbox)
+            yield Side(agent_for(route), RunContext(machine, own, model, toolbox, on_message, deadline))
 
     try:
-        with side(machine, run) as main:
-            if counterpart:
-                route = attempt.order.routing.agent(counterpart.model)
-                run.counterpart = run.counterpart or Run(
-                    machine=counterpart.name, harness=route.harness, model=route.model, input=run.input
-                )
+        with side(loaded.machine, run) as main:
+            if counterpart and run.counterpart:
                 with side(counterpart, run.counterpart) as other:
                     run.stop_reason = converse(main, other)
             else:
                 run.stop_reason = main.agent(main.context)
     except ProviderFault as fault:
         run.error = str(fault)
-        raise TaskFailed(run.error) from None
+        raise TaskFailed(run.error, is_rejection=not fault.is_passing) from None
 
 
 def _announce(attempt: Attempt, run: str, machine: Machine, message: Message) -> None:

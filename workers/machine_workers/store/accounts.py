@@ -7,7 +7,8 @@ from typing import Literal, get_args
 
 from sqlalchemy import select
 
-from machine_core.money import Nanos, format_money
+from machine_core.faults import ReasonCode
+from machine_core.money import MAX_AMOUNT, Nanos, format_money
 from machine_core.record import Record
 from machine_workers.store.columns import one_of
 from machine_workers.store.database import Transaction
@@ -57,6 +58,8 @@ class Account:
     limit_day: Nanos | None = None
     limit_month: Nanos | None = None
     contended_until: float = 0  # a trial under way is waiting for room, so no new one should start
+    overrun: Nanos = 0  # of a job or a session: the most by which a call has cost more than its worst case
+    is_session: bool = False
 
     def turn_calendar(self, now: float) -> None:
         today = _day(now)
@@ -101,7 +104,21 @@ class Account:
     @property
     def owner(self) -> str:
         kind, _, name = self.scope.partition(":")
-        return {"job": "the job", "member": name}.get(kind, "the team")
+        return {"job": "the session" if self.is_session else "the job", "member": name}.get(kind, "the team")
+
+    @property
+    def is_shared(self) -> bool:
+        """Only an admin can raise its limit. That of a job or a session is set by --budget."""
+        return not self.scope.startswith(job_scope(""))
+
+    @property
+    def reason_code(self) -> ReasonCode:
+        return "shared_budget" if self.is_shared else "job_budget"
+
+    @property
+    def allowance(self) -> Nanos:
+        """What each further call reserves on top of its worst case."""
+        return min(2 * self.overrun, MAX_AMOUNT)
 
     def explain_shortfall(self, amount: Nanos) -> str:
         limited = (
@@ -109,12 +126,17 @@ class Account:
         )
         unspent, limit, period = min(limited)
         per = "" if period == "total" else f" a {period}"
-        remedy = (
-            "Resume it with a larger --budget" if self.owner == "the job" else "An admin can `machine budget set` it"
-        )
+        own_remedy = f"{'Start again' if self.is_session else 'Resume it'} with a larger --budget"
+        remedy = "An admin can `machine budget set` it" if self.is_shared else own_remedy
         return (
             f"The next call may cost up to {format_money(amount)}, and {self.owner}'s budget of "
             f"{format_money(limit)}{per} has {format_money(max(unspent, 0))} left. {remedy}."
+        )
+
+    def explain_overrun(self) -> str:
+        return (
+            f"The provider bills past the output cap: a call cost {format_money(self.overrun)} more than its worst "
+            f"case, so each now reserves {format_money(self.allowance)} more."
         )
 
 
@@ -125,7 +147,7 @@ def _day(at: float) -> str:
 def load(tx: Transaction, scopes: Iterable[str]) -> dict[str, Account]:
     found = {scope: Account(scope) for scope in scopes}
     if found:
-        found |= {row.scope: Account(*row) for row in tx.all(_BY_SCOPE, scopes=list(found))}
+        found |= {row.scope: Account(**row._mapping) for row in tx.all(_BY_SCOPE, scopes=list(found))}
     for account in found.values():
         account.turn_calendar(tx.now)
     return found

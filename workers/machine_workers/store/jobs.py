@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import bindparam, literal, select
 
-from machine_core.errors import NotFound
+from machine_core.errors import Conflict, NotFound
+from machine_core.faults import ReasonCode
 from machine_core.ids import new_id
 from machine_core.jobs.kinds import SPECS
-from machine_core.jobs.spec import FanOut, JobSpec
+from machine_core.jobs.spec import FanOut, JobSpec, StagedSpec
 from machine_core.money import Nanos
 from machine_core.providers.routing import Routing
 from machine_workers.store import accounts, events, versions
@@ -21,8 +22,11 @@ from machine_workers.store.tables import cases, jobs, runs, tasks
 # Without the columns that can run to megabytes.
 JOB_ROWS = select(*(column for column in jobs.c if column.name not in ("spec", "result")))
 
+NO_OUTAGE = {**dict.fromkeys(("outage_model", "outage_since", "outage_cause")), "not_before": 0}
+
 _FRESH_TASK = {"state": "pending", "attempt": 0, "strikes": 0}
 _RUNS_AT_A_TIME = 5_000
+_TASKS_AT_A_TIME = 1_000
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,11 @@ class Terms:
 
 def get(tx: Transaction, job: str) -> AnyRow:
     return tx.run(JOB_ROWS.where(jobs.c.id == job)).one()
+
+
+def spec_of(tx: Transaction, job: str) -> JobSpec:
+    row = tx.run(select(*jobs.c["kind", "spec"]).where(jobs.c.id == job)).one()
+    return SPECS[row.kind].model_validate_json(row.spec)
 
 
 def with_key(tx: Transaction, member: str, idempotency_key: str) -> AnyRow | None:
@@ -62,6 +71,7 @@ def add_children(tx: Transaction, parent: AnyRow, specs: Mapping[str, JobSpec]) 
         child = new_id()
         place = {"id": child, "parent": parent.id, "root": parent.root, "lineage": f"{parent.lineage} {child}"}
         halted = {"status": parent.status, "reason": parent.reason, "pausing": parent.pausing}
+        halted["reason_code"] = parent.reason_code
         _create(tx, spec, terms, {**place, **halted, "key": key, "wave": wave})
         announce(tx, get(tx, child), "submitted")
     tx.update(jobs, [{"id": parent.id, "queue": None}])
@@ -85,31 +95,43 @@ def _create(tx: Transaction, spec: JobSpec, terms: Terms, place: dict[str, Any])
         "resumed_at": tx.now,
         "queue": fan_out and fan_out.queue,
         "dearest_call": spec.dearest_call(terms.routing),
+        "uncapped_call": spec.uncapped_call(terms.routing),
+        "first_task_cost": spec.first_task_cost(terms.routing),
+        "unlisted": fan_out.size if fan_out and fan_out.cases else 0,
         **place,
     }
     tx.insert(jobs, [row])
     if fan_out is None:
         add_own_task(tx, place["id"], spec.kind)
-    elif fan_out.cases:
-        _add_case_tasks(tx, place["id"], fan_out, fan_out.cases.hash, fan_out.cases.size)
-    else:
+    elif not fan_out.cases:
         _add_run_tasks(tx, place["id"], fan_out)
 
 
-def _add_case_tasks(tx: Transaction, job: str, fan_out: FanOut, case_set: str, size: int) -> None:
-    """Every case's first trial comes before any second one, so that a job paused early has covered the most cases."""
-    trial = bindparam("trial", type_=tasks.c.trial.type)
+def list_more_tasks(tx: Transaction, job: AnyRow, wanted: int) -> None:
+    """Rows for a suite's trials are made as they come due, so that no writer waits while a million are inserted.
+
+    Every case's first trial comes before any second one, so that a job paused early has covered the most cases.
+    """
+    fan_out = spec_of(tx, job.id).fan_out
+    assert fan_out and fan_out.cases
+    size, start = fan_out.cases.size, job.planned - job.unlisted
+    end = min(start + max(wanted, _TASKS_AT_A_TIME), job.planned)
+    before = bindparam("before", type_=tasks.c.position.type)  # how many tasks the earlier trials have
     columns = {
-        **{name: literal(value) for name, value in {**_FRESH_TASK, "job": job, "name": fan_out.task}.items()},
-        "position": (trial - 1) * size + cases.c.position,
-        "trial": trial,
+        **{name: literal(value) for name, value in {**_FRESH_TASK, "job": job.id, "name": fan_out.task}.items()},
+        "position": before + cases.c.position,
+        "trial": bindparam("trial", type_=tasks.c.trial.type),
         "case_set": cases.c.case_set,
         "case_position": cases.c.position,
         "case_id": cases.c.id,
     }
-    from_cases = select(*columns.values()).where(cases.c.case_set == case_set).order_by(cases.c.position)
-    statement = tasks.insert().from_select(list(columns), from_cases)
-    tx.connection.execute(statement, [{"trial": number} for number in range(1, fan_out.trials + 1)])
+    due = (cases.c.case_set == fan_out.cases.hash) & cases.c.position.between(start - before, end - 1 - before)
+    statement = tasks.insert().from_select(
+        list(columns), select(*columns.values()).where(due).order_by(cases.c.position)
+    )
+    trials = range(start // size, (end - 1) // size + 1)
+    tx.connection.execute(statement, [{"trial": trial + 1, "before": trial * size} for trial in trials])
+    tx.update(jobs, [{"id": job.id, "unlisted": job.planned - end}])
 
 
 def _add_run_tasks(tx: Transaction, job: str, fan_out: FanOut) -> None:
@@ -131,7 +153,8 @@ def add_own_task(tx: Transaction, job: str, kind: str) -> None:
 def end(tx: Transaction, job: AnyRow, *, result: str | None = None, failure: str | None = None) -> None:
     status = "done" if failure is None else "failed"
     ended = {"status": status, "result": result, "reason": failure, "ended_at": tx.now, "queue": None, "pausing": None}
-    tx.update(jobs, [{"id": job.id, **ended}])
+    code = None if failure is None else "failed" if _may_fare_better(tx, job) else "failed_for_good"
+    tx.update(jobs, [{"id": job.id, **ended, **NO_OUTAGE, "reason_code": code}])
     announce(tx, job, status, failure)
     if job.parent:
         parent = get(tx, job.parent)
@@ -139,22 +162,42 @@ def end(tx: Transaction, job: AnyRow, *, result: str | None = None, failure: str
             add_own_task(tx, parent.id, parent.kind)
 
 
-def halt(tx: Transaction, root: str, status: JobStatus, reason: str) -> None:
+def _may_fare_better(tx: Transaction, failed: AnyRow) -> bool:
+    """A job of stages that is resumed with nothing to retry replays the same results, and fails the same way."""
+    if not issubclass(SPECS[failed.kind], StagedSpec):
+        return True
+
+    def has_retries(job: AnyRow) -> bool:
+        return bool(job.errors or job.reason_code == "failed" or any(map(has_retries, _last_wave(tx, job))))
+
+    return any(map(has_retries, _last_wave(tx, failed)))
+
+
+def halt(tx: Transaction, root: str, status: JobStatus, reason: str, code: ReasonCode) -> None:
     """Pause or cancel a whole tree of jobs. Attempts under way stop at their next call."""
     still_open = (jobs.c.root == root) & jobs.c.status.in_(
         ("running", "paused") if status == "cancelled" else ["running"]
     )
     halted = tx.all(JOB_ROWS.where(still_open))
-    tx.run(jobs.update().where(still_open).values(status=status, reason=reason, pausing=None, brake=None))
+    tx.run(
+        jobs.update().where(still_open).values(status=status, reason=reason, reason_code=code, pausing=None, brake=None)
+    )
     queued = (tasks.c.state == "queued") & tasks.c.job.in_([job.id for job in halted])
     tx.run(tasks.update().where(queued).values(BACK_IN_LINE))
     for job in halted:
         announce(tx, job, status, reason)
 
 
-def pause_when_idle(tx: Transaction, root: str, reason: str) -> None:
+def pause_when_idle(tx: Transaction, root: str, reason: str, code: ReasonCode) -> None:
     """Start nothing new, but let trials under way go on, since their calls may still fit."""
-    tx.run(jobs.update().where(jobs.c.root == root, jobs.c.status == "running").values(pausing=reason))
+    tx.run(
+        jobs.update().where(jobs.c.root == root, jobs.c.status == "running").values(pausing=reason, reason_code=code)
+    )
+
+
+def release(tx: Transaction, job: str, state: Literal["probed", "parked"]) -> bool:
+    """Put such tasks back in line. False if there are none."""
+    return bool(tx.run(tasks.update().where(tasks.c.state == state, tasks.c.job == job).values(BACK_IN_LINE)).rowcount)
 
 
 def resume(tx: Transaction, job: AnyRow, terms: Terms) -> None:
@@ -169,26 +212,33 @@ def resume(tx: Transaction, job: AnyRow, terms: Terms) -> None:
             runner=terms.runner,
             revision=jobs.c.revision + 1,
             pausing=None,
-            not_before=0,
+            **NO_OUTAGE,
         )
     )
 
 
+def regrade(tx: Transaction, job: AnyRow, spec: JobSpec) -> None:
+    """Give a job a spec with another rubric. Its runs stay, and a resume grades every one of them again."""
+    done = tasks.update().where(tasks.c.state == "done", tasks.c.job == job.id).values(state="errored")
+    if tx.run(done).rowcount < job.finished:
+        raise Conflict(f"Job {job.id} has been pruned. Grade the runs that are left with: machine grade {job.machine}")
+    changes = {"spec": spec.model_dump_json(), "finished": 0, "errors": job.finished + job.errors}
+    tx.update(jobs, [{"id": job.id, **changes}])
+
+
 def _reopen(tx: Transaction, job: AnyRow) -> bool:
     """Put back to work whatever is unfinished or errored. False if there is nothing of the kind."""
-    children = _children(tx, job)
-    last_wave = max((child.wave for child in children), default=0)
     # Later stages were built on what the earlier ones gave, so those stay as they are.
-    reopened = [_reopen(tx, child) for child in children if child.wave == last_wave]
+    reopened = [_reopen(tx, child) for child in _last_wave(tx, job)]
     if job.status == "done" and not job.errors and not any(reopened):
         return False
 
     own_task = tx.first(select(*tasks.c["id", "state"]).where(tasks_of(job.id), tasks.c.position == OWN_TASK))
     tx.run(tasks.update().where(tasks.c.state == "errored", tasks.c.job == job.id).values(**BACK_IN_LINE, error=None))
-    spec = SPECS[job.kind].model_validate_json(tx.run(select(jobs.c.spec).where(jobs.c.id == job.id)).scalar_one())
-    fan_out = spec.fan_out if job.finished < job.planned else None
+    release(tx, job.id, "parked" if job.reason_code == "broken_tool" else "probed")
+    fan_out = spec_of(tx, job.id).fan_out if job.finished < job.planned else None
     reset = {"status": "running", "errors": 0, "resumed_at": tx.now, "ended_before_resume": job.finished}
-    tx.update(jobs, [{"id": job.id, **reset, **dict.fromkeys(("reason", "result", "ended_at"))}])
+    tx.update(jobs, [{"id": job.id, **reset, **dict.fromkeys(("reason", "reason_code", "result", "ended_at"))}])
     if fan_out or any(reopened):
         if own_task:
             tx.run(tasks.delete().where(tasks.c.id == own_task.id))
@@ -201,6 +251,12 @@ def _reopen(tx: Transaction, job: AnyRow) -> bool:
 
 def _children(tx: Transaction, parent: AnyRow) -> list[AnyRow]:
     return list(tx.all(JOB_ROWS.where(jobs.c.root == parent.root, jobs.c.parent == parent.id)))
+
+
+def _last_wave(tx: Transaction, parent: AnyRow) -> list[AnyRow]:
+    children = _children(tx, parent)
+    last = max((child.wave for child in children), default=0)
+    return [child for child in children if child.wave == last]
 
 
 def announce(tx: Transaction, job: AnyRow, what: str, reason: str | None = None) -> None:

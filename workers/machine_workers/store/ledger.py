@@ -8,6 +8,7 @@ from typing import Any, Literal
 from sqlalchemy import select
 
 from machine_core.errors import Conflict, NotFound
+from machine_core.faults import ReasonCode
 from machine_core.money import Nanos
 from machine_core.providers.usage import Usage
 from machine_workers.store import accounts
@@ -63,6 +64,7 @@ class Reservation:
 class Refusal:
     kind: Literal["wait", "out_of_budget", "halted"]
     reason: str = ""
+    code: ReasonCode = "job_budget"
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Settlement:
     cost: Nanos
     usage: Usage | None = None
     estimated: bool = False
+    worst_case: Nanos | None = None  # as it was worked out, where a cost above it says something of the provider
 
 
 class _Books:
@@ -83,6 +86,10 @@ class _Books:
 
     def above(self, call: Call) -> list[Account]:
         return [self._accounts[scope] for scope in call.scopes]
+
+    def payer(self, call: Call) -> Account:
+        """The job that a person submitted, or the session. A call outside both has only its member."""
+        return self._accounts[call.scopes[0]]
 
     def hold(self, call: Call, amount: Nanos) -> None:
         for account in self.above(call):
@@ -121,7 +128,8 @@ def reserve(tx: Transaction, wanted: Sequence[Reservation]) -> list[Refusal | No
             return None
         if fence and (fence not in held or held[fence].status != "running"):
             return Refusal("halted")
-        if refusal := _refusal(reservation, books.above(call), tx.now):
+        amount += books.payer(call).allowance
+        if refusal := _refusal(call, None if reservation.amount is None else amount, books, tx.now):
             return refusal
         books.hold(call, amount)
         expires_at = tx.now + reservation.seconds if reservation.seconds else None
@@ -134,15 +142,16 @@ def reserve(tx: Transaction, wanted: Sequence[Reservation]) -> list[Refusal | No
     return answers
 
 
-def _refusal(reservation: Reservation, above: list[Account], now: float) -> Refusal | None:
-    amount = reservation.amount
+def _refusal(call: Call, amount: Nanos | None, books: _Books, now: float) -> Refusal | None:
+    above, payer = books.above(call), books.payer(call)
     for account in above:
         if (unspent := account.unspent) is None:
             continue
         if amount is None:
-            return Refusal("out_of_budget", explain_unpriced(reservation.call.model, account))
+            return Refusal("out_of_budget", explain_unpriced(call.model, account), "no_price")
         if amount > unspent:
-            return Refusal("out_of_budget", account.explain_shortfall(amount))
+            cause = f"{payer.explain_overrun()} " if payer.overrun else ""
+            return Refusal("out_of_budget", cause + account.explain_shortfall(amount), account.reason_code)
     full = [account for account in above if not account.has_room(amount or 0, account.reserved)]
     for account in full:
         account.contended_until = now + CONTENDED_SECONDS
@@ -151,7 +160,7 @@ def _refusal(reservation: Reservation, above: list[Account], now: float) -> Refu
 
 def explain_unpriced(model: str, account: Account) -> str:
     name = model.partition("/")[2]
-    no_limit = ", or run without a limit: --budget none" if account.owner == "the job" else ""
+    no_limit = "" if account.is_shared else ", or run without a limit: --budget none"
     return (
         f"{name} has no known price, so {account.owner}'s budget cannot bound it. Price it like another model with "
         f'--price-as MODEL, give its price in machine.toml under [prices."{name}"]{no_limit}.'
@@ -167,6 +176,10 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[None]:
         call, cost, usage = settlement.call, settlement.cost, settlement.usage
         if call.call in closed:
             books.hold(call, -closed[call.call])
+            if settlement.estimated:
+                cost = max(cost, closed[call.call])
+            elif settlement.worst_case is not None and not (payer := books.payer(call)).is_shared:
+                payer.overrun = max(payer.overrun, cost - settlement.worst_case)
             if cost or usage:
                 books.enter(call, "estimate" if settlement.estimated else "charge", cost, usage)
         elif _is_estimate(entries := late[call.call]) and not settlement.estimated:
@@ -194,6 +207,17 @@ def correct(tx: Transaction, entry: int, real_cost: Nanos, note: str) -> None:
     call = Call.in_row(row)
     books = _Books(tx, [call])
     books.enter(call, "correction", real_cost - sum(e.amount for e in entries), counts_at=entries[0].at, note=note)
+    books.save()
+
+
+def correct_all(tx: Transaction, estimates: Sequence[AnyRow], real_cost: Nanos, note: str) -> None:
+    """Bring some estimates to one real total, each in proportion to its size."""
+    books = _Books(tx, map(Call.in_row, estimates))
+    left = sum(row.amount for row in estimates)
+    for row in estimates:
+        share = real_cost * row.amount // left if left else real_cost
+        books.enter(Call.in_row(row), "correction", share - row.amount, counts_at=row.at, note=note)
+        real_cost, left = real_cost - share, left - row.amount
     books.save()
 
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pydantic import Field, computed_field
 from sqlalchemy import func, select
 
-from machine_core.money import Nanos, to_dollars
+from machine_core.faults import ReasonCode
+from machine_core.money import Nanos, format_money, to_dollars
 from machine_core.providers.routing import Routing
 from machine_core.record import Record
 from machine_workers.store import accounts, workers
@@ -26,6 +27,8 @@ class Job(Record):
     kind: str
     status: JobStatus
     reason: str | None = Field(description="Why it is paused, cancelled or failed.")
+    reason_code: ReasonCode | None = Field(None, description="The same, for a program to act on.")
+    warning: str | None = Field(None, description="What will go wrong unless someone acts, if it is running.")
     waiting: str | None = Field(description="What is holding it back, if it is running.")
     stage: str | None = Field(None, description="The key of its oldest running child.")
     project: str
@@ -84,7 +87,7 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
     trees: dict[str, list[AnyRow]] = {}
     for relative in tx.all(JOB_ROWS.where(jobs.c.root.in_({row.root for row in rows}))):
         trees.setdefault(relative.root, []).append(relative)
-    books = accounts.load(tx, (accounts.job_scope(row.id) for row in rows))
+    books = accounts.load(tx, {scope for row in rows for scope in _scopes(row, trees[row.root])})
     alive = workers.alive(tx)
 
     def describe(row: AnyRow, account: Account) -> Job:
@@ -94,7 +97,8 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
         hindrances = (_hindrance(job, workers.slots_for(job.runner, alive), tx.now) for job in running)
         stages = [(job.created_at, job.key) for job in tree if job.parent == row.id and job.status == "running"]
         return Job(
-            **{**row._mapping, **counts},
+            **{**row._mapping, **counts, "reason_code": None if row.status == "running" else row.reason_code},
+            warning=_warning(row, running, in_flight, books) if running else None,
             job=row.id,
             waiting=next(filter(None, hindrances), None),
             stage=min(stages)[1] if stages else None,
@@ -109,11 +113,39 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
     return [describe(row, books[accounts.job_scope(row.id)]) for row in rows]
 
 
+def _scopes(row: AnyRow, tree: list[AnyRow]) -> list[str]:
+    """Its own account; and if it is running, those that a forecast reads."""
+    if row.status != "running":
+        return [accounts.job_scope(row.id)]
+    below = (accounts.job_scope(job.id) for job in tree if job.status == "running")
+    return [*accounts.scopes_above(row.member, row.lineage), *below]
+
+
+def _warning(row: AnyRow, running: list[AnyRow], in_flight: Counter[str], books: dict[str, Account]) -> str | None:
+    above = [books[scope] for scope in accounts.scopes_above(row.member, row.lineage) if scope in books]
+    needed = 0
+    for job in running:
+        if job.finished and (own := books.get(accounts.job_scope(job.id))):
+            # As if those under way were done, so that the budget is never said to be short when it is not.
+            begun = job.finished + job.errors + in_flight[job.id]
+            needed += own.spent * max(job.planned - begun, 0) // begun
+    warnings = [
+        f"At this rate the rest costs about {format_money(needed)}, and {account.owner}'s budget has "
+        f"{format_money(max(account.unspent, 0))} left, so the job will pause before its end."
+        for account in above
+        if account.unspent is not None and needed > max(account.unspent, 0)
+    ]
+    return " ".join([*warnings[:1], *(account.explain_overrun() for account in above if account.overrun)]) or None
+
+
 def _hindrance(job: AnyRow, slots: Counter[str], now: float) -> str | None:
     if not slots[job.queue]:
         return f"no worker serves the {job.queue} queue; start one with `machine worker --queues {job.queue}`"
     if job.pausing:
         return "the budget is spent; trials under way are ending"
+    if job.outage_model:
+        lasted = f"{job.outage_model} has been failing for {now - job.outage_since:.0f} s"
+        return f"{lasted}, and is tried with one call at a time until it is back ({job.outage_cause})"
     if job.not_before > now:
         return f"the provider asked us to wait {job.not_before - now:.0f} s more"
     return str(job.brake) if job.brake else None

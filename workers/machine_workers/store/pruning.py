@@ -1,10 +1,11 @@
-"""Dropping old events and trajectories. Scores, feedback and the ledger stay."""
+"""Dropping old events, trajectories and finished tasks. Scores, feedback and the ledger stay."""
 
 from typing import Any
 
 from sqlalchemy import Column, Select, exists, func, select
 
 from machine_core.record import Record
+from machine_workers.store import blobs
 from machine_workers.store.database import Database
 from machine_workers.store.tables import events, feedback, jobs, runs, tasks, trajectories
 
@@ -14,6 +15,7 @@ _ROWS_AT_A_TIME = 2_000  # so that other writers get their turn
 class Pruned(Record):
     events: int
     trajectories: int
+    tasks: int = 0
 
 
 def prune(database: Database, older_than: float, *, dry_run: bool) -> Pruned:
@@ -28,9 +30,15 @@ def prune(database: Database, older_than: float, *, dry_run: bool) -> Pruned:
         .where(~exists().where(jobs.c.id == runs.c.job, jobs.c.status == "running"))
     )
     old_events = select(events.c.id).where(events.c.at < cutoff)
+    # Only of a job that a resume would leave as it is.
+    relatives = jobs.alias("relatives")
+    unsettled = (relatives.c.status != "done") | (relatives.c.errors > 0) | (relatives.c.ended_at >= cutoff)
+    settled = select(jobs.c.id).where(~exists().where(relatives.c.root == jobs.c.root, unsettled))
+    old_tasks = select(tasks.c.id).where(tasks.c.state == "done", exists(settled.where(jobs.c.id == tasks.c.job)))
     return Pruned(
         events=_drop(database, events.c.id, old_events, dry_run),
         trajectories=_drop(database, trajectories.c.run, old_runs, dry_run),
+        tasks=_drop(database, tasks.c.id, old_tasks, dry_run),
     )
 
 
@@ -46,4 +54,6 @@ def _drop(database: Database, key: Column[Any], old: Select[Any], dry_run: bool)
             return dropped
         with database.write() as tx:
             dropped += tx.run(key.table.delete().where(key.in_(keys))).rowcount
+            if key.table is trajectories:
+                blobs.release_all(tx, keys)
         rest = old.where(key > keys[-1])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from machine_workers.store import jobs, ledger, tables, tasks, workers
+from machine_workers.store import jobs, ledger, runs, tables, tasks, workers
 from machine_workers.store.database import Transaction
 from machine_workers.store.fences import Fence
 from machine_workers.store.states import BACK_IN_LINE
@@ -56,9 +56,10 @@ def recover(tx: Transaction) -> None:
     hopeless = [fence for fence, strikes in losses.orphans.items() if strikes + 1 >= STRIKES_TO_SET_ASIDE]
     tasks.finish(tx, [Outcome(Progress(fence), error=reason) for fence in hopeless])
     suspects = tables.tasks.update().where(_task.id.in_(orphans), _task.state == "running")
-    tx.run(suspects.values(state="suspect", strikes=_task.strikes + 1, worker=None))
+    left = tx.run(suspects.values(state="suspect", strikes=_task.strikes + 1, worker=None).returning(_task.run))
+    runs.mark_stopped(tx, dict.fromkeys(filter(None, left.scalars().all())))
     tx.run(tables.tasks.update().where(_task.id.in_(losses.unclaimed)).values(BACK_IN_LINE))
 
     for job in losses.abandoned_jobs:
-        jobs.halt(tx, job, "paused", "The process that ran it ended.")
+        jobs.halt(tx, job, "paused", "The process that ran it ended.", "process_ended")
     tx.run(tables.workers.delete().where(tables.workers.c.lease_until < tx.now - FORGET_WORKERS_AFTER))

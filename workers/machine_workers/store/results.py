@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from sqlalchemy import select
@@ -19,6 +20,7 @@ from machine_core.providers.routing import Routing
 from machine_core.record import Record
 from machine_core.text import excerpt
 from machine_workers.store.database import AnyRow, Database, Transaction
+from machine_workers.store.jobs import spec_of
 from machine_workers.store.states import OWN_TASK, TASK_STATES
 from machine_workers.store.tables import jobs, tasks
 
@@ -64,11 +66,17 @@ def stored_as_data(tx: Transaction, job: str) -> dict[str, Any] | None:
     return json.loads(stored, parse_float=shared_float) if stored else None
 
 
-def ended_children(tx: Transaction, parent: Order) -> dict[str, EndedChild]:
-    rows = tx.all(
-        select(*jobs.c["id", "key", "digest", "reason"]).where(jobs.c.root == parent.root, jobs.c.parent == parent.id)
+def ended_children(database: Database, parent: Order) -> dict[str, EndedChild]:
+    def read_spec(job: str) -> JobSpec:
+        with database.read() as tx:
+            return spec_of(tx, job)
+
+    query = select(*jobs.c["id", "key", "digest", "reason"]).where(
+        jobs.c.root == parent.root, jobs.c.parent == parent.id
     )
-    return {row.key: EndedChild(row.digest, stored_result(tx, row.id) or Failure(reason=row.reason)) for row in rows}
+    with database.read() as tx:
+        ended = [(row, stored_result(tx, row.id) or Failure(reason=row.reason)) for row in tx.all(query)]
+    return {row.key: EndedChild(row.digest, result, partial(read_spec, row.id)) for row, result in ended}
 
 
 def _task_results(database: Database, job: str) -> Iterator[AnyRow]:
@@ -119,13 +127,13 @@ class Outcomes(Generic[R]):
 
 def report_so_far(database: Database, order: Order, spec: SuiteSpec | GradeSpec) -> Report:
     outcomes = Outcomes(database, order.id, RunSummary)
-    agent = order.routing.agent(spec.machine.model)
+    agent = order.routing.agent(spec.machine.model) if isinstance(spec, SuiteSpec) else None  # else the runs tell
     judges = spec.judge_routes(order.routing) if isinstance(spec, SuiteSpec) else spec.routes(order.routing)
     report = Report(
         machine=order.machine,
         version=order.version,
-        harness=agent.harness,
-        model=agent.model if isinstance(spec, SuiteSpec) else "",
+        harness=agent.harness if agent else "",
+        model=agent.model if agent else "",
         judges=list(dict.fromkeys(judge.model for judge in judges)),
         unpriced=list({route.model: None for route in spec.routes(order.routing) if route.price is None}),
         trials=spec.fan_out.trials,

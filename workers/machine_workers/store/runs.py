@@ -1,27 +1,37 @@
 """Runs, their scorecards and people's feedback on them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
-from sqlalchemy import select
+from sqlalchemy import Executable, bindparam, literal, select, union_all
 
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import RunStatus, RunSummary
+from machine_core.jobs.symptoms import exceptions_in, symptoms_of
 from machine_core.providers.usage import total_usage
 from machine_core.record import Record
 from machine_core.running.run import Run
+from machine_core.running.steps import Step
 from machine_core.text import excerpt
 from machine_workers.store import events
+from machine_workers.store.columns import one_of
 from machine_workers.store.database import Transaction
 from machine_workers.store.events import Event
 from machine_workers.store.lookup import by_id
 from machine_workers.store.pages import Page, page_of
-from machine_workers.store.tables import feedback, runs, scorecards, trajectories
+from machine_workers.store.tables import feedback, runs, scorecards, steps, trajectories
 
 _PREVIEW = 160
 _RUNS_TO_GO_BY = 1000
+# In one statement, since a worker may fold the steps into the trajectory at any moment.
+_PARTS: Executable = union_all(
+    select(literal(0).label("number"), trajectories.c.body).where(trajectories.c.run == bindparam("run")),
+    select(*steps.c["number", "body"]).where(steps.c.run == bindparam("run")),
+).order_by("number")
+_DROP_STEPS = steps.delete().where(one_of(steps.c.run, "runs"))
+_STILL_RUNNING = select(*runs.c["number", "id", "summary"]).where(one_of(runs.c.id, "runs"), runs.c.status == "running")
 
 
 class Mark(Record):
@@ -81,9 +91,17 @@ class RunRows:
 
     @classmethod
     def of(
-        cls, run: Run, origin: Origin, scorecard: Scorecard | None, *, graded_in: str, with_trajectory: bool = True
+        cls,
+        run: Run,
+        origin: Origin,
+        scorecard: Scorecard | None,
+        *,
+        graded_in: str,
+        with_trajectory: bool = True,
+        is_running: bool = False,
     ) -> Self:
         summary = summarise(run, origin, scorecard)
+        summary = summary.model_copy(update={"status": "running"}) if is_running else summary
         row = {name: getattr(summary, name) for name in _SUMMARY_COLUMNS} | vars(origin)
         row |= {"rubric": scorecard and scorecard.snapshot, "summary": summary.model_dump_json(exclude_defaults=True)}
         return cls(
@@ -118,6 +136,8 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
         unpriced=any(request.unpriced for side in run.sides for request in side.requests),
         status=_status(run, scorecard),
         error=run.error or (scorecard.fault if scorecard else None),
+        symptoms=symptoms_of(run, scorecard),
+        exceptions=exceptions_in(run),
         input=excerpt(run.input, _PREVIEW),
         output=excerpt(run.output, _PREVIEW),
     )
@@ -137,8 +157,19 @@ def _status(run: Run, scorecard: Scorecard | None) -> RunStatus:
 
 def save(tx: Transaction, saved: Sequence[RunRows]) -> None:
     tx.upsert(runs, [rows.row for rows in saved], "id")
-    tx.upsert(trajectories, [rows.trajectory for rows in saved if rows.trajectory], "run")
+    if wholes := [rows.trajectory for rows in saved if rows.trajectory]:
+        tx.upsert(trajectories, wholes, "run")
+        tx.run(_DROP_STEPS, runs=[one["run"] for one in wholes])
     tx.upsert(scorecards, [{**rows.scorecard, "at": tx.now} for rows in saved if rows.scorecard], "run", "job")
+
+
+def mark_stopped(tx: Transaction, errors: Mapping[str, str | None]) -> None:
+    """For runs whose attempt ended without a word: each is paused, or errored if it is given an error."""
+    for row in tx.all(_STILL_RUNNING, runs=list(errors)) if errors else ():
+        stopped = {"status": "errored" if errors[row.id] else "paused", "error": errors[row.id]}
+        summary = RunSummary.model_validate_json(row.summary).model_copy(update=stopped)
+        body = summary.model_dump_json(exclude_defaults=True)
+        tx.update(runs, [{"number": row.number, "status": summary.status, "summary": body}])
 
 
 def news(run: RunSummary, root: str | None = None, job: str | None = None) -> Event:
@@ -179,8 +210,15 @@ def detail(tx: Transaction, typed_id: str) -> RunDetail:
 
 def whole(tx: Transaction, run: str) -> Run | None:
     """None once it has been pruned."""
-    body = tx.run(select(trajectories.c.body).where(trajectories.c.run == run)).scalar()
-    return Run.model_validate_json(body) if body else None
+    parts = tx.all(_PARTS, run=run)
+    if not parts:
+        return None
+    stored = Run.model_validate_json(parts[0].body)
+    for expected, step in enumerate(parts[1:], 1):
+        if step.number != expected:  # one was lost, and the rest build on it
+            break
+        Step.model_validate_json(step.body).apply_to(stored)
+    return stored
 
 
 def of_job(tx: Transaction, job: str) -> Iterator[Run]:

@@ -14,7 +14,7 @@ from machine_workers.store.database import Transaction
 
 def begin(tx: Transaction, budget: Nanos | None) -> str:
     session = new_id()
-    accounts.set_limit(tx, accounts.job_scope(session), "total", budget)
+    accounts.save(tx, [Account(accounts.job_scope(session), limit_total=budget, is_session=True)])
     return session
 
 
@@ -40,8 +40,3 @@ def submit(tx: Transaction, session: str, spec: JobSpec, terms: jobs.Terms) -> s
     job = jobs.submit(tx, spec, terms, None, None)
     tx.update(tables.jobs, [{"id": job, "lineage": f"{session} {job}"}])
     return job
-
-
-def reworded(reason: str) -> str:
-    """The ledger words its refusals for a job."""
-    return reason.replace("the job's", "the session's").replace("Resume it with", "Start again with")

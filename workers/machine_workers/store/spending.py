@@ -1,5 +1,6 @@
 """Reading the ledger."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import Field
@@ -63,6 +64,10 @@ def entries(
     if before is not None:
         query = query.where(ledger.c.id < before)
     return page_of(tx.all(query.where(_still_estimated()) if estimates else query), limit, _entry, "id")
+
+
+def standing_estimates(tx: Transaction, job: str) -> Sequence[AnyRow]:
+    return tx.all(select(ledger).where(_matching(ledger, None, job), _still_estimated()).order_by(ledger.c.id))
 
 
 def _entry(row: AnyRow) -> Entry:

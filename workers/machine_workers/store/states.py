@@ -10,7 +10,8 @@ JobStatus = Literal["running", "paused", "done", "failed", "cancelled"]
 ENDED = ("done", "failed")
 
 # pending → queued → running → done or errored. A task whose worker died waits as a suspect instead of as pending.
-WAITING = ("pending", "suspect")
+# One that failed as an outage's probe goes to the back of the line, and one that is parked waits even for those.
+WAITING = ("pending", "suspect", "probed", "parked")
 IN_FLIGHT = ("queued", "running")
 OPEN = (*WAITING, *IN_FLIGHT)
 TASK_STATES = (*OPEN, "done", "errored")

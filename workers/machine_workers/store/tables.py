@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
 
 from machine_workers.store.columns import AnyText, Serial
 
@@ -17,6 +17,10 @@ def required(name: str, kind: Any = AnyText) -> Column[Any]:
 
 def optional(name: str, kind: Any = AnyText) -> Column[Any]:
     return Column(name, kind, nullable=True)
+
+
+def counter(name: str) -> Column[Any]:
+    return Column(name, BigInteger, nullable=False, server_default="0")
 
 
 def key(name: str, kind: Any = AnyText) -> Column[Any]:
@@ -94,6 +98,7 @@ jobs = Table(
     # Where it stands
     required("status"),
     optional("reason"),
+    optional("reason_code"),
     required("planned", Integer),
     required("finished", Integer),
     required("errors", Integer),
@@ -111,6 +116,14 @@ jobs = Table(
     required("not_before", Double),
     optional("pausing"),  # why it will pause once nothing is in flight
     optional("brake"),
+    counter("uncapped_call"),
+    counter("first_task_cost"),
+    counter("unlisted"),  # how many of its planned tasks have no row yet
+    optional("rejection"),  # what its latest trials all ended with
+    counter("rejections"),  # how many of them
+    optional("outage_model"),  # which it probes with one task at a time
+    optional("outage_since", Double),
+    optional("outage_cause"),
     Index("jobs_by_status", "status"),
     Index("jobs_by_root", "root"),
     Index("jobs_by_age", "created_at"),
@@ -186,6 +199,16 @@ runs = Table(
 
 trajectories = Table("trajectories", metadata, key("run"), required("body", Json))
 
+# What an unfinished run has done since its row in `trajectories` was written.
+steps = Table("steps", metadata, key("run"), key("number", Integer), required("body", Json))
+
+blobs = Table("blobs", metadata, key("hash"), required("content", LargeBinary))
+
+run_blobs = Table("run_blobs", metadata, key("run"), key("hash"), Index("run_blobs_by_hash", "hash"))
+
+# Whether a tool works at all, as far as one job's first calls of it have shown.
+tool_checks = Table("tool_checks", metadata, key("job"), key("tool"), required("raised", Integer), required("state"))
+
 scorecards = Table("scorecards", metadata, key("run"), key("job"), required("at", Double), required("body", Json))
 
 feedback = Table(
@@ -228,6 +251,8 @@ accounts = Table(
     optional("limit_day", BigInteger),
     optional("limit_month", BigInteger),
     required("contended_until", Double),
+    counter("overrun"),
+    Column("is_session", Boolean, nullable=False, server_default=false()),
 )
 
 

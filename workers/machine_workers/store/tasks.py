@@ -1,33 +1,30 @@
 """A worker's side of a task: claim it, keep what it has made so far, finish it."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import bindparam, select
 
-from machine_core.interruptions import Defer, Interruption, OutOfBudget, PauseJob
+from machine_core.interruptions import Defer, Interruption, Outage, OutOfBudget, Park, PauseJob
 from machine_core.jobs.replay import NextChildren
-from machine_workers.store import events, jobs, ledger, runs, tables
+from machine_workers.store import blobs, events, job_faults, jobs, ledger, runs, tables
 from machine_workers.store.columns import one_of
 from machine_workers.store.database import AnyRow, Transaction
 from machine_workers.store.fences import Fence, still_held
 from machine_workers.store.runs import RunRows
 from machine_workers.store.states import OWN_TASK
-from machine_workers.store.tables import cases, scorecards, tasks, trajectories
+from machine_workers.store.tables import cases, scorecards, tasks
 
 _WITH_ALL_IT_NEEDS = (
     select(
         tasks,
-        tables.jobs.c.revision,
+        *tables.jobs.c["revision", "outage_model"],
         cases.c.body.label("case"),
-        trajectories.c.body.label("trajectory"),
         scorecards.c.body.label("scorecard"),
     )
     .join_from(tasks, tables.jobs, tables.jobs.c.id == tasks.c.job)
     .outerjoin(cases, (cases.c.case_set == tasks.c.case_set) & (cases.c.position == tasks.c.case_position))
-    .outerjoin(trajectories, trajectories.c.run == tasks.c.run)
     .outerjoin(scorecards, (scorecards.c.run == tasks.c.run) & (scorecards.c.job == tasks.c.job))
     .where(one_of(tasks.c.id, "ids"))
 )
@@ -38,7 +35,7 @@ _COUNT_ENDED = (
         finished=tables.jobs.c.finished + bindparam("done"),
         errors=tables.jobs.c.errors + bindparam("errored"),
     )
-    .returning(*tables.jobs.c["kind", "planned", "finished", "errors"])
+    .returning(*tables.jobs.c["id", "kind", "planned", "finished", "errors", "rejection", "rejections", "outage_model"])
 )
 
 
@@ -56,13 +53,14 @@ class Claim:
     fence: Fence
     job: str
     revision: int
+    outage_model: str | None
     name: str
     trial: int
     strikes: int
     case_set: str | None
     case_position: int | None
     case: str | None
-    trajectory: str | None
+    run: str | None
     scorecard: str | None
     result: str | None
 
@@ -82,6 +80,18 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class NewStep:
+    """One step of a run under way. A run's first has no `body`, since its progress holds the whole run so far."""
+
+    progress: Progress
+    run: str
+    number: int
+    body: str | None
+    blobs: Mapping[str, bytes]
+    unused_blobs: Collection[str]
+
+
+@dataclass(frozen=True)
 class Outcome:
     """Done, unless it has an error or was interrupted."""
 
@@ -89,6 +99,7 @@ class Outcome:
     error: str | None = None
     interruption: Interruption | None = None
     children: NextChildren | None = None
+    is_rejection: bool = False  # the error is the provider's, and trying again would not mend it
 
 
 def claim(tx: Transaction, bids: Sequence[Bid]) -> list[Claim | None]:
@@ -124,6 +135,18 @@ def keep(tx: Transaction, batch: Sequence[Progress]) -> list[bool]:
     return [progress.fence in held for progress in batch]
 
 
+def add_steps(tx: Transaction, batch: Sequence[NewStep]) -> list[bool]:
+    held = still_held(tx, (step.progress.fence for step in batch))
+    accepted = [step for step in batch if step.progress.fence in held]
+    _save(tx, [step.progress for step in accepted])
+    rows = [{"run": step.run, "number": step.number, "body": step.body} for step in accepted if step.body]
+    tx.upsert(tables.steps, rows, "run", "number")
+    for step in accepted:
+        blobs.put(tx, step.run, step.blobs)
+        blobs.release(tx, step.run, step.unused_blobs)
+    return [step.progress.fence in held for step in batch]
+
+
 def _save(tx: Transaction, batch: Sequence[Progress]) -> None:
     runs.save(tx, [progress.run for progress in batch if progress.run])
     made = [progress for progress in batch if progress.result is not None]
@@ -138,21 +161,31 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[None]:
     tx.update(tasks, [_ended(task, outcome) for task, outcome in accepted])
     made = [(task, outcome.progress.run.summary) for task, outcome in accepted if outcome.progress.run]
     events.emit(tx, [runs.news(run, task.root, task.job) for task, run in made])
+    runs.mark_stopped(tx, {task.run: one.error for task, one in accepted if task.run and not one.progress.run})
     ledger.charge_what_is_open(tx, tasks=[task.id for task, _ in accepted])
 
-    fanned_out: dict[str, Counter[str]] = {}
+    fanned_out: dict[str, list[Outcome]] = {}
     for task, outcome in accepted:
         if outcome.interruption:
-            _heed(tx, task, outcome.interruption)
+            _pass_on(tx, task, outcome.interruption)
         elif task.position == OWN_TASK:
             _conclude(tx, task, outcome)
         else:
-            fanned_out.setdefault(task.job, Counter())[_state(task, outcome)] += 1
+            fanned_out.setdefault(task.job, []).append(outcome)
     for job, ended in fanned_out.items():
-        now = tx.run(_COUNT_ENDED, job=job, done=ended["done"], errored=ended["errored"]).one()
-        if now.finished + now.errors == now.planned:
-            jobs.add_own_task(tx, job, now.kind)
+        _count_ended(tx, job, ended)
     return [None] * len(outcomes)
+
+
+def _count_ended(tx: Transaction, job_id: str, ended: list[Outcome]) -> None:
+    done = sum(outcome.error is None for outcome in ended)
+    job = tx.run(_COUNT_ENDED, job=job_id, done=done, errored=len(ended) - done).one()
+    job_faults.count_rejections(tx, job, [outcome.error if outcome.is_rejection else None for outcome in ended])
+    is_last = job.finished + job.errors == job.planned
+    if job.outage_model and (done or is_last):
+        job_faults.end_outages(tx, [job.id])
+    if is_last:
+        jobs.add_own_task(tx, job.id, job.kind)
 
 
 def _worth_keeping(task: AnyRow, outcome: Outcome) -> Progress:
@@ -162,6 +195,10 @@ def _worth_keeping(task: AnyRow, outcome: Outcome) -> Progress:
 
 
 def _state(task: AnyRow, outcome: Outcome) -> str:
+    if isinstance(outcome.interruption, Park):
+        return "parked"
+    if isinstance(outcome.interruption, Outage) and outcome.interruption.was_probe:
+        return "probed"  # it may fail for its own sake, so the next probe is another task
     if outcome.interruption:
         return "suspect" if task.strikes else "pending"
     return "done" if outcome.error is None else "errored"
@@ -171,11 +208,14 @@ def _ended(task: AnyRow, outcome: Outcome) -> dict[str, Any]:
     return {"id": task.id, "state": _state(task, outcome), "error": outcome.error, "claim": None}
 
 
-def _heed(tx: Transaction, task: AnyRow, interruption: Interruption) -> None:
-    if isinstance(interruption, PauseJob):
-        jobs.halt(tx, task.root, "paused", str(interruption))
-    elif isinstance(interruption, OutOfBudget):
-        jobs.pause_when_idle(tx, task.root, str(interruption))
+def _pass_on(tx: Transaction, task: AnyRow, interruption: Interruption) -> None:
+    """What an interruption of one task means for its job."""
+    if isinstance(interruption, OutOfBudget):
+        jobs.pause_when_idle(tx, task.root, str(interruption), interruption.code)
+    elif isinstance(interruption, PauseJob):
+        jobs.halt(tx, task.root, "paused", str(interruption), interruption.code)
+    elif isinstance(interruption, Outage):
+        job_faults.wait_out(tx, task, interruption)
     elif isinstance(interruption, Defer):
         tx.update(tables.jobs, [{"id": task.job, "not_before": tx.now + interruption.seconds}])
 

@@ -4,7 +4,8 @@ from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from machine_core.money import Nanos
+from machine_core.money import Nanos, format_money
+from machine_core.text import plural
 from machine_workers.store.accounts import Account
 
 
@@ -17,13 +18,19 @@ class Contender:
     member: str
     queue: str
     scopes: list[str]
-    dearest_call: Nanos
+    task_cost: Nanos  # what each task in flight holds of the budgets
     concurrency: int
     in_flight: int
     waiting: int
     turn: int
     granted: int = 0
     brake: str | None = None
+
+
+def likely_task_cost(first_guess: Nanos, spent: Nanos, finished: int, in_flight: int, oldest: int) -> Nanos:
+    """Cheap runs end first. So the guess fades only with the tasks that came before the `oldest` still in flight."""
+    learned = 2 * spent // (2 * finished + in_flight) if finished else 0  # those under way are about half done
+    return first_guess // (1 + min(finished, oldest)) + learned
 
 
 def share_out(jobs: list[Contender], free: Mapping[str, int], accounts: Mapping[str, Account], now: float) -> None:
@@ -64,13 +71,13 @@ class _Admission:
     def _count(self, job: Contender, tasks: int) -> None:
         self._in_tree[job.root] += tasks
         for scope in job.scopes:
-            self._held[scope] += tasks * job.dearest_call
+            self._held[scope] += tasks * job.task_cost
 
     def admit(self, job: Contender) -> bool:
         if job.granted >= job.waiting or self._in_tree[job.root] >= job.concurrency or self._free[job.queue] <= 0:
             return False
         if full := self._full_account(job):
-            job.brake = f"{full.owner}'s budget admits no more trials at once"
+            job.brake = _explain(full, job.task_cost, self._in_tree[job.root])
             return False
         job.granted += 1
         self._free[job.queue] -= 1
@@ -78,15 +85,23 @@ class _Admission:
         return True
 
     def _full_account(self, job: Contender) -> Account | None:
-        if not job.dearest_call:
+        if not job.task_cost:
             return None
         above = [self._accounts[scope] for scope in job.scopes]
         for account in above:
-            if not account.has_room(job.dearest_call, held=0):
+            if not account.has_room(job.task_cost, held=0):
                 # Probably out of money. One task goes, to learn from the ledger whether its real call fits.
                 return account if self._in_tree[job.root] else None
         for account in above:
-            if account.scope in self._closed or not account.has_room(job.dearest_call, self._held[account.scope]):
+            if account.scope in self._closed or not account.has_room(job.task_cost, self._held[account.scope]):
                 self._closed.add(account.scope)  # or cheaper jobs would take the room for ever
                 return account
         return None
+
+
+def _explain(full: Account, task_cost: Nanos, running: int) -> str:
+    remedy = "An admin can raise it" if full.is_shared else "Raise --budget"
+    return (
+        f"running {plural(running, 'trial')} at a time, since each may cost {format_money(task_cost)} "
+        f"of the {format_money(max(full.unspent or 0, 0))} left in {full.owner}'s budget. {remedy} to run more"
+    )

@@ -10,6 +10,7 @@ from machine_api.cli.shell import CaseFlags, Detach, Exit, MinZ, ModelFlags, She
 from machine_api.cli.views.outcome import present
 from machine_api.git_history import load_at
 from machine_core.improve.compare import CompareSpec
+from machine_core.notices import Caution
 from machine_core.stats.power import power_notice
 
 
@@ -30,7 +31,7 @@ def compare(
     earlier = shell.client.upload(load_at(shell.workspace, tree.name, ref))
     notices = [power_notice(suite.cases.size, suite.trials, min_z=min_z)]
     if earlier.snapshot == tree.snapshot:
-        notices.append(f"Warning: {tree.name} is the same at {ref} as in the working tree. Any difference is chance.")
+        notices.append(Caution(f"{tree.name} is the same at {ref} as in the working tree. Any difference is chance."))
     shell.terminal.notices(notices)
     spec = CompareSpec(live=earlier, candidate=tree, current=tree, cases=suite.cases, trials=suite.trials, min_z=min_z)
     return present(shell, run_job(shell, spec, flags.options, detach=detach), verbose=verbose)

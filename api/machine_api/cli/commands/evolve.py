@@ -17,7 +17,6 @@ from machine_api.service.proposals import MAX_PROPOSER_SECONDS
 from machine_api.versioning import Versioning
 from machine_core.errors import BudgetSpent, Conflict, MachineError
 from machine_core.improve.evolve.search import MAX_CANDIDATES, MAX_ITERATIONS, MAX_PROPOSER_TURNS
-from machine_core.improve.evolve.steps import AWAITING_PROPOSALS
 from machine_core.money import parse_amount
 from machine_core.text import excerpt, plural
 from machine_workers.store.pages import every
@@ -102,7 +101,7 @@ def evolve(
 
 
 def _propose_for(shell: Shell, job: Job, outside: OutsideProposer, options: JobOptions) -> Job:
-    while job.status == "paused" and (job.reason or "").startswith(AWAITING_PROPOSALS):
+    while job.reason_code == "awaiting_proposals":
         for wanted in shell.service.proposals.wanted(job.job).items:
             shell.terminal.note(wanted.spec.assignment)
             try:

@@ -56,6 +56,7 @@ def _one(shell: Shell, job: Job) -> None:
             ("job", f"{job.job}: {job.kind} {job.machine} {job.version}"),
             ("status", formats.status(job.status)),
             ("reason", job.reason),
+            ("warning", job.warning),
             ("progress", formats.progress_line(job)),
             ("in flight", f"{job.in_flight:,}" if job.in_flight else None),
             ("started", f"{formats.moment(job.created_at)} by {job.member}"),
@@ -80,6 +81,17 @@ def cancel(shell: Shell, job: JobId) -> None:
     shell.terminal.document(cancelled)
 
 
-def resume(shell: Shell, flags: ModelFlags, job: JobId, verbose: Verbose = False, detach: Detach = False) -> Exit:
+def resume(
+    shell: Shell,
+    flags: ModelFlags,
+    job: JobId,
+    regrade: Annotated[
+        bool, Option("--regrade", help="Grade all its runs again, by the working tree's rubric.")
+    ] = False,
+    verbose: Verbose = False,
+    detach: Detach = False,
+) -> Exit:
     """No finished run is made again. --budget is the new total, counting what the job has already spent."""
-    return present(shell, following.resume_job(shell, job, flags.options, detach=detach), verbose=verbose)
+    return present(
+        shell, following.resume_job(shell, job, flags.options, regrade=regrade, detach=detach), verbose=verbose
+    )

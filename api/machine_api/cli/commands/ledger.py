@@ -10,12 +10,14 @@ from typer import Argument, Option
 
 from machine_api.cli import formats
 from machine_api.cli.shell import Shell
-from machine_api.service.ledger import Budget, Correction
+from machine_api.service.ledger import Budget, Correction, JobCorrection
 from machine_core.errors import MachineError
 from machine_core.limits import MAX_PAGE
 from machine_core.money import format_money, parse_amount, parse_budget, to_dollars
+from machine_core.record import Record
 from machine_core.spreadsheets import write_csv
-from machine_workers.store.accounts import Balance, Period
+from machine_core.text import plural
+from machine_workers.store.accounts import Period
 from machine_workers.store.pages import every
 from machine_workers.store.spending import Dimension, Entry, Spending
 
@@ -95,7 +97,7 @@ def _entry_row(entry: Entry) -> dict[str, Any]:
     return {column: fields.get(column) for column in _ENTRY_COLUMNS}
 
 
-def _in_dollars(record: Balance | Spending | Entry, *names: str) -> dict[str, float | None]:
+def _in_dollars(record: Record, *names: str) -> dict[str, float | None]:
     amounts = {name: getattr(record, name) for name in names}
     return {f"{name}_usd": None if amount is None else to_dollars(amount) for name, amount in amounts.items()}
 
@@ -131,14 +133,23 @@ def set_budget(
 
 def correct(
     shell: Shell,
-    entry: Annotated[int, Argument(help="From `machine ledger --estimates`.")],
-    real_cost: Annotated[str, Argument(help="In dollars, as the provider billed it.")],
+    words: Annotated[list[str], Argument(metavar="[ENTRY] DOLLARS", help="The real cost, as the provider billed it.")],
+    job: Annotated[str | None, Option(help="Correct all of this job's estimates, to DOLLARS in all.")] = None,
     note: str = "",
 ) -> None:
-    """Bring an estimate to its real cost, with a new entry."""
-    made = shell.service.ledger.correct(Correction(entry=entry, real_cost=parse_amount(real_cost), note=note))
-    shell.terminal.line(f"Entry {made.id} corrects it by {format_money(made.amount)}.")
-    shell.terminal.document(_entry_row(made))
+    """Bring an estimate from `machine ledger --estimates`, or all of a job's, to the real cost, with new entries."""
+    *entry, dollars = words
+    if len(entry) != (0 if job else 1) or not all(map(str.isdecimal, entry)):
+        raise MachineError("Give either an entry's number and its real cost, or --job JOB and the real total.")
+    if job:
+        total = shell.service.ledger.correct_job(JobCorrection(job=job, real_cost=parse_amount(dollars), note=note))
+        change = f"from {format_money(total.estimated)} to {format_money(total.real_cost)}"
+        shell.terminal.line(f"Corrected {plural(total.entries, 'estimate')} {change}.")
+        shell.terminal.document({"entries": total.entries, **_in_dollars(total, "estimated", "real_cost")})
+    else:
+        made = shell.service.ledger.correct(Correction(entry=int(entry[0]), real_cost=parse_amount(dollars), note=note))
+        shell.terminal.line(f"Entry {made.id} corrects it by {format_money(made.amount)}.")
+        shell.terminal.document(_entry_row(made))
 
 
 BUDGET = {"set": set_budget, "list": list_budgets, "correct": correct}

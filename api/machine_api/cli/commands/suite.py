@@ -45,7 +45,9 @@ class CiFlags(OptionGroup):
         shortfalls = [shortfall for suite in suites for shortfall in self._shortfalls(suite.report)]
         for shortfall in shortfalls:
             shell.terminal.line(styled(shortfall, "red"))
-        return replace(shown, document={**shown.document, "shortfalls": shortfalls}, refused=bool(shortfalls))
+        return replace(
+            shown, document={**shown.document, "shortfalls": shortfalls}, refused=shown.refused or bool(shortfalls)
+        )
 
     def _shortfalls(self, report: Report) -> list[str]:
         figures = {"pass rate": (report.pass_rate, self.min_pass_rate), "mean": (report.mean, self.min_mean)}

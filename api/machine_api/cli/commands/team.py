@@ -93,7 +93,8 @@ def prune(
 ) -> None:
     """Scores and ledger entries stay, as do the trajectories of runs with feedback and of unfinished trials."""
     pruned = shell.service.team.prune(PruneRequest(older_than=formats.parse_age(older_than), dry_run=dry_run))
-    dropped = f"{plural(pruned.events, 'event')} and the trajectories of {plural(pruned.trajectories, 'run')}"
+    rows = f"{plural(pruned.events, 'event')}, {plural(pruned.tasks, 'finished task')}"
+    dropped = f"{rows} and the trajectories of {plural(pruned.trajectories, 'run')}"
     shell.terminal.line(f"{'Would drop' if dry_run else 'Dropped'} {dropped}.")
     shell.terminal.document(pruned)
 

@@ -8,6 +8,7 @@ from machine_api.cli.views.shown import Shown
 from machine_api.specializing import write_child
 from machine_core.improve.specialize.brief import hidden_test_criteria
 from machine_core.improve.specialize.job import CaseTally, Specialized
+from machine_core.notices import Caution
 from machine_core.stats.power import power_notice
 from machine_core.text import excerpt
 from machine_workers.store.progress import Job
@@ -24,7 +25,7 @@ def specialized(shell: Shell, job: Job, result: Specialized | None, verbose: boo
     held_out = workspace.cases(child.name, held_out=True)
     notices = [*result.doubts, power_notice(len(held_out), workspace.config.defaults.trials)]
     if (needing := hidden_test_criteria(child)) and not any(case.hidden or case.hidden_test for case in held_out):
-        notices.append(f"Warning: the cases have no hidden tests, so {needing[0]} gives every run 1.")
+        notices.append(Caution(f"the cases have no hidden tests, so {needing[0]} gives every run 1."))
     where = f" --workspace {shlex.quote(str(shell.folder))}" if shell.folder else ""
     commands = [f"machine {verb} {child.name}{where}" for verb in ("approve", "suite", "train")]
 

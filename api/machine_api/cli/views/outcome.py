@@ -19,6 +19,7 @@ from machine_api.cli.views import (
 )
 from machine_api.cli.views.shown import Shown
 from machine_core.record import Record
+from machine_workers.store.pages import every
 from machine_workers.store.progress import Job
 
 # Each is given the job's result, which is None while there is none, and whether to be verbose.
@@ -39,6 +40,8 @@ VIEWS: dict[str, View] = {
     "optimize": optimizations.optimized,
     "agree": agreements.report,
 }
+
+_SUITES = ("suite", "run", "grade")
 
 
 def present(shell: Shell, job: Job, *, verbose: bool = False, view: View | None = None) -> Exit:
@@ -66,7 +69,23 @@ def _say_how_to_go_on(shell: Shell, job: Job) -> None:
     say("", "")
     if job.status != "done":
         say(f"The job {'failed' if job.status == 'failed' else f'is {job.status}'}. {job.reason}", "yellow")
-    more_money = " --budget DOLLARS" if "--budget" in (job.reason or "") else ""
-    where = f" --workspace {shlex.quote(str(shell.folder))}" if shell.folder else ""
+    if job.reason_code == "failed_for_good":
+        return
     lead = {"done": "To retry what failed", "failed": "If the cause has passed"}.get(job.status, "To go on")
-    say(f"{lead}: machine resume {job.job}{more_money}{where}", "bold")
+    options = " --budget DOLLARS" if job.reason_code == "job_budget" else ""
+    has_broken_grader = job.errors and _has_broken_grader(shell, job)
+    if has_broken_grader and job.kind in _SUITES and not job.parent:
+        lead, options = "Fix the grader (-v shows its traceback), and then", f"{options} --regrade"
+    elif has_broken_grader:
+        say("A job keeps the graders that it started with. Fix the grader, and then run the command again.", "bold")
+        return
+    where = f" --workspace {shlex.quote(str(shell.folder))}" if shell.folder else ""
+    say(f"{lead}: machine resume {job.job}{options}{where}", "bold")
+
+
+def _has_broken_grader(shell: Shell, job: Job) -> bool:
+    """In the job, or in any below it."""
+    if job.kind in _SUITES:
+        return "broken_grader" in (shell.service.jobs.result(job.job).result or {}).get("symptoms", {})
+    children = every(lambda cursor: shell.service.jobs.find(parent=job.job, cursor=cursor))
+    return any(child.errors and _has_broken_grader(shell, child) for child in children)

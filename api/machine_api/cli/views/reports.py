@@ -1,6 +1,7 @@
 """A suite's report."""
 
 from itertools import islice
+from textwrap import indent
 
 from machine_api.cli import formats
 from machine_api.cli.shell import Shell
@@ -32,6 +33,8 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
     terminal.facts(_figures(report, job))
     for cause, count in report.error_causes.items():
         terminal.line(styled(f"{count:,} × ", "red"), cause)
+    for warning in report.warnings:
+        terminal.line(styled(warning, "yellow"))
     if report.harness == "echo":
         terminal.line(
             styled("The echo harness only repeats the input: these figures say nothing of quality.", "yellow")
@@ -39,7 +42,8 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
     if verbose and not shell.as_json:
         _reasons(shell, job, report)
     costs = {f"{name}_usd": to_dollars(getattr(report, name)) for name in ("agent_cost", "judge_cost")}
-    return Shown({**report.model_dump(), **costs} if shell.as_json else {})
+    document = {**report.model_dump(), **costs, "warnings": report.warnings} if shell.as_json else {}
+    return Shown(document, refused="loop_failed_at_start" in report.symptoms)
 
 
 def _cases(terminal: Terminal, report: Report) -> None:
@@ -74,7 +78,9 @@ def _figures(report: Report, job: Job) -> list[tuple[str, Cell | None]]:
         cases = plural(sum(bool(case.scores) for case in report.cases), "case")
         error = f" (standard error over {cases})" if report.stderr is not None else " (one case, so no standard error)"
         low, high = report.pass_rate_interval
-        passed = f" ({report.passed:,} of {report.graded:,}; 95% interval {low:.1%} to {high:.1%})"
+        is_even = len({len(case.scores) for case in report.cases if case.scores}) == 1
+        basis = f"{report.passed:,} of {report.graded:,}" if is_even else f"the mean of {cases}, with unequal trials"
+        passed = f" ({basis}; 95% interval {low:.1%} to {high:.1%})"
         figures += [
             ("mean", styled(formats.with_error(report.mean, report.stderr), "bold") + error),
             ("pass rate", styled(f"{report.pass_rate:.1%}", "bold") + passed),
@@ -113,7 +119,7 @@ def _judge(model: str, report: Report) -> str:
 def _reasons(shell: Shell, job: Job, report: Report) -> None:
     terminal, runs = shell.terminal, shell.service.runs
     imperfect = every(lambda cursor: runs.find(job=job.job, imperfect=True, cursor=cursor))
-    shown = list(islice((run for run in imperfect if run.status != "paused"), MOST_REASONS))
+    shown = list(islice((run for run in imperfect if run.status not in ("paused", "running")), MOST_REASONS))
     for run in sorted(shown, key=lambda run: (run.case_id or "", run.trial)):
         terminal.heading(f"{excerpt(run.case_id or '')} trial {run.trial} (run {run.id}): {excerpt(run.input, 60)}")
         if run.stop_reason not in (None, "finished"):
@@ -124,6 +130,8 @@ def _reasons(shell: Shell, job: Job, report: Report) -> None:
             for name, score in scorecard.scores.items():
                 if score.value < 1:
                     terminal.line("  ", formats.score(score.value), f" {name}: {excerpt(score.reason, 600)}")
+            for trace in scorecard.tracebacks.values():
+                terminal.line(styled(indent(trace, "  "), "dim"))
     if len(shown) == MOST_REASONS:
         terminal.line(styled(f"\nFor more: machine runs --job {job.job} --imperfect", "dim"))
     if cut_off := report.stop_reasons.get("cut_off"):

@@ -23,6 +23,10 @@ def single(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
     detail = shell.service.runs.get(found[0].id)
     summary, output = detail.summary, detail.run.output if detail.run else ""
     shell.terminal.line(output)
+    if loop_fault := next((reply.loop_fault for reply in detail.run.replies[-1:]), None) if detail.run else None:
+        shell.terminal.note(loop_fault, "red")
+    for warning in report.warnings:
+        shell.terminal.note(warning, "yellow")
     stopped = [] if summary.stop_reason in (None, "finished") else [f"stopped: {summary.stop_reason}"]
     shell.terminal.note(
         " · ".join(
@@ -31,7 +35,10 @@ def single(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
     )
     if detail.scorecards:
         scores(shell.terminal, detail.scorecards[0])
-    return Shown({**document(detail), "output": output})
+    return Shown(
+        {**document(detail), "output": output, "warnings": report.warnings},
+        refused=summary.stop_reason == "loop_failed",
+    )
 
 
 def document(detail: RunDetail) -> dict[str, object]:
@@ -47,6 +54,9 @@ def scores(terminal: Terminal, scorecard: Scorecard) -> None:
     ]
     rows += [[name, styled("ungraded", "red"), excerpt(fault, 1000)] for name, fault in scorecard.faults.items()]
     terminal.table(["criterion", ">score", "~reason"], rows)
+    for name, trace in scorecard.tracebacks.items():
+        terminal.heading(f"grader of {name}")
+        terminal.line(styled(trace, "red"))
     if scorecard.is_complete:
         terminal.line("\nScore ", formats.score(scorecard.score), ", passed." if scorecard.passed else ", not passed.")
 
@@ -117,6 +127,8 @@ def _message(terminal: Terminal, message: Message) -> None:
     elif isinstance(message, ToolResult):
         terminal.heading(f"tool {message.name} {_span(message.started, message.ended)}")
         terminal.line(styled(message.text, "red" if message.is_error else ""))
+        if message.traceback:
+            terminal.line(styled(message.traceback, "dim"))
     else:
         terminal.heading(message.role)
         terminal.line(message.text)

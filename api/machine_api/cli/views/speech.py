@@ -24,7 +24,7 @@ class Speech:
             return self._write(event)
         was_writing = self.end_line()
         if isinstance(event, Delta) and was_writing:
-            self._say("The reply broke off. Asking again.", "yellow")
+            self._say("The reply begins again.", "yellow")
         elif isinstance(event, AssistantMessage):
             if event.request is None and (words := event.text or event.loop_fault):  # a loop's own, never streamed
                 self._say(words, "red" if event.loop_fault else "")

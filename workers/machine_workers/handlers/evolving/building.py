@@ -18,8 +18,7 @@ from machine_workers.store.results import Order
 def build(attempt: Attempt, spec: BuildSpec) -> BuildResult:
     require_isolation()  # at the baseline too, and so before anything is spent
     database, bench = attempt.host.database, spec.bench
-    attempt.machine(bench.machine.snapshot)  # pauses the job if this worker cannot load it
-    base = attempt.host.machine(bench.machine.snapshot)
+    base = attempt.loaded(bench.machine.snapshot)
     try:
         with database.read() as tx:
             cases = snapshots.get_cases(tx, bench.cases.hash)
@@ -37,7 +36,7 @@ def build(attempt: Attempt, spec: BuildSpec) -> BuildResult:
             archive.add(tx, revision, sources, attempt.order.id)
             if isinstance(checked, Loaded):
                 snapshots.put_snapshot(tx, checked.snapshot)
-    machine = attempt.host.machine(revision.snapshot).manifest if revision.snapshot else None
+    machine = attempt.loaded(revision.snapshot).manifest if revision.snapshot else None
     return BuildResult(built=Built(revision=revision, machine=machine))
 
 

@@ -5,7 +5,6 @@ from itertools import islice
 from machine_core.errors import NotFound
 from machine_core.improve.ask import asked_route
 from machine_core.improve.evolve.steps import (
-    AWAITING_PROPOSALS,
     BrowseSpec,
     OutsideProposalSpec,
     Proposal,
@@ -70,4 +69,4 @@ def take_outside_proposal(attempt: Attempt, spec: OutsideProposalSpec) -> Propos
         if proposal := proposals.get(tx, order.id):
             return proposal
     how = f"Give the same proposer to: machine evolve {order.machine} --resume {order.root}"
-    raise PauseJob(f"{AWAITING_PROPOSALS} {how}")
+    raise PauseJob(f"It waits for its outside proposer. {how}", "awaiting_proposals")

@@ -14,6 +14,7 @@ from machine_workers.store.columns import storable
 from machine_workers.store.dialects import POOL, Values
 
 _BYTES_IN_A_STATEMENT = 8 * MIB
+_IS_POOLED = "is_pooled"
 _LOCK_KEY = 0x6D616368  # "mach"
 _CLOCK = "SELECT date_part('epoch', clock_timestamp())"
 _TAKE_LOCK = f"{_CLOCK} FROM pg_advisory_xact_lock({_LOCK_KEY})"
@@ -36,8 +37,19 @@ class PostgreSQL:
         patience = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
         unset = {name: value for name, value in patience.items() if name not in self._url.query}
         engine = create_engine(self._url, connect_args={**unset, "client_encoding": "utf8"}, **POOL)
-        event.listen(engine, "connect", lambda connection, _: connection.execute(_PLAN_BY_INDEX))
+        event.listen(engine, "connect", self._set_up)
         return engine
+
+    @staticmethod
+    def _set_up(connection: Any, record: Any) -> None:
+        """A pooler such as PgBouncer makes up its own process id. Behind it, nothing may outlast a transaction."""
+        record.info[_IS_POOLED] = (
+            connection.execute("SELECT pg_backend_pid()").fetchone()[0] != connection.info.backend_pid
+        )
+        if record.info[_IS_POOLED]:
+            connection.prepare_threshold = None
+        else:
+            connection.execute(_PLAN_BY_INDEX)
 
     @contextmanager
     def begin(self, connection: Connection, *, locked: bool) -> Iterator[float | None]:
@@ -49,7 +61,8 @@ class PostgreSQL:
 
     def _begin_locked(self, connection: Connection) -> float:
         while True:
-            connection.exec_driver_sql("BEGIN; SET LOCAL lock_timeout = '2s'")
+            planning = _PLAN_BY_INDEX.replace("SET", "SET LOCAL") if connection.info[_IS_POOLED] else ""
+            connection.exec_driver_sql(f"BEGIN; SET LOCAL lock_timeout = '2s'; {planning}")
             try:
                 return float(connection.exec_driver_sql(_TAKE_LOCK).scalar_one())
             except OperationalError as error:

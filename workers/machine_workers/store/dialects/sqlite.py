@@ -1,20 +1,27 @@
 """The store in one file, for one host."""
 
 import fcntl
+import logging
 import os
+import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 from sqlalchemy import URL, Connection, Engine, Executable, Table, bindparam, create_engine, event
 from sqlalchemy.dialects.sqlite import insert
 
 from machine_core.errors import MachineError
+from machine_core.text import excerpt
 from machine_workers.store.dialects import POOL, Values
 
 _KEY = "_key"  # a parameter named after a column would set it
+_SILENT_WAIT = 3
+
+log = logging.getLogger(__name__)
 
 
 class SQLite:
@@ -42,11 +49,32 @@ class SQLite:
         # SQLite's own waiters sleep and poll, and starve behind a busy writer. The kernel wakes ours at once.
         descriptor = os.open(f"{self._path}.lock", os.O_CREAT | os.O_RDWR, 0o600)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            self._take(descriptor)
+            os.pwrite(descriptor, b"%10d" % os.getpid(), 0)
             yield
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that is being forked shares the handle for a moment
             os.close(descriptor)
+
+    def _take(self, descriptor: int) -> None:
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        telling = threading.Timer(_SILENT_WAIT, self._name_the_holder)
+        telling.daemon = True
+        telling.start()
+        try:
+            return fcntl.flock(descriptor, fcntl.LOCK_EX)
+        finally:
+            telling.cancel()
+
+    def _name_the_holder(self) -> None:
+        with suppress(OSError, ValueError, psutil.Error):
+            holder = psutil.Process(int(Path(f"{self._path}.lock").read_text()))
+            is_stopped = holder.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+            remedy = f" It is stopped. Let it go on (fg, or kill -CONT {holder.pid}), or end it." if is_stopped else ""
+            if holder.pid != os.getpid():
+                command = excerpt(" ".join(holder.cmdline()[1:]), 120)
+                log.warning("Waiting for the store, which process %d (%s) has locked.%s", holder.pid, command, remedy)
 
     @contextmanager
     def begin(self, connection: Connection, *, locked: bool) -> Iterator[float | None]:

@@ -1,0 +1,56 @@
+"""Signs in a run that its score may say more about the set-up than about the agent."""
+
+import re
+from collections import Counter
+from typing import Literal
+
+from machine_core.grading.scorecard import Scorecard
+from machine_core.running.run import Run
+from machine_core.text import excerpt
+
+Symptom = Literal[
+    "empty_reply",
+    "unparsed_tool_call",
+    "cut_off_at_lowered_cap",
+    "loop_failed_at_start",
+    "shortened_for_judge",
+    "broken_grader",
+]
+
+# Each follows "N runs".
+EXPLANATIONS: dict[Symptom, str] = {
+    "empty_reply": "ended with an empty reply.",
+    "unparsed_tool_call": "ended with a tool call in the reply's text. Switch on the server's tool parser "
+    "(vLLM: --enable-auto-tool-choice --tool-call-parser; llama.cpp: --jinja).",
+    "cut_off_at_lowered_cap": "ran out of room, with max_output_tokens lowered to fit the server's context window.",
+    "loop_failed_at_start": "failed in loop.py before calling the model.",
+    "shortened_for_judge": "did not fit the judge's context, and had the middle left out.",
+    "broken_grader": "could not be graded because of a fault in a grader's code.",
+}
+
+_TOOL_CALL_SYNTAX = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|<.tool.calls?.(section.)?begin")
+_MOST_CAUSES = 10
+
+
+def symptoms_of(run: Run, scorecard: Scorecard | None) -> list[Symptom]:
+    replies = run.replies
+    last = replies[-1] if replies and run.stop_reason else None
+    found: dict[Symptom, object] = {
+        "empty_reply": last and run.stop_reason == "finished" and not last.text.strip(),
+        "unparsed_tool_call": last and not last.tool_calls and _TOOL_CALL_SYNTAX.search(last.text),
+        "cut_off_at_lowered_cap": last and run.stop_reason == "cut_off" and last.request and last.request.lowered_cap,
+        "loop_failed_at_start": run.stop_reason == "loop_failed" and not run.requests,
+        "shortened_for_judge": scorecard and scorecard.shortened,
+        "broken_grader": scorecard and scorecard.broken,
+    }
+    return [symptom for symptom, is_found in found.items() if is_found]
+
+
+def exceptions_in(run: Run) -> dict[str, int]:
+    """What the machine's own tools and loop raised, by cause."""
+    causes = Counter(
+        f"tool {one.name} raised {one.exception}" for side in run.sides for one in side.tool_results if one.exception
+    )
+    if run.stop_reason == "loop_failed" and run.replies and (fault := run.replies[-1].loop_fault):
+        causes[f"loop.py: {excerpt(fault.strip().splitlines()[-1], 200)}"] += 1
+    return dict(causes.most_common(_MOST_CAUSES))
