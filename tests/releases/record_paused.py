@@ -1,0 +1,94 @@
+"""Keeps a release's scaffold, and jobs of many stages that it paused: python -m tests.releases.record_paused VERSION
+
+It uses only the command line, so it also runs against an earlier checkout that is first on PYTHONPATH.
+"""
+
+import contextlib
+import json
+import re
+import sqlite3
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from tests.support.gated import by_model, gated
+from tests.support.model_server import ModelServer, refuse
+from tests.support.project import Project
+from tests.support.searches import asking, build, evaluate, is_proposer, scripted, searchable, submit
+from tests.support.tinker_server import TinkerServer
+
+GOOD = "Repeat the input exactly."
+TINKER_MODEL = Path("tiny")  # its tokenizer's folder, below the current one
+
+searching = scripted([build(asking("all")), evaluate("LAST"), submit()])
+
+
+def optimizing(request):
+    return f"<instructions>{GOOD}</instructions>" if request.system.startswith("You improve") else by_model(request)
+
+
+def learning(prompt, steps):
+    asked = re.findall(r"user\n(.*)<", prompt)[0]
+    return f"<think>\nSay it.\n</think>\n\n{asked if steps or asked in ('m 0', 'm 1') else 'No.'}"
+
+
+def use_tinker(project, tinker):
+    tinker.script = learning
+    project.env |= {"TINKER_BASE_URL": tinker.url, "TINKER_API_KEY": "tml-1234567890", "HF_HUB_OFFLINE": "1"}
+
+
+def pause_optimize(project, model):
+    gated(project, model)
+    model.script = lambda request: refuse(402) if request.system == GOOD else optimizing(request)
+    return project.json("optimize", "m", code=3)
+
+
+def pause_evolve(project, model):
+    searchable(project)
+    model.script = lambda r: refuse(402) if is_proposer(r) and len(r.tool_results) == 2 else searching(r)
+    return project.json("evolve", "m", "--iterations", 1, "--candidates", 1, code=3)
+
+
+def pause_train(project, model):
+    with TinkerServer(TINKER_MODEL) as tinker:
+        use_tinker(project, tinker)
+        prices = f'[prices."{tinker.model}"]\ninput = 1\noutput = 2\ntrain = 3\n'
+        project.write("machine.toml", f'project = "test"\n[defaults]\nharness = "tinker"\ntrials = 1\n{prices}')
+        project.machine(settings="max_output_tokens=200")
+        project.write("machines/m/model.json", {"model": tinker.model})
+        project.write("machines/m/holdout.json", [f"held out {number}" for number in range(12)])
+        tinker.fault = lambda route: 401 if route == "create_model" else None
+        return project.json("train", "m", "--samples", 2, code=3)
+
+
+def kept(project, job):
+    assert job["status"] == "paused", job
+    with contextlib.closing(sqlite3.connect(project.root / ".machine/store.db")) as store:
+        store.row_factory = sqlite3.Row
+        tables = [row["name"] for row in store.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        rows = {name: [dict(row) for row in store.execute(f"SELECT * FROM {name}")] for name in tables}
+    rows.pop("sqlite_sequence")
+    files = {str(file.relative_to(project.root)): file.read_text() for file in project.root.glob("machines/*/*")}
+    return {"job": job["job"], "revision": rows.pop("alembic_version")[0]["version_num"], "rows": rows, "files": files}
+
+
+def anonymous(entry):
+    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
+
+
+def main():
+    target = Path(__file__).with_name(sys.argv[1]).resolve()
+    target.mkdir()
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), ModelServer() as model:
+        for name, pause in {"optimize": pause_optimize, "evolve": pause_evolve, "train": pause_train}.items():
+            project = Project(Path(folder, name), model.url)
+            (target / f"paused-{name}.json").write_text(json.dumps(kept(project, pause(project, model))) + "\n")
+        Project(Path(folder, "empty")).json("init", scaffold := Path(folder, "scaffold"))
+        with tarfile.open(target / "scaffold.tar.gz", "w:gz") as archive:
+            for path in sorted(scaffold.iterdir()):
+                archive.add(path, path.name, filter=anonymous)
+
+
+if __name__ == "__main__":
+    main()
