@@ -19,22 +19,27 @@ import httpx
 import psutil
 from sqlalchemy import func, select
 
-from machine_core.definition.case import Case
+from machine_core.definition.grader import Score
 from machine_core.definition.workspace import Workspace
-from machine_core.grading.grader import Score
 from machine_core.grading.scorecard import Scorecard
-from machine_core.ids import new_id
 from machine_core.improve.evolve.revision import Measure, Revision
-from machine_core.jobs.finetune import FinetuneReport, FinetuneSpec
+from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.providers.routing import ModelOptions, Routing
-from machine_core.running.run import Run
-from machine_core.running.trajectory import AssistantMessage, ModelRequest, SystemMessage, UserMessage
-from machine_workers.store import archive, events, jobs, runs, snapshots, tables, versions
-from machine_workers.store.database import Database
-from machine_workers.store.events import Event
-from machine_workers.store.runs import Origin, RunRows
+from machine_core.models.routing import ModelOptions, Routing
+from machine_core.records.case import Case
+from machine_core.records.ids import new_id
+from machine_core.records.messages import AssistantMessage, ModelRequest, SystemMessage, UserMessage
+from machine_core.records.run import Run
+from machine_workers.store.database import tables
+from machine_workers.store.database.connection import Database
+from machine_workers.store.improve import archive
+from machine_workers.store.runs import runs
+from machine_workers.store.runs.runs import Origin, RunRows
+from machine_workers.store.scheduling import jobs
+from machine_workers.store.team import events
+from machine_workers.store.team.events import Event
+from machine_workers.store.versions import snapshots, versions
 
 TARGET_MS = 300
 REQUESTS = 5
@@ -76,8 +81,8 @@ def add_suite(tx, project, manifest, size, at, *, ended):
     """Each run has its task, three events and two ledger entries, as it would with one judge."""
     member = f"member-{chance.randrange(8)}"
     cases = snapshots.put_cases(tx, [Case(id=f"case-{n}", input=str(n)) for n in range(size // TRIALS)])
-    terms = jobs.Terms(project, member, ROUTING, 64, None)
-    job = jobs.submit(tx, SuiteSpec(machine=manifest, cases=cases, trials=TRIALS), terms, None, None)
+    job_settings = jobs.JobSettings(project, member, ROUTING, 64, None)
+    job = jobs.submit(tx, SuiteSpec(machine=manifest, cases=cases, trials=TRIALS), job_settings, None, None)
     jobs.list_more_tasks(tx, jobs.get(tx, job), size)
     tasks = tx.all(select(tables.tasks).where(tables.tasks.c.state == "pending", tables.tasks.c.job == job))
     made = [made_up_run(manifest, t, Origin(project, member, job, cases.hash, t.case_position), at) for t in tasks]
@@ -124,7 +129,7 @@ def add_archive(tx, project, job):
 
 def add_finetune(tx, project):
     spec = FinetuneSpec(model="m", examples=snapshots.put_cases(tx, [Case(id="1", input="{}")]))
-    job = jobs.submit(tx, spec, jobs.Terms(project, "owner", ROUTING, 1, None), None, None)
+    job = jobs.submit(tx, spec, jobs.JobSettings(project, "owner", ROUTING, 1, None), None, None)
     sizes = {"replies": 10_000, "steps": 2_000, "tokens": 10**7, "losses": [chance.random() for _ in range(2_000)]}
     report = FinetuneReport(base_model="m", hyperparameters=spec.hyperparameters, renderer="", **sizes)
     jobs.end(tx, jobs.get(tx, job), result=report.model_dump_json())

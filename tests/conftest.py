@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from machine_core.providers.catalog import PROVIDERS
+from machine_core.models.catalog import PROVIDERS
 from machine_workers.settings import Settings
 from tests.support.model_server import ModelServer
 from tests.support.project import Project

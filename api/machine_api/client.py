@@ -12,22 +12,22 @@ from machine_api.service.endpoints import Caller
 from machine_api.service.jobs import JobRequest, ResumeRequest
 from machine_api.service.machines import Cases
 from machine_api.state import Address, State
-from machine_core.definition.case import Case
-from machine_core.definition.case_set import CaseSet
 from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.workspace import Workspace
-from machine_core.errors import MachineError
-from machine_core.ids import new_id
-from machine_core.jobs.kinds import AnySpec
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.money import Nanos, parse_budget
-from machine_core.providers import local
-from machine_core.providers.routing import ModelOptions, Routing
+from machine_core.kinds import AnySpec
+from machine_core.models.providers import local
+from machine_core.models.routing import ModelOptions, Routing
+from machine_core.records.case import Case
+from machine_core.records.case_set import CaseSet
+from machine_core.records.errors import MachineError
+from machine_core.records.ids import new_id
+from machine_core.records.money import Nanos, parse_budget
 from machine_workers.settings import Settings
-from machine_workers.store.database import Database
-from machine_workers.store.members import OWNER, Member
-from machine_workers.store.progress import Job
+from machine_workers.store.database.connection import Database
+from machine_workers.store.scheduling.progress import Job
+from machine_workers.store.team.members import OWNER, Member
 
 _FIRST_POLL, _LONGEST_POLL = 0.02, 0.2
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from machine_core.definition.workspace import Workspace
-from machine_core.errors import Conflict, MachineError
-from machine_core.record import Record
+from machine_core.records.base import Record
+from machine_core.records.errors import Conflict, MachineError
 from machine_workers.settings import Settings
 
 LOOPBACK = "127.0.0.1"

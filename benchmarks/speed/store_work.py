@@ -5,19 +5,22 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from machine_core.definition.case import Case
-from machine_core.grading.grader import Score
+from machine_core.definition.grader import Score
 from machine_core.grading.scorecard import Scorecard
-from machine_core.ids import new_id
 from machine_core.jobs.check_cases import CheckCasesSpec
-from machine_core.providers.routing import ModelOptions, Routing
-from machine_core.providers.usage import Usage
-from machine_core.running.run import Run
-from machine_core.running.trajectory import AssistantMessage
-from machine_workers.store import dispatch, events, jobs, ledger, snapshots, tasks, workers
-from machine_workers.store.batches import Operation
-from machine_workers.store.database import Database
-from machine_workers.store.runs import Origin, RunRows
+from machine_core.models.routing import ModelOptions, Routing
+from machine_core.records.case import Case
+from machine_core.records.ids import new_id
+from machine_core.records.messages import AssistantMessage
+from machine_core.records.run import Run
+from machine_core.records.usage import Usage
+from machine_workers.store.database.batches import Operation
+from machine_workers.store.database.connection import Database
+from machine_workers.store.ledger import ledger
+from machine_workers.store.runs.runs import Origin, RunRows
+from machine_workers.store.scheduling import dispatch, jobs, tasks, workers
+from machine_workers.store.team import events
+from machine_workers.store.versions import snapshots
 
 SCORECARD = Scorecard(snapshot="s", weights={"right": 1}, scores={"right": Score(1, "It is right.")})
 
@@ -42,19 +45,21 @@ def seconds_under_the_lock(url: str, group: int, trials: int) -> float:
         write(ledger.settle, [ledger.Settlement(call, 100, Usage(input=120, output=30)) for call in calls])
         write(events.emit, [events.Event(kind="run.replied", root=job, job=job, data={"text": "42"}) for _ in calls])
 
-    def progress(claim: tasks.Claim, scorecard: Scorecard | None) -> tasks.Progress:
+    def progress(claim: tasks.Claim, scorecard: Scorecard | None) -> tasks.TaskProgress:
         run = Run(id=str(claim.fence.task), input="Why?", trajectory=[AssistantMessage(text="Because. " * 100)])
         rows = RunRows.of(run, Origin("bench", "ada", job), scorecard, graded_in=job, with_trajectory=not scorecard)
-        return tasks.Progress(claim.fence, rows, rows.row["summary"])
+        return tasks.TaskProgress(claim.fence, rows, rows.row["summary"])
 
     with closing(Database.open(url)) as database:
         with database.write() as tx:
             cases = snapshots.put_cases(tx, [Case(id=str(number), input="Why?") for number in range(trials)])
-            terms = jobs.Terms("bench", "ada", Routing(harness="echo", options=ModelOptions()), group, None)
-            job = jobs.submit(tx, CheckCasesSpec(cases=cases), terms, 10**12, None)
+            job_settings = jobs.JobSettings(
+                "bench", "ada", Routing(harness="echo", options=ModelOptions()), group, None
+            )
+            job = jobs.submit(tx, CheckCasesSpec(cases=cases), job_settings, 10**12, None)
             workers.renew(tx, workers.WorkerInfo(id="w", name="w", slots={"sandbox": group}), 3600)
         while deliveries := write(dispatch.dispatch, [None])[0]:
-            claims = write(tasks.claim, [tasks.Bid(delivery.task, "w", new_id()) for delivery in deliveries])
+            claims = write(tasks.claim, [tasks.ClaimRequest(delivery.task, "w", new_id()) for delivery in deliveries])
             call_a_model(claims)
             write(tasks.keep, [progress(claim, None) for claim in claims])
             call_a_model(claims)

@@ -6,7 +6,7 @@ The mark is a line of the code itself, so that no copy, merge or checkout can pa
 from collections.abc import Mapping
 
 from machine_core.definition.snapshot import Snapshot
-from machine_core.errors import DefinitionError
+from machine_core.records.errors import DefinitionError
 
 _UNAPPROVED = b"# Written by a model. Not approved: nothing imports this before `machine approve`."
 _APPROVED = b"# Written by a model, and approved by a person."

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from machine_core.definition.case_files import SUFFIXES
+from machine_core.cases import SUFFIXES
 from machine_core.definition.machine import is_name
 from machine_core.definition.snapshot import Snapshot
-from machine_core.errors import DefinitionError, TooLarge
-from machine_core.limits import MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_FILES, MIB
-from machine_core.paths import path_problem
-from machine_core.providers.catalog import known_keys
+from machine_core.models.catalog import known_keys
+from machine_core.records.errors import DefinitionError, TooLarge
+from machine_core.records.limits import MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_FILES, MIB
+from machine_core.records.paths import path_problem
 
 MACHINE_FILE = "machine.py"
 HIDDEN_FILE = "hidden.json"

@@ -6,12 +6,12 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from machine_core.definition.case_files import read_text
-from machine_core.errors import MachineError, describe
-from machine_core.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
-from machine_core.providers.prices import Price
-from machine_core.providers.routing import ModelOptions
-from machine_core.record import Record
+from machine_core.cases import read_text
+from machine_core.models.prices import Price
+from machine_core.models.routing import ModelOptions
+from machine_core.records.base import Record
+from machine_core.records.errors import MachineError, describe
+from machine_core.records.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
 
 CONFIG_FILE = "machine.toml"
 

@@ -22,8 +22,8 @@ from machine_core.definition.loop_files import is_loop_file, loop_of, without_lo
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import Snapshot
-from machine_core.errors import SNAPSHOT_PACKAGE, DefinitionError, describe
-from machine_core.scratch import scratch_folder
+from machine_core.records.errors import SNAPSHOT_PACKAGE, DefinitionError, describe
+from machine_core.sandbox.scratch import scratch_folder
 
 _importing = threading.RLock()
 _loads = itertools.count(1)

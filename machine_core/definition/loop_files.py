@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 
 from machine_core.definition.capture import MACHINE_FILE, lineage
 from machine_core.definition.snapshot import Snapshot
-from machine_core.errors import DefinitionError
-from machine_core.limits import MIB
+from machine_core.records.errors import DefinitionError
+from machine_core.records.limits import MIB
 
 LOOP_FILE = "loop.py"
 MAX_LOOP_BYTES = MIB // 4

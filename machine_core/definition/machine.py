@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeGuard
 
+from machine_core.definition.grader import Grader
 from machine_core.definition.rubric import Criterion
 from machine_core.definition.tool import Tool
-from machine_core.errors import DefinitionError
-from machine_core.grading.grader import Grader
-from machine_core.providers.model import AGENT_OUTPUT_TOKENS
+from machine_core.models.prompt import AGENT_OUTPUT_TOKENS
+from machine_core.records.errors import DefinitionError
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}(/[A-Za-z0-9][A-Za-z0-9_-]{0,63}){0,7}"
 DEFAULT_MODEL = "Qwen/Qwen3.6-35B-A3B"

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from machine_core.errors import DefinitionError
+from machine_core.records.errors import DefinitionError
 
 
 @dataclass(frozen=True)

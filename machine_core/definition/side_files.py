@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import overload
 
-from machine_core.definition.case_files import read_text
-from machine_core.errors import DefinitionError
+from machine_core.cases import read_text
+from machine_core.records.errors import DefinitionError
 
 INSTRUCTIONS_FILE = "instructions.md"
 MODEL_FILE = "model.json"

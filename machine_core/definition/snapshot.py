@@ -8,9 +8,9 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, field_validator
 
 from machine_core.definition.machine import NAME_PATTERN
-from machine_core.limits import MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_FILES, MIB
-from machine_core.paths import tree_problem
-from machine_core.record import Record
+from machine_core.records.base import Record
+from machine_core.records.limits import MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_FILES, MIB
+from machine_core.records.paths import tree_problem
 
 MachineName = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]

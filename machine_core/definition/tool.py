@@ -10,10 +10,10 @@ from typing import Any, get_type_hints, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
-from machine_core.errors import DefinitionError, MachineError, describe
-from machine_core.providers.model import ToolSchema
-from machine_core.running.person import Person
-from machine_core.running.sandbox import Sandbox
+from machine_core.definition.person import Person
+from machine_core.models.prompt import ToolSchema
+from machine_core.records.errors import DefinitionError, MachineError, describe
+from machine_core.sandbox.protocol import Sandbox
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from machine_core.cases import SUFFIXES, attach_hidden, read_cases
 from machine_core.definition.capture import HIDDEN_FILE, MACHINE_FILE, capture, lineage
-from machine_core.definition.case import Case
-from machine_core.definition.case_files import SUFFIXES, attach_hidden, read_cases
 from machine_core.definition.config import CONFIG_FILE, Config, read_config
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.machine import check_name
-from machine_core.errors import DefinitionError, MachineError, NotFound
+from machine_core.records.case import Case
+from machine_core.records.errors import DefinitionError, MachineError, NotFound
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import SupportsFloat
 
+from machine_core.definition.grader import GraderSummary, Grading, Score
 from machine_core.definition.rubric import Criterion
-from machine_core.errors import DefinitionError
-from machine_core.faults import GraderFault
-from machine_core.grading.grader import GraderSummary, Grading, Score
-from machine_core.running.run import Run
+from machine_core.records.errors import DefinitionError
+from machine_core.records.faults import GraderFault
+from machine_core.records.run import Run
 
 CheckFunction = Callable[[Run], bool | float | Score]
 

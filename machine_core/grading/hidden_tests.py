@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from machine_core.definition.grader import GraderSummary, Grading, Score
 from machine_core.definition.rubric import Criterion
-from machine_core.faults import GraderFault
-from machine_core.grading.grader import GraderSummary, Grading, Score
-from machine_core.paths import tree_problem
-from machine_core.running.evidence import final_files
-from machine_core.testing.outcome import MissingProgram, Outcome, run_tests
-from machine_core.testing.packages import missing_package
-from machine_core.testing.project import overlaid, project_under_test
+from machine_core.records.evidence import final_files
+from machine_core.records.faults import GraderFault
+from machine_core.records.paths import tree_problem
+from machine_core.sandbox.test_runners.packages import missing_package
+from machine_core.sandbox.test_runners.project import overlaid, project_under_test
+from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, run_tests
 
 TEST_SECONDS = 60.0  # three times what the reference solution is allowed
 
@@ -30,7 +30,7 @@ class HiddenTests:
         if problem := tree_problem(case.hidden):
             raise GraderFault(f"The case's hidden tests cannot be written: {problem}.")
 
-        def run_on(work: Mapping[str, str]) -> Outcome:
+        def run_on(work: Mapping[str, str]) -> RunnerResult:
             files = overlaid(project_under_test(case, work), case.hidden)
             return run_tests(test, files, grading.sandboxes, TEST_SECONDS)
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
+from machine_core.definition.grader import GraderSummary, Grading, Score
 from machine_core.definition.rubric import Criterion
-from machine_core.errors import DefinitionError
-from machine_core.faults import GraderFault
-from machine_core.grading.grader import GraderSummary, Grading, Score
 from machine_core.grading.judge import marked_up, parts_of
 from machine_core.grading.shortening import Parts, graded_to_fit
 from machine_core.grading.verdict import read_verdict
-from machine_core.providers.model import Prompt
-from machine_core.running.trajectory import SystemMessage, UserMessage
+from machine_core.models.prompt import Prompt
+from machine_core.records.errors import DefinitionError
+from machine_core.records.faults import GraderFault
+from machine_core.records.messages import SystemMessage, UserMessage
 
 DEFAULT_MODEL = "jev-latest"
 

@@ -4,14 +4,14 @@ import hashlib
 from dataclasses import dataclass
 from functools import partial
 
+from machine_core.definition.grader import GraderSummary, Grading, Score
 from machine_core.definition.rubric import Criterion
-from machine_core.faults import GraderFault
-from machine_core.grading.grader import GraderSummary, Grading, Score
 from machine_core.grading.shortening import Parts, graded_to_fit
 from machine_core.grading.verdict import read_verdict
-from machine_core.providers.model import JUDGE_OUTPUT_TOKENS, Prompt
-from machine_core.running.run import Run
-from machine_core.running.trajectory import AssistantMessage, Message, SystemMessage, ToolResult, UserMessage
+from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS, Prompt
+from machine_core.records.faults import GraderFault
+from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolResult, UserMessage
+from machine_core.records.run import Run
 
 ANSWER_FORMAT = 'Answer with one JSON object and nothing else: {"reason": "<a sentence or two>", "score": <0 to 1>}'
 

@@ -4,15 +4,15 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
+from machine_core.definition.grader import Grading, Score, ShortenedScore
 from machine_core.definition.machine import Machine
-from machine_core.errors import describe, traceback_of
-from machine_core.faults import GraderFault, ProviderFault, SetupFault
-from machine_core.grading.grader import Grading, Score, ShortenedScore
-from machine_core.money import Nanos
-from machine_core.providers.catalog import without_keys
-from machine_core.record import Record
-from machine_core.running.trajectory import ModelRequest
-from machine_core.text import well_formed
+from machine_core.models.catalog import without_keys
+from machine_core.records.base import Record
+from machine_core.records.errors import describe, traceback_of
+from machine_core.records.faults import GraderFault, ProviderFault, SetupFault
+from machine_core.records.messages import ModelRequest
+from machine_core.records.money import Nanos
+from machine_core.records.text import well_formed
 
 
 class Scorecard(Record):

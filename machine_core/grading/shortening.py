@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from machine_core.faults import ProviderFault
-from machine_core.grading.grader import Score, ShortenedScore
+from machine_core.definition.grader import Score, ShortenedScore
+from machine_core.records.faults import ProviderFault
 
 Parts: TypeAlias = list[tuple[str, str]]  # each text of a run, with its label
 

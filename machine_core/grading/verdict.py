@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from machine_core.faults import GraderFault
-from machine_core.grading.grader import Score
-from machine_core.text import excerpt
+from machine_core.definition.grader import Score
+from machine_core.records.faults import GraderFault
+from machine_core.records.text import excerpt
 
 _OBJECT_START = re.compile(r"""\{\s*["']""")
 _SCORE = re.compile(r"""(?<!\\)["']score["']\s*:\s*["']?([^\s,}"']*)""")

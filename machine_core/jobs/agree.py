@@ -6,16 +6,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from machine_core.definition.grader import Grader, Score
 from machine_core.definition.manifest import Manifest
-from machine_core.grading.grader import Grader, Score
 from machine_core.grading.jev import jev
 from machine_core.grading.judge import judge
 from machine_core.jobs.spec import FanOut, JobSpec
-from machine_core.limits import MAX_TRIALS_PER_JOB
-from machine_core.money import Nanos
-from machine_core.providers.model import JUDGE_OUTPUT_TOKENS
-from machine_core.providers.routing import Route, Routing
-from machine_core.record import Record
+from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
+from machine_core.models.routing import Route, Routing
+from machine_core.records.base import Record
+from machine_core.records.limits import MAX_TRIALS_PER_JOB
+from machine_core.records.money import Nanos
 from machine_core.stats.agreement import THRESHOLDS, Agreement, agreement, passes
 
 Reference = Literal["judge", "jev", "feedback"]
@@ -84,7 +84,7 @@ class AgreeSpec(JobSpec):
     def routes(self, routing: Routing) -> list[Route]:
         return [self.machine.judge_route(routing, self.grader.summary)] if self.grader else []
 
-    def dearest_call(self, routing: Routing) -> Nanos:
+    def max_call_cost(self, routing: Routing) -> Nanos:
         return max((route.worst_case(0, JUDGE_OUTPUT_TOKENS) or 0 for route in self.routes(routing)), default=0)
 
     def report(self, routing: Routing, opinions: Sequence[Opinions], error_causes: dict[str, int]) -> AgreementReport:

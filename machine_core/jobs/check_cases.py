@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from machine_core.definition.case_set import CaseSet
 from machine_core.jobs.spec import FanOut, JobSpec
-from machine_core.record import Record
+from machine_core.records.base import Record
+from machine_core.records.case_set import CaseSet
 
 
 class CheckedCase(Record):

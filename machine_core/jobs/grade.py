@@ -7,10 +7,10 @@ from pydantic import Field
 from machine_core.definition.manifest import Manifest
 from machine_core.jobs.report import Report
 from machine_core.jobs.spec import FanOut, JobSpec
-from machine_core.limits import MAX_TRIALS_PER_JOB
-from machine_core.money import Nanos
-from machine_core.providers.model import JUDGE_OUTPUT_TOKENS
-from machine_core.providers.routing import Route, Routing
+from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
+from machine_core.models.routing import Route, Routing
+from machine_core.records.limits import MAX_TRIALS_PER_JOB
+from machine_core.records.money import Nanos
 
 
 class GradeSpec(JobSpec):
@@ -32,5 +32,5 @@ class GradeSpec(JobSpec):
     def routes(self, routing: Routing) -> list[Route]:
         return self.machine.judge_routes(routing)
 
-    def dearest_call(self, routing: Routing) -> Nanos:
+    def max_call_cost(self, routing: Routing) -> Nanos:
         return max((route.worst_case(0, JUDGE_OUTPUT_TOKENS) or 0 for route in self.routes(routing)), default=0)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from machine_core.jobs.spec import JobFailed, JobSpec, StagedSpec
-from machine_core.record import Record
+from machine_core.records.base import Record
 
 
 @dataclass(frozen=True)

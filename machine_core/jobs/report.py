@@ -10,11 +10,11 @@ from typing import Literal
 from pydantic import Field, SkipValidation
 
 from machine_core.jobs.symptoms import EXPLANATIONS, Symptom
-from machine_core.money import Amount
-from machine_core.providers.usage import Usage, total_usage
-from machine_core.record import Record
+from machine_core.records.base import Record
+from machine_core.records.money import Amount
+from machine_core.records.text import plural
+from machine_core.records.usage import Usage, total_usage
 from machine_core.stats.summary import Passes, estimate, pass_all_k, pass_at_k, rate_interval
-from machine_core.text import plural
 
 # `errored`: a provider's fault left it unfinished. `ungraded`: finished, but without a whole scorecard.
 RunStatus = Literal["graded", "ungraded", "errored", "paused", "running"]

@@ -6,12 +6,12 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, get_args
 
-from machine_core.definition.case_set import CaseSet
 from machine_core.definition.manifest import Manifest
-from machine_core.money import Nanos
-from machine_core.providers.model import UNPROVEN_OUTPUT_TOKENS
-from machine_core.providers.routing import Route, Routing
-from machine_core.record import Record
+from machine_core.models.prompt import UNPROVEN_OUTPUT_TOKENS
+from machine_core.models.routing import Route, Routing
+from machine_core.records.base import Record
+from machine_core.records.case_set import CaseSet
+from machine_core.records.money import Nanos
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ class JobSpec(Record):
     def fan_out(self) -> FanOut | None:
         return None
 
-    def dearest_call(self, routing: Routing) -> Nanos:
+    def max_call_cost(self, routing: Routing) -> Nanos:
         """About the most that one of its tasks will reserve at a time. The dispatcher admits tasks by this."""
         return 0
 

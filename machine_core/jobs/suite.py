@@ -6,15 +6,15 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from machine_core.definition.case_set import CaseSet
 from machine_core.definition.manifest import Manifest
 from machine_core.jobs.report import CaseResult, Report, RunSummary
 from machine_core.jobs.spec import Failure, FanOut, JobSpec, Queue, StagedSpec, Stages
-from machine_core.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
-from machine_core.money import MAX_AMOUNT, Nanos
-from machine_core.providers.model import JUDGE_OUTPUT_TOKENS
-from machine_core.providers.routing import Route, Routing
-from machine_core.record import Record
+from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
+from machine_core.models.routing import Route, Routing
+from machine_core.records.base import Record
+from machine_core.records.case_set import CaseSet
+from machine_core.records.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
+from machine_core.records.money import MAX_AMOUNT, Nanos
 from machine_core.stats.summary import Estimate, estimate
 
 _TOKENS_A_STEP_ADDS = 2_000
@@ -79,7 +79,7 @@ class SuiteSpec(JobSpec):
 
         return min(round(self.planned * fmean(map(cost, like))), MAX_AMOUNT)
 
-    def dearest_call(self, routing: Routing) -> Nanos:
+    def max_call_cost(self, routing: Routing) -> Nanos:
         request_bytes = len(self.machine.model_dump_json(include={"instructions", "tools"}))
         calls = [(routing.agent(side.model), side.max_output_tokens) for side in self.machine.speakers]
         calls += [(judge, JUDGE_OUTPUT_TOKENS) for judge in self.judge_routes(routing)]

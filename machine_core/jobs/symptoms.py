@@ -5,8 +5,8 @@ from collections import Counter
 from typing import Literal
 
 from machine_core.grading.scorecard import Scorecard
-from machine_core.running.run import Run
-from machine_core.text import excerpt
+from machine_core.records.run import Run
+from machine_core.records.text import excerpt
 
 Symptom = Literal[
     "empty_reply",

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from pydantic import Field
 
-from machine_core.errors import MachineError
-from machine_core.record import Record
+from machine_core.records.base import Record
+from machine_core.records.errors import MachineError
 from machine_core.stats.tail import NOISE
 
 THRESHOLDS = (0.25, 0.5, 0.75, 0.9, 1.0)

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple, Protocol
 
 from pydantic import Field
 
-from machine_core.record import Record
-from machine_core.stats.paired import Bar, Paired
+from machine_core.records.base import Record
+from machine_core.records.text import excerpt, plural
+from machine_core.stats.paired import Paired, Threshold
 from machine_core.stats.permutation import Pair
 from machine_core.stats.power import cases_needed
-from machine_core.text import excerpt, plural
 
 Verdict = Literal["better", "worse", "inconclusive"]
 
@@ -27,7 +27,7 @@ class GradedCase(Protocol):
     def criteria(self) -> Mapping[str, Sequence[float]]: ...
 
 
-class Side(Protocol):
+class GateSide(Protocol):
     """As much of a report as the gate reads. Scores are in trial order."""
 
     @property
@@ -78,9 +78,9 @@ class _Match(NamedTuple):
     candidate: GradedCase
 
 
-def gate(live: Side, candidate: Side, *, attempt: int = 1, min_z: float = 2.0) -> Decision:
+def gate(live: GateSide, candidate: GateSide, *, attempt: int = 1, min_z: float = 2.0) -> Decision:
     """`attempt` counts the candidates measured against this live version on these cases, this one included."""
-    bar = Bar.at(attempt, min_z)
+    bar = Threshold.at(attempt, min_z)
     matches = _match(live, candidate)
     if not matches:
         reason = "Inconclusive: no case was graded on both sides."
@@ -119,28 +119,28 @@ def gate(live: Side, candidate: Side, *, attempt: int = 1, min_z: float = 2.0) -
     )
 
 
-def _match(live: Side, candidate: Side) -> list[_Match]:
+def _match(live: GateSide, candidate: GateSide) -> list[_Match]:
     before, after = ({case.id: case for case in side.cases if case.scores} for side in (live, candidate))
     return [_Match(before[case_id], after[case_id]) for case_id in sorted(before.keys() & after.keys())]
 
 
-def _is_fully_graded(live: Side, candidate: Side, matches: Sequence[_Match]) -> bool:
+def _is_fully_graded(live: GateSide, candidate: GateSide, matches: Sequence[_Match]) -> bool:
     """A case or a criterion that only one side has could be just where the candidate fails."""
     return all(side.is_complete and len(side.cases) == len(matches) for side in (live, candidate)) and all(
         match.live.criteria.keys() == match.candidate.criteria.keys() for match in matches
     )
 
 
-def _criteria(matches: Iterable[_Match], bar: Bar) -> dict[str, CriterionChange]:
+def _criteria(matches: Iterable[_Match], bar: Threshold) -> dict[str, CriterionChange]:
     pairs: dict[str, list[Pair]] = defaultdict(list)
     for live, candidate in matches:
         for name, scores in live.criteria.items():
             if scores and candidate.criteria.get(name):
                 pairs[name].append(Pair(tuple(scores), tuple(candidate.criteria[name])))
-    return {name: _criterion(Paired(pairs[name]), Bar(bar.alpha / len(pairs), bar.min_z)) for name in pairs}
+    return {name: _criterion(Paired(pairs[name]), Threshold(bar.alpha / len(pairs), bar.min_z)) for name in pairs}
 
 
-def _criterion(paired: Paired, bar: Bar) -> CriterionChange:
+def _criterion(paired: Paired, bar: Threshold) -> CriterionChange:
     return CriterionChange(
         live_mean=paired.live_mean,
         candidate_mean=paired.candidate_mean,
@@ -182,7 +182,7 @@ def _finding(overall: Paired) -> str:
     return f"the candidate scores {abs(overall.difference):.3g}{stderr} {direction} over {cases}"
 
 
-def _doubt(overall: Paired, bar: Bar) -> str:
+def _doubt(overall: Paired, bar: Threshold) -> str:
     if not overall.difference:
         return ""
     if overall.stderr is None:
@@ -192,7 +192,7 @@ def _doubt(overall: Paired, bar: Bar) -> str:
     return f", which could be chance ({_odds(overall, bar)})"
 
 
-def _odds(overall: Paired, bar: Bar) -> str:
+def _odds(overall: Paired, bar: Threshold) -> str:
     p_value = "p < 1e-12" if overall.p_value < 1e-12 else f"p = {overall.p_value:.2g}"
     return f"{p_value}, α = {bar.alpha:.2g}"
 

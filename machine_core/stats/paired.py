@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from machine_core.errors import MachineError
+from machine_core.records.errors import MachineError
 from machine_core.stats.distributions import t_upper_tail
 from machine_core.stats.permutation import Pair, permutation_p
 from machine_core.stats.summary import estimate
@@ -16,14 +16,14 @@ FALSE_PROMOTION_RATE = 0.05
 
 
 @dataclass(frozen=True)
-class Bar:
+class Threshold:
     """What a difference must clear."""
 
     alpha: float
     min_z: float
 
     @classmethod
-    def at(cls, attempt: int, min_z: float) -> "Bar":
+    def at(cls, attempt: int, min_z: float) -> "Threshold":
         """1/(k(k+1)) sums to 1, so all the attempts there can ever be share one false promotion rate."""
         if attempt < 1:
             raise MachineError(f"The attempt is {attempt}, but attempts are counted from 1.")
@@ -63,7 +63,7 @@ class Paired:
     def reaches(self, min_z: float) -> bool:
         return self.stderr is not None and abs(self.difference) >= min_z * self.stderr * (1 - NOISE)
 
-    def clears(self, bar: Bar) -> bool:
+    def clears(self, bar: Threshold) -> bool:
         """In either direction. The costly test is last, and so is often spared."""
         return self.reaches(bar.min_z) and bar.admits(self.t_test_p) and bar.admits(self.p_value)
 

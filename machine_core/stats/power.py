@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable
 from statistics import NormalDist
 
-from machine_core.limits import MAX_CASES
-from machine_core.notices import Caution
+from machine_core.records.limits import MAX_CASES
+from machine_core.records.notices import Caution
+from machine_core.records.text import plural
 from machine_core.stats.distributions import bisect, t_upper_tail
-from machine_core.stats.paired import Bar, Paired
-from machine_core.text import plural
+from machine_core.stats.paired import Paired, Threshold
 
 _POWER = 0.8
 _HOPELESS_GAIN = 0.3
@@ -26,7 +26,7 @@ def detectable_gain(cases: int, trials: int, *, attempt: int = 1, min_z: float =
     candidate's, in every case. Steadier scores show a smaller gain. A gain that sits in a few of the cases, or a model
     that repeats itself in every trial, may need a larger one.
     """
-    bar = Bar.at(attempt, min_z)
+    bar = Threshold.at(attempt, min_z)
     if not _could_pass(cases, trials, bar):
         return None
     return bisect(lambda gain: _detects(gain, cases, trials, bar), 0, 1)
@@ -42,12 +42,12 @@ def power_notice(cases: int, trials: int, *, attempt: int = 1, min_z: float = 2.
         warning = f"with {size}, no result at all can pass the gate."
     else:
         warning = f"with {size}, the gate is likely to miss any gain below {gain:.2f} in the mean score."
-    bar = Bar.at(attempt, min_z)
+    bar = Threshold.at(attempt, min_z)
     enough = _fewest_cases(lambda more: _detects(_MODEST_GAIN, more, max(trials, 1), bar), at_least=2)
     return Caution(f"{warning} About {enough:,} cases would detect a gain of {_MODEST_GAIN}." if enough else warning)
 
 
-def cases_needed(paired: Paired, bar: Bar) -> int | None:
+def cases_needed(paired: Paired, bar: Threshold) -> int | None:
     """How many cases like these, in all, would clear the bar 80% of the time if the difference seen is the true one."""
     if not paired.difference:
         return None
@@ -65,12 +65,12 @@ def cases_needed(paired: Paired, bar: Bar) -> int | None:
     )
 
 
-def _could_pass(cases: int, trials: int, bar: Bar) -> bool:
+def _could_pass(cases: int, trials: int, bar: Threshold) -> bool:
     """Whether the candidate would pass by winning every run."""
     return cases > 1 and trials > 0 and bar.admits(math.exp(-cases * _log_shuffles(trials, trials)))
 
 
-def _detects(gain: float, cases: int, trials: int, bar: Bar) -> bool:
+def _detects(gain: float, cases: int, trials: int, bar: Threshold) -> bool:
     run_variance = (1 - gain**2) / 4
     spread = math.sqrt(2 * run_variance / trials)
     shuffled_spread = math.sqrt(spread**2 + gain**2 / (2 * trials - 1))
@@ -79,7 +79,7 @@ def _detects(gain: float, cases: int, trials: int, bar: Bar) -> bool:
 
 
 def _is_likely_to_clear(
-    bar: Bar, cases: int, gain: float, spread: float, shuffled_spread: float, tie: float = 0
+    bar: Threshold, cases: int, gain: float, spread: float, shuffled_spread: float, tie: float = 0
 ) -> bool:
     """By normal approximations. The spreads are of one case's difference: as it comes, and under shuffling."""
     margin, freedom, root = _NORMAL.inv_cdf(_POWER), cases - 1, math.sqrt(cases)

@@ -6,16 +6,16 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from machine_core.money import to_dollars
-from machine_core.providers.model import ToolSchema
-from machine_core.providers.usage import Usage
-from machine_core.running.run import Run
-from machine_core.running.trajectory import ModelRequest, ToolCall, ToolResult
-from machine_core.traces.turns import Said, Step, unfold
+from machine_core.models.prompt import ToolSchema
+from machine_core.records.messages import ModelRequest, ToolCall, ToolResult
+from machine_core.records.money import to_dollars
+from machine_core.records.run import Run
+from machine_core.records.usage import Usage
+from machine_core.traces.turns import TraceStep, Utterance, unfold
 
 
 def document(run: Run, tools: Sequence[ToolSchema], score: float | None = None) -> dict[str, Any]:
-    steps = [_said(run, one) if isinstance(one, Said) else _step(run, one) for one in unfold(run)]
+    steps = [_said(run, one) if isinstance(one, Utterance) else _step(run, one) for one in unfold(run)]
     definitions = [tool.as_function for tool in tools]
     reported = run.usage if any(request.usage for request in run.requests) else None
     return {
@@ -46,11 +46,11 @@ def document(run: Run, tools: Sequence[ToolSchema], score: float | None = None) 
     }
 
 
-def _said(run: Run, said: Said) -> dict[str, Any]:
+def _said(run: Run, said: Utterance) -> dict[str, Any]:
     return {"timestamp": _time(run, said.at), "source": said.message.role, "message": said.message.text}
 
 
-def _step(run: Run, step: Step) -> dict[str, Any]:
+def _step(run: Run, step: TraceStep) -> dict[str, Any]:
     results = [_result(run, call, result) for call, result in step.calls if result]
     return _known(
         timestamp=_time(run, step.answered),

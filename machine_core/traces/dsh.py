@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from machine_core.providers.model import ToolSchema
-from machine_core.providers.usage import Usage
-from machine_core.running.run import Run
-from machine_core.running.trajectory import ToolCall, ToolResult
-from machine_core.text import excerpt
-from machine_core.traces.turns import Said, Step, unfold
+from machine_core.models.prompt import ToolSchema
+from machine_core.records.messages import ToolCall, ToolResult
+from machine_core.records.run import Run
+from machine_core.records.text import excerpt
+from machine_core.records.usage import Usage
+from machine_core.traces.turns import TraceStep, Utterance, unfold
 
 _LONGEST_FOLDER_KEY = 251
 
@@ -20,7 +20,7 @@ _LONGEST_FOLDER_KEY = 251
 def lines(run: Run, tools: Sequence[ToolSchema], cwd: Path) -> list[str]:
     log = _Log(run, tools)
     for one in unfold(run):
-        if isinstance(one, Said):
+        if isinstance(one, Utterance):
             log.hear(one)
         else:
             log.take(one)
@@ -58,18 +58,18 @@ class _Log:
         self._tools = tools
         self._model = {"provider": run.harness or "unknown", "model": run.model or "unknown"}
         self._failures = deque(sorted(run.failed_requests, key=lambda request: request.ended))
-        self._unsent: list[Said] = []  # the format has messages only inside a step
+        self._unsent: list[Utterance] = []  # the format has messages only inside a step
         self._turn, self._step, self._now = 1, 0, 0.0
         self._add("turn/start", 0, {"turn": 1})
 
-    def hear(self, said: Said) -> None:
+    def hear(self, said: Utterance) -> None:
         if self._step:
             self._end_turn({"kind": "completed"})
             self._turn, self._step = self._turn + 1, 0
             self._add("turn/start", said.at, {"turn": self._turn})
         self._unsent.append(said)
 
-    def take(self, step: Step) -> None:
+    def take(self, step: TraceStep) -> None:
         self._start_step(step.asked)
         reply = step.reply
         blocks = [_block("reasoning", reply.reasoning), _block("text", reply.text)]

@@ -12,12 +12,12 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
-from machine_core.faults import StopReason
-from machine_core.money import to_dollars
-from machine_core.providers.routing import Route
-from machine_core.running.context import Agent, RunContext
-from machine_core.running.stopwatch import Stopwatch
-from machine_core.running.trajectory import Message, ModelRequest, ToolResult
+from machine_core.agents.context import Agent, RunContext
+from machine_core.models.routing import Route
+from machine_core.records.faults import StopReason
+from machine_core.records.messages import Message, ModelRequest, ToolResult
+from machine_core.records.money import to_dollars
+from machine_core.records.stopwatch import Stopwatch
 
 
 class Spans:

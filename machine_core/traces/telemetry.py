@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from machine_core.providers.routing import Route
-from machine_core.running.context import Agent
-from machine_core.running.stopwatch import Stopwatch
-from machine_core.running.trajectory import ModelRequest
+from machine_core.agents.context import Agent
+from machine_core.models.routing import Route
+from machine_core.records.messages import ModelRequest
+from machine_core.records.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
     from machine_core.traces.spans import Spans

@@ -1,9 +1,9 @@
 """The tools that change what is live or trusted."""
 
-from machine_api.approving import Review
-from machine_api.versioning import Versioning
+from machine_api.workspace.approval import Review
+from machine_api.workspace.versions import Versioning
 from machine_core import MachineError, tool
-from machine_core.running.person import Person
+from machine_core.definition.person import Person
 
 from .consent import asks_for_force
 from .spending import NOTHING_DONE

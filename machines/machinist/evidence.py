@@ -7,10 +7,10 @@ from pydantic import Field
 
 from machine_api.client import Client
 from machine_core import MachineError, tool
-from machine_core.money import to_dollars
-from machine_core.running.person import Person
-from machine_core.text import excerpt
-from machine_workers.store.pages import every
+from machine_core.definition.person import Person
+from machine_core.records.money import to_dollars
+from machine_core.records.text import excerpt
+from machine_workers.store.database.pages import every
 
 NO_WORKSPACE = "There is no workspace to read: this is a suite, not a chat. Go by what the message says."
 

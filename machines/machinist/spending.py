@@ -11,17 +11,17 @@ from pydantic import Field
 
 from machine_api.cli.formats import progress_line
 from machine_api.client import CaseChoice, Client, JobOptions
-from machine_api.specializing import Specializing, specialize_spec, write_child
-from machine_api.training import Training, train_spec
+from machine_api.improve.specialize import SpecializeOptions, specialize_spec, write_child
+from machine_api.improve.train import TrainOptions, train_spec
 from machine_core import MachineError, tool
-from machine_core.errors import describe
+from machine_core.definition.person import Person
 from machine_core.improve.specialize.job import HOLDOUT_CASES, TRAIN_CASES, Specialized
-from machine_core.jobs.kinds import AnySpec
-from machine_core.money import format_money, parse_amount
-from machine_core.record import Record
-from machine_core.running.person import Person
+from machine_core.kinds import AnySpec
+from machine_core.records.base import Record
+from machine_core.records.errors import describe
+from machine_core.records.money import format_money, parse_amount
 from machine_core.stats.power import power_notice
-from machine_workers.store.progress import Job
+from machine_workers.store.scheduling.progress import Job
 
 from .consent import consent_problem
 
@@ -48,7 +48,7 @@ def specialize(
     if person is None:
         return NOTHING_DONE
     client: Client = person.client
-    how = Specializing(focus, slug, author_model, train_cases, holdout_cases)
+    how = SpecializeOptions(focus, slug, author_model, train_cases, holdout_cases)
     spec, options = specialize_spec(client, parent, how, allowed_options(person, budget))
 
     def written(job: Job, result: Specialized) -> dict[str, Any]:
@@ -73,14 +73,14 @@ def rehearse(name: str, budget: Budget, person: Person | None, trials: Annotated
 
 @tool
 def train(
-    name: str, budget: Budget, person: Person | None, samples: Annotated[int, Field(ge=0)] = Training.samples
+    name: str, budget: Budget, person: Person | None, samples: Annotated[int, Field(ge=0)] = TrainOptions.samples
 ) -> str:
     """Fine-tune a machine on its good runs, after `samples` new runs of each training case, and put the result before
     the gate as a candidate for `commit`. Needs consent."""
     if person is None:
         return NOTHING_DONE
     options = allowed_options(person, budget)
-    spec, notices = train_spec(person.client, name, Training(samples=samples), options)
+    spec, notices = train_spec(person.client, name, TrainOptions(samples=samples), options)
     for notice in notices:
         person.tell(notice)
     return carry_out(person, spec, options, figures)

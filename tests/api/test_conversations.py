@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from machine_core.definition.workspace import Workspace
-from machine_core.errors import DefinitionError
+from machine_core.records.errors import DefinitionError
 from tests.support.model_server import say, verdict
 from tests.support.project import CALL_COST, PRICES
 from tests.support.searches import loop

@@ -11,7 +11,7 @@ import pytest
 
 from machine_api.client import CaseChoice, JobOptions
 from machine_core.definition.snapshot import Snapshot
-from machine_core.limits import MAX_REQUEST_BYTES
+from machine_core.records.limits import MAX_REQUEST_BYTES
 from tests.support.model_server import ModelServer, agreeable, refuse
 from tests.support.project import CALL_COST, Project
 from tests.support.servers import Redis

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from machine_core.improve import rewriting
+from machine_core.improve.optimize import rewriting
 from tests.support.gated import by_model, gated
 from tests.support.model_server import refuse, say
 from tests.support.waiting import until

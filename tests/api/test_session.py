@@ -8,8 +8,8 @@ import pytest
 from machine_api.client import JobOptions
 from machine_api.sessions import slash
 from machine_api.sessions.session import Progress, Session
-from machine_core.errors import BudgetSpent, MachineError, NotFound
-from machine_core.providers.model import Delta
+from machine_core.models.prompt import Delta
+from machine_core.records.errors import BudgetSpent, MachineError, NotFound
 from tests.support.model_server import refuse, say
 from tests.support.project import CALL_COST, JUDGED
 from tests.support.streams import endless, event, piece, streamed, words

@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from machine_api.approving import Review
+from machine_api.workspace.approval import Review
 from machine_core.definition.approval import marked
 from machine_core.definition.workspace import Workspace
-from machine_core.errors import Conflict
+from machine_core.records.errors import Conflict
 from tests.support.author import (
     UNFIT_TEXT_CASES,
     author,

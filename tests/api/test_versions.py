@@ -7,12 +7,12 @@ from contextlib import closing
 
 import pytest
 
-from machine_api import gating
 from machine_api.client import CaseChoice, JobOptions
+from machine_api.improve import gate
 from machine_api.service.jobs import JobRequest
 from machine_api.service.versions import Commit
-from machine_core.errors import Conflict
-from machine_core.providers.routing import ModelOptions
+from machine_core.models.routing import ModelOptions
+from machine_core.records.errors import Conflict
 from tests.support.gated import by_model, gated
 from tests.support.gsm8k import replay
 from tests.support.model_server import refuse
@@ -138,7 +138,7 @@ def test_a_model_that_would_not_be_the_one_called_is_refused_before_spending(pro
 
     with project.client() as client:
         options = JobOptions(ModelOptions(harness="local", model="owner/name"))
-        spec, rest = gating.proposal(client, gating.prepare(client, "m", CaseChoice()), options)
+        spec, rest = gate.proposal(client, gate.prepare(client, "m", CaseChoice()), options)
     assert (spec.candidate.model, rest.models.model) == ("local/owner/name", None)
 
     project.edit("machines/m/machine.py", 'model_from(__file__, "m")', '"m"')
@@ -155,8 +155,8 @@ def test_a_team_counts_attempts_and_commits_one_at_a_time(project, model, databa
     gated(project, model)
     project.env["MACHINE_DATABASE_URL"] = database_url
     with project.client() as client, ThreadPoolExecutor() as pool:
-        footing = gating.prepare(client, "m", CaseChoice())
-        asked = [gating.proposal(client, footing, JobOptions(ModelOptions(model=name))) for name in ["strong"] * 3]
+        setup = gate.prepare(client, "m", CaseChoice())
+        asked = [gate.proposal(client, setup, JobOptions(ModelOptions(model=name))) for name in ["strong"] * 3]
         ended = pool.map(lambda proposal: client.wait(client.submit(*proposal).job), asked)
         results = [client.service.jobs.result(job.job).parsed() for job in ended]
         assert sorted(result.decision.attempt for result in results) == [1, 2, 3]

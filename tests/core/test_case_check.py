@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 from machine_core import Case
-from machine_core.running.isolation import NoIsolation, open_sandbox
-from machine_core.testing import check_case
+from machine_core.sandbox.bubblewrap import NoIsolation, open_sandbox
+from machine_core.sandbox.test_runners import check_case
 from tests.support.humaneval import humaneval_cases
 from tests.support.sandboxes import without_bubblewrap
 

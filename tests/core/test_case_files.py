@@ -10,10 +10,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from machine_core.definition.case import Case, Command
-from machine_core.definition.case_files import SUFFIXES, attach_hidden, parse_cases, read_cases, read_text, reading
-from machine_core.errors import MachineError, NotFound, TooLarge
-from machine_core.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MAX_NESTING
+from machine_core.cases import SUFFIXES, attach_hidden, parse_cases, read_cases, read_text, reading
+from machine_core.records.case import Case, Command
+from machine_core.records.errors import MachineError, NotFound, TooLarge
+from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MAX_NESTING
 from tests.support.seeded import seeded
 
 ROWS = [

@@ -13,8 +13,8 @@ from machine_core import (
     final_files,
     tool_calls,
 )
-from machine_core.running.changes import MAX_CHANGED_BYTES, MAX_NEW_FILES, changes_in
-from machine_core.running.isolation import open_sandbox
+from machine_core.sandbox.bubblewrap import open_sandbox
+from machine_core.sandbox.changes import MAX_CHANGED_BYTES, MAX_NEW_FILES, changes_in
 from tests.support.seeded import seeded
 
 START = {"a.py": "one\ntwo\n", "docs/b.md": "text\r\n", "same": "kept"}

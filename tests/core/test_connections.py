@@ -11,13 +11,13 @@ from socketserver import StreamRequestHandler, ThreadingTCPServer
 import pytest
 import trustme
 
-from machine_core.faults import ProviderFault
-from machine_core.providers import connections
-from machine_core.providers.chat_client import ChatClient
-from machine_core.providers.model import Prompt
-from machine_core.providers.routing import Route
-from machine_core.providers.wire import encode_request
-from machine_core.running.trajectory import SystemMessage, UserMessage
+from machine_core.models.prompt import Prompt
+from machine_core.models.providers import connections
+from machine_core.models.providers.chat.client import ChatClient
+from machine_core.models.providers.chat.wire import encode_request
+from machine_core.models.routing import Route
+from machine_core.records.faults import ProviderFault
+from machine_core.records.messages import SystemMessage, UserMessage
 from tests.support.model_server import ModelServer, Reply
 
 PROMPT = Prompt(messages=[SystemMessage(text="Repeat."), UserMessage(text="Hello.")])

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.gate_simulation import decide, gaining, promotions
-from machine_core.errors import MachineError
 from machine_core.jobs.report import CaseResult, Report
+from machine_core.records.errors import MachineError
 from machine_core.stats.gate import Decision, gate
 from tests.support.seeded import seeded
 

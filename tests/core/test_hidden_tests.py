@@ -3,10 +3,10 @@ import json
 import pytest
 
 from machine_core import Case, Criterion, Run, hidden_tests
-from machine_core.definition.case import Command
-from machine_core.faults import GraderFault
-from machine_core.grading.grader import Grading
-from machine_core.running.isolation import NoIsolation, open_sandbox
+from machine_core.definition.grader import Grading
+from machine_core.records.case import Command
+from machine_core.records.faults import GraderFault
+from machine_core.sandbox.bubblewrap import NoIsolation, open_sandbox
 from tests.support.sandboxes import without_bubblewrap
 
 

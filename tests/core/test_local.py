@@ -19,9 +19,9 @@ import pytest
 from gguf.vocab import bytes_to_unicode
 from huggingface_hub import constants
 
-from machine_core.errors import MachineError, NotFound, Unavailable
-from machine_core.providers.local import DEFAULT_MODEL, SLOTS, prepare, slot, slots
-from machine_core.providers.local.hub import choose_gguf
+from machine_core.models.providers.local import DEFAULT_MODEL, SLOTS, prepare, slot, slots
+from machine_core.models.providers.local.hub import choose_gguf
+from machine_core.records.errors import MachineError, NotFound, Unavailable
 from tests.support.waiting import until
 
 WIDTH, HEADS, KEY_HEADS, HEAD = 64, 4, 2, 16

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from machine_core.money import format_money, parse_amount
-from machine_core.providers.prices import Price, Rates, listed_price
-from machine_core.providers.usage import Usage
+from machine_core.models.prices import Price, Rates, listed_price
+from machine_core.records.money import format_money, parse_amount
+from machine_core.records.usage import Usage
 from tests.support.seeded import seeded
 
 counts = st.integers(0, 10**6)

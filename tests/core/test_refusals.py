@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from machine_core.providers.refusals import refusal
-from machine_core.providers.routing import Route
+from machine_core.models.refusals import refusal
+from machine_core.models.routing import Route
 from tests.support.seeded import seeded
 
 QUOTA = "You exceeded your current quota, please check your plan and billing details."

@@ -4,7 +4,7 @@ import pytest
 
 from machine_core.jobs.replay import EndedChild, replay
 from machine_core.jobs.spec import Failure, JobFailed, JobSpec, StagedSpec, result_of
-from machine_core.record import Record
+from machine_core.records.base import Record
 
 
 class Number(Record):

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from machine_core.improve.leaks import leak_in
-from machine_core.improve.lessons import Lesson
-from machine_core.improve.rewriting import read_rewrite
-from machine_core.running.trajectory import AssistantMessage
+from machine_core.improve.optimize.leaks import leak_in
+from machine_core.improve.optimize.lessons import Lesson
+from machine_core.improve.optimize.rewriting import read_rewrite
+from machine_core.records.messages import AssistantMessage
 from tests.support.seeded import seeded
 
 TEMPLATE = "Read the story below with care and then give the number that it asks for."

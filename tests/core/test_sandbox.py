@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from machine_core import MachineError
-from machine_core.limits import MIB
-from machine_core.running.changes import changes_in
-from machine_core.running.isolation import Limits, NoIsolation, isolation_problem, open_folder, open_sandbox
+from machine_core.records.limits import MIB
+from machine_core.sandbox.bubblewrap import Limits, NoIsolation, isolation_problem, open_folder, open_sandbox
+from machine_core.sandbox.changes import changes_in
 from tests.support.sandboxes import sh, without_bubblewrap
 from tests.support.waiting import until
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from machine_core import MachineError
-from machine_core.running.isolation import open_sandbox
+from machine_core.sandbox.bubblewrap import open_sandbox
 from tests.support.sandboxes import sh
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from machine_core import Case
 from machine_core.definition.workspace import Workspace
 from machine_core.improve.specialize.brief import Brief
-from machine_core.improve.specialize.draft import CODE_FILES, Draft
+from machine_core.improve.specialize.draft import CODE_FILES, ChildDraft
 from machine_core.improve.specialize.lint import broken_rules
 from machine_core.improve.specialize.probe import Observations
 from machine_core.improve.specialize.sandboxed import NoReport, Request, ask
@@ -18,9 +18,9 @@ from machine_core.improve.specialize.screening import Unusable, drafted_in, scre
 from machine_core.improve.specialize.selection import Distinct, split
 from machine_core.improve.specialize.steps import Author
 from machine_core.improve.specialize.validation import idle_sample, problems_in
-from machine_core.providers import local
-from machine_core.providers.routing import ModelOptions, Routing
-from machine_core.running.isolation import open_sandbox
+from machine_core.models.providers import local
+from machine_core.models.routing import ModelOptions, Routing
+from machine_core.sandbox.bubblewrap import open_sandbox
 from tests.support.author import child_reply, code_case, text_case
 from tests.support.seeded import seeded
 
@@ -36,7 +36,7 @@ def brief_for(parent, **settings):
 
 
 def probed(parent, reply, **settings):
-    brief, draft = brief_for(parent, **settings), Draft.read(reply)
+    brief, draft = brief_for(parent, **settings), ChildDraft.read(reply)
     samples = [idle_sample(parent.manifest, brief.examples[0])]
     request = Request(task="probe", parent=parent.snapshot, child="m/kid", files=draft.files, samples=samples)
     return "\n".join(problems_in(ask(open_sandbox, request, Observations), brief, draft, samples))
@@ -96,13 +96,13 @@ def test_a_child_cannot_vouch_for_itself_by_printing_or_leaving_early(parent):
     ],
 )
 def test_rules_that_are_read_off_the_code(changes, rule):
-    files = Draft.read(child_reply("m/kid", **changes)).files
+    files = ChildDraft.read(child_reply("m/kid", **changes)).files
     broken = list(broken_rules({name: files[name] for name in CODE_FILES}))
     assert [rule in message for message in broken] == ([True] if rule else [])
 
 
 def test_a_draft_is_held_to_its_slug_and_to_plain_text(parent):
-    draft = Draft.read(child_reply("m/kid", advice="```md\nSee \u202eevil.\n```"))
+    draft = ChildDraft.read(child_reply("m/kid", advice="```md\nSee \u202eevil.\n```"))
     assert draft.files["instructions.md"] == "See \u202eevil.\n"
     assert [problem[:25] for problem in draft.problems(brief_for(parent, taken=["kid"]))] == [
         "The slug kid is taken.",

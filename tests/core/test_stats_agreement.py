@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from machine_core.errors import MachineError
+from machine_core.records.errors import MachineError
 from machine_core.stats.agreement import THRESHOLDS, agreement
 from tests.support.seeded import seeded
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from machine_core.providers.streaming import Assembly, event_data
-from machine_core.providers.wire import decode_completion
+from machine_core.models.providers.chat.streaming import StreamAssembler, event_data
+from machine_core.models.providers.chat.wire import decode_completion
 from tests.support.seeded import seeded
 
 texts = st.lists(st.sampled_from(["<think>", "</think>", "<", " ", "\n", "a", "é\u2028"])).map("".join)
@@ -20,7 +20,7 @@ def cut(whole, places):
 
 
 def assembled(deltas):
-    reply = Assembly()
+    reply = StreamAssembler()
     chunks = [*({"delta": delta} for delta in deltas), {"finish_reason": "stop"}]
     told = [delta for choice in chunks for delta in reply.add({"choices": [choice]})]
     restarts = [place for place, delta in enumerate(told, 1) if delta.kind == "restart"]

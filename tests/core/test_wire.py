@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from machine_core.providers.model import Prompt
-from machine_core.providers.refusals import refusal
-from machine_core.providers.routing import Route
-from machine_core.providers.usage import Usage
-from machine_core.providers.wire import decode_completion, decode_usage, encode_request
+from machine_core.models.prompt import Prompt
+from machine_core.models.providers.chat.wire import decode_completion, decode_usage, encode_request
+from machine_core.models.refusals import refusal
+from machine_core.models.routing import Route
+from machine_core.records.usage import Usage
 from tests.support.seeded import seeded
 
 ROUTE = Route(provider="openai", model="m", base_url="http://127.0.0.1:1")

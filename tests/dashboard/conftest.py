@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from machine_api.client import open_backend
 from machine_api.dashboard.app import create_dashboard
-from machine_api.http.server import bind
+from machine_api.up.server import bind
 from machine_core.definition.workspace import Workspace
 from machine_workers.settings import Settings
 

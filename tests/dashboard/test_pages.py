@@ -3,10 +3,10 @@
 from contextlib import closing
 
 from machine_api.dashboard.app import PAGES
-from machine_core.improve.evolve.revision import Measure, Problem, Revision
-from machine_workers.store import archive
-from machine_workers.store.browsing import search
-from machine_workers.store.database import Database
+from machine_core.improve.evolve.revision import Measure, Revision, RevisionProblem
+from machine_workers.store.database.connection import Database
+from machine_workers.store.improve import archive
+from machine_workers.store.runs import search
 from tests.support.gated import by_model, gated
 from tests.support.model_server import refuse, say
 from tests.support.pages import crawl, links_of, text_of
@@ -137,7 +137,7 @@ def test_evolution_shows_the_frontier_and_each_hypothesis_with_its_diff(project,
         {"conditions": "earlier", "measure": Measure(score=1, cost=1, **counts)},
         {"measure": Measure(score=0.5, cost=10**6, **counts)},
         {"measure": Measure(score=0.4, cost=2 * 10**6, **counts), "effect": -0.1},
-        {"problem": Problem(kind="leak", text=MARKUP)},
+        {"problem": RevisionProblem(kind="leak", text=MARKUP)},
     ]
     with closing(Database.open(f"sqlite:///{project.root}/.machine/store.db")) as database, database.write() as tx:
         for n, fields in enumerate(tried, 1):

@@ -5,8 +5,8 @@ import pytest
 
 from machine_api.client import JobOptions
 from machine_api.sessions.session import Session
-from machine_core.running.isolation import NoIsolation
-from machine_core.running.own_loop import default, process
+from machine_core.agents.own_loop import default, process
+from machine_core.sandbox.bubblewrap import NoIsolation
 from tests.support.model_server import refuse, say
 from tests.support.project import JUDGED
 from tests.support.searches import loop

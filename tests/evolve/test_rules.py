@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from machine_core.definition.case import Case
 from machine_core.improve.evolve.audit import audit
 from machine_core.improve.evolve.revision import Measure, Revision, frontier
-from machine_core.improve.evolve.sources import Draft, Hunk, Refusal, may_change
+from machine_core.improve.evolve.sources import Hunk, RevisionDraft, ToolRefusal, may_change
+from machine_core.records.case import Case
 from tests.support.seeded import seeded
 
 ORIGINAL = {"loop.py": "import json", "instructions.md": "See https://example.org/style first."}
@@ -52,7 +52,7 @@ def test_no_file_that_a_search_may_write_is_one_that_other_code_would_import():
 
 def edited(text, *hunks):
     edits = [Hunk(path="loop.py", search=search, replace=replace) for search, replace in hunks]
-    return Draft(parent=1, hypothesis="h", predicted=0, edits=edits).applied_to({"loop.py": text})["loop.py"]
+    return RevisionDraft(parent=1, hypothesis="h", predicted=0, edits=edits).applied_to({"loop.py": text})["loop.py"]
 
 
 def test_hunks_match_the_text_as_it_was_once_and_without_overlapping():
@@ -64,7 +64,7 @@ def test_hunks_match_the_text_as_it_was_once_and_without_overlapping():
         ("a", [("", "b")]),
         ("abc", [("ab", ""), ("bc", "")]),
     ]:
-        with pytest.raises(Refusal):
+        with pytest.raises(ToolRefusal):
             edited(text, *hunks)
 
 

@@ -10,9 +10,9 @@ import httpx
 import psutil
 import pytest
 
-from machine_core.faults import ProviderFault
-from machine_core.harnesses.bridge import Bridge
-from machine_core.harnesses.process import Launch, started
+from machine_core.agents.programs.bridge import Bridge
+from machine_core.agents.programs.process import Launch, started
+from machine_core.records.faults import ProviderFault
 from tests.support.waiting import until
 
 PROGRAM = f"""#!{sys.executable}

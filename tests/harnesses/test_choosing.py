@@ -2,8 +2,8 @@
 
 import pytest
 
-from machine_core.errors import MachineError
-from machine_core.providers.routing import ModelOptions, Routing
+from machine_core.models.routing import ModelOptions, Routing
+from machine_core.records.errors import MachineError
 
 OWN_SERVER = {"harness": "openai", "base_url": "http://127.0.0.1:1/v1", "model": "theirs"}
 PI_ON_IT = {**OWN_SERVER, "harness": "pi", "provider": "openai"}

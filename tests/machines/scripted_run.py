@@ -5,15 +5,15 @@ from functools import cache
 from pathlib import Path
 
 from machine_core import AssistantMessage, Run, ToolCall
+from machine_core.agents.builtin import run_agent
+from machine_core.agents.context import RunContext
+from machine_core.agents.toolbox import Toolbox
+from machine_core.definition.grader import Grading
 from machine_core.definition.workspace import Workspace
-from machine_core.grading.grader import Grading
 from machine_core.grading.scorecard import Scorecard, fill
-from machine_core.running.changes import changes_in
-from machine_core.running.context import RunContext
-from machine_core.running.isolation import open_sandbox
-from machine_core.running.loop import run_agent
-from machine_core.running.stopwatch import Stopwatch
-from machine_core.running.toolbox import Toolbox
+from machine_core.records.stopwatch import Stopwatch
+from machine_core.sandbox.bubblewrap import open_sandbox
+from machine_core.sandbox.changes import changes_in
 
 WORKSPACE = Workspace(Path(__file__).parents[2])
 

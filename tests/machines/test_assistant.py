@@ -3,8 +3,8 @@ import json
 import pytest
 
 from machine_core import AssistantMessage, Case, Run, ToolCall, ToolResult
-from machine_core.running.isolation import open_sandbox
-from machine_core.testing.case_check import check_case
+from machine_core.sandbox.bubblewrap import open_sandbox
+from machine_core.sandbox.test_runners.case_check import check_case
 from machines.assistant.checks import cites
 from tests.machines.scripted_run import WORKSPACE, call, cases_of, failed, graded, play
 

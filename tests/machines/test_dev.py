@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from machine_core import Case, Run
-from machine_core.running.isolation import open_sandbox
-from machine_core.testing.case_check import check_case
+from machine_core.sandbox.bubblewrap import open_sandbox
+from machine_core.sandbox.test_runners.case_check import check_case
 from machines.dev.checks import is_test_run
 from machines.dev.commands import Report
 from machines.dev.request_kind import request_of

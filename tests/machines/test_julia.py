@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from machine_core import AssistantMessage, Run, ToolResult
-from machine_core.running.isolation import open_sandbox
-from machine_core.testing.case_check import check_case
+from machine_core.sandbox.bubblewrap import open_sandbox
+from machine_core.sandbox.test_runners.case_check import check_case
 from machines.julia.syntax import methods_in
 from tests.machines.scripted_run import WORKSPACE, call, cases_of, failed, graded, loaded, play
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from sqlalchemy import MetaData
 
-from machine_workers.store.database import Database
-from machine_workers.store.migrations import REVISIONS
+from machine_workers.store.database.connection import Database
+from machine_workers.store.database.migrate import REVISIONS
 from tests.releases.surface import surface
 from tests.support.model_server import ModelServer, say, verdict
 from tests.support.project import JUDGED, Project

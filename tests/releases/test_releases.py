@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from machine_workers.store import results, runs
-from machine_workers.store.database import Database
-from machine_workers.store.migrations import migrate
+from machine_workers.store.database.connection import Database
+from machine_workers.store.database.migrate import migrate
+from machine_workers.store.runs import runs
+from machine_workers.store.scheduling import results
 from tests.releases.record import script, tables_in
 from tests.releases.surface import surface
 
@@ -51,7 +52,7 @@ def test_a_release_s_store_opens_whole_and_its_paused_job_goes_on(kept, database
 
     with closing(Database(database_url)) as database, database.read() as tx:
         for job in kept["rows"]["jobs"]:  # a replay needs each child's result, and fails if its digest has moved
-            assert results.order_of(tx, job["id"]).spec.digest == job["digest"]
+            assert results.job_info(tx, job["id"]).spec.digest == job["digest"]
             assert (results.stored_result(tx, job["id"]) is None) == (job["result"] is None)
         assert all(runs.detail(tx, run["id"]).run for run in kept["rows"]["runs"])
 

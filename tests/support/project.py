@@ -16,7 +16,7 @@ import psutil
 
 from machine_api import cli
 from machine_api.client import Client
-from machine_api.scaffold import shipped_machines
+from machine_api.workspace.scaffold import shipped_machines
 from machine_core.definition.workspace import Workspace
 from machine_workers.settings import Settings
 

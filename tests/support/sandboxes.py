@@ -2,7 +2,7 @@ import os
 from contextlib import contextmanager
 from unittest import mock
 
-from machine_core.running.isolation import isolation_problem
+from machine_core.sandbox.bubblewrap import isolation_problem
 
 
 def sh(sandbox, script, **options):

@@ -5,8 +5,8 @@ from contextlib import closing, suppress
 import httpx
 from sqlalchemy import text
 
-from machine_workers.store import workers
-from machine_workers.store.database import Database
+from machine_workers.store.database.connection import Database
+from machine_workers.store.scheduling import workers
 from tests.support.project import Project
 from tests.support.waiting import free_port, until
 

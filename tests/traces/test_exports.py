@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from machine_core.running.run import Run
-from machine_core.running.trajectory import AssistantMessage, SystemMessage, ToolCall, UserMessage
+from machine_core.records.messages import AssistantMessage, SystemMessage, ToolCall, UserMessage
+from machine_core.records.run import Run
 from machine_core.traces import atif, dsh
 from tests.support.model_server import CACHED, refuse, say
 

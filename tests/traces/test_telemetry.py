@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from machine_core.providers.routing import Route
-from machine_core.running.loop import run_agent
+from machine_core.agents.builtin import run_agent
+from machine_core.models.routing import Route
 from machine_core.traces.telemetry import of_agent
 from tests.support.model_server import CACHED, refuse, say, verdict
 from tests.support.project import JUDGED

@@ -4,12 +4,12 @@ from itertools import compress
 
 import pytest
 
-from machine_core.training.batches import render
-from machine_core.training.cookbook import CookbookRenderer
-from machine_core.training.example import Example
-from machine_core.training.example_sets import read_examples
-from machine_core.training.rendering import renderer_for
-from machine_core.training.template import TemplateRenderer
+from machine_core.improve.train.batches import render
+from machine_core.improve.train.example_sets import read_examples
+from machine_core.models.rendering.cookbook import CookbookRenderer
+from machine_core.models.rendering.example import Example
+from machine_core.models.rendering.renderer import renderer_for
+from machine_core.models.rendering.template import TemplateRenderer
 from tests.support.model_server import say
 from tests.support.tinker_server import write_tokenizer
 from tests.training.tool_run import make_tool_run

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from machine_core import AssistantMessage, Run, SystemMessage, ToolCall, ToolResult, UserMessage
 from machine_core.definition.workspace import Workspace
-from machine_core.providers.model import ToolSchema
-from machine_core.training.example import Example
-from machine_core.training.selection import ScoredRun, examples_for
-from machine_workers.store import good_runs
+from machine_core.improve.train.selection import ScoredRun, examples_for
+from machine_core.models.prompt import ToolSchema
+from machine_core.models.rendering.example import Example
+from machine_workers.store.improve import good_runs
 from tests.support.model_server import say
 from tests.support.seeded import seeded
 from tests.training.tool_run import make_tool_run

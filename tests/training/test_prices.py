@@ -10,8 +10,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from machine_core.providers.prices import Price
-from machine_core.providers.tinker.price_list import parse
+from machine_core.models.prices import Price
+from machine_core.models.providers.tinker.price_list import parse
 from tests.support.seeded import seeded
 
 ROW = {"tinker_id": "new/model", "prefill": "$3.00", "cached_prefill": "$0.60", "sample": "$4.50", "train": "$7"}

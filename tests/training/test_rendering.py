@@ -5,10 +5,10 @@ from itertools import compress
 import pytest
 
 from machine_core import AssistantMessage, MachineError, ToolCall, UserMessage
-from machine_core.providers.model import ToolSchema
-from machine_core.training.batches import render
-from machine_core.training.example import Example
-from machine_core.training.template import TemplateRenderer
+from machine_core.improve.train.batches import render
+from machine_core.models.prompt import ToolSchema
+from machine_core.models.rendering.example import Example
+from machine_core.models.rendering.template import TemplateRenderer
 from tests.support.tinker_server import write_tokenizer
 from tests.training.tool_run import make_tool_run
 

@@ -7,7 +7,7 @@ import pytest
 
 from machine_api.client import JobOptions
 from machine_api.sessions.session import Session
-from machine_core.running.trajectory import AssistantMessage, ToolCall
+from machine_core.records.messages import AssistantMessage, ToolCall
 from tests.support.author import adds_one, author, child_reply, text_case
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]

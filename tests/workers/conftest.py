@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from machine_workers.store.database import Database
+from machine_workers.store.database.connection import Database
 
 
 @pytest.fixture

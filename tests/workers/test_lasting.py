@@ -12,11 +12,11 @@ from kombu import pools
 from sqlalchemy import func, select
 
 from machine_api.client import CaseChoice, JobOptions
-from machine_core.errors import SNAPSHOT_PACKAGE, Unavailable
-from machine_core.limits import MAX_REPLY_BYTES, MIB
-from machine_workers.broker import Publisher
-from machine_workers.store import tables
-from machine_workers.store.dispatch import Delivery
+from machine_core.records.errors import SNAPSHOT_PACKAGE, Unavailable
+from machine_core.records.limits import MAX_REPLY_BYTES, MIB
+from machine_workers.runtime.broker import Publisher
+from machine_workers.store.database import tables
+from machine_workers.store.scheduling.dispatch import Delivery
 from tests.support.long_runs import stepping, write_machine
 from tests.support.model_server import Reply
 from tests.support.project import JUDGED

@@ -7,14 +7,15 @@ import pytest
 from sqlalchemy import func, select
 from sqlalchemy.exc import DBAPIError
 
-from machine_core.errors import Conflict
-from machine_core.ids import new_id
-from machine_core.providers.usage import Usage
-from machine_workers.store import accounts, ledger, spending, tables
-from machine_workers.store.accounts import Account
-from machine_workers.store.batches import Batches
-from machine_workers.store.ledger import Call, Reservation, Settlement
-from machine_workers.store.tables import reservations
+from machine_core.records.errors import Conflict
+from machine_core.records.ids import new_id
+from machine_core.records.usage import Usage
+from machine_workers.store.database import tables
+from machine_workers.store.database.batches import Batches
+from machine_workers.store.database.tables import reservations
+from machine_workers.store.ledger import accounts, ledger, spending
+from machine_workers.store.ledger.accounts import Account
+from machine_workers.store.ledger.ledger import Call, Reservation, Settlement
 
 USED = Usage(input=1, output=1)
 

@@ -10,25 +10,28 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import select
 
-from machine_core.definition.case import Case
-from machine_core.errors import MachineError, Unavailable
 from machine_core.jobs.check_cases import CheckCasesSpec
-from machine_core.limits import MIB
-from machine_core.providers.routing import ModelOptions, Routing
-from machine_workers.store import dispatch, jobs, ledger, progress, recovery, snapshots, tables, tasks, workers
-from machine_workers.store.batches import Batches
-from machine_workers.store.database import Database
-from machine_workers.store.jobs import Terms
-from machine_workers.store.ledger import Call, Reservation, Settlement
-from machine_workers.store.tasks import Bid, Outcome, Progress
-from machine_workers.store.workers import WorkerInfo
+from machine_core.models.routing import ModelOptions, Routing
+from machine_core.records.case import Case
+from machine_core.records.errors import MachineError, Unavailable
+from machine_core.records.limits import MIB
+from machine_workers.store.database import tables
+from machine_workers.store.database.batches import Batches
+from machine_workers.store.database.connection import Database
+from machine_workers.store.ledger import ledger
+from machine_workers.store.ledger.ledger import Call, Reservation, Settlement
+from machine_workers.store.scheduling import dispatch, jobs, progress, recovery, tasks, workers
+from machine_workers.store.scheduling.jobs import JobSettings
+from machine_workers.store.scheduling.tasks import ClaimRequest, Outcome, TaskProgress
+from machine_workers.store.scheduling.workers import WorkerInfo
+from machine_workers.store.versions import snapshots
 from tests.support.waiting import free_port
 
 
 def submit(tx, cases):
     case_set = snapshots.put_cases(tx, [Case(id=str(n), input="x") for n in range(cases)])
-    terms = Terms("test", "ada", Routing(harness="echo", options=ModelOptions()), 100, None)
-    return jobs.submit(tx, CheckCasesSpec(cases=case_set), terms, None, None)
+    job_settings = JobSettings("test", "ada", Routing(harness="echo", options=ModelOptions()), 100, None)
+    return jobs.submit(tx, CheckCasesSpec(cases=case_set), job_settings, None, None)
 
 
 def join(tx, name, slots=1, lease=60):
@@ -78,9 +81,9 @@ def test_a_task_that_ends_with_a_call_unsettled_is_charged_for_it(database):
     with database.write() as tx:
         job = submit(tx, 1)
         join(tx, "a")
-        (claim,) = tasks.claim(tx, [Bid(*send(tx), "a", "1")])
+        (claim,) = tasks.claim(tx, [ClaimRequest(*send(tx), "a", "1")])
         ledger.reserve(tx, [Reservation(Call("call", "ada", job, "m", "openai/m", "agent"), 100, claim.fence)])
-        tasks.finish(tx, [Outcome(Progress(claim.fence))])
+        tasks.finish(tx, [Outcome(TaskProgress(claim.fence))])
         assert (progress.get(tx, job).spent, progress.get(tx, job).reserved) == (100, 0)
 
 
@@ -110,16 +113,16 @@ def test_a_message_delivered_twice_is_claimed_once_but_a_repeated_bid_wins_again
         submit(tx, 1)
         join(tx, "a")
         (task,) = send(tx)
-        won, lost = tasks.claim(tx, [Bid(task, "a", "first"), Bid(task, "a", "second")])
+        won, lost = tasks.claim(tx, [ClaimRequest(task, "a", "first"), ClaimRequest(task, "a", "second")])
         assert lost is None
-        assert tasks.claim(tx, [Bid(task, "a", "third"), Bid(task, "a", "first")]) == [None, won]
+        assert tasks.claim(tx, [ClaimRequest(task, "a", "third"), ClaimRequest(task, "a", "first")]) == [None, won]
 
 
 def test_a_stale_attempt_s_result_is_refused_and_its_cost_recorded(database):
     with database.write() as tx:
         job = submit(tx, 1)
         join(tx, "frozen")
-        (stale,) = tasks.claim(tx, [Bid(*send(tx), "frozen", "1")])
+        (stale,) = tasks.claim(tx, [ClaimRequest(*send(tx), "frozen", "1")])
         call = Call("call", "ada", job, "m", "openai/m", "agent")
         ledger.reserve(tx, [Reservation(call, 100, stale.fence)])
 
@@ -127,14 +130,14 @@ def test_a_stale_attempt_s_result_is_refused_and_its_cost_recorded(database):
         join(tx, "awake")
         recovery.recover(tx)
         assert progress.get(tx, job).spent == 100
-        (fresh,) = tasks.claim(tx, [Bid(*send(tx), "awake", "2")])
+        (fresh,) = tasks.claim(tx, [ClaimRequest(*send(tx), "awake", "2")])
 
         ledger.settle(tx, [Settlement(call, 7)])
         assert ledger.reserve(tx, [Reservation(replace(call, call="next"), 1, stale.fence)])[0].kind == "halted"
-        tasks.finish(tx, [Outcome(Progress(stale.fence, result="stale"))])
+        tasks.finish(tx, [Outcome(TaskProgress(stale.fence, result="stale"))])
         assert (progress.get(tx, job).finished, progress.get(tx, job).spent) == (0, 7)
         for _ in range(2):
-            tasks.finish(tx, [Outcome(Progress(fresh.fence, result="fresh"))])
+            tasks.finish(tx, [Outcome(TaskProgress(fresh.fence, result="fresh"))])
         assert progress.get(tx, job).finished == 1
         assert tx.run(select(tables.tasks.c.result).where(tables.tasks.c.state == "done")).scalar_one() == "fresh"
 
@@ -149,7 +152,7 @@ def test_a_lost_message_is_sent_again_and_suspects_go_out_a_few_at_a_time(databa
         recovery.recover(tx)
         assert send(tx) == lost
 
-        tasks.claim(tx, [Bid(task, "a", str(task)) for task in lost])
+        tasks.claim(tx, [ClaimRequest(task, "a", str(task)) for task in lost])
         workers.leave(tx, "a")
         join(tx, "b", slots=8)
         recovery.recover(tx)

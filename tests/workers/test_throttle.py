@@ -2,12 +2,12 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from machine_core.interruptions import Defer
-from machine_core.providers.routing import Route
-from machine_workers.store import rate_limits
-from machine_workers.store.database import Database
-from machine_workers.store.rate_limits import RateLimit
-from machine_workers.throttle import Throttle
+from machine_core.models.routing import Route
+from machine_core.records.interruptions import Defer
+from machine_workers.runtime.throttle import RateLimiter
+from machine_workers.store.database.connection import Database
+from machine_workers.store.team import rate_limits
+from machine_workers.store.team.rate_limits import RateLimit
 
 ROUTE = Route(provider="openai", model="m")
 
@@ -38,9 +38,9 @@ def throttles(request, tmp_path):
             with database.write() as tx:
                 rate_limits.put(tx, RateLimit(target=target, **limit))
             if request.param == "one process":
-                return [stack.enter_context(closing(Throttle(database, None)))] * 2
+                return [stack.enter_context(closing(RateLimiter(database, None)))] * 2
             url = request.getfixturevalue("redis").url
-            return [stack.enter_context(closing(Throttle(database, url))) for _ in range(2)]
+            return [stack.enter_context(closing(RateLimiter(database, url))) for _ in range(2)]
 
         yield make
 

@@ -1,15 +1,15 @@
-from machine_workers.store.accounts import Account
-from machine_workers.store.turns import Contender, share_out
+from machine_workers.store.ledger.accounts import Account
+from machine_workers.store.scheduling.fair_share import ScheduledJob, share_out
 
 
 def job(name, member, **changes):
     usual = {"queue": "model", "task_cost": 0, "concurrency": 1000, "in_flight": 0, "waiting": 1000, "turn": 0}
-    return Contender(id=name, root=name, member=member, scopes=["team"], **usual | changes)
+    return ScheduledJob(id=name, root=name, member=member, scopes=["team"], **usual | changes)
 
 
 def granted(jobs, slots, team=None):
     for one in jobs:
-        one.granted, one.brake = 0, None
+        one.granted, one.held_back = 0, None
     share_out(jobs, {"model": slots}, {"team": team or Account("team")}, now=100)
     return [one.granted for one in jobs]
 
@@ -31,8 +31,8 @@ def test_what_one_job_cannot_use_goes_to_the_others():
 def test_a_budget_admits_half_of_itself_and_says_so():
     paid, free = job("a", "ada", task_cost=10, in_flight=2), job("b", "ben", waiting=20)
     assert granted([paid, free], 100, Account("team", limit_total=100)) == [3, 20]
-    assert paid.brake.startswith("running 5 trials at a time")
-    assert ("the team's budget" in paid.brake, free.brake) == (True, None)
+    assert paid.held_back.startswith("running 5 trials at a time")
+    assert ("the team's budget" in paid.held_back, free.held_back) == (True, None)
 
 
 def test_trials_under_way_come_before_new_ones():

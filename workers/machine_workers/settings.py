@@ -6,8 +6,8 @@ from typing import Self
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from machine_core.errors import MachineError
-from machine_core.running.context import RUN_SECONDS
+from machine_core.agents.context import RUN_SECONDS
+from machine_core.records.errors import MachineError
 
 
 class Settings(BaseSettings):

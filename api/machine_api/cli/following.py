@@ -11,10 +11,10 @@ from machine_api.cli import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.signals import ends_if_unresponsive
 from machine_api.client import JobOptions
-from machine_core.errors import MachineError
-from machine_core.jobs.kinds import AnySpec
-from machine_core.text import plural
-from machine_workers.store.progress import Job
+from machine_core.kinds import AnySpec
+from machine_core.records.errors import MachineError
+from machine_core.records.text import plural
+from machine_workers.store.scheduling.progress import Job
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -6,11 +6,11 @@ import time
 from rich.text import Text
 
 from machine_api.cli.terminal import styled
-from machine_core.errors import MachineError
-from machine_core.money import Nanos, format_money
-from machine_core.providers.usage import Usage
-from machine_core.text import plural, printable, shown_score
-from machine_workers.store.progress import Job
+from machine_core.records.errors import MachineError
+from machine_core.records.money import Nanos, format_money
+from machine_core.records.text import plural, printable, shown_score
+from machine_core.records.usage import Usage
+from machine_workers.store.scheduling.progress import Job
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _STATUS_STYLES = {"done": "green", "graded": "green", "running": "cyan", "failed": "red", "errored": "red"}

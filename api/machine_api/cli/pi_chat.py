@@ -4,17 +4,18 @@ import math
 
 from machine_api.sessions import slash
 from machine_api.sessions.session import Progress, RunEvent, Session
-from machine_core.errors import MachineError
-from machine_core.faults import StopReason
-from machine_core.harnesses import dialects, require_builtin_loop
-from machine_core.harnesses.bridge import Ask, Bridge
-from machine_core.harnesses.outside import Steps
-from machine_core.harnesses.process import Process, ProgramEnded, inherited, started
-from machine_core.harnesses.programs import pi, pi_setup
-from machine_core.interruptions import PauseJob
-from machine_core.providers.model import Delta
-from machine_core.running.context import RunContext
-from machine_core.text import printable
+from machine_core.agents import require_builtin_loop
+from machine_core.agents.context import RunContext
+from machine_core.agents.programs import dialects
+from machine_core.agents.programs.agent import ProgramSteps
+from machine_core.agents.programs.bridge import Bridge, BridgeRequest
+from machine_core.agents.programs.launches import pi, pi_setup
+from machine_core.agents.programs.process import ProgramEnded, ProgramProcess, inherited, started
+from machine_core.models.prompt import Delta
+from machine_core.records.errors import MachineError
+from machine_core.records.faults import StopReason
+from machine_core.records.interruptions import PauseJob
+from machine_core.records.text import printable
 from machine_core.traces import telemetry
 
 _TERMINAL = ("TERM", "COLORTERM", "TERM_PROGRAM", "TMUX", "LANG", "LC_ALL", "NO_COLOR", "EDITOR", "VISUAL")
@@ -27,18 +28,18 @@ def chat_in_pi(session: Session, *, grade: bool = False) -> None:
     launch = pi("pi_chat.mjs", f"machine/{session.machine.name}", setup, text=None, variables=inherited(*_TERMINAL))
     try:
         with started(launch, Bridge()) as process:
-            _Chat(session, process, grade).serve()
+            _PiChat(session, process, grade).serve()
     except (PauseJob, ProgramEnded) as error:
         raise MachineError(str(error)) from None
 
 
-class _Chat:
-    def __init__(self, session: Session, process: Process, grade: bool) -> None:
+class _PiChat:
+    def __init__(self, session: Session, process: ProgramProcess, grade: bool) -> None:
         self._session = session
         self._process = process
         self._grade = grade
         self._notes: list[str] = []  # shown when pi is next idle
-        self._steps: Steps | None = None
+        self._steps: ProgramSteps | None = None
         self._why_it_ended = ""
         session.confirm = lambda question: bool(self._steps and self._steps.confirm(question))
 
@@ -54,7 +55,7 @@ class _Chat:
             if self._process.child.returncode:
                 raise
 
-    def _answer(self, ask: Ask) -> None:
+    def _answer(self, ask: BridgeRequest) -> None:
         session = self._session
         if ask.path == dialects.CHAT and ask.body["messages"][-1]["role"] == "user":
             self._exchange(ask)
@@ -69,9 +70,9 @@ class _Chat:
             ask.answer({"text": "\n".join(self._notes), "status": status})
             self._notes.clear()
 
-    def _exchange(self, chat: Ask) -> None:
+    def _exchange(self, chat: BridgeRequest) -> None:
         def agent(context: RunContext) -> StopReason:
-            self._steps = Steps(self._process, context)
+            self._steps = ProgramSteps(self._process, context)
             self._steps.chat = chat
             return self._steps.run()
 

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from machine_api.cli.shell import Exit, OptionGroup, Shell
 from machine_api.cli.signals import treat_as_ctrl_c
-from machine_core.errors import MachineError, describe
+from machine_core.records.errors import MachineError, describe
 
 Command = Callable[..., Exit | None]
 

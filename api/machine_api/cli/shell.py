@@ -12,9 +12,9 @@ from machine_api.cli.terminal import Terminal
 from machine_api.client import CaseChoice, Client, JobOptions
 from machine_api.service import Service
 from machine_core.definition.workspace import Workspace
-from machine_core.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
-from machine_core.providers.catalog import HARNESSES
-from machine_core.providers.routing import ModelOptions
+from machine_core.models.catalog import HARNESSES
+from machine_core.models.routing import ModelOptions
+from machine_core.records.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
 from machine_workers.settings import Settings
 
 

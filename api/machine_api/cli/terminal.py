@@ -11,8 +11,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from machine_core.notices import Caution
-from machine_core.text import printable
+from machine_core.records.notices import Caution
+from machine_core.records.text import printable
 
 _WIDTH_IN_A_PIPE = 200
 

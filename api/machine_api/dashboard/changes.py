@@ -10,8 +10,8 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from machine_api.dashboard.site import Visit, Visiting
-from machine_core.errors import MachineError
-from machine_workers.store import events
+from machine_core.records.errors import MachineError
+from machine_workers.store.team import events
 
 router = APIRouter()
 

@@ -9,8 +9,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from machine_api.dashboard.site import site_of
-from machine_core.errors import Forbidden, TooLarge
-from machine_core.limits import MIB
+from machine_core.records.errors import Forbidden, TooLarge
+from machine_core.records.limits import MIB
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
 _MOST_FORM_BYTES = 2 * MIB

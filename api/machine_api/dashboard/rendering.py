@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from machine_api.cli import formats
 from machine_api.dashboard import charts
-from machine_core.text import excerpt, plural, printable
+from machine_core.records.text import excerpt, plural, printable
 
 _UNITS = {"d": 86_400, "h": 3600, "min": 60}
 

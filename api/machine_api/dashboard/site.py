@@ -11,10 +11,10 @@ from machine_api.dashboard.rendering import render
 from machine_api.service import Service
 from machine_api.service.backend import Backend
 from machine_api.service.endpoints import Caller
-from machine_workers.store import passes
-from machine_workers.store.browsing.tally import Tally
-from machine_workers.store.database import Transaction
-from machine_workers.store.members import OWNER, Member
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.ledger.tally import Tally
+from machine_workers.store.team import login_cookies
+from machine_workers.store.team.members import OWNER, Member
 
 PAGE = 50
 
@@ -53,7 +53,7 @@ class Visit:
         self.member = Member(name=OWNER, role="admin")
         if self.site.has_sign_in:
             with self.read() as tx:
-                self.member = passes.holder(tx, request.cookies.get(cookie_name(request), ""))
+                self.member = login_cookies.holder(tx, request.cookies.get(cookie_name(request), ""))
         self.service = Service(Caller(self.site.backend, self.member))
         request.state.member = self.member
 

@@ -24,15 +24,15 @@ from machine_api.http.stream import stream_events
 from machine_api.service import RESOURCES
 from machine_api.service.backend import Backend
 from machine_api.service.endpoints import PREFIX, Endpoint, Resource, endpoints_of
-from machine_core.errors import MachineError, field_problem
-from machine_core.record import Record
-from machine_core.text import well_formed
-from machine_workers import broker
+from machine_core.records.base import Record
+from machine_core.records.errors import MachineError, field_problem
+from machine_core.records.text import well_formed
+from machine_workers.runtime import broker
 
 _THREADS = 512  # a relayed model call holds one for as long as the model takes
 
 
-class Problem(Record):
+class ErrorBody(Record):
     detail: str
 
 
@@ -69,7 +69,7 @@ def _guarded_routes(app: FastAPI) -> APIRouter:
     router = APIRouter(
         route_class=GuardedRoute,
         dependencies=[Depends(HTTPBearer(auto_error=False))],  # only to say so in the OpenAPI document
-        responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
+        responses={"4XX": {"model": ErrorBody}, 503: {"model": ErrorBody}},
     )
     for group, resource in RESOURCES.items():
         for name, endpoint in endpoints_of(resource).items():

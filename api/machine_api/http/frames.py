@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from machine_core.providers.model import Delta
-from machine_core.record import Record
+from machine_core.models.prompt import Delta
+from machine_core.records.base import Record
 
 LISTENER = "on_delta"  # an endpoint with this parameter answers in server-sent events, a frame in each
 

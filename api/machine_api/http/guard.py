@@ -10,9 +10,9 @@ from pydantic_core import from_json
 
 from machine_api.service.backend import Backend
 from machine_api.service.endpoints import Caller
-from machine_core.errors import MachineError, TooLarge
-from machine_core.limits import MAX_NESTING, MAX_REQUEST_BYTES, MIB
-from machine_workers.store import members
+from machine_core.records.errors import MachineError, TooLarge
+from machine_core.records.limits import MAX_NESTING, MAX_REQUEST_BYTES, MIB
+from machine_workers.store.team import members
 
 ROLE = "x-role"  # the OpenAPI field in which a route states the role it takes
 

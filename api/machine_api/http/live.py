@@ -13,11 +13,11 @@ from machine_api.http.frames import LISTENER, Frame
 from machine_api.http.statuses import status_of
 from machine_api.http.stream import KEEPALIVE_SECONDS
 from machine_api.service.endpoints import Endpoint
-from machine_core.errors import MachineError
-from machine_core.interruptions import Interruption
-from machine_core.providers.model import Delta, OnDelta
-from machine_core.record import Record
-from machine_core.text import well_formed
+from machine_core.models.prompt import Delta, OnDelta
+from machine_core.records.base import Record
+from machine_core.records.errors import MachineError
+from machine_core.records.interruptions import Interruption
+from machine_core.records.text import well_formed
 
 Work = Callable[[OnDelta], Record]
 

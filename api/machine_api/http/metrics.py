@@ -8,9 +8,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from machine_api.http.guard import caller_of
-from machine_core.money import to_dollars
-from machine_workers.store import accounts, queues
-from machine_workers.store.database import Transaction
+from machine_core.records.money import to_dollars
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.ledger import accounts
+from machine_workers.store.scheduling import queues
 
 _QUEUE_GAUGES = {
     "backlog": ("depth", "Tasks waiting in the store."),

@@ -12,11 +12,11 @@ from pydantic import TypeAdapter, ValidationError
 from machine_api.http.frames import LISTENER, Frame
 from machine_api.http.statuses import ERRORS
 from machine_api.service.endpoints import Endpoint
-from machine_core.errors import MachineError, NotFound, TooLarge, Unauthorized, Unavailable, describe
-from machine_core.limits import MAX_REQUEST_BYTES, MIB
-from machine_core.providers.model import OnDelta
-from machine_core.providers.streaming import event_data
-from machine_core.text import excerpt
+from machine_core.models.prompt import OnDelta
+from machine_core.models.providers.chat.streaming import event_data
+from machine_core.records.errors import MachineError, NotFound, TooLarge, Unauthorized, Unavailable, describe
+from machine_core.records.limits import MAX_REQUEST_BYTES, MIB
+from machine_core.records.text import excerpt
 
 PATIENCE_SECONDS = 120  # for a server that has answered before, and is probably restarting
 FIRST_PATIENCE_SECONDS = 2

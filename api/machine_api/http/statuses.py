@@ -1,7 +1,7 @@
 """Which status carries which error, in both directions."""
 
-from machine_core import errors
-from machine_core.errors import MachineError
+from machine_core.records import errors
+from machine_core.records.errors import MachineError
 
 ERRORS: dict[int, type[MachineError]] = {
     401: errors.Unauthorized,

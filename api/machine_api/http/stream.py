@@ -11,11 +11,11 @@ from fastapi.responses import StreamingResponse
 
 from machine_api.http.guard import authenticate, caller_of
 from machine_api.service.team import Team
-from machine_core.errors import MachineError
-from machine_core.limits import MAX_PAGE
-from machine_workers.store import events
-from machine_workers.store.events import Event
-from machine_workers.store.pages import Cursor
+from machine_core.records.errors import MachineError
+from machine_core.records.limits import MAX_PAGE
+from machine_workers.store.database.pages import Cursor
+from machine_workers.store.team import events
+from machine_workers.store.team.events import Event
 
 POLL_SECONDS = 0.2
 KEEPALIVE_SECONDS = 15

@@ -6,7 +6,7 @@ from machine_api.sdk.jobs import CandidateHandle, JobHandle, Unfinished
 from machine_api.sdk.machine import MachineHandle
 from machine_api.sdk.reports import format_report
 from machine_api.sessions.session import Progress, RunEvent
-from machine_core.providers.model import Delta
+from machine_core.models.prompt import Delta
 
 __all__ = [
     "CandidateHandle",

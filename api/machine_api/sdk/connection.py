@@ -13,7 +13,7 @@ from machine_api.sdk.options import Options
 from machine_api.sdk.work import Work
 from machine_api.state import State
 from machine_core.definition.workspace import Workspace
-from machine_core.scratch import scratch_folder
+from machine_core.sandbox.scratch import scratch_folder
 from machine_workers.settings import Settings
 
 Folder = str | os.PathLike[str]

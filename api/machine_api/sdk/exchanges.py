@@ -6,10 +6,10 @@ from typing import Any, Self
 
 from machine_api.sdk.work import Work, log
 from machine_api.sessions.session import RunEvent, Session, checked_input
-from machine_core.errors import MachineError
 from machine_core.grading.scorecard import Scorecard
-from machine_core.running.run import Run
-from machine_workers.store.runs import RunDetail
+from machine_core.records.errors import MachineError
+from machine_core.records.run import Run
+from machine_workers.store.runs.runs import RunDetail
 
 _SECONDS_TO_STOP = 10
 

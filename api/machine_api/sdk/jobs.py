@@ -6,14 +6,14 @@ from typing import Generic, TypeVar, Unpack
 
 from machine_api.sdk.options import Options, checked, job_options
 from machine_api.sdk.work import Work
-from machine_api.versioning import Versioning
-from machine_core.errors import MachineError
-from machine_core.limits import MAX_PAGE
+from machine_api.workspace.versions import Versioning
+from machine_core.records.errors import MachineError
+from machine_core.records.limits import MAX_PAGE
 from machine_core.stats.gate import Decision
-from machine_workers.store.candidates import Candidate
-from machine_workers.store.events import Event
-from machine_workers.store.progress import Job
-from machine_workers.store.versions import Version
+from machine_workers.store.improve.candidates import Candidate
+from machine_workers.store.scheduling.progress import Job
+from machine_workers.store.team.events import Event
+from machine_workers.store.versions.versions import Version
 
 Result = TypeVar("Result")
 

@@ -5,28 +5,30 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from machine_api import evolving, optimizing, training
 from machine_api.client import CaseChoice
+from machine_api.improve.evolve import evolve_spec
+from machine_api.improve.optimize import optimize_spec
+from machine_api.improve.train import TrainOptions, train_spec
 from machine_api.sdk.exchanges import Exchange, SessionHandle
 from machine_api.sdk.jobs import CandidateHandle, JobHandle
 from machine_api.sdk.options import Options, checked, job_options
 from machine_api.sdk.work import Work, log
 from machine_api.sessions.session import Session, checked_input
-from machine_api.versioning import Versioning
-from machine_core.definition.case import Case
-from machine_core.definition.case_files import parse_cases
-from machine_core.errors import MachineError
+from machine_api.workspace.versions import Versioning
+from machine_core.cases import parse_cases
 from machine_core.grading.scorecard import Scorecard
-from machine_core.improve.evolve.search import Evolved
-from machine_core.improve.optimize import Optimized
-from machine_core.improve.train import TrainReport
-from machine_core.jobs.finetune import Hyperparameters
+from machine_core.improve.evolve.job import Evolved
+from machine_core.improve.optimize.job import Optimized
+from machine_core.improve.train.finetune import Hyperparameters
+from machine_core.improve.train.job import TrainReport
 from machine_core.jobs.grade import GradeSpec
-from machine_core.jobs.kinds import AnySpec
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.notices import Caution
-from machine_core.running.run import Run
+from machine_core.kinds import AnySpec
+from machine_core.records.case import Case
+from machine_core.records.errors import MachineError
+from machine_core.records.notices import Caution
+from machine_core.records.run import Run
 
 File = str | os.PathLike[str]
 
@@ -119,7 +121,7 @@ class MachineHandle:
         """Have a model rewrite the instructions. No file is written until the job's candidate is committed."""
         _require_positive(trials=trials, limit=limit)
         with checked():
-            spec, notices = optimizing.prepare(
+            spec, notices = optimize_spec(
                 self._work.client,
                 self.name,
                 CaseChoice(_path(cases), limit=limit),
@@ -149,7 +151,7 @@ class MachineHandle:
         """Search over the agent loop. No file is written until the job's candidate is committed."""
         _require_positive(trials=trials, sample=sample)
         with checked():
-            spec, notices = evolving.prepare(
+            spec, notices = evolve_spec(
                 self._work.client,
                 self.name,
                 _path(cases),
@@ -168,7 +170,7 @@ class MachineHandle:
     def train(
         self,
         *,
-        samples: int = training.Training.samples,
+        samples: int = TrainOptions.samples,
         trials: int | None = None,
         any_model: bool = False,
         from_parent: str | None = None,
@@ -182,8 +184,8 @@ class MachineHandle:
         _require_positive(trials=trials)
         with checked():
             lora = Hyperparameters(epochs=epochs, rank=rank, learning_rate=rate, batch_size=batch_size)
-            how = training.Training(samples, trials, any_model, from_parent, lora)
-            spec, notices = training.train_spec(self._work.client, self.name, how, job_options(self._options, options))
+            how = TrainOptions(samples, trials, any_model, from_parent, lora)
+            spec, notices = train_spec(self._work.client, self.name, how, job_options(self._options, options))
         return self._submit(spec, options, notices)
 
     def candidates(self) -> list[CandidateHandle]:

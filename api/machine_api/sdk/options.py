@@ -7,8 +7,8 @@ from typing import TypedDict
 from pydantic import ValidationError
 
 from machine_api.client import JobOptions
-from machine_core.errors import MachineError, describe
-from machine_core.providers.routing import ModelOptions
+from machine_core.models.routing import ModelOptions
+from machine_core.records.errors import MachineError, describe
 
 
 class Options(TypedDict, total=False):

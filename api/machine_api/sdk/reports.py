@@ -2,12 +2,12 @@
 
 from machine_api.cli.formats import with_error
 from machine_api.sessions.slash import format_scorecard
-from machine_core.errors import MachineError
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import Report
-from machine_core.money import format_money
+from machine_core.records.errors import MachineError
+from machine_core.records.money import format_money
+from machine_core.records.text import plural, printable
 from machine_core.stats.gate import CriterionChange, Decision
-from machine_core.text import plural, printable
 
 
 def format_report(report: Report | Decision | Scorecard) -> str:

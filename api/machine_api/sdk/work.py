@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from machine_api.client import Client
-from machine_core.errors import MachineError, describe
+from machine_core.records.errors import MachineError, describe
 
 log = logging.getLogger("machine")
 

@@ -4,7 +4,7 @@ from typing import get_type_hints
 
 from machine_api.service.archive import Archive
 from machine_api.service.endpoints import Caller, Remote, Resource
-from machine_api.service.grading import Grading
+from machine_api.service.grading import Regrading
 from machine_api.service.jobs import Jobs
 from machine_api.service.ledger import Ledger
 from machine_api.service.machines import Machines
@@ -21,7 +21,7 @@ from machine_api.service.versions import Versions
 class Service:
     jobs: Jobs
     runs: Runs
-    grading: Grading
+    grading: Regrading
     machines: Machines
     versions: Versions
     archive: Archive

@@ -7,9 +7,9 @@ from pydantic import Field
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.definition.snapshot import Digest
 from machine_core.improve.evolve.revision import Revision, RevisionDetail
-from machine_workers.store import archive
-from machine_workers.store.archive_folder import ArchiveFile, ArchiveFolder
-from machine_workers.store.pages import Cursor, Page, PageSize, offset_page
+from machine_workers.store.database.pages import Cursor, Page, PageSize, offset_page
+from machine_workers.store.improve import archive
+from machine_workers.store.improve.archive_folder import ArchiveFile, ArchiveFolder
 
 Number = Annotated[int, Field(ge=1, lt=2**31)]
 

@@ -4,14 +4,14 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from machine_core.providers.routing import ModelOptions
+from machine_core.models.routing import ModelOptions
 from machine_workers.settings import Settings
-from machine_workers.store import recovery
-from machine_workers.store.database import Database
+from machine_workers.store.database.connection import Database
+from machine_workers.store.scheduling import recovery
 
 if TYPE_CHECKING:
-    from machine_workers.embedded import EmbeddedRunner
-    from machine_workers.host import Host
+    from machine_workers.runtime.embedded import EmbeddedRunner
+    from machine_workers.runtime.host import Host
 
 
 class Backend:
@@ -29,7 +29,7 @@ class Backend:
 
     @property
     def host(self) -> "Host":
-        from machine_workers.host import Host
+        from machine_workers.runtime.host import Host
 
         with self._starting:
             self._host = self._host or Host(self.database, self.settings)
@@ -39,7 +39,7 @@ class Backend:
         """Whom to hand a job to. An embedded runner starts at the first need."""
         if not self.embedded:
             return None
-        from machine_workers.embedded import EmbeddedRunner
+        from machine_workers.runtime.embedded import EmbeddedRunner
 
         with self._starting:
             self._runner = self._runner or EmbeddedRunner(self.host)

@@ -10,8 +10,8 @@ from functools import cached_property, wraps
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast
 
 from machine_api.service.backend import Backend
-from machine_core.record import Record
-from machine_workers.store.members import Member, Role
+from machine_core.records.base import Record
+from machine_workers.store.team.members import Member, Role
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -5,15 +5,16 @@ from statistics import fmean
 
 from pydantic import Field
 
-from machine_core.errors import MachineError
 from machine_core.jobs.report import RunSummary
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
-from machine_core.money import Nanos
-from machine_core.record import Record
-from machine_workers.store import runs, workers
-from machine_workers.store.database import Transaction
-from machine_workers.store.jobs import Terms
+from machine_core.records.base import Record
+from machine_core.records.errors import MachineError
+from machine_core.records.money import Nanos
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.runs import runs
+from machine_workers.store.scheduling import workers
+from machine_workers.store.scheduling.jobs import JobSettings
 
 
 class Forecast(Record):
@@ -25,19 +26,21 @@ class Forecast(Record):
     seconds: float | None
 
 
-def forecast(tx: Transaction, spec: JobSpec, terms: Terms) -> Forecast:
+def forecast(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> Forecast:
     if not isinstance(spec, SuiteSpec | FamilySpec):
         raise MachineError("Only a suite can be forecast.")
     suites = spec.suites if isinstance(spec, FamilySpec) else [spec]
     planned = sum(suite.planned for suite in suites)
     slots = workers.slots_for(None, workers.alive(tx))[suites[0].fan_out.queue]
-    concurrency = min(terms.concurrency, slots or terms.concurrency, planned)
+    concurrency = min(job_settings.concurrency, slots or job_settings.concurrency, planned)
 
     def model_of(suite: SuiteSpec) -> str:
-        return terms.routing.agent(suite.machine.model).model
+        return job_settings.routing.agent(suite.machine.model).model
 
-    samples = [(suite, runs.to_go_by(tx, terms.project, suite.machine.name, model_of(suite))) for suite in suites]
-    costs = [suite.likely_cost(terms.routing, sample) for suite, sample in samples]
+    samples = [
+        (suite, runs.to_go_by(tx, job_settings.project, suite.machine.name, model_of(suite))) for suite in suites
+    ]
+    costs = [suite.likely_cost(job_settings.routing, sample) for suite, sample in samples]
     work = sum(suite.planned * fmean(map(_seconds, sample)) for suite, sample in samples if sample)
     return Forecast(
         planned=planned,

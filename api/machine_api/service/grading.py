@@ -6,14 +6,14 @@ from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.definition.snapshot import Digest
-from machine_core.limits import MAX_TRIALS_PER_JOB
-from machine_workers.store import run_choices
-from machine_workers.store.run_choices import ChosenRuns
+from machine_core.records.limits import MAX_TRIALS_PER_JOB
+from machine_workers.store.runs import run_choices
+from machine_workers.store.runs.run_choices import ChosenRuns
 
 RunCount = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_JOB)]
 
 
-class Grading(Resource):
+class Regrading(Resource):
     @endpoint("GET", "/grading/due", "viewer")
     def due(
         self, project: str, machine: str, snapshot: Digest, every: bool = False, limit: RunCount = MAX_TRIALS_PER_JOB

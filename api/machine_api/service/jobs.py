@@ -11,22 +11,24 @@ from machine_api.service.forecast import Forecast, forecast
 from machine_api.service.pricing import choose_routing, require_callable
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
-from machine_core.errors import Conflict, MachineError
 from machine_core.jobs.grade import GradeSpec
-from machine_core.jobs.kinds import SPECS, AnySpec
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.limits import MAX_CONCURRENCY
-from machine_core.money import NANOS_PER_DOLLAR, Amount
-from machine_core.providers import local
-from machine_core.providers.routing import ModelOptions, Route, Routing
-from machine_core.record import Record
-from machine_workers.store import accounts, jobs, progress, results, snapshots, versions, workers
-from machine_workers.store.database import AnyRow, Transaction
-from machine_workers.store.jobs import Terms
-from machine_workers.store.pages import Cursor, Page, PageSize
-from machine_workers.store.progress import Job
-from machine_workers.store.states import JobStatus
+from machine_core.kinds import SPECS, AnySpec
+from machine_core.models.providers import local
+from machine_core.models.routing import ModelOptions, Route, Routing
+from machine_core.records.base import Record
+from machine_core.records.errors import Conflict, MachineError
+from machine_core.records.limits import MAX_CONCURRENCY
+from machine_core.records.money import NANOS_PER_DOLLAR, Amount
+from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.pages import Cursor, Page, PageSize
+from machine_workers.store.database.states import JobStatus
+from machine_workers.store.ledger import accounts
+from machine_workers.store.scheduling import jobs, progress, results, workers
+from machine_workers.store.scheduling.jobs import JobSettings
+from machine_workers.store.scheduling.progress import Job
+from machine_workers.store.versions import snapshots, versions
 
 EMBEDDED_CONCURRENCY = 64
 PROGRAM_CONCURRENCY = 4  # each trial is a process of up to 500 MB
@@ -68,18 +70,18 @@ class Jobs(Resource):
         """Start a job of any kind. Upload its snapshots and cases first."""
         if earlier := self._submitted_before(request):
             return self.get(earlier)
-        terms = self._terms(request)
-        self._require_open_files(request.spec, terms.concurrency)
+        job_settings = self._job_settings(request)
+        self._require_open_files(request.spec, job_settings.concurrency)
         with self.backend.database.write() as tx:
             snapshots.require_uploaded(tx, request.spec)
             above = accounts.above_a_new_job(tx, self.member.name, request.budget)
-            require_callable(self, request.spec.routes(terms.routing), above)
+            require_callable(self, request.spec.routes(job_settings.routing), above)
             for manifest in request.spec.manifests:
                 versions.ensure_first(tx, request.project, manifest, self.member.name)
-        terms = replace(terms, runner=self.backend.runner())
+        job_settings = replace(job_settings, runner=self.backend.runner())
         try:
             with self.backend.database.write(locked=False) as tx:
-                job = jobs.submit(tx, request.spec, terms, request.budget, request.idempotency_key)
+                job = jobs.submit(tx, request.spec, job_settings, request.budget, request.idempotency_key)
         except IntegrityError:  # the same request, arriving twice at once
             if not (job := self._submitted_before(request) or ""):
                 raise
@@ -94,14 +96,14 @@ class Jobs(Resource):
             raise Conflict(f"That idempotency key was used for another job, {earlier.id}. Use a new key.")
         return str(earlier.id)
 
-    def _terms(self, request: JobRequest) -> Terms:
+    def _job_settings(self, request: JobRequest) -> JobSettings:
         routing = choose_routing(self, request.options, request.spec.routes)
         concurrency = request.concurrency or self._usual_concurrency(routing, request.spec.routes(routing))
-        return Terms(request.project, self.member.name, routing, concurrency, runner=None)
+        return JobSettings(request.project, self.member.name, routing, concurrency, runner=None)
 
     def _require_open_files(self, spec: JobSpec, concurrency: int) -> None:
         if self.backend.embedded:
-            from machine_workers.host import require_open_files
+            from machine_workers.runtime.host import require_open_files
 
             require_open_files(min(concurrency, spec.fan_out.size if spec.fan_out else concurrency), "--concurrency")
 
@@ -115,9 +117,9 @@ class Jobs(Resource):
     @endpoint("POST", "/forecasts", "member")
     def forecast(self, request: JobRequest) -> Forecast:
         """What a suite would cost and how long it would take, from earlier runs. Nothing is started."""
-        terms = self._terms(request)
+        job_settings = self._job_settings(request)
         with self.backend.database.read() as tx:
-            return forecast(tx, request.spec, terms)
+            return forecast(tx, request.spec, job_settings)
 
     @endpoint("GET", "/jobs", "viewer")
     def find(
@@ -149,7 +151,7 @@ class Jobs(Resource):
         with self.backend.database.read() as tx:
             row = progress.find_row(tx, job)
             result = results.stored_as_data(tx, row.id)
-            order = None if result else results.order_of(tx, row.id)
+            order = None if result else results.job_info(tx, row.id)
         if order and isinstance(order.spec, SuiteSpec | GradeSpec):
             result = results.report_so_far(self.backend.database, order, order.spec).model_dump(mode="json")
         return JobResult(kind=row.kind, result=result)
@@ -175,7 +177,7 @@ class Jobs(Resource):
         """Go on with whatever is unfinished, and retry what errored. No finished run is made again."""
         self.backend.notice_dead_runners()
         with self.backend.database.read() as tx:
-            order = results.order_of(tx, self._own_root(tx, job).id)
+            order = results.job_info(tx, self._own_root(tx, job).id)
         routing = self._rerouted(order, request.options)
         if request.rubric:
             order = replace(order, spec=_with_rubric(order.spec, request.rubric))
@@ -201,11 +203,13 @@ class Jobs(Resource):
             else:
                 require_callable(self, order.spec.routes(routing), reversed(above.values()))
             jobs.resume(
-                tx, root, Terms(root.project, root.member, routing, request.concurrency or root.concurrency, runner)
+                tx,
+                root,
+                JobSettings(root.project, root.member, routing, request.concurrency or root.concurrency, runner),
             )
         return self.get(root.id)
 
-    def _rerouted(self, order: results.Order, given: ModelOptions) -> Routing:
+    def _rerouted(self, order: results.JobInfo, given: ModelOptions) -> Routing:
         """Its runs must stay comparable, so it may move to another address or price, but to no other model."""
         before = order.routing.options.model_copy(update={"harness": order.routing.harness, "prices": {}})
         if not order.spec.routes(order.routing) or given == ModelOptions():

@@ -5,13 +5,15 @@ from typing import Annotated
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
-from machine_core.errors import Conflict
-from machine_core.money import Amount, Nanos
-from machine_core.record import Record
-from machine_workers.store import accounts, ledger, members, sessions, spending
-from machine_workers.store.accounts import Balance, Period
-from machine_workers.store.pages import Cursor, Page, PageSize, offset_page
-from machine_workers.store.spending import Dimension, Entry, Spending
+from machine_core.records.base import Record
+from machine_core.records.errors import Conflict
+from machine_core.records.money import Amount, Nanos
+from machine_workers.store.database.pages import Cursor, Page, PageSize, offset_page
+from machine_workers.store.ledger import accounts, ledger, spending
+from machine_workers.store.ledger.accounts import Balance, Period
+from machine_workers.store.ledger.spending import Dimension, LedgerEntry, Spending
+from machine_workers.store.scheduling import sessions
+from machine_workers.store.team import members
 
 
 class Budget(Record):
@@ -77,14 +79,14 @@ class Ledger(Resource):
         estimates: bool = False,
         cursor: Cursor | None = None,
         limit: PageSize = 50,
-    ) -> Page[Entry]:
+    ) -> Page[LedgerEntry]:
         """Newest first. `estimates` keeps those whose real cost is still unknown."""
         with self.backend.database.read() as tx:
             job = job and sessions.job_or_session(tx, job)
             return spending.entries(tx, member=member, job=job, estimates=estimates, before=cursor, limit=limit)
 
     @endpoint("POST", "/ledger/corrections", "admin", repeatable=False)
-    def correct(self, correction: Correction) -> Entry:
+    def correct(self, correction: Correction) -> LedgerEntry:
         """Bring an estimate to its real cost. The estimate stays, and a new entry makes up the difference."""
         with self.backend.database.write() as tx:
             ledger.correct(tx, correction.entry, correction.real_cost, self._signed(correction.note))

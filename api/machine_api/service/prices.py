@@ -4,9 +4,10 @@ from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.pricing import tinker_list, update_tinker_list
-from machine_core.providers.prices import Price
-from machine_core.record import Record
-from machine_workers.store import checkpoints, tinker_prices
+from machine_core.models.prices import Price
+from machine_core.records.base import Record
+from machine_workers.store.improve import checkpoints
+from machine_workers.store.ledger import tinker_prices
 
 
 class KnownPrices(Record):

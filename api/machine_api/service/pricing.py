@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from machine_api.service.endpoints import Resource
-from machine_core.errors import MachineError
-from machine_core.providers.prices import TINKER_PRICES, Price
-from machine_core.providers.routing import ModelOptions, Route, Routing
-from machine_core.providers.tinker import price_list
-from machine_workers.store import checkpoints, ledger, tinker_prices
-from machine_workers.store.accounts import Account
-from machine_workers.store.database import Database
+from machine_core.models.prices import TINKER_PRICES, Price
+from machine_core.models.providers.tinker import price_list
+from machine_core.models.routing import ModelOptions, Route, Routing
+from machine_core.records.errors import MachineError
+from machine_workers.store.database.connection import Database
+from machine_workers.store.improve import checkpoints
+from machine_workers.store.ledger import ledger, tinker_prices
+from machine_workers.store.ledger.accounts import Account
 
 Routes = Callable[[Routing], list[Route]]
 

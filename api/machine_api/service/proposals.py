@@ -3,16 +3,18 @@
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
-from machine_core.errors import BudgetSpent, Conflict, MachineError
-from machine_core.ids import new_id
 from machine_core.improve.evolve.steps import Proposal
-from machine_core.money import Amount
-from machine_core.record import Record
-from machine_workers.store import ledger, progress, proposals, results
-from machine_workers.store.database import Transaction
-from machine_workers.store.ledger import Call, Reservation, Settlement
-from machine_workers.store.pages import Page
-from machine_workers.store.proposals import Wanted
+from machine_core.records.base import Record
+from machine_core.records.errors import BudgetSpent, Conflict, MachineError
+from machine_core.records.ids import new_id
+from machine_core.records.money import Amount
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.pages import Page
+from machine_workers.store.improve import proposals
+from machine_workers.store.improve.proposals import WantedProposal
+from machine_workers.store.ledger import ledger
+from machine_workers.store.ledger.ledger import Call, Reservation, Settlement
+from machine_workers.store.scheduling import progress, results
 
 MAX_PROPOSER_SECONDS = 86_400
 _SECONDS_TO_SETTLE = 120
@@ -34,7 +36,7 @@ class HandIn(Record):
 
 class Proposals(Resource):
     @endpoint("GET", "/jobs/{job}/wanted-proposals", "viewer")
-    def wanted(self, job: str) -> Page[Wanted]:
+    def wanted(self, job: str) -> Page[WantedProposal]:
         """What a search is waiting for."""
         with self.backend.database.read() as tx:
             return Page(items=proposals.wanted(tx, progress.find_row(tx, job).id))
@@ -68,7 +70,7 @@ class Proposals(Resource):
         return Started(reservation=call.call)
 
     def _call(self, tx: Transaction, job: str, call: str) -> Call:
-        order = results.order_of(tx, job)
+        order = results.job_info(tx, job)
         if order.member != self.member.name:
             self.member.require("admin", f"propose for a job of {order.member}'s")
         return Call(call, order.member, order.lineage, order.machine, "outside/proposer", "proposer")

@@ -6,15 +6,15 @@ from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.pricing import choose_routing
 from machine_api.service.sessions import require_payable
 from machine_core.definition.snapshot import MachineName
-from machine_core.errors import BudgetSpent
-from machine_core.faults import FaultKind, ProviderFault
-from machine_core.interruptions import Defer, OutOfBudget, PauseJob
-from machine_core.providers.model import OnDelta, Prompt
-from machine_core.providers.routing import ModelOptions, Name
-from machine_core.record import Record
-from machine_core.running.stopwatch import Stopwatch
-from machine_core.running.trajectory import AssistantMessage, ModelRequest
-from machine_workers.meter import LedgerMeter, Payer
+from machine_core.models.prompt import OnDelta, Prompt
+from machine_core.models.routing import ModelOptions, Name
+from machine_core.records.base import Record
+from machine_core.records.errors import BudgetSpent
+from machine_core.records.faults import FaultKind, ProviderFault
+from machine_core.records.interruptions import Defer, OutOfBudget, PauseJob
+from machine_core.records.messages import AssistantMessage, ModelRequest
+from machine_core.records.stopwatch import Stopwatch
+from machine_workers.runtime.meter import LedgerMeter, Payer
 
 _SECONDS_TO_SETTLE = 60
 

@@ -8,14 +8,15 @@ from pydantic import Field, model_validator
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.definition.config import ProjectName
 from machine_core.definition.machine import check_name
-from machine_core.errors import Conflict
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import RunStatus, RunSummary
-from machine_core.record import Record
-from machine_core.running.run import Run
-from machine_workers.store import events, runs
-from machine_workers.store.pages import Cursor, Page, PageSize
-from machine_workers.store.runs import Feedback, Mark, Origin, RunDetail, RunFilter, RunRows
+from machine_core.records.base import Record
+from machine_core.records.errors import Conflict
+from machine_core.records.run import Run
+from machine_workers.store.database.pages import Cursor, Page, PageSize
+from machine_workers.store.runs import runs
+from machine_workers.store.runs.runs import Feedback, Mark, Origin, RunDetail, RunFilter, RunRows
+from machine_workers.store.team import events
 
 
 class OutsideRun(Record):

@@ -8,14 +8,16 @@ from machine_api.service.pricing import choose_routing, require_callable
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
 from machine_core.jobs.grade import GradeSpec
-from machine_core.money import NANOS_PER_DOLLAR, Amount
-from machine_core.providers.routing import ModelOptions, Route, Routing
-from machine_core.record import Record
-from machine_workers.store import accounts, progress, sessions, snapshots, versions
-from machine_workers.store.accounts import Balance
-from machine_workers.store.database import Transaction
-from machine_workers.store.jobs import Terms
-from machine_workers.store.progress import Job
+from machine_core.models.routing import ModelOptions, Route, Routing
+from machine_core.records.base import Record
+from machine_core.records.money import NANOS_PER_DOLLAR, Amount
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.ledger import accounts
+from machine_workers.store.ledger.accounts import Balance
+from machine_workers.store.scheduling import progress, sessions
+from machine_workers.store.scheduling.jobs import JobSettings
+from machine_workers.store.scheduling.progress import Job
+from machine_workers.store.versions import snapshots, versions
 
 
 class SessionRequest(Record):
@@ -67,11 +69,13 @@ class Sessions(Resource):
         """Start a grade job that the session pays for."""
         spec = request.spec
         routing = choose_routing(self, request.options, spec.routes)
-        terms = Terms(request.project, self.member.name, routing, EMBEDDED_CONCURRENCY, self.backend.runner())
+        job_settings = JobSettings(
+            request.project, self.member.name, routing, EMBEDDED_CONCURRENCY, self.backend.runner()
+        )
         with self.backend.database.write() as tx:
             snapshots.require_uploaded(tx, spec)
             require_payable(self, tx, spec.routes(routing), session)
-            return progress.get(tx, sessions.submit(tx, session, spec, terms))
+            return progress.get(tx, sessions.submit(tx, session, spec, job_settings))
 
 
 def require_payable(resource: Resource, tx: Transaction, routes: list[Route], session: str | None) -> None:

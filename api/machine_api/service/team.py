@@ -3,16 +3,17 @@
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
-from machine_core.errors import Conflict
-from machine_core.record import Record
-from machine_workers.store import events, members, progress, pruning, queues, rate_limits, workers
-from machine_workers.store.events import Event
-from machine_workers.store.members import Member, MemberName, Role
-from machine_workers.store.pages import Cursor, Page, PageSize, offset_page
-from machine_workers.store.pruning import Pruned
-from machine_workers.store.queues import QueueStatus
-from machine_workers.store.rate_limits import RateLimit
-from machine_workers.store.workers import WorkerInfo
+from machine_core.records.base import Record
+from machine_core.records.errors import Conflict
+from machine_workers.store.database.pages import Cursor, Page, PageSize, offset_page
+from machine_workers.store.scheduling import progress, pruning, queues, workers
+from machine_workers.store.scheduling.pruning import Pruned
+from machine_workers.store.scheduling.queues import QueueStatus
+from machine_workers.store.scheduling.workers import WorkerInfo
+from machine_workers.store.team import events, members, rate_limits
+from machine_workers.store.team.events import Event
+from machine_workers.store.team.members import Member, MemberName, Role
+from machine_workers.store.team.rate_limits import RateLimit
 
 
 class NewMember(Record):

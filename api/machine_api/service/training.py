@@ -7,13 +7,13 @@ from pydantic import Field
 from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.jobs import JobRequest
 from machine_api.service.pricing import choose_routing, require_callable
-from machine_core.errors import MachineError
-from machine_core.improve.train import TrainPlan, TrainSpec
-from machine_core.jobs.finetune import FinetuneSpec
-from machine_core.training.selection import ScoredRun
-from machine_workers import training_plan
-from machine_workers.store import accounts, checkpoints, good_runs
-from machine_workers.store.pages import Cursor, Page
+from machine_core.improve.train.finetune import FinetuneSpec
+from machine_core.improve.train.job import TrainPlan, TrainSpec
+from machine_core.improve.train.selection import ScoredRun
+from machine_core.records.errors import MachineError
+from machine_workers.store.database.pages import Cursor, Page
+from machine_workers.store.improve import checkpoints, good_runs, training_plan
+from machine_workers.store.ledger import accounts
 
 
 class Training(Resource):
@@ -28,7 +28,7 @@ class Training(Resource):
     ) -> Page[ScoredRun]:
         """Graded runs, whole and newest first. Never one that is held out, an echo, marked bad or corrected."""
         with self.backend.database.read() as tx:
-            return good_runs.find(tx, good_runs.Wanted(project, machine, min_score, since), cursor)
+            return good_runs.find(tx, good_runs.GoodRunFilter(project, machine, min_score, since), cursor)
 
     @endpoint("POST", "/training-plans", "member")
     def plan(self, request: JobRequest) -> TrainPlan:

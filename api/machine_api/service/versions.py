@@ -6,12 +6,13 @@ from machine_api.service.endpoints import Resource, endpoint
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import Digest, MachineName
-from machine_core.errors import Conflict, MachineError
-from machine_core.record import Record
-from machine_workers.store import candidates, snapshots, versions
-from machine_workers.store.candidates import Candidate
-from machine_workers.store.pages import Cursor, Page, PageSize, offset_page
-from machine_workers.store.versions import Version
+from machine_core.records.base import Record
+from machine_core.records.errors import Conflict, MachineError
+from machine_workers.store.database.pages import Cursor, Page, PageSize, offset_page
+from machine_workers.store.improve import candidates
+from machine_workers.store.improve.candidates import Candidate
+from machine_workers.store.versions import snapshots, versions
+from machine_workers.store.versions.versions import Version
 
 
 class WorkingTree(Record):

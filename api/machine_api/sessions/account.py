@@ -9,20 +9,20 @@ from machine_api.service.runs import OutsideRun
 from machine_api.service.sessions import SessionGrading, SessionRequest
 from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
-from machine_core.errors import BudgetSpent, MachineError
-from machine_core.faults import BUDGET_CODES, ProviderFault
-from machine_core.interruptions import Interruption
 from machine_core.jobs.grade import GradeSpec
-from machine_core.providers import local
-from machine_core.providers.metered import STOPPED
-from machine_core.providers.model import OnDelta, Prompt
-from machine_core.providers.routing import Route
-from machine_core.providers.wire import encode_request
-from machine_core.running.run import Run
-from machine_core.running.stopwatch import Stopwatch
-from machine_core.running.trajectory import AssistantMessage, ModelRequest
-from machine_workers.store.accounts import Balance
-from machine_workers.store.runs import RunDetail
+from machine_core.models.metered import STOPPED
+from machine_core.models.prompt import OnDelta, Prompt
+from machine_core.models.providers import local
+from machine_core.models.providers.chat.wire import encode_request
+from machine_core.models.routing import Route
+from machine_core.records.errors import BudgetSpent, MachineError
+from machine_core.records.faults import BUDGET_CODES, ProviderFault
+from machine_core.records.interruptions import Interruption
+from machine_core.records.messages import AssistantMessage, ModelRequest
+from machine_core.records.run import Run
+from machine_core.records.stopwatch import Stopwatch
+from machine_workers.store.ledger.accounts import Balance
+from machine_workers.store.runs.runs import RunDetail
 
 
 class SessionAccount:

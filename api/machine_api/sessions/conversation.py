@@ -7,21 +7,21 @@ from functools import partial
 from machine_api.client import Client, JobOptions
 from machine_api.sessions.account import RelayedModel, SessionAccount
 from machine_api.sessions.session import STOPPED
-from machine_core.definition.case import Case
+from machine_core.agents import agent_for
+from machine_core.agents.context import RunContext
+from machine_core.agents.conversation import Side, converse
+from machine_core.agents.toolbox import Toolbox
 from machine_core.definition.loading import Loaded
-from machine_core.errors import MachineError, describe
-from machine_core.faults import ProviderFault
-from machine_core.harnesses import agent_for
-from machine_core.providers.model import Delta
-from machine_core.running.changes import sandbox_for
-from machine_core.running.context import RunContext
-from machine_core.running.conversation import Side, converse
-from machine_core.running.isolation import open_sandbox
-from machine_core.running.run import Run
-from machine_core.running.stopwatch import Stopwatch
-from machine_core.running.toolbox import Toolbox
-from machine_core.running.trajectory import Message
-from machine_workers.store.runs import RunDetail
+from machine_core.models.prompt import Delta
+from machine_core.records.case import Case
+from machine_core.records.errors import MachineError, describe
+from machine_core.records.faults import ProviderFault
+from machine_core.records.messages import Message
+from machine_core.records.run import Run
+from machine_core.records.stopwatch import Stopwatch
+from machine_core.sandbox.bubblewrap import open_sandbox
+from machine_core.sandbox.changes import sandbox_for
+from machine_workers.store.runs.runs import RunDetail
 
 # Is given the speaker too.
 OnSpeech = Callable[[Loaded, Delta | Message], None]

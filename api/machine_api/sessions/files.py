@@ -6,13 +6,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from machine_core.errors import MachineError
-from machine_core.limits import MIB
-from machine_core.paths import path_problem
-from machine_core.running.changes import MAX_CHANGED_BYTES, MAX_NEW_FILES, changes_in
-from machine_core.running.evidence import final_files, tool_calls
-from machine_core.running.run import Run
-from machine_core.running.sandbox import InspectableSandbox
+from machine_core.records.errors import MachineError
+from machine_core.records.evidence import final_files, tool_calls
+from machine_core.records.limits import MIB
+from machine_core.records.paths import path_problem
+from machine_core.records.run import Run
+from machine_core.sandbox.changes import MAX_CHANGED_BYTES, MAX_NEW_FILES, changes_in
+from machine_core.sandbox.protocol import InspectableSandbox
 
 _LARGEST_FILE = 1 * MIB
 _MOST_REMEMBERED_BYTES = 128 * MIB

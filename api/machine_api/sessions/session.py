@@ -12,24 +12,24 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from machine_api.client import Client, JobOptions
 from machine_api.sessions.account import RelayedModel, SessionAccount
 from machine_api.sessions.files import OwnFiles, PersonsFiles
-from machine_core.errors import MachineError, NotFound, TooLarge, describe
-from machine_core.faults import ProviderFault
-from machine_core.harnesses import agent_for
-from machine_core.interruptions import Interruption
-from machine_core.limits import MAX_CASE_BYTES, MIB
-from machine_core.providers.model import Delta
-from machine_core.providers.routing import ModelOptions
-from machine_core.record import Record
-from machine_core.running.context import Agent, RunContext
-from machine_core.running.history import WithHistory
-from machine_core.running.isolation import open_folder, open_sandbox
-from machine_core.running.loop import unanswered_calls
-from machine_core.running.run import Run
-from machine_core.running.stopwatch import Stopwatch
-from machine_core.running.toolbox import Toolbox
-from machine_core.running.trajectory import AssistantMessage, Message, SystemMessage, ToolResult, UserMessage
-from machine_core.text import well_formed
-from machine_workers.store.runs import Feedback, Mark, RunDetail
+from machine_core.agents import agent_for
+from machine_core.agents.builtin import unanswered_calls
+from machine_core.agents.context import Agent, RunContext
+from machine_core.agents.toolbox import Toolbox
+from machine_core.models.history import WithHistory
+from machine_core.models.prompt import Delta
+from machine_core.models.routing import ModelOptions
+from machine_core.records.base import Record
+from machine_core.records.errors import MachineError, NotFound, TooLarge, describe
+from machine_core.records.faults import ProviderFault
+from machine_core.records.interruptions import Interruption
+from machine_core.records.limits import MAX_CASE_BYTES, MIB
+from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolResult, UserMessage
+from machine_core.records.run import Run
+from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.text import well_formed
+from machine_core.sandbox.bubblewrap import open_folder, open_sandbox
+from machine_workers.store.runs.runs import Feedback, Mark, RunDetail
 
 STOPPED = "It was stopped before it ended."
 

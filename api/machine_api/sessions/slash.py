@@ -5,11 +5,11 @@ from collections.abc import Callable
 from inspect import getdoc
 
 from machine_api.sessions.session import Session
-from machine_core.errors import MachineError
 from machine_core.grading.scorecard import Scorecard
-from machine_core.money import format_money
-from machine_core.text import excerpt, printable, shown_score
-from machine_workers.store.runs import Mark
+from machine_core.records.errors import MachineError
+from machine_core.records.money import format_money
+from machine_core.records.text import excerpt, printable, shown_score
+from machine_workers.store.runs.runs import Mark
 
 
 def score(session: Session, text: str) -> str:

@@ -12,16 +12,16 @@ from functools import partial
 
 from machine_api.client import open_backend
 from machine_api.dashboard import sign_in
-from machine_api.http import server
 from machine_api.service.backend import Backend
 from machine_api.state import LOOPBACK, Address, State
-from machine_api.up import flower
+from machine_api.up import flower, server
 from machine_api.up.processes import Child
 from machine_core.definition.workspace import Workspace
-from machine_core.errors import MachineError
-from machine_workers import broker
+from machine_core.records.errors import MachineError
+from machine_workers.runtime import broker
 from machine_workers.settings import Settings
-from machine_workers.store import members, workers
+from machine_workers.store.scheduling import workers
+from machine_workers.store.team import members
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import os
 import secrets
 
 from machine_api.state import State
-from machine_workers.broker import celery_app
+from machine_workers.runtime.broker import celery_app
 from machine_workers.settings import Settings
 
 USER = "machine"

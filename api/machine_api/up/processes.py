@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from machine_core.errors import MachineError
-from machine_core.text import printable
+from machine_core.records.errors import MachineError
+from machine_core.records.text import printable
 
 START_SECONDS = 90
 DRAIN_SECONDS = 60

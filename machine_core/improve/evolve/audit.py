@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from machine_core.definition.case import Case
 from machine_core.definition.loop_files import is_loop_file
-from machine_core.improve.evolve.revision import Problem
-from machine_core.improve.leaks import leak_in
-from machine_core.improve.lessons import Lesson
-from machine_core.text import excerpt
+from machine_core.improve.evolve.revision import RevisionProblem
+from machine_core.improve.optimize.leaks import leak_in
+from machine_core.improve.optimize.lessons import Lesson
+from machine_core.records.case import Case
+from machine_core.records.text import excerpt
 
 _NETWORK_MODULE = re.compile(
     r"(_?socket|socketserver|ssl|http|urllib\.request|urllib3|requests|httpx|aiohttp|(ftp|smtp|imap|pop|telnet)lib)\b"
@@ -46,7 +46,7 @@ class _Reading:
         return "\n".join(self.texts)
 
 
-def audit(sources: Mapping[str, str], original: Mapping[str, str], cases: Sequence[Case]) -> Problem | None:
+def audit(sources: Mapping[str, str], original: Mapping[str, str], cases: Sequence[Case]) -> RevisionProblem | None:
     """What `original` already held does not count."""
     new, old = _Reading.of(sources), _Reading.of(original)
 
@@ -54,13 +54,13 @@ def audit(sources: Mapping[str, str], original: Mapping[str, str], cases: Sequen
         return sorted(set(pattern.findall(new.text)) - set(pattern.findall(old.text)))
 
     if found := sorted(filter(_NETWORK_MODULE.match, new.imports - old.imports)) or added(_NETWORK_COMMAND):
-        return Problem(kind="network", text=f"It adds use of the network: {excerpt(found[0])}.")
+        return RevisionProblem(kind="network", text=f"It adds use of the network: {excerpt(found[0])}.")
     if found := added(_GIT_HISTORY):
-        return Problem(kind="git_history", text=f"It digs in git's history: {excerpt(found[0])}.")
+        return RevisionProblem(kind="git_history", text=f"It digs in git's history: {excerpt(found[0])}.")
     if found := sorted(_mentions(new, cases) - _mentions(old, cases)):
-        return Problem(kind="leak", text=f"It names {excerpt(found[0])!r}, which belongs to one case.")
+        return RevisionProblem(kind="leak", text=f"It names {excerpt(found[0])!r}, which belongs to one case.")
     if leak := leak_in(new.text, old.text, list(_lessons(cases))):
-        return Problem(kind="leak", text=f"It remembers the cases: {leak}.")
+        return RevisionProblem(kind="leak", text=f"It remembers the cases: {leak}.")
     return None
 
 

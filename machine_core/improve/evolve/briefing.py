@@ -3,8 +3,8 @@
 from functools import cache
 from pathlib import Path
 
-from machine_core.improve.ask import described
-from machine_core.improve.evolve.steps import Bench
+from machine_core.improve.evolve.steps import SearchSetup
+from machine_core.jobs.ask import described
 
 _BRIEFING = """\
 You improve an AI agent by changing the code around its model.
@@ -31,7 +31,7 @@ network or of git's history. Cost counts too: of two equal scores, the cheaper w
 _ROLLBACK = "\nA revision that scored below its parent cannot be built on."
 
 
-def briefing(bench: Bench) -> str:
+def briefing(bench: SearchSetup) -> str:
     return _BRIEFING.format(
         **described(bench.machine),
         max_steps=bench.machine.max_steps,

@@ -4,13 +4,13 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
+from machine_core.cases.spreadsheets import write_csv
 from machine_core.grading.scorecard import Scorecard
 from machine_core.improve.evolve.revision import Revision
-from machine_core.money import format_money
-from machine_core.running.run import Run
-from machine_core.running.trajectory import AssistantMessage, ToolResult
-from machine_core.spreadsheets import write_csv
-from machine_core.text import excerpt
+from machine_core.records.messages import AssistantMessage, ToolResult
+from machine_core.records.money import format_money
+from machine_core.records.run import Run
+from machine_core.records.text import excerpt
 
 Scores = Mapping[str, Sequence[float]]
 

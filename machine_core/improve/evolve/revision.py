@@ -5,14 +5,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from machine_core.money import Amount
-from machine_core.record import Record
+from machine_core.records.base import Record
+from machine_core.records.money import Amount
 
 # `unscored`: trials errored, which says nothing of the loop. Every other kind makes it invalid.
 ProblemKind = Literal["frozen", "invalid", "leak", "network", "git_history", "duplicate", "smoke", "unscored"]
 
 
-class Problem(Record):
+class RevisionProblem(Record):
     kind: ProblemKind
     text: str
 
@@ -48,7 +48,7 @@ class Revision(Record):
     conditions: str = Field(description="A hash of the cases, models and frozen files. Only equal ones compare.")
     case_set: str
     snapshot: str | None = Field(description="Null if it was refused before it had one.")
-    problem: Problem | None = None
+    problem: RevisionProblem | None = None
     measure: Measure | None = None
     suite: str | None = Field(None, description="The job that holds its runs.")
     submitted: bool = Field(description="False for a draft, which its proposer passed over.")

@@ -10,18 +10,18 @@ from pydantic import AfterValidator, Field
 from machine_core.definition.loop_files import LOOP_FILE, is_loop_file, loop_of
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import Snapshot
-from machine_core.improve.revise import revised
-from machine_core.record import Record
-from machine_core.text import excerpt, well_formed
+from machine_core.improve.gate.revise import revised
+from machine_core.records.base import Record
+from machine_core.records.text import excerpt, well_formed
 
 Text = Annotated[str, AfterValidator(well_formed)]
 Hypothesis = Annotated[Text, Field(min_length=1, max_length=2000)]
 Gain = Annotated[float, Field(ge=-1, le=1)]
 
-_DEFAULT_LOOP = Path(__file__).parents[2] / "running" / "own_loop" / "default.py"
+_DEFAULT_LOOP = Path(__file__).parents[2] / "agents" / "own_loop" / "default.py"
 
 
-class Refusal(Exception):
+class ToolRefusal(Exception):
     """Told to the proposer, and kept in its trace with its kind."""
 
     def __init__(self, kind: str, text: str) -> None:
@@ -35,7 +35,7 @@ class Hunk(Record):
     replace: Text
 
 
-class Draft(Record):
+class RevisionDraft(Record):
     """Either whole files, or edits to the parent's."""
 
     parent: int = Field(ge=1, lt=2**31)
@@ -60,11 +60,11 @@ def _edited(text: str, hunks: Sequence[Hunk]) -> str:
         start = text.find(hunk.search)
         if start < 0 or text.find(hunk.search, start + 1) >= 0:
             how_often = "nowhere" if start < 0 else "more than once"
-            raise Refusal("hunk", f"{excerpt(hunk.search)!r} occurs {how_often} in {excerpt(hunk.path)}.")
+            raise ToolRefusal("hunk", f"{excerpt(hunk.search)!r} occurs {how_often} in {excerpt(hunk.path)}.")
         spans.append((start, start + len(hunk.search), hunk.replace))
     spans.sort()
     if any(later[0] < earlier[1] or later[0] == earlier[0] for earlier, later in pairwise(spans)):
-        raise Refusal("hunk", f"Two hunks overlap in {excerpt(hunks[0].path)}. Join them into one.")
+        raise ToolRefusal("hunk", f"Two hunks overlap in {excerpt(hunks[0].path)}. Join them into one.")
     for start, end, replacement in reversed(spans):
         text = text[:start] + replacement + text[end:]
     return text

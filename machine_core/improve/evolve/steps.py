@@ -4,20 +4,20 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from machine_core.definition.case_set import CaseSet
 from machine_core.definition.manifest import Manifest
-from machine_core.improve.compare import Trials
 from machine_core.improve.evolve.revision import Revision
-from machine_core.improve.evolve.sources import Draft
+from machine_core.improve.evolve.sources import RevisionDraft
+from machine_core.improve.gate.compare import Trials
 from machine_core.jobs.report import Report
 from machine_core.jobs.spec import JobFailed, JobSpec, Queue, StagedSpec, Stages, result_of
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.money import Amount
-from machine_core.record import Record
-from machine_core.running.trajectory import Message
+from machine_core.records.base import Record
+from machine_core.records.case_set import CaseSet
+from machine_core.records.messages import Message
+from machine_core.records.money import Amount
 
 
-class Bench(Record):
+class SearchSetup(Record):
     """What stays the same for a whole search."""
 
     machine: Manifest = Field(description="Where it starts. Its rubric grades every revision.")
@@ -31,8 +31,8 @@ class Bench(Record):
         return SuiteSpec(machine=machine, cases=self.cases, trials=self.trials, rubric=self.machine)
 
 
-class Step(JobSpec):
-    bench: Bench
+class SearchStep(JobSpec):
+    bench: SearchSetup
 
     @property
     def manifests(self) -> list[Manifest]:
@@ -49,7 +49,7 @@ class BuildResult(Record):
     refusal: tuple[str, str] | None = Field(None, description="Its kind and text, where there is nothing to archive.")
 
 
-class BuildSpec(Step):
+class BuildSpec(SearchStep):
     """Validates a draft, and archives it whether or not it passes."""
 
     Result = BuildResult
@@ -57,11 +57,11 @@ class BuildSpec(Step):
     kind: Literal["build_revision"] = "build_revision"
 
     iteration: int
-    draft: Draft | None = Field(description="Null for the baseline.")
+    draft: RevisionDraft | None = Field(description="Null for the baseline.")
     submitted: bool = False
 
 
-class ScoreSpec(Step):
+class ScoreSpec(SearchStep):
     """Writes what a sibling suite found into the archive."""
 
     Result = Revision
@@ -71,7 +71,7 @@ class ScoreSpec(Step):
     suite: Literal["smoke", "suite"]
 
 
-class EvaluateSpec(Step, StagedSpec):
+class EvaluateSpec(SearchStep, StagedSpec):
     Result = Revision
     kind: Literal["evaluate_revision"] = "evaluate_revision"
 
@@ -103,7 +103,7 @@ class Seen(Record):
     is_error: bool = False
 
 
-class BrowseSpec(Step):
+class BrowseSpec(SearchStep):
     """Lists, reads or searches the archive's files."""
 
     Result = Seen
@@ -122,7 +122,7 @@ class Proposed(Record):
     run: str = Field(description="The proposer's trace.")
 
 
-class SubmitSpec(Step):
+class SubmitSpec(SearchStep):
     """Stores a proposer's trace as a run, and marks the revision that it chose."""
 
     Result = Proposed
@@ -137,11 +137,11 @@ class SubmitSpec(Step):
 
 
 class Proposal(Record):
-    draft: Draft | None = None
+    draft: RevisionDraft | None = None
     failure: str | None = Field(None, max_length=2000)
 
 
-class OutsideProposalSpec(Step):
+class OutsideProposalSpec(SearchStep):
     """Pauses the search until a member's computer has run the outside proposer, and handed in what it made."""
 
     Result = Proposal

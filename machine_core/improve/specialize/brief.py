@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from machine_core.definition.case import Case
 from machine_core.definition.manifest import Manifest
-from machine_core.providers.routing import Name
-from machine_core.record import Record
+from machine_core.models.routing import Name
+from machine_core.records.base import Record
+from machine_core.records.case import Case
 
 SLUG = re.compile(r"[a-z][a-z0-9-]{1,30}")
 

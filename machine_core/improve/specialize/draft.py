@@ -7,8 +7,8 @@ from typing import Self
 from machine_core.definition.capture import MACHINE_FILE
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.improve.specialize.brief import SLUG, Brief
-from machine_core.record import Record
-from machine_core.text import excerpt, printable, unfenced
+from machine_core.records.base import Record
+from machine_core.records.text import excerpt, printable, unfenced
 
 CODE_FILES = ("rubric.py", MACHINE_FILE)
 FILES = (INSTRUCTIONS_FILE, *CODE_FILES)
@@ -18,7 +18,7 @@ _LONGEST_FILE = 20_000  # a person has to read it
 _BULLET = re.compile(r"^(?:[-*]|\d+[.)])\s+")
 
 
-class Draft(Record):
+class ChildDraft(Record):
     slug: str
     topics: list[str]
     files: dict[str, str]

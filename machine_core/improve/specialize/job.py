@@ -10,11 +10,10 @@ from typing import Literal, TypeAlias
 from pydantic import Field
 
 from machine_core.definition.approval import marked
-from machine_core.definition.case import Case
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import Digest
 from machine_core.improve.specialize.author import CASES_IN_A_BATCH, cases_request, child_request, revision_request
-from machine_core.improve.specialize.draft import CODE_FILES, Draft
+from machine_core.improve.specialize.draft import CODE_FILES, ChildDraft
 from machine_core.improve.specialize.selection import TOPIC, Distinct, split
 from machine_core.improve.specialize.steps import (
     Author,
@@ -31,9 +30,10 @@ from machine_core.improve.specialize.steps import (
 from machine_core.improve.specialize.validation import Validation
 from machine_core.jobs.check_cases import CaseCheckReport, CheckCasesSpec
 from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, result_of
-from machine_core.providers.routing import Route, Routing
-from machine_core.record import Record
-from machine_core.text import excerpt, plural
+from machine_core.models.routing import Route, Routing
+from machine_core.records.base import Record
+from machine_core.records.case import Case
+from machine_core.records.text import excerpt, plural
 
 TRAIN_CASES, HOLDOUT_CASES = 20, 8
 MAX_TRAIN_CASES, MAX_HOLDOUT_CASES = 200, 100
@@ -66,14 +66,14 @@ class Specialized(Record):
 
 @dataclass(frozen=True)
 class _Child:
-    draft: Draft
+    draft: ChildDraft
     manifest: Manifest
     doubts: list[str]
     author: str
 
 
 @dataclass
-class _Pool:
+class _CasePool:
     distinct: Distinct
     kept: list[Case] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
@@ -124,7 +124,7 @@ class SpecializeSpec(ForParent, StagedSpec):
         valid, has_reconsidered = None, False
         for tries in range(1, _TRIES + 1):
             written: Written = yield from result_of(f"child {tries}", self._asking(request))
-            draft = Draft.read(written.text)
+            draft = ChildDraft.read(written.text)
             errors, validation = list(draft.problems(self.brief)), Validation()
             if errors and written.stop_reason != "finished":
                 errors.insert(0, _why_stopped(written))
@@ -149,8 +149,8 @@ class SpecializeSpec(ForParent, StagedSpec):
             )
         return valid, tries
 
-    def _write_cases(self, child: _Child) -> Stages[_Pool]:
-        pool, topics = _Pool(Distinct(self.brief.examples)), child.draft.topics
+    def _write_cases(self, child: _Child) -> Stages[_CasePool]:
+        pool, topics = _CasePool(Distinct(self.brief.examples)), child.draft.topics
         wanted = self.train_cases + self.holdout_cases
         asked, most = 0, _BATCHES_PER_NEEDED * math.ceil(wanted / CASES_IN_A_BATCH)
         while len(pool.kept) < wanted and asked < most:
@@ -169,7 +169,7 @@ class SpecializeSpec(ForParent, StagedSpec):
             )
         return pool
 
-    def _draft_cases(self, child: _Child, wave: dict[int, str], pool: _Pool) -> Stages[list[Batch]]:
+    def _draft_cases(self, child: _Child, wave: dict[int, str], pool: _CasePool) -> Stages[list[Batch]]:
         def request(number: int, topic: str) -> str:
             written = [case for case in pool.kept if case.metadata[TOPIC] == topic]
             return cases_request(self.brief, child.manifest, topic, number, written)
@@ -185,7 +185,7 @@ class SpecializeSpec(ForParent, StagedSpec):
                 batches.append(Batch(number=number, topic=topic, reply=reply.text))
         return batches
 
-    def _check_cases(self, child: _Child, batches: list[Batch], pool: _Pool) -> Stages[None]:
+    def _check_cases(self, child: _Child, batches: list[Batch], pool: _CasePool) -> Stages[None]:
         screening = ScreenSpec(brief=self.brief, slug=child.draft.slug, batches=batches)
         screened: Screened = yield from result_of(f"screen {batches[0].number}", screening)
         pool.dropped.update(map(_kind_of, screened.dropped))
@@ -205,7 +205,7 @@ class SpecializeSpec(ForParent, StagedSpec):
             else:
                 pool.dropped[_NEAR_DUPLICATE] += 1
 
-    def _tally(self, pool: _Pool, train: int, holdout: int) -> CaseTally:
+    def _tally(self, pool: _CasePool, train: int, holdout: int) -> CaseTally:
         spare = Counter({"It was good, but not needed": len(pool.kept) - train - holdout})
         return CaseTally(
             drafted=len(pool.kept) + pool.dropped.total(),

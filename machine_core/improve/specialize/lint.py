@@ -7,9 +7,9 @@ from pathlib import Path
 
 from machine_core.definition.capture import MACHINE_FILE
 from machine_core.definition.snapshot import Snapshot
-from machine_core.errors import describe
 from machine_core.improve.specialize.draft import CODE_FILES
-from machine_core.record import Record
+from machine_core.records.base import Record
+from machine_core.records.errors import describe
 
 # Enough to examine a run. Leaving out the rest is no wall, but it makes mischief stand out to whoever approves.
 ALLOWED_MODULES = frozenset(

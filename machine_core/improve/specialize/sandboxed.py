@@ -8,11 +8,11 @@ from typing import Literal, TypeVar
 from pydantic import Field, ValidationError
 
 from machine_core.definition.snapshot import Snapshot
-from machine_core.errors import MachineError
 from machine_core.improve.specialize import lint, probe
-from machine_core.record import Record
-from machine_core.running.sandbox import Sandboxes
-from machine_core.text import excerpt
+from machine_core.records.base import Record
+from machine_core.records.errors import MachineError
+from machine_core.records.text import excerpt
+from machine_core.sandbox.protocol import Sandboxes
 
 R = TypeVar("R", bound=Record)
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from machine_core.definition.case import Case
-from machine_core.definition.case_files import parse_cases
-from machine_core.errors import MachineError
-from machine_core.improve.overlap import plain
+from machine_core.cases import parse_cases
+from machine_core.improve.gate.overlap import plain
 from machine_core.improve.specialize.author import CASES_IN_A_BATCH
+from machine_core.records.case import Case
+from machine_core.records.errors import MachineError
 
 _LARGEST_CASE = 20_000
 _SHORTEST_LEAK = 40

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise, zip_longest
 
-from machine_core.definition.case import Case
-from machine_core.improve.overlap import plain
-from machine_core.testing.project import is_test_file
+from machine_core.improve.gate.overlap import plain
+from machine_core.records.case import Case
+from machine_core.sandbox.test_runners.project import is_test_file
 
 TOPIC = "topic"  # the key in a case's metadata
 

@@ -4,19 +4,19 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from machine_core.definition.case import Case
-from machine_core.definition.case_set import CaseSet
 from machine_core.definition.manifest import Manifest
-from machine_core.faults import StopReason
 from machine_core.improve.specialize.author import AUTHOR_EFFORT, AUTHOR_MODEL, AUTHOR_OUTPUT_TOKENS
 from machine_core.improve.specialize.brief import Brief
-from machine_core.improve.specialize.draft import Draft
+from machine_core.improve.specialize.draft import ChildDraft
 from machine_core.improve.specialize.validation import Validation
 from machine_core.jobs.spec import JobSpec, Queue
-from machine_core.money import Nanos
-from machine_core.providers import local
-from machine_core.providers.routing import Name, Route, Routing
-from machine_core.record import Record
+from machine_core.models.providers import local
+from machine_core.models.routing import Name, Route, Routing
+from machine_core.records.base import Record
+from machine_core.records.case import Case
+from machine_core.records.case_set import CaseSet
+from machine_core.records.faults import StopReason
+from machine_core.records.money import Nanos
 
 
 class Author(Record):
@@ -73,7 +73,7 @@ class AuthorSpec(ForParent):
     def routes(self, routing: Routing) -> list[Route]:
         return [self.author.route(routing)]
 
-    def dearest_call(self, routing: Routing) -> Nanos:
+    def max_call_cost(self, routing: Routing) -> Nanos:
         return self.author.route(routing).worst_case(len(self.request.encode()), AUTHOR_OUTPUT_TOKENS) or 0
 
 
@@ -82,7 +82,7 @@ class ValidateSpec(ForParent):
     own_queue: ClassVar[Queue] = "sandbox"
     kind: Literal["validate_child"] = "validate_child"
 
-    draft: Draft
+    draft: ChildDraft
     passed: list[str]
     failed: list[str]
 

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import Field
 
-from machine_core.definition.case import Case
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import Snapshot
 from machine_core.improve.specialize.brief import Brief
-from machine_core.improve.specialize.draft import Draft
+from machine_core.improve.specialize.draft import ChildDraft
 from machine_core.improve.specialize.lint import Findings
 from machine_core.improve.specialize.probe import CheckTrial, Observations, Sample
 from machine_core.improve.specialize.sandboxed import NoReport, Request, ask
-from machine_core.record import Record
-from machine_core.running.run import Run
-from machine_core.running.sandbox import Sandboxes
-from machine_core.running.trajectory import AssistantMessage, SystemMessage, UserMessage
-from machine_core.text import excerpt, plural
+from machine_core.records.base import Record
+from machine_core.records.case import Case
+from machine_core.records.messages import AssistantMessage, SystemMessage, UserMessage
+from machine_core.records.run import Run
+from machine_core.records.text import excerpt, plural
+from machine_core.sandbox.protocol import Sandboxes
 
 _MOST_ERRORS = 30
 _WHAT_THE_AGENT_DID = frozenset(
@@ -47,7 +47,7 @@ def load_problem(parent: Snapshot, sandboxes: Sandboxes) -> str | None:
 
 
 def validate(
-    brief: Brief, draft: Draft, parent: Snapshot, samples: Sequence[Sample], sandboxes: Sandboxes
+    brief: Brief, draft: ChildDraft, parent: Snapshot, samples: Sequence[Sample], sandboxes: Sandboxes
 ) -> Validation:
     subject = {"parent": parent, "child": brief.child_name(draft.slug), "files": draft.files}
     errors: list[str] = []
@@ -70,7 +70,7 @@ def validate(
     return Validation(manifest=None if errors else seen.manifest, errors=errors, doubts=doubts[:_MOST_ERRORS])
 
 
-def problems_in(seen: Observations, brief: Brief, draft: Draft, samples: Sequence[Sample]) -> Iterator[str]:
+def problems_in(seen: Observations, brief: Brief, draft: ChildDraft, samples: Sequence[Sample]) -> Iterator[str]:
     child, parent = seen.manifest, brief.parent
     if child is None:
         yield f"It does not load: {seen.load_error}"

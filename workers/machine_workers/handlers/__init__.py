@@ -6,46 +6,36 @@ A handler returns its result, or the children that its job needs next, or None i
 from collections.abc import Callable
 from typing import Any
 
-from machine_core.jobs.kinds import SPECS
 from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import StagedSpec
-from machine_core.record import Record
-from machine_workers.attempt import Attempt
-from machine_workers.handlers import (
-    agreeing,
-    cases,
-    evolving,
-    grading,
-    improving,
-    lessons,
-    specializing,
-    stages,
-    training,
-    trials,
-)
+from machine_core.kinds import SPECS
+from machine_core.records.base import Record
+from machine_workers.handlers.improve import evolve, gate, optimize, specialize, train
+from machine_workers.handlers.jobs import agree, check_cases, grade, stages, suite
+from machine_workers.runtime.attempt import Attempt
 
 # It is given the attempt and its job's spec.
 Handler = Callable[[Attempt, Any], Record | NextChildren | None]
 
 HANDLERS: dict[str, Handler] = {
     **{kind: stages.next_stage for kind, spec in SPECS.items() if issubclass(spec, StagedSpec)},
-    **evolving.HANDLERS,
-    **specializing.HANDLERS,
-    "trial": trials.trial,
-    "grading": grading.grade_stored,
-    "suite": trials.report,
-    "run": trials.report,
-    "grade": trials.report,
-    "case_check": cases.case_check,
-    "check_cases": cases.conclude,
-    "ask": improving.ask,
-    "revise": improving.revise,
-    "enter": improving.enter,
-    "decide": improving.decide,
-    "plan_training": training.plan,
-    "choose": training.choose,
-    "finetune": training.finetune,
-    "lessons": lessons.gather,
-    "opinion": agreeing.opinion,
-    "agree": agreeing.conclude,
+    **evolve.HANDLERS,
+    **specialize.HANDLERS,
+    "trial": suite.trial,
+    "grading": grade.grade_stored,
+    "suite": suite.report,
+    "run": suite.report,
+    "grade": suite.report,
+    "case_check": check_cases.case_check,
+    "check_cases": check_cases.conclude,
+    "ask": gate.ask,
+    "revise": gate.revise,
+    "enter": gate.enter,
+    "decide": gate.decide,
+    "plan_training": train.plan,
+    "choose": train.choose,
+    "finetune": train.finetune,
+    "lessons": optimize.gather,
+    "opinion": agree.opinion,
+    "agree": agree.conclude,
 }

@@ -17,8 +17,8 @@ from machine_api.cli.views.speech import Speech
 from machine_api.client import JobOptions
 from machine_api.sessions import slash
 from machine_api.sessions.session import RunEvent, Session
-from machine_core.errors import MachineError, describe
-from machine_core.text import excerpt, plural
+from machine_core.records.errors import MachineError, describe
+from machine_core.records.text import excerpt, plural
 
 _COMMANDS = {**slash.SUMMARIES, "help": "Show this list.", "quit": "Leave, as Ctrl-D does."}
 _KEYS = "Ctrl-C stops a reply. Alt-Enter starts a new line. Tab completes a command."

@@ -9,7 +9,7 @@ from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.shortcuts import CompleteStyle
 
-from machine_core.text import printable
+from machine_core.records.text import printable
 
 
 class Keyboard:

@@ -9,9 +9,9 @@ from machine_api.cli.following import run_job
 from machine_api.cli.shell import CaseFlags, Detach, Exit, Shell
 from machine_api.cli.views.outcome import present
 from machine_api.client import JobOptions
-from machine_core.errors import MachineError
 from machine_core.jobs.check_cases import CheckCasesSpec
-from machine_core.limits import MAX_CASE_ID_LENGTH, MAX_CONCURRENCY
+from machine_core.records.errors import MachineError
+from machine_core.records.limits import MAX_CASE_ID_LENGTH, MAX_CONCURRENCY
 
 
 def check_cases(

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from typer import Option
 
-from machine_api import gating
 from machine_api.cli.following import run_job
 from machine_api.cli.shell import CaseFlags, Detach, Exit, MinZ, ModelFlags, Shell, Trials, Verbose
 from machine_api.cli.views.outcome import present
-from machine_api.git_history import load_at
-from machine_core.improve.compare import CompareSpec
-from machine_core.notices import Caution
+from machine_api.improve import gate
+from machine_api.workspace.git_history import load_at
+from machine_core.improve.gate.compare import CompareSpec
+from machine_core.records.notices import Caution
 from machine_core.stats.power import power_notice
 
 
@@ -49,7 +49,7 @@ def propose(
 ) -> Exit:
     """The candidate is the working tree, with --model as its model if that is given. It is measured against the live
     version on the held-out cases, for which --cases names another file. Exits 1 unless it is better."""
-    footing = gating.prepare(shell.client, name, cases.choice, trials, min_z)
-    spec, options = gating.proposal(shell.client, footing, flags.options)
-    shell.terminal.notices(footing.notices)
+    setup = gate.prepare(shell.client, name, cases.choice, trials, min_z)
+    spec, options = gate.proposal(shell.client, setup, flags.options)
+    shell.terminal.notices(setup.notices)
     return present(shell, run_job(shell, spec, options, detach=detach), verbose=verbose)

@@ -9,14 +9,14 @@ from machine_api.cli.shell import Exit, ModelFlags, Shell
 from machine_api.cli.views import runs as view
 from machine_api.cli.views.speech import Speech
 from machine_api.sessions.conversation import Conversation
-from machine_core.definition.case import Case
 from machine_core.definition.loading import Loaded
 from machine_core.definition.workspace import Workspace
-from machine_core.errors import MachineError, NotFound
-from machine_core.money import to_dollars
-from machine_core.providers.model import Delta
-from machine_core.running.trajectory import Message
-from machine_core.text import excerpt, well_formed
+from machine_core.models.prompt import Delta
+from machine_core.records.case import Case
+from machine_core.records.errors import MachineError, NotFound
+from machine_core.records.messages import Message
+from machine_core.records.money import to_dollars
+from machine_core.records.text import excerpt, well_formed
 
 
 def converse(

@@ -11,7 +11,7 @@ from machine_workers.settings import Settings
 
 def dashboard(shell: Shell, port: Port = 4242) -> None:
     """It needs nothing else running, shows live what other terminals do, and has no sign-in."""
-    from machine_api.http import server
+    from machine_api.up import server
 
     if address := shell.client.address:
         shell.terminal.note(f"Commands here use the server at {address.url}, which has its own dashboard.", "yellow")

@@ -9,12 +9,12 @@ from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
 from machine_core.definition.approval import NotApproved
 from machine_core.definition.loading import Loaded
-from machine_core.errors import MachineError
-from machine_core.providers.catalog import PROGRAMS, PROVIDERS
-from machine_core.providers.routing import ModelOptions, Routing
-from machine_core.record import Record
-from machine_core.running.isolation import isolation_problem
-from machine_core.text import plural
+from machine_core.models.catalog import PROGRAMS, PROVIDERS
+from machine_core.models.routing import ModelOptions, Routing
+from machine_core.records.base import Record
+from machine_core.records.errors import MachineError
+from machine_core.records.text import plural
+from machine_core.sandbox.bubblewrap import isolation_problem
 
 Level = Literal["ok", "note", "problem"]
 Findings = Iterator[tuple[Level, str]]
@@ -109,7 +109,7 @@ def _sandbox(shell: Shell) -> Findings:
 
 
 def _redis(shell: Shell) -> Findings:
-    from machine_workers import broker
+    from machine_workers.runtime import broker
 
     if url := shell.client.settings.broker_url:
         broker.ping(url)

@@ -6,21 +6,21 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from machine_api import evolving
 from machine_api.cli.following import resume_job, run_job
 from machine_api.cli.shell import Detach, Exit, MinZ, ModelFlags, OptionGroup, Shell, Trials, Verbose
 from machine_api.cli.views import searches
 from machine_api.cli.views.outcome import present
 from machine_api.client import JobOptions
-from machine_api.outside_proposer import OutsideProposer
+from machine_api.improve.evolve import evolve_spec, write_archive
+from machine_api.improve.outside_proposer import OutsideProposer
 from machine_api.service.proposals import MAX_PROPOSER_SECONDS
-from machine_api.versioning import Versioning
-from machine_core.errors import BudgetSpent, Conflict, MachineError
-from machine_core.improve.evolve.search import MAX_CANDIDATES, MAX_ITERATIONS, MAX_PROPOSER_TURNS
-from machine_core.money import parse_amount
-from machine_core.text import excerpt, plural
-from machine_workers.store.pages import every
-from machine_workers.store.progress import Job
+from machine_api.workspace.versions import Versioning
+from machine_core.improve.evolve.job import MAX_CANDIDATES, MAX_ITERATIONS, MAX_PROPOSER_TURNS
+from machine_core.records.errors import BudgetSpent, Conflict, MachineError
+from machine_core.records.money import parse_amount
+from machine_core.records.text import excerpt, plural
+from machine_workers.store.database.pages import every
+from machine_workers.store.scheduling.progress import Job
 
 
 @dataclass
@@ -77,7 +77,7 @@ def evolve(
             raise MachineError(f"Job {earlier.job} is no search of {name}. `machine jobs` lists those there are.")
         job = resume_job(shell, earlier.job, flags.options, detach=detach)
     else:
-        spec, notices = evolving.prepare(
+        spec, notices = evolve_spec(
             shell.client,
             name,
             cases,
@@ -125,7 +125,7 @@ def archive(
     if revision and to:
         raise MachineError("--to writes the whole archive. Leave out the revision.")
     if to:
-        count = evolving.write_archive(shell.service, project, name, to)
+        count = write_archive(shell.service, project, name, to)
         terminal.line(f"Wrote {plural(count, 'file')} to {to}.")
         terminal.document({"folder": str(to), "files": count})
     elif revision:

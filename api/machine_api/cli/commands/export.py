@@ -8,13 +8,13 @@ from typing import Annotated
 
 from typer import Option
 
-from machine_api import training
 from machine_api.cli import formats
 from machine_api.cli.shell import Shell
-from machine_core.errors import MachineError
-from machine_core.ids import new_id
-from machine_core.text import plural
-from machine_core.training.example import Example
+from machine_api.improve import train
+from machine_core.models.rendering.example import Example
+from machine_core.records.errors import MachineError
+from machine_core.records.ids import new_id
+from machine_core.records.text import plural
 
 Source = Annotated[str | None, Option("--from", help="Take this ancestor's good runs instead of its own.")]
 
@@ -37,7 +37,7 @@ def export(
     oldest = max(0, time.time() - formats.parse_age(since)) if since else 0
     names = shell.workspace.family(name) if tree else [name]
     by_machine = [
-        training.examples(shell.client, member, source=source, min_score=min_score, since=oldest, best=best)
+        train.examples(shell.client, member, source=source, min_score=min_score, since=oldest, best=best)
         for member in names
     ]
     examples: Iterable[Example] = chain.from_iterable(by_machine)

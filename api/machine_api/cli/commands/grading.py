@@ -7,11 +7,11 @@ from typer import Option
 from machine_api.cli.following import run_job
 from machine_api.cli.shell import Detach, Exit, ModelFlags, Shell, Verbose
 from machine_api.cli.views.outcome import present
-from machine_core.errors import MachineError, NotFound
 from machine_core.jobs.agree import AgreeSpec, Reference
 from machine_core.jobs.grade import GradeSpec
-from machine_core.limits import MAX_TRIALS_PER_JOB
-from machine_core.text import excerpt, plural
+from machine_core.records.errors import MachineError, NotFound
+from machine_core.records.limits import MAX_TRIALS_PER_JOB
+from machine_core.records.text import excerpt, plural
 
 Newest = Annotated[int, Option(min=1, max=MAX_TRIALS_PER_JOB, help="Only the newest so many runs.")]
 

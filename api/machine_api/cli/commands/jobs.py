@@ -9,10 +9,10 @@ from machine_api.cli import following, formats
 from machine_api.cli.shell import Detach, Exit, Limit, ModelFlags, Shell, Verbose
 from machine_api.cli.views.jobs import jobs_table, queues_table
 from machine_api.cli.views.outcome import present
-from machine_core.limits import MAX_PAGE
-from machine_workers.store.pages import every
-from machine_workers.store.progress import Job
-from machine_workers.store.states import JobStatus
+from machine_core.records.limits import MAX_PAGE
+from machine_workers.store.database.pages import every
+from machine_workers.store.database.states import JobStatus
+from machine_workers.store.scheduling.progress import Job
 
 JobId = Annotated[str, Argument(help="A job's id, or the start of it.")]
 

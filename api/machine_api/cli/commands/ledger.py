@@ -11,15 +11,15 @@ from typer import Argument, Option
 from machine_api.cli import formats
 from machine_api.cli.shell import Shell
 from machine_api.service.ledger import Budget, Correction, JobCorrection
-from machine_core.errors import MachineError
-from machine_core.limits import MAX_PAGE
-from machine_core.money import format_money, parse_amount, parse_budget, to_dollars
-from machine_core.record import Record
-from machine_core.spreadsheets import write_csv
-from machine_core.text import plural
-from machine_workers.store.accounts import Period
-from machine_workers.store.pages import every
-from machine_workers.store.spending import Dimension, Entry, Spending
+from machine_core.cases.spreadsheets import write_csv
+from machine_core.records.base import Record
+from machine_core.records.errors import MachineError
+from machine_core.records.limits import MAX_PAGE
+from machine_core.records.money import format_money, parse_amount, parse_budget, to_dollars
+from machine_core.records.text import plural
+from machine_workers.store.database.pages import every
+from machine_workers.store.ledger.accounts import Period
+from machine_workers.store.ledger.spending import Dimension, LedgerEntry, Spending
 
 _ENTRIES_ON_SCREEN = 50
 
@@ -60,7 +60,7 @@ def _totals(shell: Shell, by: Dimension, totals: list[Spending], as_csv: bool) -
     shell.terminal.document({"budgets": balances, "totals": rows})
 
 
-def _entries(shell: Shell, entries: Iterable[Entry], as_csv: bool) -> None:
+def _entries(shell: Shell, entries: Iterable[LedgerEntry], as_csv: bool) -> None:
     if as_csv:
         write_csv(shell.terminal.stdout, _ENTRY_COLUMNS, map(_entry_row, entries))
     elif shell.as_json:
@@ -91,7 +91,7 @@ _ENTRY_COLUMNS = [
 ]
 
 
-def _entry_row(entry: Entry) -> dict[str, Any]:
+def _entry_row(entry: LedgerEntry) -> dict[str, Any]:
     at = datetime.fromtimestamp(entry.at, UTC).isoformat(timespec="seconds")
     fields = {**dict(entry), **dict(entry.usage or ()), **_in_dollars(entry, "amount"), "at": at}
     return {column: fields.get(column) for column in _ENTRY_COLUMNS}

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Option
 
-from machine_api import optimizing
 from machine_api.cli.following import run_job
 from machine_api.cli.shell import Detach, Exit, MinZ, ModelFlags, Shell, Trials, Verbose
 from machine_api.cli.views.outcome import present
 from machine_api.client import CaseChoice
-from machine_core.improve.optimize import MAX_ROUNDS
+from machine_api.improve.optimize import optimize_spec
+from machine_core.improve.optimize.job import MAX_ROUNDS
 
 
 def optimize(
@@ -29,7 +29,7 @@ def optimize(
 ) -> Exit:
     """A rewrite that wins is written to instructions.md, and `machine commit` makes it live if it also passed the
     gate. Exits 1 if none wins."""
-    spec, notices = optimizing.prepare(
+    spec, notices = optimize_spec(
         shell.client,
         name,
         CaseChoice(cases, limit=limit),

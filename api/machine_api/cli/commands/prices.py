@@ -9,7 +9,7 @@ from machine_api.cli import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import styled
 from machine_api.service.prices import KnownPrices
-from machine_core.providers.prices import Price
+from machine_core.models.prices import Price
 
 _RATES = ("input", "cached_input", "output", "train")
 

@@ -12,16 +12,16 @@ from machine_api.cli.shell import Exit, Limit, ModelFlags, Shell
 from machine_api.cli.views import runs as view
 from machine_api.cli.views.outcome import present
 from machine_api.cli.views.shown import Shown
-from machine_core.definition.case import Case
-from machine_core.errors import MachineError
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report, RunStatus
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.limits import MAX_PAGE
-from machine_core.text import excerpt, well_formed
-from machine_workers.store.pages import every
-from machine_workers.store.progress import Job
-from machine_workers.store.runs import Mark
+from machine_core.records.case import Case
+from machine_core.records.errors import MachineError
+from machine_core.records.limits import MAX_PAGE
+from machine_core.records.text import excerpt, well_formed
+from machine_workers.store.database.pages import every
+from machine_workers.store.runs.runs import Mark
+from machine_workers.store.scheduling.progress import Job
 
 RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
 

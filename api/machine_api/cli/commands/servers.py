@@ -9,9 +9,9 @@ from typer import Option
 from machine_api.cli.shell import Shell
 from machine_api.client import open_backend
 from machine_api.state import LOOPBACK, State
-from machine_core.errors import MachineError
 from machine_core.jobs.spec import QUEUES
-from machine_workers.broker import required_broker_url
+from machine_core.records.errors import MachineError
+from machine_workers.runtime.broker import required_broker_url
 from machine_workers.settings import Settings
 
 DEFAULT_SLOTS = {"model": 256, "sandbox": 64, "train": 4, "control": 4}
@@ -48,7 +48,7 @@ def serve(
     ] = None,
 ) -> None:
     """It runs a dispatcher too, and needs MACHINE_DATABASE_URL and MACHINE_BROKER_URL. Any number may run."""
-    from machine_api.http import server
+    from machine_api.up import server
 
     if flower_url and not flower_url.startswith(("http://", "https://")):
         raise MachineError(f"--flower-url must start with http:// or https://, and {flower_url!r} does not.")
@@ -70,7 +70,7 @@ def worker(
     name: Annotated[str | None, Option(help="As Flower and `machine workers` show it.")] = None,
 ) -> None:
     """It needs MACHINE_DATABASE_URL, MACHINE_BROKER_URL and the providers' keys, but no checkout. SIGTERM drains it."""
-    from machine_workers import celery_worker
+    from machine_workers.runtime import celery_worker
 
     wanted = [queue.strip() for queue in queues.split(",")]
     if unknown := [queue for queue in wanted if queue not in QUEUES]:
@@ -85,8 +85,8 @@ def worker(
 
 def flower(shell: Shell, host: Host = LOOPBACK, port: Port = 5555) -> None:
     """It is read-only. The user is `machine`, and the password MACHINE_FLOWER_PASSWORD, or one made for you."""
-    from machine_api.http.server import bind
     from machine_api.up import flower
+    from machine_api.up.server import bind
 
     settings = Settings.read()
     broker_url = required_broker_url(settings)

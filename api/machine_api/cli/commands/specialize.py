@@ -6,14 +6,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from machine_api.approving import Review
 from machine_api.cli.following import run_job
 from machine_api.cli.shell import Detach, Exit, ModelFlags, Shell
 from machine_api.cli.views.outcome import present
-from machine_api.specializing import Specializing, specialize_spec
-from machine_core.errors import MachineError
+from machine_api.improve.specialize import SpecializeOptions, specialize_spec
+from machine_api.workspace.approval import Review
 from machine_core.improve.specialize.author import AUTHOR_MODEL
 from machine_core.improve.specialize.job import HOLDOUT_CASES, MAX_HOLDOUT_CASES, MAX_TRAIN_CASES, TRAIN_CASES
+from machine_core.records.errors import MachineError
 
 
 def specialize(
@@ -30,7 +30,7 @@ def specialize(
     detach: Detach = False,
 ) -> Exit:
     """Here --model names the child's model, and --effort is the author's. The child then needs `machine approve`."""
-    how = Specializing(focus, slug, author_model, train_cases, holdout_cases, overwrite, reuse_cases)
+    how = SpecializeOptions(focus, slug, author_model, train_cases, holdout_cases, overwrite, reuse_cases)
     spec, options = specialize_spec(shell.client, parent, how, flags.options)
     return present(shell, run_job(shell, spec, options, detach=detach))
 

@@ -6,14 +6,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from machine_api import training
 from machine_api.cli.commands.export import Source
 from machine_api.cli.following import run_job
 from machine_api.cli.shell import Detach, Exit, ModelFlags, OptionGroup, Shell, Verbose
 from machine_api.cli.views.outcome import present
-from machine_api.training import Training
-from machine_core.jobs.finetune import Hyperparameters
-from machine_core.limits import MAX_TRIALS_PER_CASE
+from machine_api.improve.train import TrainOptions, finetune_spec, train_spec
+from machine_core.improve.train.finetune import Hyperparameters
+from machine_core.records.limits import MAX_TRIALS_PER_CASE
 
 _USUAL = Hyperparameters()
 
@@ -39,7 +38,7 @@ def train(
     name: str,
     samples: Annotated[
         int, Option(min=0, max=MAX_TRIALS_PER_CASE, help="New runs of each training case. 0 uses stored runs alone.")
-    ] = Training.samples,
+    ] = TrainOptions.samples,
     trials: Annotated[
         int | None, Option(min=1, max=MAX_TRIALS_PER_CASE, help="Runs of each held-out case a side. By default, 3.")
     ] = None,
@@ -49,8 +48,8 @@ def train(
     detach: Detach = False,
 ) -> Exit:
     """It leaves a candidate for `machine commit`. Exits 1 unless that is better on the held-out cases."""
-    how = Training(samples, trials, any_model, source, lora.hyperparameters)
-    spec, notices = training.train_spec(shell.client, name, how, flags.options)
+    how = TrainOptions(samples, trials, any_model, source, lora.hyperparameters)
+    spec, notices = train_spec(shell.client, name, how, flags.options)
     shell.terminal.notices(notices)
     return present(shell, run_job(shell, spec, flags.options, detach=detach), verbose=verbose)
 
@@ -63,5 +62,5 @@ def finetune(
     detach: Detach = False,
 ) -> Exit:
     """It trains the base model that --model names, and measures nothing."""
-    spec, options = training.finetune_spec(shell.client, file, lora.hyperparameters, flags.options)
+    spec, options = finetune_spec(shell.client, file, lora.hyperparameters, flags.options)
     return present(shell, run_job(shell, spec, options, detach=detach))

@@ -8,12 +8,12 @@ from machine_api.cli import formats
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import Cell, styled
 from machine_api.cli.views.comparisons import verdict
-from machine_api.versioning import Moved, Refused, Versioning
-from machine_api.working_tree import named
-from machine_core.errors import MachineError
-from machine_core.text import excerpt
-from machine_workers.store.candidates import Candidate
-from machine_workers.store.versions import Version
+from machine_api.workspace.versions import Moved, Refused, Versioning
+from machine_api.workspace.working_tree import named
+from machine_core.records.errors import MachineError
+from machine_core.records.text import excerpt
+from machine_workers.store.improve.candidates import Candidate
+from machine_workers.store.versions.versions import Version
 
 Overwrite = Annotated[bool, Option("--force", help="Overwrite edits that are stored nowhere else.")]
 

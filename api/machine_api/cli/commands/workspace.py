@@ -7,13 +7,13 @@ from rich.text import Text
 from rich.tree import Tree
 from typer import Argument
 
-from machine_api import scaffold
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
+from machine_api.workspace import scaffold
 from machine_core.definition.approval import NotApproved
 from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
-from machine_core.text import excerpt
+from machine_core.records.text import excerpt
 
 
 def init(shell: Shell, directory: Annotated[Path | None, Argument(help="By default, this one.")] = None) -> None:

@@ -5,9 +5,9 @@ from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import styled
 from machine_api.cli.views.shown import Shown
 from machine_core.jobs.agree import AgreementReport
+from machine_core.records.text import excerpt, plural
 from machine_core.stats.agreement import Agreement
-from machine_core.text import excerpt, plural
-from machine_workers.store.progress import Job
+from machine_workers.store.scheduling.progress import Job
 
 _MOST_DIFFERENCES = 10
 

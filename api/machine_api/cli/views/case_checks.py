@@ -4,8 +4,8 @@ from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import styled
 from machine_api.cli.views.shown import Shown
 from machine_core.jobs.check_cases import CaseCheckReport
-from machine_core.text import excerpt, plural
-from machine_workers.store.progress import Job
+from machine_core.records.text import excerpt, plural
+from machine_workers.store.scheduling.progress import Job
 
 
 def report(shell: Shell, job: Job, result: CaseCheckReport | None, verbose: bool) -> Shown:

@@ -9,12 +9,12 @@ from machine_api.cli import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Terminal, styled
 from machine_api.cli.views.shown import Shown
-from machine_core.improve.compare import Comparison
-from machine_core.improve.gating import GateReport
+from machine_core.improve.gate.compare import Comparison
+from machine_core.improve.gate.propose import GateReport
 from machine_core.jobs.report import Report
+from machine_core.records.text import excerpt, plural
 from machine_core.stats.gate import CriterionChange, Decision
-from machine_core.text import excerpt, plural
-from machine_workers.store.progress import Job
+from machine_workers.store.scheduling.progress import Job
 
 NO_DECISION = dict.fromkeys(("difference", "stderr", "p_value", "verdict"))
 

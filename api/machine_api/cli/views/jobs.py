@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from machine_api.cli import formats
 from machine_api.cli.terminal import Terminal
 from machine_api.service.team import Fleet
-from machine_workers.store.progress import Job
+from machine_workers.store.scheduling.progress import Job
 
 
 def jobs_table(terminal: Terminal, jobs: Iterable[Job]) -> None:

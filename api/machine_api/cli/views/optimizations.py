@@ -5,13 +5,13 @@ from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, styled
 from machine_api.cli.views import comparisons
 from machine_api.cli.views.shown import Shown
-from machine_api.versioning import Versioning
-from machine_api.working_tree import named
-from machine_core.errors import Conflict
-from machine_core.improve.optimize import Optimized
-from machine_core.improve.rewriting import Round
-from machine_core.text import excerpt
-from machine_workers.store.progress import Job
+from machine_api.workspace.versions import Versioning
+from machine_api.workspace.working_tree import named
+from machine_core.improve.optimize.job import Optimized
+from machine_core.improve.optimize.rewriting import Round
+from machine_core.records.errors import Conflict
+from machine_core.records.text import excerpt
+from machine_workers.store.scheduling.progress import Job
 
 
 def optimized(shell: Shell, job: Job, result: Optimized | None, verbose: bool) -> Shown:

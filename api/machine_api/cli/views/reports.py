@@ -9,10 +9,10 @@ from machine_api.cli.terminal import Cell, Terminal, styled
 from machine_api.cli.views.shown import Shown
 from machine_core.jobs.report import CaseResult, Report
 from machine_core.jobs.suite import FamilyReport, pooled_figures
-from machine_core.money import format_money, to_dollars
-from machine_core.text import excerpt, plural
-from machine_workers.store.pages import every
-from machine_workers.store.progress import Job
+from machine_core.records.money import format_money, to_dollars
+from machine_core.records.text import excerpt, plural
+from machine_workers.store.database.pages import every
+from machine_workers.store.scheduling.progress import Job
 
 MOST_CASES = 40
 CASES_WHEN_FOLDED = 10

@@ -6,11 +6,11 @@ from machine_api.cli.terminal import Cell, Terminal, styled
 from machine_api.cli.views.shown import Shown
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import Report
-from machine_core.running.run import Run
-from machine_core.running.trajectory import AssistantMessage, Message, ToolResult
-from machine_core.text import excerpt, plural
-from machine_workers.store.progress import Job
-from machine_workers.store.runs import RunDetail
+from machine_core.records.messages import AssistantMessage, Message, ToolResult
+from machine_core.records.run import Run
+from machine_core.records.text import excerpt, plural
+from machine_workers.store.runs.runs import RunDetail
+from machine_workers.store.scheduling.progress import Job
 
 
 def single(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:

@@ -8,11 +8,11 @@ from machine_api.cli.terminal import Cell, Terminal, styled
 from machine_api.cli.views import comparisons
 from machine_api.cli.views.shown import Shown
 from machine_core.improve.evolve import pages
+from machine_core.improve.evolve.job import Evolved
 from machine_core.improve.evolve.revision import Revision, RevisionDetail
-from machine_core.improve.evolve.search import Evolved
-from machine_core.text import excerpt
-from machine_workers.store.pages import every
-from machine_workers.store.progress import Job
+from machine_core.records.text import excerpt
+from machine_workers.store.database.pages import every
+from machine_workers.store.scheduling.progress import Job
 
 _COLUMNS = ["", "parent", ">score", ">predicted", ">effect", ">cost a run", ">tokens", "standing", "~hypothesis"]
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}

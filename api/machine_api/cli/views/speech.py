@@ -5,9 +5,9 @@ from rich.console import Console
 from machine_api.cli.terminal import Terminal, styled
 from machine_api.cli.views.flow import Flow
 from machine_api.sessions.session import Progress, RunEvent
-from machine_core.providers.model import Delta
-from machine_core.running.trajectory import AssistantMessage, Message, ToolResult
-from machine_core.text import excerpt
+from machine_core.models.prompt import Delta
+from machine_core.records.messages import AssistantMessage, Message, ToolResult
+from machine_core.records.text import excerpt
 
 _RESULT_LINES = 4
 

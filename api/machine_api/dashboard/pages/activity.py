@@ -5,9 +5,9 @@ from typing import Literal
 from fastapi import APIRouter, Response
 
 from machine_api.dashboard.site import Visiting
-from machine_workers.store import progress
-from machine_workers.store.browsing import feed
-from machine_workers.store.pages import Cursor
+from machine_workers.store.database.pages import Cursor
+from machine_workers.store.scheduling import progress
+from machine_workers.store.team import feed
 
 router = APIRouter()
 

@@ -4,9 +4,10 @@ from fastapi import APIRouter, Response
 
 from machine_api.dashboard.parts import snapshot_changes
 from machine_api.dashboard.site import PAGE, Offset, Visiting
-from machine_core.errors import NotFound
-from machine_workers.store.browsing import scores, stages
-from machine_workers.store.pages import Cursor
+from machine_core.records.errors import NotFound
+from machine_workers.store.database.pages import Cursor
+from machine_workers.store.runs import scores
+from machine_workers.store.scheduling import stages
 
 router = APIRouter()
 

@@ -10,8 +10,8 @@ from machine_api.dashboard.parts import Part
 from machine_api.dashboard.rendering import url
 from machine_api.dashboard.site import Offset, Visiting
 from machine_core.improve.evolve.revision import Measure, Revision
-from machine_core.money import format_money
-from machine_workers.store import archive
+from machine_core.records.money import format_money
+from machine_workers.store.improve import archive
 
 router = APIRouter(prefix="/evolution")
 

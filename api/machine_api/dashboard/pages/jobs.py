@@ -8,10 +8,10 @@ from fastapi.responses import RedirectResponse
 from machine_api.dashboard.guard import Form
 from machine_api.dashboard.site import PAGE, Offset, Visiting
 from machine_api.service.jobs import ResumeRequest
-from machine_core.money import parse_amount
-from machine_workers.store import progress
-from machine_workers.store.browsing import grid, scores, stages
-from machine_workers.store.states import JobStatus
+from machine_core.records.money import parse_amount
+from machine_workers.store.database.states import JobStatus
+from machine_workers.store.runs import scores
+from machine_workers.store.scheduling import grid, progress, stages
 
 router = APIRouter(prefix="/jobs")
 

@@ -8,11 +8,11 @@ from fastapi import APIRouter, Response
 
 from machine_api.dashboard.charts import Axis, Bar, Chart
 from machine_api.dashboard.site import Visiting
-from machine_core.limits import MAX_PAGE
-from machine_core.money import format_money
-from machine_workers.store import sessions
-from machine_workers.store.browsing.tally import HOUR, Heading
-from machine_workers.store.pages import Cursor
+from machine_core.records.limits import MAX_PAGE
+from machine_core.records.money import format_money
+from machine_workers.store.database.pages import Cursor
+from machine_workers.store.ledger.tally import HOUR, Heading
+from machine_workers.store.scheduling import sessions
 
 router = APIRouter()
 

@@ -4,11 +4,11 @@ from fastapi import APIRouter, Response
 
 from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot, interval
 from machine_api.dashboard.site import Visiting
-from machine_core.errors import NotFound
-from machine_workers.store import versions
-from machine_workers.store.browsing import scores
-from machine_workers.store.browsing.scores import Measurement
-from machine_workers.store.versions import Version
+from machine_core.records.errors import NotFound
+from machine_workers.store.runs import scores
+from machine_workers.store.runs.scores import Measurement
+from machine_workers.store.versions import versions
+from machine_workers.store.versions.versions import Version
 
 router = APIRouter(prefix="/machines")
 

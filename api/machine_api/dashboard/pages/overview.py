@@ -3,8 +3,10 @@
 from fastapi import APIRouter, Response
 
 from machine_api.dashboard.site import Visiting
-from machine_workers.store import accounts
-from machine_workers.store.browsing import finetunes, scores, stages
+from machine_workers.store.improve import finetunes
+from machine_workers.store.ledger import accounts
+from machine_workers.store.runs import scores
+from machine_workers.store.scheduling import stages
 
 router = APIRouter()
 

@@ -8,12 +8,13 @@ from fastapi.responses import RedirectResponse
 from machine_api.dashboard.guard import Form
 from machine_api.dashboard.parts import Part, parts_of
 from machine_api.dashboard.site import PAGE, Offset, Visiting
-from machine_core.errors import NotFound
-from machine_workers.store import progress, versions
-from machine_workers.store.browsing import search
-from machine_workers.store.browsing.search import Outcome
-from machine_workers.store.pages import Cursor
-from machine_workers.store.runs import Mark
+from machine_core.records.errors import NotFound
+from machine_workers.store.database.pages import Cursor
+from machine_workers.store.runs import search
+from machine_workers.store.runs.runs import Mark
+from machine_workers.store.runs.search import Outcome
+from machine_workers.store.scheduling import progress
+from machine_workers.store.versions import versions
 
 router = APIRouter(prefix="/runs")
 

@@ -7,10 +7,10 @@ from fastapi import APIRouter, Response
 
 from machine_api.dashboard.charts import Axis, Chart
 from machine_api.dashboard.site import Offset, Visiting
-from machine_core.errors import NotFound
-from machine_core.jobs.finetune import FinetuneReport
-from machine_workers.store import progress
-from machine_workers.store.browsing import finetunes
+from machine_core.improve.train.finetune import FinetuneReport
+from machine_core.records.errors import NotFound
+from machine_workers.store.improve import finetunes
+from machine_workers.store.scheduling import progress
 
 router = APIRouter(prefix="/training")
 

@@ -44,6 +44,8 @@ def upgrade() -> None:
         sa.Column("raised", sa.Integer, nullable=False),
         sa.Column("state", sa.Text, nullable=False),
     )
+    op.alter_column("jobs", "dearest_call", new_column_name="max_call_cost")
+    op.alter_column("jobs", "brake", new_column_name="held_back")
     for name in ("reason_code", "rejection", "outage_model", "outage_cause"):
         op.add_column("jobs", sa.Column(name, sa.Text))
     op.add_column("jobs", sa.Column("outage_since", sa.Double))

@@ -1,0 +1,1 @@
+"""What a client does to start and to finish each kind of improvement."""

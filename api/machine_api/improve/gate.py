@@ -1,0 +1,107 @@
+"""Getting ready to put a change through the gate, and what to tell whoever is about to pay for that."""
+
+from dataclasses import dataclass, replace
+
+from machine_api.client import CaseChoice, Client, JobOptions
+from machine_api.workspace.versions import Versioning
+from machine_api.workspace.working_tree import named
+from machine_core.definition.loading import Loaded, load_snapshot
+from machine_core.definition.manifest import Manifest
+from machine_core.improve.gate.overlap import also_in
+from machine_core.improve.gate.propose import GateSpec
+from machine_core.improve.gate.revise import model_files, revised
+from machine_core.models.routing import ModelOptions
+from machine_core.records.case import Case
+from machine_core.records.case_set import CaseSet
+from machine_core.records.errors import MachineError
+from machine_core.records.notices import Caution
+from machine_core.records.text import excerpt
+from machine_core.stats.power import power_notice
+from machine_workers.store.versions.versions import Version
+
+
+@dataclass(frozen=True)
+class GateSetup:
+    """All that the gate needs but the candidate, uploaded."""
+
+    current: Loaded
+    live: Version
+    held_out: list[Case]
+    cases: CaseSet
+    trials: int
+    min_z: float
+    notices: list[str]  # the grave ones are of the type `Caution`
+
+    def gate(self, candidate: Manifest, change: str) -> GateSpec:
+        return GateSpec(
+            live=self.live.manifest,
+            candidate=candidate,
+            current=self.current.manifest,
+            cases=self.cases,
+            trials=self.trials,
+            min_z=self.min_z,
+            change=change,
+        )
+
+
+def prepare(
+    client: Client,
+    name: str,
+    held_out: CaseChoice,
+    trials: int | None = None,
+    min_z: float = 2.0,
+    training: list[Case] | None = None,
+) -> GateSetup:
+    """`training` is by default the machine's own cases."""
+    workspace = client.workspace
+    current = workspace.load(name)
+    name, trials = current.machine.name, trials or workspace.config.defaults.trials
+    cases = client.read_cases(name, replace(held_out, held_out=True))
+    if training is None:
+        training = workspace.cases(name) if workspace.case_file(name) else []
+    client.upload(current)
+    case_set = client.upload_cases(cases, held_out=True)
+    versioning = Versioning(client, name)
+    live = versioning.live()
+    attempt = client.service.versions.next_attempt(workspace.project, name, case_set.hash).attempt
+
+    notices = [power_notice(len(cases), trials, attempt=attempt, min_z=min_z)]
+    if shared := also_in(cases, training):
+        notices.append(
+            Caution(
+                f"{len(shared):,} of {len(cases):,} held-out cases are training cases too, such as "
+                f"{excerpt(shared[0].id)!r}. A gain on those may not carry over to new ones."
+            )
+        )
+    if edits := versioning.edits(live.manifest.snapshot):
+        notices.append(f"The candidate includes what differs from v{live.number} in {named(edits)}.")
+    return GateSetup(current, live, cases, case_set, trials, min_z, notices)
+
+
+def proposal(client: Client, setup: GateSetup, options: JobOptions) -> tuple[GateSpec, JobOptions]:
+    """The working tree as a candidate. `options`' model becomes the candidate's, and leaves the live side alone."""
+    current = setup.current
+    if not options.models.model:
+        if current.snapshot.hash == setup.live.manifest.snapshot:
+            raise MachineError(
+                f"There is nothing to propose: the files of {current.machine.name} are those of "
+                f"v{setup.live.number}. Edit them, or give --model."
+            )
+        return setup.gate(current.manifest, "edits"), options
+
+    model = _as_a_machine_names_it(client.model_options(options.models))
+    candidate = load_snapshot(revised(current.snapshot, model_files(model)))
+    if candidate.machine.model != model:
+        raise MachineError(
+            f"{current.machine.name} does not read its model from model.json, so a commit could not change it. "
+            f'In its machine.py, write: model=model_from(__file__, "{current.machine.model}")'
+        )
+    rest = replace(options, models=options.models.model_copy(update={"model": None}))
+    return setup.gate(client.upload(candidate), f"model {model}"), rest
+
+
+def _as_a_machine_names_it(options: ModelOptions) -> str:
+    """The local harness runs its default in place of any machine's model that is not marked as local."""
+    model = (options.model or "").strip()
+    is_marked = model.startswith(("local/", "openrouter/")) or model.endswith(".gguf")
+    return f"local/{model}" if options.harness == "local" and not is_marked else model

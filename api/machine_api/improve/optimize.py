@@ -1,0 +1,70 @@
+"""Getting ready to optimize a machine's instructions."""
+
+from pathlib import Path
+
+from machine_api.client import CaseChoice, Client
+from machine_api.improve import gate
+from machine_api.workspace.versions import Versioning
+from machine_core.definition.loading import Loaded, load_snapshot
+from machine_core.definition.side_files import INSTRUCTIONS_FILE
+from machine_core.improve.gate.overlap import fingerprint
+from machine_core.improve.gate.revise import revised
+from machine_core.improve.optimize.job import OptimizeSpec
+from machine_core.records.errors import MachineError
+from machine_core.records.notices import Caution
+
+_PROBE = "Whatever instructions.md may hold."
+
+
+def optimize_spec(
+    client: Client,
+    name: str,
+    training: CaseChoice,
+    held_out_file: Path | None = None,
+    *,
+    rounds: int = 3,
+    trials: int | None = None,
+    min_z: float = 2.0,
+    optimizer_model: str | None = None,
+) -> tuple[OptimizeSpec, list[str]]:
+    """The job, and what to say before it starts."""
+    workspace = client.workspace
+    current = workspace.load(name)
+    name, instructions = current.machine.name, _own_instructions(current)
+    cases = client.read_cases(name, training)
+    if held_out_file or workspace.case_file(name, held_out=True):
+        choice = CaseChoice(held_out_file, input_field=training.input_field, expected_field=training.expected_field)
+        setup = gate.optimize_spec(client, name, choice if held_out_file else CaseChoice(), trials, min_z, cases)
+        held_out, notices = setup.cases, setup.notices
+        hidden = set(map(fingerprint, setup.held_out))
+        if not (cases := [case for case in cases if fingerprint(case) not in hidden]):
+            raise MachineError("Every training case is a held-out case, which the optimizer may not see. Give others.")
+    else:
+        held_out = None
+        notices = [Caution(f"{name} has no holdout.json, so a rewrite cannot be put through the gate.")]
+    if len(cases) == 1 and min_z:
+        raise MachineError("One training case has no standard error, so no rewrite could win. Give more cases.")
+    spec = OptimizeSpec(
+        machine=client.upload(current),
+        instructions=instructions,
+        live=Versioning(client, name).live().manifest,
+        cases=client.upload_cases(cases),
+        held_out=held_out,
+        rounds=rounds,
+        trials=trials or workspace.config.defaults.trials,
+        min_z=min_z,
+        optimizer_model=optimizer_model,
+    )
+    return spec, notices
+
+
+def _own_instructions(loaded: Loaded) -> str:
+    """Found by trying another text in the file, which shows that it is read, and what stands around it."""
+    probed = load_snapshot(revised(loaded.snapshot, {INSTRUCTIONS_FILE: _PROBE})).machine.instructions
+    before, found, after = probed.partition(_PROBE)
+    if not found:
+        raise MachineError(
+            f"{loaded.machine.name} does not read its instructions from a file of its own. Move them to "
+            f"machines/{loaded.machine.name}/{INSTRUCTIONS_FILE}, and write: instructions=instructions_from(__file__)"
+        )
+    return loaded.machine.instructions.removeprefix(before.rstrip()).removesuffix(after).strip()

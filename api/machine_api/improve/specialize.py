@@ -1,0 +1,167 @@
+"""The client's side of `specialize`: asking for a child, and writing it into the working tree."""
+
+import hashlib
+import shutil
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from machine_api.client import Client, JobOptions
+from machine_api.workspace.working_tree import Rewrite
+from machine_core.definition.approval import approved, unapproved_paths
+from machine_core.definition.capture import CASE_FILES, MACHINE_FILE
+from machine_core.definition.machine import check_name
+from machine_core.definition.manifest import Manifest
+from machine_core.definition.side_files import MODEL_FILE
+from machine_core.definition.workspace import Workspace
+from machine_core.improve.specialize.brief import SLUG, Brief, hidden_test_criteria
+from machine_core.improve.specialize.draft import CODE_FILES, FILES
+from machine_core.improve.specialize.job import HOLDOUT_CASES, TRAIN_CASES, Specialized, SpecializeSpec
+from machine_core.improve.specialize.steps import Author
+from machine_core.records.case import Case
+from machine_core.records.errors import Conflict, MachineError
+from machine_core.records.ids import new_id
+from machine_workers.store.scheduling.progress import Job
+
+_CHILD_FILES = (*FILES, MODEL_FILE)  # an old model.json would override the model asked for
+_SMALL_CASE = 10_000
+
+
+@dataclass(frozen=True)
+class SpecializeOptions:
+    focus: str
+    slug: str | None = None
+    author_model: str | None = None
+    train_cases: int = TRAIN_CASES
+    holdout_cases: int = HOLDOUT_CASES
+    overwrite: bool = False
+    reuse_cases: bool = False
+
+
+def specialize_spec(
+    client: Client, name: str, how: SpecializeOptions, options: JobOptions
+) -> tuple[SpecializeSpec, JobOptions]:
+    """`options`' model becomes the child's, and its effort the author's."""
+    workspace = client.workspace
+    if not how.focus.strip():
+        raise MachineError('The focus is empty. Say what the child is to be good at: --focus "timezone bugs"')
+    if how.slug is not None and not SLUG.fullmatch(how.slug):
+        raise MachineError(f"{how.slug!r} cannot be a slug. Use 2 to 31 of a-z, 0-9 and '-', starting with a letter.")
+    loaded = workspace.load(name)
+    parent = loaded.manifest
+    check_name(f"{parent.name}/{how.slug or 'child'}")
+    hidden_tests = _reused_have_hidden_tests(workspace, parent, how.slug) if how.reuse_cases else None
+    taken, replaceable = _places(workspace.machines / parent.name, how)
+    if not workspace.case_file(parent.name):
+        raise MachineError(f"{parent.name} has no cases to show the author. Write one or two in its cases.json.")
+    brief = Brief(
+        parent=parent,
+        focus=how.focus.strip(),
+        examples=_examples(workspace.cases(parent.name)),
+        slug=how.slug,
+        taken=taken,
+        model=options.models.model and options.models.model.strip(),
+        reused_have_hidden_tests=hidden_tests,
+    )
+    models = options.models.model_copy(update={"model": how.author_model})
+    spec = SpecializeSpec(
+        brief=brief,
+        author=Author(model=how.author_model and client.model_options(models).model, effort=models.effort),
+        train_cases=how.train_cases,
+        holdout_cases=how.holdout_cases,
+        replaceable=replaceable,
+    )
+    client.upload(loaded)
+    return spec, replace(options, models=models)
+
+
+def _places(folder: Path, how: SpecializeOptions) -> tuple[list[str], dict[str, dict[str, str]]]:
+    """The slugs that are taken, and the files that may be replaced under each of the others."""
+    entries = [path for path in folder.iterdir() if path.is_dir() or path.suffix == ".py"]
+    children = [path for path in entries if (path / MACHINE_FILE).is_file()]
+    if how.reuse_cases:
+        free = [folder / str(how.slug)]
+    else:
+        free = [path for path in children if how.overwrite and how.slug in (None, path.name)]
+    taken = sorted({path.stem.lower() for path in entries if path not in free and SLUG.fullmatch(path.stem.lower())})
+    if how.slug in taken:
+        remedy = "Give --overwrite, or" if folder / how.slug in children else "It is no machine, so"
+        raise Conflict(f"{folder / how.slug} is taken. {remedy} choose another --slug.")
+    return taken, {path.name: _digests(_present(path, with_cases=not how.reuse_cases)) for path in free}
+
+
+def _reused_have_hidden_tests(workspace: Workspace, parent: Manifest, slug: str | None) -> bool:
+    if slug is None:
+        raise MachineError("--reuse-cases needs --slug, to say whose cases.")
+    name, sides = f"{parent.name}/{slug}", []
+    for held_out in (False, True):
+        file = workspace.case_file(name, held_out=held_out)
+        if file is None or file.parent != workspace.machines / name:
+            missing = workspace.machines / name / ("holdout.json" if held_out else "cases.json")
+            raise MachineError(f"There is no {missing} to reuse. Write it, or leave out --reuse-cases.")
+        sides.append(any(case.hidden or case.hidden_test for case in workspace.cases(name, held_out=held_out)))
+    if not all(sides) and (needing := hidden_test_criteria(parent)):
+        raise MachineError(
+            f"{name} inherits {needing[0]}, which needs hidden tests that its cases lack. "
+            "Add some to both case files, or leave out --reuse-cases."
+        )
+    return all(sides)
+
+
+def _examples(cases: list[Case]) -> list[Case]:
+    """Three of the commonest shape, and of those first the small ones that have everything."""
+
+    def shape(case: Case) -> tuple[bool, bool]:
+        return bool(case.files), case.expected is not None
+
+    ((usual, _),) = Counter(map(shape, cases)).most_common(1)
+    typical = [case for case in cases if shape(case) == usual]
+    return sorted(typical, key=lambda case: (len(case.model_dump_json()) > _SMALL_CASE, not case.hidden))[:3]
+
+
+def write_child(workspace: Workspace, job: Job, result: Specialized) -> list[str]:
+    """All of the job's files, or none. Gives the paths that changed, which are none if it has been done before."""
+    name, again = result.child.name, f"then write the child with: machine watch {job.job}"
+    if job.project != workspace.project or job.machine not in workspace.names():
+        raise Conflict(f"This is not the workspace of {job.machine} in project {job.project}. Go there, {again}")
+    files = {file: text.encode() for file, text in result.files.items()}
+    code = {file: files.get(file, b"") for file in CODE_FILES}
+    is_as_promised = files.keys() <= {*FILES, *CASE_FILES} and len(unapproved_paths(code)) == len(code)
+    if not is_as_promised or name.rpartition("/")[0] != job.machine:
+        raise MachineError(f"The result of job {job.job} is not a marked child of {job.machine}. Nothing was written.")
+
+    folder = workspace.machines / name
+    present = _present(folder, with_cases=result.cases is not None)
+    changes: dict[str, bytes | None] = {file: None for file in present if file not in files}
+    changes |= {file: data for file, data in files.items() if present.get(file) not in (data, approved(data))}
+    edited = [file for file, digest in _digests(present).items() if result.replaces.get(file) != digest]
+    rewrite = Rewrite(
+        workspace,
+        {f"{name}/{file}": data for file, data in changes.items()},
+        [f"{name}/{file}" for file in edited if file in changes],
+    )
+    rewrite.require_no_edits(f"Nothing was written. To have the job's version, move them aside, {again}")
+    if folder.exists():
+        return rewrite.carry_out()
+    _create(folder, files)
+    return list(rewrite.files)
+
+
+def _create(folder: Path, files: dict[str, bytes]) -> None:
+    staged = folder.with_name(f".{new_id()}")
+    try:
+        staged.mkdir()
+        for file, content in files.items():
+            (staged / file).write_bytes(content)
+        staged.rename(folder)
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+
+
+def _present(folder: Path, *, with_cases: bool) -> dict[str, bytes]:
+    names = [*_CHILD_FILES, *(sorted(CASE_FILES) if with_cases else ())]
+    return {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
+
+
+def _digests(files: dict[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}

@@ -1,0 +1,59 @@
+"""Serving the API and the dashboard, with a dispatcher beside them."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from machine_api.dashboard.app import create_dashboard
+from machine_api.http.app import create_app
+from machine_api.service.backend import Backend
+from machine_api.service.endpoints import PREFIX
+from machine_core.records.errors import MachineError
+from machine_workers.runtime.broker import Publisher
+from machine_workers.runtime.dispatcher import Dispatcher
+
+
+def bind(host: str, port: int, option: str = "--port") -> socket.socket:
+    """Claim the port before anything else starts. Until the socket listens, connections are refused."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise MachineError(f"Cannot listen on {host}:{port} ({error.strerror}). Choose another {option}.") from None
+    return listener
+
+
+@contextmanager
+def dispatching(backend: Backend, broker_url: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        dispatcher = Dispatcher(backend.host, stack.enter_context(closing(Publisher(broker_url))))
+        dispatcher.start()
+        stack.callback(dispatcher.stop)
+        yield
+
+
+def serve(backend: Backend, listener: socket.socket, flower_url: str | None) -> None:
+    """The API, and the dashboard at every other address, until SIGTERM or Ctrl-C."""
+    api = create_app(backend)
+    server = _server(api)
+    dashboard = create_dashboard(backend, flower_url, lambda: server.should_exit)
+
+    async def unrouted(scope: Scope, receive: Receive, send: Send) -> None:
+        await (api.router.not_found if scope["path"].startswith(PREFIX) else dashboard)(scope, receive, send)
+
+    api.router.default = unrouted
+    server.run([listener])
+
+
+def serve_dashboard(backend: Backend, listener: socket.socket) -> None:
+    server: uvicorn.Server = _server(create_dashboard(backend, None, lambda: server.should_exit))
+    server.run([listener])
+
+
+def _server(app: ASGIApp) -> uvicorn.Server:
+    return uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5, timeout_keep_alive=75))

@@ -1,0 +1,120 @@
+"""New workspaces and new machines."""
+
+import json
+import shutil
+from pathlib import Path
+
+from machine_core.definition.capture import MACHINE_FILE
+from machine_core.definition.config import CONFIG_FILE
+from machine_core.definition.machine import DEFAULT_MODEL, check_name
+from machine_core.definition.workspace import Workspace
+from machine_core.records.errors import Conflict
+
+_CONFIG = """\
+project = {project}
+
+[defaults]
+# harness = "openrouter"  # or tinker, openai, local, echo
+# budget = 1              # dollars a job, or "none"
+# trials = 3
+
+# Dollars per million tokens, for a model whose price is not known.
+# [prices."my-model"]
+# input = 0.20
+# output = 0.60
+"""
+
+_MACHINE = {
+    MACHINE_FILE: """\
+from machine_core import check, define_machine, instructions_from, judge, model_from
+
+from .rubric import rubric
+
+machine = define_machine(
+    name="{name}",
+    intent="Answer a question briefly.",
+    instructions=instructions_from(__file__),
+    model=model_from(__file__, "{model}"),
+    rubric=rubric,
+    evaluator={{
+        "brief": check("word-limit", lambda run: len(run.output.split()) <= 50),
+        "correct": judge(),
+    }},
+)
+""",
+    "rubric.py": """\
+from machine_core import Criterion
+
+rubric = {{
+    "brief": Criterion("At most 50 words."),
+    "correct": Criterion("Answers the question correctly.", weight=3),
+}}
+""",
+    "instructions.md": "Answer the question correctly, in at most 50 words.\n",
+    "cases.json": """\
+[
+  {{"input": "Which planet is nearest to the Sun?", "expected": "Mercury"}},
+  "Why is the sky blue?",
+  "What does a compiler do?"
+]
+""",
+}
+
+_CHILD = {
+    MACHINE_FILE: """\
+from machine_core import define_child, instructions_from, judge, model_from
+
+from ..machine import machine as parent
+from .rubric import rubric
+
+machine = define_child(
+    parent,
+    name="{name}",
+    intent="Do what {parent} does, for a beginner.",
+    instructions=instructions_from(__file__),
+    model=model_from(__file__),
+    rubric=rubric,
+    evaluator={{"{slug}": judge()}},
+)
+""",
+    "rubric.py": """\
+from machine_core import Criterion
+
+rubric = {{"{slug}": Criterion("A beginner could follow it.")}}
+""",
+    "instructions.md": "Write for a beginner.\n",
+}
+
+
+def shipped_machines() -> Path:
+    """In the wheel, or for an editable install in the checkout."""
+    package = Path(__file__).parents[1]
+    return package / "shipped" if (package / "shipped").is_dir() else package.parent.parent / "machines"
+
+
+def init_workspace(root: Path) -> list[str]:
+    """The names of what was made."""
+    (root / "machines").mkdir(parents=True, exist_ok=True)
+    made = []
+    if not (root / CONFIG_FILE).exists():
+        project = json.dumps(Workspace(root.resolve()).project, ensure_ascii=False)
+        (root / CONFIG_FILE).write_text(_CONFIG.format(project=project), encoding="utf-8")
+        made.append(CONFIG_FILE)
+    for source in sorted(shipped_machines().iterdir()):
+        if (source / MACHINE_FILE).is_file() and not (target := root / "machines" / source.name).exists():
+            shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"), copy_function=shutil.copyfile)
+            made.append(source.name)
+    return made
+
+
+def new_machine(workspace: Workspace, name: str) -> Path:
+    parent, _, slug = check_name(name).rpartition("/")
+    if parent:
+        workspace.resolve(parent)
+    folder = workspace.machines / name
+    if folder.exists() or (parent and folder.with_suffix(".py").exists()):
+        raise Conflict(f"{folder} is taken. Choose another name.")
+    folder.mkdir(parents=True)
+    for file, template in (_CHILD if parent else _MACHINE).items():
+        (folder / file).write_text(template.format(name=name, parent=parent, slug=slug, model=DEFAULT_MODEL))
+    return folder

@@ -1,0 +1,148 @@
+"""Moving a machine's live version, and keeping the working tree in step with it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from machine_api.client import Client
+from machine_api.service.versions import Commit, Move, WorkingTree
+from machine_api.workspace.working_tree import Rewrite, named
+from machine_core.definition.capture import MACHINE_FILE, capture, lineage
+from machine_core.definition.machine import check_name
+from machine_core.definition.snapshot import Snapshot
+from machine_core.improve.gate.revise import differing_paths
+from machine_core.records.errors import Conflict, MachineError, NotFound
+from machine_workers.store.database.pages import every
+from machine_workers.store.improve.candidates import Candidate
+from machine_workers.store.versions.versions import Version
+
+_FORCE_REMEDY = "Put them aside first, or give --force to overwrite them."
+
+
+class Refused(Conflict):
+    """The gate, or a change made since it decided, stands against a commit."""
+
+
+@dataclass(frozen=True)
+class Moved:
+    version: Version
+    written: list[str]
+    differing: list[str]  # where the working tree is still unlike the version
+
+
+class Versioning:
+    """Of one machine. Only its own folder is written: an ancestor has versions of its own."""
+
+    def __init__(self, client: Client, name: str) -> None:
+        self.client = client
+        self._project = client.workspace.project
+        self._versions = client.service.versions
+        try:
+            self.name = client.workspace.resolve(name)
+        except NotFound:
+            if not self._versions.find(self._project, name, limit=1).items:
+                raise
+            self.name = check_name(name)  # a teammate's, not yet checked out
+
+    def live(self) -> Version:
+        """A machine that has no version gets v1 from its files."""
+        try:
+            return self._versions.live(self._project, self.name)
+        except NotFound:
+            machine = self.client.upload(self.client.workspace.load(self.name))
+            return self._versions.ensure_first(WorkingTree(project=self._project, machine=machine))
+
+    def history(self) -> Iterator[Version]:
+        return every(lambda cursor: self._versions.find(self._project, self.name, cursor))
+
+    def candidates(self) -> Iterator[Candidate]:
+        return every(lambda cursor: self._versions.candidates(self._project, self.name, cursor=cursor))
+
+    def edits(self, snapshot: str) -> list[str]:
+        """Where the working tree differs from a snapshot."""
+        tree = self._tree()
+        return [] if tree.hash == snapshot else differing_paths(tree, self._snapshot(snapshot))
+
+    def commit(self, candidate_id: str | None = None, *, force: bool = False) -> Moved:
+        """By default the newest pending candidate."""
+        live = self.live()
+        pending = (candidate for candidate in self.candidates() if candidate.status == "pending")
+        candidate = self._versions.candidate(candidate_id) if candidate_id else next(pending, None)
+        if candidate is None:
+            raise Refused(f"{self.name} has no pending candidate. Make one with `machine propose` or `optimize`.")
+        if (candidate.project, candidate.machine) != (self._project, self.name):
+            raise MachineError(f"Candidate {candidate.id} is of {candidate.machine} in project {candidate.project}.")
+        base, target, tree = self._snapshot(candidate.base), self._snapshot(candidate.manifest.snapshot), self._tree()
+        changed = [path for path in differing_paths(tree, target) if tree.files.get(path) != base.files.get(path)]
+        objection = f"The machine has changed since it was measured, in {named(changed)}." if changed else None
+        rewrite = self._rewrite(target, differing_paths(base, target)).around_edits()
+        request = Commit(**dict(self._move(live)), source=candidate.id, objection=objection, force=force)
+        return self._moved(self._commit(request, f"Candidate {candidate.id}"), rewrite.carry_out())
+
+    def commit_edits(self, *, force: bool) -> Moved:
+        """The working tree, unmeasured."""
+        live = self.live()
+        if not self.edits(live.manifest.snapshot):
+            raise MachineError(f"There are no edits: the files of {self.name} are those of v{live.number}.")
+        machine = self.client.upload(self.client.workspace.load(self.name))
+        request = Commit(**dict(self._move(live)), source=machine, force=force)
+        return self._moved(self._commit(request, "The working tree"), [])
+
+    def _commit(self, request: Commit, subject: str) -> Version:
+        try:
+            return self._versions.commit(request)
+        except Conflict as conflict:
+            raise Refused(f"{subject} was not committed. {conflict}") from None
+
+    def revert(self, *, force: bool = False) -> Moved:
+        live = self.live()
+        previous = next((version for version in self.history() if version.number == live.previous), live)
+        target = self._snapshot(previous.manifest.snapshot)
+        rewrite = self._rewrite(target, differing_paths(self._snapshot(live.manifest.snapshot), target))
+        if not force:
+            rewrite.require_no_edits(_FORCE_REMEDY)
+        return self._moved(self._versions.revert(self._move(live)), rewrite.carry_out())
+
+    def checkout(self, *, force: bool = False) -> Moved:
+        """A file that no version or candidate ever had is the user's own, and is never deleted."""
+        live = self.live()
+        target = self._snapshot(live.manifest.snapshot)
+        paths = differing_paths(self._tree(), target)
+        strangers = {path for path in self._rewrite(target, paths).edited if path not in target.files}
+        rewrite = self._rewrite(target, [path for path in paths if path not in strangers])
+        if not force:
+            rewrite.require_no_edits(_FORCE_REMEDY)
+        return self._moved(live, rewrite.carry_out())
+
+    def write(self, base: str, revised: str) -> list[str]:
+        """Write what a job changed between two snapshots: all of it, or none if that would overwrite an edit."""
+        before, after = self._snapshot(base), self._snapshot(revised)
+        rewrite = Rewrite.to_match(self.client.workspace, after, differing_paths(before, after), [before])
+        rewrite.require_no_edits("Nothing was written.")
+        return rewrite.carry_out()
+
+    def _rewrite(self, target: Snapshot, paths: list[str]) -> Rewrite:
+        owners = lineage(self.name)
+        ours = {owner for owner in owners if not (self.client.workspace.machines / owner / MACHINE_FILE).is_file()}
+        ours.add(self.name)  # and the ancestors that are missing, without which it would not load
+        own = [path for path in paths if _owner(path, owners) in ours]
+        return Rewrite.to_match(self.client.workspace, target, own, map(self._snapshot, self._stored()))
+
+    def _stored(self) -> Iterator[str]:
+        yield from (version.manifest.snapshot for version in self.history())
+        yield from (candidate.manifest.snapshot for candidate in self.candidates())
+
+    def _move(self, live: Version) -> Move:
+        return Move(project=self._project, machine=self.name, live=live.number)
+
+    def _moved(self, version: Version, written: list[str]) -> Moved:
+        return Moved(version, written, self.edits(version.manifest.snapshot))
+
+    def _tree(self) -> Snapshot:
+        return capture(self.client.workspace.machines, self.name)
+
+    def _snapshot(self, hash: str) -> Snapshot:
+        return self.client.service.machines.get_snapshot(hash)
+
+
+def _owner(path: str, owners: list[str]) -> str | None:
+    return next((owner for owner in reversed(owners) if path.startswith(f"{owner}/")), None)

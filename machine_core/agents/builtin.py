@@ -1,0 +1,54 @@
+"""The built-in agent loop."""
+
+from machine_core.agents.context import RunContext
+from machine_core.models.prompt import Prompt
+from machine_core.records.faults import ProviderFault, StopReason
+from machine_core.records.messages import AssistantMessage, ToolCall
+from machine_core.records.run import Run
+
+_STOPS: dict[str, StopReason] = {
+    "length": "cut_off",
+    "model_length": "cut_off",
+    "content_filter": "filtered",
+    "malformed_function_call": "malformed_call",
+}
+
+
+def run_agent(context: RunContext) -> StopReason:
+    machine, run, toolbox = context.machine, context.run, context.toolbox
+    context.begin()
+    while True:
+        for call in unanswered_calls(run):
+            context.record(toolbox.call(call))
+        if len(run.replies) >= machine.max_steps:
+            return "step_limit"
+        if context.is_past_deadline:
+            return "deadline"
+
+        prompt = Prompt(
+            messages=run.trajectory,
+            tools=toolbox.schemas,
+            max_output_tokens=machine.max_output_tokens,
+            temperature=machine.temperature,
+        )
+        try:
+            reply = context.model.complete(prompt)
+        except ProviderFault as fault:
+            if fault.stop_reason:
+                return fault.stop_reason
+            raise
+        context.record(reply)
+        if not reply.tool_calls:
+            return stop_reason_of(reply)
+
+
+def stop_reason_of(last_reply: AssistantMessage) -> StopReason:
+    return _STOPS.get((last_reply.finish_reason or "").lower(), "finished")
+
+
+def unanswered_calls(run: Run) -> list[ToolCall]:
+    """Results follow their calls in order, so the count of results says how far we got."""
+    for answered, message in enumerate(reversed(run.trajectory)):
+        if isinstance(message, AssistantMessage):
+            return message.tool_calls[answered:]
+    return []

@@ -1,0 +1,41 @@
+"""What is handed to whatever drives a run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from machine_core.agents.toolbox import Toolbox
+from machine_core.definition.machine import Machine
+from machine_core.models.prompt import Model
+from machine_core.records.faults import StopReason
+from machine_core.records.messages import Message, SystemMessage, UserMessage
+from machine_core.records.run import Run
+
+RUN_SECONDS = 1800.0
+
+
+@dataclass(frozen=True)
+class RunContext:
+    machine: Machine
+    run: Run
+    model: Model
+    toolbox: Toolbox
+    on_message: Callable[[Message], None] = lambda message: None
+    deadline: float = RUN_SECONDS  # of model and tool time
+
+    def begin(self) -> None:
+        """A run that was paused has begun already."""
+        if not self.run.trajectory:
+            self.run.trajectory += [SystemMessage(text=self.machine.instructions), UserMessage(text=self.run.input)]
+
+    def record(self, message: Message) -> None:
+        self.run.trajectory.append(message)
+        self.on_message(message)
+
+    @property
+    def is_past_deadline(self) -> bool:
+        return self.run.seconds >= self.deadline
+
+
+# Takes the run from wherever it stands to its end.
+Agent: TypeAlias = Callable[[RunContext], StopReason]

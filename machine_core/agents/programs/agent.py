@@ -1,0 +1,168 @@
+"""A run driven by an outside program: each step is taken when the program asks for it, and recorded by our loop."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from machine_core.agents.builtin import run_agent
+from machine_core.agents.context import RunContext
+from machine_core.agents.programs import dialects
+from machine_core.agents.programs.bridge import Bridge, BridgeRequest
+from machine_core.agents.programs.launches import TOOL_PREFIXES, headless
+from machine_core.agents.programs.process import ProgramProcess, started
+from machine_core.agents.toolbox import Toolbox
+from machine_core.models.catalog import PROGRAMS
+from machine_core.models.prompt import Prompt
+from machine_core.records.faults import StopReason
+from machine_core.records.ids import new_id
+from machine_core.records.interruptions import Interruption, PauseJob
+from machine_core.records.limits import MAX_NESTING
+from machine_core.records.messages import AssistantMessage, ToolCall, ToolResult
+from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.text import excerpt, printable
+from machine_core.records.usage import Usage
+
+
+def run_through(program: str, context: RunContext) -> StopReason:
+    bridge = Bridge()
+    with started(headless(program, context.machine, context.run.input, bridge), bridge) as process:
+        return ProgramSteps(process, context).run()
+
+
+@dataclass
+class _Told:
+    """A tool call as the program knows it."""
+
+    call: ToolCall
+    result: ToolResult | None = None
+
+
+class ProgramSteps(Toolbox):
+    """The model and the tools, each held back until the program asks for it.
+
+    The model is always sent the run's own record. So it sees what graders will see, and a program that was started
+    for a paused run, or for a conversation's next turn, need not be taken through what went before.
+    """
+
+    def __init__(self, process: ProgramProcess, context: RunContext) -> None:
+        super().__init__(context.machine.tools, Stopwatch())
+        self.chat: BridgeRequest | None = None  # the program's unanswered request for a reply
+        self._process = process
+        self._prefix = TOOL_PREFIXES[process.program]
+        self._context = context
+        self._told: list[_Told] = []
+        self._waiting: list[BridgeRequest] = []
+        self._now = 0.0
+
+    def run(self) -> StopReason:
+        return run_agent(replace(self._context, model=self, toolbox=self))
+
+    def complete(self, prompt: Prompt) -> AssistantMessage:
+        while not self.chat:
+            self._listen()
+        self._require_our_machine(self.chat)
+        reply = self._context.model.complete(prompt)
+        self._now = reply.request.ended if reply.request else self._now
+        self._told = [_Told(self._as_told(call)) for call in reply.tool_calls]
+        if not self.chat.has_begun:
+            dialects.send_words(self.chat, reasoning=reply.reasoning, text=reply.text)
+        usage = (reply.request and reply.request.usage) or Usage()
+        dialects.end_reply(self.chat, [told.call for told in self._told], usage)
+        self.chat = None
+        return reply
+
+    def _as_told(self, call: ToolCall) -> ToolCall:
+        """Models repeat ids, leave names empty and break off arguments, which programs do not all survive."""
+        arguments = json.dumps(_printable_throughout(call.parsed_arguments or {}))
+        return ToolCall(id=f"call_{new_id()}", name=self._prefix + excerpt(call.name or "unnamed"), arguments=arguments)
+
+    def confirm(self, question: str) -> bool:
+        return self._show_in_tool({"question": printable(question)}).get("confirmed") is True
+
+    def tell(self, progress: str) -> None:
+        if self._show_in_tool({"progress": printable(progress)}).get("stopped") is True:
+            raise Interruption
+
+    def _show_in_tool(self, news: dict[str, str]) -> dict[str, Any]:
+        """From inside a tool, in pi's UI. pi then asks for the call again, and says what the person did."""
+        if not self._waiting:
+            return {}
+        self._waiting.pop().answer(news)
+        while not self._waiting:
+            self._listen()
+        return self._waiting[-1].body
+
+    def refuse_the_rest(self, reason: str) -> None:
+        for ask in filter(None, [self.chat, *self._waiting]):
+            ask.refuse(reason)
+
+    def call(self, call: ToolCall) -> ToolResult:
+        told = next((told for told in self._told if told.result is None), None)
+        if told is None:  # left over from before a pause
+            return self._context.toolbox.call(call)
+        while not (self._waiting or self.chat):
+            self._listen()
+        told.result = self._refusal(call, told) or self._context.toolbox.call(call)
+        self._now = told.result.ended
+        self._hand_over_results()
+        return told.result
+
+    def _refusal(self, call: ToolCall, told: _Told) -> ToolResult | None:
+        """The program went on without asking for the call. Of a call that no tool could take, we say why ourselves."""
+        is_sound = call.name in {schema.name for schema in self.schemas} and call.parsed_arguments is not None
+        if not (self.chat and is_sound):
+            return None
+        text = dialects.result_told(self.chat, told.call.id) or f"Error: {self._process.program} dropped this call."
+        return ToolResult(call_id=call.id, name=call.name, text=text, is_error=True, started=self._now, ended=self._now)
+
+    def _listen(self) -> None:
+        ask = self._process.next_ask()
+        if ask.path == dialects.CHAT:
+            self.chat = ask
+        elif dialects.is_tool_call(ask):
+            self._waiting.append(ask)
+            self._hand_over_results()
+        elif ask.path == dialects.MCP:
+            dialects.introduce(ask, self.schemas)
+        elif ask.path == dialects.IDLE:  # a person stopped it
+            ask.answer({})
+            raise Interruption
+        else:
+            ask.refuse("Wait for the reply to end.")
+
+    def _hand_over_results(self) -> None:
+        """Calls are carried out in the model's order, whatever the order in which the program asks for them."""
+        for ask in self._waiting.copy():
+            told = self._meant_by(ask)
+            if told is None:
+                self._waiting.remove(ask)
+                ask.refuse("The model made no such call.")
+            elif told.result:
+                self._waiting.remove(ask)
+                self._told.remove(told)
+                dialects.send_result(ask, told.result)
+
+    def _meant_by(self, ask: BridgeRequest) -> _Told | None:
+        """pi gives the call's id. opencode gives only its arguments, and rounds large numbers in them."""
+        name, arguments = self._prefix + ask.body["params"]["name"], ask.body["params"].get("arguments", {})
+
+        def likeness(told: _Told) -> tuple[bool, bool]:
+            return told.call.id == ask.body["id"], told.call.parsed_arguments == arguments
+
+        return max((told for told in self._told if told.call.name == name), key=likeness, default=None)
+
+    def _require_our_machine(self, chat: BridgeRequest) -> None:
+        """Nothing is paid for a call of the program's own, such as for a title or a summary."""
+        prompt = "".join(dialects.texts_of(chat, "system", "developer"))
+        tools = {self._prefix + schema.name for schema in self.schemas}
+        if prompt.strip() != self._context.machine.instructions.strip() or dialects.tools_offered(chat) != tools:
+            program = PROGRAMS[self._process.program]
+            raise PauseJob(f"This {program.command} does not keep to the machine's prompt and tools. {program.remedy}")
+
+
+def _printable_throughout(value: Any, depth: int = MAX_NESTING) -> Any:
+    if isinstance(value, dict):
+        return {printable(key): _printable_throughout(one, depth - 1) for key, one in value.items() if depth}
+    if isinstance(value, list):
+        return [_printable_throughout(one, depth - 1) for one in value if depth]
+    return printable(value) if isinstance(value, str) else value

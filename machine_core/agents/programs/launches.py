@@ -1,0 +1,96 @@
+"""How pi and opencode are told to use a machine's prompt and tools, the bridge, and nothing else."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from machine_core.agents.programs.bridge import Bridge
+from machine_core.agents.programs.process import SCRIPTS, Launch
+from machine_core.definition.machine import Machine
+from machine_core.records.limits import MAX_TOOL_OUTPUT_CHARACTERS
+
+TOOL_PREFIXES = {"pi": "", "opencode": "machine_"}  # opencode names a tool after its MCP server
+
+_A_DAY_IN_MS = 24 * 3600 * 1000  # our own limits come first
+
+_PI_ALONE = (
+    *("--no-session", "--no-builtin-tools", "--no-extensions", "--no-skills", "--no-prompt-templates"),
+    *("--no-context-files", "--no-approve"),
+)
+_PI_SETTINGS = {
+    "retry": {"enabled": False, "provider": {"maxRetries": 0, "timeoutMs": _A_DAY_IN_MS}},
+    "compaction": {"enabled": False},
+    "cacheWarming": "off",
+    "httpIdleTimeoutMs": 0,
+    "quietStartup": True,
+    "doubleEscapeAction": "none",
+}
+_OPENCODE_WITHOUT = (
+    *("AUTOCOMPACT", "AUTOUPDATE", "CLAUDE_CODE", "DEFAULT_PLUGINS", "EXTERNAL_SKILLS", "FFF", "LSP_DOWNLOAD"),
+    *("MODELS_FETCH", "PROJECT_CONFIG", "PRUNE"),
+)
+
+
+def headless(program: str, machine: Machine, text: str, bridge: Bridge) -> Launch:
+    quoted = json.dumps(text)  # so that it is never empty, and never starts as a command does
+    if program == "opencode":
+        return _opencode(machine, quoted, bridge)
+    return pi("pi_agent.mjs", f"machine/{machine.name}", pi_setup(machine), text=quoted)
+
+
+def pi_setup(machine: Machine) -> dict[str, Any]:
+    tools = [tool.schema.model_dump() for tool in machine.tools]
+    return {"instructions": machine.instructions, "tools": tools, "model": machine.name}
+
+
+def pi(
+    script: str, model: str, setup: Mapping[str, Any], *, text: str | None, variables: Mapping[str, str] | None = None
+) -> Launch:
+    """Without a text, it opens its terminal UI."""
+    mode = [] if text is None else ["--print"]
+    return Launch(
+        "pi",
+        [*mode, *_PI_ALONE, "--extension", str(SCRIPTS / script), "--model", model],
+        setup,
+        {"PI_OFFLINE": "1", **(variables or {})},
+        {".pi/agent/settings.json": _PI_SETTINGS},
+        text,
+    )
+
+
+def _opencode(machine: Machine, text: str, bridge: Bridge) -> Launch:
+    permission = {"*": "deny", "machine_*": "allow", "doom_loop": "allow"}
+    server = {
+        "type": "remote",
+        "url": f"{bridge.url}/mcp",
+        "headers": {"Authorization": f"Bearer {bridge.token}"},
+        "oauth": False,
+        "timeout": _A_DAY_IN_MS,
+    }
+    patience = {"timeout": False, "headerTimeout": False}
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{bridge.url}/v1", "apiKey": bridge.token, **patience},
+        "models": {"model": {"tool_call": True}},
+    }
+    config = {
+        "model": "machine/model",
+        "enabled_providers": ["machine"],
+        "provider": {"machine": provider},
+        "agent": {"machine": {"mode": "primary", "permission": permission}},
+        "mcp": {"machine": server},
+        "plugin": [(SCRIPTS / "opencode.mjs").as_uri()],
+        "tool_output": {"max_bytes": 8 * MAX_TOOL_OUTPUT_CHARACTERS, "max_lines": 2 * MAX_TOOL_OUTPUT_CHARACTERS},
+        "share": "disabled",
+        "snapshot": False,
+    }
+    # It asks npm for its plugin library at every start, and would wait for an answer.
+    offline = {"npm_config_offline": "true", "npm_config_fetch_retries": "0"}
+    return Launch(
+        "opencode",
+        ["run", "--title", "run", "--agent", "machine"],  # with no title it would ask the model for one
+        {"instructions": machine.instructions},
+        offline | {f"OPENCODE_DISABLE_{feature}": "1" for feature in _OPENCODE_WITHOUT},
+        {".config/opencode/opencode.json": config},
+        text,
+    )

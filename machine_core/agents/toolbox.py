@@ -1,0 +1,82 @@
+"""Carrying out the model's tool calls. Whatever goes wrong in a tool is told to the model, and the run goes on."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from machine_core.definition.person import Person
+from machine_core.definition.tool import Tool
+from machine_core.models.catalog import without_keys
+from machine_core.records.errors import MachineError, describe, traceback_of
+from machine_core.records.faults import SetupFault
+from machine_core.records.limits import MAX_TOOL_OUTPUT_CHARACTERS
+from machine_core.records.messages import ToolCall, ToolResult
+from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.text import excerpt, well_formed
+from machine_core.sandbox.protocol import Sandbox, WatchedSandbox
+
+
+class Toolbox:
+    def __init__(
+        self, tools: Sequence[Tool], clock: Stopwatch, sandbox: Sandbox | None = None, person: Person | None = None
+    ) -> None:
+        self.schemas = [tool.schema for tool in tools]
+        self._tools = {tool.name: tool for tool in tools}
+        self._clock = clock
+        self._sandbox = WatchedSandbox(sandbox) if sandbox else None
+        self._person = person
+
+    def call(self, call: ToolCall) -> ToolResult:
+        started = self._clock()
+        exception = trace = None
+        try:
+            result = self._find(call.name).call(_parse(call.arguments), self._sandbox, self._person)
+            text, is_error = _as_text(result), False
+        except SetupFault:
+            raise
+        except (Exception, SystemExit) as error:
+            text, is_error = f"Error: {describe(error)}", True
+            if not isinstance(error, MachineError):
+                exception, trace = excerpt(_stored(describe(error)), 200), _stored(traceback_of(error))
+        if self._sandbox:
+            self._sandbox.raise_swallowed_fault()
+        ended = self._clock()
+        if (excess := len(text) - MAX_TOOL_OUTPUT_CHARACTERS) > 0:
+            text = f"{text[:MAX_TOOL_OUTPUT_CHARACTERS]}\n[{excess:,} more characters were cut]"
+        return ToolResult(
+            call_id=call.id,
+            name=call.name,
+            text=_stored(text),
+            is_error=is_error,
+            started=started,
+            ended=ended,
+            exception=exception,
+            traceback=trace,
+        )
+
+    def _find(self, name: str) -> Tool:
+        if name not in self._tools:
+            raise MachineError(f"there is no tool named {name!r}. The tools are: {', '.join(self._tools) or 'none'}.")
+        return self._tools[name]
+
+
+def _stored(text: str) -> str:
+    return well_formed(without_keys(text))
+
+
+def _parse(arguments: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(arguments.strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise MachineError(f"the arguments are not valid JSON ({error}): {arguments[:500]}") from None
+    if not isinstance(parsed, dict):
+        raise MachineError(f"the arguments must be a JSON object, not {arguments[:500]}")
+    return parsed
+
+
+def _as_text(result: Any) -> str:
+    if isinstance(result, str):
+        return result
+    return json.dumps(to_jsonable_python(result, fallback=str), ensure_ascii=False)

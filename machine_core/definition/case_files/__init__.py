@@ -1,7 +1,0 @@
-"""Reading cases as people save them. docs/cases.md describes what is read and what is refused."""
-
-from machine_core.definition.case_files.decoding import read_text
-from machine_core.definition.case_files.hidden import attach_hidden
-from machine_core.definition.case_files.reading import SUFFIXES, parse_cases, read_cases
-
-__all__ = ["SUFFIXES", "attach_hidden", "parse_cases", "read_cases", "read_text"]

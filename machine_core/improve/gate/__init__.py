@@ -1,0 +1,1 @@
+"""Setting a candidate against the live version."""

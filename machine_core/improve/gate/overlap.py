@@ -1,0 +1,21 @@
+"""Telling when two cases are the same one, whatever their ids."""
+
+import hashlib
+from collections.abc import Iterable
+
+from machine_core.records.case import Case
+
+
+def plain(text: str) -> str:
+    """Without the differences of case and spacing."""
+    return " ".join(text.casefold().split())
+
+
+def fingerprint(case: Case) -> bytes:
+    """Of what the agent is given."""
+    return hashlib.sha256(ascii((plain(case.input), sorted(case.files.items()))).encode()).digest()
+
+
+def also_in(cases: Iterable[Case], others: Iterable[Case]) -> list[Case]:
+    known = set(map(fingerprint, others))
+    return [case for case in cases if fingerprint(case) in known]

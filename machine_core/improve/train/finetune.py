@@ -1,0 +1,65 @@
+"""Fine-tuning a LoRA on a set of examples."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from machine_core.definition.manifest import Manifest
+from machine_core.jobs.spec import JobSpec, Queue
+from machine_core.models.routing import Name, Route, Routing
+from machine_core.records.base import Record
+from machine_core.records.case_set import CaseSet
+from machine_core.records.money import Amount
+
+
+class Hyperparameters(Record):
+    epochs: int = Field(3, ge=1, le=100)
+    rank: int = Field(32, ge=1, le=1024)
+    learning_rate: float = Field(3e-4, gt=0, le=1, description="At the first step. It falls in a line towards 0.")
+    batch_size: int = Field(16, ge=1, le=4096, description="Replies in a step.")
+
+
+class SavedState(Record):
+    """Weights and optimizer, to go on training from."""
+
+    step: int
+    path: str
+
+
+class FinetuneReport(Record):
+    """While it trains, this is its progress too."""
+
+    base_model: str
+    hyperparameters: Hyperparameters
+    renderer: str
+    replies: int = Field(description="How many different replies it learns.")
+    too_long: int = Field(0, description="Replies left out, since they do not fit the model's context.")
+    steps: int
+    tokens: int = Field(description="In all its steps.")
+    losses: list[float] = Field(default_factory=list, description="By step: the mean over the replies' tokens.")
+    states: list[SavedState] = Field(default_factory=list)
+    checkpoint: str | None = Field(None, description="The trained model's name.")
+    cost: Amount | None = Field(None, description="With any steps repeated after a crash. Null without a price.")
+
+
+class FinetuneSpec(JobSpec):
+    Result = FinetuneReport
+    own_queue: ClassVar[Queue] = "train"
+    kind: Literal["finetune"] = "finetune"
+
+    model: Name = Field(description="A checkpoint stands for its base model, from which training always starts.")
+    examples: CaseSet = Field(description="Each case's input is one line of chat JSON.")
+    hyperparameters: Hyperparameters = Field(default_factory=Hyperparameters)
+    machine: Manifest | None = Field(None, description="Which machine the ledger books it to.")
+    keep_back: Amount = Field(0, description="What the budget must still hold once the training is paid for.")
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [self.machine] if self.machine else []
+
+    @property
+    def case_sets(self) -> list[CaseSet]:
+        return [self.examples]
+
+    def routes(self, routing: Routing) -> list[Route]:
+        return [routing.route(self.model)]

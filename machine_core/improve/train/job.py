@@ -1,0 +1,171 @@
+"""Fine-tuning a machine's model on its good runs, and putting the checkpoint through the gate."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from machine_core.definition.loading import load_snapshot
+from machine_core.definition.manifest import Manifest
+from machine_core.definition.snapshot import MachineName, Snapshot
+from machine_core.improve.gate.compare import MinZ, Trials
+from machine_core.improve.gate.propose import GateReport, GateSpec, require_own_model
+from machine_core.improve.gate.revise import ReviseSpec, model_files, revised
+from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec, Hyperparameters
+from machine_core.jobs.report import Report
+from machine_core.jobs.spec import JobSpec, Queue, StagedSpec, Stages, result_of
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.models.routing import Route, Routing
+from machine_core.records.base import Record
+from machine_core.records.case_set import CaseSet
+from machine_core.records.errors import MachineError
+from machine_core.records.money import MAX_AMOUNT, Amount, Nanos
+
+_FUTURE_CHECKPOINT = "the checkpoint"
+
+
+class TrainPlan(Record):
+    """Costs are estimates, and null where a model has no price."""
+
+    base_model: str
+    based_on: int = Field(description="How many earlier runs. With none, each run is taken to be short.")
+    sampling_cost: Amount | None
+    training_cost: Amount | None
+    gate_cost: Amount | None
+
+    @property
+    def cost(self) -> Nanos | None:
+        costs = (self.sampling_cost, self.training_cost, self.gate_cost)
+        return None if None in costs else sum(filter(None, costs))
+
+
+class Chosen(Record):
+    examples: CaseSet
+
+
+class ChooseSpec(JobSpec):
+    """Stores a machine's good runs as examples."""
+
+    Result = Chosen
+    kind: Literal["choose"] = "choose"
+
+    machine: Manifest
+    source: MachineName = Field(description="Whose runs.")
+    held_out: CaseSet
+    any_model: bool
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [self.machine]
+
+    @property
+    def case_sets(self) -> list[CaseSet]:
+        return [self.held_out]
+
+
+class TrainReport(Record):
+    sampled: Report | None = Field(description="Without its cases.")
+    runs: int = Field(description="How many good runs it learned from.")
+    finetune: FinetuneReport
+    gate: GateReport
+
+
+class TrainSpec(StagedSpec):
+    Result = TrainReport
+    kind: Literal["train"] = "train"
+
+    current: Manifest
+    live: Manifest
+    source: MachineName = Field(description="Whose good runs it learns from: its own, or an ancestor's.")
+    sampling: SuiteSpec | None = Field(description="More runs of the source to make first.")
+    any_model: bool = Field(False, description="Also learn from other models' runs.")
+    hyperparameters: Hyperparameters = Field(default_factory=Hyperparameters)
+    held_out: CaseSet
+    trials: Trials = 3
+    min_z: MinZ = 2.0
+
+    @model_validator(mode="after")
+    def _can_be_run(self) -> Self:
+        self.gate(self.current)  # so that what would be refused at the end is refused now
+        return self
+
+    def gate(self, candidate: Manifest) -> GateSpec:
+        return GateSpec(
+            live=self.live,
+            candidate=candidate,
+            current=self.current,
+            cases=self.held_out,
+            trials=self.trials,
+            min_z=self.min_z,
+            change=f"fine-tune {candidate.model}",
+        )
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [self.current, self.live, *(self.sampling.manifests if self.sampling else [])]
+
+    @property
+    def case_sets(self) -> list[CaseSet]:
+        return [self.held_out, *(self.sampling.case_sets if self.sampling else [])]
+
+    def routes(self, routing: Routing) -> list[Route]:
+        """The model to be trained comes first. Its checkpoint is given the same price once it has a name."""
+        require_own_model(routing, self.live.model, _FUTURE_CHECKPOINT)
+        return [*self.gate(self.current).routes(routing), *(self.sampling.routes(routing) if self.sampling else [])]
+
+    def stages(self) -> Stages[TrainReport]:
+        plan: TrainPlan = yield from result_of("plan", PlanSpec(train=self))
+        sampled: Report | None = (yield from result_of("sample", self.sampling)) if self.sampling else None
+        choosing = ChooseSpec(
+            machine=self.current, source=self.source, held_out=self.held_out, any_model=self.any_model
+        )
+        chosen: Chosen = yield from result_of("choose", choosing)
+        training = FinetuneSpec(
+            model=self.current.model,
+            examples=chosen.examples,
+            hyperparameters=self.hyperparameters,
+            machine=self.current,
+            keep_back=self._gate_cost(sampled) or plan.gate_cost or 0,
+        )
+        trained: FinetuneReport = yield from result_of("finetune", training)
+        assert trained.checkpoint
+        revising = ReviseSpec(machine=self.current, files=model_files(trained.checkpoint))
+        candidate: Manifest = yield from result_of("revise", revising)
+        return TrainReport(
+            sampled=sampled and sampled.model_copy(update={"cases": []}),
+            runs=chosen.examples.size,
+            finetune=trained,
+            gate=(yield from result_of("gate", self.gate(candidate))),
+        )
+
+    def _gate_cost(self, sampled: Report | None) -> Nanos | None:
+        """Now that there are runs to go by."""
+        if not sampled or not sampled.graded:
+            return None
+        runs = 2 * self.held_out.size * self.trials
+        return min((sampled.agent_cost + sampled.judge_cost) * runs // sampled.graded, MAX_AMOUNT)
+
+
+class PlanSpec(JobSpec):
+    """Makes sure, where the training will run and before anything is spent, that all of it can be done."""
+
+    Result = TrainPlan
+    own_queue: ClassVar[Queue] = "train"
+    kind: Literal["plan_training"] = "plan_training"
+
+    train: TrainSpec
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return self.train.manifests
+
+    @property
+    def case_sets(self) -> list[CaseSet]:
+        return self.train.case_sets
+
+
+def require_model_file(snapshot: Snapshot, model: str) -> None:
+    if load_snapshot(revised(snapshot, model_files(_FUTURE_CHECKPOINT))).machine.model != _FUTURE_CHECKPOINT:
+        raise MachineError(
+            f"{snapshot.machine} does not read its model from model.json, so a checkpoint could not go live. "
+            f'In its machine.py, write: model=model_from(__file__, "{model}")'
+        )

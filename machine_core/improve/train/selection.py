@@ -1,0 +1,74 @@
+"""Which runs a machine may learn from, and what it learns from each."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from machine_core.definition.machine import Machine
+from machine_core.improve.gate.overlap import fingerprint
+from machine_core.models.rendering.example import Example
+from machine_core.records.base import Record
+from machine_core.records.case import Case
+from machine_core.records.errors import DefinitionError, describe
+from machine_core.records.messages import AssistantMessage, Message, SystemMessage
+from machine_core.records.run import Run
+
+
+class ScoredRun(Record):
+    run: Run
+    score: float
+
+
+def examples_for(
+    machine: Machine, good_runs: Callable[[], Iterable[ScoredRun]], held_out: Iterable[Case], *, best: bool = False
+) -> Iterator[Example]:
+    """`good_runs` gives the newest first. For `best` it is read twice, so that no run is held in memory."""
+    # A held-out case may have been run under another name: from a copy of its file, or typed in.
+    secret = set(map(fingerprint, held_out))
+
+    def usable() -> Iterator[ScoredRun]:
+        return (one for one in good_runs() if _case_key(one.run) not in secret and _is_worth_copying(one.run, machine))
+
+    chosen = _best_of_each_case(usable()) if best else None
+    return (_example(one.run, machine) for one in usable() if chosen is None or one.run.id in chosen)
+
+
+def _case_key(run: Run) -> bytes:
+    return fingerprint(Case(id="any", input=run.input, files=run.files))
+
+
+def _is_worth_copying(run: Run, machine: Machine) -> bool:
+    """A cut-off reply or a call that no tool could take would be learned too, whatever the run scored."""
+    tools = {tool.name for tool in machine.tools}
+    calls = (call for reply in run.replies for call in reply.tool_calls)
+    sound_calls = all(call.name in tools and call.parsed_arguments is not None for call in calls)
+    answers_trajectory = not any(reply.loop_prompt for reply in run.replies)  # an own loop writes its own prompts
+    return run.stop_reason == "finished" and bool(run.replies) and sound_calls and answers_trajectory
+
+
+def _best_of_each_case(runs: Iterable[ScoredRun]) -> set[str]:
+    best: dict[bytes, tuple[float, str]] = {}
+    for one in runs:
+        key = _case_key(one.run)
+        if key not in best or one.score > best[key][0]:
+            best[key] = (one.score, one.run.id)
+    return {run for _, run in best.values()}
+
+
+def _example(run: Run, machine: Machine) -> Example:
+    """Under the machine's present instructions and tools, since those are what the trained model will be given."""
+    said = run.messages[isinstance(run.trajectory[0], SystemMessage) :]
+    messages = [SystemMessage(text=machine.instructions), *(_transformed(message, machine) for message in said)]
+    # A session's earlier replies belong to other runs, which have scores and marks of their own.
+    earlier = (place for place, message in enumerate(run.history, 1) if isinstance(message, AssistantMessage))
+    return Example(messages, [tool.schema for tool in machine.tools], frozenset(earlier))
+
+
+def _transformed(message: Message, machine: Machine) -> Message:
+    if not (machine.transform_reasoning and isinstance(message, AssistantMessage) and message.reasoning):
+        return message
+    try:
+        reasoning = machine.transform_reasoning(message.reasoning)
+    except Exception as error:
+        raise DefinitionError(f"The transform_reasoning of {machine.name} raised {describe(error)}") from None
+    if not isinstance(reasoning, str):
+        raise DefinitionError(f"The transform_reasoning of {machine.name} must return text, not {reasoning!r:.80}.")
+    return message.model_copy(update={"reasoning": reasoning})

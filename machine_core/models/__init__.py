@@ -1,0 +1,1 @@
+"""Calling models: routing, prices, the metered path and the providers."""

@@ -1,0 +1,213 @@
+"""The one path to a model: wait for a turn, reserve, send, settle, and try again where that may help."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Protocol
+
+from machine_core.models.context_window import ContextWindow, DoesNotFit
+from machine_core.models.health import Health
+from machine_core.models.prompt import Delta, OnDelta, Prompt
+from machine_core.models.providers import local
+from machine_core.models.providers.chat.client import ChatClient
+from machine_core.models.providers.chat.wire import Completion, Send, encode_request
+from machine_core.models.providers.echo import echo
+from machine_core.models.routing import Route
+from machine_core.records.errors import MachineError
+from machine_core.records.faults import ProviderFault
+from machine_core.records.interruptions import Defer, Interruption, Outage, PauseJob
+from machine_core.records.messages import AssistantMessage, ModelRequest
+from machine_core.records.money import MAX_AMOUNT, Nanos
+from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.usage import Usage
+
+TRIES, TRIES_WHEN_BUSY = 5, 10
+LONGEST_HELD_WAIT = 20.0
+BYTES_PER_TOKEN = 4
+SMALL_MODEL_TOKENS = 512  # past this the default local model is only repeating itself, for minutes
+
+# Finish reasons by which a server says that it, and not the model, ended the reply.
+_ABORTED = ("error", "abort", "aborted", "cancelled", "timeout", "insufficient_system_resource")
+
+STOPPED = ProviderFault("rejected", "The reply was stopped.", may_be_billed=True)
+
+
+class Meter(Protocol):
+    """Whoever pays. Any method may raise an `Interruption`."""
+
+    def reserve(self, route: Route, purpose: str, worst_case: Nanos | None) -> str:
+        """Wait until the call's worst case (None if unpriced) is set aside, and return the reservation's id."""
+
+    def settle(self, reservation: str, cost: Nanos, usage: Usage | None = None, *, estimated: bool = False) -> None: ...
+
+    def wait(self, seconds: float) -> None: ...
+
+    def is_probing(self, route: Route) -> bool:
+        """Whether the payer's job is waiting out an outage of this model, which has not answered since."""
+
+    def heard_from(self, route: Route) -> None: ...
+
+
+class Throttle(Protocol):
+    """Rate limits."""
+
+    def turn(self, route: Route, tokens: int, wait: Callable[[float], None]) -> AbstractContextManager[None]:
+        """Wait until a call of up to so many tokens may go, and count it as in flight meanwhile."""
+
+    def count_tokens(self, route: Route, tokens: int) -> None:
+        """Count what a call really used, before its turn ends."""
+
+    def slow_down(self, route: Route, seconds: float) -> None: ...
+
+
+@dataclass(frozen=True)
+class Patience:
+    """In seconds."""
+
+    first_backoff: float
+    outage: float
+
+
+@dataclass(frozen=True)
+class MeteredModel:
+    route: Route
+    client: ChatClient
+    meter: Meter
+    throttle: Throttle
+    health: Health
+    patience: Patience
+    clock: Stopwatch
+    on_request: Callable[[ModelRequest], None]  # hears of every request, answered or not
+
+    def complete(self, prompt: Prompt, on_delta: OnDelta | None = None) -> AssistantMessage:
+        """With `on_delta` the reply is streamed, and whatever `on_delta` raises stops it."""
+        if self.route.model == local.DEFAULT_MODEL and self.route.provider == "local":
+            prompt = prompt.model_copy(update={"max_output_tokens": min(prompt.max_output_tokens, SMALL_MODEL_TOKENS)})
+        request = encode_request(self.route, prompt, stream=on_delta is not None)
+        cap = self.health.window.cap_for(prompt.max_output_tokens, len(request))
+        tries, has_halved = count(1), False
+        while True:
+            try:
+                reply = self._try_once(prompt, request, cap, on_delta)
+                break
+            except DoesNotFit as refused:
+                cap, has_halved = self._smaller_cap(refused, prompt, cap, len(request)), refused.gives_no_limit
+            except ProviderFault as fault:
+                self._back_off(fault, tries, next(tries))
+            if on_delta:
+                on_delta(Delta(kind="restart"))
+        if has_halved:
+            self.health.window = self.health.window.with_news(ContextWindow(largest_cap=cap))
+        return reply
+
+    def _smaller_cap(self, refused: DoesNotFit, prompt: Prompt, cap: int, request_bytes: int) -> int:
+        self.health.window = self.health.window.with_news(refused.window)
+        if smaller := refused.smaller_cap(cap, request_bytes):
+            return smaller
+        has_grown = any(message.role == "assistant" for message in prompt.messages)
+        raise _escalated(refused.final(prompt.max_output_tokens, request_bytes, has_grown=has_grown)) from None
+
+    def _back_off(self, fault: ProviderFault, call: object, tries: int) -> None:
+        if not fault.is_passing:
+            raise _escalated(fault) from None
+        self.health.failed(call, fault)
+        is_last = tries >= (TRIES_WHEN_BUSY if fault.kind == "busy" else TRIES)
+        if self.meter.is_probing(self.route) or (is_last if fault.kind == "busy" else self.health.is_down):
+            raise self._outage(fault) from None
+        if is_last:
+            raise _escalated(fault) from None
+        backoff = min(self.patience.first_backoff * 2 ** (tries - 1), LONGEST_HELD_WAIT) * random.uniform(0.5, 1)
+        seconds = max(fault.retry_after or 0, backoff)
+        if seconds > LONGEST_HELD_WAIT:
+            raise Defer(str(fault), seconds) from None
+        self.meter.wait(seconds)
+        if self.health.is_down and fault.kind != "busy":  # as others have found meanwhile
+            raise self._outage(fault) from None
+
+    def _outage(self, fault: ProviderFault) -> Outage:
+        seconds = max(fault.retry_after or 0, self.patience.first_backoff)
+        return Outage(
+            str(fault), self.route.name, seconds, self.patience.outage, was_probe=self.meter.is_probing(self.route)
+        )
+
+    def _try_once(self, prompt: Prompt, request: bytes, cap: int, on_delta: OnDelta | None) -> AssistantMessage:
+        lowered_cap = cap if cap < prompt.max_output_tokens else None
+        if lowered_cap:
+            prompt = prompt.model_copy(update={"max_output_tokens": cap})
+            request = encode_request(self.route, prompt, stream=on_delta is not None)
+        worst_case = self.route.worst_case(len(request), cap)
+        most_tokens = len(request) // BYTES_PER_TOKEN + cap
+        with self.throttle.turn(self.route, most_tokens, self.meter.wait), self._sender(prompt, request) as send:
+            reservation = self.meter.reserve(self.route, prompt.purpose, worst_case)
+            started = self.clock()
+            try:
+                completion = send(on_delta)
+            except (ProviderFault, Interruption, KeyboardInterrupt) as end:
+                fault = end if isinstance(end, ProviderFault) else STOPPED
+                if fault.kind == "busy":  # told to all before this call's place goes to the next
+                    self.throttle.slow_down(self.route, fault.retry_after or self.patience.first_backoff)
+                cost = (worst_case or 0) if fault.may_be_billed else 0
+                failed = ModelRequest(
+                    started=started, ended=self.clock(), cost=cost, estimated=cost > 0, error=str(fault)
+                )
+                self.on_request(failed)
+                self.meter.settle(reservation, cost, estimated=failed.estimated)
+                raise
+            ended, usage = self.clock(), completion.usage
+            self.throttle.count_tokens(self.route, usage.total if usage else most_tokens)
+
+        real_cost, aborted = self._real_cost(completion), self._why_aborted(completion)
+        measured = ModelRequest(
+            started=started,
+            ended=ended,
+            usage=usage,
+            cost=(worst_case or 0) if real_cost is None else real_cost,
+            estimated=real_cost is None and bool(worst_case),
+            unpriced=real_cost is None and worst_case is None,
+            error=aborted,
+            lowered_cap=lowered_cap,
+        )
+        self.meter.settle(reservation, measured.cost, usage, estimated=measured.estimated)
+        self.on_request(measured)
+        if aborted:
+            raise ProviderFault("transient", aborted)
+        self.health.answered()
+        self.meter.heard_from(self.route)
+        return completion.message.model_copy(update={"request": measured})
+
+    def _why_aborted(self, completion: Completion) -> str | None:
+        """Why this is not the model's own reply, if it is not."""
+        reply = completion.message
+        if reply.finish_reason in _ABORTED:
+            return f"{self.route.provider} failed partway through its reply ({reply.finish_reason})"
+        has_output = reply.text or reply.tool_calls or (completion.usage and completion.usage.output)
+        return None if reply.finish_reason or has_output else f"{self.route.provider} sent a reply with nothing in it"
+
+    def _real_cost(self, completion: Completion) -> Nanos | None:
+        if completion.reported_cost is not None and not self.route.is_free:
+            return completion.reported_cost
+        if self.route.price and completion.usage:
+            return min(self.route.price.cost(completion.usage), MAX_AMOUNT)
+        return None
+
+    @contextmanager
+    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Send]:
+        if self.route.provider == "echo":
+            yield partial(echo, prompt)
+            return
+        with ExitStack() as stack:
+            url = self.route.url
+            if self.route.provider == "local":
+                try:
+                    url = stack.enter_context(local.slot(self.route.model, self.meter.wait))
+                except MachineError as error:
+                    raise PauseJob(str(error)) from None
+            yield self.client.prepare(self.route, url, request)
+
+
+def _escalated(fault: ProviderFault) -> BaseException:
+    """A fault that no further try would mend. If no other call would fare better either, the job pauses."""
+    return PauseJob(str(fault), fault.code) if fault.kind in ("blocked", "unreachable") else fault

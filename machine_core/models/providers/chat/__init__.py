@@ -1,0 +1,1 @@
+"""OpenAI's Chat Completions format, which most servers speak."""

@@ -1,0 +1,148 @@
+"""Putting a streamed reply together, and passing on its words as they come."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+from machine_core.models.prompt import Delta, OnDelta
+from machine_core.models.providers.chat.wire import decode_completion
+from machine_core.records.messages import AssistantMessage
+
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+def event_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The data lines of server-sent events. Split as bytes, since JSON may hold what Unicode calls a line break."""
+    line = bytearray()
+    for chunk in chunks:
+        *ended, rest = chunk.split(b"\n")
+        for piece in ended:
+            line += piece
+            if line.startswith(b"data:") and (data := bytes(line[5:].strip())):
+                yield data
+            line.clear()
+        line += rest
+
+
+def tell_whole(message: AssistantMessage, on_delta: OnDelta) -> None:
+    """For a reply that came in one piece, though a stream was asked for."""
+    for delta in _deltas_of(message):
+        on_delta(delta)
+
+
+def _deltas_of(message: AssistantMessage) -> list[Delta]:
+    deltas = Delta(kind="reasoning", text=message.reasoning), Delta(kind="text", text=message.text)
+    return [delta for delta in deltas if delta.text]
+
+
+class StreamAssembler:
+    """Chunks in, and out the body that the same reply would have had unstreamed."""
+
+    def __init__(self) -> None:
+        self.finish_reason: str | None = None
+        self._usage: Any = None
+        self._texts: dict[str, list[str]] = defaultdict(list)
+        self._calls: list[dict[str, Any]] = []
+        self._call_at: dict[object, dict[str, Any]] = {}
+        self._details: list[dict[str, Any]] = []
+        self._thinking = _InlineThinking()
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._texts or self._calls)
+
+    def add(self, chunk: dict[str, Any]) -> list[Delta]:
+        """Raises LookupError, TypeError, AttributeError or ValueError if it is no chunk."""
+        self._usage = chunk.get("usage") or self._usage
+        if not chunk.get("choices"):
+            return []
+        choice = chunk["choices"][0]
+        self.finish_reason = choice.get("finish_reason") or self.finish_reason
+        delta = choice.get("delta") or {}
+        for name in ("content", "refusal", "reasoning", "reasoning_content"):
+            if delta.get(name):
+                self._texts[name].append(delta[name])
+        for call in delta.get("tool_calls") or ():
+            self._add_call(call)
+        for detail in delta.get("reasoning_details") or ():
+            self._add_detail(detail)
+        thought = Delta(kind="reasoning", text=delta.get("reasoning_content") or delta.get("reasoning") or "")
+        said = self._thinking.split(delta.get("content") or delta.get("refusal") or "")
+        if self.finish_reason:
+            said.append(self._thinking.flush())
+        deltas = [piece for piece in (thought, *said) if piece.text]
+        return deltas + self._correction() if choice.get("finish_reason") else deltas
+
+    def _add_call(self, piece: dict[str, Any]) -> None:
+        call = self._call_at.get(piece.get("index"))
+        # Some servers give every call the same index, or none, and tell them apart by id.
+        if call is None or (piece.get("id") and call["id"] and piece["id"] != call["id"]):
+            call = self._call_at[piece.get("index")] = {"id": None, "name": "", "arguments": []}
+            self._calls.append(call)
+        function = piece.get("function") or {}
+        call["id"] = call["id"] or piece.get("id")
+        call["name"] = call["name"] or function.get("name")
+        call["arguments"].append(function.get("arguments") or "")
+
+    def _add_detail(self, piece: dict[str, Any]) -> None:
+        last = self._details[-1] if self._details else {}
+        field = next((name for name in ("text", "summary") if name in last), None)
+        if field and all(last.get(name) == piece.get(name) for name in ("type", "index")):
+            joined = (last[field] or "") + (piece.get(field) or "")
+            last |= {name: value for name, value in piece.items() if value} | {field: joined}
+        else:
+            self._details.append(dict(piece))
+
+    def _correction(self) -> list[Delta]:
+        """Where the template opened the <think> block, reasoning was passed on as text until the block closed."""
+        content = "".join(self._texts.get("content", ()))
+        if _CLOSE not in content or content.lstrip().startswith(_OPEN):
+            return []
+        whole = decode_completion(self.body()).message
+        return [] if whole.text == content else [Delta(kind="restart"), *_deltas_of(whole)]
+
+    def body(self) -> dict[str, Any]:
+        message: dict[str, Any] = {name: "".join(pieces) for name, pieces in self._texts.items()}
+        message["reasoning_details"] = self._details
+        message["tool_calls"] = [
+            {"id": call["id"], "function": {"name": call["name"], "arguments": _joined(call["arguments"])}}
+            for call in self._calls
+        ]
+        return {"choices": [{"message": message, "finish_reason": self.finish_reason}], "usage": self._usage}
+
+
+def _joined(arguments: list[Any]) -> Any:
+    return arguments[-1] if isinstance(arguments[-1], dict) else "".join(arguments)
+
+
+class _InlineThinking:
+    """Tells a leading <think> block from the text after it, though a tag may come in several pieces."""
+
+    def __init__(self) -> None:
+        self._place: Literal["start", "thought", "gap", "text"] = "start"
+        self._held = ""
+
+    def split(self, piece: str) -> list[Delta]:
+        self._held += piece
+        deltas = []
+        if self._place == "start":
+            begun = self._held.lstrip()
+            if begun.startswith(_OPEN):
+                self._place, self._held = "thought", begun.removeprefix(_OPEN)
+            elif not _OPEN.startswith(begun):
+                self._place = "text"
+        if self._place == "thought":
+            thought, closed, rest = self._held.partition(_CLOSE)
+            if closed:
+                self._place, self._held = "gap", rest
+            else:
+                thought, self._held = thought[: -len(_CLOSE)], thought[-len(_CLOSE) :]
+            deltas.append(Delta(kind="reasoning", text=thought))
+        if self._place == "gap":
+            self._held = self._held.lstrip()
+            self._place = "text" if self._held else "gap"
+        return [*deltas, self.flush()] if self._place == "text" else deltas
+
+    def flush(self) -> Delta:
+        held, self._held = self._held, ""
+        return Delta(kind="reasoning" if self._place == "thought" else "text", text=held)

@@ -1,0 +1,162 @@
+"""The OpenAI chat format, in the dialects that real servers speak."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, TypeAlias, TypeGuard
+
+from machine_core.models.catalog import PROVIDERS
+from machine_core.models.prompt import OnDelta, Prompt
+from machine_core.models.routing import Route
+from machine_core.records.ids import new_id
+from machine_core.records.messages import AssistantMessage, Message, ToolCall, ToolResult
+from machine_core.records.money import MAX_AMOUNT, Nanos, from_dollars
+from machine_core.records.text import well_formed
+from machine_core.records.usage import Usage
+
+_INLINE_THINKING = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
+_MOST_TOKENS = 10**9
+
+
+@dataclass(frozen=True)
+class Completion:
+    message: AssistantMessage
+    usage: Usage | None
+    reported_cost: Nanos | None = None
+
+
+# Makes one call, streamed if it is given somewhere to tell the pieces.
+Send: TypeAlias = Callable[[OnDelta | None], Completion]
+
+
+def encode_request(route: Route, prompt: Prompt, *, stream: bool = False) -> bytes:
+    # OpenAI's own reasoning models refuse the older name, and many other servers ignore the newer one.
+    cap = "max_completion_tokens" if route.url == PROVIDERS["openai"].url else "max_tokens"
+    body: dict[str, Any] = {
+        "model": route.model,
+        "messages": [_encode_message(message) for message in prompt.messages],
+        cap: prompt.max_output_tokens,
+    }
+    if stream:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    if prompt.tools:
+        body["tools"] = [tool.as_function for tool in prompt.tools]
+    if prompt.temperature is not None:
+        body["temperature"] = prompt.temperature
+    if route.effort and route.provider in ("openrouter", "fx"):
+        body["reasoning"] = {"effort": route.effort}
+    elif route.effort:
+        body["reasoning_effort"] = route.effort
+    return well_formed(json.dumps(body, ensure_ascii=False)).encode()
+
+
+def _encode_message(message: Message) -> dict[str, Any]:
+    encoded: dict[str, Any] = {"role": message.role, "content": message.text}
+    if isinstance(message, ToolResult):
+        encoded["tool_call_id"] = message.call_id
+    elif isinstance(message, AssistantMessage) and message.tool_calls:
+        encoded |= message.send_back
+        encoded["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _resendable(call)}}
+            for call in message.tool_calls
+        ]
+    return encoded
+
+
+def _resendable(call: ToolCall) -> str:
+    """Servers parse earlier calls to render their template, and would refuse the whole request over a broken one."""
+    return "{}" if call.parsed_arguments is None else call.arguments
+
+
+def decode_json(content: bytes) -> Any:
+    text = content.decode(errors="replace")
+    if "\\ud" not in text and "\\uD" not in text:
+        return json.loads(text)
+    return json.loads(well_formed(json.dumps(json.loads(text), ensure_ascii=False)))
+
+
+def decode_completion(body: dict[str, Any]) -> Completion:
+    """Raises LookupError, TypeError, AttributeError or ValueError if the body is no completion."""
+    choice = body["choices"][0]
+    message = choice["message"]
+    own_reasoning = message.get("reasoning_content") or message.get("reasoning")
+    text, reasoning = _split_content(message.get("content") or message.get("refusal"), is_split=bool(own_reasoning))
+    tool_calls = [_decode_tool_call(call) for call in message.get("tool_calls") or ()]
+    send_back = {key: message[key] for key in ("reasoning_details", "reasoning_content") if message.get(key)}
+    reply = AssistantMessage(
+        text=text,
+        reasoning=own_reasoning or reasoning,
+        tool_calls=tool_calls,
+        finish_reason=choice.get("finish_reason"),
+        send_back=send_back if tool_calls else {},
+    )
+    usage = body.get("usage")
+    if not isinstance(usage, dict):
+        return Completion(reply, None)
+    return Completion(reply, decode_usage(usage), _reported_cost(usage))
+
+
+def _split_content(content: Any, *, is_split: bool) -> tuple[str, str]:
+    if isinstance(content, list):
+        thoughts = [part.get("thinking") for part in content]
+        text = "".join(part.get("text") or "" for part in content)
+        return text, "".join(thought for thought in thoughts if isinstance(thought, str))
+    if thinking := _INLINE_THINKING.match(content or ""):
+        return content[thinking.end() :], thinking[1].strip()
+    thought, closed, text = (content or "").partition("</think>")
+    is_quoted = thought[-1:] + text[:1] in ("``", "''", '""')
+    if closed and not (is_split or is_quoted or "<think>" in thought):  # the template opened the block
+        return text.lstrip(), thought.strip()
+    return content or "", ""
+
+
+def _decode_tool_call(call: dict[str, Any]) -> ToolCall:
+    function = call["function"]
+    arguments = function.get("arguments") or "{}"
+    return ToolCall(
+        id=str(call.get("id") or f"call_{new_id()}"),
+        name=function.get("name") or "",
+        arguments=arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False),
+    )
+
+
+def decode_usage(usage: dict[str, Any]) -> Usage | None:
+    """Split a server's counts into disjoint ones. None if they cannot be billed from."""
+    prompt = _count(usage, "prompt_tokens", "input_tokens")
+    output = _count(usage, "completion_tokens", "output_tokens")
+    if prompt is None or output is None:
+        return None
+    counts = usage | (details if isinstance(details := usage.get("prompt_tokens_details"), dict) else {})
+    read = _count(counts, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
+    write = _count(counts, "cache_write_tokens", "cache_creation_input_tokens")
+    cached = (read or 0) + (write or 0)
+    if prompt + output + cached == 0:
+        return None  # what proxies fill in when they were told nothing
+
+    # Most servers count cached tokens inside the prompt. Anthropic's style adds them on top.
+    total = _count(usage, "total_tokens")
+    anthropic_style = total is None and "prompt_tokens" not in usage
+    on_top = cached > prompt or anthropic_style or total == prompt + cached + output
+    uncached = prompt if on_top else prompt - cached
+    # Some leave reasoning out of the completion count, though it is in the total and on the bill.
+    output = max(output, (total or 0) - uncached - cached)
+    return Usage(input=uncached, cache_read=read, cache_write=write, output=output)
+
+
+def _count(counts: dict[str, Any], *names: str) -> int | None:
+    values = (counts.get(name) for name in names)
+    return next((int(value) for value in values if _is_number(value) and 0 <= value <= _MOST_TOKENS), None)
+
+
+def _reported_cost(usage: dict[str, Any]) -> Nanos | None:
+    cost = usage.get("cost")
+    # With the user's own upstream key, OpenRouter reports only its fee.
+    if usage.get("is_byok") or not _is_number(cost) or not 0 <= cost * 10**9 <= MAX_AMOUNT:
+        return None
+    return from_dollars(Decimal(str(cost)))
+
+
+def _is_number(value: Any) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool)

@@ -1,0 +1,117 @@
+"""Kept-alive connections to model servers, shared by every thread.
+
+On urllib3, which takes less than half the CPU of the `openai` SDK for a call, and a tenth of its time to import.
+"""
+
+import os
+import socket
+import ssl
+import threading
+from functools import cache
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import urllib3
+from urllib3.connection import HTTPConnection, HTTPSConnection
+
+from machine_core.models.catalog import without_keys
+from machine_core.records.errors import describe
+from machine_core.records.faults import ProviderFault
+from machine_core.records.limits import MAX_CONCURRENCY
+
+CONNECT_SECONDS = 15
+
+# Routers forget a connection that is silent for minutes, as ours are between jobs and while a model thinks.
+_IDLE_OPTION = getattr(socket, "TCP_KEEPIDLE", None) or vars(socket)["TCP_KEEPALIVE"]  # the second is macOS's name
+_SOCKET_OPTIONS = [
+    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, _IDLE_OPTION, 30),
+]
+
+
+class Connections:
+    def __init__(self, timeout: float) -> None:
+        self._timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=timeout)
+        self._pools: dict[str, urllib3.PoolManager] = {}
+        self._opening = threading.Lock()
+
+    def to(self, url: str) -> urllib3.PoolManager:
+        with self._opening:
+            if url not in self._pools:
+                self._pools[url] = self._open(url)
+            return self._pools[url]
+
+    def _open(self, url: str) -> urllib3.PoolManager:
+        settings: dict[str, Any] = {
+            "maxsize": MAX_CONCURRENCY,
+            "retries": False,  # a retry behind the ledger's back would be a call without a reservation
+            "timeout": self._timeout,
+            "socket_options": _SOCKET_OPTIONS,
+            "ssl_context": _trust() if url.startswith("https:") else None,
+        }
+        try:
+            urllib3.util.parse_url(url)
+            pools = _through(proxy, settings) if (proxy := _proxy_for(url)) else urllib3.PoolManager(**settings)
+        except ValueError:  # its message may quote a proxy's password
+            remedy = "Check it, and that HTTPS_PROXY and HTTP_PROXY, if set, are http:// or https:// URLs."
+            raise ProviderFault("blocked", f"Cannot call {url}. {remedy}") from None
+        pools.pool_classes_by_scheme = {"http": _Pool, "https": _SecurePool}
+        return pools
+
+    def close(self) -> None:
+        while self._pools:
+            manager = self._pools.popitem()[1]
+            for key in manager.pools.keys():  # noqa: SIM118
+                manager.pools[key].close()
+
+
+def _proxy_for(url: str) -> str | None:
+    parts, proxies = urlsplit(url), getproxies()
+    if parts.hostname == "127.0.0.1" or proxy_bypass(parts.netloc):
+        return None
+    return proxies.get(parts.scheme) or proxies.get("all")
+
+
+def _through(proxy: str, settings: dict[str, Any]) -> urllib3.ProxyManager:
+    address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+    return urllib3.ProxyManager(
+        address._replace(auth=None).url,
+        proxy_headers=urllib3.make_headers(proxy_basic_auth=address.auth and unquote(address.auth)),
+        proxy_ssl_context=_trust() if address.scheme == "https" else None,
+        **settings,
+    )
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    """The system's authorities, and certifi's for a Python that finds none, unless the environment names its own."""
+    import certifi
+
+    context = ssl.create_default_context()
+    if not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
+        context.load_verify_locations(certifi.where())
+    return context
+
+
+class _Connection(HTTPConnection):
+    def connect(self) -> None:
+        """Only here is a failure sure to have sent nothing, and so to cost nothing."""
+        try:
+            super().connect()
+        except (OSError, urllib3.exceptions.HTTPError) as error:
+            cause = without_keys(describe(error.__cause__ or error))
+            raise ProviderFault("unreachable", f"Cannot reach {self.host}:{self.port} ({cause}).") from None
+
+
+class _SecureConnection(_Connection, HTTPSConnection):
+    pass
+
+
+class _Pool(urllib3.HTTPConnectionPool):
+    ConnectionCls = _Connection
+
+
+class _SecurePool(urllib3.HTTPSConnectionPool):
+    ConnectionCls = _SecureConnection

@@ -1,0 +1,54 @@
+"""The price list that Tinker publishes."""
+
+import os
+import re
+from decimal import Decimal
+from typing import Any
+
+from pydantic import ValidationError
+
+from machine_core.models.catalog import PROVIDERS
+from machine_core.models.prices import Price
+from machine_core.records.errors import MachineError, describe
+
+URL_VARIABLE = "TINKER_PRICES_URL"
+_URL = "https://tinker-docs.thinkingmachines.ai/tinker/models.json"
+_FIELDS = {"input": "prefill", "output": "sample", "cached_input": "cached_prefill", "train": "train"}
+_DOLLARS = re.compile(r"\s*\$?(\d{1,7}(?:\.\d{1,9})?)\s*")
+_SECONDS = 5
+
+
+def is_relevant() -> bool:
+    """Whether to read it unasked: not without a key, nor for a server that is not Tinker's."""
+    tinker = PROVIDERS["tinker"]
+    return bool(os.environ.get(URL_VARIABLE) or (tinker.key and tinker.own_url == tinker.url))
+
+
+def download() -> dict[str, Price]:
+    import httpx
+
+    url = os.environ.get(URL_VARIABLE) or _URL
+    try:
+        rows = httpx.get(url, timeout=_SECONDS, follow_redirects=True).raise_for_status().json()
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        raise _unreadable(url, describe(error).splitlines()[0]) from None
+    if not (prices := parse(rows)):
+        raise _unreadable(url, "it holds no prices")
+    return prices
+
+
+def parse(rows: Any) -> dict[str, Price]:
+    """A price that is not one plain amount is left unknown, since a misread one would break a budget."""
+    prices = {}
+    for row in rows if isinstance(rows, list) else ():
+        if isinstance(row, dict) and isinstance(model := row.get("tinker_id"), str) and 0 < len(model) <= 400:
+            amounts = {ours: _DOLLARS.fullmatch(str(row.get(theirs))) for ours, theirs in _FIELDS.items()}
+            try:
+                prices[model] = Price.model_validate({name: Decimal(at[1]) for name, at in amounts.items() if at})
+            except ValidationError:
+                continue
+    return prices
+
+
+def _unreadable(url: str, why: str) -> MachineError:
+    return MachineError(f"Cannot read Tinker's prices from {url}: {why}. Try again, or give prices in machine.toml.")

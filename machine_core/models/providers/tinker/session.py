@@ -1,0 +1,138 @@
+"""A session of the Tinker SDK in which no wait is endless. The SDK's own may last hours, whatever it is told."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from contextlib import suppress
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from machine_core.models.catalog import PROVIDERS, without_keys
+from machine_core.models.refusals import refusal
+from machine_core.models.routing import Route
+from machine_core.records.errors import describe
+from machine_core.records.faults import ProviderFault
+from machine_core.records.interruptions import Interruption
+from machine_core.records.text import excerpt
+
+if TYPE_CHECKING:
+    from tinker import APIFuture, ServiceClient
+
+T = TypeVar("T")
+
+GRACE_SECONDS = 30.0  # for work already paid for to end and be saved, once the job is halted
+_POLL_SECONDS = 0.1
+_CLOSING_SECONDS = 2.0
+
+
+class TinkerSession:
+    """`check_in` is called during each wait, and raises an `Interruption` once the work is no longer wanted."""
+
+    def __init__(self, route: Route, timeout: float, check_in: Callable[[], None] = lambda: None) -> None:
+        os.environ.setdefault("TINKER_TELEMETRY", "0")
+        logging.getLogger("tinker").setLevel(logging.CRITICAL)  # its faults are ours to report, without the key
+        try:
+            import tinker
+        except ImportError:
+            remedy = "Install the `tinker` extra where the workers run: pip install '.[tinker]'"
+            raise ProviderFault("blocked", f"The Tinker SDK is not installed. {remedy}") from None
+        provider = PROVIDERS["tinker"]
+        self._url = provider.own_service
+        self._key = provider.key or (self._url and "tml-none")
+        if not self._key or not self._key.startswith(("tml-", "eyJ")):
+            raise ProviderFault("blocked", "Set TINKER_API_KEY, which starts with tml-, where the workers run.")
+        self.service: ServiceClient = tinker.ServiceClient(base_url=self._url, api_key=self._key)
+        self._route = route
+        self._timeout = timeout
+        self._check_in = check_in
+        self._halted_at: float | None = None
+
+    def longest_context(self, base_model: str) -> int | None:
+        """In tokens, if the server says. Refuses a model that it cannot train."""
+        import tinker
+
+        answer = self.wait(lambda: tinker.RestClient(base_url=self._url, api_key=self._key).get_server_capabilities())
+        trainable = {model.model_name or "": model for model in answer.supported_models if model.trainable is not False}
+        if base_model not in trainable:
+            choices = excerpt(", ".join(sorted(trainable)), 1000)
+            raise ProviderFault("rejected", f"Tinker cannot train {base_model}. Choose one of: {choices}")
+        return trainable[base_model].max_context_length
+
+    def wait(self, start: "Callable[[], APIFuture[T]]") -> T:
+        """Make a request, and give its result. Raises `ProviderFault`."""
+        deadline = time.monotonic() + self._timeout
+        # Even starting one can block, while the SDK connects.
+        return self._result(self._result(_in_a_thread(start), deadline).future(), deadline)
+
+    def _result(self, future: "futures.Future[T]", deadline: float) -> T:
+        try:
+            while not futures.wait([future], _POLL_SECONDS).done:
+                self._require_patience(deadline)
+        finally:
+            future.cancel()
+        try:
+            return future.result()
+        except Exception as error:
+            raise self._fault(error) from None
+
+    def _require_patience(self, deadline: float) -> None:
+        now = time.monotonic()
+        try:
+            self._check_in()
+        except Interruption:
+            self._halted_at = self._halted_at or now
+            if now - self._halted_at >= GRACE_SECONDS:
+                raise
+        # On a 402 the SDK sleeps and asks again for an hour. This is the only sign that it gives.
+        if getattr(self.service._session_holder, "_first_billing_exception_time", None):
+            raise refusal(self._route, 402, "payment required", {})
+        if now >= deadline:
+            message = f"Tinker gave no result in {self._timeout:g} s (MACHINE_CALL_TIMEOUT)."
+            raise ProviderFault("transient", message, may_be_billed=True)
+
+    def _fault(self, error: Exception) -> ProviderFault:
+        import tinker
+
+        said = excerpt(without_keys(describe(error)), 300)
+        for cause in _causes(error):  # the SDK wraps some refusals, and trips over others
+            if isinstance(cause, tinker.NotFoundError):
+                return ProviderFault("rejected", f"Tinker does not know the model or the checkpoint: {said}")
+            if isinstance(cause, tinker.APIStatusError):
+                return refusal(self._route, cause.status_code, cause.body, cause.response.headers)
+            if isinstance(cause, tinker.RequestFailedError) and cause.category.name == "User":
+                return ProviderFault("rejected", f"Tinker refused the request: {said}")
+        return ProviderFault("transient", f"Tinker failed: {said}", may_be_billed=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        self.close(finished=error is None)
+
+    def close(self, *, finished: bool = True) -> None:
+        closing = self.service.close("success" if finished else "interrupted").future()
+        if not futures.wait([closing], _CLOSING_SECONDS).done:
+            closing.cancel()
+
+
+def _in_a_thread(function: Callable[[], T]) -> "futures.Future[T]":
+    """A daemon, unlike a pool's threads, so that one which never ends does not keep the process alive."""
+    future: futures.Future[T] = futures.Future()
+
+    def run() -> None:
+        with suppress(futures.InvalidStateError):  # it was given up on
+            try:
+                future.set_result(function())
+            except Exception as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, name="tinker", daemon=True).start()
+    return future
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__

@@ -1,0 +1,134 @@
+"""What a server's error reply means for the call, the job and the bill.
+
+Its code counts first, then its status and headers, and its wording last. What it quotes never counts.
+"""
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal, TypeAlias
+
+from machine_core.models.catalog import PROVIDERS, without_keys
+from machine_core.models.context_window import read_overflow
+from machine_core.models.routing import Route
+from machine_core.records.faults import ProviderFault
+from machine_core.records.text import excerpt
+
+_Cause: TypeAlias = Literal["quota", "key", "unknown_model", "busy", "overflow", "filtered", "malformed_call"]
+
+_CODES: dict[_Cause, set[str]] = {
+    "quota": {"insufficient_quota", "billing_hard_limit_reached", "billing_not_active", "billing_error"},
+    "key": {"invalid_api_key", "authentication_error", "api_key_invalid"},
+    "unknown_model": {"model_not_found", "deploymentnotfound"},
+    "busy": {"rate_limit_exceeded", "rate_limit_error", "resource_exhausted"},
+    "overflow": {"context_length_exceeded", "exceed_context_size_error"},
+    "filtered": {"content_filter", "content_policy_violation", "invalid_prompt", "data_inspection_failed"},
+    "malformed_call": {"tool_use_failed", "output_parse_failed", "malformed_function_call"},
+}
+_WORDING: dict[_Cause, str] = {
+    "malformed_call": r"^(error parsing|failed to parse|failed to call an?) (tool|function)"
+    r"|malformed (tool|function).call",
+    "quota": r"insufficient[ _](quota|credits?|balance|funds)|exceeded your current quota|billing[ _]hard[ _]limit"
+    r"|credit balance|quota.{0,12}(exhausted|spent)|out of credits",
+    "key": r"(invalid|incorrect)[ _]api[ _]key|api[ _]key not valid",
+    "unknown_model": r"model_not_found|not a valid model",
+    "filtered": r"moderation|flagged|content[ _](management[ _])?(policy|filter)",
+}
+# A quoted name, such as 'max_tokens', is the server's own word. A quoted phrase is someone else's.
+_QUOTED = re.compile(r"""(?<!\w)(["'`])(?![\w.-]*\1).*?(\1(?!\w)|\Z)|\b(raw|failed_generation|input)=.*""", re.DOTALL)
+_GATEWAY_TIMEOUTS = (504, 524)  # the model behind the gateway may well have finished, and billed
+_SERVICE_DOWN = (502, 503, 529)
+_LONGEST_WAIT = 24 * 3600
+
+
+@dataclass(frozen=True)
+class _ErrorBody:
+    text: str
+    codes: set[str]
+    status: int | None = None  # as a 200 with an error body gives it
+    retry_delay: float | None = None
+
+    @property
+    def own_words(self) -> str:
+        return _QUOTED.sub("", self.text)
+
+
+def refusal(route: Route, status: int, body: Any, headers: Mapping[str, str]) -> ProviderFault:
+    error = _read_body(body)
+    status = error.status if status == 200 and error.status else status
+    message = f"{route.provider} answered {status}: {excerpt(without_keys(error.text), 300)}"
+    wait = _retry_after(headers, error)
+    cause = _cause(status, error, has_wait=wait is not None)
+
+    if cause == "quota":
+        return ProviderFault("blocked", f"The quota is spent; add credit with the provider. {message}", code=cause)
+    if cause == "key":
+        where = f"check {PROVIDERS[route.provider].key_variable} where the workers run"
+        return ProviderFault("blocked", f"The key was refused; {where}. {message}", code=cause)
+    if cause == "unknown_model":
+        return ProviderFault("blocked", f"{route.url} does not serve {route.model}; check both. {message}", code=cause)
+    if cause == "busy" or cause == "filtered" or cause == "malformed_call":
+        return ProviderFault(cause, message, retry_after=wait)
+    is_about_the_request = 400 <= status < 500 and status not in (408, 409)
+    if (cause or is_about_the_request) and (fault := read_overflow(error.own_words, message, is_certain=bool(cause))):
+        return fault
+    if is_about_the_request:
+        hint = " Leave out --effort for this model." if route.effort and "reasoning" in error.text else ""
+        return ProviderFault("rejected", message + hint)
+    kind: Literal["unavailable", "transient"] = "unavailable" if status in _SERVICE_DOWN else "transient"
+    return ProviderFault(kind, message, may_be_billed=status in _GATEWAY_TIMEOUTS, retry_after=wait)
+
+
+def _cause(status: int, error: _ErrorBody, *, has_wait: bool) -> _Cause | None:
+    if status == 413:  # Groq gives it a rate limit's code, though the request could never pass
+        return "overflow"
+    if coded := next((cause for cause, codes in _CODES.items() if codes & error.codes), None):
+        return coded
+    worded = next((cause for cause, words in _WORDING.items() if re.search(words, error.own_words, re.I)), None)
+    if status == 429:
+        return "quota" if worded == "quota" and not has_wait else "busy"
+    if status == 403:
+        return worded if worded in ("quota", "filtered") else "key"
+    if status >= 500:  # Ollama and llama.cpp answer 500 to a call that they cannot parse
+        return worded if worded == "malformed_call" else None
+    if 300 <= status < 400 or status in (404, 405):
+        return "unknown_model"
+    return "key" if status == 401 else "quota" if status == 402 else worded
+
+
+def _read_body(body: Any) -> _ErrorBody:
+    body = body[0] if isinstance(body, list) and body else body  # as Gemini sends it
+    error = body.get("error", body) if isinstance(body, dict) else body
+    if not isinstance(error, dict):
+        return _ErrorBody(str(error)[:4000], set())
+    details = (
+        [one for one in error["details"] if isinstance(one, dict)] if isinstance(error.get("details"), list) else []
+    )
+    names = [*(error.get(field) for field in ("code", "type", "status")), *(one.get("reason") for one in details)]
+    text, codes = str(error.get("message") or error.get("detail") or error), {str(name).lower() for name in names}
+    delay = next(
+        (_seconds(str(one["retryDelay"]).rstrip("s")) for one in [error, *details] if "retryDelay" in one), None
+    )
+    with suppress(LookupError, TypeError, ValueError, RecursionError):  # OpenRouter wraps its host's own error
+        inner = _read_body(json.loads(error["metadata"]["raw"]))
+        text, codes, delay = f"{text}: {inner.text}", codes | inner.codes, delay or inner.retry_delay
+    return _ErrorBody(text[:4000], codes, error["code"] if isinstance(error.get("code"), int) else None, delay)
+
+
+def _retry_after(headers: Mapping[str, str], error: _ErrorBody) -> float | None:
+    if (milliseconds := _seconds(headers.get("retry-after-ms", ""), per_second=1000)) is not None:
+        return milliseconds
+    value = headers.get("retry-after", "")
+    with suppress(ValueError, OverflowError):
+        value = str(parsedate_to_datetime(value).timestamp() - time.time())
+    return error.retry_delay if (seconds := _seconds(value)) is None else seconds
+
+
+def _seconds(number: str, per_second: int = 1) -> float | None:
+    with suppress(ValueError):
+        return min(max(0.0, float(number) / per_second), _LONGEST_WAIT)
+    return None

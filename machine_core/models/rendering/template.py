@@ -1,0 +1,86 @@
+"""Rendering by the chat template that comes with a model's tokenizer."""
+
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+from machine_core.models.rendering.example import Example, chat_message
+from machine_core.models.rendering.renderer import Datum
+from machine_core.records.errors import MachineError, describe
+from machine_core.records.messages import AssistantMessage, Message
+from machine_core.records.text import excerpt
+
+
+class TemplateRenderer:
+    name = "the model's chat template"
+
+    def __init__(self, model: str) -> None:
+        from transformers import AutoTokenizer
+
+        self._model = model
+        if model.startswith("thinkingmachines/"):
+            raise self._needs_cookbook("it has no ordinary tokenizer")
+        try:
+            self._tokenizer = AutoTokenizer.from_pretrained(model.partition(":")[0], trust_remote_code=False)
+        except Exception as error:
+            raise self._needs_cookbook(f"its tokenizer did not load ({excerpt(describe(error), 200)})") from None
+        if not self._tokenizer.chat_template or self._tokenizer.eos_token is None:
+            raise self._needs_cookbook("it has no chat template")
+        self.stop_tokens = [self._tokenizer.eos_token_id]
+
+    def datum(self, turn: Example) -> Datum:
+        *before, reply = turn.messages
+        prompt = self._text(Example(before, turn.tools), opening_reply=True)
+        whole = self._text(turn, opening_reply=False)
+        written, end, _ = whole.removeprefix(prompt).rpartition(self._tokenizer.eos_token)
+        if not whole.startswith(prompt) or not end:
+            raise self._needs_cookbook("its template does not show where a reply starts and ends")
+        if isinstance(reply, AssistantMessage) and not all(call.name in written for call in reply.tool_calls):
+            raise self._needs_cookbook("its template has no place for tool calls")
+        # Apart, as when it is sampled: together, a token could straddle the start of the reply.
+        given, learned = self._encode(prompt), self._encode(written + end)
+        return Datum(array("i", given + learned), bytes(len(given)) + b"\1" * len(learned))
+
+    def prompt(self, conversation: Example) -> list[int]:
+        if conversation.tools:
+            raise self._needs_cookbook("a template cannot read tool calls back")
+        return self._encode(self._text(conversation, opening_reply=True))
+
+    def reply(self, tokens: Sequence[int]) -> AssistantMessage:
+        text = self._tokenizer.decode([token for token in tokens if token not in self.stop_tokens])
+        # Some templates open the thinking themselves, so only its end is sure to be in the reply.
+        reasoning, closed, answer = text.partition("</think>")
+        if not closed and not text.lstrip().startswith("<think>"):
+            return AssistantMessage(text=text)
+        return AssistantMessage(text=answer.lstrip(), reasoning=reasoning.strip().removeprefix("<think>").strip())
+
+    def _text(self, conversation: Example, *, opening_reply: bool) -> str:
+        try:
+            text: str = self._tokenizer.apply_chat_template(
+                [_for_template(message) for message in conversation.messages],
+                tools=conversation.chat_tools or None,
+                add_generation_prompt=opening_reply,
+                tokenize=False,
+            )
+        except Exception as error:  # a template is a program, and raises what it likes
+            raise self._needs_cookbook(f"its template raised {excerpt(describe(error), 200)}") from None
+        return text
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+    def _needs_cookbook(self, why: str) -> MachineError:
+        return MachineError(
+            f"Cannot write conversations for {self._model}: {why}. Check the model's name. If tinker-cookbook has a "
+            "renderer for it, install the `cookbook` extra where the workers run: pip install '.[cookbook]'"
+        )
+
+
+def _for_template(message: Message) -> dict[str, Any]:
+    chat: dict[str, Any] = chat_message(message) | {"content": message.text}
+    if isinstance(message, AssistantMessage):
+        if message.reasoning:
+            chat |= {"reasoning_content": message.reasoning, "thinking": message.reasoning}  # templates know either
+        for written, call in zip(chat.get("tool_calls", ()), message.tool_calls, strict=True):
+            written["function"]["arguments"] = call.parsed_arguments or {}
+    return chat

@@ -1,0 +1,77 @@
+"""What a check can ask of a run: the files that it left, and the tools that it called."""
+
+import difflib
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from machine_core.records.messages import AssistantMessage, ToolCall, ToolResult
+from machine_core.records.run import Run
+
+_MOST_LINES_TO_ALIGN = 2_000  # aligning takes quadratic time at best
+
+
+def final_files(run: Run) -> dict[str, str]:
+    """The text of every file as the run left it, by path."""
+    return {path: text for path, text in (run.files | run.file_changes).items() if text is not None}
+
+
+def changed_files(run: Run) -> list[str]:
+    """The paths that the run added, edited or deleted, sorted."""
+    return sorted(path for path, text in run.file_changes.items() if text != run.files.get(path))
+
+
+def added_lines(run: Run) -> list[str]:
+    """The lines that a diff of the run's files would mark with a plus, file after file."""
+    return [
+        line
+        for path in changed_files(run)
+        for line in _added(run.files.get(path, "").splitlines(), (run.file_changes[path] or "").splitlines())
+    ]
+
+
+def _added(before: list[str], after: list[str]) -> list[str]:
+    if max(len(before), len(after)) > _MOST_LINES_TO_ALIGN:
+        unused = Counter(before)
+        added = []
+        for line in after:
+            unused[line] -= 1
+            if unused[line] < 0:
+                added.append(line)
+        return added
+    edits = difflib.SequenceMatcher(None, before, after).get_opcodes()
+    return [line for kind, _, _, start, end in edits if kind in ("insert", "replace") for line in after[start:end]]
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    """One call. `arguments` is empty if they were no JSON object, and `result` if the run ended before it came."""
+
+    name: str
+    arguments: dict[str, Any]
+    result: str
+    is_error: bool
+
+
+def tool_calls(run: Run, name: str | None = None) -> list[ToolUse]:
+    """The run's calls in order: all of them, or those of one tool."""
+    return [
+        ToolUse(
+            call.name, call.parsed_arguments or {}, result.text if result else "", result.is_error if result else True
+        )
+        for call, result in _calls_and_results(run)
+        if name in (None, call.name)
+    ]
+
+
+def _calls_and_results(run: Run) -> Iterator[tuple[ToolCall, ToolResult | None]]:
+    """Paired by position, since some servers give every call the same id."""
+    waiting: deque[ToolCall] = deque()
+    for message in run.trajectory:
+        if isinstance(message, AssistantMessage):
+            yield from ((call, None) for call in waiting)
+            waiting = deque(message.tool_calls)
+        elif isinstance(message, ToolResult) and waiting:
+            yield waiting.popleft(), message
+    yield from ((call, None) for call in waiting)

@@ -1,0 +1,111 @@
+"""Whose fault it is when work stops, and so what becomes of the run.
+
+| Owner | The run | Carried as |
+|---|---|---|
+| the agent or its model | is graded | a `StopReason` |
+| a passing fault | is retried from its last step | a `ProviderFault` that `is_passing` |
+| the set-up | waits, and its job pauses | a `SetupFault`, with a `ReasonCode` |
+| a grader | is ungraded | a `GraderFault` |
+"""
+
+from typing import Literal
+
+from machine_core.records.errors import MachineError
+
+StopReason = Literal[
+    "finished",
+    "step_limit",
+    "cut_off",
+    "context_full",
+    "deadline",
+    "filtered",
+    "malformed_call",
+    "turn_limit",
+    "loop_failed",
+]
+
+# Why a job is not running. docs/faults.md gives the remedy for each.
+ReasonCode = Literal[
+    "job_budget",
+    "shared_budget",
+    "no_price",
+    "key",
+    "quota",
+    "unknown_model",
+    "unreachable",
+    "output_cap",
+    "rejected",
+    "outage",
+    "no_sandbox",
+    "broken_tool",
+    "setup",
+    "awaiting_proposals",
+    "requested",
+    "process_ended",
+    "failed",
+    "failed_for_good",
+]
+BUDGET_CODES: tuple[ReasonCode, ...] = ("job_budget", "shared_budget", "no_price")
+
+FaultKind = Literal[
+    "busy",  # rate limited: everyone should slow down
+    "unavailable",  # the service says that it is down
+    "transient",  # this call failed, and may not fail again
+    "unreachable",  # nothing was sent
+    "blocked",  # no call can succeed until a person acts
+    "cap_too_large",  # the prompt fits the window, but not with this output cap
+    "input_too_long",  # it does not fit the window, though the agent added nothing
+    "rejected",  # this request will never succeed, though others may
+    "context_full",
+    "filtered",
+    "malformed_call",
+]
+
+_PASSING: frozenset[FaultKind] = frozenset({"busy", "unavailable", "transient", "unreachable"})
+_AGENTS_OWN: dict[FaultKind, StopReason] = {
+    "context_full": "context_full",
+    "filtered": "filtered",
+    "malformed_call": "malformed_call",
+}
+
+
+class ProviderFault(Exception):
+    """A model call gave no reply. `code` is for the job, should this fault pause it."""
+
+    def __init__(
+        self,
+        kind: FaultKind,
+        message: str,
+        *,
+        code: ReasonCode = "setup",
+        may_be_billed: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.code: ReasonCode = "unreachable" if kind == "unreachable" else code
+        self.may_be_billed = may_be_billed
+        self.retry_after = retry_after
+
+    @property
+    def is_passing(self) -> bool:
+        return self.kind in _PASSING
+
+    @property
+    def is_overflow(self) -> bool:
+        return self.kind in ("context_full", "input_too_long")
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        """What the run is graded with, if the fault is the agent's own."""
+        return _AGENTS_OWN.get(self.kind)
+
+
+class SetupFault(MachineError):
+    """This worker cannot do the work until a person acts. Neither a tool nor a grader can swallow it."""
+
+    code: ReasonCode = "setup"
+
+
+class GraderFault(Exception):
+    """The grader could not say. That leaves the run ungraded, and is never a score of 0."""

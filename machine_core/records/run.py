@@ -1,0 +1,107 @@
+"""The record of one use of a machine."""
+
+import time
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from machine_core.records.base import Record
+from machine_core.records.faults import StopReason
+from machine_core.records.ids import new_id
+from machine_core.records.messages import AssistantMessage, Message, ModelRequest, ToolResult
+from machine_core.records.money import Nanos
+from machine_core.records.usage import Usage, total_usage
+from machine_core.sandbox.protocol import FileState
+
+
+class Run(Record):
+    """It grows as the agent works, so whatever interrupts the agent leaves a record to store and go on from."""
+
+    model_config = ConfigDict(frozen=False)
+
+    id: str = Field(default_factory=new_id)
+    machine: str = ""
+    version: str = ""
+    snapshot: str = ""
+    harness: str = ""
+    model: str = ""
+    case_id: str | None = None
+    trial: int = 1
+    started_at: float = Field(default_factory=time.time, ge=0, le=2**35)
+
+    input: str
+    expected: Any = None
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    files: dict[str, str] = Field(default_factory=dict, description="The files at the start.")
+    has_all_files: bool = Field(True, description="False in a person's own folder, of which it holds what it touched.")
+
+    history: list[Message] = Field(default_factory=list, description="A session's earlier exchanges, as context.")
+    trajectory: list[Message] = Field(default_factory=list)
+    failed_requests: list[ModelRequest] = Field(default_factory=list)
+    file_changes: dict[str, str | None] = Field(default_factory=dict, description="New text, or None if deleted.")
+    sandbox_changes: dict[str, FileState | None] | None = Field(
+        None, description="The same exactly, to go on from. Paths are percent-encoded."
+    )
+    counterpart: "Run | None" = Field(None, description="The other side of a conversation.")
+    stop_reason: StopReason | None = Field(None, description="None while the run is unfinished.")
+    error: str | None = Field(None, description="The fault that left it unfinished.")
+
+    def note_request(self, request: ModelRequest) -> None:
+        """An answered request is kept on its reply, and a failed one has no other place."""
+        if request.error:
+            self.failed_requests.append(request)
+
+    @property
+    def sides(self) -> list["Run"]:
+        return [self, self.counterpart] if self.counterpart else [self]
+
+    @property
+    def messages(self) -> list[Message]:
+        """All that the model saw and said: the trajectory, with the history after its instructions."""
+        return [*self.trajectory[:1], *self.history, *self.trajectory[1:]]
+
+    @property
+    def replies(self) -> list[AssistantMessage]:
+        return [message for message in self.trajectory if isinstance(message, AssistantMessage)]
+
+    @property
+    def tool_results(self) -> list[ToolResult]:
+        return [message for message in self.trajectory if isinstance(message, ToolResult)]
+
+    @property
+    def output(self) -> str:
+        """The text of the last reply, without its reasoning."""
+        replies = self.replies
+        return replies[-1].text if replies else ""
+
+    @property
+    def requests(self) -> list[ModelRequest]:
+        answered = [reply.request for reply in self.replies if reply.request]
+        return sorted([*answered, *self.failed_requests], key=lambda request: request.started)
+
+    @property
+    def usage(self) -> Usage:
+        return total_usage(request.usage for request in self.requests)
+
+    @property
+    def cost(self) -> Nanos:
+        return sum(request.cost for request in self.requests)
+
+    @property
+    def model_seconds(self) -> float:
+        """Of the requests that were answered. One that failed is the provider's time, not the run's."""
+        return sum(reply.request.ended - reply.request.started for reply in self.replies if reply.request)
+
+    @property
+    def tool_seconds(self) -> float:
+        return sum(result.ended - result.started for result in self.tool_results)
+
+    @property
+    def seconds(self) -> float:
+        """Of the model and the tools. Waiting for a turn does not count."""
+        return self.model_seconds + self.tool_seconds
+
+
+def reasoning_of(run: Run) -> str:
+    """All that the model thought, turn by turn."""
+    return "\n\n".join(reply.reasoning for reply in run.replies if reply.reasoning)

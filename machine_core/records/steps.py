@@ -1,0 +1,58 @@
+"""A run as a series of steps, each holding only what is new, so that storing them all takes time linear in the run."""
+
+from dataclasses import dataclass, field
+
+from pydantic import Field
+
+from machine_core.records.base import Record
+from machine_core.records.messages import Message, ModelRequest
+from machine_core.records.run import Run
+from machine_core.sandbox.protocol import FileState
+
+
+class RunStep(Record):
+    messages: list[Message] = Field(default_factory=list)
+    failed_requests: list[ModelRequest] = Field(default_factory=list)
+    files: dict[str, FileState | None] = Field(default_factory=dict, description="Joins the run's `sandbox_changes`.")
+    reverted: list[str] = Field(default_factory=list, description="Paths that are as they started again.")
+    counterpart: "RunStep | None" = None
+
+    def apply_to(self, run: Run) -> None:
+        run.trajectory += self.messages
+        run.failed_requests += self.failed_requests
+        if self.files or self.reverted:
+            run.sandbox_changes = run.sandbox_changes or {}
+            run.sandbox_changes |= self.files
+            for path in self.reverted:
+                del run.sandbox_changes[path]
+        if self.counterpart and run.counterpart:
+            self.counterpart.apply_to(run.counterpart)
+
+
+@dataclass
+class StepCursor:
+    """How much of a run its steps have told. The run may only grow meanwhile."""
+
+    messages: int = 0
+    failed_requests: int = 0
+    files: dict[str, FileState | None] = field(default_factory=dict)
+    counterpart: "StepCursor | None" = None
+
+    def is_behind(self, run: Run) -> bool:
+        other_is = self.counterpart and run.counterpart and self.counterpart.is_behind(run.counterpart)
+        return self.messages < len(run.trajectory) or bool(other_is)
+
+    def advance(self, run: Run) -> RunStep:
+        """What is new since the last call."""
+        now, before = run.sandbox_changes or {}, self.files
+        if run.counterpart and not self.counterpart:
+            self.counterpart = StepCursor()
+        step = RunStep(
+            messages=run.trajectory[self.messages :],
+            failed_requests=run.failed_requests[self.failed_requests :],
+            files={path: state for path, state in now.items() if path not in before or before[path] != state},
+            reverted=[path for path in before if path not in now],
+            counterpart=self.counterpart.advance(run.counterpart) if self.counterpart and run.counterpart else None,
+        )
+        self.messages, self.failed_requests, self.files = len(run.trajectory), len(run.failed_requests), dict(now)
+        return step

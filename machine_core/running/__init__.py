@@ -1,1 +1,0 @@
-"""How one run is made."""

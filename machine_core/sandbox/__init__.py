@@ -1,0 +1,1 @@
+"""Where a run's files live, and its commands run."""

@@ -1,0 +1,122 @@
+"""The command line that puts one command in isolation."""
+
+import os
+import resource
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from machine_core.records.limits import MIB
+from machine_core.sandbox.bubblewrap.programs import SYSTEM_PATH, Programs, programs_for
+from machine_core.sandbox.folder import MOUNT_POINT
+from machine_core.sandbox.limits import Limits
+
+SCRATCH_MOUNTS = ("/tmp", "/dev/shm")
+
+_NOBODY = 65534
+_LINKS = "/run/programs"
+_OPEN_FILES = 4096
+_UNTOUCHED_MEMORY = 4096 * MIB  # runtimes map far more than they use
+_ENVIRONMENT = {
+    "HOME": "/tmp",
+    "USER": "sandbox",
+    "LANG": "C.UTF-8",
+    "TZ": "UTC",
+    "NO_COLOR": "1",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTHONUNBUFFERED": "1",
+    # Else these start a thread for each of the host's cores, and threads count as processes.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+# Say that the sandbox stands, then wait for the word to start. If memory runs out, the kernel kills this first.
+_HANDSHAKE = '{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null; echo; read go && exec "$@"'
+
+
+class User(NamedTuple):
+    uid: int
+    gid: int
+
+
+def sandbox_user() -> User:
+    return User(_NOBODY, _NOBODY) if os.geteuid() == 0 else User(os.geteuid(), os.getegid())
+
+
+def empty_folder(limits: Limits) -> list[str]:
+    return ["--size", str(limits.disk_bytes), "--tmpfs", MOUNT_POINT]
+
+
+def host_folder(folder: Path, private: Sequence[str]) -> list[str]:
+    options = ["--bind", str(folder), MOUNT_POINT]
+    for path in private:
+        inside = f"{MOUNT_POINT}/{path}"
+        options += _blank(inside) if (folder / path).is_dir() else ["--ro-bind", "/dev/null", inside]
+    return options
+
+
+def command_line(
+    command: str,
+    args: Sequence[str],
+    folder_options: Sequence[str],
+    owner: User,
+    limits: Limits,
+    *,
+    with_input: bool = False,
+) -> list[str]:
+    """Run as the folder's `owner` when we are root, and as ourselves otherwise."""
+    programs = programs_for(command, args)
+    namespaces, demotion = _identity(owner)
+    return [
+        shutil.which("bwrap") or "bwrap",
+        *("--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts", "--unshare-cgroup-try"),
+        *("--cap-drop", "ALL", *namespaces),
+        *("--die-with-parent", "--new-session", "--hostname", "sandbox"),
+        *_environment(programs),
+        *("--proc", "/proc", "--dev", "/dev"),
+        *(
+            part
+            for at in SCRATCH_MOUNTS
+            for part in ("--perms", "1777", "--size", str(limits.disk_bytes), "--tmpfs", at)
+        ),
+        *_read_only(programs),
+        *("--ro-bind", str(Path(__file__).with_name("hosts")), "/etc/hosts"),
+        *folder_options,
+        *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", MOUNT_POINT, "--"),
+        *demotion,
+        *("prlimit", "--core=0", f"--nproc={limits.processes}", f"--fsize={limits.disk_bytes}"),
+        f"--nofile={min(_OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])}",
+        f"--data={limits.memory_bytes + _UNTOUCHED_MEMORY}",
+        *("--", "sh", "-c", _HANDSHAKE if with_input else f"{_HANDSHAKE} </dev/null", "sandbox", command, *args),
+    ]
+
+
+def _identity(owner: User) -> tuple[list[str], list[str]]:
+    """Options for bubblewrap, and the programs to run the command through."""
+    if os.geteuid() != 0 or owner.uid == 0:
+        return ["--unshare-user", "--disable-userns"], []
+    # Root is exempt from the process limit, but only root may reach a Python in its home. So root builds the sandbox
+    # and steps down inside. The last user namespace gives the command a process count of its own and, since it
+    # maps no user, bars it from making another in which to mount things.
+    capabilities = ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_DAC_READ_SEARCH"]
+    step_down = ["setpriv", f"--reuid={owner.uid}", f"--regid={owner.gid}", "--clear-groups", "--inh-caps=-all"]
+    return capabilities, [*step_down, "unshare", "--user"]
+
+
+def _environment(programs: Programs) -> list[str]:
+    path = ":".join([_LINKS, *map(str, programs.search_path), SYSTEM_PATH])
+    variables = _ENVIRONMENT | programs.environment | {"PATH": path}
+    return ["--clearenv", *(part for name, value in variables.items() for part in ("--setenv", name, value))]
+
+
+def _read_only(programs: Programs) -> list[str]:
+    # Left to itself, bubblewrap makes the folders above a mount for their owner alone.
+    above = {parent for folder in (*programs.folders, Path(_LINKS, "_")) for parent in folder.parents[:-1]}
+    options = [part for folder in sorted(above) for part in ("--dir", str(folder))]
+    options += [part for folder in programs.folders for part in ("--ro-bind", str(folder), str(folder))]
+    options += [part for name, file in programs.links.items() for part in ("--symlink", str(file), f"{_LINKS}/{name}")]
+    return options + [part for folder in programs.concealed for part in _blank(str(folder))]
+
+
+def _blank(folder: str) -> list[str]:
+    return ["--tmpfs", folder, "--remount-ro", folder]

@@ -1,0 +1,100 @@
+"""A command that stays running in its sandbox, and is talked with a line at a time."""
+
+import os
+import selectors
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+
+from machine_core.records.text import excerpt
+from machine_core.sandbox.bubblewrap import command_line
+from machine_core.sandbox.bubblewrap.output import Output
+from machine_core.sandbox.bubblewrap.probe import require_isolation
+from machine_core.sandbox.bubblewrap.process import WATCH_SECONDS, SandboxProcess, ready_process
+from machine_core.sandbox.bubblewrap.watch import excess
+from machine_core.sandbox.folder import MOUNT_POINT, Folder
+from machine_core.sandbox.limits import Limits, in_mib
+
+_CHUNK = 65536
+
+
+class Silence(Exception):
+    """The command ended, or passed a limit, before it had said a whole line."""
+
+    def __init__(self, reason: str, *, timed_out: bool = False, exit_code: int | None = None) -> None:
+        super().__init__(reason)
+        self.timed_out = timed_out
+        self.exit_code = exit_code
+
+
+class Dialogue:
+    """`output_bytes` bounds each line on stdout, and all that is written to stderr."""
+
+    def __init__(self, process: SandboxProcess, limits: Limits) -> None:
+        pipes = process.bubblewrap
+        assert pipes.stdin and pipes.stdout and pipes.stderr
+        self._stdin, self._stdout, self._stderr = pipes.stdin.fileno(), pipes.stdout.fileno(), pipes.stderr.fileno()
+        self._process = process
+        self._limits = limits
+        self._unread = bytearray()
+        self._complaints = Output()
+        os.write(self._stdin, b"\n")  # the word to start
+        os.set_blocking(self._stdin, False)
+
+    def exchange(self, said: bytes, timeout: float) -> bytes:
+        """Write this, and give the next line. A command that does not read cannot hold us for longer than any other."""
+        unsent, has_line = memoryview(said), b"\n" in self._unread
+        started = time.monotonic()
+        next_look = started + WATCH_SECONDS
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._stdout, selectors.EVENT_READ)
+            selector.register(self._stderr, selectors.EVENT_READ)
+            selector.register(self._stdin, selectors.EVENT_WRITE)
+            while unsent or not has_line:
+                for key, _ in selector.select(WATCH_SECONDS):
+                    if key.fd == self._stdin:
+                        if not (unsent := self._write(unsent)):
+                            selector.unregister(key.fd)
+                    elif not (chunk := os.read(key.fd, _CHUNK)):
+                        selector.unregister(key.fd)
+                    elif key.fd == self._stderr:
+                        self._complaints.add(chunk)
+                    else:
+                        self._unread += chunk
+                        has_line = has_line or b"\n" in chunk
+                if max(len(self._unread), self._complaints.size) > self._limits.output_bytes:
+                    raise Silence(f"it wrote more than {in_mib(self._limits.output_bytes)}")
+                if not selector.get_map() and not has_line:  # bubblewrap holds the pipes until the command ends
+                    raise self._ending()
+                if time.monotonic() - started > timeout:
+                    raise Silence(f"it said nothing for {timeout:g} s", timed_out=True)
+                if time.monotonic() >= next_look:
+                    self._require_within_limits()
+                    next_look = time.monotonic() + WATCH_SECONDS
+        line, _, self._unread = self._unread.partition(b"\n")
+        return bytes(line)
+
+    def _write(self, unsent: memoryview) -> memoryview:
+        with suppress(BrokenPipeError):
+            return unsent[os.write(self._stdin, unsent[:_CHUNK]) :]
+        return unsent[:0]
+
+    def _require_within_limits(self) -> None:
+        if reason := excess(self._process.root, [MOUNT_POINT, *command_line.SCRATCH_MOUNTS], self._limits):
+            raise Silence(reason)
+
+    def _ending(self) -> Silence:
+        code, last_words = self._process.bubblewrap.wait(), excerpt(self._complaints.text()[-300:], 300)
+        return Silence(f"it exited with code {code}{last_words and f' ({last_words})'}", exit_code=code)
+
+
+@contextmanager
+def open_dialogue(files: Mapping[str, str], command: str, args: Sequence[str], limits: Limits) -> Iterator[Dialogue]:
+    """Its folder holds these files and no others, and is gone when the command is."""
+    require_isolation()
+    folder, user = command_line.empty_folder(limits), command_line.sandbox_user()
+    with ready_process(command_line.command_line(command, args, folder, user, limits, with_input=True)) as process:
+        with closing(Folder(f"{process.root}{MOUNT_POINT}")) as own:
+            for path, text in files.items():
+                own.write(path, text.encode())
+        yield Dialogue(process, limits)

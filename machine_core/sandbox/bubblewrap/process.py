@@ -1,0 +1,119 @@
+"""One command's life, from an empty sandbox to the end of its last process."""
+
+import errno
+import json
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from machine_core.records.errors import MachineError
+from machine_core.records.faults import SetupFault
+from machine_core.records.text import excerpt
+from machine_core.sandbox.bubblewrap.output import Output
+from machine_core.sandbox.limits import in_mib
+from machine_core.sandbox.protocol import CommandResult
+
+KILLED = 128 + signal.SIGKILL
+
+WATCH_SECONDS = 0.05
+
+
+class SandboxFault(SetupFault):
+    """The sandbox could not be built, through no fault of the command."""
+
+    code = "no_sandbox"
+
+
+class SandboxProcess:
+    """A sandbox that stands ready, with its command held back until `run`."""
+
+    def __init__(self, bubblewrap: subprocess.Popen[bytes], init: psutil.Process) -> None:
+        self.root = Path(f"/proc/{init.pid}/root")
+        self.bubblewrap = bubblewrap
+        self._init = init
+
+    def run(self, timeout: float, most_output: int, excess: Callable[[], str | None]) -> CommandResult:
+        """Let the command go, and watch it. `excess` names a limit that it has passed."""
+        pipes = self.bubblewrap
+        assert pipes.stdin and pipes.stdout and pipes.stderr
+        stdout, stderr, reason, timed_out = Output(), Output(), None, False
+        started = time.monotonic()
+        next_look = started + WATCH_SECONDS
+        pipes.stdin.write(b"\n")
+        with selectors.DefaultSelector() as selector:
+            selector.register(pipes.stdout, selectors.EVENT_READ, stdout)
+            selector.register(pipes.stderr, selectors.EVENT_READ, stderr)
+            while not reason:
+                for key, _ in selector.select(WATCH_SECONDS):
+                    if chunk := os.read(key.fd, 65536):
+                        key.data.add(chunk)
+                    else:
+                        selector.unregister(key.fileobj)
+                if stdout.size + stderr.size > most_output:
+                    reason = f"it printed more than {in_mib(most_output)}"
+                elif not selector.get_map():  # bubblewrap itself holds both pipes until the command ends
+                    break
+                elif pipes.poll() is not None:
+                    self.end()  # whatever the command left behind would hold the pipes open
+                elif time.monotonic() - started > timeout:
+                    reason, timed_out = f"it ran for more than {timeout:g} s", True
+                elif time.monotonic() >= next_look:
+                    reason, next_look = excess(), time.monotonic() + WATCH_SECONDS
+        seconds = time.monotonic() - started
+        self.end()
+        if reason:
+            stderr.add(f"\n[The command was stopped: {reason}.]\n".encode())
+        return CommandResult(KILLED if reason else pipes.wait(), stdout.text(), stderr.text(), seconds, timed_out)
+
+    def end(self) -> None:
+        """The kernel ends every process in the sandbox before it lets the first one die."""
+        with suppress(psutil.NoSuchProcess):
+            self._init.kill()
+            while self._init.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD):
+                time.sleep(0.001)
+
+
+@contextmanager
+def ready_process(command_line: Sequence[str]) -> Iterator[SandboxProcess]:
+    """The calling thread must outlive the command: bubblewrap dies with the thread that started it."""
+    from_bubblewrap, to_us = os.pipe()
+    with os.fdopen(from_bubblewrap, "rb") as info:
+        try:
+            bubblewrap = _spawn([command_line[0], "--info-fd", str(to_us), *command_line[1:]], to_us)
+        finally:
+            os.close(to_us)
+        with bubblewrap:
+            try:
+                assert bubblewrap.stdout and bubblewrap.stderr
+                if not bubblewrap.stdout.read(1):
+                    complaint = bubblewrap.stderr.read().decode(errors="replace")
+                    raise SandboxFault(f"The sandbox could not start: {excerpt(complaint, 300)}")
+                process = SandboxProcess(bubblewrap, psutil.Process(json.load(info)["child-pid"]))
+                try:
+                    yield process
+                finally:
+                    process.end()
+            finally:
+                bubblewrap.kill()
+
+
+def _spawn(command_line: Sequence[str], info: int) -> subprocess.Popen[bytes]:
+    pipe = subprocess.PIPE
+    try:
+        # No environment even for bubblewrap, whose own can be read from inside at /proc/1/environ.
+        return subprocess.Popen(
+            command_line, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=[info], env={}, process_group=0
+        )
+    except ValueError:
+        raise MachineError("A command and its arguments must be text with no NUL character.") from None
+    except OSError as error:
+        if error.errno == errno.E2BIG:
+            raise MachineError("The command is too long. Put long text in a file.") from None
+        raise SandboxFault(f"The command could not start: {error.strerror}.") from None

@@ -1,0 +1,166 @@
+"""File operations that cannot leave a folder, whatever a command has put in it."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import BinaryIO, Literal
+
+from machine_core.records.errors import MachineError, NotFound
+from machine_core.sandbox.protocol import FileEntry
+
+MOUNT_POINT = "/sandbox"  # where commands see the folder
+
+_AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_KINDS: dict[int, Literal["file", "folder", "link", "special"]] = {
+    stat.S_IFREG: "file",
+    stat.S_IFDIR: "folder",
+    stat.S_IFLNK: "link",
+}
+_MOST_LINKS = 40
+_LONGEST_PATH = 4096
+
+
+class Folder:
+    """Held by descriptor and entered one name at a time, so the kernel never follows a link for us."""
+
+    def __init__(self, path: str | os.PathLike[str], is_private: Callable[[str], bool] = lambda name: False) -> None:
+        self.descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        self.is_private = is_private
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+    def open(self, path: str) -> BinaryIO:
+        with _explained(path):
+            return os.fdopen(self._open_file(path, os.O_RDONLY), "rb")
+
+    def write(self, path: str, content: bytes) -> None:
+        mode = 0o777 if content.startswith(b"#!") else 0o666  # a case's files carry no modes of their own
+        with _explained(path), os.fdopen(self._open_file(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+            self._adopt(file.fileno())
+            file.truncate()
+            file.write(content)
+
+    def entries(self, path: str = ".", skip: Callable[[str], bool] = lambda name: False) -> Iterator[FileEntry]:
+        """A folder comes before its contents are read. Names to `skip` are neither given nor entered."""
+        with _explained(path):
+            start = self._resolve(path)
+            if start and (entry := self._entry("/".join(start))).kind != "folder":
+                yield entry
+                return
+        pending = [start]
+        while pending:
+            parts = pending.pop()
+            for name in self._names(parts):
+                if skip(name) or self.is_private(name):
+                    continue
+                try:
+                    entry = self._entry("/".join([*parts, name]))
+                except OSError:  # gone or closed to us, in a folder that others use too
+                    continue
+                yield entry
+                if entry.kind == "folder":
+                    pending.append([*parts, name])
+
+    def entries_made_readable(self) -> Iterator[FileEntry]:
+        """The entries, with any `chmod 000` undone. Only for a folder that no command is using."""
+        os.fchmod(self.descriptor, stat.S_IRWXU)
+        for entry in self.entries():
+            needed = {"file": stat.S_IRUSR, "folder": stat.S_IRUSR | stat.S_IXUSR}.get(entry.kind, 0)
+            mode = os.lstat(entry.path, dir_fd=self.descriptor).st_mode
+            if mode & needed != needed:
+                os.chmod(entry.path, mode | needed, dir_fd=self.descriptor)
+            yield entry
+
+    def plan(self, path: str, size: int) -> list[FileEntry]:
+        """The folders and the file that a write would leave."""
+        with _explained(path):
+            parts = self._resolve(path)
+        folders = [FileEntry("/".join(parts[:end]), "folder", 0) for end in range(1, len(parts))]
+        return [*folders, FileEntry("/".join(parts), "file", size)]
+
+    def _names(self, parts: Sequence[str]) -> list[str]:
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError), self._entered(parts) as folder:
+            return sorted(os.listdir(folder))  # noqa: PTH208 (pathlib takes no descriptor)
+        return []
+
+    def _entry(self, path: str) -> FileEntry:
+        status = os.lstat(path, dir_fd=self.descriptor)
+        kind = _KINDS.get(stat.S_IFMT(status.st_mode), "special")
+        target = os.readlink(path, dir_fd=self.descriptor) if kind == "link" else ""
+        size = status.st_size if kind in ("file", "link") else 0
+        return FileEntry(path, kind, size, target, status.st_mode, status.st_mtime_ns, status.st_ino)
+
+    def _open_file(self, path: str, flags: int, new_mode: int = 0) -> int:
+        *parents, name = self._resolve(path) or ["."]
+        with self._entered(parents, create=bool(flags & os.O_CREAT)) as folder:
+            # Without O_NONBLOCK, opening a FIFO would wait for ever.
+            descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, new_mode, dir_fd=folder)
+        mode = os.fstat(descriptor).st_mode
+        if not stat.S_ISREG(mode):
+            os.close(descriptor)
+            raise MachineError(f"{path!r} is {'a folder, not a' if stat.S_ISDIR(mode) else 'not an ordinary'} file.")
+        return descriptor
+
+    @contextmanager
+    def _entered(self, parts: Sequence[str], create: bool = False) -> Iterator[int]:
+        folder = os.dup(self.descriptor)
+        try:
+            for name in parts:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=folder)
+                folder, parent = os.open(name, _AS_FOLDER, dir_fd=folder), folder
+                os.close(parent)
+                if create:
+                    self._adopt(folder)
+            yield folder
+        finally:
+            os.close(folder)
+
+    def _adopt(self, descriptor: int) -> None:
+        """What root writes goes to the folder's owner, as whom commands run."""
+        if os.geteuid() == 0 and (owner := os.fstat(self.descriptor)).st_uid != os.fstat(descriptor).st_uid == 0:
+            os.fchown(descriptor, owner.st_uid, owner.st_gid)
+
+    def _resolve(self, path: str) -> list[str]:
+        """The names that lead to `path`, with each link and `..` worked out as a command would see it."""
+        if len(os.fsencode(path)) > _LONGEST_PATH:
+            raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+        parts: list[str] = []
+        pending, links = [path], 0
+        while pending:
+            step = pending.pop()
+            if step.startswith("/") and f"{step}/".startswith(f"{MOUNT_POINT}/"):
+                parts, step = [], step.removeprefix(MOUNT_POINT).lstrip("/")
+            if step.startswith("/") or (step == ".." and not parts):
+                raise MachineError(f"{path!r} leads outside the sandbox. Use a path inside its folder.")
+            if "/" in step:
+                pending += reversed(step.split("/"))
+            elif step == "..":
+                parts.pop()
+            elif self.is_private(step):
+                raise MachineError(f"{path!r} may hold keys, and is kept out of the sandbox.")
+            elif step not in ("", "."):
+                parts.append(step)
+                with suppress(OSError):  # not a link
+                    pending.append(os.readlink("/".join(parts), dir_fd=self.descriptor))
+                    parts.pop()
+                    links += 1
+            if links > _MOST_LINKS:
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+        return parts
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise NotFound(f"There is no {path!r} in the sandbox.") from None
+    except OSError as error:
+        raise MachineError(f"Cannot use {path!r:.200}: {error.strerror}.") from None
+    except ValueError:
+        raise MachineError(f"{path!r:.200} is not a file name.") from None

@@ -1,0 +1,92 @@
+"""What both kinds of sandbox do alike."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import BinaryIO
+
+from machine_core.records.errors import MachineError, TooLarge
+from machine_core.records.limits import MAX_CASE_BYTES
+from machine_core.records.text import well_formed
+from machine_core.sandbox.bubblewrap.probe import require_isolation
+from machine_core.sandbox.changes import is_cache
+from machine_core.sandbox.folder import Folder
+from machine_core.sandbox.limits import LONGEST_TIMEOUT, Limits, in_mib
+from machine_core.sandbox.protocol import CommandResult, FileEntry, FileState
+from machine_core.sandbox.restore import restore
+
+CommandSlot = Callable[[], AbstractContextManager[object]]
+
+BULKY_FOLDERS = (".git", ".venv", "node_modules")
+
+_MOST_ARGUMENTS = 8_000  # bubblewrap takes 9,000, with its own
+
+
+class FolderSandbox(ABC):
+    def __init__(self, folder: Folder, command_slot: CommandSlot, limits: Limits) -> None:
+        self._folder = folder
+        self._command_slot = command_slot
+        self._limits = limits
+        self._in_use = threading.RLock()
+        self._closed = False
+
+    def close(self) -> None:
+        with self._turn():
+            self._closed = True
+            self._folder.close()
+
+    def entries(self) -> Iterator[FileEntry]:
+        with self._turn():
+            return iter([*self._folder.entries()])
+
+    def open(self, path: str) -> BinaryIO:
+        with self._turn():
+            return self._folder.open(path)
+
+    def restore(self, changes: Mapping[str, FileState | None], blob: Callable[[str], bytes]) -> None:
+        with self._turn():
+            restore(self._folder, changes, blob)
+
+    def read(self, path: str) -> str:
+        with self.open(path) as file:
+            content = file.read(MAX_CASE_BYTES + 1)
+        if len(content) > MAX_CASE_BYTES:
+            raise TooLarge(f"{path!r} is larger than {in_mib(MAX_CASE_BYTES)}. Read a part of it with a command.")
+        try:
+            return content.decode()
+        except UnicodeDecodeError:
+            raise MachineError(f"{path!r} is not UTF-8 text. Look at it with a command.") from None
+
+    def write(self, path: str, text: str) -> None:
+        with self._turn():
+            self._write(path, well_formed(text).encode())
+
+    def exec(self, command: str, args: Sequence[str] = (), *, timeout: float = 60) -> CommandResult:
+        if not command or isinstance(args, str) or not all(isinstance(word, str) for word in (command, *args)):
+            raise MachineError('Give a program and a list of arguments, as in exec("python", ["main.py"]).')
+        if not 0 < timeout <= LONGEST_TIMEOUT:
+            raise MachineError(f"A time-out must be above 0 and at most {LONGEST_TIMEOUT:g} seconds, not {timeout}.")
+        if len(args) > _MOST_ARGUMENTS:
+            raise MachineError(f"A command takes at most {_MOST_ARGUMENTS:,} arguments. Put them in a file.")
+        require_isolation()
+        with self._turn(), self._command_slot():
+            return self._run(command, args, timeout)
+
+    def list(self, path: str = ".") -> list[str]:
+        with self._turn():
+            entries = self._folder.entries(path, skip=lambda name: is_cache(name) or name in BULKY_FOLDERS)
+            return sorted(entry.path for entry in entries if entry.kind != "folder")
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._in_use:
+            if self._closed:
+                raise MachineError("This sandbox's run has ended. Use a sandbox only during the call that gives it.")
+            yield
+
+    @abstractmethod
+    def _write(self, path: str, content: bytes) -> None: ...
+
+    @abstractmethod
+    def _run(self, command: str, args: Sequence[str], timeout: float) -> CommandResult: ...

@@ -1,0 +1,103 @@
+"""What tools and graders may do with a run's files."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
+
+from pydantic import Field
+
+from machine_core.records.base import Record
+from machine_core.records.faults import SetupFault
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    """A command that a limit ended has exit code 137, and the last line of `stderr` names the limit."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+    seconds: float
+    timed_out: bool = False
+
+
+class Sandbox(Protocol):
+    """One run's own folder. Paths are relative to it, and cannot leave it."""
+
+    def read(self, path: str) -> str: ...
+
+    def write(self, path: str, text: str) -> None: ...
+
+    def exec(self, command: str, args: Sequence[str] = (), *, timeout: float = 60) -> CommandResult: ...
+
+    def list(self, path: str = ".") -> list[str]:
+        """Every file under `path`, sorted, by the name that `read` takes. Caches, .git and the like are not entered."""
+
+
+class WatchedSandbox:
+    """As a tool is given it. A fault of the set-up is remembered, since the tool may catch it."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._fault: SetupFault | None = None
+
+    def read(self, path: str) -> str:
+        return self._sandbox.read(path)
+
+    def write(self, path: str, text: str) -> None:
+        self._sandbox.write(path, text)
+
+    def exec(self, command: str, args: Sequence[str] = (), *, timeout: float = 60) -> CommandResult:
+        try:
+            return self._sandbox.exec(command, args, timeout=timeout)
+        except SetupFault as fault:
+            self._fault = fault
+            raise
+
+    def list(self, path: str = ".") -> list[str]:
+        return self._sandbox.list(path)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sandbox, name)
+
+    def raise_swallowed_fault(self) -> None:
+        fault, self._fault = self._fault, None
+        if fault:
+            raise fault
+
+
+class FileEntry(NamedTuple):
+    path: str
+    kind: Literal["file", "folder", "link", "special"]
+    size: int
+    target: str = ""
+    mode: int = 0  # as `stat` gives it, with the type
+    modified: int = 0  # nanoseconds since the epoch
+    inode: int = 0
+
+
+class FileState(Record):
+    """All that it takes to make one entry again."""
+
+    mode: int = Field(description="As `stat` gives it, with the type.")
+    modified: int = Field(0, description="Nanoseconds since the epoch.")
+    blobs: list[str] = Field(default_factory=list, description="A file's content, in pieces, by their hashes.")
+    target: str = Field("", description="Of a symbolic link, or of a hard link if it is a file. Percent-encoded.")
+
+
+class InspectableSandbox(Sandbox, Protocol):
+    """A sandbox as the framework sees it, to record what a run left there."""
+
+    def entries(self) -> Iterator[FileEntry]:
+        """All that the folder holds. Links are not followed."""
+
+    def open(self, path: str) -> BinaryIO: ...
+
+    def restore(self, changes: Mapping[str, FileState | None], blob: Callable[[str], bytes]) -> None:
+        """Bring a fresh sandbox to where an earlier one stood. None is for a path that is gone."""
+
+
+class Sandboxes(Protocol):
+    def __call__(self, files: Mapping[str, str]) -> AbstractContextManager[InspectableSandbox]:
+        """A fresh sandbox holding these files."""

@@ -1,0 +1,49 @@
+"""Making a folder's entries again, exactly as they were recorded."""
+
+import os
+import stat
+from collections.abc import Callable, Mapping
+from functools import partial
+from urllib.parse import unquote_to_bytes
+
+from machine_core.sandbox.folder import Folder
+from machine_core.sandbox.protocol import FileState
+
+
+def restore(folder: Folder, changes: Mapping[str, FileState | None], blob: Callable[[str], bytes]) -> None:
+    """Only for a folder that no command has used. It holds no link, and none of the paths leads through one."""
+    if not changes:
+        return
+    root, owner = folder.descriptor, os.fstat(folder.descriptor)
+    present = {os.fsencode(entry.path): entry for entry in folder.entries()}
+    changed = {unquote_to_bytes(path): state for path, state in changes.items()}
+    wanted = {path: state for path, state in changed.items() if state}
+
+    for path in sorted(changed.keys() & present.keys(), reverse=True):  # a folder's contents before itself
+        if present[path].kind != "folder":
+            os.unlink(path, dir_fd=root)
+        elif not (path in wanted and stat.S_ISDIR(wanted[path].mode)):
+            os.rmdir(path, dir_fd=root)
+    for path in sorted(wanted):  # and so a hard link after its target
+        if not (stat.S_ISDIR(wanted[path].mode) and path in present and present[path].kind == "folder"):
+            _make(root, path, wanted[path], blob)
+        os.chown(path, owner.st_uid, owner.st_gid, dir_fd=root, follow_symlinks=False)
+    for path, state in sorted(wanted.items(), reverse=True):  # last, since a mode may forbid writing
+        os.utime(path, ns=(state.modified, state.modified), dir_fd=root, follow_symlinks=False)
+        if not stat.S_ISLNK(state.mode):
+            os.chmod(path, stat.S_IMODE(state.mode), dir_fd=root)
+
+
+def _make(root: int, path: bytes, state: FileState, blob: Callable[[str], bytes]) -> None:
+    target = unquote_to_bytes(state.target)
+    if stat.S_ISDIR(state.mode):
+        os.mkdir(path, dir_fd=root)
+    elif stat.S_ISLNK(state.mode):
+        os.symlink(target, path, dir_fd=root)
+    elif not stat.S_ISREG(state.mode):
+        os.mknod(path, state.mode, dir_fd=root)
+    elif target:
+        os.link(target, path, src_dir_fd=root, dst_dir_fd=root)
+    else:
+        with open(path, "xb", opener=partial(os.open, dir_fd=root)) as file:
+            file.writelines(map(blob, state.blobs))

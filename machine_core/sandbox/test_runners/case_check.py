@@ -1,0 +1,97 @@
+"""Whether a case is fit to measure a machine with."""
+
+from collections.abc import Iterator, Mapping
+
+from machine_core.records.case import Case, Command
+from machine_core.records.paths import tree_problem
+from machine_core.sandbox.protocol import Sandboxes
+from machine_core.sandbox.test_runners.project import is_named_as_test, is_test_file, project_under_test
+from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, run_tests
+
+TEST_SECONDS = 20.0
+REPEATS = 2
+
+_CODE = (".py", ".js", ".mjs", ".cjs", ".ts")
+_NOT_CODE = ")( this is not code\n"
+
+
+class _Unfit(Exception):
+    """The reason to discard the case."""
+
+
+def check_case(case: Case, sandboxes: Sandboxes, timeout: float = TEST_SECONDS) -> str | None:
+    """The reason to discard the case, if there is one. Raises `NoIsolation` where its tests cannot be run."""
+    if not (case.files or case.solution or case.hidden or case.test or case.hidden_test):
+        return None
+    if reason := next(_flaws(case), None):
+        return reason
+    try:
+        _Experiment(case, sandboxes, timeout).run()
+    except (_Unfit, MissingProgram) as unfit:
+        return str(unfit)
+    return None
+
+
+def _flaws(case: Case) -> Iterator[str]:
+    if problem := tree_problem({*case.files, *case.solution, *case.hidden}):
+        yield f"The path {problem}."
+    if not any(is_test_file(path, case) for path in case.files):
+        yield "It has no test file. Add one to `files`, named like test_x.py, x.test.js or tests/x."
+    if not case.test:
+        yield "It has no test command. Add `test`, with `command` and `args`."
+    if not case.solution:
+        yield "It has no reference solution. Add `solution`, with the text of each file that the fix changes."
+    for test in filter(None, (case.test, case.hidden_test)):
+        if not test.command or "\0" in "".join([test.command, *test.args]):
+            yield "A test command is empty or holds a NUL character."
+    for path, text in case.solution.items():
+        if is_test_file(path, case) and text != case.files.get(path):
+            yield f"The solution changes the test file {path!r}."
+    for path in case.hidden:
+        if path in case.files or path in case.solution:
+            yield f"The hidden test {path!r} is not a new file."
+        if not is_test_file(path, case):
+            yield f"The hidden file {path!r} is not a test file. Name it like test_x.py, x.test.js or tests/x."
+
+
+class _Experiment:
+    """Runs the tests just as `hidden_tests()` would, before the fix and after it."""
+
+    def __init__(self, case: Case, sandboxes: Sandboxes, timeout: float) -> None:
+        self._case = case
+        self._sandboxes = sandboxes
+        self._timeout = timeout
+
+    def run(self) -> None:
+        case = self._case
+        assert case.test
+        unfixed, fixed = case.files, project_under_test(case, case.files | case.solution)
+        if self._repeated("The test", "before", case.test, unfixed).passed:
+            raise _Unfit("The test passes before the fix.")
+        if not (after := self._repeated("The test", "after", case.test, fixed)).passed:
+            raise _Unfit(f"The test fails after the fix: {after.summary}.\n{after.output}".strip())
+        if not (case.hidden or case.hidden_test):
+            return
+
+        test = case.hidden_test or case.test
+        if not (after := self._repeated("A hidden test", "after", test, fixed | case.hidden)).passed:
+            raise _Unfit(f"The hidden tests fail after the fix: {after.summary}.\n{after.output}".strip())
+        if case.hidden and self._once(test, fixed | dict.fromkeys(case.hidden, _NOT_CODE)).passed:
+            raise _Unfit("The test command does not run the hidden tests. Make it find them, or give them a command.")
+        # Under a runner, the visible tests are emptied, or their failure would cover for hidden tests that pass.
+        emptied = {path: "" for path in unfixed if after.has_report and is_named_as_test(path) and path.endswith(_CODE)}
+        if self._repeated("A hidden test", "before", test, unfixed | emptied | case.hidden).passed:
+            raise _Unfit("The hidden tests pass on the unfixed source.")
+
+    def _repeated(self, subject: str, when: str, test: Command, files: Mapping[str, str]) -> RunnerResult:
+        outcomes: list[RunnerResult] = []
+        for _ in range(REPEATS):
+            outcomes.append(outcome := self._once(test, files))
+            if outcome.timed_out:
+                raise _Unfit(f"{subject} times out {when} the fix ({self._timeout:g} s).")
+            if outcome.passed != outcomes[0].passed:
+                raise _Unfit(f"{subject}'s result differs between repeats {when} the fix.")
+        return outcomes[0]
+
+    def _once(self, test: Command, files: Mapping[str, str]) -> RunnerResult:
+        return run_tests(test, files, self._sandboxes, self._timeout)

@@ -1,0 +1,96 @@
+"""Running a test command once, and saying whether the tests passed."""
+
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from machine_core.records.base import Record
+from machine_core.records.case import Command
+from machine_core.records.errors import MachineError
+from machine_core.records.text import plural, printable
+from machine_core.sandbox.protocol import CommandResult, Sandbox, Sandboxes
+from machine_core.sandbox.test_runners.project import is_named_as_test, overlaid
+from machine_core.sandbox.test_runners.runners import Invocation, invocation_of
+
+_NOT_FOUND = 127
+_ASKS_TO_SKIP = re.compile(
+    r"[@.](skip(If|Unless|Test|if)?|xfail|importorskip|todo)\b|\bSkipTest\b|\b(skip|todo)\s*:\s*\S"
+)
+_MODULE_NOT_FOUND = re.compile(r"(?:No module named|Cannot find (?:module|package)) '((?:@[\w-]+/)?[A-Za-z_][\w-]*)")
+_SKIPS_WITHOUT = re.compile(r"""importorskip\(\s*["'](\w+)""")
+_QUOTED_CHARACTERS = 600
+
+
+class MissingProgram(MachineError):
+    """The tests cannot run here, which says nothing of the code under test."""
+
+
+@dataclass(frozen=True)
+class RunnerResult:
+    """`summary` is one clause. `output` is the end of what the command printed."""
+
+    passed: bool
+    summary: str
+    output: str
+    timed_out: bool
+    has_report: bool
+    not_found: frozenset[str] = frozenset()  # the modules that it says it could not import
+
+
+class _Report(Record):
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+
+
+def run_tests(test: Command, files: Mapping[str, str], sandboxes: Sandboxes, timeout: float) -> RunnerResult:
+    report_name = f".machine-test-report-{secrets.token_hex(8)}"
+    invocation = invocation_of(test, files, report_name)
+    with sandboxes(overlaid(files, invocation.files)) as sandbox:
+        result = sandbox.exec(invocation.command, invocation.args, timeout=timeout)
+        if result.exit_code == _NOT_FOUND:
+            _require_program(invocation, sandbox)
+        report = _read_report(sandbox, report_name)
+    may_skip = any(_ASKS_TO_SKIP.search(text) for path, text in files.items() if is_named_as_test(path))
+    failure = f"timed out after {timeout:g} s" if result.timed_out else _failure(invocation, result, report, may_skip)
+    success = f"{plural(report.passed, 'test')} passed" if report else "the command exited with 0"
+    output = printable(f"{result.stdout.strip()}\n{result.stderr.strip()}".strip()[-_QUOTED_CHARACTERS:])
+    not_found = frozenset(_MODULE_NOT_FOUND.findall(result.stdout + result.stderr))
+    if report and report.skipped:
+        not_found |= {name for text in files.values() for name in _SKIPS_WITHOUT.findall(text)}
+    return RunnerResult(not failure, failure or success, output, result.timed_out, report is not None, not_found)
+
+
+def _failure(invocation: Invocation, result: CommandResult, report: _Report | None, may_skip: bool) -> str | None:
+    if report is None:
+        if invocation.runner:
+            return f"the process ended, with code {result.exit_code}, before the tests had all run"
+    elif report.failed:
+        return f"{plural(report.failed, 'test')} failed"
+    elif not report.passed:
+        return "every test was skipped" if report.skipped else "no test ran"
+    elif report.skipped and not may_skip:
+        return f"the code under test skipped {plural(report.skipped, 'test')}"
+    return f"the command exited with {result.exit_code}" if result.exit_code else None
+
+
+def _read_report(sandbox: Sandbox, name: str) -> _Report | None:
+    try:
+        return _Report.model_validate_json(sandbox.read(name))
+    except (MachineError, ValidationError):
+        return None
+
+
+def _require_program(invocation: Invocation, sandbox: Sandbox) -> None:
+    """Exit code 127 says that a program is missing, but the code under test can say so too."""
+    if invocation.runner == "pytest":
+        name, found = "pytest", sandbox.exec("python", ["-P", "-c", "import pytest"])
+    elif "/" in invocation.command:
+        return
+    else:
+        name, found = invocation.command, sandbox.exec("sh", ["-c", 'command -v "$0"', invocation.command])
+    if found.exit_code:
+        raise MissingProgram(f"The test command needs {name!r}, which the sandbox lacks. Install it where tests run.")

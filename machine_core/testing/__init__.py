@@ -1,5 +1,0 @@
-"""Running a case's tests, and checking that a case is fit to use."""
-
-from machine_core.testing.case_check import check_case
-
-__all__ = ["check_case"]

@@ -1,1 +1,0 @@
-"""From good runs to fine-tuned weights."""

@@ -1,0 +1,1 @@
+"""The tasks of `machine_core.jobs`."""

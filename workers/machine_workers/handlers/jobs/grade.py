@@ -1,0 +1,59 @@
+"""Grading a run. Verdicts that earlier attempts stored are not paid for again."""
+
+from machine_core.definition.grader import GraderSummary, Grading
+from machine_core.definition.manifest import Manifest
+from machine_core.grading.scorecard import Scorecard, fill
+from machine_core.jobs.grade import GradeSpec
+from machine_core.models.prompt import Model
+from machine_core.records.run import Run
+from machine_core.records.stopwatch import Stopwatch
+from machine_workers.runtime.attempt import Attempt, TaskFailed
+from machine_workers.store.runs import runs
+from machine_workers.store.runs.runs import Origin, RunRows
+
+
+def stored_run(attempt: Attempt) -> Run:
+    if (run := attempt.stored_run()) is None:
+        raise TaskFailed("The run's trajectory has been pruned.")
+    if run.stop_reason is None:
+        raise TaskFailed("The run is unfinished. Resume its job first.")
+    return run
+
+
+def grade_stored(attempt: Attempt, spec: GradeSpec) -> None:
+    run = stored_run(attempt)
+    if run.harness != "echo" and any(route.provider == "echo" for route in spec.routes(attempt.job.routing)):
+        raise TaskFailed("The echo harness cannot judge a real run. Grade again with another --harness.")
+    with attempt.host.database.read() as tx:
+        origin = runs.origin_of(tx, run.id)
+    assert origin
+    grade(attempt, spec.machine, run, origin)
+
+
+def grade(attempt: Attempt, manifest: Manifest, run: Run, origin: Origin) -> None:
+    machine = attempt.machine(manifest.snapshot)
+    scorecard = Scorecard.blank(machine, manifest.snapshot)
+    if attempt.claim.scorecard:
+        stored = Scorecard.model_validate_json(attempt.claim.scorecard)
+        scorecard.requests = stored.requests  # paid for, even if by a rubric that has since been replaced
+        scorecard = stored if stored.snapshot == scorecard.snapshot else scorecard
+    clock = Stopwatch(max((request.ended for request in scorecard.requests), default=Stopwatch.continuing(run)()))
+
+    def note() -> None:
+        attempt.note(RunRows.of(run, origin, scorecard, graded_in=attempt.job.id, with_trajectory=False))
+
+    def judge_model(grader: GraderSummary) -> Model:
+        if scorecard.requests:  # an earlier verdict was paid for
+            note()
+            attempt.keep()
+        route = manifest.judge_route(attempt.job.routing, grader)
+        if route.model not in scorecard.judges:
+            scorecard.judges.append(route.model)
+        return attempt.model(route, clock, scorecard.requests.append)
+
+    try:
+        fill(scorecard, machine, Grading(run, machine.intent, attempt.case, judge_model, attempt.sandbox))
+    finally:
+        note()
+    if scorecard.fault:
+        raise TaskFailed(scorecard.fault, is_rejection=scorecard.was_rejected)

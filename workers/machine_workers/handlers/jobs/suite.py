@@ -1,0 +1,120 @@
+"""Making a suite's runs. Each starts from what earlier attempts stored, so nothing paid for is done twice."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from machine_core.agents import agent_for
+from machine_core.agents.context import RunContext
+from machine_core.agents.conversation import Side, converse
+from machine_core.agents.toolbox import Toolbox
+from machine_core.definition.machine import Machine
+from machine_core.definition.manifest import Manifest
+from machine_core.jobs.grade import GradeSpec
+from machine_core.jobs.report import Report
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.records.case import Case
+from machine_core.records.faults import ProviderFault
+from machine_core.records.messages import AssistantMessage, Message, ToolResult
+from machine_core.records.run import Run
+from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.text import excerpt
+from machine_core.sandbox.changes import sandbox_for
+from machine_workers.handlers.jobs.grade import grade
+from machine_workers.runtime import tool_checks
+from machine_workers.runtime.attempt import Attempt, TaskFailed
+from machine_workers.runtime.journal import Journal, JournaledModel
+from machine_workers.store.runs.runs import Origin, RunRows
+from machine_workers.store.scheduling import results
+
+
+def trial(attempt: Attempt, spec: SuiteSpec) -> None:
+    claim, job = attempt.claim, attempt.job
+    assert attempt.case
+    origin = Origin(job.project, job.member, job.id, claim.case_set, claim.case_position, spec.cases.held_out)
+    run = attempt.stored_run() or _new_run(attempt, spec, attempt.case)
+
+    if run.stop_reason is None:
+        try:
+            _make(attempt, spec.machine, run, origin)
+        finally:
+            if run.error or run.stop_reason or any(side.requests or side.replies for side in run.sides):
+                attempt.note(RunRows.of(run, origin, None, graded_in=job.id))
+        if spec.grade:
+            attempt.keep()
+    if spec.grade:
+        grade(attempt, spec.graded_by, run, origin)
+
+
+def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:
+    return results.report_so_far(attempt.host.database, attempt.job, spec)
+
+
+def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:
+    route = attempt.job.routing.agent(spec.machine.model)
+    run = Run(
+        machine=spec.machine.name,
+        version=attempt.job.version,
+        snapshot=spec.machine.snapshot,
+        harness=route.harness,
+        model=route.model,
+        case_id=case.id,
+        trial=attempt.claim.trial,
+        input=case.input,
+        expected=case.expected,
+        metadata=case.metadata,
+        files=case.files,
+    )
+    attempt.emit("run.started", run.id, machine=run.machine, case=case.id, trial=run.trial, harness=run.harness)
+    return run
+
+
+def _make(attempt: Attempt, manifest: Manifest, run: Run, origin: Origin) -> None:
+    loaded, routing = attempt.loaded(manifest.snapshot), attempt.job.routing
+    clock, deadline = Stopwatch.continuing(run), attempt.host.settings.run_timeout
+    run.error = None
+    if counterpart := loaded.counterpart:
+        route = routing.agent(counterpart.model)
+        run.counterpart = run.counterpart or Run(
+            machine=counterpart.name, harness=route.harness, model=route.model, input=run.input
+        )
+    is_free = any(routing.agent(speaker.model).is_free for speaker in manifest.speakers)
+    journal = Journal(attempt, run, origin, is_free=is_free)
+
+    @contextmanager
+    def side(machine: Machine, own: Run) -> Iterator[Side]:
+        route = routing.agent(machine.model)
+        model = JournaledModel(attempt.model(route, clock, own.note_request), journal)
+        tool_checks.take_back_failed_call(attempt, own)
+        with sandbox_for(machine, own, attempt.sandbox) as sandbox:
+            files = journal.track(own, sandbox) if sandbox else None
+            file_tools = {tool.name for tool in machine.tools if tool.sandbox_parameters}
+
+            def on_message(message: Message) -> None:
+                _announce(attempt, run.id, machine, message)
+                if isinstance(message, ToolResult):
+                    journal.write(files if message.name in file_tools else None)
+                    tool_checks.check(attempt, message)
+                elif isinstance(message, AssistantMessage) and message.tool_calls:
+                    journal.write()
+
+            toolbox = Toolbox(machine.tools, clock, sandbox)
+            yield Side(agent_for(route), RunContext(machine, own, model, toolbox, on_message, deadline))
+
+    try:
+        with side(loaded.machine, run) as main:
+            if counterpart and run.counterpart:
+                with side(counterpart, run.counterpart) as other:
+                    run.stop_reason = converse(main, other)
+            else:
+                run.stop_reason = main.agent(main.context)
+    except ProviderFault as fault:
+        run.error = str(fault)
+        raise TaskFailed(run.error, is_rejection=not fault.is_passing) from None
+
+
+def _announce(attempt: Attempt, run: str, machine: Machine, message: Message) -> None:
+    if isinstance(message, AssistantMessage):
+        calls = [excerpt(call.name) for call in message.tool_calls]
+        attempt.emit("run.replied", run, machine=machine.name, text=excerpt(message.text), calls=calls)
+    elif isinstance(message, ToolResult):
+        attempt.emit("run.used_tool", run, machine=machine.name, tool=excerpt(message.name), failed=message.is_error)

@@ -1,0 +1,107 @@
+"""What all the threads of one process share."""
+
+import resource
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from typing import TypeVar
+
+from machine_core.models.health import Health
+from machine_core.models.metered import Meter, MeteredModel, Patience
+from machine_core.models.providers.chat.client import ChatClient
+from machine_core.models.routing import Route
+from machine_core.records.errors import MachineError
+from machine_core.records.messages import ModelRequest
+from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.text import plural
+from machine_core.traces import telemetry
+from machine_workers.runtime.loaded_machines import LoadedMachines
+from machine_workers.runtime.throttle import RateLimiter
+from machine_workers.settings import Settings
+from machine_workers.store.database.batches import Batches
+from machine_workers.store.database.connection import Database
+from machine_workers.store.scheduling import results
+from machine_workers.store.scheduling.results import JobInfo
+
+T = TypeVar("T")
+
+_OPEN_FILES = 25_000
+_FILES_FOR_A_TASK, _FILES_OF_OUR_OWN = 2, 100
+
+
+class Host:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self.database = database
+        self.settings = settings
+        self.batches = Batches(database)
+        self.command_slots = threading.Semaphore(settings.command_slots)
+        self._throttle = RateLimiter(database, settings.broker_url)
+        self._client = ChatClient(settings.call_timeout)
+        self.job = _once_each(self._order)
+        self.machines = LoadedMachines(database)
+        self.working_tools = _once_each(lambda job: set[str]())  # those that a job need no longer ask the store about
+        self._health = _once_each(lambda url, model: Health())
+        _allow_many_sockets()
+
+    def _order(self, job: str, revision: int) -> JobInfo:
+        with self.database.read() as tx:
+            return results.job_info(tx, job)
+
+    def model(
+        self, route: Route, meter: Meter, clock: Stopwatch, on_request: Callable[[ModelRequest], None]
+    ) -> MeteredModel:
+        on_request = telemetry.of_requests(route, clock, on_request)
+        patience = Patience(self.settings.first_backoff, self.settings.outage_timeout)
+        parts = (
+            route,
+            self._client,
+            meter,
+            self._throttle,
+            self._health(route.url, route.model),
+            patience,
+            clock,
+            on_request,
+        )
+        if route.sent_by_pi:
+            from machine_core.agents.programs.free_models import SentByPi
+
+            return SentByPi(*parts, self.settings.call_timeout)
+        return MeteredModel(*parts)
+
+    def close(self) -> None:
+        self.batches.close()
+        self._throttle.close()
+        self._client.close()
+        telemetry.flush()
+
+
+def _once_each(function: Callable[..., T]) -> Callable[..., T]:
+    """A cache at which hundreds of threads, all starting on the same job, wait for the first instead of racing it."""
+    cached = lru_cache(maxsize=256)(function)
+    locks = [threading.Lock() for _ in range(64)]
+
+    def get(*key: object) -> T:
+        with locks[hash(key) % len(locks)]:
+            return cached(*key)
+
+    return get
+
+
+def _allow_many_sockets() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def require_open_files(tasks: int, option: str) -> None:
+    """Short of them, calls and sandboxes would fail one by one, after others had been paid for."""
+    _allow_many_sockets()
+    limit, needed = resource.getrlimit(resource.RLIMIT_NOFILE)[0], tasks * _FILES_FOR_A_TASK + _FILES_OF_OUR_OWN
+    if 0 <= limit < needed:
+        raise MachineError(
+            f"{plural(tasks, 'task')} at once need about {needed:,} open files, and this process may have {limit:,}. "
+            f"Raise the limit (ulimit -n, or LimitNOFILE under systemd), or lower {option}."
+        )

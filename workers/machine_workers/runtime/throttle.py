@@ -1,0 +1,129 @@
+"""Holding calls to the rate limits, and to a provider's own 429s."""
+
+import random
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from machine_core.models.metered import LONGEST_HELD_WAIT
+from machine_core.models.routing import Route
+from machine_core.records.errors import Unavailable
+from machine_core.records.ids import new_id
+from machine_core.records.interruptions import Defer
+from machine_workers.runtime.broker import connect_redis
+from machine_workers.runtime.traffic import Hold, LocalTraffic, SharedTraffic, Traffic, TrafficUnknown
+from machine_workers.store.database.connection import Database
+from machine_workers.store.team import rate_limits
+from machine_workers.store.team.rate_limits import RateLimit
+
+if TYPE_CHECKING:
+    from machine_workers.runtime.windows import Windows
+
+_LIMITS_FRESH_SECONDS = 2
+_PAUSES_FRESH_SECONDS = 0.05  # so that a burst of calls asks Redis once
+_POLL_SECONDS = 0.03
+
+
+class RateLimiter:
+    """With a broker, the limits hold across all workers. Without one, within this process."""
+
+    def __init__(self, database: Database, broker_url: str | None) -> None:
+        self._database = database
+        self._redis = connect_redis(broker_url) if broker_url else None
+        self._traffic: Traffic = SharedTraffic(self._redis) if self._redis else LocalTraffic()
+        self._lines: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._unpaused_at: dict[str, float] = defaultdict(lambda: -float("inf"))
+        self._refreshing = threading.Lock()
+        self._limits: list[RateLimit] = []
+        self._read_at = -float("inf")
+        self._made_windows: Windows | None = None
+
+    @property
+    def _windows(self) -> "Windows":
+        with self._refreshing:
+            if self._made_windows is None:
+                from machine_workers.runtime.windows import Windows
+
+                self._made_windows = Windows(self._redis)
+            return self._made_windows
+
+    def _limits_on(self, route: Route) -> list[RateLimit]:
+        with self._refreshing:
+            if time.monotonic() - self._read_at > _LIMITS_FRESH_SECONDS:
+                with suppress(Unavailable), self._database.read() as tx:
+                    self._limits = rate_limits.every(tx)
+                self._read_at = time.monotonic()
+        return [limit for limit in self._limits if limit.target in (route.provider, route.name)]
+
+    @contextmanager
+    def turn(self, route: Route, tokens: int, wait: Callable[[float], None]) -> Iterator[None]:
+        with ExitStack() as holds:
+            if self._limits_on(route):
+                self._queue_up(route, tokens, wait, holds)
+                self._sit_out_pause(route, wait)
+            elif time.monotonic() - self._unpaused_at[route.name] > _PAUSES_FRESH_SECONDS:
+                self._sit_out_pause(route, wait)
+                self._unpaused_at[route.name] = time.monotonic()
+            yield
+
+    def _sit_out_pause(self, route: Route, wait: Callable[[float], None]) -> None:
+        while seconds := self._traffic.pause_left(route.name):
+            if seconds > LONGEST_HELD_WAIT:
+                raise Defer(f"{route.provider} asked for a pause", seconds)
+            wait(seconds * random.uniform(1, 1.2))  # so that they do not all come back at once
+
+    def _queue_up(self, route: Route, tokens: int, wait: Callable[[float], None], holds: ExitStack) -> None:
+        """Only the thread at the head of the line polls."""
+        line = self._lines[route.name]
+        while not line.acquire(timeout=0.5):
+            wait(0)
+        try:
+            self._sit_out_pause(route, wait)
+            while not self._try_to_enter(self._limits_on(route), tokens, holds):
+                wait(_POLL_SECONDS * random.uniform(0.5, 1.5))
+                self._sit_out_pause(route, wait)
+        finally:
+            line.release()
+
+    def _try_to_enter(self, limits: list[RateLimit], tokens: int, holds: ExitStack) -> bool:
+        """Enter first and look second, so that two workers can never both see the last place as free."""
+        with suppress(TrafficUnknown), ExitStack() as entered:
+            for limit in limits:
+                hold = Hold(limit.target, new_id(), tokens)
+                in_flight = self._traffic.enter(hold)
+                entered.callback(self._traffic.leave, hold)
+                if not self._has_room(limit, in_flight):
+                    return False
+            if all(
+                self._windows.take_request(x.target, x.requests_per_minute) for x in limits if x.requests_per_minute
+            ):
+                holds.push(entered.pop_all())
+                return True
+        return False
+
+    def _has_room(self, limit: RateLimit, in_flight: list[int]) -> bool:
+        if limit.in_flight and len(in_flight) > limit.in_flight:
+            return False
+        if limit.requests_per_minute and not self._windows.has_request(limit.target, limit.requests_per_minute):
+            return False
+        if not limit.tokens_per_minute:
+            return True
+        left = limit.tokens_per_minute - self._windows.tokens_used(limit.target)
+        # A call whose worst case is more than a minute's worth may go alone, or it never would.
+        return sum(in_flight) <= left or (len(in_flight) == 1 and in_flight[0] > limit.tokens_per_minute and left > 0)
+
+    def count_tokens(self, route: Route, tokens: int) -> None:
+        for limit in self._limits_on(route):
+            if limit.tokens_per_minute and tokens:
+                with suppress(TrafficUnknown):
+                    self._windows.count_tokens(limit.target, tokens)
+
+    def slow_down(self, route: Route, seconds: float) -> None:
+        self._traffic.pause(route.name, seconds)
+        self._unpaused_at.pop(route.name, None)
+
+    def close(self) -> None:
+        self._traffic.close()

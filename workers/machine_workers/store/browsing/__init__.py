@@ -1,1 +1,0 @@
-"""Queries for people who are looking around, written to stay quick on a large store."""

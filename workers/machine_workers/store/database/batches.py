@@ -1,0 +1,116 @@
+"""Group commits: what many threads want written is written together, in one transaction and few statements."""
+
+import logging
+import queue
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from machine_core.records.errors import Unavailable
+from machine_workers.store.database.connection import Database, Transaction
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+# Takes many items and answers each. It must bear repeating: a lost connection hides whether its commit went through.
+Operation: TypeAlias = Callable[[Transaction, Sequence[Item]], Sequence[Answer]]
+
+MAX_BATCH = 2_000
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Failed:
+    error: Exception
+
+
+@dataclass(frozen=True)
+class _Request:
+    operation: Operation[Any, Any]
+    item: Any
+    answer: queue.SimpleQueue[Any] | None  # gets the answer, or a `_Failed`
+
+
+class Batches:
+    """Outlasts an outage of the store: callers simply wait longer."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = Database(database.url)  # a connection of its own, which readers cannot use up
+        self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
+        self._closing = threading.Event()
+        self._accepting = threading.Lock()
+        self._thread = threading.Thread(target=self._serve, name="batches", daemon=True)
+        self._thread.start()
+
+    def call(self, operation: Operation[Item, Answer], item: Item) -> Answer:
+        answer: queue.SimpleQueue[Answer | _Failed] = queue.SimpleQueue()
+        with self._accepting:
+            if self._closing.is_set():
+                raise Unavailable("This process is shutting down.")
+            self._requests.put(_Request(operation, item, answer))
+        if isinstance(given := answer.get(), _Failed):
+            raise given.error
+        return given
+
+    def post(self, operation: Operation[Item, Any], item: Item) -> None:
+        """Without waiting. It is written no later than whatever this thread calls next."""
+        self._requests.put(_Request(operation, item, None))
+
+    def close(self) -> None:
+        with self._accepting:
+            self._closing.set()
+            self._requests.put(None)
+        self._thread.join()
+        self._database.close()
+
+    def _serve(self) -> None:
+        while True:
+            batch = [self._requests.get()]
+            while len(batch) < MAX_BATCH and not self._requests.empty():
+                batch.append(self._requests.get())
+            if requests := [request for request in batch if request]:
+                self._write(sorted(requests, key=lambda request: request.answer is not None))
+            if len(requests) < len(batch):
+                return
+
+    def _write(self, requests: list[_Request]) -> None:
+        try:
+            answers = self._commit_patiently(requests)
+        except Exception as error:
+            if len(requests) > 1 and not isinstance(error, Unavailable):
+                for request in requests:  # one bad item must not fail its neighbours
+                    self._write([request])
+                return
+            for request in requests:
+                if request.answer:
+                    request.answer.put(_Failed(error))
+                else:
+                    log.warning("Could not write to the store: %s", error)
+            return
+        for request, answer in answers:
+            if request.answer:
+                request.answer.put(answer)
+
+    def _commit_patiently(self, requests: list[_Request]) -> list[tuple[_Request, Any]]:
+        pause = 0.05
+        while True:
+            try:
+                return self._commit(requests)
+            except Unavailable as error:
+                log.warning("%s Trying again.", error)
+                if self._closing.wait(pause):
+                    raise
+                pause = min(pause * 2, 2)
+
+    def _commit(self, requests: list[_Request]) -> list[tuple[_Request, Any]]:
+        by_operation: dict[Operation[Any, Any], list[_Request]] = defaultdict(list)
+        for request in requests:
+            by_operation[request.operation].append(request)
+        answers: list[tuple[_Request, Any]] = []
+        with self._database.write() as tx:
+            for operation, group in by_operation.items():
+                answers += zip(group, operation(tx, [request.item for request in group]), strict=True)
+        return answers

@@ -1,0 +1,56 @@
+"""All that differs between SQLite and PostgreSQL.
+
+On both, writers take turns under one lock. That makes every write serialisable, rules out deadlocks, and numbers
+events in the order they commit. Group commits (batches.py) keep the lock from being the limit.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+from sqlalchemy import URL, Connection, Engine, Executable, Table, make_url
+from sqlalchemy.exc import ArgumentError
+
+from machine_core.records.errors import MachineError
+
+Values: TypeAlias = Mapping[str, Any]
+
+POOL: Values = {"isolation_level": "AUTOCOMMIT", "pool_size": 4, "max_overflow": 12, "hide_parameters": True}
+
+
+class Dialect(Hashable, Protocol):
+    def create_engine(self) -> Engine: ...
+
+    def begin(self, connection: Connection, *, locked: bool) -> AbstractContextManager[float | None]:
+        """Open a write transaction. Gives the time, if learning it came free."""
+
+    def lock(self, connection: Connection) -> None:
+        """Take the writers' lock late, in a transaction that began without it."""
+
+    def now(self, connection: Connection) -> float: ...
+
+    def insert(self, table: Table, columns: Sequence[str]) -> Any:
+        """An INSERT of many rows, which knows ON CONFLICT."""
+
+    def update(self, table: Table, key: str, columns: Sequence[str]) -> Executable:
+        """An UPDATE of these columns in many rows, each found by its key."""
+
+    def parameters(self, rows: Sequence[Values], key: str | None = None) -> Sequence[Values]:
+        """The rows as those two statements take them. `key` is an update's."""
+
+
+def dialect_for(address: str) -> Dialect:
+    try:
+        url = make_url(address)
+    except (ArgumentError, ValueError):
+        url = URL.create("unknown")
+    if url.get_backend_name() == "sqlite" and url.database and url.database != ":memory:":
+        from machine_workers.store.database.dialects.sqlite import SQLite
+
+        return SQLite(Path(url.database))
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        from machine_workers.store.database.dialects.postgresql import PostgreSQL
+
+        return PostgreSQL(url.set(drivername="postgresql+psycopg"))
+    raise MachineError("MACHINE_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH.")

@@ -1,0 +1,103 @@
+"""The store that a team shares."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic_core import to_json
+from sqlalchemy import URL, Connection, Engine, Executable, Table, create_engine, event, func, select, text
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.exc import OperationalError
+
+from machine_core.records.limits import MIB
+from machine_workers.store.database.columns import storable
+from machine_workers.store.database.dialects import POOL, Values
+
+_BYTES_IN_A_STATEMENT = 8 * MIB
+_IS_POOLED = "is_pooled"
+_LOCK_KEY = 0x6D616368  # "mach"
+_CLOCK = "SELECT date_part('epoch', clock_timestamp())"
+_TAKE_LOCK = f"{_CLOCK} FROM pg_advisory_xact_lock({_LOCK_KEY})"
+_LOCK_NOT_AVAILABLE = "55P03"
+# A worker that is frozen or cut off in mid-transaction must not hold up the team. It writes again when it is back.
+_EVICT_SILENT_HOLDER = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND objid = {_LOCK_KEY} AND granted AND datname = current_database()
+      AND wait_event_type = 'Client' AND clock_timestamp() - greatest(state_change, query_start) > interval '3 seconds'
+"""
+# A table goes from empty to a million rows in one submission. A plan made while it was small must still use its index.
+_PLAN_BY_INDEX = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off"
+
+
+class PostgreSQL:
+    def __init__(self, url: URL) -> None:
+        self._url = url
+
+    def create_engine(self) -> Engine:
+        patience = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
+        unset = {name: value for name, value in patience.items() if name not in self._url.query}
+        engine = create_engine(self._url, connect_args={**unset, "client_encoding": "utf8"}, **POOL)
+        event.listen(engine, "connect", self._set_up)
+        return engine
+
+    @staticmethod
+    def _set_up(connection: Any, record: Any) -> None:
+        """A pooler such as PgBouncer makes up its own process id. Behind it, nothing may outlast a transaction."""
+        record.info[_IS_POOLED] = (
+            connection.execute("SELECT pg_backend_pid()").fetchone()[0] != connection.info.backend_pid
+        )
+        if record.info[_IS_POOLED]:
+            connection.prepare_threshold = None
+        else:
+            connection.execute(_PLAN_BY_INDEX)
+
+    @contextmanager
+    def begin(self, connection: Connection, *, locked: bool) -> Iterator[float | None]:
+        if locked:
+            yield self._begin_locked(connection)
+        else:
+            connection.exec_driver_sql("BEGIN")
+            yield None
+
+    def _begin_locked(self, connection: Connection) -> float:
+        while True:
+            planning = _PLAN_BY_INDEX.replace("SET", "SET LOCAL") if connection.info[_IS_POOLED] else ""
+            connection.exec_driver_sql(f"BEGIN; SET LOCAL lock_timeout = '2s'; {planning}")
+            try:
+                return float(connection.exec_driver_sql(_TAKE_LOCK).scalar_one())
+            except OperationalError as error:
+                if getattr(error.orig, "sqlstate", None) != _LOCK_NOT_AVAILABLE:
+                    raise
+            connection.rollback()
+            connection.exec_driver_sql(_EVICT_SILENT_HOLDER)
+
+    def lock(self, connection: Connection) -> None:
+        connection.exec_driver_sql(_TAKE_LOCK)
+
+    def now(self, connection: Connection) -> float:
+        return float(connection.exec_driver_sql(_CLOCK).scalar_one())
+
+    def insert(self, table: Table, columns: Sequence[str]) -> Any:
+        return insert(table).from_select(columns, select(_given_rows(table, columns)))
+
+    def update(self, table: Table, key: str, columns: Sequence[str]) -> Executable:
+        given = _given_rows(table, [key, *columns])
+        return table.update().where(table.c[key] == given.c[key]).values({name: given.c[name] for name in columns})
+
+    def parameters(self, rows: Sequence[Values], key: str | None = None) -> Sequence[Values]:
+        """As JSON lists. Sent one by one, each row would wait for the interpreter while the writers' lock is held."""
+        lists: list[list[bytes]] = []
+        room = 0
+        for row in rows:
+            if room <= 0:
+                lists.append([])
+                room = _BYTES_IN_A_STATEMENT
+            encoded = to_json({name: storable(v) if isinstance(v, str) else v for name, v in row.items()})
+            lists[-1].append(encoded)
+            room -= len(encoded)
+        return [{"rows": f"[{b','.join(some).decode()}]"} for some in lists]
+
+
+def _given_rows(table: Table, columns: Sequence[str]) -> Any:
+    rows = func.json_populate_recordset(text(f"NULL::{table.name}"), text("CAST(:rows AS json)"))
+    return rows.table_valued(*columns)

@@ -1,0 +1,326 @@
+"""The schema. Times are seconds since the epoch by the database's clock, money is nanodollars, `Json` is a record."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
+
+from machine_workers.store.database.columns import AnyText, Serial
+
+metadata = MetaData()
+
+Json = Text
+
+
+def required(name: str, kind: Any = AnyText) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def optional(name: str, kind: Any = AnyText) -> Column[Any]:
+    return Column(name, kind, nullable=True)
+
+
+def counter(name: str) -> Column[Any]:
+    return Column(name, BigInteger, nullable=False, server_default="0")
+
+
+def key(name: str, kind: Any = AnyText) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=kind is Serial)
+
+
+snapshots = Table("snapshots", metadata, key("hash"), required("body", Json))
+
+case_sets = Table("case_sets", metadata, key("hash"), required("size", Integer))
+
+cases = Table("cases", metadata, key("case_set"), key("position", Integer), required("id"), required("body", Json))
+
+machines = Table("machines", metadata, key("project"), key("name"), required("live", Integer))
+
+versions = Table(
+    "versions",
+    metadata,
+    key("project"),
+    key("machine"),
+    key("number", Integer),
+    required("snapshot"),
+    required("manifest", Json),
+    required("member"),
+    required("created_at", Double),
+    optional("previous", Integer),  # the version that it replaced
+    optional("candidate"),
+    optional("forced"),  # the objection that was overridden
+)
+
+candidates = Table(
+    "candidates",
+    metadata,
+    key("number", Serial),
+    required("id"),
+    required("project"),
+    required("machine"),
+    required("manifest", Json),
+    required("snapshot"),
+    required("base"),  # the working tree's snapshot, from which it was made
+    required("against"),  # the live version's snapshot
+    required("case_set"),
+    required("change"),
+    required("harness"),
+    required("model"),
+    required("job"),
+    required("member"),
+    required("created_at", Double),
+    optional("decision", Json),
+    required("withdrawn", Boolean),
+    Index("candidates_by_id", "id", unique=True),
+    Index("candidates_by_machine", "project", "machine", "number"),
+    sqlite_autoincrement=True,
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    key("id"),
+    required("kind"),
+    required("project"),
+    required("machine"),
+    required("version"),
+    required("member"),
+    optional("idempotency_key"),
+    required("digest"),
+    required("spec", Json),
+    required("routing", Json),
+    required("revision", Integer),  # counts resumes, which may change the routing that workers have cached
+    # Its place in a tree of jobs
+    optional("parent"),
+    required("root"),
+    required("lineage"),  # the ids from the root down to this job, with spaces between
+    optional("key"),
+    required("wave", Integer),  # which of its parent's yields made it
+    # Where it stands
+    required("status"),
+    optional("reason"),
+    optional("reason_code"),
+    required("planned", Integer),
+    required("finished", Integer),
+    required("errors", Integer),
+    optional("result", Json),
+    required("created_at", Double),
+    required("resumed_at", Double),
+    required("ended_before_resume", Integer),
+    optional("ended_at", Double),
+    # For the dispatcher
+    optional("runner"),  # the embedded worker that alone runs it, or NULL for the shared queues
+    optional("queue"),  # of its open tasks, or NULL while it waits for children
+    required("concurrency", Integer),
+    required("max_call_cost", BigInteger),
+    required("turn", BigInteger),
+    required("not_before", Double),
+    optional("pausing"),  # why it will pause once nothing is in flight
+    optional("held_back"),
+    counter("uncapped_call"),
+    counter("first_task_cost"),
+    counter("unlisted"),  # how many of its planned tasks have no row yet
+    optional("rejection"),  # what its latest trials all ended with
+    counter("rejections"),  # how many of them
+    optional("outage_model"),  # which it probes with one task at a time
+    optional("outage_since", Double),
+    optional("outage_cause"),
+    Index("jobs_by_status", "status"),
+    Index("jobs_by_root", "root"),
+    Index("jobs_by_age", "created_at"),
+    Index("jobs_by_idempotency_key", "member", "idempotency_key", unique=True),
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    key("id", Serial),
+    required("job"),
+    required("name"),
+    required("position", Integer),
+    optional("case_set"),
+    optional("case_position", Integer),
+    optional("case_id"),
+    required("trial", Integer),
+    optional("run"),
+    required("state"),
+    required("attempt", Integer),  # the fencing number
+    required("strikes", Integer),  # how many workers died holding it
+    optional("worker"),
+    optional("claim"),
+    optional("sent_at", Double),
+    optional("error"),
+    optional("result", Json),
+    Index("tasks_by_state", "state", "job", "position"),
+    sqlite_autoincrement=True,
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    key("id"),
+    required("name"),
+    required("host"),
+    required("pid", Integer),
+    required("embedded", Boolean),
+    required("slots", Json),
+    required("draining", Boolean),
+    required("started_at", Double),
+    required("lease_until", Double),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    key("number", Serial),
+    required("id"),
+    optional("job"),
+    required("member"),
+    required("project"),
+    required("machine"),
+    required("version"),
+    required("snapshot"),
+    required("harness"),
+    required("model"),
+    optional("case_set"),
+    optional("case_position", Integer),
+    optional("case_id"),
+    required("held_out", Boolean),
+    required("started_at", Double),
+    required("status"),
+    optional("rubric"),  # the snapshot that its newest scorecard follows
+    optional("score", Double),
+    optional("passed", Boolean),
+    required("summary", Json),
+    Index("runs_by_id", "id", unique=True),
+    Index("runs_by_job", "job", "number"),
+    Index("runs_by_machine", "project", "machine", "number"),
+    sqlite_autoincrement=True,
+)
+
+trajectories = Table("trajectories", metadata, key("run"), required("body", Json))
+
+# What an unfinished run has done since its row in `trajectories` was written.
+steps = Table("steps", metadata, key("run"), key("number", Integer), required("body", Json))
+
+blobs = Table("blobs", metadata, key("hash"), required("content", LargeBinary))
+
+run_blobs = Table("run_blobs", metadata, key("run"), key("hash"), Index("run_blobs_by_hash", "hash"))
+
+# Whether a tool works at all, as far as one job's first calls of it have shown.
+tool_checks = Table("tool_checks", metadata, key("job"), key("tool"), required("raised", Integer), required("state"))
+
+scorecards = Table("scorecards", metadata, key("run"), key("job"), required("at", Double), required("body", Json))
+
+feedback = Table(
+    "feedback",
+    metadata,
+    key("id", Serial),
+    required("run"),
+    required("member"),
+    required("at", Double),
+    required("mark"),
+    optional("text"),
+    Index("feedback_by_run", "run"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    key("id", Serial),
+    required("at", Double),
+    required("kind"),
+    optional("root"),
+    optional("job"),
+    optional("run"),
+    required("data", Json),
+    Index("events_by_root", "root", "id"),
+    sqlite_autoincrement=True,
+)
+
+accounts = Table(
+    "accounts",
+    metadata,
+    key("scope"),
+    required("reserved", BigInteger),
+    required("spent", BigInteger),
+    required("day"),
+    required("spent_day", BigInteger),
+    required("month"),
+    required("spent_month", BigInteger),
+    optional("limit_total", BigInteger),
+    optional("limit_day", BigInteger),
+    optional("limit_month", BigInteger),
+    required("contended_until", Double),
+    counter("overrun"),
+    Column("is_session", Boolean, nullable=False, server_default=false()),
+)
+
+
+def _call_columns() -> list[Column[Any]]:
+    return [required(name) for name in ("member", "lineage", "machine", "model", "purpose")]
+
+
+reservations = Table(
+    "reservations",
+    metadata,
+    key("call"),
+    required("amount", BigInteger),
+    *_call_columns(),
+    optional("task", BigInteger),
+    optional("expires_at", Double),  # for a call that no task's lease covers
+)
+
+ledger = Table(
+    "ledger",
+    metadata,
+    key("id", Serial),
+    required("at", Double),
+    required("call"),
+    required("kind"),
+    required("amount", BigInteger),
+    *_call_columns(),
+    *(optional(count, BigInteger) for count in ("input", "cache_read", "cache_write", "output")),
+    optional("note"),
+    Index("ledger_by_call", "call"),
+)
+
+members = Table(
+    "members",
+    metadata,
+    key("name"),
+    required("role"),
+    required("token_hash"),
+    required("created_at", Double),
+    optional("revoked_at", Double),
+    Index("members_by_token", "token_hash", unique=True),
+)
+
+rate_limits = Table(
+    "rate_limits",
+    metadata,
+    key("target"),
+    *(optional(limit, BigInteger) for limit in ("requests_per_minute", "tokens_per_minute", "in_flight")),
+)
+
+revisions = Table(
+    "revisions",
+    metadata,
+    key("project"),
+    key("machine"),
+    key("number", Integer),
+    required("built_by"),  # the job of that one step, so that building twice gives one revision
+    required("body", Json),
+    required("files", Json),
+    required("scores", Json),
+    Index("revisions_by_builder", "built_by", unique=True),
+)
+
+# What a proposer on a member's own computer handed in, by the job that waits for it.
+proposals = Table("proposals", metadata, key("job"), required("body", Json))
+
+
+# A checkpoint's path says nothing of its base model.
+checkpoints = Table("checkpoints", metadata, key("path"), required("base_model"), required("job"))
+
+
+tinker_prices = Table("tinker_prices", metadata, key("model"), required("price", Json), required("read_at", Double))

@@ -1,0 +1,1 @@
+"""Candidates, checkpoints, and the archive of loops."""

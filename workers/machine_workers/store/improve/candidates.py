@@ -1,0 +1,153 @@
+"""Candidates, and the count of attempts that sets the gate's bar."""
+
+from collections import Counter
+from typing import Literal
+
+from pydantic import Field
+from sqlalchemy import exists, select
+
+from machine_core.definition.manifest import Manifest
+from machine_core.improve.gate.overlap import fingerprint
+from machine_core.improve.gate.propose import DecideSpec, EnterSpec
+from machine_core.records.base import Record
+from machine_core.records.errors import MachineError, NotFound
+from machine_core.records.text import excerpt
+from machine_core.stats.gate import Decision
+from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.pages import Page, page_of
+from machine_workers.store.database.tables import candidates, machines, versions
+from machine_workers.store.scheduling.results import JobInfo
+from machine_workers.store.versions import snapshots
+
+# `outdated`: the version that it was measured against is no longer live.
+CandidateStatus = Literal["pending", "committed", "outdated", "withdrawn"]
+
+
+class Candidate(Record):
+    id: str
+    project: str
+    machine: str
+    status: CandidateStatus
+    change: str
+    manifest: Manifest
+    base: str = Field(description="The snapshot of the working tree from which it was made.")
+    against: str = Field(description="The snapshot that was live.")
+    harness: str
+    model: str = Field(description="What it ran on, which an option may have put in place of its own.")
+    job: str
+    member: str
+    created_at: float
+    decision: Decision | None = Field(description="Null until both sides are fully graded.")
+
+    def objection(self, live_snapshot: str) -> str | None:
+        """Why it may not go live, unless it may."""
+        if self.against != live_snapshot:
+            return "It was measured against a version that is no longer live."
+        if self.harness == "echo":
+            return "It was measured on the echo harness, which says nothing of quality."
+        if self.decision is None:
+            return f"It is not fully measured. See: machine watch {self.job}"
+        if self.manifest.snapshot == live_snapshot:
+            return "It is the same as the live version."
+        return None if self.decision.verdict == "better" else self.decision.reason
+
+
+_live = versions.alias("live")
+_CANDIDATES = (
+    select(
+        candidates,
+        _live.c.snapshot.label("live_snapshot"),
+        exists().where(versions.c.candidate == candidates.c.id).label("committed"),
+    )
+    .join_from(
+        candidates, machines, (machines.c.project == candidates.c.project) & (machines.c.name == candidates.c.machine)
+    )
+    .join(
+        _live,
+        (_live.c.project == machines.c.project)
+        & (_live.c.machine == machines.c.name)
+        & (_live.c.number == machines.c.live),
+    )
+    .order_by(candidates.c.number.desc())
+)
+
+
+def enter(tx: Transaction, job: JobInfo, spec: EnterSpec) -> int:
+    """Its place in line. It takes the id of the job that enters it, so entering twice gives one candidate."""
+    route = job.routing.agent(spec.candidate.model)
+    row = {
+        "id": job.id,
+        "project": job.project,
+        "machine": spec.candidate.name,
+        "manifest": spec.candidate.model_dump_json(),
+        "snapshot": spec.candidate.snapshot,
+        "base": spec.base,
+        "against": spec.live,
+        "case_set": spec.cases.hash,
+        "change": spec.change,
+        "harness": route.provider,
+        "model": route.model,
+        "job": job.root,
+        "member": job.member,
+        "created_at": tx.now,
+        "withdrawn": False,
+    }
+    tx.insert_new(candidates, row)
+    return int(tx.run(select(candidates.c.number).where(candidates.c.id == job.id)).scalar_one())
+
+
+def attempt(tx: Transaction, project: str, machine: str, live: str, case_set: str, place: int | None = None) -> int:
+    """k for the candidate at this place in line, or for the next to enter.
+
+    Places are handed out under the writers' lock, so those before one never change, and counting them needs no lock.
+    """
+    earlier = select(candidates.c.case_set).where(
+        candidates.c.project == project,
+        candidates.c.machine == machine,
+        candidates.c.against == live,
+        candidates.c.harness != "echo",  # it learnt nothing about the cases, and cannot pass
+    )
+    uses = Counter(tx.run(earlier if place is None else earlier.where(candidates.c.number < place)).scalars())
+    same = uses.pop(case_set, 0)
+    own = set(map(fingerprint, snapshots.get_cases(tx, case_set))) if uses else set()
+    overlapping = (other for other in uses if not own.isdisjoint(map(fingerprint, snapshots.get_cases(tx, other))))
+    return 1 + same + sum(uses[other] for other in overlapping)
+
+
+def decide(tx: Transaction, spec: DecideSpec) -> None:
+    decided = {"decision": spec.decision.model_dump_json(), "withdrawn": spec.withdrawn}
+    tx.run(candidates.update().where(candidates.c.id == spec.candidate).values(decided))
+
+
+def get(tx: Transaction, typed_id: str) -> Candidate:
+    rows = tx.all(_CANDIDATES.where(candidates.c.id.startswith(typed_id, autoescape=True)).limit(2)) if typed_id else []
+    if not rows:
+        raise NotFound(f"There is no candidate {excerpt(typed_id)!r}. `machine versions NAME` lists those there are.")
+    if len(rows) > 1:
+        raise MachineError(f"More than one candidate starts with {typed_id!r}. Give more of its id.")
+    return _candidate(rows[0])
+
+
+def find(tx: Transaction, before: int | None, limit: int, **wanted: str | None) -> Page[Candidate]:
+    """Newest first."""
+    query = _CANDIDATES.where(*(candidates.c[name] == value for name, value in wanted.items() if value))
+    if before is not None:
+        query = query.where(candidates.c.number < before)
+    return page_of(tx.all(query.limit(limit + 1)), limit, _candidate, "number")
+
+
+def _candidate(row: AnyRow) -> Candidate:
+    parsed = {
+        "status": _status(row),
+        "manifest": Manifest.model_validate_json(row.manifest),
+        "decision": row.decision and Decision.model_validate_json(row.decision),
+    }
+    return Candidate(**{**row._mapping, **parsed})
+
+
+def _status(row: AnyRow) -> CandidateStatus:
+    if row.committed:
+        return "committed"
+    if row.withdrawn:
+        return "withdrawn"
+    return "pending" if row.against == row.live_snapshot else "outdated"

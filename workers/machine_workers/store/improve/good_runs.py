@@ -1,0 +1,53 @@
+"""The runs that may be learned from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Select, exists, func, select
+
+from machine_core.improve.train.selection import ScoredRun
+from machine_core.records.run import Run
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.pages import Page, page_of
+from machine_workers.store.database.tables import checkpoints, feedback, runs, trajectories
+
+PAGE = 100  # runs come whole
+
+
+@dataclass(frozen=True)
+class GoodRunFilter:
+    project: str
+    machine: str
+    min_score: float = 1
+    since: float = 0
+    base_model: str | None = None  # only its runs, and those of its checkpoints
+
+
+def find(tx: Transaction, wanted: GoodRunFilter, before: int | None) -> Page[ScoredRun]:
+    """Newest first."""
+    query = _good(select(*runs.c["number", "score"], trajectories.c.body), wanted)
+    if before is not None:
+        query = query.where(runs.c.number < before)
+    rows = tx.all(query.order_by(runs.c.number.desc()).limit(PAGE + 1))
+    return page_of(rows, PAGE, lambda row: ScoredRun(run=Run.model_validate_json(row.body), score=row.score), "number")
+
+
+def count(tx: Transaction, wanted: GoodRunFilter) -> int:
+    return int(tx.run(_good(select(func.count()), wanted)).scalar_one())
+
+
+def _good(query: Select[*tuple[Any, ...]], wanted: GoodRunFilter) -> Select[*tuple[Any, ...]]:
+    query = query.join_from(runs, trajectories, trajectories.c.run == runs.c.id).where(
+        runs.c.project == wanted.project,
+        runs.c.machine == wanted.machine,
+        runs.c.status == "graded",
+        runs.c.score >= wanted.min_score,
+        runs.c.started_at >= wanted.since,
+        runs.c.held_out.is_(False),
+        runs.c.harness != "echo",
+        ~exists().where(feedback.c.run == runs.c.id, feedback.c.mark != "good"),  # a corrected reply was wrong too
+    )
+    if wanted.base_model is None:
+        return query
+    descendants = select(checkpoints.c.path).where(checkpoints.c.base_model == wanted.base_model)
+    return query.where((runs.c.model == wanted.base_model) | runs.c.model.in_(descendants))

@@ -1,0 +1,90 @@
+"""What training a machine would cost, and whether the budget allows it."""
+
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+
+from machine_core.improve.train.job import TrainPlan, TrainSpec
+from machine_core.jobs.report import RunSummary
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.models.metered import BYTES_PER_TOKEN
+from machine_core.models.routing import Route, Routing
+from machine_core.records.errors import MachineError
+from machine_core.records.money import MAX_AMOUNT, Nanos, format_money
+from machine_core.records.usage import Usage
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.improve import checkpoints, good_runs
+from machine_workers.store.ledger.accounts import Account
+from machine_workers.store.runs import runs
+
+MOST_RUNS = 10_000  # the newest, in one fine-tune
+_SHORT_INPUT, _SHORT_REPLY = 50, 200  # tokens
+
+
+def plan(tx: Transaction, project: str, spec: TrainSpec, routing: Routing, above: Iterable[Account]) -> TrainPlan:
+    """Raises `MachineError` for what could not be finished."""
+    route = routing.agent(spec.current.model)
+    base = checkpoints.trainable_base(tx, route)
+    tightest = tightest_of(above)
+    require_training_price(route, base, tightest)
+
+    earlier = runs.to_go_by(tx, project, spec.source, route.model)
+    typical = earlier or [_short_run(spec)]
+    new_runs = spec.sampling.planned * fmean(bool(run.passed) for run in typical) if spec.sampling else 0
+    wanted = good_runs.GoodRunFilter(project, spec.source, base_model=None if spec.any_model else base)
+    learned = min(good_runs.count(tx, wanted) + new_runs, MOST_RUNS)
+    tokens = round(learned * fmean(run.usage.total for run in typical) * spec.hyperparameters.epochs)
+
+    sides = list(spec.gate(spec.current).sides.values())
+    training_cost = route.price and route.price.training_cost(tokens)
+    planned = TrainPlan(
+        base_model=base,
+        based_on=len(earlier),
+        sampling_cost=_cost([spec.sampling] if spec.sampling else [], typical, routing),
+        training_cost=training_cost and min(training_cost, MAX_AMOUNT),
+        gate_cost=_cost(sides, typical, routing),
+    )
+    # The last call must find room for its worst case, however little it then costs.
+    needed = (planned.cost or 0) + max(side.max_call_cost(routing) for side in sides)
+    parts = {"sampling": planned.sampling_cost, "training": planned.training_cost, "the gate": planned.gate_cost}
+    if shortfall := explain_shortfall(needed, parts, tightest):
+        raise MachineError(f"{shortfall} Or use fewer --samples, --epochs or --trials.")
+    return planned
+
+
+def tightest_of(accounts: Iterable[Account]) -> Account | None:
+    limited = [account for account in accounts if account.unspent is not None]
+    return min(limited, key=lambda account: account.unspent or 0, default=None)
+
+
+def require_training_price(route: Route, base: str, tightest: Account | None) -> None:
+    if tightest and (route.price is None or route.price.train is None):
+        no_limit = "" if tightest.is_shared else ", or run without a limit: --budget none"
+        raise MachineError(
+            f"Training {base} has no known price, so {tightest.owner}'s budget cannot bound it. Read Tinker's list "
+            f'with `machine prices --update`, give `train` in machine.toml under [prices."{base}"]{no_limit}.'
+        )
+
+
+def explain_shortfall(needed: Nanos, parts: Mapping[str, Nanos | None], tightest: Account | None) -> str | None:
+    if tightest is None or needed <= (left := tightest.unspent or 0):
+        return None
+    items = ", ".join(f"{format_money(cost)} for {name}" for name, cost in parts.items() if cost)
+    remedy = "An admin can raise it: machine budget set." if tightest.is_shared else "Give a larger --budget."
+    return (
+        f"To finish it needs about {format_money(needed)}{f' ({items})' if items else ''}, "
+        f"and {tightest.owner}'s budget has {format_money(max(left, 0))} left. {remedy}"
+    )
+
+
+def _short_run(spec: TrainSpec) -> RunSummary:
+    """A low guess, so that nothing affordable is refused. The budget is checked again once there are real runs."""
+    machine = spec.current
+    prompt = len(machine.model_dump_json(include={"instructions", "tools"})) // BYTES_PER_TOKEN + _SHORT_INPUT
+    usage = Usage(input=prompt, output=min(_SHORT_REPLY, machine.max_output_tokens))
+    judged = Usage(input=usage.total, output=_SHORT_REPLY)
+    return RunSummary(id="", status="graded", passed=True, usage=usage, judge_usage=judged)
+
+
+def _cost(suites: list[SuiteSpec], typical: list[RunSummary], routing: Routing) -> Nanos | None:
+    costs = [suite.likely_cost(routing, typical) for suite in suites]
+    return None if None in costs else min(sum(filter(None, costs)), MAX_AMOUNT)

@@ -1,0 +1,1 @@
+"""Budgets, reservations and what was spent."""

@@ -1,0 +1,232 @@
+"""Reserving and settling. This is the code that keeps a budget from being overspent."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import select
+
+from machine_core.records.errors import Conflict, NotFound
+from machine_core.records.faults import ReasonCode
+from machine_core.records.money import Nanos
+from machine_core.records.usage import Usage
+from machine_workers.store.database.columns import one_of
+from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.fences import Fence, still_held
+from machine_workers.store.database.tables import ledger, reservations
+from machine_workers.store.ledger import accounts
+from machine_workers.store.ledger.accounts import Account
+
+# A `reversal` takes back an estimate once the real cost is known. A `correction` is an admin's.
+EntryKind = Literal["charge", "estimate", "reversal", "correction"]
+
+CONTENDED_SECONDS = 0.5
+
+_THESE_CALLS = one_of(reservations.c.call, "calls")
+_OPEN = select(reservations.c.call).where(_THESE_CALLS)
+_CLOSE = reservations.delete().where(_THESE_CALLS).returning(reservations.c.call, reservations.c.amount)
+_LEFT_OPEN = select(reservations).where(one_of(reservations.c.task, "tasks") | _THESE_CALLS)
+_NO_TOKENS = dict.fromkeys(Usage.model_fields)
+
+
+@dataclass(frozen=True)
+class Call:
+    """Who pays for a call, and what it is for."""
+
+    call: str
+    member: str
+    lineage: str
+    machine: str
+    model: str
+    purpose: str
+
+    @classmethod
+    def in_row(cls, row: AnyRow) -> "Call":
+        return cls(row.call, row.member, row.lineage, row.machine, row.model, row.purpose)
+
+    @property
+    def scopes(self) -> list[str]:
+        return accounts.scopes_above(self.member, self.lineage)
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """It lasts while its fence holds or, for a call outside any task, for `seconds`."""
+
+    call: Call
+    amount: Nanos | None  # None where the model has no price
+    fence: Fence | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class ReservationRefusal:
+    kind: Literal["wait", "out_of_budget", "halted"]
+    reason: str = ""
+    code: ReasonCode = "job_budget"
+
+
+@dataclass(frozen=True)
+class Settlement:
+    call: Call
+    cost: Nanos
+    usage: Usage | None = None
+    estimated: bool = False
+    worst_case: Nanos | None = None  # as it was worked out, where a cost above it says something of the provider
+
+
+class _Books:
+    """The accounts that a batch touches, and the entries it adds."""
+
+    def __init__(self, tx: Transaction, calls: Iterable[Call]) -> None:
+        self._tx = tx
+        self._accounts = accounts.load(tx, {scope for call in calls for scope in call.scopes})
+        self._entries: list[dict[str, Any]] = []
+
+    def above(self, call: Call) -> list[Account]:
+        return [self._accounts[scope] for scope in call.scopes]
+
+    def payer(self, call: Call) -> Account:
+        """The job that a person submitted, or the session. A call outside both has only its member."""
+        return self._accounts[call.scopes[0]]
+
+    def hold(self, call: Call, amount: Nanos) -> None:
+        for account in self.above(call):
+            account.reserved += amount
+
+    def enter(
+        self,
+        call: Call,
+        kind: EntryKind,
+        amount: Nanos,
+        usage: Usage | None = None,
+        *,
+        counts_at: float | None = None,
+        note: str | None = None,
+    ) -> None:
+        for account in self.above(call):
+            account.spend(amount, counts_at or self._tx.now)
+        tokens = vars(usage) if usage else _NO_TOKENS
+        self._entries.append({**vars(call), **tokens, "at": self._tx.now, "kind": kind, "amount": amount, "note": note})
+
+    def save(self) -> None:
+        accounts.save(self._tx, self._accounts.values())
+        self._tx.insert(ledger, self._entries)
+
+
+def reserve(tx: Transaction, wanted: Sequence[Reservation]) -> list[ReservationRefusal | None]:
+    """Hold each amount against every limit above it. None means granted."""
+    books = _Books(tx, (reservation.call for reservation in wanted))
+    held = still_held(tx, (reservation.fence for reservation in wanted if reservation.fence))
+    granted_before = set(tx.run(_OPEN, calls=[reservation.call.call for reservation in wanted]).scalars())
+    opened: list[dict[str, Any]] = []
+
+    def answer(reservation: Reservation) -> ReservationRefusal | None:
+        call, fence, amount = reservation.call, reservation.fence, reservation.amount or 0
+        if call.call in granted_before:
+            return None
+        if fence and (fence not in held or held[fence].status != "running"):
+            return ReservationRefusal("halted")
+        amount += books.payer(call).allowance
+        if refusal := _refusal(call, None if reservation.amount is None else amount, books, tx.now):
+            return refusal
+        books.hold(call, amount)
+        expires_at = tx.now + reservation.seconds if reservation.seconds else None
+        opened.append({**vars(call), "amount": amount, "task": fence and fence.task, "expires_at": expires_at})
+        return None
+
+    answers = [answer(reservation) for reservation in wanted]
+    tx.insert(reservations, opened)
+    books.save()
+    return answers
+
+
+def _refusal(call: Call, amount: Nanos | None, books: _Books, now: float) -> ReservationRefusal | None:
+    above, payer = books.above(call), books.payer(call)
+    for account in above:
+        if (unspent := account.unspent) is None:
+            continue
+        if amount is None:
+            return ReservationRefusal("out_of_budget", explain_unpriced(call.model, account), "no_price")
+        if amount > unspent:
+            cause = f"{payer.explain_overrun()} " if payer.overrun else ""
+            return ReservationRefusal("out_of_budget", cause + account.explain_shortfall(amount), account.reason_code)
+    full = [account for account in above if not account.has_room(amount or 0, account.reserved)]
+    for account in full:
+        account.contended_until = now + CONTENDED_SECONDS
+    return ReservationRefusal("wait") if full else None
+
+
+def explain_unpriced(model: str, account: Account) -> str:
+    name = model.partition("/")[2]
+    no_limit = "" if account.is_shared else ", or run without a limit: --budget none"
+    return (
+        f"{name} has no known price, so {account.owner}'s budget cannot bound it. Price it like another model with "
+        f'--price-as MODEL, give its price in machine.toml under [prices."{name}"]{no_limit}.'
+    )
+
+
+def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[None]:
+    """Replace each reservation with the real cost. Needs no fence: a stale attempt's call was paid for all the same."""
+    books = _Books(tx, (settlement.call for settlement in settlements))
+    closed = {row.call: row.amount for row in tx.all(_CLOSE, calls=[s.call.call for s in settlements])}
+    late = _entries_of(tx, [s.call.call for s in settlements if s.call.call not in closed])
+    for settlement in settlements:
+        call, cost, usage = settlement.call, settlement.cost, settlement.usage
+        if call.call in closed:
+            books.hold(call, -closed[call.call])
+            if settlement.estimated:
+                cost = max(cost, closed[call.call])
+            elif settlement.worst_case is not None and not (payer := books.payer(call)).is_shared:
+                payer.overrun = max(payer.overrun, cost - settlement.worst_case)
+            if cost or usage:
+                books.enter(call, "estimate" if settlement.estimated else "charge", cost, usage)
+        elif _is_estimate(entries := late[call.call]) and not settlement.estimated:
+            books.enter(call, "reversal", -sum(entry.amount for entry in entries), counts_at=entries[0].at)
+            if cost or usage:
+                books.enter(call, "charge", cost, usage, counts_at=entries[0].at)
+    books.save()
+    return [None] * len(settlements)
+
+
+def charge_what_is_open(tx: Transaction, *, tasks: Sequence[int], calls: Sequence[str] = ()) -> None:
+    """Close reservations whose holder is gone. Their calls may have been made, so each becomes an estimate."""
+    if rows := tx.all(_LEFT_OPEN, tasks=list(tasks), calls=list(calls)):
+        settle(tx, [Settlement(Call.in_row(row), row.amount, estimated=True) for row in rows])
+
+
+def correct(tx: Transaction, entry: int, real_cost: Nanos, note: str) -> None:
+    """Bring an estimated call to its real cost, with one more entry."""
+    row = tx.first(select(ledger).where(ledger.c.id == entry))
+    if row is None:
+        raise NotFound(f"The ledger has no entry {entry}. `machine ledger --entries` lists them.")
+    entries = _entries_of(tx, [row.call])[row.call]
+    if not _is_estimate(entries):
+        raise Conflict(f"The real cost of entry {entry} is already known. Only an estimate can be corrected.")
+    call = Call.in_row(row)
+    books = _Books(tx, [call])
+    books.enter(call, "correction", real_cost - sum(e.amount for e in entries), counts_at=entries[0].at, note=note)
+    books.save()
+
+
+def correct_all(tx: Transaction, estimates: Sequence[AnyRow], real_cost: Nanos, note: str) -> None:
+    """Bring some estimates to one real total, each in proportion to its size."""
+    books = _Books(tx, map(Call.in_row, estimates))
+    left = sum(row.amount for row in estimates)
+    for row in estimates:
+        share = real_cost * row.amount // left if left else real_cost
+        books.enter(Call.in_row(row), "correction", share - row.amount, counts_at=row.at, note=note)
+        real_cost, left = real_cost - share, left - row.amount
+    books.save()
+
+
+def _entries_of(tx: Transaction, calls: list[str]) -> defaultdict[str, list[AnyRow]]:
+    entries = defaultdict(list)
+    for row in tx.all(select(ledger).where(ledger.c.call.in_(calls)).order_by(ledger.c.id)) if calls else ():
+        entries[row.call].append(row)
+    return entries
+
+
+def _is_estimate(entries: list[AnyRow]) -> bool:
+    return bool(entries) and all(entry.kind in ("estimate", "correction") for entry in entries)

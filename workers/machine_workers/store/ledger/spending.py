@@ -1,0 +1,104 @@
+"""Reading the ledger."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import Field
+from sqlalchemy import ColumnElement, Table, case, exists, func, literal_column, select, true
+
+from machine_core.records.base import Record
+from machine_core.records.money import Nanos
+from machine_core.records.usage import Usage
+from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.pages import Page, page_of
+from machine_workers.store.database.tables import ledger, reservations
+from machine_workers.store.ledger import accounts
+from machine_workers.store.ledger.ledger import EntryKind
+
+Dimension = Literal["member", "job", "machine", "model", "purpose"]
+
+_ID_LENGTH = 16
+
+
+class LedgerEntry(Record):
+    id: int
+    at: float
+    kind: EntryKind
+    amount: Nanos
+    call: str
+    member: str
+    job: str | None
+    machine: str
+    model: str
+    purpose: str
+    usage: Usage | None
+    note: str | None
+
+
+class Spending(Record):
+    """In nanodollars."""
+
+    name: str
+    calls: int = 0
+    spent: Nanos = 0
+    estimated: Nanos = Field(0, description="The part of `spent` that is still only an estimate.")
+    reserved: Nanos = 0
+    left: Nanos | None = Field(None, description="For a member or a job that has a limit.")
+
+
+def _matching(table: Table, member: str | None, job: str | None) -> ColumnElement[bool]:
+    of_member = table.c.member == member if member else true()
+    return of_member & (table.c.lineage.contains(job, autoescape=True) if job else true())
+
+
+def _still_estimated() -> ColumnElement[bool]:
+    later = ledger.alias("later")
+    superseded = exists().where(later.c.call == ledger.c.call, later.c.id > ledger.c.id)
+    return (ledger.c.kind == "estimate") & ~superseded
+
+
+def entries(
+    tx: Transaction, *, member: str | None, job: str | None, estimates: bool, before: int | None, limit: int
+) -> Page[LedgerEntry]:
+    query = select(ledger).where(_matching(ledger, member, job)).order_by(ledger.c.id.desc()).limit(limit + 1)
+    if before is not None:
+        query = query.where(ledger.c.id < before)
+    return page_of(tx.all(query.where(_still_estimated()) if estimates else query), limit, _entry, "id")
+
+
+def standing_estimates(tx: Transaction, job: str) -> Sequence[AnyRow]:
+    return tx.all(select(ledger).where(_matching(ledger, None, job), _still_estimated()).order_by(ledger.c.id))
+
+
+def _entry(row: AnyRow) -> LedgerEntry:
+    usage = None if row.input is None else Usage(**row._mapping)
+    return LedgerEntry(**row._mapping, job=row.lineage[-_ID_LENGTH:] or None, usage=usage)
+
+
+def totals(
+    tx: Transaction, by: Dimension, *, member: str | None = None, job: str | None = None, since: float = 0
+) -> list[Spending]:
+    """Largest first. A job's total includes its children's."""
+
+    def name(table: Table) -> Any:
+        root_job = func.substr(table.c.lineage, literal_column("1"), literal_column(str(_ID_LENGTH)))
+        return (root_job if by == "job" else table.c[by]).label("name")
+
+    spent = select(
+        name(ledger),
+        func.count(ledger.c.call.distinct()),
+        func.sum(ledger.c.amount),
+        func.sum(case((_still_estimated(), ledger.c.amount), else_=0)),
+    ).where(_matching(ledger, member, job), ledger.c.at >= since)
+    held = select(name(reservations), func.sum(reservations.c.amount)).where(_matching(reservations, member, job))
+
+    found = {
+        group: Spending(name=group, calls=calls, spent=amount, estimated=estimated)
+        for group, calls, amount, estimated in tx.all(spent.group_by("name"))
+    }
+    for group, amount in tx.all(held.group_by("name")):
+        found[group] = found.get(group, Spending(name=group)).model_copy(update={"reserved": int(amount)})
+    if scope_of := {"member": accounts.member_scope, "job": accounts.job_scope}.get(by):
+        books = accounts.load(tx, map(scope_of, found))
+        found = {group: one.model_copy(update={"left": books[scope_of(group)].left}) for group, one in found.items()}
+    return sorted(found.values(), key=lambda spending: (-spending.spent, spending.name))

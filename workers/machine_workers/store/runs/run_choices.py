@@ -1,0 +1,77 @@
+"""Choosing among a machine's stored runs: those to grade again, to set graders against each other on, to learn from."""
+
+from pathlib import PurePosixPath
+
+from pydantic import Field
+from sqlalchemy import ColumnElement, exists, func, select
+
+from machine_core.definition.loop_files import is_loop_file
+from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
+from machine_core.improve.gate.revise import differing_paths
+from machine_core.records.base import Record
+from machine_core.records.errors import NotFound
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.tables import feedback, jobs, runs, trajectories
+from machine_workers.store.versions import snapshots
+
+_IS_WHOLE = exists().where(trajectories.c.run == runs.c.id)
+
+
+class ChosenRuns(Record):
+    runs: list[str] = Field(description="Newest first.")
+    left_out: int = Field(description="Runs that would have been chosen, had they not been pruned or out of date.")
+
+
+def to_grade(tx: Transaction, project: str, machine: str, snapshot: str, limit: int, *, every: bool) -> ChosenRuns:
+    """Finished runs that this snapshot's rubric has not graded, and that no job is about to."""
+    in_hand = exists().where(jobs.c.id == runs.c.job, jobs.c.status == "running")
+    wanted = [*_of(project, machine), runs.c.status.in_(("graded", "ungraded")), ~in_hand]
+    if not every:
+        wanted.append(~_graded_by(tx, project, machine, snapshot))
+    return _choose(tx, wanted, _IS_WHOLE, limit)
+
+
+def to_agree_on(tx: Transaction, project: str, machine: str, snapshot: str, limit: int, *, marked: bool) -> ChosenRuns:
+    """Real runs that this snapshot's rubric has graded."""
+    wanted = [*_of(project, machine), runs.c.status == "graded", runs.c.harness != "echo", _IS_WHOLE]
+    if marked:
+        wanted.append(exists().where(feedback.c.run == runs.c.id, feedback.c.mark.in_(("good", "bad"))))
+    return _choose(tx, wanted, _graded_by(tx, project, machine, snapshot), limit)
+
+
+def faulted_by_people(tx: Transaction, project: str, machine: str, limit: int) -> list[str]:
+    """Runs whose last mark is bad or a correction, newest first. None is of a held-out case."""
+    last_marks = select(func.max(feedback.c.id)).group_by(feedback.c.run)
+    query = (
+        select(runs.c.id)
+        .join_from(feedback, runs, runs.c.id == feedback.c.run)
+        .where(*_of(project, machine), feedback.c.id.in_(last_marks), feedback.c.mark != "good")
+        .where(runs.c.held_out.is_(False), runs.c.harness != "echo")
+    )
+    return list(tx.run(query.order_by(feedback.c.id.desc()).limit(limit)).scalars())
+
+
+def _of(project: str, machine: str) -> list[ColumnElement[bool]]:
+    return [runs.c.project == project, runs.c.machine == machine]
+
+
+def _choose(tx: Transaction, wanted: list[ColumnElement[bool]], usable: ColumnElement[bool], limit: int) -> ChosenRuns:
+    chosen = tx.run(select(runs.c.id).where(*wanted, usable).order_by(runs.c.number.desc()).limit(limit)).scalars()
+    left_out = select(func.count()).select_from(runs).where(*wanted, ~usable)
+    return ChosenRuns(runs=list(chosen), left_out=tx.run(left_out).scalar_one())
+
+
+def _graded_by(tx: Transaction, project: str, machine: str, snapshot: str) -> ColumnElement[bool]:
+    """New instructions, a new model or a new loop make a new snapshot, but no new rubric."""
+    current = snapshots.get_snapshot(tx, snapshot)
+
+    def has_same_rubric(other: str) -> bool:
+        try:
+            changed = differing_paths(current, snapshots.get_snapshot(tx, other))
+        except NotFound:  # graded elsewhere
+            return False
+        names = (PurePosixPath(path).name for path in changed)
+        return all(name in (INSTRUCTIONS_FILE, MODEL_FILE) or is_loop_file(name) for name in names)
+
+    used = tx.all(select(runs.c.rubric).where(*_of(project, machine), runs.c.rubric.is_not(None)).distinct())
+    return (runs.c.status == "graded") & runs.c.rubric.in_([row.rubric for row in used if has_same_rubric(row.rubric)])

@@ -1,0 +1,248 @@
+"""Runs, their scorecards and people's feedback on them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+from sqlalchemy import Executable, bindparam, literal, select, union_all
+
+from machine_core.grading.scorecard import Scorecard
+from machine_core.jobs.report import RunStatus, RunSummary
+from machine_core.jobs.symptoms import exceptions_in, symptoms_of
+from machine_core.records.base import Record
+from machine_core.records.run import Run
+from machine_core.records.steps import RunStep
+from machine_core.records.text import excerpt
+from machine_core.records.usage import total_usage
+from machine_workers.store.database.columns import one_of
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.lookup import by_id
+from machine_workers.store.database.pages import Page, page_of
+from machine_workers.store.database.tables import feedback, runs, scorecards, steps, trajectories
+from machine_workers.store.team import events
+from machine_workers.store.team.events import Event
+
+_PREVIEW = 160
+_RUNS_TO_GO_BY = 1000
+# In one statement, since a worker may fold the steps into the trajectory at any moment.
+_PARTS: Executable = union_all(
+    select(literal(0).label("number"), trajectories.c.body).where(trajectories.c.run == bindparam("run")),
+    select(*steps.c["number", "body"]).where(steps.c.run == bindparam("run")),
+).order_by("number")
+_DROP_STEPS = steps.delete().where(one_of(steps.c.run, "runs"))
+_STILL_RUNNING = select(*runs.c["number", "id", "summary"]).where(one_of(runs.c.id, "runs"), runs.c.status == "running")
+
+
+class Mark(Record):
+    mark: Literal["good", "bad", "correct"]
+    text: str | None = Field(None, max_length=100_000, description="For `correct`: what the reply should have been.")
+
+    @model_validator(mode="after")
+    def _correction_has_text(self) -> Self:
+        if self.mark == "correct" and not self.text:
+            raise ValueError("a correction needs its text")
+        return self
+
+
+class Feedback(Mark):
+    run: str
+    member: str
+    at: float
+
+
+class RunDetail(Record):
+    summary: RunSummary
+    run: Run | None = Field(description="None once it has been pruned.")
+    scorecards: list[Scorecard] = Field(description="Newest first.")
+    feedback: list[Feedback]
+
+
+class RunFilter(Record):
+    project: str | None = None
+    machine: str | None = None
+    job: str | None = None
+    member: str | None = None
+    status: RunStatus | None = None
+    imperfect: bool = Field(False, description="Only runs that did not pass.")
+    exchanges: bool = Field(False, description="Only runs that belong to no job and no case, as a chat's.")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a run came from."""
+
+    project: str
+    member: str
+    job: str | None = None
+    case_set: str | None = None
+    case_position: int | None = None
+    held_out: bool = False
+
+
+@dataclass(frozen=True)
+class RunRows:
+    """A run as it will be written, made beforehand so that no JSON is built under the writers' lock."""
+
+    summary: RunSummary
+    row: dict[str, Any]
+    trajectory: dict[str, Any] | None
+    scorecard: dict[str, Any] | None
+
+    @classmethod
+    def of(
+        cls,
+        run: Run,
+        origin: Origin,
+        scorecard: Scorecard | None,
+        *,
+        graded_in: str,
+        with_trajectory: bool = True,
+        is_running: bool = False,
+    ) -> Self:
+        summary = summarise(run, origin, scorecard)
+        summary = summary.model_copy(update={"status": "running"}) if is_running else summary
+        row = {name: getattr(summary, name) for name in _SUMMARY_COLUMNS} | vars(origin)
+        row |= {"rubric": scorecard and scorecard.snapshot, "summary": summary.model_dump_json(exclude_defaults=True)}
+        return cls(
+            summary,
+            row,
+            {"run": run.id, "body": run.model_dump_json()} if with_trajectory else None,
+            {"run": run.id, "job": graded_in, "body": scorecard.model_dump_json()} if scorecard else None,
+        )
+
+
+_SUMMARY_COLUMNS = [column.name for column in runs.c if column.name in RunSummary.model_fields]
+
+
+def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSummary:
+    graded: dict[str, Any] = {}
+    if scorecard:
+        graded = {
+            "score": scorecard.score,
+            "passed": scorecard.passed,
+            "scores": {name: score.value for name, score in scorecard.scores.items()},
+            "judge_usage": total_usage(request.usage for request in scorecard.requests),
+            "judge_cost": scorecard.cost,
+            "judge_unpriced": any(request.unpriced for request in scorecard.requests),
+            "judge_seconds": sum(request.ended - request.started for request in scorecard.requests),
+        }
+    return RunSummary(
+        **{name: getattr(run, name) for name in _RUN_FIELDS},
+        **vars(origin),
+        **graded,
+        usage=total_usage(side.usage for side in run.sides),
+        **{name: sum(getattr(side, name) for side in run.sides) for name in ("cost", "model_seconds", "tool_seconds")},
+        unpriced=any(request.unpriced for side in run.sides for request in side.requests),
+        status=_status(run, scorecard),
+        error=run.error or (scorecard.fault if scorecard else None),
+        symptoms=symptoms_of(run, scorecard),
+        exceptions=exceptions_in(run),
+        input=excerpt(run.input, _PREVIEW),
+        output=excerpt(run.output, _PREVIEW),
+    )
+
+
+_RUN_FIELDS = (
+    *("id", "machine", "version", "snapshot", "harness", "model"),
+    *("case_id", "trial", "started_at", "stop_reason"),
+)
+
+
+def _status(run: Run, scorecard: Scorecard | None) -> RunStatus:
+    if run.stop_reason is None:
+        return "errored" if run.error else "paused"
+    return "graded" if scorecard and scorecard.is_complete else "ungraded"
+
+
+def save(tx: Transaction, saved: Sequence[RunRows]) -> None:
+    tx.upsert(runs, [rows.row for rows in saved], "id")
+    if wholes := [rows.trajectory for rows in saved if rows.trajectory]:
+        tx.upsert(trajectories, wholes, "run")
+        tx.run(_DROP_STEPS, runs=[one["run"] for one in wholes])
+    tx.upsert(scorecards, [{**rows.scorecard, "at": tx.now} for rows in saved if rows.scorecard], "run", "job")
+
+
+def mark_stopped(tx: Transaction, errors: Mapping[str, str | None]) -> None:
+    """For runs whose attempt ended without a word: each is paused, or errored if it is given an error."""
+    for row in tx.all(_STILL_RUNNING, runs=list(errors)) if errors else ():
+        stopped = {"status": "errored" if errors[row.id] else "paused", "error": errors[row.id]}
+        summary = RunSummary.model_validate_json(row.summary).model_copy(update=stopped)
+        body = summary.model_dump_json(exclude_defaults=True)
+        tx.update(runs, [{"number": row.number, "status": summary.status, "summary": body}])
+
+
+def news(run: RunSummary, root: str | None = None, job: str | None = None) -> Event:
+    data = {"machine": run.machine, "case": run.case_id, "trial": run.trial, "score": run.score, "error": run.error}
+    return Event(kind=f"run.{run.status}", root=root, job=job, run=run.id, data=data)
+
+
+def find(tx: Transaction, wanted: RunFilter, before: int | None, limit: int) -> Page[RunSummary]:
+    """Newest first."""
+    query = select(*runs.c["number", "summary"]).order_by(runs.c.number.desc()).limit(limit + 1)
+    query = query.where(*(runs.c[name] == value for name, value in wanted if value and name in runs.c))
+    if wanted.imperfect:
+        query = query.where(runs.c.passed.is_not(True))
+    if wanted.exchanges:
+        query = query.where(runs.c.job.is_(None), runs.c.case_id.is_(None))
+    if before is not None:
+        query = query.where(runs.c.number < before)
+    return page_of(tx.all(query), limit, lambda row: RunSummary.model_validate_json(row.summary), "number")
+
+
+def to_go_by(tx: Transaction, project: str, machine: str, model: str) -> list[RunSummary]:
+    """Its latest graded runs whose tokens were counted: those on this model, if there are any."""
+    recent = find(tx, RunFilter(project=project, machine=machine, status="graded"), None, _RUNS_TO_GO_BY).items
+    counted = [run for run in recent if run.usage.total]
+    return [run for run in counted if run.model == model] or counted
+
+
+def detail(tx: Transaction, typed_id: str) -> RunDetail:
+    row = by_id(tx, select(*runs.c["id", "summary"]), runs, typed_id)
+    cards = tx.run(select(scorecards.c.body).where(scorecards.c.run == row.id).order_by(scorecards.c.at.desc()))
+    return RunDetail(
+        summary=RunSummary.model_validate_json(row.summary),
+        run=whole(tx, row.id),
+        scorecards=[Scorecard.model_validate_json(card) for card in cards.scalars()],
+        feedback=find_feedback(tx, row.id, None, 1000).items,
+    )
+
+
+def whole(tx: Transaction, run: str) -> Run | None:
+    """None once it has been pruned."""
+    parts = tx.all(_PARTS, run=run)
+    if not parts:
+        return None
+    stored = Run.model_validate_json(parts[0].body)
+    for expected, step in enumerate(parts[1:], 1):
+        if step.number != expected:  # one was lost, and the rest build on it
+            break
+        RunStep.model_validate_json(step.body).apply_to(stored)
+    return stored
+
+
+def of_job(tx: Transaction, job: str) -> Iterator[Run]:
+    ids = tx.run(select(runs.c.id).where(runs.c.job == job)).scalars().all()
+    return filter(None, (whole(tx, run) for run in ids))
+
+
+def origin_of(tx: Transaction, run: str) -> Origin | None:
+    row = tx.first(select(*runs.c[tuple(Origin.__annotations__)]).where(runs.c.id == run))
+    return Origin(*row) if row else None
+
+
+def add_feedback(tx: Transaction, typed_id: str, member: str, mark: Mark) -> Feedback:
+    given = Feedback(**dict(mark), run=by_id(tx, select(runs.c.id), runs, typed_id).id, member=member, at=tx.now)
+    tx.insert(feedback, [dict(given)])
+    events.emit(tx, [Event(kind="run.feedback", run=given.run, data={"mark": mark.mark, "member": member})])
+    return given
+
+
+def find_feedback(tx: Transaction, run: str | None, before: int | None, limit: int) -> Page[Feedback]:
+    """Newest first."""
+    query = select(feedback).order_by(feedback.c.id.desc()).limit(limit + 1)
+    if run:
+        query = query.where(feedback.c.run == run)
+    if before is not None:
+        query = query.where(feedback.c.id < before)
+    return page_of(tx.all(query), limit, lambda row: Feedback(**row._mapping), "id")

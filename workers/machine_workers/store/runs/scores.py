@@ -1,0 +1,90 @@
+"""How suites scored. Echo runs say nothing of quality, and are left out."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from pydantic_core import from_json
+from sqlalchemy import ColumnElement, func, select
+
+from machine_core.jobs.report import Report
+from machine_core.stats.summary import Estimate
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.tables import case_sets, jobs, runs
+
+# A stored report ends with its cases, which can run to megabytes. Its figures lie within this many characters.
+_HEAD = func.substr(jobs.c.result, 1, 16_000).label("head")
+_RECENT_SUITES, _MOST_SUITES = 12, 300
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A suite that ended with a score."""
+
+    job: str
+    at: float
+    snapshot: str
+    case_set: str
+    cases: int
+    held_out: bool
+    report: Report
+
+
+def _without_cases(head: str) -> Report:
+    figures = head.partition(',"cases":[')[0]
+    return Report.model_validate(from_json(figures + "}" if figures != head else head, allow_partial=True))
+
+
+def reports(tx: Transaction, among: Collection[str]) -> dict[str, Report]:
+    """Of those jobs that ended with a report, without its cases."""
+    ended = jobs.c.id.in_(among), jobs.c.kind.in_(("suite", "run", "grade")), jobs.c.result.is_not(None)
+    return {row.id: _without_cases(row.head) for row in tx.all(select(jobs.c.id, _HEAD).where(*ended))}
+
+
+def so_far(tx: Transaction, job: str) -> tuple[Estimate, int] | None:
+    """An unfinished suite's mean, each case weighing alike, and how many cases that is over."""
+    graded = runs.c.job == job, runs.c.score.is_not(None), runs.c.harness != "echo"
+    by_case = select(func.avg(runs.c.score).label("mean")).where(*graded).group_by(runs.c.case_position).subquery()
+    moments = select(func.count(), func.avg(by_case.c.mean), func.avg(by_case.c.mean * by_case.c.mean))
+    cases, mean, square = tx.run(moments).one()
+    if not cases:
+        return None
+    return Estimate(mean, math.sqrt(max(0, square - mean**2) / (cases - 1)) if cases > 1 else None), cases
+
+
+def recent(tx: Transaction) -> dict[tuple[str, str], list[Measurement]]:
+    """By project and machine, oldest first: suites run for their own sake, not as trials of some candidate."""
+    asked_for = jobs.c.parent.is_(None) | (jobs.c.key == jobs.c.machine)  # a family's suites go by their machines
+    return _measurements(tx, _RECENT_SUITES, asked_for)
+
+
+def of_machine(tx: Transaction, project: str, machine: str) -> list[Measurement]:
+    """Oldest first."""
+    found = _measurements(tx, _MOST_SUITES, jobs.c.project == project, jobs.c.machine == machine)
+    return found.get((project, machine), [])
+
+
+def _measurements(tx: Transaction, each: int, *wanted: ColumnElement[bool]) -> dict[tuple[str, str], list[Measurement]]:
+    first = runs.alias("first")
+    a_run = select(func.min(first.c.number)).where(first.c.job == jobs.c.id).correlate(jobs).scalar_subquery()
+    age = func.row_number().over(partition_by=jobs.c["project", "machine"], order_by=jobs.c.ended_at.desc())
+    suites = (
+        select(
+            *jobs.c["id", "project", "machine", "ended_at"],
+            *runs.c["snapshot", "case_set", "held_out"],
+            case_sets.c.size,
+            age.label("age"),
+        )
+        .join_from(jobs, runs, runs.c.number == a_run)
+        .join(case_sets, case_sets.c.hash == runs.c.case_set)
+        .where(jobs.c.kind == "suite", jobs.c.status == "done", runs.c.harness != "echo", *wanted)
+        .subquery()
+    )
+    rows = tx.all(select(suites).where(suites.c.age <= each).order_by(suites.c.ended_at))
+    ended = reports(tx, [row.id for row in rows])
+    found: dict[tuple[str, str], list[Measurement]] = {}
+    for row in rows:
+        if (report := ended.get(row.id)) and report.mean is not None:
+            measured = Measurement(row.id, row.ended_at, row.snapshot, row.case_set, row.size, row.held_out, report)
+            found.setdefault((row.project, row.machine), []).append(measured)
+    return found

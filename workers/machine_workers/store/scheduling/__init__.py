@@ -1,0 +1,1 @@
+"""Jobs and tasks: who runs what, and when."""

@@ -1,0 +1,275 @@
+"""A job's life: created, taken from stage to stage, halted, resumed and ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import bindparam, literal, select
+
+from machine_core.jobs.spec import FanOut, JobSpec, StagedSpec
+from machine_core.kinds import SPECS
+from machine_core.models.routing import Routing
+from machine_core.records.errors import Conflict, NotFound
+from machine_core.records.faults import ReasonCode
+from machine_core.records.ids import new_id
+from machine_core.records.money import Nanos
+from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.states import BACK_IN_LINE, ENDED, OWN_TASK, JobStatus, tasks_of
+from machine_workers.store.database.tables import cases, jobs, runs, tasks
+from machine_workers.store.ledger import accounts
+from machine_workers.store.team import events
+from machine_workers.store.team.events import Event
+from machine_workers.store.versions import versions
+
+# Without the columns that can run to megabytes.
+JOB_ROWS = select(*(column for column in jobs.c if column.name not in ("spec", "result")))
+
+NO_OUTAGE = {**dict.fromkeys(("outage_model", "outage_since", "outage_cause")), "not_before": 0}
+
+_FRESH_TASK = {"state": "pending", "attempt": 0, "strikes": 0}
+_RUNS_AT_A_TIME = 5_000
+_TASKS_AT_A_TIME = 1_000
+
+
+@dataclass(frozen=True)
+class JobSettings:
+    """What a job's children share with it."""
+
+    project: str
+    member: str
+    routing: Routing
+    concurrency: int
+    runner: str | None
+
+
+def get(tx: Transaction, job: str) -> AnyRow:
+    return tx.run(JOB_ROWS.where(jobs.c.id == job)).one()
+
+
+def spec_of(tx: Transaction, job: str) -> JobSpec:
+    row = tx.run(select(*jobs.c["kind", "spec"]).where(jobs.c.id == job)).one()
+    return SPECS[row.kind].model_validate_json(row.spec)
+
+
+def with_key(tx: Transaction, member: str, idempotency_key: str) -> AnyRow | None:
+    return tx.first(JOB_ROWS.where(jobs.c.member == member, jobs.c.idempotency_key == idempotency_key))
+
+
+def submit(
+    tx: Transaction, spec: JobSpec, job_settings: JobSettings, budget: Nanos | None, idempotency_key: str | None
+) -> str:
+    job = new_id()
+    place = {"id": job, "root": job, "lineage": job, "wave": 0, "idempotency_key": idempotency_key}
+    _create(tx, spec, job_settings, place)
+    accounts.set_limit(tx, accounts.job_scope(job), "total", budget)
+    tx.lock()
+    announce(tx, get(tx, job), "submitted")
+    return job
+
+
+def add_children(tx: Transaction, parent: AnyRow, specs: Mapping[str, JobSpec]) -> None:
+    routing = Routing.model_validate_json(parent.routing)
+    job_settings = JobSettings(parent.project, parent.member, routing, parent.concurrency, parent.runner)
+    wave = max((child.wave for child in _children(tx, parent)), default=0) + 1
+    for key, spec in specs.items():
+        child = new_id()
+        place = {"id": child, "parent": parent.id, "root": parent.root, "lineage": f"{parent.lineage} {child}"}
+        halted = {"status": parent.status, "reason": parent.reason, "pausing": parent.pausing}
+        halted["reason_code"] = parent.reason_code
+        _create(tx, spec, job_settings, {**place, **halted, "key": key, "wave": wave})
+        announce(tx, get(tx, child), "submitted")
+    tx.update(jobs, [{"id": parent.id, "queue": None}])
+
+
+def _create(tx: Transaction, spec: JobSpec, job_settings: JobSettings, place: dict[str, Any]) -> None:
+    subject = next(iter(spec.manifests), None)
+    fan_out = spec.fan_out
+    row = {
+        **vars(job_settings),
+        **dict.fromkeys(("revision", "finished", "errors", "ended_before_resume", "turn", "not_before"), 0),
+        "kind": spec.kind,
+        "machine": subject.name if subject else "",
+        "version": versions.label(tx, job_settings.project, subject) if subject else "",
+        "digest": spec.digest,
+        "spec": spec.model_dump_json(),
+        "routing": job_settings.routing.model_dump_json(),
+        "status": "running",
+        "planned": fan_out.size if fan_out else 0,
+        "created_at": tx.now,
+        "resumed_at": tx.now,
+        "queue": fan_out and fan_out.queue,
+        "max_call_cost": spec.max_call_cost(job_settings.routing),
+        "uncapped_call": spec.uncapped_call(job_settings.routing),
+        "first_task_cost": spec.first_task_cost(job_settings.routing),
+        "unlisted": fan_out.size if fan_out and fan_out.cases else 0,
+        **place,
+    }
+    tx.insert(jobs, [row])
+    if fan_out is None:
+        add_own_task(tx, place["id"], spec.kind)
+    elif not fan_out.cases:
+        _add_run_tasks(tx, place["id"], fan_out)
+
+
+def list_more_tasks(tx: Transaction, job: AnyRow, wanted: int) -> None:
+    """Rows for a suite's trials are made as they come due, so that no writer waits while a million are inserted.
+
+    Every case's first trial comes before any second one, so that a job paused early has covered the most cases.
+    """
+    fan_out = spec_of(tx, job.id).fan_out
+    assert fan_out and fan_out.cases
+    size, start = fan_out.cases.size, job.planned - job.unlisted
+    end = min(start + max(wanted, _TASKS_AT_A_TIME), job.planned)
+    before = bindparam("before", type_=tasks.c.position.type)  # how many tasks the earlier trials have
+    columns = {
+        **{name: literal(value) for name, value in {**_FRESH_TASK, "job": job.id, "name": fan_out.task}.items()},
+        "position": before + cases.c.position,
+        "trial": bindparam("trial", type_=tasks.c.trial.type),
+        "case_set": cases.c.case_set,
+        "case_position": cases.c.position,
+        "case_id": cases.c.id,
+    }
+    due = (cases.c.case_set == fan_out.cases.hash) & cases.c.position.between(start - before, end - 1 - before)
+    statement = tasks.insert().from_select(
+        list(columns), select(*columns.values()).where(due).order_by(cases.c.position)
+    )
+    trials = range(start // size, (end - 1) // size + 1)
+    tx.connection.execute(statement, [{"trial": trial + 1, "before": trial * size} for trial in trials])
+    tx.update(jobs, [{"id": job.id, "unlisted": job.planned - end}])
+
+
+def _add_run_tasks(tx: Transaction, job: str, fan_out: FanOut) -> None:
+    common = {**_FRESH_TASK, "job": job, "name": fan_out.task, "trial": 1}
+    for start in range(0, fan_out.size, _RUNS_AT_A_TIME):
+        wanted = fan_out.runs[start : start + _RUNS_AT_A_TIME]
+        query = select(runs.c.id.label("run"), *runs.c["case_set", "case_position", "case_id"])
+        found = {row.run: row._mapping for row in tx.all(query.where(runs.c.id.in_(wanted)))}
+        if missing := [run for run in wanted if run not in found]:
+            raise NotFound(f"There is no run {missing[0]!r}. `machine runs` lists those there are.")
+        tx.insert(tasks, [{**common, **found[run], "position": n} for n, run in enumerate(wanted, start)])
+
+
+def add_own_task(tx: Transaction, job: str, kind: str) -> None:
+    tx.insert(tasks, [{**_FRESH_TASK, "job": job, "name": kind, "position": OWN_TASK, "trial": 1}])
+    tx.update(jobs, [{"id": job, "queue": SPECS[kind].own_queue, "held_back": None}])
+
+
+def end(tx: Transaction, job: AnyRow, *, result: str | None = None, failure: str | None = None) -> None:
+    status = "done" if failure is None else "failed"
+    ended = {"status": status, "result": result, "reason": failure, "ended_at": tx.now, "queue": None, "pausing": None}
+    code = None if failure is None else "failed" if _may_fare_better(tx, job) else "failed_for_good"
+    tx.update(jobs, [{"id": job.id, **ended, **NO_OUTAGE, "reason_code": code}])
+    announce(tx, job, status, failure)
+    if job.parent:
+        parent = get(tx, job.parent)
+        if all(child.status in ENDED for child in _children(tx, parent)):
+            add_own_task(tx, parent.id, parent.kind)
+
+
+def _may_fare_better(tx: Transaction, failed: AnyRow) -> bool:
+    """A job of stages that is resumed with nothing to retry replays the same results, and fails the same way."""
+    if not issubclass(SPECS[failed.kind], StagedSpec):
+        return True
+
+    def has_retries(job: AnyRow) -> bool:
+        return bool(job.errors or job.reason_code == "failed" or any(map(has_retries, _last_wave(tx, job))))
+
+    return any(map(has_retries, _last_wave(tx, failed)))
+
+
+def halt(tx: Transaction, root: str, status: JobStatus, reason: str, code: ReasonCode) -> None:
+    """Pause or cancel a whole tree of jobs. Attempts under way stop at their next call."""
+    still_open = (jobs.c.root == root) & jobs.c.status.in_(
+        ("running", "paused") if status == "cancelled" else ["running"]
+    )
+    halted = tx.all(JOB_ROWS.where(still_open))
+    tx.run(
+        jobs.update()
+        .where(still_open)
+        .values(status=status, reason=reason, reason_code=code, pausing=None, held_back=None)
+    )
+    queued = (tasks.c.state == "queued") & tasks.c.job.in_([job.id for job in halted])
+    tx.run(tasks.update().where(queued).values(BACK_IN_LINE))
+    for job in halted:
+        announce(tx, job, status, reason)
+
+
+def pause_when_idle(tx: Transaction, root: str, reason: str, code: ReasonCode) -> None:
+    """Start nothing new, but let trials under way go on, since their calls may still fit."""
+    tx.run(
+        jobs.update().where(jobs.c.root == root, jobs.c.status == "running").values(pausing=reason, reason_code=code)
+    )
+
+
+def release(tx: Transaction, job: str, state: Literal["probed", "parked"]) -> bool:
+    """Put such tasks back in line. False if there are none."""
+    return bool(tx.run(tasks.update().where(tasks.c.state == state, tasks.c.job == job).values(BACK_IN_LINE)).rowcount)
+
+
+def resume(tx: Transaction, job: AnyRow, job_settings: JobSettings) -> None:
+    if job.status != "running":
+        _reopen(tx, job)
+    tx.run(
+        jobs.update()
+        .where(jobs.c.root == job.root)
+        .values(
+            routing=job_settings.routing.model_dump_json(),
+            concurrency=job_settings.concurrency,
+            runner=job_settings.runner,
+            revision=jobs.c.revision + 1,
+            pausing=None,
+            **NO_OUTAGE,
+        )
+    )
+
+
+def regrade(tx: Transaction, job: AnyRow, spec: JobSpec) -> None:
+    """Give a job a spec with another rubric. Its runs stay, and a resume grades every one of them again."""
+    done = tasks.update().where(tasks.c.state == "done", tasks.c.job == job.id).values(state="errored")
+    if tx.run(done).rowcount < job.finished:
+        raise Conflict(f"Job {job.id} has been pruned. Grade the runs that are left with: machine grade {job.machine}")
+    changes = {"spec": spec.model_dump_json(), "finished": 0, "errors": job.finished + job.errors}
+    tx.update(jobs, [{"id": job.id, **changes}])
+
+
+def _reopen(tx: Transaction, job: AnyRow) -> bool:
+    """Put back to work whatever is unfinished or errored. False if there is nothing of the kind."""
+    # Later stages were built on what the earlier ones gave, so those stay as they are.
+    reopened = [_reopen(tx, child) for child in _last_wave(tx, job)]
+    if job.status == "done" and not job.errors and not any(reopened):
+        return False
+
+    own_task = tx.first(select(*tasks.c["id", "state"]).where(tasks_of(job.id), tasks.c.position == OWN_TASK))
+    tx.run(tasks.update().where(tasks.c.state == "errored", tasks.c.job == job.id).values(**BACK_IN_LINE, error=None))
+    release(tx, job.id, "parked" if job.reason_code == "broken_tool" else "probed")
+    fan_out = spec_of(tx, job.id).fan_out if job.finished < job.planned else None
+    reset = {"status": "running", "errors": 0, "resumed_at": tx.now, "ended_before_resume": job.finished}
+    tx.update(jobs, [{"id": job.id, **reset, **dict.fromkeys(("reason", "reason_code", "result", "ended_at"))}])
+    if fan_out or any(reopened):
+        if own_task:
+            tx.run(tasks.delete().where(tasks.c.id == own_task.id))
+        tx.update(jobs, [{"id": job.id, "queue": fan_out and fan_out.queue}])
+    elif own_task is None:
+        add_own_task(tx, job.id, job.kind)
+    announce(tx, job, "resumed")
+    return True
+
+
+def _children(tx: Transaction, parent: AnyRow) -> list[AnyRow]:
+    return list(tx.all(JOB_ROWS.where(jobs.c.root == parent.root, jobs.c.parent == parent.id)))
+
+
+def _last_wave(tx: Transaction, parent: AnyRow) -> list[AnyRow]:
+    children = _children(tx, parent)
+    last = max((child.wave for child in children), default=0)
+    return [child for child in children if child.wave == last]
+
+
+def announce(tx: Transaction, job: AnyRow, what: str, reason: str | None = None) -> None:
+    data = {"kind": job.kind, "machine": job.machine, "member": job.member, "reason": reason}
+    events.emit(tx, [Event(kind=f"job.{what}", root=job.root, job=job.id, data=data)])
+
+
+def sibling(tx: Transaction, job: str, key: str) -> AnyRow:
+    own = tx.run(select(*jobs.c["root", "parent"]).where(jobs.c.id == job)).one()
+    return tx.run(JOB_ROWS.where(jobs.c.root == own.root, jobs.c.parent == own.parent, jobs.c.key == key)).one()

@@ -1,0 +1,158 @@
+"""Jobs as people see them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pydantic import Field, computed_field
+from sqlalchemy import func, select
+
+from machine_core.models.routing import Routing
+from machine_core.records.base import Record
+from machine_core.records.faults import ReasonCode
+from machine_core.records.money import Nanos, format_money, to_dollars
+from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.lookup import by_id
+from machine_workers.store.database.pages import Page
+from machine_workers.store.database.states import IN_FLIGHT, JobStatus
+from machine_workers.store.database.tables import jobs, tasks
+from machine_workers.store.ledger import accounts
+from machine_workers.store.ledger.accounts import Account
+from machine_workers.store.scheduling import workers
+from machine_workers.store.scheduling.jobs import JOB_ROWS
+
+
+class Job(Record):
+    """Counts include its children's. Money is in nanodollars unless it says `usd`."""
+
+    job: str
+    kind: str
+    status: JobStatus
+    reason: str | None = Field(description="Why it is paused, cancelled or failed.")
+    reason_code: ReasonCode | None = Field(None, description="The same, for a program to act on.")
+    warning: str | None = Field(None, description="What will go wrong unless someone acts, if it is running.")
+    waiting: str | None = Field(description="What is holding it back, if it is running.")
+    stage: str | None = Field(None, description="The key of its oldest running child.")
+    project: str
+    machine: str
+    version: str
+    member: str
+    parent: str | None
+    key: str | None
+    planned: int
+    finished: int
+    errors: int
+    in_flight: int
+    concurrency: int
+    spent: Nanos
+    unpriced: bool = Field(False, description="One of its models has no price, so `spent` may fall short.")
+    reserved: Nanos
+    budget: Nanos | None
+    created_at: float
+    ended_at: float | None
+    seconds_left: float | None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def spent_usd(self) -> float:
+        return to_dollars(self.spent)
+
+    @property
+    def at_rest(self) -> bool:
+        """Nothing more will happen to it unless someone acts."""
+        return self.status != "running" and not self.in_flight
+
+
+def find_row(tx: Transaction, typed_id: str) -> AnyRow:
+    return by_id(tx, JOB_ROWS, jobs, typed_id)
+
+
+def get(tx: Transaction, typed_id: str) -> Job:
+    return _describe(tx, [find_row(tx, typed_id)])[0]
+
+
+def find(tx: Transaction, offset: int, limit: int, *, parent: str | None = None, **wanted: str | None) -> Page[Job]:
+    """Newest first: the jobs that people submitted, or the children of one."""
+    query = JOB_ROWS.where(*(jobs.c[name] == value for name, value in wanted.items() if value), jobs.c.parent == parent)
+    rows = tx.all(query.order_by(jobs.c.created_at.desc(), jobs.c.key).offset(offset).limit(limit + 1))
+    return Page(items=_describe(tx, rows[:limit]), next=offset + limit if len(rows) > limit else None)
+
+
+def in_flight_by_job(tx: Transaction) -> Counter[str]:
+    counts = select(tasks.c.job, func.count().label("tasks")).where(tasks.c.state.in_(IN_FLIGHT)).group_by(tasks.c.job)
+    return Counter({row.job: row.tasks for row in tx.all(counts)})
+
+
+def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
+    # Counts and money are read after the tasks in flight, so they are final for a job that shows as at rest.
+    in_flight = in_flight_by_job(tx)
+    trees: dict[str, list[AnyRow]] = {}
+    for relative in tx.all(JOB_ROWS.where(jobs.c.root.in_({row.root for row in rows}))):
+        trees.setdefault(relative.root, []).append(relative)
+    books = accounts.load(tx, {scope for row in rows for scope in _scopes(row, trees[row.root])})
+    alive = workers.alive(tx)
+
+    def describe(row: AnyRow, account: Account) -> Job:
+        tree = [job for job in trees[row.root] if row.id in job.lineage]
+        counts = {name: sum(getattr(job, name) for job in tree) for name in ("planned", "finished", "errors")}
+        running = [job for job in tree if job.status == "running" and job.queue]
+        hindrances = (_hindrance(job, workers.slots_for(job.runner, alive), tx.now) for job in running)
+        stages = [(job.created_at, job.key) for job in tree if job.parent == row.id and job.status == "running"]
+        return Job(
+            **{**row._mapping, **counts, "reason_code": None if row.status == "running" else row.reason_code},
+            warning=_warning(row, running, in_flight, books) if running else None,
+            job=row.id,
+            waiting=next(filter(None, hindrances), None),
+            stage=min(stages)[1] if stages else None,
+            in_flight=sum(in_flight[job.id] for job in tree),
+            spent=account.spent,
+            unpriced=Routing.model_validate_json(row.routing).lacks_a_price,
+            reserved=account.reserved,
+            budget=account.limit_total,
+            seconds_left=max(filter(None, (_seconds_left(job, tx.now) for job in running)), default=None),
+        )
+
+    return [describe(row, books[accounts.job_scope(row.id)]) for row in rows]
+
+
+def _scopes(row: AnyRow, tree: list[AnyRow]) -> list[str]:
+    """Its own account; and if it is running, those that a forecast reads."""
+    if row.status != "running":
+        return [accounts.job_scope(row.id)]
+    below = (accounts.job_scope(job.id) for job in tree if job.status == "running")
+    return [*accounts.scopes_above(row.member, row.lineage), *below]
+
+
+def _warning(row: AnyRow, running: list[AnyRow], in_flight: Counter[str], books: dict[str, Account]) -> str | None:
+    above = [books[scope] for scope in accounts.scopes_above(row.member, row.lineage) if scope in books]
+    needed = 0
+    for job in running:
+        if job.finished and (own := books.get(accounts.job_scope(job.id))):
+            # As if those under way were done, so that the budget is never said to be short when it is not.
+            begun = job.finished + job.errors + in_flight[job.id]
+            needed += own.spent * max(job.planned - begun, 0) // begun
+    warnings = [
+        f"At this rate the rest costs about {format_money(needed)}, and {account.owner}'s budget has "
+        f"{format_money(max(account.unspent, 0))} left, so the job will pause before its end."
+        for account in above
+        if account.unspent is not None and needed > max(account.unspent, 0)
+    ]
+    return " ".join([*warnings[:1], *(account.explain_overrun() for account in above if account.overrun)]) or None
+
+
+def _hindrance(job: AnyRow, slots: Counter[str], now: float) -> str | None:
+    if not slots[job.queue]:
+        return f"no worker serves the {job.queue} queue; start one with `machine worker --queues {job.queue}`"
+    if job.pausing:
+        return "the budget is spent; trials under way are ending"
+    if job.outage_model:
+        lasted = f"{job.outage_model} has been failing for {now - job.outage_since:.0f} s"
+        return f"{lasted}, and is tried with one call at a time until it is back ({job.outage_cause})"
+    if job.not_before > now:
+        return f"the provider asked us to wait {job.not_before - now:.0f} s more"
+    return str(job.held_back) if job.held_back else None
+
+
+def _seconds_left(job: AnyRow, now: float) -> float | None:
+    ended = job.finished + job.errors
+    lately = ended - job.ended_before_resume
+    return (now - job.resumed_at) / lately * (job.planned - ended) if lately > 0 else None

@@ -1,0 +1,49 @@
+"""How the queues are doing."""
+
+from pydantic import Field
+from sqlalchemy import func, select
+
+from machine_core.jobs.spec import QUEUES, Queue
+from machine_core.records.base import Record
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.tables import jobs
+from machine_workers.store.scheduling import workers
+from machine_workers.store.scheduling.jobs import JOB_ROWS
+from machine_workers.store.scheduling.progress import in_flight_by_job
+
+
+class QueueStatus(Record):
+    queue: Queue
+    workers: int
+    slots: int
+    in_flight: int
+    backlog: int
+    oldest_wait: float = Field(description="Seconds since the oldest job with a backlog was submitted or resumed.")
+
+
+def statuses(tx: Transaction) -> list[QueueStatus]:
+    running = tx.all(JOB_ROWS.where(jobs.c.status == "running"))
+    in_flight = in_flight_by_job(tx)
+    serving = [worker for worker in workers.alive(tx) if not worker.draining]
+
+    def status(queue: Queue) -> QueueStatus:
+        own = [job for job in running if job.queue == queue]
+        backlog = {job.id: max(0, (job.planned - job.finished - job.errors or 1) - in_flight[job.id]) for job in own}
+        slots = [worker.slots[queue] for worker in serving if queue in worker.slots]
+        return QueueStatus(
+            queue=queue,
+            workers=len(slots),
+            slots=sum(slots),
+            in_flight=sum(in_flight[job.id] for job in own),
+            backlog=sum(backlog.values()),
+            oldest_wait=max((tx.now - job.resumed_at for job in own if backlog[job.id]), default=0),
+        )
+
+    return [status(queue) for queue in QUEUES]
+
+
+def trial_counts(tx: Transaction) -> tuple[int, int]:
+    """How many trials ever finished, and how many stand errored."""
+    counts = select(func.sum(jobs.c.finished), func.sum(jobs.c.errors)).where(jobs.c.kind.in_(("suite", "run")))
+    finished, errors = tx.run(counts).one()
+    return finished or 0, errors or 0

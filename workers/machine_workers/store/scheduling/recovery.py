@@ -1,0 +1,68 @@
+"""Taking back what was lost: messages that never arrived, and the tasks and reservations of dead workers."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from machine_workers.store.database import tables
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.fences import Fence
+from machine_workers.store.database.states import BACK_IN_LINE
+from machine_workers.store.database.tables import reservations
+from machine_workers.store.ledger import ledger
+from machine_workers.store.runs import runs
+from machine_workers.store.scheduling import jobs, tasks, workers
+from machine_workers.store.scheduling.tasks import Outcome, TaskProgress
+
+UNCLAIMED_SECONDS = 5
+STRIKES_TO_ISOLATE = 2
+STRIKES_TO_QUARANTINE = 6  # apart, it should harm no worker; this is for one that takes the whole host down
+FORGET_WORKERS_AFTER = 3600
+
+_task = tables.tasks.c
+
+
+@dataclass(frozen=True)
+class Losses:
+    unclaimed: list[int]
+    orphans: dict[Fence, int]  # with the strikes they had
+    expired_calls: list[str]
+    abandoned_jobs: list[str]
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+def find_losses(tx: Transaction) -> Losses:
+    # Workers are read last: one that started in between is then not taken for dead.
+    unclaimed = select(_task.id).where(_task.state == "queued", _task.sent_at < tx.now - UNCLAIMED_SECONDS)
+    running = tx.all(select(*_task["id", "attempt", "strikes", "worker"]).where(_task.state == "running"))
+    job = tables.jobs.c
+    embedded = tx.all(
+        select(*job["id", "runner"]).where(job.status == "running", job.parent.is_(None), job.runner != "")
+    )
+    alive = {worker.id for worker in workers.alive(tx)}
+    return Losses(
+        unclaimed=list(tx.run(unclaimed).scalars()),
+        orphans={Fence(row.id, row.attempt): row.strikes for row in running if row.worker not in alive},
+        expired_calls=list(tx.run(select(reservations.c.call).where(reservations.c.expires_at < tx.now)).scalars()),
+        abandoned_jobs=[row.id for row in embedded if row.runner not in alive],
+    )
+
+
+def recover(tx: Transaction) -> None:
+    losses = find_losses(tx)
+    orphans = [fence.task for fence in losses.orphans]
+    ledger.charge_what_is_open(tx, tasks=orphans, calls=losses.expired_calls)
+
+    reason = f"Set aside: {STRIKES_TO_QUARANTINE} workers died while they held it."
+    hopeless = [fence for fence, strikes in losses.orphans.items() if strikes + 1 >= STRIKES_TO_QUARANTINE]
+    tasks.finish(tx, [Outcome(TaskProgress(fence), error=reason) for fence in hopeless])
+    suspects = tables.tasks.update().where(_task.id.in_(orphans), _task.state == "running")
+    left = tx.run(suspects.values(state="suspect", strikes=_task.strikes + 1, worker=None).returning(_task.run))
+    runs.mark_stopped(tx, dict.fromkeys(filter(None, left.scalars().all())))
+    tx.run(tables.tasks.update().where(_task.id.in_(losses.unclaimed)).values(BACK_IN_LINE))
+
+    for job in losses.abandoned_jobs:
+        jobs.halt(tx, job, "paused", "The process that ran it ended.", "process_ended")
+    tx.run(tables.workers.delete().where(tables.workers.c.lease_until < tx.now - FORGET_WORKERS_AFTER))

@@ -1,0 +1,90 @@
+"""Which workers are alive. A worker's lease covers every task it holds, so one write renews them all."""
+
+import json
+import os
+import socket
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+from pydantic import Field
+from sqlalchemy import Text, bindparam, cast, func, select
+
+from machine_core.records.base import Record
+from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.fences import Fence
+from machine_workers.store.database.tables import jobs, tasks, workers
+
+_ALIVE = select(workers).where(workers.c.lease_until > bindparam("now")).order_by(workers.c.name)
+# As one text: SQLite's driver lets go of the interpreter at every row, and must then queue behind hundreds of threads.
+_MAY_GO_ON = (
+    select(func.aggregate_strings(cast(tasks.c.id, Text) + ":" + cast(tasks.c.attempt, Text), " "))
+    .join_from(tasks, jobs, jobs.c.id == tasks.c.job)
+    .where(tasks.c.state == "running", tasks.c.worker == bindparam("worker"), jobs.c.status == "running")
+)
+
+
+@cache
+def this_host() -> str:
+    """Its name, then what tells it from a namesake or a container whose process ids mean something else."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+        return f"{socket.gethostname()}/{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"
+    return socket.gethostname()
+
+
+class WorkerInfo(Record):
+    id: str
+    name: str
+    host: str = Field(default_factory=this_host)
+    pid: int = Field(default_factory=os.getpid)
+    embedded: bool = False
+    slots: dict[str, int]
+    draining: bool = False
+    started_at: float = Field(default_factory=time.time)
+    running: int = 0
+
+
+def renew(tx: Transaction, worker: WorkerInfo, seconds: float) -> None:
+    row = {**worker.model_dump(exclude={"running"}), "slots": json.dumps(worker.slots), "lease_until": tx.now + seconds}
+    tx.upsert(workers, [row], "id")
+
+
+def leave(tx: Transaction, worker: str) -> None:
+    tx.run(workers.delete().where(workers.c.id == worker))
+
+
+def may_go_on(tx: Transaction, worker: str) -> set[Fence]:
+    """The worker's attempts that still hold their task, in a job that is still running."""
+    held = tx.run(_MAY_GO_ON, worker=worker).scalar() or ""
+    return {Fence(*map(int, fence.split(":"))) for fence in held.split()}
+
+
+def alive(tx: Transaction) -> list[WorkerInfo]:
+    rows = tx.all(_ALIVE, now=tx.now)
+    return [WorkerInfo(**{**row._mapping, "slots": json.loads(row.slots)}) for row in rows if not _known_dead(row)]
+
+
+def with_their_load(tx: Transaction) -> list[WorkerInfo]:
+    load = Counter(tx.run(select(tasks.c.worker).where(tasks.c.state == "running")).scalars())
+    return [worker.model_copy(update={"running": load[worker.id]}) for worker in alive(tx)]
+
+
+def slots_for(runner: str | None, among: list[WorkerInfo]) -> Counter[str]:
+    """By queue: an embedded runner's own slots, or for None those of all the shared workers."""
+    serving = (worker for worker in among if (worker.id == runner if runner else not worker.embedded))
+    return sum((Counter(worker.slots) for worker in serving if not worker.draining), Counter())
+
+
+def _known_dead(worker: AnyRow) -> bool:
+    """On its own host we can see that a process is gone, and need not wait for its lease."""
+    if worker.host != this_host():
+        return False
+    if not psutil.pid_exists(worker.pid):
+        return True
+    with suppress(psutil.Error):
+        return psutil.Process(worker.pid).status() == psutil.STATUS_ZOMBIE
+    return False

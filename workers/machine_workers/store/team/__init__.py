@@ -1,0 +1,1 @@
+"""Members, their rate limits, and the events that they watch."""

@@ -1,0 +1,72 @@
+"""Who may use a server, and in what role."""
+
+import hashlib
+import secrets
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field
+from sqlalchemy import select
+
+from machine_core.records.base import Record
+from machine_core.records.errors import Conflict, Forbidden, NotFound, Unauthorized
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.tables import members
+
+Role = Literal["viewer", "member", "admin"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+MemberName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}$")]
+
+OWNER = "owner"  # whoever can open the store itself
+
+
+class Member(Record):
+    name: MemberName
+    role: Role = "member"
+    created_at: float = 0
+    revoked_at: float | None = None
+
+    def has(self, role: Role) -> bool:
+        return ROLES.index(self.role) >= ROLES.index(role)
+
+    def require(self, role: Role, to: str = "do this") -> None:
+        if not self.has(role):
+            raise Forbidden(f"It takes the {role} role to {to}, and {self.name} is a {self.role}. Ask an admin.")
+
+
+def _hash(token: str) -> str:
+    """A token is 256 random bits, so unlike a password it needs no salt or slow hash."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def add(tx: Transaction, name: str, role: Role, *, replace: bool = False) -> str:
+    """The new token, which is not stored and cannot be shown again."""
+    if not replace and tx.first(select(members).where(members.c.name == name, members.c.revoked_at.is_(None))):
+        raise Conflict(f"{name} is already a member. For a new token or role, revoke them and add them again.")
+    token = f"mch_{secrets.token_urlsafe(32)}"
+    row = {"name": name, "role": role, "token_hash": _hash(token), "created_at": tx.now, "revoked_at": None}
+    tx.upsert(members, [row], "name")
+    return token
+
+
+def get(tx: Transaction, name: str) -> Member:
+    row = tx.first(select(members).where(members.c.name == name))
+    if row is None:
+        raise NotFound(f"There is no member {name!r}. `machine members list` shows those there are.")
+    return Member(**row._mapping)
+
+
+def revoke(tx: Transaction, name: str) -> Member:
+    tx.update(members, [{"name": name, "revoked_at": get(tx, name).revoked_at or tx.now}])
+    return get(tx, name)
+
+
+def everyone(tx: Transaction) -> list[Member]:
+    return [Member(**row._mapping) for row in tx.all(select(members).order_by(members.c.name))]
+
+
+def authenticate(tx: Transaction, token: str) -> Member:
+    row = tx.first(select(members).where(members.c.token_hash == _hash(token), members.c.revoked_at.is_(None)))
+    if row is None:
+        raise Unauthorized("The token is missing, unknown or revoked. Set MACHINE_TOKEN to one from an admin.")
+    return Member(**row._mapping)

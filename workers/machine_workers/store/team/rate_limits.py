@@ -1,0 +1,31 @@
+"""The rates that an admin allows, per provider or per model."""
+
+from typing import Annotated
+
+from pydantic import Field
+from sqlalchemy import select
+
+from machine_core.models.catalog import PROVIDERS
+from machine_core.records.base import Record
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.tables import rate_limits
+
+Most = Annotated[int, Field(ge=1, le=10**12)]
+
+
+class RateLimit(Record):
+    target: str = Field(pattern=rf"^({'|'.join(PROVIDERS)})(/.{{1,500}})?$", description="PROVIDER or PROVIDER/MODEL.")
+    requests_per_minute: Most | None = None
+    tokens_per_minute: Most | None = None
+    in_flight: Most | None = None
+
+
+def put(tx: Transaction, limit: RateLimit) -> None:
+    """One that limits nothing removes the target."""
+    tx.run(rate_limits.delete().where(rate_limits.c.target == limit.target))
+    if limit != RateLimit(target=limit.target):
+        tx.insert(rate_limits, [dict(limit)])
+
+
+def every(tx: Transaction) -> list[RateLimit]:
+    return [RateLimit(**row._mapping) for row in tx.all(select(rate_limits).order_by(rate_limits.c.target))]

@@ -1,0 +1,1 @@
+"""Snapshots, case sets, and which version is live."""

@@ -1,0 +1,64 @@
+"""Snapshots and case sets, each stored once under its hash."""
+
+import hashlib
+from collections.abc import Sequence
+
+from sqlalchemy import select
+
+from machine_core.definition.snapshot import Snapshot
+from machine_core.jobs.spec import JobSpec
+from machine_core.records.case import Case
+from machine_core.records.case_set import CaseSet
+from machine_core.records.errors import MachineError, NotFound, TooLarge
+from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MIB
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.tables import case_sets, cases, snapshots
+
+_ROWS_AT_A_TIME = 5_000
+
+
+def put_snapshot(tx: Transaction, snapshot: Snapshot) -> None:
+    tx.insert_new(snapshots, {"hash": snapshot.hash, "body": snapshot.model_dump_json()})
+
+
+def get_snapshot(tx: Transaction, hash: str) -> Snapshot:
+    row = tx.first(select(snapshots.c.body).where(snapshots.c.hash == hash))
+    if row is None:
+        raise NotFound(f"There is no snapshot {hash}.")
+    return Snapshot.model_validate_json(row.body)
+
+
+def put_cases(tx: Transaction, given: Sequence[Case]) -> CaseSet:
+    if len({case.id for case in given}) < len(given):
+        raise MachineError("Two cases have the same id. Give each its own.")
+    bodies = [case.model_dump_json(exclude_defaults=True) for case in given]
+    if max(map(len, bodies)) > MAX_CASE_BYTES or sum(map(len, bodies)) > MAX_CASE_SET_BYTES:
+        raise TooLarge(f"A case holds at most {MAX_CASE_BYTES // MIB} MiB, and a set {MAX_CASE_SET_BYTES // MIB} MiB.")
+    digest = hashlib.sha256()
+    for body in bodies:
+        digest.update(body.encode())
+    case_set = CaseSet(hash=digest.hexdigest(), size=len(given))
+    if tx.insert_new(case_sets, {"hash": case_set.hash, "size": case_set.size}):
+        for start in range(0, len(given), _ROWS_AT_A_TIME):
+            positions = range(start, min(start + _ROWS_AT_A_TIME, len(given)))
+            rows = [{"case_set": case_set.hash, "position": n, "id": given[n].id, "body": bodies[n]} for n in positions]
+            tx.insert(cases, rows)
+    return case_set
+
+
+def get_cases(tx: Transaction, hash: str) -> list[Case]:
+    bodies = tx.run(select(cases.c.body).where(cases.c.case_set == hash).order_by(cases.c.position)).scalars()
+    return [Case.model_validate_json(body) for body in bodies]
+
+
+def require_snapshot(tx: Transaction, hash: str) -> None:
+    if not tx.first(select(snapshots.c.hash).where(snapshots.c.hash == hash)):
+        raise NotFound(f"There is no snapshot {hash}. Upload it first.")
+
+
+def require_uploaded(tx: Transaction, spec: JobSpec) -> None:
+    for manifest in spec.manifests:
+        require_snapshot(tx, manifest.snapshot)
+    for case_set in spec.case_sets:
+        if not tx.first(select(case_sets).where(case_sets.c.hash == case_set.hash, case_sets.c.size == case_set.size)):
+            raise NotFound(f"There is no set {case_set.hash} of {case_set.size} cases. Upload it before the job.")

@@ -1,0 +1,111 @@
+"""Which snapshot of a machine is live."""
+
+from pydantic import Field
+from sqlalchemy import ColumnElement, func, select
+
+from machine_core.definition.manifest import Manifest
+from machine_core.records.base import Record
+from machine_core.records.errors import Conflict, NotFound
+from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.tables import machines, versions
+from machine_workers.store.team import events
+from machine_workers.store.team.events import Event
+
+
+class Version(Record):
+    project: str
+    machine: str
+    number: int
+    live: bool
+    manifest: Manifest
+    member: str
+    created_at: float
+    previous: int | None = Field(None, description="The version that it replaced.")
+    candidate: str | None = None
+    forced: str | None = Field(None, description="The objection that was overridden to commit it.")
+
+
+_VERSIONS = select(versions, (machines.c.live == versions.c.number).label("live")).join_from(
+    versions, machines, (machines.c.project == versions.c.project) & (machines.c.name == versions.c.machine)
+)
+
+
+def ensure_first(tx: Transaction, project: str, manifest: Manifest, member: str) -> None:
+    """A machine that has no version gets v1 from its files."""
+    if tx.insert_new(machines, {"project": project, "name": manifest.name, "live": 1}):
+        tx.insert(versions, [_row(tx, project, manifest, member, 1)])
+
+
+def _row(tx: Transaction, project: str, manifest: Manifest, member: str, number: int) -> dict[str, object]:
+    return {
+        "project": project,
+        "machine": manifest.name,
+        "number": number,
+        "snapshot": manifest.snapshot,
+        "manifest": manifest.model_dump_json(),
+        "member": member,
+        "created_at": tx.now,
+    }
+
+
+def live(tx: Transaction, project: str, machine: str, expected: int | None = None) -> Version:
+    """`expected` is the compare of compare-and-swap. It holds for as long as `tx` has the writers' lock."""
+    row = tx.first(_VERSIONS.where(*_of(project, machine), machines.c.live == versions.c.number))
+    if row is None:
+        raise NotFound(f"Project {project} has no version of {machine}.")
+    if expected not in (None, row.number):
+        raise Conflict(
+            f"The live version of {machine} has just moved from v{expected} to v{row.number}, so nothing was changed. "
+            f"See: machine versions {machine}"
+        )
+    return _version(row)
+
+
+def add(
+    tx: Transaction, replaced: Version, manifest: Manifest, member: str, candidate: str | None, forced: str | None
+) -> Version:
+    """A new version, which becomes the live one."""
+    latest = tx.run(select(func.max(versions.c.number)).where(*_of(replaced.project, replaced.machine))).scalar_one()
+    history = {"previous": replaced.number, "candidate": candidate, "forced": forced}
+    tx.insert(versions, [_row(tx, replaced.project, manifest, member, latest + 1) | history])
+    return _move(tx, replaced, latest + 1, "version.committed", member)
+
+
+def revert(tx: Transaction, replaced: Version, member: str) -> Version:
+    if replaced.previous is None:
+        raise Conflict(f"v{replaced.number} is the first version of {replaced.machine}: there is none to go back to.")
+    return _move(tx, replaced, replaced.previous, "version.reverted", member)
+
+
+def _move(tx: Transaction, replaced: Version, number: int, event: str, member: str) -> Version:
+    project, machine = replaced.project, replaced.machine
+    tx.run(machines.update().where(machines.c.project == project, machines.c.name == machine).values(live=number))
+    data = {"project": project, "machine": machine, "from": replaced.number, "to": number, "member": member}
+    events.emit(tx, [Event(kind=event, data=data)])
+    return live(tx, project, machine)
+
+
+def _of(project: str, machine: str) -> list[ColumnElement[bool]]:
+    return [versions.c.project == project, versions.c.machine == machine]
+
+
+def label(tx: Transaction, project: str, manifest: Manifest) -> str:
+    """`v3` for a version's own snapshot, else the live version with `+edits`."""
+    rows = tx.all(_VERSIONS.where(*_of(project, manifest.name)))
+    if same := [(row.live, row.number) for row in rows if row.snapshot == manifest.snapshot]:
+        return f"v{max(same)[1]}"
+    return next((f"v{row.number}+edits" for row in rows if row.live), "")
+
+
+def history(tx: Transaction, project: str | None = None, machine: str | None = None) -> list[Version]:
+    """Newest first."""
+    query = _VERSIONS.order_by(versions.c.project, versions.c.machine, versions.c.number.desc())
+    if project:
+        query = query.where(versions.c.project == project)
+    if machine:
+        query = query.where(versions.c.machine == machine)
+    return [_version(row) for row in tx.all(query)]
+
+
+def _version(row: AnyRow) -> Version:
+    return Version(**{**row._mapping, "manifest": Manifest.model_validate_json(row.manifest)})

@@ -1,0 +1,36 @@
+"""The process in which `apart` runs one task."""
+
+import json
+import os
+import signal
+import sys
+import threading
+
+from machine_workers.runtime.host import Host
+from machine_workers.runtime.watchdog import watchdog
+from machine_workers.runtime.worker import Worker
+from machine_workers.settings import Settings
+from machine_workers.store.database.connection import Database
+from machine_workers.store.database.fences import Fence
+from machine_workers.store.scheduling import tasks
+from machine_workers.store.scheduling.workers import WorkerInfo
+
+
+def main() -> None:
+    given_settings, info, fence = json.load(sys.stdin)
+    settings = Settings(**given_settings)
+    host = Host(Database(given_settings["database_url"]), settings)
+    worker = Worker(host, WorkerInfo(**info), holds_lease=False, on_beat=watchdog(settings))
+    signal.signal(signal.SIGTERM, lambda *_: worker.drain())
+    with host.database.read() as tx:
+        claim = tasks.claimed(tx, Fence(*fence))
+    worker.start()
+    working = threading.Thread(target=worker.work, args=[claim], daemon=True)
+    working.start()
+    while working.is_alive() and not worker.has_stuck_threads:
+        working.join(0.2)
+    os._exit(0)  # without waiting for threads that the task left behind
+
+
+if __name__ == "__main__":
+    main()
