@@ -19,6 +19,7 @@ import httpx
 import psutil
 from sqlalchemy import func, select
 
+from machine_core.agents.harnesses import choose_harness
 from machine_core.definition.grader import Score
 from machine_core.definition.workspace import Workspace
 from machine_core.grading.scorecard import Scorecard
@@ -26,7 +27,7 @@ from machine_core.improve.evolve.revision import Measure, Revision
 from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.routing import ModelOptions
 from machine_core.records.case import Case
 from machine_core.records.ids import new_id
 from machine_core.records.messages import AssistantMessage, ModelRequest, SystemMessage, UserMessage
@@ -44,7 +45,7 @@ from machine_workers.store.versions import snapshots, versions
 TARGET_MS = 300
 REQUESTS = 5
 TRIALS = 5
-ROUTING = Routing.choose(ModelOptions(harness="echo"))
+ROUTING = choose_harness(ModelOptions(harness="echo"))
 MACHINES = ("wordmath", "haiku", "pirate", "support")
 WORDS = [f"{start}{end}" for start in ("ka", "lo", "mi", "nu", "pre", "sto") for end in ("bar", "den", "fix", "gul")]
 

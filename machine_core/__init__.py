@@ -1,7 +1,9 @@
 """All that a machine's own code imports."""
 
+from machine_core import compatibility
 from machine_core.definition.grader import Score
 from machine_core.definition.machine import Machine, define_child, define_machine
+from machine_core.definition.person import Person
 from machine_core.definition.rubric import Criterion
 from machine_core.definition.side_files import instructions_from, model_from
 from machine_core.definition.tool import Tool, tool
@@ -23,6 +25,7 @@ __all__ = [
     "Criterion",
     "Machine",
     "MachineError",
+    "Person",
     "Run",
     "Sandbox",
     "Score",
@@ -46,3 +49,5 @@ __all__ = [
     "tool",
     "tool_calls",
 ]
+
+compatibility.install()

@@ -5,13 +5,22 @@ from typing import Annotated, TypeAlias, get_args
 from pydantic import Field
 
 from machine_core.improve.evolve.job import EvolveSpec
-from machine_core.improve.evolve.kinds import EvolveSteps
+from machine_core.improve.evolve.proposer import ProposerSpec
+from machine_core.improve.evolve.steps import (
+    BrowseSpec,
+    BuildSpec,
+    EvaluateSpec,
+    OutsideProposalSpec,
+    ScoreSpec,
+    SubmitSpec,
+)
 from machine_core.improve.gate.compare import CompareSpec
 from machine_core.improve.gate.propose import DecideSpec, EnterSpec, GateSpec
 from machine_core.improve.gate.revise import ReviseSpec
 from machine_core.improve.optimize.job import OptimizeSpec
 from machine_core.improve.optimize.lessons import LessonsSpec
-from machine_core.improve.specialize.job import SpecializeSpec, SpecializeStep
+from machine_core.improve.specialize.job import SpecializeSpec
+from machine_core.improve.specialize.steps import AuthorSpec, ScreenSpec, StudySpec, ValidateSpec
 from machine_core.improve.train.finetune import FinetuneSpec
 from machine_core.improve.train.job import ChooseSpec, PlanSpec, TrainSpec
 from machine_core.jobs.agree import AgreeSpec
@@ -38,7 +47,24 @@ _Submitted: TypeAlias = (
 
 # Only another job may start these. Submitted alone, `decide` would store any verdict that it was handed.
 _Steps: TypeAlias = (
-    EvolveSteps | AskSpec | ReviseSpec | EnterSpec | DecideSpec | LessonsSpec | PlanSpec | ChooseSpec | SpecializeStep
+    AskSpec
+    | ReviseSpec
+    | EnterSpec
+    | DecideSpec
+    | LessonsSpec
+    | PlanSpec
+    | ChooseSpec
+    | StudySpec
+    | AuthorSpec
+    | ValidateSpec
+    | ScreenSpec
+    | ProposerSpec
+    | BrowseSpec
+    | BuildSpec
+    | EvaluateSpec
+    | ScoreSpec
+    | SubmitSpec
+    | OutsideProposalSpec
 )
 
 AnySpec: TypeAlias = Annotated[_Submitted, Field(discriminator="kind")]

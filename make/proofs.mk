@@ -11,13 +11,13 @@ test-install: setup
 
 # Downloads the default local model once.
 test-local: $(INSTALLED)
-	$(BIN)/pytest -m slow tests/core/test_local.py
+	$(BIN)/pytest -m slow tests/core/models/test_local.py
 
 JULIA_ENV ?= $(CACHE)/machine-proofs/julia
 
 # Needs MACHINE_TEST_DATA, for HumanEval.
 prove-coding: setup
-	$(BIN)/pytest -m slow -s tests/team/test_coding.py tests/core/test_case_check.py \
+	$(BIN)/pytest -m slow -s tests/team/test_coding.py tests/core/sandbox/test_case_check.py \
 		tests/machines/test_dev.py tests/machines/test_assistant.py
 
 prove-julia: setup
@@ -33,7 +33,7 @@ prove-gate: setup
 	$(BIN)/pytest -m slow tests/api/test_versions.py $(PYTEST_ARGS)
 
 prove-train: setup
-	skyrl=$$(scripts/install-skyrl) && MACHINE_TEST_SKYRL=$$skyrl $(BIN)/pytest -m slow -s tests/training/test_real_weights.py
+	skyrl=$$(scripts/install-skyrl) && MACHINE_TEST_SKYRL=$$skyrl $(BIN)/pytest -m slow -s tests/api/improve/train/test_real_weights.py
 
 # The cookbook brings PyTorch, so it gets an environment of its own.
 COOKBOOK := $(CACHE)/machine/cookbook
@@ -42,14 +42,14 @@ test-cookbook: $(INSTALLED)
 	test -x $(COOKBOOK)/bin/pip || $(PYTHON) -m venv $(COOKBOOK)
 	$(COOKBOOK)/bin/pip install --quiet torch==2.13.0
 	$(BIN)/uv pip install --quiet --python $(COOKBOOK)/bin/python --constraint constraints.txt --editable '.[cookbook]' pytest pytest-timeout
-	$(COOKBOOK)/bin/python -m pytest -q -m slow tests/training/test_cookbook.py
+	$(COOKBOOK)/bin/python -m pytest -q -m slow tests/api/improve/train/test_cookbook.py
 
 # On a team, from the wheel, and with the local model, which it downloads once.
 prove-specialize: setup
-	$(BIN)/pytest -m slow tests/api/test_specialize.py tests/team/test_specializing.py tests/training/test_train_child.py
+	$(BIN)/pytest -m slow tests/api/improve/test_specialize.py tests/team/test_specializing.py tests/api/improve/train/test_train_child.py
 
 test-evolve-team: setup
-	$(BIN)/pytest -m slow tests/evolve
+	$(BIN)/pytest -m slow tests/api/improve/evolve
 
 # The examples of docs/sdk.md against a team server and its workers.
 test-sdk: $(INSTALLED)
@@ -61,8 +61,8 @@ OUTSIDE ?= $(CACHE)/machine-tests
 test-harnesses: $(INSTALLED)
 	@scripts/system-programs bubblewrap tmux
 	scripts/outside-programs $(OUTSIDE) agents
-	PATH="$(OUTSIDE)/node/bin:$(OUTSIDE)/agents/node_modules/.bin:$$PATH" $(BIN)/pytest -m slow tests/harnesses
+	PATH="$(OUTSIDE)/node/bin:$(OUTSIDE)/agents/node_modules/.bin:$$PATH" $(BIN)/pytest -m slow tests/core/agents
 
 test-traces: $(INSTALLED)
 	scripts/outside-programs $(OUTSIDE) readers
-	MACHINE_TEST_READERS=$(OUTSIDE)/readers/bin/python $(BIN)/pytest -m slow tests/traces
+	MACHINE_TEST_READERS=$(OUTSIDE)/readers/bin/python $(BIN)/pytest -m slow tests/core/traces

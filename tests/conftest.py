@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from machine_core.models.catalog import PROVIDERS
+from machine_core.models.registry import PROVIDERS
 from machine_workers.settings import Settings
 from tests.support.model_server import ModelServer
 from tests.support.project import Project
@@ -19,9 +19,9 @@ from tests.support.team import Team
 def pytest_configure():
     """No test may find a real key, or a real team's server."""
     ours = [f"MACHINE_{name.upper()}" for name in Settings.model_fields]
-    theirs = [name for provider in PROVIDERS.values() for name in (provider.key_variable, provider.url_variable)]
+    theirs = [name for provider in PROVIDERS.usable.values() for name in (provider.key_variable, provider.url_variable)]
     tracing = [name for name in os.environ if name.startswith("OTEL_")]
-    for name in filter(None, [*ours, *theirs, "TINKER_BASE_URL", "TINKER_PRICES_URL", *tracing]):
+    for name in filter(None, [*ours, *theirs, "TINKER_BASE_URL", "TINKER_PRICES_URL", "MACHINE_SANDBOX", *tracing]):
         os.environ.pop(name, None)
 
 

@@ -12,13 +12,13 @@ from machine_api.service.endpoints import Caller
 from machine_api.service.jobs import JobRequest, ResumeRequest
 from machine_api.service.machines import Cases
 from machine_api.state import Address, State
+from machine_core.agents.harnesses import choose_harness
 from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.workspace import Workspace
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.kinds import AnySpec
-from machine_core.models.providers import local
-from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.routing import ModelOptions
 from machine_core.records.case import Case
 from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
@@ -48,6 +48,7 @@ class CaseChoice:
     limit: int | None = None
     input_field: str | None = None
     expected_field: str | None = None
+    encoding: str | None = None
 
 
 def default_options(workspace: Workspace, settings: Settings) -> ModelOptions:
@@ -101,6 +102,7 @@ class Client:
             held_out=choice.held_out,
             input_field=choice.input_field,
             expected_field=choice.expected_field,
+            encoding=choice.encoding,
         )
         return cases[: choice.limit]
 
@@ -138,7 +140,7 @@ class Client:
     def submit(self, spec: AnySpec, options: JobOptions) -> Job:
         request = self.request(spec, options)
         if not self.settings.url:
-            _download_local_models(request)
+            _download_models(request)
         return self.service.jobs.submit(request)
 
     def resume(self, job: str, options: JobOptions, *, regrade: bool = False) -> Job:
@@ -161,11 +163,11 @@ class Client:
             pause = min(pause * 1.2, _LONGEST_POLL)
 
 
-def _download_local_models(request: JobRequest) -> None:
+def _download_models(request: JobRequest) -> None:
     """Here, where a person can see the progress bar, rather than in the first trial."""
     try:
-        routes = request.spec.routes(Routing.choose(request.options))
+        routes = request.spec.routes(choose_harness(request.options))
     except MachineError:
         return  # the service has the last word on the harness
-    for model in {route.model for route in routes if route.provider == "local"}:
-        local.prepare(model)
+    for route in {route.name: route for route in routes}.values():
+        route.sender.download(route.model)

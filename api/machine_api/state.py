@@ -1,11 +1,11 @@
 """The workspace's .machine folder: the embedded store, and what a running `machine up` leaves for its clients."""
 
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from machine_core.definition.workspace import Workspace
 from machine_core.records.base import Record
@@ -52,10 +52,9 @@ class State:
     def being_up(self) -> Iterator[None]:
         """The lock dies with its process, so an address left by a killed `machine up` is never believed."""
         with (self.made() / "up.lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Conflict(f"`machine up` is already running in {self.workspace.root}.") from None
+            with self._looking():
+                if not _try_lock(lock):
+                    raise Conflict(f"`machine up` is already running in {self.workspace.root}.")
             (self.folder / "up.json").unlink(missing_ok=True)
             try:
                 yield
@@ -66,12 +65,20 @@ class State:
         self.write_secret("up.json", address.model_dump_json())
 
     def running_up(self) -> Address | None:
-        try:
+        with suppress(OSError, ValueError):
             address = Address.model_validate_json((self.folder / "up.json").read_bytes())
-            with (self.folder / "up.lock").open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return address
-        except (OSError, ValueError):
-            pass
+            with self._looking(), (self.folder / "up.lock").open() as lock:
+                return None if _try_lock(lock) else address
         return None
+
+    def _looking(self) -> AbstractContextManager[object]:
+        """Held by whoever tries the lock, so that nobody takes a look at it for a running `machine up`."""
+        from filelock import FileLock
+
+        return FileLock(self.folder / "looking.lock", poll_interval=0.002)
+
+
+def _try_lock(file: IO[str]) -> bool:
+    from filelock import lock_descriptor
+
+    return lock_descriptor(file.fileno(), blocking=False)

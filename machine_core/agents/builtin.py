@@ -1,6 +1,6 @@
 """The built-in agent loop."""
 
-from machine_core.agents.context import RunContext
+from machine_core.agents.context import Agent, RunContext
 from machine_core.models.prompt import Prompt
 from machine_core.records.faults import ProviderFault, StopReason
 from machine_core.records.messages import AssistantMessage, ToolCall
@@ -12,6 +12,13 @@ _STOPS: dict[str, StopReason] = {
     "content_filter": "filtered",
     "malformed_function_call": "malformed_call",
 }
+
+
+class BuiltinLoop(Agent):
+    is_harness = False
+
+    def run(self, context: RunContext) -> StopReason:
+        return run_agent(context)
 
 
 def run_agent(context: RunContext) -> StopReason:

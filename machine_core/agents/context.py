@@ -1,8 +1,9 @@
 """What is handed to whatever drives a run."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from machine_core.agents.toolbox import Toolbox
 from machine_core.definition.machine import Machine
@@ -37,5 +38,21 @@ class RunContext:
         return self.run.seconds >= self.deadline
 
 
-# Takes the run from wherever it stands to its end.
-Agent: TypeAlias = Callable[[RunContext], StopReason]
+RunAgent: TypeAlias = Callable[[RunContext], StopReason]
+
+
+class Agent(Protocol):
+    """The seam for whatever drives a run. docs/plugins.md shows how a package adds one."""
+
+    summary: str = ""  # for the list of harnesses
+    is_harness: bool = True  # it is chosen by --harness, and so replaces a machine's own loop
+    has_terminal_ui: bool = False
+    usual_concurrency: int | None = None
+
+    @abstractmethod
+    def run(self, context: RunContext) -> StopReason:
+        """Take the run from wherever it stands to its end, through the context's model and toolbox."""
+
+    def missing(self) -> str | None:
+        """What to do about it, if it cannot run on this computer."""
+        return None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from machine_core.agents.context import Agent, RunContext
+from machine_core.agents.context import RunAgent, RunContext
 from machine_core.definition.machine import Machine
 from machine_core.models.history import WithHistory
 from machine_core.records.faults import ProviderFault, StopReason
@@ -19,7 +19,7 @@ You speak first. Write only what you say to them. When the conversation is over,
 
 @dataclass(frozen=True)
 class Side:
-    agent: Agent
+    agent: RunAgent
     context: RunContext
 
     @property

@@ -8,7 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from machine_core.definition.person import Person
 from machine_core.definition.tool import Tool
-from machine_core.models.catalog import without_keys
+from machine_core.models.registry import without_keys
 from machine_core.records.errors import MachineError, describe, traceback_of
 from machine_core.records.faults import SetupFault
 from machine_core.records.limits import MAX_TOOL_OUTPUT_CHARACTERS

@@ -1,88 +1,50 @@
 """Which of a case's columns, or keys, holds what."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
 
-from machine_core.cases.problems import Problem, listed, quoted
+from machine_core.cases.errors import CaseFileError, quoted
 
-_INPUT_NAMES = ("input", "question", "prompt")
-_EXPECTED_NAMES = ("expected", "target", "answer", "ideal")
-_STRUCTURED_NAMES = ("files", "metadata", "test", "solution", "hidden", "hidden_test")
+_USUAL_NAMES = {"input": ("input", "question", "prompt"), "expected": ("expected", "target", "answer", "ideal")}
+_STRUCTURED = ("files", "metadata", "test", "solution", "hidden", "hidden_test")
 
-
-class Layout(NamedTuple):
-    """The column, as the file spells it, for each field of a case."""
-
-    input: str
-    expected: str | None
-    id: str | None
-    structured: dict[str, str]
-    others: list[str]
+# The file's own names for the plain fields, for the structured ones, and for what goes to metadata.
+Layout = tuple[dict[str, str], dict[str, str], list[str]]
 
 
 class Columns:
-    """Matches the columns of one set of cases against the usual names, or against those the user chose."""
-
     def __init__(self, input_field: str | None = None, expected_field: str | None = None) -> None:
-        chosen = {_folded(name) for name in (input_field, expected_field) if name}
-        self._input_field = input_field
-        self._expected_field = expected_field
-        self._inputs = [_folded(input_field)] if input_field else [n for n in _INPUT_NAMES if n not in chosen]
-        self._expected = (
-            [_folded(expected_field)] if expected_field else [n for n in _EXPECTED_NAMES if n not in chosen]
-        )
-        self._known = {*self._inputs, *self._expected, "id", *_STRUCTURED_NAMES}
+        self._chosen = {field: name for field, name in (("input", input_field), ("expected", expected_field)) if name}
+        usual = _USUAL_NAMES | {field: (field,) for field in ("id", *_STRUCTURED)}
+        self._fields = {name: field for field in usual.keys() - self._chosen.keys() for name in usual[field]}
+        self._fields |= {_folded(name): field for field, name in self._chosen.items()}
+        self.input_name = input_field or "input"
         self._layouts: dict[tuple[str, ...], Layout] = {}
 
-    def has_input(self, names: Sequence[str]) -> bool:
-        return any(_folded(name) in self._inputs for name in names)
+    def fields_among(self, names: Iterable[str]) -> set[str]:
+        return {self._fields[name] for name in map(_folded, names) if name in self._fields}
 
-    def count_known(self, names: Sequence[str]) -> int:
-        return len(self._known.intersection(map(_folded, names)))
-
-    def layout(self, names: tuple[str, ...]) -> Layout:
-        if names not in self._layouts:
-            self._layouts[names] = self._match(names)
-        return self._layouts[names]
+    def layout(self, names: tuple[str, ...], line: int | None = None) -> Layout:
+        if names in self._layouts:
+            return self._layouts[names]
+        found = {field: name for field, name in self._chosen.items() if name in names}
+        for name in names:
+            field = self._fields.get(_folded(name))
+            if field and self._chosen.get(field) not in names and found.setdefault(field, name) != name:
+                remedy = f"Choose one with --{field}-field, or rename one" if field in _USUAL_NAMES else "Keep one"
+                raise CaseFileError(f"the {field} could be any of {quoted(found[field], name)}. {remedy}.", line)
+        if "input" not in found:
+            wanted = f"column {quoted(self._chosen['input'])}" if "input" in self._chosen else "input column"
+            remedy = "Name one input, question or prompt in a header row, or choose one with --input-field."
+            raise CaseFileError(f"there is no {wanted} among {quoted(*names) or 'no columns'}. {remedy}", line)
+        others = [name for name in names if name not in found.values()]
+        structured = {field: found.pop(field) for field in _STRUCTURED if field in found}
+        return self._layouts.setdefault(names, (found, structured, others))
 
     def require_chosen_expected(self) -> None:
         """Some cases may lack the chosen column. When all do, its name is mistyped."""
-        if self._expected_field and not any(layout.expected for layout in self._layouts.values()):
-            found = f" The columns are {listed(next(iter(self._layouts)))}." if self._layouts else ""
-            raise Problem(f"no column is named {quoted(self._expected_field)}.{found} Correct --expected-field.")
-
-    def _match(self, names: tuple[str, ...]) -> Layout:
-        input_name = _pick(names, self._inputs, self._input_field, "the input", "--input-field")
-        if input_name is None:
-            raise self._no_input(names)
-        expected = _pick(names, self._expected, self._expected_field, "the expected answer", "--expected-field")
-        rest = [name for name in names if name not in (input_name, expected)]
-        own = {
-            field: name
-            for field in ("id", *_STRUCTURED_NAMES)
-            if (name := _pick(rest, [field], None, f"the {field}", None))
-        }
-        others = [name for name in rest if name not in own.values()]
-        return Layout(input_name, expected, own.pop("id", None), own, others)
-
-    def _no_input(self, names: Sequence[str]) -> Problem:
-        found = f"among {listed(names)}" if names else "in an empty case"
-        if self._input_field:
-            return Problem(f"there is no column {quoted(self._input_field)} {found}. Correct --input-field.")
-        return Problem(
-            f"there is no input column {found}. "
-            "Name one input, question or prompt (in a table, in a header row), or choose one with --input-field."
-        )
-
-
-def _pick(names: Sequence[str], wanted: list[str], chosen: str | None, role: str, option: str | None) -> str | None:
-    if chosen in names:
-        return chosen
-    matches = [name for name in names if _folded(name) in wanted]
-    if len(matches) > 1:
-        remedy = f"Choose one with {option}, or rename the others." if option else "Keep one."
-        raise Problem(f"{role} could be any of {listed(matches)}. {remedy}")
-    return matches[0] if matches else None
+        if "expected" in self._chosen and not any("expected" in plain for plain, _, _ in self._layouts.values()):
+            wanted, names = quoted(self._chosen["expected"]), quoted(*next(iter(self._layouts)))
+            raise CaseFileError(f"there is no column {wanted} among {names}. Correct --expected-field.")
 
 
 def _folded(name: str) -> str:

@@ -1,69 +1,119 @@
-"""From one string or object to the fields of a case."""
+"""From one string or object to the fields of a case, its id among them."""
 
+import hashlib
+import json
+from collections import Counter, defaultdict
+from itertools import count
 from typing import Any
 
 from machine_core.cases.columns import Columns
-from machine_core.cases.problems import Problem, quoted
-from machine_core.cases.values import as_command, as_files, as_text, kind_of
+from machine_core.cases.errors import CaseFileError, quoted, too_deep
+from machine_core.records.case import Command
 from machine_core.records.errors import TooLarge
-from machine_core.records.limits import MAX_CASE_ID_LENGTH
+from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_ID_LENGTH, MAX_NESTING, MIB
 from machine_core.records.text import printable
 
 Fields = dict[str, Any]
 
-_READERS = {"files": as_files, "solution": as_files, "hidden": as_files, "test": as_command, "hidden_test": as_command}
+
+def unique_members(pairs: list[tuple[str, Any]]) -> Fields | CaseFileError:
+    """A parser's hook is not told its line, so the error is left for `checked_json` to raise."""
+    if len(members := dict(pairs)) == len(pairs):
+        return members
+    [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+    return CaseFileError(f"the key {quoted(key)} appears twice in one object. Remove or rename one.")
 
 
-def case_fields(item: object, columns: Columns) -> Fields:
-    """The arguments of `Case`, without `id` where the item gives none."""
-    if isinstance(item, str):
-        return {"input": _input(item)}
-    if not isinstance(item, dict):
-        raise Problem(f"the case is {kind_of(item)}. Give text in quotes, or an object with an input.")
-    layout = columns.layout(tuple(item))
-    fields: Fields = {"input": _input(item[layout.input])}
-    if layout.expected is not None:
-        fields["expected"] = item[layout.expected]
-    if layout.id is not None and (case_id := _id(item[layout.id])):
-        fields["id"] = case_id
-    if layout.others or layout.structured:
-        others = {name: item[name] for name in layout.others if item[name] is not None}
-        fields |= _structured_fields(item, layout.structured, others)
-    return fields
+def checked_json(value: object) -> bytes:
+    _check_shape(value, 0)
+    try:
+        written = json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except (TypeError, ValueError) as error:
+        raise CaseFileError(f"a value cannot be stored as JSON ({error}). Remove it, or give it as text.") from None
+    if len(written) > MAX_CASE_BYTES:
+        raise CaseFileError(f"the case is larger than {MAX_CASE_BYTES // MIB} MiB. Shorten it.", kind=TooLarge)
+    return written
 
 
-def _input(value: object) -> str:
-    text = "" if value is None else as_text(value, "the input")
-    if not text or text.isspace():
-        raise Problem("the input is empty. Fill it in, or remove the case.")
-    return text
+def _check_shape(value: object, depth: int) -> None:
+    if isinstance(value, CaseFileError):
+        raise value
+    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+        raise CaseFileError("a key is not text. Make every key a string.")
+    if isinstance(value, dict | list | tuple):
+        if depth >= MAX_NESTING:
+            raise too_deep()
+        for part in value.values() if isinstance(value, dict) else value:
+            _check_shape(part, depth + 1)
 
 
-def _id(value: object) -> str:
-    text = "" if value is None else as_text(value, "the id").strip()
-    if len(text) > MAX_CASE_ID_LENGTH:
-        raise Problem(f"the id is longer than {MAX_CASE_ID_LENGTH} characters. Shorten it.", kind=TooLarge)
-    if not text.isprintable() and (printable(text) != text or "\n" in text or "\t" in text):
-        raise Problem(f"the id {quoted(text)} holds a line break or a control character. Remove it.")
-    return text
-
-
-def _structured_fields(item: dict[str, object], structured: dict[str, str], others: dict[str, object]) -> Fields:
-    fields: Fields = {}
-    metadata: dict[str, object] = {}
-    is_code_case = "files" in structured and bool(item[structured["files"]])
-    for field, name in structured.items():
-        value = item[name]
-        if value is None or value == "":
-            continue
-        if field == "metadata" and isinstance(value, dict):
+def case_fields(item: Any, columns: Columns) -> Fields:
+    """The arguments of `Case`. `id` is empty where the item gives none."""
+    if not isinstance(item, str | dict):
+        raise CaseFileError("the case is neither text nor an object. Give text in quotes, or an object with an input.")
+    row: Fields = item if isinstance(item, dict) else {columns.input_name: item}
+    plain, structured, other_names = columns.layout(tuple(row))
+    fields = {field: row[name] for field, name in plain.items() if row[name] is not None}
+    fields["input"], case_id = (_text(fields.get(field, ""), f"the {field}") for field in ("input", "id"))
+    if not fields["input"].strip():
+        raise CaseFileError("the input is empty. Fill it in, or remove the case.")
+    if len(case_id := case_id.strip()) > MAX_CASE_ID_LENGTH or printable(case_id) != case_id or "\n" in case_id:
+        raise CaseFileError(f"the id is longer than {MAX_CASE_ID_LENGTH} or holds a control character. Change it.")
+    others, metadata = {name: row[name] for name in other_names if row[name] is not None}, {}
+    for field, name in ((field, name) for field, name in structured.items() if row[name] not in (None, "")):
+        if isinstance(value := row[name], dict) and field == "metadata":
             metadata = value
-        elif field != "metadata" and (is_code_case or isinstance(value, dict)):
-            fields[field] = _READERS[field](value, field)
+        elif field != "metadata" and (isinstance(value, dict) or row.get(structured.get("files", ""))):
+            fields[field] = as_command(value, field) if "test" in field else as_files(value, field)
         else:  # data sets often have a column of prose named "solution" or "test"
             others[name] = value
-    for name, value in others.items():
-        if metadata.get(name, value) != value:
-            raise Problem(f"{quoted(name)} has one value in metadata and another beside it. Keep one.")
-    fields["metadata"] = metadata | others
-    return fields
+    if doubled := [name for name, value in others.items() if metadata.get(name, value) != value]:
+        raise CaseFileError(f"{quoted(*doubled)} has one value in metadata and another beside it. Keep one.")
+    return fields | {"id": case_id} | ({"metadata": metadata | others} if other_names or structured else {})
+
+
+def _text(value: object, what: str) -> str:
+    if not isinstance(value, str | int | float):
+        raise CaseFileError(f"{what} is not text. Put it in quotes.")
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def as_files(value: object, field: str) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise CaseFileError(f'{field} is not an object. Map each path to its text, as in {{"a.py": "x = 1"}}.')
+    return {path: _text(text, f"{quoted(path)} in {field}") for path, text in value.items()}
+
+
+def as_command(value: object, field: str) -> Command:
+    match {"args": None} | value if isinstance(value, dict) else value:
+        case {"command": str(command), "args": list() | tuple() | None as args, **rest} if command.strip() and not rest:
+            return Command(command=command, args=[_text(arg, f"an argument of {field}") for arg in args or ()])
+    raise CaseFileError(f'{field} is not a command. Write it as {{"command": "pytest", "args": ["-q"]}}.')
+
+
+def fill_ids(cases: list[Fields]) -> None:
+    """Derive each missing id from the case's content. Cases that would share one get -2, -3 and so on."""
+    taken = {case["id"] for case in cases}
+    numbers: defaultdict[str, Any] = defaultdict(lambda: count(1))
+    for case in sorted((case for case in cases if not case["id"]), key=_whole_content):
+        stem = _stem(case)
+        names = (stem if number == 1 else f"{stem}-{number}" for number in numbers[stem])
+        case["id"] = next(name for name in names if name not in taken)
+
+
+def _stem(case: Fields) -> str:
+    # Stored runs refer to these ids, so never change the recipe. The letter stops a spreadsheet reading a number.
+    content = "\0".join((_as_cell(case["input"]), _as_cell(case.get("expected")), _as_cell(case.get("files") or None)))
+    return "c" + hashlib.sha256(content.encode()).hexdigest()[:10]
+
+
+def _whole_content(case: Fields) -> list[tuple[str, str]]:
+    """An order for twins that owes nothing to their order in the file."""
+    metadata = sorted((key, _as_cell(value)) for key, value in case.get("metadata", {}).items())
+    return metadata + sorted((field, repr(value)) for field, value in case.items() if field != "metadata")
+
+
+def _as_cell(value: object) -> str:
+    """A value as a table would give it back, so that 18 in JSON and 18 in CSV make the same id."""
+    text = value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False, sort_keys=True)
+    return (text or "").strip().replace("\r\n", "\n")

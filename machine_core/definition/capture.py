@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from machine_core.cases import SUFFIXES
+from machine_core.cases.reading import SUFFIXES
 from machine_core.definition.machine import is_name
 from machine_core.definition.snapshot import Snapshot
-from machine_core.models.catalog import known_keys
+from machine_core.models.registry import known_keys
 from machine_core.records.errors import DefinitionError, TooLarge
 from machine_core.records.limits import MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_FILES, MIB
 from machine_core.records.paths import path_problem

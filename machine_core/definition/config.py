@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from machine_core.cases import read_text
+from machine_core.cases.decoding import read_text
 from machine_core.models.prices import Price
 from machine_core.models.routing import ModelOptions
 from machine_core.records.base import Record

@@ -16,7 +16,7 @@ class Person(Protocol):
 
     @property
     def client(self) -> Any:
-        """Their `machine_api.client.Client`."""
+        """For `machine_api.sdk.connection_of`, which gives their workspace and store."""
 
     @property
     def models(self) -> ModelOptions:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import overload
 
-from machine_core.cases import read_text
+from machine_core.cases.decoding import read_text
 from machine_core.records.errors import DefinitionError
 
 INSTRUCTIONS_FILE = "instructions.md"
@@ -36,5 +36,5 @@ def model_from(machine_file: str, default: str | None = None) -> str | None:
         content = None
     model = content.get("model") if isinstance(content, dict) else content
     if not isinstance(model, str) or not model.strip():
-        raise DefinitionError(f'{MODEL_FILE} must be of the form {{"model": "NAME"}}. Mend it, or delete it.')
+        raise DefinitionError(f'{MODEL_FILE} must be of the form {{"model": "NAME"}}. Fix it, or delete it.')
     return model.strip()

@@ -13,7 +13,6 @@ from machine_core.records.limits import MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_FILES, 
 from machine_core.records.paths import tree_problem
 
 MachineName = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
-Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 class Snapshot(Record):

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from machine_core.cases import SUFFIXES, attach_hidden, read_cases
+from machine_core.cases.hidden import attach_hidden
+from machine_core.cases.reading import SUFFIXES, read_cases
 from machine_core.definition.capture import HIDDEN_FILE, MACHINE_FILE, capture, lineage
 from machine_core.definition.config import CONFIG_FILE, Config, read_config
 from machine_core.definition.loading import Loaded, load_snapshot
@@ -105,13 +106,14 @@ class Workspace:
         held_out: bool = False,
         input_field: str | None = None,
         expected_field: str | None = None,
+        encoding: str | None = None,
     ) -> list[Case]:
         """The cases in `file`, else the machine's own, with their hidden tests."""
         file = file or self.case_file(name, held_out=held_out)
         if file is None:
             missing = self.machines / name / ("holdout.json" if held_out else "cases.json")
             raise NotFound(f"{name} has no {'held-out ' * held_out}cases. Write {missing}, or give --cases FILE.")
-        cases = read_cases(file, input_field=input_field, expected_field=expected_field)
+        cases = read_cases(file, input_field=input_field, expected_field=expected_field, encoding=encoding)
         folders = [*(self.machines / owner for owner in lineage(name)), file.resolve().parent]
         for folder in dict.fromkeys(folders):
             if (folder / HIDDEN_FILE).is_file():

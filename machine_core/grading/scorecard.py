@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field
 
 from machine_core.definition.grader import Grading, Score, ShortenedScore
 from machine_core.definition.machine import Machine
-from machine_core.models.catalog import without_keys
+from machine_core.models.registry import without_keys
 from machine_core.records.base import Record
 from machine_core.records.errors import describe, traceback_of
 from machine_core.records.faults import GraderFault, ProviderFault, SetupFault

@@ -1,22 +1,17 @@
 """The one path to a model: wait for a turn, reserve, send, settle, and try again where that may help."""
 
 import random
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from itertools import count
 from typing import Protocol
 
 from machine_core.models.context_window import ContextWindow, DoesNotFit
 from machine_core.models.health import Health
-from machine_core.models.prompt import Delta, OnDelta, Prompt
-from machine_core.models.providers import local
-from machine_core.models.providers.chat.client import ChatClient
-from machine_core.models.providers.chat.wire import Completion, Send, encode_request
-from machine_core.models.providers.echo import echo
+from machine_core.models.prompt import Delta, OnDelta, Prompt, deltas_of
+from machine_core.models.provider import Completion, Provider, ProviderRequest, Send
 from machine_core.models.routing import Route
-from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault
 from machine_core.records.interruptions import Defer, Interruption, Outage, PauseJob
 from machine_core.records.messages import AssistantMessage, ModelRequest
@@ -27,7 +22,6 @@ from machine_core.records.usage import Usage
 TRIES, TRIES_WHEN_BUSY = 5, 10
 LONGEST_HELD_WAIT = 20.0
 BYTES_PER_TOKEN = 4
-SMALL_MODEL_TOKENS = 512  # past this the default local model is only repeating itself, for minutes
 
 # Finish reasons by which a server says that it, and not the model, ended the reply.
 _ABORTED = ("error", "abort", "aborted", "cancelled", "timeout", "insufficient_system_resource")
@@ -67,6 +61,7 @@ class Throttle(Protocol):
 class Patience:
     """In seconds."""
 
+    call: float
     first_backoff: float
     outage: float
 
@@ -74,7 +69,7 @@ class Patience:
 @dataclass(frozen=True)
 class MeteredModel:
     route: Route
-    client: ChatClient
+    provider: Provider
     meter: Meter
     throttle: Throttle
     health: Health
@@ -84,9 +79,9 @@ class MeteredModel:
 
     def complete(self, prompt: Prompt, on_delta: OnDelta | None = None) -> AssistantMessage:
         """With `on_delta` the reply is streamed, and whatever `on_delta` raises stops it."""
-        if self.route.model == local.DEFAULT_MODEL and self.route.provider == "local":
-            prompt = prompt.model_copy(update={"max_output_tokens": min(prompt.max_output_tokens, SMALL_MODEL_TOKENS)})
-        request = encode_request(self.route, prompt, stream=on_delta is not None)
+        if (most := self.provider.most_output_tokens(self.route.model)) and most < prompt.max_output_tokens:
+            prompt = prompt.model_copy(update={"max_output_tokens": most})
+        request = self.provider.encode(self.route, prompt, stream=on_delta is not None)
         cap = self.health.window.cap_for(prompt.max_output_tokens, len(request))
         tries, has_halved = count(1), False
         while True:
@@ -137,14 +132,18 @@ class MeteredModel:
         lowered_cap = cap if cap < prompt.max_output_tokens else None
         if lowered_cap:
             prompt = prompt.model_copy(update={"max_output_tokens": cap})
-            request = encode_request(self.route, prompt, stream=on_delta is not None)
+            request = self.provider.encode(self.route, prompt, stream=on_delta is not None)
         worst_case = self.route.worst_case(len(request), cap)
         most_tokens = len(request) // BYTES_PER_TOKEN + cap
-        with self.throttle.turn(self.route, most_tokens, self.meter.wait), self._sender(prompt, request) as send:
+        self.route.require_key()
+        prepared = self.provider.prepare(
+            ProviderRequest(self.route, prompt, request, self.patience.call, self.meter.wait)
+        )
+        with self.throttle.turn(self.route, most_tokens, self.meter.wait), prepared as send:
             reservation = self.meter.reserve(self.route, prompt.purpose, worst_case)
             started = self.clock()
             try:
-                completion = send(on_delta)
+                completion = _streamed(send, on_delta) if on_delta else send(None)
             except (ProviderFault, Interruption, KeyboardInterrupt) as end:
                 fault = end if isinstance(end, ProviderFault) else STOPPED
                 if fault.kind == "busy":  # told to all before this call's place goes to the next
@@ -193,19 +192,20 @@ class MeteredModel:
             return min(self.route.price.cost(completion.usage), MAX_AMOUNT)
         return None
 
-    @contextmanager
-    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Send]:
-        if self.route.provider == "echo":
-            yield partial(echo, prompt)
-            return
-        with ExitStack() as stack:
-            url = self.route.url
-            if self.route.provider == "local":
-                try:
-                    url = stack.enter_context(local.slot(self.route.model, self.meter.wait))
-                except MachineError as error:
-                    raise PauseJob(str(error)) from None
-            yield self.client.prepare(self.route, url, request)
+
+def _streamed(send: Send, on_delta: OnDelta) -> Completion:
+    """A provider or a server that cannot stream has its reply told whole."""
+    was_told = False
+
+    def tell(delta: Delta) -> None:
+        nonlocal was_told
+        was_told = True
+        on_delta(delta)
+
+    completion = send(tell)
+    for delta in () if was_told else deltas_of(completion.message):
+        on_delta(delta)
+    return completion
 
 
 def _escalated(fault: ProviderFault) -> BaseException:

@@ -62,30 +62,14 @@ class Price(Rates):
 
 
 FREE = Price(input=Decimal(0), output=Decimal(0))
-JEV_PRICE = Price(input=Decimal("0.042"), output=Decimal(0))
-
-# From Tinker's user guide, December 2026.
-TINKER_PRICES = {
-    "Qwen/Qwen3-8B": Price(input=Decimal("0.20"), output=Decimal("0.60")),
-    "Qwen/Qwen3.6-35B-A3B": Price(input=Decimal("0.54"), output=Decimal("1.34")),
-    "Qwen/Qwen3.8-27B": Price(input=Decimal("1.86"), output=Decimal("5.60")),
-    "thinkingmachines/Inkling-Small": Price(input=Decimal("1.16"), output=Decimal("2.88")),
-}
 
 
-def listed_price(provider: str, model: str, base_url: str | None = None) -> Price | None:
-    """The provider's own published price. An OpenAI-compatible server is known by its address."""
-    if provider in ("echo", "local") or (provider == "openrouter" and model.endswith(":free")):
-        return FREE
-    if provider == "typesafe":
-        return JEV_PRICE
-    if provider == "tinker":
-        return TINKER_PRICES.get(model)
-
+def published_price(model: str, provider: str | None = None, url: str | None = None) -> Price | None:
+    """From `genai-prices`, which knows a provider by its name or by its address."""
     from genai_prices.data_snapshot import get_snapshot
 
     try:
-        _, found = get_snapshot().find_provider_model(model, None, None if base_url else provider, base_url)
+        _, found = get_snapshot().find_provider_model(model, None, None if url else provider, url)
     except LookupError:
         return None
     return _from_genai_prices(vars(found.get_prices(datetime.now(UTC))))

@@ -43,6 +43,12 @@ class Delta(Record):
 OnDelta = Callable[[Delta], None]
 
 
+def deltas_of(message: AssistantMessage) -> list[Delta]:
+    """Of a reply that came in one piece."""
+    deltas = Delta(kind="reasoning", text=message.reasoning), Delta(kind="text", text=message.text)
+    return [delta for delta in deltas if delta.text]
+
+
 class Model(Protocol):
     def complete(self, prompt: Prompt) -> AssistantMessage:
         """The model's next message. Raises `ProviderFault` when there is none to be had."""

@@ -6,18 +6,16 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from machine_core.models.catalog import CHAT_PROVIDERS, PROGRAMS, PROVIDERS, choose_provider
-from machine_core.models.prices import Price, listed_price
-from machine_core.models.providers import local
+from machine_core.models.prices import Price
+from machine_core.models.provider import Provider
+from machine_core.models.registry import PROVIDERS
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault
 from machine_core.records.money import MAX_AMOUNT, Nanos
 
-TINKER_JUDGE = "thinkingmachines/Inkling-Small"
-TINKER_JUDGE_EFFORT = "medium"
 UNCAPPED_REASONING_TOKENS = 16_000
-_FREE_TO_PROGRAMS_ONLY = "thinkingmachines/inkling"
+_PRICE_LISTS = ("tinker", "openai", "openrouter")  # where --price-as looks, with the route's own provider first
 
 Name = Annotated[str, Field(min_length=1, max_length=500)]
 
@@ -49,8 +47,13 @@ class ModelOptions(Record):
         return url.rstrip("/")
 
     @property
+    def program(self) -> str | None:
+        """A harness is either a provider, under our own loop, or an agent program."""
+        return self.harness if self.harness and self.harness not in PROVIDERS else None
+
+    @property
     def named_provider(self) -> str | None:
-        return self.provider if self.harness in PROGRAMS else self.harness or self.provider
+        return self.provider if self.program else self.harness or self.provider
 
     def over(self, defaults: "ModelOptions") -> "ModelOptions":
         """These options, with the defaults wherever they say nothing."""
@@ -60,7 +63,7 @@ class ModelOptions(Record):
             # An address or a model chosen for one provider means nothing to another.
             defaults = ModelOptions(harness=defaults.harness, prices=defaults.prices)
         elif self.harness:
-            defaults = defaults.model_copy(update={"provider": usual if self.harness in PROGRAMS else None})
+            defaults = defaults.model_copy(update={"provider": usual if self.program else None})
         return defaults.model_copy(update={**given, "prices": {**defaults.prices, **self.prices}})
 
 
@@ -73,7 +76,7 @@ class Route(Record):
     effort: str | None = None
     price: Price | None = None
     program: str | None = Field(None, description="The outside agent program that drives the run.")
-    sent_by_pi: bool = Field(False, description="Some free models answer only agent programs.")
+    sent_by: str | None = Field(None, description="Another provider, which makes the calls in its place.")
 
     @property
     def name(self) -> str:
@@ -82,6 +85,10 @@ class Route(Record):
     @property
     def harness(self) -> str:
         return self.program or self.provider
+
+    @property
+    def sender(self) -> Provider:
+        return PROVIDERS[self.sent_by or self.provider]
 
     @property
     def url(self) -> str:
@@ -107,7 +114,7 @@ class Route(Record):
         provider = PROVIDERS[self.provider]
         if provider.key_variable and not provider.key and self.url == provider.url:
             option = "--provider" if self.program else "--harness"
-            otherwise = f", or choose another {option}" if self.provider in CHAT_PROVIDERS else ""
+            otherwise = f", or choose another {option}" if provider.drives_agents else ""
             return f"{self.provider} needs a key. Set {provider.key_variable}{otherwise}."
         return None
 
@@ -115,12 +122,6 @@ class Route(Record):
         if remedy := self.missing_key():
             where = "On a team, keys are read where the workers and the server run."
             raise ProviderFault("blocked", f"{remedy} {where}", code="key")
-
-    def missing_program(self) -> str | None:
-        """What to do about it, if this route needs a program that is not installed here."""
-        if self.sent_by_pi and (remedy := PROGRAMS["pi"].missing()):
-            return f"{self.model} is called by pi, but {remedy}"
-        return PROGRAMS[self.program].missing() if self.program else None
 
 
 class Routing(Record):
@@ -135,35 +136,16 @@ class Routing(Record):
     def lacks_a_price(self) -> bool:
         return not self.prices.keys() >= set(self.called)
 
-    @classmethod
-    def choose(cls, options: ModelOptions) -> Self:
-        program = options.harness if options.harness in PROGRAMS else None
-        if options.provider and not program:
-            raise MachineError(
-                f"--provider goes with --harness {' or '.join(PROGRAMS)}. Or give --harness {options.provider}."
-            )
-        implied = "openai" if options.base_url else _provider_prefix(options.model or "")
-        provider = choose_provider(options.named_provider or implied, for_program=bool(program))
-        if options.base_url and provider != "openai":
-            raise MachineError(
-                f"--base-url goes with --{'provider' if program else 'harness'} openai, "
-                f"so that the key of {provider} is sent to {provider} alone."
-            )
-        if program:
-            return cls(harness=program, options=options.model_copy(update={"provider": provider}))
-        return cls(harness=provider, options=options)
-
     @property
     def program(self) -> str | None:
-        return self.harness if self.harness in PROGRAMS else None
+        return self.harness if self.options.provider else None
 
     @property
     def provider(self) -> str:
         return (self.program and self.options.provider) or self.harness
 
     def agent(self, machine_model: str) -> Route:
-        runs_here = _provider_prefix(machine_model) == "local" or machine_model.endswith(".gguf")
-        model = local.DEFAULT_MODEL if self.provider == "local" and not runs_here else machine_model
+        model = PROVIDERS[self.provider].model_for(machine_model)
         route = self.route(self.options.model or model, self.options.effort)
         return route.model_copy(update={"program": self.program}) if self.program else route
 
@@ -172,31 +154,30 @@ class Routing(Record):
         effort = self.options.judge_effort or effort
         if named:
             return self.route(named, effort)
-        if agent.provider == "tinker":
-            return self.route(TINKER_JUDGE, effort or TINKER_JUDGE_EFFORT)
+        if usual := PROVIDERS[agent.provider].default_judge:
+            return self.route(usual[0], effort or usual[1])
         return agent.model_copy(update={"effort": effort, "program": None})
 
     def jev(self, model: str) -> Route:
-        """Jev is TypeSafe's whatever the harness, except that echo calls nobody."""
-        if self.provider == "echo":
+        """Jev is TypeSafe's whatever the harness, except that a placeholder calls nobody."""
+        if PROVIDERS[self.provider].is_placeholder:
             return self.route(model)
         return Route(provider="typesafe", model=model, price=self.prices.get(f"typesafe/{model}"))
 
     def route(self, model: str, effort: str | None = None) -> Route:
         provider = self.provider
-        if provider == "echo":
-            model = "echo"
-        elif not self.options.base_url and (prefix := _provider_prefix(model)):
+        if PROVIDERS[provider].is_placeholder:
+            model = provider
+        elif not self.options.base_url and (prefix := provider_prefix(model)):
             provider, model = prefix, model.removeprefix(f"{prefix}/")
         price = self.prices.get(f"{provider}/{model}")
-        is_free = provider == "openrouter" and model.endswith(":free")
         return Route(
             provider=provider,
             model=model,
             base_url=self.options.base_url,
             effort=effort,
             price=price,
-            sent_by_pi=is_free and (self.program == "pi" or model.lower().startswith(_FREE_TO_PROGRAMS_ONLY)),
+            sent_by=PROVIDERS[provider].sender_for(model, self.program),
         )
 
     def priced(self, routes: Iterable[Route]) -> Self:
@@ -213,14 +194,16 @@ class Routing(Record):
 
     def _own_price(self, route: Route) -> Price | None:
         named = self.options.prices.get(route.name) or self.options.prices.get(route.model)
-        return named or listed_price(route.provider, route.model, route.url if route.provider == "openai" else None)
+        return named or PROVIDERS[route.provider].price(route.model, route.url)
 
     def _borrowed_price(self, model: str, provider: str) -> Price:
         if model in self.options.prices:
             return self.options.prices[model]
-        lists = ["openrouter"] if _provider_prefix(model) == "openrouter" else ["tinker", "openai", "openrouter"]
-        for candidate in sorted(lists, key=lambda name: name != provider):
-            if price := listed_price(candidate, model.removeprefix("openrouter/")):
+        prefix = provider_prefix(model)
+        for candidate in (
+            [prefix] if prefix and prefix in _PRICE_LISTS else sorted(_PRICE_LISTS, key=lambda name: name != provider)
+        ):
+            if price := PROVIDERS[candidate].price(model.removeprefix(f"{prefix}/"), None):
                 return price
         raise MachineError(
             f"--price-as {model}: that model has no known price either. "
@@ -228,5 +211,6 @@ class Routing(Record):
         )
 
 
-def _provider_prefix(model: str) -> str | None:
-    return next((provider for provider in ("openrouter", "local") if model.startswith(f"{provider}/")), None)
+def provider_prefix(model: str) -> str | None:
+    prefix, slash, _ = model.partition("/")
+    return prefix if slash and prefix in PROVIDERS and PROVIDERS[prefix].is_model_prefix else None

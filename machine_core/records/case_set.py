@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from machine_core.definition.snapshot import Digest
 from machine_core.records.base import Record
+from machine_core.records.ids import Digest
 from machine_core.records.limits import MAX_CASES
 
 

@@ -1,13 +1,16 @@
 """The messages of a run. Times are seconds from the start of the attempt."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from machine_core.records.base import Record
 from machine_core.records.money import Amount
+from machine_core.records.parts import Opaque, Part, Reasoning, Text
 from machine_core.records.usage import Usage
+
+Content = Annotated[list[Part], Field(description="Every part in order, where the plain fields do not tell all.")]
 
 
 class ModelRequest(Record):
@@ -38,14 +41,37 @@ class ToolCall(Record):
         return arguments if isinstance(arguments, dict) else None
 
 
-class SystemMessage(Record):
+class _WithContent(Record):
+    """Give either `text` or `content`, and read `text` or `parts`. Most messages are text, and are stored as that."""
+
+    if TYPE_CHECKING:  # each message declares them itself, since stored digests depend on the order of its fields
+        text: str = ""
+        content: list[Part] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _fill_in_from_content(self) -> Self:
+        if self.content:
+            vars(self).update(self._plain_fields())
+        return self
+
+    def _plain_fields(self) -> dict[str, str]:
+        return {"text": "".join(part.text for part in self.content if isinstance(part, Text))}
+
+    @property
+    def parts(self) -> list[Part]:
+        return self.content or ([Text(text=self.text)] if self.text else [])
+
+
+class SystemMessage(_WithContent):
     role: Literal["system"] = "system"
-    text: str
+    text: str = ""
+    content: Content = Field(default_factory=list)
 
 
-class UserMessage(Record):
+class UserMessage(_WithContent):
     role: Literal["user"] = "user"
-    text: str
+    text: str = ""
+    content: Content = Field(default_factory=list)
 
 
 class LoopPrompt(Record):
@@ -56,23 +82,40 @@ class LoopPrompt(Record):
     added: list[tuple[str, str]] = Field(description="The role and the text of each further message.")
 
 
-class AssistantMessage(Record):
+class AssistantMessage(_WithContent):
     role: Literal["assistant"] = "assistant"
     text: str = ""
+    content: Content = Field(default_factory=list)
     reasoning: str = ""
     tool_calls: list[ToolCall] = Field(default_factory=list)
     finish_reason: str | None = None
     request: ModelRequest | None = None
-    send_back: dict[str, Any] = Field(default_factory=dict, description="Fields the provider wants to see again.")
+    send_back: dict[str, Any] = Field(default_factory=dict, description="The data of its opaque part in chat format.")
     loop_prompt: LoopPrompt | None = None
     loop_fault: str | None = Field(None, description="Why the machine's own loop ended without an answer.")
 
+    def with_text(self, text: str) -> Self:
+        others = [part for part in self.content if not isinstance(part, Text)]
+        return self.model_copy(update={"text": text, "content": others and [*others, Text(text=text)]})
 
-class ToolResult(Record):
+    def _plain_fields(self) -> dict[str, str]:
+        thoughts = (part.text for part in self.content if isinstance(part, Reasoning))
+        return {**super()._plain_fields(), "reasoning": "\n\n".join(thoughts)}
+
+    @property
+    def parts(self) -> list[Part]:
+        if self.content:
+            return self.content
+        thought = [Reasoning(text=self.reasoning)] if self.reasoning else []
+        return [*thought, *super().parts, *([Opaque(format="chat", data=self.send_back)] if self.send_back else [])]
+
+
+class ToolResult(_WithContent):
     role: Literal["tool"] = "tool"
     call_id: str
     name: str
-    text: str
+    text: str = ""
+    content: Content = Field(default_factory=list)
     is_error: bool = False
     started: float = 0
     ended: float = 0

@@ -7,11 +7,11 @@ from pydantic import ConfigDict, Field
 
 from machine_core.records.base import Record
 from machine_core.records.faults import StopReason
+from machine_core.records.files import FileState
 from machine_core.records.ids import new_id
 from machine_core.records.messages import AssistantMessage, Message, ModelRequest, ToolResult
 from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage, total_usage
-from machine_core.sandbox.protocol import FileState
 
 
 class Run(Record):

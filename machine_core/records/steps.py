@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pydantic import Field
 
 from machine_core.records.base import Record
+from machine_core.records.files import FileState
 from machine_core.records.messages import Message, ModelRequest
 from machine_core.records.run import Run
-from machine_core.sandbox.protocol import FileState
 
 
 class RunStep(Record):

@@ -2,16 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from urllib.parse import quote
 
-from machine_core.definition.machine import Machine
 from machine_core.records.limits import MAX_CASE_BYTES
 from machine_core.records.paths import path_problem
-from machine_core.records.run import Run
 from machine_core.records.text import well_formed
-from machine_core.sandbox.protocol import FileEntry, InspectableSandbox, Sandboxes
+from machine_core.sandbox.protocol import FileEntry, InspectableSandbox
 
 MAX_NEW_FILES = 1_000
 MAX_CHANGED_BYTES = MAX_CASE_BYTES
@@ -21,19 +18,6 @@ _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache
 
 def is_cache(name: str) -> bool:
     return name in _CACHES
-
-
-@contextmanager
-def sandbox_for(machine: Machine, run: Run, sandboxes: Sandboxes) -> Iterator[InspectableSandbox | None]:
-    """Holding the run's starting files, if the machine uses any. What it holds at the end goes on the run."""
-    if not machine.uses_files:
-        yield None
-        return
-    with sandboxes(run.files) as sandbox:
-        try:
-            yield sandbox
-        finally:
-            run.file_changes = changes_in(sandbox, run.files)
 
 
 def changes_in(sandbox: InspectableSandbox, start_files: Mapping[str, str]) -> dict[str, str | None]:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection
 from functools import partial
 from urllib.parse import quote
 
+from machine_core.records.files import FileState
 from machine_core.records.limits import MIB
 from machine_core.records.run import Run
-from machine_core.sandbox.protocol import FileEntry, FileState, InspectableSandbox
+from machine_core.sandbox.protocol import FileEntry, InspectableSandbox
 
 BLOB_BYTES = 1 * MIB  # so that a small edit of a large file stores little
 

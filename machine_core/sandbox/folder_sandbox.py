@@ -1,22 +1,21 @@
-"""What both kinds of sandbox do alike."""
+"""The base of a sandbox whose files lie in a folder on this computer."""
 
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from machine_core.records.errors import MachineError, TooLarge
+from machine_core.records.files import FileState
 from machine_core.records.limits import MAX_CASE_BYTES
 from machine_core.records.text import well_formed
-from machine_core.sandbox.bubblewrap.probe import require_isolation
+from machine_core.sandbox.backend import CommandSlot
 from machine_core.sandbox.changes import is_cache
 from machine_core.sandbox.folder import Folder
-from machine_core.sandbox.limits import LONGEST_TIMEOUT, Limits, in_mib
-from machine_core.sandbox.protocol import CommandResult, FileEntry, FileState
+from machine_core.sandbox.limits import DEFAULT_LIMITS, LONGEST_TIMEOUT, Limits, in_mib
+from machine_core.sandbox.protocol import CommandResult, FileEntry
 from machine_core.sandbox.restore import restore
-
-CommandSlot = Callable[[], AbstractContextManager[object]]
 
 BULKY_FOLDERS = (".git", ".venv", "node_modules")
 
@@ -24,7 +23,9 @@ _MOST_ARGUMENTS = 8_000  # bubblewrap takes 9,000, with its own
 
 
 class FolderSandbox(ABC):
-    def __init__(self, folder: Folder, command_slot: CommandSlot, limits: Limits) -> None:
+    """A subclass writes `run_command`."""
+
+    def __init__(self, folder: Folder, command_slot: CommandSlot, limits: Limits = DEFAULT_LIMITS) -> None:
         self._folder = folder
         self._command_slot = command_slot
         self._limits = limits
@@ -69,9 +70,8 @@ class FolderSandbox(ABC):
             raise MachineError(f"A time-out must be above 0 and at most {LONGEST_TIMEOUT:g} seconds, not {timeout}.")
         if len(args) > _MOST_ARGUMENTS:
             raise MachineError(f"A command takes at most {_MOST_ARGUMENTS:,} arguments. Put them in a file.")
-        require_isolation()
         with self._turn(), self._command_slot():
-            return self._run(command, args, timeout)
+            return self.run_command(command, args, timeout)
 
     def list(self, path: str = ".") -> list[str]:
         with self._turn():
@@ -85,8 +85,8 @@ class FolderSandbox(ABC):
                 raise MachineError("This sandbox's run has ended. Use a sandbox only during the call that gives it.")
             yield
 
-    @abstractmethod
-    def _write(self, path: str, content: bytes) -> None: ...
+    def _write(self, path: str, content: bytes) -> None:
+        self._folder.write(path, content)
 
     @abstractmethod
-    def _run(self, command: str, args: Sequence[str], timeout: float) -> CommandResult: ...
+    def run_command(self, command: str, args: Sequence[str], timeout: float) -> CommandResult: ...

@@ -5,10 +5,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
 
-from pydantic import Field
-
-from machine_core.records.base import Record
 from machine_core.records.faults import SetupFault
+from machine_core.records.files import FileState
 
 
 @dataclass(frozen=True)
@@ -75,15 +73,6 @@ class FileEntry(NamedTuple):
     mode: int = 0  # as `stat` gives it, with the type
     modified: int = 0  # nanoseconds since the epoch
     inode: int = 0
-
-
-class FileState(Record):
-    """All that it takes to make one entry again."""
-
-    mode: int = Field(description="As `stat` gives it, with the type.")
-    modified: int = Field(0, description="Nanoseconds since the epoch.")
-    blobs: list[str] = Field(default_factory=list, description="A file's content, in pieces, by their hashes.")
-    target: str = Field("", description="Of a symbolic link, or of a hard link if it is a file. Percent-encoded.")
 
 
 class InspectableSandbox(Sandbox, Protocol):

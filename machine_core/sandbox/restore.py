@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from urllib.parse import unquote_to_bytes
 
+from machine_core.records.files import FileState
 from machine_core.sandbox.folder import Folder
-from machine_core.sandbox.protocol import FileState
 
 
 def restore(folder: Folder, changes: Mapping[str, FileState | None], blob: Callable[[str], bytes]) -> None:

@@ -1,7 +1,6 @@
 """A private temporary folder for this process, which a later process sweeps if this one is killed."""
 
 import atexit
-import fcntl
 import os
 import shutil
 import tempfile
@@ -27,7 +26,7 @@ def scratch_folder() -> Path:
 def _create() -> Path:
     # The folder gets its sweepable name only once it is locked. The lock lasts as long as the process.
     unnamed = Path(tempfile.mkdtemp()).resolve()
-    fcntl.flock(os.open(unnamed, os.O_RDONLY), fcntl.LOCK_EX)
+    _try_lock(os.open(unnamed, os.O_RDONLY))
     return unnamed.rename(unnamed.with_name(_PREFIX + unnamed.name))
 
 
@@ -37,8 +36,13 @@ def sweep() -> None:
         with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             try:
-                if os.fstat(descriptor).st_uid == os.geteuid():
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.fstat(descriptor).st_uid == os.geteuid() and _try_lock(descriptor):
                     shutil.rmtree(folder, ignore_errors=True)
             finally:
                 os.close(descriptor)
+
+
+def _try_lock(descriptor: int) -> bool:
+    from filelock import lock_descriptor
+
+    return lock_descriptor(descriptor, blocking=False)

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -12,12 +11,14 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
-from machine_core.agents.context import Agent, RunContext
+from machine_core.definition.machine import Machine
 from machine_core.models.routing import Route
 from machine_core.records.faults import StopReason
 from machine_core.records.messages import Message, ModelRequest, ToolResult
 from machine_core.records.money import to_dollars
+from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
+from machine_core.traces.telemetry import OnMessage
 
 
 class Spans:
@@ -37,13 +38,13 @@ class Spans:
         with self._current(f"machine.{name}", {"machine.job": job}):
             yield
 
-    def agent(self, route: Route, agent: Agent, context: RunContext) -> StopReason:
-        machine, run = context.machine, context.run
-
+    def agent(
+        self, route: Route, machine: Machine, run: Run, on_message: OnMessage, drive: Callable[[OnMessage], StopReason]
+    ) -> StopReason:
         def hear(message: Message) -> None:
             if isinstance(message, ToolResult):
                 self._tool(message, is_known=any(tool.name == message.name for tool in machine.tools))
-            context.on_message(message)
+            on_message(message)
 
         attributes = {
             **_operation("invoke_agent", route),
@@ -54,7 +55,7 @@ class Spans:
             "machine.case": run.case_id,
         }
         with self._current(f"invoke_agent {machine.name}", attributes) as span:
-            stop_reason = agent(replace(context, on_message=hear))
+            stop_reason = drive(hear)
             span.set_attribute("machine.stop_reason", stop_reason)
             return stop_reason
 

@@ -8,15 +8,18 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from machine_core.agents.context import Agent
+from machine_core.definition.machine import Machine
 from machine_core.models.routing import Route
-from machine_core.records.messages import ModelRequest
+from machine_core.records.faults import StopReason
+from machine_core.records.messages import Message, ModelRequest
+from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
     from machine_core.traces.spans import Spans
 
 OnRequest = Callable[[ModelRequest], None]
+OnMessage = Callable[[Message], None]
 
 log = logging.getLogger(__name__)
 _starting = threading.Lock()
@@ -26,8 +29,10 @@ def of_task(name: str, job: str) -> AbstractContextManager[object]:
     return spans.task(name, job) if (spans := _spans()) else nullcontext()
 
 
-def of_agent(route: Route, agent: Agent) -> Agent:
-    return partial(spans.agent, route, agent) if (spans := _spans()) else agent
+def of_agent(
+    route: Route, machine: Machine, run: Run, on_message: OnMessage, drive: Callable[[OnMessage], StopReason]
+) -> StopReason:
+    return spans.agent(route, machine, run, on_message, drive) if (spans := _spans()) else drive(on_message)
 
 
 def of_requests(route: Route, clock: Stopwatch, on_request: OnRequest) -> OnRequest:

@@ -1,9 +1,7 @@
 """The tools that change what is live or trusted."""
 
-from machine_api.workspace.approval import Review
-from machine_api.workspace.versions import Versioning
-from machine_core import MachineError, tool
-from machine_core.definition.person import Person
+from machine_api.sdk import connection_of
+from machine_core import MachineError, Person, tool
 
 from .consent import asks_for_force
 from .spending import NOTHING_DONE
@@ -14,7 +12,7 @@ def approve(name: str, person: Person | None) -> str:
     """Show the person a model-written child's code, and ask them directly whether it may run. You have no say in it."""
     if person is None:
         return NOTHING_DONE
-    review = Review.of(person.client.workspace, name)
+    review = connection_of(person).review(name)
     if not review.paths:
         return f"{name} needs no approval."
     # The code is part of the question, since not every interface shows lines of progress.
@@ -30,8 +28,8 @@ def commit(name: str, person: Person | None, candidate: str | None = None, force
     if person is None:
         return NOTHING_DONE
     require_asked_for(force, person)
-    moved = Versioning(person.client, name).commit(candidate, force=force)
-    return f"v{moved.version.number} of {name} is live{', by force' if force else ''}."
+    version = connection_of(person).commit(name, candidate, force=force)
+    return f"v{version.number} of {name} is live{', by force' if force else ''}."
 
 
 @tool
@@ -40,7 +38,7 @@ def revert(name: str, person: Person | None, force: bool = False) -> str:
     if person is None:
         return NOTHING_DONE
     require_asked_for(force, person)
-    return f"v{Versioning(person.client, name).revert(force=force).version.number} of {name} is live."
+    return f"v{connection_of(person).revert(name, force=force).number} of {name} is live."
 
 
 def require_asked_for(force: bool, person: Person) -> None:

@@ -5,12 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from machine_api.client import Client
-from machine_core import MachineError, tool
-from machine_core.definition.person import Person
-from machine_core.records.money import to_dollars
-from machine_core.records.text import excerpt
-from machine_workers.store.database.pages import every
+from machine_api.sdk import connection_of
+from machine_core import MachineError, Person, tool
 
 NO_WORKSPACE = "There is no workspace to read: this is a suite, not a chat. Go by what the message says."
 
@@ -20,9 +16,8 @@ def list_machines(person: Person | None) -> dict[str, str] | str:
     """Every machine with its intent, or with the reason that it cannot be used."""
     if person is None:
         return NO_WORKSPACE
-    client: Client = person.client
-    found = client.workspace.load_all(client.workspace.names())
-    return {name: str(one) if isinstance(one, MachineError) else one.machine.intent for name, one in found.items()}
+    found = connection_of(person).machines()
+    return {name: str(one) if isinstance(one, MachineError) else one.intent for name, one in found.items()}
 
 
 @tool
@@ -30,22 +25,15 @@ def show_machine(name: str, person: Person | None) -> dict[str, Any] | str:
     """A machine's instructions, model, tools and criteria, how many cases it has, and its versions and candidates."""
     if person is None:
         return NO_WORKSPACE
-    client: Client = person.client
-    workspace, versions = client.workspace, client.service.versions
-    machine = workspace.load(name).manifest
-    candidates = every(lambda cursor: versions.candidates(workspace.project, machine.name, cursor=cursor))
-
-    def count(*, held_out: bool) -> int:
-        has_file = workspace.case_file(machine.name, held_out=held_out)
-        return len(workspace.cases(machine.name, held_out=held_out)) if has_file else 0
-
-    return machine.model_dump(include={"name", "parent", "intent", "instructions", "model", "criteria"}) | {
-        "tools": [one.name for one in machine.tools],
-        "training_cases": count(held_out=False),
-        "held_out_cases": count(held_out=True),
-        "newest_versions": [one.number for one in versions.find(workspace.project, machine.name, limit=5).items],
+    machine = connection_of(person).load(name)
+    manifest, candidates = machine.manifest(), machine.candidates(pending=False)[:5]
+    return manifest.model_dump(include={"name", "parent", "intent", "instructions", "model", "criteria"}) | {
+        "tools": [one.name for one in manifest.tools],
+        "training_cases": len(machine.cases()),
+        "held_out_cases": len(machine.cases(holdout=True)),
+        "newest_versions": [one.number for one in islice(machine.versions(), 5)],
         "newest_candidates": [
-            one.model_dump(exclude={"manifest": True, "decision": {"cases"}}) for one in islice(candidates, 5)
+            one.status().model_dump(exclude={"manifest": True, "decision": {"cases"}}) for one in candidates
         ],
     }
 
@@ -57,13 +45,11 @@ def recent_runs(
     """A machine's newest runs, with their cost and the reason for each imperfect score. Held-out runs are left out."""
     if person is None:
         return NO_WORKSPACE
-    client: Client = person.client
-    project, machine, runs = client.workspace.project, client.workspace.resolve(name), client.service.runs
-    newest = every(lambda cursor: runs.find(project, machine, imperfect=imperfect, cursor=cursor))
-    shown = []
-    for run in islice((run for run in newest if not run.held_out), limit):
-        scores = next((card.scores for card in runs.get(run.id).scorecards), {})
-        reasons = {criterion: excerpt(score.reason, 300) for criterion, score in scores.items() if score.value < 1}
+    connection = connection_of(person)
+    machine, shown = connection.load(name), []
+    for run in islice((run for run in machine.runs(imperfect=imperfect) if not run.held_out), limit):
+        scores = next((card.scores for card in connection.run(run.id).scorecards), {})
+        reasons = {criterion: score.reason[:300] for criterion, score in scores.items() if score.value < 1}
         facts = run.model_dump(include={"id", "version", "status", "input", "output", "score", "scores", "error"})
-        shown.append(facts | {"reasons": reasons, "cost_usd": to_dollars(run.cost + run.judge_cost)})
-    return shown or f"{machine} has no such runs."
+        shown.append(facts | {"reasons": reasons, "cost_usd": (run.cost + run.judge_cost) / 1e9})
+    return shown or f"{machine.name} has no such runs."

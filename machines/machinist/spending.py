@@ -2,26 +2,16 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from machine_api.cli.formats import progress_line
-from machine_api.client import CaseChoice, Client, JobOptions
-from machine_api.improve.specialize import SpecializeOptions, specialize_spec, write_child
-from machine_api.improve.train import TrainOptions, train_spec
-from machine_core import MachineError, tool
-from machine_core.definition.person import Person
-from machine_core.improve.specialize.job import HOLDOUT_CASES, TRAIN_CASES, Specialized
-from machine_core.kinds import AnySpec
-from machine_core.records.base import Record
-from machine_core.records.errors import describe
-from machine_core.records.money import format_money, parse_amount
-from machine_core.stats.power import power_notice
-from machine_workers.store.scheduling.progress import Job
+from machine_api.sdk import Job, JobHandle, connection_of, format_progress
+from machine_core import MachineError, Person, tool
 
 from .consent import consent_problem
 
@@ -41,24 +31,25 @@ def specialize(
     person: Person | None,
     slug: str | None = None,
     author_model: str | None = None,
-    train_cases: int = TRAIN_CASES,
-    holdout_cases: int = HOLDOUT_CASES,
+    train_cases: int | None = None,
+    holdout_cases: int | None = None,
 ) -> str:
     """Have a model write a child machine for a focus, with checked cases. Needs consent. The child needs `approve`."""
     if person is None:
         return NOTHING_DONE
-    client: Client = person.client
-    how = SpecializeOptions(focus, slug, author_model, train_cases, holdout_cases)
-    spec, options = specialize_spec(client, parent, how, allowed_options(person, budget))
+    require_consent(person, budget)
+    connection = connection_of(person)
+    job = connection.load(parent).specialize(
+        focus, slug=slug, author_model=author_model, train_cases=train_cases, holdout_cases=holdout_cases, budget=budget
+    )
 
-    def written(job: Job, result: Specialized) -> dict[str, Any]:
-        write_child(client.workspace, job, result)
-        held_out = result.cases.holdout if result.cases else holdout_cases
-        power = power_notice(held_out, client.workspace.config.defaults.trials)
+    def written(result: Any) -> Any:
+        job.write_child()
         child = result.child.model_dump(include={"name", "intent", "criteria"})
+        power = result.cases and connection.power(result.cases.holdout)
         return child | result.model_dump(include={"doubts", "cases"}) | {"power": power, "approved": False}
 
-    return carry_out(person, spec, options, written)
+    return see_through(person, job, written)
 
 
 @tool
@@ -66,52 +57,45 @@ def rehearse(name: str, budget: Budget, person: Person | None, trials: Annotated
     """Run and grade a machine on its training cases, for evidence and for runs to train on. Needs consent."""
     if person is None:
         return NOTHING_DONE
-    options = allowed_options(person, budget)
-    spec = person.client.suite_spec(name, CaseChoice(), trials)
-    return carry_out(person, spec, options, figures)
+    require_consent(person, budget)
+    return see_through(person, connection_of(person).load(name).suite(trials=trials, budget=budget), figures)
 
 
 @tool
-def train(
-    name: str, budget: Budget, person: Person | None, samples: Annotated[int, Field(ge=0)] = TrainOptions.samples
-) -> str:
+def train(name: str, budget: Budget, person: Person | None, samples: Annotated[int, Field(ge=0)] = 4) -> str:
     """Fine-tune a machine on its good runs, after `samples` new runs of each training case, and put the result before
     the gate as a candidate for `commit`. Needs consent."""
     if person is None:
         return NOTHING_DONE
-    options = allowed_options(person, budget)
-    spec, notices = train_spec(person.client, name, TrainOptions(samples=samples), options)
-    for notice in notices:
-        person.tell(notice)
-    return carry_out(person, spec, options, figures)
+    require_consent(person, budget)
+    return see_through(person, connection_of(person).load(name).train(samples=samples, budget=budget), figures)
 
 
-def allowed_options(person: Person, budget: float) -> JobOptions:
-    """The job goes where the chat's own calls go, but on the machine's own model."""
-    cap = parse_amount(os.environ.get(CAP_VARIABLE) or "10")
-    if parse_amount(str(budget)) > cap:
-        raise MachineError(f"Nothing was started. One call may spend at most {format_money(cap)} ({CAP_VARIABLE}).")
+def require_consent(person: Person, budget: float) -> None:
+    cap = (os.environ.get(CAP_VARIABLE) or "10").strip().removeprefix("$")
+    if not re.fullmatch(r"\d*\.?\d+", cap):
+        raise MachineError(f"Nothing was started. Set {CAP_VARIABLE} to an amount in dollars, such as 10.")
+    if budget > float(cap):
+        raise MachineError(f"Nothing was started. One call may spend at most ${float(cap):.2f} ({CAP_VARIABLE}).")
     if problem := consent_problem(person.messages, budget):
         raise MachineError(f"Nothing was started. {problem} Quote a budget in dollars, and wait for their answer.")
-    models = person.models.model_copy(update={"model": None, "effort": None, "price_as": None})
-    return JobOptions(models, budget=str(budget))
 
 
-def carry_out(person: Person, spec: AnySpec, options: JobOptions, summary: Callable[[Job, Any], Any]) -> str:
-    """Once the job is submitted this gives no error, since an error would leave the consent unused."""
-    client: Client = person.client
-    job = client.submit(spec, options)
+def see_through(person: Person, handle: JobHandle[Any], summary: Callable[[Any], Any]) -> str:
+    """The job has started, so this gives no error: an error would leave the consent unused."""
+    job = None
     try:
-        job = client.wait(job.job, progress_teller(person))
-        result = client.service.jobs.result(job.job).parsed()
+        for notice in handle.notices:
+            person.tell(notice)
+        job, result = handle.follow(progress_teller(person)), handle.result()
         outcome = {"status": job.status, "reason": job.reason, "errors": job.errors, "spent_usd": job.spent_usd}
-        return json.dumps({"job": job.job, **outcome, "result": result and summary(job, result)}, ensure_ascii=False)
+        return json.dumps({"job": job.job, **outcome, "result": result and summary(result)}, ensure_ascii=False)
     except Exception as error:
-        return f"Job {job.job} was started, and may have spent its budget. Then: {describe(error)}"
+        return f"Job {handle.id} was started, and may have spent its budget. Then: {error}"
     finally:
-        if not job.at_rest:  # the person stopped us
+        if job is None:  # the person stopped us
             with suppress(MachineError):
-                client.service.jobs.pause(job.job)
+                handle.pause()
 
 
 def progress_teller(person: Person) -> Callable[[Job], None]:
@@ -121,12 +105,12 @@ def progress_teller(person: Person) -> Callable[[Job], None]:
         nonlocal due
         if job.at_rest or time.monotonic() >= due:
             due = time.monotonic() + _SECONDS_BETWEEN_LINES
-            person.tell(f"{job.kind} {job.job}: {job.status} · {progress_line(job)}")
+            person.tell(f"{job.kind} {job.job}: {job.status} · {format_progress(job)}")
 
     return tell
 
 
-def figures(job: Job, result: Record) -> Any:
+def figures(result: BaseModel) -> Any:
     return without_cases(result.model_dump(mode="json"))
 
 

@@ -16,7 +16,7 @@ from tests.support.seeded import seeded
 from tests.support.streams import ending, endless, piece, streamed, words
 
 TOOLS = """
-from machine_core.running.person import Person
+from machine_core import Person
 
 @tool
 def write(sandbox: Sandbox, person: Person | None, path: str) -> str:

@@ -161,7 +161,7 @@ def test_whoever_waits_on_a_stopped_process_is_told_which(project):
     project.machine()
     project.json("jobs")
     holding = (
-        "import os, signal; from machine_workers.store.database import Database\n"
+        "import os, signal; from machine_workers.store.database.connection import Database\n"
         "with Database('sqlite:///.machine/store.db').write(): os.kill(os.getpid(), signal.SIGSTOP)"
     )
     with subprocess.Popen([sys.executable, "-c", holding], cwd=project.root) as holder:

@@ -161,7 +161,7 @@ def test_a_run_in_a_persons_folder_holds_only_what_it_touched_and_can_be_graded_
 
 def test_a_tool_reaches_the_person_in_a_session_and_nobody_in_a_suite(project, model):
     code = """
-    from machine_core.running.person import Person
+    from machine_core import Person
 
     @tool
     def ask(person: Person | None) -> str:

@@ -8,12 +8,12 @@ import machine_core
 from machine_api import cli, sdk
 from machine_api.service import RESOURCES
 from machine_api.service.endpoints import endpoints_of
-from machine_core import loop
+from machine_core import loop, plugins
 
 
 def surface():
     commands = (name for word in cli.COMMANDS for name in _command(get_command(cli.build(word)).commands[word], word))
-    return sorted({*commands, *_routes(), *_python(machine_core), *_python(sdk), *_python(loop)})
+    return sorted({*commands, *_routes(), *_python(machine_core), *_python(sdk), *_python(loop), *_python(plugins)})
 
 
 def _command(command, words):

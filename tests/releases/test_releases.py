@@ -1,17 +1,32 @@
 """What a release stored opens whole in this one, and what it let programs name is still there."""
 
 import json
+import tarfile
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from sqlalchemy import Boolean
 
+from machine_api.client import JobOptions
+from machine_api.sessions.session import Session
+from machine_core.models.routing import ModelOptions
 from machine_workers.store.database.connection import Database
 from machine_workers.store.database.migrate import migrate
 from machine_workers.store.runs import runs
 from machine_workers.store.scheduling import results
 from tests.releases.record import script, tables_in
+from tests.releases.record_paused import TINKER_MODEL, optimizing, searching, use_tinker
 from tests.releases.surface import surface
+from tests.support.model_server import say
+
+
+def as_typed(table, row):
+    """SQLite keeps a boolean as a number."""
+    return {
+        name: bool(value) if value in (0, 1) and isinstance(table.c[name].type, Boolean) else value
+        for name, value in row.items()
+    }
 
 
 def restore(url, kept):
@@ -19,7 +34,7 @@ def restore(url, kept):
         migrate(database, kept["revision"])
         with database.write() as tx:
             for name, table in tables_in(tx).items():
-                tx.insert(table, kept["rows"][name])
+                tx.insert(table, [as_typed(table, row) for row in kept["rows"][name]])
                 serial = table.autoincrement_column
                 if url.startswith("postgresql") and serial is not None:
                     sequence = f"pg_get_serial_sequence('{name}', '{serial.name}')"
@@ -62,3 +77,69 @@ def test_a_release_s_store_opens_whole_and_its_paused_job_goes_on(kept, database
     assert (report["passed"], report["version"]) == (2, "v2")
     project.json("checkout", "m")
     assert project.read("machines/m/instructions.md") == "Repeat the input exactly."
+
+
+@pytest.fixture(
+    params=sorted(path.parent for path in Path(__file__).parent.glob("*/scaffold.tar.gz")), ids=lambda path: path.name
+)
+def release(request):
+    return request.param
+
+
+def unpack_scaffold(release, project):
+    settings = project.read("machine.toml")
+    with tarfile.open(release / "scaffold.tar.gz") as archive:
+        archive.extractall(project.root, filter="data")
+    project.write("machine.toml", settings)
+
+
+def test_the_machines_that_a_release_s_init_wrote_run(release, project):
+    unpack_scaffold(release, project)
+    names = [str(file.parent.relative_to(project.root / "machines")) for file in project.root.rglob("machine.py")]
+    assert {"machinist", "dev", "julia/fast"} <= set(names)
+    for name in names:
+        assert "Hello." in project.json("run", name, "Hello.", "--harness", "echo")["output"]
+
+
+def test_a_release_s_machinist_still_reads_and_spends(release, project, model):
+    unpack_scaffold(release, project)
+    project.machine()
+    calls = [("rehearse", {"name": "m", "budget": 1}), ("list_machines", {})]
+    calls += [(tool, {"name": "m"}) for tool in ("show_machine", "recent_runs", "approve")]
+    model.script = lambda r: say(calls=calls) if r.input == "Spend $1" and not r.tool_results else r.input
+    with project.client() as client, closing(Session(client, "machinist", JobOptions(ModelOptions(model="m")))) as chat:
+        results = chat.say("Spend $1", lambda event: None).run.tool_results
+    assert [result.text for result in results if result.is_error] == []
+    assert json.loads(results[0].text)["result"]["passed"] == 4
+
+
+def restore_paused(release, kind, database_url, project):
+    kept = json.loads((release / f"paused-{kind}.json").read_text())
+    restore(database_url, kept)
+    project.env["MACHINE_DATABASE_URL"] = database_url
+    for path, text in kept["files"].items():
+        project.write(path, text)
+    return kept["job"]
+
+
+def assert_ends_with_a_winner(project, job):
+    assert project.json("status", job)["status"] == "done"
+    project.json("commit", "m")
+
+
+@pytest.mark.parametrize(("kind", "script"), [("optimize", optimizing), ("evolve", searching)])
+def test_a_release_s_paused_search_finishes(release, kind, script, database_url, project, model):
+    job, model.script = restore_paused(release, kind, database_url, project), script
+    project.json("resume", job, "--base-url", model.url)
+    assert_ends_with_a_winner(project, job)
+
+
+def test_a_release_s_paused_training_finishes(release, database_url, project, tmp_path, monkeypatch):
+    from tests.support.tinker_server import TinkerServer
+
+    monkeypatch.chdir(tmp_path)
+    job = restore_paused(release, "train", database_url, project)
+    with TinkerServer(TINKER_MODEL) as tinker:
+        use_tinker(project, tinker)
+        project.json("resume", job)
+    assert_ends_with_a_winner(project, job)

@@ -78,7 +78,7 @@ def test_limits_and_429s_hold_across_workers_and_sigterm_drains_one(project, mod
     assert project.json("ledger", "--estimates") == []
 
 
-def test_a_task_that_hangs_or_keeps_killing_its_worker_is_set_aside(project, model, start_team):
+def test_a_task_that_hangs_or_keeps_killing_its_worker_is_quarantined(project, model, start_team):
     team = start_team(MACHINE_TASK_TIMEOUT="5")
     project.machine(code=MISBEHAVES, evaluator='{"ok": check("ok", grade)}', cases=["kills", *map(str, range(12))])
     project.write("hanging.json", ["hangs", "a", "b"])
@@ -93,7 +93,7 @@ def test_a_task_that_hangs_or_keeps_killing_its_worker_is_set_aside(project, mod
         time.sleep(0.2)
     report = project.json("watch", job, code=3)
     assert (report["passed"], report["errors"], deaths) == (12, 1, 2)
-    assert "it kills its worker" in next(iter(report["error_causes"]))
+    assert "Quarantined: this task crashed its worker" in next(iter(report["error_causes"]))
     assert [request.input for request in model.requests].count("kills") == 1
 
     (before,) = team.workers()

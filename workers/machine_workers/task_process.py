@@ -1,4 +1,4 @@
-"""The process in which `apart` runs one task."""
+"""The process in which `subprocess_runner` runs one task."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 
+from machine_workers.handlers import HANDLERS
 from machine_workers.runtime.host import Host
 from machine_workers.runtime.watchdog import watchdog
 from machine_workers.runtime.worker import Worker
@@ -20,7 +21,7 @@ def main() -> None:
     given_settings, info, fence = json.load(sys.stdin)
     settings = Settings(**given_settings)
     host = Host(Database(given_settings["database_url"]), settings)
-    worker = Worker(host, WorkerInfo(**info), holds_lease=False, on_beat=watchdog(settings))
+    worker = Worker(host, WorkerInfo(**info), HANDLERS, holds_lease=False, on_beat=watchdog(settings))
     signal.signal(signal.SIGTERM, lambda *_: worker.drain())
     with host.database.read() as tx:
         claim = tasks.claimed(tx, Fence(*fence))

@@ -8,11 +8,12 @@ import sys
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from machine_api.cli.catalog import COMMANDS
+from machine_api.cli.catalog import COMMANDS, HEADINGS
 
 
 def main() -> None:
@@ -56,8 +57,17 @@ def _means_a_machine(arguments: list[str]) -> bool:
     return word in (Workspace(named) if named else Workspace.find()).names()
 
 
+class _GroupedHelp(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for heading, commands in HEADINGS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in commands.items()])
+
+
 def build(asked: str | None) -> typer.Typer:
     app = typer.Typer(
+        cls=_GroupedHelp,
         help="Write small LLM agents with a rubric, measure them with large suites, and never overspend.",
         epilog="`machine NAME` opens a chat with that machine.",
         no_args_is_help=True,

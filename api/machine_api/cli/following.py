@@ -7,14 +7,14 @@ from contextlib import contextmanager, nullcontext, suppress
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.signals import ends_if_unresponsive
 from machine_api.client import JobOptions
+from machine_api.service.records import Job
 from machine_core.kinds import AnySpec
 from machine_core.records.errors import MachineError
 from machine_core.records.text import plural
-from machine_workers.store.scheduling.progress import Job
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -4,19 +4,18 @@ import math
 
 from machine_api.sessions import slash
 from machine_api.sessions.session import Progress, RunEvent, Session
-from machine_core.agents import require_builtin_loop
 from machine_core.agents.context import RunContext
 from machine_core.agents.programs import dialects
 from machine_core.agents.programs.agent import ProgramSteps
 from machine_core.agents.programs.bridge import Bridge, BridgeRequest
 from machine_core.agents.programs.launches import pi, pi_setup
 from machine_core.agents.programs.process import ProgramEnded, ProgramProcess, inherited, started
+from machine_core.agents.registry import require_builtin_loop, traced
 from machine_core.models.prompt import Delta
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import StopReason
 from machine_core.records.interruptions import PauseJob
 from machine_core.records.text import printable
-from machine_core.traces import telemetry
 
 _TERMINAL = ("TERM", "COLORTERM", "TERM_PROGRAM", "TMUX", "LANG", "LC_ALL", "NO_COLOR", "EDITOR", "VISUAL")
 
@@ -77,9 +76,11 @@ class _PiChat:
             return self._steps.run()
 
         session, self._steps = self._session, None
-        traced = telemetry.of_agent(session.account.route(session.manifest), agent)
+        traced_agent = traced(session.account.route(session.manifest), agent)
         try:
-            ending = session.say(dialects.texts_of(chat, "user")[-1], self._show, agent=traced).summary.stop_reason
+            ending = session.say(
+                dialects.texts_of(chat, "user")[-1], self._show, agent=traced_agent
+            ).summary.stop_reason
             self._why_it_ended = f"Stopped early: {(ending or 'interrupted').replace('_', ' ')}."
             if ending in ("cut_off", "filtered"):
                 self._notes.append(self._why_it_ended)

@@ -12,10 +12,11 @@ from machine_api.cli.terminal import Terminal
 from machine_api.client import CaseChoice, Client, JobOptions
 from machine_api.service import Service
 from machine_core.definition.workspace import Workspace
-from machine_core.models.catalog import HARNESSES
 from machine_core.models.routing import ModelOptions
 from machine_core.records.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
 from machine_workers.settings import Settings
+
+_HARNESSES = "One of tinker, openrouter, openai, fx, local, echo, pi, opencode, or a plug-in's."
 
 
 class Exit(IntEnum):
@@ -58,7 +59,7 @@ class Shell(OptionGroup):
 
 @dataclass
 class ModelFlags(OptionGroup):
-    harness: Annotated[str | None, Option(help=f"One of: {', '.join(HARNESSES)}.")] = None
+    harness: Annotated[str | None, Option(help=_HARNESSES)] = None
     provider: Annotated[str | None, Option(help="Whose models pi or opencode uses.")] = None
     base_url: Annotated[str | None, Option(help="An OpenAI-compatible server, for agent and judge calls.")] = None
     model: Annotated[str | None, Option(help="Instead of the machine's own.")] = None
@@ -93,6 +94,7 @@ class CaseFlags(OptionGroup):
     limit: Annotated[int | None, Option(min=1, help="Only the first so many cases.")] = None
     input_field: Annotated[str | None, Option(help="The column that holds the input.")] = None
     expected_field: Annotated[str | None, Option(help="The column that holds the expected answer.")] = None
+    encoding: Annotated[str | None, Option(help="The cases file's, if it is not Unicode or Windows-1252.")] = None
 
     @property
     def choice(self) -> CaseChoice:

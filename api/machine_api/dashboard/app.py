@@ -30,8 +30,8 @@ from machine_api.dashboard.rendering import render
 from machine_api.dashboard.site import Site
 from machine_api.http.statuses import status_of
 from machine_api.service.backend import Backend
+from machine_api.service.records import Tally
 from machine_core.records.errors import MachineError, Unauthorized, describe, field_problem
-from machine_workers.store.ledger.tally import Tally
 
 PAGES = (overview, activity, jobs, machines, runs, candidates, training, evolution, ledger)
 

@@ -11,7 +11,6 @@ from fastapi.responses import StreamingResponse
 
 from machine_api.dashboard.site import Visit, Visiting
 from machine_core.records.errors import MachineError
-from machine_workers.store.team import events
 
 router = APIRouter()
 
@@ -23,8 +22,8 @@ _QUIET_SECONDS = 10  # workers come and go, and time passes, without any event
 def changes(visit: Visiting) -> Response:
     def latest() -> int:
         """A new visit each time, so that revoking a token ends its streams."""
-        with Visit(visit.request).read() as tx:
-            return events.latest_id(tx)
+        with Visit(visit.request).read() as store:
+            return store.latest_event_id()
 
     async def follow() -> AsyncIterator[str]:
         told, told_at = None, 0.0

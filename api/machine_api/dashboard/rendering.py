@@ -10,9 +10,10 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.dashboard import charts
-from machine_core.records.text import excerpt, plural, printable
+from machine_core.models.registry import is_placeholder
+from machine_core.records.text import excerpt, plural, printable, shown_score
 
 _UNITS = {"d": 86_400, "h": 3600, "min": 60}
 
@@ -72,6 +73,7 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals |= {"url": url, "interval": charts.interval, "margin": charts.margin}
+_TEMPLATES.tests["placeholder"] = is_placeholder
 _TEMPLATES.filters |= {
     "ago": _ago,
     "duration": formats.duration,
@@ -81,7 +83,7 @@ _TEMPLATES.filters |= {
     "number": "{:,}".format,
     "percent": "{:.2%}".format,
     "plural": plural,
-    "score": lambda value: formats.score(value).plain,
+    "score": lambda value: "–" if value is None else shown_score(value),
     "seconds": _seconds,
     "signed": lambda value: f"{value:+.3f}".replace("-", "−"),
     "tokens": formats.tokens,

@@ -9,18 +9,18 @@ from fastapi.responses import RedirectResponse
 from machine_api.dashboard.guard import Form
 from machine_api.dashboard.rendering import render
 from machine_api.dashboard.site import cookie_name, site_of
+from machine_api.service.browsing import Browsing, browse
+from machine_api.service.records import COOKIE_SECONDS
 from machine_core.records.errors import Unauthorized
-from machine_workers.store.database.connection import Transaction
-from machine_workers.store.team import login_cookies, members
 
 router = APIRouter()
 
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 
-def link(tx: Transaction, url: str, member: str) -> str:
+def link(store: Browsing, url: str, member: str) -> str:
     """An address that signs the member in, and does not hold their token."""
-    return f"{url}/sign-in?{urlencode({'key': login_cookies.issue(tx, member)})}"
+    return f"{url}/sign-in?{urlencode({'key': store.issue_cookie(member)})}"
 
 
 def ask_to_sign_in(request: Request) -> Response:
@@ -33,8 +33,8 @@ def form(request: Request, key: str = "", next: str = "/") -> Response:
     if not key:
         return render(request, "sign_in.html", next=next, problem=None)
     try:
-        with site_of(request).backend.database.read() as tx:
-            login_cookies.holder(tx, key)
+        with browse(site_of(request).backend) as store:
+            store.cookie_holder(key)
     except Unauthorized as refusal:
         return render(request, "sign_in.html", 401, next=next, problem=str(refusal))
     return _admit(request, key, next)
@@ -44,8 +44,8 @@ def form(request: Request, key: str = "", next: str = "/") -> Response:
 def sign_in(request: Request, form: Form) -> Response:
     back = form.get("next", "/")
     try:
-        with site_of(request).backend.database.read() as tx:
-            issued = login_cookies.issue(tx, members.authenticate(tx, form.get("token", "").strip()).name)
+        with browse(site_of(request).backend) as store:
+            issued = store.issue_cookie(store.token_holder(form.get("token", "").strip()).name)
     except Unauthorized:
         return render(request, "sign_in.html", 401, next=back, problem="That token is unknown or revoked.")
     return _admit(request, issued, back)
@@ -55,9 +55,7 @@ def _admit(request: Request, issued: str, back: str) -> Response:
     response = RedirectResponse(back if _OWN_PAGE.fullmatch(back) else "/", 303)
     # Behind a proxy, only the browser knows that it used TLS.
     secure = request.headers.get("origin", request.url.scheme).startswith("https")
-    response.set_cookie(
-        cookie_name(request), issued, login_cookies.COOKIE_SECONDS, secure=secure, httponly=True, samesite="lax"
-    )
+    response.set_cookie(cookie_name(request), issued, COOKIE_SECONDS, secure=secure, httponly=True, samesite="lax")
     return response
 
 

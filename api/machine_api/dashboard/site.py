@@ -10,11 +10,9 @@ from fastapi import Depends, Query, Request, Response
 from machine_api.dashboard.rendering import render
 from machine_api.service import Service
 from machine_api.service.backend import Backend
+from machine_api.service.browsing import Browsing, browse
 from machine_api.service.endpoints import Caller
-from machine_workers.store.database.connection import Transaction
-from machine_workers.store.ledger.tally import Tally
-from machine_workers.store.team import login_cookies
-from machine_workers.store.team.members import OWNER, Member
+from machine_api.service.records import OWNER, Member, Tally
 
 PAGE = 50
 
@@ -52,13 +50,13 @@ class Visit:
         self.site = site_of(request)
         self.member = Member(name=OWNER, role="admin")
         if self.site.has_sign_in:
-            with self.read() as tx:
-                self.member = login_cookies.holder(tx, request.cookies.get(cookie_name(request), ""))
+            with self.read() as store:
+                self.member = store.cookie_holder(request.cookies.get(cookie_name(request), ""))
         self.service = Service(Caller(self.site.backend, self.member))
         request.state.member = self.member
 
-    def read(self) -> AbstractContextManager[Transaction]:
-        return self.site.backend.database.read()
+    def read(self) -> AbstractContextManager[Browsing]:
+        return browse(self.site.backend)
 
     def page(self, template: str, **context: Any) -> Response:
         return render(self.request, template, **context)

@@ -36,7 +36,7 @@ def evolve_spec(
             f"A search's winner is tested on held-out cases, and {name} has none. "
             f"Write machines/{name}/holdout.json, or give --holdout FILE."
         )
-    setup = gate.evolve_spec(client, name, CaseChoice(holdout), trials, min_z, training=[])
+    setup = gate.prepare(client, name, CaseChoice(holdout), trials, min_z, training=[])
     secret, notices = set(map(fingerprint, setup.held_out)), setup.notices
     usable = [case for case in training if fingerprint(case) not in secret]
     if not usable:

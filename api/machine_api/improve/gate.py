@@ -10,7 +10,8 @@ from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.overlap import also_in
 from machine_core.improve.gate.propose import GateSpec
 from machine_core.improve.gate.revise import model_files, revised
-from machine_core.models.routing import ModelOptions
+from machine_core.models.registry import PROVIDERS
+from machine_core.models.routing import ModelOptions, provider_prefix
 from machine_core.records.case import Case
 from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
@@ -101,7 +102,7 @@ def proposal(client: Client, setup: GateSetup, options: JobOptions) -> tuple[Gat
 
 
 def _as_a_machine_names_it(options: ModelOptions) -> str:
-    """The local harness runs its default in place of any machine's model that is not marked as local."""
-    model = (options.model or "").strip()
-    is_marked = model.startswith(("local/", "openrouter/")) or model.endswith(".gguf")
-    return f"local/{model}" if options.harness == "local" and not is_marked else model
+    """A provider may run a model of its own in place of a machine's, unless that is marked as one of its own."""
+    model, harness = (options.model or "").strip(), options.harness or ""
+    is_replaced = harness in PROVIDERS and PROVIDERS[harness].model_for(model) != model
+    return f"{harness}/{model}" if is_replaced and not provider_prefix(model) else model

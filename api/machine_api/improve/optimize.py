@@ -1,5 +1,6 @@
 """Getting ready to optimize a machine's instructions."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from machine_api.client import CaseChoice, Client
@@ -33,8 +34,8 @@ def optimize_spec(
     name, instructions = current.machine.name, _own_instructions(current)
     cases = client.read_cases(name, training)
     if held_out_file or workspace.case_file(name, held_out=True):
-        choice = CaseChoice(held_out_file, input_field=training.input_field, expected_field=training.expected_field)
-        setup = gate.optimize_spec(client, name, choice if held_out_file else CaseChoice(), trials, min_z, cases)
+        choice = replace(training, file=held_out_file, held_out=False, limit=None)
+        setup = gate.prepare(client, name, choice if held_out_file else CaseChoice(), trials, min_z, cases)
         held_out, notices = setup.cases, setup.notices
         hidden = set(map(fingerprint, setup.held_out))
         if not (cases := [case for case in cases if fingerprint(case) not in hidden]):

@@ -23,7 +23,7 @@ from machine_core.improve.evolve.briefing import briefing
 from machine_core.improve.evolve.proposer_tools import Prediction, RevisionName
 from machine_core.improve.evolve.sources import RevisionDraft
 from machine_core.improve.evolve.steps import OutsideProposalSpec, Proposal
-from machine_core.models.catalog import without_keys
+from machine_core.models.registry import without_keys
 from machine_core.records.errors import MachineError, TooLarge, describe
 from machine_core.records.limits import MIB
 from machine_core.records.money import MAX_AMOUNT, NANOS_PER_DOLLAR, Nanos, from_dollars

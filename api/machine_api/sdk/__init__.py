@@ -1,10 +1,12 @@
 """Machines from Python. The handles' types are here for annotations; `load` and `connect` make them."""
 
-from machine_api.sdk.connection import Connection, connect, load
+from machine_api.formats import progress_line as format_progress
+from machine_api.sdk.connection import Connection, connect, connection_of, load
 from machine_api.sdk.exchanges import Exchange, SessionHandle
 from machine_api.sdk.jobs import CandidateHandle, JobHandle, Unfinished
 from machine_api.sdk.machine import MachineHandle
 from machine_api.sdk.reports import format_report
+from machine_api.service.records import Job
 from machine_api.sessions.session import Progress, RunEvent
 from machine_core.models.prompt import Delta
 
@@ -13,6 +15,7 @@ __all__ = [
     "Connection",
     "Delta",
     "Exchange",
+    "Job",
     "JobHandle",
     "MachineHandle",
     "Progress",
@@ -20,6 +23,8 @@ __all__ = [
     "SessionHandle",
     "Unfinished",
     "connect",
+    "connection_of",
+    "format_progress",
     "format_report",
     "load",
 ]

@@ -4,19 +4,27 @@ import atexit
 import os
 import threading
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, cast
 
 from machine_api.client import Client
 from machine_api.sdk.jobs import JobHandle
 from machine_api.sdk.machine import MachineHandle
 from machine_api.sdk.options import Options
 from machine_api.sdk.work import Work
+from machine_api.service.records import RunDetail, Version
 from machine_api.state import State
+from machine_api.workspace.approval import Review
+from machine_api.workspace.versions import Versioning
+from machine_core import MachineError, Person
+from machine_core.definition.manifest import Manifest
 from machine_core.definition.workspace import Workspace
 from machine_core.sandbox.scratch import scratch_folder
+from machine_core.stats.power import power_notice
 from machine_workers.settings import Settings
 
 Folder = str | os.PathLike[str]
+
+_CHAT_ONLY = {"model", "effort", "price_as"}
 
 _shared: dict[str, "Connection"] = {}
 _sharing = threading.Lock()
@@ -24,17 +32,43 @@ _sharing = threading.Lock()
 
 class Connection:
     def __init__(self, workspace: Workspace, settings: Settings) -> None:
-        self._work = Work(Client(workspace, settings))
+        self._work, self._options = Work(Client(workspace, settings)), Options()
         scratch_folder()  # exit handlers run last first, and our work needs this folder until it has ended
         atexit.register(self.close)
 
     def load(self, name: str, **options: Unpack[Options]) -> MachineHandle:
         """The options hold for all that is done through the handle, unless a call gives others."""
-        return MachineHandle(self._work, name, options)
+        return MachineHandle(self._work, name, self._options | options)
 
     def job(self, id: str) -> JobHandle[Any]:
         """Any job, by its id or the start of it."""
         return JobHandle(self._work, self._work.client.service.jobs.get(id).job)
+
+    def run(self, id: str) -> RunDetail:
+        """Any stored run, with its scorecards."""
+        return self._work.client.service.runs.get(id)
+
+    def machines(self) -> dict[str, Manifest | MachineError]:
+        """Each machine of the workspace, or why it cannot be used."""
+        workspace = self._work.client.workspace
+        found = workspace.load_all(workspace.names())
+        return {name: one if isinstance(one, MachineError) else one.manifest for name, one in found.items()}
+
+    def review(self, name: str) -> Review:
+        """Code that a model wrote, for a person to read and `approve()`. None of it is imported."""
+        return Review.of(self._work.client.workspace, name)
+
+    def commit(self, name: str, candidate: str | None = None, *, force: bool = False) -> Version:
+        """Make a candidate, by default the newest, the live version."""
+        return Versioning(self._work.client, name).commit(candidate, force=force).version
+
+    def revert(self, name: str, *, force: bool = False) -> Version:
+        """Go back one version, even if the machine's files no longer load. `force` overwrites edits."""
+        return Versioning(self._work.client, name).revert(force=force).version
+
+    def power(self, held_out_cases: int) -> str:
+        """What gain the gate can detect on so many cases, at the workspace's usual number of trials."""
+        return power_notice(held_out_cases, self._work.client.workspace.config.defaults.trials)
 
     def close(self) -> None:
         """Stops the replies under way, and pauses the jobs that run in this process. Leaving Python does so too."""
@@ -46,6 +80,20 @@ class Connection:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class _Borrowed(Connection):
+    def __init__(self, client: Client, options: Options) -> None:
+        self._work, self._options = Work(client), options
+
+    def close(self) -> None:
+        """The chat goes on using it."""
+
+
+def connection_of(person: Person) -> Connection:
+    """For a tool: the connection of the chat that it runs in. Jobs use the chat's harness, on their own models."""
+    named = person.models.model_dump(include=set(Options.__optional_keys__) - _CHAT_ONLY, exclude_none=True)
+    return _Borrowed(person.client, cast(Options, named))
 
 
 def connect(url: str | None = None, token: str | None = None, *, workspace: Folder | None = None) -> Connection:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from machine_api.sdk.work import Work, log
+from machine_api.service.records import RunDetail
 from machine_api.sessions.session import RunEvent, Session, checked_input
 from machine_core.grading.scorecard import Scorecard
 from machine_core.records.errors import MachineError
 from machine_core.records.run import Run
-from machine_workers.store.runs.runs import RunDetail
 
 _SECONDS_TO_STOP = 10
 

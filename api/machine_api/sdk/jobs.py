@@ -1,19 +1,18 @@
 """Jobs, and the candidates that they make."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, TypeVar, Unpack
 
+from machine_api.improve.specialize import write_child
 from machine_api.sdk.options import Options, checked, job_options
 from machine_api.sdk.work import Work
+from machine_api.service.records import Candidate, Event, Job, Version
 from machine_api.workspace.versions import Versioning
+from machine_core.improve.specialize.job import Specialized
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_PAGE
 from machine_core.stats.gate import Decision
-from machine_workers.store.improve.candidates import Candidate
-from machine_workers.store.scheduling.progress import Job
-from machine_workers.store.team.events import Event
-from machine_workers.store.versions.versions import Version
 
 Result = TypeVar("Result")
 
@@ -51,12 +50,17 @@ class CandidateHandle:
 
 
 class JobHandle(Generic[Result]):
-    def __init__(self, work: Work, id: str) -> None:
+    def __init__(self, work: Work, id: str, notices: Sequence[str] = ()) -> None:
         self._work = work
         self.id = id
+        self.notices = list(notices)
 
     def status(self) -> Job:
         return self._work.client.service.jobs.get(self.id)
+
+    def follow(self, on_progress: Callable[[Job], None]) -> Job:
+        """Wait until it comes to rest, in whatever state, and tell each look at it."""
+        return self._work.client.wait(self.id, on_progress)
 
     def wait(self) -> Result:
         """What it ended with. Raises `Unfinished` rather than pass off a part as the whole."""
@@ -86,6 +90,10 @@ class JobHandle(Generic[Result]):
                     return
                 time.sleep(_POLL_SECONDS)
 
+    def pause(self) -> Job:
+        """Start no new work. It does not wait for the calls in flight."""
+        return self._work.client.service.jobs.pause(self.id)
+
     def cancel(self) -> Job:
         """Make no new calls, and wait for those in flight, which are paid for."""
         client = self._work.client
@@ -106,3 +114,8 @@ class JobHandle(Generic[Result]):
         self.wait()
         found = self._work.client.service.versions.candidates(job=self.id, limit=1).items
         return CandidateHandle(self._work, found[0]) if found else None
+
+    def write_child(self: "JobHandle[Specialized]") -> list[str]:
+        """Wait for `specialize`, and write the child into the workspace. Gives the paths that changed."""
+        result = self.wait()
+        return write_child(self._work.client.workspace, self.status(), result)

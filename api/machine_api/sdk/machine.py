@@ -1,28 +1,33 @@
 """One machine. Each call takes its files as they are at that moment."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from machine_api.client import CaseChoice
+from machine_api.client import CaseChoice, JobOptions
 from machine_api.improve.evolve import evolve_spec
 from machine_api.improve.optimize import optimize_spec
+from machine_api.improve.specialize import SpecializeOptions, specialize_spec
 from machine_api.improve.train import TrainOptions, train_spec
 from machine_api.sdk.exchanges import Exchange, SessionHandle
 from machine_api.sdk.jobs import CandidateHandle, JobHandle
 from machine_api.sdk.options import Options, checked, job_options
 from machine_api.sdk.work import Work, log
+from machine_api.service.records import Version, every
 from machine_api.sessions.session import Session, checked_input
 from machine_api.workspace.versions import Versioning
-from machine_core.cases import parse_cases
+from machine_core.cases.reading import parse_cases
+from machine_core.definition.manifest import Manifest
 from machine_core.grading.scorecard import Scorecard
 from machine_core.improve.evolve.job import Evolved
 from machine_core.improve.optimize.job import Optimized
+from machine_core.improve.specialize.job import HOLDOUT_CASES, TRAIN_CASES, Specialized
 from machine_core.improve.train.finetune import Hyperparameters
 from machine_core.improve.train.job import TrainReport
 from machine_core.jobs.grade import GradeSpec
-from machine_core.jobs.report import Report
+from machine_core.jobs.report import Report, RunSummary
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.kinds import AnySpec
 from machine_core.records.case import Case
@@ -188,18 +193,59 @@ class MachineHandle:
             spec, notices = train_spec(self._work.client, self.name, how, job_options(self._options, options))
         return self._submit(spec, options, notices)
 
-    def candidates(self) -> list[CandidateHandle]:
-        """Those that are pending, newest first."""
+    def specialize(
+        self,
+        focus: str,
+        *,
+        slug: str | None = None,
+        author_model: str | None = None,
+        train_cases: int | None = None,
+        holdout_cases: int | None = None,
+        **options: Unpack[Options],
+    ) -> JobHandle[Specialized]:
+        """Have a model write a child machine with checked cases. No file is written until `write_child()`."""
+        _require_positive(train_cases=train_cases, holdout_cases=holdout_cases)
+        with checked():
+            how = SpecializeOptions(
+                focus, slug, author_model, train_cases or TRAIN_CASES, holdout_cases or HOLDOUT_CASES
+            )
+            spec, chosen = specialize_spec(self._work.client, self.name, how, job_options(self._options, options))
+        return self._start(spec, chosen)
+
+    def manifest(self) -> Manifest:
+        """Its instructions, model, tools and criteria."""
+        return self._work.client.workspace.load(self.name).manifest
+
+    def cases(self, *, holdout: bool = False) -> list[Case]:
+        """Its own, which are none if it has no such file."""
+        workspace = self._work.client.workspace
+        return workspace.cases(self.name, held_out=holdout) if workspace.case_file(self.name, held_out=holdout) else []
+
+    def runs(self, *, imperfect: bool = False) -> Iterator[RunSummary]:
+        """Newest first."""
+        client = self._work.client
+        find = partial(client.service.runs.find, client.workspace.project, self.name, imperfect=imperfect)
+        return every(lambda cursor: find(cursor=cursor))
+
+    def versions(self) -> Iterator[Version]:
+        """Newest first."""
+        return Versioning(self._work.client, self.name).history()
+
+    def candidates(self, *, pending: bool = True) -> list[CandidateHandle]:
+        """Those that are pending, or else all, newest first."""
         found = Versioning(self._work.client, self.name).candidates()
-        return [CandidateHandle(self._work, candidate) for candidate in found if candidate.status == "pending"]
+        return [CandidateHandle(self._work, one) for one in found if one.status == "pending" or not pending]
 
     def _submit(self, spec: AnySpec, options: Options, notices: Sequence[str] = ()) -> JobHandle[Any]:
+        return self._start(spec, job_options(self._options, options), notices)
+
+    def _start(self, spec: AnySpec, options: JobOptions, notices: Sequence[str] = ()) -> JobHandle[Any]:
         for notice in notices:
             (log.warning if isinstance(notice, Caution) else log.info)(notice)
         with checked():
-            job = self._work.client.submit(spec, job_options(self._options, options)).job
+            job = self._work.client.submit(spec, options).job
         self._work.jobs.add(job)
-        return JobHandle(self._work, job)
+        return JobHandle(self._work, job, notices)
 
 
 def _path(file: File | None) -> Path | None:

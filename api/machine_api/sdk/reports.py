@@ -1,9 +1,10 @@
 """Results as plain text."""
 
-from machine_api.cli.formats import with_error
+from machine_api.formats import with_error
 from machine_api.sessions.slash import format_scorecard
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import Report
+from machine_core.models.registry import is_placeholder
 from machine_core.records.errors import MachineError
 from machine_core.records.money import format_money
 from machine_core.records.text import plural, printable
@@ -35,7 +36,7 @@ def _suite(report: Report) -> list[str]:
     ]
     echo = ["The echo harness only repeats the input: these figures say nothing of quality."]
     title = " · ".join(filter(None, (f"{report.machine} {report.version}", report.model, report.harness)))
-    return [title, *_aligned(rows), *report.warnings, *(echo if report.harness == "echo" else [])]
+    return [title, *_aligned(rows), *report.warnings, *(echo if is_placeholder(report.harness) else [])]
 
 
 def _decision(decision: Decision) -> list[str]:

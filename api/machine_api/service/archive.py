@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
-from machine_core.definition.snapshot import Digest
 from machine_core.improve.evolve.revision import Revision, RevisionDetail
+from machine_core.records.ids import Digest
 from machine_workers.store.database.pages import Cursor, Page, PageSize, offset_page
 from machine_workers.store.improve import archive
 from machine_workers.store.improve.archive_folder import ArchiveFile, ArchiveFolder

@@ -39,10 +39,11 @@ class Backend:
         """Whom to hand a job to. An embedded runner starts at the first need."""
         if not self.embedded:
             return None
+        from machine_workers.handlers import HANDLERS
         from machine_workers.runtime.embedded import EmbeddedRunner
 
         with self._starting:
-            self._runner = self._runner or EmbeddedRunner(self.host)
+            self._runner = self._runner or EmbeddedRunner(self.host, HANDLERS)
             return self._runner.id
 
     def notice_dead_runners(self) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
-from machine_core.definition.snapshot import Digest
+from machine_core.records.ids import Digest
 from machine_core.records.limits import MAX_TRIALS_PER_JOB
 from machine_workers.store.runs import run_choices
 from machine_workers.store.runs.run_choices import ChosenRuns

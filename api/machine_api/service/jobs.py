@@ -9,14 +9,14 @@ from sqlalchemy.exc import IntegrityError
 from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.forecast import Forecast, forecast
 from machine_api.service.pricing import choose_routing, require_callable
+from machine_core.agents.harnesses import usual_concurrency
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.kinds import SPECS, AnySpec
-from machine_core.models.providers import local
-from machine_core.models.routing import ModelOptions, Route, Routing
+from machine_core.models.routing import ModelOptions, Routing
 from machine_core.records.base import Record
 from machine_core.records.errors import Conflict, MachineError
 from machine_core.records.limits import MAX_CONCURRENCY
@@ -31,7 +31,6 @@ from machine_workers.store.scheduling.progress import Job
 from machine_workers.store.versions import snapshots, versions
 
 EMBEDDED_CONCURRENCY = 64
-PROGRAM_CONCURRENCY = 4  # each trial is a process of up to 500 MB
 
 Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY, description="The most trials in flight.")]
 
@@ -98,7 +97,8 @@ class Jobs(Resource):
 
     def _job_settings(self, request: JobRequest) -> JobSettings:
         routing = choose_routing(self, request.options, request.spec.routes)
-        concurrency = request.concurrency or self._usual_concurrency(routing, request.spec.routes(routing))
+        most = EMBEDDED_CONCURRENCY if self.backend.embedded else MAX_CONCURRENCY
+        concurrency = request.concurrency or usual_concurrency(routing, request.spec.routes(routing)) or most
         return JobSettings(request.project, self.member.name, routing, concurrency, runner=None)
 
     def _require_open_files(self, spec: JobSpec, concurrency: int) -> None:
@@ -106,13 +106,6 @@ class Jobs(Resource):
             from machine_workers.runtime.host import require_open_files
 
             require_open_files(min(concurrency, spec.fan_out.size if spec.fan_out else concurrency), "--concurrency")
-
-    def _usual_concurrency(self, routing: Routing, routes: list[Route]) -> int:
-        if any(route.program or route.sent_by_pi for route in routes):
-            return PROGRAM_CONCURRENCY
-        if routing.provider == "local":
-            return 2 * local.SLOTS
-        return EMBEDDED_CONCURRENCY if self.backend.embedded else MAX_CONCURRENCY
 
     @endpoint("POST", "/forecasts", "member")
     def forecast(self, request: JobRequest) -> Forecast:

@@ -3,10 +3,11 @@
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
-from machine_core.definition.snapshot import Digest, Snapshot
+from machine_core.definition.snapshot import Snapshot
 from machine_core.records.base import Record
 from machine_core.records.case import Case
 from machine_core.records.case_set import CaseSet
+from machine_core.records.ids import Digest
 from machine_core.records.limits import MAX_CASES
 from machine_workers.store.versions import snapshots
 

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from machine_api.service.endpoints import Resource
-from machine_core.models.prices import TINKER_PRICES, Price
+from machine_core.agents.harnesses import choose_harness, missing_for
+from machine_core.models.prices import Price
 from machine_core.models.providers.tinker import price_list
+from machine_core.models.providers.tinker.price_list import TINKER_PRICES
 from machine_core.models.routing import ModelOptions, Route, Routing
 from machine_core.records.errors import MachineError
 from machine_workers.store.database.connection import Database
@@ -32,9 +34,9 @@ def choose_routing(resource: Resource, given: ModelOptions, routes: Routes) -> R
 def _priced(database: Database, options: ModelOptions, routes: Routes) -> Routing:
     if not routes(Routing(harness="echo", options=options)):
         return Routing(harness="echo", options=ModelOptions())  # it calls no model, so none need be chosen
-    routing = Routing.choose(options)
+    routing = choose_harness(options)
     called = routes(routing)
-    names = [route.model for route in called if route.provider == "tinker"]
+    names = [route.model for route in called if route.sender.trains]
     known = options.model_copy(update={"prices": {**options.prices, **_on_tinker(database, names, options)}})
     return routing.model_copy(update={"options": known}).priced(called).model_copy(update={"options": options})
 
@@ -77,7 +79,7 @@ def require_callable(resource: Resource, routes: Iterable[Route], above: Iterabl
     """Only an embedded backend can tell whether there is a key: a server's workers have their own."""
     limited = next((account for account in above if account.unspent is not None), None)
     for route in routes:
-        if resource.backend.embedded and (remedy := route.missing_key() or route.missing_program()):
+        if resource.backend.embedded and (remedy := missing_for(route)):
             raise MachineError(remedy)
         if limited and route.price is None:
             raise MachineError(ledger.explain_unpriced(route.name, limited))

@@ -3,8 +3,9 @@
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
+from machine_core.models.registry import PROVIDERS
 from machine_core.records.base import Record
-from machine_core.records.errors import Conflict
+from machine_core.records.errors import Conflict, MachineError
 from machine_workers.store.database.pages import Cursor, Page, PageSize, offset_page
 from machine_workers.store.scheduling import progress, pruning, queues, workers
 from machine_workers.store.scheduling.pruning import Pruned
@@ -79,6 +80,10 @@ class Team(Resource):
     @endpoint("PUT", "/rate-limits", "admin")
     def set_rate_limit(self, limit: RateLimit) -> RateLimit:
         """Replace a provider's or a model's limits. Workers follow within seconds."""
+        if (provider := limit.target.partition("/")[0]) not in PROVIDERS:
+            raise MachineError(
+                f"There is no provider {provider!r}. Give PROVIDER or PROVIDER/MODEL, of: {', '.join(PROVIDERS)}."
+            )
         with self.backend.database.write() as tx:
             rate_limits.put(tx, limit)
         return limit

@@ -5,9 +5,10 @@ from pydantic import Field
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.snapshot import Digest, MachineName
+from machine_core.definition.snapshot import MachineName
 from machine_core.records.base import Record
 from machine_core.records.errors import Conflict, MachineError
+from machine_core.records.ids import Digest
 from machine_workers.store.database.pages import Cursor, Page, PageSize, offset_page
 from machine_workers.store.improve import candidates
 from machine_workers.store.improve.candidates import Candidate

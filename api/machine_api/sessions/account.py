@@ -12,8 +12,6 @@ from machine_core.definition.manifest import Manifest
 from machine_core.jobs.grade import GradeSpec
 from machine_core.models.metered import STOPPED
 from machine_core.models.prompt import OnDelta, Prompt
-from machine_core.models.providers import local
-from machine_core.models.providers.chat.wire import encode_request
 from machine_core.models.routing import Route
 from machine_core.records.errors import BudgetSpent, MachineError
 from machine_core.records.faults import BUDGET_CODES, ProviderFault
@@ -37,9 +35,8 @@ class SessionAccount:
         )
         self._opened = client.service.sessions.open(request)
         self.id = self._opened.session
-        for route in self._opened.routes.values():
-            if route.provider == "local" and not client.settings.url:
-                local.prepare(route.model)
+        for route in () if client.settings.url else self._opened.routes.values():
+            route.sender.download(route.model)
 
     def route(self, machine: Manifest) -> Route:
         return self._opened.routes[machine.name]
@@ -121,5 +118,5 @@ class RelayedModel:
     def _stopped(self, prompt: Prompt, started: float) -> ModelRequest:
         """We hung up before the service could say what it charged, which is the call's worst case."""
         route = self.account.route(self.machine)
-        cost = route.worst_case(len(encode_request(route, prompt, stream=True)), prompt.max_output_tokens) or 0
+        cost = route.worst_case(len(route.sender.encode(route, prompt, stream=True)), prompt.max_output_tokens) or 0
         return ModelRequest(started=started, ended=self.clock(), cost=cost, estimated=cost > 0, error=str(STOPPED))

@@ -7,9 +7,10 @@ from functools import partial
 from machine_api.client import Client, JobOptions
 from machine_api.sessions.account import RelayedModel, SessionAccount
 from machine_api.sessions.session import STOPPED
-from machine_core.agents import agent_for
 from machine_core.agents.context import RunContext
 from machine_core.agents.conversation import Side, converse
+from machine_core.agents.files import sandbox_for
+from machine_core.agents.registry import agent_for
 from machine_core.agents.toolbox import Toolbox
 from machine_core.definition.loading import Loaded
 from machine_core.models.prompt import Delta
@@ -19,8 +20,7 @@ from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import Message
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
-from machine_core.sandbox.bubblewrap import open_sandbox
-from machine_core.sandbox.changes import sandbox_for
+from machine_core.sandbox.backend import sandbox_backend
 from machine_workers.store.runs.runs import RunDetail
 
 # Is given the speaker too.
@@ -60,7 +60,7 @@ class Conversation:
         agent = agent_for(self.account.route(speaker.manifest))
         model = RelayedModel(self.account, speaker.manifest, run, clock, hear)
         deadline = self.account.client.settings.run_timeout
-        with sandbox_for(machine, run, open_sandbox) as sandbox:
+        with sandbox_for(machine, run, sandbox_backend().open) as sandbox:
             yield Side(agent, RunContext(machine, run, model, Toolbox(machine.tools, clock, sandbox), hear, deadline))
 
     def grade(self) -> None:

@@ -12,9 +12,9 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from machine_api.client import Client, JobOptions
 from machine_api.sessions.account import RelayedModel, SessionAccount
 from machine_api.sessions.files import OwnFiles, PersonsFiles
-from machine_core.agents import agent_for
 from machine_core.agents.builtin import unanswered_calls
-from machine_core.agents.context import Agent, RunContext
+from machine_core.agents.context import RunAgent, RunContext
+from machine_core.agents.registry import agent_for
 from machine_core.agents.toolbox import Toolbox
 from machine_core.models.history import WithHistory
 from machine_core.models.prompt import Delta
@@ -28,7 +28,7 @@ from machine_core.records.messages import AssistantMessage, Message, SystemMessa
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
 from machine_core.records.text import well_formed
-from machine_core.sandbox.bubblewrap import open_folder, open_sandbox
+from machine_core.sandbox.backend import sandbox_backend
 from machine_workers.store.runs.runs import Feedback, Mark, RunDetail
 
 STOPPED = "It was stopped before it ended."
@@ -71,9 +71,11 @@ class Session:
         self._held = ExitStack()
         self._files: OwnFiles | PersonsFiles | None = None
         if folder and self.machine.uses_files:
-            self._files = PersonsFiles(self._held.enter_context(open_folder(folder)), folder.resolve())
+            self._files = PersonsFiles(
+                self._held.enter_context(sandbox_backend().open_folder(folder)), folder.resolve()
+            )
         elif files or self.machine.uses_files:
-            self._files = OwnFiles(self._held.enter_context(open_sandbox(files or {})), files or {})
+            self._files = OwnFiles(self._held.enter_context(sandbox_backend().open(files or {})), files or {})
 
     def close(self) -> None:
         self._held.close()
@@ -88,7 +90,7 @@ class Session:
         self.last, self.history = last, _history_after(last.run)
 
     def say(
-        self, text: str, on_event: OnEvent = lambda event: None, *, expected: Any = None, agent: Agent | None = None
+        self, text: str, on_event: OnEvent = lambda event: None, *, expected: Any = None, agent: RunAgent | None = None
     ) -> RunDetail:
         """One exchange, on this thread. Its run is stored however it ends, and a fault is then raised.
 
@@ -110,7 +112,7 @@ class Session:
             self.last = self.account.store(run)
         return self.last
 
-    def _make(self, exchange: "_Exchange", agent: Agent) -> None:
+    def _make(self, exchange: "_Exchange", agent: RunAgent) -> None:
         run = exchange.run
         with self._files.recorded_in(run) if self._files else nullcontext():
             clock = Stopwatch()

@@ -13,6 +13,7 @@ from functools import partial
 from machine_api.client import open_backend
 from machine_api.dashboard import sign_in
 from machine_api.service.backend import Backend
+from machine_api.service.browsing import Browsing
 from machine_api.state import LOOPBACK, Address, State
 from machine_api.up import flower, server
 from machine_api.up.processes import Child
@@ -63,7 +64,7 @@ def run_deployment(
         url = f"http://{LOOPBACK}:{plan.port}"
         with backend.database.write() as tx:
             token = members.add(tx, members.OWNER, "admin", replace=True)
-            dashboard = sign_in.link(tx, url, members.OWNER)
+            dashboard = sign_in.link(Browsing(tx), url, members.OWNER)
         listener.listen(2048)
         state.announce(Address(url=url, token=token))
         announce(

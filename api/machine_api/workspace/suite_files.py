@@ -10,11 +10,11 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from machine_api.service import Service
-from machine_core.cases.spreadsheets import write_csv
 from machine_core.jobs.report import Report, RunSummary
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import to_dollars
+from machine_core.records.spreadsheets import write_csv
 from machine_core.records.text import excerpt, printable
 from machine_workers.store.database.pages import every
 from machine_workers.store.scheduling.progress import Job

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 
 from machine_core.agents.builtin import stop_reason_of, unanswered_calls
-from machine_core.agents.context import RunContext
+from machine_core.agents.context import Agent, RunContext
 from machine_core.agents.own_loop.process import LoopStopped, started, task_for
 from machine_core.agents.own_loop.requests import AskRequest, Finish, LoopMessage, LoopToolCall, UseRequest
 from machine_core.models.prompt import Prompt, ToolSchema
@@ -25,7 +25,14 @@ MOST_RECORDED_CHARACTERS = 64 * MIB
 _NOT_RUN = "The loop did not pass this call on to a tool."
 
 
-def run_own_loop(context: RunContext) -> StopReason:
+class OwnLoop(Agent):
+    is_harness = False
+
+    def run(self, context: RunContext) -> StopReason:
+        return _run(context)
+
+
+def _run(context: RunContext) -> StopReason:
     """The loop always starts from the top. What a paused run has stored is handed to it again, at no cost."""
     context.begin()
     machine, run, steps = context.machine, context.run, _Steps(context)
@@ -143,15 +150,16 @@ class _Steps:
 
     def _prompt(self, ask: AskRequest) -> Prompt:
         machine = self._machine
-        send_back = {tuple(reply.tool_calls): reply.send_back for reply in self._run.replies if reply.send_back}
+        # The loop is not shown what a provider wants back, so a reply that it repeats is sent as it came.
+        originals = {tuple(reply.tool_calls): reply for reply in self._run.replies if reply.tool_calls}
         messages: list[Message] = []
         if ask.messages[0].role != "system":
             messages.append(SystemMessage(text=machine.instructions))
         for said in ask.messages:
             if said.role == "assistant":
                 calls = [ToolCall(**dict(call)) for call in said.tool_calls]
-                extras = send_back.get(tuple(calls), {})
-                messages.append(AssistantMessage(text=said.text, tool_calls=calls, send_back=extras))
+                reply = originals.get(tuple(calls)) or AssistantMessage(tool_calls=calls)
+                messages.append(reply if reply.text == said.text else reply.with_text(said.text))
             elif said.role == "tool":
                 messages.append(ToolResult(call_id=said.call_id, name="", text=said.text, is_error=said.is_error))
             else:

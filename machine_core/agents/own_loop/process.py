@@ -17,8 +17,7 @@ from machine_core.records.errors import describe
 from machine_core.records.faults import StopReason
 from machine_core.records.limits import MIB
 from machine_core.records.text import excerpt
-from machine_core.sandbox.bubblewrap.dialogue import Dialogue, Silence, open_dialogue
-from machine_core.sandbox.bubblewrap.process import SandboxFault
+from machine_core.sandbox.backend import Dialogue, SandboxFault, Silence, sandbox_backend
 from machine_core.sandbox.limits import Limits
 
 CPU_SECONDS = 10
@@ -70,7 +69,9 @@ def started(machine: Machine) -> Iterator[LoopProcess]:
     """It waits to be given its task, and has run none of the loop's code yet."""
     limits = [f"--cpu={CPU_SECONDS}:{CPU_SECONDS + 1}", f"--as={_LIMITS.memory_bytes}", f"--nofile={_OPEN_FILES}"]
     python = ["env", "PYTHONHASHSEED=0", "python", "-S", "guest.py"]
-    with open_dialogue({**machine.loop, **_our_files()}, "prlimit", [*limits, "--", *python], _LIMITS) as dialogue:
+    with sandbox_backend().open_dialogue(
+        {**machine.loop, **_our_files()}, "prlimit", [*limits, "--", *python], _LIMITS
+    ) as dialogue:
         try:
             dialogue.exchange(b"", _SECONDS_TO_START)
         except Silence as silence:

@@ -7,11 +7,9 @@ from typing import Any
 from machine_core.agents.builtin import run_agent
 from machine_core.agents.context import RunContext
 from machine_core.agents.programs import dialects
-from machine_core.agents.programs.bridge import Bridge, BridgeRequest
-from machine_core.agents.programs.launches import TOOL_PREFIXES, headless
-from machine_core.agents.programs.process import ProgramProcess, started
+from machine_core.agents.programs.bridge import BridgeRequest
+from machine_core.agents.programs.process import ProgramProcess
 from machine_core.agents.toolbox import Toolbox
-from machine_core.models.catalog import PROGRAMS
 from machine_core.models.prompt import Prompt
 from machine_core.records.faults import StopReason
 from machine_core.records.ids import new_id
@@ -21,12 +19,6 @@ from machine_core.records.messages import AssistantMessage, ToolCall, ToolResult
 from machine_core.records.stopwatch import Stopwatch
 from machine_core.records.text import excerpt, printable
 from machine_core.records.usage import Usage
-
-
-def run_through(program: str, context: RunContext) -> StopReason:
-    bridge = Bridge()
-    with started(headless(program, context.machine, context.run.input, bridge), bridge) as process:
-        return ProgramSteps(process, context).run()
 
 
 @dataclass
@@ -48,7 +40,7 @@ class ProgramSteps(Toolbox):
         super().__init__(context.machine.tools, Stopwatch())
         self.chat: BridgeRequest | None = None  # the program's unanswered request for a reply
         self._process = process
-        self._prefix = TOOL_PREFIXES[process.program]
+        self._prefix = process.program.tool_prefix
         self._context = context
         self._told: list[_Told] = []
         self._waiting: list[BridgeRequest] = []
@@ -112,7 +104,10 @@ class ProgramSteps(Toolbox):
         is_sound = call.name in {schema.name for schema in self.schemas} and call.parsed_arguments is not None
         if not (self.chat and is_sound):
             return None
-        text = dialects.result_told(self.chat, told.call.id) or f"Error: {self._process.program} dropped this call."
+        text = (
+            dialects.result_told(self.chat, told.call.id)
+            or f"Error: {self._process.program.command} dropped this call."
+        )
         return ToolResult(call_id=call.id, name=call.name, text=text, is_error=True, started=self._now, ended=self._now)
 
     def _listen(self) -> None:
@@ -156,7 +151,7 @@ class ProgramSteps(Toolbox):
         prompt = "".join(dialects.texts_of(chat, "system", "developer"))
         tools = {self._prefix + schema.name for schema in self.schemas}
         if prompt.strip() != self._context.machine.instructions.strip() or dialects.tools_offered(chat) != tools:
-            program = PROGRAMS[self._process.program]
+            program = self._process.program
             raise PauseJob(f"This {program.command} does not keep to the machine's prompt and tools. {program.remedy}")
 
 

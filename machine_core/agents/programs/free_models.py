@@ -3,18 +3,19 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from machine_core.agents.programs.bridge import Bridge
+from machine_core.agents.programs.installed import PI
 from machine_core.agents.programs.launches import pi
-from machine_core.agents.programs.process import inherited, started
-from machine_core.models.catalog import PROVIDERS, without_keys
-from machine_core.models.metered import MeteredModel
-from machine_core.models.prompt import OnDelta, Prompt
-from machine_core.models.providers.chat.streaming import StreamAssembler, tell_whole
-from machine_core.models.providers.chat.wire import Completion, Send, decode_completion
+from machine_core.agents.programs.process import PROCESSES_AT_ONCE, inherited, started
+from machine_core.models.prompt import OnDelta
+from machine_core.models.provider import Completion, ProviderRequest, Send
+from machine_core.models.providers.chat.streaming import StreamAssembler
+from machine_core.models.providers.chat.wire import decode_completion
+from machine_core.models.providers.hosted import OpenRouter
 from machine_core.models.refusals import refusal
+from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
 from machine_core.records.faults import ProviderFault
 from machine_core.records.text import excerpt
@@ -22,28 +23,27 @@ from machine_core.records.text import excerpt
 _NETWORK = ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "NODE_EXTRA_CA_CERTS")
 
 
-@dataclass(frozen=True)
-class SentByPi(MeteredModel):
-    """Turns, retries and records are as for any model. pi has started by the time a call's clock does."""
-
-    timeout: float
+class OpenRouterByPi(OpenRouter):
+    drives_agents = False
+    is_model_prefix = False
+    usual_concurrency = PROCESSES_AT_ONCE
 
     @contextmanager
-    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Send]:
-        self.route.require_key()
-        variables = {"OPENROUTER_API_KEY": PROVIDERS["openrouter"].key or "none", **inherited(*_NETWORK)}
-        launch = pi("pi_call.mjs", "openrouter/free", {"provider_url": self.route.url}, text=".", variables=variables)
+    def prepare(self, request: ProviderRequest) -> Iterator[Send]:
+        """pi has started by the time that a call's clock does."""
+        route, variables = request.route, {"OPENROUTER_API_KEY": self.key or "none", **inherited(*_NETWORK)}
+        launch = pi("pi_call.mjs", "openrouter/free", {"provider_url": route.url}, text=".", variables=variables)
         with started(launch, Bridge()) as process:
             ready = process.next_ask()
 
             def send(on_delta: OnDelta | None) -> Completion:
-                ready.answer(json.loads(request) | {"stream": True, "stream_options": {"include_usage": True}})
-                completion = _read(self.route, process.next_ask(self.timeout).body)
-                if on_delta:
-                    tell_whole(completion.message, on_delta)
-                return completion
+                ready.answer(json.loads(request.body) | {"stream": True, "stream_options": {"include_usage": True}})
+                return _read(route, process.next_ask(request.timeout).body)
 
             yield send
+
+    def missing(self, route: Route) -> str | None:
+        return (remedy := PI.missing()) and f"{route.model} is called by pi, but {remedy}"
 
 
 def _read(route: Route, outcome: dict[str, Any]) -> Completion:

@@ -1,15 +1,13 @@
 """How pi and opencode are told to use a machine's prompt and tools, the bridge, and nothing else."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from machine_core.agents.programs.bridge import Bridge
+from machine_core.agents.programs.installed import OPENCODE, PI
 from machine_core.agents.programs.process import SCRIPTS, Launch
 from machine_core.definition.machine import Machine
 from machine_core.records.limits import MAX_TOOL_OUTPUT_CHARACTERS
-
-TOOL_PREFIXES = {"pi": "", "opencode": "machine_"}  # opencode names a tool after its MCP server
 
 _A_DAY_IN_MS = 24 * 3600 * 1000  # our own limits come first
 
@@ -31,13 +29,6 @@ _OPENCODE_WITHOUT = (
 )
 
 
-def headless(program: str, machine: Machine, text: str, bridge: Bridge) -> Launch:
-    quoted = json.dumps(text)  # so that it is never empty, and never starts as a command does
-    if program == "opencode":
-        return _opencode(machine, quoted, bridge)
-    return pi("pi_agent.mjs", f"machine/{machine.name}", pi_setup(machine), text=quoted)
-
-
 def pi_setup(machine: Machine) -> dict[str, Any]:
     tools = [tool.schema.model_dump() for tool in machine.tools]
     return {"instructions": machine.instructions, "tools": tools, "model": machine.name}
@@ -49,7 +40,7 @@ def pi(
     """Without a text, it opens its terminal UI."""
     mode = [] if text is None else ["--print"]
     return Launch(
-        "pi",
+        PI,
         [*mode, *_PI_ALONE, "--extension", str(SCRIPTS / script), "--model", model],
         setup,
         {"PI_OFFLINE": "1", **(variables or {})},
@@ -58,7 +49,7 @@ def pi(
     )
 
 
-def _opencode(machine: Machine, text: str, bridge: Bridge) -> Launch:
+def opencode(machine: Machine, text: str, bridge: Bridge) -> Launch:
     permission = {"*": "deny", "machine_*": "allow", "doom_loop": "allow"}
     server = {
         "type": "remote",
@@ -87,7 +78,7 @@ def _opencode(machine: Machine, text: str, bridge: Bridge) -> Launch:
     # It asks npm for its plugin library at every start, and would wait for an answer.
     offline = {"npm_config_offline": "true", "npm_config_fetch_retries": "0"}
     return Launch(
-        "opencode",
+        OPENCODE,
         ["run", "--title", "run", "--agent", "machine"],  # with no title it would ask the model for one
         {"instructions": machine.instructions},
         offline | {f"OPENCODE_DISABLE_{feature}": "1" for feature in _OPENCODE_WITHOUT},

@@ -16,7 +16,8 @@ from typing import Any
 import psutil
 
 from machine_core.agents.programs.bridge import Bridge, BridgeRequest
-from machine_core.models.catalog import PROGRAMS, without_keys
+from machine_core.agents.programs.installed import Program
+from machine_core.models.registry import without_keys
 from machine_core.records.faults import ProviderFault
 from machine_core.records.interruptions import PauseJob
 from machine_core.records.text import excerpt
@@ -24,13 +25,14 @@ from machine_core.sandbox.scratch import scratch_folder
 
 SCRIPTS = Path(__file__).with_name("js")
 SILENT_SECONDS = 300.0
+PROCESSES_AT_ONCE = 4  # each takes up to 500 MB
 
 _LOG = "output.log"
 
 
 @dataclass(frozen=True)
 class Launch:
-    program: str
+    program: Program
     arguments: Sequence[str]
     setup: Mapping[str, Any]  # for our script inside the program
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -44,7 +46,7 @@ class ProgramEnded(ProviderFault):
 
 
 class ProgramProcess:
-    def __init__(self, program: str, child: subprocess.Popen[bytes], bridge: Bridge, home: Path) -> None:
+    def __init__(self, program: Program, child: subprocess.Popen[bytes], bridge: Bridge, home: Path) -> None:
         self.program = program
         self.child = child
         self._bridge = bridge
@@ -62,14 +64,14 @@ class ProgramProcess:
             if has_ended:
                 raise self._ending()
             if time.monotonic() > give_up_at:
-                raise ProviderFault("transient", f"{self.program} did nothing for {patience:g} s.")
+                raise ProviderFault("transient", f"{self.program.command} did nothing for {patience:g} s.")
 
     def _ending(self) -> BaseException:
         log = (self._home / _LOG).read_text(errors="replace").replace(self._bridge.token, "[token]")
         how = f"exit code {self.child.returncode}: {excerpt(without_keys(log)[-300:], 300) or 'no message'}"
         if self._has_started or self.child.returncode < 0:
-            return ProgramEnded(f"{self.program} ended before the run did ({how}).")
-        return PauseJob(f"{self.program} does not start ({how}). {PROGRAMS[self.program].remedy}")
+            return ProgramEnded(f"{self.program.command} ended before the run did ({how}).")
+        return PauseJob(f"{self.program.command} does not start ({how}). {self.program.remedy}")
 
 
 @contextmanager
@@ -77,7 +79,7 @@ def started(launch: Launch, bridge: Bridge) -> Iterator[ProgramProcess]:
     """Closes the bridge too. Should we be killed instead, our script in the program sees that, and ends it."""
     with ExitStack() as stack:
         stack.enter_context(closing(bridge))
-        if remedy := PROGRAMS[launch.program].missing():
+        if remedy := launch.program.missing():
             raise PauseJob(remedy)
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder(), ignore_cleanup_errors=True)))
         files = {**launch.files, "setup.json": {**launch.setup, "url": bridge.url, "token": bridge.token}}
@@ -92,7 +94,7 @@ def started(launch: Launch, bridge: Bridge) -> Iterator[ProgramProcess]:
 
 
 def _spawn(launch: Launch, home: Path) -> subprocess.Popen[bytes]:
-    command = [launch.program, *launch.arguments]
+    command = [launch.program.command, *launch.arguments]
     path = os.pathsep.join(str(Path(folder).absolute()) for folder in os.get_exec_path())
     variables = {"PATH": path, "HOME": str(home), "TMPDIR": str(home), **launch.variables}
     with (home / _LOG).open("wb") as log, tempfile.TemporaryFile() as stdin:
@@ -104,7 +106,7 @@ def _spawn(launch: Launch, home: Path) -> subprocess.Popen[bytes]:
         try:
             return subprocess.Popen(command, cwd=home, env=variables, stderr=log, **streams)
         except OSError as error:
-            raise PauseJob(f"{launch.program} does not start ({error.strerror}).") from None
+            raise PauseJob(f"{launch.program.command} does not start ({error.strerror}).") from None
 
 
 def _ask_to_end(child: subprocess.Popen[bytes]) -> None:

@@ -4,12 +4,12 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
-from machine_core.cases.spreadsheets import write_csv
 from machine_core.grading.scorecard import Scorecard
 from machine_core.improve.evolve.revision import Revision
 from machine_core.records.messages import AssistantMessage, ToolResult
 from machine_core.records.money import format_money
 from machine_core.records.run import Run
+from machine_core.records.spreadsheets import write_csv
 from machine_core.records.text import excerpt
 
 Scores = Mapping[str, Sequence[float]]

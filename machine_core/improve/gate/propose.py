@@ -5,13 +5,13 @@ from typing import ClassVar, Literal
 from pydantic import Field, field_validator
 
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.snapshot import Digest
 from machine_core.improve.gate.compare import Comparison, TwoSidesSpec
 from machine_core.jobs.spec import JobSpec, Stages, result_of
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
+from machine_core.records.ids import Digest
 from machine_core.stats.gate import Decision
 
 _CASES_KEPT = 50  # on the candidate; the job's result has them all

@@ -5,13 +5,12 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from pydantic import Field
 
 from machine_core.definition.approval import marked
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.snapshot import Digest
 from machine_core.improve.specialize.author import CASES_IN_A_BATCH, cases_request, child_request, revision_request
 from machine_core.improve.specialize.draft import CODE_FILES, ChildDraft
 from machine_core.improve.specialize.selection import TOPIC, Distinct, split
@@ -33,6 +32,7 @@ from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, resul
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case
+from machine_core.records.ids import Digest
 from machine_core.records.text import excerpt, plural
 
 TRAIN_CASES, HOLDOUT_CASES = 20, 8
@@ -231,6 +231,3 @@ def _kind_of(reason: str) -> str:
 
 def _as_json(cases: list[Case]) -> str:
     return json.dumps([case.model_dump(exclude_defaults=True) for case in cases], indent=2, ensure_ascii=False) + "\n"
-
-
-SpecializeStep: TypeAlias = StudySpec | AuthorSpec | ValidateSpec | ScreenSpec

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from machine_core.cases import parse_cases
+from machine_core.cases.reading import parse_cases
 from machine_core.improve.gate.overlap import plain
 from machine_core.improve.specialize.author import CASES_IN_A_BATCH
 from machine_core.records.case import Case

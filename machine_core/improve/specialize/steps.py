@@ -10,7 +10,7 @@ from machine_core.improve.specialize.brief import Brief
 from machine_core.improve.specialize.draft import ChildDraft
 from machine_core.improve.specialize.validation import Validation
 from machine_core.jobs.spec import JobSpec, Queue
-from machine_core.models.providers import local
+from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case
@@ -26,7 +26,7 @@ class Author(Record):
     effort: Name | None = Field(None, description=f"By default {AUTHOR_EFFORT} for {AUTHOR_MODEL}, and else none.")
 
     def route(self, routing: Routing) -> Route:
-        model = self.model or (local.DEFAULT_MODEL if routing.provider == "local" else AUTHOR_MODEL)
+        model = self.model or PROVIDERS[routing.provider].model_for(AUTHOR_MODEL)
         return routing.route(model, self.effort or (AUTHOR_EFFORT if model == AUTHOR_MODEL else None))
 
 

@@ -15,7 +15,7 @@ from urllib.request import getproxies, proxy_bypass
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from machine_core.models.catalog import without_keys
+from machine_core.models.registry import without_keys
 from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
 from machine_core.records.limits import MAX_CONCURRENCY
@@ -32,8 +32,7 @@ _SOCKET_OPTIONS = [
 
 
 class Connections:
-    def __init__(self, timeout: float) -> None:
-        self._timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=timeout)
+    def __init__(self) -> None:
         self._pools: dict[str, urllib3.PoolManager] = {}
         self._opening = threading.Lock()
 
@@ -47,7 +46,6 @@ class Connections:
         settings: dict[str, Any] = {
             "maxsize": MAX_CONCURRENCY,
             "retries": False,  # a retry behind the ledger's back would be a call without a reservation
-            "timeout": self._timeout,
             "socket_options": _SOCKET_OPTIONS,
             "ssl_context": _trust() if url.startswith("https:") else None,
         }

@@ -4,18 +4,17 @@ The prompt's first message is a `Question` and its second the text to ask it of.
 """
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from machine_core.models.catalog import PROVIDERS, without_keys
-from machine_core.models.metered import MeteredModel
-from machine_core.models.prompt import Prompt
-from machine_core.models.providers.chat.wire import Completion, Send
+from machine_core.models.prices import Price
+from machine_core.models.prompt import OnDelta, Prompt
+from machine_core.models.provider import Completion, Provider, ProviderRequest
 from machine_core.models.refusals import refusal
+from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
 from machine_core.records.base import Record
 from machine_core.records.faults import ProviderFault
@@ -61,13 +60,23 @@ class Question(Record):
         return json.dumps({"reason": f"{model} answered {said}.", "score": score})
 
 
-class JevModel(MeteredModel):
-    @contextmanager
-    def _sender(self, prompt: Prompt, request: bytes) -> Iterator[Send]:
-        self.route.require_key()
-        client = _client(self.route.url, PROVIDERS[self.route.provider].key or "none")
-        question, state = (message.text for message in prompt.messages)
-        yield lambda on_delta: _ask(client, self.route, Question.model_validate_json(question), state)
+class TypeSafe(Provider):
+    summary = "Jev, which only grades"
+    url = "https://api.typesafe.ai"
+    url_variable = "TYPESAFE_BASE_URL"
+    key_variable = "TYPESAFE_API_KEY"
+    drives_agents = False
+
+    def encode(self, route: Route, prompt: Prompt, *, stream: bool) -> bytes:
+        return json.dumps([message.text for message in prompt.messages], ensure_ascii=False).encode(errors="replace")
+
+    def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
+        question, state = (message.text for message in request.prompt.messages)
+        client = _client(request.route.url, self.key or "none")
+        return _ask(client, request.route, Question.model_validate_json(question), state)
+
+    def price(self, model: str, url: str | None) -> Price:
+        return Price(input=Decimal("0.042"), output=Decimal(0))
 
 
 @cache

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from machine_core.records.text import excerpt
-from machine_core.sandbox.bubblewrap import command_line
+from machine_core.sandbox.backend import Dialogue, Silence
+from machine_core.sandbox.bubblewrap.command_line import SCRATCH_MOUNTS, command_line, empty_folder, sandbox_user
 from machine_core.sandbox.bubblewrap.output import Output
 from machine_core.sandbox.bubblewrap.probe import require_isolation
 from machine_core.sandbox.bubblewrap.process import WATCH_SECONDS, SandboxProcess, ready_process
@@ -18,16 +19,7 @@ from machine_core.sandbox.limits import Limits, in_mib
 _CHUNK = 65536
 
 
-class Silence(Exception):
-    """The command ended, or passed a limit, before it had said a whole line."""
-
-    def __init__(self, reason: str, *, timed_out: bool = False, exit_code: int | None = None) -> None:
-        super().__init__(reason)
-        self.timed_out = timed_out
-        self.exit_code = exit_code
-
-
-class Dialogue:
+class PipedDialogue:
     """`output_bytes` bounds each line on stdout, and all that is written to stderr."""
 
     def __init__(self, process: SandboxProcess, limits: Limits) -> None:
@@ -80,7 +72,7 @@ class Dialogue:
         return unsent[:0]
 
     def _require_within_limits(self) -> None:
-        if reason := excess(self._process.root, [MOUNT_POINT, *command_line.SCRATCH_MOUNTS], self._limits):
+        if reason := excess(self._process.root, [MOUNT_POINT, *SCRATCH_MOUNTS], self._limits):
             raise Silence(reason)
 
     def _ending(self) -> Silence:
@@ -92,9 +84,9 @@ class Dialogue:
 def open_dialogue(files: Mapping[str, str], command: str, args: Sequence[str], limits: Limits) -> Iterator[Dialogue]:
     """Its folder holds these files and no others, and is gone when the command is."""
     require_isolation()
-    folder, user = command_line.empty_folder(limits), command_line.sandbox_user()
-    with ready_process(command_line.command_line(command, args, folder, user, limits, with_input=True)) as process:
+    folder, user = empty_folder(limits), sandbox_user()
+    with ready_process(command_line(command, args, folder, user, limits, with_input=True)) as process:
         with closing(Folder(f"{process.root}{MOUNT_POINT}")) as own:
             for path, text in files.items():
                 own.write(path, text.encode())
-        yield Dialogue(process, limits)
+        yield PipedDialogue(process, limits)

@@ -6,12 +6,14 @@ from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 from machine_core.records.errors import MachineError, NotFound, TooLarge
-from machine_core.sandbox.bubblewrap import command_line
+from machine_core.sandbox.backend import CommandSlot
+from machine_core.sandbox.bubblewrap.command_line import SCRATCH_MOUNTS, User, command_line, host_folder
 from machine_core.sandbox.bubblewrap.disk import Growth
+from machine_core.sandbox.bubblewrap.probe import require_isolation
 from machine_core.sandbox.bubblewrap.process import ready_process
 from machine_core.sandbox.bubblewrap.watch import excess
 from machine_core.sandbox.folder import Folder
-from machine_core.sandbox.folder_sandbox import BULKY_FOLDERS, CommandSlot, FolderSandbox
+from machine_core.sandbox.folder_sandbox import BULKY_FOLDERS, FolderSandbox
 from machine_core.sandbox.limits import DEFAULT_LIMITS, Limits, in_mib
 from machine_core.sandbox.protocol import CommandResult, InspectableSandbox
 
@@ -40,18 +42,17 @@ class _ExistingSandbox(FolderSandbox):
             raise TooLarge(f"{path!r:.200} was not written: it is larger than {in_mib(self._limits.disk_bytes)}.")
         self._folder.write(path, content)
 
-    def _run(self, command: str, args: Sequence[str], timeout: float) -> CommandResult:
+    def run_command(self, command: str, args: Sequence[str], timeout: float) -> CommandResult:
+        require_isolation()
         limits, status = self._limits, self._path.stat()
-        options = command_line.host_folder(self._path, [*self._private_paths()])
-        line = command_line.command_line(
-            command, args, options, command_line.User(status.st_uid, status.st_gid), limits
-        )
+        options = host_folder(self._path, [*self._private_paths()])
+        line = command_line(command, args, options, User(status.st_uid, status.st_gid), limits)
         growth = Growth(self._path, limits)
         with ready_process(line) as process:
             return process.run(
                 timeout,
                 limits.output_bytes,
-                lambda: excess(process.root, command_line.SCRATCH_MOUNTS, limits) or growth.excess(),
+                lambda: excess(process.root, SCRATCH_MOUNTS, limits) or growth.excess(),
             )
 
     def _private_paths(self) -> Iterator[str]:

@@ -11,12 +11,14 @@ from dataclasses import replace
 from machine_core.records.errors import MachineError, TooLarge
 from machine_core.records.paths import tree_problem
 from machine_core.records.text import excerpt, well_formed
-from machine_core.sandbox.bubblewrap import command_line
+from machine_core.sandbox.backend import CommandSlot, SandboxFault
+from machine_core.sandbox.bubblewrap.command_line import SCRATCH_MOUNTS, command_line, empty_folder, sandbox_user
 from machine_core.sandbox.bubblewrap.disk import overflow
-from machine_core.sandbox.bubblewrap.process import KILLED, SandboxFault, ready_process
+from machine_core.sandbox.bubblewrap.probe import require_isolation
+from machine_core.sandbox.bubblewrap.process import KILLED, ready_process
 from machine_core.sandbox.bubblewrap.watch import excess
 from machine_core.sandbox.folder import MOUNT_POINT, Folder
-from machine_core.sandbox.folder_sandbox import CommandSlot, FolderSandbox
+from machine_core.sandbox.folder_sandbox import FolderSandbox
 from machine_core.sandbox.limits import DEFAULT_LIMITS, Limits
 from machine_core.sandbox.protocol import CommandResult, InspectableSandbox
 from machine_core.sandbox.scratch import scratch_folder
@@ -32,7 +34,7 @@ def open_sandbox(
     path = tempfile.mkdtemp(prefix="sandbox-", dir=scratch_folder())
     try:
         with suppress(OSError):  # where root cannot give a folder away, it cannot isolate commands either
-            os.chown(path, *command_line.sandbox_user())
+            os.chown(path, *sandbox_user())
         folder = Folder(path)
         with closing(_OwnSandbox(folder, command_slot, limits)) as sandbox:
             for name, text in files.items():
@@ -55,11 +57,10 @@ class _OwnSandbox(FolderSandbox):
             raise TooLarge(f"{path!r:.200} was not written: the folder would hold {reason}.")
         self._folder.write(path, content)
 
-    def _run(self, command: str, args: Sequence[str], timeout: float) -> CommandResult:
-        limits, mounts = self._limits, [MOUNT_POINT, *command_line.SCRATCH_MOUNTS]
-        line = command_line.command_line(
-            command, args, command_line.empty_folder(limits), command_line.sandbox_user(), limits
-        )
+    def run_command(self, command: str, args: Sequence[str], timeout: float) -> CommandResult:
+        require_isolation()
+        limits, mounts = self._limits, [MOUNT_POINT, *SCRATCH_MOUNTS]
+        line = command_line(command, args, empty_folder(limits), sandbox_user(), limits)
         with ready_process(line) as process:
             spare = Folder(f"{process.root}{MOUNT_POINT}")
             try:

@@ -7,15 +7,12 @@ import sys
 from functools import cache
 
 from machine_core.records.text import excerpt
+from machine_core.sandbox.backend import NoIsolation, SandboxFault
 from machine_core.sandbox.bubblewrap.command_line import command_line, empty_folder, sandbox_user
-from machine_core.sandbox.bubblewrap.process import SandboxFault, ready_process
+from machine_core.sandbox.bubblewrap.process import ready_process
 from machine_core.sandbox.bubblewrap.programs import EXTRA_FOLDERS_VARIABLE
 from machine_core.sandbox.limits import LONGEST_TIMEOUT, Limits
 from machine_core.sandbox.protocol import CommandResult
-
-
-class NoIsolation(SandboxFault):
-    """Commands are refused here."""
 
 
 @cache

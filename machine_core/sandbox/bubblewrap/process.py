@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 
 from machine_core.records.errors import MachineError
-from machine_core.records.faults import SetupFault
 from machine_core.records.text import excerpt
+from machine_core.sandbox.backend import SandboxFault
 from machine_core.sandbox.bubblewrap.output import Output
 from machine_core.sandbox.limits import in_mib
 from machine_core.sandbox.protocol import CommandResult
@@ -23,12 +23,6 @@ from machine_core.sandbox.protocol import CommandResult
 KILLED = 128 + signal.SIGKILL
 
 WATCH_SECONDS = 0.05
-
-
-class SandboxFault(SetupFault):
-    """The sandbox could not be built, through no fault of the command."""
-
-    code = "no_sandbox"
 
 
 class SandboxProcess:

@@ -3,24 +3,15 @@
 A handler returns its result, or the children that its job needs next, or None if its progress is its result.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import StagedSpec
 from machine_core.kinds import SPECS
-from machine_core.records.base import Record
-from machine_workers.handlers.improve import evolve, gate, optimize, specialize, train
-from machine_workers.handlers.jobs import agree, check_cases, grade, stages, suite
-from machine_workers.runtime.attempt import Attempt
-
-# It is given the attempt and its job's spec.
-Handler = Callable[[Attempt, Any], Record | NextChildren | None]
+from machine_workers.handlers.improve import gate, optimize, specialize, train
+from machine_workers.handlers.improve.evolve import building, proposing, scoring
+from machine_workers.handlers.jobs import agree, ask, check_cases, grade, stages, suite
+from machine_workers.runtime.attempt import Handler
 
 HANDLERS: dict[str, Handler] = {
     **{kind: stages.next_stage for kind, spec in SPECS.items() if issubclass(spec, StagedSpec)},
-    **evolve.HANDLERS,
-    **specialize.HANDLERS,
     "trial": suite.trial,
     "grading": grade.grade_stored,
     "suite": suite.report,
@@ -28,7 +19,7 @@ HANDLERS: dict[str, Handler] = {
     "grade": suite.report,
     "case_check": check_cases.case_check,
     "check_cases": check_cases.conclude,
-    "ask": gate.ask,
+    "ask": ask.ask,
     "revise": gate.revise,
     "enter": gate.enter,
     "decide": gate.decide,
@@ -38,4 +29,13 @@ HANDLERS: dict[str, Handler] = {
     "lessons": optimize.gather,
     "opinion": agree.opinion,
     "agree": agree.conclude,
+    "study": specialize.study,
+    "author": specialize.write,
+    "validate_child": specialize.validate,
+    "screen_cases": specialize.screen,
+    "build_revision": building.build,
+    "score_revision": scoring.score,
+    "browse_archive": proposing.browse,
+    "submit_revision": proposing.submit,
+    "outside_proposal": proposing.take_outside_proposal,
 }

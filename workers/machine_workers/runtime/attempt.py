@@ -7,16 +7,17 @@ from typing import Any
 
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
+from machine_core.jobs.replay import NextChildren
 from machine_core.models.metered import MeteredModel
-from machine_core.models.providers.jev import JevModel
 from machine_core.models.routing import Route
+from machine_core.records.base import Record
 from machine_core.records.case import Case
 from machine_core.records.errors import DefinitionError
 from machine_core.records.interruptions import Interruption, PauseJob
 from machine_core.records.messages import ModelRequest
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
-from machine_core.sandbox.bubblewrap import open_sandbox
+from machine_core.sandbox.backend import sandbox_backend
 from machine_core.sandbox.protocol import InspectableSandbox
 from machine_workers.runtime.host import Host
 from machine_workers.runtime.meter import LedgerMeter, Payer
@@ -70,11 +71,10 @@ class Attempt:
         return self.loaded(snapshot).machine
 
     def model(self, route: Route, clock: Stopwatch, on_request: Callable[[ModelRequest], None]) -> MeteredModel:
-        model = self.host.model(route, self.meter, clock, on_request)
-        return JevModel(**vars(model)) if route.provider == "typesafe" else model
+        return self.host.model(route, self.meter, clock, on_request)
 
     def sandbox(self, files: Mapping[str, str]) -> AbstractContextManager[InspectableSandbox]:
-        return open_sandbox(files, self._command_slot)
+        return sandbox_backend().open(files, self._command_slot)
 
     @contextmanager
     def _command_slot(self) -> Iterator[None]:
@@ -98,3 +98,7 @@ class Attempt:
     def emit(self, kind: str, run: str | None = None, **data: Any) -> None:
         self.meter.stay_alive()
         self.host.batches.post(events.emit, Event(kind=kind, root=self.job.root, job=self.job.id, run=run, data=data))
+
+
+# It is given the attempt and its job's spec.
+Handler = Callable[[Attempt, Any], Record | NextChildren | None]

@@ -13,7 +13,7 @@ from typing import Any
 
 from machine_core.records.ids import new_id
 from machine_core.sandbox.scratch import sweep
-from machine_workers.handlers import HANDLERS
+from machine_workers.runtime.attempt import Handler
 from machine_workers.runtime.broker import TASK_PREFIX, celery_app
 from machine_workers.runtime.host import Host, require_open_files
 from machine_workers.runtime.watchdog import watchdog
@@ -23,7 +23,9 @@ from machine_workers.store.scheduling.workers import WorkerInfo
 log = logging.getLogger(__name__)
 
 
-def serve(host: Host, broker_url: str, slots: Mapping[str, int], name: str | None = None) -> None:
+def serve(
+    host: Host, handlers: Mapping[str, Handler], broker_url: str, slots: Mapping[str, int], name: str | None = None
+) -> None:
     """Work until SIGTERM or Ctrl-C, then drain."""
     from celery import signals
     from celery.exceptions import SecurityWarning
@@ -34,13 +36,13 @@ def serve(host: Host, broker_url: str, slots: Mapping[str, int], name: str | Non
     sweep()
     name = f"{name or f'worker-{os.getpid()}'}@{socket.gethostname()}"
     info = WorkerInfo(id=new_id(), name=name, slots=dict(slots))
-    worker = Worker(host, info, on_beat=watchdog(host.settings))
+    worker = Worker(host, info, handlers, on_beat=watchdog(host.settings))
     app = celery_app(broker_url)
 
     def take(task: int) -> None:
         worker.take(task)
 
-    for task_name in HANDLERS:
+    for task_name in handlers:
         app.task(name=TASK_PREFIX + task_name, shared=False)(take)
 
     # Its slots count from the moment it really takes messages.

@@ -2,13 +2,14 @@
 
 import queue
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from machine_core.jobs.spec import QUEUES
 from machine_core.records.errors import Unavailable
 from machine_core.records.ids import new_id
 from machine_core.records.limits import MAX_CONCURRENCY
+from machine_workers.runtime.attempt import Handler
 from machine_workers.runtime.dispatcher import Dispatcher
 from machine_workers.runtime.host import Host
 from machine_workers.runtime.worker import Worker
@@ -20,10 +21,10 @@ from machine_workers.store.scheduling.workers import WorkerInfo
 class EmbeddedRunner:
     """Takes only the jobs that name it as their runner. Their own concurrency is what bounds its threads."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, handlers: Mapping[str, Handler]) -> None:
         self.id = new_id()
         info = WorkerInfo(id=self.id, name="embedded", embedded=True, slots=dict.fromkeys(QUEUES, MAX_CONCURRENCY))
-        self._worker = Worker(host, info)
+        self._worker = Worker(host, info, handlers)
         self._dispatcher = Dispatcher(host, self._deliver, runner=self.id)
         self._tasks: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self._idle_threads = threading.Semaphore(0)

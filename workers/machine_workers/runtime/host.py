@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from machine_core.models.health import Health
 from machine_core.models.metered import Meter, MeteredModel, Patience
-from machine_core.models.providers.chat.client import ChatClient
+from machine_core.models.provider import Provider
+from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import Route
 from machine_core.records.errors import MachineError
 from machine_core.records.messages import ModelRequest
@@ -37,7 +38,8 @@ class Host:
         self.batches = Batches(database)
         self.command_slots = threading.Semaphore(settings.command_slots)
         self._throttle = RateLimiter(database, settings.broker_url)
-        self._client = ChatClient(settings.call_timeout)
+        self._opened: list[Provider] = []
+        self._provider = _once_each(self._open_provider)
         self.job = _once_each(self._order)
         self.machines = LoadedMachines(database)
         self.working_tools = _once_each(lambda job: set[str]())  # those that a job need no longer ask the store about
@@ -48,31 +50,24 @@ class Host:
         with self.database.read() as tx:
             return results.job_info(tx, job)
 
+    def _open_provider(self, name: str) -> Provider:
+        """This host's own, so that closing it closes no other's connections."""
+        self._opened.append(provider := PROVIDERS.new(name))
+        return provider
+
     def model(
         self, route: Route, meter: Meter, clock: Stopwatch, on_request: Callable[[ModelRequest], None]
     ) -> MeteredModel:
         on_request = telemetry.of_requests(route, clock, on_request)
-        patience = Patience(self.settings.first_backoff, self.settings.outage_timeout)
-        parts = (
-            route,
-            self._client,
-            meter,
-            self._throttle,
-            self._health(route.url, route.model),
-            patience,
-            clock,
-            on_request,
-        )
-        if route.sent_by_pi:
-            from machine_core.agents.programs.free_models import SentByPi
-
-            return SentByPi(*parts, self.settings.call_timeout)
-        return MeteredModel(*parts)
+        patience = Patience(self.settings.call_timeout, self.settings.first_backoff, self.settings.outage_timeout)
+        provider, health = self._provider(route.sent_by or route.provider), self._health(route.url, route.model)
+        return MeteredModel(route, provider, meter, self._throttle, health, patience, clock, on_request)
 
     def close(self) -> None:
         self.batches.close()
         self._throttle.close()
-        self._client.close()
+        for provider in self._opened:
+            provider.close()
         telemetry.flush()
 
 

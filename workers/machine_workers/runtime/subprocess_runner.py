@@ -29,7 +29,7 @@ def run(attempt: Attempt, worker: WorkerInfo) -> Outcome:
     if attempt.meter.halted.is_set():
         return Outcome(attempt.progress, interruption=Interruption())
     how = signal.strsignal(-exit_code) if exit_code < 0 else f"exit code {exit_code}"
-    reason = f"Set aside: it kills its worker. Run in a process of its own, it ended that too ({how})."
+    reason = f"Quarantined: this task crashed its worker twice, and then a process of its own ({how})."
     return Outcome(attempt.progress, error=reason)
 
 

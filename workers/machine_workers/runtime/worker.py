@@ -3,21 +3,20 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import JobFailed
-from machine_core.models.catalog import without_keys
+from machine_core.models.registry import without_keys
 from machine_core.records.errors import MachineError, Unavailable, describe
 from machine_core.records.faults import ProviderFault, SetupFault
 from machine_core.records.ids import new_id
 from machine_core.records.interruptions import Interruption, PauseJob
 from machine_core.traces import telemetry
-from machine_workers.handlers import HANDLERS
 from machine_workers.runtime import subprocess_runner
-from machine_workers.runtime.attempt import Attempt, TaskFailed
+from machine_workers.runtime.attempt import Attempt, Handler, TaskFailed
 from machine_workers.runtime.host import Host
 from machine_workers.store.database.connection import Database
 from machine_workers.store.database.fences import Fence
@@ -35,11 +34,18 @@ class Worker:
     """`on_beat` is called whenever the heartbeat gets to run, which it cannot while a thread hogs the interpreter."""
 
     def __init__(
-        self, host: Host, info: WorkerInfo, *, holds_lease: bool = True, on_beat: Callable[[], None] = lambda: None
+        self,
+        host: Host,
+        info: WorkerInfo,
+        handlers: Mapping[str, Handler],
+        *,
+        holds_lease: bool = True,
+        on_beat: Callable[[], None] = lambda: None,
     ) -> None:
         self.host = host
         self.info = info
         self.has_stuck_threads = False
+        self._handlers = handlers
         self._holds_lease = holds_lease
         self._on_beat = on_beat
         self._attempts: dict[Fence, Attempt] = {}
@@ -85,7 +91,7 @@ class Worker:
         try:
             if self.info.draining:
                 attempt.meter.halted.set()
-            outcome = subprocess_runner.run(attempt, self.info) if in_subprocess else _handle(attempt)
+            outcome = subprocess_runner.run(attempt, self.info) if in_subprocess else _handle(attempt, self._handlers)
             self.host.batches.call(tasks.finish, outcome)
         except Unavailable:
             raise
@@ -127,18 +133,18 @@ class Worker:
     def _give_up_on(self, attempt: Attempt) -> None:
         """A thread cannot be killed. Its task is ended without it, and whatever it does later is fenced off."""
         attempt.meter.halted.set()
-        reason = f"Set aside: it hung for {self.host.settings.task_timeout:g} s (MACHINE_TASK_TIMEOUT)."
+        reason = f"Quarantined: this task hung for {self.host.settings.task_timeout:g} s (MACHINE_TASK_TIMEOUT)."
         with self._database.write() as tx:
             tasks.finish(tx, [Outcome(TaskProgress(attempt.claim.fence), error=reason)])
         self._attempts.pop(attempt.claim.fence, None)
         self.has_stuck_threads = True
 
 
-def _handle(attempt: Attempt) -> Outcome:
+def _handle(attempt: Attempt, handlers: Mapping[str, Handler]) -> Outcome:
     try:
         attempt.meter.wait(0)
         with telemetry.of_task(attempt.claim.name, attempt.job.id):
-            result = HANDLERS[attempt.claim.name](attempt, attempt.job.spec)
+            result = handlers[attempt.claim.name](attempt, attempt.job.spec)
     except Interruption as interruption:
         return Outcome(attempt.progress, interruption=interruption)
     except BaseException as error:  # users' code may raise anything

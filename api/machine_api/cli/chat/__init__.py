@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.cli.chat.keyboard import Keyboard
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import Terminal, styled
@@ -17,6 +17,7 @@ from machine_api.cli.views.speech import Speech
 from machine_api.client import JobOptions
 from machine_api.sessions import slash
 from machine_api.sessions.session import RunEvent, Session
+from machine_core.agents.registry import AGENTS
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.text import excerpt, plural
 
@@ -29,7 +30,8 @@ def open_chat(shell: Shell, name: str, options: JobOptions, *, grade: bool, go_o
     with closing(Session(shell.client, name, options, folder=Path.cwd(), confirm=keyboard.confirm)) as session:
         if go_on:
             session.continue_last()
-        if session.account.route(session.manifest).program == "pi" and keyboard.is_person and sys.stdout.isatty():
+        program = session.account.route(session.manifest).program
+        if program and AGENTS[program].has_terminal_ui and keyboard.is_person and sys.stdout.isatty():
             from machine_api.cli.pi_chat import chat_in_pi
 
             chat_in_pi(session, grade=grade)

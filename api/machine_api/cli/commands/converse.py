@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.cli.shell import Exit, ModelFlags, Shell
 from machine_api.cli.views import runs as view
 from machine_api.cli.views.speech import Speech

@@ -7,14 +7,16 @@ from typing import Literal
 
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
+from machine_core.agents.harnesses import choose_harness, default_provider, missing_for, programs
+from machine_core.agents.registry import AGENTS
 from machine_core.definition.approval import NotApproved
 from machine_core.definition.loading import Loaded
-from machine_core.models.catalog import PROGRAMS, PROVIDERS
-from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.registry import PROVIDERS
+from machine_core.models.routing import ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.text import plural
-from machine_core.sandbox.bubblewrap import isolation_problem
+from machine_core.sandbox.backend import sandbox_backend
 
 Level = Literal["ok", "note", "problem"]
 Findings = Iterator[tuple[Level, str]]
@@ -76,25 +78,25 @@ def _harness(shell: Shell) -> Findings:
     if shell.client.settings.url:
         yield "ok", "models are called with the server's keys"
         return
-    keys = [provider.key_variable for provider in PROVIDERS.values() if provider.key_variable and provider.key]
+    keys = list({one.key_variable or "": None for one in PROVIDERS.usable.values() if one.key})
     yield (
         ("ok", f"{', '.join(keys)} set")
         if keys
         else ("note", "No provider's key is set; `local` and `echo` need none.")
     )
     options = shell.client.model_options(ModelOptions())
-    if options.harness or options.base_url or PROVIDERS["tinker"].key:
-        routing = Routing.choose(options)
+    if options.harness or options.base_url or default_provider():
+        routing = choose_harness(options)
         route = routing.agent("any")
-        remedy = route.missing_key() or route.missing_program()
+        remedy = missing_for(route)
         yield ("problem", remedy) if remedy else ("ok", f"{routing.harness} is the default")
     else:
         yield "note", "There is no default. Give --harness, or set one in machine.toml."
 
 
 def _programs(shell: Shell) -> Findings:
-    for name, program in PROGRAMS.items():
-        remedy = program.missing()
+    for name in programs():
+        remedy = AGENTS[name].missing()
         yield ("note", f"For --harness {name}: {remedy}") if remedy else ("ok", f"{name} is installed")
 
 
@@ -104,7 +106,7 @@ def _local(shell: Shell) -> Findings:
 
 
 def _sandbox(shell: Shell) -> Findings:
-    problem = isolation_problem()
+    problem = sandbox_backend().problem()
     yield ("note", problem) if problem else ("ok", "commands run isolated")
 
 

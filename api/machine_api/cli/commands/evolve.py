@@ -14,13 +14,12 @@ from machine_api.client import JobOptions
 from machine_api.improve.evolve import evolve_spec, write_archive
 from machine_api.improve.outside_proposer import OutsideProposer
 from machine_api.service.proposals import MAX_PROPOSER_SECONDS
+from machine_api.service.records import Job, every
 from machine_api.workspace.versions import Versioning
 from machine_core.improve.evolve.job import MAX_CANDIDATES, MAX_ITERATIONS, MAX_PROPOSER_TURNS
 from machine_core.records.errors import BudgetSpent, Conflict, MachineError
 from machine_core.records.money import parse_amount
 from machine_core.records.text import excerpt, plural
-from machine_workers.store.database.pages import every
-from machine_workers.store.scheduling.progress import Job
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.improve import train
 from machine_core.models.rendering.example import Example

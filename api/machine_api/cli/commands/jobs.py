@@ -5,14 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from machine_api.cli import following, formats
+from machine_api import formats
+from machine_api.cli import colours, following
 from machine_api.cli.shell import Detach, Exit, Limit, ModelFlags, Shell, Verbose
 from machine_api.cli.views.jobs import jobs_table, queues_table
 from machine_api.cli.views.outcome import present
+from machine_api.service.records import Job, JobStatus, every
 from machine_core.records.limits import MAX_PAGE
-from machine_workers.store.database.pages import every
-from machine_workers.store.database.states import JobStatus
-from machine_workers.store.scheduling.progress import Job
 
 JobId = Annotated[str, Argument(help="A job's id, or the start of it.")]
 
@@ -54,7 +53,7 @@ def _one(shell: Shell, job: Job) -> None:
     shell.terminal.facts(
         [
             ("job", f"{job.job}: {job.kind} {job.machine} {job.version}"),
-            ("status", formats.status(job.status)),
+            ("status", colours.status(job.status)),
             ("reason", job.reason),
             ("warning", job.warning),
             ("progress", formats.progress_line(job)),

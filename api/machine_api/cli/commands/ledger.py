@@ -8,18 +8,16 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.service.ledger import Budget, Correction, JobCorrection
-from machine_core.cases.spreadsheets import write_csv
+from machine_api.service.records import Dimension, LedgerEntry, Period, Spending, every
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import format_money, parse_amount, parse_budget, to_dollars
+from machine_core.records.spreadsheets import write_csv
 from machine_core.records.text import plural
-from machine_workers.store.database.pages import every
-from machine_workers.store.ledger.accounts import Period
-from machine_workers.store.ledger.spending import Dimension, LedgerEntry, Spending
 
 _ENTRIES_ON_SCREEN = 50
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import styled
 from machine_api.service.prices import KnownPrices

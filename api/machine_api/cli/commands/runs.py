@@ -6,22 +6,22 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from machine_api.cli import formats
+from machine_api import formats
+from machine_api.cli import colours
 from machine_api.cli.following import run_job
 from machine_api.cli.shell import Exit, Limit, ModelFlags, Shell
 from machine_api.cli.views import runs as view
 from machine_api.cli.views.outcome import present
 from machine_api.cli.views.shown import Shown
+from machine_api.service.records import Job, Mark, every
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report, RunStatus
 from machine_core.jobs.suite import SuiteSpec
+from machine_core.models.registry import is_placeholder
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.text import excerpt, well_formed
-from machine_workers.store.database.pages import every
-from machine_workers.store.runs.runs import Mark
-from machine_workers.store.scheduling.progress import Job
 
 RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
 
@@ -79,8 +79,8 @@ def runs(
                 run.id,
                 formats.moment(run.started_at),
                 f"{run.machine} {run.version}",
-                formats.status(run.status),
-                "echo" if run.harness == "echo" else formats.score(run.score),
+                colours.status(run.status),
+                "echo" if is_placeholder(run.harness) else colours.score(run.score),
                 excerpt(run.input, 50),
             ]
             for run in found

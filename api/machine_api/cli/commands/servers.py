@@ -70,6 +70,7 @@ def worker(
     name: Annotated[str | None, Option(help="As Flower and `machine workers` show it.")] = None,
 ) -> None:
     """It needs MACHINE_DATABASE_URL, MACHINE_BROKER_URL and the providers' keys, but no checkout. SIGTERM drains it."""
+    from machine_workers.handlers import HANDLERS
     from machine_workers.runtime import celery_worker
 
     wanted = [queue.strip() for queue in queues.split(",")]
@@ -80,7 +81,7 @@ def worker(
     broker_url = required_broker_url(settings)
     logging.getLogger("machine_workers").setLevel(logging.INFO)
     with closing(open_backend(shell.workspace, settings, embedded=False)) as backend:
-        celery_worker.serve(backend.host, broker_url, {queue: sizes[queue] for queue in wanted}, name)
+        celery_worker.serve(backend.host, HANDLERS, broker_url, {queue: sizes[queue] for queue in wanted}, name)
 
 
 def flower(shell: Shell, host: Host = LOOPBACK, port: Port = 5555) -> None:

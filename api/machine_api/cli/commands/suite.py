@@ -6,13 +6,14 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.cli.following import run_job
 from machine_api.cli.shell import CaseFlags, Detach, Exit, ModelFlags, OptionGroup, Shell, Trials, Verbose
 from machine_api.cli.terminal import styled
 from machine_api.cli.views.outcome import VIEWS, present
 from machine_api.cli.views.shown import Shown
 from machine_api.service.jobs import JobRequest
+from machine_api.service.records import Job
 from machine_api.workspace import suite_files
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
@@ -20,7 +21,6 @@ from machine_core.records.errors import MachineError
 from machine_core.records.money import format_money, to_dollars
 from machine_core.records.text import plural
 from machine_core.stats.agreement import passes
-from machine_workers.store.scheduling.progress import Job
 
 
 @dataclass

@@ -4,15 +4,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import styled
 from machine_api.cli.views.jobs import queues_table
+from machine_api.service.records import RateLimit, Role, every
 from machine_api.service.team import NewMember, PruneRequest
 from machine_core.records.text import plural
-from machine_workers.store.database.pages import every
-from machine_workers.store.team.members import Role
-from machine_workers.store.team.rate_limits import RateLimit
 
 
 def add_member(shell: Shell, name: str, role: Role = "member") -> None:

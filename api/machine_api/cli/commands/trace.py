@@ -11,14 +11,13 @@ from typer import Argument, Option
 
 from machine_api.cli.shell import Exit, Shell
 from machine_api.service import Service
+from machine_api.service.records import RunDetail, every
 from machine_core.models.prompt import ToolSchema
 from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt, plural
 from machine_core.traces import atif, dsh
-from machine_workers.store.database.pages import every
-from machine_workers.store.runs.runs import RunDetail
 
 Format = Literal["dsh", "atif"]
 

@@ -4,16 +4,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import Cell, styled
 from machine_api.cli.views.comparisons import verdict
+from machine_api.service.records import Candidate, Version
 from machine_api.workspace.versions import Moved, Refused, Versioning
 from machine_api.workspace.working_tree import named
 from machine_core.records.errors import MachineError
 from machine_core.records.text import excerpt
-from machine_workers.store.improve.candidates import Candidate
-from machine_workers.store.versions.versions import Version
 
 Overwrite = Annotated[bool, Option("--force", help="Overwrite edits that are stored nowhere else.")]
 

@@ -1,13 +1,14 @@
 """How far two graders agree."""
 
-from machine_api.cli import formats
+from machine_api import formats
+from machine_api.cli import colours
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import styled
 from machine_api.cli.views.shown import Shown
+from machine_api.service.records import Job
 from machine_core.jobs.agree import AgreementReport
 from machine_core.records.text import excerpt, plural
 from machine_core.stats.agreement import Agreement
-from machine_workers.store.scheduling.progress import Job
 
 _MOST_DIFFERENCES = 10
 
@@ -29,8 +30,8 @@ def report(shell: Shell, job: Job, result: AgreementReport | None, verbose: bool
     shown = result.differences if verbose else result.differences[:_MOST_DIFFERENCES]
     for one in shown:
         terminal.heading(f"run {one.run}: {excerpt(one.input, 60)}")
-        terminal.line("  ", formats.score(one.own.value), f" own: {one.own.reason}")
-        terminal.line("  ", formats.score(one.reference.value), f" {result.reference}: {one.reference.reason}")
+        terminal.line("  ", colours.score(one.own.value), f" own: {one.own.reason}")
+        terminal.line("  ", colours.score(one.reference.value), f" {result.reference}: {one.reference.reason}")
     if len(shown) < result.differing:
         more = "" if verbose else " --verbose shows more."
         terminal.line(styled(f"\nThey differ on {plural(result.differing, 'run')} in all.{more}", "dim"))

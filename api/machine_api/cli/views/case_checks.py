@@ -3,9 +3,9 @@
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import styled
 from machine_api.cli.views.shown import Shown
+from machine_api.service.records import Job
 from machine_core.jobs.check_cases import CaseCheckReport
 from machine_core.records.text import excerpt, plural
-from machine_workers.store.scheduling.progress import Job
 
 
 def report(shell: Shell, job: Job, result: CaseCheckReport | None, verbose: bool) -> Shown:

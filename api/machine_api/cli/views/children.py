@@ -2,16 +2,16 @@
 
 import shlex
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.views.shown import Shown
 from machine_api.improve.specialize import write_child
+from machine_api.service.records import Job
 from machine_core.improve.specialize.brief import hidden_test_criteria
 from machine_core.improve.specialize.job import CaseTally, Specialized
 from machine_core.records.notices import Caution
 from machine_core.records.text import excerpt
 from machine_core.stats.power import power_notice
-from machine_workers.store.scheduling.progress import Job
 
 
 def specialized(shell: Shell, job: Job, result: Specialized | None, verbose: bool) -> Shown:

@@ -5,16 +5,18 @@ from typing import Any
 
 from rich.text import Text
 
-from machine_api.cli import formats
+from machine_api import formats
+from machine_api.cli import colours
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Terminal, styled
 from machine_api.cli.views.shown import Shown
+from machine_api.service.records import Job
 from machine_core.improve.gate.compare import Comparison
 from machine_core.improve.gate.propose import GateReport
 from machine_core.jobs.report import Report
+from machine_core.models.registry import is_placeholder
 from machine_core.records.text import excerpt, plural
 from machine_core.stats.gate import CriterionChange, Decision
-from machine_workers.store.scheduling.progress import Job
 
 NO_DECISION = dict.fromkeys(("difference", "stderr", "p_value", "verdict"))
 
@@ -70,8 +72,8 @@ def _show(terminal: Terminal, job: Job, result: Comparison, sides: tuple[str, st
             [
                 excerpt(case.id, 24),
                 excerpt(case.input, 44),
-                formats.score(case.live_mean),
-                formats.score(case.candidate_mean),
+                colours.score(case.live_mean),
+                colours.score(case.candidate_mean),
                 f"{case.difference:+.2f}",
             ]
             for case in shown
@@ -81,7 +83,7 @@ def _show(terminal: Terminal, job: Job, result: Comparison, sides: tuple[str, st
     for side, report in zip(sides, reports, strict=True):
         for cause, count in report.error_causes.items():
             terminal.line(styled(f"{side}: {count:,} × ", "red"), cause)
-    if result.candidate.harness == "echo":
+    if is_placeholder(result.candidate.harness):
         terminal.line(styled("The echo harness only repeats the input: nothing can pass the gate on it.", "yellow"))
     terminal.line(styled(decision.reason, _VERDICT_STYLES[decision.verdict]))
     terminal.line(styled(f"Job {job.job} spent {formats.money(job.spent, job.unpriced)}.", "dim"))

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from machine_api.cli import formats
+from machine_api import formats
+from machine_api.cli import colours
 from machine_api.cli.terminal import Terminal
+from machine_api.service.records import Job
 from machine_api.service.team import Fleet
-from machine_workers.store.scheduling.progress import Job
 
 
 def jobs_table(terminal: Terminal, jobs: Iterable[Job]) -> None:
@@ -17,7 +18,7 @@ def jobs_table(terminal: Terminal, jobs: Iterable[Job]) -> None:
                 formats.moment(job.created_at),
                 job.key or f"{job.kind} {job.machine}",
                 job.member,
-                formats.status(job.status) + (f", {job.errors:,} errored" if job.errors else ""),
+                colours.status(job.status) + (f", {job.errors:,} errored" if job.errors else ""),
                 f"{job.finished:,}/{job.planned:,}",
                 formats.money(job.spent, job.unpriced),
             ]

@@ -1,17 +1,17 @@
 """What optimize tried, and what came of it."""
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, styled
 from machine_api.cli.views import comparisons
 from machine_api.cli.views.shown import Shown
+from machine_api.service.records import Job
 from machine_api.workspace.versions import Versioning
 from machine_api.workspace.working_tree import named
 from machine_core.improve.optimize.job import Optimized
 from machine_core.improve.optimize.rewriting import Round
 from machine_core.records.errors import Conflict
 from machine_core.records.text import excerpt
-from machine_workers.store.scheduling.progress import Job
 
 
 def optimized(shell: Shell, job: Job, result: Optimized | None, verbose: bool) -> Shown:

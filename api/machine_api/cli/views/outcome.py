@@ -18,9 +18,8 @@ from machine_api.cli.views import (
     training,
 )
 from machine_api.cli.views.shown import Shown
+from machine_api.service.records import Job, every
 from machine_core.records.base import Record
-from machine_workers.store.database.pages import every
-from machine_workers.store.scheduling.progress import Job
 
 # Each is given the job's result, which is None while there is none, and whether to be verbose.
 View = Callable[[Shell, Job, Any, bool], Shown]

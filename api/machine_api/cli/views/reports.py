@@ -3,16 +3,17 @@
 from itertools import islice
 from textwrap import indent
 
-from machine_api.cli import formats
+from machine_api import formats
+from machine_api.cli import colours
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Terminal, styled
 from machine_api.cli.views.shown import Shown
+from machine_api.service.records import Job, every
 from machine_core.jobs.report import CaseResult, Report
 from machine_core.jobs.suite import FamilyReport, pooled_figures
+from machine_core.models.registry import is_placeholder
 from machine_core.records.money import format_money, to_dollars
 from machine_core.records.text import excerpt, plural
-from machine_workers.store.database.pages import every
-from machine_workers.store.scheduling.progress import Job
 
 MOST_CASES = 40
 CASES_WHEN_FOLDED = 10
@@ -35,7 +36,7 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
         terminal.line(styled(f"{count:,} × ", "red"), cause)
     for warning in report.warnings:
         terminal.line(styled(warning, "yellow"))
-    if report.harness == "echo":
+    if is_placeholder(report.harness):
         terminal.line(
             styled("The echo harness only repeats the input: these figures say nothing of quality.", "yellow")
         )
@@ -65,7 +66,7 @@ def _case_row(case: CaseResult) -> list[Cell]:
         excerpt(case.id, 24),
         excerpt(case.input, 44),
         f"{case.passed}/{len(case.scores)}",
-        formats.score(case.mean),
+        colours.score(case.mean),
     ]
 
 
@@ -112,7 +113,7 @@ def _by_k(chances: dict[int, float], sign: str, meaning: str) -> str | None:
 
 
 def _judge(model: str, report: Report) -> str:
-    is_own = model == report.model and report.harness != "echo"
+    is_own = model == report.model and not is_placeholder(report.harness)
     return f"{model} (the agent's own model; name another with --judge-model)" if is_own else model
 
 
@@ -129,7 +130,7 @@ def _reasons(shell: Shell, job: Job, report: Report) -> None:
         for scorecard in runs.get(run.id).scorecards[:1]:
             for name, score in scorecard.scores.items():
                 if score.value < 1:
-                    terminal.line("  ", formats.score(score.value), f" {name}: {excerpt(score.reason, 600)}")
+                    terminal.line("  ", colours.score(score.value), f" {name}: {excerpt(score.reason, 600)}")
             for trace in scorecard.tracebacks.values():
                 terminal.line(styled(indent(trace, "  "), "dim"))
     if len(shown) == MOST_REASONS:
@@ -147,7 +148,7 @@ def family(shell: Shell, job: Job, result: FamilyReport | None, verbose: bool) -
     if result and result.inherited:
         shell.terminal.heading(f"{job.machine}'s criteria across the family")
         rows: list[list[Cell]] = [
-            [name, *(formats.score(f.by_machine.get(name)) for f in result.inherited.values())]
+            [name, *(colours.score(f.by_machine.get(name)) for f in result.inherited.values())]
             for name in result.reports
         ]
         overall = ["all", *(formats.with_error(figure.mean, figure.stderr) for figure in result.inherited.values())]

@@ -1,16 +1,16 @@
 """One run."""
 
-from machine_api.cli import formats
+from machine_api import formats
+from machine_api.cli import colours
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Terminal, styled
 from machine_api.cli.views.shown import Shown
+from machine_api.service.records import Job, RunDetail
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import Report
 from machine_core.records.messages import AssistantMessage, Message, ToolResult
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt, plural
-from machine_workers.store.runs.runs import RunDetail
-from machine_workers.store.scheduling.progress import Job
 
 
 def single(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
@@ -50,7 +50,7 @@ def document(detail: RunDetail) -> dict[str, object]:
 def scores(terminal: Terminal, scorecard: Scorecard) -> None:
     terminal.line()
     rows: list[list[Cell]] = [
-        [name, formats.score(score.value), excerpt(score.reason, 1000)] for name, score in scorecard.scores.items()
+        [name, colours.score(score.value), excerpt(score.reason, 1000)] for name, score in scorecard.scores.items()
     ]
     rows += [[name, styled("ungraded", "red"), excerpt(fault, 1000)] for name, fault in scorecard.faults.items()]
     terminal.table(["criterion", ">score", "~reason"], rows)
@@ -58,7 +58,7 @@ def scores(terminal: Terminal, scorecard: Scorecard) -> None:
         terminal.heading(f"grader of {name}")
         terminal.line(styled(trace, "red"))
     if scorecard.is_complete:
-        terminal.line("\nScore ", formats.score(scorecard.score), ", passed." if scorecard.passed else ", not passed.")
+        terminal.line("\nScore ", colours.score(scorecard.score), ", passed." if scorecard.passed else ", not passed.")
 
 
 def whole(terminal: Terminal, detail: RunDetail) -> None:
@@ -71,7 +71,7 @@ def whole(terminal: Terminal, detail: RunDetail) -> None:
             ("machine", f"{run.machine} {run.version} (snapshot {run.snapshot[:12]})"),
             ("model", f"{run.model} ({run.harness})"),
             ("case", run.case_id and f"{run.case_id}, trial {run.trial}" + (f", in job {run.job}" if run.job else "")),
-            ("status", formats.status(run.status) + (f", {run.stop_reason}" if run.stop_reason else "")),
+            ("status", colours.status(run.status) + (f", {run.stop_reason}" if run.stop_reason else "")),
             ("error", run.error),
             ("started", f"{formats.moment(run.started_at)} by {run.member}"),
             ("time", f"{run.model_seconds:.2f} s model, {run.tool_seconds:.2f} s tools"),

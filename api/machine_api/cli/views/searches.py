@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Terminal, styled
 from machine_api.cli.views import comparisons
 from machine_api.cli.views.shown import Shown
+from machine_api.service.records import Job, every
 from machine_core.improve.evolve import pages
 from machine_core.improve.evolve.job import Evolved
 from machine_core.improve.evolve.revision import Revision, RevisionDetail
 from machine_core.records.text import excerpt
-from machine_workers.store.database.pages import every
-from machine_workers.store.scheduling.progress import Job
 
 _COLUMNS = ["", "parent", ">score", ">predicted", ">effect", ">cost a run", ">tokens", "standing", "~hypothesis"]
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}

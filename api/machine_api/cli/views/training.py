@@ -2,15 +2,15 @@
 
 from statistics import fmean
 
-from machine_api.cli import formats
+from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Terminal, styled
 from machine_api.cli.views import comparisons
 from machine_api.cli.views.shown import Shown
+from machine_api.service.records import Job
 from machine_core.improve.train.finetune import FinetuneReport
 from machine_core.improve.train.job import TrainReport
 from machine_core.records.text import plural
-from machine_workers.store.scheduling.progress import Job
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_BARS = 40

@@ -5,9 +5,7 @@ from typing import Literal
 from fastapi import APIRouter, Response
 
 from machine_api.dashboard.site import Visiting
-from machine_workers.store.database.pages import Cursor
-from machine_workers.store.scheduling import progress
-from machine_workers.store.team import feed
+from machine_api.service.records import Cursor
 
 router = APIRouter()
 
@@ -26,7 +24,7 @@ _KINDS: dict[Topic, tuple[str, ...]] = {
 
 @router.get("/activity")
 def activity(visit: Visiting, topic: Topic = "", job: str = "", before: Cursor | None = None) -> Response:
-    with visit.read() as tx:
-        root = progress.find_row(tx, job).root if job else None
-        events = feed.latest(tx, _KINDS[topic], root, before, _EVENTS)
+    with visit.read() as store:
+        root = store.job_row(job).root if job else None
+        events = store.latest_events(_KINDS[topic], root, before, _EVENTS)
     return visit.page("activity.html", events=events, topics=_KINDS, topic=topic, job=root, before=before)

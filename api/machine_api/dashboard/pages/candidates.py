@@ -4,10 +4,8 @@ from fastapi import APIRouter, Response
 
 from machine_api.dashboard.parts import snapshot_changes
 from machine_api.dashboard.site import PAGE, Offset, Visiting
+from machine_api.service.records import Cursor
 from machine_core.records.errors import NotFound
-from machine_workers.store.database.pages import Cursor
-from machine_workers.store.runs import scores
-from machine_workers.store.scheduling import stages
 
 router = APIRouter()
 
@@ -23,9 +21,9 @@ def candidate(visit: Visiting, typed_id: str) -> Response:
     service = visit.service
     candidate = service.versions.candidate(typed_id)
     live = service.versions.live(candidate.project, candidate.machine)
-    with visit.read() as tx:
-        sides = stages.sides_of(tx, candidate.id)
-        reports = scores.reports(tx, sides.values())
+    with visit.read() as store:
+        sides = store.sides_of(candidate.id)
+        reports = store.reports(sides.values())
     snapshots = map(service.machines.get_snapshot, (candidate.against, candidate.manifest.snapshot))
     return visit.page(
         "candidate.html",

@@ -11,7 +11,6 @@ from machine_api.dashboard.rendering import url
 from machine_api.dashboard.site import Offset, Visiting
 from machine_core.improve.evolve.revision import Measure, Revision
 from machine_core.records.money import format_money
-from machine_workers.store.improve import archive
 
 router = APIRouter(prefix="/evolution")
 
@@ -22,11 +21,11 @@ Number = Annotated[int, Path(ge=1, lt=2**31)]
 def evolution(
     visit: Visiting, project: str = "", machine: str = "", conditions: str = "", start: Offset = 0
 ) -> Response:
-    with visit.read() as tx:
-        archives = archive.archives(tx)
+    with visit.read() as store:
+        archives = store.archives()
         if archives and not machine:
             project, machine = archives[0].project, archives[0].machine
-        revisions = archive.find(tx, project, machine)
+        revisions = store.revisions(project, machine)
     groups: dict[str, list[Revision]] = {}
     for revision in reversed(revisions):
         groups.setdefault(revision.conditions, []).append(revision)

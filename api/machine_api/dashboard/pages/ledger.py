@@ -8,11 +8,9 @@ from fastapi import APIRouter, Response
 
 from machine_api.dashboard.charts import Axis, Bar, Chart
 from machine_api.dashboard.site import Visiting
+from machine_api.service.records import HOUR, Cursor, Heading
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import format_money
-from machine_workers.store.database.pages import Cursor
-from machine_workers.store.ledger.tally import HOUR, Heading
-from machine_workers.store.scheduling import sessions
 
 router = APIRouter()
 
@@ -46,8 +44,8 @@ def ledger(
     labels = [time.strftime(layout, time.gmtime((first + place * hours) * HOUR)) for place in range(bars)]
     legend = [*list(colours)[:_COLOURS], *(["others"] if len(colours) > _COLOURS else [])]
     entries = visit.service.ledger.entries(cursor=before, limit=_ENTRIES)
-    with visit.read() as tx:
-        jobs = {entry.job for entry in entries.items if entry.job and not sessions.exists(tx, entry.job)}
+    with visit.read() as store:
+        jobs = {entry.job for entry in entries.items if entry.job and not store.is_session(entry.job)}
     return visit.page(
         "ledger.html",
         periods=_PERIODS,

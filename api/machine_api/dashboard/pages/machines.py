@@ -4,28 +4,25 @@ from fastapi import APIRouter, Response
 
 from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot, interval
 from machine_api.dashboard.site import Visiting
+from machine_api.service.records import Measurement, Version
 from machine_core.records.errors import NotFound
-from machine_workers.store.runs import scores
-from machine_workers.store.runs.scores import Measurement
-from machine_workers.store.versions import versions
-from machine_workers.store.versions.versions import Version
 
 router = APIRouter(prefix="/machines")
 
 
 @router.get("")
 def machines(visit: Visiting) -> Response:
-    with visit.read() as tx:
-        live = _in_family_order(versions.history(tx))
-        scored = scores.recent(tx)
+    with visit.read() as store:
+        live = _in_family_order(store.version_history())
+        scored = store.recent_scores()
     return visit.page("machines.html", machines=live, scored=scored)
 
 
 @router.get("/{name:path}")
 def machine(visit: Visiting, name: str, project: str, version: int | None = None, cases: str = "") -> Response:
-    with visit.read() as tx:
-        known = versions.history(tx, project)
-        measured = scores.of_machine(tx, project, name)
+    with visit.read() as store:
+        known = store.version_history(project)
+        measured = store.machine_scores(project, name)
     history = [one for one in known if one.machine == name]
     shown = next((one for one in history if (one.number == version if version else one.live)), None)
     if shown is None:

@@ -3,10 +3,7 @@
 from fastapi import APIRouter, Response
 
 from machine_api.dashboard.site import Visiting
-from machine_workers.store.improve import finetunes
-from machine_workers.store.ledger import accounts
-from machine_workers.store.runs import scores
-from machine_workers.store.scheduling import stages
+from machine_api.service.records import accounts
 
 router = APIRouter()
 
@@ -20,12 +17,12 @@ def overview(visit: Visiting) -> Response:
     ended = [job for job in jobs.find(limit=_JOBS).items if job.status not in ("running", "paused")]
     listed = [*unfinished, *ended[: max(2, 5 - len(unfinished))]]
     fleet = visit.service.team.fleet()
-    with visit.read() as tx:
-        mine = accounts.load(tx, accounts.scopes_above(visit.member.name, ""))
-        counts = stages.unfinished_counts(tx)
-        trained, _ = finetunes.find(tx, 0, 3)
-        scored = scores.recent(tx)
-        reports = scores.reports(tx, [job.job for job in listed])
+    with visit.read() as store:
+        mine = store.accounts_of(visit.member.name)
+        counts = store.unfinished_counts()
+        trained, _ = store.finetunes(0, 3)
+        scored = store.recent_scores()
+        reports = store.reports([job.job for job in listed])
     limited = [account for account in mine.values() if account.left is not None]
     return visit.page(
         "overview.html",

@@ -8,13 +8,8 @@ from fastapi.responses import RedirectResponse
 from machine_api.dashboard.guard import Form
 from machine_api.dashboard.parts import Part, parts_of
 from machine_api.dashboard.site import PAGE, Offset, Visiting
+from machine_api.service.records import Cursor, Mark, Outcome
 from machine_core.records.errors import NotFound
-from machine_workers.store.database.pages import Cursor
-from machine_workers.store.runs import search
-from machine_workers.store.runs.runs import Mark
-from machine_workers.store.runs.search import Outcome
-from machine_workers.store.scheduling import progress
-from machine_workers.store.versions import versions
 
 router = APIRouter(prefix="/runs")
 
@@ -30,13 +25,13 @@ def runs(
     case: str = "",
     before: Cursor | None = None,
 ) -> Response:
-    with visit.read() as tx:
-        job = job and progress.find_row(tx, job).id
-        found = search.find(
-            tx, q.strip(), outcome or None, before, PAGE, project=project, machine=machine, job=job, case_id=case
+    with visit.read() as store:
+        job = job and store.job_row(job).id
+        found = store.search_runs(
+            q.strip(), outcome or None, before, PAGE, project=project, machine=machine, job=job, case_id=case
         )
-        marks = search.marks(tx, [run.id for run in found.items])
-        machines = sorted({version.machine for version in versions.history(tx)} | {machine} - {""})
+        marks = store.marks([run.id for run in found.items])
+        machines = sorted({version.machine for version in store.version_history()} | {machine} - {""})
     asked = {"q": q, "outcome": outcome, "project": project, "machine": machine, "job": job, "case": case}
     return visit.page("runs.html", runs=found, marks=marks, machines=machines, asked=asked, before=before)
 

@@ -9,8 +9,6 @@ from machine_api.dashboard.charts import Axis, Chart
 from machine_api.dashboard.site import Offset, Visiting
 from machine_core.improve.train.finetune import FinetuneReport
 from machine_core.records.errors import NotFound
-from machine_workers.store.improve import finetunes
-from machine_workers.store.scheduling import progress
 
 router = APIRouter(prefix="/training")
 
@@ -21,19 +19,19 @@ _MOST_POINTS = 500
 @router.get("")
 def training(visit: Visiting, start: Offset = 0) -> Response:
     visit.site.backend.notice_dead_runners()
-    with visit.read() as tx:
-        found, total = finetunes.find(tx, start, _FINETUNES)
+    with visit.read() as store:
+        found, total = store.finetunes(start, _FINETUNES)
     return visit.page("training.html", finetunes=found, start=start, size=_FINETUNES, total=total)
 
 
 @router.get("/{typed_id}")
 def finetune(visit: Visiting, typed_id: str) -> Response:
     visit.site.backend.notice_dead_runners()
-    with visit.read() as tx:
-        row = progress.find_row(tx, typed_id)
+    with visit.read() as store:
+        row = store.job_row(typed_id)
         if row.kind != "finetune":
             raise NotFound(f"Job {row.id} is no fine-tune. The Training page lists those there are.")
-        found = finetunes.get(tx, row.id)
+        found = store.finetune(row.id)
     return visit.page(
         "finetune.html",
         **vars(found),

@@ -1,97 +1,75 @@
 """One request to an OpenAI-compatible server."""
 
-import os
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from urllib3 import BaseHTTPResponse
+from urllib3 import BaseHTTPResponse, Timeout
 from urllib3.exceptions import HTTPError
 
-from machine_core.models.catalog import PROVIDERS, without_keys
-from machine_core.models.prompt import OnDelta
-from machine_core.models.providers.chat.streaming import StreamAssembler, event_data, tell_whole
-from machine_core.models.providers.chat.wire import Completion, Send, decode_completion, decode_json
-from machine_core.models.providers.connections import Connections
-from machine_core.models.providers.tinker.sampling import Sampler
+from machine_core.models.prompt import OnDelta, Prompt
+from machine_core.models.provider import Completion, Provider, ProviderRequest
+from machine_core.models.providers.chat.streaming import StreamAssembler, event_data
+from machine_core.models.providers.chat.wire import decode_completion, decode_json, encode_json, request_body
+from machine_core.models.providers.connections import CONNECT_SECONDS, Connections
 from machine_core.models.refusals import refusal
+from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
 from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
 from machine_core.records.limits import MAX_REPLY_BYTES, MIB
 
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "machine"}
-_OPENAI_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 _READ_BYTES = 65_536
 
 
-class ChatClient:
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
-        self._connections = Connections(timeout)
-        self._sampler = Sampler(timeout)
-        self._without_chat: set[str] = set()
+class ChatProvider(Provider):
+    """For any server that speaks Chat Completions. A subclass need only give its address and its key's variable."""
 
-    def prepare(self, route: Route, url: str, request: bytes) -> Send:
-        """Apart from sending, so that setting up is neither reserved for nor timed as the model's."""
-        headers, pool = _headers(route), self._connections.to(url)
+    def __init__(self) -> None:
+        self._connections = Connections()
 
-        def send(on_delta: OnDelta | None) -> Completion:
-            if route.provider == "tinker" and route.url in self._without_chat:
-                return self._sample(route, request, on_delta)
-            deadline = time.monotonic() + self._timeout
-            try:
-                response = pool.urlopen(
-                    "POST",
-                    f"{url.rstrip('/')}/chat/completions",
-                    body=request,
-                    headers=headers,
-                    redirect=False,
-                    preload_content=False,
-                )
-                with closing(_chunks(route, response, deadline)) as chunks:
-                    if on_delta and response.status == 200 and _is_stream(response):
-                        return _read_stream(route, response, chunks, on_delta)
-                    content = b"".join(chunks)
-            except HTTPError as error:
-                cause = without_keys(describe(error.__cause__ or error))
-                raise ProviderFault(
-                    "transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True
-                ) from None
-            if response.status == 404 and PROVIDERS[route.provider].own_service:
-                return self._sample(route, request, on_delta)
-            completion = _read(route, response, content)
-            if on_delta:
-                tell_whole(completion.message, on_delta)
-            return completion
+    def encode(self, route: Route, prompt: Prompt, *, stream: bool) -> bytes:
+        body = request_body(route.model, prompt, stream=stream, cap_name=self.cap_name(route))
+        return encode_json(body | self.effort_fields(route.effort) if route.effort else body)
 
-        return send
+    def cap_name(self, route: Route) -> str:
+        return "max_tokens"
 
-    def _sample(self, route: Route, request: bytes, on_delta: OnDelta | None) -> Completion:
-        """A Tinker-compatible server may have no chat route."""
-        completion = self._sampler.send(route, request)
-        self._without_chat.add(route.url)
-        if on_delta:
-            tell_whole(completion.message, on_delta)
-        return completion
+    def effort_fields(self, effort: str) -> dict[str, Any]:
+        return {"reasoning_effort": effort}
+
+    def headers(self, route: Route) -> dict[str, str]:
+        key = self.key or "none"
+        if not (key.isascii() and key.isprintable()):
+            problem = f"{self.key_variable} holds a character that no key has. Paste it again."
+            raise ProviderFault("blocked", problem, code="key")
+        return {**_HEADERS, "Authorization": f"Bearer {key}"}
+
+    def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
+        route, deadline = request.route, time.monotonic() + request.timeout
+        try:
+            response = self._connections.to(route.url).urlopen(
+                "POST",
+                f"{route.url.rstrip('/')}/chat/completions",
+                body=request.body,
+                headers=self.headers(route),
+                timeout=Timeout(connect=CONNECT_SECONDS, read=request.timeout),
+                redirect=False,
+                preload_content=False,
+            )
+            with closing(_chunks(route, response, deadline)) as chunks:
+                if on_delta and response.status == 200 and _is_stream(response):
+                    return _read_stream(route, response, chunks, on_delta)
+                content = b"".join(chunks)
+        except HTTPError as error:
+            cause = without_keys(describe(error.__cause__ or error))
+            raise ProviderFault("transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True) from None
+        return _read(route, response, content)
 
     def close(self) -> None:
-        self._sampler.close()
         self._connections.close()
-
-
-def _headers(route: Route) -> dict[str, str]:
-    route.require_key()
-    provider = PROVIDERS[route.provider]
-    key = provider.key or "none"
-    if not (key.isascii() and key.isprintable()):
-        raise ProviderFault(
-            "blocked", f"{provider.key_variable} holds a character that no key has. Paste it again.", code="key"
-        )
-    account = _OPENAI_ACCOUNT if route.provider == "openai" and not route.base_url else {}
-    named = {header: value for header, variable in account.items() if (value := os.environ.get(variable, "").strip())}
-    return {**_HEADERS, **named, "Authorization": f"Bearer {key}"}
 
 
 def _chunks(route: Route, response: BaseHTTPResponse, deadline: float) -> Generator[bytes, None, None]:

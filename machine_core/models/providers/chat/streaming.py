@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from machine_core.models.prompt import Delta, OnDelta
+from machine_core.models.prompt import Delta, deltas_of
 from machine_core.models.providers.chat.wire import decode_completion
-from machine_core.records.messages import AssistantMessage
 
 _OPEN, _CLOSE = "<think>", "</think>"
 
@@ -22,17 +21,6 @@ def event_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
                 yield data
             line.clear()
         line += rest
-
-
-def tell_whole(message: AssistantMessage, on_delta: OnDelta) -> None:
-    """For a reply that came in one piece, though a stream was asked for."""
-    for delta in _deltas_of(message):
-        on_delta(delta)
-
-
-def _deltas_of(message: AssistantMessage) -> list[Delta]:
-    deltas = Delta(kind="reasoning", text=message.reasoning), Delta(kind="text", text=message.text)
-    return [delta for delta in deltas if delta.text]
 
 
 class StreamAssembler:
@@ -99,7 +87,7 @@ class StreamAssembler:
         if _CLOSE not in content or content.lstrip().startswith(_OPEN):
             return []
         whole = decode_completion(self.body()).message
-        return [] if whole.text == content else [Delta(kind="restart"), *_deltas_of(whole)]
+        return [] if whole.text == content else [Delta(kind="restart"), *deltas_of(whole)]
 
     def body(self) -> dict[str, Any]:
         message: dict[str, Any] = {name: "".join(pieces) for name, pieces in self._texts.items()}

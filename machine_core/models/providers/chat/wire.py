@@ -2,17 +2,15 @@
 
 import json
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, TypeGuard
 
-from machine_core.models.catalog import PROVIDERS
-from machine_core.models.prompt import OnDelta, Prompt
-from machine_core.models.routing import Route
+from machine_core.models.prompt import Prompt
+from machine_core.models.provider import Completion
 from machine_core.records.ids import new_id
 from machine_core.records.messages import AssistantMessage, Message, ToolCall, ToolResult
 from machine_core.records.money import MAX_AMOUNT, Nanos, from_dollars
+from machine_core.records.parts import Image, Opaque, Text
 from machine_core.records.text import well_formed
 from machine_core.records.usage import Usage
 
@@ -20,24 +18,11 @@ _INLINE_THINKING = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
 _MOST_TOKENS = 10**9
 
 
-@dataclass(frozen=True)
-class Completion:
-    message: AssistantMessage
-    usage: Usage | None
-    reported_cost: Nanos | None = None
-
-
-# Makes one call, streamed if it is given somewhere to tell the pieces.
-Send: TypeAlias = Callable[[OnDelta | None], Completion]
-
-
-def encode_request(route: Route, prompt: Prompt, *, stream: bool = False) -> bytes:
-    # OpenAI's own reasoning models refuse the older name, and many other servers ignore the newer one.
-    cap = "max_completion_tokens" if route.url == PROVIDERS["openai"].url else "max_tokens"
+def request_body(model: str, prompt: Prompt, *, stream: bool = False, cap_name: str = "max_tokens") -> dict[str, Any]:
     body: dict[str, Any] = {
-        "model": route.model,
+        "model": model,
         "messages": [_encode_message(message) for message in prompt.messages],
-        cap: prompt.max_output_tokens,
+        cap_name: prompt.max_output_tokens,
     }
     if stream:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
@@ -45,24 +30,34 @@ def encode_request(route: Route, prompt: Prompt, *, stream: bool = False) -> byt
         body["tools"] = [tool.as_function for tool in prompt.tools]
     if prompt.temperature is not None:
         body["temperature"] = prompt.temperature
-    if route.effort and route.provider in ("openrouter", "fx"):
-        body["reasoning"] = {"effort": route.effort}
-    elif route.effort:
-        body["reasoning_effort"] = route.effort
+    return body
+
+
+def encode_json(body: dict[str, Any]) -> bytes:
     return well_formed(json.dumps(body, ensure_ascii=False)).encode()
 
 
 def _encode_message(message: Message) -> dict[str, Any]:
     encoded: dict[str, Any] = {"role": message.role, "content": message.text}
+    if any(isinstance(part, Image) for part in message.content):
+        encoded["content"] = [_encode_part(part) for part in message.content if isinstance(part, Text | Image)]
     if isinstance(message, ToolResult):
         encoded["tool_call_id"] = message.call_id
     elif isinstance(message, AssistantMessage) and message.tool_calls:
         encoded |= message.send_back
+        for part in message.content:
+            encoded |= part.data if isinstance(part, Opaque) and part.format == "chat" else {}
         encoded["tool_calls"] = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _resendable(call)}}
             for call in message.tool_calls
         ]
     return encoded
+
+
+def _encode_part(part: Text | Image) -> dict[str, Any]:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    return {"type": "image_url", "image_url": {"url": part.url}}
 
 
 def _resendable(call: ToolCall) -> str:

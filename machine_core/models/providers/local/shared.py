@@ -17,20 +17,15 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "machine"
 
 
-def try_lock(path: Path, *, shared: bool = False) -> BinaryIO | None:
-    """The file, locked until it is closed, or None if it is taken.
-
-    This is bare flock because the lock must be shareable, and must pass to a child process.
-    """
-    import fcntl  # Windows has none, and must still be able to import this package.
+def try_lock(path: Path) -> BinaryIO | None:
+    """The file, locked until it is closed, or None if it is taken. The lock can pass to a child process."""
+    from filelock import lock_descriptor
 
     file = path.open("a+b")
-    try:
-        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    return file
+    if lock_descriptor(file.fileno(), blocking=False):
+        return file
+    file.close()
+    return None
 
 
 @dataclass(frozen=True)
@@ -41,6 +36,11 @@ class ServerFiles:
     def alive(self) -> Path:
         """Locked from the server's launch to its end."""
         return self.folder / "alive.lock"
+
+    @property
+    def looking(self) -> Path:
+        """Locked by whoever tries `alive`, so that nobody takes a look at it for the server."""
+        return self.folder / "looking.lock"
 
     @property
     def url(self) -> Path:

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -84,26 +84,24 @@ def _files_for(weights: Path) -> ServerFiles:
 def _running_server(weights: Path, files: ServerFiles, wait: Wait) -> str:
     starting = False
     while True:
-        if vacant := try_lock(files.alive, shared=True):
-            with vacant:
-                if starting:
-                    raise _failed_start(weights, files)
-                files.url.unlink(missing_ok=True)
-            starting = _launch(weights, files)
-        else:
-            try:
-                return files.url.read_text()
-            except FileNotFoundError:
+        with try_lock(files.looking) or nullcontext() as may_look:
+            if may_look and (alive := try_lock(files.alive)):
+                with alive:
+                    if starting:
+                        raise _failed_start(weights, files)
+                    files.url.unlink(missing_ok=True)
+                    _launch(weights, files, alive)
+            if may_look:
+                with suppress(FileNotFoundError):
+                    return files.url.read_text()
                 starting = True
         wait(POLL_SECONDS)
 
 
-def _launch(weights: Path, files: ServerFiles) -> bool:
-    """Start the server and hand it the `alive` lock, unless somebody else has that."""
-    if not (alive := try_lock(files.alive)):
-        return False
+def _launch(weights: Path, files: ServerFiles, alive: BinaryIO) -> None:
+    """Start the server, and hand it the `alive` lock."""
     arguments = map(str, [weights, files.folder, alive.fileno(), IDLE_SECONDS])
-    with alive, files.log.open("wb") as log:
+    with files.log.open("wb") as log:
         subprocess.run(
             [sys.executable, "-P", "-m", f"{__package__}.server", *arguments],
             stdin=subprocess.DEVNULL,
@@ -114,7 +112,6 @@ def _launch(weights: Path, files: ServerFiles) -> bool:
             pass_fds=[alive.fileno()],
             start_new_session=True,
         )
-    return True
 
 
 def _server_environment() -> dict[str, str]:

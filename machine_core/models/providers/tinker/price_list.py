@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from machine_core.models.catalog import PROVIDERS
 from machine_core.models.prices import Price
+from machine_core.models.registry import PROVIDERS
 from machine_core.records.errors import MachineError, describe
 
 URL_VARIABLE = "TINKER_PRICES_URL"
@@ -16,6 +16,14 @@ _URL = "https://tinker-docs.thinkingmachines.ai/tinker/models.json"
 _FIELDS = {"input": "prefill", "output": "sample", "cached_input": "cached_prefill", "train": "train"}
 _DOLLARS = re.compile(r"\s*\$?(\d{1,7}(?:\.\d{1,9})?)\s*")
 _SECONDS = 5
+
+# From Tinker's user guide, December 2026.
+TINKER_PRICES = {
+    "Qwen/Qwen3-8B": Price(input=Decimal("0.20"), output=Decimal("0.60")),
+    "Qwen/Qwen3.6-35B-A3B": Price(input=Decimal("0.54"), output=Decimal("1.34")),
+    "Qwen/Qwen3.8-27B": Price(input=Decimal("1.86"), output=Decimal("5.60")),
+    "thinkingmachines/Inkling-Small": Price(input=Decimal("1.16"), output=Decimal("2.88")),
+}
 
 
 def is_relevant() -> bool:

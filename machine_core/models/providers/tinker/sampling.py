@@ -4,7 +4,7 @@ import json
 import threading
 from typing import TYPE_CHECKING
 
-from machine_core.models.providers.chat.wire import Completion
+from machine_core.models.provider import Completion
 from machine_core.models.providers.tinker import CHECKPOINT_PREFIX
 from machine_core.models.providers.tinker.session import TinkerSession
 from machine_core.models.rendering.example import Example
@@ -21,16 +21,15 @@ if TYPE_CHECKING:
 class Sampler:
     """Shared by every thread, with a session for each model."""
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    def __init__(self) -> None:
         self._connecting = threading.Lock()
         self._clients: dict[str, tuple[TinkerSession, SamplingClient]] = {}
         self._sessions: list[TinkerSession] = []
 
-    def send(self, route: Route, request: bytes) -> Completion:
+    def send(self, route: Route, request: bytes, timeout: float) -> Completion:
         if route.effort:
             raise ProviderFault("blocked", "This server has no chat route, so it takes no effort. Leave out --effort.")
-        session, client = self._connect(route)
+        session, client = self._connect(route, timeout)
         import tinker
 
         try:
@@ -53,11 +52,11 @@ class Sampler:
         usage = Usage(input=len(prompt) - cached, cache_read=cached or None, output=len(sampled.tokens))
         return Completion(reply, usage)
 
-    def _connect(self, route: Route) -> "tuple[TinkerSession, SamplingClient]":
+    def _connect(self, route: Route, timeout: float) -> "tuple[TinkerSession, SamplingClient]":
         with self._connecting:
             if connected := self._clients.get(route.model):
                 return connected
-            session = TinkerSession(route, self._timeout)
+            session = TinkerSession(route, timeout)
             from tinker.lib.retry_handler import RetryConfig
 
             path, base = (route.model, None) if route.model.startswith(CHECKPOINT_PREFIX) else (None, route.model)

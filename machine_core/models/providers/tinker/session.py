@@ -9,8 +9,9 @@ from concurrent import futures
 from contextlib import suppress
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from machine_core.models.catalog import PROVIDERS, without_keys
+from machine_core.models.providers.tinker import own_service
 from machine_core.models.refusals import refusal
+from machine_core.models.registry import PROVIDERS, without_keys
 from machine_core.models.routing import Route
 from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
@@ -39,7 +40,7 @@ class TinkerSession:
             remedy = "Install the `tinker` extra where the workers run: pip install '.[tinker]'"
             raise ProviderFault("blocked", f"The Tinker SDK is not installed. {remedy}") from None
         provider = PROVIDERS["tinker"]
-        self._url = provider.own_service
+        self._url = own_service()
         self._key = provider.key or (self._url and "tml-none")
         if not self._key or not self._key.startswith(("tml-", "eyJ")):
             raise ProviderFault("blocked", "Set TINKER_API_KEY, which starts with tml-, where the workers run.")

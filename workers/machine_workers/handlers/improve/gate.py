@@ -4,18 +4,10 @@ from machine_core.definition.loading import load_snapshot
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.propose import DecideSpec, EnterSpec, GateEntry
 from machine_core.improve.gate.revise import ReviseSpec, revised
-from machine_core.jobs.ask import AskSpec
 from machine_core.records.errors import describe
-from machine_core.records.messages import AssistantMessage
-from machine_core.records.stopwatch import Stopwatch
 from machine_workers.runtime.attempt import Attempt, TaskFailed
 from machine_workers.store.improve import candidates
 from machine_workers.store.versions import snapshots
-
-
-def ask(attempt: Attempt, spec: AskSpec) -> AssistantMessage:
-    (route,) = spec.routes(attempt.job.routing)
-    return attempt.model(route, Stopwatch(), lambda request: None).complete(spec.prompt)
 
 
 def revise(attempt: Attempt, spec: ReviseSpec) -> Manifest:

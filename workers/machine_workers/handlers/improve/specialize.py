@@ -1,8 +1,6 @@
 """The steps of `specialize`."""
 
-from collections.abc import Callable
 from itertools import islice
-from typing import Any
 
 from machine_core.agents.builtin import run_agent
 from machine_core.agents.context import RunContext
@@ -18,7 +16,6 @@ from machine_core.improve.specialize.probe import Sample, unavailable
 from machine_core.improve.specialize.screening import Unusable, drafted_in, screened
 from machine_core.improve.specialize.selection import TOPIC
 from machine_core.models.history import WithHistory
-from machine_core.records.base import Record
 from machine_core.records.faults import ProviderFault, StopReason
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
@@ -122,11 +119,3 @@ def screen(attempt: Attempt, spec: steps.ScreenSpec) -> steps.Screened:
         case_set = snapshots.put_cases(tx, cases) if cases else None
     empty = sum(not items for _, items in drafts)
     return steps.Screened(cases=cases, case_set=case_set, dropped=dropped, empty_batches=empty)
-
-
-HANDLERS: dict[str, Callable[[Attempt, Any], Record]] = {
-    "study": study,
-    "author": write,
-    "validate_child": validate,
-    "screen_cases": screen,
-}

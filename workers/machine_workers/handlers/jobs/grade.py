@@ -5,6 +5,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.grading.scorecard import Scorecard, fill
 from machine_core.jobs.grade import GradeSpec
 from machine_core.models.prompt import Model
+from machine_core.models.registry import is_placeholder
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
 from machine_workers.runtime.attempt import Attempt, TaskFailed
@@ -22,7 +23,9 @@ def stored_run(attempt: Attempt) -> Run:
 
 def grade_stored(attempt: Attempt, spec: GradeSpec) -> None:
     run = stored_run(attempt)
-    if run.harness != "echo" and any(route.provider == "echo" for route in spec.routes(attempt.job.routing)):
+    if not is_placeholder(run.harness) and any(
+        is_placeholder(route.provider) for route in spec.routes(attempt.job.routing)
+    ):
         raise TaskFailed("The echo harness cannot judge a real run. Grade again with another --harness.")
     with attempt.host.database.read() as tx:
         origin = runs.origin_of(tx, run.id)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from machine_core.agents import agent_for
 from machine_core.agents.context import RunContext
 from machine_core.agents.conversation import Side, converse
+from machine_core.agents.files import sandbox_for
+from machine_core.agents.registry import agent_for
 from machine_core.agents.toolbox import Toolbox
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
@@ -18,7 +19,6 @@ from machine_core.records.messages import AssistantMessage, Message, ToolResult
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
 from machine_core.records.text import excerpt
-from machine_core.sandbox.changes import sandbox_for
 from machine_workers.handlers.jobs.grade import grade
 from machine_workers.runtime import tool_checks
 from machine_workers.runtime.attempt import Attempt, TaskFailed

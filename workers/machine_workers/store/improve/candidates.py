@@ -9,6 +9,7 @@ from sqlalchemy import exists, select
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.overlap import fingerprint
 from machine_core.improve.gate.propose import DecideSpec, EnterSpec
+from machine_core.models.registry import is_placeholder, placeholders
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.text import excerpt
@@ -43,7 +44,7 @@ class Candidate(Record):
         """Why it may not go live, unless it may."""
         if self.against != live_snapshot:
             return "It was measured against a version that is no longer live."
-        if self.harness == "echo":
+        if is_placeholder(self.harness):
             return "It was measured on the echo harness, which says nothing of quality."
         if self.decision is None:
             return f"It is not fully measured. See: machine watch {self.job}"
@@ -105,7 +106,7 @@ def attempt(tx: Transaction, project: str, machine: str, live: str, case_set: st
         candidates.c.project == project,
         candidates.c.machine == machine,
         candidates.c.against == live,
-        candidates.c.harness != "echo",  # it learnt nothing about the cases, and cannot pass
+        candidates.c.harness.not_in(placeholders()),  # it learnt nothing about the cases, and cannot pass
     )
     uses = Counter(tx.run(earlier if place is None else earlier.where(candidates.c.number < place)).scalars())
     same = uses.pop(case_set, 0)

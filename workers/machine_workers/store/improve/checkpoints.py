@@ -26,7 +26,7 @@ def base_of(tx: Transaction, model: str) -> str:
 
 
 def trainable_base(tx: Transaction, route: Route) -> str:
-    if route.provider != "tinker":
+    if not route.sender.trains:
         raise MachineError(f"{route.name} cannot be trained. Give --harness tinker, and one of Tinker's models.")
     if (base := base_of(tx, route.model)).startswith(CHECKPOINT_PREFIX):
         raise MachineError(f"{base} was not trained here, so its base model is unknown. Name a base model instead.")

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Select, exists, func, select
 
 from machine_core.improve.train.selection import ScoredRun
+from machine_core.models.registry import placeholders
 from machine_core.records.run import Run
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.pages import Page, page_of
@@ -44,7 +45,7 @@ def _good(query: Select[*tuple[Any, ...]], wanted: GoodRunFilter) -> Select[*tup
         runs.c.score >= wanted.min_score,
         runs.c.started_at >= wanted.since,
         runs.c.held_out.is_(False),
-        runs.c.harness != "echo",
+        runs.c.harness.not_in(placeholders()),
         ~exists().where(feedback.c.run == runs.c.id, feedback.c.mark != "good"),  # a corrected reply was wrong too
     )
     if wanted.base_model is None:

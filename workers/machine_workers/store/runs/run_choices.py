@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, exists, func, select
 from machine_core.definition.loop_files import is_loop_file
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
 from machine_core.improve.gate.revise import differing_paths
+from machine_core.models.registry import placeholders
 from machine_core.records.base import Record
 from machine_core.records.errors import NotFound
 from machine_workers.store.database.connection import Transaction
@@ -33,7 +34,7 @@ def to_grade(tx: Transaction, project: str, machine: str, snapshot: str, limit: 
 
 def to_agree_on(tx: Transaction, project: str, machine: str, snapshot: str, limit: int, *, marked: bool) -> ChosenRuns:
     """Real runs that this snapshot's rubric has graded."""
-    wanted = [*_of(project, machine), runs.c.status == "graded", runs.c.harness != "echo", _IS_WHOLE]
+    wanted = [*_of(project, machine), runs.c.status == "graded", runs.c.harness.not_in(placeholders()), _IS_WHOLE]
     if marked:
         wanted.append(exists().where(feedback.c.run == runs.c.id, feedback.c.mark.in_(("good", "bad"))))
     return _choose(tx, wanted, _graded_by(tx, project, machine, snapshot), limit)
@@ -46,7 +47,7 @@ def faulted_by_people(tx: Transaction, project: str, machine: str, limit: int) -
         select(runs.c.id)
         .join_from(feedback, runs, runs.c.id == feedback.c.run)
         .where(*_of(project, machine), feedback.c.id.in_(last_marks), feedback.c.mark != "good")
-        .where(runs.c.held_out.is_(False), runs.c.harness != "echo")
+        .where(runs.c.held_out.is_(False), runs.c.harness.not_in(placeholders()))
     )
     return list(tx.run(query.order_by(feedback.c.id.desc()).limit(limit)).scalars())
 

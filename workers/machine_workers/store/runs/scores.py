@@ -8,6 +8,7 @@ from pydantic_core import from_json
 from sqlalchemy import ColumnElement, func, select
 
 from machine_core.jobs.report import Report
+from machine_core.models.registry import placeholders
 from machine_core.stats.summary import Estimate
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import case_sets, jobs, runs
@@ -43,7 +44,7 @@ def reports(tx: Transaction, among: Collection[str]) -> dict[str, Report]:
 
 def so_far(tx: Transaction, job: str) -> tuple[Estimate, int] | None:
     """An unfinished suite's mean, each case weighing alike, and how many cases that is over."""
-    graded = runs.c.job == job, runs.c.score.is_not(None), runs.c.harness != "echo"
+    graded = runs.c.job == job, runs.c.score.is_not(None), runs.c.harness.not_in(placeholders())
     by_case = select(func.avg(runs.c.score).label("mean")).where(*graded).group_by(runs.c.case_position).subquery()
     moments = select(func.count(), func.avg(by_case.c.mean), func.avg(by_case.c.mean * by_case.c.mean))
     cases, mean, square = tx.run(moments).one()
@@ -77,7 +78,7 @@ def _measurements(tx: Transaction, each: int, *wanted: ColumnElement[bool]) -> d
         )
         .join_from(jobs, runs, runs.c.number == a_run)
         .join(case_sets, case_sets.c.hash == runs.c.case_set)
-        .where(jobs.c.kind == "suite", jobs.c.status == "done", runs.c.harness != "echo", *wanted)
+        .where(jobs.c.kind == "suite", jobs.c.status == "done", runs.c.harness.not_in(placeholders()), *wanted)
         .subquery()
     )
     rows = tx.all(select(suites).where(suites.c.age <= each).order_by(suites.c.ended_at))

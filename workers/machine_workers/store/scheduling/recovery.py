@@ -16,7 +16,7 @@ from machine_workers.store.scheduling.tasks import Outcome, TaskProgress
 
 UNCLAIMED_SECONDS = 5
 STRIKES_TO_ISOLATE = 2
-STRIKES_TO_QUARANTINE = 6  # apart, it should harm no worker; this is for one that takes the whole host down
+STRIKES_TO_QUARANTINE = 6  # alone, it should harm no worker; this is for one that takes the whole host down
 FORGET_WORKERS_AFTER = 3600
 
 _task = tables.tasks.c
@@ -55,7 +55,7 @@ def recover(tx: Transaction) -> None:
     orphans = [fence.task for fence in losses.orphans]
     ledger.charge_what_is_open(tx, tasks=orphans, calls=losses.expired_calls)
 
-    reason = f"Set aside: {STRIKES_TO_QUARANTINE} workers died while they held it."
+    reason = f"Quarantined: {STRIKES_TO_QUARANTINE} workers died while they held this task."
     hopeless = [fence for fence, strikes in losses.orphans.items() if strikes + 1 >= STRIKES_TO_QUARANTINE]
     tasks.finish(tx, [Outcome(TaskProgress(fence), error=reason) for fence in hopeless])
     suspects = tables.tasks.update().where(_task.id.in_(orphans), _task.state == "running")

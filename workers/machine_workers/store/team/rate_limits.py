@@ -5,7 +5,6 @@ from typing import Annotated
 from pydantic import Field
 from sqlalchemy import select
 
-from machine_core.models.catalog import PROVIDERS
 from machine_core.records.base import Record
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import rate_limits
@@ -14,7 +13,7 @@ Most = Annotated[int, Field(ge=1, le=10**12)]
 
 
 class RateLimit(Record):
-    target: str = Field(pattern=rf"^({'|'.join(PROVIDERS)})(/.{{1,500}})?$", description="PROVIDER or PROVIDER/MODEL.")
+    target: str = Field(pattern=r"^[\w.-]{1,100}(/.{1,500})?$", description="PROVIDER or PROVIDER/MODEL.")
     requests_per_minute: Most | None = None
     tokens_per_minute: Most | None = None
     in_flight: Most | None = None

@@ -7,7 +7,7 @@ from machine_core.improve.evolve.revision import Revision, RevisionProblem
 from machine_core.improve.evolve.sources import RevisionDraft, ToolRefusal, frozen_hash, sources_of
 from machine_core.improve.evolve.steps import BuildResult, BuildSpec, Built, SearchSetup
 from machine_core.improve.evolve.validation import validate
-from machine_core.sandbox.bubblewrap.probe import require_isolation
+from machine_core.sandbox.backend import NoIsolation, sandbox_backend
 from machine_workers.runtime.attempt import Attempt, TaskFailed
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.improve import archive
@@ -17,7 +17,8 @@ from machine_workers.store.versions import snapshots
 
 
 def build(attempt: Attempt, spec: BuildSpec) -> BuildResult:
-    require_isolation()  # at the baseline too, and so before anything is spent
+    if problem := sandbox_backend().problem():  # at the baseline too, and so before anything is spent
+        raise NoIsolation(problem)
     database, bench = attempt.host.database, spec.bench
     base = attempt.loaded(bench.machine.snapshot)
     try:

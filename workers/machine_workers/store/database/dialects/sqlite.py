@@ -1,16 +1,16 @@
 """The store in one file, for one host."""
 
-import fcntl
 import logging
 import os
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import psutil
+from filelock import lock_descriptor, unlock_descriptor
 from sqlalchemy import URL, Connection, Engine, Executable, Table, bindparam, create_engine, event
 from sqlalchemy.dialects.sqlite import insert
 
@@ -19,7 +19,8 @@ from machine_core.records.text import excerpt
 from machine_workers.store.database.dialects import POOL, Values
 
 _KEY = "_key"  # a parameter named after a column would set it
-_SILENT_WAIT = 3
+_POLL_SECONDS = 0.001
+_SILENT_POLLS = 3_000
 
 log = logging.getLogger(__name__)
 
@@ -46,26 +47,23 @@ class SQLite:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        # SQLite's own waiters sleep and poll, and starve behind a busy writer. The kernel wakes ours at once.
+        # SQLite's own waiters sleep ever longer, and starve behind a busy writer.
         descriptor = os.open(f"{self._path}.lock", os.O_CREAT | os.O_RDWR, 0o600)
         try:
             self._take(descriptor)
             os.pwrite(descriptor, b"%10d" % os.getpid(), 0)
             yield
         finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that is being forked shares the handle for a moment
+            unlock_descriptor(descriptor)  # a child that is being forked shares the handle for a moment
             os.close(descriptor)
 
     def _take(self, descriptor: int) -> None:
-        with suppress(BlockingIOError):
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        telling = threading.Timer(_SILENT_WAIT, self._name_the_holder)
-        telling.daemon = True
-        telling.start()
-        try:
-            return fcntl.flock(descriptor, fcntl.LOCK_EX)
-        finally:
-            telling.cancel()
+        for polls in count():
+            if lock_descriptor(descriptor, blocking=False):
+                return
+            if polls == _SILENT_POLLS:
+                self._name_the_holder()
+            time.sleep(_POLL_SECONDS if polls < _SILENT_POLLS else 50 * _POLL_SECONDS)
 
     def _name_the_holder(self) -> None:
         with suppress(OSError, ValueError, psutil.Error):

@@ -1,0 +1,59 @@
+"""Numbers and times as people read them."""
+
+import re
+import time
+
+from machine_api.service.records import Job
+from machine_core.records.errors import MachineError
+from machine_core.records.money import Nanos, format_money
+from machine_core.records.text import plural, printable
+from machine_core.records.usage import Usage
+
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def with_error(mean: float, stderr: float | None, *, signed: bool = False) -> str:
+    return format(mean, "+.3f" if signed else ".3f") + ("" if stderr is None else f" ± {stderr:.3f}")
+
+
+def money(amount: Nanos | None, unpriced: bool = False) -> str:
+    """A model with no price is not free."""
+    if unpriced:
+        return f"at least {format_money(amount)}" if amount else "$?"
+    return "–" if amount is None else format_money(amount)
+
+
+def tokens(usage: Usage) -> str:
+    counts = {"in": usage.input, "cache read": usage.cache_read, "cache write": usage.cache_write, "out": usage.output}
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count or name in ("in", "out"))
+
+
+def duration(seconds: float) -> str:
+    whole = round(seconds)
+    if whole < 60:
+        return f"{whole} s"
+    return f"{whole // 60} min {whole % 60} s" if whole < 3600 else f"{whole // 3600} h {whole % 3600 // 60} min"
+
+
+def moment(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))
+
+
+def parse_age(text: str) -> float:
+    """`30d` in seconds."""
+    if found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
+        return float(found[1]) * _SECONDS_IN[found[2]]
+    raise MachineError(f"{text!r} is not an age. Give a number and s, m, h, d or w, as in 30d.")
+
+
+def progress_line(job: Job) -> str:
+    spent = money(job.spent, job.unpriced) + ("" if job.budget is None else f" of {format_money(job.budget)}")
+    parts = [
+        job.stage,
+        f"{job.finished + job.errors:,}/{job.planned:,}" if job.planned else None,
+        plural(job.errors, "error") if job.errors else None,
+        spent,
+        f"{duration(job.seconds_left)} left" if job.seconds_left else None,
+        job.waiting,
+    ]
+    return printable(" · ".join(filter(None, parts)))

@@ -1,0 +1,45 @@
+"""The store's types that the service gives and takes. Its callers import them from here."""
+
+from machine_workers.store.database.pages import Cursor, every
+from machine_workers.store.database.states import JobStatus
+from machine_workers.store.improve.candidates import Candidate
+from machine_workers.store.ledger import accounts
+from machine_workers.store.ledger.accounts import Period
+from machine_workers.store.ledger.spending import Dimension, LedgerEntry, Spending
+from machine_workers.store.ledger.tally import HOUR, Heading, Tally
+from machine_workers.store.runs.runs import Mark, RunDetail
+from machine_workers.store.runs.scores import Measurement
+from machine_workers.store.runs.search import Outcome
+from machine_workers.store.scheduling.progress import Job
+from machine_workers.store.team.events import Event
+from machine_workers.store.team.login_cookies import COOKIE_SECONDS
+from machine_workers.store.team.members import OWNER, Member, Role
+from machine_workers.store.team.rate_limits import RateLimit
+from machine_workers.store.versions.versions import Version
+
+__all__ = [
+    "COOKIE_SECONDS",
+    "HOUR",
+    "OWNER",
+    "Candidate",
+    "Cursor",
+    "Dimension",
+    "Event",
+    "Heading",
+    "Job",
+    "JobStatus",
+    "LedgerEntry",
+    "Mark",
+    "Measurement",
+    "Member",
+    "Outcome",
+    "Period",
+    "RateLimit",
+    "Role",
+    "RunDetail",
+    "Spending",
+    "Tally",
+    "Version",
+    "accounts",
+    "every",
+]

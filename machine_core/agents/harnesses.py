@@ -1,0 +1,61 @@
+"""A harness is what --harness names: a provider under our own loop, or an agent program on some provider's models."""
+
+from machine_core.agents.registry import AGENTS
+from machine_core.models.registry import DEFAULT_PROVIDER, PROVIDERS
+from machine_core.models.routing import ModelOptions, Route, Routing, provider_prefix
+from machine_core.records.errors import MachineError
+
+
+def choose_harness(options: ModelOptions) -> Routing:
+    program = options.program
+    if program and not (program in AGENTS and AGENTS[program].is_harness):
+        raise _no_such(program, for_program=False)
+    if options.provider and not program:
+        names = " or ".join(programs())
+        raise MachineError(f"--provider goes with --harness {names}. Or give --harness {options.provider}.")
+    implied = "openai" if options.base_url else provider_prefix(options.model or "")
+    provider = options.named_provider or implied or default_provider()
+    if provider is None or provider not in PROVIDERS or not PROVIDERS[provider].drives_agents:
+        raise _no_such(provider, for_program=bool(program))
+    if options.base_url and not PROVIDERS[provider].takes_base_url:
+        raise MachineError(
+            f"--base-url goes with --{'provider' if program else 'harness'} openai, "
+            f"so that the key of {provider} is sent to {provider} alone."
+        )
+    if program:
+        return Routing(harness=program, options=options.model_copy(update={"provider": provider}))
+    return Routing(harness=provider, options=options)
+
+
+def default_provider() -> str | None:
+    return DEFAULT_PROVIDER if PROVIDERS[DEFAULT_PROVIDER].key else None
+
+
+def programs() -> dict[str, str]:
+    return {name: agent.summary for name, agent in AGENTS.usable.items() if agent.is_harness}
+
+
+def missing_for(route: Route) -> str | None:
+    """What to do about it, if this computer lacks the route's key or one of its programs."""
+    return (
+        route.missing_key()
+        or route.sender.missing(route)
+        or (AGENTS[route.program].missing() if route.program else None)
+    )
+
+
+def usual_concurrency(routing: Routing, routes: list[Route]) -> int | None:
+    """None where nothing holds it below the usual."""
+    limits = [PROVIDERS[routing.provider].usual_concurrency]
+    limits += [route.sender.usual_concurrency for route in routes if route.sent_by]
+    limits += [AGENTS[route.program].usual_concurrency for route in routes if route.program]
+    return min(filter(None, limits), default=None)
+
+
+def _no_such(named: str | None, *, for_program: bool) -> MachineError:
+    known = {name: provider.summary for name, provider in PROVIDERS.usable.items() if provider.drives_agents}
+    noun, hint = ("provider", "") if for_program else ("harness", " (or set MACHINE_HARNESS)")
+    unset = f"No {noun} is chosen, and {PROVIDERS[DEFAULT_PROVIDER].key_variable} is not set."
+    listed = known if for_program else known | programs()
+    choices = "".join(f"\n  --{noun} {name:<10} {summary}" for name, summary in listed.items())
+    return MachineError(f"{f'There is no {noun} {named!r}.' if named else unset} Choose one{hint}:{choices}")

@@ -1,0 +1,104 @@
+"""The seam for whatever serves models. docs/plugins.md shows how a package adds one."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Protocol, TypeAlias
+
+from machine_core.models.prices import Price
+from machine_core.models.prompt import OnDelta, Prompt
+from machine_core.records.messages import AssistantMessage
+from machine_core.records.money import Nanos
+from machine_core.records.usage import Usage
+
+if TYPE_CHECKING:
+    from machine_core.models.routing import Route
+
+
+@dataclass(frozen=True)
+class ProviderRequest:
+    route: "Route"
+    prompt: Prompt
+    body: bytes  # as `encode` made it
+    timeout: float
+    wait: Callable[[float], None]  # in place of sleeping. It raises once the call is no longer wanted.
+
+
+@dataclass(frozen=True)
+class Completion:
+    """Without `usage` or a cost, the call is charged its worst case."""
+
+    message: AssistantMessage
+    usage: Usage | None
+    reported_cost: Nanos | None = None
+
+
+# Makes one call, and tells the pieces of the reply as they come if it is given somewhere to.
+Send: TypeAlias = Callable[[OnDelta | None], Completion]
+
+
+class Provider(Protocol):
+    """A subclass writes `encode` and `send`. Reserving, retrying, rate limits and settling are done around them."""
+
+    summary: str = ""  # for the list of harnesses
+    url: str = ""
+    url_variable: str | None = None
+    key_variable: str | None = None
+
+    drives_agents: bool = True  # False for one that only grades
+    is_placeholder: bool = False  # it calls no model, so its runs say nothing of quality
+    takes_base_url: bool = False
+    is_model_prefix: bool = False  # NAME/MODEL names its model under any harness
+    trains: bool = False
+    default_judge: tuple[str, str] | None = None  # a model and its effort, in place of the agent's own model
+    usual_concurrency: int | None = None
+
+    @abstractmethod
+    def encode(self, route: "Route", prompt: Prompt, *, stream: bool) -> bytes:
+        """The request's body. Its length stands for the prompt's tokens in the call's worst case."""
+
+    @abstractmethod
+    def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
+        """One try, from any thread. Raises `ProviderFault`, and never retries: that would bypass the ledger."""
+
+    @contextmanager
+    def prepare(self, request: ProviderRequest) -> Iterator[Send]:
+        """For setting up that should be neither reserved for nor timed as the model's."""
+        yield partial(self.send, request)
+
+    def price(self, model: str, url: str | None) -> Price | None:
+        """Its own listed price, if it has one."""
+        return None
+
+    def model_for(self, wanted: str) -> str:
+        """What it runs for a machine that names this model, when no option names another."""
+        return wanted
+
+    def most_output_tokens(self, model: str) -> int | None:
+        return None
+
+    def sender_for(self, model: str, program: str | None) -> str | None:
+        """The provider that must make this model's calls in its place, if any."""
+        return None
+
+    def download(self, model: str) -> None:
+        """Fetch what the model needs, while a person is there to watch."""
+
+    def missing(self, route: "Route") -> str | None:
+        """What to do about it, if this computer lacks something that the call needs, other than a key."""
+        return None
+
+    def close(self) -> None:
+        """Let go of its connections."""
+
+    @property
+    def key(self) -> str | None:
+        return (os.environ.get(self.key_variable, "").strip() or None) if self.key_variable else None
+
+    @property
+    def own_url(self) -> str:
+        """Only the environment that holds the key may move its destination."""
+        return os.environ.get(self.url_variable or "") or self.url

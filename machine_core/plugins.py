@@ -1,0 +1,42 @@
+"""All that a package imports to add a provider, an agent or a sandbox. docs/plugins.md shows how."""
+
+from machine_core.agents.context import Agent, RunContext
+from machine_core.models.prices import Price
+from machine_core.models.prompt import Delta, OnDelta, Prompt
+from machine_core.models.provider import Completion, Provider, ProviderRequest
+from machine_core.models.providers.chat.client import ChatProvider
+from machine_core.models.refusals import refusal
+from machine_core.models.routing import Route
+from machine_core.records.faults import ProviderFault, StopReason
+from machine_core.records.parts import Image, Opaque, Reasoning, Text
+from machine_core.records.usage import Usage
+from machine_core.sandbox.backend import CommandSlot, SandboxBackend, SandboxFault
+from machine_core.sandbox.folder import Folder
+from machine_core.sandbox.folder_sandbox import FolderSandbox
+
+__all__ = [
+    "Agent",
+    "ChatProvider",
+    "CommandSlot",
+    "Completion",
+    "Delta",
+    "Folder",
+    "FolderSandbox",
+    "Image",
+    "OnDelta",
+    "Opaque",
+    "Price",
+    "Prompt",
+    "Provider",
+    "ProviderFault",
+    "ProviderRequest",
+    "Reasoning",
+    "Route",
+    "RunContext",
+    "SandboxBackend",
+    "SandboxFault",
+    "StopReason",
+    "Text",
+    "Usage",
+    "refusal",
+]

@@ -1,0 +1,14 @@
+"""A sandbox's entries, as they are stored."""
+
+from pydantic import Field
+
+from machine_core.records.base import Record
+
+
+class FileState(Record):
+    """All that it takes to make one entry again."""
+
+    mode: int = Field(description="As `stat` gives it, with the type.")
+    modified: int = Field(0, description="Nanoseconds since the epoch.")
+    blobs: list[str] = Field(default_factory=list, description="A file's content, in pieces, by their hashes.")
+    target: str = Field("", description="Of a symbolic link, or of a hard link if it is a file. Percent-encoded.")

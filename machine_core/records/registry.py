@@ -1,0 +1,65 @@
+"""Named implementations of a seam: ours, and those that installed packages add through entry points."""
+
+import logging
+import pkgutil
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from machine_core.records.errors import describe
+from machine_core.records.faults import SetupFault
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+
+class Registry(Generic[T]):
+    """Each is a class given as `module:Class`, and imported at its first use. Ours cannot be replaced."""
+
+    def __init__(self, noun: str, group: str, ours: Mapping[str, str]) -> None:
+        self._noun = noun
+        self._group = group
+        self._ours = ours
+        self._shared: dict[str, T] = {}
+
+    @cached_property
+    def _installed(self) -> dict[str, str]:
+        from importlib.metadata import entry_points
+
+        return {point.name: point.value for point in entry_points(group=self._group) if point.name not in self._ours}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._ours or name in self._installed
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self._ours, *self._installed])
+
+    def __getitem__(self, name: str) -> T:
+        """One instance for the whole process, to ask what it can do."""
+        return self._shared.get(name) or self._shared.setdefault(name, self.new(name))
+
+    def new(self, name: str) -> T:
+        if name not in self:
+            remedy = f"Install the package that adds it, or choose one of: {', '.join(self)}."
+            raise SetupFault(f"There is no {self._noun} {name!r} here. {remedy}")
+        place = self._ours.get(name) or self._installed[name]
+        try:
+            made: T = pkgutil.resolve_name(place)()
+        except Exception as error:
+            remedy = "Fix or uninstall its package."
+            raise SetupFault(
+                f"The {self._noun} {name!r} ({place}) cannot be loaded: {describe(error)}. {remedy}"
+            ) from None
+        return made
+
+    @cached_property
+    def usable(self) -> dict[str, T]:
+        """All of them, less any broken plug-in, which must not stop work that does not need it."""
+        found = {}
+        for name in self:
+            try:
+                found[name] = self[name]
+            except SetupFault as fault:
+                log.warning("%s", fault)
+        return found

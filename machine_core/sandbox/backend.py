@@ -1,0 +1,73 @@
+"""The seam for whatever isolates commands. docs/plugins.md shows how a package adds one."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Protocol, TypeAlias
+
+from machine_core.records.faults import SetupFault
+from machine_core.records.registry import Registry
+from machine_core.sandbox.limits import Limits
+from machine_core.sandbox.protocol import InspectableSandbox
+
+BACKEND_VARIABLE = "MACHINE_SANDBOX"
+
+CommandSlot: TypeAlias = Callable[[], AbstractContextManager[object]]
+
+
+class SandboxFault(SetupFault):
+    """The sandbox could not be built, through no fault of the command."""
+
+    code = "no_sandbox"
+
+
+class NoIsolation(SandboxFault):
+    """Commands are refused here."""
+
+
+class Silence(Exception):
+    """The command ended, or passed a limit, before it had said a whole line."""
+
+    def __init__(self, reason: str, *, timed_out: bool = False, exit_code: int | None = None) -> None:
+        super().__init__(reason)
+        self.timed_out = timed_out
+        self.exit_code = exit_code
+
+
+class Dialogue(Protocol):
+    def exchange(self, said: bytes, timeout: float) -> bytes:
+        """Write this to a command that stays running, and give its next line. Raises `Silence`."""
+
+
+class SandboxBackend(Protocol):
+    """A subclass writes `open`. A chat in a person's folder needs `open_folder`, and a loop.py `open_dialogue`."""
+
+    @abstractmethod
+    def open(
+        self, files: Mapping[str, str], command_slot: CommandSlot = nullcontext
+    ) -> AbstractContextManager[InspectableSandbox]:
+        """A fresh sandbox holding these files. `command_slot` is held while a command runs, and only then."""
+
+    def open_folder(self, path: Path) -> AbstractContextManager[InspectableSandbox]:
+        """A sandbox whose files are those of an existing folder, changed in place."""
+        raise SandboxFault(f"This sandbox cannot work in a folder of yours. Unset {BACKEND_VARIABLE}.")
+
+    def open_dialogue(
+        self, files: Mapping[str, str], command: str, args: Sequence[str], limits: Limits
+    ) -> AbstractContextManager[Dialogue]:
+        raise SandboxFault(f"This sandbox cannot run a machine's loop.py. Unset {BACKEND_VARIABLE}.")
+
+    def problem(self) -> str | None:
+        """Why commands are refused on this computer, with the remedy."""
+        return None
+
+
+BACKENDS = Registry[SandboxBackend](
+    "sandbox", "machine.sandboxes", {"bubblewrap": "machine_core.sandbox.bubblewrap:Bubblewrap"}
+)
+
+
+def sandbox_backend() -> SandboxBackend:
+    return BACKENDS[os.environ.get(BACKEND_VARIABLE) or "bubblewrap"]

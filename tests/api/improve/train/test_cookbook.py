@@ -1,0 +1,96 @@
+"""`make test-cookbook`: our export and our token weights against the real tinker-cookbook."""
+
+from itertools import compress
+
+import pytest
+
+from machine_core.improve.train.batches import render
+from machine_core.improve.train.example_sets import read_examples
+from machine_core.models.rendering.cookbook import CookbookRenderer
+from machine_core.models.rendering.example import Example
+from machine_core.models.rendering.renderer import renderer_for
+from machine_core.models.rendering.template import TemplateRenderer
+from tests.api.improve.train.tool_run import make_tool_run
+from tests.support.model_server import say
+from tests.support.tinker_server import write_tokenizer
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.filterwarnings("default")]
+
+INKLING = "thinkingmachines/Inkling-Small"  # its real tokenizer comes with the cookbook
+
+
+@pytest.fixture(autouse=True)
+def _cookbook():
+    pytest.importorskip("tinker_cookbook", reason="`make test-cookbook` installs the cookbook")
+
+
+def load(path, model, renderer):
+    """Each line of a file as the cookbook's supervised loader gives it: its tokens, and where the loss falls."""
+    from tinker_cookbook.supervised.data import FromConversationFileBuilder
+    from tinker_cookbook.supervised.types import ChatDatasetBuilderCommonConfig
+
+    config = ChatDatasetBuilderCommonConfig(
+        model_name_for_tokenizer=model,
+        renderer_name=renderer,
+        max_length=None,
+        batch_size=1,
+        train_on_what="last_assistant_message",
+    )
+    dataset, _ = FromConversationFileBuilder(common_config=config, file_path=str(path))()
+    data = (dataset.get_batch(index)[0] for index in range(len(dataset)))
+    return sorted((one.model_input.to_ints(), [w > 0 for w in one.loss_fn_inputs["weights"].data]) for one in data)
+
+
+def shifted(data):
+    return sorted((datum.tokens[:-1].tolist(), list(map(bool, datum.weights[1:]))) for datum in data)
+
+
+def exported(project, *options):
+    project.json("export", "m", "--out", path := project.root / "out.jsonl", *options)
+    return path
+
+
+def test_its_loader_reads_runs_with_and_without_thinking(project, model, tmp_path):
+    project.machine()
+    model.script = lambda request: say(request.input, reasoning="Hm." if request.input < "m 2" else None)
+    project.json("suite", "m")
+    path, tiny = exported(project), str(tmp_path / "tiny")
+    write_tokenizer(tmp_path / "tiny")
+
+    assert len(theirs := load(path, tiny, "qwen3")) == 4
+    assert theirs == shifted(render(read_examples(path), TemplateRenderer(tiny)))
+    assert load(path, INKLING, "tml_v0") == shifted(render(read_examples(path), renderer_for(INKLING)))
+
+
+def test_our_weights_by_a_template_are_its_renderers_on_a_run_with_tools(project, model, tmp_path):
+    from tinker_cookbook import renderers, tokenizer_utils
+
+    make_tool_run(project, model)
+    write_tokenizer(tmp_path / "tiny")
+    tiny = str(tmp_path / "tiny")
+    (run,) = read_examples(exported(project))
+    # The two declare tools in different words, and differ by a line break before a call that follows no text.
+    run = Example([message.model_copy(update={"text": message.text or "So."}) for message in run.messages], [])
+    qwen3 = renderers.get_renderer("qwen3", tokenizer_utils.get_tokenizer(tiny))
+
+    ours = shifted(render([run], TemplateRenderer(tiny)))
+    assert len(ours) == 3
+    assert ours == shifted(render([run], CookbookRenderer("qwen3", qwen3)))
+
+
+def test_inkling_learns_each_reply_as_it_would_be_sampled(project, model):
+    make_tool_run(project, model)
+    (run,) = read_examples(exported(project))
+    renderer = renderer_for(INKLING)
+    for turn, datum in zip(run.turns(), render([run], renderer), strict=True):
+        prompt = renderer.prompt(Example(turn.messages[:-1], turn.tools))
+        assert datum.tokens[: len(prompt)].tolist() == prompt
+        assert not any(datum.weights[: len(prompt)])
+        said, read = turn.messages[-1], renderer.reply(list(compress(datum.tokens, datum.weights)))
+        assert (read.text, read.reasoning) == (said.text, said.reasoning)
+        assert [call.name for call in read.tool_calls] == [call.name for call in said.tool_calls]
+
+
+def test_its_loader_reads_a_run_with_tools(project, model):
+    make_tool_run(project, model)
+    assert len(load(exported(project, "--per-turn"), INKLING, "tml_v0")) == 3
