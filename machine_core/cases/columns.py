@@ -14,7 +14,7 @@ Layout = tuple[dict[str, str], dict[str, str], list[str]]
 class Columns:
     def __init__(self, input_field: str | None = None, expected_field: str | None = None) -> None:
         self._chosen = {field: name for field, name in (("input", input_field), ("expected", expected_field)) if name}
-        usual = _USUAL_NAMES | {field: (field,) for field in ("id", *_STRUCTURED)}
+        usual = _USUAL_NAMES | {field: (field,) for field in ("id", "input_messages", "follow_ups", *_STRUCTURED)}
         self._fields = {name: field for field in usual.keys() - self._chosen.keys() for name in usual[field]}
         self._fields |= {_folded(name): field for field, name in self._chosen.items()}
         self.input_name = input_field or "input"

@@ -3,14 +3,19 @@
 import hashlib
 import json
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from itertools import count
+from pathlib import Path
 from typing import Any
 
+from machine_core.cases.chat import chat_fields
 from machine_core.cases.columns import Columns
 from machine_core.cases.errors import CaseFileError, quoted, too_deep
 from machine_core.records.case import Command
 from machine_core.records.errors import TooLarge
 from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_ID_LENGTH, MAX_NESTING, MIB
+from machine_core.records.messages import Message
+from machine_core.records.parts import Image
 from machine_core.records.text import printable
 
 Fields = dict[str, Any]
@@ -47,13 +52,18 @@ def _check_shape(value: object, depth: int) -> None:
             _check_shape(part, depth + 1)
 
 
-def case_fields(item: Any, columns: Columns) -> Fields:
-    """The arguments of `Case`. `id` is empty where the item gives none."""
+def case_fields(item: Any, columns: Columns, folder: Path) -> Fields:
+    """The arguments of `Case`. `id` is empty where the item gives none. Images are looked for in `folder`."""
     if not isinstance(item, str | dict):
         raise CaseFileError("the case is neither text nor an object. Give text in quotes, or an object with an input.")
     row: Fields = item if isinstance(item, dict) else {columns.input_name: item}
     plain, structured, other_names = columns.layout(tuple(row))
     fields = {field: row[name] for field, name in plain.items() if row[name] is not None}
+    if isinstance(said := fields.pop("input_messages", None) or fields.get("input"), list | tuple):
+        fields |= chat_fields(list(said), folder)
+    turns = fields.get("follow_ups", [])
+    if not isinstance(turns, list) or not all(isinstance(turn, str) and turn.strip() for turn in turns):
+        raise CaseFileError("a later turn is empty, or is not text. Give the turns as a list of texts.")
     fields["input"], case_id = (_text(fields.get(field, ""), f"the {field}") for field in ("input", "id"))
     if not fields["input"].strip():
         raise CaseFileError("the input is empty. Fill it in, or remove the case.")
@@ -104,6 +114,9 @@ def fill_ids(cases: list[Fields]) -> None:
 def _stem(case: Fields) -> str:
     # Stored runs refer to these ids, so never change the recipe. The letter stops a spreadsheet reading a number.
     content = "\0".join((_as_cell(case["input"]), _as_cell(case.get("expected")), _as_cell(case.get("files") or None)))
+    if case.get("input_messages") or case.get("follow_ups"):
+        said = [[one.role, one.text, images_in([one])] for one in case.get("input_messages", ())]
+        content += _as_cell([said, case.get("follow_ups", [])])
     return "c" + hashlib.sha256(content.encode()).hexdigest()[:10]
 
 
@@ -117,3 +130,7 @@ def _as_cell(value: object) -> str:
     """A value as a table would give it back, so that 18 in JSON and 18 in CSV make the same id."""
     text = value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False, sort_keys=True)
     return (text or "").strip().replace("\r\n", "\n")
+
+
+def images_in(messages: Iterable[Message]) -> list[str]:
+    return [part.url for message in messages for part in message.content if isinstance(part, Image)]

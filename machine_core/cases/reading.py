@@ -1,5 +1,6 @@
 """From a file, or from Python values, to a checked list of cases."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, count, islice
@@ -8,7 +9,7 @@ from pathlib import Path
 from machine_core.cases.columns import Columns
 from machine_core.cases.decoding import read_text
 from machine_core.cases.errors import CaseFileError, quoted, reported
-from machine_core.cases.fields import case_fields, checked_json, fill_ids
+from machine_core.cases.fields import case_fields, checked_json, fill_ids, images_in
 from machine_core.cases.json_format import Node, json_documents
 from machine_core.cases.tables import table_cases
 from machine_core.records.case import Case, Command
@@ -28,12 +29,12 @@ def read_cases(path: Path, *, encoding: str | None = None, **chosen_fields: str 
         if text.startswith("```"):
             raise CaseFileError("the cases are inside a Markdown code fence. Remove the two ``` lines.", 1)
         if suffix in _DELIMITERS:
-            return _build(table_cases(text, columns, _DELIMITERS[suffix]), columns, "line")
+            return _build(table_cases(text, columns, _DELIMITERS[suffix]), columns, path)
         if "json" in suffix:
-            return _build(_unwrapped(json_documents(text), columns), columns, "line")
+            return _build(_unwrapped(json_documents(text), columns), columns, path)
         from machine_core.cases.yaml_format import yaml_documents
 
-        return _build(_unwrapped(yaml_documents(text), columns), columns, "line")
+        return _build(_unwrapped(yaml_documents(text), columns), columns, path)
 
 
 def parse_cases(items: Iterable[object]) -> list[Case]:
@@ -41,12 +42,14 @@ def parse_cases(items: Iterable[object]) -> list[Case]:
     with reported(None):
         if isinstance(items, str | bytes | Mapping | Case) or not isinstance(items, Iterable):
             raise CaseFileError(f"a list is needed, not one {type(items).__name__}. Put it in a list.")
-        plain = (_plain(dict(item)) if isinstance(item, Case | Mapping) else item for item in items)
-        return _build(map(Node, plain, count(1)), Columns(), "case")
+        plain = map(_plain, items)
+        return _build(map(Node, plain, count(1)), Columns(), None)
 
 
-def _plain(item: dict[str, object]) -> dict[str, object]:
-    return {key: dict(value) if isinstance(value, Command) else value for key, value in item.items()}
+def _plain(item: object) -> object:
+    if isinstance(item, Mapping):
+        return {key: dict(value) if isinstance(value, Command) else value for key, value in item.items()}
+    return item.model_dump() if isinstance(item, Case) else item
 
 
 def _unwrapped(documents: Iterator[Node], columns: Columns) -> Iterable[Node]:
@@ -65,12 +68,14 @@ def _unwrapped(documents: Iterator[Node], columns: Columns) -> Iterable[Node]:
     return chain(first, documents)
 
 
-def _build(nodes: Iterable[Node], columns: Columns, unit: str) -> list[Case]:
+def _build(nodes: Iterable[Node], columns: Columns, path: Path | None) -> list[Case]:
+    unit, folder = ("line", Path(os.path.normpath(path.absolute().parent))) if path else ("case", Path.cwd())
     cases, lines, size = [], dict[str, int](), 0
     for item, line, _ in nodes:
         try:
             size += len(checked_json(item))
-            cases.append(case := case_fields(item, columns))
+            cases.append(case := case_fields(item, columns, folder))
+            size += sum(map(len, images_in(case.get("input_messages", ()))))
         except CaseFileError as error:
             raise replace(error, line=line) from None
         if len(cases) > MAX_CASES or size > MAX_CASE_SET_BYTES:

@@ -1,11 +1,13 @@
 """One input that a machine is tried on."""
 
+from operator import not_
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_serializer
 
 from machine_core.records.base import Record
 from machine_core.records.limits import MAX_CASE_ID_LENGTH
+from machine_core.records.messages import Message
 
 
 class Command(Record):
@@ -15,7 +17,11 @@ class Command(Record):
 
 class Case(Record):
     id: str = Field(min_length=1, max_length=MAX_CASE_ID_LENGTH)
-    input: str
+    input: str = Field(description="The text to answer first.")
+    input_messages: list[Message] = Field(
+        default_factory=list, exclude_if=not_, description="Where there is more: the chat that ends in that text."
+    )
+    follow_ups: list[str] = Field(default_factory=list, exclude_if=not_, description="Each is asked after a reply.")
     expected: Any = None
     files: dict[str, str] = Field(default_factory=dict)
     metadata: dict[str, Any] = Field(default_factory=dict)
@@ -25,3 +31,8 @@ class Case(Record):
     solution: dict[str, str] = Field(default_factory=dict)
     hidden: dict[str, str] = Field(default_factory=dict)
     hidden_test: Command | None = None
+
+    @field_serializer("input_messages")
+    def _with_roles_and_types(self, messages: list[Message]) -> list[dict[str, Any]]:
+        """Cases are stored without their defaults, which these would count as."""
+        return [message.model_dump() for message in messages]

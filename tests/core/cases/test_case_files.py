@@ -159,7 +159,7 @@ REFUSALS = [
     ("json", '{"n": 1,\n"cases": [\n"a",\n"\\ud83d"]}', 4, "surrogates"),
     ("json", '{"train": [{"input": "a"}], "test": [{"input": "b"}]}', 1, 'any of the lists "train", "test"'),
     ("json", '{"text": "a", "tags": ["b"]}', 1, "no input column"),
-    ("json", '{"input": [{"role": "user", "content": "a"}]}', 1, "the input is not text"),
+    ("json", '{"input": {"role": "user", "content": "a"}}', 1, "the input is not text"),
     ("json", '[{"input": "a", "id": "\\u001b[2J"}]', 1, "control character"),
     ("json", '[{"input": "a", "id": "' + "x" * 201 + '"}]', 1, "longer than 200"),
     ("json", '[{"input": "a", "n": 1, "metadata": {"n": 2}}]', 1, "one value in metadata"),

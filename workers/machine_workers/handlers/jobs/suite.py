@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from machine_core.agents.chat_input import answer_case
 from machine_core.agents.context import RunContext
 from machine_core.agents.conversation import Side, converse
 from machine_core.agents.files import sandbox_for
@@ -35,7 +36,7 @@ def trial(attempt: Attempt, spec: SuiteSpec) -> None:
 
     if run.stop_reason is None:
         try:
-            _make(attempt, spec.machine, run, origin)
+            _make(attempt, spec.machine, attempt.case, run, origin)
         finally:
             if run.error or run.stop_reason or any(side.requests or side.replies for side in run.sides):
                 attempt.note(RunRows.of(run, origin, None, graded_in=job.id))
@@ -68,11 +69,13 @@ def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:
     return run
 
 
-def _make(attempt: Attempt, manifest: Manifest, run: Run, origin: Origin) -> None:
+def _make(attempt: Attempt, manifest: Manifest, case: Case, run: Run, origin: Origin) -> None:
     loaded, routing = attempt.loaded(manifest.snapshot), attempt.job.routing
     clock, deadline = Stopwatch.continuing(run), attempt.host.settings.run_timeout
     run.error = None
     if counterpart := loaded.counterpart:
+        if case.input_messages or case.follow_ups:
+            raise TaskFailed("The input is a counterpart's brief, so it must be text, not messages or turns.")
         route = routing.agent(counterpart.model)
         run.counterpart = run.counterpart or Run(
             machine=counterpart.name, harness=route.harness, model=route.model, input=run.input
@@ -106,7 +109,7 @@ def _make(attempt: Attempt, manifest: Manifest, run: Run, origin: Origin) -> Non
                 with side(counterpart, run.counterpart) as other:
                     run.stop_reason = converse(main, other)
             else:
-                run.stop_reason = main.agent(main.context)
+                run.stop_reason = answer_case(main, case)
     except ProviderFault as fault:
         run.error = str(fault)
         raise TaskFailed(run.error, is_rejection=not fault.is_passing) from None
