@@ -15,6 +15,7 @@ from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from machine_core.records.evidence import added_lines, changed_files, final_files, tool_calls
 from machine_core.records.messages import AssistantMessage, SystemMessage, ToolCall, ToolResult, UserMessage
+from machine_core.records.parts import Image
 from machine_core.records.run import Run, reasoning_of
 from machine_core.sandbox.protocol import CommandResult, Sandbox
 
@@ -23,6 +24,7 @@ __all__ = [
     "Case",
     "CommandResult",
     "Criterion",
+    "Image",
     "Machine",
     "MachineError",
     "Person",

@@ -11,7 +11,7 @@ test-install: setup
 
 # Downloads the default local model once.
 test-local: $(INSTALLED)
-	$(BIN)/pytest -m slow tests/core/models/test_local.py
+	$(BIN)/pytest -m slow tests/core/models/test_local.py tests/core/models/test_real_formats.py
 
 JULIA_ENV ?= $(CACHE)/machine-proofs/julia
 

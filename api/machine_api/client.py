@@ -13,6 +13,7 @@ from machine_api.service.jobs import JobRequest, ResumeRequest
 from machine_api.service.machines import Cases
 from machine_api.state import Address, State
 from machine_core.agents.harnesses import choose_harness
+from machine_core.definition.keys import load_keys
 from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.workspace import Workspace
@@ -57,6 +58,7 @@ def default_options(workspace: Workspace, settings: Settings) -> ModelOptions:
 
 
 def open_backend(workspace: Workspace, settings: Settings, *, embedded: bool) -> Backend:
+    load_keys(workspace)
     defaults = ModelOptions() if embedded else default_options(workspace, settings)
     return Backend(Database.open(State(workspace).database_url(settings)), settings, defaults, embedded=embedded)
 
@@ -67,6 +69,7 @@ class Client:
     def __init__(self, workspace: Workspace, settings: Settings) -> None:
         self.workspace = workspace
         self.settings = settings
+        load_keys(workspace)
 
     @cached_property
     def address(self) -> Address | None:
@@ -145,10 +148,11 @@ class Client:
 
     def resume(self, job: str, options: JobOptions, *, regrade: bool = False) -> Job:
         budget = None if options.budget is None else parse_budget(options.budget)
+        config = self.workspace.config
         request = ResumeRequest(
             budget="none" if options.budget is not None and budget is None else budget,
             concurrency=options.concurrency,
-            options=options.models.model_copy(update={"prices": self.workspace.config.prices}),
+            options=options.models.model_copy(update={"prices": config.prices, "providers": config.providers}),
             rubric=self.upload(self.workspace.load(self.service.jobs.get(job).machine)) if regrade else None,
         )
         return self.service.jobs.resume(job, request)
@@ -166,7 +170,7 @@ class Client:
 def _download_models(request: JobRequest) -> None:
     """Here, where a person can see the progress bar, rather than in the first trial."""
     try:
-        routes = request.spec.routes(choose_harness(request.options))
+        routes = request.spec.routes(choose_harness(request.options, request.spec.routes))
     except MachineError:
         return  # the service has the last word on the harness
     for route in {route.name: route for route in routes}.values():

@@ -1,6 +1,7 @@
 """The built-in agent loop."""
 
 from machine_core.agents.context import Agent, RunContext
+from machine_core.definition.output import OutputSchema, fits, json_schema
 from machine_core.models.prompt import Prompt
 from machine_core.records.faults import ProviderFault, StopReason
 from machine_core.records.messages import AssistantMessage, ToolCall
@@ -11,6 +12,7 @@ _STOPS: dict[str, StopReason] = {
     "model_length": "cut_off",
     "content_filter": "filtered",
     "malformed_function_call": "malformed_call",
+    "schema_enforcement_failed": "invalid_output",
 }
 
 
@@ -23,6 +25,7 @@ class BuiltinLoop(Agent):
 
 def run_agent(context: RunContext) -> StopReason:
     machine, run, toolbox = context.machine, context.run, context.toolbox
+    schema = json_schema(machine.output_schema) if machine.output_schema else None
     context.begin()
     while True:
         for call in unanswered_calls(run):
@@ -37,6 +40,8 @@ def run_agent(context: RunContext) -> StopReason:
             tools=toolbox.schemas,
             max_output_tokens=machine.max_output_tokens,
             temperature=machine.temperature,
+            output_schema=schema,
+            **machine.sampling,
         )
         try:
             reply = context.model.complete(prompt)
@@ -46,11 +51,13 @@ def run_agent(context: RunContext) -> StopReason:
             raise
         context.record(reply)
         if not reply.tool_calls:
-            return stop_reason_of(reply)
+            return stop_reason_of(reply, machine.output_schema)
 
 
-def stop_reason_of(last_reply: AssistantMessage) -> StopReason:
-    return _STOPS.get((last_reply.finish_reason or "").lower(), "finished")
+def stop_reason_of(last_reply: AssistantMessage, schema: OutputSchema | None = None) -> StopReason:
+    if stop := _STOPS.get((last_reply.finish_reason or "").lower()):
+        return stop
+    return "invalid_output" if schema and not fits(schema, last_reply.text) else "finished"
 
 
 def unanswered_calls(run: Run) -> list[ToolCall]:

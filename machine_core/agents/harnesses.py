@@ -1,30 +1,39 @@
 """A harness is what --harness names: a provider under our own loop, or an agent program on some provider's models."""
 
+from collections.abc import Callable
+
 from machine_core.agents.registry import AGENTS
+from machine_core.models.entries import NAMED
 from machine_core.models.registry import DEFAULT_PROVIDER, PROVIDERS
 from machine_core.models.routing import ModelOptions, Route, Routing, provider_prefix
 from machine_core.records.errors import MachineError
 
 
-def choose_harness(options: ModelOptions) -> Routing:
+def choose_harness(options: ModelOptions, routes: Callable[[Routing], list[Route]] | None = None) -> Routing:
+    """No provider need be chosen if every model among the job's `routes` names its own."""
     program = options.program
+    for name in {program, options.provider} & options.providers.keys() - {*PROVIDERS}:
+        raise MachineError(f"A provider from machine.toml is named with its model, as in --model {name}:MODEL.")
     if program and not (program in AGENTS and AGENTS[program].is_harness):
         raise _no_such(program, for_program=False)
     if options.provider and not program:
         names = " or ".join(programs())
         raise MachineError(f"--provider goes with --harness {names}. Or give --harness {options.provider}.")
     implied = "openai" if options.base_url else provider_prefix(options.model or "")
-    provider = options.named_provider or implied or default_provider()
-    if provider is None or provider not in PROVIDERS or not PROVIDERS[provider].drives_agents:
+    provider = options.named_provider or implied or default_provider() or NAMED
+    if provider != NAMED and not (provider in PROVIDERS and PROVIDERS[provider].drives_agents):
         raise _no_such(provider, for_program=bool(program))
     if options.base_url and not PROVIDERS[provider].takes_base_url:
         raise MachineError(
             f"--base-url goes with --{'provider' if program else 'harness'} openai, "
             f"so that the key of {provider} is sent to {provider} alone."
         )
+    routing = Routing(harness=provider, options=options)
     if program:
-        return Routing(harness=program, options=options.model_copy(update={"provider": provider}))
-    return Routing(harness=provider, options=options)
+        routing = Routing(harness=program, options=options.model_copy(update={"provider": provider}))
+    if provider == NAMED and (not routes or any(route.provider == NAMED for route in routes(routing))):
+        raise _no_such(None, for_program=bool(program))
+    return routing
 
 
 def default_provider() -> str | None:
@@ -47,7 +56,7 @@ def missing_for(route: Route) -> str | None:
 def usual_concurrency(routing: Routing, routes: list[Route]) -> int | None:
     """None where nothing holds it below the usual."""
     limits = [PROVIDERS[routing.provider].usual_concurrency]
-    limits += [route.sender.usual_concurrency for route in routes if route.sent_by]
+    limits += [route.sender.usual_concurrency for route in routes if route.sent_by or routing.provider == NAMED]
     limits += [AGENTS[route.program].usual_concurrency for route in routes if route.program]
     return min(filter(None, limits), default=None)
 
@@ -58,4 +67,5 @@ def _no_such(named: str | None, *, for_program: bool) -> MachineError:
     unset = f"No {noun} is chosen, and {PROVIDERS[DEFAULT_PROVIDER].key_variable} is not set."
     listed = known if for_program else known | programs()
     choices = "".join(f"\n  --{noun} {name:<10} {summary}" for name, summary in listed.items())
+    choices += "\nOr name each model as PROVIDER:MODEL."
     return MachineError(f"{f'There is no {noun} {named!r}.' if named else unset} Choose one{hint}:{choices}")

@@ -13,6 +13,7 @@ from machine_core.records.errors import MachineError, describe, traceback_of
 from machine_core.records.faults import SetupFault
 from machine_core.records.limits import MAX_TOOL_OUTPUT_CHARACTERS
 from machine_core.records.messages import ToolCall, ToolResult
+from machine_core.records.parts import Image, Text
 from machine_core.records.stopwatch import Stopwatch
 from machine_core.records.text import excerpt, well_formed
 from machine_core.sandbox.protocol import Sandbox, WatchedSandbox
@@ -31,9 +32,10 @@ class Toolbox:
     def call(self, call: ToolCall) -> ToolResult:
         started = self._clock()
         exception = trace = None
+        images: list[Image] = []
         try:
             result = self._find(call.name).call(_parse(call.arguments), self._sandbox, self._person)
-            text, is_error = _as_text(result), False
+            (text, images), is_error = _text_and_images(result), False
         except SetupFault:
             raise
         except (Exception, SystemExit) as error:
@@ -49,6 +51,7 @@ class Toolbox:
             call_id=call.id,
             name=call.name,
             text=_stored(text),
+            content=[Text(text=_stored(text)), *images] if images else [],
             is_error=is_error,
             started=started,
             ended=ended,
@@ -74,6 +77,14 @@ def _parse(arguments: str) -> dict[str, Any]:
     if not isinstance(parsed, dict):
         raise MachineError(f"the arguments must be a JSON object, not {arguments[:500]}")
     return parsed
+
+
+def _text_and_images(result: Any) -> tuple[str, list[Image]]:
+    """A tool shows the model an image by returning it, alone or in a list."""
+    items = result if isinstance(result, list | tuple) else [result]
+    if not (images := [item for item in items if isinstance(item, Image)]):
+        return _as_text(result), []
+    return "\n".join(_as_text(item) for item in items if not isinstance(item, Image)) or "(an image)", images
 
 
 def _as_text(result: Any) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, ValidationError
 
 from machine_core.cases.decoding import read_text
+from machine_core.models.entries import ProviderEntry, ProviderName
 from machine_core.models.prices import Price
 from machine_core.models.routing import ModelOptions
 from machine_core.records.base import Record
@@ -40,10 +41,13 @@ class Config(Record):
     project: ProjectName | None = None
     defaults: Defaults = Field(default_factory=Defaults)
     prices: dict[str, Price] = Field(default_factory=dict)
+    providers: dict[ProviderName, ProviderEntry] = Field(default_factory=dict)
 
     def model_options(self) -> ModelOptions:
         named = self.defaults.model_dump(exclude={"judge_model", "budget", "concurrency", "trials"})
-        return ModelOptions(**named, default_judge_model=self.defaults.judge_model, prices=self.prices)
+        return ModelOptions(
+            **named, default_judge_model=self.defaults.judge_model, prices=self.prices, providers=self.providers
+        )
 
 
 def read_config(path: Path) -> Config:
@@ -57,6 +61,7 @@ def read_config(path: Path) -> Config:
     except ValidationError as error:
         raise MachineError(
             f"{path}: {describe(error)}. It takes `project`, a [defaults] table ({', '.join(Defaults.model_fields)}), "
+            f"tables [providers.NAME] ({', '.join(ProviderEntry.model_fields)}), "
             'and tables [prices."MODEL"], with the name in quotes, holding input and output.'
         ) from None
     return config

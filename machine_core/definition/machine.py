@@ -4,12 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from machine_core.definition.grader import Grader
+from machine_core.definition.output import OutputSchema, schema_problems
 from machine_core.definition.rubric import Criterion
 from machine_core.definition.tool import Tool
-from machine_core.models.prompt import AGENT_OUTPUT_TOKENS
+from machine_core.models.prompt import AGENT_OUTPUT_TOKENS, Sampling, sampling_problems
 from machine_core.records.errors import DefinitionError
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}(/[A-Za-z0-9][A-Za-z0-9_-]{0,63}){0,7}"
@@ -35,6 +36,11 @@ class Machine:
     transform_reasoning: Callable[[str], str] | None
     counterpart: str | None = None
     max_turns: int = DEFAULT_MAX_TURNS
+    top_p: float | None = None
+    seed: int | None = None
+    stop: str | Sequence[str] = ()
+    extra_body: Mapping[str, Any] = field(default_factory=dict)
+    output_schema: OutputSchema | None = None
     parent: "Machine | None" = None
     loop: Mapping[str, str] = field(default_factory=dict)  # the files of its own agent loop, which loading fills in
 
@@ -45,6 +51,11 @@ class Machine:
     @property
     def uses_files(self) -> bool:
         return any(tool.sandbox_parameters for tool in self.tools)
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """The settings that go into each of its prompts as they are."""
+        return {name: getattr(self, name) for name in Sampling.model_fields}
 
     def _setting_problems(self) -> list[str]:
         problems = [
@@ -63,7 +74,7 @@ class Machine:
             problems.append("transform_reasoning must be a function from text to text.")
         if self.counterpart is not None and not is_name(self.counterpart):
             problems.append('counterpart must be a machine\'s name, as in counterpart="customer".')
-        return problems
+        return [*problems, *sampling_problems(self.sampling), *schema_problems(self.output_schema)]
 
     def _rubric_problems(self) -> list[str]:
         problems = [] if self.rubric else ["The rubric is empty; give it at least one Criterion."]
@@ -113,6 +124,11 @@ def define_machine(
     transform_reasoning: Callable[[str], str] | None = None,
     counterpart: str | None = None,
     max_turns: int = DEFAULT_MAX_TURNS,
+    top_p: float | None = None,
+    seed: int | None = None,
+    stop: str | Sequence[str] = (),
+    extra_body: Mapping[str, Any] | None = None,
+    output_schema: OutputSchema | None = None,
 ) -> Machine:
     """`evaluator` gives each criterion of `rubric` its grader. `max_steps` is the most model replies to one message.
 
@@ -132,6 +148,11 @@ def define_machine(
         transform_reasoning=transform_reasoning,
         counterpart=counterpart,
         max_turns=max_turns,
+        top_p=top_p,
+        seed=seed,
+        stop=stop or (),
+        extra_body=extra_body or {},
+        output_schema=output_schema,
     )
 
 
@@ -151,6 +172,11 @@ def define_child(
     transform_reasoning: Callable[[str], str] | None = None,
     counterpart: str | None = None,
     max_turns: int | None = None,
+    top_p: float | None = None,
+    seed: int | None = None,
+    stop: str | Sequence[str] | None = None,
+    extra_body: Mapping[str, Any] | None = None,
+    output_schema: OutputSchema | None = None,
 ) -> Machine:
     """A machine held to all that its parent is, and more. Settings it leaves out are the parent's."""
     if not isinstance(parent, Machine):
@@ -175,5 +201,10 @@ def define_child(
         transform_reasoning=transform_reasoning or parent.transform_reasoning,
         counterpart=counterpart or parent.counterpart,
         max_turns=parent.max_turns if max_turns is None else max_turns,
+        top_p=parent.top_p if top_p is None else top_p,
+        seed=parent.seed if seed is None else seed,
+        stop=parent.stop if stop is None else stop,
+        extra_body=parent.extra_body if extra_body is None else extra_body,
+        output_schema=output_schema or parent.output_schema,
         parent=parent,
     )

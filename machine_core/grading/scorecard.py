@@ -1,11 +1,13 @@
 """One run's scores on every criterion."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
 from machine_core.definition.grader import Grading, Score, ShortenedScore
 from machine_core.definition.machine import Machine
+from machine_core.definition.output import as_graded, fits
 from machine_core.models.registry import without_keys
 from machine_core.records.base import Record
 from machine_core.records.errors import describe, traceback_of
@@ -63,6 +65,8 @@ class Scorecard(Record):
 def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
     """Grade each criterion that has no score yet."""
     scorecard.faults, scorecard.tracebacks, scorecard.broken, scorecard.was_rejected = {}, {}, [], False
+    schema = machine.output_schema
+    grading = replace(grading, run=as_graded(grading.run, schema))
     for name, criterion in machine.rubric.items():
         if name in scorecard.scores:
             continue
@@ -78,6 +82,9 @@ def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
             scorecard.broken += [name] * (grader.summary.kind == "check")
             scorecard.was_rejected |= isinstance(fault, ProviderFault) and not fault.is_passing
         except (Exception, SystemExit) as error:
+            if schema and not fits(schema, grading.run.output):  # left ungraded, the model's failure would not count
+                scorecard.scores[name] = Score(0, "The reply does not fit output_schema.")
+                continue
             scorecard.faults[name] = well_formed(without_keys(f"The grader raised {describe(error)}"))
             scorecard.tracebacks[name] = well_formed(without_keys(traceback_of(error)))
             scorecard.broken.append(name)

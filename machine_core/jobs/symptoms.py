@@ -11,6 +11,7 @@ from machine_core.records.text import excerpt
 Symptom = Literal[
     "empty_reply",
     "unparsed_tool_call",
+    "schema_ignored",
     "cut_off_at_lowered_cap",
     "loop_failed_at_start",
     "shortened_for_judge",
@@ -22,6 +23,8 @@ EXPLANATIONS: dict[Symptom, str] = {
     "empty_reply": "ended with an empty reply.",
     "unparsed_tool_call": "ended with a tool call in the reply's text. Switch on the server's tool parser "
     "(vLLM: --enable-auto-tool-choice --tool-call-parser; llama.cpp: --jinja).",
+    "schema_ignored": "ended with a reply that is not JSON, despite output_schema. The server may ignore the schema, "
+    'as llama.cpp does unless api = "chat".',
     "cut_off_at_lowered_cap": "ran out of room, with max_output_tokens lowered to fit the server's context window.",
     "loop_failed_at_start": "failed in loop.py before calling the model.",
     "shortened_for_judge": "did not fit the judge's context, and had the middle left out.",
@@ -38,6 +41,7 @@ def symptoms_of(run: Run, scorecard: Scorecard | None) -> list[Symptom]:
     found: dict[Symptom, object] = {
         "empty_reply": last and run.stop_reason == "finished" and not last.text.strip(),
         "unparsed_tool_call": last and not last.tool_calls and _TOOL_CALL_SYNTAX.search(last.text),
+        "schema_ignored": run.stop_reason == "invalid_output" and not run.output.lstrip().startswith(("{", "[")),
         "cut_off_at_lowered_cap": last and run.stop_reason == "cut_off" and last.request and last.request.lowered_cap,
         "loop_failed_at_start": run.stop_reason == "loop_failed" and not run.requests,
         "shortened_for_judge": scorecard and scorecard.shortened,

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from machine_core.models.context_window import ContextWindow, DoesNotFit
 from machine_core.models.health import Health
+from machine_core.models.images import most_prompt_tokens
 from machine_core.models.prompt import Delta, OnDelta, Prompt, deltas_of
 from machine_core.models.provider import Completion, Provider, ProviderRequest, Send
 from machine_core.models.routing import Route
@@ -81,22 +82,38 @@ class MeteredModel:
         """With `on_delta` the reply is streamed, and whatever `on_delta` raises stops it."""
         if (most := self.provider.most_output_tokens(self.route.model)) and most < prompt.max_output_tokens:
             prompt = prompt.model_copy(update={"max_output_tokens": most})
-        request = self.provider.encode(self.route, prompt, stream=on_delta is not None)
-        cap = self.health.window.cap_for(prompt.max_output_tokens, len(request))
+        if self.route.temperature is not None and prompt.purpose == "agent":
+            prompt = prompt.model_copy(update={"temperature": self.route.temperature})
+        request = self._encode(prompt, on_delta)
+        size = most_prompt_tokens(self.route.model, prompt, request)
+        cap = self.health.window.cap_for(prompt.max_output_tokens, size)
         tries, has_halved = count(1), False
         while True:
             try:
                 reply = self._try_once(prompt, request, cap, on_delta)
                 break
             except DoesNotFit as refused:
-                cap, has_halved = self._smaller_cap(refused, prompt, cap, len(request)), refused.gives_no_limit
+                cap, has_halved = self._smaller_cap(refused, prompt, cap, size), refused.gives_no_limit
             except ProviderFault as fault:
-                self._back_off(fault, tries, next(tries))
+                if fault.kind == "rejected" and (mended := self._mended(prompt, on_delta, fault)) != request:
+                    request = mended
+                else:
+                    self._back_off(fault, tries, next(tries))
             if on_delta:
                 on_delta(Delta(kind="restart"))
         if has_halved:
             self.health.window = self.health.window.with_news(ContextWindow(largest_cap=cap))
         return reply
+
+    def _encode(self, prompt: Prompt, on_delta: OnDelta | None) -> bytes:
+        try:
+            return self.provider.encode(self.route, prompt, stream=on_delta is not None)
+        except ProviderFault as fault:
+            raise _escalated(fault) from None
+
+    def _mended(self, prompt: Prompt, on_delta: OnDelta | None, fault: ProviderFault) -> bytes:
+        self.provider.learn(self.route, fault)
+        return self._encode(prompt, on_delta)
 
     def _smaller_cap(self, refused: DoesNotFit, prompt: Prompt, cap: int, request_bytes: int) -> int:
         self.health.window = self.health.window.with_news(refused.window)
@@ -132,9 +149,10 @@ class MeteredModel:
         lowered_cap = cap if cap < prompt.max_output_tokens else None
         if lowered_cap:
             prompt = prompt.model_copy(update={"max_output_tokens": cap})
-            request = self.provider.encode(self.route, prompt, stream=on_delta is not None)
-        worst_case = self.route.worst_case(len(request), cap)
-        most_tokens = len(request) // BYTES_PER_TOKEN + cap
+            request = self._encode(prompt, on_delta)
+        size = most_prompt_tokens(self.route.model, prompt, request)
+        worst_case = self.route.worst_case(size, cap)
+        most_tokens = size // BYTES_PER_TOKEN + cap
         self.route.require_key()
         prepared = self.provider.prepare(
             ProviderRequest(self.route, prompt, request, self.patience.call, self.meter.wait)
@@ -148,17 +166,24 @@ class MeteredModel:
                 fault = end if isinstance(end, ProviderFault) else STOPPED
                 if fault.kind == "busy":  # told to all before this call's place goes to the next
                     self.throttle.slow_down(self.route, fault.retry_after or self.patience.first_backoff)
-                cost = (worst_case or 0) if fault.may_be_billed else 0
+                known = self._real_cost(fault.usage, fault.reported_cost)
+                guess = (worst_case or 0) if known is None and fault.may_be_billed else 0
                 failed = ModelRequest(
-                    started=started, ended=self.clock(), cost=cost, estimated=cost > 0, error=str(fault)
+                    started=started,
+                    ended=self.clock(),
+                    usage=fault.usage,
+                    cost=known or guess,
+                    estimated=guess > 0,
+                    unpriced=bool(fault.usage) and known is None,
+                    error=str(fault),
                 )
                 self.on_request(failed)
-                self.meter.settle(reservation, cost, estimated=failed.estimated)
+                self.meter.settle(reservation, failed.cost, fault.usage, estimated=failed.estimated)
                 raise
             ended, usage = self.clock(), completion.usage
             self.throttle.count_tokens(self.route, usage.total if usage else most_tokens)
 
-        real_cost, aborted = self._real_cost(completion), self._why_aborted(completion)
+        real_cost, aborted = self._real_cost(usage, completion.reported_cost), self._why_aborted(completion)
         measured = ModelRequest(
             started=started,
             ended=ended,
@@ -185,12 +210,10 @@ class MeteredModel:
         has_output = reply.text or reply.tool_calls or (completion.usage and completion.usage.output)
         return None if reply.finish_reason or has_output else f"{self.route.provider} sent a reply with nothing in it"
 
-    def _real_cost(self, completion: Completion) -> Nanos | None:
-        if completion.reported_cost is not None and not self.route.is_free:
-            return completion.reported_cost
-        if self.route.price and completion.usage:
-            return min(self.route.price.cost(completion.usage), MAX_AMOUNT)
-        return None
+    def _real_cost(self, usage: Usage | None, reported: Nanos | None) -> Nanos | None:
+        if reported is not None and not self.route.is_free:
+            return reported
+        return min(self.route.price.cost(usage), MAX_AMOUNT) if self.route.price and usage else None
 
 
 def _streamed(send: Send, on_delta: OnDelta) -> Completion:

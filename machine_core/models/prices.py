@@ -1,6 +1,6 @@
 """What tokens cost."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -42,6 +42,9 @@ class Rates(Record):
 class Price(Rates):
     train: PerMillion | None = None
     above: dict[int, Rates] = Field(default_factory=dict, description="Rates for prompts of more tokens than the key.")
+    changes: list["PriceChange"] = Field(
+        default_factory=list, exclude_if=lambda changes: not changes, description="The last that applies is the price."
+    )
 
     @property
     def is_free(self) -> bool:
@@ -51,14 +54,38 @@ class Price(Rates):
         """None where training has no known price."""
         return None if self.train is None else from_dollars(tokens * self.train / 1_000_000)
 
-    def cost(self, usage: Usage) -> Nanos:
+    def cost(self, usage: Usage, at: datetime | None = None) -> Nanos:
+        """At the price of that moment, which by default is now."""
+        for change in reversed(self.changes):
+            if change.applies(at or datetime.now(UTC)):
+                return change.price.cost(usage)
         passed = [start for start in self.above if usage.prompt > start]
         return self.above[max(passed)].cost(usage) if passed else super().cost(usage)
 
     def worst_case(self, request_bytes: int, max_output_tokens: int) -> Nanos:
         """No token is shorter than a byte, so no call can cost more than this."""
-        reachable = [self, *(rates for start, rates in self.above.items() if request_bytes > start)]
-        return max(rates.max_cost(request_bytes, max_output_tokens) for rates in reachable)
+        return max(rates.max_cost(request_bytes, max_output_tokens) for rates in self.reachable(request_bytes))
+
+    def reachable(self, prompt: int) -> list[Rates]:
+        """All the rates that a prompt of up to so many tokens may meet, at any time."""
+        tiers = (rates for start, rates in self.above.items() if prompt > start)
+        return [self, *tiers, *(rates for change in self.changes for rates in change.price.reachable(prompt))]
+
+
+class PriceChange(Record):
+    """A price from some day on, or for some hours of each day. Times are UTC."""
+
+    price: Price
+    since: date | None = None
+    hours: tuple[time, time] | None = None
+
+    def applies(self, at: datetime) -> bool:
+        if self.since and at.date() < self.since:
+            return False
+        if not self.hours:
+            return True
+        start, end = self.hours
+        return start <= at.time() < end if start <= end else not end <= at.time() < start
 
 
 FREE = Price(input=Decimal(0), output=Decimal(0))
@@ -72,7 +99,22 @@ def published_price(model: str, provider: str | None = None, url: str | None = N
         _, found = get_snapshot().find_provider_model(model, None, None if url else provider, url)
     except LookupError:
         return None
-    return _from_genai_prices(vars(found.get_prices(datetime.now(UTC))))
+    if not isinstance(found.prices, list):
+        return _from_genai_prices(vars(found.prices))
+    changes: list[PriceChange] = []
+    for listed in found.prices:
+        if not (price := _from_genai_prices(vars(listed.prices))):
+            return None
+        when = vars(listed.constraint) if listed.constraint else {}
+        hours = (_in_utc(when["start_time"]), _in_utc(when["end_time"])) if "start_time" in when else None
+        change = PriceChange(price=price, since=when.get("start_date"), hours=hours)
+        is_for_good = not hours and change.applies(datetime.now(UTC))
+        changes = [change] if is_for_good else [*changes, change]
+    return changes[0].price.model_copy(update={"changes": changes[1:]})
+
+
+def _in_utc(moment: time) -> time:
+    return datetime.combine(date.today(), moment, moment.tzinfo or UTC).astimezone(UTC).time()
 
 
 _GENAI_FIELDS = {

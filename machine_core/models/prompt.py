@@ -1,16 +1,24 @@
 """What is asked of a model, and the ways in which asking fails."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Protocol
 
-from pydantic import Field
+from pydantic import Field, JsonValue, ValidationError, field_validator
 
 from machine_core.records.base import Record
+from machine_core.records.errors import describe
+from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage, Message
 
 AGENT_OUTPUT_TOKENS = 8192
 JUDGE_OUTPUT_TOKENS = 4096
 UNPROVEN_OUTPUT_TOKENS = 64_000  # what a reply is taken to be able to cost, until the model has kept to a cap
+
+_BOUND_THE_BILL = {
+    *("model", "models", "messages", "input", "tools", "n", "best_of", "stream", "stream_options"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict", "service_tier", "speed"),
+    *("previous_response_id", "conversation", "background", "plugins", "web_search_options"),
+}
 
 
 class ToolSchema(Record):
@@ -25,12 +33,51 @@ class ToolSchema(Record):
         return {"type": "function", "function": declared}
 
 
-class Prompt(Record):
+class Sampling(Record):
+    top_p: float | None = Field(None, gt=0, le=1)
+    seed: int | None = None
+    stop: list[str] = Field(default_factory=list)
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict, description="Further fields of the request's body.")
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_or_many(cls, stop: Any) -> Any:
+        return [stop] if isinstance(stop, str) else stop
+
+    @field_validator("extra_body")
+    @classmethod
+    def _leaves_the_bill_bounded(cls, fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if refused := sorted(fields.keys() & _BOUND_THE_BILL):
+            raise ValueError(f"leave out {', '.join(refused)}, since a call could then cost more than was reserved")
+        return fields
+
+
+def sampling_problems(settings: Mapping[str, Any]) -> list[str]:
+    try:
+        Sampling.model_validate(settings)
+    except ValidationError as error:
+        return [f"{describe(error)}."]
+    return []
+
+
+class Prompt(Sampling):
     messages: list[Message]
     tools: list[ToolSchema] = Field(default_factory=list)
     max_output_tokens: int = Field(AGENT_OUTPUT_TOKENS, ge=1, le=10**7)
     temperature: float | None = None
     purpose: str = Field("agent", pattern=r"^[a-z_]{1,30}$")
+    output_schema: dict[str, Any] | None = None
+    schema_is_optional: bool = Field(False, description="It is left out for a model that may not take one.")
+
+    def settings(self, *names: str) -> dict[str, Any]:
+        """Those of them that are set."""
+        return {name: value for name in names if (value := getattr(self, name)) not in (None, [])}
+
+    def refuse(self, *names: str, api: str) -> None:
+        """Dropped in silence, a setting would seem to have been measured."""
+        if given := " or ".join(self.settings(*names)):
+            remedy = 'Remove it from the machine, or use a provider with api = "chat".'
+            raise ProviderFault("blocked", f"The {api} API takes no {given}. {remedy}")
 
 
 class Delta(Record):

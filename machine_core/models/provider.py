@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from machine_core.models.prices import Price
 from machine_core.models.prompt import OnDelta, Prompt
+from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage
 from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage
@@ -49,8 +50,10 @@ class Provider(Protocol):
     key_variable: str | None = None
 
     drives_agents: bool = True  # False for one that only grades
+    needs_key: bool = True  # at its own address, if it has a `key_variable`
     is_placeholder: bool = False  # it calls no model, so its runs say nothing of quality
     takes_base_url: bool = False
+    takes_entry: bool = False  # its own rules and prices still hold under a [providers.NAME] of its name
     is_model_prefix: bool = False  # NAME/MODEL names its model under any harness
     trains: bool = False
     default_judge: tuple[str, str] | None = None  # a model and its effort, in place of the agent's own model
@@ -68,6 +71,9 @@ class Provider(Protocol):
     def prepare(self, request: ProviderRequest) -> Iterator[Send]:
         """For setting up that should be neither reserved for nor timed as the model's."""
         yield partial(self.send, request)
+
+    def learn(self, route: "Route", fault: ProviderFault) -> None:
+        """Hear why a request was rejected. If `encode` then gives another body, that one is tried."""
 
     def price(self, model: str, url: str | None) -> Price | None:
         """Its own listed price, if it has one."""

@@ -13,7 +13,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, Literal, TypeAlias
 
 from machine_core.models.context_window import read_overflow
-from machine_core.models.registry import PROVIDERS, without_keys
+from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
 from machine_core.records.faults import ProviderFault
 from machine_core.records.text import excerpt
@@ -67,12 +67,14 @@ def refusal(route: Route, status: int, body: Any, headers: Mapping[str, str]) ->
     if cause == "quota":
         return ProviderFault("blocked", f"The quota is spent; add credit with the provider. {message}", code=cause)
     if cause == "key":
-        where = f"check {PROVIDERS[route.provider].key_variable} where the workers run"
+        where = f"check {route.key_variable or 'its key_env'} where the workers run"
         return ProviderFault("blocked", f"The key was refused; {where}. {message}", code=cause)
     if cause == "unknown_model":
         return ProviderFault("blocked", f"{route.url} does not serve {route.model}; check both. {message}", code=cause)
     if cause == "busy" or cause == "filtered" or cause == "malformed_call":
         return ProviderFault(cause, message, retry_after=wait)
+    if "overloaded_error" in error.codes:  # as Anthropic says it in the middle of a stream
+        return ProviderFault("unavailable", message, retry_after=wait)
     is_about_the_request = 400 <= status < 500 and status not in (408, 409)
     if (cause or is_about_the_request) and (fault := read_overflow(error.own_words, message, is_certain=bool(cause))):
         return fault

@@ -1,5 +1,9 @@
 """Every provider, and their keys."""
 
+import os
+from collections.abc import Mapping
+
+from machine_core.models.entries import KEY_VARIABLES, NAMED, ProviderEntry
 from machine_core.models.provider import Provider
 from machine_core.records.registry import Registry
 
@@ -13,6 +17,18 @@ PROVIDERS = Registry[Provider](
         "openrouter": "machine_core.models.providers.hosted:OpenRouter",
         "openai": "machine_core.models.providers.hosted:OpenAI",
         "fx": "machine_core.models.providers.hosted:VercelGateway",
+        "azure": "machine_core.models.providers.hosted:Azure",
+        "anthropic": "machine_core.models.providers.hosted:Anthropic",
+        "gemini": "machine_core.models.providers.hosted:Gemini",
+        "deepseek": "machine_core.models.providers.hosted:DeepSeek",
+        "xai": "machine_core.models.providers.hosted:XAI",
+        "mistral": "machine_core.models.providers.hosted:Mistral",
+        "groq": "machine_core.models.providers.hosted:Groq",
+        "together": "machine_core.models.providers.hosted:Together",
+        "ollama": "machine_core.models.providers.hosted:Ollama",
+        "vllm": "machine_core.models.providers.hosted:VLLM",
+        "vercel": "machine_core.models.providers.hosted:VercelGateway",
+        NAMED: "machine_core.models.providers.any_format:Named",
         "local": "machine_core.models.providers.local.provider:Local",
         "echo": "machine_core.models.providers.echo:Echo",
         "typesafe": "machine_core.models.providers.jev:TypeSafe",
@@ -32,9 +48,17 @@ def placeholders() -> list[str]:
     return [name for name, provider in PROVIDERS.usable.items() if provider.is_placeholder]
 
 
+def keyed_providers(entries: Mapping[str, ProviderEntry] | None = None) -> list[str]:
+    """The providers that this process has a key for. An entry stands in for the built-in provider of its name."""
+    keys = {name: provider.key for name, provider in PROVIDERS.usable.items()}
+    keys |= {name: os.environ.get(entry.key_env or "", "").strip() for name, entry in (entries or {}).items()}
+    return [name for name, key in keys.items() if key]
+
+
 def known_keys() -> dict[str, str]:
     """The provider keys in this environment, by variable."""
     keys = {provider.key_variable: provider.key for provider in PROVIDERS.usable.values()}
+    keys |= {variable: os.environ.get(variable, "").strip() for variable in KEY_VARIABLES.copy()}
     return {variable: key for variable, key in keys.items() if variable and key and len(key) >= _SHORTEST_SECRET}
 
 

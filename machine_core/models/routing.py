@@ -1,11 +1,13 @@
 """From the options a person gave to the server, model and price of each call."""
 
+import os
+import re
 from collections.abc import Iterable
 from typing import Annotated, Self
-from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
+from machine_core.models.entries import NAMED, BaseUrl, ProviderEntry, ProviderName
 from machine_core.models.prices import Price
 from machine_core.models.provider import Provider
 from machine_core.models.registry import PROVIDERS
@@ -16,6 +18,7 @@ from machine_core.records.money import MAX_AMOUNT, Nanos
 
 UNCAPPED_REASONING_TOKENS = 16_000
 _PRICE_LISTS = ("tinker", "openai", "openrouter")  # where --price-as looks, with the route's own provider first
+_MAY_NAME_A_PROVIDER = re.compile(r"[\w-]+:")
 
 Name = Annotated[str, Field(min_length=1, max_length=500)]
 
@@ -25,7 +28,7 @@ class ModelOptions(Record):
 
     harness: Name | None = None
     provider: Name | None = Field(None, description="Whose models an outside agent program uses.")
-    base_url: Name | None = None
+    base_url: BaseUrl | None = None
     model: Name | None = None
     effort: Name | None = None
     judge_model: Name | None = Field(None, description="Replaces every judge's model.")
@@ -33,18 +36,8 @@ class ModelOptions(Record):
     judge_effort: Name | None = None
     price_as: Name | None = None
     prices: dict[Name, Price] = Field(default_factory=dict)
-
-    @field_validator("base_url")
-    @classmethod
-    def _plain_http_url(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not url.isprintable():
-            raise ValueError("give a URL such as http://127.0.0.1:8000/v1")
-        if parts.username or parts.password or parts.query:
-            raise ValueError("the URL is stored, so it may hold no password or query; put the key in OPENAI_API_KEY")
-        return url.rstrip("/")
+    providers: dict[ProviderName, ProviderEntry] = Field(default_factory=dict)
+    temperature: float | None = Field(None, ge=0, le=2, description="Replaces the machine's.")
 
     @property
     def program(self) -> str | None:
@@ -55,16 +48,27 @@ class ModelOptions(Record):
     def named_provider(self) -> str | None:
         return self.provider if self.program else self.harness or self.provider
 
+    @property
+    def recorded_model(self) -> str:
+        """`model` as a version records it: with the provider that was chosen, so that it then runs with no option."""
+        model, provider = (self.model or "").strip(), self.named_provider
+        if self.base_url or not provider or provider not in PROVIDERS or PROVIDERS[provider].is_placeholder:
+            return model
+        if provider_prefix(model) or _MAY_NAME_A_PROVIDER.match(model):  # perhaps one that only the server knows
+            return model
+        return f"{provider}{'/' if PROVIDERS[provider].is_model_prefix else ':'}{model}"
+
     def over(self, defaults: "ModelOptions") -> "ModelOptions":
         """These options, with the defaults wherever they say nothing."""
-        given = {name: value for name, value in self if value}
+        given = {name: value for name, value in self if value not in (None, {})}
         usual = defaults.named_provider
         if usual and self.named_provider not in (None, usual):
             # An address or a model chosen for one provider means nothing to another.
-            defaults = ModelOptions(harness=defaults.harness, prices=defaults.prices)
+            defaults = ModelOptions(harness=defaults.harness, prices=defaults.prices, providers=defaults.providers)
         elif self.harness:
             defaults = defaults.model_copy(update={"provider": usual if self.program else None})
-        return defaults.model_copy(update={**given, "prices": {**defaults.prices, **self.prices}})
+        tables = {"prices": defaults.prices | self.prices, "providers": defaults.providers | self.providers}
+        return defaults.model_copy(update=given | tables)
 
 
 class Route(Record):
@@ -77,6 +81,8 @@ class Route(Record):
     price: Price | None = None
     program: str | None = Field(None, description="The outside agent program that drives the run.")
     sent_by: str | None = Field(None, description="Another provider, which makes the calls in its place.")
+    entry: ProviderEntry | None = Field(None, description="The provider, if machine.toml is what names it.")
+    temperature: float | None = None
 
     @property
     def name(self) -> str:
@@ -92,7 +98,19 @@ class Route(Record):
 
     @property
     def url(self) -> str:
-        return self.base_url or PROVIDERS[self.provider].own_url
+        return self.base_url or (self.entry.base_url if self.entry else PROVIDERS[self.provider].own_url)
+
+    @property
+    def key_variable(self) -> str | None:
+        return self.entry.key_env if self.entry else PROVIDERS[self.provider].key_variable
+
+    @property
+    def key(self) -> str | None:
+        return os.environ.get(self.key_variable or "", "").strip() or None
+
+    @property
+    def query(self) -> dict[str, str]:
+        return self.entry.query if self.entry else {}
 
     @property
     def is_free(self) -> bool:
@@ -106,13 +124,17 @@ class Route(Record):
     @property
     def uncapped_tokens(self) -> int:
         """An allowance for reasoning that the output cap does not bound, as xAI's does not, whoever resells it."""
-        is_xai = self.model.lower().rpartition("/")[2].startswith("grok-") or "//api.x.ai" in (self.base_url or "")
+        address = self.entry.base_url if self.entry else self.base_url or ""
+        is_xai = self.model.lower().rpartition("/")[2].startswith("grok-") or "//api.x.ai" in address
         return UNCAPPED_REASONING_TOKENS if is_xai else 0
 
     def missing_key(self) -> str | None:
         """What to do about it, if this route needs a key and there is none."""
+        if self.entry:
+            is_missing = self.key_variable and not self.key
+            return f"{self.provider} needs a key. Set {self.key_variable}." if is_missing else None
         provider = PROVIDERS[self.provider]
-        if provider.key_variable and not provider.key and self.url == provider.url:
+        if provider.needs_key and provider.key_variable and not provider.key and self.url == provider.url:
             option = "--provider" if self.program else "--harness"
             otherwise = f", or choose another {option}" if provider.drives_agents else ""
             return f"{self.provider} needs a key. Set {provider.key_variable}{otherwise}."
@@ -147,16 +169,16 @@ class Routing(Record):
     def agent(self, machine_model: str) -> Route:
         model = PROVIDERS[self.provider].model_for(machine_model)
         route = self.route(self.options.model or model, self.options.effort)
-        return route.model_copy(update={"program": self.program}) if self.program else route
+        return route.model_copy(update={"program": self.program, "temperature": self.options.temperature})
 
     def judge(self, agent: Route, model: str | None = None, effort: str | None = None) -> Route:
         named = self.options.judge_model or model or self.options.default_judge_model
         effort = self.options.judge_effort or effort
         if named:
             return self.route(named, effort)
-        if usual := PROVIDERS[agent.provider].default_judge:
-            return self.route(usual[0], effort or usual[1])
-        return agent.model_copy(update={"effort": effort, "program": None})
+        if usual := agent.sender.default_judge:
+            return self._route_on(agent.provider, usual[0], effort or usual[1])
+        return agent.model_copy(update={"effort": effort, "program": None, "temperature": None})
 
     def jev(self, model: str) -> Route:
         """Jev is TypeSafe's whatever the harness, except that a placeholder calls nobody."""
@@ -168,16 +190,34 @@ class Routing(Record):
         provider = self.provider
         if PROVIDERS[provider].is_placeholder:
             model = provider
+        elif not self.options.base_url and (named := self._named_in(model)):
+            provider, model = named
         elif not self.options.base_url and (prefix := provider_prefix(model)):
             provider, model = prefix, model.removeprefix(f"{prefix}/")
+        return self._route_on(provider, model, effort)
+
+    def _named_in(self, name: str) -> tuple[str, str] | None:
+        """The two halves of PROVIDER:MODEL. A path such as tinker://… is its provider's, and stays whole."""
+        provider, _, model = name.partition(":")
+        if model and (
+            provider in self.options.providers or (provider in PROVIDERS and PROVIDERS[provider].drives_agents)
+        ):
+            return provider, name if model.startswith("//") else model
+        return None
+
+    def _route_on(self, provider: str, model: str, effort: str | None) -> Route:
         price = self.prices.get(f"{provider}/{model}")
+        sent_by = PROVIDERS[provider].sender_for(model, self.program) if provider in PROVIDERS else None
+        if entry := None if self.options.base_url else self.options.providers.get(provider):
+            sent_by = None if provider in PROVIDERS and PROVIDERS[provider].takes_entry else NAMED
         return Route(
             provider=provider,
             model=model,
             base_url=self.options.base_url,
             effort=effort,
             price=price,
-            sent_by=PROVIDERS[provider].sender_for(model, self.program),
+            sent_by=sent_by,
+            entry=entry,
         )
 
     def priced(self, routes: Iterable[Route]) -> Self:
@@ -193,12 +233,15 @@ class Routing(Record):
         return self.model_copy(update={"prices": prices, "called": list(by_name)})
 
     def _own_price(self, route: Route) -> Price | None:
-        named = self.options.prices.get(route.name) or self.options.prices.get(route.model)
-        return named or PROVIDERS[route.provider].price(route.model, route.url)
+        names = f"{route.provider}:{route.model}", route.name, route.model
+        given = next(filter(None, map(self.options.prices.get, names)), None)
+        return given or (route.sender if route.entry else PROVIDERS[route.provider]).price(route.model, route.url)
 
     def _borrowed_price(self, model: str, provider: str) -> Price:
         if model in self.options.prices:
             return self.options.prices[model]
+        if (named := self._named_in(model)) and (price := self._own_price(self._route_on(*named, None))):
+            return price
         prefix = provider_prefix(model)
         for candidate in (
             [prefix] if prefix and prefix in _PRICE_LISTS else sorted(_PRICE_LISTS, key=lambda name: name != provider)

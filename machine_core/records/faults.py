@@ -11,6 +11,8 @@
 from typing import Literal
 
 from machine_core.records.errors import MachineError
+from machine_core.records.money import Nanos
+from machine_core.records.usage import Usage
 
 StopReason = Literal[
     "finished",
@@ -22,6 +24,7 @@ StopReason = Literal[
     "malformed_call",
     "turn_limit",
     "loop_failed",
+    "invalid_output",
 ]
 
 # Why a job is not running. docs/faults.md gives the remedy for each.
@@ -86,6 +89,8 @@ class ProviderFault(Exception):
         self.code: ReasonCode = "unreachable" if kind == "unreachable" else code
         self.may_be_billed = may_be_billed
         self.retry_after = retry_after
+        self.usage: Usage | None = None  # what the provider counted all the same
+        self.reported_cost: Nanos | None = None
 
     @property
     def is_passing(self) -> bool:

@@ -30,6 +30,9 @@ class ToolCall(Record):
     id: str
     name: str
     arguments: str = Field(description="As the model wrote them, which may not be valid JSON.")
+    send_back: dict[str, Any] = Field(
+        default_factory=dict, exclude_if=lambda data: not data, description="What else a Chat server put on the call."
+    )
 
     @property
     def parsed_arguments(self) -> dict[str, Any] | None:

@@ -1,9 +1,11 @@
 """The record of one use of a machine."""
 
+import json
 import time
 from typing import Any
 
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from machine_core.records.base import Record
 from machine_core.records.faults import StopReason
@@ -45,6 +47,7 @@ class Run(Record):
     counterpart: "Run | None" = Field(None, description="The other side of a conversation.")
     stop_reason: StopReason | None = Field(None, description="None while the run is unfinished.")
     error: str | None = Field(None, description="The fault that left it unfinished.")
+    output_model: SkipJsonSchema[type[BaseModel] | None] = Field(None, exclude=True, repr=False)  # set for graders
 
     def note_request(self, request: ModelRequest) -> None:
         """An answered request is kept on its reply, and a failed one has no other place."""
@@ -73,6 +76,16 @@ class Run(Record):
         """The text of the last reply, without its reasoning."""
         replies = self.replies
         return replies[-1].text if replies else ""
+
+    @property
+    def parsed(self) -> Any:
+        """The output as the machine's pydantic `output_schema`, or else as JSON data. None if it does not fit."""
+        if self.stop_reason == "invalid_output":
+            return None
+        try:
+            return self.output_model.model_validate_json(self.output) if self.output_model else json.loads(self.output)
+        except (ValueError, RecursionError):
+            return None
 
     @property
     def requests(self) -> list[ModelRequest]:

@@ -16,7 +16,7 @@ from machine_core.models.routing import ModelOptions
 from machine_core.records.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
 from machine_workers.settings import Settings
 
-_HARNESSES = "One of tinker, openrouter, openai, fx, local, echo, pi, opencode, or a plug-in's."
+_HARNESSES = "A provider, such as tinker, openai, anthropic, local or echo; or pi, opencode, or a plug-in's."
 
 
 class Exit(IntEnum):
@@ -62,8 +62,9 @@ class ModelFlags(OptionGroup):
     harness: Annotated[str | None, Option(help=_HARNESSES)] = None
     provider: Annotated[str | None, Option(help="Whose models pi or opencode uses.")] = None
     base_url: Annotated[str | None, Option(help="An OpenAI-compatible server, for agent and judge calls.")] = None
-    model: Annotated[str | None, Option(help="Instead of the machine's own.")] = None
+    model: Annotated[str | None, Option(help="MODEL or PROVIDER:MODEL, instead of the machine's own.")] = None
     effort: Annotated[str | None, Option(help="Reasoning effort, such as low, medium or high.")] = None
+    temperature: Annotated[float | None, Option(min=0, max=2, help="Instead of the machine's own.")] = None
     judge_model: Annotated[str | None, Option(help="Instead of each judge's own.")] = None
     judge_effort: Annotated[str | None, Option(help="The judges' reasoning effort.")] = None
     budget: Annotated[str | None, Option(help="A hard cap in dollars, or `none`. A new job's default is 1.")] = None

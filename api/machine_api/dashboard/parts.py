@@ -8,6 +8,7 @@ from functools import cached_property
 
 from machine_core.definition.snapshot import Snapshot
 from machine_core.records.messages import AssistantMessage, Message, ToolCall, ToolResult
+from machine_core.records.parts import images_in
 from machine_core.records.run import Run
 
 _MOST_LINES_TO_ALIGN = 2_000  # aligning takes quadratic time
@@ -20,6 +21,7 @@ class Part:
     text: str
     span: tuple[float, float] | None = None
     failed: bool = False
+    images: tuple[str, ...] = ()  # data URLs
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,16 @@ def _message(message: Message) -> Iterator[Part]:
         yield Part(said[0].kind, said[0].label, said[0].text, span)
         yield from said[1:]
     elif isinstance(message, ToolResult):
-        yield Part("tool", f"{message.name} gave", message.text, (message.started, message.ended), message.is_error)
+        span = message.started, message.ended
+        yield Part("tool", f"{message.name} gave", message.text, span, message.is_error, _images(message))
     else:
-        yield Part(message.role, "Instructions" if message.role == "system" else "Input", message.text)
+        label = "Instructions" if message.role == "system" else "Input"
+        yield Part(message.role, label, message.text, images=_images(message))
+
+
+def _images(message: Message) -> tuple[str, ...]:
+    """Only those that the run holds: the page loads nothing from elsewhere."""
+    return tuple(image.url for image in images_in(message.content) if image.base64)
 
 
 def _arguments(call: ToolCall) -> str:

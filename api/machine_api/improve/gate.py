@@ -10,8 +10,6 @@ from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.overlap import also_in
 from machine_core.improve.gate.propose import GateSpec
 from machine_core.improve.gate.revise import model_files, revised
-from machine_core.models.registry import PROVIDERS
-from machine_core.models.routing import ModelOptions, provider_prefix
 from machine_core.records.case import Case
 from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
@@ -90,7 +88,7 @@ def proposal(client: Client, setup: GateSetup, options: JobOptions) -> tuple[Gat
             )
         return setup.gate(current.manifest, "edits"), options
 
-    model = _as_a_machine_names_it(client.model_options(options.models))
+    model = client.model_options(options.models).recorded_model
     candidate = load_snapshot(revised(current.snapshot, model_files(model)))
     if candidate.machine.model != model:
         raise MachineError(
@@ -99,10 +97,3 @@ def proposal(client: Client, setup: GateSetup, options: JobOptions) -> tuple[Gat
         )
     rest = replace(options, models=options.models.model_copy(update={"model": None}))
     return setup.gate(client.upload(candidate), f"model {model}"), rest
-
-
-def _as_a_machine_names_it(options: ModelOptions) -> str:
-    """A provider may run a model of its own in place of a machine's, unless that is marked as one of its own."""
-    model, harness = (options.model or "").strip(), options.harness or ""
-    is_replaced = harness in PROVIDERS and PROVIDERS[harness].model_for(model) != model
-    return f"{harness}/{model}" if is_replaced and not provider_prefix(model) else model

@@ -17,6 +17,7 @@ class Options(TypedDict, total=False):
     base_url: str
     model: str
     effort: str
+    temperature: float
     judge_model: str
     judge_effort: str
     price_as: str

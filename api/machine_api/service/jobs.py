@@ -209,11 +209,13 @@ class Jobs(Resource):
             return order.routing
         routing = choose_routing(self, given.over(before), order.spec.routes)
         models = [
-            [(route.harness, route.name, route.effort) for route in order.spec.routes(one)]
+            [(route.harness, route.name, route.effort, route.temperature) for route in order.spec.routes(one)]
             for one in (order.routing, routing)
         ]
         if models[0] != models[1]:
-            raise MachineError("A job keeps its harness, models and effort when resumed. For others, start a new job.")
+            raise MachineError(
+                "A job keeps its harness, models, effort and temperature when resumed. For others, start a new job."
+            )
         return routing.model_copy(update={"prices": {**order.routing.prices, **routing.prices}})
 
     def _own_root(self, tx: Transaction, job: str) -> AnyRow:

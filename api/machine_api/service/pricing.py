@@ -1,13 +1,16 @@
 """Settling, before anything is spent, where a caller's calls go and what they cost."""
 
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
 
 from machine_api.service.endpoints import Resource
 from machine_core.agents.harnesses import choose_harness, missing_for
+from machine_core.models.entries import NAMED
 from machine_core.models.prices import Price
 from machine_core.models.providers.tinker import price_list
 from machine_core.models.providers.tinker.price_list import TINKER_PRICES
+from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import ModelOptions, Route, Routing
 from machine_core.records.errors import MachineError
 from machine_workers.store.database.connection import Database
@@ -17,10 +20,16 @@ from machine_workers.store.ledger.accounts import Account
 
 Routes = Callable[[Routing], list[Route]]
 
+_DAY = 24 * 3600
+
 
 def choose_routing(resource: Resource, given: ModelOptions, routes: Routes) -> Routing:
     """A member may repeat the server's own address and prices, as a shared machine.toml does, but name no others."""
     defaults, database = resource.backend.defaults, resource.backend.database
+    if not resource.backend.embedded:  # an entry says where a key goes, so only the server's own count
+        unknown = given.providers.keys() - defaults.providers.keys() - {*PROVIDERS}
+        given = given.model_copy(update={"providers": {}})
+        _require_known(unknown, routes(Routing(harness=NAMED, options=given.over(defaults))) if unknown else [])
     routing = _priced(database, given.over(defaults), routes)
     if not resource.member.has("admin"):
         if given.base_url not in (None, defaults.base_url):
@@ -34,11 +43,20 @@ def choose_routing(resource: Resource, given: ModelOptions, routes: Routes) -> R
 def _priced(database: Database, options: ModelOptions, routes: Routes) -> Routing:
     if not routes(Routing(harness="echo", options=options)):
         return Routing(harness="echo", options=ModelOptions())  # it calls no model, so none need be chosen
-    routing = choose_harness(options)
+    routing = choose_harness(options, routes)
     called = routes(routing)
     names = [route.model for route in called if route.sender.trains]
     known = options.model_copy(update={"prices": {**options.prices, **_on_tinker(database, names, options)}})
     return routing.model_copy(update={"options": known}).priced(called).model_copy(update={"options": options})
+
+
+def _require_known(names: Set[str], routes: list[Route]) -> None:
+    """Such a name would else be taken for part of a model's, and go to some other provider."""
+    for route in routes:
+        if (name := route.model.partition(":")[0]) in names and name != route.model and not route.base_url:
+            raise MachineError(
+                f"The server has no provider {name}. Add [providers.{name}] to its machine.toml, and restart it."
+            )
 
 
 def _on_tinker(database: Database, models: list[str], options: ModelOptions) -> dict[str, Price]:
@@ -47,7 +65,7 @@ def _on_tinker(database: Database, models: list[str], options: ModelOptions) -> 
         return {}
 
     def given(model: str) -> Price | None:
-        return options.prices.get(f"tinker/{model}") or options.prices.get(model)
+        return next(filter(None, map(options.prices.get, (f"tinker:{model}", f"tinker/{model}", model))), None)
 
     with database.read() as tx:
         bases = {model: checkpoints.base_of(tx, model) for model in models if not given(model)}
@@ -59,10 +77,10 @@ def _on_tinker(database: Database, models: list[str], options: ModelOptions) -> 
 
 
 def tinker_list(database: Database, *, needed: bool) -> dict[str, Price]:
-    """It is read at the first need. Until that succeeds, the few prices that this release came with stand in."""
+    """It is read at need, once a day. Until that first succeeds, the few prices of this release stand in."""
     with database.read() as tx:
-        listed = tinker_prices.listed(tx)
-    if needed and not listed and price_list.is_relevant():
+        listed, read_at = tinker_prices.listed(tx), tinker_prices.read_at(tx) or 0
+    if needed and time.time() - read_at > _DAY and price_list.is_relevant():
         with suppress(MachineError):
             listed = update_tinker_list(database)
     return TINKER_PRICES | listed

@@ -80,9 +80,10 @@ class Team(Resource):
     @endpoint("PUT", "/rate-limits", "admin")
     def set_rate_limit(self, limit: RateLimit) -> RateLimit:
         """Replace a provider's or a model's limits. Workers follow within seconds."""
-        if (provider := limit.target.partition("/")[0]) not in PROVIDERS:
+        known = [*PROVIDERS, *self.backend.defaults.providers]
+        if (provider := limit.target.partition("/")[0]) not in known:
             raise MachineError(
-                f"There is no provider {provider!r}. Give PROVIDER or PROVIDER/MODEL, of: {', '.join(PROVIDERS)}."
+                f"There is no provider {provider!r}. Give PROVIDER or PROVIDER/MODEL, of: {', '.join(known)}."
             )
         with self.backend.database.write() as tx:
             rate_limits.put(tx, limit)

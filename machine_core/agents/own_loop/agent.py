@@ -48,9 +48,9 @@ def _run(context: RunContext) -> StopReason:
     assert isinstance(request, Finish)
     last = run.trajectory[-1]
     if isinstance(last, AssistantMessage) and not last.tool_calls and last.text == request.output:
-        return stop_reason_of(last)
-    steps.speak(AssistantMessage(text=request.output))
-    return "finished"
+        return stop_reason_of(last, context.machine.output_schema)
+    steps.speak(output := AssistantMessage(text=request.output))
+    return stop_reason_of(output, context.machine.output_schema)
 
 
 class _Steps:
@@ -151,14 +151,14 @@ class _Steps:
     def _prompt(self, ask: AskRequest) -> Prompt:
         machine = self._machine
         # The loop is not shown what a provider wants back, so a reply that it repeats is sent as it came.
-        originals = {tuple(reply.tool_calls): reply for reply in self._run.replies if reply.tool_calls}
+        originals = {_identity(reply.tool_calls): reply for reply in self._run.replies if reply.tool_calls}
         messages: list[Message] = []
         if ask.messages[0].role != "system":
             messages.append(SystemMessage(text=machine.instructions))
         for said in ask.messages:
             if said.role == "assistant":
                 calls = [ToolCall(**dict(call)) for call in said.tool_calls]
-                reply = originals.get(tuple(calls)) or AssistantMessage(tool_calls=calls)
+                reply = originals.get(_identity(calls)) or AssistantMessage(tool_calls=calls)
                 messages.append(reply if reply.text == said.text else reply.with_text(said.text))
             elif said.role == "tool":
                 messages.append(ToolResult(call_id=said.call_id, name="", text=said.text, is_error=said.is_error))
@@ -169,9 +169,14 @@ class _Steps:
             tools=[ToolSchema(**dict(tool)) for tool in ask.tools],
             max_output_tokens=min(ask.max_output_tokens or machine.max_output_tokens, machine.max_output_tokens),
             temperature=machine.temperature if ask.temperature is None else ask.temperature,
+            **machine.sampling,
         )
 
 
+def _identity(calls: list[ToolCall]) -> tuple[tuple[str, str, str], ...]:
+    return tuple((call.id, call.name, call.arguments) for call in calls)
+
+
 def _as_said(reply: AssistantMessage) -> LoopMessage:
-    calls = [LoopToolCall(**dict(call)) for call in reply.tool_calls]
+    calls = [LoopToolCall(id=call.id, name=call.name, arguments=call.arguments) for call in reply.tool_calls]
     return LoopMessage(role="assistant", text=reply.text, tool_calls=calls, cut_off=reply.finish_reason == "length")

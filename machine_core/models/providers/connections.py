@@ -24,7 +24,7 @@ CONNECT_SECONDS = 15
 
 # Routers forget a connection that is silent for minutes, as ours are between jobs and while a model thinks.
 _IDLE_OPTION = getattr(socket, "TCP_KEEPIDLE", None) or vars(socket)["TCP_KEEPALIVE"]  # the second is macOS's name
-_SOCKET_OPTIONS = [
+SOCKET_OPTIONS = [
     (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
     (socket.IPPROTO_TCP, _IDLE_OPTION, 30),
@@ -46,15 +46,14 @@ class Connections:
         settings: dict[str, Any] = {
             "maxsize": MAX_CONCURRENCY,
             "retries": False,  # a retry behind the ledger's back would be a call without a reservation
-            "socket_options": _SOCKET_OPTIONS,
-            "ssl_context": _trust() if url.startswith("https:") else None,
+            "socket_options": SOCKET_OPTIONS,
+            "ssl_context": trust() if url.startswith("https:") else None,
         }
         try:
             urllib3.util.parse_url(url)
-            pools = _through(proxy, settings) if (proxy := _proxy_for(url)) else urllib3.PoolManager(**settings)
-        except ValueError:  # its message may quote a proxy's password
-            remedy = "Check it, and that HTTPS_PROXY and HTTP_PROXY, if set, are http:// or https:// URLs."
-            raise ProviderFault("blocked", f"Cannot call {url}. {remedy}") from None
+            pools = _through(proxy, settings) if (proxy := proxy_for(url)) else urllib3.PoolManager(**settings)
+        except ValueError:
+            raise bad_address(url) from None
         pools.pool_classes_by_scheme = {"http": _Pool, "https": _SecurePool}
         return pools
 
@@ -65,25 +64,32 @@ class Connections:
                 manager.pools[key].close()
 
 
-def _proxy_for(url: str) -> str | None:
+def bad_address(url: str) -> ProviderFault:
+    """In place of a library's own message, which may quote a proxy's password."""
+    remedy = "Check it, and that HTTPS_PROXY and HTTP_PROXY, if set, are http:// or https:// URLs."
+    return ProviderFault("blocked", f"Cannot call {url}. {remedy}")
+
+
+def proxy_for(url: str) -> str | None:
     parts, proxies = urlsplit(url), getproxies()
     if parts.hostname == "127.0.0.1" or proxy_bypass(parts.netloc):
         return None
-    return proxies.get(parts.scheme) or proxies.get("all")
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def _through(proxy: str, settings: dict[str, Any]) -> urllib3.ProxyManager:
-    address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+    address = urllib3.util.parse_url(proxy)
     return urllib3.ProxyManager(
         address._replace(auth=None).url,
         proxy_headers=urllib3.make_headers(proxy_basic_auth=address.auth and unquote(address.auth)),
-        proxy_ssl_context=_trust() if address.scheme == "https" else None,
+        proxy_ssl_context=trust() if address.scheme == "https" else None,
         **settings,
     )
 
 
 @cache
-def _trust() -> ssl.SSLContext:
+def trust() -> ssl.SSLContext:
     """The system's authorities, and certifi's for a Python that finds none, unless the environment names its own."""
     import certifi
 

@@ -52,10 +52,10 @@ def secure(tmp_path, monkeypatch):
     authority.issue_cert("localhost").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "authority.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
-    connections._trust.cache_clear()
+    connections.trust.cache_clear()
     with ModelServer("localhost", tls=context) as server:
         yield server
-    connections._trust.cache_clear()
+    connections.trust.cache_clear()
 
 
 class Tunnel(StreamRequestHandler):
@@ -88,7 +88,7 @@ def test_threads_share_one_secure_connection(call, secure):
 def test_a_certificate_for_another_name_or_by_a_stranger_gets_no_request(call, secure, monkeypatch):
     misnamed = fault_of(call, secure.url.replace("localhost", "127.0.0.1"))
     monkeypatch.delenv("SSL_CERT_FILE")
-    connections._trust.cache_clear()
+    connections.trust.cache_clear()
     for fault in (misnamed, fault_of(call, secure.url)):
         assert (fault.kind, fault.may_be_billed) == ("unreachable", False) and "CERTIFICATE_VERIFY" in str(fault)
     assert not secure.requests

@@ -2,19 +2,25 @@
 
 import shutil
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
-from typing import Literal
+from typing import Annotated, Literal
+
+from typer import Option
 
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
+from machine_api.service.relay import ModelCall
 from machine_core.agents.harnesses import choose_harness, default_provider, missing_for, programs
 from machine_core.agents.registry import AGENTS
 from machine_core.definition.approval import NotApproved
 from machine_core.definition.loading import Loaded
-from machine_core.models.registry import PROVIDERS
+from machine_core.models.prompt import Prompt, ToolSchema
+from machine_core.models.registry import PROVIDERS, keyed_providers
 from machine_core.models.routing import ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
+from machine_core.records.messages import UserMessage
 from machine_core.records.text import plural
 from machine_core.sandbox.backend import sandbox_backend
 
@@ -30,10 +36,14 @@ class Finding(Record):
     text: str
 
 
-def doctor(shell: Shell) -> Exit:
-    """It calls no model, and exits 1 if something is broken."""
+def doctor(
+    shell: Shell,
+    call: Annotated[str | None, Option(metavar="MODEL", help="Make one tiny, paid call to it, with a tool.")] = None,
+) -> Exit:
+    """It calls no model unless asked, and exits 1 if something is broken."""
+    examinations = _EXAMINATIONS | ({"call": partial(_call, call)} if call else {})
     findings = []
-    for topic, examine in _EXAMINATIONS.items():
+    for topic, examine in examinations.items():
         try:
             for level, text in examine(shell):
                 findings.append(Finding(topic=topic, level=level, text=text))
@@ -78,13 +88,15 @@ def _harness(shell: Shell) -> Findings:
     if shell.client.settings.url:
         yield "ok", "models are called with the server's keys"
         return
-    keys = list({one.key_variable or "": None for one in PROVIDERS.usable.values() if one.key})
+    options = shell.client.model_options(ModelOptions())
+    variables = {name: one.key_variable for name, one in PROVIDERS.usable.items()}
+    variables |= {name: entry.key_env for name, entry in options.providers.items()}
+    keys = list({variables[name] or name: None for name in keyed_providers(options.providers)})
     yield (
         ("ok", f"{', '.join(keys)} set")
         if keys
         else ("note", "No provider's key is set; `local` and `echo` need none.")
     )
-    options = shell.client.model_options(ModelOptions())
     if options.harness or options.base_url or default_provider():
         routing = choose_harness(options)
         route = routing.agent("any")
@@ -92,6 +104,28 @@ def _harness(shell: Shell) -> Findings:
         yield ("problem", remedy) if remedy else ("ok", f"{routing.harness} is the default")
     else:
         yield "note", "There is no default. Give --harness, or set one in machine.toml."
+
+
+def _call(model: str, shell: Shell) -> Findings:
+    ping = ToolSchema(
+        name="ping", description="Says that you are there.", input_schema={"type": "object", "properties": {}}
+    )
+    prompt = Prompt(messages=[UserMessage(text="Call ping.")], tools=[ping], max_output_tokens=1024, purpose="doctor")
+    options = shell.client.model_options(ModelOptions(model=model))
+    answer = shell.service.relay.complete(ModelCall(machine="doctor", model=model, prompt=prompt, options=options))
+    if not (reply := answer.reply):
+        yield "problem", answer.fault.message if answer.fault else f"{model} gave no reply."
+        return
+    request = answer.requests[-1]
+    yield "ok", f"{answer.model} on {answer.harness} answered in {request.ended - request.started:.1f} s"
+    has_called = any(call.name == ping.name for call in reply.tool_calls)
+    yield ("ok", "it called the tool") if has_called else ("note", "It did not call the tool.")
+    if not request.usage:
+        yield "note", "It reported no usage, so each call is charged its worst case."
+    elif request.unpriced:
+        yield "note", f'It has no price. Give one in machine.toml, under [prices."{model}"].'
+    else:
+        yield "ok", f"{plural(request.usage.total, 'token')} cost ${request.cost / 10**9:.6f}"
 
 
 def _programs(shell: Shell) -> Findings:

@@ -57,9 +57,14 @@ def _by_cases(history: list[Version], measured: list[Measurement]) -> dict[str, 
             if version.manifest.snapshot == suite.snapshot and suite.report.is_complete:
                 suites = found.setdefault(suite.case_set, {})
                 later = suites.setdefault(version.number, suite)
-                if later.report.model != version.manifest.model == suite.report.model:
+                if _is_own_model(version, suite) and not _is_own_model(version, later):
                     suites[version.number] = suite
     return found
+
+
+def _is_own_model(version: Version, suite: Measurement) -> bool:
+    """A version may name its provider too."""
+    return suite.report.model in (version.manifest.model, version.manifest.model.partition(":")[2])
 
 
 def _chart(suites: dict[int, Measurement]) -> Chart:

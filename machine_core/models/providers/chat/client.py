@@ -1,9 +1,11 @@
 """One request to an OpenAI-compatible server."""
 
+import re
 import time
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from typing import Any
+from urllib.parse import urlencode
 
 from urllib3 import BaseHTTPResponse, Timeout
 from urllib3.exceptions import HTTPError
@@ -13,96 +15,111 @@ from machine_core.models.provider import Completion, Provider, ProviderRequest
 from machine_core.models.providers.chat.streaming import StreamAssembler, event_data
 from machine_core.models.providers.chat.wire import decode_completion, decode_json, encode_json, request_body
 from machine_core.models.providers.connections import CONNECT_SECONDS, Connections
-from machine_core.models.refusals import refusal
+from machine_core.models.providers.replies import bounded, failure, read_whole, reading
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
 from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
-from machine_core.records.limits import MAX_REPLY_BYTES, MIB
 
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "machine"}
 _READ_BYTES = 65_536
+_ASKS_FOR_NEWER_CAP = re.compile(r"use \W?max_completion_tokens", re.IGNORECASE)
+_BLAMES_THE_SCHEMA = re.compile(r"response_format|json.schema|structured.output|(text|output)\S*.format", re.IGNORECASE)
 
 
 class ChatProvider(Provider):
     """For any server that speaks Chat Completions. A subclass need only give its address and its key's variable."""
 
+    has_structured_output = False  # whether a judge asks for it
+
     def __init__(self) -> None:
         self._connections = Connections()
+        self._want_newer_cap: set[tuple[str, str]] = set()  # each an address and a model
+        self._take_no_schema: set[tuple[str, str]] = set()
 
     def encode(self, route: Route, prompt: Prompt, *, stream: bool) -> bytes:
+        if prompt.schema_is_optional and (
+            not self.takes_schema(route) or (route.url, route.model) in self._take_no_schema
+        ):
+            prompt = prompt.model_copy(update={"output_schema": None})
+        body = _merged(self.body(route, prompt, stream=stream), prompt.extra_body)
+        return encode_json(_merged(body, self.price_fields(route, prompt, body)))
+
+    def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
         body = request_body(route.model, prompt, stream=stream, cap_name=self.cap_name(route))
-        return encode_json(body | self.effort_fields(route.effort) if route.effort else body)
+        return body | self.effort_fields(route.effort) if route.effort else body
+
+    def learn(self, route: Route, fault: ProviderFault) -> None:
+        if _ASKS_FOR_NEWER_CAP.search(str(fault)):
+            self._want_newer_cap.add((route.url, route.model))
+        elif _BLAMES_THE_SCHEMA.search(str(fault)):
+            self._take_no_schema.add((route.url, route.model))
+
+    def takes_schema(self, route: Route) -> bool:
+        return self.has_structured_output
 
     def cap_name(self, route: Route) -> str:
-        return "max_tokens"
+        return "max_completion_tokens" if (route.url, route.model) in self._want_newer_cap else "max_tokens"
+
+    def price_fields(self, route: Route, prompt: Prompt, body: dict[str, Any]) -> dict[str, Any]:
+        """What holds the service to the price that is reserved."""
+        return {}
 
     def effort_fields(self, effort: str) -> dict[str, Any]:
         return {"reasoning_effort": effort}
 
+    def key_for(self, route: Route) -> str:
+        if (key := route.key if route.entry else self.key) and not (key.isascii() and key.isprintable()):
+            variable = route.key_variable if route.entry else self.key_variable
+            raise ProviderFault("blocked", f"{variable} holds a character that no key has. Paste it again.", code="key")
+        return key or "none"
+
     def headers(self, route: Route) -> dict[str, str]:
-        key = self.key or "none"
-        if not (key.isascii() and key.isprintable()):
-            problem = f"{self.key_variable} holds a character that no key has. Paste it again."
-            raise ProviderFault("blocked", problem, code="key")
-        return {**_HEADERS, "Authorization": f"Bearer {key}"}
+        return (
+            _HEADERS | (route.entry.headers if route.entry else {}) | {"Authorization": f"Bearer {self.key_for(route)}"}
+        )
 
     def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
         route, deadline = request.route, time.monotonic() + request.timeout
         try:
             response = self._connections.to(route.url).urlopen(
                 "POST",
-                f"{route.url.rstrip('/')}/chat/completions",
+                f"{route.url.rstrip('/')}/chat/completions?{urlencode(route.query)}".removesuffix("?"),
                 body=request.body,
                 headers=self.headers(route),
                 timeout=Timeout(connect=CONNECT_SECONDS, read=request.timeout),
                 redirect=False,
                 preload_content=False,
             )
-            with closing(_chunks(route, response, deadline)) as chunks:
+            with closing(_chunks(response, deadline)) as received:
+                chunks = bounded(route, received, deadline)
                 if on_delta and response.status == 200 and _is_stream(response):
                     return _read_stream(route, response, chunks, on_delta)
                 content = b"".join(chunks)
         except HTTPError as error:
             cause = without_keys(describe(error.__cause__ or error))
             raise ProviderFault("transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True) from None
-        return _read(route, response, content)
+        return read_whole(route, response.status, response.headers, content, decode_completion)
 
     def close(self) -> None:
         self._connections.close()
 
 
-def _chunks(route: Route, response: BaseHTTPResponse, deadline: float) -> Generator[bytes, None, None]:
-    """A socket's time-out bounds only each silence, so a server that trickles could hold a call for ever."""
-    size = 0
+def _merged(body: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
+    shared = (name for name in more if isinstance(more[name], dict) and isinstance(body.get(name), dict))
+    return body | more | {name: _merged(body[name], more[name]) for name in shared}
+
+
+def _chunks(response: BaseHTTPResponse, deadline: float) -> Generator[bytes, None, None]:
     try:
-        while (seconds := deadline - time.monotonic()) > 0:
+        while True:
             if socket := getattr(response.connection, "sock", None):
-                socket.settimeout(seconds)
+                socket.settimeout(max(deadline - time.monotonic(), 0.001))
             if not (chunk := response.read1(_READ_BYTES)):
                 return
-            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-                too_large = f"{route.provider} sent a reply of more than {MAX_REPLY_BYTES // MIB} MiB"
-                raise ProviderFault("rejected", too_large, may_be_billed=True)
             yield chunk
-        too_slow = f"{route.provider} did not finish its reply in time (MACHINE_CALL_TIMEOUT)"
-        raise ProviderFault("transient", too_slow, may_be_billed=True)
     finally:
         response.close()  # of a reply that was read to its end, the connection is back in the pool already
-
-
-def _read(route: Route, response: BaseHTTPResponse, content: bytes) -> Completion:
-    body: Any
-    try:
-        body = decode_json(content)
-    except (ValueError, RecursionError):
-        body = content.decode(errors="replace")
-    if not 200 <= response.status < 300 or (isinstance(body, dict) and body.get("error")):
-        raise refusal(route, response.status, body, response.headers)
-    if isinstance(body, str) and body.lstrip().startswith("<"):
-        raise ProviderFault("transient", f"{route.url} answered with a web page, not a completion; check --base-url.")
-    with _reading(route):
-        return decode_completion(body)
 
 
 def _is_stream(response: BaseHTTPResponse) -> bool:
@@ -116,23 +133,13 @@ def _read_stream(route: Route, response: BaseHTTPResponse, chunks: Iterator[byte
         for data in event_data(chunks):
             if data == b"[DONE]":
                 break
-            with _reading(route):
+            with reading(route):
                 if (chunk := decode_json(data)).get("error"):
-                    fault = refusal(route, response.status, chunk, response.headers)
-                    fault.may_be_billed |= reply.has_begun
-                    raise fault
+                    raise failure(route, response.status, chunk, response.headers, has_begun=reply.has_begun)
                 deltas = reply.add(chunk)
             for delta in deltas:
                 on_delta(delta)
     if not reply.finish_reason:
         raise ProviderFault("transient", f"{route.provider} broke off its reply", may_be_billed=True)
-    with _reading(route):
+    with reading(route):
         return decode_completion(reply.body())
-
-
-@contextmanager
-def _reading(route: Route) -> Iterator[None]:
-    try:
-        yield
-    except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
-        raise ProviderFault("transient", f"{route.provider} sent an unreadable reply", may_be_billed=True) from None

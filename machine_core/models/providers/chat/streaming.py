@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from machine_core.models.prompt import Delta, deltas_of
-from machine_core.models.providers.chat.wire import decode_completion
+from machine_core.models.providers.chat.wire import decode_completion, extras_of, split_chunks
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_THOUGHTS = ("reasoning_content", "reasoning", "thinking")
 
 
 def event_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -33,6 +34,7 @@ class StreamAssembler:
         self._calls: list[dict[str, Any]] = []
         self._call_at: dict[object, dict[str, Any]] = {}
         self._details: list[dict[str, Any]] = []
+        self._extras: dict[str, Any] = {}
         self._thinking = _InlineThinking()
 
     @property
@@ -47,14 +49,17 @@ class StreamAssembler:
         choice = chunk["choices"][0]
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
         delta = choice.get("delta") or {}
-        for name in ("content", "refusal", "reasoning", "reasoning_content"):
+        if isinstance(delta.get("content"), list):
+            delta = delta | dict(zip(("content", "thinking"), split_chunks(delta["content"]), strict=True))
+        self._extras |= {name: delta[name] for name in ("extra_content", "provider_specific_fields") if delta.get(name)}
+        for name in ("content", "refusal", *_THOUGHTS):
             if delta.get(name):
                 self._texts[name].append(delta[name])
         for call in delta.get("tool_calls") or ():
             self._add_call(call)
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
-        thought = Delta(kind="reasoning", text=delta.get("reasoning_content") or delta.get("reasoning") or "")
+        thought = Delta(kind="reasoning", text=next(filter(None, map(delta.get, _THOUGHTS)), ""))
         said = self._thinking.split(delta.get("content") or delta.get("refusal") or "")
         if self.finish_reason:
             said.append(self._thinking.flush())
@@ -65,9 +70,10 @@ class StreamAssembler:
         call = self._call_at.get(piece.get("index"))
         # Some servers give every call the same index, or none, and tell them apart by id.
         if call is None or (piece.get("id") and call["id"] and piece["id"] != call["id"]):
-            call = self._call_at[piece.get("index")] = {"id": None, "name": "", "arguments": []}
+            call = self._call_at[piece.get("index")] = {"id": None, "name": "", "arguments": [], "extras": {}}
             self._calls.append(call)
         function = piece.get("function") or {}
+        call["extras"] |= extras_of(piece)
         call["id"] = call["id"] or piece.get("id")
         call["name"] = call["name"] or function.get("name")
         call["arguments"].append(function.get("arguments") or "")
@@ -91,9 +97,14 @@ class StreamAssembler:
 
     def body(self) -> dict[str, Any]:
         message: dict[str, Any] = {name: "".join(pieces) for name, pieces in self._texts.items()}
+        message |= self._extras
+        if thought := message.pop("thinking", None):
+            said = [{"type": "text", "text": message["content"]}] if "content" in message else []
+            message["content"] = [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}, *said]
         message["reasoning_details"] = self._details
         message["tool_calls"] = [
             {"id": call["id"], "function": {"name": call["name"], "arguments": _joined(call["arguments"])}}
+            | call["extras"]
             for call in self._calls
         ]
         return {"choices": [{"message": message, "finish_reason": self.finish_reason}], "usage": self._usage}

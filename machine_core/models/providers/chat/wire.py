@@ -3,55 +3,77 @@
 import json
 import re
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any, TypeGuard
 
 from machine_core.models.prompt import Prompt
 from machine_core.models.provider import Completion
+from machine_core.models.schemas import output_format
 from machine_core.records.ids import new_id
 from machine_core.records.messages import AssistantMessage, Message, ToolCall, ToolResult
 from machine_core.records.money import MAX_AMOUNT, Nanos, from_dollars
-from machine_core.records.parts import Image, Opaque, Text
+from machine_core.records.parts import Image, Text, images_in, opaque_in
 from machine_core.records.text import well_formed
 from machine_core.records.usage import Usage
 
 _INLINE_THINKING = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
 _MOST_TOKENS = 10**9
+_CALL_FIELDS = ("id", "type", "function", "index")
+SENT_BACK = ("reasoning_details", "reasoning_content", "extra_content", "provider_specific_fields")
 
 
 def request_body(model: str, prompt: Prompt, *, stream: bool = False, cap_name: str = "max_tokens") -> dict[str, Any]:
     body: dict[str, Any] = {
         "model": model,
-        "messages": [_encode_message(message) for message in prompt.messages],
+        "messages": _encode_messages(prompt.messages),
         cap_name: prompt.max_output_tokens,
     }
     if stream:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     if prompt.tools:
         body["tools"] = [tool.as_function for tool in prompt.tools]
-    if prompt.temperature is not None:
-        body["temperature"] = prompt.temperature
-    return body
+    if prompt.output_schema:
+        body["response_format"] = {"type": "json_schema", "json_schema": output_format(prompt.output_schema)}
+    return body | prompt.settings("temperature", "top_p", "seed", "stop")
 
 
 def encode_json(body: dict[str, Any]) -> bytes:
     return well_formed(json.dumps(body, ensure_ascii=False)).encode()
 
 
+def _encode_messages(messages: list[Message]) -> list[dict[str, Any]]:
+    """A tool's message can hold no image, so a user's message after the last result brings them."""
+    encoded: list[dict[str, Any]] = []
+    shown: list[Text | Image] = []
+    for message, following in pairwise([*messages, None]):
+        assert message
+        encoded.append(_encode_message(message))
+        if isinstance(message, ToolResult) and (images := images_in(message.content)):
+            shown += [Text(text=f"From the result of call {message.call_id}:"), *images]
+        if shown and not isinstance(following, ToolResult):
+            encoded.append({"role": "user", "content": [_encode_part(part) for part in shown]})
+            shown = []
+    return encoded
+
+
 def _encode_message(message: Message) -> dict[str, Any]:
     encoded: dict[str, Any] = {"role": message.role, "content": message.text}
-    if any(isinstance(part, Image) for part in message.content):
-        encoded["content"] = [_encode_part(part) for part in message.content if isinstance(part, Text | Image)]
     if isinstance(message, ToolResult):
         encoded["tool_call_id"] = message.call_id
-    elif isinstance(message, AssistantMessage) and message.tool_calls:
-        encoded |= message.send_back
-        for part in message.content:
-            encoded |= part.data if isinstance(part, Opaque) and part.format == "chat" else {}
-        encoded["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _resendable(call)}}
-            for call in message.tool_calls
-        ]
+    elif isinstance(message, AssistantMessage):
+        encoded |= message.send_back | opaque_in(message.content, "chat")
+        if isinstance(chunks := encoded["content"], list) and split_chunks(chunks)[0] != message.text:
+            encoded["content"] = message.text  # it has been edited since
+        if message.tool_calls:
+            encoded["tool_calls"] = [_encode_call(call) for call in message.tool_calls]
+    elif images_in(message.content):
+        encoded["content"] = [_encode_part(part) for part in message.content if isinstance(part, Text | Image)]
     return encoded
+
+
+def _encode_call(call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": resendable(call)}
+    return {"id": call.id, "type": "function", "function": function, **call.send_back}
 
 
 def _encode_part(part: Text | Image) -> dict[str, Any]:
@@ -60,7 +82,7 @@ def _encode_part(part: Text | Image) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": part.url}}
 
 
-def _resendable(call: ToolCall) -> str:
+def resendable(call: ToolCall) -> str:
     """Servers parse earlier calls to render their template, and would refuse the whole request over a broken one."""
     return "{}" if call.parsed_arguments is None else call.arguments
 
@@ -79,25 +101,36 @@ def decode_completion(body: dict[str, Any]) -> Completion:
     own_reasoning = message.get("reasoning_content") or message.get("reasoning")
     text, reasoning = _split_content(message.get("content") or message.get("refusal"), is_split=bool(own_reasoning))
     tool_calls = [_decode_tool_call(call) for call in message.get("tool_calls") or ()]
-    send_back = {key: message[key] for key in ("reasoning_details", "reasoning_content") if message.get(key)}
+    send_back = {key: message[key] for key in SENT_BACK if message.get(key)}
+    if reasoning and isinstance(message["content"], list):
+        send_back["content"] = message["content"]
     reply = AssistantMessage(
         text=text,
         reasoning=own_reasoning or reasoning,
         tool_calls=tool_calls,
         finish_reason=choice.get("finish_reason"),
-        send_back=send_back if tool_calls else {},
+        send_back=send_back if tool_calls else {key: send_back[key] for key in send_back.keys() & {"extra_content"}},
     )
     usage = body.get("usage")
     if not isinstance(usage, dict):
         return Completion(reply, None)
-    return Completion(reply, decode_usage(usage), _reported_cost(usage))
+    return Completion(reply, decode_usage(usage), reported_cost(usage))
+
+
+def split_chunks(chunks: list[Any]) -> tuple[str, str]:
+    """The text and the reasoning. A thinking chunk may hold a list of chunks of its own."""
+    thoughts = (chunk.get("thinking") or "" for chunk in chunks)
+    reasoning = "".join(thought if isinstance(thought, str) else split_chunks(thought)[0] for thought in thoughts)
+    return "".join(chunk.get("text") or "" for chunk in chunks), reasoning
+
+
+def extras_of(call: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in call.items() if name not in _CALL_FIELDS and value is not None}
 
 
 def _split_content(content: Any, *, is_split: bool) -> tuple[str, str]:
     if isinstance(content, list):
-        thoughts = [part.get("thinking") for part in content]
-        text = "".join(part.get("text") or "" for part in content)
-        return text, "".join(thought for thought in thoughts if isinstance(thought, str))
+        return split_chunks(content)
     if thinking := _INLINE_THINKING.match(content or ""):
         return content[thinking.end() :], thinking[1].strip()
     thought, closed, text = (content or "").partition("</think>")
@@ -114,6 +147,7 @@ def _decode_tool_call(call: dict[str, Any]) -> ToolCall:
         id=str(call.get("id") or f"call_{new_id()}"),
         name=function.get("name") or "",
         arguments=arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False),
+        send_back=extras_of(call),
     )
 
 
@@ -123,7 +157,8 @@ def decode_usage(usage: dict[str, Any]) -> Usage | None:
     output = _count(usage, "completion_tokens", "output_tokens")
     if prompt is None or output is None:
         return None
-    counts = usage | (details if isinstance(details := usage.get("prompt_tokens_details"), dict) else {})
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
+    counts = usage | (details if isinstance(details, dict) else {})
     read = _count(counts, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
     write = _count(counts, "cache_write_tokens", "cache_creation_input_tokens")
     cached = (read or 0) + (write or 0)
@@ -132,7 +167,7 @@ def decode_usage(usage: dict[str, Any]) -> Usage | None:
 
     # Most servers count cached tokens inside the prompt. Anthropic's style adds them on top.
     total = _count(usage, "total_tokens")
-    anthropic_style = total is None and "prompt_tokens" not in usage
+    anthropic_style = total is None and not usage.keys() & {"prompt_tokens", "input_tokens_details"}
     on_top = cached > prompt or anthropic_style or total == prompt + cached + output
     uncached = prompt if on_top else prompt - cached
     # Some leave reasoning out of the completion count, though it is in the total and on the bill.
@@ -145,7 +180,7 @@ def _count(counts: dict[str, Any], *names: str) -> int | None:
     return next((int(value) for value in values if _is_number(value) and 0 <= value <= _MOST_TOKENS), None)
 
 
-def _reported_cost(usage: dict[str, Any]) -> Nanos | None:
+def reported_cost(usage: dict[str, Any]) -> Nanos | None:
     cost = usage.get("cost")
     # With the user's own upstream key, OpenRouter reports only its fee.
     if usage.get("is_byok") or not _is_number(cost) or not 0 <= cost * 10**9 <= MAX_AMOUNT:

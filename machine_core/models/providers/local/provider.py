@@ -18,6 +18,7 @@ SMALL_MODEL_TOKENS = 512  # past this the default model is only repeating itself
 class Local(ChatProvider):
     summary = "a small real model on this computer; free, no key"
     is_model_prefix = True
+    has_structured_output = True
     usual_concurrency = 2 * SLOTS
 
     @contextmanager
@@ -34,7 +35,7 @@ class Local(ChatProvider):
 
     def model_for(self, wanted: str) -> str:
         """A machine's model is usually far too large, unless it is marked as one to run here."""
-        return wanted if wanted.startswith("local/") or wanted.endswith(".gguf") else DEFAULT_MODEL
+        return wanted if wanted.startswith(("local/", "local:")) or wanted.endswith(".gguf") else DEFAULT_MODEL
 
     def most_output_tokens(self, model: str) -> int | None:
         return SMALL_MODEL_TOKENS if model == DEFAULT_MODEL else None

@@ -51,7 +51,7 @@ def _rehearsal(machine: Manifest) -> Example:
 def choose(attempt: Attempt, spec: ChooseSpec) -> Chosen:
     database = attempt.host.database
     with database.read() as tx:
-        base = checkpoints.base_of(tx, spec.machine.model)
+        base = checkpoints.base_of(tx, attempt.job.routing.route(spec.machine.model).model)
         held_out = snapshots.get_cases(tx, spec.held_out.hash)
     wanted = good_runs.GoodRunFilter(attempt.job.project, spec.source, base_model=None if spec.any_model else base)
 

@@ -11,6 +11,7 @@ from machine_core.records.run import Run
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.pages import Page, page_of
 from machine_workers.store.database.tables import checkpoints, feedback, runs, trajectories
+from machine_workers.store.runs import images
 
 PAGE = 100  # runs come whole
 
@@ -30,7 +31,11 @@ def find(tx: Transaction, wanted: GoodRunFilter, before: int | None) -> Page[Sco
     if before is not None:
         query = query.where(runs.c.number < before)
     rows = tx.all(query.order_by(runs.c.number.desc()).limit(PAGE + 1))
-    return page_of(rows, PAGE, lambda row: ScoredRun(run=Run.model_validate_json(row.body), score=row.score), "number")
+
+    def scored(row: Any) -> ScoredRun:
+        return ScoredRun(run=Run.model_validate_json(images.joined(tx, row.body)), score=row.score)
+
+    return page_of(rows, PAGE, scored, "number")
 
 
 def count(tx: Transaction, wanted: GoodRunFilter) -> int:

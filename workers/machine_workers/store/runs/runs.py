@@ -20,6 +20,7 @@ from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.pages import Page, page_of
 from machine_workers.store.database.tables import feedback, runs, scorecards, steps, trajectories
+from machine_workers.store.runs import blobs, images
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
@@ -88,6 +89,7 @@ class RunRows:
     row: dict[str, Any]
     trajectory: dict[str, Any] | None
     scorecard: dict[str, Any] | None
+    images: dict[str, bytes]
 
     @classmethod
     def of(
@@ -104,11 +106,13 @@ class RunRows:
         summary = summary.model_copy(update={"status": "running"}) if is_running else summary
         row = {name: getattr(summary, name) for name in _SUMMARY_COLUMNS} | vars(origin)
         row |= {"rubric": scorecard and scorecard.snapshot, "summary": summary.model_dump_json(exclude_defaults=True)}
+        body, shown = images.split(run.model_dump_json() if with_trajectory else "")
         return cls(
             summary,
             row,
-            {"run": run.id, "body": run.model_dump_json()} if with_trajectory else None,
+            {"run": run.id, "body": body} if with_trajectory else None,
             {"run": run.id, "job": graded_in, "body": scorecard.model_dump_json()} if scorecard else None,
+            shown,
         )
 
 
@@ -157,6 +161,8 @@ def _status(run: Run, scorecard: Scorecard | None) -> RunStatus:
 
 def save(tx: Transaction, saved: Sequence[RunRows]) -> None:
     tx.upsert(runs, [rows.row for rows in saved], "id")
+    for rows in saved:
+        blobs.put(tx, rows.summary.id, rows.images)
     if wholes := [rows.trajectory for rows in saved if rows.trajectory]:
         tx.upsert(trajectories, wholes, "run")
         tx.run(_DROP_STEPS, runs=[one["run"] for one in wholes])
@@ -213,11 +219,11 @@ def whole(tx: Transaction, run: str) -> Run | None:
     parts = tx.all(_PARTS, run=run)
     if not parts:
         return None
-    stored = Run.model_validate_json(parts[0].body)
+    stored = Run.model_validate_json(images.joined(tx, parts[0].body))
     for expected, step in enumerate(parts[1:], 1):
         if step.number != expected:  # one was lost, and the rest build on it
             break
-        RunStep.model_validate_json(step.body).apply_to(stored)
+        RunStep.model_validate_json(images.joined(tx, step.body)).apply_to(stored)
     return stored
 
 

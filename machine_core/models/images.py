@@ -1,0 +1,17 @@
+"""What images add to a call."""
+
+from machine_core.models.prompt import Prompt
+from machine_core.records.parts import images_in
+
+# Services scale a large image down. These are the most tokens that one is known to become.
+_MOST_TOKENS = 16_384
+_MOST_TOKENS_ON_4O_MINI = 48_169
+_SAMPLE = 64
+
+
+def most_prompt_tokens(model: str, prompt: Prompt, body: bytes) -> int:
+    """A token for each byte of the request, except that an image counts as its tokens."""
+    each = _MOST_TOKENS_ON_4O_MINI if "gpt-4o-mini" in model else _MOST_TOKENS
+    data = [image.base64 or "" for message in prompt.messages for image in images_in(message.content)]
+    sent = sum(len(one) for one in data if one[:_SAMPLE].encode() in body)
+    return max(0, len(body) - sent) + each * len(data)

@@ -1,0 +1,42 @@
+"""Messages through the `anthropic` SDK."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from machine_core.models.prompt import Prompt
+from machine_core.models.provider import Completion
+from machine_core.models.providers.messages import wire
+from machine_core.models.providers.sdk import Assembler, SdkFormat
+from machine_core.models.routing import Route
+
+
+class MessagesFormat(SdkFormat):
+    package, client_class = "anthropic", "Anthropic"
+
+    def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
+        from anthropic import transform_schema
+
+        prompt.refuse("seed", api="Messages")
+        if prompt.output_schema:  # constraints that the service refuses move into descriptions
+            with suppress(ValueError, AssertionError):
+                prompt = prompt.model_copy(update={"output_schema": transform_schema(prompt.output_schema)})
+        return wire.request_body(route.model, prompt, effort=route.effort, stream=stream)
+
+    def decode(self, body: dict[str, Any]) -> Completion:
+        return wire.decode_completion(body)
+
+    def assembler(self) -> Assembler:
+        return wire.MessageAssembler()
+
+    def sdk_url(self, url: str) -> str:
+        return url.rstrip("/").removesuffix("/v1")  # which the SDK adds
+
+    def create(self, client: Any, body: dict[str, Any], headers: Mapping[str, Any], **options: Any) -> Any:
+        from anthropic import omit
+
+        required = {name: body.pop(name) for name in ("model", "messages", "max_tokens")}
+        sent = {**headers, "Authorization": omit, "X-Api-Key": client.api_key}
+        return client.messages.with_streaming_response.create(
+            **required, extra_body=body, extra_headers=sent, **options
+        )

@@ -1,0 +1,61 @@
+"""Reading a server's reply, in any wire format."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from machine_core.models.provider import Completion
+from machine_core.models.providers.chat.wire import decode_json, decode_usage, reported_cost
+from machine_core.models.refusals import refusal
+from machine_core.models.routing import Route
+from machine_core.records.faults import ProviderFault
+from machine_core.records.limits import MAX_REPLY_BYTES, MIB
+
+
+def bounded(route: Route, chunks: Iterable[bytes], deadline: float) -> Iterator[bytes]:
+    """A socket's time-out bounds only each silence, so a server that trickles could hold a call for ever."""
+    size = 0
+    for chunk in chunks:
+        if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+            too_large = f"{route.provider} sent a reply of more than {MAX_REPLY_BYTES // MIB} MiB"
+            raise ProviderFault("rejected", too_large, may_be_billed=True)
+        yield chunk
+        if time.monotonic() >= deadline:
+            too_slow = f"{route.provider} did not finish its reply in time (MACHINE_CALL_TIMEOUT)"
+            raise ProviderFault("transient", too_slow, may_be_billed=True)
+
+
+def read_whole(
+    route: Route, status: int, headers: Mapping[str, str], content: bytes, decode: Callable[[Any], Completion]
+) -> Completion:
+    body: Any
+    try:
+        body = decode_json(content)
+    except (ValueError, RecursionError):
+        body = content.decode(errors="replace")
+    if not 200 <= status < 300 or (isinstance(body, dict) and body.get("error")):
+        raise failure(route, status, body, headers)
+    if isinstance(body, str) and body.lstrip().startswith("<"):
+        raise ProviderFault("transient", f"{route.url} answered with a web page, not a completion; check --base-url.")
+    with reading(route):
+        return decode(body)
+
+
+def failure(
+    route: Route, status: int, body: Any, headers: Mapping[str, str], *, has_begun: bool = False
+) -> ProviderFault:
+    """An error, with any usage that came with it."""
+    fault = refusal(route, status, body, headers)
+    fault.may_be_billed |= has_begun
+    if isinstance(body, dict) and isinstance(usage := body.get("usage"), dict) and (counted := decode_usage(usage)):
+        fault.usage, fault.reported_cost = counted, reported_cost(usage)
+    return fault
+
+
+@contextmanager
+def reading(route: Route) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
+        raise ProviderFault("transient", f"{route.provider} sent an unreadable reply", may_be_billed=True) from None
