@@ -1,6 +1,7 @@
 """Named providers, settings, structured output and images, from the command line."""
 
 import json
+import os
 import re
 import sqlite3
 from contextlib import closing
@@ -8,6 +9,8 @@ from contextlib import closing
 import pytest
 
 from machine_core import Image
+from machine_core.models.prices import Price
+from machine_core.models.providers.tinker import price_list
 from tests.support.model_server import ModelServer, say, verdict
 from tests.support.services import RULES, SCHEMA, point_at, stand_in
 
@@ -85,6 +88,24 @@ def test_a_dotenv_file_cannot_redirect_the_environments_key(project, model):
         project.json("suite", "m", "--model", "groq:m", "--trials", 1, GROQ_API_KEY="")
     keys = [request.headers["authorization"] for request in (*model.requests, *other.requests)]
     assert (keys, len(other.requests)) == (["Bearer key-of-groq", "Bearer from-the-file"], 1)
+
+
+def test_a_garbled_key_in_dotenv_is_named_and_not_used(project, caplog):
+    project.write(".env", "GROQ_API_KEY=gsk\N{NO-BREAK SPACE}123\n")
+    with project.client(GROQ_API_KEY=""):
+        assert not os.environ["GROQ_API_KEY"] and "GROQ_API_KEY holds a character" in caplog.text
+
+
+def test_tinkers_list_is_read_again_when_it_is_a_day_old(project, monkeypatch):
+    def spent_when_listed_at(rate):
+        monkeypatch.setattr(price_list, "download", lambda: {"new": Price(input=rate, output=rate)})
+        return project.json("suite", "m", "--harness", "tinker", "--model", "new")["spent"]
+
+    project.machine(cases=1)
+    assert spent_when_listed_at(1) == spent_when_listed_at(2) == 150_000
+    with closing(sqlite3.connect(next(project.root.rglob("store.db")))) as store, store:
+        store.execute("update tinker_prices set read_at = read_at - 86401")
+    assert spent_when_listed_at(2) == 300_000
 
 
 def test_a_version_records_its_provider(project, model):

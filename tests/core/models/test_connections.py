@@ -7,11 +7,13 @@ import ssl
 import threading
 import time
 from contextlib import closing, suppress
+from functools import partial
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 import pytest
 import trustme
 
+from machine_core.models.entries import ProviderEntry
 from machine_core.models.prompt import Prompt
 from machine_core.models.provider import ProviderRequest
 from machine_core.models.providers import connections
@@ -31,8 +33,9 @@ def call(monkeypatch):
         monkeypatch.delenv(name.upper(), raising=False)
     with closing(PROVIDERS.new("openai")) as client:
 
-        def call(url=None):
-            route = Route(provider="openai", model="m", base_url=url)
+        def call(url=None, api=None):
+            entry = api and ProviderEntry(base_url=url, api=api)
+            route = Route(provider="openai", model="m", base_url=url, entry=entry)
             request = ProviderRequest(route, PROMPT, client.encode(route, PROMPT, stream=False), 30, time.sleep)
             return client.send(request, None).message.text
 
@@ -101,6 +104,16 @@ def test_a_proxy_gets_its_password_and_never_the_key(call, secure, proxy, monkey
     assert base64.b64encode(b"me:p@ss").decode() in heard and "sk-123" not in heard
     assert secure.requests[0].headers["authorization"] == "Bearer sk-1234567890"
     assert "proxy-authorization" not in secure.requests[0].headers
+
+
+@pytest.mark.parametrize("api", ["responses", "messages"])
+def test_the_sdks_take_the_same_way(call, secure, proxy, api):
+    proxy.status = 407
+    refused = fault_of(partial(call, api=api), secure.url)
+    assert (refused.kind, refused.may_be_billed) == ("unreachable", False)
+    proxy.status, secure.script = 200, lambda request: Reply("", 307, {"Location": f"{secure.url}/elsewhere"})
+    assert (fault_of(partial(call, api=api), secure.url).kind, len(secure.requests)) == ("blocked", 1)
+    assert base64.b64encode(b"me:p@ss").decode() in proxy.heard[-1]
 
 
 def test_no_proxy_is_heeded(call, secure, proxy, monkeypatch):

@@ -65,6 +65,7 @@ def vision_url():
 
 
 @pytest.mark.parametrize("api", APIS)
+@pytest.mark.timeout(900)
 def test_a_vision_model_sees_each_cases_image(project, vision_url, api):
     from tests.support.vision import png
 
