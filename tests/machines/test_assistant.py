@@ -78,8 +78,8 @@ def test_a_page_is_cited_by_the_url_asked_for_or_the_one_it_led_to(reply, score)
 
 
 def test_the_cases_are_distinct_and_name_their_own_files():
-    assert [len(WORKSPACE.cases("assistant", held_out=held_out)) for held_out in (False, True)] == [12, 12]
-    assert len({case.input for case in CASES.values()}) == 24
+    assert [len(WORKSPACE.cases("assistant", held_out=held_out)) for held_out in (False, True)] == [12, 18]
+    assert len({case.input for case in CASES.values()}) == 30
     for case in CASES.values():
         assert {*case.metadata["sources"], *case.metadata["may_change"]} <= set(case.files)
 

@@ -38,4 +38,4 @@ def test_the_checks(reply, lines, syllables, counted):
 
 def test_its_graders_and_its_distinct_cases():
     assert [grader.summary.kind for grader in loaded("haiku").evaluator.values()] == ["check", "check", "judge"]
-    assert len({case.input for case in cases_of("haiku").values()}) == len(cases_of("haiku")) == 24
+    assert len({case.input for case in cases_of("haiku").values()}) == len(cases_of("haiku")) == 42

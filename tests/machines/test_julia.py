@@ -101,8 +101,8 @@ def test_the_family_loads_with_distinct_cases_that_all_have_hidden_tests():
         if loaded(name)
     }
     inheriting = ("julia", "julia/generic", "julia/inline", "julia/parametric")
-    assert sizes == {"julia/fast": [5, 5]} | {name: [12, 12] for name in inheriting}
-    assert len({case.input for case in CASES.values() if case.hidden}) == 34
+    assert sizes == {"julia/fast": [5, 16]} | {name: [12, 16] for name in inheriting}
+    assert len({case.input for case in CASES.values() if case.hidden}) == 49
 
 
 @pytest.mark.slow

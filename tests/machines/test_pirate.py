@@ -34,4 +34,4 @@ def test_its_graders_and_its_distinct_cases():
         "judge",
         "judge",
     ]
-    assert len({case.input for case in cases_of("pirate").values()}) == len(cases_of("pirate")) == 24
+    assert len({case.input for case in cases_of("pirate").values()}) == len(cases_of("pirate")) == 42
