@@ -1,6 +1,7 @@
 """How often the gate promotes a candidate that is no better, and how often one that is. docs/gate.md has the results.
 
-Exits with 1 if false promotions pass 5% by more than the simulation's own error, the lopsided scenarios aside.
+Exits with 1 if false promotions pass 5% by more than the simulation's own error, or if early stopping saves too
+little or costs too much power.
 """
 
 import argparse
@@ -10,7 +11,10 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import NamedTuple
 
+from machine_core.stats.early_stop import Look, is_settled, looks
+from machine_core.stats.evidence import Evidence
 from machine_core.stats.gate import Decision, gate
+from machine_core.stats.paired import Threshold
 from machine_core.stats.power import detectable_gain
 
 SIZES = (8, 30, 100)
@@ -18,6 +22,12 @@ TRIALS = 3
 TRIES = 20
 PROMISED = 0.05
 GAIN = 0.35
+MARGIN = 0.05
+MANY = 1000
+MOST_USED, MOST_POWER_LOST = 0.2, 0.03
+# The cases, and whether to stop early. Under 32 cases there is no early look.
+DESIGNS = [*((cases, False) for cases in SIZES), (50, True), (100, True)]
+MARGIN_DESIGNS = [(30, False), (100, False), (100, True)]
 
 # One case's scores: the live side's, and the candidate's.
 Scores = tuple[list[float], list[float]]
@@ -34,6 +44,12 @@ class Case(NamedTuple):
 class Side(NamedTuple):
     cases: list[Case]
     is_complete: bool = True
+
+
+class Outcome(NamedTuple):
+    passed: bool
+    passed_plain_rule: bool
+    cases_used: int
 
 
 class Rates(NamedTuple):
@@ -66,6 +82,13 @@ def lopsided_scores(random: Random) -> Scores:
     return [0.9] * TRIALS, runs(float(random.random() < 0.9), random)
 
 
+def failing_outright(share: float, loss: float = 0) -> Scenario:
+    """The other cases gain just so much that the mean falls by `loss`."""
+    gain = (share - loss) / (1 - share)
+    failed, gained = ([1.0] * TRIALS, [0.0] * TRIALS), ([0.5] * TRIALS, [0.5 + gain] * TRIALS)
+    return lambda random: failed if random.random() < share else gained
+
+
 def gaining(gain: float, trials: int = TRIALS) -> Scenario:
     return lambda random: (runs(0.5 - gain / 2, random, trials), runs(0.5 + gain / 2, random, trials))
 
@@ -74,37 +97,58 @@ NO_BETTER: dict[str, Scenario] = {
     "Identical sides": identical,
     "Differ by case, not on average": differing,
     "Deterministic models": deterministic,
+    "Lopsided passes": lopsided_passes,
+    "Lopsided scores": lopsided_scores,
+    "3% fail outright": failing_outright(0.03),
+    "30% fail outright": failing_outright(0.3),
 }
-# No better on average either, but their losses are rare and large, and a sample of cases often misses them.
-LOPSIDED: dict[str, Scenario] = {"Lopsided passes": lopsided_passes, "Lopsided scores": lopsided_scores}
+WORSE_BY_THE_MARGIN: dict[str, Scenario] = {
+    "Every case is a little worse": gaining(-MARGIN),
+    "5% fail outright, and the rest are the same": failing_outright(MARGIN, loss=MARGIN),
+    "30% fail outright": failing_outright(0.3, loss=MARGIN),
+}
+
+
+def sides(drawn: Sequence[Scores]) -> tuple[Side, Side]:
+    live, candidate = (
+        Side([Case(str(number), "", scores, {}) for number, scores in enumerate(side)])
+        for side in zip(*drawn, strict=True)
+    )
+    return live, candidate
 
 
 def decide(scenario: Scenario, cases: int, attempt: int, random: Random) -> Decision:
-    live, candidate = (
-        Side([Case(str(number), "", scores, {}) for number, scores in enumerate(side)])
-        for side in zip(*(scenario(random) for _ in range(cases)), strict=True)
-    )
-    return gate(live, candidate, attempt=attempt)
+    return gate(*sides([scenario(random) for _ in range(cases)]), attempt=attempt)
 
 
-def passes_plain_rule(decision: Decision) -> bool:
-    assert decision.difference is not None and decision.stderr is not None
-    return decision.difference > 0 and decision.difference >= 2 * decision.stderr
+def measure(drawn: Sequence[Scores], attempt: int, early_stop: bool = False, margin: float = 0) -> Outcome:
+    """With a margin, the candidate costs a tenth as much."""
+    bar, cases = Threshold.at(attempt, 2.0), len(drawn)
+    for look in looks(cases) if early_stop else [Look(cases, 1)]:
+        evidence = Evidence(*sides(drawn[: look.cases]), margin, {"cheaper": [(10, 1)] * look.cases})
+        if look.cases == cases or is_settled(evidence, bar, look, cases):
+            break
+    gain = evidence.with_margin
+    return Outcome(evidence.passes(bar, look.share), gain.difference > 0 and gain.reaches(2), look.cases)
 
 
-def promotions(scenario: Scenario, cases: int, attempts: Sequence[int], repeats: int) -> Rates:
+def promotions(
+    scenario: Scenario, cases: int, attempts: Sequence[int], repeats: int, early_stop: bool = False, margin: float = 0
+) -> Rates:
     """The share of repeats in which any of the attempts was promoted."""
     random = Random(f"{scenario.__name__} {cases} {attempts[0]}")
     by_gate = by_plain_rule = 0
     for _ in range(repeats):
-        decisions = [decide(scenario, cases, attempt, random) for attempt in attempts]
-        by_gate += any(decision.verdict == "better" for decision in decisions)
-        by_plain_rule += any(map(passes_plain_rule, decisions))
+        outcomes = [measure([scenario(random) for _ in range(cases)], k, early_stop, margin) for k in attempts]
+        by_gate += any(outcome.passed for outcome in outcomes)
+        by_plain_rule += any(outcome.passed_plain_rule for outcome in outcomes)
     return Rates(by_gate / repeats, by_plain_rule / repeats)
 
 
-def false_promotions(scenario: Scenario, cases: int, repeats: int) -> Rates:
-    return promotions(scenario, cases, range(1, TRIES + 1), repeats)
+def false_promotions(
+    scenario: Scenario, cases: int, repeats: int, early_stop: bool = False, margin: float = 0
+) -> Rates:
+    return promotions(scenario, cases, range(1, TRIES + 1), repeats, early_stop, margin)
 
 
 def most_allowed(repeats: int) -> float:
@@ -121,43 +165,70 @@ def print_header(title: str, *columns: str) -> None:
     print("|---" * len(columns) + "|")
 
 
-def print_false_promotions(title: str, scenarios: dict[str, Scenario], repeats: int) -> float:
-    """Returns the gate's highest rate."""
-    print_header(f"{title} ({repeats:,} repeats)", "Scenario", "Cases", "Gate", "2 standard errors alone")
+def check_false_promotions(
+    scenarios: dict[str, Scenario], designs: Sequence[tuple[int, bool]], repeats: int, margin: float = 0
+) -> bool:
+    title = f"False promotions in {TRIES} tries, at a margin of {margin} ({repeats:,} repeats)"
+    columns = (f"{cases} cases{', early stop' * early_stop}" for cases, early_stop in designs)
+    print_header(title, "Scenario", *columns, "2 standard errors alone, 30 cases")
     highest = 0.0
     for name, scenario in scenarios.items():
-        for cases in SIZES:
-            rates = false_promotions(scenario, cases, repeats)
-            print_row(name, cases, f"{rates.gate:.1%}", f"{rates.plain:.0%}")
-            highest = max(highest, rates.gate)
-    return highest
+        rates = {(cases, early): false_promotions(scenario, cases, repeats, early, margin) for cases, early in designs}
+        print_row(name, *(f"{rate.gate:.1%}" for rate in rates.values()), f"{rates[30, False].plain:.0%}")
+        highest = max(highest, *(rate.gate for rate in rates.values()))
+    print(f"\nAt worst {highest:.1%}, and {most_allowed(repeats):.1%} is allowed.")
+    return highest <= most_allowed(repeats)
+
+
+def check_early_stopping(repeats: int) -> bool:
+    """Both ways see the same draws, so the difference in their power has little noise."""
+    title = f"Early stopping on {MANY:,} cases ({repeats:,} repeats)"
+    print_header(title, "True gain", "Runs used", "Passes", "Passes without early stopping")
+    is_kept = True
+    for gain in (0.3, 0.1, 0.05, 0.03, 0, -0.1):
+        random, scenario = Random(f"early {gain}"), gaining(gain)
+        used = passes = passes_in_full = 0
+        for _ in range(repeats):
+            drawn = [scenario(random) for _ in range(MANY)]
+            outcome = measure(drawn, 1, early_stop=True)
+            used, passes = used + outcome.cases_used, passes + outcome.passed
+            passes_in_full += measure(drawn, 1).passed
+        print_row(gain, f"{used / MANY / repeats:.0%}", f"{passes / repeats:.1%}", f"{passes_in_full / repeats:.1%}")
+        is_kept &= (passes_in_full - passes) / repeats < MOST_POWER_LOST
+        is_kept &= gain not in (0.3, -0.1) or used / MANY / repeats < MOST_USED
+    return is_kept
 
 
 def print_power(repeats: int) -> None:
-    columns = (f"Gain of {GAIN}: gate", "2 standard errors alone", "Detectable gain", "Which passed")
+    columns = (f"A gain of {GAIN} passes", "Detectable gain", "That gain passes")
     print_header(f"Power ({repeats:,} repeats)", "Cases", "Attempt", *columns)
-    for cases in SIZES:
+    for cases in (8, 16, 30, 100):
         for attempt in (1, 5):
-            rates = promotions(gaining(GAIN), cases, [attempt], repeats)
+            passed = promotions(gaining(GAIN), cases, [attempt], repeats).gate
             gain = detectable_gain(cases, TRIALS, attempt=attempt)
             assert gain is not None
             detected = promotions(gaining(gain), cases, [attempt], repeats).gate
-            print_row(cases, attempt, f"{rates.gate:.0%}", f"{rates.plain:.0%}", f"{gain:.2f}", f"{detected:.0%}")
+            print_row(cases, attempt, f"{passed:.0%}", f"{gain:.2f}", f"{detected:.0%}")
+    print_header(f"An equal candidate at a margin of {MARGIN} ({repeats:,} repeats)", "Cases", "Passes")
+    for cases in (100, 300):
+        print_row(cases, f"{promotions(identical, cases, [1], repeats, margin=MARGIN).gate:.0%}")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=300, help="of each scenario at each size")
+    parser.add_argument("--repeats", type=int, default=200, help="of each scenario at each size")
     repeats = parser.parse_args().repeats
     if repeats < 1:
         parser.error("--repeats must be at least 1")
 
-    highest = print_false_promotions(f"False promotions in {TRIES} tries", NO_BETTER, repeats)
-    print_false_promotions("A known limit, which does not set the exit code", LOPSIDED, math.ceil(repeats / 2))
-    print_power(4 * repeats)
-    is_kept = highest <= most_allowed(repeats)
-    print(f"\n{'Passed' if is_kept else 'FAILED'}: at worst {highest:.1%}, and {most_allowed(repeats):.1%} is allowed.")
-    return 0 if is_kept else 1
+    checks = [
+        check_early_stopping(2 * repeats),
+        check_false_promotions(NO_BETTER, DESIGNS, repeats),
+        check_false_promotions(WORSE_BY_THE_MARGIN, MARGIN_DESIGNS, repeats, MARGIN),
+    ]
+    print_power(2 * repeats)
+    print("\nPassed." if all(checks) else "\nFAILED.")
+    return 0 if all(checks) else 1
 
 
 if __name__ == "__main__":

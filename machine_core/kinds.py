@@ -17,9 +17,11 @@ from machine_core.improve.evolve.steps import (
 from machine_core.improve.gate.compare import CompareSpec
 from machine_core.improve.gate.propose import DecideSpec, EnterSpec, GateSpec
 from machine_core.improve.gate.revise import ReviseSpec
+from machine_core.improve.gate.waves import DealSpec
 from machine_core.improve.optimize.job import OptimizeSpec
 from machine_core.improve.optimize.lessons import LessonsSpec
 from machine_core.improve.specialize.job import SpecializeSpec
+from machine_core.improve.specialize.more_cases import DraftCasesSpec
 from machine_core.improve.specialize.steps import AuthorSpec, ScreenSpec, StudySpec, ValidateSpec
 from machine_core.improve.train.finetune import FinetuneSpec
 from machine_core.improve.train.job import ChooseSpec, PlanSpec, TrainSpec
@@ -43,6 +45,7 @@ _Submitted: TypeAlias = (
     | TrainSpec
     | FinetuneSpec
     | SpecializeSpec
+    | DraftCasesSpec
 )
 
 # Only another job may start these. Submitted alone, `decide` would store any verdict that it was handed.
@@ -50,6 +53,7 @@ _Steps: TypeAlias = (
     AskSpec
     | ReviseSpec
     | EnterSpec
+    | DealSpec
     | DecideSpec
     | LessonsSpec
     | PlanSpec

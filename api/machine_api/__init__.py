@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["Delta", "Progress", "Unfinished", "connect", "format_report", "load"]
+__all__ = ["Delta", "Progress", "TimedOut", "Unfinished", "connect", "format_report", "load"]
 
 if TYPE_CHECKING:
-    from machine_api.sdk import Delta, Progress, Unfinished, connect, format_report, load
+    from machine_api.sdk import Delta, Progress, TimedOut, Unfinished, connect, format_report, load
 else:
 
     def __getattr__(name):

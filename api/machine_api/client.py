@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from machine_api.service import Service
@@ -14,7 +14,7 @@ from machine_api.service.machines import Cases
 from machine_api.state import Address, State
 from machine_core.agents.harnesses import choose_harness
 from machine_core.definition.keys import load_keys
-from machine_core.definition.loading import Loaded
+from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.workspace import Workspace
 from machine_core.jobs.suite import SuiteSpec
@@ -31,6 +31,7 @@ from machine_workers.store.scheduling.progress import Job
 from machine_workers.store.team.members import OWNER, Member
 
 _FIRST_POLL, _LONGEST_POLL = 0.02, 0.2
+_VERSIONS_KEPT = 16
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Client:
         self.workspace = workspace
         self.settings = settings
         load_keys(workspace)
+        self._stored = lru_cache(_VERSIONS_KEPT)(lambda hash: load_snapshot(self.service.machines.get_snapshot(hash)))
 
     @cached_property
     def address(self) -> Address | None:
@@ -90,6 +92,13 @@ class Client:
     def close(self) -> None:
         if "service" in vars(self):
             vars(self).pop("service").close()
+
+    def load(self, name: str, version: int | str | None = None) -> Loaded:
+        """From the working tree, or else a stored version: "live", as it is at this moment, or a number."""
+        if version is None:
+            return self.workspace.load(name)
+        stored = self.service.versions.chosen(self.workspace.project, name, version)
+        return self._stored(stored.manifest.snapshot)
 
     def upload(self, loaded: Loaded) -> Manifest:
         self.service.machines.put_snapshot(loaded.snapshot)
@@ -113,8 +122,10 @@ class Client:
         held_out = choice.held_out or (choice.file is not None and choice.file.stem.lower() == "holdout")
         return self.upload_cases(self.read_cases(name, choice), held_out=held_out)
 
-    def suite_spec(self, name: str, choice: CaseChoice, trials: int | None = None) -> SuiteSpec:
-        loaded = self.workspace.load(name)
+    def suite_spec(
+        self, name: str, choice: CaseChoice, trials: int | None = None, version: int | str | None = None
+    ) -> SuiteSpec:
+        loaded = self.load(name, version)
         cases = self.case_set(loaded.machine.name, choice)
         return SuiteSpec(
             machine=self.upload(loaded), cases=cases, trials=trials or self.workspace.config.defaults.trials

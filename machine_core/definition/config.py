@@ -33,6 +33,7 @@ class Defaults(Record):
     budget: str = "1"
     concurrency: int | None = Field(None, ge=1, le=MAX_CONCURRENCY)
     trials: int = Field(3, ge=1, le=MAX_TRIALS_PER_CASE)
+    early_stop: bool = False
 
 
 class Config(Record):
@@ -44,7 +45,7 @@ class Config(Record):
     providers: dict[ProviderName, ProviderEntry] = Field(default_factory=dict)
 
     def model_options(self) -> ModelOptions:
-        named = self.defaults.model_dump(exclude={"judge_model", "budget", "concurrency", "trials"})
+        named = self.defaults.model_dump(exclude={"judge_model", "budget", "concurrency", "trials", "early_stop"})
         return ModelOptions(
             **named, default_judge_model=self.defaults.judge_model, prices=self.prices, providers=self.providers
         )

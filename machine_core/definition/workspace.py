@@ -20,6 +20,7 @@ from machine_core.records.errors import DefinitionError, MachineError, NotFound
 @dataclass(frozen=True)
 class Workspace:
     root: Path
+    named_project: str | None = None  # in place of its own
 
     @classmethod
     def find(cls, named: Path | None = None) -> "Workspace":
@@ -44,7 +45,7 @@ class Workspace:
 
     @property
     def project(self) -> str:
-        return self.config.project or self.root.name[:100] or "default"
+        return self.named_project or self.config.project or self.root.name[:100] or "default"
 
     def names(self) -> list[str]:
         """Every machine, each parent before its children."""

@@ -1,7 +1,7 @@
 """What a suite's runs add up to."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from statistics import fmean
@@ -73,9 +73,13 @@ class CaseResult:
     scores: SkipValidation[list[float]] = field(default_factory=list)
     passed: int = 0
     criteria: SkipValidation[dict[str, list[float]]] = field(default_factory=dict)
+    cost: int = 0  # the agent's, over all these trials
+    seconds: float = 0
 
     def add(self, run: RunSummary) -> None:
         if run.score is not None:
+            self.cost += run.cost
+            self.seconds += run.model_seconds + run.tool_seconds
             self.scores.append(shared_float(run.score))
             self.passed += bool(run.passed)
             for name, value in run.scores.items():
@@ -166,6 +170,19 @@ class Report(Record):
                 "model_seconds": model_seconds,
             }
         )
+
+
+def joined(parts: Sequence[Report]) -> Report:
+    """One report of suites that differ only in their cases."""
+    cases = [case for part in parts for case in part.cases]
+    whole: dict[str, object] = {"cases": cases, **_figures([case for case in cases if case.scores], parts[0].trials)}
+    for name in ("planned", "errors", "agent_cost", "judge_cost", "model_seconds"):
+        whole[name] = sum(getattr(part, name) for part in parts)
+    for name in ("stop_reasons", "error_causes", "symptoms", "exceptions"):
+        whole[name] = dict(sum((Counter(getattr(part, name)) for part in parts), Counter()).most_common(_MOST_CAUSES))
+    for name in ("usage", "judge_usage"):
+        whole[name] = total_usage(getattr(part, name) for part in parts)
+    return parts[0].model_copy(update=whole)
 
 
 def _figures(cases: list[CaseResult], trials: int) -> dict[str, object]:

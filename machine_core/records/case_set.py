@@ -11,3 +11,4 @@ class CaseSet(Record):
     hash: Digest
     size: int = Field(ge=1, le=MAX_CASES)
     held_out: bool = False
+    early_stop: bool = Field(False, description="A comparison on these may stop before it has run them all.")

@@ -1,39 +1,17 @@
 """Whether a candidate is really better than the live version. docs/gate.md gives the rule and the reasons for it."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import Literal, NamedTuple, Protocol
 
 from pydantic import Field
 
 from machine_core.records.base import Record
 from machine_core.records.text import excerpt, plural
+from machine_core.stats.evidence import LEAST_SAVING, Evidence, Expenses, Gain, GateSide, GradedCase, Match, Verdict
 from machine_core.stats.paired import Paired, Threshold
-from machine_core.stats.permutation import Pair
 from machine_core.stats.power import cases_needed
 
-Verdict = Literal["better", "worse", "inconclusive"]
-
-
-class GradedCase(Protocol):
-    @property
-    def id(self) -> str: ...
-    @property
-    def input(self) -> str: ...
-    @property
-    def scores(self) -> Sequence[float]: ...
-    @property
-    def criteria(self) -> Mapping[str, Sequence[float]]: ...
-
-
-class GateSide(Protocol):
-    """As much of a report as the gate reads. Scores are in trial order."""
-
-    @property
-    def cases(self) -> Sequence[GradedCase]: ...
-    @property
-    def is_complete(self) -> bool: ...
+__all__ = ["CaseChange", "CriterionChange", "Decision", "GateSide", "GradedCase", "Verdict", "decide", "gate"]
 
 
 class CriterionChange(Record):
@@ -62,7 +40,7 @@ class Decision(Record):
     reason: str
     difference: float | None = None
     stderr: float | None = None
-    p_value: float = Field(1.0, description="The larger of the two tests', one-sided the way the difference lies.")
+    p_value: float = Field(1.0, description="The largest of the tests', one-sided the way the difference lies.")
     alpha: float
     attempt: int
     live_mean: float | None = None
@@ -71,86 +49,96 @@ class Decision(Record):
     cases_needed: int | None = Field(None, description="Roughly how many in all would settle it, if any number would.")
     criteria: dict[str, CriterionChange] = Field(default_factory=dict)
     cases: list[CaseChange] = Field(default_factory=list, description="Those that moved most come first.")
+    margin: float = Field(0, description="The loss that `no_worse` allows. That verdict's p-value is about this.")
+    savings: dict[str, float] = Field(default_factory=dict, description="With a margin: the share clearly saved.")
+    skipped_cases: int = Field(0, description="How many an early stop left out.")
+
+    @property
+    def early_stop_note(self) -> str:
+        cases = self.paired_cases + self.skipped_cases
+        return (
+            f"It stopped early, after {self.paired_cases:,} of {cases:,} cases, which saved "
+            f"{self.skipped_cases / cases:.0%} of the runs. A difference measured at an early stop runs high: "
+            "the true one is probably nearer to 0."
+        )
 
 
-class _Match(NamedTuple):
-    live: GradedCase
-    candidate: GradedCase
-
-
-def gate(live: GateSide, candidate: GateSide, *, attempt: int = 1, min_z: float = 2.0) -> Decision:
+def gate(
+    live: GateSide,
+    candidate: GateSide,
+    *,
+    attempt: int = 1,
+    min_z: float = 2.0,
+    margin: float = 0,
+    expenses: Expenses | None = None,
+) -> Decision:
     """`attempt` counts the candidates measured against this live version on these cases, this one included."""
+    return decide(Evidence(live, candidate, margin, expenses), attempt, min_z)
+
+
+def decide(evidence: Evidence, attempt: int, min_z: float, share: float = 1, skipped: int = 0) -> Decision:
+    """A pass may use only `share` of α. `skipped` counts the cases that an early stop left out."""
     bar = Threshold.at(attempt, min_z)
-    matches = _match(live, candidate)
-    if not matches:
+    if not evidence.matches:
         reason = "Inconclusive: no case was graded on both sides."
         return Decision(verdict="inconclusive", reason=reason, alpha=bar.alpha, attempt=attempt)
 
-    overall = Paired([Pair(tuple(match.live.scores), tuple(match.candidate.scores)) for match in matches])
-    criteria = _criteria(matches, bar)
-    objection = _objection(criteria, _is_fully_graded(live, candidate, matches))
-    verdict: Verdict = "inconclusive"
+    overall, verdict, worse = evidence.overall, evidence.verdict(bar, share), evidence.worse_criteria(bar)
+    savings = evidence.savings(bar.part(share)) if evidence.margin else {}
+    # With a saving in hand, what is left to show is that the loss is within the margin.
+    is_on_margin = savings and verdict in ("no_worse", "inconclusive") and evidence.with_margin.difference > 0
+    claim = evidence.with_margin if is_on_margin else overall
+    tested = bar.part(share) if claim.difference > 0 else bar
     needed = None
-    if not overall.clears(bar):
-        # More cases would not clear a criterion that is worse.
-        if overall.difference < 0 or not any(change.worse for change in criteria.values()):
-            needed = cases_needed(overall, bar)
-        reason = f"Inconclusive: {_finding(overall)}{_doubt(overall, bar)}. {objection or _outlook(overall, needed)}"
-    elif overall.difference > 0 and objection:
-        reason = f"Inconclusive: {_finding(overall)}. {objection}"
+    if verdict == "no_worse":
+        saved = " and ".join(f"{part:.0%} {name}" for name, part in savings.items())
+        reason = f"No worse: {_finding(overall)}. Any loss is under {evidence.margin:g} ({_odds(claim, tested)})"
+        reason += f", and it is {saved}."
+    elif verdict != "inconclusive":
+        reason = f"{verdict.capitalize()}: {_finding(overall)}, which chance does not explain ({_odds(claim, tested)})."
+    elif claim.is_shown(tested):
+        reason = f"Inconclusive: {_finding(overall)}. {_objection(worse, evidence.is_fully_graded)}"
     else:
-        verdict = "better" if overall.difference > 0 else "worse"
-        reason = f"{verdict.capitalize()}: {_finding(overall)}, which chance does not explain ({_odds(overall, bar)})."
+        # More cases would not clear a criterion that is worse.
+        if not skipped and (claim.difference < 0 or not worse):
+            needed = cases_needed(claim, tested)
+        doubt = _doubt(claim, tested, evidence.margin if is_on_margin else 0)
+        outlook = _objection(worse, evidence.is_fully_graded) or _outlook(claim, needed, skipped)
+        reason = f"Inconclusive: {_finding(overall)}{doubt}. {outlook}"
+        if evidence.margin and not savings:
+            reason += f" The margin does not apply, since it is not clearly {LEAST_SAVING:.0%} cheaper or faster."
 
     return Decision(
         verdict=verdict,
         reason=reason,
         difference=overall.difference,
         stderr=overall.stderr,
-        p_value=overall.p_value,
-        alpha=bar.alpha,
+        p_value=claim.largest_p,
+        alpha=tested.alpha,
         attempt=attempt,
         live_mean=overall.live_mean,
         candidate_mean=overall.candidate_mean,
-        paired_cases=len(matches),
+        paired_cases=len(evidence.matches),
         cases_needed=needed,
-        criteria=criteria,
-        cases=_case_changes(matches, overall.differences),
+        criteria={name: _criterion(paired, name in worse) for name, paired in evidence.criteria.items()},
+        cases=_case_changes(evidence.matches, overall.differences),
+        margin=evidence.margin,
+        savings=savings,
+        skipped_cases=skipped,
     )
 
 
-def _match(live: GateSide, candidate: GateSide) -> list[_Match]:
-    before, after = ({case.id: case for case in side.cases if case.scores} for side in (live, candidate))
-    return [_Match(before[case_id], after[case_id]) for case_id in sorted(before.keys() & after.keys())]
-
-
-def _is_fully_graded(live: GateSide, candidate: GateSide, matches: Sequence[_Match]) -> bool:
-    """A case or a criterion that only one side has could be just where the candidate fails."""
-    return all(side.is_complete and len(side.cases) == len(matches) for side in (live, candidate)) and all(
-        match.live.criteria.keys() == match.candidate.criteria.keys() for match in matches
-    )
-
-
-def _criteria(matches: Iterable[_Match], bar: Threshold) -> dict[str, CriterionChange]:
-    pairs: dict[str, list[Pair]] = defaultdict(list)
-    for live, candidate in matches:
-        for name, scores in live.criteria.items():
-            if scores and candidate.criteria.get(name):
-                pairs[name].append(Pair(tuple(scores), tuple(candidate.criteria[name])))
-    return {name: _criterion(Paired(pairs[name]), Threshold(bar.alpha / len(pairs), bar.min_z)) for name in pairs}
-
-
-def _criterion(paired: Paired, bar: Threshold) -> CriterionChange:
+def _criterion(paired: Paired, worse: bool) -> CriterionChange:
     return CriterionChange(
         live_mean=paired.live_mean,
         candidate_mean=paired.candidate_mean,
         difference=paired.difference,
         stderr=paired.stderr,
-        worse=paired.difference < 0 and paired.clears(bar),
+        worse=worse,
     )
 
 
-def _case_changes(matches: Iterable[_Match], differences: Iterable[float]) -> list[CaseChange]:
+def _case_changes(matches: Iterable[Match], differences: Iterable[float]) -> list[CaseChange]:
     changes = (
         CaseChange(
             id=live.id,
@@ -164,10 +152,11 @@ def _case_changes(matches: Iterable[_Match], differences: Iterable[float]) -> li
     return sorted(changes, key=lambda change: -abs(change.difference))
 
 
-def _objection(criteria: Mapping[str, CriterionChange], is_fully_graded: bool) -> str | None:
+def _objection(worse: Sequence[str], is_fully_graded: bool) -> str | None:
     """What bars a promotion however much higher the candidate scores."""
-    if worse := [f"'{excerpt(name)}'" for name, change in criteria.items() if change.worse]:
-        return f"It is worse on {', '.join(worse)}, and no gain elsewhere makes up for that."
+    if worse:
+        named = ", ".join(f"'{excerpt(name)}'" for name in worse)
+        return f"It is worse on {named}, and no gain elsewhere makes up for that."
     if not is_fully_graded:
         return "It cannot pass until both sides are fully graded, on the same cases and criteria."
     return None
@@ -182,22 +171,28 @@ def _finding(overall: Paired) -> str:
     return f"the candidate scores {abs(overall.difference):.3g}{stderr} {direction} over {cases}"
 
 
-def _doubt(overall: Paired, bar: Threshold) -> str:
-    if not overall.difference:
+def _doubt(claim: Gain, bar: Threshold, margin: float) -> str:
+    if not claim.difference:
         return ""
-    if overall.stderr is None:
+    if claim.stderr is None:
         return ", which says nothing about other cases"
-    if bar.admits(overall.p_value):
-        return f", which is less than {bar.min_z:g} standard errors"
-    return f", which could be chance ({_odds(overall, bar)})"
+    if bar.admits(claim.largest_p):
+        return f", which is less than {bar.min_z:g} standard errors{' inside the margin' if margin else ''}"
+    if margin:
+        return f", which does not rule out a loss of {margin:g} ({_odds(claim, bar)})"
+    if not bar.admits(claim.unseen_failure_p) and claim.difference > 0 and bar.admits(claim.p_value):
+        return f", which a rare failure that these cases missed could outweigh ({_odds(claim, bar)})"
+    return f", which could be chance ({_odds(claim, bar)})"
 
 
-def _odds(overall: Paired, bar: Threshold) -> str:
-    p_value = "p < 1e-12" if overall.p_value < 1e-12 else f"p = {overall.p_value:.2g}"
+def _odds(claim: Gain, bar: Threshold) -> str:
+    p_value = "p < 1e-12" if claim.largest_p < 1e-12 else f"p = {claim.largest_p:.2g}"
     return f"{p_value}, α = {bar.alpha:.2g}"
 
 
-def _outlook(overall: Paired, needed: int | None) -> str:
+def _outlook(claim: Gain, needed: int | None, skipped: int) -> str:
+    if skipped:
+        return "The other cases are unlikely to make it pass."
     if needed:
         return f"About {needed:,} cases in all would settle it."
-    return f"There is {'too small a' if overall.difference else 'no'} difference for more cases to settle."
+    return f"There is {'too small a' if claim.difference else 'no'} difference for more cases to settle."

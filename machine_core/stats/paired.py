@@ -31,6 +31,10 @@ class Threshold:
             raise MachineError(f"--min-z is {min_z}. Give a number of standard errors that is 0 or more, such as 2.")
         return cls(FALSE_PROMOTION_RATE / (attempt * (attempt + 1)), min_z)
 
+    def part(self, share: float) -> "Threshold":
+        """For one of several tests that share α."""
+        return Threshold(self.alpha * share, self.min_z)
+
     def admits(self, p_value: float) -> bool:
         return p_value <= self.alpha * (1 + NOISE)
 

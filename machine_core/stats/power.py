@@ -2,17 +2,20 @@
 
 import math
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from statistics import NormalDist
 
 from machine_core.records.limits import MAX_CASES
 from machine_core.records.notices import Caution
 from machine_core.records.text import plural
 from machine_core.stats.distributions import bisect, t_upper_tail
+from machine_core.stats.evidence import Gain
 from machine_core.stats.paired import Paired, Threshold
+from machine_core.stats.unseen_failure import unseen_failure_p
 
 _POWER = 0.8
+_BAD_LUCK = 1.05  # standard errors: more than `_POWER` alone asks for, since the other tests must pass too
 _HOPELESS_GAIN = 0.3
 _MODEST_GAIN = 0.15
 _NORMAL = NormalDist()
@@ -59,15 +62,22 @@ def cases_needed(paired: Paired, bar: Threshold) -> int | None:
     log_shuffles = math.fsum(
         _log_shuffles(len(pair.live), len(pair.candidate)) * count for pair, count in alike.items() if variances[pair]
     )
-    return _fewest_cases(
-        lambda more: _is_likely_to_clear(bar, more, abs(paired.difference), spread, shuffled_spread),
-        at_least=max(cases + 1, math.ceil(-math.log(bar.alpha) / log_shuffles * cases)),
-    )
+    shares = {difference: count / cases for difference, count in Counter(paired.differences).items()}
+    failure = paired.failure if isinstance(paired, Gain) else -1
+
+    def is_enough(more: int) -> bool:
+        return _is_likely_to_clear(bar, more, abs(paired.difference), spread, shuffled_spread) and (
+            paired.difference < 0 or _is_likely_to_outweigh(bar, more, shares, spread, failure)
+        )
+
+    return _fewest_cases(is_enough, at_least=max(cases + 1, math.ceil(-math.log(bar.alpha) / log_shuffles * cases)))
 
 
 def _could_pass(cases: int, trials: int, bar: Threshold) -> bool:
     """Whether the candidate would pass by winning every run."""
-    return cases > 1 and trials > 0 and bar.admits(math.exp(-cases * _log_shuffles(trials, trials)))
+    if cases < 2 or trials < 1:
+        return False
+    return bar.admits(max(math.exp(-cases * _log_shuffles(trials, trials)), unseen_failure_p({1: cases})))
 
 
 def _detects(gain: float, cases: int, trials: int, bar: Threshold) -> bool:
@@ -75,7 +85,20 @@ def _detects(gain: float, cases: int, trials: int, bar: Threshold) -> bool:
     spread = math.sqrt(2 * run_variance / trials)
     shuffled_spread = math.sqrt(spread**2 + gain**2 / (2 * trials - 1))
     # Passes come in whole numbers, and a shuffle that ties counts against the candidate.
-    return _is_likely_to_clear(bar, cases, gain, spread, shuffled_spread, tie=1 / (trials * cases))
+    if not _is_likely_to_clear(bar, cases, gain, spread, shuffled_spread, tie=1 / (trials * cases)):
+        return False
+    return _is_likely_to_outweigh(bar, cases, Counter([gain - spread, gain + spread]), spread)
+
+
+def _is_likely_to_outweigh(
+    bar: Threshold, cases: int, weights: Mapping[float, float], spread: float, failure: float = -1
+) -> bool:
+    """Whether differences in these proportions pass the unseen-failure test, though the draw is somewhat unlucky."""
+    bad_luck, each = _BAD_LUCK * spread / math.sqrt(cases), cases / math.fsum(weights.values())
+    drawn: defaultdict[float, float] = defaultdict(float)
+    for difference, weight in weights.items():
+        drawn[difference - bad_luck] += weight * each
+    return bar.admits(unseen_failure_p(drawn, failure))
 
 
 def _is_likely_to_clear(

@@ -204,14 +204,16 @@ def test_recorded_gsm8k_solutions(project, model, data):
     gated(project, model)
     project.ship("wordmath", model="6b_finetuning")
     model.script = replay(data)
+    held_out = ("--cases", data / "gsm8k-test.jsonl")
 
     def against_live(name, code):
-        arguments = ("--model", name, "--cases", data / "gsm8k-test.jsonl")
-        result = project.json("propose", "wordmath", *arguments, code=code)
+        result = project.json("propose", "wordmath", "--model", name, *held_out, code=code)
         return result["verdict"], round(result["difference"], 5), round(result["stderr"], 5)
 
     assert against_live("6b_finetuning", code=1) == ("inconclusive", 0, 0)
     assert project("commit", "wordmath").code == 1
+    early = project.json("propose", "wordmath", "--model", "6b_verification", *held_out, "--early-stop")
+    assert (early["verdict"], early["paired_cases"] < 1319 / 4) == ("better", True)
     assert against_live("6b_verification", code=0) == ("better", 0.17362, 0.01351)
     assert project.json("commit", "wordmath")["number"] == 2
     assert against_live("6b_finetuning", code=1) == ("worse", -0.17362, 0.01351)

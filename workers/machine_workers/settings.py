@@ -1,7 +1,7 @@
 """What the environment says about the store, the broker and the workers' patience."""
 
 import os
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -20,6 +20,7 @@ class Settings(BaseSettings):
     flower_password: str | None = Field(None, repr=False)
     harness: str | None = None
     judge_model: str | None = None
+    override_role: Literal["member", "admin"] = "member"  # who may force a commit, or revert
 
     lease_seconds: float = Field(30, ge=1)
     task_timeout: float = Field(900, gt=0)

@@ -44,7 +44,12 @@ def _collect_garbage_less_often() -> None:
 def _means_a_machine(arguments: list[str]) -> bool:
     """`machine NAME` is `machine run NAME`. A word that looks like a mistyped command must name a machine to count."""
     word = arguments[0]
-    if word in COMMANDS or word.startswith("-"):
+    if word == "cases":  # a machine may have had this name before there was such a command
+        from machine_api.cli.commands.cases import CASES
+
+        if arguments[1:2] and arguments[1] in CASES:
+            return False
+    elif word in COMMANDS or word.startswith("-"):
         return False
     from difflib import get_close_matches
 

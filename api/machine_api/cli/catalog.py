@@ -19,10 +19,11 @@ HEADINGS = {
         "runs": ("runs:runs", "List runs."),
         "show": ("runs:show", "Show one run whole."),
         "eval": ("runs:evaluate", "Grade a stored run by the present rubric."),
-        "mark": ("runs:mark", "Mark a run good or bad, or correct it."),
+        "mark": ("runs:mark", "Mark a run good or bad, correct it, or take a mark back."),
         "trace": ("trace:trace", "Export a run or a job as DSH or ATIF."),
         "grade": ("grading:grade", "Bring stored runs up to the present rubric."),
         "agree": ("grading:agree", "Set a grader against another, or against people's marks."),
+        "cases": ("cases:CASES", "Add cases: have a model draft them, or make them from runs."),
         "check-cases": ("cases:check_cases", "Find the cases that cannot tell a good run from a bad one."),
     },
     "Improving": {
@@ -39,7 +40,7 @@ HEADINGS = {
     "Versions": {
         "versions": ("versions:versions", "List a machine's versions and pending candidates."),
         "commit": ("versions:commit", "Make a candidate the live version."),
-        "revert": ("versions:revert", "Go back one version."),
+        "revert": ("versions:revert", "Go back one version, or to any."),
         "checkout": ("versions:checkout", "Write the live version into the working tree."),
     },
     "Jobs": {

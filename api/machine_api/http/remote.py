@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from machine_api.http.frames import LISTENER, Frame
 from machine_api.http.statuses import ERRORS
+from machine_api.service.deadline import Deadline, seconds_allowed
 from machine_api.service.endpoints import Endpoint
 from machine_core.models.prompt import OnDelta
 from machine_core.models.providers.chat.streaming import event_data
@@ -20,6 +21,7 @@ from machine_core.records.text import excerpt
 
 PATIENCE_SECONDS = 120  # for a server that has answered before, and is probably restarting
 FIRST_PATIENCE_SECONDS = 2
+_READ_SECONDS, _CONNECT_SECONDS, _RETRY_SECONDS = 900, 10, 0.5
 
 
 class HttpRemote:
@@ -37,7 +39,6 @@ class HttpRemote:
             self._client = httpx.Client(
                 base_url=url,
                 headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
-                timeout=httpx.Timeout(900, connect=10),
                 trust_env=not url.startswith("http://127.0.0.1:"),
             )
         except httpx.InvalidURL as error:
@@ -47,13 +48,17 @@ class HttpRemote:
         on_delta = arguments.pop(LISTENER, None)
         request = self._request(endpoint, {name: value for name, value in arguments.items() if value is not None})
         give_up_at = time.monotonic() + (self._patience if endpoint.repeatable else 0)
+        deadline = Deadline(seconds_allowed())
         while True:
+            left = max(deadline.left(), 0.001)  # to a socket, 0 means something else
+            timeout = httpx.Timeout(min(left, _READ_SECONDS), connect=min(left, _CONNECT_SECONDS))
+            request.extensions["timeout"] = timeout.as_dict()
             try:
                 return self._send(endpoint, request, on_delta)
             except Unavailable:
-                if time.monotonic() >= give_up_at:
+                if time.monotonic() >= give_up_at or deadline.left() <= _RETRY_SECONDS:
                     raise
-                time.sleep(0.5)
+                time.sleep(_RETRY_SECONDS)
 
     def _request(self, endpoint: Endpoint, arguments: dict[str, Any]) -> httpx.Request:
         body = arguments.pop(endpoint.body).model_dump_json().encode() if endpoint.body else b""

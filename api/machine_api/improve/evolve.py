@@ -25,6 +25,7 @@ def evolve_spec(
     sample: int | None = None,
     trials: int | None = None,
     min_z: float = 2.0,
+    early_stop: bool | None = None,
     rollback_on_regression: bool = False,
     **search: Any,
 ) -> tuple[EvolveSpec, list[str]]:
@@ -36,7 +37,7 @@ def evolve_spec(
             f"A search's winner is tested on held-out cases, and {name} has none. "
             f"Write machines/{name}/holdout.json, or give --holdout FILE."
         )
-    setup = gate.prepare(client, name, CaseChoice(holdout), trials, min_z, training=[])
+    setup = gate.prepare(client, name, CaseChoice(holdout), trials, min_z, training=[], early_stop=early_stop)
     secret, notices = set(map(fingerprint, setup.held_out)), setup.notices
     usable = [case for case in training if fingerprint(case) not in secret]
     if not usable:

@@ -31,7 +31,7 @@ class GateSetup:
     min_z: float
     notices: list[str]  # the grave ones are of the type `Caution`
 
-    def gate(self, candidate: Manifest, change: str) -> GateSpec:
+    def gate(self, candidate: Manifest, change: str, margin: float = 0) -> GateSpec:
         return GateSpec(
             live=self.live.manifest,
             candidate=candidate,
@@ -39,6 +39,7 @@ class GateSetup:
             cases=self.cases,
             trials=self.trials,
             min_z=self.min_z,
+            margin=margin,
             change=change,
         )
 
@@ -50,6 +51,9 @@ def prepare(
     trials: int | None = None,
     min_z: float = 2.0,
     training: list[Case] | None = None,
+    *,
+    early_stop: bool | None = None,
+    allow_undo: bool = False,
 ) -> GateSetup:
     """`training` is by default the machine's own cases."""
     workspace = client.workspace
@@ -59,9 +63,11 @@ def prepare(
     if training is None:
         training = workspace.cases(name) if workspace.case_file(name) else []
     client.upload(current)
-    case_set = client.upload_cases(cases, held_out=True)
+    case_set = stoppable(client, client.upload_cases(cases, held_out=True), early_stop)
     versioning = Versioning(client, name)
     live = versioning.live()
+    if not allow_undo:
+        versioning.require_no_undoing(current.manifest)
     attempt = client.service.versions.next_attempt(workspace.project, name, case_set.hash).attempt
 
     notices = [power_notice(len(cases), trials, attempt=attempt, min_z=min_z)]
@@ -77,7 +83,13 @@ def prepare(
     return GateSetup(current, live, cases, case_set, trials, min_z, notices)
 
 
-def proposal(client: Client, setup: GateSetup, options: JobOptions) -> tuple[GateSpec, JobOptions]:
+def stoppable(client: Client, cases: CaseSet, early_stop: bool | None) -> CaseSet:
+    """The choice travels with the cases, and so reaches the gate through whatever job ends there."""
+    chosen = client.workspace.config.defaults.early_stop if early_stop is None else early_stop
+    return cases.model_copy(update={"early_stop": chosen})
+
+
+def proposal(client: Client, setup: GateSetup, options: JobOptions, margin: float = 0) -> tuple[GateSpec, JobOptions]:
     """The working tree as a candidate. `options`' model becomes the candidate's, and leaves the live side alone."""
     current = setup.current
     if not options.models.model:
@@ -86,7 +98,7 @@ def proposal(client: Client, setup: GateSetup, options: JobOptions) -> tuple[Gat
                 f"There is nothing to propose: the files of {current.machine.name} are those of "
                 f"v{setup.live.number}. Edit them, or give --model."
             )
-        return setup.gate(current.manifest, "edits"), options
+        return setup.gate(current.manifest, "edits", margin), options
 
     model = client.model_options(options.models).recorded_model
     candidate = load_snapshot(revised(current.snapshot, model_files(model)))
@@ -96,4 +108,4 @@ def proposal(client: Client, setup: GateSetup, options: JobOptions) -> tuple[Gat
             f'In its machine.py, write: model=model_from(__file__, "{current.machine.model}")'
         )
     rest = replace(options, models=options.models.model_copy(update={"model": None}))
-    return setup.gate(client.upload(candidate), f"model {model}"), rest
+    return setup.gate(client.upload(candidate), f"model {model}", margin), rest

@@ -26,6 +26,7 @@ def optimize_spec(
     rounds: int = 3,
     trials: int | None = None,
     min_z: float = 2.0,
+    early_stop: bool | None = None,
     optimizer_model: str | None = None,
 ) -> tuple[OptimizeSpec, list[str]]:
     """The job, and what to say before it starts."""
@@ -35,7 +36,9 @@ def optimize_spec(
     cases = client.read_cases(name, training)
     if held_out_file or workspace.case_file(name, held_out=True):
         choice = replace(training, file=held_out_file, held_out=False, limit=None)
-        setup = gate.prepare(client, name, choice if held_out_file else CaseChoice(), trials, min_z, cases)
+        setup = gate.prepare(
+            client, name, choice if held_out_file else CaseChoice(), trials, min_z, cases, early_stop=early_stop
+        )
         held_out, notices = setup.cases, setup.notices
         hidden = set(map(fingerprint, setup.held_out))
         if not (cases := [case for case in cases if fingerprint(case) not in hidden]):

@@ -57,7 +57,7 @@ def specialize_spec(
     brief = Brief(
         parent=parent,
         focus=how.focus.strip(),
-        examples=_examples(workspace.cases(parent.name)),
+        examples=typical_cases(workspace.cases(parent.name)),
         slug=how.slug,
         taken=taken,
         model=options.models.model and options.models.model.strip(),
@@ -108,7 +108,7 @@ def _reused_have_hidden_tests(workspace: Workspace, parent: Manifest, slug: str 
     return all(sides)
 
 
-def _examples(cases: list[Case]) -> list[Case]:
+def typical_cases(cases: list[Case]) -> list[Case]:
     """Three of the commonest shape, and of those first the small ones that have everything."""
 
     def shape(case: Case) -> tuple[bool, bool]:

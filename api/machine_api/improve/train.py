@@ -26,6 +26,7 @@ class TrainOptions:
     any_model: bool = False
     source: str | None = None
     hyperparameters: Hyperparameters = field(default_factory=Hyperparameters)
+    early_stop: bool | None = None
 
 
 def examples(
@@ -58,7 +59,7 @@ def train_spec(client: Client, name: str, how: TrainOptions, options: JobOptions
     loaded = workspace.load(name)
     require_model_file(loaded.snapshot, loaded.machine.model)
     sampling = client.suite_spec(source, CaseChoice(), how.samples) if how.samples else None
-    setup = gate.prepare(client, name, CaseChoice(), how.trials)
+    setup = gate.prepare(client, name, CaseChoice(), how.trials, early_stop=how.early_stop)
     spec = TrainSpec(
         current=setup.current.manifest,
         live=setup.live.manifest,

@@ -6,6 +6,7 @@ from machine_api.sdk.exchanges import Exchange, SessionHandle
 from machine_api.sdk.jobs import CandidateHandle, JobHandle, Unfinished
 from machine_api.sdk.machine import MachineHandle
 from machine_api.sdk.reports import format_report
+from machine_api.service.deadline import TimedOut
 from machine_api.service.records import Job
 from machine_api.sessions.session import Progress, RunEvent
 from machine_core.models.prompt import Delta
@@ -21,6 +22,7 @@ __all__ = [
     "Progress",
     "RunEvent",
     "SessionHandle",
+    "TimedOut",
     "Unfinished",
     "connect",
     "connection_of",

@@ -3,15 +3,17 @@
 import atexit
 import os
 import threading
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, Unpack, cast
 
 from machine_api.client import Client
 from machine_api.sdk.jobs import JobHandle
-from machine_api.sdk.machine import MachineHandle
-from machine_api.sdk.options import Options
+from machine_api.sdk.machine import MachineHandle, Use
+from machine_api.sdk.options import Options, checked
 from machine_api.sdk.work import Work
-from machine_api.service.records import RunDetail, Version
+from machine_api.service.records import RunDetail, Version, every
 from machine_api.state import State
 from machine_api.workspace.approval import Review
 from machine_api.workspace.versions import Versioning
@@ -33,12 +35,45 @@ _sharing = threading.Lock()
 class Connection:
     def __init__(self, workspace: Workspace, settings: Settings) -> None:
         self._work, self._options = Work(Client(workspace, settings)), Options()
+        self._other_projects: dict[str, Work] = {}
         scratch_folder()  # exit handlers run last first, and our work needs this folder until it has ended
         atexit.register(self.close)
 
-    def load(self, name: str, **options: Unpack[Options]) -> MachineHandle:
-        """The options hold for all that is done through the handle, unless a call gives others."""
-        return MachineHandle(self._work, name, self._options | options)
+    def load(
+        self,
+        name: str,
+        *,
+        version: int | str | None = None,
+        project: str | None = None,
+        timeout: float | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> MachineHandle:
+        """The options hold for all that is done through the handle, unless a call gives others.
+
+        `version` is "live" or a number, and needs no working tree. `timeout` is the seconds that a run may take.
+        """
+        use = Use(version, timeout, dict(metadata or {}))
+        with use.deadline().for_all_calls():
+            work = self._work_in(project or (self._project_of(name) if version else None))
+        return MachineHandle(work, name, self._options | options, use)
+
+    def _project_of(self, name: str) -> str | None:
+        """Outside a workspace, the one project that has such a machine."""
+        client = self._work.client
+        if client.workspace.config.project or client.workspace.machines.is_dir():
+            return None
+        found = every(lambda cursor: client.service.versions.find(machine=name, cursor=cursor))
+        if len(projects := sorted({version.project for version in found})) > 1:
+            raise MachineError(f"{name} is in the projects {', '.join(projects)}. Choose one with project=.")
+        return next(iter(projects), None)
+
+    def _work_in(self, project: str | None) -> Work:
+        client = self._work.client
+        if project is None or project == client.workspace.project:
+            return self._work
+        other = Client(replace(client.workspace, named_project=project), client.settings)
+        return self._other_projects.setdefault(project, Work(other))
 
     def job(self, id: str) -> JobHandle[Any]:
         """Any job, by its id or the start of it."""
@@ -58,13 +93,24 @@ class Connection:
         """Code that a model wrote, for a person to read and `approve()`. None of it is imported."""
         return Review.of(self._work.client.workspace, name)
 
-    def commit(self, name: str, candidate: str | None = None, *, force: bool = False) -> Version:
+    def commit(
+        self,
+        name: str,
+        candidate: str | None = None,
+        *,
+        force: bool = False,
+        allow_undo: bool = False,
+        message: str | None = None,
+    ) -> Version:
         """Make a candidate, by default the newest, the live version."""
-        return Versioning(self._work.client, name).commit(candidate, force=force).version
+        with checked():
+            versioning = Versioning(self._work.client, name)
+            return versioning.commit(candidate, force=force, allow_undo=allow_undo, message=message).version
 
-    def revert(self, name: str, *, force: bool = False) -> Version:
-        """Go back one version, even if the machine's files no longer load. `force` overwrites edits."""
-        return Versioning(self._work.client, name).revert(force=force).version
+    def revert(self, name: str, *, force: bool = False, to: int | None = None) -> Version:
+        """Go back one version, or `to` any, even if the machine's files no longer load. `force` overwrites edits."""
+        with checked():
+            return Versioning(self._work.client, name).revert(force=force, to=to).version
 
     def power(self, held_out_cases: int) -> str:
         """What gain the gate can detect on so many cases, at the workspace's usual number of trials."""
@@ -73,7 +119,8 @@ class Connection:
     def close(self) -> None:
         """Stops the replies under way, and pauses the jobs that run in this process. Leaving Python does so too."""
         atexit.unregister(self.close)
-        self._work.close()
+        for work in (*self._other_projects.values(), self._work):
+            work.close()
 
     def __enter__(self) -> Self:
         return self
@@ -85,6 +132,7 @@ class Connection:
 class _Borrowed(Connection):
     def __init__(self, client: Client, options: Options) -> None:
         self._work, self._options = Work(client), options
+        self._other_projects = {}
 
     def close(self) -> None:
         """The chat goes on using it."""
@@ -105,15 +153,24 @@ def connect(url: str | None = None, token: str | None = None, *, workspace: Fold
     return Connection(_find(workspace), settings)
 
 
-def load(name: str, *, workspace: Folder | None = None, **options: Unpack[Options]) -> MachineHandle:
-    """A machine of the nearest workspace, on a connection that lasts as long as the process."""
+def load(
+    name: str,
+    *,
+    workspace: Folder | None = None,
+    version: int | str | None = None,
+    project: str | None = None,
+    timeout: float | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    **options: Unpack[Options],
+) -> MachineHandle:
+    """A machine of the nearest workspace, or a stored version, on a connection that lasts as long as the process."""
     found, settings = _find(workspace), Settings.read()
     # A notebook loads again and again, and should get a new connection only when something has changed.
     key = repr((found.root, found.config, dict(settings), State(found).running_up()))
     with _sharing:
         if key not in _shared:
             _shared[key] = Connection(found, settings)
-    return _shared[key].load(name, **options)
+    return _shared[key].load(name, version=version, project=project, timeout=timeout, metadata=metadata, **options)
 
 
 def _find(folder: Folder | None) -> Workspace:

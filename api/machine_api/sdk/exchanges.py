@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from machine_api.sdk.work import Work, log
+from machine_api.service.deadline import Deadline, TimedOut
 from machine_api.service.records import RunDetail
 from machine_api.sessions.session import RunEvent, Session, checked_input
 from machine_core.grading.scorecard import Scorecard
@@ -18,13 +19,22 @@ class Exchange:
     """One run under way. Iterate it for its events, or `wait` for its end."""
 
     def __init__(
-        self, work: Work, session: Session, text: str, expected: Any, *, grade: bool, then: Callable[[], None]
+        self,
+        work: Work,
+        session: Session,
+        text: str,
+        expected: Any,
+        *,
+        grade: bool,
+        then: Callable[[], None],
+        deadline: Deadline,
     ) -> None:
+        self._deadline = deadline
         self._work = work
         self._session = session
         self._events: list[RunEvent] = []
         self._news = threading.Condition()
-        self._is_stopping = self._has_ended = False
+        self._is_stopping = self._has_ended = self._is_late = False
         self._detail: RunDetail | None = None
         self._error: BaseException | None = None
         self._thread = threading.Thread(target=self._make, args=(text, expected, grade, then), name="run", daemon=True)
@@ -56,14 +66,18 @@ class Exchange:
     def _make(self, text: str, expected: Any, grade: bool, then: Callable[[], None]) -> None:
         try:
             try:
-                self._detail = self._session.say(text, self._hear, expected=expected)
-                if grade and self._detail.summary.stop_reason and not self._is_stopping:
-                    self._detail = self._session.grade()
+                with self._deadline.for_each_call():
+                    self._detail = self._session.say(text, self._hear, expected=expected)
+                    if self._is_late and not self._detail.summary.stop_reason:
+                        raise self._timed_out()
+                    if grade and self._detail.summary.stop_reason and not self._is_stopping:
+                        self._detail = self._session.grade()
             finally:
                 then()
         except BaseException as error:
             self._error = error
-            self._work.unheard.add(error)
+            if not self._is_stopping or not self._is_late:  # else whoever waited was told of the time-out
+                self._work.unheard.add(error)
         with self._news:
             self._has_ended = True
             self._news.notify_all()
@@ -72,13 +86,20 @@ class Exchange:
         with self._news:
             self._events.append(event)
             self._news.notify_all()
-        if self._is_stopping:
+        self._is_late |= not self._deadline.left()
+        if self._is_stopping or self._is_late:
             self._session.stop()
+
+    def _timed_out(self) -> TimedOut:
+        return TimedOut(f"The run of {self._session.machine.name} did not end within {self._deadline.seconds:g} s.")
 
     def _wait_for_more_than(self, count: float) -> bool:
         try:
             with self._news:
-                self._news.wait_for(lambda: self._has_ended or len(self._events) > count)
+                patience = min(self._deadline.left(), threading.TIMEOUT_MAX)
+                if not self._news.wait_for(lambda: self._has_ended or len(self._events) > count, patience):
+                    self._is_late = self._is_stopping = True
+                    raise self._timed_out()
         except KeyboardInterrupt:
             self.stop()
             raise
@@ -100,7 +121,8 @@ class Exchange:
 class SessionHandle:
     """A talk in one folder, under one budget."""
 
-    def __init__(self, work: Work, session: Session, *, auto_grade: bool) -> None:
+    def __init__(self, work: Work, session: Session, *, auto_grade: bool, timeout: float | None = None) -> None:
+        self._timeout = timeout
         self._work = work
         self._session = session
         self._auto_grade = auto_grade
@@ -115,21 +137,28 @@ class SessionHandle:
 
     def run(self, input: str, *, expected: Any = None) -> Exchange:
         """Say the next thing, once the exchange before it has ended."""
-        return self._start(input, expected, then=lambda: None)
+        return self._start(input, expected, then=lambda: None, deadline=None)
 
-    def _start(self, input: str, expected: Any, then: Callable[[], None]) -> Exchange:
+    def _start(self, input: str, expected: Any, then: Callable[[], None], deadline: Deadline | None) -> Exchange:
         with self._taking_turns:
             if self not in self._work.sessions:
                 raise MachineError("This session is closed. Open another with session().")
             if self._latest:
                 self._latest._end()
+            deadline = deadline or Deadline(self._timeout)
             self._latest = Exchange(
-                self._work, self._session, checked_input(input), expected, grade=self._auto_grade, then=then
+                self._work,
+                self._session,
+                checked_input(input),
+                expected,
+                grade=self._auto_grade,
+                then=then,
+                deadline=deadline,
             )
             return self._latest
 
-    def _run_once(self, input: str, expected: Any) -> Exchange:
-        return self._start(input, expected, then=self._release)
+    def _run_once(self, input: str, expected: Any, deadline: Deadline) -> Exchange:
+        return self._start(input, expected, then=self._release, deadline=deadline)
 
     def close(self) -> None:
         """Stops any reply under way, and removes the session's own sandbox."""

@@ -44,9 +44,11 @@ class CandidateHandle:
             raise MachineError(f"Candidate {self.id} is not fully measured. See: machine watch {candidate.job}")
         return candidate.decision
 
-    def commit(self, *, force: bool = False) -> Version:
+    def commit(self, *, force: bool = False, allow_undo: bool = False, message: str | None = None) -> Version:
         """Make it the live version, and write its files. The gate holds unless `force`, which is recorded."""
-        return Versioning(self._work.client, self._machine).commit(self.id, force=force).version
+        with checked():
+            versioning = Versioning(self._work.client, self._machine)
+            return versioning.commit(self.id, force=force, allow_undo=allow_undo, message=message).version
 
 
 class JobHandle(Generic[Result]):

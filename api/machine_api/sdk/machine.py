@@ -1,12 +1,15 @@
-"""One machine. Each call takes its files as they are at that moment."""
+"""One machine. Each call takes its files, or its live version, as they are at that moment."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 from machine_api.client import CaseChoice, JobOptions
+from machine_api.improve import gate
 from machine_api.improve.evolve import evolve_spec
 from machine_api.improve.optimize import optimize_spec
 from machine_api.improve.specialize import SpecializeOptions, specialize_spec
@@ -15,13 +18,16 @@ from machine_api.sdk.exchanges import Exchange, SessionHandle
 from machine_api.sdk.jobs import CandidateHandle, JobHandle
 from machine_api.sdk.options import Options, checked, job_options
 from machine_api.sdk.work import Work, log
-from machine_api.service.records import Version, every
+from machine_api.service.deadline import Deadline
+from machine_api.service.records import Feedback, Mark, Version, every
 from machine_api.sessions.session import Session, checked_input
 from machine_api.workspace.versions import Versioning
 from machine_core.cases.reading import parse_cases
+from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
 from machine_core.grading.scorecard import Scorecard
 from machine_core.improve.evolve.job import Evolved
+from machine_core.improve.gate.propose import GateReport
 from machine_core.improve.optimize.job import Optimized
 from machine_core.improve.specialize.job import HOLDOUT_CASES, TRAIN_CASES, Specialized
 from machine_core.improve.train.finetune import Hyperparameters
@@ -40,12 +46,40 @@ File = str | os.PathLike[str]
 _LORA = Hyperparameters()
 
 
+@dataclass(frozen=True)
+class Use:
+    """How an application uses a machine."""
+
+    version: int | str | None = None
+    timeout: float | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    def deadline(self, timeout: float | None = None) -> Deadline:
+        seconds = self.timeout if timeout is None else timeout
+        if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds <= math.inf):
+            raise MachineError(f"timeout is a number of seconds above 0, not {seconds!r}.")
+        return Deadline(seconds)
+
+
 class MachineHandle:
-    def __init__(self, work: Work, name: str, options: Options) -> None:
+    def __init__(self, work: Work, name: str, options: Options, use: Use | None = None) -> None:
         job_options(options)  # a mistake is told where it was made
         self._work = work
         self._options = options
-        self.name = work.client.workspace.load(name).machine.name
+        self._use = use or Use()
+        self.name = name
+        self.name = self._load().machine.name
+
+    def _load(self) -> Loaded:
+        with self._use.deadline().for_all_calls():
+            return self._work.client.load(self.name, self._use.version)
+
+    @property
+    def _in_tree(self) -> str:
+        """Its name, for work that starts from the working tree."""
+        if self._use.version is not None:
+            raise MachineError(f"A change to {self.name} starts from the working tree. Load it without `version`.")
+        return self.name
 
     def run(
         self,
@@ -54,11 +88,13 @@ class MachineHandle:
         files: Mapping[str, str] | None = None,
         expected: Any = None,
         grade: bool = False,
+        timeout: float | None = None,
+        metadata: Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> Exchange:
-        """Start one run, in a fresh sandbox that holds `files`."""
-        input = checked_input(input)
-        return self.session(files=files, auto_grade=grade, **options)._run_once(input, expected)
+        """Start one run, in a fresh sandbox that holds `files`. `metadata` is added to the handle's."""
+        input, deadline = checked_input(input), self._use.deadline(timeout)
+        return self._open(files, None, grade, metadata, deadline, options)._run_once(input, expected, deadline)
 
     def session(
         self,
@@ -66,22 +102,55 @@ class MachineHandle:
         files: Mapping[str, str] | None = None,
         folder: File | None = None,
         auto_grade: bool = False,
+        metadata: Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> SessionHandle:
-        """Tools work in a sandbox that starts as `files`, or else in `folder`, which they change in place."""
+        """Tools work in a sandbox that starts as `files`, or else in `folder`, which they change in place.
+
+        It keeps the version that it starts with.
+        """
+        return self._open(files, folder, auto_grade, metadata, self._use.deadline(), options)
+
+    def _open(
+        self,
+        files: Mapping[str, str] | None,
+        folder: File | None,
+        grade: bool,
+        metadata: Mapping[str, Any] | None,
+        deadline: Deadline,
+        options: Options,
+    ) -> SessionHandle:
         with checked():
             files = Run(input="", files=files or {}).files
-        chosen = job_options(self._options, options)
-        session = Session(self._work.client, self.name, chosen, files=files, folder=_path(folder))
-        return SessionHandle(self._work, session, auto_grade=auto_grade)
+        with deadline.for_all_calls():
+            session = Session(
+                self._work.client,
+                self.name,
+                job_options(self._options, options),
+                files=files,
+                folder=_path(folder),
+                version=self._use.version,
+                metadata={**self._use.metadata, **(metadata or {})},
+            )
+        return SessionHandle(self._work, session, auto_grade=grade, timeout=self._use.timeout)
+
+    def mark(self, run: Run | str, mark: Literal["good", "bad", "correct"], text: str | None = None) -> Feedback:
+        """`text` says why; or, with `correct`, what the reply should have been. The last mark counts."""
+        with checked(), self._use.deadline().for_all_calls():
+            return self._work.client.service.runs.add_feedback(_id_of(run), Mark(mark=mark, text=text))
+
+    def unmark(self, run: Run | str) -> int:
+        """Take back your marks on a run. Gives how many there were."""
+        with self._use.deadline().for_all_calls():
+            return self._work.client.service.runs.clear_feedback(_id_of(run)).marks
 
     def grade(self, run: Run | str, **options: Unpack[Options]) -> Scorecard:
         """Grade a stored run by the present rubric. A criterion that could not be graded is in `faults`."""
         client = self._work.client
-        stored = client.service.runs.get(run.id if isinstance(run, Run) else run).summary
+        stored = client.service.runs.get(_id_of(run)).summary
         if stored.machine != self.name:
             raise MachineError(f"Run {stored.id} is of {stored.machine}, not of {self.name}.")
-        spec = GradeSpec(machine=client.upload(client.workspace.load(self.name)), runs=[stored.id])
+        spec = GradeSpec(machine=client.upload(self._load()), runs=[stored.id])
         report: Report = self._submit(spec, options).wait()
         if not report.cases:
             raise MachineError(f"Run {stored.id} was not graded. {' '.join(report.error_causes)}")
@@ -102,14 +171,36 @@ class MachineHandle:
         with checked():
             if cases is None or isinstance(cases, str | os.PathLike):
                 return self._submit(
-                    client.suite_spec(self.name, CaseChoice(_path(cases), holdout, limit), trials), options
+                    client.suite_spec(self.name, CaseChoice(_path(cases), holdout, limit), trials, self._use.version),
+                    options,
                 )
             spec = SuiteSpec(
-                machine=client.upload(client.workspace.load(self.name)),
+                machine=client.upload(self._load()),
                 cases=client.upload_cases(parse_cases(cases)[:limit], held_out=holdout),
                 trials=trials or client.workspace.config.defaults.trials,
             )
         return self._submit(spec, options)
+
+    def propose(
+        self,
+        cases: File | None = None,
+        *,
+        trials: int | None = None,
+        min_z: float = 2.0,
+        margin: float = 0,
+        early_stop: bool | None = None,
+        allow_undo: bool = False,
+        **options: Unpack[Options],
+    ) -> JobHandle[GateReport]:
+        """Put the working tree through the gate on the held-out `cases`, with `model` as its model if that is given."""
+        _require_positive(trials=trials)
+        client, choice = self._work.client, CaseChoice(_path(cases))
+        with checked():
+            setup = gate.prepare(
+                client, self._in_tree, choice, trials, min_z, early_stop=early_stop, allow_undo=allow_undo
+            )
+            spec, chosen = gate.proposal(client, setup, job_options(self._options, options), margin)
+        return self._start(spec, chosen, setup.notices)
 
     def optimize(
         self,
@@ -121,6 +212,7 @@ class MachineHandle:
         min_z: float = 2.0,
         limit: int | None = None,
         holdout: File | None = None,
+        early_stop: bool | None = None,
         **options: Unpack[Options],
     ) -> JobHandle[Optimized]:
         """Have a model rewrite the instructions. No file is written until the job's candidate is committed."""
@@ -128,12 +220,13 @@ class MachineHandle:
         with checked():
             spec, notices = optimize_spec(
                 self._work.client,
-                self.name,
+                self._in_tree,
                 CaseChoice(_path(cases), limit=limit),
                 _path(holdout),
                 rounds=rounds,
                 trials=trials,
                 min_z=min_z,
+                early_stop=early_stop,
                 optimizer_model=optimizer_model,
             )
         return self._submit(spec, options, notices)
@@ -151,6 +244,7 @@ class MachineHandle:
         rollback_on_regression: bool = False,
         min_z: float = 2.0,
         holdout: File | None = None,
+        early_stop: bool | None = None,
         **options: Unpack[Options],
     ) -> JobHandle[Evolved]:
         """Search over the agent loop. No file is written until the job's candidate is committed."""
@@ -158,7 +252,7 @@ class MachineHandle:
         with checked():
             spec, notices = evolve_spec(
                 self._work.client,
-                self.name,
+                self._in_tree,
                 _path(cases),
                 _path(holdout),
                 iterations=iterations,
@@ -169,6 +263,7 @@ class MachineHandle:
                 proposer_model=proposer_model,
                 rollback_on_regression=rollback_on_regression,
                 min_z=min_z,
+                early_stop=early_stop,
             )
         return self._submit(spec, options, notices)
 
@@ -183,14 +278,15 @@ class MachineHandle:
         rank: int = _LORA.rank,
         rate: float = _LORA.learning_rate,
         batch_size: int = _LORA.batch_size,
+        early_stop: bool | None = None,
         **options: Unpack[Options],
     ) -> JobHandle[TrainReport]:
         """Fine-tune on good runs. No file is written until the job's candidate is committed."""
         _require_positive(trials=trials)
         with checked():
             lora = Hyperparameters(epochs=epochs, rank=rank, learning_rate=rate, batch_size=batch_size)
-            how = TrainOptions(samples, trials, any_model, from_parent, lora)
-            spec, notices = train_spec(self._work.client, self.name, how, job_options(self._options, options))
+            how = TrainOptions(samples, trials, any_model, from_parent, lora, early_stop=early_stop)
+            spec, notices = train_spec(self._work.client, self._in_tree, how, job_options(self._options, options))
         return self._submit(spec, options, notices)
 
     def specialize(
@@ -209,12 +305,12 @@ class MachineHandle:
             how = SpecializeOptions(
                 focus, slug, author_model, train_cases or TRAIN_CASES, holdout_cases or HOLDOUT_CASES
             )
-            spec, chosen = specialize_spec(self._work.client, self.name, how, job_options(self._options, options))
+            spec, chosen = specialize_spec(self._work.client, self._in_tree, how, job_options(self._options, options))
         return self._start(spec, chosen)
 
     def manifest(self) -> Manifest:
         """Its instructions, model, tools and criteria."""
-        return self._work.client.workspace.load(self.name).manifest
+        return self._load().manifest
 
     def cases(self, *, holdout: bool = False) -> list[Case]:
         """Its own, which are none if it has no such file."""
@@ -246,6 +342,10 @@ class MachineHandle:
             job = self._work.client.submit(spec, options).job
         self._work.jobs.add(job)
         return JobHandle(self._work, job, notices)
+
+
+def _id_of(run: Run | str) -> str:
+    return run.id if isinstance(run, Run) else run
 
 
 def _path(file: File | None) -> Path | None:

@@ -12,6 +12,7 @@ from machine_api.service.prices import Prices
 from machine_api.service.proposals import Proposals
 from machine_api.service.relay import Relay
 from machine_api.service.runs import Runs
+from machine_api.service.serving import Serving
 from machine_api.service.sessions import Sessions
 from machine_api.service.team import Team
 from machine_api.service.training import Training
@@ -28,6 +29,7 @@ class Service:
     proposals: Proposals
     ledger: Ledger
     relay: Relay
+    serving: Serving
     sessions: Sessions
     team: Team
     training: Training

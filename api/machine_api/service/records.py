@@ -7,7 +7,8 @@ from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Period
 from machine_workers.store.ledger.spending import Dimension, LedgerEntry, Spending
 from machine_workers.store.ledger.tally import HOUR, Heading, Tally
-from machine_workers.store.runs.runs import Mark, RunDetail
+from machine_workers.store.runs.marks import CaseSource, Reason
+from machine_workers.store.runs.runs import Feedback, Mark, RunDetail
 from machine_workers.store.runs.scores import Measurement
 from machine_workers.store.runs.search import Outcome
 from machine_workers.store.scheduling.progress import Job
@@ -22,9 +23,11 @@ __all__ = [
     "HOUR",
     "OWNER",
     "Candidate",
+    "CaseSource",
     "Cursor",
     "Dimension",
     "Event",
+    "Feedback",
     "Heading",
     "Job",
     "JobStatus",
@@ -35,6 +38,7 @@ __all__ = [
     "Outcome",
     "Period",
     "RateLimit",
+    "Reason",
     "Role",
     "RunDetail",
     "Spending",

@@ -1,7 +1,7 @@
 """Runs, their scores and people's feedback."""
 
 import re
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -14,7 +14,8 @@ from machine_core.records.base import Record
 from machine_core.records.errors import Conflict
 from machine_core.records.run import Run
 from machine_workers.store.database.pages import Cursor, Page, PageSize
-from machine_workers.store.runs import runs
+from machine_workers.store.runs import marks, runs
+from machine_workers.store.runs.marks import CaseSource, Cleared, Reason
 from machine_workers.store.runs.runs import Feedback, Mark, Origin, RunDetail, RunFilter, RunRows
 from machine_workers.store.team import events
 
@@ -84,6 +85,27 @@ class Runs(Resource):
         """Mark a run good or bad, or say what its reply should have been."""
         with self.backend.database.write() as tx:
             return runs.add_feedback(tx, run, self.member.name, mark)
+
+    @endpoint("DELETE", "/runs/{run}/feedback", "member")
+    def clear_feedback(self, run: str, everyone: bool = False) -> Cleared:
+        """Take back your marks on a run. An admin may take back everyone's."""
+        if everyone:
+            self.member.require("admin", "take back other members' marks")
+        with self.backend.database.write() as tx:
+            return marks.clear(tx, run, self.member.name, everyone=everyone)
+
+    @endpoint("GET", "/case-sources", "viewer")
+    def case_sources(
+        self,
+        project: str,
+        machine: str,
+        only: Reason | None = None,
+        since: Annotated[float, Field(ge=0, le=2**35, description="In seconds since the epoch.")] = 0,
+        cursor: Cursor | None = None,
+    ) -> Page[CaseSource]:
+        """Runs that were marked, corrected or failed, each as a case. Newest first."""
+        with self.backend.database.read() as tx:
+            return marks.case_sources(tx, project, machine, only, since, cursor)
 
     @endpoint("GET", "/feedback", "viewer")
     def feedback(self, run: str | None = None, cursor: Cursor | None = None, limit: PageSize = 50) -> Page[Feedback]:

@@ -26,7 +26,7 @@ class Training(Resource):
         since: Annotated[float, Field(ge=0, le=2**35, description="In seconds since the epoch.")] = 0,
         cursor: Cursor | None = None,
     ) -> Page[ScoredRun]:
-        """Graded runs, whole and newest first. Never one that is held out, an echo, marked bad or corrected."""
+        """Runs that scored well or were marked good, newest first. None is held out, an echo, or last marked bad."""
         with self.backend.database.read() as tx:
             return good_runs.find(tx, good_runs.GoodRunFilter(project, machine, min_score, since), cursor)
 

@@ -1,5 +1,8 @@
 """Versions and candidates."""
 
+import re
+from typing import Annotated
+
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
@@ -9,16 +12,21 @@ from machine_core.definition.snapshot import MachineName
 from machine_core.records.base import Record
 from machine_core.records.errors import Conflict, MachineError
 from machine_core.records.ids import Digest
+from machine_core.records.text import excerpt
 from machine_workers.store.database.pages import Cursor, Page, PageSize, offset_page
 from machine_workers.store.improve import candidates
 from machine_workers.store.improve.candidates import Candidate
 from machine_workers.store.versions import snapshots, versions
-from machine_workers.store.versions.versions import Version
+from machine_workers.store.versions.undoing import undoing
+from machine_workers.store.versions.versions import GitCommit, Version, VersionNote
+
+VersionNumber = Annotated[int, Field(ge=1, lt=2**31)]
 
 
 class WorkingTree(Record):
     project: ProjectName
     machine: Manifest = Field(description="Upload its snapshot first.")
+    git_commit: GitCommit | None = None
 
 
 class Move(Record):
@@ -27,14 +35,30 @@ class Move(Record):
     live: int = Field(description="The version to replace. If another is live by now, nothing is changed.")
 
 
-class Commit(Move):
+class Revert(Move):
+    to: VersionNumber | None = Field(None, description="By default, the version that the live one replaced.")
+
+
+class Commit(Move, VersionNote):
     source: str | Manifest = Field(description="A candidate's id, or an uploaded snapshot that was never measured.")
     objection: str | None = Field(None, max_length=2000, description="What the client saw against it.")
     force: bool = Field(False, description="Override any objection, and record it on the version.")
+    allow_undo: bool = Field(False, description="It may drop a live criterion, or put back an older version's file.")
+
+
+class Undoing(Record):
+    objection: str | None = Field(description="What it would take back from the live version, if anything.")
 
 
 class NextAttempt(Record):
     attempt: int
+
+
+def how_to_catch_up(machine: str, command: str) -> str:
+    return (
+        f"To catch up, `git pull`, or put your edits aside and run `machine checkout {machine}`; then propose again. "
+        f"If you mean it: machine {command} {machine} --allow-undo"
+    )
 
 
 class Versions(Resource):
@@ -57,36 +81,62 @@ class Versions(Resource):
         """Make these files v1 if the machine has no version. Gives the live version."""
         with self.backend.database.write() as tx:
             snapshots.require_snapshot(tx, tree.machine.snapshot)
-            versions.ensure_first(tx, tree.project, tree.machine, self.member.name)
+            versions.ensure_first(tx, tree.project, tree.machine, self.member.name, tree.git_commit)
             return versions.live(tx, tree.project, tree.machine.name)
+
+    @endpoint("GET", "/versions/numbered", "viewer")
+    def get(self, project: str, machine: str, number: VersionNumber) -> Version:
+        """One version of a machine."""
+        with self.backend.database.read() as tx:
+            return versions.get(tx, project, machine, number)
+
+    def chosen(self, project: str, machine: str, version: int | str) -> Version:
+        """As people name it: "live", 3 or "v3"."""
+        if version == "live":
+            return self.live(project, machine)
+        if not (number := re.fullmatch("v?([1-9][0-9]{0,8})", str(version))):
+            raise MachineError(f"A version is `live` or a number, not {excerpt(str(version))!r}.")
+        return self.get(project, machine, int(number[1]))
+
+    @endpoint("POST", "/versions/undoing", "member")
+    def undoing(self, tree: WorkingTree) -> Undoing:
+        """Whether these files drop a live criterion, or put back an older version's file. Nothing is changed."""
+        with self.backend.database.read() as tx:
+            return Undoing(objection=undoing(tx, tree.project, tree.machine, tree.machine.snapshot))
 
     @endpoint("POST", "/versions/commit", "member", repeatable=False)
     def commit(self, request: Commit) -> Version:
-        """Make a candidate the live version. It needs the gate's `better` against the version that it replaces."""
-        with self.backend.database.write() as tx:
+        """Make a candidate the live version. It must have passed the gate against the version that it replaces."""
+        with self.backend.database.read() as tx:  # this reads many snapshots, so not under the writers' lock
             live = versions.live(tx, request.project, request.machine, request.live)
             objection: str | None
             if isinstance(request.source, Manifest):
                 snapshots.require_snapshot(tx, request.source.snapshot)
                 project, manifest, candidate_id = request.project, request.source, None
-                objection = "It was never put through the gate."
+                objection, base = "It was never put through the gate.", manifest.snapshot
             else:
                 candidate = candidates.get(tx, request.source)
                 project, manifest, candidate_id = candidate.project, candidate.manifest, candidate.id
-                objection = candidate.objection(live.manifest.snapshot)
+                objection, base = candidate.objection(live.manifest.snapshot), candidate.base
             if (project, manifest.name) != (live.project, live.machine):
                 raise MachineError(f"That is a change to {manifest.name} in project {project}, not to {live.machine}.")
-            objections = " ".join(filter(None, (objection, request.objection))) or None
-            if objections and not request.force:
-                raise Conflict(objections)
-            return versions.add(tx, live, manifest, self.member.name, candidate_id, objections)
-
-    @endpoint("POST", "/versions/revert", "member", repeatable=False)
-    def revert(self, request: Move) -> Version:
-        """Make live again the version that the live one replaced."""
+            undone = None if request.allow_undo else undoing(tx, project, manifest, base)
+        objections = " ".join(filter(None, (objection, request.objection, undone))) or None
+        if objections and not request.force:
+            raise Conflict(f"{objections} {how_to_catch_up(live.machine, 'commit')}" if undone else objections)
+        if objections:
+            self.member.require(self.backend.settings.override_role, "force a commit")
         with self.backend.database.write() as tx:
             live = versions.live(tx, request.project, request.machine, request.live)
-            return versions.revert(tx, live, self.member.name)
+            return versions.add(tx, live, manifest, self.member.name, candidate_id, objections, request)
+
+    @endpoint("POST", "/versions/revert", "member", repeatable=False)
+    def revert(self, request: Revert) -> Version:
+        """Make another version live again."""
+        self.member.require(self.backend.settings.override_role, "revert")
+        with self.backend.database.write() as tx:
+            live = versions.live(tx, request.project, request.machine, request.live)
+            return versions.revert(tx, live, self.member.name, request.to)
 
     @endpoint("GET", "/candidates", "viewer")
     def candidates(

@@ -56,13 +56,16 @@ class Session:
         folder: Path | None = None,
         files: Mapping[str, str] | None = None,
         confirm: Callable[[str], bool] = lambda question: False,
+        version: int | str | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> None:
         if folder and files:
             raise MachineError("Give either a folder to work in or files to start from, not both.")
         self.client = client
         self.confirm = confirm
         self._models = options.models
-        loaded = client.workspace.load(name)
+        self._metadata = _as_stored(dict(metadata or {}), "metadata")
+        loaded = client.load(name, version)
         self.machine, self.manifest = loaded.machine, loaded.manifest
         self.account = SessionAccount(client, [loaded], options)
         self.history: list[Message] = []
@@ -97,7 +100,8 @@ class Session:
         `agent` drives it in place of the route's own, and is shown this exchange alone.
         """
         run = self.account.new_run(self.manifest, checked_input(text))
-        run.expected, run.history = _as_stored(expected), self.history
+        run.expected, run.history = _as_stored(expected, "expected"), self.history
+        run.metadata = self._metadata
         run.trajectory = [SystemMessage(text=self.machine.instructions), UserMessage(text=run.input)]
         exchange = self._exchange = _Exchange(self.client, self._models, run, self.confirm, on_event)
         try:
@@ -196,11 +200,13 @@ def _history_after(run: Run) -> list[Message]:
     return run.messages[1:] if run.replies else run.history
 
 
-def _as_stored(expected: Any) -> Any:
+def _as_stored(value: Any, name: str) -> Any:
     try:
-        return to_jsonable_python(expected)
-    except PydanticSerializationError:
-        raise MachineError(f"`expected` is stored as JSON, which a {type(expected).__name__} cannot be.") from None
+        return to_jsonable_python(value)
+    except PydanticSerializationError as error:
+        raise MachineError(
+            f"`{name}` is stored as JSON, which this {type(value).__name__} cannot be. {error}"
+        ) from None
 
 
 def checked_input(text: str) -> str:

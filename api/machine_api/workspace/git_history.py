@@ -3,6 +3,7 @@
 import io
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from machine_core.definition.capture import CASE_FILES, MACHINE_FILE, capture, counterparts, lineage
@@ -31,6 +32,13 @@ def load_at(workspace: Workspace, name: str, revision: str) -> Loaded:
             return load_snapshot(capture(machines, name))
         except DefinitionError as error:
             raise DefinitionError(f"At {shown}: {error}") from None
+
+
+def head(workspace: Workspace) -> str | None:
+    """The commit that is checked out, if the workspace is in a git repository."""
+    with suppress(MachineError):
+        return _git(workspace.root, "rev-parse", "--verify", "HEAD").decode().strip()
+    return None
 
 
 def _extract(folder: Path, commit: str, paths: list[str], target: Path) -> None:

@@ -17,6 +17,7 @@ project = {project}
 # harness = "openrouter"  # or tinker, openai, local, echo
 # budget = 1              # dollars a job, or "none"
 # trials = 3
+early_stop = true         # a comparison stops once its verdict is clear
 
 # Dollars per million tokens, for a model whose price is not known.
 # [prices."my-model"]

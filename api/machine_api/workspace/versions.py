@@ -1,19 +1,23 @@
 """Moving a machine's live version, and keeping the working tree in step with it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
 
 from machine_api.client import Client
-from machine_api.service.versions import Commit, Move, WorkingTree
+from machine_api.service.versions import Commit, Revert, WorkingTree, how_to_catch_up
+from machine_api.workspace.git_history import head
 from machine_api.workspace.working_tree import Rewrite, named
 from machine_core.definition.capture import MACHINE_FILE, capture, lineage
 from machine_core.definition.machine import check_name
+from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import Snapshot
 from machine_core.improve.gate.revise import differing_paths
 from machine_core.records.errors import Conflict, MachineError, NotFound
 from machine_workers.store.database.pages import every
 from machine_workers.store.improve.candidates import Candidate
-from machine_workers.store.versions.versions import Version
+from machine_workers.store.versions.versions import Version, ancestry
 
 _FORCE_REMEDY = "Put them aside first, or give --force to overwrite them."
 
@@ -49,7 +53,13 @@ class Versioning:
             return self._versions.live(self._project, self.name)
         except NotFound:
             machine = self.client.upload(self.client.workspace.load(self.name))
-            return self._versions.ensure_first(WorkingTree(project=self._project, machine=machine))
+            tree = WorkingTree(project=self._project, machine=machine, git_commit=head(self.client.workspace))
+            return self._versions.ensure_first(tree)
+
+    def require_no_undoing(self, tree: Manifest) -> None:
+        if objection := self._versions.undoing(WorkingTree(project=self._project, machine=tree)).objection:
+            remedy = how_to_catch_up(self.name, "propose")
+            raise Conflict(f"The working tree would undo part of the live version. {objection} {remedy}")
 
     def history(self) -> Iterator[Version]:
         return every(lambda cursor: self._versions.find(self._project, self.name, cursor))
@@ -62,7 +72,14 @@ class Versioning:
         tree = self._tree()
         return [] if tree.hash == snapshot else differing_paths(tree, self._snapshot(snapshot))
 
-    def commit(self, candidate_id: str | None = None, *, force: bool = False) -> Moved:
+    def commit(
+        self,
+        candidate_id: str | None = None,
+        *,
+        force: bool = False,
+        allow_undo: bool = False,
+        message: str | None = None,
+    ) -> Moved:
         """By default the newest pending candidate."""
         live = self.live()
         pending = (candidate for candidate in self.candidates() if candidate.status == "pending")
@@ -75,32 +92,38 @@ class Versioning:
         changed = [path for path in differing_paths(tree, target) if tree.files.get(path) != base.files.get(path)]
         objection = f"The machine has changed since it was measured, in {named(changed)}." if changed else None
         rewrite = self._rewrite(target, differing_paths(base, target)).around_edits()
-        request = Commit(**dict(self._move(live)), source=candidate.id, objection=objection, force=force)
-        return self._moved(self._commit(request, f"Candidate {candidate.id}"), rewrite.carry_out())
+        how = {"objection": objection, "force": force, "allow_undo": allow_undo, "message": message}
+        return self._moved(
+            self._commit(live, f"Candidate {candidate.id}", source=candidate.id, **how), rewrite.carry_out()
+        )
 
-    def commit_edits(self, *, force: bool) -> Moved:
+    def commit_edits(self, *, force: bool, allow_undo: bool = False, message: str | None = None) -> Moved:
         """The working tree, unmeasured."""
         live = self.live()
         if not self.edits(live.manifest.snapshot):
             raise MachineError(f"There are no edits: the files of {self.name} are those of v{live.number}.")
         machine = self.client.upload(self.client.workspace.load(self.name))
-        request = Commit(**dict(self._move(live)), source=machine, force=force)
-        return self._moved(self._commit(request, "The working tree"), [])
+        how = {"force": force, "allow_undo": allow_undo, "message": message}
+        return self._moved(self._commit(live, "The working tree", source=machine, **how), [])
 
-    def _commit(self, request: Commit, subject: str) -> Version:
+    def _commit(self, live: Version, subject: str, **how: Any) -> Version:
+        git_commit = head(self.client.workspace)
+        request = Commit(project=self._project, machine=self.name, live=live.number, git_commit=git_commit, **how)
         try:
             return self._versions.commit(request)
         except Conflict as conflict:
             raise Refused(f"{subject} was not committed. {conflict}") from None
 
-    def revert(self, *, force: bool = False) -> Moved:
+    def revert(self, *, force: bool = False, to: int | None = None) -> Moved:
+        """By default to the version that the live one replaced."""
         live = self.live()
-        previous = next((version for version in self.history() if version.number == live.previous), live)
-        target = self._snapshot(previous.manifest.snapshot)
+        request = Revert(project=self._project, machine=self.name, live=live.number, to=to)
+        wanted = self._versions.get(self._project, self.name, to or live.previous or live.number)
+        target = self._snapshot(wanted.manifest.snapshot)
         rewrite = self._rewrite(target, differing_paths(self._snapshot(live.manifest.snapshot), target))
         if not force:
             rewrite.require_no_edits(_FORCE_REMEDY)
-        return self._moved(self._versions.revert(self._move(live)), rewrite.carry_out())
+        return self._moved(self._versions.revert(request), rewrite.carry_out())
 
     def checkout(self, *, force: bool = False) -> Moved:
         """A file that no version or candidate ever had is the user's own, and is never deleted."""
@@ -131,9 +154,6 @@ class Versioning:
         yield from (version.manifest.snapshot for version in self.history())
         yield from (candidate.manifest.snapshot for candidate in self.candidates())
 
-    def _move(self, live: Version) -> Move:
-        return Move(project=self._project, machine=self.name, live=live.number)
-
     def _moved(self, version: Version, written: list[str]) -> Moved:
         return Moved(version, written, self.edits(version.manifest.snapshot))
 
@@ -142,6 +162,14 @@ class Versioning:
 
     def _snapshot(self, hash: str) -> Snapshot:
         return self.client.service.machines.get_snapshot(hash)
+
+
+def margins_given(history: Iterable[Version], candidates: Mapping[str, Candidate]) -> list[float]:
+    """Of each `no_worse` that the live version builds on, back to the last `better`."""
+    committed = (candidates.get(version.candidate or "") for version in ancestry(history))
+    decisions = (candidate.decision for candidate in committed if candidate and candidate.decision)
+    since = takewhile(lambda decision: decision.verdict != "better", decisions)
+    return [decision.margin for decision in since if decision.verdict == "no_worse"]
 
 
 def _owner(path: str, owners: list[str]) -> str | None:

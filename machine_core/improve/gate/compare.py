@@ -1,18 +1,23 @@
 """Two snapshots of a machine, run afresh on the same cases and set before the gate."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from machine_core.definition.manifest import Manifest
-from machine_core.jobs.report import Report
-from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages
+from machine_core.improve.gate.waves import DealSpec, Waves
+from machine_core.jobs.report import Report, joined
+from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, result_of
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
 from machine_core.records.limits import MAX_TRIALS_PER_CASE
-from machine_core.stats.gate import Decision, gate
+from machine_core.records.money import Nanos
+from machine_core.stats.early_stop import Look, is_settled, looks
+from machine_core.stats.evidence import MAX_MARGIN, Evidence, Expenses
+from machine_core.stats.gate import Decision, decide
+from machine_core.stats.paired import Threshold
 
 MinZ = Annotated[float, Field(ge=0, description="How many standard errors a difference must reach.")]
 Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_CASE)]
@@ -29,14 +34,26 @@ class Comparison(Record):
     def is_complete(self) -> bool:
         return self.live.is_complete and self.candidate.is_complete
 
+    @property
+    def cost_saved(self) -> Nanos | None:
+        """About what the cases that an early stop left out would have cost. None without a price."""
+        sides = (self.live, self.candidate)
+        if any(side.unpriced for side in sides):
+            return None
+        spent = sum(side.agent_cost + side.judge_cost for side in sides)
+        return spent * self.decision.skipped_cases // max(self.decision.paired_cases, 1)
+
 
 class TwoSidesSpec(StagedSpec):
+    seeks_loss: ClassVar[bool] = False  # whether `worse` is worth more cases, once passing is hopeless
+
     live: Manifest
     candidate: Manifest
     current: Manifest = Field(description="The machine as its author has it now. Its rubric grades both sides.")
     cases: CaseSet
     trials: Trials = 3
     min_z: MinZ = 2.0
+    margin: float = Field(0, ge=0, le=MAX_MARGIN, description="The loss allowed to a cheaper or faster candidate.")
 
     @model_validator(mode="after")
     def _can_be_run(self) -> Self:
@@ -65,21 +82,57 @@ class TwoSidesSpec(StagedSpec):
         return [route for suite in self.sides.values() for route in suite.routes(routing)]
 
     def measure(self, attempt: int) -> Stages[Comparison]:
-        """One wave, so that the dispatcher interleaves the sides and a provider's bad hour falls on both."""
-        reports = yield self.sides
-        for side, report in reports.items():
-            if isinstance(report, Failure):
-                raise JobFailed(f"The {side} side failed: {report.reason}")
+        """It ends with any wave that is incomplete, since a resume takes up only a job's last children."""
+        size, bar = self.cases.size, Threshold.at(attempt, self.min_z)
+        planned = looks(size) if self.cases.early_stop else [Look(size, 1)]
+        waves = yield from self._waves(planned, attempt)
+        so_far: dict[str, Report] = {}
+        for look, (suffix, cases) in zip(planned, waves.items(), strict=True):
+            reports = yield from self._run_wave(suffix, cases)
+            so_far = {side: joined([so_far[side], new]) if so_far else new for side, new in reports.items()}
+            live, candidate = so_far["live"], so_far["candidate"]
+            evidence = Evidence(live, candidate, self.margin, _expenses(live, candidate) if self.margin else None)
+            is_complete = live.is_complete and candidate.is_complete
+            if look.cases == size or not is_complete or is_settled(evidence, bar, look, size, self.seeks_loss):
+                break
         return Comparison(
-            decision=gate(reports["live"], reports["candidate"], attempt=attempt, min_z=self.min_z),
-            **{side: report.model_copy(update={"cases": []}) for side, report in reports.items()},
+            decision=decide(evidence, attempt, self.min_z, look.share, size - look.cases if is_complete else 0),
+            **{side: report.model_copy(update={"cases": []}) for side, report in so_far.items()},
         )
+
+    def _waves(self, planned: list[Look], attempt: int) -> Stages[dict[str, CaseSet]]:
+        """By what follows a side's name in its key. Each attempt has its own order, so none can suit the first wave."""
+        if len(planned) == 1:
+            return {"": self.cases}
+        seed = f"{self.candidate.snapshot} {attempt}"
+        dealing = DealSpec(cases=self.cases, ends=[look.cases for look in planned], seed=seed)
+        dealt: Waves = yield from result_of("deal", dealing)
+        return {f" wave {number}": cases for number, cases in enumerate(dealt.waves, 1)}
+
+    def _run_wave(self, suffix: str, cases: CaseSet) -> Stages[dict[str, Report]]:
+        """Both sides at once, so that the dispatcher interleaves them and a provider's bad hour falls on both."""
+        results = yield {side + suffix: suite.model_copy(update={"cases": cases}) for side, suite in self.sides.items()}
+        for key, result in results.items():
+            if isinstance(result, Failure):
+                raise JobFailed(f"The {key.removesuffix(suffix)} side failed: {result.reason}")
+        return {key.removesuffix(suffix): report for key, report in results.items()}
+
+
+def _expenses(live: Report, candidate: Report) -> Expenses:
+    """The agent's own, without its judges'. A cost that is unknown is no saving."""
+    before = {case.id: case for case in live.cases if case.scores}
+    pairs = [(before[case.id], case) for case in candidate.cases if case.scores and case.id in before]
+    expenses = {"faster": [(old.seconds / len(old.scores), new.seconds / len(new.scores)) for old, new in pairs]}
+    if any(side.model in side.unpriced for side in (live, candidate)):
+        return expenses
+    return {"cheaper": [(old.cost / len(old.scores), new.cost / len(new.scores)) for old, new in pairs], **expenses}
 
 
 class CompareSpec(TwoSidesSpec):
     """It makes no candidate, and counts as no attempt."""
 
     Result = Comparison
+    seeks_loss: ClassVar[bool] = True
     kind: Literal["compare"] = "compare"
 
     def stages(self) -> Stages[Comparison]:

@@ -16,6 +16,12 @@ def fingerprint(case: Case) -> bytes:
     return hashlib.sha256(ascii((plain(case.input), sorted(case.files.items()))).encode()).digest()
 
 
+def identity(case: Case) -> bytes:
+    """Finer than the fingerprint: the same words after another chat, or beside another image, are another case."""
+    chat = [(message.role, plain(message.text), [*map(repr, message.content)]) for message in case.input_messages]
+    return hashlib.sha256(ascii((fingerprint(case), chat, case.follow_ups)).encode()).digest()
+
+
 def also_in(cases: Iterable[Case], others: Iterable[Case]) -> list[Case]:
     known = set(map(fingerprint, others))
     return [case for case in cases if fingerprint(case) in known]

@@ -70,6 +70,11 @@ def revision_request(request: str, reply: str, errors: Sequence[str], doubts: Se
     return "\n\n".join([*parts, "Reply with all five parts again."])
 
 
+def topics_request(brief: Brief) -> str:
+    description = _described(brief.parent, brief.examples[0])
+    return _prompt("topics", name=brief.parent.name, focus=brief.focus, description=description)
+
+
 def cases_request(brief: Brief, child: Manifest, topic: str, batch: int, written: Sequence[Case]) -> str:
     example = brief.examples[0]
     fields = [_prompt("code_fields")] if example.files else []

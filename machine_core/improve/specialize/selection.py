@@ -9,6 +9,7 @@ from machine_core.records.case import Case
 from machine_core.sandbox.test_runners.project import is_test_file
 
 TOPIC = "topic"  # the key in a case's metadata
+NEAR_DUPLICATE = "It is a near-duplicate of another case"
 
 _ALIKE = 0.7
 

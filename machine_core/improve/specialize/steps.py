@@ -108,3 +108,4 @@ class ScreenSpec(ForParent):
 
     slug: str
     batches: list[Batch]
+    known: list[CaseSet] = Field(default_factory=list, description="A case that is like one of these is dropped.")

@@ -52,13 +52,47 @@ def test_the_recorded_gsm8k_solutions(data):
     assert gate(verification, verification).verdict == "inconclusive"
 
 
-def test_the_t_test_alone_can_refuse_and_agrees_with_scipy():
-    candidate = [1, 1, 1, 0.5, 0.1]
-    decision = gate(report([[0] * 3] * 5), report([[score] * 3 for score in candidate]), attempt=2)
-    assert decision.p_value == pytest.approx(stats.ttest_rel(candidate, [0] * 5, alternative="greater").pvalue)
-    assert decision.stderr == pytest.approx(stats.sem(candidate))
-    assert decision.difference > 2 * decision.stderr
+def test_the_t_test_alone_can_spare_a_candidate_and_agrees_with_scipy():
+    live = [1, 1, 1, 0.5, 0.1]
+    decision = gate(report([[score] * 3 for score in live]), report([[0] * 3] * 5), attempt=2)
+    assert decision.p_value == pytest.approx(stats.ttest_rel(live, [0] * 5, alternative="greater").pvalue)
+    assert decision.stderr == pytest.approx(stats.sem(live))
+    assert -decision.difference > 2 * decision.stderr
     assert decision.verdict == "inconclusive"
+
+
+def test_a_small_steady_gain_needs_enough_cases_to_rule_out_a_rare_failure_but_such_a_loss_does_not():
+    low, high = report([[0.875] * 3] * 12), report([[1] * 3] * 12)
+    decision = gate(low, high)
+    assert (decision.verdict, "a rare failure" in decision.reason) == ("inconclusive", True)
+    assert gate(high, low).verdict == "worse"
+    enough = decision.cases_needed
+    verdicts = [gate(report([[0.875] * 3] * n), report([[1] * 3] * n)).verdict for n in (enough - 1, enough)]
+    assert verdicts == ["inconclusive", "better"]
+
+
+def on_margin(live, candidate, cost=(10, 1)):
+    return gate(live, candidate, margin=0.05, expenses={"cheaper": [cost] * len(live.cases)})
+
+
+def test_an_equal_candidate_is_no_worse_only_with_a_clear_saving_and_enough_cases():
+    same, few = report([[1]] * 60), report([[1]] * 12)
+    decision = on_margin(same, same)
+    assert (decision.verdict, decision.margin, decision.savings) == ("no_worse", 0.05, {"cheaper": 0.9})
+    assert decision.p_value <= decision.alpha and "90% cheaper" in decision.reason
+    assert "not clearly 10% cheaper or faster" in on_margin(same, same, cost=(10, 9.5)).reason
+    assert on_margin(same, same, cost=(0, 0)).verdict == gate(same, same).verdict == "inconclusive"
+    assert 45 <= on_margin(few, few).cases_needed <= 60
+    noisy = {"faster": [(1, 0.1), (1, 1.6)] * 30}
+    assert gate(same, same, margin=0.05, expenses=noisy).verdict == "inconclusive"
+
+
+def test_a_margin_excuses_no_worse_criterion_and_hides_no_gain():
+    zeros, ones, halves = [[0]] * 60, [[1]] * 60, [[0.5]] * 60
+    traded = on_margin(report(halves, safe=ones, right=zeros), report(halves, safe=zeros, right=ones))
+    assert (traded.verdict, "worse on 'safe'" in traded.reason) == ("inconclusive", True)
+    assert on_margin(*sweep(60)).verdict == "better"
+    assert on_margin(report(ones), report(ones, ungraded=1)).verdict == "inconclusive"
 
 
 def test_the_permutation_test_alone_can_refuse():
@@ -81,8 +115,8 @@ def test_min_z_alone_can_refuse():
 
 
 def test_a_p_value_equal_to_alpha_passes():
-    decision = gate(report([[0, 0, 0], [0]]), report([[1, 1, 1], [1]]))
-    assert (decision.verdict, decision.p_value) == ("better", pytest.approx(0.025))
+    decision = gate(report([[1, 1, 1], [1]]), report([[0, 0, 0], [0]]))
+    assert (decision.verdict, decision.p_value) == ("worse", pytest.approx(0.025))
 
 
 @pytest.mark.parametrize(("attempt", "fewest"), [(1, 6), (2, 7), (20, 14), (1_000_000, 45)])
@@ -135,7 +169,7 @@ def test_no_case_in_common_gives_no_figures():
 def test_one_case_never_decides():
     decision = gate(*sweep(1, trials=50))
     assert (decision.verdict, decision.difference, decision.stderr, decision.p_value) == ("inconclusive", 1, None, 1)
-    assert 2 <= decision.cases_needed <= 4
+    assert 4 <= decision.cases_needed <= 6
 
 
 def test_float_noise_is_no_difference():
@@ -172,19 +206,22 @@ def test_a_tiny_difference_needs_more_cases_than_a_suite_can_hold():
     assert "too small a difference" in decision.reason
 
 
-@pytest.mark.parametrize("options", [{"attempt": 0}, {"min_z": -1}, {"min_z": math.nan}, {"min_z": math.inf}])
+@pytest.mark.parametrize(
+    "options", [{"attempt": 0}, {"min_z": -1}, {"min_z": math.nan}, {"min_z": math.inf}, {"margin": math.nan}]
+)
 def test_a_senseless_bar_is_refused(options):
-    with pytest.raises(MachineError, match=r"attempt|--min-z"):
+    with pytest.raises(MachineError, match=r"attempt|--min-z|--margin"):
         gate(*sweep(6), **options)
 
 
 @quick
 @given(paired_cases, st.integers(1, 8))
-def test_swapping_the_sides_mirrors_the_decision(cases, copies):
+def test_swapping_the_sides_mirrors_the_figures_and_a_gain_needs_more_proof_than_a_loss(cases, copies):
     one, other = (report(side) for side in zip(*cases * copies, strict=True))
     there, back = gate(one, other), gate(other, one)
-    assert {there.verdict, back.verdict} in ({"better", "worse"}, {"inconclusive"})
-    assert (there.difference, there.stderr, there.p_value) == (-back.difference, back.stderr, back.p_value)
+    assert {there.verdict, back.verdict} in ({"better", "worse"}, {"inconclusive", "worse"}, {"inconclusive"})
+    assert (there.difference, there.stderr) == (-back.difference, back.stderr)
+    assert (there.p_value - back.p_value) * there.difference >= 0
 
 
 @quick

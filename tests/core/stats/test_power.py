@@ -30,7 +30,7 @@ def test_more_evidence_shows_less_and_a_higher_bar_needs_more():
 
 def test_the_notice_names_the_gain():
     assert (
-        power_notice(30, 3) == "With 30 cases × 3 trials, the gate can detect a gain of about 0.22 in the mean score."
+        power_notice(30, 3) == "With 30 cases × 3 trials, the gate can detect a gain of about 0.24 in the mean score."
     )
 
 
@@ -39,7 +39,7 @@ def test_the_notice_names_the_gain():
     [
         (0, 3, 1, "no result at all can pass"),
         (5, 1, 1, "5 cases × 1 trial, no result at all can pass"),
-        (8, 3, 5, "at attempt 5, the gate is likely to miss any gain below 0.62"),
+        (8, 3, 5, "at attempt 5, the gate is likely to miss any gain below 0.95"),
     ],
 )
 def test_a_hopeless_comparison_gets_a_warning_and_a_remedy(cases, trials, attempt, warning):

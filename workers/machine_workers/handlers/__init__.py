@@ -22,6 +22,7 @@ HANDLERS: dict[str, Handler] = {
     "ask": ask.ask,
     "revise": gate.revise,
     "enter": gate.enter,
+    "deal": gate.deal,
     "decide": gate.decide,
     "plan_training": train.plan,
     "choose": train.choose,

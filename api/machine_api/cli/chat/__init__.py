@@ -25,9 +25,13 @@ _COMMANDS = {**slash.SUMMARIES, "help": "Show this list.", "quit": "Leave, as Ct
 _KEYS = "Ctrl-C stops a reply. Alt-Enter starts a new line. Tab completes a command."
 
 
-def open_chat(shell: Shell, name: str, options: JobOptions, *, grade: bool, go_on: bool) -> Exit:
+def open_chat(
+    shell: Shell, name: str, options: JobOptions, *, grade: bool, go_on: bool, version: str | None = None
+) -> Exit:
     keyboard = Keyboard(_COMMANDS)
-    with closing(Session(shell.client, name, options, folder=Path.cwd(), confirm=keyboard.confirm)) as session:
+    with closing(
+        Session(shell.client, name, options, folder=Path.cwd(), confirm=keyboard.confirm, version=version)
+    ) as session:
         if go_on:
             session.continue_last()
         program = session.account.route(session.manifest).program

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from machine_api.cli.following import run_job
+from machine_api.cli.gate_options import AllowUndo, EarlyStop, Margin
 from machine_api.cli.shell import CaseFlags, Detach, Exit, MinZ, ModelFlags, Shell, Trials, Verbose
 from machine_api.cli.views.outcome import present
 from machine_api.improve import gate
@@ -22,6 +23,8 @@ def compare(
     ref: Annotated[str, Option(help="A git revision: a branch, a tag, a hash, HEAD~2.")] = "HEAD",
     trials: Trials = None,
     min_z: MinZ = 2.0,
+    margin: Margin = 0,
+    early_stop: EarlyStop = None,
     verbose: Verbose = False,
     detach: Detach = False,
 ) -> Exit:
@@ -33,7 +36,10 @@ def compare(
     if earlier.snapshot == tree.snapshot:
         notices.append(Caution(f"{tree.name} is the same at {ref} as in the working tree. Any difference is chance."))
     shell.terminal.notices(notices)
-    spec = CompareSpec(live=earlier, candidate=tree, current=tree, cases=suite.cases, trials=suite.trials, min_z=min_z)
+    chosen = gate.stoppable(shell.client, suite.cases, early_stop)
+    spec = CompareSpec(
+        live=earlier, candidate=tree, current=tree, cases=chosen, trials=suite.trials, min_z=min_z, margin=margin
+    )
     return present(shell, run_job(shell, spec, flags.options, detach=detach), verbose=verbose)
 
 
@@ -44,12 +50,15 @@ def propose(
     name: str,
     trials: Trials = None,
     min_z: MinZ = 2.0,
+    margin: Margin = 0,
+    early_stop: EarlyStop = None,
+    allow_undo: AllowUndo = False,
     verbose: Verbose = False,
     detach: Detach = False,
 ) -> Exit:
     """The candidate is the working tree, with --model as its model if that is given. It is measured against the live
-    version on the held-out cases, for which --cases names another file. Exits 1 unless it is better."""
-    setup = gate.prepare(shell.client, name, cases.choice, trials, min_z)
-    spec, options = gate.proposal(shell.client, setup, flags.options)
+    version on the held-out cases, for which --cases names another file. Exits 1 unless it passes."""
+    setup = gate.prepare(shell.client, name, cases.choice, trials, min_z, early_stop=early_stop, allow_undo=allow_undo)
+    spec, options = gate.proposal(shell.client, setup, flags.options, margin)
     shell.terminal.notices(setup.notices)
     return present(shell, run_job(shell, spec, options, detach=detach), verbose=verbose)

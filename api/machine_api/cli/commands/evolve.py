@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from machine_api.cli.following import resume_job, run_job
+from machine_api.cli.gate_options import EarlyStop
 from machine_api.cli.shell import Detach, Exit, MinZ, ModelFlags, OptionGroup, Shell, Trials, Verbose
 from machine_api.cli.views import searches
 from machine_api.cli.views.outcome import present
@@ -62,6 +63,7 @@ def evolve(
     cases: Annotated[Path | None, Option(help="A file of training cases. By default, the machine's own.")] = None,
     holdout: Annotated[Path | None, Option(help="A file of held-out cases. By default, the machine's own.")] = None,
     resume: Annotated[str | None, Option(help="A search to go on with, which has an outside proposer.")] = None,
+    early_stop: EarlyStop = None,
     verbose: Verbose = False,
     detach: Detach = False,
 ) -> Exit:
@@ -84,6 +86,7 @@ def evolve(
             sample=sample,
             trials=trials,
             min_z=min_z,
+            early_stop=early_stop,
             rollback_on_regression=rollback_on_regression,
             iterations=iterations,
             candidates=candidates,

@@ -31,7 +31,7 @@ def export(
     per_turn: Annotated[bool, Option("--per-turn", help="One example for each reply, ending with it.")] = False,
 ) -> None:
     """Chat JSON Lines, newest first, under the machine's present instructions. Runs on held-out cases, echo runs, and
-    runs that were marked bad or corrected are never written."""
+    runs whose last mark is bad or a correction are never written. One marked good is written whatever its score."""
     if shell.as_json and out is None:
         raise MachineError("With --json, stdout holds the summary. Give --out FILE for the examples.")
     oldest = max(0, time.time() - formats.parse_age(since)) if since else 0

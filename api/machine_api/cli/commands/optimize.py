@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from machine_api.cli.following import run_job
+from machine_api.cli.gate_options import EarlyStop
 from machine_api.cli.shell import Detach, Exit, MinZ, ModelFlags, Shell, Trials, Verbose
 from machine_api.cli.views.outcome import present
 from machine_api.client import CaseChoice
@@ -24,6 +25,7 @@ def optimize(
     cases: Annotated[Path | None, Option(help="A file of training cases. By default, the machine's own.")] = None,
     limit: Annotated[int | None, Option(min=1, help="Only the first so many training cases.")] = None,
     holdout: Annotated[Path | None, Option(help="A file of held-out cases. By default, the machine's own.")] = None,
+    early_stop: EarlyStop = None,
     verbose: Verbose = False,
     detach: Detach = False,
 ) -> Exit:
@@ -37,6 +39,7 @@ def optimize(
         rounds=rounds,
         trials=trials,
         min_z=min_z,
+        early_stop=early_stop,
         optimizer_model=optimizer_model,
     )
     shell.terminal.notices(notices)

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from machine_api import formats
 from machine_api.cli import colours
 from machine_api.cli.following import run_job
+from machine_api.cli.gate_options import StoredVersion
 from machine_api.cli.shell import Exit, Limit, ModelFlags, Shell
 from machine_api.cli.views import runs as view
 from machine_api.cli.views.outcome import present
@@ -21,7 +22,7 @@ from machine_core.models.registry import is_placeholder
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_PAGE
-from machine_core.records.text import excerpt, well_formed
+from machine_core.records.text import excerpt, plural, well_formed
 
 RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
 
@@ -34,6 +35,7 @@ def run(
     grade: Annotated[bool, Option("--eval", help="Grade the run too; in a chat, every exchange.")] = False,
     expected: Annotated[str | None, Option(help="The right answer, for graders that need one.")] = None,
     go_on: Annotated[bool, Option("--continue", help="Take up your last chat with this machine.")] = False,
+    version: StoredVersion = None,
 ) -> Exit:
     """With no input, it opens a chat, whose tools work in the current folder."""
     if text is None:
@@ -41,14 +43,14 @@ def run(
             raise MachineError("--json and --expected need an input: machine run NAME INPUT")
         from machine_api.cli.chat import open_chat
 
-        return open_chat(shell, name, flags.options, grade=grade, go_on=go_on)
+        return open_chat(shell, name, flags.options, grade=grade, go_on=go_on, version=version)
     if go_on:
         raise MachineError("--continue opens a chat, so leave out the input.")
     client = shell.client
     text = sys.stdin.buffer.read().decode(errors="replace") if text == "-" else well_formed(text)
     if not text.strip():
         raise MachineError("The input is empty.")
-    machine = client.upload(client.workspace.load(name))
+    machine = client.upload(client.load(name, version))
     cases = client.upload_cases([Case(id="input", input=text, expected=expected)])
     return present(
         shell, run_job(shell, SuiteSpec(kind="run", machine=machine, cases=cases, grade=grade), flags.options)
@@ -118,9 +120,18 @@ def evaluate(shell: Shell, flags: ModelFlags, name: str, run: RunId) -> Exit:
 def mark(
     shell: Shell,
     run: RunId,
-    verdict: Annotated[Literal["good", "bad", "correct"], Argument()],
+    verdict: Annotated[Literal["good", "bad", "correct", "clear"], Argument(help="`clear` takes your marks back.")],
     text: Annotated[str | None, Argument(help="Why; or, with `correct`, what the reply should have been.")] = None,
+    everyone: Annotated[bool, Option("--everyone", help="With `clear`: all members' marks. For admins.")] = False,
 ) -> None:
+    """A run's last mark is the one that counts."""
+    if verdict == "clear":
+        cleared = shell.service.runs.clear_feedback(run, everyone)
+        shell.terminal.line(f"Took back {plural(cleared.marks, 'mark')} on run {cleared.run}.")
+        shell.terminal.document(cleared)
+        return
+    if everyone:
+        raise MachineError("--everyone goes with `clear`.")
     given = shell.service.runs.add_feedback(run, Mark(mark=verdict, text=text))
     shell.terminal.line(f"Stored for run {given.run}.")
     shell.terminal.document(given)

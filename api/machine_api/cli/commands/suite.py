@@ -8,6 +8,7 @@ from typer import Option
 
 from machine_api import formats
 from machine_api.cli.following import run_job
+from machine_api.cli.gate_options import StoredVersion
 from machine_api.cli.shell import CaseFlags, Detach, Exit, ModelFlags, OptionGroup, Shell, Trials, Verbose
 from machine_api.cli.terminal import styled
 from machine_api.cli.views.outcome import VIEWS, present
@@ -65,6 +66,7 @@ def suite(
     cases: CaseFlags,
     name: str,
     trials: Trials = None,
+    version: StoredVersion = None,
     tree: Annotated[bool, Option("--tree", help="Run its descendants too, under the one budget.")] = False,
     verbose: Verbose = False,
     detach: Detach = False,
@@ -75,7 +77,7 @@ def suite(
         raise MachineError("Thresholds, --junit and --out need the suite's result. Leave out --detach and --dry-run.")
     suite_files.require_writable(ci.junit, ci.out)
     names = shell.workspace.family(name) if tree else [name]
-    suites = [shell.client.suite_spec(member, cases.choice, trials) for member in names]
+    suites = [shell.client.suite_spec(member, cases.choice, trials, version) for member in names]
     spec: SuiteSpec | FamilySpec = FamilySpec(suites=suites) if tree else suites[0]
     if dry_run:
         _forecast(shell, shell.client.request(spec, flags.options))

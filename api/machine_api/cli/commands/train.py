@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from machine_api.cli.commands.export import Source
 from machine_api.cli.following import run_job
+from machine_api.cli.gate_options import EarlyStop
 from machine_api.cli.shell import Detach, Exit, ModelFlags, OptionGroup, Shell, Verbose
 from machine_api.cli.views.outcome import present
 from machine_api.improve.train import TrainOptions, finetune_spec, train_spec
@@ -44,11 +45,12 @@ def train(
     ] = None,
     any_model: Annotated[bool, Option("--any-model", help="Learn from other models' good runs too.")] = False,
     source: Source = None,
+    early_stop: EarlyStop = None,
     verbose: Verbose = False,
     detach: Detach = False,
 ) -> Exit:
     """It leaves a candidate for `machine commit`. Exits 1 unless that is better on the held-out cases."""
-    how = TrainOptions(samples, trials, any_model, source, lora.hyperparameters)
+    how = TrainOptions(samples, trials, any_model, source, lora.hyperparameters, early_stop=early_stop)
     spec, notices = train_spec(shell.client, name, how, flags.options)
     shell.terminal.notices(notices)
     return present(shell, run_job(shell, spec, flags.options, detach=detach), verbose=verbose)

@@ -1,18 +1,20 @@
 """versions, commit, revert and checkout."""
 
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
 
 from machine_api import formats
+from machine_api.cli.gate_options import AllowUndo
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import Cell, styled
 from machine_api.cli.views.comparisons import verdict
 from machine_api.service.records import Candidate, Version
-from machine_api.workspace.versions import Moved, Refused, Versioning
+from machine_api.workspace.versions import Moved, Refused, Versioning, margins_given
 from machine_api.workspace.working_tree import named
 from machine_core.records.errors import MachineError
-from machine_core.records.text import excerpt
+from machine_core.records.text import excerpt, plural
 
 Overwrite = Annotated[bool, Option("--force", help="Overwrite edits that are stored nowhere else.")]
 
@@ -24,7 +26,11 @@ def versions(shell: Shell, name: str) -> None:
     history, candidates = list(versioning.history()), {one.id: one for one in versioning.candidates()}
     pending = [candidate for candidate in candidates.values() if candidate.status == "pending"]
     edits = versioning.edits(live.manifest.snapshot)
-    terminal.document({"live": live.number, "versions": history, "candidates": pending, "edits": edits})
+    margins = margins_given(history, candidates)
+    given = round(sum(margins), 9)
+    terminal.document(
+        {"live": live.number, "versions": history, "candidates": pending, "edits": edits, "margin_given": given}
+    )
 
     rows = (_version_row(version, candidates.get(version.candidate or "")) for version in history)
     terminal.table(["version", "made", "by", "~change", ">difference", "verdict"], rows)
@@ -32,8 +38,13 @@ def versions(shell: Shell, name: str) -> None:
         terminal.line()
         terminal.table(["candidate", "made", "by", "~change", ">difference", "verdict"], map(_candidate_row, pending))
     for version in history:
+        if notes := [*filter(None, (version.git_commit and f"(git {version.git_commit[:10]})", version.message))]:
+            terminal.line(f"v{version.number} {excerpt(' '.join(notes), 200)}")
         if version.forced:
             terminal.line(styled(f"v{version.number} was forced. {version.forced}", "yellow"))
+    if margins:
+        since = f"Since the last `better`, {plural(len(margins), 'commit')} on a margin"
+        terminal.line(styled(f"{since} may have given away up to {given:g} of the score.", "yellow"))
     if edits:
         terminal.line(f"The working tree differs from v{live.number} in {named(edits)}.")
 
@@ -62,14 +73,17 @@ def commit(
     candidate: Annotated[str | None, Argument(help="Its id, or the start of it. By default, the newest.")] = None,
     force: Annotated[bool, Option("--force", help="Override the gate. The version records that.")] = False,
     edits: Annotated[bool, Option("--edits", help="Commit the working tree, unmeasured. Needs --force.")] = False,
+    message: Annotated[str | None, Option("--message", "-m", help="Why. The version records it.")] = None,
+    allow_undo: AllowUndo = False,
 ) -> Exit:
-    """It needs the verdict `better` on held-out cases, and a machine unchanged since; else it exits 1. It writes the
+    """It needs `better` or `no_worse` on held-out cases, and a machine unchanged since; else it exits 1. It writes the
     candidate's files, and leaves `git commit` to you."""
     if candidate and edits:
         raise MachineError("Give a candidate or --edits, not both.")
     versioning = Versioning(shell.client, name)
     try:
-        moved = versioning.commit_edits(force=force) if edits else versioning.commit(candidate, force=force)
+        make_live = versioning.commit_edits if edits else partial(versioning.commit, candidate)
+        moved = make_live(force=force, allow_undo=allow_undo, message=message)
     except Refused as refusal:
         shell.terminal.note(str(refusal), "red")
         shell.terminal.document({"error": str(refusal)})
@@ -80,9 +94,16 @@ def commit(
     return Exit.FINISHED
 
 
-def revert(shell: Shell, name: str, force: Overwrite = False) -> None:
-    """The version that the live one replaced becomes live again, and its files are written."""
-    _show(shell, Versioning(shell.client, name).revert(force=force))
+def revert(
+    shell: Shell,
+    name: str,
+    to: Annotated[
+        int | None, Option(min=1, help="A version's number. By default, the one before the live one.")
+    ] = None,
+    force: Overwrite = False,
+) -> None:
+    """That version becomes live again, and its files are written."""
+    _show(shell, Versioning(shell.client, name).revert(force=force, to=to))
 
 
 def checkout(shell: Shell, name: str, force: Overwrite = False) -> None:

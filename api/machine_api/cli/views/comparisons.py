@@ -21,7 +21,7 @@ from machine_core.stats.gate import CriterionChange, Decision
 NO_DECISION = dict.fromkeys(("difference", "stderr", "p_value", "verdict"))
 
 _MOVED_CASES, _MOVED_CASES_IF_VERBOSE = 5, 50
-_VERDICT_STYLES = {"better": "green", "worse": "red", "inconclusive": "yellow"}
+_VERDICT_STYLES = {"better": "green", "no_worse": "green", "worse": "red", "inconclusive": "yellow"}
 
 
 def verdict(decision: Decision) -> Text:
@@ -52,7 +52,8 @@ def gate(shell: Shell, job: Job, result: GateReport | None, verbose: bool) -> Sh
 
 
 def _document(result: Comparison) -> dict[str, Any]:
-    return {**dict(result.decision), "live": result.live, "candidate": result.candidate}
+    sides = {"live": result.live, "candidate": result.candidate}
+    return {**dict(result.decision), **sides, "cost_saved": result.cost_saved}
 
 
 def _show(terminal: Terminal, job: Job, result: Comparison, sides: tuple[str, str], verbose: bool) -> None:
@@ -86,6 +87,10 @@ def _show(terminal: Terminal, job: Job, result: Comparison, sides: tuple[str, st
     if is_placeholder(result.candidate.harness):
         terminal.line(styled("The echo harness only repeats the input: nothing can pass the gate on it.", "yellow"))
     terminal.line(styled(decision.reason, _VERDICT_STYLES[decision.verdict]))
+    if decision.skipped_cases:
+        saved = result.cost_saved
+        money = f" The rest would have cost about {formats.money(saved)}." if saved else ""
+        terminal.line(decision.early_stop_note + money)
     terminal.line(styled(f"Job {job.job} spent {formats.money(job.spent, job.unpriced)}.", "dim"))
 
 

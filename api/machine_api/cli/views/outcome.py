@@ -11,6 +11,7 @@ from machine_api.cli.views import (
     case_checks,
     children,
     comparisons,
+    new_cases,
     optimizations,
     reports,
     runs,
@@ -36,6 +37,7 @@ VIEWS: dict[str, View] = {
     "finetune": training.finetune,
     "evolve": searches.evolved,
     "specialize": children.specialized,
+    "draft_cases": new_cases.drafted,
     "optimize": optimizations.optimized,
     "agree": agreements.report,
 }

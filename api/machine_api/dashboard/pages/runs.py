@@ -62,5 +62,8 @@ def part(visit: Visiting, typed_id: str, number: int, start: Offset = 0) -> Resp
 
 @router.post("/{typed_id}/feedback")
 def feedback(visit: Visiting, typed_id: str, form: Form) -> Response:
-    given = visit.service.runs.add_feedback(typed_id, Mark.model_validate(form))
-    return RedirectResponse(f"/runs/{given.run}", 303)
+    if form.get("mark") == "clear":
+        run = visit.service.runs.clear_feedback(typed_id).run
+    else:
+        run = visit.service.runs.add_feedback(typed_id, Mark.model_validate(form)).run
+    return RedirectResponse(f"/runs/{run}", 303)

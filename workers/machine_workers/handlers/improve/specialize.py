@@ -14,7 +14,7 @@ from machine_core.improve.specialize import steps, validation
 from machine_core.improve.specialize.author import author
 from machine_core.improve.specialize.probe import Sample, unavailable
 from machine_core.improve.specialize.screening import Unusable, drafted_in, screened
-from machine_core.improve.specialize.selection import TOPIC
+from machine_core.improve.specialize.selection import NEAR_DUPLICATE, TOPIC, Distinct
 from machine_core.models.history import WithHistory
 from machine_core.records.faults import ProviderFault, StopReason
 from machine_core.records.run import Run
@@ -105,12 +105,17 @@ def validate(attempt: Attempt, spec: steps.ValidateSpec) -> validation.Validatio
 def screen(attempt: Attempt, spec: steps.ScreenSpec) -> steps.Screened:
     drafts = [(batch, drafted_in(batch.reply)) for batch in spec.batches]
     cases, dropped = [], []
+    with attempt.host.database.read() as tx:
+        known = Distinct([case for cases in spec.known for case in snapshots.get_cases(tx, cases.hash)])
     for batch, items in drafts:
         for position, item in enumerate(items, 1):
             try:
                 case = screened(item, spec.brief.examples[0])
             except Unusable as reason:
                 dropped.append(str(reason))
+                continue
+            if spec.known and not known.admit(case):
+                dropped.append(NEAR_DUPLICATE)
                 continue
             # With the hash, no id is one for which an ancestor's hidden.json has tests.
             case_id = f"{spec.slug}-{batch.number}.{position}-{fingerprint(case).hex()[:6]}"

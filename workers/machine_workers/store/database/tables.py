@@ -48,6 +48,8 @@ versions = Table(
     optional("previous", Integer),  # the version that it replaced
     optional("candidate"),
     optional("forced"),  # the objection that was overridden
+    optional("message"),
+    optional("git_commit"),
 )
 
 candidates = Table(

@@ -13,6 +13,7 @@ from machine_core.models.registry import is_placeholder, placeholders
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.text import excerpt
+from machine_core.stats.evidence import PASSING
 from machine_core.stats.gate import Decision
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.pages import Page, page_of
@@ -50,7 +51,7 @@ class Candidate(Record):
             return f"It is not fully measured. See: machine watch {self.job}"
         if self.manifest.snapshot == live_snapshot:
             return "It is the same as the live version."
-        return None if self.decision.verdict == "better" else self.decision.reason
+        return None if self.decision.verdict in PASSING else self.decision.reason
 
 
 _live = versions.alias("live")

@@ -3,17 +3,20 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Select, exists, func, select
+from sqlalchemy import Select, case, func, select
 
 from machine_core.improve.train.selection import ScoredRun
 from machine_core.models.registry import placeholders
 from machine_core.records.run import Run
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.pages import Page, page_of
-from machine_workers.store.database.tables import checkpoints, feedback, runs, trajectories
+from machine_workers.store.database.tables import checkpoints, runs, trajectories
 from machine_workers.store.runs import images
+from machine_workers.store.runs.marks import LAST_MARK
 
 PAGE = 100  # runs come whole
+
+_SCORE = case((LAST_MARK == "good", 1.0), else_=runs.c.score)  # a person's word outranks the rubric's
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class GoodRunFilter:
 
 def find(tx: Transaction, wanted: GoodRunFilter, before: int | None) -> Page[ScoredRun]:
     """Newest first."""
-    query = _good(select(*runs.c["number", "score"], trajectories.c.body), wanted)
+    query = _good(select(runs.c.number, _SCORE.label("score"), trajectories.c.body), wanted)
     if before is not None:
         query = query.where(runs.c.number < before)
     rows = tx.all(query.order_by(runs.c.number.desc()).limit(PAGE + 1))
@@ -46,12 +49,12 @@ def _good(query: Select[*tuple[Any, ...]], wanted: GoodRunFilter) -> Select[*tup
     query = query.join_from(runs, trajectories, trajectories.c.run == runs.c.id).where(
         runs.c.project == wanted.project,
         runs.c.machine == wanted.machine,
-        runs.c.status == "graded",
-        runs.c.score >= wanted.min_score,
+        (runs.c.status == "graded") | ((runs.c.status == "ungraded") & (LAST_MARK == "good")),
+        wanted.min_score <= _SCORE,
         runs.c.started_at >= wanted.since,
         runs.c.held_out.is_(False),
         runs.c.harness.not_in(placeholders()),
-        ~exists().where(feedback.c.run == runs.c.id, feedback.c.mark != "good"),  # a corrected reply was wrong too
+        func.coalesce(LAST_MARK, "good") == "good",  # a corrected reply was wrong too
     )
     if wanted.base_model is None:
         return query

@@ -33,8 +33,11 @@ def candidates_of(tx: Transaction, job: AnyRow) -> list[str]:
     return list(tx.run(entered.where(jobs.c.root == job.root, jobs.c.lineage.contains(job.id))).scalars())
 
 
-def sides_of(tx: Transaction, candidate: str) -> dict[str, str]:
-    """The suites that measure a candidate, by their keys: `live` and `candidate`."""
+def sides_of(tx: Transaction, candidate: str) -> dict[str, list[str]]:
+    """The suites that measure a candidate, wave by wave, for `live` and for `candidate`."""
     entry = tx.run(select(*jobs.c["root", "parent"]).where(jobs.c.id == candidate)).one()
     beside = jobs.c.root == entry.root, jobs.c.parent == entry.parent, jobs.c.kind == "suite"
-    return {row.key: row.id for row in tx.all(select(*jobs.c["key", "id"]).where(*beside))}
+    sides: dict[str, list[str]] = {}
+    for row in tx.all(select(*jobs.c["key", "id"]).where(*beside).order_by(jobs.c.wave)):
+        sides.setdefault(row.key.split()[0], []).append(row.id)
+    return sides

@@ -1,5 +1,8 @@
 """Which snapshot of a machine is live."""
 
+from collections.abc import Iterable
+from typing import Annotated
+
 from pydantic import Field
 from sqlalchemy import ColumnElement, func, select
 
@@ -11,8 +14,15 @@ from machine_workers.store.database.tables import machines, versions
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
+GitCommit = Annotated[str, Field(pattern="^[0-9a-f]{40,64}$")]
 
-class Version(Record):
+
+class VersionNote(Record):
+    message: str | None = Field(None, max_length=2000, description="Why it was made.")
+    git_commit: GitCommit | None = Field(None, description="HEAD in its author's clone.")
+
+
+class Version(VersionNote):
     project: str
     machine: str
     number: int
@@ -30,10 +40,10 @@ _VERSIONS = select(versions, (machines.c.live == versions.c.number).label("live"
 )
 
 
-def ensure_first(tx: Transaction, project: str, manifest: Manifest, member: str) -> None:
+def ensure_first(tx: Transaction, project: str, manifest: Manifest, member: str, git_commit: str | None = None) -> None:
     """A machine that has no version gets v1 from its files."""
     if tx.insert_new(machines, {"project": project, "name": manifest.name, "live": 1}):
-        tx.insert(versions, [_row(tx, project, manifest, member, 1)])
+        tx.insert(versions, [_row(tx, project, manifest, member, 1) | {"git_commit": git_commit}])
 
 
 def _row(tx: Transaction, project: str, manifest: Manifest, member: str, number: int) -> dict[str, object]:
@@ -52,7 +62,7 @@ def live(tx: Transaction, project: str, machine: str, expected: int | None = Non
     """`expected` is the compare of compare-and-swap. It holds for as long as `tx` has the writers' lock."""
     row = tx.first(_VERSIONS.where(*_of(project, machine), machines.c.live == versions.c.number))
     if row is None:
-        raise NotFound(f"Project {project} has no version of {machine}.")
+        raise NotFound(f"Project {project} has no version of {machine}. It gets v1 when it is first run.")
     if expected not in (None, row.number):
         raise Conflict(
             f"The live version of {machine} has just moved from v{expected} to v{row.number}, so nothing was changed. "
@@ -61,20 +71,38 @@ def live(tx: Transaction, project: str, machine: str, expected: int | None = Non
     return _version(row)
 
 
+def get(tx: Transaction, project: str, machine: str, number: int) -> Version:
+    row = tx.first(_VERSIONS.where(*_of(project, machine), versions.c.number == number))
+    if row is None:
+        raise NotFound(f"Project {project} has no v{number} of {machine}. See: machine versions {machine}")
+    return _version(row)
+
+
 def add(
-    tx: Transaction, replaced: Version, manifest: Manifest, member: str, candidate: str | None, forced: str | None
+    tx: Transaction,
+    replaced: Version,
+    manifest: Manifest,
+    member: str,
+    candidate: str | None,
+    forced: str | None,
+    note: VersionNote,
 ) -> Version:
     """A new version, which becomes the live one."""
     latest = tx.run(select(func.max(versions.c.number)).where(*_of(replaced.project, replaced.machine))).scalar_one()
     history = {"previous": replaced.number, "candidate": candidate, "forced": forced}
+    history |= {"message": note.message, "git_commit": note.git_commit}
     tx.insert(versions, [_row(tx, replaced.project, manifest, member, latest + 1) | history])
     return _move(tx, replaced, latest + 1, "version.committed", member)
 
 
-def revert(tx: Transaction, replaced: Version, member: str) -> Version:
-    if replaced.previous is None:
+def revert(tx: Transaction, replaced: Version, member: str, to: int | None = None) -> Version:
+    """By default to the version that the live one replaced."""
+    number = replaced.previous if to is None else get(tx, replaced.project, replaced.machine, to).number
+    if number is None:
         raise Conflict(f"v{replaced.number} is the first version of {replaced.machine}: there is none to go back to.")
-    return _move(tx, replaced, replaced.previous, "version.reverted", member)
+    if number == replaced.number:
+        raise Conflict(f"v{number} of {replaced.machine} is live already.")
+    return _move(tx, replaced, number, "version.reverted", member)
 
 
 def _move(tx: Transaction, replaced: Version, number: int, event: str, member: str) -> Version:
@@ -105,6 +133,15 @@ def history(tx: Transaction, project: str | None = None, machine: str | None = N
     if machine:
         query = query.where(versions.c.machine == machine)
     return [_version(row) for row in tx.all(query)]
+
+
+def ancestry(among: Iterable[Version]) -> list[Version]:
+    """Of one machine's versions: the live one, the one that it replaced, and so on."""
+    by_number: dict[int | None, Version] = {version.number: version for version in among}
+    line = [version for version in by_number.values() if version.live]
+    while line and line[-1].previous in by_number:
+        line.append(by_number[line[-1].previous])
+    return line
 
 
 def _version(row: AnyRow) -> Version:

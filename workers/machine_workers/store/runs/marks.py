@@ -1,0 +1,97 @@
+"""What people's marks come to: which one counts, taking them back, and the runs that are worth a case."""
+
+from typing import Literal
+
+from pydantic import Field
+from sqlalchemy import ColumnElement, or_, select
+
+from machine_core.models.registry import placeholders
+from machine_core.records.base import Record
+from machine_core.records.case import Case
+from machine_core.records.messages import AssistantMessage, UserMessage
+from machine_core.records.run import Run
+from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.lookup import by_id
+from machine_workers.store.database.pages import Page, page_of
+from machine_workers.store.database.tables import cases, feedback, jobs, runs
+from machine_workers.store.runs.runs import whole
+from machine_workers.store.team import events
+from machine_workers.store.team.events import Event
+
+Reason = Literal["marked", "corrected", "failed"]
+
+_PAGE = 100  # runs are read whole
+
+_LAST = select(feedback).where(feedback.c.run == runs.c.id).order_by(feedback.c.id.desc()).limit(1).correlate(runs)
+LAST_MARK = _LAST.with_only_columns(feedback.c.mark).scalar_subquery()
+_LAST_CORRECTION = _LAST.with_only_columns(feedback.c.text).where(feedback.c.mark == "correct").scalar_subquery()
+
+_REASONS: dict[Reason, ColumnElement[bool]] = {
+    "marked": LAST_MARK.in_(("good", "bad")),
+    "corrected": (LAST_MARK != "good") & _LAST_CORRECTION.is_not(None),
+    "failed": runs.c.passed.is_(False),
+}
+
+
+class Cleared(Record):
+    run: str
+    marks: int
+
+
+class CaseSource(Record):
+    """A run as a case."""
+
+    run: str
+    case: Case | None = Field(description="Null once the run has been pruned.")
+    is_corrected: bool = False
+    held_out: bool | None = Field(description="Which side of the split a suite ran it on. Null if none did.")
+
+
+def clear(tx: Transaction, typed_id: str, member: str, *, everyone: bool) -> Cleared:
+    run = by_id(tx, select(runs.c.id), runs, typed_id).id
+    whose = () if everyone else (feedback.c.member == member,)
+    if count := tx.run(feedback.delete().where(feedback.c.run == run, *whose)).rowcount:
+        events.emit(tx, [Event(kind="run.feedback", run=run, data={"mark": "cleared", "member": member})])
+    return Cleared(run=run, marks=count)
+
+
+def case_sources(
+    tx: Transaction, project: str, machine: str, only: Reason | None, since: float, before: int | None
+) -> Page[CaseSource]:
+    """Newest first."""
+    query = (
+        select(*runs.c["number", "id", "held_out"], jobs.c.kind, cases.c.body.label("case"))
+        .add_columns(LAST_MARK.label("mark"), _LAST_CORRECTION.label("correction"))
+        .outerjoin_from(runs, jobs, jobs.c.id == runs.c.job)
+        .outerjoin(cases, (cases.c.case_set == runs.c.case_set) & (cases.c.position == runs.c.case_position))
+        .where(runs.c.project == project, runs.c.machine == machine, runs.c.started_at >= since)
+        .where(runs.c.harness.not_in(placeholders()), _REASONS[only] if only else or_(*_REASONS.values()))
+    )
+    if before is not None:
+        query = query.where(runs.c.number < before)
+    rows = tx.all(query.order_by(runs.c.number.desc()).limit(_PAGE + 1))
+    return page_of(rows, _PAGE, lambda row: _source(tx, row), "number")
+
+
+def _source(tx: Transaction, row: AnyRow) -> CaseSource:
+    held_out = row.held_out if row.kind == "suite" else None
+    if (run := whole(tx, row.id)) is None:
+        return CaseSource(run=row.id, case=None, held_out=held_out)
+    is_corrected = row.mark != "good" and row.correction is not None
+    expected = row.correction if is_corrected else run.expected
+    if row.mark == "good" and expected is None:
+        expected = run.output
+    # A stored case has its tests too.
+    given = Case.model_validate_json(row.case) if row.case else _asked(run)
+    case = given.model_copy(update={"id": f"run-{row.id}", "expected": expected, "metadata": run.metadata})
+    return CaseSource(run=row.id, case=case, is_corrected=is_corrected, held_out=held_out)
+
+
+def _asked(run: Run) -> Case:
+    """A later exchange of a talk comes with the earlier ones, without their reasoning and costs."""
+    chat = [
+        AssistantMessage(text=said.text, tool_calls=said.tool_calls) if isinstance(said, AssistantMessage) else said
+        for said in run.history
+    ]
+    messages = [*chat, UserMessage(text=run.input)] if chat else []
+    return Case(id=run.id, input=run.input, input_messages=messages, files=run.files)
