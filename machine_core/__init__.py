@@ -3,11 +3,13 @@
 from machine_core import compatibility
 from machine_core.definition.grader import Score
 from machine_core.definition.machine import Machine, define_child, define_machine
+from machine_core.definition.mcp_tools import mcp_tools
 from machine_core.definition.person import Person
 from machine_core.definition.rubric import Criterion
 from machine_core.definition.side_files import instructions_from, model_from
 from machine_core.definition.tool import Tool, tool
 from machine_core.grading.check import check
+from machine_core.grading.common import called, choice, contains, exact, matches, number, valid_json
 from machine_core.grading.hidden_tests import hidden_tests
 from machine_core.grading.jev import jev
 from machine_core.grading.judge import judge
@@ -37,19 +39,27 @@ __all__ = [
     "ToolResult",
     "UserMessage",
     "added_lines",
+    "called",
     "changed_files",
     "check",
+    "choice",
+    "contains",
     "define_child",
     "define_machine",
+    "exact",
     "final_files",
     "hidden_tests",
     "instructions_from",
     "jev",
     "judge",
+    "matches",
+    "mcp_tools",
     "model_from",
+    "number",
     "reasoning_of",
     "tool",
     "tool_calls",
+    "valid_json",
 ]
 
 compatibility.install()

@@ -29,6 +29,7 @@ from machine_core.jobs.agree import AgreeSpec
 from machine_core.jobs.ask import AskSpec
 from machine_core.jobs.check_cases import CheckCasesSpec
 from machine_core.jobs.grade import GradeSpec
+from machine_core.jobs.matrix import MatrixSpec
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
 
@@ -36,6 +37,7 @@ _Submitted: TypeAlias = (
     EvolveSpec
     | SuiteSpec
     | FamilySpec
+    | MatrixSpec
     | GradeSpec
     | CheckCasesSpec
     | CompareSpec

@@ -1,7 +1,8 @@
 """A workspace and the service it uses. The command line and the SDK are both written on this."""
 
+import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,6 +14,9 @@ from machine_api.service.jobs import JobRequest, ResumeRequest
 from machine_api.service.machines import Cases
 from machine_api.state import Address, State
 from machine_core.agents.harnesses import choose_harness
+from machine_core.cases.columns import Reading
+from machine_core.cases.reading import Notify, parse_cases, preview
+from machine_core.cases.selection import select
 from machine_core.definition.keys import load_keys
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.manifest import Manifest
@@ -25,6 +29,7 @@ from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
 from machine_core.records.ids import new_id
 from machine_core.records.money import Nanos, parse_budget
+from machine_core.records.notices import Caution
 from machine_workers.settings import Settings
 from machine_workers.store.database.connection import Database
 from machine_workers.store.scheduling.progress import Job
@@ -41,6 +46,7 @@ class JobOptions:
     models: ModelOptions = field(default_factory=ModelOptions)
     budget: str | None = None
     concurrency: int | None = None
+    label: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,17 @@ class CaseChoice:
     input_field: str | None = None
     expected_field: str | None = None
     encoding: str | None = None
+    input_template: str | None = None
+    columns: str | Sequence[str] | None = None
+    ids: Sequence[str] | None = None
+    where: Sequence[str] | None = None
+    sample: int | None = None
+    failed_in: str | None = None
+    rows: Iterable[object] | None = None  # in place of a file
+
+    @property
+    def is_held_out(self) -> bool:
+        return self.held_out or (self.file is not None and self.file.name.lower().partition(".")[0] == "holdout")
 
 
 def default_options(workspace: Workspace, settings: Settings) -> ModelOptions:
@@ -72,6 +89,12 @@ class Client:
         self.settings = settings
         load_keys(workspace)
         self._stored = lru_cache(_VERSIONS_KEPT)(lambda hash: load_snapshot(self.service.machines.get_snapshot(hash)))
+
+    @cached_property
+    def notify(self) -> Notify:
+        """Where to say what a person should know of their cases before paying for them."""
+        log = logging.getLogger("machine")
+        return lambda notice: (log.warning if isinstance(notice, Caution) else log.info)(notice)
 
     @cached_property
     def address(self) -> Address | None:
@@ -108,19 +131,30 @@ class Client:
         return self.service.machines.put_cases(Cases(cases=list(cases))).model_copy(update={"held_out": held_out})
 
     def read_cases(self, name: str, choice: CaseChoice) -> list[Case]:
-        cases = self.workspace.cases(
-            name,
-            choice.file,
-            held_out=choice.held_out,
+        reading = Reading(
             input_field=choice.input_field,
             expected_field=choice.expected_field,
-            encoding=choice.encoding,
+            input_template=choice.input_template,
+            columns=choice.columns,
         )
-        return cases[: choice.limit]
+        reading = self.workspace.with_own_template(name, reading)
+        if choice.rows is None:
+            cases = self.workspace.cases(
+                name, choice.file, held_out=choice.held_out, encoding=choice.encoding, notify=self.notify, **reading
+            )
+        else:
+            cases = parse_cases(choice.rows, notify=self.notify, **reading)
+        if choice.failed_in:
+            failed = self.service.experiments.outcome(choice.failed_in).failed
+            if not (cases := [case for case in cases if case.id in failed]):
+                raise MachineError(f"None of these cases failed in job {choice.failed_in}, so there is nothing to run.")
+        cases = select(cases, choice.ids or (), choice.where or (), choice.sample)[: choice.limit]
+        if (choice.file or choice.rows is not None or reading["input_template"]) and not choice.is_held_out:
+            self.notify(preview(cases[0]))
+        return cases
 
     def case_set(self, name: str, choice: CaseChoice) -> CaseSet:
-        held_out = choice.held_out or (choice.file is not None and choice.file.stem.lower() == "holdout")
-        return self.upload_cases(self.read_cases(name, choice), held_out=held_out)
+        return self.upload_cases(self.read_cases(name, choice), held_out=choice.is_held_out)
 
     def suite_spec(
         self, name: str, choice: CaseChoice, trials: int | None = None, version: int | str | None = None
@@ -148,6 +182,7 @@ class Client:
             options=self.model_options(options.models),
             budget=self.budget(options),
             concurrency=options.concurrency or defaults.concurrency,
+            label=options.label,
             idempotency_key=new_id(),
         )
 

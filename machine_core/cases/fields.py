@@ -56,7 +56,7 @@ def case_fields(item: Any, columns: Columns, folder: Path) -> Fields:
     """The arguments of `Case`. `id` is empty where the item gives none. Images are looked for in `folder`."""
     if not isinstance(item, str | dict):
         raise CaseFileError("the case is neither text nor an object. Give text in quotes, or an object with an input.")
-    row: Fields = item if isinstance(item, dict) else {columns.input_name: item}
+    row: Fields = columns.derived(item if isinstance(item, dict) else {columns.input_name: item})
     plain, structured, other_names = columns.layout(tuple(row))
     fields = {field: row[name] for field, name in plain.items() if row[name] is not None}
     if isinstance(said := fields.pop("input_messages", None) or fields.get("input"), list | tuple):

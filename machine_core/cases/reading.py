@@ -1,49 +1,87 @@
 """From a file, or from Python values, to a checked list of cases."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, count, islice
 from pathlib import Path
+from textwrap import indent
+from typing import Unpack
 
-from machine_core.cases.columns import Columns
-from machine_core.cases.decoding import read_text
+from machine_core.cases.columns import Columns, Reading
+from machine_core.cases.decoding import read_bytes, read_text
 from machine_core.cases.errors import CaseFileError, quoted, reported
 from machine_core.cases.fields import case_fields, checked_json, fill_ids, images_in
 from machine_core.cases.json_format import Node, json_documents
 from machine_core.cases.tables import table_cases
+from machine_core.cases.typed_formats import frame_cases, parquet_cases, workbook_cases
 from machine_core.records.case import Case, Command
 from machine_core.records.errors import TooLarge
 from machine_core.records.limits import MAX_CASE_SET_BYTES, MAX_CASES, MIB
 
 _DELIMITERS = {".csv": ",;\t|", ".tsv": "\t,;|", ".txt": "\t,;|"}  # Excel names its tab-separated files .txt
 _MOST = f"{MAX_CASES:,} cases or {MAX_CASE_SET_BYTES // MIB} MiB"
-SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", *_DELIMITERS)
+_PREVIEW = 1500
+TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", *_DELIMITERS)
+SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".parquet", *(f"{suffix}.gz" for suffix in TEXT_SUFFIXES))
+
+Notify = Callable[[str], None]
 
 
-def read_cases(path: Path, *, encoding: str | None = None, **chosen_fields: str | None) -> list[Case]:
-    text, suffix, columns = read_text(path, encoding), path.suffix.lower(), Columns(**chosen_fields)
+def read_cases(
+    path: Path, *, encoding: str | None = None, notify: Notify | None = None, **reading: Unpack[Reading]
+) -> list[Case]:
     with reported(path):
-        if suffix not in SUFFIXES:
-            raise CaseFileError(f"the name does not tell the format. End it in one of {', '.join(SUFFIXES)}.")
-        if text.startswith("```"):
-            raise CaseFileError("the cases are inside a Markdown code fence. Remove the two ``` lines.", 1)
-        if suffix in _DELIMITERS:
-            return _build(table_cases(text, columns, _DELIMITERS[suffix]), columns, path)
-        if "json" in suffix:
-            return _build(_unwrapped(json_documents(text), columns), columns, path)
-        from machine_core.cases.yaml_format import yaml_documents
-
-        return _build(_unwrapped(yaml_documents(text), columns), columns, path)
+        columns = Columns(**reading)
+        return _build(_nodes(path, encoding, columns), columns, path, notify)
 
 
-def parse_cases(items: Iterable[object]) -> list[Case]:
-    """Cases given as strings, dicts or `Case` objects, under the same rules as a file's."""
+def _nodes(path: Path, encoding: str | None, columns: Columns) -> Iterable[Node]:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if columns.header and suffix not in (*_DELIMITERS, ".xlsx"):
+        raise CaseFileError("--columns is for a table without a header row. Leave it out.")
+    if suffix == ".xlsx":
+        return workbook_cases(read_bytes(path), columns)
+    if suffix == ".parquet":
+        return parquet_cases(read_bytes(path))
+    text = read_text(path, encoding)
+    if suffix not in TEXT_SUFFIXES:
+        endings = ", ".join(one for one in SUFFIXES if not one.endswith(".gz"))
+        raise CaseFileError(f"the name does not tell the format. End it in one of {endings}.")
+    if text.startswith("```"):
+        raise CaseFileError("the cases are inside a Markdown code fence. Remove the two ``` lines.", 1)
+    if suffix in _DELIMITERS:
+        return table_cases(text, columns, _DELIMITERS[suffix])
+    if "json" in suffix:
+        return _unwrapped(json_documents(text), columns)
+    from machine_core.cases.yaml_format import yaml_documents
+
+    return _unwrapped(yaml_documents(text), columns)
+
+
+def parse_cases(items: Iterable[object], *, notify: Notify | None = None, **reading: Unpack[Reading]) -> list[Case]:
+    """Cases given as a data frame, or as strings, dicts or `Case` objects, under the same rules as a file's."""
     with reported(None):
-        if isinstance(items, str | bytes | Mapping | Case) or not isinstance(items, Iterable):
+        nodes, columns = frame_cases(items), Columns(**reading)
+        if not nodes and (isinstance(items, str | bytes | Mapping | Case) or not isinstance(items, Iterable)):
             raise CaseFileError(f"a list is needed, not one {type(items).__name__}. Put it in a list.")
-        plain = map(_plain, items)
-        return _build(map(Node, plain, count(1)), Columns(), None)
+        rows = (_named(item, columns.header) for item in items)
+        return _build(nodes or map(Node, map(_plain, rows), count(1)), columns, None, notify)
+
+
+def preview(case: Case) -> str:
+    """Its input, as the model will get it."""
+    said = [f"{one.role}: {'[image] ' * len(images_in([one]))}{one.text}" for one in case.input_messages]
+    text = "\n".join([*(said or [case.input]), *(f"after the reply: {turn}" for turn in case.follow_ups)])
+    shown = text if len(text) <= _PREVIEW else f"{text[: _PREVIEW // 2]}\n[…]\n{text[-_PREVIEW // 2 :]}"
+    return f"The first input:\n{indent(shown, '  ')}"
+
+
+def _named(item: object, header: list[str]) -> object:
+    names = header or list(getattr(item, "_fields", []))
+    if isinstance(item, list | tuple) and len(names) == len(item):
+        return dict(zip(names, item, strict=True))
+    return item
 
 
 def _plain(item: object) -> object:
@@ -68,7 +106,7 @@ def _unwrapped(documents: Iterator[Node], columns: Columns) -> Iterable[Node]:
     return chain(first, documents)
 
 
-def _build(nodes: Iterable[Node], columns: Columns, path: Path | None) -> list[Case]:
+def _build(nodes: Iterable[Node], columns: Columns, path: Path | None, notify: Notify | None) -> list[Case]:
     unit, folder = ("line", Path(os.path.normpath(path.absolute().parent))) if path else ("case", Path.cwd())
     cases, lines, size = [], dict[str, int](), 0
     for item, line, _ in nodes:
@@ -86,5 +124,7 @@ def _build(nodes: Iterable[Node], columns: Columns, path: Path | None) -> list[C
     if not cases:
         raise CaseFileError("there are no cases. Add at least one.")
     columns.require_chosen_expected()
+    if notify:
+        columns.warn_of_unused(notify)
     fill_ids(cases)
     return list(map(Case.model_validate, cases))

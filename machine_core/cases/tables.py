@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
 from machine_core.cases.columns import Columns
 from machine_core.cases.errors import CaseFileError, quoted
@@ -23,12 +23,15 @@ def table_cases(text: str, columns: Columns, delimiters: str) -> Iterator[Node]:
     lines = [f"{line}\n" for line in text.split("\n")]
     headers = [(*header, delimiter) for delimiter in delimiters for header in _headers(lines, delimiter, columns)]
     *_, above, delimiter = max(headers, key=lambda header: header[0], default=(0, delimiters[0]))
-    rows = islice(_rows(lines, delimiter), above, None)
+    rows: Iterator[tuple[int, list[str]]] = islice(_rows(lines, delimiter), above, None)
+    if columns.header:
+        delimiter = max(delimiters, key=lambda one: _first_width(lines, one) == len(columns.header))
+        rows = chain([(1, columns.header)], _rows(lines, delimiter))
     for line, cells in islice(rows, 1):
         names = [cell.strip() for cell in cells]
         if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
             raise CaseFileError(f"several columns are named {quoted(*repeated)}. Give each its own name.", line)
-        _, structured, _ = columns.layout(tuple(filter(None, names)), line)
+        _, structured, _ = columns.layout(tuple(columns.derived(dict.fromkeys(filter(None, names)))), line)
         width = max(position for position, name in enumerate(names, 1) if name)
     for line, cells in rows:
         if cells == names and width > 1:  # files joined end to end repeat their header
@@ -40,6 +43,12 @@ def table_cases(text: str, columns: Columns, delimiters: str) -> Iterator[Node]:
                 raise CaseFileError(f"column {position} holds {quoted(cell)} but has no name. Name it.", line)
         row = {name: cell or None for name, cell in zip(names, cells, strict=False) if name}
         yield Node(row | {name: _structure(row[name], name, line) for name in structured.values()}, line)
+
+
+def _first_width(lines: list[str], delimiter: str) -> int:
+    with suppress(CaseFileError, StopIteration):
+        return len(next(_rows(lines, delimiter))[1])
+    return 0
 
 
 def _headers(lines: list[str], delimiter: str, columns: Columns) -> Iterator[tuple[tuple[int, ...], int]]:

@@ -16,6 +16,7 @@ from machine_core.records.limits import MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_FILES, 
 from machine_core.records.paths import path_problem
 
 MACHINE_FILE = "machine.py"
+SHARED_FOLDER = "_shared"
 HIDDEN_FILE = "hidden.json"
 CASE_FILES = {HIDDEN_FILE, *(stem + suffix for stem in ("cases", "holdout") for suffix in SUFFIXES)}
 
@@ -47,12 +48,15 @@ def counterparts(machines: Path, name: str) -> list[str]:
 
 
 def capture(machines: Path, name: str) -> Snapshot:
-    """The folders of the machine, its counterpart and their ancestors. No other machine, case file or secret."""
+    """The folders of the machine, its counterpart and their ancestors, and the shared one if they import it.
+
+    No other machine, case file or secret.
+    """
     files: dict[str, bytes] = {}
     size = 0
     owners = (machines / owner for named in (name, *counterparts(machines, name)) for owner in lineage(named))
-    for owner in dict.fromkeys(owners):
-        if not (owner / MACHINE_FILE).is_file():
+    for owner in [*dict.fromkeys(owners), shared := machines / SHARED_FOLDER]:
+        if not (shared.is_dir() and _import_shared(files) if owner == shared else (owner / MACHINE_FILE).is_file()):
             continue
         for path in _own_files(owner, machines.parent.resolve()):
             if path.parent == owner and path.name.lower() in CASE_FILES:
@@ -68,6 +72,12 @@ def capture(machines: Path, name: str) -> Snapshot:
                 raise DefinitionError(f"{name}: {problem}. Rename the file.")
             files[relative] = _without_a_key(path)
     return Snapshot(machine=name, files=files)
+
+
+def _import_shared(files: dict[str, bytes]) -> bool:
+    """So that a change to shared code makes no new version of a machine that does not use it."""
+    name = re.compile(rb"\b%b\b" % SHARED_FOLDER.encode())
+    return any(path.endswith(".py") and name.search(source) for path, source in files.items())
 
 
 def _own_files(folder: Path, workspace: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -30,6 +30,7 @@ class GraderSummary(Record):
     model: str | None = None
     effort: str | None = None
     runs_commands: bool = False
+    expects: str | None = None  # what it reads each case's `expected` as
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,7 @@ def _cause(error: BaseException, snapshot: Snapshot, package: str) -> str:
     if top == package and is_loop_file(f"{error.name.rpartition('.')[2]}.py"):
         return "loop.py and loop_NAME.py run only in the loop's sandbox, and cannot be imported. Rename the module."
     if top == package:
-        return f"There is no module {error.name} in this machine's folder or an ancestor's, which is all it may import."
+        return f"There is no module {error.name} in this machine's folder or an ancestor's, nor in machines/_shared."
     if top == "machines" or any(path.endswith(f"/{top}.py") for path in snapshot.files):
         return f"Import a machine's own files relatively, as in `from .rubric import rubric`, not as {error.name}."
     return f"The module {error.name} is not installed. Install it here and on every worker."

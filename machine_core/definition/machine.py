@@ -42,6 +42,7 @@ class Machine:
     extra_body: Mapping[str, Any] = field(default_factory=dict)
     output_schema: OutputSchema | None = None
     parent: "Machine | None" = None
+    input_template: str | None = None
     loop: Mapping[str, str] = field(default_factory=dict)  # the files of its own agent loop, which loading fills in
 
     def __post_init__(self) -> None:
@@ -117,6 +118,7 @@ def define_machine(
     rubric: Mapping[str, Criterion],
     evaluator: Mapping[str, Grader],
     model: str = DEFAULT_MODEL,
+    input_template: str | None = None,
     tools: Sequence[Tool] = (),
     max_steps: int = DEFAULT_MAX_STEPS,
     max_output_tokens: int = AGENT_OUTPUT_TOKENS,
@@ -139,6 +141,7 @@ def define_machine(
         intent=intent,
         instructions=instructions,
         model=model,
+        input_template=input_template,
         rubric=dict(rubric),
         evaluator=dict(evaluator),
         tools=tuple(tools),
@@ -165,6 +168,7 @@ def define_child(
     rubric: Mapping[str, Criterion] | None = None,
     evaluator: Mapping[str, Grader] | None = None,
     model: str | None = None,
+    input_template: str | None = None,
     tools: Sequence[Tool] = (),
     max_steps: int | None = None,
     max_output_tokens: int | None = None,
@@ -192,6 +196,7 @@ def define_child(
         intent=intent,
         instructions=f"{parent.instructions}\n\n{instructions}" if instructions else parent.instructions,
         model=model or parent.model,
+        input_template=input_template or parent.input_template,
         rubric={**parent.rubric, **rubric},
         evaluator={**parent.evaluator, **evaluator},
         tools=(*parent.tools, *tools),

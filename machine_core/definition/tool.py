@@ -10,6 +10,7 @@ from typing import Any, get_type_hints, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
+from machine_core.definition.awaiting import awaited
 from machine_core.definition.person import Person
 from machine_core.models.prompt import ToolSchema
 from machine_core.records.errors import DefinitionError, MachineError, describe
@@ -33,8 +34,8 @@ class Tool:
             raise DefinitionError(f"Tool name {self.name!r}: use up to 64 letters, digits, '_' and '-'.")
         if not isinstance(self.input_schema, dict) or self.input_schema.get("type") != "object":
             raise DefinitionError(f'Tool {self.name}: input_schema must be a JSON Schema with "type": "object".')
-        if not callable(self.execute) or inspect.iscoroutinefunction(self.execute):
-            raise DefinitionError(f"Tool {self.name}: give a plain function, not an async one.")
+        if not callable(self.execute):
+            raise DefinitionError(f"Tool {self.name}: give a function.")
 
     @cached_property
     def schema(self) -> ToolSchema:
@@ -56,7 +57,7 @@ class Tool:
             self._signature.bind(**arguments)
         except (ValidationError, TypeError) as error:
             raise MachineError(describe(error)) from None
-        return self.execute(**arguments)
+        return awaited(self.execute(**arguments), blocks=bool(supplied))
 
     def _checked(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if model := self._arguments_model:

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Unpack
 
+from machine_core.cases.columns import Reading
 from machine_core.cases.hidden import attach_hidden
-from machine_core.cases.reading import SUFFIXES, read_cases
+from machine_core.cases.reading import SUFFIXES, TEXT_SUFFIXES, Notify, read_cases
 from machine_core.definition.capture import HIDDEN_FILE, MACHINE_FILE, capture, lineage
 from machine_core.definition.config import CONFIG_FILE, Config, read_config
 from machine_core.definition.loading import Loaded, load_snapshot
@@ -93,11 +95,20 @@ class Workspace:
         stem = "holdout" if held_out else "cases"
         for owner in reversed(lineage(name)):
             found = [path for suffix in SUFFIXES if (path := self.machines / owner / (stem + suffix)).is_file()]
+            found = [path for path in found if path.suffix in TEXT_SUFFIXES] or found  # over a workbook it came from
             if len(found) > 1:
                 raise MachineError(f"Both {found[0]} and {found[1].name} could be the cases. Keep only one.")
             if found:
                 return found[0]
         return None
+
+    def with_own_template(self, name: str, reading: Reading) -> Reading:
+        """Only a machine that names one is imported for it, since the cases of an unapproved one may be read."""
+        sources = (path for owner in lineage(name) for path in (self.machines / owner).glob("*.py"))
+        is_given = reading.get("input_field") or reading.get("input_template")
+        if is_given or not any(b"input_template" in path.read_bytes() for path in sources):
+            return reading
+        return {**reading, "input_template": self.load(name).machine.input_template}
 
     def cases(
         self,
@@ -105,16 +116,16 @@ class Workspace:
         file: Path | None = None,
         *,
         held_out: bool = False,
-        input_field: str | None = None,
-        expected_field: str | None = None,
         encoding: str | None = None,
+        notify: Notify | None = None,
+        **reading: Unpack[Reading],
     ) -> list[Case]:
         """The cases in `file`, else the machine's own, with their hidden tests."""
         file = file or self.case_file(name, held_out=held_out)
         if file is None:
             missing = self.machines / name / ("holdout.json" if held_out else "cases.json")
             raise NotFound(f"{name} has no {'held-out ' * held_out}cases. Write {missing}, or give --cases FILE.")
-        cases = read_cases(file, input_field=input_field, expected_field=expected_field, encoding=encoding)
+        cases = read_cases(file, encoding=encoding, notify=notify, **self.with_own_template(name, reading))
         folders = [*(self.machines / owner for owner in lineage(name)), file.resolve().parent]
         for folder in dict.fromkeys(folders):
             if (folder / HIDDEN_FILE).is_file():

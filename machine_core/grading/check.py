@@ -1,16 +1,17 @@
 """Graders that are plain functions."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import SupportsFloat
 
+from machine_core.definition.awaiting import awaited
 from machine_core.definition.grader import GraderSummary, Grading, Score
 from machine_core.definition.rubric import Criterion
 from machine_core.records.errors import DefinitionError
 from machine_core.records.faults import GraderFault
 from machine_core.records.run import Run
 
-CheckFunction = Callable[[Run], bool | float | Score]
+CheckFunction = Callable[[Run], bool | float | Score | Awaitable[bool | float | Score]]
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Check:
         return GraderSummary(kind="check", name=self.name)
 
     def grade(self, criterion: Criterion, grading: Grading) -> Score:
-        result = self.function(grading.run)
+        result = awaited(self.function(grading.run))
         score = result if isinstance(result, Score) else Score(result)
         if not isinstance(score.value, SupportsFloat) or not 0 <= float(score.value) <= 1:
             raise GraderFault(

@@ -30,6 +30,7 @@ class Scorecard(Record):
     broken: list[str] = Field(default_factory=list, description="The faults that only a change of the grader mends.")
     was_rejected: bool = Field(False, description="A provider refused a judge's call for good.")
     shortened: list[str] = Field(default_factory=list, description="Whose judge saw the run without its middle.")
+    fingerprints: dict[str, str] = Field(default_factory=dict, description="Of how each judge was asked.")
     judges: list[str] = Field(default_factory=list)
     requests: list[ModelRequest] = Field(default_factory=list)
 

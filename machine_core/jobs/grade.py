@@ -19,6 +19,7 @@ class GradeSpec(JobSpec):
 
     machine: Manifest
     runs: list[Annotated[str, Field(max_length=64)]] = Field(min_length=1, max_length=MAX_TRIALS_PER_JOB)
+    reuse: bool = Field(False, description="Keep the verdicts of judges that have not changed.")
 
     @property
     def manifests(self) -> list[Manifest]:

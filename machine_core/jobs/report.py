@@ -1,10 +1,12 @@
 """What a suite's runs add up to."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import math
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from statistics import fmean
+from statistics import fmean, median
 from typing import Literal
 
 from pydantic import Field, SkipValidation
@@ -90,6 +92,19 @@ class CaseResult:
         return fmean(self.scores) if self.scores else None
 
 
+class Slice(Record):
+    value: str
+    cases: int
+    mean: float
+    stderr: float | None
+    pass_rate: float
+
+
+class Slices(Record):
+    by: str
+    slices: list[Slice]
+
+
 class Report(Record):
     """Figures are over graded runs only, and weigh every case alike. They are None when nothing was graded."""
 
@@ -121,6 +136,9 @@ class Report(Record):
     agent_cost: int = 0
     judge_cost: int = 0
     model_seconds: float = 0
+    latency_median: float | None = Field(None, description="Of finished runs: seconds of the model and the tools.")
+    latency_p95: float | None = None
+    by_model: dict[str, float] = Field(default_factory=dict, description="Each one's mean, if there are several.")
     cases: list[CaseResult] = Field(default_factory=list)
 
     @property
@@ -131,19 +149,38 @@ class Report(Record):
     def warnings(self) -> list[str]:
         """What to know before trusting the figures."""
         symptoms = [f"{plural(count, 'run')} {EXPLANATIONS[symptom]}" for symptom, count in self.symptoms.items()]
-        return [*symptoms, *(f"{count:,} × {cause}" for cause, count in self.exceptions.items())]
+        means = ", ".join(f"{model} {mean:.3f}" for model, mean in self.by_model.items())
+        pooled = [f"These figures pool several models: {means}. `grade --job JOB` takes one suite."] * bool(means)
+        return [*pooled, *symptoms, *(f"{count:,} × {cause}" for cause, count in self.exceptions.items())]
+
+    def sliced(self, by: str, values: Mapping[str, str]) -> Slices:
+        """`values` gives each case's, by its id."""
+        groups = defaultdict[str, list[CaseResult]](list)
+        for case in (case for case in self.cases if case.scores):
+            groups[values[case.id]].append(case)
+
+        def of(value: str, cases: list[CaseResult]) -> Slice:
+            mean, stderr = estimate([fmean(case.scores) for case in cases])
+            pass_rate = fmean(case.passed / len(case.scores) for case in cases)
+            return Slice(value=value, cases=len(cases), mean=mean, stderr=stderr, pass_rate=pass_rate)
+
+        return Slices(by=by, slices=[of(value, groups[value]) for value in sorted(groups)])
 
     def with_runs(self, runs: Iterable[RunSummary]) -> "Report":
         """This report, filled in from its runs, which are read once and not kept."""
         cases: dict[str, CaseResult] = {}
         stop_reasons, symptoms, exceptions = Counter[str](), Counter[Symptom](), Counter[str]()
-        harnesses, models = set(), set()
+        harnesses, models, latencies = set(), set(), array("d")
+        scores_by_model = defaultdict[str, defaultdict[str, list[float]]](lambda: defaultdict(list))
         usage, judge_usage, agent_cost, judge_cost, model_seconds = Usage(), Usage(), 0, 0, 0.0
         for run in runs:
             case_id = run.case_id or run.id
             cases.setdefault(case_id, CaseResult(case_id, run.input)).add(run)
             if run.stop_reason:
                 stop_reasons[run.stop_reason] += 1
+                latencies.append(run.model_seconds + run.tool_seconds)
+            if run.score is not None and not self.model:
+                scores_by_model[run.model][case_id].append(run.score)
             if run.symptoms or run.exceptions:
                 symptoms.update(run.symptoms)
                 exceptions.update(run.exceptions)
@@ -153,7 +190,8 @@ class Report(Record):
             agent_cost += run.cost
             judge_cost += run.judge_cost
             model_seconds += run.model_seconds
-        results = list(cases.values())
+        results, ordered = list(cases.values()), sorted(latencies)
+        by_model = {model: fmean(map(fmean, scores.values())) for model, scores in scores_by_model.items()}
         return self.model_copy(
             update={
                 **_figures([case for case in results if case.scores], self.trials),
@@ -168,6 +206,9 @@ class Report(Record):
                 "agent_cost": agent_cost,
                 "judge_cost": judge_cost,
                 "model_seconds": model_seconds,
+                "latency_median": median(ordered) if ordered else None,
+                "latency_p95": ordered[math.ceil(0.95 * len(ordered)) - 1] if ordered else None,
+                "by_model": by_model if len(by_model) > 1 else {},
             }
         )
 

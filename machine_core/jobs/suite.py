@@ -10,7 +10,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.jobs.report import CaseResult, Report, RunSummary
 from machine_core.jobs.spec import Failure, FanOut, JobSpec, Queue, StagedSpec, Stages
 from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
-from machine_core.models.routing import Route, Routing
+from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
 from machine_core.records.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
@@ -29,6 +29,8 @@ class SuiteSpec(JobSpec):
     trials: int = Field(1, ge=1, le=MAX_TRIALS_PER_CASE)
     grade: bool = Field(True, description="False only makes the runs.")
     rubric: Manifest | None = Field(None, description="Grade by another snapshot's rubric than the machine's own.")
+    model: Name | None = Field(None, description="For the agent alone, over the job's options, as in a matrix.")
+    packages: dict[Name, Name] = Field(default_factory=dict, description="The versions of those that it imports.")
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
@@ -51,11 +53,19 @@ class SuiteSpec(JobSpec):
     def case_sets(self) -> list[CaseSet]:
         return [self.cases]
 
+    def agent_route(self, routing: Routing) -> Route:
+        if self.model:
+            routing = routing.model_copy(update={"options": routing.options.model_copy(update={"model": self.model})})
+        return routing.agent(self.machine.model)
+
+    def speaker_routes(self, routing: Routing) -> list[Route]:
+        return [self.agent_route(routing), *(routing.agent(side.model) for side in self.machine.speakers[1:])]
+
     def judge_routes(self, routing: Routing) -> list[Route]:
         return self.graded_by.judge_routes(routing) if self.grade else []
 
     def routes(self, routing: Routing) -> list[Route]:
-        return [*(routing.agent(side.model) for side in self.machine.speakers), *self.judge_routes(routing)]
+        return [*self.speaker_routes(routing), *self.judge_routes(routing)]
 
     @property
     def fan_out(self) -> FanOut:
@@ -81,7 +91,8 @@ class SuiteSpec(JobSpec):
 
     def max_call_cost(self, routing: Routing) -> Nanos:
         request_bytes = len(self.machine.model_dump_json(include={"instructions", "tools"}))
-        calls = [(routing.agent(side.model), side.max_output_tokens) for side in self.machine.speakers]
+        caps = (side.max_output_tokens for side in self.machine.speakers)
+        calls = list(zip(self.speaker_routes(routing), caps, strict=True))
         calls += [(judge, JUDGE_OUTPUT_TOKENS) for judge in self.judge_routes(routing)]
         return max(route.worst_case(request_bytes, output_tokens) or 0 for route, output_tokens in calls)
 
@@ -91,7 +102,7 @@ class SuiteSpec(JobSpec):
         if not (machine.tools or machine.runs_commands or machine.counterpart):
             return 0
         average_history = machine.max_steps * _TOKENS_A_STEP_ADDS // 2
-        average_call = routing.agent(machine.model).worst_case(average_history, machine.max_output_tokens)
+        average_call = self.agent_route(routing).worst_case(average_history, machine.max_output_tokens)
         return min(machine.max_steps * (average_call or 0), MAX_AMOUNT)
 
 

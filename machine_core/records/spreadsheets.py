@@ -20,3 +20,8 @@ def _cell(value: Any) -> Any:
     if isinstance(value, str):
         return ("'" if value.lstrip().startswith(_FORMULA_STARTS) else "") + printable(value)
     return value
+
+
+def as_given(cell: str) -> str:
+    """Without the quote that `write_csv` may have put first."""
+    return cell.removeprefix("'") if cell[1:].lstrip().startswith(_FORMULA_STARTS) else cell

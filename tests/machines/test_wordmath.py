@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from machine_core import AssistantMessage, Run
-from machines.wordmath.machine import same_number
+from machine_core import AssistantMessage, Run, number
+from machine_core.records.faults import GraderFault
 from tests.machines.scripted_run import WORKSPACE
 from tests.support.seeded import seeded
 
 
 def grade(reply, expected):
-    return same_number(Run(input="?", expected=expected, trajectory=[AssistantMessage(text=reply)]))
+    return number().function(Run(input="?", expected=expected, trajectory=[AssistantMessage(text=reply)]))
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,29 @@ def grade(reply, expected):
         ("Answer:\n- 18 eggs", 18),
         ("0.00001", 1e-5),
         ("0", 0),
+        ("2½ cups", 2.5),
+        (r"\boxed{\frac12}", 0.5),
+        (r"\boxed{2^{10}}", 1024),
+        ("It is 2¹⁰", 1024),
+        ("3e3", 3000),
+        (r"\boxed{12 \text{ T-shirts}}", 12),
+        (r"\boxed{1.5 \times 10^{-3}}", 0.0015),
+        ("24 m^2", 24),
+        ("24 m²", 24),
+        (r"\boxed{x = 24 \text{ cm}^2}", 24),
+        (r"\boxed{90^\circ}", 90),
+        ("12000", "1.20E+04"),
+        ("60.5", "60,5"),
+        ("1.234,56 €", 1234.56),
+        ("1\u202f234\u202f567", "1'234'567"),
+        ("₹1,00,000", "1 lakh"),
+        ("$1.5 million", 1_500_000),
+        ("2 hundred thousand", "200k"),
+        ("Answer: –4", -4),
+        ("negative 4", -4),
+        ("25%", 25),
+        (r"\boxed{25\%}", 0.25),
+        ("\uff11\uff18", "18 eggs"),
         ("18", "9 + 9 makes it.\n#### 18"),
     ],
 )
@@ -64,7 +87,28 @@ def test_the_final_answer_is_found(reply, answer):
 
 
 @pytest.mark.parametrize(
-    "reply", ["", "Answer: N", "180", "1.8", "-18", "18.01", "18/0", "18 or 19", "18" * 5000], ids=len
+    "reply",
+    [
+        "",
+        "Answer: N",
+        "180",
+        "1.8",
+        "-18",
+        "18.01",
+        "18/0",
+        "18 or 19",
+        "18" * 5000,
+        r"\boxed{18\sqrt{3}}",
+        "Answer: 18π",
+        "Answer: 18 + √3",
+        "√18",
+        r"\boxed{18x}",
+        r"\boxed{18 + y}",
+        r"\boxed{\frac{18}{y}}",
+        "18e999999",
+        "18 million",
+    ],
+    ids=len,
 )
 def test_a_wrong_reply_scores_nothing_and_says_why(reply):
     score = grade(reply, 18)
@@ -72,9 +116,11 @@ def test_a_wrong_reply_scores_nothing_and_says_why(reply):
     assert "expected 18" in score.reason
 
 
-@pytest.mark.parametrize("expected", [None, "", "many", True])
+@pytest.mark.parametrize(
+    "expected", [None, "", "many", True, "3 or 4", r"2\sqrt{3}", "1/0", "3:45", "#DIV/0!", "12.000", "2x", [18]]
+)
 def test_a_case_without_a_number_is_not_scored(expected):
-    with pytest.raises(ValueError, match="expected"):
+    with pytest.raises(GraderFault, match="expected"):
         grade("18", expected)
 
 
@@ -84,10 +130,10 @@ def test_a_case_without_a_number_is_not_scored(expected):
     st.decimals(-(10**9), 10**9, places=2),
     st.sampled_from(["Answer: {}", "A: ${:,}", "#### {:,}", r"\boxed{{{}}}.", "The answer is **{:,}** for all 3."]),
 )
-def test_a_marked_answer_is_read_whatever_comes_before(noise, number, form):
+def test_a_marked_answer_is_read_whatever_comes_before(noise, value, form):
     assert grade(noise, 18).value in (0, 1)
-    assert grade(f"{noise}\n{form.format(number)}", float(number)).value == 1
-    assert grade(f"{noise}\n{form.format(number + 1)}", float(number)).value == 0
+    assert grade(f"{noise}\n{form.format(value)}", float(value)).value == 1
+    assert grade(f"{noise}\n{form.format(value + 1)}", float(value)).value == 0
 
 
 def test_every_expected_answer_follows_from_its_working():

@@ -26,6 +26,11 @@ HEADINGS = {
         "cases": ("cases:CASES", "Add cases: have a model draft them, or make them from runs."),
         "check-cases": ("cases:check_cases", "Find the cases that cannot tell a good run from a bad one."),
     },
+    "Experiments": {
+        "matrix": ("experiments:matrix", "Run models × instructions on the same cases."),
+        "diff": ("experiments:diff", "Pair two stored suites, case by case."),
+        "results": ("experiments:results", "Write a job's runs to a file, or slice its score."),
+    },
     "Improving": {
         "compare": ("compare:compare", "Set the working tree against a git revision."),
         "optimize": ("optimize:optimize", "Have a model rewrite the instructions."),

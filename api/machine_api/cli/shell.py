@@ -46,7 +46,9 @@ class Shell(OptionGroup):
 
     @cached_property
     def client(self) -> Client:
-        return Client(self.workspace, Settings.read())
+        client = Client(self.workspace, Settings.read())
+        client.notify = lambda notice: self.terminal.notices([notice])
+        return client
 
     @property
     def service(self) -> Service:
@@ -70,13 +72,14 @@ class ModelFlags(OptionGroup):
     budget: Annotated[str | None, Option(help="A hard cap in dollars, or `none`. A new job's default is 1.")] = None
     price_as: Annotated[str | None, Option(help="Charge the model at this other model's price.")] = None
     concurrency: Annotated[int | None, Option(min=1, max=MAX_CONCURRENCY, help="The most trials in flight.")] = None
+    label: Annotated[str | None, Option(help="A name for a new job, shown by `machine jobs`.")] = None
 
     @property
     def options(self) -> JobOptions:
         models = ModelOptions(
             **{name: value for name, value in vars(self).items() if name in ModelOptions.model_fields}
         )
-        return JobOptions(models, self.budget, self.concurrency)
+        return JobOptions(models, self.budget, self.concurrency, self.label)
 
 
 Trials = Annotated[int | None, Option(min=1, max=MAX_TRIALS_PER_CASE, help="Runs of each case. By default, 3.")]
@@ -89,12 +92,14 @@ Limit = Annotated[int, Option(min=1, help="How many to list.")]
 @dataclass
 class CaseFlags(OptionGroup):
     file: Annotated[
-        Path | None, Option("--cases", help="JSON, JSON Lines, CSV, TSV or YAML. By default, the machine's own.")
+        Path | None, Option("--cases", help="JSON(L), CSV, YAML, xlsx or Parquet. By default, the machine's own.")
     ] = None
     held_out: Annotated[bool, Option("--holdout", help="Use the machine's held-out cases.")] = False
     limit: Annotated[int | None, Option(min=1, help="Only the first so many cases.")] = None
     input_field: Annotated[str | None, Option(help="The column that holds the input.")] = None
     expected_field: Annotated[str | None, Option(help="The column that holds the expected answer.")] = None
+    input_template: Annotated[str | None, Option(help="Build the input from columns: '{{body}} {{question}}'.")] = None
+    columns: Annotated[str | None, Option(help="Names for a table without a header: question,answer.")] = None
     encoding: Annotated[str | None, Option(help="The cases file's, if it is not Unicode or Windows-1252.")] = None
 
     @property

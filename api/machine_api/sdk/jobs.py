@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic, TypeVar, Unpack
+from typing import Any, Generic, TypeVar, Unpack
 
 from machine_api.improve.specialize import write_child
 from machine_api.sdk.options import Options, checked, job_options
 from machine_api.sdk.work import Work
-from machine_api.service.records import Candidate, Event, Job, Version
+from machine_api.service.records import Candidate, Event, Job, RunDetail, Version
+from machine_api.workspace.suite_files import as_columns, details, rows_of, suites_of
 from machine_api.workspace.versions import Versioning
 from machine_core.improve.specialize.job import Specialized
 from machine_core.records.errors import MachineError
+from machine_core.records.extras import extra
 from machine_core.records.limits import MAX_PAGE
 from machine_core.stats.gate import Decision
 
@@ -78,6 +80,16 @@ class JobHandle(Generic[Result]):
         """Without waiting. For an unfinished suite, its report so far."""
         result: Result | None = self._work.client.service.jobs.result(self.id).parsed()
         return result
+
+    def runs(self) -> Iterator[RunDetail]:
+        """Without waiting: each run whole with its scorecards, of a suite or of the suites in a matrix."""
+        service = self._work.client.service
+        return (run for suite in suites_of(service, self.status()) for run in details(service, suite))
+
+    def to_pandas(self) -> Any:
+        """Wait until it comes to rest, and give a row for each run, as `machine results` writes them."""
+        pandas, client = extra("pandas", "pandas"), self._work.client
+        return pandas.DataFrame(as_columns(rows_of(client.service, suites_of(client.service, client.wait(self.id)))))
 
     def events(self) -> Iterator[Event]:
         """From the job's start until it comes to rest."""

@@ -14,6 +14,7 @@ from machine_api.improve.evolve import evolve_spec
 from machine_api.improve.optimize import optimize_spec
 from machine_api.improve.specialize import SpecializeOptions, specialize_spec
 from machine_api.improve.train import TrainOptions, train_spec
+from machine_api.sdk.cases import Cases, SuiteOptions, split
 from machine_api.sdk.exchanges import Exchange, SessionHandle
 from machine_api.sdk.jobs import CandidateHandle, JobHandle
 from machine_api.sdk.options import Options, checked, job_options
@@ -21,8 +22,8 @@ from machine_api.sdk.work import Work, log
 from machine_api.service.deadline import Deadline
 from machine_api.service.records import Feedback, Mark, Version, every
 from machine_api.sessions.session import Session, checked_input
+from machine_api.workspace.experiments import suite_spec
 from machine_api.workspace.versions import Versioning
-from machine_core.cases.reading import parse_cases
 from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
 from machine_core.grading.scorecard import Scorecard
@@ -34,7 +35,6 @@ from machine_core.improve.train.finetune import Hyperparameters
 from machine_core.improve.train.job import TrainReport
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report, RunSummary
-from machine_core.jobs.suite import SuiteSpec
 from machine_core.kinds import AnySpec
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
@@ -158,28 +158,19 @@ class MachineHandle:
 
     def suite(
         self,
-        cases: File | Sequence[str | Case | Mapping[str, Any]] | None = None,
+        cases: Cases | None = None,
         *,
         trials: int | None = None,
         holdout: bool = False,
         limit: int | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[SuiteOptions],
     ) -> JobHandle[Report]:
-        """`cases` is a file, or a list of inputs, dicts and cases. By default, the machine's own."""
-        client = self._work.client
+        """`cases` is a file, a data frame, or an iterable of inputs, dicts and cases. By default, its own."""
+        client, (choice, rest) = self._work.client, split(cases, holdout, limit, options)
         _require_positive(trials=trials, limit=limit)
         with checked():
-            if cases is None or isinstance(cases, str | os.PathLike):
-                return self._submit(
-                    client.suite_spec(self.name, CaseChoice(_path(cases), holdout, limit), trials, self._use.version),
-                    options,
-                )
-            spec = SuiteSpec(
-                machine=client.upload(self._load()),
-                cases=client.upload_cases(parse_cases(cases)[:limit], held_out=holdout),
-                trials=trials or client.workspace.config.defaults.trials,
-            )
-        return self._submit(spec, options)
+            spec = suite_spec(client, self._load(), client.case_set(self.name, choice), trials)
+        return self._submit(spec, rest)
 
     def propose(
         self,

@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
     price_as: str
     budget: float | str  # dollars, or "none"
     concurrency: int
+    label: str
 
 
 def job_options(*layers: Options) -> JobOptions:
@@ -35,7 +36,10 @@ def job_options(*layers: Options) -> JobOptions:
     budget = given.get("budget")
     with checked():
         return JobOptions(
-            ModelOptions.model_validate(given), None if budget is None else str(budget), given.get("concurrency")
+            ModelOptions.model_validate(given),
+            None if budget is None else str(budget),
+            given.get("concurrency"),
+            given.get("label"),
         )
 
 

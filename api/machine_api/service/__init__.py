@@ -4,6 +4,7 @@ from typing import get_type_hints
 
 from machine_api.service.archive import Archive
 from machine_api.service.endpoints import Caller, Remote, Resource
+from machine_api.service.experiments import Experiments
 from machine_api.service.grading import Regrading
 from machine_api.service.jobs import Jobs
 from machine_api.service.ledger import Ledger
@@ -23,6 +24,7 @@ class Service:
     jobs: Jobs
     runs: Runs
     grading: Regrading
+    experiments: Experiments
     machines: Machines
     versions: Versions
     archive: Archive

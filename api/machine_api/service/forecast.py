@@ -5,6 +5,7 @@ from statistics import fmean
 
 from pydantic import Field
 
+from machine_core.jobs.matrix import MatrixSpec
 from machine_core.jobs.report import RunSummary
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
@@ -27,6 +28,8 @@ class Forecast(Record):
 
 
 def forecast(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> Forecast:
+    if isinstance(spec, MatrixSpec):
+        spec = FamilySpec(suites=[cell.suite for cell in spec.cells])
     if not isinstance(spec, SuiteSpec | FamilySpec):
         raise MachineError("Only a suite can be forecast.")
     suites = spec.suites if isinstance(spec, FamilySpec) else [spec]
@@ -35,7 +38,7 @@ def forecast(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> Forec
     concurrency = min(job_settings.concurrency, slots or job_settings.concurrency, planned)
 
     def model_of(suite: SuiteSpec) -> str:
-        return job_settings.routing.agent(suite.machine.model).model
+        return suite.agent_route(job_settings.routing).model
 
     samples = [
         (suite, runs.to_go_by(tx, job_settings.project, suite.machine.name, model_of(suite))) for suite in suites

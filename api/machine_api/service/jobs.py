@@ -8,6 +8,7 @@ from sqlalchemy.exc import IntegrityError
 
 from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.forecast import Forecast, forecast
+from machine_api.service.grading import require_gradable_cases
 from machine_api.service.pricing import choose_routing, require_callable
 from machine_core.agents.harnesses import usual_concurrency
 from machine_core.definition.config import ProjectName
@@ -41,6 +42,7 @@ class JobRequest(Record):
     options: ModelOptions = Field(default_factory=ModelOptions)
     budget: Amount | None = Field(NANOS_PER_DOLLAR, description="In nanodollars. Null lifts the job's own limit.")
     concurrency: Concurrency | None = None
+    label: ProjectName | None = Field(None, description="A name of your own, for lists of jobs.")
     idempotency_key: str | None = Field(
         None, min_length=1, max_length=200, description="Submitting again with the same key gives the same job."
     )
@@ -71,6 +73,7 @@ class Jobs(Resource):
             return self.get(earlier)
         job_settings = self._job_settings(request)
         self._require_open_files(request.spec, job_settings.concurrency)
+        require_gradable_cases(self.backend.database, request.spec)
         with self.backend.database.write() as tx:
             snapshots.require_uploaded(tx, request.spec)
             above = accounts.above_a_new_job(tx, self.member.name, request.budget)
@@ -99,7 +102,7 @@ class Jobs(Resource):
         routing = choose_routing(self, request.options, request.spec.routes)
         most = EMBEDDED_CONCURRENCY if self.backend.embedded else MAX_CONCURRENCY
         concurrency = request.concurrency or usual_concurrency(routing, request.spec.routes(routing)) or most
-        return JobSettings(request.project, self.member.name, routing, concurrency, runner=None)
+        return JobSettings(request.project, self.member.name, routing, concurrency, runner=None, label=request.label)
 
     def _require_open_files(self, spec: JobSpec, concurrency: int) -> None:
         if self.backend.embedded:

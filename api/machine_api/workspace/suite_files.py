@@ -1,17 +1,22 @@
-"""A suite's runs as files for other programs: JUnit XML, CSV and JSON Lines."""
+"""A suite's runs as files for other programs: JUnit XML, CSV, JSON Lines and Parquet."""
 
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from machine_api.service import Service
+from machine_api.service.records import RunDetail
+from machine_core.cases.template import as_text
 from machine_core.jobs.report import Report, RunSummary
 from machine_core.records.errors import MachineError
+from machine_core.records.extras import extra
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import to_dollars
 from machine_core.records.spreadsheets import write_csv
@@ -23,41 +28,97 @@ _COLUMNS = (
     *("run", "machine", "version", "model", "case", "trial", "status", "stop_reason", "error", "score", "passed"),
     *("input", "expected", "output", "input_tokens", "output_tokens", "cost_usd", "judge_cost_usd", "seconds"),
 )
+_SUITES = ("suite", "run")
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
+
+
+Row = dict[str, Any]
 
 
 class Suite(NamedTuple):
     job: str
     report: Report
+    key: str | None = None
+    label: str | None = None
 
 
 def suites_of(service: Service, job: Job) -> list[Suite]:
-    """Its own, or those of a family's machines."""
-    members = [job] if job.kind == "suite" else every(lambda cursor: service.jobs.find(parent=job.job, cursor=cursor))
-    suites = [Suite(member.job, service.jobs.result(member.job).parsed()) for member in members]
-    return sorted(suites, key=lambda suite: suite.report.machine)
+    """Its own, or those of its children: a family's machines, a matrix's cells or a comparison's sides."""
+    own = [job] if job.kind in _SUITES else every(lambda cursor: service.jobs.find(parent=job.job, cursor=cursor))
+    members = (member for member in own if member.kind in _SUITES)
+    suites = [Suite(one.job, service.jobs.result(one.job).parsed(), one.key, job.label) for one in members]
+    if not suites and job.kind != "family":
+        raise MachineError(f"Job {job.job} has made no runs of its own. Name the suite that made them.")
+    return sorted(suites, key=lambda suite: (suite.report.machine, suite.key or ""))
 
 
 def require_writable(junit: Path | None, out: Path | None) -> None:
     """Before the suite is paid for."""
-    if out and out.suffix.lower() not in (".csv", ".jsonl"):
-        raise MachineError(f"--out {out}: end its name in .csv or .jsonl.")
+    if out and out.suffix.lower() not in WRITERS:
+        raise MachineError(f"--out {out}: end its name in .csv or .jsonl, or in .parquet.")
+    if out and out.suffix.lower() == ".parquet":
+        extra("pyarrow.parquet", "parquet")
     for path in filter(None, (junit, out)):
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise MachineError(f"Cannot write {path}. Name another file.")
 
 
-def write_runs(service: Service, suites: Sequence[Suite], path: Path) -> None:
-    """One row a run."""
-    rows = (_row(service, run) for suite in suites for run in _runs(service, suite))
+def details(service: Service, suite: Suite) -> Iterator[RunDetail]:
+    """In the order of the cases."""
+    return (service.runs.get(run.id) for run in _runs(service, suite))
+
+
+def rows_of(service: Service, suites: Sequence[Suite]) -> Iterator[Row]:
+    for suite in suites:
+        setup = service.experiments.outcome(suite.job).setup
+        common = {"job": suite.job, "cell": suite.key, "label": suite.label, "setup": setup}
+        yield from (_row(detail) | common for detail in details(service, suite))
+
+
+def write_runs(service: Service, suites: Sequence[Suite], path: Path) -> int:
+    """One row a run. Gives how many."""
+    written = count()
+    WRITERS[path.suffix.lower()]((row for row, _ in zip(rows_of(service, suites), written, strict=False)), path)
+    return next(written)
+
+
+def _write_json_lines(rows: Iterable[Row], path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        if path.suffix.lower() == ".jsonl":
-            file.writelines(json.dumps(row) + "\n" for row in rows)
-            return
-        criteria = dict.fromkeys(name for suite in suites for name in suite.report.criteria)
-        columns = [*_COLUMNS, *(f"{field}.{name}" for name in criteria for field in ("scores", "reasons"))]
-        write_csv(file, columns, map(_flat, rows))
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def _write_csv(rows: Iterable[Row], path: Path) -> None:
+    columns = dict.fromkeys(_COLUMNS)
+    with TemporaryFile("w+") as spool:  # the last row may add a column
+        for row in map(_flat, rows):
+            columns |= dict.fromkeys(row)
+            spool.write(json.dumps(row) + "\n")
+        spool.seek(0)
+        with path.open("w", encoding="utf-8", newline="") as file:
+            write_csv(file, list(columns), map(json.loads, spool))
+
+
+def _write_parquet(rows: Iterable[Row], path: Path) -> None:
+    arrow = extra("pyarrow", "parquet")
+
+    def typed(values: list[Any]) -> Any:
+        try:
+            return arrow.array(values)
+        except (arrow.ArrowException, OverflowError):  # a column has one type
+            return arrow.array([None if value is None else as_text(value) for value in values])
+
+    table = arrow.table({name: typed(values) for name, values in as_columns(rows).items()})
+    extra("pyarrow.parquet", "parquet").write_table(table, path)
+
+
+WRITERS = {".csv": _write_csv, ".jsonl": _write_json_lines, ".parquet": _write_parquet}
+
+
+def as_columns(rows: Iterable[Row]) -> dict[str, list[Any]]:
+    flat = list(map(_flat, rows))
+    names = dict.fromkeys(chain(_COLUMNS, *flat))
+    return {name: [row.get(name) for row in flat] for name in names}
 
 
 def _runs(service: Service, suite: Suite) -> Iterator[RunSummary]:
@@ -66,8 +127,8 @@ def _runs(service: Service, suite: Suite) -> Iterator[RunSummary]:
     return iter(sorted(found, key=lambda run: (places.get(run.case_id or "", 0), run.trial)))
 
 
-def _row(service: Service, run: RunSummary) -> dict[str, Any]:
-    detail = service.runs.get(run.id)
+def _row(detail: RunDetail) -> Row:
+    run = detail.summary
     whole = detail.run or run
     return {
         "run": run.id,
@@ -83,13 +144,15 @@ def _row(service: Service, run: RunSummary) -> dict[str, Any]:
         "seconds": round(run.model_seconds + run.tool_seconds, 3),
         "scores": run.scores,
         "reasons": {name: score.reason for card in detail.scorecards[:1] for name, score in card.scores.items()},
+        "metadata": detail.run.metadata if detail.run else {},
     }
 
 
-def _flat(row: dict[str, Any]) -> dict[str, Any]:
-    by_criterion = {f"{field}.{name}": value for field in ("scores", "reasons") for name, value in row[field].items()}
-    expected = json.dumps(row["expected"]) if isinstance(row["expected"], list | dict) else row["expected"]
-    return {**row, **by_criterion, "expected": expected}
+def _flat(row: Row) -> Row:
+    flat = {name: value for name, value in row.items() if name not in ("scores", "reasons", "metadata")}
+    flat |= {f"{field}.{name}": row[field].get(name) for name in row["scores"] for field in ("scores", "reasons")}
+    flat |= {f"metadata.{name}": value for name, value in row["metadata"].items()}
+    return {name: as_text(value) if isinstance(value, list | dict) else value for name, value in flat.items()}
 
 
 def write_junit(service: Service, suites: Sequence[Suite], path: Path) -> None:
@@ -103,8 +166,8 @@ def write_junit(service: Service, suites: Sequence[Suite], path: Path) -> None:
             test = SubElement(element, "testcase", classname=machine, name="trials without a run")
             SubElement(test, "error", message=f"{missing:,} of {suite.report.planned:,} trials have no run.")
     for element in (root, *root):
-        for count, tag in {"tests": "testcase", "failures": "failure", "errors": "error"}.items():
-            element.set(count, str(sum(1 for _ in element.iter(tag))))
+        for name, tag in {"tests": "testcase", "failures": "failure", "errors": "error"}.items():
+            element.set(name, str(sum(1 for _ in element.iter(tag))))
     ElementTree.indent(root)
     ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
 

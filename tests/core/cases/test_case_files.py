@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from machine_core.cases import reading
 from machine_core.cases.decoding import read_text
 from machine_core.cases.hidden import attach_hidden
-from machine_core.cases.reading import SUFFIXES, parse_cases, read_cases
+from machine_core.cases.reading import TEXT_SUFFIXES, parse_cases, read_cases
 from machine_core.records.case import Case, Command
 from machine_core.records.errors import MachineError, NotFound, TooLarge
 from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MAX_NESTING
@@ -180,7 +180,7 @@ REFUSALS = [
     ("yaml", "- a\n- \x1b[0m", None, "#x001b"),
     ("yaml", "- !<%ED%A0%80> a", None, "not valid YAML"),
     ("yaml", "- <<: a", 1, "merges objects only"),
-    *[(suffix[1:], " \n", None, "no cases") for suffix in SUFFIXES],
+    *[(suffix[1:], " \n", None, "no cases") for suffix in TEXT_SUFFIXES],
 ]
 
 

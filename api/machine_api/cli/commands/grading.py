@@ -1,12 +1,15 @@
 """grade and agree."""
 
+from dataclasses import replace
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from machine_api.cli.following import run_job
 from machine_api.cli.shell import Detach, Exit, ModelFlags, Shell, Verbose
+from machine_api.cli.suite_flags import Grader
 from machine_api.cli.views.outcome import present
+from machine_api.workspace.experiments import ADHOC, adhoc
 from machine_core.jobs.agree import AgreeSpec, Reference
 from machine_core.jobs.grade import GradeSpec
 from machine_core.records.errors import MachineError, NotFound
@@ -19,21 +22,33 @@ Newest = Annotated[int, Option(min=1, max=MAX_TRIALS_PER_JOB, help="Only the new
 def grade(
     shell: Shell,
     flags: ModelFlags,
-    name: str,
-    every: Annotated[bool, Option("--all", help="Also the runs that are up to date, as for another judge.")] = False,
+    name: Annotated[str | None, Argument(help="The machine. By default, the job's.")] = None,
+    job: Annotated[str | None, Option(help="Only this suite's runs, with its options.")] = None,
+    grader: Grader = None,
+    every: Annotated[bool, Option("--all", help="Also what is up to date, and ask every judge again.")] = False,
     limit: Newest = MAX_TRIALS_PER_JOB,
     detach: Detach = False,
 ) -> Exit:
-    """No run is made again, and earlier scorecards are kept."""
-    machine = shell.client.upload(shell.workspace.load(name))
-    due = shell.service.grading.due(shell.workspace.project, machine.name, machine.snapshot, every, limit)
+    """No run is made again, earlier scorecards are kept, and a judge that has not changed is not asked again."""
+    options = flags.options
+    if job:
+        suite = shell.service.jobs.get(job)
+        if name and shell.workspace.resolve(name) != suite.machine:
+            raise MachineError(f"Job {suite.job} is of {suite.machine}, not of {name}. Leave the name out.")
+        name, job = suite.machine, suite.job
+        options = replace(options, models=options.models.over(shell.service.experiments.options(job)))
+    if not name or (grader and name != ADHOC):
+        raise MachineError("Name a machine, or give --job JOB. --grader is for a job that was run with one.")
+    machine = shell.client.upload(adhoc(grader, options.models.model) if grader else shell.workspace.load(name))
+    due = shell.service.grading.due(shell.workspace.project, machine.name, machine.snapshot, every, limit, job)
     if due.left_out:
         shell.terminal.note(f"{plural(due.left_out, 'pruned run')} cannot be graded again.", "yellow")
     if not due.runs:
         shell.terminal.line(f"No stored run of {machine.name} needs grading.")
         shell.terminal.document({"job": None, "status": "done", "planned": 0, "graded": 0, "errors": 0})
         return Exit.FINISHED
-    return present(shell, run_job(shell, GradeSpec(machine=machine, runs=due.runs), flags.options, detach=detach))
+    spec = GradeSpec(machine=machine, runs=due.runs, reuse=not every)
+    return present(shell, run_job(shell, spec, options, detach=detach))
 
 
 def agree(

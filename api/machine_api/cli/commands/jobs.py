@@ -53,6 +53,7 @@ def _one(shell: Shell, job: Job) -> None:
     shell.terminal.facts(
         [
             ("job", f"{job.job}: {job.kind} {job.machine} {job.version}"),
+            ("label", job.label),
             ("status", colours.status(job.status)),
             ("reason", job.reason),
             ("warning", job.warning),

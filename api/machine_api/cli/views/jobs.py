@@ -11,14 +11,17 @@ from machine_api.service.team import Fleet
 
 def jobs_table(terminal: Terminal, jobs: Iterable[Job]) -> None:
     terminal.table(
-        ["job", "started", "~what", "member", "status", ">done", ">spent"],
+        ["job", "started", "~what", "~label", "~model", "member", "status", ">score", ">done", ">spent"],
         (
             [
                 job.job,
                 formats.moment(job.created_at),
                 job.key or f"{job.kind} {job.machine}",
+                job.label or "",
+                job.model or "",
                 job.member,
                 colours.status(job.status) + (f", {job.errors:,} errored" if job.errors else ""),
+                "" if job.score is None else f"{job.score:.3f}",
                 f"{job.finished:,}/{job.planned:,}",
                 formats.money(job.spent, job.unpriced),
             ]

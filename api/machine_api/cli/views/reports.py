@@ -101,6 +101,12 @@ def _figures(report: Report, job: Job) -> list[tuple[str, Cell | None]]:
         *figures,
         ("stopped", ", ".join(early)),
         ("judge", ", ".join(_judge(model, report) for model in report.judges)),
+        (
+            "latency",
+            None
+            if report.latency_p95 is None
+            else f"median {report.latency_median:.2f} s, 95th percentile {report.latency_p95:.2f} s",
+        ),
         ("tokens", formats.tokens(report.usage) + judged),
         ("cost", unpriced or formats.money(job.spent, job.unpriced) + budget + of_judges),
         ("job", job.job),

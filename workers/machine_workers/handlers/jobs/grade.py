@@ -1,7 +1,10 @@
 """Grading a run. Verdicts that earlier attempts stored are not paid for again."""
 
+from collections.abc import Sequence
+
 from machine_core.definition.grader import GraderSummary, Grading
 from machine_core.definition.manifest import Manifest
+from machine_core.grading.regrading import fingerprints, keep_unchanged
 from machine_core.grading.scorecard import Scorecard, fill
 from machine_core.jobs.grade import GradeSpec
 from machine_core.models.prompt import Model
@@ -9,7 +12,7 @@ from machine_core.models.registry import is_placeholder
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
 from machine_workers.runtime.attempt import Attempt, TaskFailed
-from machine_workers.store.runs import runs
+from machine_workers.store.runs import run_choices, runs
 from machine_workers.store.runs.runs import Origin, RunRows
 
 
@@ -29,17 +32,21 @@ def grade_stored(attempt: Attempt, spec: GradeSpec) -> None:
         raise TaskFailed("The echo harness cannot judge a real run. Grade again with another --harness.")
     with attempt.host.database.read() as tx:
         origin = runs.origin_of(tx, run.id)
+        earlier = run_choices.scorecards_of(tx, run.id) if spec.reuse else []
     assert origin
-    grade(attempt, spec.machine, run, origin)
+    grade(attempt, spec.machine, run, origin, earlier)
 
 
-def grade(attempt: Attempt, manifest: Manifest, run: Run, origin: Origin) -> None:
+def grade(attempt: Attempt, manifest: Manifest, run: Run, origin: Origin, earlier: Sequence[Scorecard] = ()) -> None:
     machine = attempt.machine(manifest.snapshot)
     scorecard = Scorecard.blank(machine, manifest.snapshot)
+    scorecard.fingerprints = fingerprints(machine, manifest, attempt.job.routing)
     if attempt.claim.scorecard:
         stored = Scorecard.model_validate_json(attempt.claim.scorecard)
         scorecard.requests = stored.requests  # paid for, even if by a rubric that has since been replaced
         scorecard = stored if stored.snapshot == scorecard.snapshot else scorecard
+        earlier = [stored, *earlier]
+    keep_unchanged(scorecard, earlier)
     clock = Stopwatch(max((request.ended for request in scorecard.requests), default=Stopwatch.continuing(run)()))
 
     def note() -> None:

@@ -10,7 +10,6 @@ from machine_core.agents.files import sandbox_for
 from machine_core.agents.registry import agent_for
 from machine_core.agents.toolbox import Toolbox
 from machine_core.definition.machine import Machine
-from machine_core.definition.manifest import Manifest
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
@@ -36,7 +35,7 @@ def trial(attempt: Attempt, spec: SuiteSpec) -> None:
 
     if run.stop_reason is None:
         try:
-            _make(attempt, spec.machine, attempt.case, run, origin)
+            _make(attempt, spec, attempt.case, run, origin)
         finally:
             if run.error or run.stop_reason or any(side.requests or side.replies for side in run.sides):
                 attempt.note(RunRows.of(run, origin, None, graded_in=job.id))
@@ -51,7 +50,7 @@ def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:
 
 
 def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:
-    route = attempt.job.routing.agent(spec.machine.model)
+    route = spec.agent_route(attempt.job.routing)
     run = Run(
         machine=spec.machine.name,
         version=attempt.job.version,
@@ -69,8 +68,8 @@ def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:
     return run
 
 
-def _make(attempt: Attempt, manifest: Manifest, case: Case, run: Run, origin: Origin) -> None:
-    loaded, routing = attempt.loaded(manifest.snapshot), attempt.job.routing
+def _make(attempt: Attempt, spec: SuiteSpec, case: Case, run: Run, origin: Origin) -> None:
+    loaded, routing = attempt.loaded(spec.machine.snapshot), attempt.job.routing
     clock, deadline = Stopwatch.continuing(run), attempt.host.settings.run_timeout
     run.error = None
     if counterpart := loaded.counterpart:
@@ -80,12 +79,12 @@ def _make(attempt: Attempt, manifest: Manifest, case: Case, run: Run, origin: Or
         run.counterpart = run.counterpart or Run(
             machine=counterpart.name, harness=route.harness, model=route.model, input=run.input
         )
-    is_free = any(routing.agent(speaker.model).is_free for speaker in manifest.speakers)
+    is_free = any(route.is_free for route in spec.speaker_routes(routing))
     journal = Journal(attempt, run, origin, is_free=is_free)
 
     @contextmanager
     def side(machine: Machine, own: Run) -> Iterator[Side]:
-        route = routing.agent(machine.model)
+        route = spec.agent_route(routing) if own is run else routing.agent(machine.model)
         model = JournaledModel(attempt.model(route, clock, own.note_request), journal)
         tool_checks.take_back_failed_call(attempt, own)
         with sandbox_for(machine, own, attempt.sandbox) as sandbox:

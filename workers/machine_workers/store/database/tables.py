@@ -87,6 +87,7 @@ jobs = Table(
     required("version"),
     required("member"),
     optional("idempotency_key"),
+    optional("label"),
     required("digest"),
     required("spec", Json),
     required("routing", Json),

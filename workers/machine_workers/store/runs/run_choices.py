@@ -7,12 +7,13 @@ from sqlalchemy import ColumnElement, exists, func, select
 
 from machine_core.definition.loop_files import is_loop_file
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
+from machine_core.grading.scorecard import Scorecard
 from machine_core.improve.gate.revise import differing_paths
 from machine_core.models.registry import placeholders
 from machine_core.records.base import Record
 from machine_core.records.errors import NotFound
 from machine_workers.store.database.connection import Transaction
-from machine_workers.store.database.tables import feedback, jobs, runs, trajectories
+from machine_workers.store.database.tables import feedback, jobs, runs, scorecards, trajectories
 from machine_workers.store.versions import snapshots
 
 _IS_WHOLE = exists().where(trajectories.c.run == runs.c.id)
@@ -23,13 +24,23 @@ class ChosenRuns(Record):
     left_out: int = Field(description="Runs that would have been chosen, had they not been pruned or out of date.")
 
 
-def to_grade(tx: Transaction, project: str, machine: str, snapshot: str, limit: int, *, every: bool) -> ChosenRuns:
-    """Finished runs that this snapshot's rubric has not graded, and that no job is about to."""
+def to_grade(
+    tx: Transaction, project: str, machine: str, snapshot: str, limit: int, *, every: bool, job: str | None = None
+) -> ChosenRuns:
+    """Finished runs that this snapshot's rubric has not graded, and that no job is about to. Of a `job`, all."""
     in_hand = exists().where(jobs.c.id == runs.c.job, jobs.c.status == "running")
     wanted = [*_of(project, machine), runs.c.status.in_(("graded", "ungraded")), ~in_hand]
-    if not every:
+    if job:
+        wanted.append(runs.c.job == job)
+    elif not every:
         wanted.append(~_graded_by(tx, project, machine, snapshot))
     return _choose(tx, wanted, _IS_WHOLE, limit)
+
+
+def scorecards_of(tx: Transaction, run: str) -> list[Scorecard]:
+    """Newest first."""
+    bodies = tx.run(select(scorecards.c.body).where(scorecards.c.run == run).order_by(scorecards.c.at.desc()))
+    return list(map(Scorecard.model_validate_json, bodies.scalars()))
 
 
 def to_agree_on(tx: Transaction, project: str, machine: str, snapshot: str, limit: int, *, marked: bool) -> ChosenRuns:

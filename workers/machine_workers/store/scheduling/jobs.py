@@ -40,6 +40,7 @@ class JobSettings:
     routing: Routing
     concurrency: int
     runner: str | None
+    label: str | None = None  # but not this
 
 
 def get(tx: Transaction, job: str) -> AnyRow:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pydantic import Field, computed_field
 from sqlalchemy import func, select
 
+from machine_core.models.registry import is_placeholder
 from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.faults import ReasonCode
@@ -17,6 +18,7 @@ from machine_workers.store.database.states import IN_FLIGHT, JobStatus
 from machine_workers.store.database.tables import jobs, tasks
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
+from machine_workers.store.runs import scores
 from machine_workers.store.scheduling import workers
 from machine_workers.store.scheduling.jobs import JOB_ROWS
 
@@ -38,6 +40,9 @@ class Job(Record):
     member: str
     parent: str | None
     key: str | None
+    label: str | None = None
+    model: str | None = Field(None, description="A suite's, or else the one that the job's options name.")
+    score: float | None = Field(None, description="The mean of a suite that has ended, unless echo made it.")
     planned: int
     finished: int
     errors: int
@@ -90,6 +95,7 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
         trees.setdefault(relative.root, []).append(relative)
     books = accounts.load(tx, {scope for row in rows for scope in _scopes(row, trees[row.root])})
     alive = workers.alive(tx)
+    reports = scores.reports(tx, ended) if (ended := [row.id for row in rows if row.status == "done"]) else {}
 
     def describe(row: AnyRow, account: Account) -> Job:
         tree = [job for job in trees[row.root] if row.id in job.lineage]
@@ -97,7 +103,11 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
         running = [job for job in tree if job.status == "running" and job.queue]
         hindrances = (_hindrance(job, workers.slots_for(job.runner, alive), tx.now) for job in running)
         stages = [(job.created_at, job.key) for job in tree if job.parent == row.id and job.status == "running"]
+        routing, report = Routing.model_validate_json(row.routing), reports.get(row.id)
+        is_of_several = row.kind == "matrix" or row.parent
         return Job(
+            model=report.model if report else None if is_of_several else routing.options.model,
+            score=report.mean if report and not is_placeholder(report.harness) else None,
             **{**row._mapping, **counts, "reason_code": None if row.status == "running" else row.reason_code},
             warning=_warning(row, running, in_flight, books) if running else None,
             job=row.id,
@@ -105,7 +115,7 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
             stage=min(stages)[1] if stages else None,
             in_flight=sum(in_flight[job.id] for job in tree),
             spent=account.spent,
-            unpriced=Routing.model_validate_json(row.routing).lacks_a_price,
+            unpriced=routing.lacks_a_price,
             reserved=account.reserved,
             budget=account.limit_total,
             seconds_left=max(filter(None, (_seconds_left(job, tx.now) for job in running)), default=None),

@@ -127,7 +127,7 @@ class Outcomes(Generic[R]):
 
 def report_so_far(database: Database, job: JobInfo, spec: SuiteSpec | GradeSpec) -> Report:
     outcomes = Outcomes(database, job.id, RunSummary)
-    agent = job.routing.agent(spec.machine.model) if isinstance(spec, SuiteSpec) else None  # else the runs tell
+    agent = spec.agent_route(job.routing) if isinstance(spec, SuiteSpec) else None  # else the runs tell
     judges = spec.judge_routes(job.routing) if isinstance(spec, SuiteSpec) else spec.routes(job.routing)
     report = Report(
         machine=job.machine,

@@ -1,0 +1,77 @@
+"""matrix, diff and results."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from machine_api.cli.commands.jobs import JobId
+from machine_api.cli.commands.suite import show_forecast
+from machine_api.cli.following import run_job
+from machine_api.cli.shell import Detach, Exit, Shell, Trials
+from machine_api.cli.suite_flags import By, Grader, ManyModelFlags, OptionalName, SomeCaseFlags
+from machine_api.cli.views import experiments as views
+from machine_api.cli.views.outcome import present
+from machine_api.workspace import experiments, suite_files
+from machine_api.workspace.baselines import outcome_of
+from machine_core.jobs.diff import diff as paired
+from machine_core.records.errors import MachineError
+from machine_core.records.text import plural
+
+Side = Annotated[str, Argument(help="A suite's job, or a file that --out wrote.")]
+
+
+def matrix(
+    shell: Shell,
+    flags: ManyModelFlags,
+    cases: SomeCaseFlags,
+    name: OptionalName = None,
+    instructions: Annotated[list[Path] | None, Option(help="A file to use as instructions.md. Repeatable.")] = None,
+    grader: Grader = None,
+    trials: Trials = None,
+    detach: Detach = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate cost and time, from earlier runs.")] = False,
+) -> Exit:
+    """Repeat --model and --instructions. Every pair runs on the same cases, under one budget and one judge."""
+    client, models = shell.client, flags.model or []
+    loaded = experiments.machine_for(client, name, grader, cases.file, models[0] if models else None)
+    chosen = client.case_set(loaded.machine.name, cases.choice)
+    spec = experiments.matrix_spec(client, loaded, chosen, trials, models, instructions or [])
+    options = flags.with_model(models[0] if models else None)  # which is then the default judge of every cell
+    if dry_run:
+        show_forecast(shell, client.request(spec, options))
+        return Exit.FINISHED
+    return present(shell, run_job(shell, spec, options, detach=detach))
+
+
+def diff(
+    shell: Shell,
+    before: Side,
+    after: Side,
+    max_regressions: Annotated[int | None, Option(min=0, help="Exit 1 above so many regressions.")] = None,
+) -> Exit:
+    """It calls no model."""
+    result = paired(outcome_of(shell.service, before), outcome_of(shell.service, after))
+    if result.score is None:
+        raise MachineError(f"No case was graded in both {before} and {after}. Cases are paired by their ids.")
+    views.diff(shell.terminal, result)
+    shell.terminal.document(result)
+    return Exit.REFUSED if max_regressions is not None and len(result.regressions) > max_regressions else Exit.FINISHED
+
+
+def results(
+    shell: Shell,
+    job: JobId,
+    out: Annotated[Path | None, Option(help="A .csv, .jsonl or .parquet file, for a row a run.")] = None,
+    by: By = None,
+) -> None:
+    """Of a suite, or of every suite in a matrix, a family or a comparison."""
+    if not (out or by):
+        raise MachineError("Give --out FILE, or --by COLUMN.")
+    suite_files.require_writable(None, out)
+    suites = suite_files.suites_of(shell.service, shell.service.jobs.get(job))
+    slices = views.slices(shell, suites, by or [])
+    written = suite_files.write_runs(shell.service, suites, out) if out else 0
+    if out:
+        shell.terminal.line(f"Wrote {plural(written, 'run')} to {out}.")
+    shell.terminal.document({"out": out, "runs": written, "slices": slices})

@@ -1,0 +1,107 @@
+"""A matrix's table, a diff, and a suite's slices."""
+
+from collections.abc import Sequence
+
+from machine_api import formats
+from machine_api.cli.shell import Shell
+from machine_api.cli.terminal import Cell, Terminal, styled
+from machine_api.cli.views.shown import Shown
+from machine_api.service.records import Job
+from machine_api.workspace.suite_files import Suite
+from machine_core.jobs.diff import CaseOutcome, Diff, Difference
+from machine_core.jobs.matrix import CellResult, MatrixReport
+from machine_core.jobs.report import Slices
+from machine_core.models.registry import is_placeholder
+from machine_core.records.text import excerpt, plural
+
+MOST_ROWS = 40
+
+
+def matrix(shell: Shell, job: Job, result: MatrixReport | None, verbose: bool) -> Shown:
+    terminal, cells = shell.terminal, shell.service.experiments.matrix(job.job).cells
+    terminal.heading(f"{job.machine} {job.version}")
+    columns = ["~cell", ">score", ">from best", ">p", ">cost a run", ">median", ">p95", "frontier", "job"]
+    terminal.table(columns, map(_cell_row, cells))
+    terminal.line(styled("\nDifferences are paired by case. p is corrected for every pair of cells.", "dim"))
+    for cell in cells:
+        report = cell.report
+        partial = [] if report.is_complete else [f"only {report.graded:,} of {report.planned:,} runs are graded."]
+        echo = ["echo's figures say nothing of quality."] * is_placeholder(report.harness)
+        for warning in (*partial, *report.error_causes, *report.warnings, *echo):
+            terminal.line(styled(f"{cell.key}: {warning}", "yellow"))
+    terminal.facts(
+        [
+            ("judge", ", ".join(dict.fromkeys(judge for cell in cells for judge in cell.report.judges))),
+            ("cost", formats.money(job.spent, job.unpriced)),
+            ("job", job.job),
+        ]
+    )
+    return Shown({"cells": cells})
+
+
+def _cell_row(cell: CellResult) -> list[Cell]:
+    report, gap = cell.report, cell.from_best
+    return [
+        cell.key,
+        "–" if report.mean is None else formats.with_error(report.mean, report.stderr),
+        formats.with_error(gap.difference, gap.stderr, signed=True) if gap else "best" if cell.is_best else "–",
+        styled(f"{gap.p_value:.2g}", "red" if gap.is_significant else "") if gap else "",
+        "$?" if cell.cost_per_run is None else formats.money(round(cell.cost_per_run)),
+        *("–" if time is None else f"{time:.2f} s" for time in (report.latency_median, report.latency_p95)),
+        "yes" if cell.on_frontier else "",
+        (cell.job or "")[:8],
+    ]
+
+
+def diff(terminal: Terminal, result: Diff) -> None:
+    terminal.heading(f"{result.before} → {result.after}")
+    kinds = {"regression": result.regressions, "fix": result.fixes, "moved": result.other_changes}
+    changed = [(kind, case) for kind, cases in kinds.items() for case in cases]
+    if changed:
+        rows = (
+            [kind, excerpt(case.id, 24), excerpt(case.after.input, 44), _passed(case.before), _passed(case.after)]
+            for kind, case in changed[:MOST_ROWS]
+        )
+        terminal.table(["change", "case", "~input", ">before", ">after"], rows)
+        terminal.line(
+            styled(f"And {len(changed) - MOST_ROWS:,} more. --json has all.\n" * (len(changed) > MOST_ROWS), "dim")
+        )
+    unpaired = f"{result.only_before:,} graded only before, {result.only_after:,} only after"
+    terminal.facts(
+        [
+            ("score", _finding(result.score) if result.score else None),
+            ("cases", f"{plural(len(result.regressions), 'regression')}, {len(result.fixes):,} fixed"),
+            ("unpaired", styled(unpaired, "yellow") if result.only_before or result.only_after else None),
+            *(("differs", f"{name}: {old or '–'} → {new or '–'}") for name, (old, new) in result.setup.items()),
+        ]
+    )
+
+
+def _passed(case: CaseOutcome) -> str:
+    return f"{case.passed}/{len(case.scores)}"
+
+
+def _finding(score: Difference) -> str:
+    change = formats.with_error(score.difference, score.stderr, signed=True)
+    verdict = "more than chance explains" if score.is_significant else "chance could explain it"
+    means = f"{score.before:.3f} → {score.after:.3f}"
+    return f"{means}, {change} over {plural(score.cases, 'case')} (p = {score.p_value:.2g}: {verdict})"
+
+
+def slices(shell: Shell, suites: Sequence[Suite], columns: Sequence[str]) -> dict[str, list[Slices]]:
+    """Gives them by job."""
+    found = {suite.job: [shell.service.experiments.slices(suite.job, by) for by in columns] for suite in suites}
+    for suite in suites:
+        for sliced in found[suite.job]:
+            shell.terminal.heading(f"{suite.key or suite.report.machine}, by {sliced.by}")
+            rows = (
+                [
+                    excerpt(one.value, 44) or "(none)",
+                    f"{one.cases:,}",
+                    formats.with_error(one.mean, one.stderr),
+                    f"{one.pass_rate:.1%}",
+                ]
+                for one in sliced.slices
+            )
+            shell.terminal.table(["~value", ">cases", ">mean", ">pass rate"], rows)
+    return found

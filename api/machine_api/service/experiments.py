@@ -1,0 +1,88 @@
+"""Setting stored suites against each other, and slicing one. None of it calls a model."""
+
+import hashlib
+
+from machine_api.service.endpoints import Resource, endpoint
+from machine_api.service.jobs import Jobs
+from machine_core.cases.selection import column_of
+from machine_core.jobs.diff import Diff, Outcome, diff
+from machine_core.jobs.matrix import MAX_CELLS, MatrixReport, MatrixSpec
+from machine_core.jobs.report import Report, Slices
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.models.routing import ModelOptions
+from machine_core.records.errors import MachineError
+from machine_workers.store.scheduling import progress, results
+from machine_workers.store.versions import snapshots
+
+
+class Experiments(Resource):
+    @endpoint("GET", "/matrices/{job}", "viewer")
+    def matrix(self, job: str) -> MatrixReport:
+        """A matrix's table with each cell's job. For an unfinished one, so far."""
+        info = self._info(job)
+        if not isinstance(info.spec, MatrixSpec):
+            raise MachineError(f"Job {info.id} is a {info.spec.kind}, not a matrix.")
+        cells = {cell.key or "": cell.job for cell in Jobs(self.target).find(parent=info.id, limit=MAX_CELLS).items}
+        return info.spec.tabulate({key: self._report(cell) for key, cell in cells.items()}, cells)
+
+    @endpoint("GET", "/diffs/{before}/{after}", "viewer")
+    def diff(self, before: str, after: str) -> Diff:
+        """Two suites, paired by their cases' ids."""
+        return diff(self.outcome(before), self.outcome(after))
+
+    @endpoint("GET", "/jobs/{job}/outcome", "viewer")
+    def outcome(self, job: str) -> Outcome:
+        """A suite's scores by case, and what it was run with."""
+        info, spec = self._suite(job)
+        report, route = self._report(info.id), spec.agent_route(info.routing)
+        setup = {
+            "machine": spec.machine.name,
+            "snapshot": spec.machine.snapshot[:12],
+            "instructions": _digest(spec.machine.instructions),
+            "tools": _digest(spec.machine.model_dump_json(include={"tools"})),
+            "rubric": _digest(spec.graded_by.model_dump_json(include={"criteria"})),
+            "cases": spec.cases.hash[:12],
+            "trials": spec.trials,
+            "judges": ", ".join(report.judges),
+            **route.model_dump(exclude={"price", "sent_by"}),
+            **{f"package {name}": version for name, version in spec.packages.items()},
+        }
+        plain = {
+            name: str(value) for name, value in setup.items() if isinstance(value, str | int | float) and value != ""
+        }
+        return Outcome.of(report, info.id, plain)
+
+    @endpoint("GET", "/jobs/{job}/slices", "viewer")
+    def slices(self, job: str, by: str) -> Slices:
+        """A suite's figures for each value of one of its cases' columns."""
+        info, spec = self._suite(job)
+        with self.backend.database.read() as tx:
+            cases = snapshots.get_cases(tx, spec.cases.hash)
+        values = dict(zip((case.id for case in cases), column_of(cases, by), strict=True))
+        return self._report(info.id).sliced(by, values)
+
+    @endpoint("GET", "/jobs/{job}/options", "member")
+    def options(self, job: str) -> ModelOptions:
+        """Those that a suite's judges were chosen by."""
+        routing = self._suite(job)[0].routing
+        return routing.options.model_copy(update={"harness": routing.harness, "prices": {}})
+
+    def _info(self, job: str) -> results.JobInfo:
+        with self.backend.database.read() as tx:
+            return results.job_info(tx, progress.find_row(tx, job).id)
+
+    def _suite(self, job: str) -> tuple[results.JobInfo, SuiteSpec]:
+        info = self._info(job)
+        if not isinstance(info.spec, SuiteSpec):
+            raise MachineError(
+                f"Job {info.id} is a {info.spec.kind}. Name a suite; for its own: machine status {info.id}"
+            )
+        return info, info.spec
+
+    def _report(self, job: str) -> Report:
+        report: Report = Jobs(self.target).result(job).parsed()
+        return report
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]

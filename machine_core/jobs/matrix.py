@@ -1,0 +1,113 @@
+"""A matrix: one machine on the same cases, under each of several models and instructions."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from machine_core.definition.manifest import Manifest
+from machine_core.jobs.diff import Difference, Outcome, difference
+from machine_core.jobs.report import Report
+from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages
+from machine_core.jobs.suite import FamilySpec, SuiteSpec
+from machine_core.models.routing import Name, Route, Routing
+from machine_core.records.base import Record
+from machine_core.records.case_set import CaseSet
+
+MAX_CELLS = 100
+
+
+class Cell(Record):
+    instructions: Name | None = Field(None, description="The name of their file. Null for the machine's own.")
+    suite: SuiteSpec
+
+    @property
+    def key(self) -> str:
+        return " · ".join(filter(None, (self.suite.model, self.instructions))) or self.suite.machine.name
+
+
+class CellResult(Record):
+    key: str
+    job: str | None = Field(None, description="Its suite. `GET /matrices/{job}` fills it in.")
+    instructions: str | None
+    report: Report = Field(description="Without its cases.")
+    cost_per_run: float | None = Field(description="Of the agent, in nanodollars. Null without a price.")
+    is_best: bool
+    from_best: Difference | None = Field(description="Its p-value is corrected for every pair of cells.")
+    on_frontier: bool = Field(description="No other cell is as good and cheaper, or better and as cheap.")
+
+
+class MatrixReport(Record):
+    cells: list[CellResult] = Field(description="The highest mean first.")
+
+
+class MatrixSpec(StagedSpec):
+    Result = MatrixReport
+    kind: Literal["matrix"] = "matrix"
+
+    machine: Manifest = Field(description="As its author has it.")
+    cells: list[Cell] = Field(min_length=2, max_length=MAX_CELLS)
+
+    @model_validator(mode="after")
+    def _can_be_compared(self) -> Self:
+        if len({cell.key for cell in self.cells}) < len(self.cells):
+            raise ValueError("a model or an instructions file is named twice; name each once")
+        if len({cases.hash for cases in self.case_sets}) > 1:
+            raise ValueError("every cell must have the same cases")
+        FamilySpec(suites=[cell.suite for cell in self.cells])  # checks the size of them all together
+        return self
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [self.machine, *(manifest for cell in self.cells for manifest in cell.suite.manifests)]
+
+    @property
+    def case_sets(self) -> list[CaseSet]:
+        return [cell.suite.cases for cell in self.cells]
+
+    def routes(self, routing: Routing) -> list[Route]:
+        return [route for cell in self.cells for route in cell.suite.routes(routing)]
+
+    def stages(self) -> Stages[MatrixReport]:
+        """One wave, so that a provider's bad hour, or the end of the budget, falls on every cell alike."""
+        reports = yield {cell.key: cell.suite for cell in self.cells}
+        for key, report in reports.items():
+            if isinstance(report, Failure):
+                raise JobFailed(f"{key}: {report.reason}")
+        return self.tabulate(reports, {})
+
+    def tabulate(self, reports: Mapping[str, Report], jobs: Mapping[str, str]) -> MatrixReport:
+        instructions = {cell.key: cell.instructions for cell in self.cells}
+        means = {key: report.mean for key, report in reports.items() if report.mean is not None}
+        costs = {key: cost for key in means if (cost := _cost_per_run(reports[key])) is not None}
+        ranked = sorted(reports, key=lambda key: (-means.get(key, -1), costs.get(key, math.inf), key))
+        outcomes = {key: Outcome.of(report) for key, report in reports.items()}
+        # The best is picked after the fact, so any pair of cells could have been the one compared.
+        pairs = math.comb(len(self.cells), 2)
+
+        def is_beaten(key: str) -> bool:
+            own = means[key], -costs[key]
+            others = ((means[other], -costs[other]) for other in costs)
+            return any(other != own and other[0] >= own[0] and other[1] >= own[1] for other in others)
+
+        return MatrixReport(
+            cells=[
+                CellResult(
+                    key=key,
+                    job=jobs.get(key),
+                    instructions=instructions[key],
+                    report=reports[key].model_copy(update={"cases": []}),
+                    cost_per_run=costs.get(key),
+                    is_best=key == ranked[0] and key in means,
+                    from_best=None if key == ranked[0] else difference(outcomes[ranked[0]], outcomes[key], pairs),
+                    on_frontier=key in costs and not is_beaten(key),
+                )
+                for key in ranked
+            ]
+        )
+
+
+def _cost_per_run(report: Report) -> float | None:
+    runs = sum(report.stop_reasons.values())
+    return report.agent_cost / runs if runs and report.model not in report.unpriced else None
