@@ -14,7 +14,7 @@ from machine_core.sandbox.backend import CommandSlot
 from machine_core.sandbox.changes import is_cache
 from machine_core.sandbox.folder import Folder
 from machine_core.sandbox.limits import DEFAULT_LIMITS, LONGEST_TIMEOUT, Limits, in_mib
-from machine_core.sandbox.protocol import CommandResult, FileEntry
+from machine_core.sandbox.protocol import CommandResult, FileEntry, InspectableSandbox
 from machine_core.sandbox.restore import restore
 
 BULKY_FOLDERS = (".git", ".venv", "node_modules")
@@ -22,7 +22,7 @@ BULKY_FOLDERS = (".git", ".venv", "node_modules")
 _MOST_ARGUMENTS = 8_000  # bubblewrap takes 9,000, with its own
 
 
-class FolderSandbox(ABC):
+class FolderSandbox(InspectableSandbox, ABC):
     """A subclass writes `run_command`."""
 
     def __init__(self, folder: Folder, command_slot: CommandSlot, limits: Limits = DEFAULT_LIMITS) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from socket import socket
 from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
 
 from machine_core.records.faults import SetupFault
@@ -18,6 +19,18 @@ class CommandResult:
     stderr: str
     seconds: float
     timed_out: bool = False
+
+
+@dataclass(frozen=True)
+class Hosting:
+    """What an agent's program gets that a tool's command does not."""
+
+    variables: Mapping[str, str]
+    home: Mapping[str, bytes]  # the files of its home folder
+    input: bytes
+    port: int  # on the sandbox's own loopback
+    serve: Callable[[socket], None]  # is given the socket that listens there, before the program starts
+    is_unwanted: Callable[[], bool]  # is asked while it runs
 
 
 class Sandbox(Protocol):
@@ -82,6 +95,10 @@ class InspectableSandbox(Sandbox, Protocol):
         """All that the folder holds. Links are not followed."""
 
     def open(self, path: str) -> BinaryIO: ...
+
+    def run_hosted(self, command: str, args: Sequence[str], hosting: Hosting) -> CommandResult:
+        """Run an agent's program until it ends or is unwanted. It mostly waits, so it holds no command slot."""
+        raise SetupFault("This sandbox cannot run an agent's command. Unset MACHINE_SANDBOX.")
 
     def restore(self, changes: Mapping[str, FileState | None], blob: Callable[[str], bytes]) -> None:
         """Bring a fresh sandbox to where an earlier one stood. None is for a path that is gone."""

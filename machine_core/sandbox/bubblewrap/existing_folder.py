@@ -1,5 +1,6 @@
 """A sandbox over a person's own project."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
@@ -9,13 +10,14 @@ from machine_core.records.errors import MachineError, NotFound, TooLarge
 from machine_core.sandbox.backend import CommandSlot
 from machine_core.sandbox.bubblewrap.command_line import SCRATCH_MOUNTS, User, command_line, host_folder
 from machine_core.sandbox.bubblewrap.disk import Growth
+from machine_core.sandbox.bubblewrap.hosting import hosting_options, run_watched
 from machine_core.sandbox.bubblewrap.probe import require_isolation
 from machine_core.sandbox.bubblewrap.process import ready_process
 from machine_core.sandbox.bubblewrap.watch import excess
 from machine_core.sandbox.folder import Folder
 from machine_core.sandbox.folder_sandbox import BULKY_FOLDERS, FolderSandbox
 from machine_core.sandbox.limits import DEFAULT_LIMITS, Limits, in_mib
-from machine_core.sandbox.protocol import CommandResult, InspectableSandbox
+from machine_core.sandbox.protocol import CommandResult, Hosting, InspectableSandbox
 
 
 @contextmanager
@@ -42,14 +44,24 @@ class _ExistingSandbox(FolderSandbox):
             raise TooLarge(f"{path!r:.200} was not written: it is larger than {in_mib(self._limits.disk_bytes)}.")
         self._folder.write(path, content)
 
-    def run_command(self, command: str, args: Sequence[str], timeout: float) -> CommandResult:
+    def run_hosted(self, command: str, args: Sequence[str], hosting: Hosting) -> CommandResult:
+        with self._turn():
+            return self.run_command(command, args, math.inf, hosting)
+
+    def run_command(
+        self, command: str, args: Sequence[str], timeout: float, hosting: Hosting | None = None
+    ) -> CommandResult:
         require_isolation()
         limits, status = self._limits, self._path.stat()
-        options = host_folder(self._path, [*self._private_paths()])
-        line = command_line(command, args, options, User(status.st_uid, status.st_gid), limits)
+        options = [*host_folder(self._path, [*self._private_paths()]), *hosting_options(hosting)]
+        user = User(status.st_uid, status.st_gid)
+        line = command_line(command, args, options, user, limits, with_input=bool(hosting))
         growth = Growth(self._path, limits)
         with ready_process(line) as process:
-            return process.run(
+            return run_watched(
+                process,
+                hosting,
+                user,
                 timeout,
                 limits.output_bytes,
                 lambda: excess(process.root, SCRATCH_MOUNTS, limits) or growth.excess(),

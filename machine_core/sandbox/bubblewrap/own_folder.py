@@ -1,5 +1,6 @@
 """A run's own sandbox, which lasts as long as the run."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -14,13 +15,14 @@ from machine_core.records.text import excerpt, well_formed
 from machine_core.sandbox.backend import CommandSlot, SandboxFault
 from machine_core.sandbox.bubblewrap.command_line import SCRATCH_MOUNTS, command_line, empty_folder, sandbox_user
 from machine_core.sandbox.bubblewrap.disk import overflow
+from machine_core.sandbox.bubblewrap.hosting import hosting_options, run_watched
 from machine_core.sandbox.bubblewrap.probe import require_isolation
 from machine_core.sandbox.bubblewrap.process import KILLED, ready_process
 from machine_core.sandbox.bubblewrap.watch import excess
 from machine_core.sandbox.folder import MOUNT_POINT, Folder
 from machine_core.sandbox.folder_sandbox import FolderSandbox
 from machine_core.sandbox.limits import DEFAULT_LIMITS, Limits
-from machine_core.sandbox.protocol import CommandResult, InspectableSandbox
+from machine_core.sandbox.protocol import CommandResult, Hosting, InspectableSandbox
 from machine_core.sandbox.scratch import scratch_folder
 
 
@@ -57,15 +59,24 @@ class _OwnSandbox(FolderSandbox):
             raise TooLarge(f"{path!r:.200} was not written: the folder would hold {reason}.")
         self._folder.write(path, content)
 
-    def run_command(self, command: str, args: Sequence[str], timeout: float) -> CommandResult:
+    def run_hosted(self, command: str, args: Sequence[str], hosting: Hosting) -> CommandResult:
+        with self._turn():
+            return self.run_command(command, args, math.inf, hosting)
+
+    def run_command(
+        self, command: str, args: Sequence[str], timeout: float, hosting: Hosting | None = None
+    ) -> CommandResult:
         require_isolation()
         limits, mounts = self._limits, [MOUNT_POINT, *SCRATCH_MOUNTS]
-        line = command_line(command, args, empty_folder(limits), sandbox_user(), limits)
+        options, user = [*empty_folder(limits), *hosting_options(hosting)], sandbox_user()
+        line = command_line(command, args, options, user, limits, with_input=bool(hosting))
         with ready_process(line) as process:
             spare = Folder(f"{process.root}{MOUNT_POINT}")
             try:
                 _copy(self._folder, spare)
-                result = process.run(timeout, limits.output_bytes, lambda: excess(process.root, mounts, limits))
+                result = run_watched(
+                    process, hosting, user, timeout, limits.output_bytes, lambda: excess(process.root, mounts, limits)
+                )
                 if reason := overflow(spare.entries_made_readable(), limits):
                     note = f"\n[The command's changes were undone: it left {reason}.]\n"
                     return replace(result, exit_code=KILLED, stderr=result.stderr + note)

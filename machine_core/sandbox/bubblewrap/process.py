@@ -6,6 +6,7 @@ import os
 import selectors
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -33,7 +34,9 @@ class SandboxProcess:
         self.bubblewrap = bubblewrap
         self._init = init
 
-    def run(self, timeout: float, most_output: int, excess: Callable[[], str | None]) -> CommandResult:
+    def run(
+        self, timeout: float, most_output: int, excess: Callable[[], str | None], input: bytes | None = None
+    ) -> CommandResult:
         """Let the command go, and watch it. `excess` names a limit that it has passed."""
         pipes = self.bubblewrap
         assert pipes.stdin and pipes.stdout and pipes.stderr
@@ -41,6 +44,9 @@ class SandboxProcess:
         started = time.monotonic()
         next_look = started + WATCH_SECONDS
         pipes.stdin.write(b"\n")
+        if input is not None:
+            threading.Thread(target=_feed, args=[os.dup(pipes.stdin.fileno()), input], daemon=True).start()
+            pipes.stdin.close()
         with selectors.DefaultSelector() as selector:
             selector.register(pipes.stdout, selectors.EVENT_READ, stdout)
             selector.register(pipes.stderr, selectors.EVENT_READ, stderr)
@@ -72,6 +78,11 @@ class SandboxProcess:
             self._init.kill()
             while self._init.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD):
                 time.sleep(0.001)
+
+
+def _feed(pipe: int, content: bytes) -> None:
+    with suppress(BrokenPipeError), os.fdopen(pipe, "wb") as file:
+        file.write(content)
 
 
 @contextmanager

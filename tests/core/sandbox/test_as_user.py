@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-FILES = [Path(__file__).with_name(name) for name in ("test_sandbox.py", "test_programs.py")]
+FILES = [Path(__file__).with_name(name) for name in ("test_sandbox.py", "test_programs.py", "test_hosting.py")]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the sandbox tests already run as an ordinary user")
