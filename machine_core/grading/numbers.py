@@ -34,7 +34,7 @@ _MARKER = re.compile(
     """,
     re.VERBOSE | re.MULTILINE,
 )
-_BOX = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+\})*+)\}")
+_BOX = re.compile(r"\\(?:boxed|fbox) ?\{((?>[^{}]|\{(?>[^{}]|\{(?>[^{}]|\{[^{}]*+\})*+\})*+\})*+)\}")
 _BOLD = re.compile(r"(?<!\w)\*\*(?!\d+[.):] )(-?\.?\d[^*\n]*)\*\*")
 _WORKING = re.compile(r"(?!-?\d+/\d+ *=)-?[\d.,]++[ )]*+[-+*/×÷x^][-+*/×÷x^=().,\d ]*=")  # a fraction is exact already
 _FORMULA = re.compile(r"[\\√π]|\d[a-z](?![a-z])(?<![\d][gmskh])|(?:\d|\b[a-z]) ?[-+×] ?(?:[\d(]|[a-z]\b)|\d, ")

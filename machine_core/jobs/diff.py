@@ -20,7 +20,7 @@ class CaseOutcome(Record):
     passed: int
 
 
-class Outcome(Record):
+class SuiteOutcome(Record):
     """As much of a suite as a diff reads."""
 
     name: str = Field("", description="Its job's id, or its file's name.")
@@ -68,7 +68,7 @@ class Diff(Record):
     setup: dict[str, tuple[str | None, str | None]] = Field(description="What else differs.")
 
 
-def difference(before: Outcome, after: Outcome, comparisons: int = 1) -> Difference | None:
+def difference(before: SuiteOutcome, after: SuiteOutcome, comparisons: int = 1) -> Difference | None:
     """With Bonferroni's correction for the number of `comparisons`."""
     shared = sorted(before.cases.keys() & after.cases.keys())
     if not shared:
@@ -86,7 +86,7 @@ def difference(before: Outcome, after: Outcome, comparisons: int = 1) -> Differe
     )
 
 
-def diff(before: Outcome, after: Outcome) -> Diff:
+def diff(before: SuiteOutcome, after: SuiteOutcome) -> Diff:
     shared = [
         ChangedCase(id=id, before=before.cases[id], after=now) for id, now in after.cases.items() if id in before.cases
     ]

@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from machine_core.definition.manifest import Manifest
-from machine_core.jobs.diff import Difference, Outcome, difference
+from machine_core.jobs.diff import Difference, SuiteOutcome, difference
 from machine_core.jobs.report import Report
 from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
@@ -18,7 +18,7 @@ from machine_core.records.case_set import CaseSet
 MAX_CELLS = 100
 
 
-class Cell(Record):
+class MatrixCell(Record):
     instructions: Name | None = Field(None, description="The name of their file. Null for the machine's own.")
     suite: SuiteSpec
 
@@ -47,7 +47,7 @@ class MatrixSpec(StagedSpec):
     kind: Literal["matrix"] = "matrix"
 
     machine: Manifest = Field(description="As its author has it.")
-    cells: list[Cell] = Field(min_length=2, max_length=MAX_CELLS)
+    cells: list[MatrixCell] = Field(min_length=2, max_length=MAX_CELLS)
 
     @model_validator(mode="after")
     def _can_be_compared(self) -> Self:
@@ -82,7 +82,7 @@ class MatrixSpec(StagedSpec):
         means = {key: report.mean for key, report in reports.items() if report.mean is not None}
         costs = {key: cost for key in means if (cost := _cost_per_run(reports[key])) is not None}
         ranked = sorted(reports, key=lambda key: (-means.get(key, -1), costs.get(key, math.inf), key))
-        outcomes = {key: Outcome.of(report) for key, report in reports.items()}
+        outcomes = {key: SuiteOutcome.of(report) for key, report in reports.items()}
         # The best is picked after the fact, so any pair of cells could have been the one compared.
         pairs = math.comb(len(self.cells), 2)
 

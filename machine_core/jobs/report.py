@@ -76,7 +76,7 @@ class CaseResult:
     passed: int = 0
     criteria: SkipValidation[dict[str, list[float]]] = field(default_factory=dict)
     cost: int = 0  # the agent's, over all these trials
-    seconds: float = 0
+    seconds: float = field(default=0.0, compare=False)
 
     def add(self, run: RunSummary) -> None:
         if run.score is not None:

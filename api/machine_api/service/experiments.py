@@ -5,7 +5,7 @@ import hashlib
 from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.jobs import Jobs
 from machine_core.cases.selection import column_of
-from machine_core.jobs.diff import Diff, Outcome, diff
+from machine_core.jobs.diff import Diff, SuiteOutcome, diff
 from machine_core.jobs.matrix import MAX_CELLS, MatrixReport, MatrixSpec
 from machine_core.jobs.report import Report, Slices
 from machine_core.jobs.suite import SuiteSpec
@@ -31,7 +31,7 @@ class Experiments(Resource):
         return diff(self.outcome(before), self.outcome(after))
 
     @endpoint("GET", "/jobs/{job}/outcome", "viewer")
-    def outcome(self, job: str) -> Outcome:
+    def outcome(self, job: str) -> SuiteOutcome:
         """A suite's scores by case, and what it was run with."""
         info, spec = self._suite(job)
         report, route = self._report(info.id), spec.agent_route(info.routing)
@@ -50,7 +50,7 @@ class Experiments(Resource):
         plain = {
             name: str(value) for name, value in setup.items() if isinstance(value, str | int | float) and value != ""
         }
-        return Outcome.of(report, info.id, plain)
+        return SuiteOutcome.of(report, info.id, plain)
 
     @endpoint("GET", "/jobs/{job}/slices", "viewer")
     def slices(self, job: str, by: str) -> Slices:

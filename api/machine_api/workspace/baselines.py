@@ -12,14 +12,14 @@ from machine_api.service import Service
 from machine_core.cases.decoding import read_bytes, read_text
 from machine_core.cases.errors import reported
 from machine_core.cases.typed_formats import parquet_cases
-from machine_core.jobs.diff import CaseOutcome, Outcome
+from machine_core.jobs.diff import CaseOutcome, SuiteOutcome
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.limits import MAX_CASE_SET_BYTES
 from machine_core.records.spreadsheets import as_given
 from machine_core.records.text import excerpt
 
 
-def outcome_of(service: Service, job_or_file: str) -> Outcome:
+def outcome_of(service: Service, job_or_file: str) -> SuiteOutcome:
     path = Path(job_or_file)
     if not path.suffix:
         return service.experiments.outcome(job_or_file)
@@ -33,7 +33,7 @@ def outcome_of(service: Service, job_or_file: str) -> Outcome:
         ) from None
 
 
-def _read(path: Path) -> Outcome:
+def _read(path: Path) -> SuiteOutcome:
     trials, jobs, inputs = defaultdict[str, list[tuple[float, bool]]](list), set(), {}
     setup: Any = {}
     for row in _rows(path):
@@ -48,7 +48,7 @@ def _read(path: Path) -> Outcome:
         id: CaseOutcome(input=inputs[id], scores=[score for score, _ in runs], passed=sum(passed for _, passed in runs))
         for id, runs in trials.items()
     }
-    return Outcome(name=str(path), setup=json.loads(setup) if isinstance(setup, str) else setup, cases=cases)
+    return SuiteOutcome(name=str(path), setup=json.loads(setup) if isinstance(setup, str) else setup, cases=cases)
 
 
 def _rows(path: Path) -> Iterable[dict[str, Any]]:

@@ -14,7 +14,7 @@ from machine_core.definition.packages import imported_packages
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import Snapshot
 from machine_core.improve.gate.revise import revised
-from machine_core.jobs.matrix import Cell, MatrixSpec
+from machine_core.jobs.matrix import MatrixCell, MatrixSpec
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import ModelOptions
 from machine_core.records.case_set import CaseSet
@@ -89,7 +89,7 @@ def matrix_spec(
     ]
     named = [client.model_options(ModelOptions(model=model)).model for model in models]
     cells = [
-        Cell(
+        MatrixCell(
             instructions=name,
             suite=base.model_copy(update={"machine": machine, "model": model, "rubric": base.machine}),
         )

@@ -22,7 +22,7 @@ from machine_api.workspace import suite_files
 from machine_api.workspace.baselines import outcome_of
 from machine_api.workspace.experiments import machine_for, suite_spec
 from machine_core.cases.selection import column_of
-from machine_core.jobs.diff import Outcome, diff
+from machine_core.jobs.diff import SuiteOutcome, diff
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
 from machine_core.records.errors import MachineError
@@ -46,7 +46,7 @@ class CiFlags(OptionGroup):
     def are_given(self) -> bool:
         return self != CiFlags()
 
-    def view(self, baseline: Outcome | None, shell: Shell, job: Job, result: Any, verbose: bool) -> Shown:
+    def view(self, baseline: SuiteOutcome | None, shell: Shell, job: Job, result: Any, verbose: bool) -> Shown:
         """The usual report, then the files and the thresholds."""
         shown = VIEWS[job.kind](shell, job, result, verbose)
         suites = suite_files.suites_of(shell.service, job)
