@@ -11,8 +11,8 @@ from machine_core.stats.unseen_failure import UNSEEN_CASES
 
 _FIRST_LOOK = 25
 _LATEST_LOOK = 0.8  # of the cases; a later one could save little
-_EARLY_SHARE = 0.1
-_HOPELESS = 0.02
+_EARLY_SHARE = 0.05
+_HOPELESS = 0.01
 _NORMAL = NormalDist()
 
 

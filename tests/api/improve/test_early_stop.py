@@ -37,7 +37,7 @@ def test_a_wave_with_errors_is_resumed_and_the_waves_add_up(project, model):
     assert (first["errors"], first["planned"], first["skipped_cases"]) == (1, 50, 0)
     result = project.json("resume", first["job"])
     assert (result["verdict"], result["paired_cases"], len(model.requests)) == ("better", 40, 81)
-    assert result["alpha"] == pytest.approx(0.9 * 0.025)
+    assert result["alpha"] == pytest.approx(0.95 * 0.025)
     candidate = result["candidate"]
     assert (candidate["graded"], candidate["passed"], candidate["agent_cost"]) == (40, 9, 40 * 200_000)
     assert (candidate["mean"], candidate["stop_reasons"]) == (9 / 40, {"finished": 40})
