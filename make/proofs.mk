@@ -30,7 +30,7 @@ check-deploy: setup
 
 # Needs MACHINE_TEST_DATA, for the recorded GSM8K solutions.
 prove-gate: setup
-	$(BIN)/pytest -m slow tests/api/test_versions.py $(PYTEST_ARGS)
+	$(BIN)/pytest -m slow tests/api/test_versions.py tests/team/test_shipping.py $(PYTEST_ARGS)
 
 prove-train: setup
 	skyrl=$$(scripts/install-skyrl) && MACHINE_TEST_SKYRL=$$skyrl $(BIN)/pytest -m slow -s tests/api/improve/train/test_real_weights.py

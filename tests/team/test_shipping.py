@@ -23,6 +23,7 @@ def git(clone, *arguments):
     return subprocess.run(command, cwd=clone.root, check=True, capture_output=True, text=True).stdout.strip()
 
 
+@pytest.mark.slow
 def test_from_a_stale_clone_to_a_corrected_run(project, model, start_team, tmp_path):
     gated(project, model, held_out=16)
     project.write("machine.toml", project.read("machine.toml") + '[prices."cheap"]\ninput = 0.1\noutput = 0.2\n')
