@@ -25,11 +25,14 @@ from machine_core.improve.specialize.more_cases import DraftCasesSpec
 from machine_core.improve.specialize.steps import AuthorSpec, ScreenSpec, StudySpec, ValidateSpec
 from machine_core.improve.train.finetune import FinetuneSpec
 from machine_core.improve.train.job import ChooseSpec, PlanSpec, TrainSpec
+from machine_core.improve.train.rl.job import RlSpec
+from machine_core.improve.train.rl.steps import ConcludeSpec, RolloutsSpec, UpdateSpec
 from machine_core.jobs.agree import AgreeSpec
 from machine_core.jobs.ask import AskSpec
 from machine_core.jobs.check_cases import CheckCasesSpec
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.matrix import MatrixSpec
+from machine_core.jobs.pick import PickSpec
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
 
@@ -60,6 +63,11 @@ _Steps: TypeAlias = (
     | LessonsSpec
     | PlanSpec
     | ChooseSpec
+    | PickSpec
+    | RlSpec
+    | RolloutsSpec
+    | UpdateSpec
+    | ConcludeSpec
     | StudySpec
     | AuthorSpec
     | ValidateSpec

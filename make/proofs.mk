@@ -1,6 +1,6 @@
 # Tests that need large downloads, outside programs or many minutes. docs/proofs.md says what each shows.
 
-.PHONY: chaos test-install test-local prove-coding prove-julia check-deploy prove-gate prove-train test-cookbook
+.PHONY: chaos test-install test-local prove-coding prove-julia check-deploy prove-gate prove-train prove-rl compare-optimizers test-cookbook
 .PHONY: prove-specialize test-evolve-team test-sdk test-harnesses test-traces
 
 chaos: setup
@@ -32,8 +32,15 @@ check-deploy: setup
 prove-gate: setup
 	$(BIN)/pytest -m slow tests/api/test_versions.py tests/team/test_shipping.py $(PYTEST_ARGS)
 
-prove-train: setup
-	skyrl=$$(scripts/install-skyrl) && MACHINE_TEST_SKYRL=$$skyrl $(BIN)/pytest -m slow -s tests/api/improve/train/test_real_weights.py
+prove-train: LESSON := format
+prove-rl: LESSON := rubric
+prove-train prove-rl: setup
+	skyrl=$$(scripts/install-skyrl) && MACHINE_TEST_SKYRL=$$skyrl \
+		$(BIN)/pytest -m slow -s tests/api/improve/train/test_real_weights.py -k $(LESSON) $(PYTEST_ARGS)
+
+# Downloads two local models once.
+compare-optimizers: $(INSTALLED)
+	$(BIN)/pytest -m slow -s tests/api/improve/test_strategies.py $(PYTEST_ARGS)
 
 # The cookbook brings PyTorch, so it gets an environment of its own.
 COOKBOOK := $(CACHE)/machine/cookbook

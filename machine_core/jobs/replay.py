@@ -1,6 +1,7 @@
 """Finding where a job of many stages stands, by running it again over what its children gave."""
 
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 
 from machine_core.jobs.spec import JobFailed, JobSpec, StagedSpec
@@ -20,25 +21,35 @@ class EndedChild:
 @dataclass(frozen=True)
 class NextChildren:
     specs: Mapping[str, JobSpec]
+    continues_as: StagedSpec | None = None  # the spec that asks for them, if it is a new one
 
 
 def replay(spec: StagedSpec, ended: Mapping[str, EndedChild]) -> Record | NextChildren:
     """The job's result if its children suffice, else the children it needs next."""
-    stages = spec.stages()
+    outcome = _replay(spec, ended)
+    while isinstance(outcome, StagedSpec):
+        spec, outcome = outcome, _replay(outcome, {})
+        if isinstance(outcome, NextChildren):
+            return NextChildren(outcome.specs, spec)
+    return outcome
+
+
+def _replay(spec: StagedSpec, ended: Mapping[str, EndedChild]) -> Record | NextChildren:
     unused = set(ended)
-    try:
-        wanted = next(stages)
-        while True:
-            for key, child in wanted.items():
-                if key in ended and not ended[key].answers(child):
-                    raise _diverged(key)
-            unused -= wanted.keys()
-            if missing := {key: child for key, child in wanted.items() if key not in ended}:
-                outcome: Record | NextChildren = NextChildren(missing)
-                break
-            wanted = stages.send({key: ended[key].result for key in wanted})
-    except StopIteration as end:
-        outcome = end.value
+    with closing(spec.stages()) as stages:
+        try:
+            wanted = next(stages)
+            while True:
+                for key, child in wanted.items():
+                    if key in ended and not ended[key].answers(child):
+                        raise _diverged(key)
+                unused -= wanted.keys()
+                if missing := {key: child for key, child in wanted.items() if key not in ended}:
+                    outcome: Record | NextChildren = NextChildren(missing)
+                    break
+                wanted = stages.send({key: ended[key].result for key in wanted})
+        except StopIteration as end:
+            outcome = end.value
     if unused:
         raise _diverged(min(unused))
     return outcome

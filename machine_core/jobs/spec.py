@@ -101,7 +101,11 @@ Stages: TypeAlias = Generator[Mapping[str, JobSpec], Mapping[str, Any], T]
 class StagedSpec(JobSpec):
     @abstractmethod
     def stages(self) -> Stages[Record]:
-        """Replayed from the top over stored results each time the children end: no I/O, no clock, no chance."""
+        """Replayed from the top over stored results each time the children end: no I/O, no clock, no chance.
+
+        A long job may return, in place of a result, a copy of its spec that holds its progress. It goes on as that,
+        and its earlier children are never read again. Their keys stay taken.
+        """
 
 
 def result_of(key: str, spec: JobSpec) -> Stages[Any]:

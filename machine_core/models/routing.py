@@ -83,6 +83,7 @@ class Route(Record):
     sent_by: str | None = Field(None, description="Another provider, which makes the calls in its place.")
     entry: ProviderEntry | None = Field(None, description="The provider, if machine.toml is what names it.")
     temperature: float | None = None
+    weights: str | None = Field(None, description="For a rollout: the model's weights to sample from, keeping tokens.")
 
     @property
     def name(self) -> str:

@@ -10,6 +10,7 @@ from array import array
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 from tinker.proto import tinker_public_pb2 as proto
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -61,6 +62,22 @@ class Learned:
     reply: str
 
 
+@dataclass
+class Reinforced:
+    """One datum as it arrived: each list has an entry for each target."""
+
+    loss: str
+    first: int
+    targets: list
+    logprobs: list
+    advantages: list
+
+
+def logprob_of(token):
+    """Exact in 32 bits."""
+    return -(token + 1) / 512
+
+
 class TinkerServer(ThreadingHTTPServer):
     """`fault` is called with each route's name, and may block, or give a status to answer with."""
 
@@ -75,9 +92,10 @@ class TinkerServer(ThreadingHTTPServer):
         self.context = 10_000
         self.script = lambda prompt, steps: "Hello."
         self.fault = lambda route: None
-        self.routes, self.batches, self.rates, self.sampled = [], [], [], []
+        self.routes, self.batches, self.rates, self.sampled, self.loaded, self.temperatures = [], [], [], [], [], []
         self.trained_tokens = 0
         self.weights = {}  # steps taken, by model id, path or sampler id
+        self.lasting = set()  # the paths that were saved with no expiry
         self.released = threading.Event()  # for a fault to hang on
         self._results = {}
         self._ids = itertools.count()
@@ -94,7 +112,14 @@ class TinkerServer(ThreadingHTTPServer):
         if status := self.fault(route):
             return status, {"detail": "As the test wished."}
         if route == "forward_backward":
-            return 200, self._forward_backward(proto.ForwardBackwardRequest.FromString(content))
+            request = proto.ForwardBackwardRequest.FromString(content)
+            wanted = {"weights"} if request.loss_fn == "cross_entropy" else {"logprobs", "advantages"}
+            if any(set(datum.loss_fn_inputs) != {"target_tokens", *wanted} for datum in request.data):
+                return 400, {"detail": f"{request.loss_fn} takes target_tokens and {wanted}"}
+            return 200, self._forward_backward(request)
+        if route == "training_runs":
+            run, _, name = unquote(path).removeprefix("/api/v1/training_runs/").partition("/checkpoints/")
+            return (404, {}) if self.weights.pop(f"tinker://{run}/{name}", None) is None else (200, {})
         if not (method := getattr(self, f"on_{route}", None)):
             return 404, {"detail": "Not Found"}
         return 200, method(json.loads(content or "{}"))
@@ -132,7 +157,8 @@ class TinkerServer(ThreadingHTTPServer):
         return self._promise({"model_id": self._keep(f"{body['session_id']}:train:{body['model_seq_id']}", 0)})
 
     def on_load_weights(self, body):
-        assert body["optimizer"]
+        assert "/weights/" in body["path"], "sampler weights cannot be trained on"
+        self.loaded.append((body["path"], body["optimizer"]))
         self._keep(f"{body['session_id']}:train:{body['model_seq_id']}", self.weights[body["path"]])
         return self._promise({"path": body["path"]})
 
@@ -144,10 +170,15 @@ class TinkerServer(ThreadingHTTPServer):
         for datum in request.data:
             tokens = array("i", b"".join(chunk.encoded_text.tokens for chunk in datum.model_input))
             targets = array("q", datum.loss_fn_inputs["target_tokens"].dense)
-            weights = array("f", datum.loss_fn_inputs["weights"].dense)
             assert list(targets[:-1]) == list(tokens[1:])
-            given = [tokens[0], *(target for target, weight in zip(targets, weights, strict=True) if not weight)]
-            batch.append(Learned(self._text(given), self._text(itertools.compress(targets, weights))))
+            inputs = {name: array("f", one.dense).tolist() for name, one in datum.loss_fn_inputs.items()}
+            if weights := inputs.get("weights"):
+                given = [tokens[0], *(target for target, weight in zip(targets, weights, strict=True) if not weight)]
+                batch.append(Learned(self._text(given), self._text(itertools.compress(targets, weights))))
+            else:
+                assert len(targets) == len(inputs["logprobs"]) == len(inputs["advantages"])
+                by_target = list(targets), inputs["logprobs"], inputs["advantages"]
+                batch.append(Reinforced(request.loss_fn, tokens[0], *by_target))
             offsets.append(offsets[-1] + 4 * len(tokens))
         self.batches.append(batch)
         self.trained_tokens += (count := offsets[-1] // 4)
@@ -162,7 +193,10 @@ class TinkerServer(ThreadingHTTPServer):
         return self._promise({})
 
     def on_save_weights(self, body):
-        path = f"tinker://{body['model_id']}/{body['type']}/{body['path']}"
+        kind = "weights" if body["type"] == "save_weights" else "sampler_weights"
+        path = f"tinker://{body['model_id']}/{kind}/{body['path']}"
+        if not body.get("ttl_seconds"):
+            self.lasting.add(path)
         return self._promise({"path": self._keep(path, self.weights[body["model_id"]])})
 
     on_save_weights_for_sampler = on_save_weights
@@ -180,7 +214,9 @@ class TinkerServer(ThreadingHTTPServer):
         tokens = self.tokenizer.encode(self.script(prompt, self.weights[body["sampling_session_id"]]) + END).ids
         most = body["sampling_params"]["max_tokens"]
         reason = proto.STOP_REASON_LENGTH if len(tokens) > most else proto.STOP_REASON_STOP
-        sequence = proto.SampledSequence(stop_reason=reason, tokens=array("i", tokens[:most]).tobytes())
+        self.temperatures.append(body["sampling_params"]["temperature"])
+        sent, logprobs = array("i", tokens[:most]), array("f", map(logprob_of, tokens[:most]))
+        sequence = proto.SampledSequence(stop_reason=reason, tokens=sent.tobytes(), logprobs=logprobs.tobytes())
         return self._promise(proto.SampleResponse(sequences=[sequence]).SerializeToString(), sample_sequence_ids=["0"])
 
 
@@ -202,7 +238,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_GET = do_POST
+    do_GET = do_DELETE = do_POST
 
     def log_message(self, *arguments):
         pass

@@ -53,10 +53,14 @@ def _follow(shell: Shell, job: Job) -> Job:
 def watch(shell: Shell, job: Job) -> Job:
     display = _bar if shell.terminal.err.is_terminal else _lines
     said: set[str] = set()
+    headline = job.headline
     with display(shell, job) as update:
 
         def show(job: Job) -> None:
+            nonlocal headline
             update(job)
+            if job.headline and job.headline != headline:
+                shell.terminal.note(headline := job.headline)
             if job.warning and _is_news(job.warning, said):
                 shell.terminal.note(job.warning, "yellow")
 

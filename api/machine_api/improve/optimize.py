@@ -10,7 +10,7 @@ from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.improve.gate.overlap import fingerprint
 from machine_core.improve.gate.revise import revised
-from machine_core.improve.optimize.job import OptimizeSpec
+from machine_core.improve.optimize.job import OptimizeSpec, Strategy
 from machine_core.records.errors import MachineError
 from machine_core.records.notices import Caution
 
@@ -28,8 +28,12 @@ def optimize_spec(
     min_z: float = 2.0,
     early_stop: bool | None = None,
     optimizer_model: str | None = None,
+    strategy: Strategy = "greedy",
+    rollouts: int | None = None,
 ) -> tuple[OptimizeSpec, list[str]]:
     """The job, and what to say before it starts."""
+    if rollouts and strategy != "gepa":
+        raise MachineError("--rollouts is an option of --strategy gepa. The greedy strategy takes --rounds.")
     workspace = client.workspace
     current = workspace.load(name)
     name, instructions = current.machine.name, _own_instructions(current)
@@ -58,6 +62,8 @@ def optimize_spec(
         trials=trials or workspace.config.defaults.trials,
         min_z=min_z,
         optimizer_model=optimizer_model,
+        strategy=strategy,
+        rollouts=rollouts,
     )
     return spec, notices
 

@@ -13,7 +13,7 @@ from machine_api.improve import gate
 from machine_api.improve.evolve import evolve_spec
 from machine_api.improve.optimize import optimize_spec
 from machine_api.improve.specialize import SpecializeOptions, specialize_spec
-from machine_api.improve.train import TrainOptions, train_spec
+from machine_api.improve.train import Method, TrainOptions, train_spec
 from machine_api.sdk.cases import Cases, SuiteOptions, split
 from machine_api.sdk.exchanges import Exchange, SessionHandle
 from machine_api.sdk.jobs import CandidateHandle, JobHandle
@@ -29,10 +29,10 @@ from machine_core.definition.manifest import Manifest
 from machine_core.grading.scorecard import Scorecard
 from machine_core.improve.evolve.job import Evolved
 from machine_core.improve.gate.propose import GateReport
-from machine_core.improve.optimize.job import Optimized
+from machine_core.improve.optimize.job import Optimized, Strategy
 from machine_core.improve.specialize.job import HOLDOUT_CASES, TRAIN_CASES, Specialized
-from machine_core.improve.train.finetune import Hyperparameters
 from machine_core.improve.train.job import TrainReport
+from machine_core.improve.train.rl.data import Loss
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report, RunSummary
 from machine_core.kinds import AnySpec
@@ -42,8 +42,6 @@ from machine_core.records.notices import Caution
 from machine_core.records.run import Run
 
 File = str | os.PathLike[str]
-
-_LORA = Hyperparameters()
 
 
 @dataclass(frozen=True)
@@ -198,6 +196,8 @@ class MachineHandle:
         cases: File | None = None,
         *,
         rounds: int = 3,
+        strategy: Strategy = "greedy",
+        rollouts: int | None = None,
         trials: int | None = None,
         optimizer_model: str | None = None,
         min_z: float = 2.0,
@@ -215,6 +215,8 @@ class MachineHandle:
                 CaseChoice(_path(cases), limit=limit),
                 _path(holdout),
                 rounds=rounds,
+                strategy=strategy,
+                rollouts=rollouts,
                 trials=trials,
                 min_z=min_z,
                 early_stop=early_stop,
@@ -261,22 +263,30 @@ class MachineHandle:
     def train(
         self,
         *,
-        samples: int = TrainOptions.samples,
+        method: Method = "supervised",
         trials: int | None = None,
+        rank: int | None = None,
+        rate: float | None = None,
+        samples: int | None = None,
         any_model: bool = False,
         from_parent: str | None = None,
-        epochs: int = _LORA.epochs,
-        rank: int = _LORA.rank,
-        rate: float = _LORA.learning_rate,
-        batch_size: int = _LORA.batch_size,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        steps: int | None = None,
+        group_size: int | None = None,
+        cases_per_step: int | None = None,
+        loss: Loss | None = None,
+        from_base: bool = False,
         early_stop: bool | None = None,
         **options: Unpack[Options],
     ) -> JobHandle[TrainReport]:
-        """Fine-tune on good runs. No file is written until the job's candidate is committed."""
+        """Fine-tune on good runs, or with "rl" on the rubric's score. No file is written until it is committed."""
         _require_positive(trials=trials)
+        given = {"rank": rank, "learning_rate": rate, "epochs": epochs, "batch_size": batch_size, "loss": loss}
+        given |= {"samples": samples, "any_model": any_model, "source": from_parent, "from_base": from_base}
+        given |= {"steps": steps, "group_size": group_size, "cases_per_step": cases_per_step}
         with checked():
-            lora = Hyperparameters(epochs=epochs, rank=rank, learning_rate=rate, batch_size=batch_size)
-            how = TrainOptions(samples, trials, any_model, from_parent, lora, early_stop=early_stop)
+            how = TrainOptions.of(method, trials, early_stop, **given)
             spec, notices = train_spec(self._work.client, self._in_tree, how, job_options(self._options, options))
         return self._submit(spec, options, notices)
 

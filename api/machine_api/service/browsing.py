@@ -6,7 +6,7 @@ from functools import partial
 
 from machine_api.service.backend import Backend
 from machine_workers.store.database.connection import Transaction
-from machine_workers.store.improve import archive, finetunes
+from machine_workers.store.improve import archive, finetunes, rl_runs
 from machine_workers.store.ledger import accounts
 from machine_workers.store.runs import scores, search
 from machine_workers.store.scheduling import grid, progress, sessions, stages
@@ -36,6 +36,7 @@ class Browsing:
         self.is_session = partial(sessions.exists, tx)
         self.finetunes = partial(finetunes.find, tx)
         self.finetune = partial(finetunes.get, tx)
+        self.rl_run = partial(rl_runs.get, tx)
         self.search_runs = partial(search.find, tx)
         self.marks = partial(search.marks, tx)
         self.archives = partial(archive.archives, tx)

@@ -1,26 +1,25 @@
 """Rewriting a machine's instructions from its failures."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
 
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.improve.gate.compare import CompareSpec, Comparison, MinZ, Trials
 from machine_core.improve.gate.propose import GateReport, GateSpec
-from machine_core.improve.gate.revise import ReviseSpec
-from machine_core.improve.optimize.leaks import leak_in
-from machine_core.improve.optimize.lessons import Lesson, LessonsSpec
-from machine_core.improve.optimize.rewriting import Round, read_rewrite, rewrite_prompt
-from machine_core.jobs.ask import AskSpec, asked_route
-from machine_core.jobs.report import Report
-from machine_core.jobs.spec import JobFailed, StagedSpec, Stages, result_of
-from machine_core.jobs.suite import SuiteSpec
+from machine_core.improve.optimize.gepa_search import gepa_search
+from machine_core.improve.optimize.greedy import greedy
+from machine_core.improve.optimize.rewriting import Round
+from machine_core.improve.optimize.search import Found, Search, Variant, require_complete
+from machine_core.jobs.ask import asked_route
+from machine_core.jobs.spec import StagedSpec, Stages, result_of
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
+from machine_core.records.limits import MAX_TRIALS_PER_JOB
 from machine_core.stats.gate import Decision
+
+Strategy = Literal["greedy", "gepa"]
 
 MAX_ROUNDS = 50
 
@@ -31,17 +30,10 @@ class Optimized(Record):
     base: str = Field(description="The snapshot that it started from.")
     baseline: float
     rounds: list[Round]
+    rollouts: int = Field(0, description="Runs that the search took, without the fresh ones after it.")
     rewrite: Manifest | None = Field(None, description="The best, if any scored above the baseline.")
     training: Decision | None = None
     gate: GateReport | None = None
-
-
-@dataclass(frozen=True)
-class _Measured:
-    key: str
-    machine: Manifest
-    instructions: str
-    mean: float
 
 
 class OptimizeSpec(StagedSpec):
@@ -57,6 +49,8 @@ class OptimizeSpec(StagedSpec):
     trials: Trials = 3
     min_z: MinZ = 2.0
     optimizer_model: Name | None = None
+    strategy: Strategy = "greedy"
+    rollouts: int | None = Field(None, ge=1, le=MAX_TRIALS_PER_JOB, description="After so many runs GEPA stops.")
 
     @property
     def manifests(self) -> list[Manifest]:
@@ -72,47 +66,20 @@ class OptimizeSpec(StagedSpec):
         return [*self._confirmation(self.machine).routes(routing), *ending, optimizer]
 
     def stages(self) -> Stages[Optimized]:
-        baseline = best = yield from self._measure("baseline", self.machine, self.instructions)
-        rounds: list[Round] = []
-        shown: list[Lesson] = []
-        while len(rounds) < self.rounds and best.mean < 1:
-            name = f"round {len(rounds) + 1}"
-            reading = LessonsSpec(suite=best.key, cases=self.cases, held_out=self.held_out)
-            lessons = (yield from result_of(f"{name} lessons", reading)).lessons
-            shown += lessons
-            prompt = rewrite_prompt(best.machine, best.instructions, lessons, rounds)
-            asking = AskSpec(machine=self.machine, model=self.optimizer_model, prompt=prompt)
-            tried = self._screened(read_rewrite((yield from result_of(f"{name} rewrite", asking))), rounds, shown)
-            if not tried.problem:
-                revising = ReviseSpec(machine=self.machine, files={INSTRUCTIONS_FILE: tried.instructions + "\n"})
-                revision = yield from result_of(f"{name} snapshot", revising)
-                measured = yield from self._measure(name, revision, tried.instructions)
-                tried = Round(instructions=tried.instructions, mean=measured.mean)
-                best = measured if measured.mean > best.mean else best
-            rounds.append(tried)
-
-        so_far = Optimized(conclusion="", base=self.machine.snapshot, baseline=baseline.mean, rounds=rounds)
-        ending = {"conclusion": _why_none(rounds)} if best is baseline else (yield from self._prove(best.machine))
-        return so_far.model_copy(update=ending)
-
-    def _measure(self, key: str, machine: Manifest, instructions: str) -> Stages[_Measured]:
-        suite = SuiteSpec(machine=machine, cases=self.cases, trials=self.trials, rubric=self.machine)
-        report: Report = yield from result_of(key, suite)
-        _require_complete(key, report)
-        return _Measured(key, machine, instructions, report.mean or 0)
-
-    def _screened(self, tried: Round, earlier: list[Round], shown: list[Lesson]) -> Round:
-        if tried.problem:
-            return tried
-        problem = leak_in(tried.instructions, self.machine.instructions, shown)
-        if not problem and tried.instructions in (self.instructions, *(other.instructions for other in earlier)):
-            problem = "it has been tried already"
-        return Round(instructions=tried.instructions, problem=problem)
+        search = Search(Variant(self.machine, self.instructions), self.cases, self.held_out, self.optimizer_model)
+        if self.strategy == "gepa":
+            as_greedy = (1 + self.rounds) * self.cases.size * self.trials
+            found = yield from gepa_search(search, self.rollouts or as_greedy, self.trials)
+        else:
+            found = yield from greedy(search, self.rounds, self.trials)
+        ending = (yield from self._prove(found.best)) if found.best else {"conclusion": _why_none(search, found)}
+        searched = {"baseline": found.baseline, "rounds": search.rounds, "rollouts": search.rollouts}
+        return Optimized.model_validate({"base": self.machine.snapshot, **searched, **ending})
 
     def _prove(self, rewrite: Manifest) -> Stages[dict[str, object]]:
         """The best of several owes some of its score to luck, so only fresh runs count."""
         again: Comparison = yield from result_of("confirmation", self._confirmation(rewrite))
-        _require_complete("confirmation", again.live, again.candidate)
+        require_complete("confirmation", again.live, again.candidate)
         found = {"rewrite": rewrite, "training": again.decision}
         gain, stderr = again.decision.difference or 0, again.decision.stderr
         if gain <= 0 or gain < self.min_z * (stderr or 0) or (stderr is None and self.min_z):
@@ -151,17 +118,11 @@ class OptimizeSpec(StagedSpec):
         )
 
 
-def _require_complete(key: str, *reports: Report) -> None:
-    """A resume retries only a job's last children, so going on now would build on the gap for good."""
-    for report in reports:
-        if not report.is_complete:
-            cause = next(iter(report.error_causes), "")
-            raise JobFailed(f"{key}: {report.errors:,} of {report.planned:,} trials ended without a score. {cause}")
-
-
-def _why_none(rounds: list[Round]) -> str:
-    if not rounds:
+def _why_none(search: Search, found: Found) -> str:
+    if found.baseline >= 1:
         return "Every training run passes already, so there is nothing to learn from. Add harder cases."
+    if not (rounds := search.rounds):
+        return f"The {search.rollouts:,} rollouts were spent before any rewrite. Give more --rollouts."
     if all(tried.problem for tried in rounds):
         problems = "; ".join(dict.fromkeys(tried.problem or "" for tried in rounds))
         return f"Every rewrite was unusable: {problems}. Try another --optimizer-model."

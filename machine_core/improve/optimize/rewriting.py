@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from pydantic import Field
+
 from machine_core.definition.manifest import Manifest
 from machine_core.grading.judge import marked_up
 from machine_core.improve.optimize.lessons import Lesson
@@ -35,8 +37,9 @@ class Round(Record):
     """One rewrite: its mean score on the training cases, or why it was not run."""
 
     instructions: str
-    mean: float | None = None
+    mean: float | None = Field(None, description="Null too where GEPA dropped it after a few cases.")
     problem: str | None = None
+    parent: int | None = Field(None, description="Under GEPA, the round whose instructions it rewrote. 0 is the start.")
 
 
 def rewrite_prompt(machine: Manifest, own: str, lessons: Sequence[Lesson], rounds: Sequence[Round]) -> Prompt:

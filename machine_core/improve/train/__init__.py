@@ -1,1 +1,1 @@
-"""Fine-tuning on good runs."""
+"""Training a model's weights: on good runs, or by reinforcement learning."""

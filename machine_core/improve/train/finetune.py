@@ -39,6 +39,7 @@ class FinetuneReport(Record):
     losses: list[float] = Field(default_factory=list, description="By step: the mean over the replies' tokens.")
     states: list[SavedState] = Field(default_factory=list)
     checkpoint: str | None = Field(None, description="The trained model's name.")
+    final_state: str | None = Field(None, description="Its weights, for reinforcement learning to start from.")
     cost: Amount | None = Field(None, description="With any steps repeated after a crash. Null without a price.")
 
 

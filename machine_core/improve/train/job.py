@@ -1,4 +1,4 @@
-"""Fine-tuning a machine's model on its good runs, and putting the checkpoint through the gate."""
+"""Training a machine's model by either method, and putting the checkpoint through the gate."""
 
 from typing import ClassVar, Literal, Self
 
@@ -11,6 +11,8 @@ from machine_core.improve.gate.compare import MinZ, Trials
 from machine_core.improve.gate.propose import GateReport, GateSpec, require_own_model
 from machine_core.improve.gate.revise import ReviseSpec, model_files, revised
 from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec, Hyperparameters
+from machine_core.improve.train.rl.job import RlProgress, RlSpec
+from machine_core.improve.train.rl.steps import RlReport, RlSettings, Weights
 from machine_core.jobs.report import Report
 from machine_core.jobs.spec import JobSpec, Queue, StagedSpec, Stages, result_of
 from machine_core.jobs.suite import SuiteSpec
@@ -31,6 +33,7 @@ class TrainPlan(Record):
     sampling_cost: Amount | None
     training_cost: Amount | None
     gate_cost: Amount | None
+    start: Weights | None = Field(None, description="What reinforcement learning starts from.")
 
     @property
     def cost(self) -> Nanos | None:
@@ -63,10 +66,28 @@ class ChooseSpec(JobSpec):
 
 
 class TrainReport(Record):
-    sampled: Report | None = Field(description="Without its cases.")
-    runs: int = Field(description="How many good runs it learned from.")
-    finetune: FinetuneReport
+    """It has either `finetune` or `rl`."""
+
+    sampled: Report | None = Field(None, description="Without its cases.")
+    runs: int = Field(0, description="How many good runs it learned from.")
+    finetune: FinetuneReport | None = None
+    rl: RlReport | None = None
     gate: GateReport
+
+
+class RlMethod(Record):
+    cases: CaseSet
+    validation: CaseSet = Field(description="Training cases that only choose the checkpoint.")
+    settings: RlSettings
+    from_base: bool = Field(False, description="Start from the base model even if the machine's is a checkpoint.")
+
+    @model_validator(mode="after")
+    def _has_cases_enough(self) -> Self:
+        if self.settings.cases_per_step > self.cases.size:
+            raise ValueError(f"a step cannot take more cases than the {self.cases.size:,} that there are")
+        if self.cases.held_out or self.validation.held_out:
+            raise ValueError("only the gate may see held-out cases")
+        return self
 
 
 class TrainSpec(StagedSpec):
@@ -82,6 +103,7 @@ class TrainSpec(StagedSpec):
     held_out: CaseSet
     trials: Trials = 3
     min_z: MinZ = 2.0
+    rl: RlMethod | None = Field(None, description="In place of learning from good runs.")
 
     @model_validator(mode="after")
     def _can_be_run(self) -> Self:
@@ -105,7 +127,8 @@ class TrainSpec(StagedSpec):
 
     @property
     def case_sets(self) -> list[CaseSet]:
-        return [self.held_out, *(self.sampling.case_sets if self.sampling else [])]
+        rl = [self.rl.cases, self.rl.validation] if self.rl else []
+        return [self.held_out, *rl, *(self.sampling.case_sets if self.sampling else [])]
 
     def routes(self, routing: Routing) -> list[Route]:
         """The model to be trained comes first. Its checkpoint is given the same price once it has a name."""
@@ -114,6 +137,9 @@ class TrainSpec(StagedSpec):
 
     def stages(self) -> Stages[TrainReport]:
         plan: TrainPlan = yield from result_of("plan", PlanSpec(train=self))
+        if self.rl and plan.start:
+            reinforced: RlReport = yield from result_of("rl", self.reinforcing(self.rl, plan.base_model, plan.start))
+            return TrainReport(rl=reinforced, gate=(yield from self._measure(reinforced.checkpoint)))
         sampled: Report | None = (yield from result_of("sample", self.sampling)) if self.sampling else None
         choosing = ChooseSpec(
             machine=self.current, source=self.source, held_out=self.held_out, any_model=self.any_model
@@ -127,22 +153,40 @@ class TrainSpec(StagedSpec):
             keep_back=self._gate_cost(sampled) or plan.gate_cost or 0,
         )
         trained: FinetuneReport = yield from result_of("finetune", training)
-        assert trained.checkpoint
-        revising = ReviseSpec(machine=self.current, files=model_files(trained.checkpoint))
-        candidate: Manifest = yield from result_of("revise", revising)
         return TrainReport(
             sampled=sampled and sampled.model_copy(update={"cases": []}),
             runs=chosen.examples.size,
             finetune=trained,
-            gate=(yield from result_of("gate", self.gate(candidate))),
+            gate=(yield from self._measure(trained.checkpoint)),
         )
+
+    def reinforcing(self, rl: RlMethod, base_model: str, start: Weights) -> RlSpec:
+        return RlSpec(
+            machine=self.current,
+            base_model=base_model,
+            cases=rl.cases,
+            validation=rl.validation,
+            settings=rl.settings,
+            gate_runs=self._gate_runs,
+            progress=RlProgress(weights=start),
+        )
+
+    def _measure(self, checkpoint: str | None) -> Stages[GateReport]:
+        assert checkpoint
+        revising = ReviseSpec(machine=self.current, files=model_files(checkpoint))
+        candidate: Manifest = yield from result_of("revise", revising)
+        report: GateReport = yield from result_of("gate", self.gate(candidate))
+        return report
+
+    @property
+    def _gate_runs(self) -> int:
+        return 2 * self.held_out.size * self.trials
 
     def _gate_cost(self, sampled: Report | None) -> Nanos | None:
         """Now that there are runs to go by."""
         if not sampled or not sampled.graded:
             return None
-        runs = 2 * self.held_out.size * self.trials
-        return min((sampled.agent_cost + sampled.judge_cost) * runs // sampled.graded, MAX_AMOUNT)
+        return min((sampled.agent_cost + sampled.judge_cost) * self._gate_runs // sampled.graded, MAX_AMOUNT)
 
 
 class PlanSpec(JobSpec):

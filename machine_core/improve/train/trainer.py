@@ -1,8 +1,8 @@
 """The fine-tuning loop: pay for a step, take it, and now and then save."""
 
 import math
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from machine_core.models.providers.tinker.session import TinkerSession
 from machine_core.models.routing import Route
 from machine_core.records.faults import ProviderFault
 from machine_core.records.interruptions import Interruption
+from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage
 
 STEPS_BETWEEN_SAVES = 10
@@ -44,12 +45,16 @@ class Trainer:
                 with suppress(ProviderFault):
                     self._save(lora, losses)
                 raise
-            losses.append(self._take(lora, step, reservation, cost or 0))
+            with settling(self.meter, reservation, cost or 0, step.tokens):
+                losses.append(lora.learn(step))
+            if not math.isfinite(losses[-1]):
+                raise JobFailed("The loss is no longer a number. Train again with a lower --rate.")
             news = {"step": len(losses), "steps": len(self.steps), "loss": losses[-1], "tokens": step.tokens}
             self.announce("step", news | {"cost": cost, "learning_rate": step.learning_rate})
             if len(losses) % STEPS_BETWEEN_SAVES == 0:
                 self._save(lora, losses)
-        return self.report.model_copy(update={"losses": losses, "checkpoint": lora.save_checkpoint("final")})
+        saved = {"checkpoint": lora.save_checkpoint("final"), "final_state": lora.save_state("final", lasting=True)}
+        return self.report.model_copy(update={"losses": losses, **saved})
 
     def _open(self) -> Lora:
         if self.report.states:
@@ -63,18 +68,6 @@ class Trainer:
                 self.keep(self.report)
         return Lora.new(self.session, self.report.base_model, self.report.hyperparameters.rank)
 
-    def _take(self, lora: Lora, step: TrainingStep, reservation: str, cost: int) -> float:
-        """A step that is given up on leaves its reservation open, and the ledger charges it as an estimate."""
-        try:
-            loss = lora.learn(step)
-        except ProviderFault as fault:
-            self.meter.settle(reservation, cost if fault.may_be_billed else 0, estimated=fault.may_be_billed)
-            raise
-        self.meter.settle(reservation, cost, Usage(input=step.tokens))
-        if not math.isfinite(loss):
-            raise JobFailed("The loss is no longer a number. Train again with a lower --rate.")
-        return loss
-
     def _save(self, lora: Lora, losses: list[float]) -> None:
         if len(losses) > len(self.report.losses):
             state = SavedState(step=len(losses), path=lora.save_state(f"step-{len(losses)}"))
@@ -82,3 +75,14 @@ class Trainer:
             self.report = self.report.model_copy(update=update)
             self.keep(self.report)
             self.announce("saved", dict(state))
+
+
+@contextmanager
+def settling(meter: Meter, reservation: str, cost: Nanos, tokens: int) -> Iterator[None]:
+    """A step that is given up on leaves its reservation open, and the ledger charges it as an estimate."""
+    try:
+        yield
+    except ProviderFault as fault:
+        meter.settle(reservation, cost if fault.may_be_billed else 0, estimated=fault.may_be_billed)
+        raise
+    meter.settle(reservation, cost, Usage(input=tokens))

@@ -2,12 +2,14 @@
 
 from array import array
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from machine_core.models.rendering.example import Example, chat_message
 from machine_core.models.rendering.renderer import Datum
+from machine_core.models.rendering.tagged_calls import with_tagged_calls
 from machine_core.records.errors import MachineError, describe
-from machine_core.records.messages import AssistantMessage, Message
+from machine_core.records.messages import AssistantMessage, Message, ToolCall, UserMessage
 from machine_core.records.text import excerpt
 
 
@@ -42,8 +44,8 @@ class TemplateRenderer:
         return Datum(array("i", given + learned), bytes(len(given)) + b"\1" * len(learned))
 
     def prompt(self, conversation: Example) -> list[int]:
-        if conversation.tools:
-            raise self._needs_cookbook("a template cannot read tool calls back")
+        if conversation.tools and not self._writes_tagged_calls:
+            raise self._needs_cookbook("its tool calls are not JSON in <tool_call> tags, so they cannot be read back")
         return self._encode(self._text(conversation, opening_reply=True))
 
     def reply(self, tokens: Sequence[int]) -> AssistantMessage:
@@ -51,8 +53,21 @@ class TemplateRenderer:
         # Some templates open the thinking themselves, so only its end is sure to be in the reply.
         reasoning, closed, answer = text.partition("</think>")
         if not closed and not text.lstrip().startswith("<think>"):
-            return AssistantMessage(text=text)
-        return AssistantMessage(text=answer.lstrip(), reasoning=reasoning.strip().removeprefix("<think>").strip())
+            reply = AssistantMessage(text=text)
+        else:
+            reply = AssistantMessage(text=answer.lstrip(), reasoning=reasoning.strip().removeprefix("<think>").strip())
+        return with_tagged_calls(reply) if self._writes_tagged_calls else reply
+
+    @cached_property
+    def _writes_tagged_calls(self) -> bool:
+        """Found by having it write one."""
+        call = ToolCall(id="call", name="probe", arguments='{"a": 1}')
+        said = Example([UserMessage(text="Hello."), AssistantMessage(tool_calls=[call])], [])
+        try:
+            read = with_tagged_calls(AssistantMessage(text=self._text(said, opening_reply=False)))
+        except MachineError:
+            return False
+        return [(one.name, one.arguments) for one in read.tool_calls] == [(call.name, call.arguments)]
 
     def _text(self, conversation: Example, *, opening_reply: bool) -> str:
         try:

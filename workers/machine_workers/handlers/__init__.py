@@ -5,9 +5,10 @@ A handler returns its result, or the children that its job needs next, or None i
 
 from machine_core.jobs.spec import StagedSpec
 from machine_core.kinds import SPECS
-from machine_workers.handlers.improve import gate, optimize, specialize, train
+from machine_workers.handlers.improve import gate, optimize, specialize
 from machine_workers.handlers.improve.evolve import building, proposing, scoring
-from machine_workers.handlers.jobs import agree, ask, check_cases, grade, stages, suite
+from machine_workers.handlers.improve.train import plan, rl, supervised
+from machine_workers.handlers.jobs import agree, ask, check_cases, grade, pick, stages, suite
 from machine_workers.runtime.attempt import Handler
 
 HANDLERS: dict[str, Handler] = {
@@ -24,9 +25,13 @@ HANDLERS: dict[str, Handler] = {
     "enter": gate.enter,
     "deal": gate.deal,
     "decide": gate.decide,
-    "plan_training": train.plan,
-    "choose": train.choose,
-    "finetune": train.finetune,
+    "plan_training": plan.plan,
+    "choose": supervised.choose,
+    "finetune": supervised.finetune,
+    "pick_cases": pick.pick,
+    "rollouts": suite.report,
+    "rl_update": rl.update,
+    "rl_report": rl.conclude,
     "lessons": optimize.gather,
     "opinion": agree.opinion,
     "agree": agree.conclude,

@@ -18,6 +18,7 @@ from machine_core.records.stopwatch import Stopwatch
 from machine_core.records.text import plural
 from machine_core.traces import telemetry
 from machine_workers.runtime.loaded_machines import LoadedMachines
+from machine_workers.runtime.open_loras import OpenLoras
 from machine_workers.runtime.throttle import RateLimiter
 from machine_workers.settings import Settings
 from machine_workers.store.database.batches import Batches
@@ -42,6 +43,7 @@ class Host:
         self._provider = _once_each(self._open_provider)
         self.job = _once_each(self._order)
         self.machines = LoadedMachines(database)
+        self.loras = OpenLoras()
         self.working_tools = _once_each(lambda job: set[str]())  # those that a job need no longer ask the store about
         self._health = _once_each(lambda url, model: Health())
         _allow_many_sockets()
@@ -66,6 +68,7 @@ class Host:
     def close(self) -> None:
         self.batches.close()
         self._throttle.close()
+        self.loras.close()
         for provider in self._opened:
             provider.close()
         telemetry.flush()

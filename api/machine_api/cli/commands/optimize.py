@@ -11,7 +11,7 @@ from machine_api.cli.shell import Detach, Exit, MinZ, ModelFlags, Shell, Trials,
 from machine_api.cli.views.outcome import present
 from machine_api.client import CaseChoice
 from machine_api.improve.optimize import optimize_spec
-from machine_core.improve.optimize.job import MAX_ROUNDS
+from machine_core.improve.optimize.job import MAX_ROUNDS, Strategy
 
 
 def optimize(
@@ -19,6 +19,10 @@ def optimize(
     flags: ModelFlags,
     name: str,
     rounds: Annotated[int, Option(min=1, max=MAX_ROUNDS, help="How many rewrites to try.")] = 3,
+    strategy: Annotated[Strategy, Option(help="Rewrite the best so far, or search as GEPA does.")] = "greedy",
+    rollouts: Annotated[
+        int | None, Option(min=1, help="For gepa: stop after so many runs. By default, as many as --rounds take.")
+    ] = None,
     trials: Trials = None,
     optimizer_model: Annotated[str | None, Option(help="The model that rewrites. By default, the judge.")] = None,
     min_z: MinZ = 2.0,
@@ -41,6 +45,8 @@ def optimize(
         min_z=min_z,
         early_stop=early_stop,
         optimizer_model=optimizer_model,
+        strategy=strategy,
+        rollouts=rollouts,
     )
     shell.terminal.notices(notices)
     return present(shell, run_job(shell, spec, flags.options, detach=detach), verbose=verbose)

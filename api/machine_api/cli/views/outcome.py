@@ -29,6 +29,7 @@ View = Callable[[Shell, Job, Any, bool], Shown]
 VIEWS: dict[str, View] = {
     "suite": reports.suite,
     "grade": reports.suite,
+    "rollouts": reports.suite,
     "family": reports.family,
     "matrix": experiments.matrix,
     "run": runs.single,
@@ -44,7 +45,7 @@ VIEWS: dict[str, View] = {
     "agree": agreements.report,
 }
 
-_SUITES = ("suite", "run", "grade")
+_SUITES = ("suite", "run", "rollouts", "grade")
 
 
 def present(shell: Shell, job: Job, *, verbose: bool = False, view: View | None = None) -> Exit:

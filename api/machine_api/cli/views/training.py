@@ -1,4 +1,4 @@
-"""What a fine-tune learned, and at what price."""
+"""What training learned, and at what price."""
 
 from statistics import fmean
 
@@ -9,7 +9,8 @@ from machine_api.cli.views import comparisons
 from machine_api.cli.views.shown import Shown
 from machine_api.service.records import Job
 from machine_core.improve.train.finetune import FinetuneReport
-from machine_core.improve.train.job import TrainReport
+from machine_core.improve.train.job import TrainPlan, TrainReport
+from machine_core.improve.train.rl.steps import RlReport
 from machine_core.records.text import plural
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -19,15 +20,63 @@ _MOST_BARS = 40
 def train(shell: Shell, job: Job, result: TrainReport | None, verbose: bool) -> Shown:
     if result is None:
         return comparisons.gate(shell, job, None, verbose)
-    runs = [("runs used", f"{result.runs:,}")]
-    if sampled := result.sampled:
-        made = f"{plural(sampled.graded, 'run')} of {sampled.machine}"
-        runs.insert(0, ("sampled", f"{made}, of which {sampled.passed:,} passed"))
-    _show(shell.terminal, result.finetune, runs)
+    own: dict[str, object] = {"sampled": result.sampled, "runs": result.runs}
+    if result.rl:
+        _show_rl(shell.terminal, result.rl, verbose)
+        own = {"rl": result.rl, "checkpoint": result.rl.checkpoint}
+    elif result.finetune:
+        runs = [("runs used", f"{result.runs:,}")]
+        if sampled := result.sampled:
+            made = f"{plural(sampled.graded, 'run')} of {sampled.machine}"
+            runs.insert(0, ("sampled", f"{made}, of which {sampled.passed:,} passed"))
+        _show(shell.terminal, result.finetune, runs)
+        own |= {"finetune": result.finetune, "checkpoint": result.finetune.checkpoint}
     shown = comparisons.gate(shell, job, result.gate, verbose)
-    own = {"sampled": sampled, "runs": result.runs, "finetune": result.finetune}
-    document = {**shown.document, **own, "checkpoint": result.finetune.checkpoint}
-    return Shown(document, shown.refused, complete=result.gate.is_complete)
+    return Shown({**shown.document, **own}, shown.refused, complete=result.gate.is_complete)
+
+
+def plan(terminal: Terminal, planned: TrainPlan) -> None:
+    costs = {"sampling and judges": planned.sampling_cost, "training": planned.training_cost}
+    costs |= {"the gate": planned.gate_cost, "in all": planned.cost}
+    terminal.facts([(name, formats.money(cost, unpriced=cost is None)) for name, cost in costs.items()])
+    terminal.document({**planned.model_dump(), "cost": planned.cost})
+
+
+def _show_rl(terminal: Terminal, report: RlReport, verbose: bool) -> None:
+    how, steps = report.settings, report.steps
+    terminal.heading(f"Reinforcement learning on {report.base_model}")
+    validated = {one.weights.step: f"{one.reward:.3f}" for one in report.validations}
+    rows = [
+        [
+            f"{step.number:,}",
+            *(f"{mean:.3f}" for mean in (step.reward, *step.criteria.values())),
+            f"{step.length:,.0f}",
+            formats.money(step.cost, unpriced=step.cost is None),
+            validated.get(step.number, ""),
+            step.best[:8],
+            step.worst[:8],
+        ]
+        for step in steps
+        if verbose or step.number in (1, len(steps), *validated)
+    ]
+    criteria = (f">{name}" for name in steps[0].criteria)
+    terminal.table([">step", ">reward", *criteria, ">tokens", ">cost", ">validation", "best run", "worst run"], rows)
+    chosen = next(one for one in report.validations if one.weights.model == report.checkpoint)
+    skipped, groups = sum(step.skipped for step in steps), sum(step.groups for step in steps)
+    terminal.line("")
+    terminal.facts(
+        [
+            ("training", f"{how.loss}, groups of {how.group_size}, rank {how.rank}, rate {how.learning_rate:g}"),
+            ("skipped", f"{skipped:,} of {plural(groups, 'group')}, whose rollouts all had the same reward"),
+            ("left out", f"{plural(sum(step.left_out for step in steps), 'rollout')} without a score"),
+            ("chosen", f"step {chosen.weights.step:,}: validation {validated[0]} → {chosen.reward:.3f}"),
+            ("checkpoint", report.checkpoint),
+        ]
+    )
+    if report.stop:
+        terminal.line(styled(f"It stopped after {len(steps):,} of {how.steps:,} steps. {report.stop}", "yellow"))
+    if report.warning:
+        terminal.line(styled(report.warning, "yellow"))
 
 
 def finetune(shell: Shell, job: Job, result: FinetuneReport | None, verbose: bool) -> Shown:

@@ -1,18 +1,21 @@
 """Did it learn, and at what price?"""
 
 import math
+from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 from fastapi import APIRouter, Response
 
-from machine_api.dashboard.charts import Axis, Chart
+from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot
 from machine_api.dashboard.site import Offset, Visiting
-from machine_core.improve.train.finetune import FinetuneReport
+from machine_core.improve.train.rl.steps import RlReport
 from machine_core.records.errors import NotFound
+from machine_core.records.money import to_dollars
 
 router = APIRouter(prefix="/training")
 
-_FINETUNES = 15
+_FINETUNES, _STEPS = 15, 25
 _MOST_POINTS = 500
 
 
@@ -25,24 +28,39 @@ def training(visit: Visiting, start: Offset = 0) -> Response:
 
 
 @router.get("/{typed_id}")
-def finetune(visit: Visiting, typed_id: str) -> Response:
+def one_training(visit: Visiting, typed_id: str, start: Offset = 0) -> Response:
     visit.site.backend.notice_dead_runners()
     with visit.read() as store:
         row = store.job_row(typed_id)
-        if row.kind != "finetune":
-            raise NotFound(f"Job {row.id} is no fine-tune. The Training page lists those there are.")
-        found = store.finetune(row.id)
-    return visit.page(
-        "finetune.html",
-        **vars(found),
-        chart=_chart(found.report) if found.report and found.report.losses else None,
-        candidates=visit.service.versions.candidates(job=found.root, limit=1).items,
-    )
+        if row.kind not in ("finetune", "rl"):
+            raise NotFound(f"Job {row.id} trains no model. The Training page lists those that do.")
+        found = store.rl_run(row.id) if row.kind == "rl" else store.finetune(row.id)
+    shared = {**vars(found), "candidates": visit.service.versions.candidates(job=found.root, limit=1).items}
+    if isinstance(report := found.report, RlReport):
+        return visit.page("rl.html", **shared, charts=_rl_charts(report), start=start, size=_STEPS)
+    chart = _by_step("Loss by step", report.losses, report.steps) if report and report.losses else None
+    return visit.page("finetune.html", **shared, chart=chart)
 
 
-def _chart(report: FinetuneReport) -> Chart:
+def _rl_charts(report: RlReport) -> list[Chart]:
+    if not (steps := report.steps):
+        return []
+    chart = partial(_by_step, steps=report.settings.steps)
+    validations = [
+        Dot(one.weights.step, one.reward, f"Validation after step {one.weights.step:,}: {one.reward:.3f}", "#chosen")
+        for one in report.validations
+    ]
+    charts = [
+        replace(chart("Reward, with validations as dots", [step.reward for step in steps], y=SCORES), dots=validations),
+        chart("Tokens in a rollout", [step.length for step in steps]),
+        *(chart(f"Reward: {name}", [step.criteria[name] for step in steps], y=SCORES) for name in steps[0].criteria),
+    ]
+    costs = [to_dollars(step.cost) for step in steps if step.cost is not None]
+    return [*charts, chart("Dollars a step", costs)] if len(costs) == len(steps) else charts
+
+
+def _by_step(title: str, values: list[float], steps: int, y: Axis | None = None) -> Chart:
     """Where steps outnumber the points that can be told apart, a point is the mean of several."""
-    losses, each = report.losses, math.ceil(len(report.losses) / _MOST_POINTS)
-    line = [(min(n + each, len(losses)), fmean(losses[n : n + each])) for n in range(0, len(losses), each)]
-    up = Axis.up_to(max(loss for _, loss in line))
-    return Chart("Loss by step", Axis.up_to(report.steps, "{:,.0f}".format, 1), up, line)
+    each = math.ceil(len(values) / _MOST_POINTS)
+    line = [(min(n + each, len(values)), fmean(values[n : n + each])) for n in range(0, len(values), each)]
+    return Chart(title, Axis.up_to(steps, "{:,.0f}".format, 1), y or Axis.up_to(max(mean for _, mean in line)), line)

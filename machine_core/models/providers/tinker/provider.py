@@ -29,13 +29,15 @@ class Tinker(ChatProvider):
         return f"{service}/oai/api/v1" if service and url == self.url else url
 
     def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
+        if request.route.weights:
+            return self._sampler.send(request)
         if request.route.url not in self._without_chat:
             try:
                 return super().send(request, on_delta)
             except ProviderFault as fault:
                 if fault.code != "unknown_model" or not own_service():
                     raise
-        completion = self._sampler.send(request.route, request.body, request.timeout)
+        completion = self._sampler.send(request)
         self._without_chat.add(request.route.url)
         return completion
 

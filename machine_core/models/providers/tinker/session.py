@@ -50,6 +50,15 @@ class TinkerSession:
         self._check_in = check_in
         self._halted_at: float | None = None
 
+    def hand_to(self, check_in: Callable[[], None]) -> None:
+        """To another task, which has a check-in of its own."""
+        self._check_in, self._halted_at = check_in, None
+
+    def delete(self, path: str) -> None:
+        """Tinker charges for storage. Whatever cannot be deleted expires in the end."""
+        with suppress(ProviderFault):
+            self.wait(lambda: self.service.create_rest_client().delete_checkpoint_from_tinker_path(path))
+
     def longest_context(self, base_model: str) -> int | None:
         """In tokens, if the server says. Refuses a model that it cannot train."""
         import tinker

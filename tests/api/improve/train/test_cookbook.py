@@ -1,15 +1,20 @@
 """`make test-cookbook`: our export and our token weights against the real tinker-cookbook."""
 
+import random
 from itertools import compress
 
 import pytest
 
 from machine_core.improve.train.batches import render
 from machine_core.improve.train.example_sets import read_examples
+from machine_core.improve.train.lora import for_the_sdk
+from machine_core.improve.train.rl.data import advantages_by_group, data_of
+from machine_core.jobs.report import RunSummary
 from machine_core.models.rendering.cookbook import CookbookRenderer
 from machine_core.models.rendering.example import Example
 from machine_core.models.rendering.renderer import renderer_for
 from machine_core.models.rendering.template import TemplateRenderer
+from machine_core.records.tokens import SampledTokens
 from tests.api.improve.train.tool_run import make_tool_run
 from tests.support.model_server import say
 from tests.support.tinker_server import write_tokenizer
@@ -94,3 +99,40 @@ def test_inkling_learns_each_reply_as_it_would_be_sampled(project, model):
 def test_its_loader_reads_a_run_with_tools(project, model):
     make_tool_run(project, model)
     assert len(load(exported(project, "--per-turn"), INKLING, "tml_v0")) == 3
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_rollouts_give_the_cookbooks_tokens_masks_and_advantages(seed):
+    import tinker
+    from tinker_cookbook.completers import TokensWithLogprobs
+    from tinker_cookbook.rl.data_processing import assemble_training_data, compute_advantages
+    from tinker_cookbook.rl.types import Trajectory, TrajectoryGroup, Transition
+
+    chance = random.Random(seed)
+
+    def rollout():
+        so_far = []
+        for _ in range(chance.randint(1, 4)):
+            kept = so_far if chance.random() < 0.7 else so_far[: len(so_far) // 2]
+            prompt, sampled = [*kept, *chance.choices(range(99), k=5)], chance.choices(range(99), k=4)
+            yield SampledTokens(prompt=prompt, sampled=sampled, logprobs=[-chance.randint(1, 99) / 8 for _ in sampled])
+            so_far = prompt + sampled
+
+    def transition(turn):
+        said = TokensWithLogprobs(turn.sampled, turn.logprobs)
+        return Transition(tinker.ModelInput.from_ints(turn.prompt), said, 0.0, False)
+
+    rollouts, rewards = [list(rollout()) for _ in range(4)], [0.0, 1.0, 0.5, chance.random()]
+    trajectories = [Trajectory(list(map(transition, turns)), tinker.ModelInput.empty()) for turns in rollouts]
+    group = TrajectoryGroup(trajectories, rewards, [{}] * 4)
+    theirs, _ = assemble_training_data([group], compute_advantages([group]))
+
+    runs = [RunSummary(id=str(n), case_id="c", status="graded", score=reward) for n, reward in enumerate(rewards)]
+    (advantages,) = advantages_by_group(runs)
+    ours = [datum for n, turns in enumerate(rollouts) for datum in data_of(turns, advantages[str(n)])]
+    for datum, their in zip(ours, theirs, strict=True):
+        sent = for_the_sdk(datum.tokens.tolist(), logprobs=datum.logprobs, advantages=datum.advantages)
+        assert sent.model_input.to_ints() == their.model_input.to_ints()
+        for name, values in sent.loss_fn_inputs.items():
+            assert values.data == pytest.approx(their.loss_fn_inputs[name].data, abs=1e-6)
+        assert [float(value < 0) for value in sent.loss_fn_inputs["logprobs"].data] == their.loss_fn_inputs["mask"].data

@@ -1,4 +1,4 @@
-"""`make prove-train`: all of `machine train` on real weights, through Celery and the real SDK."""
+"""`make prove-train` and `make prove-rl`: all of `machine train` on real weights, through Celery and the real SDK."""
 
 import json
 import os
@@ -83,3 +83,36 @@ def test_a_small_model_learns_an_answer_format(project, model, skyrl, start_team
     before = suite()
     assert (before["version"], before["model"]) == ("v1", MODEL)
     assert before["pass_rate"] < after["pass_rate"]
+
+
+MORE = """
+    Turkey Ankara, India Delhi, Bulgaria Sofia, Serbia Belgrade, Croatia Zagreb, Ukraine Kyiv, Syria Damascus,
+    Jordan Amman, Ghana Accra, Nepal Kathmandu, Colombia Bogot, Venezuela Caracas, Ecuador Quito, Latvia Riga
+"""
+BRIEF = """{
+    "correct": check("names-it", lambda run: run.expected in run.output),
+    "brief": check("brief", lambda run: min(1, (len(run.expected) + 1) / max(len(run.output), 1))),
+}"""
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(5400)
+def test_a_small_model_learns_from_the_rubric_alone_to_answer_briefly(project, skyrl, start_team):
+    prices = f'[prices."{MODEL}"]\ninput = 1\noutput = 2\ntrain = 3\n'
+    project.write("machine.toml", f'project = "proof"\n[defaults]\nharness = "tinker"\nconcurrency = 32\n{prices}')
+    settings = "max_output_tokens=12, temperature=0"
+    project.machine("capitals", evaluator=BRIEF, settings=settings, cases=cases(TRAINING)[:10])
+    project.write("machines/capitals/holdout.json", cases(HELD_OUT) + cases(MORE))
+    project.write("machines/capitals/instructions.md", "Answer briefly.")
+    project.write("machines/capitals/model.json", {"model": MODEL})
+    team = start_team(TINKER_BASE_URL=skyrl.url, MACHINE_CALL_TIMEOUT="1800", MACHINE_TASK_TIMEOUT="2000")
+    team.start_workers(1)
+
+    started = time.monotonic()
+    how = ["--steps=5", "--group-size=8", "--cases-per-step=2", "--rank=8", "--rate=5e-4"]
+    trained = project("train", "capitals", "--method=rl", "--trials=1", "--verbose", *how)
+    print(trained.out, f"It took {time.monotonic() - started:.0f} s.")
+    assert trained.code == 0, trained.err
+    report = project.json("watch", project.json("jobs")[0]["job"])
+    assert report["verdict"] == "better"
+    assert report["rl"]["validations"][-1]["reward"] > report["rl"]["validations"][0]["reward"]

@@ -13,6 +13,7 @@ from machine_core.definition.machine import Machine
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
+from machine_core.models.prompt import Model
 from machine_core.records.case import Case
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage, Message, ToolResult
@@ -23,6 +24,7 @@ from machine_workers.handlers.jobs.grade import grade
 from machine_workers.runtime import tool_checks
 from machine_workers.runtime.attempt import Attempt, TaskFailed
 from machine_workers.runtime.journal import Journal, JournaledModel
+from machine_workers.runtime.token_keeper import TokenKeeper
 from machine_workers.store.runs.runs import Origin, RunRows
 from machine_workers.store.scheduling import results
 
@@ -56,7 +58,7 @@ def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:
         version=attempt.job.version,
         snapshot=spec.machine.snapshot,
         harness=route.harness,
-        model=route.model,
+        model=route.weights or route.model,
         case_id=case.id,
         trial=attempt.claim.trial,
         input=case.input,
@@ -85,7 +87,9 @@ def _make(attempt: Attempt, spec: SuiteSpec, case: Case, run: Run, origin: Origi
     @contextmanager
     def side(machine: Machine, own: Run) -> Iterator[Side]:
         route = spec.agent_route(routing) if own is run else routing.agent(machine.model)
-        model = JournaledModel(attempt.model(route, clock, own.note_request), journal)
+        model: Model = JournaledModel(attempt.model(route, clock, own.note_request), journal)
+        if route.weights:
+            model = TokenKeeper(model, attempt.host.batches, run.id)
         tool_checks.take_back_failed_call(attempt, own)
         with sandbox_for(machine, own, attempt.sandbox) as sandbox:
             files = journal.track(own, sandbox) if sandbox else None

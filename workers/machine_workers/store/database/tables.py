@@ -98,10 +98,13 @@ jobs = Table(
     required("lineage"),  # the ids from the root down to this job, with spaces between
     optional("key"),
     required("wave", Integer),  # which of its parent's yields made it
+    counter("first_wave"),  # of the children that its present spec asked for
     # Where it stands
     required("status"),
     optional("reason"),
     optional("reason_code"),
+    optional("headline"),  # the latest news of a long job, such as a step of training
+    optional("caution"),
     required("planned", Integer),
     required("finished", Integer),
     required("errors", Integer),
@@ -129,6 +132,8 @@ jobs = Table(
     optional("outage_cause"),
     Index("jobs_by_status", "status"),
     Index("jobs_by_root", "root"),
+    Index("jobs_by_wave", "parent", "wave"),
+    Index("jobs_by_key", "parent", "key"),
     Index("jobs_by_age", "created_at"),
     Index("jobs_by_idempotency_key", "member", "idempotency_key", unique=True),
 )
@@ -323,7 +328,7 @@ proposals = Table("proposals", metadata, key("job"), required("body", Json))
 
 
 # A checkpoint's path says nothing of its base model.
-checkpoints = Table("checkpoints", metadata, key("path"), required("base_model"), required("job"))
+checkpoints = Table("checkpoints", metadata, key("path"), required("base_model"), required("job"), optional("state"))
 
 
 tinker_prices = Table("tinker_prices", metadata, key("model"), required("price", Json), required("read_at", Double))

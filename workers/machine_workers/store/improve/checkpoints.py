@@ -2,6 +2,7 @@
 
 from sqlalchemy import select
 
+from machine_core.improve.train.rl.steps import Weights
 from machine_core.models.providers.tinker import CHECKPOINT_PREFIX
 from machine_core.models.routing import Route, Routing
 from machine_core.records.errors import MachineError
@@ -10,9 +11,9 @@ from machine_workers.store.database.tables import checkpoints, jobs
 from machine_workers.store.scheduling.results import JobInfo
 
 
-def add(tx: Transaction, job: JobInfo, path: str, base_model: str, trained: Route) -> None:
+def add(tx: Transaction, job: JobInfo, path: str, state: str | None, base_model: str, trained: Route) -> None:
     """The job's prices were fixed before this model had a name, so it joins them now."""
-    tx.insert_new(checkpoints, {"path": path, "base_model": base_model, "job": job.id})
+    tx.insert_new(checkpoints, {"path": path, "base_model": base_model, "job": job.id, "state": state})
     if trained.price:
         routing = Routing.model_validate_json(tx.run(select(jobs.c.routing).where(jobs.c.id == job.id)).scalar_one())
         priced = routing.model_copy(update={"prices": {**routing.prices, routing.route(path).name: trained.price}})
@@ -31,6 +32,14 @@ def trainable_base(tx: Transaction, route: Route) -> str:
     if (base := base_of(tx, route.model)).startswith(CHECKPOINT_PREFIX):
         raise MachineError(f"{base} was not trained here, so its base model is unknown. Name a base model instead.")
     return base
+
+
+def weights_of(tx: Transaction, model: str) -> Weights:
+    """To train on from."""
+    row = tx.first(select(checkpoints.c.state).where(checkpoints.c.path == model))
+    if row and row.state is None:
+        raise MachineError(f"{model} was saved for sampling only, so training cannot go on from it. Give --from-base.")
+    return Weights(model=model, state=row.state if row else None)
 
 
 def bases(tx: Transaction) -> dict[str, str]:

@@ -10,6 +10,8 @@ from machine_core.improve.train.finetune import FinetuneReport
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.states import OWN_TASK, tasks_of
 from machine_workers.store.database.tables import events, jobs, tasks
+from machine_workers.store.improve import rl_runs
+from machine_workers.store.improve.rl_runs import RlRun
 from machine_workers.store.scheduling import progress
 from machine_workers.store.scheduling.progress import Job
 
@@ -21,12 +23,22 @@ class Finetune:
     job: Job
     root: str
     report: FinetuneReport | None  # None until its examples have been counted
+    measure = "loss"
+
+    @property
+    def curve(self) -> list[float]:
+        return self.report.losses if self.report else []
+
+    @property
+    def steps(self) -> int | None:
+        return self.report.steps if self.report else None
 
 
-def find(tx: Transaction, offset: int, limit: int) -> tuple[list[Finetune], int]:
-    """Newest first, and how many there are in all."""
-    ids = tx.run(select(jobs.c.id).where(jobs.c.kind == "finetune").order_by(jobs.c.created_at.desc())).scalars().all()
-    return [get(tx, job) for job in ids[offset : offset + limit]], len(ids)
+def find(tx: Transaction, offset: int, limit: int) -> tuple[list[Finetune | RlRun], int]:
+    """Of both methods, newest first, and how many there are in all."""
+    trainings = select(*jobs.c["id", "kind"]).where(jobs.c.kind.in_(("finetune", "rl")))
+    rows = tx.all(trainings.order_by(jobs.c.created_at.desc()))
+    return [(rl_runs.get if row.kind == "rl" else get)(tx, row.id) for row in rows[offset : offset + limit]], len(rows)
 
 
 def get(tx: Transaction, job: str) -> Finetune:

@@ -29,25 +29,35 @@ def plan(tx: Transaction, project: str, spec: TrainSpec, routing: Routing, above
 
     earlier = runs.to_go_by(tx, project, spec.source, route.model)
     typical = earlier or [_short_run(spec)]
-    new_runs = spec.sampling.planned * fmean(bool(run.passed) for run in typical) if spec.sampling else 0
-    wanted = good_runs.GoodRunFilter(project, spec.source, base_model=None if spec.any_model else base)
-    learned = min(good_runs.count(tx, wanted) + new_runs, MOST_RUNS)
-    tokens = round(learned * fmean(run.usage.total for run in typical) * spec.hyperparameters.epochs)
+    start = None
+    if rl := spec.rl:
+        start = checkpoints.weights_of(tx, base if rl.from_base else route.model)
+        learned, validating = spec.reinforcing(rl, base, start).planned_rollouts
+        rollouts = SuiteSpec(machine=spec.current, cases=rl.validation)
+        sampling_cost = _cost([rollouts], typical, routing, times=(learned + validating) / rollouts.planned)
+    else:
+        new_runs = spec.sampling.planned * fmean(bool(run.passed) for run in typical) if spec.sampling else 0
+        wanted = good_runs.GoodRunFilter(project, spec.source, base_model=None if spec.any_model else base)
+        learned = round(min(good_runs.count(tx, wanted) + new_runs, MOST_RUNS) * spec.hyperparameters.epochs)
+        sampling_cost = _cost([spec.sampling] if spec.sampling else [], typical, routing)
+    tokens = round(learned * fmean(run.usage.total for run in typical))
 
     sides = list(spec.gate(spec.current).sides.values())
     training_cost = route.price and route.price.training_cost(tokens)
     planned = TrainPlan(
         base_model=base,
         based_on=len(earlier),
-        sampling_cost=_cost([spec.sampling] if spec.sampling else [], typical, routing),
+        sampling_cost=sampling_cost,
         training_cost=training_cost and min(training_cost, MAX_AMOUNT),
         gate_cost=_cost(sides, typical, routing),
+        start=start,
     )
     # The last call must find room for its worst case, however little it then costs.
     needed = (planned.cost or 0) + max(side.max_call_cost(routing) for side in sides)
     parts = {"sampling": planned.sampling_cost, "training": planned.training_cost, "the gate": planned.gate_cost}
     if shortfall := explain_shortfall(needed, parts, tightest):
-        raise MachineError(f"{shortfall} Or use fewer --samples, --epochs or --trials.")
+        fewer = "--steps, --cases-per-step, --group-size" if spec.rl else "--samples, --epochs"
+        raise MachineError(f"{shortfall} Or use fewer {fewer} or --trials.")
     return planned
 
 
@@ -85,6 +95,6 @@ def _short_run(spec: TrainSpec) -> RunSummary:
     return RunSummary(id="", status="graded", passed=True, usage=usage, judge_usage=judged)
 
 
-def _cost(suites: list[SuiteSpec], typical: list[RunSummary], routing: Routing) -> Nanos | None:
+def _cost(suites: list[SuiteSpec], typical: list[RunSummary], routing: Routing, times: float = 1) -> Nanos | None:
     costs = [suite.likely_cost(routing, typical) for suite in suites]
-    return None if None in costs else min(sum(filter(None, costs)), MAX_AMOUNT)
+    return None if None in costs else min(round(sum(filter(None, costs)) * times), MAX_AMOUNT)

@@ -38,7 +38,7 @@ def _without_cases(head: str) -> Report:
 
 def reports(tx: Transaction, among: Collection[str]) -> dict[str, Report]:
     """Of those jobs that ended with a report, without its cases."""
-    ended = jobs.c.id.in_(among), jobs.c.kind.in_(("suite", "run", "grade")), jobs.c.result.is_not(None)
+    ended = jobs.c.id.in_(among), jobs.c.kind.in_(("suite", "run", "rollouts", "grade")), jobs.c.result.is_not(None)
     return {row.id: _without_cases(row.head) for row in tx.all(select(jobs.c.id, _HEAD).where(*ended))}
 
 

@@ -1,11 +1,12 @@
 """A job's life: created, taken from stage to stage, halted, resumed and ended."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import bindparam, literal, select
+from sqlalchemy import bindparam, func, literal, select
 
+from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import FanOut, JobSpec, StagedSpec
 from machine_core.kinds import SPECS
 from machine_core.models.routing import Routing
@@ -68,11 +69,14 @@ def submit(
     return job
 
 
-def add_children(tx: Transaction, parent: AnyRow, specs: Mapping[str, JobSpec]) -> None:
+def add_children(tx: Transaction, parent: AnyRow, wanted: NextChildren) -> None:
     routing = Routing.model_validate_json(parent.routing)
     job_settings = JobSettings(parent.project, parent.member, routing, parent.concurrency, parent.runner)
-    wave = max((child.wave for child in _children(tx, parent)), default=0) + 1
-    for key, spec in specs.items():
+    wave = _waves(tx, parent) + 1
+    if wanted.continues_as:  # its digest stays, since its own parent knows it by that
+        carried = {"spec": wanted.continues_as.model_dump_json(), "first_wave": wave, "revision": parent.revision + 1}
+        tx.update(jobs, [{"id": parent.id, **carried}])
+    for key, spec in wanted.specs.items():
         child = new_id()
         place = {"id": child, "parent": parent.id, "root": parent.root, "lineage": f"{parent.lineage} {child}"}
         halted = {"status": parent.status, "reason": parent.reason, "pausing": parent.pausing}
@@ -163,7 +167,7 @@ def end(tx: Transaction, job: AnyRow, *, result: str | None = None, failure: str
     announce(tx, job, status, failure)
     if job.parent:
         parent = get(tx, job.parent)
-        if all(child.status in ENDED for child in _children(tx, parent)):
+        if all(child.status in ENDED for child in _last_wave(tx, parent)):
             add_own_task(tx, parent.id, parent.kind)
 
 
@@ -256,14 +260,17 @@ def _reopen(tx: Transaction, job: AnyRow) -> bool:
     return True
 
 
-def _children(tx: Transaction, parent: AnyRow) -> list[AnyRow]:
-    return list(tx.all(JOB_ROWS.where(jobs.c.root == parent.root, jobs.c.parent == parent.id)))
+def _waves(tx: Transaction, parent: AnyRow) -> int:
+    return tx.run(select(func.max(jobs.c.wave)).where(jobs.c.parent == parent.id)).scalar() or 0
 
 
-def _last_wave(tx: Transaction, parent: AnyRow) -> list[AnyRow]:
-    children = _children(tx, parent)
-    last = max((child.wave for child in children), default=0)
-    return [child for child in children if child.wave == last]
+def _last_wave(tx: Transaction, parent: AnyRow) -> Sequence[AnyRow]:
+    return tx.all(JOB_ROWS.where(jobs.c.parent == parent.id, jobs.c.wave == _waves(tx, parent)))
+
+
+def set_headline(tx: Transaction, lineage: str, headline: str, caution: str | None = None) -> None:
+    """On a job and on those above it, since people watch the root."""
+    tx.run(jobs.update().where(jobs.c.id.in_(lineage.split())).values(headline=headline, caution=caution))
 
 
 def announce(tx: Transaction, job: AnyRow, what: str, reason: str | None = None) -> None:
@@ -272,5 +279,5 @@ def announce(tx: Transaction, job: AnyRow, what: str, reason: str | None = None)
 
 
 def sibling(tx: Transaction, job: str, key: str) -> AnyRow:
-    own = tx.run(select(*jobs.c["root", "parent"]).where(jobs.c.id == job)).one()
-    return tx.run(JOB_ROWS.where(jobs.c.root == own.root, jobs.c.parent == own.parent, jobs.c.key == key)).one()
+    parent = tx.run(select(jobs.c.parent).where(jobs.c.id == job)).scalar_one()
+    return tx.run(JOB_ROWS.where(jobs.c.parent == parent, jobs.c.key == key)).one()

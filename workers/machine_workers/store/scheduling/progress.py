@@ -34,6 +34,7 @@ class Job(Record):
     warning: str | None = Field(None, description="What will go wrong unless someone acts, if it is running.")
     waiting: str | None = Field(description="What is holding it back, if it is running.")
     stage: str | None = Field(None, description="The key of its oldest running child.")
+    headline: str | None = Field(None, description="Its latest step of training.")
     project: str
     machine: str
     version: str
@@ -90,16 +91,18 @@ def in_flight_by_job(tx: Transaction) -> Counter[str]:
 def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
     # Counts and money are read after the tasks in flight, so they are final for a job that shows as at rest.
     in_flight = in_flight_by_job(tx)
-    trees: dict[str, list[AnyRow]] = {}
-    for relative in tx.all(JOB_ROWS.where(jobs.c.root.in_({row.root for row in rows}))):
-        trees.setdefault(relative.root, []).append(relative)
+    trees: dict[str, list[AnyRow]] = {row.root: [] for row in rows}
+    # A long job has thousands of children that have ended, and of those only the sums are read.
+    is_open = (jobs.c.status == "running") | jobs.c.id.in_(select(tasks.c.job).where(tasks.c.state.in_(IN_FLIGHT)))
+    for relative in tx.all(JOB_ROWS.where(jobs.c.root.in_(trees), is_open)):
+        trees[relative.root].append(relative)
+    sums = _sums(tx, rows)
     books = accounts.load(tx, {scope for row in rows for scope in _scopes(row, trees[row.root])})
     alive = workers.alive(tx)
     reports = scores.reports(tx, ended) if (ended := [row.id for row in rows if row.status == "done"]) else {}
 
     def describe(row: AnyRow, account: Account) -> Job:
         tree = [job for job in trees[row.root] if row.id in job.lineage]
-        counts = {name: sum(getattr(job, name) for job in tree) for name in ("planned", "finished", "errors")}
         running = [job for job in tree if job.status == "running" and job.queue]
         hindrances = (_hindrance(job, workers.slots_for(job.runner, alive), tx.now) for job in running)
         stages = [(job.created_at, job.key) for job in tree if job.parent == row.id and job.status == "running"]
@@ -108,7 +111,7 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
         return Job(
             model=report.model if report else None if is_of_several else routing.options.model,
             score=report.mean if report and not is_placeholder(report.harness) else None,
-            **{**row._mapping, **counts, "reason_code": None if row.status == "running" else row.reason_code},
+            **{**row._mapping, **sums[row.id], "reason_code": None if row.status == "running" else row.reason_code},
             warning=_warning(row, running, in_flight, books) if running else None,
             job=row.id,
             waiting=next(filter(None, hindrances), None),
@@ -122,6 +125,17 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
         )
 
     return [describe(row, books[accounts.job_scope(row.id)]) for row in rows]
+
+
+def _sums(tx: Transaction, rows: Sequence[AnyRow]) -> dict[str, dict[str, int]]:
+    names, below = ("planned", "finished", "errors"), jobs.alias("below")
+    sums = (
+        select(jobs.c.id, *(func.sum(below.c[name]).label(name) for name in names))
+        .join_from(jobs, below, (below.c.root == jobs.c.root) & below.c.lineage.startswith(jobs.c.lineage))
+        .where(jobs.c.id.in_([row.id for row in rows]))
+        .group_by(jobs.c.id)
+    )
+    return {row.id: {name: int(getattr(row, name)) for name in names} for row in tx.all(sums)}
 
 
 def _scopes(row: AnyRow, tree: list[AnyRow]) -> list[str]:
@@ -146,7 +160,8 @@ def _warning(row: AnyRow, running: list[AnyRow], in_flight: Counter[str], books:
         for account in above
         if account.unspent is not None and needed > max(account.unspent, 0)
     ]
-    return " ".join([*warnings[:1], *(account.explain_overrun() for account in above if account.overrun)]) or None
+    overruns = (account.explain_overrun() for account in above if account.overrun)
+    return " ".join(filter(None, [*warnings[:1], *overruns, row.caution])) or None
 
 
 def _hindrance(job: AnyRow, slots: Counter[str], now: float) -> str | None:

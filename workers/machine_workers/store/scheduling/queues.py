@@ -44,6 +44,8 @@ def statuses(tx: Transaction) -> list[QueueStatus]:
 
 def trial_counts(tx: Transaction) -> tuple[int, int]:
     """How many trials ever finished, and how many stand errored."""
-    counts = select(func.sum(jobs.c.finished), func.sum(jobs.c.errors)).where(jobs.c.kind.in_(("suite", "run")))
+    counts = select(func.sum(jobs.c.finished), func.sum(jobs.c.errors)).where(
+        jobs.c.kind.in_(("suite", "run", "rollouts"))
+    )
     finished, errors = tx.run(counts).one()
     return finished or 0, errors or 0

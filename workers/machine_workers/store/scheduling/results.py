@@ -32,7 +32,7 @@ _MOST_CAUSES = 20
 
 @dataclass(frozen=True)
 class JobInfo:
-    """The parts of a job that a worker needs, and that do not change while it runs."""
+    """The parts of a job that a worker needs, and that change only with its revision."""
 
     id: str
     root: str
@@ -41,6 +41,7 @@ class JobInfo:
     member: str
     machine: str
     version: str
+    first_wave: int
     spec: JobSpec
     routing: Routing
 
@@ -72,7 +73,7 @@ def ended_children(database: Database, parent: JobInfo) -> dict[str, EndedChild]
             return spec_of(tx, job)
 
     query = select(*jobs.c["id", "key", "digest", "reason"]).where(
-        jobs.c.root == parent.root, jobs.c.parent == parent.id
+        jobs.c.parent == parent.id, jobs.c.wave >= parent.first_wave
     )
     with database.read() as tx:
         ended = [(row, stored_result(tx, row.id) or Failure(reason=row.reason)) for row in tx.all(query)]
@@ -133,7 +134,7 @@ def report_so_far(database: Database, job: JobInfo, spec: SuiteSpec | GradeSpec)
         machine=job.machine,
         version=job.version,
         harness=agent.harness if agent else "",
-        model=agent.model if agent else "",
+        model=agent.weights or agent.model if agent else "",
         judges=list(dict.fromkeys(judge.model for judge in judges)),
         unpriced=list({route.model: None for route in spec.routes(job.routing) if route.price is None}),
         trials=spec.fan_out.trials,

@@ -234,6 +234,6 @@ def _conclude(tx: Transaction, task: AnyRow, outcome: Outcome) -> None:
     tx.run(tasks.delete().where(tasks.c.id == task.id))
     job = jobs.get(tx, task.job)
     if outcome.children:
-        jobs.add_children(tx, job, outcome.children.specs)
+        jobs.add_children(tx, job, outcome.children)
     else:
         jobs.end(tx, job, result=outcome.progress.result if outcome.error is None else None, failure=outcome.error)

@@ -11,6 +11,7 @@ from machine_core.records.case import Case
 from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError, NotFound, TooLarge
 from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MIB
+from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import case_sets, cases, snapshots
 
@@ -49,6 +50,13 @@ def put_cases(tx: Transaction, given: Sequence[Case]) -> CaseSet:
 def get_cases(tx: Transaction, hash: str) -> list[Case]:
     bodies = tx.run(select(cases.c.body).where(cases.c.case_set == hash).order_by(cases.c.position)).scalars()
     return [Case.model_validate_json(body) for body in bodies]
+
+
+def cases_at(tx: Transaction, hash: str, positions: Sequence[int]) -> list[Case]:
+    """In the order given."""
+    wanted = select(*cases.c["position", "body"]).where(cases.c.case_set == hash, one_of(cases.c.position, "places"))
+    bodies = {row.position: row.body for row in tx.all(wanted, places=list(positions))}
+    return [Case.model_validate_json(bodies[position]) for position in positions]
 
 
 def require_snapshot(tx: Transaction, hash: str) -> None:

@@ -46,11 +46,14 @@ def upgrade() -> None:
     )
     op.alter_column("jobs", "dearest_call", new_column_name="max_call_cost")
     op.alter_column("jobs", "brake", new_column_name="held_back")
-    for name in ("reason_code", "rejection", "outage_model", "outage_cause"):
+    for name in ("reason_code", "rejection", "outage_model", "outage_cause", "headline", "caution"):
         op.add_column("jobs", sa.Column(name, sa.Text))
     op.add_column("jobs", sa.Column("outage_since", sa.Double))
-    for name in ("uncapped_call", "first_task_cost", "unlisted", "rejections"):
+    for name in ("uncapped_call", "first_task_cost", "unlisted", "rejections", "first_wave"):
         op.add_column("jobs", sa.Column(name, sa.BigInteger, nullable=False, server_default="0"))
+    op.create_index("jobs_by_wave", "jobs", ["parent", "wave"])
+    op.create_index("jobs_by_key", "jobs", ["parent", "key"])
+    op.add_column("checkpoints", sa.Column("state", sa.Text))
     op.add_column("accounts", sa.Column("overrun", sa.BigInteger, nullable=False, server_default="0"))
     op.add_column("accounts", sa.Column("is_session", sa.Boolean, nullable=False, server_default=sa.false()))
 

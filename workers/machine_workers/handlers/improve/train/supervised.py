@@ -1,51 +1,25 @@
-"""The steps of training: checking the plan, choosing the runs, and driving the fine-tune."""
+"""Choosing good runs, and fine-tuning on them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from machine_core.definition.manifest import Manifest
 from machine_core.improve.train.batches import TrainingStep, plan_steps, render
 from machine_core.improve.train.example_sets import as_cases, from_cases
 from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec
-from machine_core.improve.train.job import ChooseSpec, Chosen, PlanSpec, TrainPlan, require_model_file
+from machine_core.improve.train.job import ChooseSpec, Chosen
 from machine_core.improve.train.selection import ScoredRun, examples_for
 from machine_core.improve.train.trainer import Trainer
-from machine_core.models.providers.tinker.session import TinkerSession
-from machine_core.models.rendering.example import Example
 from machine_core.models.rendering.renderer import renderer_for
 from machine_core.models.routing import Route
 from machine_core.records.errors import MachineError
-from machine_core.records.faults import ProviderFault
 from machine_core.records.interruptions import PauseJob
-from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolCall, UserMessage
+from machine_workers.handlers.improve.train.common import accounts_above, open_session, pausing_on_faults, set_headline
 from machine_workers.runtime.attempt import Attempt, TaskFailed
 from machine_workers.store.database.pages import Page, every
 from machine_workers.store.improve import checkpoints, good_runs, training_plan
 from machine_workers.store.ledger import accounts
-from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.versions import snapshots
-
-
-def plan(attempt: Attempt, spec: PlanSpec) -> TrainPlan:
-    job, machine = attempt.job, spec.train.current
-    require_model_file(attempt.loaded(machine.snapshot).snapshot, machine.model)
-    above = _accounts(attempt)
-    with attempt.host.database.read() as tx:
-        planned = training_plan.plan(tx, job.project, spec.train, job.routing, above)
-    with _session(attempt, job.routing.agent(machine.model)) as session:
-        session.longest_context(planned.base_model)
-    renderer_for(planned.base_model).datum(_rehearsal(machine))
-    return planned
-
-
-def _rehearsal(machine: Manifest) -> Example:
-    """A conversation like its runs, which shows whether the model's format has a place for all of them."""
-    calls = [ToolCall(id="call_0", name=tool.name, arguments="{}") for tool in machine.tools[:1]]
-    said: list[Message] = [SystemMessage(text=machine.instructions), UserMessage(text="Hello.")]
-    return Example([*said, AssistantMessage(text="Hello.", tool_calls=calls)], list(machine.tools))
 
 
 def choose(attempt: Attempt, spec: ChooseSpec) -> Chosen:
@@ -82,10 +56,12 @@ def finetune(attempt: Attempt, spec: FinetuneSpec) -> FinetuneReport:
 
     def announce(what: str, data: dict[str, Any]) -> None:
         attempt.emit(f"finetune.{what}", machine=attempt.job.machine, **data)
+        if what == "step":
+            set_headline(attempt, "Step {step:,} of {steps:,}: loss {loss:.3f}.".format(**data))
 
     report = FinetuneReport.model_validate_json(attempt.claim.result) if attempt.claim.result else None
     if report is None or report.checkpoint is None:
-        with _session(attempt, route) as session:
+        with pausing_on_faults(), open_session(attempt, route) as session:
             steps, fresh = _prepare(attempt, spec, base, session.longest_context(base))
             # Another worker may render otherwise, and its steps would then not follow those that were saved.
             if report is None or report.model_copy(update={"losses": [], "states": []}) != fresh:
@@ -95,9 +71,9 @@ def finetune(attempt: Attempt, spec: FinetuneSpec) -> FinetuneReport:
             keep(report)
     assert report.checkpoint
     with database.write() as tx:
-        checkpoints.add(tx, attempt.job, report.checkpoint, base, route)
+        checkpoints.add(tx, attempt.job, report.checkpoint, report.final_state, base, route)
     is_priced = route.price and route.price.train is not None
-    own = next(account for account in _accounts(attempt) if account.scope == accounts.job_scope(attempt.job.id))
+    own = next(account for account in accounts_above(attempt) if account.scope == accounts.job_scope(attempt.job.id))
     return report.model_copy(update={"cost": own.spent if is_priced else None})
 
 
@@ -129,7 +105,7 @@ def _require_budget(
     attempt: Attempt, route: Route, report: FinetuneReport, steps: list[TrainingStep], keep_back: int
 ) -> None:
     """Now the tokens are counted, not guessed."""
-    tightest = training_plan.tightest_of(_accounts(attempt))
+    tightest = training_plan.tightest_of(accounts_above(attempt))
     try:
         training_plan.require_training_price(route, report.base_model, tightest)
     except MachineError as error:
@@ -138,20 +114,3 @@ def _require_budget(
     parts = {"training": cost, "the gate": keep_back}
     if tightest and (shortfall := training_plan.explain_shortfall(cost + keep_back, parts, tightest)):
         raise PauseJob(shortfall, tightest.reason_code)
-
-
-def _accounts(attempt: Attempt) -> list[Account]:
-    with attempt.host.database.read() as tx:
-        return list(accounts.load(tx, accounts.scopes_above(attempt.job.member, attempt.job.lineage)).values())
-
-
-@contextmanager
-def _session(attempt: Attempt, route: Route) -> Iterator[TinkerSession]:
-    """The SDK has already retried whatever it raises. A pause keeps the saved state, where a failure would lose it."""
-    try:
-        with TinkerSession(route, attempt.host.settings.call_timeout, lambda: attempt.meter.wait(0)) as session:
-            yield session
-    except ProviderFault as fault:
-        if fault.is_passing or fault.kind == "blocked":
-            raise PauseJob(str(fault), "outage" if fault.is_passing else fault.code) from None
-        raise

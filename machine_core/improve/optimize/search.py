@@ -1,0 +1,76 @@
+"""What both strategies do: measure some instructions, read their failures, and ask for a rewrite."""
+
+from dataclasses import dataclass, field
+
+from machine_core.definition.manifest import Manifest
+from machine_core.definition.side_files import INSTRUCTIONS_FILE
+from machine_core.improve.gate.revise import ReviseSpec
+from machine_core.improve.optimize.leaks import leak_in
+from machine_core.improve.optimize.lessons import Lesson, Lessons, LessonsSpec
+from machine_core.improve.optimize.rewriting import Round, read_rewrite, rewrite_prompt
+from machine_core.jobs.ask import AskSpec
+from machine_core.jobs.report import Report
+from machine_core.jobs.spec import JobFailed, Stages, result_of
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.records.case_set import CaseSet
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The machine with some instructions of its own."""
+
+    machine: Manifest
+    instructions: str
+
+
+@dataclass(frozen=True)
+class Found:
+    baseline: float
+    best: Manifest | None  # if any scored above the baseline
+
+
+@dataclass
+class Search:
+    start: Variant
+    cases: CaseSet
+    held_out: CaseSet | None
+    optimizer_model: str | None
+    rounds: list[Round] = field(default_factory=list)
+    rollouts: int = 0
+    measured: set[str] = field(default_factory=set)  # the instructions that have run on every case
+    _shown: dict[tuple[str, ...], Lesson] = field(default_factory=dict)  # one for each case
+
+    def measure(self, key: str, variant: Variant, cases: CaseSet, trials: int) -> Stages[Report]:
+        suite = SuiteSpec(machine=variant.machine, cases=cases, trials=trials, rubric=self.start.machine)
+        report: Report = yield from result_of(key, suite)
+        require_complete(key, report)
+        self.rollouts += report.planned
+        if cases == self.cases:
+            self.measured.add(variant.instructions)
+        return report
+
+    def rewrite(self, name: str, variant: Variant, suite: str, told: list[Round]) -> Stages[Round]:
+        """From the failures of the child whose key is `suite`. `told` are the earlier rounds that the model sees."""
+        reading = LessonsSpec(suite=suite, cases=self.cases, held_out=self.held_out)
+        read: Lessons = yield from result_of(f"{name} lessons", reading)
+        self._shown |= {(lesson.input, *lesson.answers): lesson for lesson in read.lessons}
+        prompt = rewrite_prompt(variant.machine, variant.instructions, read.lessons, told)
+        asking = AskSpec(machine=self.start.machine, model=self.optimizer_model, prompt=prompt)
+        tried = read_rewrite((yield from result_of(f"{name} rewrite", asking)))
+        return tried if tried.problem else Round(instructions=tried.instructions, problem=self._problem(tried))
+
+    def _problem(self, tried: Round) -> str | None:
+        leak = leak_in(tried.instructions, self.start.machine.instructions, list(self._shown.values()))
+        return leak or ("it has been tried already" if tried.instructions in self.measured else None)
+
+    def revise(self, name: str, instructions: str) -> Stages[Variant]:
+        revising = ReviseSpec(machine=self.start.machine, files={INSTRUCTIONS_FILE: instructions + "\n"})
+        return Variant((yield from result_of(f"{name} snapshot", revising)), instructions)
+
+
+def require_complete(key: str, *reports: Report) -> None:
+    """A resume retries only a job's last children, so going on now would build on the gap for good."""
+    for report in reports:
+        if not report.is_complete:
+            cause = next(iter(report.error_causes), "")
+            raise JobFailed(f"{key}: {report.errors:,} of {report.planned:,} trials ended without a score. {cause}")

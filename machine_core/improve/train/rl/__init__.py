@@ -1,0 +1,1 @@
+"""Reinforcement learning, with the rubric's score as the reward."""
