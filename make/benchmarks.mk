@@ -1,6 +1,6 @@
 # Measurements. Those of speed need a quiet computer.
 
-.PHONY: bench benchmark-dashboard simulate-gate evolve-local
+.PHONY: bench benchmark-dashboard benchmark-sharing simulate-gate evolve-local
 
 PEERS := $(CACHE)/machine-proofs/peers
 
@@ -17,6 +17,9 @@ bench: setup $(PEERS)/inspect/ready $(PEERS)/pydantic-evals/ready
 
 benchmark-dashboard: $(INSTALLED)
 	$(BIN)/python benchmarks/dashboard_pages.py
+
+benchmark-sharing: setup
+	$(BIN)/python -m benchmarks.shared_limit
 
 simulate-gate: $(INSTALLED)
 	$(BIN)/python benchmarks/gate_simulation.py

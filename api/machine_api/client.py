@@ -10,7 +10,7 @@ from pathlib import Path
 from machine_api.service import Service
 from machine_api.service.backend import Backend
 from machine_api.service.endpoints import Caller
-from machine_api.service.jobs import JobRequest, ResumeRequest
+from machine_api.service.jobs import JobRequest, Priority, ResumeRequest
 from machine_api.service.machines import Cases
 from machine_api.state import Address, State
 from machine_core.agents.harnesses import choose_harness
@@ -46,6 +46,7 @@ class JobOptions:
     models: ModelOptions = field(default_factory=ModelOptions)
     budget: str | None = None
     concurrency: int | None = None
+    priority: Priority | None = field(default=None, kw_only=True)
     label: str | None = None
 
 
@@ -184,6 +185,7 @@ class Client:
             concurrency=options.concurrency or defaults.concurrency,
             label=options.label,
             idempotency_key=new_id(),
+            priority=options.priority,
         )
 
     def submit(self, spec: AnySpec, options: JobOptions) -> Job:
@@ -198,6 +200,7 @@ class Client:
         request = ResumeRequest(
             budget="none" if options.budget is not None and budget is None else budget,
             concurrency=options.concurrency,
+            priority=options.priority,
             options=options.models.model_copy(update={"prices": config.prices, "providers": config.providers}),
             rubric=self.upload(self.workspace.load(self.service.jobs.get(job).machine)) if regrade else None,
         )

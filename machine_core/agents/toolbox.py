@@ -10,7 +10,7 @@ from machine_core.definition.person import Person
 from machine_core.definition.tool import Tool
 from machine_core.models.registry import without_keys
 from machine_core.records.errors import MachineError, describe, traceback_of
-from machine_core.records.faults import SetupFault
+from machine_core.records.faults import SetupFault, blame_missing_package
 from machine_core.records.limits import MAX_TOOL_OUTPUT_CHARACTERS
 from machine_core.records.messages import ToolCall, ToolResult
 from machine_core.records.parts import Image, Text
@@ -39,6 +39,7 @@ class Toolbox:
         except SetupFault:
             raise
         except (Exception, SystemExit) as error:
+            blame_missing_package(error, f"The tool {call.name}")
             text, is_error = f"Error: {describe(error)}", True
             if not isinstance(error, MachineError):
                 exception, trace = excerpt(_stored(describe(error)), 200), _stored(traceback_of(error))

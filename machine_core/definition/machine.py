@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeGuard
 
 from machine_core.definition.grader import Grader
 from machine_core.definition.output import OutputSchema, schema_problems
 from machine_core.definition.rubric import Criterion
+from machine_core.definition.tags import tag_problems
 from machine_core.definition.tool import Tool
 from machine_core.models.prompt import AGENT_OUTPUT_TOKENS, Sampling, sampling_problems
 from machine_core.records.errors import DefinitionError
@@ -41,6 +42,7 @@ class Machine:
     stop: str | Sequence[str] = ()
     extra_body: Mapping[str, Any] = field(default_factory=dict)
     output_schema: OutputSchema | None = None
+    requires: Sequence[str] = ()
     parent: "Machine | None" = None
     input_template: str | None = None
     loop: Mapping[str, str] = field(default_factory=dict)  # the files of its own agent loop, which loading fills in
@@ -75,6 +77,7 @@ class Machine:
             problems.append("transform_reasoning must be a function from text to text.")
         if self.counterpart is not None and not is_name(self.counterpart):
             problems.append('counterpart must be a machine\'s name, as in counterpart="customer".')
+        problems += tag_problems(self.requires)
         return [*problems, *sampling_problems(self.sampling), *schema_problems(self.output_schema)]
 
     def _rubric_problems(self) -> list[str]:
@@ -131,6 +134,7 @@ def define_machine(
     stop: str | Sequence[str] = (),
     extra_body: Mapping[str, Any] | None = None,
     output_schema: OutputSchema | None = None,
+    requires: str | Iterable[str] = (),
 ) -> Machine:
     """`evaluator` gives each criterion of `rubric` its grader. `max_steps` is the most model replies to one message.
 
@@ -156,6 +160,7 @@ def define_machine(
         stop=stop or (),
         extra_body=extra_body or {},
         output_schema=output_schema,
+        requires=_listed(requires),
     )
 
 
@@ -181,6 +186,7 @@ def define_child(
     stop: str | Sequence[str] | None = None,
     extra_body: Mapping[str, Any] | None = None,
     output_schema: OutputSchema | None = None,
+    requires: str | Iterable[str] = (),
 ) -> Machine:
     """A machine held to all that its parent is, and more. Settings it leaves out are the parent's."""
     if not isinstance(parent, Machine):
@@ -211,5 +217,10 @@ def define_child(
         stop=parent.stop if stop is None else stop,
         extra_body=parent.extra_body if extra_body is None else extra_body,
         output_schema=output_schema or parent.output_schema,
+        requires=(*parent.requires, *_listed(requires)),
         parent=parent,
     )
+
+
+def _listed(tags: str | Iterable[str]) -> tuple[str, ...]:
+    return tuple(tags) if isinstance(tags, Iterable) and not isinstance(tags, str) else (tags,)

@@ -41,6 +41,7 @@ class Manifest(Record):
     tools: list[ToolSummary] = Field(default_factory=list)
     runs_commands: bool = False
     counterpart: CounterpartSummary | None = None
+    requires: list[str] = Field(default_factory=list, description="The tags that a worker must have to run it.")
 
     @classmethod
     def of(cls, machine: Machine, snapshot: str, counterpart: Machine | None = None) -> "Manifest":
@@ -66,6 +67,7 @@ class Manifest(Record):
             max_steps=machine.max_steps,
             max_output_tokens=machine.max_output_tokens,
             criteria=criteria,
+            requires=sorted({*machine.requires, *(counterpart.requires if counterpart else ())}),
             tools=[
                 ToolSummary(**dict(tool.schema), added_by=next(owner.name for owner in ancestry if tool in owner.tools))
                 for tool in machine.tools

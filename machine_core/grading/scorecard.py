@@ -11,7 +11,7 @@ from machine_core.definition.output import as_graded, fits
 from machine_core.models.registry import without_keys
 from machine_core.records.base import Record
 from machine_core.records.errors import describe, traceback_of
-from machine_core.records.faults import GraderFault, ProviderFault, SetupFault
+from machine_core.records.faults import GraderFault, ProviderFault, SetupFault, blame_missing_package
 from machine_core.records.messages import ModelRequest
 from machine_core.records.money import Nanos
 from machine_core.records.text import well_formed
@@ -83,6 +83,7 @@ def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
             scorecard.broken += [name] * (grader.summary.kind == "check")
             scorecard.was_rejected |= isinstance(fault, ProviderFault) and not fault.is_passing
         except (Exception, SystemExit) as error:
+            blame_missing_package(error, f"The grader of {name}")
             if schema and not fits(schema, grading.run.output):  # left ungraded, the model's failure would not count
                 scorecard.scores[name] = Score(0, "The reply does not fit output_schema.")
                 continue

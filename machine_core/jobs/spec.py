@@ -81,6 +81,10 @@ class JobSpec(Record):
     def case_sets(self) -> list[CaseSet]:
         return []
 
+    @property
+    def required_tags(self) -> list[str]:
+        return sorted({tag for manifest in self.manifests for tag in manifest.requires})
+
     def routes(self, routing: Routing) -> list[Route]:
         """Every model that the job or its children may call, so that each is priced before anything is spent."""
         return []

@@ -8,6 +8,7 @@
 | a grader | is ungraded | a `GraderFault` |
 """
 
+import traceback
 from typing import Literal
 
 from machine_core.records.errors import MachineError
@@ -114,3 +115,10 @@ class SetupFault(MachineError):
 
 class GraderFault(Exception):
     """The grader could not say. That leaves the run ungraded, and is never a score of 0."""
+
+
+def blame_missing_package(error: BaseException, who: str) -> None:
+    """An import inside a user's function fails only when it runs, and another worker may have the package."""
+    importers = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, ModuleNotFoundError) and error.name and "<string>" not in importers:  # or a model wrote it
+        raise SetupFault(f"{who} imports {error.name}, which is not installed. Install it where the workers run.")

@@ -52,13 +52,16 @@ HEADINGS = {
         "jobs": ("jobs:jobs", "List jobs."),
         "status": ("jobs:status", "Show the queues and what is running, or one job."),
         "watch": ("jobs:watch", "Follow a job, then show its result."),
+        "pause": ("jobs:pause", "Hold a job until it is resumed."),
         "cancel": ("jobs:cancel", "Stop a job."),
         "resume": ("jobs:resume", "Go on with a job, and retry what errored."),
+        "schedule": ("unattended:SCHEDULE", "Run a suite of the live version on a cron line."),
+        "notify": ("unattended:NOTIFY", "Say where the team hears of jobs, candidates and budgets."),
     },
     "Money and members": {
         "ledger": ("ledger:ledger", "Show what was spent, reserved and is left."),
         "budget": ("ledger:BUDGET", "Limit what the team or a member may spend."),
-        "members": ("team:MEMBERS", "Add, list and revoke members."),
+        "members": ("team:MEMBERS", "Add, list and revoke members, and rotate their tokens."),
         "rate-limit": ("team:RATE_LIMIT", "Limit the calls to a provider or a model."),
     },
     "Servers": {

@@ -11,6 +11,7 @@ from typer import Option
 from machine_api.cli.terminal import Terminal
 from machine_api.client import CaseChoice, Client, JobOptions
 from machine_api.service import Service
+from machine_api.service.jobs import Priority
 from machine_core.definition.workspace import Workspace
 from machine_core.models.routing import ModelOptions
 from machine_core.records.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
@@ -73,13 +74,14 @@ class ModelFlags(OptionGroup):
     price_as: Annotated[str | None, Option(help="Charge the model at this other model's price.")] = None
     concurrency: Annotated[int | None, Option(min=1, max=MAX_CONCURRENCY, help="The most trials in flight.")] = None
     label: Annotated[str | None, Option(help="A name for a new job, shown by `machine jobs`.")] = None
+    priority: Annotated[Priority | None, Option(help="Higher jobs get the team's free slots first.")] = None
 
     @property
     def options(self) -> JobOptions:
         models = ModelOptions(
             **{name: value for name, value in vars(self).items() if name in ModelOptions.model_fields}
         )
-        return JobOptions(models, self.budget, self.concurrency, self.label)
+        return JobOptions(models, self.budget, self.concurrency, self.label, priority=self.priority)
 
 
 Trials = Annotated[int | None, Option(min=1, max=MAX_TRIALS_PER_CASE, help="Runs of each case. By default, 3.")]

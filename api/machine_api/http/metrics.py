@@ -46,12 +46,17 @@ class _Collector:
                 gauge.add_metric([balance.scope, balance.period], to_dollars(getattr(balance, field)))
             yield gauge
 
+        gauge = GaugeMetricFamily("machine_jobs", "Jobs that people submitted.", labels=["status"])
+        for status, count in queues.job_counts(self.tx).items():
+            gauge.add_metric([status], count)
+        yield gauge
+
         finished, errors = queues.trial_counts(self.tx)
         yield CounterMetricFamily("machine_trials", "Trials finished.", finished)
         yield GaugeMetricFamily("machine_trial_errors", "Trials errored or ungraded, and not yet retried.", errors)
 
 
 def metrics(request: Request) -> Response:
-    """Queue depth, oldest wait, trials, errors and spend, for Prometheus."""
+    """Queue depth, oldest wait, jobs, trials, errors and spend, for Prometheus."""
     with caller_of(request).backend.database.read() as tx:
         return Response(generate_latest(_Collector(tx)), media_type=CONTENT_TYPE_LATEST)

@@ -282,9 +282,9 @@ class MachineHandle:
     ) -> JobHandle[TrainReport]:
         """Fine-tune on good runs, or with "rl" on the rubric's score. No file is written until it is committed."""
         _require_positive(trials=trials)
-        given = {"rank": rank, "learning_rate": rate, "epochs": epochs, "batch_size": batch_size, "loss": loss}
+        given: dict[str, Any] = {"rank": rank, "learning_rate": rate, "epochs": epochs, "batch_size": batch_size}
         given |= {"samples": samples, "any_model": any_model, "source": from_parent, "from_base": from_base}
-        given |= {"steps": steps, "group_size": group_size, "cases_per_step": cases_per_step}
+        given |= {"steps": steps, "group_size": group_size, "cases_per_step": cases_per_step, "loss": loss}
         with checked():
             how = TrainOptions.of(method, trials, early_stop, **given)
             spec, notices = train_spec(self._work.client, self._in_tree, how, job_options(self._options, options))

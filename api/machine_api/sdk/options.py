@@ -7,6 +7,7 @@ from typing import TypedDict
 from pydantic import ValidationError
 
 from machine_api.client import JobOptions
+from machine_api.service.jobs import Priority
 from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import MachineError, describe
 
@@ -24,6 +25,7 @@ class Options(TypedDict, total=False):
     budget: float | str  # dollars, or "none"
     concurrency: int
     label: str
+    priority: Priority
 
 
 def job_options(*layers: Options) -> JobOptions:
@@ -40,6 +42,7 @@ def job_options(*layers: Options) -> JobOptions:
             None if budget is None else str(budget),
             given.get("concurrency"),
             given.get("label"),
+            priority=given.get("priority"),
         )
 
 

@@ -9,10 +9,12 @@ from machine_api.service.grading import Regrading
 from machine_api.service.jobs import Jobs
 from machine_api.service.ledger import Ledger
 from machine_api.service.machines import Machines
+from machine_api.service.notifications import Notifications
 from machine_api.service.prices import Prices
 from machine_api.service.proposals import Proposals
 from machine_api.service.relay import Relay
 from machine_api.service.runs import Runs
+from machine_api.service.schedules import Schedules
 from machine_api.service.serving import Serving
 from machine_api.service.sessions import Sessions
 from machine_api.service.team import Team
@@ -36,6 +38,8 @@ class Service:
     team: Team
     training: Training
     prices: Prices
+    notifications: Notifications
+    schedules: Schedules
 
     def __init__(self, target: Caller | Remote) -> None:
         self._target = target

@@ -34,6 +34,10 @@ from machine_workers.store.versions import snapshots, versions
 EMBEDDED_CONCURRENCY = 64
 
 Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY, description="The most trials in flight.")]
+Priority = Literal["low", "normal", "high"]
+
+_RANKS: dict[Priority, int] = {"low": -1, "normal": 0, "high": 1}
+_SINGLE_RUN = 2  # someone is waiting for it, and it holds nobody up
 
 
 class JobRequest(Record):
@@ -42,6 +46,7 @@ class JobRequest(Record):
     options: ModelOptions = Field(default_factory=ModelOptions)
     budget: Amount | None = Field(NANOS_PER_DOLLAR, description="In nanodollars. Null lifts the job's own limit.")
     concurrency: Concurrency | None = None
+    priority: Priority | None = None
     label: ProjectName | None = Field(None, description="A name of your own, for lists of jobs.")
     idempotency_key: str | None = Field(
         None, min_length=1, max_length=200, description="Submitting again with the same key gives the same job."
@@ -53,6 +58,7 @@ class ResumeRequest(Record):
 
     budget: Amount | Literal["none"] | None = Field(None, description="The new total, with what is already spent.")
     concurrency: Concurrency | None = None
+    priority: Priority | None = None
     options: ModelOptions = Field(default_factory=ModelOptions, description="Only the address and prices may change.")
     rubric: Manifest | None = Field(None, description="Grade all of a suite's runs again, by this snapshot's rubric.")
 
@@ -80,7 +86,9 @@ class Jobs(Resource):
             require_callable(self, request.spec.routes(job_settings.routing), above)
             for manifest in request.spec.manifests:
                 versions.ensure_first(tx, request.project, manifest, self.member.name)
-        job_settings = replace(job_settings, runner=self.backend.runner())
+        is_single = (fan_out := request.spec.fan_out) is not None and fan_out.size == 1 and request.priority != "low"
+        priority = _SINGLE_RUN if is_single else _RANKS[request.priority or "normal"]
+        job_settings = replace(job_settings, runner=self.backend.runner(), priority=priority)
         try:
             with self.backend.database.write(locked=False) as tx:
                 job = jobs.submit(tx, request.spec, job_settings, request.budget, request.idempotency_key)
@@ -166,6 +174,8 @@ class Jobs(Resource):
         with self.backend.database.write() as tx:
             root = self._own_root(tx, job)
             jobs.halt(tx, root.id, status, f"{status.capitalize()} by {self.member.name}.", "requested")
+            if status == "paused":
+                jobs.keep_paused(tx, root.id, self.member.name)
         return self.get(root.id)
 
     @endpoint("POST", "/jobs/{job}/resume", "member")
@@ -198,10 +208,10 @@ class Jobs(Resource):
                 runner = root.runner  # it is in good hands, and only its terms change
             else:
                 require_callable(self, order.spec.routes(routing), reversed(above.values()))
+            priority = _RANKS[request.priority] if request.priority else root.priority
+            concurrency = request.concurrency or root.concurrency
             jobs.resume(
-                tx,
-                root,
-                JobSettings(root.project, root.member, routing, request.concurrency or root.concurrency, runner),
+                tx, root, JobSettings(root.project, root.member, routing, concurrency, runner, priority=priority)
             )
         return self.get(root.id)
 

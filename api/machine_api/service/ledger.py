@@ -12,7 +12,7 @@ from machine_workers.store.database.pages import Cursor, Page, PageSize, offset_
 from machine_workers.store.ledger import accounts, ledger, spending
 from machine_workers.store.ledger.accounts import Balance, Period
 from machine_workers.store.ledger.spending import Dimension, LedgerEntry, Spending
-from machine_workers.store.scheduling import sessions
+from machine_workers.store.scheduling import budget_pauses, sessions
 from machine_workers.store.team import members
 
 
@@ -49,12 +49,16 @@ class Ledger(Resource):
 
     @endpoint("PUT", "/budgets", "admin")
     def set_budget(self, budget: Budget) -> Balance:
-        """Limit what the team or a member may spend, in total or per day or month (UTC)."""
+        """Limit what the team or a member may spend, in total or per day or month (UTC). Paused jobs go on."""
         with self.backend.database.write() as tx:
             if budget.member not in (None, members.OWNER):
                 members.get(tx, budget.member or "")
             scope = accounts.member_scope(budget.member) if budget.member else accounts.TEAM
-            return accounts.set_limit(tx, scope, budget.period, budget.limit).balance(budget.period)
+            before = accounts.load(tx, [scope])[scope].unspent
+            account = accounts.set_limit(tx, scope, budget.period, budget.limit)
+            if before is not None and (account.unspent is None or account.unspent > before):
+                budget_pauses.resume(tx, budget_pauses.under(tx, scope))
+            return account.balance(budget.period)
 
     @endpoint("GET", "/ledger/totals", "viewer")
     def totals(

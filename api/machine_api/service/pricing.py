@@ -12,7 +12,7 @@ from machine_core.models.providers.tinker import price_list
 from machine_core.models.providers.tinker.price_list import TINKER_PRICES
 from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import ModelOptions, Route, Routing
-from machine_core.records.errors import MachineError
+from machine_core.records.errors import Forbidden, MachineError
 from machine_workers.store.database.connection import Database
 from machine_workers.store.improve import checkpoints
 from machine_workers.store.ledger import ledger, tinker_prices
@@ -33,11 +33,25 @@ def choose_routing(resource: Resource, given: ModelOptions, routes: Routes) -> R
     routing = _priced(database, given.over(defaults), routes)
     if not resource.member.has("admin"):
         if given.base_url not in (None, defaults.base_url):
-            resource.member.require("admin", "name a provider's URL")
+            theirs = f"names {defaults.base_url}" if defaults.base_url else "names none"
+            _refuse(f"name the address {given.base_url}", f"The server's machine.toml {theirs}.")
         unpriced = given.model_copy(update={"prices": {}, "price_as": None})
-        if routing.prices != _priced(database, unpriced.over(defaults), routes).prices:
-            resource.member.require("admin", "name a price (--price-as, or machine.toml unlike the server's)")
+        usual = _priced(database, unpriced.over(defaults), routes).prices
+        if differing := [name for name, price in routing.prices.items() if price != usual.get(name)]:
+            ours, theirs = (_rates(prices.get(differing[0])) for prices in (routing.prices, usual))
+            _refuse(f"price {differing[0]} at {ours}", f"The server has {theirs}.")
     return routing
+
+
+def _refuse(wish: str, servers: str) -> None:
+    raise Forbidden(
+        f"It takes the admin role to {wish}, as your machine.toml or options do. {servers} Leave it out, or have an "
+        "admin start the server with your machine.toml: machine serve --workspace FOLDER"
+    )
+
+
+def _rates(price: Price | None) -> str:
+    return f"${price.input} in and ${price.output} out a million tokens" if price else "no price for it"
 
 
 def _priced(database: Database, options: ModelOptions, routes: Routes) -> Routing:

@@ -12,16 +12,21 @@ from machine_workers.store.runs.runs import Feedback, Mark, RunDetail
 from machine_workers.store.runs.scores import Measurement
 from machine_workers.store.runs.search import Outcome
 from machine_workers.store.scheduling.progress import Job
+from machine_workers.store.scheduling.workers import About
+from machine_workers.store.team.channels import TOPICS, Topic
 from machine_workers.store.team.events import Event
 from machine_workers.store.team.login_cookies import COOKIE_SECONDS
 from machine_workers.store.team.members import OWNER, Member, Role
 from machine_workers.store.team.rate_limits import RateLimit
+from machine_workers.store.team.schedules import Schedule, ScheduledSuite
 from machine_workers.store.versions.versions import Version
 
 __all__ = [
     "COOKIE_SECONDS",
     "HOUR",
     "OWNER",
+    "TOPICS",
+    "About",
     "Candidate",
     "CaseSource",
     "Cursor",
@@ -41,8 +46,11 @@ __all__ = [
     "Reason",
     "Role",
     "RunDetail",
+    "Schedule",
+    "ScheduledSuite",
     "Spending",
     "Tally",
+    "Topic",
     "Version",
     "accounts",
     "every",

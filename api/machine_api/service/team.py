@@ -4,6 +4,7 @@ from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.models.registry import PROVIDERS
+from machine_core.models.routing import ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.errors import Conflict, MachineError
 from machine_workers.store.database.pages import Cursor, Page, PageSize, offset_page
@@ -24,6 +25,10 @@ class NewMember(Record):
 
 class Invitation(NewMember):
     token: str = Field(description="Shown this once. Only its hash is stored.")
+
+
+class Rotation(Record):
+    overlap: float = Field(86_400, ge=0, le=90 * 86_400, description="For how many seconds the old token still works.")
 
 
 class Fleet(Record):
@@ -56,6 +61,15 @@ class Team(Resource):
         with self.backend.database.write() as tx:
             return Invitation(**dict(new), token=members.add(tx, new.name, new.role))
 
+    @endpoint("POST", "/members/{name}/rotations", "admin", repeatable=False)
+    def rotate_token(self, name: str, rotation: Rotation) -> Invitation:
+        """Make a new token. Only an admin may, or whoever had stolen a token could shut its owner out."""
+        if name == members.OWNER:
+            raise Conflict("The owner's token is made anew each time `machine up` starts.")
+        with self.backend.database.write() as tx:
+            token = members.rotate(tx, name, rotation.overlap)
+            return Invitation(name=name, role=members.get(tx, name).role, token=token)
+
     @endpoint("DELETE", "/members/{name}", "admin")
     def revoke_member(self, name: str) -> Member:
         """Make a token useless at once. The member's jobs go on, and their spending stays in the ledger."""
@@ -63,6 +77,11 @@ class Team(Resource):
             raise Conflict("You cannot revoke yourself. Ask another admin, or run this on the server.")
         with self.backend.database.write() as tx:
             return members.revoke(tx, name)
+
+    @endpoint("GET", "/defaults", "viewer")
+    def defaults(self) -> ModelOptions:
+        """What the server's machine.toml says of providers and prices. Members' own may not differ."""
+        return self.backend.defaults
 
     @endpoint("GET", "/workers", "viewer")
     def fleet(self) -> Fleet:

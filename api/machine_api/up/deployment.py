@@ -31,6 +31,7 @@ class Plan:
     flower_port: int
     workers: int
     slots: int | None
+    tags: Sequence[str] = ()
 
 
 def run_deployment(
@@ -115,9 +116,9 @@ def _start_workers(
         with backend.database.read() as tx:
             return any(w.name.startswith(f"{name}@") and w.host == workers.this_host() for w in workers.alive(tx))
 
-    slots = [f"--slots={plan.slots}"] if plan.slots else []
+    options = [*([f"--slots={plan.slots}"] if plan.slots else []), *(f"--tag={tag}" for tag in plan.tags)]
     names = [f"worker-{number}" for number in range(1, plan.workers + 1)]
-    children = [start(name, _machine(state, "worker", f"--name={name}", *slots), variables) for name in names]
+    children = [start(name, _machine(state, "worker", f"--name={name}", *options), variables) for name in names]
     for child in children:
         child.wait_until(partial(has_joined, child.name))
     return children

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 from machine_api.client import Client
@@ -91,7 +91,7 @@ class Versioning:
         base, target, tree = self._snapshot(candidate.base), self._snapshot(candidate.manifest.snapshot), self._tree()
         changed = [path for path in differing_paths(tree, target) if tree.files.get(path) != base.files.get(path)]
         objection = f"The machine has changed since it was measured, in {named(changed)}." if changed else None
-        rewrite = self._rewrite(target, differing_paths(base, target)).around_edits()
+        rewrite = self._rewrite(target, differing_paths(base, target), base).around_edits()
         how = {"objection": objection, "force": force, "allow_undo": allow_undo, "message": message}
         return self._moved(
             self._commit(live, f"Candidate {candidate.id}", source=candidate.id, **how), rewrite.carry_out()
@@ -143,12 +143,14 @@ class Versioning:
         rewrite.require_no_edits("Nothing was written.")
         return rewrite.carry_out()
 
-    def _rewrite(self, target: Snapshot, paths: list[str]) -> Rewrite:
+    def _rewrite(self, target: Snapshot, paths: list[str], *replaceable: Snapshot) -> Rewrite:
         owners = lineage(self.name)
         ours = {owner for owner in owners if not (self.client.workspace.machines / owner / MACHINE_FILE).is_file()}
         ours.add(self.name)  # and the ancestors that are missing, without which it would not load
         own = [path for path in paths if _owner(path, owners) in ours]
-        return Rewrite.to_match(self.client.workspace, target, own, map(self._snapshot, self._stored()))
+        return Rewrite.to_match(
+            self.client.workspace, target, own, chain(replaceable, map(self._snapshot, self._stored()))
+        )
 
     def _stored(self) -> Iterator[str]:
         yield from (version.manifest.snapshot for version in self.history())

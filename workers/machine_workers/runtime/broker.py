@@ -15,6 +15,11 @@ TASK_PREFIX = "machine."
 _SOCKETS = {"socket_timeout": 5, "socket_connect_timeout": 2, "socket_keepalive": True}
 
 
+def own_queue(worker: str) -> str:
+    """For the tasks of a job that only some workers can run."""
+    return f"worker.{worker}"
+
+
 def required_broker_url(settings: Settings) -> str:
     if not settings.broker_url or not settings.broker_url.startswith(("redis://", "rediss://")):
         raise MachineError("Set MACHINE_BROKER_URL to redis://HOST:PORT/0, or let `machine up` start everything.")
@@ -93,7 +98,7 @@ class Publisher:
                     self._app.send_task(
                         name,
                         [delivery.task],
-                        queue=delivery.queue,
+                        queue=own_queue(delivery.worker) if delivery.worker else delivery.queue,
                         argsrepr=shown,
                         producer=producer,
                         ignore_result=True,

@@ -14,17 +14,22 @@ from typing import Any
 from machine_core.records.ids import new_id
 from machine_core.sandbox.scratch import sweep
 from machine_workers.runtime.attempt import Handler
-from machine_workers.runtime.broker import TASK_PREFIX, celery_app
+from machine_workers.runtime.broker import TASK_PREFIX, celery_app, own_queue
 from machine_workers.runtime.host import Host, require_open_files
 from machine_workers.runtime.watchdog import watchdog
 from machine_workers.runtime.worker import Worker
-from machine_workers.store.scheduling.workers import WorkerInfo
+from machine_workers.store.scheduling.workers import About, WorkerInfo
 
 log = logging.getLogger(__name__)
 
 
 def serve(
-    host: Host, handlers: Mapping[str, Handler], broker_url: str, slots: Mapping[str, int], name: str | None = None
+    host: Host,
+    handlers: Mapping[str, Handler],
+    broker_url: str,
+    slots: Mapping[str, int],
+    name: str | None,
+    about: About,
 ) -> None:
     """Work until SIGTERM or Ctrl-C, then drain."""
     from celery import signals
@@ -35,7 +40,7 @@ def serve(
     on_hangup = signal.getsignal(signal.SIGHUP)
     sweep()
     name = f"{name or f'worker-{os.getpid()}'}@{socket.gethostname()}"
-    info = WorkerInfo(id=new_id(), name=name, slots=dict(slots))
+    info = WorkerInfo(id=new_id(), name=name, slots=dict(slots), **dict(about))
     worker = Worker(host, info, handlers, on_beat=watchdog(host.settings))
     app = celery_app(broker_url)
 
@@ -60,7 +65,7 @@ def serve(
             hostname=name,
             pool_cls="threads",
             concurrency=sum(slots.values()),
-            queues=list(slots),
+            queues=[*slots, own_queue(info.id)],
             without_gossip=True,
             without_mingle=True,
             quiet=True,

@@ -38,7 +38,7 @@ class Host:
         self.settings = settings
         self.batches = Batches(database)
         self.command_slots = threading.Semaphore(settings.command_slots)
-        self._throttle = RateLimiter(database, settings.broker_url)
+        self.throttle = RateLimiter(database, settings.broker_url)
         self._opened: list[Provider] = []
         self._provider = _once_each(self._open_provider)
         self.job = _once_each(self._order)
@@ -63,11 +63,11 @@ class Host:
         on_request = telemetry.of_requests(route, clock, on_request)
         patience = Patience(self.settings.call_timeout, self.settings.first_backoff, self.settings.outage_timeout)
         provider, health = self._provider(route.sent_by or route.provider), self._health(route.url, route.model)
-        return MeteredModel(route, provider, meter, self._throttle, health, patience, clock, on_request)
+        return MeteredModel(route, provider, meter, self.throttle, health, patience, clock, on_request)
 
     def close(self) -> None:
         self.batches.close()
-        self._throttle.close()
+        self.throttle.close()
         self.loras.close()
         for provider in self._opened:
             provider.close()

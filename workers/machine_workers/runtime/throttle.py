@@ -3,7 +3,7 @@
 import random
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _LIMITS_FRESH_SECONDS = 2
 _PAUSES_FRESH_SECONDS = 0.05  # so that a burst of calls asks Redis once
 _POLL_SECONDS = 0.03
+_REFUSAL_SHOWN_SECONDS = 3
 
 
 class RateLimiter:
@@ -40,6 +41,20 @@ class RateLimiter:
         self._limits: list[RateLimit] = []
         self._read_at = -float("inf")
         self._made_windows: Windows | None = None
+        self._in_line: dict[object, Route] = {}
+        self._full: dict[str, str] = {}  # by model, the limit that last kept its line waiting
+        self._refused_until: dict[str, float] = {}
+
+    @property
+    def waiting(self) -> dict[str, int]:
+        """How many calls each limit holds back."""
+        full = (self._full.get(route.name) for route in self._in_line.copy().values())
+        return dict(Counter(filter(None, full)))
+
+    @property
+    def refused(self) -> list[str]:
+        """The models that have just answered 429."""
+        return [model for model, until in self._refused_until.copy().items() if until > time.monotonic()]
 
     @property
     def _windows(self) -> "Windows":
@@ -77,32 +92,37 @@ class RateLimiter:
 
     def _queue_up(self, route: Route, tokens: int, wait: Callable[[float], None], holds: ExitStack) -> None:
         """Only the thread at the head of the line polls."""
-        line = self._lines[route.name]
-        while not line.acquire(timeout=0.5):
-            wait(0)
-        try:
+        line, call = self._lines[route.name], object()
+        with ExitStack() as waiting:
+            self._in_line[call] = route
+            waiting.callback(self._in_line.pop, call)
+            while not line.acquire(timeout=0.5):
+                wait(0)
+            waiting.callback(line.release)
             self._sit_out_pause(route, wait)
-            while not self._try_to_enter(self._limits_on(route), tokens, holds):
+            while full := self._try_to_enter(self._limits_on(route), tokens, holds):
+                self._full[route.name] = full.target
                 wait(_POLL_SECONDS * random.uniform(0.5, 1.5))
                 self._sit_out_pause(route, wait)
-        finally:
-            line.release()
 
-    def _try_to_enter(self, limits: list[RateLimit], tokens: int, holds: ExitStack) -> bool:
-        """Enter first and look second, so that two workers can never both see the last place as free."""
+    def _try_to_enter(self, limits: list[RateLimit], tokens: int, holds: ExitStack) -> RateLimit | None:
+        """Gives a limit that has no room, if any has none.
+
+        Enter first and look second, so that two workers can never both see the last place as free.
+        """
         with suppress(TrafficUnknown), ExitStack() as entered:
             for limit in limits:
                 hold = Hold(limit.target, new_id(), tokens)
                 in_flight = self._traffic.enter(hold)
                 entered.callback(self._traffic.leave, hold)
                 if not self._has_room(limit, in_flight):
-                    return False
-            if all(
-                self._windows.take_request(x.target, x.requests_per_minute) for x in limits if x.requests_per_minute
-            ):
-                holds.push(entered.pop_all())
-                return True
-        return False
+                    return limit
+            for limit in limits:
+                if (most := limit.requests_per_minute) and not self._windows.take_request(limit.target, most):
+                    return limit
+            holds.push(entered.pop_all())
+            return None
+        return limits[0]
 
     def _has_room(self, limit: RateLimit, in_flight: list[int]) -> bool:
         if limit.in_flight and len(in_flight) > limit.in_flight:
@@ -123,6 +143,7 @@ class RateLimiter:
 
     def slow_down(self, route: Route, seconds: float) -> None:
         self._traffic.pause(route.name, seconds)
+        self._refused_until[route.name] = time.monotonic() + seconds + _REFUSAL_SHOWN_SECONDS
         self._unpaused_at.pop(route.name, None)
 
     def close(self) -> None:

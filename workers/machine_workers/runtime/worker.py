@@ -51,6 +51,7 @@ class Worker:
         self._attempts: dict[Fence, Attempt] = {}
         self._database = Database(host.database.url)  # the heartbeat never waits for a connection
         self._renew_at = 0.0
+        self._held_up: object = None
         self._stopped = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
 
@@ -112,10 +113,13 @@ class Worker:
                     attempt.meter.stay_alive()  # they are waiting for the store too
 
     def _renew(self) -> None:
+        held_up = {"waiting": self.host.throttle.waiting, "refused": self.host.throttle.refused}
+        if held_up != self._held_up:
+            self._held_up, self._renew_at = held_up, 0
         if self._holds_lease and time.monotonic() >= self._renew_at:
             lease = self.host.settings.lease_seconds
             with self._database.write(locked=False) as tx:
-                workers.renew(tx, self.info, lease)
+                workers.renew(tx, self.info.model_copy(update=held_up), lease)
             self._renew_at = time.monotonic() + min(lease / 5, 2)
 
     def _watch(self) -> None:

@@ -87,6 +87,7 @@ def _store(shell: Shell) -> Findings:
 def _harness(shell: Shell) -> Findings:
     if shell.client.settings.url:
         yield "ok", "models are called with the server's keys"
+        yield from _against_the_servers(shell)
         return
     options = shell.client.model_options(ModelOptions())
     variables = {name: one.key_variable for name, one in PROVIDERS.usable.items()}
@@ -104,6 +105,19 @@ def _harness(shell: Shell) -> Findings:
         yield ("problem", remedy) if remedy else ("ok", f"{routing.harness} is the default")
     else:
         yield "note", "There is no default. Give --harness, or set one in machine.toml."
+
+
+def _against_the_servers(shell: Shell) -> Findings:
+    ours, theirs = shell.client.model_options(ModelOptions()), shell.service.team.defaults()
+    differing = [f"[providers.{name}]" for name, entry in ours.providers.items() if entry != theirs.providers.get(name)]
+    differing += [f'[prices."{name}"]' for name, price in ours.prices.items() if price != theirs.prices.get(name)]
+    if ours.base_url not in (None, theirs.base_url):
+        differing.insert(0, f"base_url ({ours.base_url} here, {theirs.base_url or 'none'} there)")
+    if differing:
+        remedy = "Remove yours, or have an admin start the server with it: machine serve --workspace FOLDER"
+        level: Literal["note", "problem"] = "note" if shell.service.team.me().has("admin") else "problem"
+        where = ", ".join(differing)
+        yield level, f"Your machine.toml differs from the server's, which rules members' jobs, in {where}. {remedy}"
 
 
 def _call(model: str, shell: Shell) -> Findings:

@@ -1,4 +1,4 @@
-"""jobs, status, watch, cancel and resume."""
+"""jobs, status, watch, pause, cancel and resume."""
 
 from itertools import islice
 from typing import Annotated
@@ -73,12 +73,19 @@ def watch(shell: Shell, job: JobId, verbose: Verbose = False) -> Exit:
     return present(shell, following.watch(shell, shell.service.jobs.get(job)), verbose=verbose)
 
 
+def pause(shell: Shell, job: JobId) -> None:
+    """Calls in flight end, and their replies are kept."""
+    _halted(shell, shell.service.jobs.pause(job), "paused")
+
+
 def cancel(shell: Shell, job: JobId) -> None:
     """Replies already paid for are kept, and `machine resume` can still go on with it."""
-    cancelled = shell.service.jobs.cancel(job)
-    already = "" if cancelled.status == "cancelled" else "already "
-    shell.terminal.line(f"Job {cancelled.job} is {already}{cancelled.status}.")
-    shell.terminal.document(cancelled)
+    _halted(shell, shell.service.jobs.cancel(job), "cancelled")
+
+
+def _halted(shell: Shell, job: Job, wanted: JobStatus) -> None:
+    shell.terminal.line(f"Job {job.job} is {'' if job.status == wanted else 'already '}{job.status}.")
+    shell.terminal.document(job)
 
 
 def resume(

@@ -2,14 +2,18 @@
 
 import logging
 from contextlib import closing
+from importlib.metadata import version
 from typing import Annotated
 
 from typer import Option
 
 from machine_api.cli.shell import Shell
 from machine_api.client import open_backend
+from machine_api.service.records import About
 from machine_api.state import LOOPBACK, State
+from machine_core.definition.tags import tag_problems
 from machine_core.jobs.spec import QUEUES
+from machine_core.models.registry import keyed_providers
 from machine_core.records.errors import MachineError
 from machine_workers.runtime.broker import required_broker_url
 from machine_workers.settings import Settings
@@ -19,6 +23,7 @@ DEFAULT_SLOTS = {"model": 256, "sandbox": 64, "train": 4, "control": 4}
 Host = Annotated[str, Option(help="The address to listen on. Anything but loopback belongs behind TLS.")]
 Port = Annotated[int, Option(min=1, max=65535)]
 Slots = Annotated[int | None, Option(min=1, max=4096, help="Tasks at a time on each of the model and sandbox queues.")]
+Tags = Annotated[list[str] | None, Option("--tag", help="What it has that a machine may require. Repeatable.")]
 
 
 def up(
@@ -27,6 +32,7 @@ def up(
     flower_port: Port = 5555,
     workers: Annotated[int, Option(min=1, max=64, help="Worker processes.")] = 2,
     slots: Slots = None,
+    tags: Tags = None,
 ) -> None:
     """It stays in the foreground. Meanwhile, commands in this workspace use it."""
     from machine_api.up.deployment import Plan, run_deployment
@@ -36,7 +42,7 @@ def up(
         shell.terminal.line("Ready. Commands in this workspace now use these workers. Ctrl-C stops everything.")
         shell.terminal.document(addresses)
 
-    run_deployment(shell.workspace, Settings.read(), Plan(port, flower_port, workers, slots), announce)
+    run_deployment(shell.workspace, Settings.read(), Plan(port, flower_port, workers, slots, _checked(tags)), announce)
 
 
 def serve(
@@ -59,6 +65,15 @@ def serve(
         closing(open_backend(shell.workspace, settings, embedded=False)) as backend,
         server.dispatching(backend, broker_url),
     ):
+        config = shell.workspace.root / "machine.toml"
+        if config.is_file():
+            shell.terminal.note(f"Members use the providers and prices in {config}.")
+        else:
+            shell.terminal.note(
+                f"There is no {config}, so members can use only the built-in providers and prices. If your machines' "
+                "machine.toml names others, serve from that folder or give it as --workspace.",
+                "yellow",
+            )
         shell.terminal.note(f"Serving {backend.database.address} on http://{host}:{port}")
         server.serve(backend, listener, flower_url and flower_url.rstrip("/"))
 
@@ -68,6 +83,7 @@ def worker(
     queues: Annotated[str, Option("--queues", "-Q", help="With commas between.")] = ",".join(QUEUES),
     slots: Slots = None,
     name: Annotated[str | None, Option(help="As Flower and `machine workers` show it.")] = None,
+    tags: Tags = None,
 ) -> None:
     """It needs MACHINE_DATABASE_URL, MACHINE_BROKER_URL and the providers' keys, but no checkout. SIGTERM drains it."""
     from machine_workers.handlers import HANDLERS
@@ -81,7 +97,16 @@ def worker(
     broker_url = required_broker_url(settings)
     logging.getLogger("machine_workers").setLevel(logging.INFO)
     with closing(open_backend(shell.workspace, settings, embedded=False)) as backend:
-        celery_worker.serve(backend.host, HANDLERS, broker_url, {queue: sizes[queue] for queue in wanted}, name)
+        keyed = keyed_providers(backend.defaults.providers)
+        about = About(release=version("machine-core"), tags=_checked(tags), providers=keyed)
+        celery_worker.serve(backend.host, HANDLERS, broker_url, {queue: sizes[queue] for queue in wanted}, name, about)
+
+
+def _checked(tags: list[str] | None) -> list[str]:
+    given = sorted({tag.strip() for listed in tags or () for tag in listed.split(",")})
+    if problems := tag_problems(given):
+        raise MachineError(problems[0])
+    return given
 
 
 def flower(shell: Shell, host: Host = LOOPBACK, port: Port = 5555) -> None:

@@ -1,5 +1,6 @@
 """members, rate-limit, workers and prune."""
 
+import time
 from typing import Annotated
 
 from typer import Argument, Option
@@ -9,14 +10,28 @@ from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import styled
 from machine_api.cli.views.jobs import queues_table
 from machine_api.service.records import RateLimit, Role, every
-from machine_api.service.team import NewMember, PruneRequest
+from machine_api.service.team import Invitation, NewMember, PruneRequest, Rotation
 from machine_core.records.text import plural
 
 
 def add_member(shell: Shell, name: str, role: Role = "member") -> None:
     """Make a token. A viewer reads, a member also submits jobs, and an admin manages the team."""
-    invitation = shell.service.team.add_member(NewMember(name=name, role=role))
-    shell.terminal.note(f"{name}'s token, for MACHINE_TOKEN. It is shown only this once:")
+    _show_token(shell, shell.service.team.add_member(NewMember(name=name, role=role)))
+
+
+def rotate_token(
+    shell: Shell,
+    name: str,
+    overlap: Annotated[str, Option(help="How long the old token still works, as in 2h. 0s ends it now.")] = "1d",
+) -> None:
+    """Make a new token for a member."""
+    seconds = 0 if overlap == "0" else formats.parse_age(overlap)
+    _show_token(shell, shell.service.team.rotate_token(name, Rotation(overlap=seconds)))
+    shell.terminal.note(f"The old token works until {formats.moment(time.time() + seconds)}.")
+
+
+def _show_token(shell: Shell, invitation: Invitation) -> None:
+    shell.terminal.note(f"{invitation.name}'s token, for MACHINE_TOKEN. It is shown only this once:")
     shell.terminal.line(invitation.token)
     shell.terminal.document(invitation)
 
@@ -67,12 +82,15 @@ def list_rate_limits(shell: Shell) -> None:
 def workers(shell: Shell) -> None:
     fleet = shell.service.team.fleet()
     shell.terminal.table(
-        ["worker", ">pid", "~queues", ">running", "started"],
+        ["worker", ">pid", "release", "~queues", "tags", "~keys", ">running", "started"],
         (
             [
                 styled(worker.name) + styled(" (draining)" * worker.draining, "yellow"),
                 str(worker.pid),
+                worker.release,
                 "its own jobs" if worker.embedded else ", ".join(f"{q} ({n})" for q, n in worker.slots.items()),
+                ", ".join(worker.tags),
+                ", ".join(worker.providers),
                 f"{worker.running:,}",
                 formats.moment(worker.started_at),
             ]
@@ -97,5 +115,5 @@ def prune(
     shell.terminal.document(pruned)
 
 
-MEMBERS = {"add": add_member, "list": list_members, "revoke": revoke_member}
+MEMBERS = {"add": add_member, "list": list_members, "rotate": rotate_token, "revoke": revoke_member}
 RATE_LIMIT = {"set": set_rate_limit, "list": list_rate_limits}

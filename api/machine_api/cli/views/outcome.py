@@ -75,6 +75,8 @@ def _say_how_to_go_on(shell: Shell, job: Job) -> None:
         say(f"The job {'failed' if job.status == 'failed' else f'is {job.status}'}. {job.reason}", "yellow")
     if job.reason_code == "failed_for_good":
         return
+    if job.reason_code == "shared_budget" and not shell.service.is_embedded:
+        say("It goes on by itself when that limit is raised, or a new day or month begins for it.", "bold")
     lead = {"done": "To retry what failed", "failed": "If the cause has passed"}.get(job.status, "To go on")
     options = " --budget DOLLARS" if job.reason_code == "job_budget" else ""
     has_broken_grader = job.errors and _has_broken_grader(shell, job)

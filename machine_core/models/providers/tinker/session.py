@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from machine_core.models.providers.tinker import own_service
@@ -19,7 +20,7 @@ from machine_core.records.interruptions import Interruption
 from machine_core.records.text import excerpt
 
 if TYPE_CHECKING:
-    from tinker import APIFuture, ServiceClient
+    from tinker import APIFuture, RestClient, ServiceClient
 
 T = TypeVar("T")
 
@@ -50,6 +51,12 @@ class TinkerSession:
         self._check_in = check_in
         self._halted_at: float | None = None
 
+    @cached_property
+    def _rest(self) -> "RestClient":
+        import tinker
+
+        return tinker.RestClient(base_url=self._url, api_key=self._key)
+
     def hand_to(self, check_in: Callable[[], None]) -> None:
         """To another task, which has a check-in of its own."""
         self._check_in, self._halted_at = check_in, None
@@ -57,13 +64,11 @@ class TinkerSession:
     def delete(self, path: str) -> None:
         """Tinker charges for storage. Whatever cannot be deleted expires in the end."""
         with suppress(ProviderFault):
-            self.wait(lambda: self.service.create_rest_client().delete_checkpoint_from_tinker_path(path))
+            self.wait(lambda: self._rest.delete_checkpoint_from_tinker_path(path))
 
     def longest_context(self, base_model: str) -> int | None:
         """In tokens, if the server says. Refuses a model that it cannot train."""
-        import tinker
-
-        answer = self.wait(lambda: tinker.RestClient(base_url=self._url, api_key=self._key).get_server_capabilities())
+        answer = self.wait(lambda: self._rest.get_server_capabilities())
         trainable = {model.model_name or "": model for model in answer.supported_models if model.trainable is not False}
         if base_model not in trainable:
             choices = excerpt(", ".join(sorted(trainable)), 1000)

@@ -144,7 +144,7 @@ def test_once_it_has_learned_all_it_stops_early_and_keeps_the_weights(project, t
     assert (len(report["rl"]["steps"]), report["verdict"]) == (6, "better")
     assert "too easy" in report["rl"]["stop"]
     assert report["checkpoint"] in tinker.lasting
-    assert [path for path in tinker.weights if path.endswith(("step-1", "step-2"))] == [], set(tinker.routes)
+    assert [path for path in tinker.weights if path.endswith(("step-1", "step-2"))] == []
 
 
 def test_the_gates_share_of_the_budget_is_kept_back(project, tinker, learner):

@@ -51,6 +51,15 @@ def test_it_learns_from_good_runs_and_the_checkpoint_goes_live(project, tinker, 
     assert project.json("suite", "m")["pass_rate"] == 0.5
 
 
+def test_the_checkpoint_replaces_a_model_that_was_only_in_the_working_tree(project, tinker, learner):
+    project.write("machines/m/model.json", {"model": f"tinker:{tinker.model}"})
+    project.json("versions", "m")
+    project.write("machines/m/model.json", {"model": tinker.model})
+    checkpoint = project.json("train", "m", "--samples", 2)["checkpoint"]
+    project.json("commit", "m")
+    assert checkpoint in project.read("machines/m/model.json")
+
+
 def test_a_sample_that_errored_does_not_keep_it_from_finishing(project, tinker, learner):
     statuses = iter([400])
     tinker.fault = lambda route: next(statuses, None) if route == "asample" else None

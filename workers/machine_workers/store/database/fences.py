@@ -10,7 +10,7 @@ from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.tables import jobs, tasks
 
 _TASKS = (
-    select(*tasks.c["id", "attempt", "state", "job", "position", "strikes", "run"], *jobs.c["status", "root"])
+    select(*tasks.c["id", "attempt", "state", "job", "position", "strikes", "run", "worker"], *jobs.c["status", "root"])
     .join_from(tasks, jobs, jobs.c.id == tasks.c.job)
     .where(one_of(tasks.c.id, "ids"))
 )

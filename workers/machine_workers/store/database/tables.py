@@ -122,6 +122,11 @@ jobs = Table(
     required("not_before", Double),
     optional("pausing"),  # why it will pause once nothing is in flight
     optional("held_back"),
+    counter("priority"),
+    optional("models", Json),  # those that it calls, for rate limits
+    optional("tags", Json),  # that a worker must have
+    optional("unfit", Json),  # why each worker that has passed it on could not run it
+    optional("paused_at", Double),
     counter("uncapped_call"),
     counter("first_task_cost"),
     counter("unlisted"),  # how many of its planned tasks have no row yet
@@ -174,6 +179,7 @@ workers = Table(
     required("draining", Boolean),
     required("started_at", Double),
     required("lease_until", Double),
+    optional("about", Json),  # its release, tags and providers, and what its calls are waiting for
 )
 
 runs = Table(
@@ -300,6 +306,8 @@ members = Table(
     required("token_hash"),
     required("created_at", Double),
     optional("revoked_at", Double),
+    optional("old_token_hash"),
+    optional("old_token_until", Double),
     Index("members_by_token", "token_hash", unique=True),
 )
 
@@ -308,6 +316,31 @@ rate_limits = Table(
     metadata,
     key("target"),
     *(optional(limit, BigInteger) for limit in ("requests_per_minute", "tokens_per_minute", "in_flight")),
+    optional("most_tasks", Integer),  # that the dispatcher lets run under it for now
+    optional("adjusted_at", Double),
+)
+
+channels = Table(
+    "channels",
+    metadata,
+    key("id"),
+    required("url"),
+    required("topics", Json),
+    required("last_event", BigInteger),  # it has heard of all up to this one
+    required("not_before", Double),  # while a server is sending to it, or after that has failed
+    optional("failing_since", Double),
+)
+
+schedules = Table(
+    "schedules",
+    metadata,
+    key("id"),
+    required("member"),
+    required("body", Json),
+    required("next_at", Double),
+    optional("job"),  # the latest, until it has been compared
+    optional("baseline"),  # the latest that has been
+    optional("news"),
 )
 
 revisions = Table(

@@ -19,6 +19,8 @@ from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.pages import Page, page_of
 from machine_workers.store.database.tables import candidates, machines, versions
 from machine_workers.store.scheduling.results import JobInfo
+from machine_workers.store.team import events
+from machine_workers.store.team.events import Event
 from machine_workers.store.versions import snapshots
 
 # `outdated`: the version that it was measured against is no longer live.
@@ -119,6 +121,15 @@ def attempt(tx: Transaction, project: str, machine: str, live: str, case_set: st
 def decide(tx: Transaction, spec: DecideSpec) -> None:
     decided = {"decision": spec.decision.model_dump_json(), "withdrawn": spec.withdrawn}
     tx.run(candidates.update().where(candidates.c.id == spec.candidate).values(decided))
+    if spec.decision.verdict in PASSING and not spec.withdrawn:
+        row = tx.run(select(*candidates.c["machine", "member", "job"]).where(candidates.c.id == spec.candidate)).one()
+        data = {
+            "candidate": spec.candidate,
+            "machine": row.machine,
+            "member": row.member,
+            "reason": spec.decision.reason,
+        }
+        events.emit(tx, [Event(kind="candidate.passed", root=row.job, job=row.job, data=data)])
 
 
 def get(tx: Transaction, typed_id: str) -> Candidate:

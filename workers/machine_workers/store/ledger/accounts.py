@@ -17,6 +17,7 @@ from machine_workers.store.database.tables import accounts
 Period = Literal["total", "day", "month"]
 PERIODS: tuple[Period, ...] = get_args(Period)
 TEAM = "team"
+NEARLY_SPENT = 0.8
 
 _BY_SCOPE = select(accounts).where(one_of(accounts.c.scope, "scopes"))
 
@@ -95,6 +96,17 @@ class Account:
         """At most half of what is unspent is held, so a crash cannot burn a budget. One call may always go."""
         unspent = self.unspent
         return unspent is None or (held + amount) * 2 <= unspent or (held == 0 and amount <= unspent)
+
+    def nearly_spent(self) -> set[Period]:
+        limits = self._limits().items()
+        return {period for period, (limit, spent) in limits if limit is not None and spent >= NEARLY_SPENT * limit}
+
+    def has_renewed_since(self, at: float) -> bool:
+        """Whether a day or a month that it limits has begun."""
+        then = _day(at)
+        return (self.limit_day is not None and then < self.day) or (
+            self.limit_month is not None and then[:7] < self.month
+        )
 
     def balance(self, period: Period) -> Balance:
         limit, spent = self._limits()[period]

@@ -17,6 +17,8 @@ from machine_workers.store.database.fences import Fence, still_held
 from machine_workers.store.database.tables import ledger, reservations
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
+from machine_workers.store.team import events
+from machine_workers.store.team.events import Event
 
 # A `reversal` takes back an estimate once the real cost is known. A `correction` is an admin's.
 EntryKind = Literal["charge", "estimate", "reversal", "correction"]
@@ -83,6 +85,7 @@ class _Books:
         self._tx = tx
         self._accounts = accounts.load(tx, {scope for call in calls for scope in call.scopes})
         self._entries: list[dict[str, Any]] = []
+        self._known = {one.scope: one.nearly_spent() for one in self._accounts.values() if one.is_shared}
 
     def above(self, call: Call) -> list[Account]:
         return [self._accounts[scope] for scope in call.scopes]
@@ -113,6 +116,10 @@ class _Books:
     def save(self) -> None:
         accounts.save(self._tx, self._accounts.values())
         self._tx.insert(ledger, self._entries)
+        for scope, known in self._known.items():
+            for period in self._accounts[scope].nearly_spent() - known:
+                data = {"owner": self._accounts[scope].owner, **dict(self._accounts[scope].balance(period))}
+                events.emit(self._tx, [Event(kind="budget.nearly_spent", data=data)])
 
 
 def reserve(tx: Transaction, wanted: Sequence[Reservation]) -> list[ReservationRefusal | None]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 from sqlalchemy import bindparam, func, select
 
@@ -14,9 +15,10 @@ from machine_workers.store.database.states import IN_FLIGHT
 from machine_workers.store.database.tables import tasks
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
-from machine_workers.store.scheduling import job_faults, jobs, workers
+from machine_workers.store.scheduling import job_faults, jobs, limit_shares, placement, workers
 from machine_workers.store.scheduling.fair_share import ScheduledJob, likely_task_cost, share_out
 
+HEAD_START = 8  # tasks of a new job, so that a small one is hardly slowed by whatever else is running
 SUSPECT_SHARE = 4  # so that if one of them kills another worker, few are there to be suspected twice
 
 _job = tables.jobs.c
@@ -24,6 +26,7 @@ _RUNNING = select(
     *_job["id", "root", "lineage", "member", "machine", "runner", "queue", "concurrency", "max_call_cost", "turn"],
     *_job["planned", "finished", "errors", "not_before", "pausing", "held_back", "reason_code"],
     *_job["uncapped_call", "first_task_cost", "unlisted", "rejection", "rejections", "outage_model"],
+    *_job["parent", "priority", "models", "tags", "unfit"],
 ).where(_job.status == "running")
 _HOLDERS = (*tasks.c["job", "strikes", "worker"], *_job["queue", "runner"])
 _IN_FLIGHT = (
@@ -52,6 +55,7 @@ class Delivery:
     machine: str
     case: str | None
     trial: int
+    worker: str | None = None  # which alone may take it
 
 
 class DispatchPass:
@@ -63,11 +67,15 @@ class DispatchPass:
         self._jobs = {job.id: job for job in running if job.runner == runner}
         self._scheduled: list[ScheduledJob] = []
         self._to_pause: dict[str, AnyRow] = {}
+        self._new_shares: list[dict[str, object]] = []
         if not self._jobs:
             return
 
-        alive = workers.alive(tx)
+        alive = self._alive = workers.alive(tx)
+        serving = [worker for worker in alive if worker.serves(runner)]
         self._slots = workers.slots_for(runner, alive)
+        self._shares = limit_shares.load(tx, serving)
+        own_slots = Counter({(worker.id, queue): n for worker in serving for queue, n in worker.slots.items()})
         taking = {None, *(worker.id for worker in alive if not worker.draining)}
         busy, by_job, self._suspects = Counter[str](), Counter[str](), Counter[str]()
         self._oldest: dict[str, int] = {}
@@ -76,11 +84,13 @@ class DispatchPass:
             by_job[held.job] += held.tasks
             self._suspects[held.job] += held.tasks if held.strikes else 0
             busy[held.queue] += held.tasks if held.runner == runner and held.worker in taking else 0
+            own_slots[held.worker, held.queue] -= held.tasks
 
         paid = (job for job in running if job.queue and job.max_call_cost)
         books = accounts.load(tx, {scope for job in paid for scope in accounts.scopes_above(job.member, job.lineage)})
         scheduled = [self._scheduled_job(job, by_job[job.id], books) for job in running if job.queue]
-        share_out(scheduled, self._slots - busy, books, tx.now)
+        share_out(scheduled, {**(self._slots - busy), **own_slots}, books, tx.now)
+        self._new_shares = limit_shares.changes(self._shares.values(), tx.now)
         self._scheduled = [job for job in scheduled if job.id in self._jobs]
         active = {job.root for job in scheduled if job.in_flight}
         self._to_pause = {
@@ -93,6 +103,9 @@ class DispatchPass:
         fanned_out = job.planned - job.finished - job.errors
         is_held = job.pausing or job.not_before > self._tx.now or job_faults.is_rejected(job)
         wanted = 1 if job.outage_model else fanned_out or 1
+        fit = placement.fit_workers(job, self._alive)
+        targets = limit_shares.targets_of(job) if self._shares and job.id in self._jobs else ()
+        started = job.finished + job.errors + in_flight
         return ScheduledJob(
             id=job.id,
             root=job.root,
@@ -104,6 +117,10 @@ class DispatchPass:
             in_flight=in_flight,
             waiting=wanted - in_flight if job.id in self._jobs and not is_held else 0,
             turn=job.turn,
+            priority=job.priority,
+            head_start=0 if job.parent else max(HEAD_START - started, 0),
+            limits=[share for target, share in self._shares.items() if target in targets],
+            workers=None if fit is None else [worker.id for worker in fit],
         )
 
     def _changed(self) -> list[ScheduledJob]:
@@ -111,7 +128,7 @@ class DispatchPass:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._to_pause or self._changed())
+        return bool(self._to_pause or self._new_shares or self._changed())
 
     def carry_out(self) -> list[Delivery]:
         self._tx.update(
@@ -120,6 +137,8 @@ class DispatchPass:
         deliveries = [delivery for job in self._scheduled if job.granted for delivery in self._next_of(job)]
         if deliveries:
             self._tx.run(_SEND, ids=[delivery.task for delivery in deliveries], now=self._tx.now)
+            self._tx.update(tasks, [{"id": one.task, "worker": one.worker} for one in deliveries if one.worker])
+        self._tx.update(tables.rate_limits, self._new_shares)
         for job in self._to_pause.values():  # last, since it takes back what was just sent
             if job.pausing:
                 jobs.halt(self._tx, job.root, "paused", job.pausing, job.reason_code)
@@ -133,7 +152,10 @@ class DispatchPass:
         rows = [*self._tx.all(_NEXT, state="suspect", job=job.id, most=room)]
         rows += self._pending(job, job.granted - len(rows), is_idle=not (rows or job.in_flight))
         machine = self._jobs[job.id].machine
-        return [Delivery(row.id, row.name, job.queue, job.id, machine, row.case_id, row.trial) for row in rows]
+        return [
+            Delivery(row.id, row.name, job.queue, job.id, machine, row.case_id, row.trial, worker)
+            for row, worker in zip(rows, job.placed or repeat(None), strict=False)
+        ]
 
     def _pending(self, job: ScheduledJob, most: int, *, is_idle: bool) -> Sequence[AnyRow]:
         rows = self._tx.all(_NEXT, state="pending", job=job.id, most=most)

@@ -1,12 +1,19 @@
-"""Who gets the free slots: members in turn, each member's jobs in turn, as far as the budgets admit."""
+"""Who gets the free slots: by priority, then members in turn and each one's jobs in turn, as far as limits admit."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
 
 from machine_core.records.money import Nanos, format_money
 from machine_core.records.text import plural
 from machine_workers.store.ledger.accounts import Account
+from machine_workers.store.scheduling import limit_shares
+from machine_workers.store.scheduling.limit_shares import LimitShare
+
+# By queue, and by worker and queue.
+FreeSlots = Mapping[Any, int]
 
 
 @dataclass
@@ -23,6 +30,11 @@ class ScheduledJob:
     in_flight: int
     waiting: int
     turn: int
+    priority: int = 0
+    head_start: int = 0  # how many of its tasks go ahead of the turns, and of rate limits' shares
+    limits: Sequence[LimitShare] = ()
+    workers: Sequence[str] | None = None  # those that it may run on, unless any will do
+    placed: list[str] = field(default_factory=list)  # then the worker for each task granted
     granted: int = 0
     held_back: str | None = None
 
@@ -33,17 +45,24 @@ def likely_task_cost(first_guess: Nanos, spent: Nanos, finished: int, in_flight:
     return first_guess // (1 + min(finished, oldest)) + learned
 
 
-def share_out(jobs: list[ScheduledJob], free: Mapping[str, int], accounts: Mapping[str, Account], now: float) -> None:
+def share_out(jobs: list[ScheduledJob], free: FreeSlots, accounts: Mapping[str, Account], now: float) -> None:
     """`jobs` includes those that may start nothing, since what they have in flight counts against the budgets."""
     admission = _Admission(jobs, free, accounts, now)
-    turn = max((job.turn for job in jobs), default=0)
+    turns = count(max((job.turn for job in jobs), default=0) + 1)
+    for priority in sorted({job.priority for job in jobs}, reverse=True):
+        equals = [job for job in jobs if job.priority == priority]
+        _take_turns(equals, turns, lambda job: job.granted < job.head_start and admission.admit(job))
+        _take_turns(equals, turns, admission.admit)
+
+
+def _take_turns(jobs: list[ScheduledJob], turns: Iterator[int], admit: Callable[[ScheduledJob], bool]) -> None:
     members = deque(_by_member(jobs))
     while members:
         own = members.popleft()
-        while own and not admission.admit(own[0]):
+        while own and not admit(own[0]):
             own.popleft()
         if own:
-            own[0].turn = turn = turn + 1
+            own[0].turn = next(turns)
             own.rotate(-1)
             members.append(own)
 
@@ -57,9 +76,7 @@ def _by_member(jobs: Iterable[ScheduledJob]) -> list[deque[ScheduledJob]]:
 
 
 class _Admission:
-    def __init__(
-        self, jobs: list[ScheduledJob], free: Mapping[str, int], accounts: Mapping[str, Account], now: float
-    ) -> None:
+    def __init__(self, jobs: list[ScheduledJob], free: FreeSlots, accounts: Mapping[str, Account], now: float) -> None:
         self._free = Counter(free)
         self._accounts = accounts
         self._closed = {scope for scope, account in accounts.items() if account.contended_until > now}
@@ -70,17 +87,28 @@ class _Admission:
 
     def _count(self, job: ScheduledJob, tasks: int) -> None:
         self._in_tree[job.root] += tasks
+        for share in job.limits:
+            share.tasks += tasks
         for scope in job.scopes:
             self._held[scope] += tasks * job.task_cost
 
     def admit(self, job: ScheduledJob) -> bool:
         if job.granted >= job.waiting or self._in_tree[job.root] >= job.concurrency or self._free[job.queue] <= 0:
             return False
+        worker = max(job.workers or (), key=lambda worker: self._free[worker, job.queue], default=None)
+        if job.workers is not None and self._free[worker, job.queue] <= 0:
+            return False
+        if job.granted >= job.head_start and (used := [one for one in job.limits if one.tasks >= one.most_tasks]):
+            used[0].is_wanted, job.held_back = True, limit_shares.explain(used[0].limit.target)
+            return False
         if full := self._full_account(job):
             job.held_back = _explain(full, job.task_cost, self._in_tree[job.root])
             return False
         job.granted += 1
         self._free[job.queue] -= 1
+        if worker:
+            self._free[worker, job.queue] -= 1
+            job.placed.append(worker)
         self._count(job, 1)
         return True
 

@@ -1,7 +1,8 @@
 """A job's life: created, taken from stage to stage, halted, resumed and ended."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sqlalchemy import bindparam, func, literal, select
@@ -41,6 +42,7 @@ class JobSettings:
     routing: Routing
     concurrency: int
     runner: str | None
+    priority: int = field(default=0, kw_only=True)
     label: str | None = None  # but not this
 
 
@@ -71,7 +73,9 @@ def submit(
 
 def add_children(tx: Transaction, parent: AnyRow, wanted: NextChildren) -> None:
     routing = Routing.model_validate_json(parent.routing)
-    job_settings = JobSettings(parent.project, parent.member, routing, parent.concurrency, parent.runner)
+    job_settings = JobSettings(
+        parent.project, parent.member, routing, parent.concurrency, parent.runner, priority=parent.priority
+    )
     wave = _waves(tx, parent) + 1
     if wanted.continues_as:  # its digest stays, since its own parent knows it by that
         carried = {"spec": wanted.continues_as.model_dump_json(), "first_wave": wave, "revision": parent.revision + 1}
@@ -106,6 +110,8 @@ def _create(tx: Transaction, spec: JobSpec, job_settings: JobSettings, place: di
         "max_call_cost": spec.max_call_cost(job_settings.routing),
         "uncapped_call": spec.uncapped_call(job_settings.routing),
         "first_task_cost": spec.first_task_cost(job_settings.routing),
+        "models": json.dumps(sorted({route.name for route in spec.routes(job_settings.routing)})),
+        "tags": json.dumps(tags) if fan_out and (tags := spec.required_tags) else None,
         "unlisted": fan_out.size if fan_out and fan_out.cases else 0,
         **place,
     }
@@ -191,12 +197,18 @@ def halt(tx: Transaction, root: str, status: JobStatus, reason: str, code: Reaso
     tx.run(
         jobs.update()
         .where(still_open)
-        .values(status=status, reason=reason, reason_code=code, pausing=None, held_back=None)
+        .values(status=status, reason=reason, reason_code=code, pausing=None, held_back=None, paused_at=tx.now)
     )
     queued = (tasks.c.state == "queued") & tasks.c.job.in_([job.id for job in halted])
     tx.run(tasks.update().where(queued).values(BACK_IN_LINE))
     for job in halted:
         announce(tx, job, status, reason)
+
+
+def keep_paused(tx: Transaction, root: str, member: str) -> None:
+    """One that a shared budget paused would else go on by itself."""
+    waiting = jobs.c.root == root, jobs.c.status == "paused", jobs.c.reason_code == "shared_budget"
+    tx.run(jobs.update().where(*waiting).values(reason=f"Paused by {member}.", reason_code="requested"))
 
 
 def pause_when_idle(tx: Transaction, root: str, reason: str, code: ReasonCode) -> None:
@@ -221,6 +233,8 @@ def resume(tx: Transaction, job: AnyRow, job_settings: JobSettings) -> None:
             routing=job_settings.routing.model_dump_json(),
             concurrency=job_settings.concurrency,
             runner=job_settings.runner,
+            priority=job_settings.priority,
+            unfit=None,
             revision=jobs.c.revision + 1,
             pausing=None,
             **NO_OUTAGE,

@@ -19,8 +19,9 @@ from machine_workers.store.database.tables import jobs, tasks
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.runs import scores
-from machine_workers.store.scheduling import workers
+from machine_workers.store.scheduling import limit_shares, placement, workers
 from machine_workers.store.scheduling.jobs import JOB_ROWS
+from machine_workers.store.scheduling.workers import WorkerInfo
 
 
 class Job(Record):
@@ -49,6 +50,7 @@ class Job(Record):
     errors: int
     in_flight: int
     concurrency: int
+    priority: int = Field(0, description="Higher goes first: low is -1, high 1, and a single run 2.")
     spent: Nanos
     unpriced: bool = Field(False, description="One of its models has no price, so `spent` may fall short.")
     reserved: Nanos
@@ -104,7 +106,7 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
     def describe(row: AnyRow, account: Account) -> Job:
         tree = [job for job in trees[row.root] if row.id in job.lineage]
         running = [job for job in tree if job.status == "running" and job.queue]
-        hindrances = (_hindrance(job, workers.slots_for(job.runner, alive), tx.now) for job in running)
+        hindrances = (_hindrance(job, alive, tx.now) for job in running)
         stages = [(job.created_at, job.key) for job in tree if job.parent == row.id and job.status == "running"]
         routing, report = Routing.model_validate_json(row.routing), reports.get(row.id)
         is_of_several = row.kind == "matrix" or row.parent
@@ -164,9 +166,11 @@ def _warning(row: AnyRow, running: list[AnyRow], in_flight: Counter[str], books:
     return " ".join(filter(None, [*warnings[:1], *overruns, row.caution])) or None
 
 
-def _hindrance(job: AnyRow, slots: Counter[str], now: float) -> str | None:
-    if not slots[job.queue]:
+def _hindrance(job: AnyRow, alive: list[WorkerInfo], now: float) -> str | None:
+    if not workers.slots_for(job.runner, alive)[job.queue]:
         return f"no worker serves the {job.queue} queue; start one with `machine worker --queues {job.queue}`"
+    if unplaced := placement.why_none_fits(job, alive):
+        return unplaced
     if job.pausing:
         return "the budget is spent; trials under way are ending"
     if job.outage_model:
@@ -174,7 +178,7 @@ def _hindrance(job: AnyRow, slots: Counter[str], now: float) -> str | None:
         return f"{lasted}, and is tried with one call at a time until it is back ({job.outage_cause})"
     if job.not_before > now:
         return f"the provider asked us to wait {job.not_before - now:.0f} s more"
-    return str(job.held_back) if job.held_back else None
+    return limit_shares.why_calls_wait(job, alive) or job.held_back or None
 
 
 def _seconds_left(job: AnyRow, now: float) -> float | None:

@@ -1,11 +1,14 @@
 """How the queues are doing."""
 
+from typing import get_args
+
 from pydantic import Field
 from sqlalchemy import func, select
 
 from machine_core.jobs.spec import QUEUES, Queue
 from machine_core.records.base import Record
 from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.states import JobStatus
 from machine_workers.store.database.tables import jobs
 from machine_workers.store.scheduling import workers
 from machine_workers.store.scheduling.jobs import JOB_ROWS
@@ -40,6 +43,12 @@ def statuses(tx: Transaction) -> list[QueueStatus]:
         )
 
     return [status(queue) for queue in QUEUES]
+
+
+def job_counts(tx: Transaction) -> dict[str, int]:
+    """By status, of the jobs that people submitted."""
+    counts = select(jobs.c.status, func.count().label("jobs")).where(jobs.c.parent.is_(None)).group_by(jobs.c.status)
+    return dict.fromkeys(get_args(JobStatus), 0) | {row.status: row.jobs for row in tx.all(counts)}
 
 
 def trial_counts(tx: Transaction) -> tuple[int, int]:

@@ -17,7 +17,7 @@ from machine_workers.store.database.tables import cases, scorecards, tasks
 from machine_workers.store.ledger import ledger
 from machine_workers.store.runs import blobs, runs
 from machine_workers.store.runs.runs import RunRows
-from machine_workers.store.scheduling import job_faults, jobs
+from machine_workers.store.scheduling import job_faults, jobs, placement
 from machine_workers.store.team import events
 
 _WITH_ALL_IT_NEEDS = (
@@ -117,7 +117,7 @@ def claim(tx: Transaction, requests: Sequence[ClaimRequest]) -> list[Claim | Non
             return None
         if row.state == "running" and row.claim == request.token:
             return Claim.in_row(row, row.attempt)
-        if row.state != "queued":
+        if row.state != "queued" or row.worker not in (None, request.worker):
             return None
         attempt = row.attempt + 1
         taken[row.id] = {
@@ -223,7 +223,8 @@ def _pass_on(tx: Transaction, task: AnyRow, interruption: Interruption) -> None:
     if isinstance(interruption, OutOfBudget):
         jobs.pause_when_idle(tx, task.root, str(interruption), interruption.code)
     elif isinstance(interruption, PauseJob):
-        jobs.halt(tx, task.root, "paused", str(interruption), interruption.code)
+        if not placement.pass_on(tx, task, interruption):
+            jobs.halt(tx, task.root, "paused", str(interruption), interruption.code)
     elif isinstance(interruption, Outage):
         job_faults.wait_out(tx, task, interruption)
     elif isinstance(interruption, Defer):

@@ -36,7 +36,15 @@ def this_host() -> str:
     return socket.gethostname()
 
 
-class WorkerInfo(Record):
+class About(Record):
+    release: str = ""
+    tags: list[str] = Field(default_factory=list)
+    providers: list[str] = Field(default_factory=list, description="Those that it has a key for.")
+    waiting: dict[str, int] = Field(default_factory=dict, description="How many calls each rate limit holds back.")
+    refused: list[str] = Field(default_factory=list, description="The models that have just answered 429.")
+
+
+class WorkerInfo(About):
     id: str
     name: str
     host: str = Field(default_factory=this_host)
@@ -47,9 +55,14 @@ class WorkerInfo(Record):
     started_at: float = Field(default_factory=time.time)
     running: int = 0
 
+    def serves(self, runner: str | None) -> bool:
+        """Whether it takes the tasks of that embedded runner's jobs, or for None those of the shared queues."""
+        return not self.draining and (self.id == runner if runner else not self.embedded)
+
 
 def renew(tx: Transaction, worker: WorkerInfo, seconds: float) -> None:
-    row = {**worker.model_dump(exclude={"running"}), "slots": json.dumps(worker.slots), "lease_until": tx.now + seconds}
+    encoded = {"slots": json.dumps(worker.slots), "about": worker.model_dump_json(include=set(About.model_fields))}
+    row = {**worker.model_dump(exclude={"running", *About.model_fields}), **encoded, "lease_until": tx.now + seconds}
     tx.upsert(workers, [row], "id")
 
 
@@ -65,7 +78,11 @@ def may_go_on(tx: Transaction, worker: str) -> set[Fence]:
 
 def alive(tx: Transaction) -> list[WorkerInfo]:
     rows = tx.all(_ALIVE, now=tx.now)
-    return [WorkerInfo(**{**row._mapping, "slots": json.loads(row.slots)}) for row in rows if not _known_dead(row)]
+    return [
+        WorkerInfo(**{**row._mapping, "slots": json.loads(row.slots)}, **json.loads(row.about or "{}"))
+        for row in rows
+        if not _known_dead(row)
+    ]
 
 
 def with_their_load(tx: Transaction) -> list[WorkerInfo]:
@@ -75,8 +92,7 @@ def with_their_load(tx: Transaction) -> list[WorkerInfo]:
 
 def slots_for(runner: str | None, among: list[WorkerInfo]) -> Counter[str]:
     """By queue: an embedded runner's own slots, or for None those of all the shared workers."""
-    serving = (worker for worker in among if (worker.id == runner if runner else not worker.embedded))
-    return sum((Counter(worker.slots) for worker in serving if not worker.draining), Counter())
+    return sum((Counter(worker.slots) for worker in among if worker.serves(runner)), Counter())
 
 
 def _known_dead(worker: AnyRow) -> bool:

@@ -42,11 +42,26 @@ def _hash(token: str) -> str:
 def add(tx: Transaction, name: str, role: Role, *, replace: bool = False) -> str:
     """The new token, which is not stored and cannot be shown again."""
     if not replace and tx.first(select(members).where(members.c.name == name, members.c.revoked_at.is_(None))):
-        raise Conflict(f"{name} is already a member. For a new token or role, revoke them and add them again.")
-    token = f"mch_{secrets.token_urlsafe(32)}"
+        remedy = f"For a new token: machine members rotate {name}. For a new role, revoke them and add them again."
+        raise Conflict(f"{name} is already a member. {remedy}")
+    token = _new_token()
     row = {"name": name, "role": role, "token_hash": _hash(token), "created_at": tx.now, "revoked_at": None}
-    tx.upsert(members, [row], "name")
+    tx.upsert(members, [{**row, "old_token_hash": None, "old_token_until": None}], "name")
     return token
+
+
+def rotate(tx: Transaction, name: str, overlap: float) -> str:
+    """The new token. The present one works for `overlap` more seconds, and any before it no longer does."""
+    if get(tx, name).revoked_at:
+        raise Conflict(f"{name} has been revoked. To let them back in: machine members add {name}")
+    token = _new_token()
+    old = {"old_token_hash": members.c.token_hash, "old_token_until": tx.now + overlap}
+    tx.run(members.update().where(members.c.name == name).values(token_hash=_hash(token), **old))
+    return token
+
+
+def _new_token() -> str:
+    return f"mch_{secrets.token_urlsafe(32)}"
 
 
 def get(tx: Transaction, name: str) -> Member:
@@ -66,7 +81,10 @@ def everyone(tx: Transaction) -> list[Member]:
 
 
 def authenticate(tx: Transaction, token: str) -> Member:
-    row = tx.first(select(members).where(members.c.token_hash == _hash(token), members.c.revoked_at.is_(None)))
+    is_old = (members.c.old_token_hash == _hash(token)) & (members.c.old_token_until > tx.now)
+    row = tx.first(
+        select(members).where((members.c.token_hash == _hash(token)) | is_old, members.c.revoked_at.is_(None))
+    )
     if row is None:
         raise Unauthorized("The token is missing, unknown or revoked. Set MACHINE_TOKEN to one from an admin.")
     return Member(**row._mapping)

@@ -23,7 +23,7 @@ def put(tx: Transaction, limit: RateLimit) -> None:
     """One that limits nothing removes the target."""
     tx.run(rate_limits.delete().where(rate_limits.c.target == limit.target))
     if limit != RateLimit(target=limit.target):
-        tx.insert(rate_limits, [dict(limit)])
+        tx.insert(rate_limits, [{**dict(limit), "adjusted_at": tx.now}])
 
 
 def every(tx: Transaction) -> list[RateLimit]:
