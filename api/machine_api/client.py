@@ -20,6 +20,7 @@ from machine_core.cases.selection import select
 from machine_core.definition.keys import load_keys
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.manifest import Manifest
+from machine_core.definition.packages import imported_packages
 from machine_core.definition.workspace import Workspace
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.kinds import AnySpec
@@ -157,14 +158,13 @@ class Client:
     def case_set(self, name: str, choice: CaseChoice) -> CaseSet:
         return self.upload_cases(self.read_cases(name, choice), held_out=choice.is_held_out)
 
-    def suite_spec(
-        self, name: str, choice: CaseChoice, trials: int | None = None, version: int | str | None = None
-    ) -> SuiteSpec:
-        loaded = self.load(name, version)
-        cases = self.case_set(loaded.machine.name, choice)
-        return SuiteSpec(
-            machine=self.upload(loaded), cases=cases, trials=trials or self.workspace.config.defaults.trials
-        )
+    def suite_spec(self, name: str, choice: CaseChoice, trials: int | None = None) -> SuiteSpec:
+        loaded = self.workspace.load(name)
+        return self.suite_of(loaded, self.case_set(loaded.machine.name, choice), trials)
+
+    def suite_of(self, loaded: Loaded, cases: CaseSet, trials: int | None) -> SuiteSpec:
+        trials, packages = trials or self.workspace.config.defaults.trials, imported_packages(loaded.snapshot)
+        return SuiteSpec(machine=self.upload(loaded), cases=cases, trials=trials, packages=packages)
 
     def model_options(self, given: ModelOptions) -> ModelOptions:
         options = given.over(default_options(self.workspace, self.settings))

@@ -20,12 +20,22 @@ _RULES = "Indent with plain spaces, and put quotes around text that holds a colo
 
 def yaml_documents(text: str) -> Iterator[Node]:
     lines, room = text.splitlines(), MAX_CASE_SET_BYTES + 100 * len(text)
+    seen: dict[Any, tuple[Node, int]] = {}  # an alias is read once, and counted each time
 
     def read(node: Any, depth: int) -> Node:
         nonlocal room
+        if node in seen:
+            room -= seen[node][1]
+        else:
+            before, room = room, room - 100 - len(node.value)
+            seen[node] = convert(node, depth), before - room
+        if room < 0:
+            problem = "the aliases expand past what a cases file may hold. Use fewer."
+            raise CaseFileError(problem, node.start_mark.line + 1, kind=TooLarge)
+        return seen[node][0]
+
+    def convert(node: Any, depth: int) -> Node:
         line, end = node.start_mark.line + 1, node.end_mark
-        if (room := room - 100 - len(node.value)) < 0:
-            raise CaseFileError("the aliases expand past what a cases file may hold. Use fewer.", line, kind=TooLarge)
         if depth > MAX_NESTING + 2:  # the cases may be in a list in an object
             raise too_deep(line)
         if node.tag.removeprefix("tag:yaml.org,2002:") not in ("str", "seq", "map"):

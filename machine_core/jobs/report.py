@@ -217,6 +217,7 @@ def joined(parts: Sequence[Report]) -> Report:
     """One report of suites that differ only in their cases."""
     cases = [case for part in parts for case in part.cases]
     whole: dict[str, object] = {"cases": cases, **_figures([case for case in cases if case.scores], parts[0].trials)}
+    whole |= {"latency_median": None, "latency_p95": None}  # the parts' own do not tell the whole's
     for name in ("planned", "errors", "agent_cost", "judge_cost", "model_seconds"):
         whole[name] = sum(getattr(part, name) for part in parts)
     for name in ("stop_reasons", "error_causes", "symptoms", "exceptions"):

@@ -22,7 +22,6 @@ from machine_api.sdk.work import Work, log
 from machine_api.service.deadline import Deadline
 from machine_api.service.records import Feedback, Mark, Version, every
 from machine_api.sessions.session import Session, checked_input
-from machine_api.workspace.experiments import suite_spec
 from machine_api.workspace.versions import Versioning
 from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
@@ -167,7 +166,7 @@ class MachineHandle:
         client, (choice, rest) = self._work.client, split(cases, holdout, limit, options)
         _require_positive(trials=trials, limit=limit)
         with checked():
-            spec = suite_spec(client, self._load(), client.case_set(self.name, choice), trials)
+            spec = client.suite_of(self._load(), client.case_set(self.name, choice), trials)
         return self._submit(spec, rest)
 
     def propose(

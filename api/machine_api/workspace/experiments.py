@@ -10,12 +10,10 @@ from machine_core.definition.capture import MACHINE_FILE
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.machine import DEFAULT_MODEL
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.packages import imported_packages
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import Snapshot
 from machine_core.improve.gate.revise import revised
 from machine_core.jobs.matrix import MatrixCell, MatrixSpec
-from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import ModelOptions
 from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
@@ -70,19 +68,12 @@ def adhoc(grader: GraderName, model: str | None) -> Loaded:
     return load_snapshot(revised(Snapshot(machine=ADHOC, files={}), files))
 
 
-def suite_spec(client: Client, loaded: Loaded, cases: CaseSet, trials: int | None) -> SuiteSpec:
-    trials = trials or client.workspace.config.defaults.trials
-    return SuiteSpec(
-        machine=client.upload(loaded), cases=cases, trials=trials, packages=imported_packages(loaded.snapshot)
-    )
-
-
 def matrix_spec(
     client: Client, loaded: Loaded, cases: CaseSet, trials: int | None, models: Sequence[str], files: Sequence[Path]
 ) -> MatrixSpec:
     if max(len(models), 1) * max(len(files), 1) < 2:
         raise MachineError("A matrix needs two cells or more. Repeat --model or --instructions.")
-    base = suite_spec(client, loaded, cases, trials)
+    base = client.suite_of(loaded, cases, trials)
     has_twins = len({file.name for file in files}) < len(files)
     variants: list[tuple[str | None, Manifest]] = [
         (str(file) if has_twins else file.name, client.upload(_instructed(loaded, file))) for file in files

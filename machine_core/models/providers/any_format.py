@@ -49,7 +49,7 @@ class AnyFormatProvider(ChatProvider):
 
     def missing(self, route: Route) -> str | None:
         if self.api_for(route) == "messages" and not find_spec("anthropic"):
-            return f"{route.provider} needs the extra `anthropic`: pip install 'machine-core[anthropic]'"
+            return f"{route.provider} needs the extra `anthropic`: pip install '.[anthropic]'"
         return None
 
     def close(self) -> None:

@@ -20,7 +20,7 @@ from machine_api.service.jobs import JobRequest
 from machine_api.service.records import Job
 from machine_api.workspace import suite_files
 from machine_api.workspace.baselines import outcome_of
-from machine_api.workspace.experiments import machine_for, suite_spec
+from machine_api.workspace.experiments import machine_for
 from machine_core.cases.selection import column_of
 from machine_core.jobs.diff import SuiteOutcome, diff
 from machine_core.jobs.report import Report
@@ -113,9 +113,7 @@ def suite(
             column_of(chosen, column)
         if baseline and not any(case.id in baseline.cases for case in chosen):
             raise MachineError(f"The baseline {ci.baseline} graded none of these cases, which are paired by their ids.")
-        suites.append(
-            suite_spec(client, loaded, client.upload_cases(chosen, held_out=cases.choice.is_held_out), trials)
-        )
+        suites.append(client.suite_of(loaded, client.upload_cases(chosen, held_out=cases.choice.is_held_out), trials))
     spec: SuiteSpec | FamilySpec = FamilySpec(suites=suites) if tree else suites[0]
     if dry_run:
         show_forecast(shell, client.request(spec, options))
