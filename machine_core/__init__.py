@@ -1,6 +1,7 @@
 """All that a machine's own code imports."""
 
 from machine_core import compatibility
+from machine_core.definition.agent import AgentTask, command, endpoint
 from machine_core.definition.grader import Score
 from machine_core.definition.machine import Machine, define_child, define_machine
 from machine_core.definition.mcp_tools import mcp_tools
@@ -22,6 +23,7 @@ from machine_core.records.run import Run, reasoning_of
 from machine_core.sandbox.protocol import CommandResult, Sandbox
 
 __all__ = [
+    "AgentTask",
     "AssistantMessage",
     "Case",
     "CommandResult",
@@ -43,9 +45,11 @@ __all__ = [
     "changed_files",
     "check",
     "choice",
+    "command",
     "contains",
     "define_child",
     "define_machine",
+    "endpoint",
     "exact",
     "final_files",
     "hidden_tests",

@@ -1,7 +1,7 @@
 # Tests that need large downloads, outside programs or many minutes. docs/proofs.md says what each shows.
 
 .PHONY: chaos test-install test-local prove-coding prove-julia check-deploy prove-gate prove-train prove-rl compare-optimizers test-cookbook
-.PHONY: prove-specialize test-evolve-team test-sdk test-harnesses test-traces
+.PHONY: prove-specialize test-evolve-team test-sdk test-harnesses test-traces test-agents
 
 chaos: setup
 	$(BIN)/pytest -m slow -s tests/team/test_chaos.py tests/team/test_fuzzing.py $(PYTEST_ARGS)
@@ -69,6 +69,12 @@ test-harnesses: $(INSTALLED)
 	@scripts/system-programs bubblewrap tmux
 	scripts/outside-programs $(OUTSIDE) agents
 	PATH="$(OUTSIDE)/node/bin:$(OUTSIDE)/agents/node_modules/.bin:$$PATH" $(BIN)/pytest -m slow tests/core/agents
+
+# The frameworks run in an environment that holds this project too, since a function agent uses its worker's Python.
+test-agents: setup
+	scripts/outside-programs $(OUTSIDE) agents
+	scripts/outside-programs $(OUTSIDE) frameworks
+	PATH="$(OUTSIDE)/node/bin:$$PATH" MACHINE_TEST_OUTSIDE=$(OUTSIDE) $(BIN)/pytest -m slow -s tests/api/agents $(PYTEST_ARGS)
 
 test-traces: $(INSTALLED)
 	scripts/outside-programs $(OUTSIDE) readers

@@ -20,6 +20,8 @@ class _WithOpening:
     opening: Sequence[Message]
 
     def complete(self, prompt: Prompt) -> AssistantMessage:
+        if prompt.has_history:
+            return self.model.complete(prompt)
         (system, *rest), (*earlier, asked) = prompt.messages, self.opening
         while earlier and isinstance(earlier[0], SystemMessage):  # many chat templates take only one
             system = SystemMessage(text=f"{system.text}\n\n{earlier.pop(0).text}")

@@ -23,6 +23,7 @@ class RunContext:
     toolbox: Toolbox
     on_message: Callable[[Message], None] = lambda message: None
     deadline: float = RUN_SECONDS  # of model and tool time
+    check_in: Callable[[], None] = lambda: None  # shows that a wait is no hang. It raises once the run is unwanted.
 
     def begin(self) -> None:
         """A run that was paused has begun already."""

@@ -42,7 +42,7 @@ class Side:
         """Answer what it last heard. The agent is shown that turn alone, so `max_steps` counts afresh."""
         whole, start = self.run.trajectory, self.turn_start
         alone = {"input": whole[start].text, "trajectory": [whole[0], *whole[start:]], "counterpart": None}
-        turn = self.run.model_copy(update=alone)
+        turn = self.run.model_copy(update=alone | {"history": [*self.run.history, *whole[1:start]]})
 
         context = replace(
             self.context,

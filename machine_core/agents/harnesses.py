@@ -1,8 +1,9 @@
 """A harness is what --harness names: a provider under our own loop, or an agent program on some provider's models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from machine_core.agents.registry import AGENTS
+from machine_core.definition.manifest import Manifest
 from machine_core.models.entries import NAMED
 from machine_core.models.registry import DEFAULT_PROVIDER, PROVIDERS
 from machine_core.models.routing import ModelOptions, Route, Routing, provider_prefix
@@ -53,11 +54,12 @@ def missing_for(route: Route) -> str | None:
     )
 
 
-def usual_concurrency(routing: Routing, routes: list[Route]) -> int | None:
+def usual_concurrency(routing: Routing, routes: list[Route], machines: Sequence[Manifest] = ()) -> int | None:
     """None where nothing holds it below the usual."""
     limits = [PROVIDERS[routing.provider].usual_concurrency]
     limits += [route.sender.usual_concurrency for route in routes if route.sent_by or routing.provider == NAMED]
     limits += [AGENTS[route.program].usual_concurrency for route in routes if route.program]
+    limits += [AGENTS[machine.agent.kind].usual_concurrency for machine in machines if machine.agent]
     return min(filter(None, limits), default=None)
 
 

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from machine_core.agents.context import Agent, RunAgent, RunContext
+from machine_core.definition.agent import AgentEndpoint
 from machine_core.definition.machine import Machine
+from machine_core.models.registry import ENDPOINT
 from machine_core.models.routing import Route
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import StopReason
@@ -16,6 +18,9 @@ AGENTS = Registry[Agent](
     {
         "builtin": "machine_core.agents.builtin:BuiltinLoop",
         "own_loop": "machine_core.agents.own_loop.agent:OwnLoop",
+        "function": "machine_core.agents.function.agent:FunctionAgent",
+        "command": "machine_core.agents.command.agent:CommandAgent",
+        "endpoint": "machine_core.agents.endpoint:EndpointAgent",
         "pi": "machine_core.agents.programs.shipped:Pi",
         "opencode": "machine_core.agents.programs.shipped:Opencode",
     },
@@ -24,9 +29,13 @@ AGENTS = Registry[Agent](
 
 def agent_for(route: Route) -> RunAgent:
     def run(context: RunContext) -> StopReason:
+        machine = context.machine
         if route.program:
-            require_builtin_loop(context.machine, route.program)
-        return AGENTS[route.program or ("own_loop" if context.machine.loop else "builtin")].run(context)
+            require_builtin_loop(machine, route.program)
+        if isinstance(agent := machine.agent, AgentEndpoint) and not agent.uses_gateway and route.provider != ENDPOINT:
+            raise MachineError(f"{machine.name} is an endpoint, which only a job can pay for. Use `run` or `suite`.")
+        own = machine.agent.kind if machine.agent else "own_loop" if machine.loop else "builtin"
+        return AGENTS[route.program or own].run(context)
 
     return traced(route, run)
 
@@ -42,5 +51,5 @@ def traced(route: Route, agent: RunAgent) -> RunAgent:
 
 
 def require_builtin_loop(machine: Machine, program: str) -> None:
-    if machine.loop:
-        raise MachineError(f"{machine.name} has its own loop.py, which {program} would replace. Use another --harness.")
+    if own := "agent" if machine.agent else machine.loop and "loop.py":
+        raise MachineError(f"{machine.name} has its own {own}, which {program} would replace. Use another --harness.")

@@ -25,16 +25,16 @@ class Toolbox:
     ) -> None:
         self.schemas = [tool.schema for tool in tools]
         self._tools = {tool.name: tool for tool in tools}
-        self._clock = clock
-        self._sandbox = WatchedSandbox(sandbox) if sandbox else None
+        self.clock = clock
+        self.sandbox = WatchedSandbox(sandbox) if sandbox else None
         self._person = person
 
     def call(self, call: ToolCall) -> ToolResult:
-        started = self._clock()
+        started = self.clock()
         exception = trace = None
         images: list[Image] = []
         try:
-            result = self._find(call.name).call(_parse(call.arguments), self._sandbox, self._person)
+            result = self._find(call.name).call(_parse(call.arguments), self.sandbox, self._person)
             (text, images), is_error = _text_and_images(result), False
         except SetupFault:
             raise
@@ -43,9 +43,9 @@ class Toolbox:
             text, is_error = f"Error: {describe(error)}", True
             if not isinstance(error, MachineError):
                 exception, trace = excerpt(_stored(describe(error)), 200), _stored(traceback_of(error))
-        if self._sandbox:
-            self._sandbox.raise_swallowed_fault()
-        ended = self._clock()
+        if self.sandbox:
+            self.sandbox.raise_swallowed_fault()
+        ended = self.clock()
         if (excess := len(text) - MAX_TOOL_OUTPUT_CHARACTERS) > 0:
             text = f"{text[:MAX_TOOL_OUTPUT_CHARACTERS]}\n[{excess:,} more characters were cut]"
         return ToolResult(

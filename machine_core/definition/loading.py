@@ -16,6 +16,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
 
+from machine_core.definition.agent_code import clients_allowed
 from machine_core.definition.approval import require_approved
 from machine_core.definition.capture import MACHINE_FILE
 from machine_core.definition.loop_files import is_loop_file, loop_of, without_loops
@@ -42,7 +43,7 @@ def load_snapshot(snapshot: Snapshot) -> Loaded:
     require_approved(snapshot)
     package = f"{SNAPSHOT_PACKAGE}{snapshot.hash[:12]}_{next(_loads)}"
     folder = scratch_folder() / package
-    with _importing:
+    with _importing, clients_allowed(snapshot):
         without_loops(snapshot).unpack(folder)
         spec = ModuleSpec(package, None, is_package=True)
         spec.submodule_search_locations = [str(folder)]
@@ -87,7 +88,7 @@ def _imported(package: str, snapshot: Snapshot, name: str) -> Machine:
         raise DefinitionError("It must set `machine = define_machine(...)` or `machine = define_child(...)`.")
     if defined.name != name:
         raise DefinitionError(f"It is named {defined.name!r}, but a machine takes its folder's name: {name!r}.")
-    return replace(defined, loop=loop_of(snapshot, name))
+    return replace(defined, loop=loop_of(snapshot, name), snapshot=snapshot if defined.agent else None)
 
 
 def _place(error: BaseException, folder: Path) -> str | None:

@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
+from machine_core.definition.agent import AgentCommand, AgentLike, OutsideAgent, as_agent
 from machine_core.definition.grader import Grader
 from machine_core.definition.output import OutputSchema, schema_problems
 from machine_core.definition.rubric import Criterion
@@ -13,6 +14,9 @@ from machine_core.definition.tags import tag_problems
 from machine_core.definition.tool import Tool
 from machine_core.models.prompt import AGENT_OUTPUT_TOKENS, Sampling, sampling_problems
 from machine_core.records.errors import DefinitionError
+
+if TYPE_CHECKING:
+    from machine_core.definition.snapshot import Snapshot
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}(/[A-Za-z0-9][A-Za-z0-9_-]{0,63}){0,7}"
 DEFAULT_MODEL = "Qwen/Qwen3.6-35B-A3B"
@@ -46,14 +50,21 @@ class Machine:
     parent: "Machine | None" = None
     input_template: str | None = None
     loop: Mapping[str, str] = field(default_factory=dict)  # the files of its own agent loop, which loading fills in
+    agent: OutsideAgent | None = None
+    snapshot: "Snapshot | None" = field(default=None, repr=False)  # filled in too, for an agent's process to load
 
     def __post_init__(self) -> None:
-        if problems := [*self._setting_problems(), *self._rubric_problems(), *self._tool_problems()]:
+        if problems := [
+            *self._setting_problems(),
+            *self._rubric_problems(),
+            *self._tool_problems(),
+            *self._agent_problems(),
+        ]:
             raise DefinitionError(" ".join(problems))
 
     @property
     def uses_files(self) -> bool:
-        return any(tool.sandbox_parameters for tool in self.tools)
+        return isinstance(self.agent, AgentCommand) or any(tool.sandbox_parameters for tool in self.tools)
 
     @property
     def sampling(self) -> dict[str, Any]:
@@ -64,7 +75,8 @@ class Machine:
         problems = [
             f"{setting} must be text that is not empty."
             for setting in ("name", "intent", "instructions", "model")
-            if not isinstance(value := getattr(self, setting), str) or not value.strip()
+            if not isinstance(value := getattr(self, setting), str)
+            or not (value.strip() or (self.agent and setting == "instructions"))
         ]
         problems += [
             f"{setting} must be a whole number above 0, not {value!r}."
@@ -94,6 +106,11 @@ class Machine:
                 problems.append(f"Evaluator entry {name!r} is not a grader; use check(name, function) or judge().")
         return problems
 
+    def _agent_problems(self) -> list[str]:
+        if self.agent and (ours := "tools" if self.tools else self.loop and "a loop.py"):
+            return [f"An agent brings its own loop and tools, so a machine with one cannot have {ours}."]
+        return []
+
     def _tool_problems(self) -> list[str]:
         if strangers := [tool for tool in self.tools if not isinstance(tool, Tool)]:
             return [f"{getattr(other, '__name__', other)!r} is not a tool; put @tool above it." for other in strangers]
@@ -117,7 +134,7 @@ def define_machine(
     *,
     name: str,
     intent: str,
-    instructions: str,
+    instructions: str = "",
     rubric: Mapping[str, Criterion],
     evaluator: Mapping[str, Grader],
     model: str = DEFAULT_MODEL,
@@ -135,10 +152,12 @@ def define_machine(
     extra_body: Mapping[str, Any] | None = None,
     output_schema: OutputSchema | None = None,
     requires: str | Iterable[str] = (),
+    agent: AgentLike | None = None,
 ) -> Machine:
     """`evaluator` gives each criterion of `rubric` its grader. `max_steps` is the most model replies to one message.
 
     `counterpart` names the machine that plays the other side of a conversation, of at most `max_turns` turns each.
+    `agent` is one that you already have, in place of our loop: a function, `command([...])` or `endpoint(url)`.
     """
     return Machine(
         name=check_name(name),
@@ -161,6 +180,7 @@ def define_machine(
         extra_body=extra_body or {},
         output_schema=output_schema,
         requires=_listed(requires),
+        agent=as_agent(agent),
     )
 
 
@@ -187,6 +207,7 @@ def define_child(
     extra_body: Mapping[str, Any] | None = None,
     output_schema: OutputSchema | None = None,
     requires: str | Iterable[str] = (),
+    agent: AgentLike | None = None,
 ) -> Machine:
     """A machine held to all that its parent is, and more. Settings it leaves out are the parent's."""
     if not isinstance(parent, Machine):
@@ -218,6 +239,7 @@ def define_child(
         extra_body=parent.extra_body if extra_body is None else extra_body,
         output_schema=output_schema or parent.output_schema,
         requires=(*parent.requires, *_listed(requires)),
+        agent=as_agent(agent) or parent.agent,
         parent=parent,
     )
 

@@ -1,13 +1,18 @@
 """A machine described as data, so that it can be planned for and shown without running its code."""
 
+import re
+
 from pydantic import Field
 
+from machine_core.definition.agent import AgentEndpoint, AgentFunction
+from machine_core.definition.agent_code import installed_code
 from machine_core.definition.grader import GraderSummary
 from machine_core.definition.machine import Machine
 from machine_core.definition.snapshot import MachineName
 from machine_core.models.prompt import ToolSchema
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
+from machine_core.records.errors import SNAPSHOT_PACKAGE
 from machine_core.records.ids import Digest
 
 
@@ -28,6 +33,30 @@ class CounterpartSummary(Record):
     max_output_tokens: int = Field(ge=1, le=10**7)
 
 
+class AgentSummary(Record):
+    kind: str
+    name: str
+    installed: str | None = Field(None, description="The version of its code, unless the snapshot holds that.")
+    route: Route | None = Field(None, description="An endpoint's, which is paid for in place of a model.")
+
+    @classmethod
+    def of(cls, machine: Machine) -> "AgentSummary | None":
+        if not (agent := machine.agent):
+            return None
+        return cls(
+            kind=agent.kind,
+            name=re.sub(rf"^{SNAPSHOT_PACKAGE}\w+", "machines", agent.name),
+            installed=installed_code(agent, machine.snapshot)
+            if isinstance(agent, AgentFunction) and machine.snapshot
+            else None,
+            route=agent.route if isinstance(agent, AgentEndpoint) and not agent.uses_gateway else None,
+        )
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.installed})" if self.installed else self.name
+
+
 class Manifest(Record):
     name: MachineName
     snapshot: Digest
@@ -42,6 +71,7 @@ class Manifest(Record):
     runs_commands: bool = False
     counterpart: CounterpartSummary | None = None
     requires: list[str] = Field(default_factory=list, description="The tags that a worker must have to run it.")
+    agent: AgentSummary | None = Field(None, exclude_if=lambda agent: agent is None)
 
     @classmethod
     def of(cls, machine: Machine, snapshot: str, counterpart: Machine | None = None) -> "Manifest":
@@ -75,6 +105,7 @@ class Manifest(Record):
             runs_commands=any(side.uses_files or side.loop for side in (machine, counterpart) if side)
             or any(criterion.grader.runs_commands for criterion in criteria.values()),
             counterpart=CounterpartSummary.model_validate(vars(counterpart)) if counterpart else None,
+            agent=AgentSummary.of(machine),
         )
 
     @property

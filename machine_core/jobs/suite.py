@@ -13,6 +13,7 @@ from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
+from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
 from machine_core.records.money import MAX_AMOUNT, Nanos
 from machine_core.stats.summary import Estimate, estimate
@@ -54,6 +55,12 @@ class SuiteSpec(JobSpec):
         return [self.cases]
 
     def agent_route(self, routing: Routing) -> Route:
+        if self.machine.agent and (endpoint := self.machine.agent.route):
+            if self.model:
+                raise MachineError(
+                    f"{self.machine.name} is an endpoint that chooses its own model, so none can be tried."
+                )
+            return endpoint
         if self.model:
             routing = routing.model_copy(update={"options": routing.options.model_copy(update={"model": self.model})})
         return routing.agent(self.machine.model)
@@ -99,7 +106,8 @@ class SuiteSpec(JobSpec):
     def first_task_cost(self, routing: Routing) -> Nanos:
         """A run that takes every step that it may, each with a whole output cap and a longer history."""
         machine = self.machine
-        if not (machine.tools or machine.runs_commands or machine.counterpart):
+        has_agent_loop = machine.agent and not machine.agent.route
+        if not (machine.tools or machine.runs_commands or machine.counterpart or has_agent_loop):
             return 0
         average_history = machine.max_steps * _TOKENS_A_STEP_ADDS // 2
         average_call = self.agent_route(routing).worst_case(average_history, machine.max_output_tokens)

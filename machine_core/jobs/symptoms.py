@@ -14,6 +14,7 @@ Symptom = Literal[
     "schema_ignored",
     "cut_off_at_lowered_cap",
     "loop_failed_at_start",
+    "unmetered_agent",
     "shortened_for_judge",
     "broken_grader",
 ]
@@ -26,7 +27,8 @@ EXPLANATIONS: dict[Symptom, str] = {
     "schema_ignored": "ended with a reply that is not JSON, despite output_schema. The server may ignore the schema, "
     'as llama.cpp does unless api = "chat".',
     "cut_off_at_lowered_cap": "ran out of room, with max_output_tokens lowered to fit the server's context window.",
-    "loop_failed_at_start": "failed in loop.py before calling the model.",
+    "loop_failed_at_start": "failed in loop.py or in the machine's agent before calling the model.",
+    "unmetered_agent": "answered without a call through the gateway. What the agent spent elsewhere is not counted.",
     "shortened_for_judge": "did not fit the judge's context, and had the middle left out.",
     "broken_grader": "could not be graded because of a fault in a grader's code.",
 }
@@ -44,6 +46,7 @@ def symptoms_of(run: Run, scorecard: Scorecard | None) -> list[Symptom]:
         "schema_ignored": run.stop_reason == "invalid_output" and not run.output.lstrip().startswith(("{", "[")),
         "cut_off_at_lowered_cap": last and run.stop_reason == "cut_off" and last.request and last.request.lowered_cap,
         "loop_failed_at_start": run.stop_reason == "loop_failed" and not run.requests,
+        "unmetered_agent": run.agent and run.stop_reason == "finished" and not run.requests,
         "shortened_for_judge": scorecard and scorecard.shortened,
         "broken_grader": scorecard and scorecard.broken,
     }
@@ -56,5 +59,5 @@ def exceptions_in(run: Run) -> dict[str, int]:
         f"tool {one.name} raised {one.exception}" for side in run.sides for one in side.tool_results if one.exception
     )
     if run.stop_reason == "loop_failed" and run.replies and (fault := run.replies[-1].loop_fault):
-        causes[f"loop.py: {excerpt(fault.strip().splitlines()[-1], 200)}"] += 1
+        causes[f"{run.agent or 'loop.py'}: {excerpt(fault.strip().splitlines()[-1], 200)}"] += 1
     return dict(causes.most_common(_MOST_CAUSES))

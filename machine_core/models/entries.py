@@ -23,7 +23,7 @@ def plain_http_url(url: str) -> str:
 
 
 def _not_ours(name: str) -> str:
-    if name in (NAMED, "echo", "local", "typesafe"):
+    if name in (NAMED, "echo", "endpoint", "local", "typesafe"):
         raise ValueError(f"{name} is built in; choose another name")
     return name
 

@@ -14,5 +14,5 @@ class WithHistory:
     purpose: str = "agent"
 
     def complete(self, prompt: Prompt) -> AssistantMessage:
-        messages = [*prompt.messages[:1], *self.history, *prompt.messages[1:]]
+        messages = [*prompt.messages[:1], *(() if prompt.has_history else self.history), *prompt.messages[1:]]
         return self.model.complete(prompt.model_copy(update={"messages": messages, "purpose": self.purpose}))

@@ -106,8 +106,11 @@ class MeteredModel:
         return reply
 
     def _encode(self, prompt: Prompt, on_delta: OnDelta | None) -> bytes:
+        route = self.route
+        if prompt.effort and not route.effort:
+            route = route.model_copy(update={"effort": prompt.effort})
         try:
-            return self.provider.encode(self.route, prompt, stream=on_delta is not None)
+            return self.provider.encode(route, prompt, stream=on_delta is not None)
         except ProviderFault as fault:
             raise _escalated(fault) from None
 

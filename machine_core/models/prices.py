@@ -41,6 +41,7 @@ class Rates(Record):
 
 class Price(Rates):
     train: PerMillion | None = None
+    per_call: PerMillion = Field(Decimal(0), exclude_if=lambda dollars: not dollars, description="In dollars.")
     above: dict[int, Rates] = Field(default_factory=dict, description="Rates for prompts of more tokens than the key.")
     changes: list["PriceChange"] = Field(
         default_factory=list, exclude_if=lambda changes: not changes, description="The last that applies is the price."
@@ -60,11 +61,12 @@ class Price(Rates):
             if change.applies(at or datetime.now(UTC)):
                 return change.price.cost(usage)
         passed = [start for start in self.above if usage.prompt > start]
-        return self.above[max(passed)].cost(usage) if passed else super().cost(usage)
+        return from_dollars(self.per_call) + (self.above[max(passed)].cost(usage) if passed else super().cost(usage))
 
     def worst_case(self, request_bytes: int, max_output_tokens: int) -> Nanos:
         """No token is shorter than a byte, so no call can cost more than this."""
-        return max(rates.max_cost(request_bytes, max_output_tokens) for rates in self.reachable(request_bytes))
+        tokens = max(rates.max_cost(request_bytes, max_output_tokens) for rates in self.reachable(request_bytes))
+        return from_dollars(self.per_call) + tokens
 
     def reachable(self, prompt: int) -> list[Rates]:
         """All the rates that a prompt of up to so many tokens may meet, at any time."""

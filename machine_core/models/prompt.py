@@ -60,6 +60,10 @@ def sampling_problems(settings: Mapping[str, Any]) -> list[str]:
     return []
 
 
+class ToolChoice(Record):
+    name: str
+
+
 class Prompt(Sampling):
     messages: list[Message]
     tools: list[ToolSchema] = Field(default_factory=list)
@@ -68,10 +72,21 @@ class Prompt(Sampling):
     purpose: str = Field("agent", pattern=r"^[a-z_]{1,30}$")
     output_schema: dict[str, Any] | None = None
     schema_is_optional: bool = Field(False, description="It is left out for a model that may not take one.")
+    wants_json: bool = Field(False, description="Any JSON object, where there is no schema.")
+    tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
+    parallel_tool_calls: bool = True
+    effort: str | None = Field(None, max_length=100, description="Of reasoning, unless the route gives one.")
+    has_history: bool = Field(False, description="Its messages hold all that the model is to know of earlier turns.")
 
     def settings(self, *names: str) -> dict[str, Any]:
         """Those of them that are set."""
         return {name: value for name in names if (value := getattr(self, name)) not in (None, [])}
+
+    def tool_settings(self, named: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
+        """In OpenAI's words, where they are not the usual. `named` writes the choice of one tool."""
+        choice = named(self.tool_choice.name) if isinstance(self.tool_choice, ToolChoice) else self.tool_choice
+        settings = {"tool_choice": choice, "parallel_tool_calls": self.parallel_tool_calls}
+        return {name: value for name, value in settings.items() if value not in (None, "auto", True)}
 
     def refuse(self, *names: str, api: str) -> None:
         """Dropped in silence, a setting would seem to have been measured."""

@@ -1,6 +1,5 @@
 """The seam for whatever serves models. docs/plugins.md shows how a package adds one."""
 
-import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from machine_core.models.prices import Price
 from machine_core.models.prompt import OnDelta, Prompt
+from machine_core.models.variables import variable
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage
 from machine_core.records.money import Nanos
@@ -102,9 +102,9 @@ class Provider(Protocol):
 
     @property
     def key(self) -> str | None:
-        return (os.environ.get(self.key_variable, "").strip() or None) if self.key_variable else None
+        return variable(self.key_variable)
 
     @property
     def own_url(self) -> str:
         """Only the environment that holds the key may move its destination."""
-        return os.environ.get(self.url_variable or "") or self.url
+        return variable(self.url_variable) or self.url

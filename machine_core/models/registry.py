@@ -8,6 +8,7 @@ from machine_core.models.provider import Provider
 from machine_core.records.registry import Registry
 
 DEFAULT_PROVIDER = "tinker"  # where its key is set
+ENDPOINT = "endpoint"  # calls a machine's endpoint(url)
 
 PROVIDERS = Registry[Provider](
     "provider",
@@ -31,6 +32,7 @@ PROVIDERS = Registry[Provider](
         NAMED: "machine_core.models.providers.any_format:Named",
         "local": "machine_core.models.providers.local.provider:Local",
         "echo": "machine_core.models.providers.echo:Echo",
+        ENDPOINT: "machine_core.models.providers.endpoint:EndpointProvider",
         "typesafe": "machine_core.models.providers.jev:TypeSafe",
         "openrouter-by-pi": "machine_core.agents.programs.free_models:OpenRouterByPi",
     },

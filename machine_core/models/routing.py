@@ -1,6 +1,5 @@
 """From the options a person gave to the server, model and price of each call."""
 
-import os
 import re
 from collections.abc import Iterable
 from typing import Annotated, Self
@@ -10,7 +9,8 @@ from pydantic import Field
 from machine_core.models.entries import NAMED, BaseUrl, ProviderEntry, ProviderName
 from machine_core.models.prices import Price
 from machine_core.models.provider import Provider
-from machine_core.models.registry import PROVIDERS
+from machine_core.models.registry import ENDPOINT, PROVIDERS
+from machine_core.models.variables import variable
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault
@@ -107,7 +107,7 @@ class Route(Record):
 
     @property
     def key(self) -> str | None:
-        return os.environ.get(self.key_variable or "", "").strip() or None
+        return variable(self.key_variable)
 
     @property
     def query(self) -> dict[str, str]:
@@ -226,8 +226,8 @@ class Routing(Record):
         prices = dict(self.prices)
         by_name = {route.name: route for route in routes}
         for position, route in enumerate(by_name.values()):
-            price = self._own_price(route)
-            if self.options.price_as and (position == 0 or price is None):
+            price = route.price if route.provider == ENDPOINT else self._own_price(route)
+            if self.options.price_as and (position == 0 or price is None) and route.provider != ENDPOINT:
                 price = self._borrowed_price(self.options.price_as, route.provider)
             if price:
                 prices[route.name] = price

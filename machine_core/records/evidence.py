@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from machine_core.records.messages import AssistantMessage, ToolCall, ToolResult
+from machine_core.records.messages import AssistantMessage, Message, ToolCall, ToolResult
 from machine_core.records.run import Run
 
 _MOST_LINES_TO_ALIGN = 2_000  # aligning takes quadratic time at best
@@ -66,12 +66,25 @@ def tool_calls(run: Run, name: str | None = None) -> list[ToolUse]:
 
 
 def _calls_and_results(run: Run) -> Iterator[tuple[ToolCall, ToolResult | None]]:
-    """Paired by position, since some servers give every call the same id."""
-    waiting: deque[ToolCall] = deque()
-    for message in run.trajectory:
+    results = answered_calls(run.trajectory)
+    for place, message in enumerate(run.trajectory):
         if isinstance(message, AssistantMessage):
-            yield from ((call, None) for call in waiting)
-            waiting = deque(message.tool_calls)
+            yield from ((call, results.get((place, number))) for number, call in enumerate(message.tool_calls))
+
+
+def answered_calls(trajectory: list[Message]) -> dict[tuple[int, int], ToolResult]:
+    """Each result, by the place of its reply and the number of its call there.
+
+    Results follow their calls in order, since some servers give every call the same id. An outside agent's may come
+    at any time, and say themselves which call they answer.
+    """
+    results = {}
+    waiting: deque[tuple[int, int]] = deque()
+    for place, message in enumerate(trajectory):
+        if isinstance(message, AssistantMessage):
+            waiting = deque((place, number) for number in range(len(message.tool_calls)))
+        elif isinstance(message, ToolResult) and message.answers:
+            results[place - message.answers[0], message.answers[1]] = message
         elif isinstance(message, ToolResult) and waiting:
-            yield waiting.popleft(), message
-    yield from ((call, None) for call in waiting)
+            results[waiting.popleft()] = message
+    return results

@@ -85,6 +85,16 @@ class LoopPrompt(Record):
     added: list[tuple[str, str]] = Field(description="The role and the text of each further message.")
 
 
+class SentPrompt(Record):
+    """What an outside agent sent, told by how it differs from an earlier prompt with its reply."""
+
+    digest: str
+    follows: int = Field(0, ge=0, description="How far back in the trajectory that reply stands, if there is one.")
+    kept: int = Field(0, ge=0, description="How many of those messages it starts with.")
+    added: "list[int | Message]" = Field(description="Each further message, or how far back in the trajectory it is.")
+    tools: list[dict[str, Any]] | None = Field(None, description="Those it offered, unless they are as before.")
+
+
 class AssistantMessage(_WithContent):
     role: Literal["assistant"] = "assistant"
     text: str = ""
@@ -95,7 +105,8 @@ class AssistantMessage(_WithContent):
     request: ModelRequest | None = None
     send_back: dict[str, Any] = Field(default_factory=dict, description="The data of its opaque part in chat format.")
     loop_prompt: LoopPrompt | None = None
-    loop_fault: str | None = Field(None, description="Why the machine's own loop ended without an answer.")
+    sent: SentPrompt | None = Field(None, exclude_if=lambda sent: sent is None)
+    loop_fault: str | None = Field(None, description="Why the machine's own loop or agent ended without an answer.")
 
     def with_text(self, text: str) -> Self:
         others = [part for part in self.content if not isinstance(part, Text)]
@@ -124,6 +135,11 @@ class ToolResult(_WithContent):
     ended: float = 0
     exception: str | None = Field(None, description="What the tool raised, unless that was a `MachineError`.")
     traceback: str | None = None
+    answers: tuple[int, int] | None = Field(
+        None,
+        exclude_if=lambda call: call is None,
+        description="How far back in the trajectory its reply stands, and which of that one's calls it answers.",
+    )
 
 
 Message = Annotated[SystemMessage | UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]

@@ -27,6 +27,9 @@ class Run(Record):
     snapshot: str = ""
     harness: str = ""
     model: str = ""
+    agent: str | None = Field(
+        None, exclude_if=lambda name: not name, description="The machine's own, with its version."
+    )
     case_id: str | None = None
     trial: int = 1
     started_at: float = Field(default_factory=time.time, ge=0, le=2**35)

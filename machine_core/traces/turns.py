@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile, zip_longest
 
+from machine_core.records.evidence import answered_calls
 from machine_core.records.messages import AssistantMessage, SystemMessage, ToolCall, ToolResult, UserMessage
 from machine_core.records.run import Run
 
@@ -25,16 +25,16 @@ class TraceStep:
 def unfold(run: Run) -> Iterator[Utterance | TraceStep]:
     """Times are seconds from the run's start. What was not timed stands at the last time that was."""
     now, used_ids = 0.0, set[str]()
+    answers = answered_calls(run.trajectory)
     for position, message in enumerate(run.trajectory):
         if isinstance(message, SystemMessage | UserMessage):
             yield Utterance(message, now)
         elif isinstance(message, AssistantMessage):
             asked, now = (message.request.started, message.request.ended) if message.request else (now, now)
-            after = run.trajectory[position + 1 : position + 1 + len(message.tool_calls)]
-            results = [one for one in takewhile(lambda one: one.role == "tool", after) if isinstance(one, ToolResult)]
+            results = [answers.get((position, number)) for number in range(len(message.tool_calls))]
             calls = [_with_unique_id(call, used_ids) for call in message.tool_calls]
-            yield TraceStep(message, asked, now, list(zip_longest(calls, results)))
-            now = max([now, *(result.ended for result in results)])
+            yield TraceStep(message, asked, now, list(zip(calls, results, strict=True)))
+            now = max([now, *(result.ended for result in results if result)])
 
 
 def _with_unique_id(call: ToolCall, used: set[str]) -> ToolCall:

@@ -5,9 +5,9 @@ import math
 from machine_api.sessions import slash
 from machine_api.sessions.session import Progress, RunEvent, Session
 from machine_core.agents.context import RunContext
+from machine_core.agents.gateway.server import Gateway, GatewayRequest
 from machine_core.agents.programs import dialects
 from machine_core.agents.programs.agent import ProgramSteps
-from machine_core.agents.programs.bridge import Bridge, BridgeRequest
 from machine_core.agents.programs.launches import pi, pi_setup
 from machine_core.agents.programs.process import ProgramEnded, ProgramProcess, inherited, started
 from machine_core.agents.registry import require_builtin_loop, traced
@@ -26,7 +26,7 @@ def chat_in_pi(session: Session, *, grade: bool = False) -> None:
     setup = pi_setup(session.machine) | {"commands": slash.SUMMARIES}
     launch = pi("pi_chat.mjs", f"machine/{session.machine.name}", setup, text=None, variables=inherited(*_TERMINAL))
     try:
-        with started(launch, Bridge()) as process:
+        with started(launch, Gateway()) as process:
             _PiChat(session, process, grade).serve()
     except (PauseJob, ProgramEnded) as error:
         raise MachineError(str(error)) from None
@@ -54,7 +54,7 @@ class _PiChat:
             if self._process.child.returncode:
                 raise
 
-    def _answer(self, ask: BridgeRequest) -> None:
+    def _answer(self, ask: GatewayRequest) -> None:
         session = self._session
         if ask.path == dialects.CHAT and ask.body["messages"][-1]["role"] == "user":
             self._exchange(ask)
@@ -69,7 +69,7 @@ class _PiChat:
             ask.answer({"text": "\n".join(self._notes), "status": status})
             self._notes.clear()
 
-    def _exchange(self, chat: BridgeRequest) -> None:
+    def _exchange(self, chat: GatewayRequest) -> None:
         def agent(context: RunContext) -> StopReason:
             self._steps = ProgramSteps(self._process, context)
             self._steps.chat = chat

@@ -70,6 +70,11 @@ def optimize_spec(
 
 def _own_instructions(loaded: Loaded) -> str:
     """Found by trying another text in the file, which shows that it is read, and what stands around it."""
+    if (agent := loaded.machine.agent) and not agent.may_read_instructions:
+        raise MachineError(
+            f"The agent of {loaded.machine.name} never sees the instructions. A function reads them from an "
+            "AgentTask, and a command or an endpoint from {{instructions}}."
+        )
     probed = load_snapshot(revised(loaded.snapshot, {INSTRUCTIONS_FILE: _PROBE})).machine.instructions
     before, found, after = probed.partition(_PROBE)
     if not found:

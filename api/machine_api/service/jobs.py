@@ -109,7 +109,8 @@ class Jobs(Resource):
     def _job_settings(self, request: JobRequest) -> JobSettings:
         routing = choose_routing(self, request.options, request.spec.routes)
         most = EMBEDDED_CONCURRENCY if self.backend.embedded else MAX_CONCURRENCY
-        concurrency = request.concurrency or usual_concurrency(routing, request.spec.routes(routing)) or most
+        usual = usual_concurrency(routing, request.spec.routes(routing), request.spec.manifests)
+        concurrency = request.concurrency or usual or most
         return JobSettings(request.project, self.member.name, routing, concurrency, runner=None, label=request.label)
 
     def _require_open_files(self, spec: JobSpec, concurrency: int) -> None:

@@ -1,1 +1,1 @@
-"""Outside agent programs, which reach the model and the tools through a loopback bridge."""
+"""Outside agent programs, which reach the model and the tools through a loopback gateway."""

@@ -6,8 +6,8 @@ from typing import Any
 
 from machine_core.agents.builtin import run_agent
 from machine_core.agents.context import RunContext
+from machine_core.agents.gateway.server import GatewayRequest
 from machine_core.agents.programs import dialects
-from machine_core.agents.programs.bridge import BridgeRequest
 from machine_core.agents.programs.process import ProgramProcess
 from machine_core.agents.toolbox import Toolbox
 from machine_core.models.prompt import Prompt
@@ -38,12 +38,12 @@ class ProgramSteps(Toolbox):
 
     def __init__(self, process: ProgramProcess, context: RunContext) -> None:
         super().__init__(context.machine.tools, Stopwatch())
-        self.chat: BridgeRequest | None = None  # the program's unanswered request for a reply
+        self.chat: GatewayRequest | None = None  # the program's unanswered request for a reply
         self._process = process
         self._prefix = process.program.tool_prefix
         self._context = context
         self._told: list[_Told] = []
-        self._waiting: list[BridgeRequest] = []
+        self._waiting: list[GatewayRequest] = []
         self._now = 0.0
 
     def run(self) -> StopReason:
@@ -137,7 +137,7 @@ class ProgramSteps(Toolbox):
                 self._told.remove(told)
                 dialects.send_result(ask, told.result)
 
-    def _meant_by(self, ask: BridgeRequest) -> _Told | None:
+    def _meant_by(self, ask: GatewayRequest) -> _Told | None:
         """pi gives the call's id. opencode gives only its arguments, and rounds large numbers in them."""
         name, arguments = self._prefix + ask.body["params"]["name"], ask.body["params"].get("arguments", {})
 
@@ -146,7 +146,7 @@ class ProgramSteps(Toolbox):
 
         return max((told for told in self._told if told.call.name == name), key=likeness, default=None)
 
-    def _require_our_machine(self, chat: BridgeRequest) -> None:
+    def _require_our_machine(self, chat: GatewayRequest) -> None:
         """Nothing is paid for a call of the program's own, such as for a title or a summary."""
         prompt = "".join(dialects.texts_of(chat, "system", "developer"))
         tools = {self._prefix + schema.name for schema in self.schemas}

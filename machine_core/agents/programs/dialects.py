@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any
 
-from machine_core.agents.programs.bridge import BridgeRequest
+from machine_core.agents.gateway.server import GatewayRequest
 from machine_core.models.prompt import ToolSchema
 from machine_core.records.messages import ToolCall, ToolResult
 from machine_core.records.text import printable
@@ -16,16 +16,16 @@ from machine_core.records.usage import Usage
 CHAT, MCP, IDLE = "/v1/chat/completions", "/mcp", "/idle"
 
 
-def texts_of(chat: BridgeRequest, *roles: str) -> list[str]:
+def texts_of(chat: GatewayRequest, *roles: str) -> list[str]:
     return [_text(message) for message in chat.body["messages"] if message["role"] in roles]
 
 
-def result_told(chat: BridgeRequest, call_id: str) -> str | None:
+def result_told(chat: GatewayRequest, call_id: str) -> str | None:
     """What the program would tell the model that a call came to."""
     return next((_text(message) for message in chat.body["messages"] if message.get("tool_call_id") == call_id), None)
 
 
-def tools_offered(chat: BridgeRequest) -> set[str]:
+def tools_offered(chat: GatewayRequest) -> set[str]:
     return {tool["function"]["name"] for tool in chat.body.get("tools") or ()}
 
 
@@ -34,13 +34,13 @@ def _text(message: dict[str, Any]) -> str:
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
 
 
-def send_words(chat: BridgeRequest, *, reasoning: str = "", text: str = "") -> None:
+def send_words(chat: GatewayRequest, *, reasoning: str = "", text: str = "") -> None:
     for name, words in (("reasoning_content", reasoning), ("content", text)):
         if words:
             _send_delta(chat, {name: printable(words)})
 
 
-def end_reply(chat: BridgeRequest, calls: Sequence[ToolCall], usage: Usage) -> None:
+def end_reply(chat: GatewayRequest, calls: Sequence[ToolCall], usage: Usage) -> None:
     for index, call in enumerate(calls):
         function = {"name": call.name, "arguments": call.arguments}
         _send_delta(chat, {"tool_calls": [{"index": index, "id": call.id, "type": "function", "function": function}]})
@@ -53,19 +53,19 @@ def end_reply(chat: BridgeRequest, calls: Sequence[ToolCall], usage: Usage) -> N
     chat.end_events()
 
 
-def _send_delta(chat: BridgeRequest, delta: dict[str, Any]) -> None:
+def _send_delta(chat: GatewayRequest, delta: dict[str, Any]) -> None:
     chat.send_event({"choices": [{"index": 0, "delta": delta}]})
 
 
-def is_tool_call(ask: BridgeRequest) -> bool:
+def is_tool_call(ask: GatewayRequest) -> bool:
     return ask.path == MCP and ask.body.get("method") == "tools/call"
 
 
-def send_result(call: BridgeRequest, result: ToolResult) -> None:
+def send_result(call: GatewayRequest, result: ToolResult) -> None:
     _answer(call, {"content": [{"type": "text", "text": printable(result.text)}], "isError": result.is_error})
 
 
-def introduce(ask: BridgeRequest, tools: Sequence[ToolSchema]) -> None:
+def introduce(ask: GatewayRequest, tools: Sequence[ToolSchema]) -> None:
     """Answer whatever MCP asks besides calls."""
     if "id" not in ask.body:
         ask.answer(None, HTTPStatus.ACCEPTED)
@@ -80,5 +80,5 @@ def introduce(ask: BridgeRequest, tools: Sequence[ToolSchema]) -> None:
         _answer(ask, {})
 
 
-def _answer(ask: BridgeRequest, result: dict[str, Any]) -> None:
+def _answer(ask: GatewayRequest, result: dict[str, Any]) -> None:
     ask.answer({"jsonrpc": "2.0", "id": ask.body.get("id"), "result": result})

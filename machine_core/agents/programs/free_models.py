@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from machine_core.agents.programs.bridge import Bridge
+from machine_core.agents.gateway.server import Gateway
 from machine_core.agents.programs.installed import PI
 from machine_core.agents.programs.launches import pi
 from machine_core.agents.programs.process import PROCESSES_AT_ONCE, inherited, started
@@ -33,7 +33,7 @@ class OpenRouterByPi(OpenRouter):
         """pi has started by the time that a call's clock does."""
         route, variables = request.route, {"OPENROUTER_API_KEY": self.key or "none", **inherited(*_NETWORK)}
         launch = pi("pi_call.mjs", "openrouter/free", {"provider_url": route.url}, text=".", variables=variables)
-        with started(launch, Bridge()) as process:
+        with started(launch, Gateway()) as process:
             ready = process.next_ask()
 
             def send(on_delta: OnDelta | None) -> Completion:

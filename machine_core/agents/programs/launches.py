@@ -1,9 +1,9 @@
-"""How pi and opencode are told to use a machine's prompt and tools, the bridge, and nothing else."""
+"""How pi and opencode are told to use a machine's prompt and tools, the gateway, and nothing else."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from machine_core.agents.programs.bridge import Bridge
+from machine_core.agents.gateway.server import Gateway
 from machine_core.agents.programs.installed import OPENCODE, PI
 from machine_core.agents.programs.process import SCRIPTS, Launch
 from machine_core.definition.machine import Machine
@@ -23,10 +23,14 @@ _PI_SETTINGS = {
     "quietStartup": True,
     "doubleEscapeAction": "none",
 }
-_OPENCODE_WITHOUT = (
-    *("AUTOCOMPACT", "AUTOUPDATE", "CLAUDE_CODE", "DEFAULT_PLUGINS", "EXTERNAL_SKILLS", "FFF", "LSP_DOWNLOAD"),
-    *("MODELS_FETCH", "PROJECT_CONFIG", "PRUNE"),
-)
+_OPENCODE_DOWNLOADS = ("AUTOUPDATE", "DEFAULT_PLUGINS", "FFF", "LSP_DOWNLOAD", "MODELS_FETCH")
+_OPENCODE_WITHOUT = ("AUTOCOMPACT", "CLAUDE_CODE", "EXTERNAL_SKILLS", "PROJECT_CONFIG", "PRUNE")
+OPENCODE_OFFLINE = {
+    # It asks npm for its plugin library at every start, and would wait for an answer.
+    "npm_config_offline": "true",
+    "npm_config_fetch_retries": "0",
+    **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _OPENCODE_DOWNLOADS},
+}
 
 
 def pi_setup(machine: Machine) -> dict[str, Any]:
@@ -49,19 +53,19 @@ def pi(
     )
 
 
-def opencode(machine: Machine, text: str, bridge: Bridge) -> Launch:
+def opencode(machine: Machine, text: str, gateway: Gateway) -> Launch:
     permission = {"*": "deny", "machine_*": "allow", "doom_loop": "allow"}
     server = {
         "type": "remote",
-        "url": f"{bridge.url}/mcp",
-        "headers": {"Authorization": f"Bearer {bridge.token}"},
+        "url": f"{gateway.url}/mcp",
+        "headers": {"Authorization": f"Bearer {gateway.token}"},
         "oauth": False,
         "timeout": _A_DAY_IN_MS,
     }
     patience = {"timeout": False, "headerTimeout": False}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
-        "options": {"baseURL": f"{bridge.url}/v1", "apiKey": bridge.token, **patience},
+        "options": {"baseURL": f"{gateway.url}/v1", "apiKey": gateway.token, **patience},
         "models": {"model": {"tool_call": True}},
     }
     config = {
@@ -75,13 +79,11 @@ def opencode(machine: Machine, text: str, bridge: Bridge) -> Launch:
         "share": "disabled",
         "snapshot": False,
     }
-    # It asks npm for its plugin library at every start, and would wait for an answer.
-    offline = {"npm_config_offline": "true", "npm_config_fetch_retries": "0"}
     return Launch(
         OPENCODE,
         ["run", "--title", "run", "--agent", "machine"],  # with no title it would ask the model for one
         {"instructions": machine.instructions},
-        offline | {f"OPENCODE_DISABLE_{feature}": "1" for feature in _OPENCODE_WITHOUT},
+        OPENCODE_OFFLINE | {f"OPENCODE_DISABLE_{feature}": "1" for feature in _OPENCODE_WITHOUT},
         {".config/opencode/opencode.json": config},
         text,
     )

@@ -1,4 +1,4 @@
-"""An outside program's life, in an empty home, with nothing of ours but a bridge."""
+"""An outside program's life, in an empty home, with nothing of ours but a gateway."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from machine_core.agents.programs.bridge import Bridge, BridgeRequest
+from machine_core.agents.gateway.server import Gateway, GatewayRequest
 from machine_core.agents.programs.installed import Program
 from machine_core.models.registry import without_keys
 from machine_core.records.faults import ProviderFault
@@ -46,28 +46,28 @@ class ProgramEnded(ProviderFault):
 
 
 class ProgramProcess:
-    def __init__(self, program: Program, child: subprocess.Popen[bytes], bridge: Bridge, home: Path) -> None:
+    def __init__(self, program: Program, child: subprocess.Popen[bytes], gateway: Gateway, home: Path) -> None:
         self.program = program
         self.child = child
-        self._bridge = bridge
+        self._gateway = gateway
         self._home = home
         self._has_started = False
 
-    def next_ask(self, patience: float = SILENT_SECONDS) -> BridgeRequest:
+    def next_ask(self, patience: float = SILENT_SECONDS) -> GatewayRequest:
         give_up_at = time.monotonic() + patience
         while True:
             has_ended = self.child.poll() is not None
             with suppress(queue.Empty):
-                ask = self._bridge.asks.get(timeout=0.05)
-                self._has_started = True
-                return ask
+                if ask := self._gateway.asks.get(timeout=0.05):
+                    self._has_started = True
+                    return ask
             if has_ended:
                 raise self._ending()
             if time.monotonic() > give_up_at:
                 raise ProviderFault("transient", f"{self.program.command} did nothing for {patience:g} s.")
 
     def _ending(self) -> BaseException:
-        log = (self._home / _LOG).read_text(errors="replace").replace(self._bridge.token, "[token]")
+        log = (self._home / _LOG).read_text(errors="replace").replace(self._gateway.token, "[token]")
         how = f"exit code {self.child.returncode}: {excerpt(without_keys(log)[-300:], 300) or 'no message'}"
         if self._has_started or self.child.returncode < 0:
             return ProgramEnded(f"{self.program.command} ended before the run did ({how}).")
@@ -75,14 +75,14 @@ class ProgramProcess:
 
 
 @contextmanager
-def started(launch: Launch, bridge: Bridge) -> Iterator[ProgramProcess]:
-    """Closes the bridge too. Should we be killed instead, our script in the program sees that, and ends it."""
+def started(launch: Launch, gateway: Gateway) -> Iterator[ProgramProcess]:
+    """Closes the gateway too. Should we be killed instead, our script in the program sees that, and ends it."""
     with ExitStack() as stack:
-        stack.enter_context(closing(bridge))
+        stack.enter_context(closing(gateway))
         if remedy := launch.program.missing():
             raise PauseJob(remedy)
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder(), ignore_cleanup_errors=True)))
-        files = {**launch.files, "setup.json": {**launch.setup, "url": bridge.url, "token": bridge.token}}
+        files = {**launch.files, "setup.json": {**launch.setup, "url": gateway.url, "token": gateway.token}}
         for name, content in files.items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             (home / name).write_text(json.dumps(content))
@@ -90,7 +90,7 @@ def started(launch: Launch, bridge: Bridge) -> Iterator[ProgramProcess]:
         stack.callback(_end_tree, child)
         if launch.input is None:
             stack.callback(_ask_to_end, child)
-        yield ProgramProcess(launch.program, child, bridge, home)
+        yield ProgramProcess(launch.program, child, gateway, home)
 
 
 def _spawn(launch: Launch, home: Path) -> subprocess.Popen[bytes]:

@@ -4,9 +4,9 @@ import json
 from abc import abstractmethod
 
 from machine_core.agents.context import Agent, RunContext
+from machine_core.agents.gateway.server import Gateway
 from machine_core.agents.programs import launches
 from machine_core.agents.programs.agent import ProgramSteps
-from machine_core.agents.programs.bridge import Bridge
 from machine_core.agents.programs.installed import OPENCODE, PI, Program
 from machine_core.agents.programs.process import PROCESSES_AT_ONCE, Launch, started
 from machine_core.definition.machine import Machine
@@ -21,28 +21,28 @@ class _Headless(Agent):
         self.summary = f"the agent program {self.program.command}, on the models of --provider"
 
     def run(self, context: RunContext) -> StopReason:
-        bridge = Bridge()
+        gateway = Gateway()
         quoted = json.dumps(context.run.input)  # so that it is never empty, and never starts as a command does
-        with started(self.launch(context.machine, quoted, bridge), bridge) as process:
+        with started(self.launch(context.machine, quoted, gateway), gateway) as process:
             return ProgramSteps(process, context).run()
 
     def missing(self) -> str | None:
         return self.program.missing()
 
     @abstractmethod
-    def launch(self, machine: Machine, text: str, bridge: Bridge) -> Launch: ...
+    def launch(self, machine: Machine, text: str, gateway: Gateway) -> Launch: ...
 
 
 class Pi(_Headless):
     program = PI
     has_terminal_ui = True
 
-    def launch(self, machine: Machine, text: str, bridge: Bridge) -> Launch:
+    def launch(self, machine: Machine, text: str, gateway: Gateway) -> Launch:
         return launches.pi("pi_agent.mjs", f"machine/{machine.name}", launches.pi_setup(machine), text=text)
 
 
 class Opencode(_Headless):
     program = OPENCODE
 
-    def launch(self, machine: Machine, text: str, bridge: Bridge) -> Launch:
-        return launches.opencode(machine, text, bridge)
+    def launch(self, machine: Machine, text: str, gateway: Gateway) -> Launch:
+        return launches.opencode(machine, text, gateway)

@@ -1,7 +1,9 @@
 """Which runs a machine may learn from, and what it learns from each."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
+from machine_core.agents.gateway.examples import examples_as_sent
 from machine_core.definition.machine import Machine
 from machine_core.improve.gate.overlap import fingerprint
 from machine_core.models.rendering.example import Example
@@ -28,7 +30,8 @@ def examples_for(
         return (one for one in good_runs() if _case_key(one.run) not in secret and _is_worth_copying(one.run, machine))
 
     chosen = _best_of_each_case(usable()) if best else None
-    return (_example(one.run, machine) for one in usable() if chosen is None or one.run.id in chosen)
+    runs = (one.run for one in usable() if chosen is None or one.run.id in chosen)
+    return (example for run in runs for example in _examples(run, machine))
 
 
 def _case_key(run: Run) -> bytes:
@@ -37,6 +40,8 @@ def _case_key(run: Run) -> bytes:
 
 def _is_worth_copying(run: Run, machine: Machine) -> bool:
     """A cut-off reply or a call that no tool could take would be learned too, whatever the run scored."""
+    if machine.agent or any(reply.sent for reply in run.replies):
+        return run.stop_reason == "finished" and bool(examples_as_sent(run))
     tools = {tool.name for tool in machine.tools}
     calls = (call for reply in run.replies for call in reply.tool_calls)
     sound_calls = all(call.name in tools and call.parsed_arguments is not None for call in calls)
@@ -51,6 +56,14 @@ def _best_of_each_case(runs: Iterable[ScoredRun]) -> set[str]:
         if key not in best or one.score > best[key][0]:
             best[key] = (one.score, one.run.id)
     return {run for _, run in best.values()}
+
+
+def _examples(run: Run, machine: Machine) -> list[Example]:
+    """An outside agent writes its own prompts, so they are learned as it sent them."""
+    return [
+        replace(sent, messages=[_transformed(message, machine) for message in sent.messages])
+        for sent in examples_as_sent(run)
+    ] or [_example(run, machine)]
 
 
 def _example(run: Run, machine: Machine) -> Example:

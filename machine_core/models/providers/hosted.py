@@ -1,6 +1,5 @@
 """The services that need no entry in machine.toml."""
 
-import os
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,6 +10,7 @@ from machine_core.models.prompt import Prompt
 from machine_core.models.providers.any_format import AnyFormatProvider
 from machine_core.models.providers.chat.wire import encode_json
 from machine_core.models.routing import Route
+from machine_core.models.variables import variable
 
 _OPENAI_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 _FREE_TO_PROGRAMS_ONLY = "thinkingmachines/inkling"
@@ -25,7 +25,7 @@ class OpenAI(AnyFormatProvider):
 
     def is_own(self, route: Route) -> bool:
         """Whether OpenAI itself is called, and not some compatible server."""
-        return not (route.entry or route.base_url or os.environ.get("OPENAI_BASE_URL"))
+        return not (route.entry or route.base_url or variable("OPENAI_BASE_URL"))
 
     def api_for(self, route: Route) -> Api:
         return "responses" if self.is_own(route) else super().api_for(route)
@@ -44,7 +44,7 @@ class OpenAI(AnyFormatProvider):
 
     def headers(self, route: Route) -> dict[str, str]:
         account = {} if route.base_url or route.entry else _OPENAI_ACCOUNT
-        named = {header: os.environ.get(variable, "").strip() for header, variable in account.items()}
+        named = {header: variable(name) for header, name in account.items()}
         return super().headers(route) | {header: value for header, value in named.items() if value}
 
     def price(self, model: str, url: str | None) -> Price | None:

@@ -5,11 +5,12 @@ from typing import Annotated
 
 from rich.text import Text
 from rich.tree import Tree
-from typer import Argument
+from typer import Argument, Option
 
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
 from machine_api.workspace import scaffold
+from machine_api.workspace.agent_scaffold import new_agent_machine
 from machine_core.definition.approval import NotApproved
 from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
@@ -25,8 +26,13 @@ def init(shell: Shell, directory: Annotated[Path | None, Argument(help="By defau
     shell.terminal.document({"workspace": str(root.resolve()), "made": made})
 
 
-def new(shell: Shell, name: Annotated[str, Argument(help="PARENT/NAME makes a child.")]) -> None:
-    folder = scaffold.new_machine(shell.workspace, name)
+def new(
+    shell: Shell,
+    name: Annotated[str, Argument(help="PARENT/NAME makes a child.")],
+    agent: Annotated[str | None, Option(metavar="MODULE:FUNCTION", help="An agent that you already have.")] = None,
+) -> None:
+    workspace = shell.workspace
+    folder = new_agent_machine(workspace, name, agent) if agent else scaffold.new_machine(workspace, name)
     shell.terminal.line(f"Made {folder}. Edit it, then try it, free: machine suite {name} --harness echo")
     shell.terminal.document({"name": name, "folder": str(folder)})
 

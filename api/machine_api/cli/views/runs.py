@@ -116,6 +116,9 @@ def _message(terminal: Terminal, message: Message) -> None:
         )
         for role, text in message.loop_prompt.added if message.loop_prompt else ():
             terminal.line(styled(f"(the loop sent, as {role}) {text}", "dim"))
+        for one in message.sent.added if message.sent else ():
+            if not isinstance(one, int):
+                terminal.line(styled(f"(the agent sent, as {one.role}) {one.text}", "dim"))
         if message.loop_fault:
             terminal.line(styled(message.loop_fault, "red"))
         if message.reasoning:

@@ -1,5 +1,5 @@
-// Makes pi the machine: its prompt, its tools, and its model behind the bridge.
-import { ask, modelNamed, setup } from "./bridge.mjs";
+// Makes pi the machine: its prompt, its tools, and its model behind the gateway.
+import { ask, modelNamed, setup } from "./gateway.mjs";
 
 export default function (pi) {
   pi.registerProvider("machine", {

@@ -1,5 +1,5 @@
 // Has pi send one request to OpenRouter, and report what came back.
-import { ask, modelNamed, setup } from "./bridge.mjs";
+import { ask, modelNamed, setup } from "./gateway.mjs";
 
 export default function (pi) {
   pi.registerProvider("openrouter", {

@@ -1,5 +1,5 @@
 // The machine in pi's terminal UI, with our slash commands.
-import { ask, setup } from "./bridge.mjs";
+import { ask, setup } from "./gateway.mjs";
 import agent from "./pi_agent.mjs";
 
 export default function (pi) {

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 from urllib.parse import urlencode
 
@@ -80,26 +80,34 @@ class ChatProvider(Provider):
         )
 
     def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
+        route = request.route
+        url = f"{route.url.rstrip('/')}/chat/completions?{urlencode(route.query)}".removesuffix("?")
+        with self.posted(request, url, self.headers(route)) as (response, chunks):
+            if on_delta and response.status == 200 and _is_stream(response):
+                return _read_stream(route, response, chunks, on_delta)
+            content = b"".join(chunks)
+        return read_whole(route, response.status, response.headers, content, decode_completion)
+
+    @contextmanager
+    def posted(
+        self, request: ProviderRequest, url: str, headers: dict[str, str]
+    ) -> Iterator[tuple[BaseHTTPResponse, Iterator[bytes]]]:
         route, deadline = request.route, time.monotonic() + request.timeout
         try:
             response = self._connections.to(route.url).urlopen(
                 "POST",
-                f"{route.url.rstrip('/')}/chat/completions?{urlencode(route.query)}".removesuffix("?"),
+                url,
                 body=request.body,
-                headers=self.headers(route),
+                headers=headers,
                 timeout=Timeout(connect=CONNECT_SECONDS, read=request.timeout),
                 redirect=False,
                 preload_content=False,
             )
             with closing(_chunks(response, deadline)) as received:
-                chunks = bounded(route, received, deadline)
-                if on_delta and response.status == 200 and _is_stream(response):
-                    return _read_stream(route, response, chunks, on_delta)
-                content = b"".join(chunks)
+                yield response, bounded(route, received, deadline)
         except HTTPError as error:
             cause = without_keys(describe(error.__cause__ or error))
             raise ProviderFault("transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True) from None
-        return read_whole(route, response.status, response.headers, content, decode_completion)
 
     def close(self) -> None:
         self._connections.close()

@@ -32,8 +32,11 @@ def request_body(model: str, prompt: Prompt, *, stream: bool = False, cap_name: 
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     if prompt.tools:
         body["tools"] = [tool.as_function for tool in prompt.tools]
+        body |= prompt.tool_settings(lambda name: {"type": "function", "function": {"name": name}})
     if prompt.output_schema:
         body["response_format"] = {"type": "json_schema", "json_schema": output_format(prompt.output_schema)}
+    elif prompt.wants_json:
+        body["response_format"] = {"type": "json_object"}
     return body | prompt.settings("temperature", "top_p", "seed", "stop")
 
 

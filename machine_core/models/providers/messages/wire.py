@@ -41,6 +41,7 @@ def request_body(model: str, prompt: Prompt, *, effort: str | None = None, strea
         body["stop_sequences"] = prompt.stop
     if prompt.tools:
         body["tools"] = [tool.model_dump(include={"name", "description", "input_schema"}) for tool in prompt.tools]
+        body |= _tool_choice(prompt)
     config: dict[str, Any] = {"effort": effort} if effort else {}
     if prompt.output_schema:
         config["format"] = {"type": "json_schema", "schema": prompt.output_schema}
@@ -52,6 +53,15 @@ def request_body(model: str, prompt: Prompt, *, effort: str | None = None, strea
     if turns and turns[-1]["role"] == "user" and (prompt.tools or len(turns) > 1):
         turns[-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
     return body
+
+
+def _tool_choice(prompt: Prompt) -> dict[str, Any]:
+    if not (settings := prompt.tool_settings(lambda name: {"type": "tool", "name": name})):
+        return {}
+    choice = settings.get("tool_choice", "auto")
+    choice = choice if isinstance(choice, dict) else {"type": "any" if choice == "required" else choice}
+    is_one_at_a_time = not prompt.parallel_tool_calls and choice["type"] != "none"
+    return {"tool_choice": choice | ({"disable_parallel_tool_use": True} if is_one_at_a_time else {})}
 
 
 def _encode_message(message: Message) -> list[dict[str, Any]]:

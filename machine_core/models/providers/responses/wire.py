@@ -32,11 +32,14 @@ def request_body(model: str, prompt: Prompt, *, effort: str | None = None, strea
         body["stream"] = True
     if prompt.tools:
         body["tools"] = [{"type": "function", **tool.as_function["function"], "strict": False} for tool in prompt.tools]
+        body |= prompt.tool_settings(lambda name: {"type": "function", "name": name})
     if effort:
         # OpenAI sends encrypted reasoning unasked. Some models without reasoning refuse to be asked.
         body |= {"reasoning": {"effort": effort}, "include": ["reasoning.encrypted_content"]}
     if prompt.output_schema:
         body["text"] = {"format": {"type": "json_schema", **output_format(prompt.output_schema)}}
+    elif prompt.wants_json:
+        body["text"] = {"format": {"type": "json_object"}}
     return body
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from machine_core.agents.chat_input import answer_case
 from machine_core.agents.context import RunContext
@@ -16,6 +17,7 @@ from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.prompt import Model
 from machine_core.records.case import Case
 from machine_core.records.faults import ProviderFault
+from machine_core.records.interruptions import PauseJob
 from machine_core.records.messages import AssistantMessage, Message, ToolResult
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
@@ -59,6 +61,7 @@ def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:
         snapshot=spec.machine.snapshot,
         harness=route.harness,
         model=route.weights or route.model,
+        agent=spec.machine.agent.title if spec.machine.agent else None,
         case_id=case.id,
         trial=attempt.claim.trial,
         input=case.input,
@@ -74,6 +77,8 @@ def _make(attempt: Attempt, spec: SuiteSpec, case: Case, run: Run, origin: Origi
     loaded, routing = attempt.loaded(spec.machine.snapshot), attempt.job.routing
     clock, deadline = Stopwatch.continuing(run), attempt.host.settings.run_timeout
     run.error = None
+    if (here := loaded.manifest.agent) and (asked := spec.machine.agent) and here.installed != asked.installed:
+        raise PauseJob(f"The job is to measure {asked.title}, but a worker has {here.installed}. Install the same.")
     if counterpart := loaded.counterpart:
         if case.input_messages or case.follow_ups:
             raise TaskFailed("The input is a counterpart's brief, so it must be text, not messages or turns.")
@@ -104,7 +109,8 @@ def _make(attempt: Attempt, spec: SuiteSpec, case: Case, run: Run, origin: Origi
                     journal.write()
 
             toolbox = Toolbox(machine.tools, clock, sandbox)
-            yield Side(agent_for(route), RunContext(machine, own, model, toolbox, on_message, deadline))
+            check_in = partial(attempt.meter.wait, 0)
+            yield Side(agent_for(route), RunContext(machine, own, model, toolbox, on_message, deadline, check_in))
 
     try:
         with side(loaded.machine, run) as main:

@@ -1,4 +1,4 @@
-// The program's end of the bridge.
+// The program's end of the gateway.
 import { readFileSync } from "node:fs";
 import { request } from "node:http";
 import { connect } from "node:net";
@@ -6,7 +6,7 @@ import { text } from "node:stream/consumers";
 
 export const setup = JSON.parse(readFileSync(`${process.env.HOME}/setup.json`, "utf8"));
 
-// A connection that says nothing closes only when the bridge's process is gone, however that came about.
+// A connection that says nothing closes only when the gateway's process is gone, however that came about.
 connect(Number(new URL(setup.url).port), "127.0.0.1")
   .on("error", () => {})
   .on("close", () => process.exit(1))

@@ -1,4 +1,4 @@
-"""The bridge and a program's life, with a few lines of Python in the program's place."""
+"""The gateway and a program's life, with a few lines of Python in the program's place."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import httpx
 import psutil
 import pytest
 
-from machine_core.agents.programs.bridge import Bridge
+from machine_core.agents.gateway.server import Gateway
 from machine_core.agents.programs.installed import OPENCODE
 from machine_core.agents.programs.process import Launch, started
 from machine_core.records.faults import ProviderFault
@@ -26,18 +26,20 @@ time.sleep(600)
 """
 
 
-def post(bridge, content, token):
-    return httpx.post(bridge.url + "/x", content=content, headers={"Authorization": f"Bearer {token}"}, trust_env=False)
+def post(gateway, content, token):
+    return httpx.post(
+        gateway.url + "/x", content=content, headers={"Authorization": f"Bearer {token}"}, trust_env=False
+    )
 
 
 def test_only_a_json_object_with_the_token_gets_through():
-    with closing(Bridge()) as bridge, ThreadPoolExecutor() as pool:
-        assert post(bridge, "{}", "wrong").status_code == 401
-        assert [post(bridge, content, bridge.token).status_code for content in ("", "[]", "{")] == [400] * 3
-        assert bridge.asks.empty()
+    with closing(Gateway()) as gateway, ThreadPoolExecutor() as pool:
+        assert post(gateway, "{}", "wrong").status_code == 401
+        assert [post(gateway, content, gateway.token).status_code for content in ("", "[]", "{")] == [400] * 3
+        assert gateway.asks.empty()
 
-        response = pool.submit(post, bridge, json.dumps({"text": "é\ud800"}), bridge.token)
-        ask = bridge.asks.get()
+        response = pool.submit(post, gateway, json.dumps({"text": "é\ud800"}), gateway.token)
+        ask = gateway.asks.get()
         ask.answer(ask.body)
         assert response.result().json() == {"text": "é\ufffd"}
 
@@ -50,7 +52,7 @@ def test_a_program_gets_no_key_and_its_whole_tree_ends_with_the_run(tmp_path, mo
 
     with (
         pytest.raises(ProviderFault, match="did nothing"),
-        started(Launch(OPENCODE, [], {}, input=""), Bridge()) as it,
+        started(Launch(OPENCODE, [], {}, input=""), Gateway()) as it,
     ):
         ask = it.next_ask()
         tree = [psutil.Process(pid) for pid in ask.body["processes"]]

@@ -1,0 +1,1 @@
+"""Any program as the agent, in the run's sandbox."""

@@ -1,0 +1,65 @@
+"""A run whose agent is a command."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import PurePosixPath
+
+from machine_core.agents.command.presets import PRESETS, Preset
+from machine_core.agents.context import Agent, RunContext
+from machine_core.agents.gateway.server import Gateway
+from machine_core.agents.gateway.serving import AgentEnding, serve
+from machine_core.agents.gateway.task import task_of, text_of
+from machine_core.agents.programs.process import PROCESSES_AT_ONCE
+from machine_core.definition.agent import AgentCommand, filled, placeholders_in
+from machine_core.records.faults import StopReason
+from machine_core.records.interruptions import PauseJob
+from machine_core.records.text import excerpt
+from machine_core.sandbox.protocol import CommandResult, Hosting
+
+PORT = 28420  # every sandbox has a network of its own
+
+_NOT_STARTED = (126, 127)
+
+
+class CommandAgent(Agent):
+    is_harness = False
+    usual_concurrency = PROCESSES_AT_ONCE
+
+    def run(self, context: RunContext) -> StopReason:
+        agent, sandbox, task = context.machine.agent, context.toolbox.sandbox, task_of(context)
+        assert isinstance(agent, AgentCommand) and sandbox
+        preset = PRESETS.get(PurePosixPath(agent.name).name, Preset())
+        env, home = {**preset.env, **agent.env}, {**preset.home, **agent.home}
+        asked = placeholders_in([agent.arguments, env, [text for text in home.values() if isinstance(text, str)]])
+        text = task.input if "messages" in asked else text_of(task)
+        unwanted = threading.Event()
+        with closing(Gateway(PORT)) as gateway, ThreadPoolExecutor(1) as thread:
+            values = {"input": text, "instructions": task.instructions, "messages": json.dumps(task.messages)}
+            values |= {"base_url": f"{gateway.url}/v1", "token": gateway.token}
+            hosting = Hosting(
+                variables=gateway.variables | filled(env, values),
+                home={
+                    path: one.encode() if isinstance(one, str) else one for path, one in filled(home, values).items()
+                },
+                input=b"" if asked & {"input", "messages"} else text.encode(),
+                port=PORT,
+                serve=gateway.listen,
+                is_unwanted=unwanted.is_set,
+            )
+            running = thread.submit(sandbox.run_hosted, agent.name, filled(agent.arguments[1:], values), hosting)
+            try:
+                return serve(context, gateway, running, lambda result: _ending(result, context))
+            finally:
+                unwanted.set()
+
+
+def _ending(result: CommandResult, context: RunContext) -> AgentEnding:
+    if result.exit_code == 0:
+        return AgentEnding(result.stdout.strip())
+    last_words = (result.stderr.strip() or result.stdout.strip())[-4000:]
+    if result.exit_code in _NOT_STARTED and not context.run.replies:
+        remedy = "Install it on every worker, and name its folder in MACHINE_SANDBOX_FOLDERS."
+        raise PauseJob(f"The agent cannot start in the sandbox ({excerpt(last_words[-300:], 300)}). {remedy}")
+    return AgentEnding(fault=f"It ended with exit code {result.exit_code}.\n{last_words}".strip())

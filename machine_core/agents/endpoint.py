@@ -1,0 +1,60 @@
+"""A run whose agent is a deployed service."""
+
+import threading
+from concurrent.futures import Future
+from contextlib import closing
+
+from machine_core.agents.builtin import stop_reason_of
+from machine_core.agents.context import Agent, RunContext
+from machine_core.agents.gateway.server import Gateway
+from machine_core.agents.gateway.serving import AgentEnding, serve
+from machine_core.agents.gateway.task import task_of, text_of
+from machine_core.definition.agent import AgentEndpoint, filled, placeholders_in
+from machine_core.models.prompt import Prompt
+from machine_core.models.provider import ProviderRequest
+from machine_core.models.registry import ENDPOINT, PROVIDERS
+from machine_core.records.faults import ProviderFault, StopReason
+from machine_core.records.interruptions import PauseJob
+
+
+class EndpointAgent(Agent):
+    is_harness = False
+
+    def run(self, context: RunContext) -> StopReason:
+        agent = context.machine.agent
+        assert isinstance(agent, AgentEndpoint)
+        if agent.uses_gateway:
+            with closing(Gateway()) as gateway:
+                prompt = _prompt(agent, context, base_url=f"{gateway.url}/v1", token=gateway.token)
+                answer: Future[str] = Future()
+                threading.Thread(target=_post, args=[agent, prompt, context.deadline, answer], daemon=True).start()
+                return serve(context, gateway, answer, AgentEnding)
+        try:
+            reply = context.model.complete(_prompt(agent, context))
+        except ProviderFault as fault:
+            if fault.stop_reason:
+                return fault.stop_reason
+            raise
+        context.record(reply)
+        return stop_reason_of(reply, context.machine.output_schema)
+
+
+def _prompt(agent: AgentEndpoint, context: RunContext, **more: str) -> Prompt:
+    task = task_of(context)
+    text = task.input if "messages" in placeholders_in(agent.body) else text_of(task)
+    body = filled(agent.body, {"input": text, "instructions": task.instructions, "messages": task.messages, **more})
+    settings = {"body": body, "answer": agent.answer, "cost": agent.cost, "key_header": agent.key_header}
+    return Prompt(messages=context.run.trajectory[:2], extra_body=settings, has_history=True)
+
+
+def _post(agent: AgentEndpoint, prompt: Prompt, timeout: float, answer: Future[str]) -> None:
+    """Unmetered, since what it spends passes the gateway."""
+    provider, route = PROVIDERS[ENDPOINT], agent.route
+    try:
+        route.require_key()
+        request = ProviderRequest(route, prompt, provider.encode(route, prompt, stream=False), timeout, lambda _: None)
+        answer.set_result(provider.send(request, None).message.text)
+    except ProviderFault as fault:
+        answer.set_exception(PauseJob(str(fault), fault.code) if fault.kind in ("blocked", "unreachable") else fault)
+    except Exception as error:
+        answer.set_exception(error)

@@ -1,0 +1,57 @@
+"""A run whose agent is a function."""
+
+import signal
+from typing import Any
+
+from machine_core.agents.context import Agent, RunContext
+from machine_core.agents.function.pool import ProcessPool, cannot_start
+from machine_core.agents.gateway.serving import AgentEnding, serve
+from machine_core.agents.gateway.task import task_of
+from machine_core.records.errors import MachineError
+from machine_core.records.faults import ProviderFault, StopReason
+from machine_core.records.paths import tree_problem
+from machine_core.records.run import Run
+from machine_core.records.text import well_formed
+
+
+class FunctionAgent(Agent):
+    is_harness = False
+    usual_concurrency = 16  # each is a process
+
+    def __init__(self) -> None:
+        self._pool = ProcessPool()
+
+    def run(self, context: RunContext) -> StopReason:
+        task, pool = task_of(context), self._pool
+        process, is_reusable = pool.take(context.machine, context.check_in), False
+        try:
+            said = process.ask(**vars(task))
+            stop = serve(context, process.gateway, said, lambda news: _ending(news, context.run))
+            is_reusable = said.done() and said.result().get("is_busy") is False
+            return stop
+        finally:
+            if is_reusable:
+                pool.give_back(process)
+            else:
+                process.close()
+
+    def close(self) -> None:
+        self._pool.close_idle(0)
+
+
+def _ending(news: dict[str, Any], run: Run) -> AgentEnding:
+    if "cannot_start" in news:
+        raise cannot_start(news["cannot_start"])
+    if "unfit" in news:
+        raise MachineError(news["unfit"])
+    if news.get("exit_code") in (-signal.SIGKILL, -signal.SIGTERM):
+        raise ProviderFault("transient", "The agent's process was killed, perhaps for want of memory.")
+    if "exit_code" in news:
+        return AgentEnding(fault=f"{news['last_words']}\nIts process ended with exit code {news['exit_code']}.".strip())
+    if (files := news.get("files")) is not None:
+        if problem := tree_problem(files):
+            return AgentEnding(fault=f"It left files that no folder could hold: {problem}.")
+        run.file_changes.clear()  # in place, since a turn's run is a shallow copy of the whole
+        run.file_changes.update(dict.fromkeys(run.files.keys() - files.keys()))
+        run.file_changes.update({path: well_formed(new) for path, new in files.items() if new != run.files.get(path)})
+    return AgentEnding(news.get("output", ""), news.get("fault"))
