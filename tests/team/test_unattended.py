@@ -107,14 +107,14 @@ def test_a_rate_limit_is_shared_in_turns_and_by_priority(project, model, start_t
     project.json("rate-limit", "set", "openai", "--in-flight", 4)
     team.start_workers(1)
     model.open.clear()
-    big = project.json("suite", "big", "--detach", **team.member("ada"))["job"]
+    big = project.json("suite", "big", "--budget", 100, "--detach", **team.member("ada"))["job"]
     until(lambda: model.in_flight == 4 and team.workers()[0].waiting)
     assert "rate limit on openai" in project.json("status", big)["waiting"]
     assert project.json("workers")["queues"][0]["backlog"] >= 180
 
     ben = team.member("ben")
-    small = project.json("suite", "small", "--detach", **ben)["job"]
-    urgent = project.json("suite", "urgent", "--priority", "high", "--detach", **ben)["job"]
+    small = project.json("suite", "small", "--budget", 9, "--detach", **ben)["job"]
+    urgent = project.json("suite", "urgent", "--priority", "high", "--budget", 9, "--detach", **ben)["job"]
     model.open.set()
     assert [project.json("watch", job)["passed"] for job in (small, urgent)] == [4, 30]
     assert project.json("pause", big)["status"] in ("paused", "done")
