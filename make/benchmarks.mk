@@ -11,7 +11,7 @@ $(PEERS)/%/ready: | $(INSTALLED)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python $(PACKAGES)
 	touch $@
 
-# BENCH_ARGS may name some of: peers startup slots scale team_scale capacity, and --repeats N.
+# BENCH_ARGS may name parts, and give --repeats N. `--help` lists the parts.
 bench: setup $(PEERS)/inspect/ready $(PEERS)/pydantic-evals/ready
 	$(BIN)/python -m benchmarks.speed --peers $(PEERS) $(BENCH_ARGS)
 

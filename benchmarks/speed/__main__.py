@@ -1,6 +1,7 @@
 """Prints each figure beside its target. Ratios are between measurements made together."""
 
 import argparse
+import json
 import os
 import tempfile
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.speed.contestants import MACHINE, Bench, Model, Work
-from benchmarks.speed.measuring import Cost, cpu_so_far, measure, medians
+from benchmarks.speed.measuring import MIB, Cost, cpu_so_far, measure, medians
 from benchmarks.speed.store_work import seconds_under_the_lock
 from tests.support.servers import PostgreSQL
 from tests.support.waiting import until
@@ -49,9 +50,57 @@ def peers() -> None:
         start_up, whole = (medians(round[name][which] for round in rounds) for which in (0, 1))
         wall[name], cpu[name] = whole.wall, (whole.cpu - start_up.cpu) / (STANDARD.size - 1)
         print(f"{name:20}{whole.wall:6.1f} s{cpu[name] * 1000:31.1f} ms{whole.memory:10.0f} MiB")
-    target("Inspect's wall time over ours", wall["Inspect"] / wall["machine, embedded"], at_least=5)
+    target("Inspect's wall time over ours", wall["Inspect"] / wall["machine, embedded"], at_least=9)
+    target("Or ours over the 4 s that the calls take", wall["machine, embedded"] / 4, at_most=1.4)
     target("pydantic-evals' wall time over ours", wall["pydantic-evals"] / wall["machine, embedded"], at_least=3)
-    target("Our CPU per trial on Celery over Inspect's", cpu["machine, Celery"] / cpu["Inspect"], at_most=1 / 3)
+    target("Our CPU per trial on Celery over Inspect's", cpu["machine, Celery"] / cpu["Inspect"], at_most=0.2)
+
+
+def steps() -> None:
+    work = Work(cases=128, trials=1, steps=20, step_bytes=5_000)
+    with bench_with(latency=0.25) as bench:
+        rounds = [(bench.embedded(work), bench.inspect(work)) for _ in range(options.repeats)]
+    ours, theirs = map(medians, zip(*rounds, strict=True))
+    print(f"machine: {ours}\nInspect: {theirs}")
+    target("Inspect's CPU over ours, on 128 runs of 20 tool steps", theirs.cpu / ours.cpu, at_least=10)
+
+
+def long_runs() -> None:
+    """As many steps on both sides, net of start-up."""
+    works = ONE, Work(160, 1, 16, steps=20, step_bytes=10_000), Work(16, 1, 16, steps=200, step_bytes=10_000)
+    with bench_with(latency=0.02) as bench:
+        rounds = [[bench.embedded(work) for work in works] for _ in range(options.repeats)]
+    start_up, *costs = map(medians, zip(*rounds, strict=True))
+    short, long = ((cost.cpu - start_up.cpu) / work.calls for cost, work in zip(costs, works[1:], strict=True))
+    print(f"CPU per step: {short * 1000:.2f} ms at 20 steps of 10 kB, {long * 1000:.2f} ms at 200")
+    target("CPU per step, at 200 steps over 20", long / short, at_most=1.3)
+
+    with bench_with(latency=0.25) as bench:
+        work = Work(cases=256, trials=1, steps=60, step_bytes=20_000)
+        peak = medians(bench.embedded(work) for _ in range(options.repeats)).memory
+    target("Peak MB, 256 runs of 60 steps of 20 kB", peak * MIB / 1e6, at_most=700)
+
+
+def large_cases() -> None:
+    def cases_file(count: int, size: int) -> Path:
+        rows = ({"input": f"Line of case {n:05}.\n" * (size // 21), "expected": "42"} for n in range(count))
+        with (path := bench.folder / "cases.jsonl").open("w") as file:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+        return path
+
+    def suite(path: Path, trials: int) -> tuple[Cost, int]:
+        store = bench.new_store()
+        cost = bench.suite(Work(1, trials), "--cases", str(path))
+        return cost, sum(file.stat().st_size for file in store.glob("*.db*"))
+
+    with bench_with(latency=0) as bench:
+        path = cases_file(15_000, 10_000)
+        peak = medians(suite(path, 1)[0] for _ in range(options.repeats)).memory
+        target("Peak MB for a 150 MB JSON Lines file", peak * MIB / 1e6, at_most=250)
+        path = cases_file(20, 1_000_000)
+        once, often = (suite(path, trials)[1] for trials in (1, 10))
+    print(f"Twenty 1 MB cases take {once / 1e6:.1f} MB of store at 1 trial, and {often / 1e6:.1f} MB at 10")
+    target("The store, 10 trials over 1", often / once, at_most=1.2)
 
 
 def startup() -> None:
@@ -64,8 +113,8 @@ def startup() -> None:
         _, *rounds = [{name: run() for name, run in commands.items()} for _ in range(options.repeats + 1)]
     wall = {name: medians(round[name] for round in rounds).wall for name in commands}
     print(", ".join(f"{name} {seconds:.2f} s" for name, seconds in wall.items()))
-    target("--help over inspect --version", wall["machine --help"] / wall["inspect --version"], at_most=0.1)
-    target("An echo suite over inspect --version", wall["an echo suite"] / wall["inspect --version"], at_most=0.5)
+    target("--help over inspect --version", wall["machine --help"] / wall["inspect --version"], at_most=0.04)
+    target("An echo suite over inspect --version", wall["an echo suite"] / wall["inspect --version"], at_most=0.38)
 
 
 def slots() -> None:
@@ -85,7 +134,7 @@ def slots() -> None:
 
 def scale() -> None:
     with bench_with(latency=0.5) as bench:
-        compare_sizes("embedded", bench.embedded)
+        compare_sizes("embedded", bench.embedded, 300_000)
 
 
 def team_scale() -> None:
@@ -95,15 +144,16 @@ def team_scale() -> None:
             return team.celery(work)
 
     with bench_with(latency=0.5) as bench:
-        compare_sizes("on Celery", on_a_new_team)
+        compare_sizes("on Celery", on_a_new_team, 100_000)
 
 
-def compare_sizes(how: str, run: Callable[[Work], Cost]) -> None:
-    small, large = (run(Work(cases, trials=5)) for cases in (2_000, 20_000))
-    for trials, cost in (("10,000", small), ("100,000", large)):
-        print(f"{trials} trials {how}: {cost.wall:.0f} s, {cost.cpu:.0f} s of CPU, {cost.memory:.0f} MiB")
-    target(f"Time per trial {how}, 100,000 over 10,000", large.wall / small.wall / 10, at_most=1.2)
-    target(f"Peak memory {how}, 100,000 over 10,000", large.memory / small.memory, at_most=1.5)
+def compare_sizes(how: str, run: Callable[[Work], Cost], most: int) -> None:
+    costs = {trials: run(Work(trials // 5, trials=5)) for trials in (10_000, most)}
+    for trials, cost in costs.items():
+        print(f"{trials:,} trials {how}: {cost}")
+    small, large = costs.values()
+    target(f"Time per trial {how}, {most:,} over 10,000", large.wall / most / (small.wall / 10_000), at_most=1.2)
+    target(f"Peak memory {how}, {most:,} over 10,000", large.memory / small.memory, at_most=1.25)
 
 
 def capacity() -> None:
@@ -124,7 +174,9 @@ def capacity() -> None:
             print(f"The writers' lock, in groups of {group}: {held * 1000:.2f} ms a trial")
 
 
-PARTS = {part.__name__: part for part in (peers, startup, slots, scale, team_scale, capacity)}
+PARTS = {
+    part.__name__: part for part in (peers, steps, long_runs, large_cases, startup, slots, scale, team_scale, capacity)
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"some of: {', '.join(PARTS)}")

@@ -18,18 +18,32 @@ from tests.support.waiting import accepts, free_port, until
 
 HERE = Path(__file__).parent
 MACHINE = Path(sys.executable).with_name("machine")
-EVALUATOR = '{"includes": check("includes", lambda run: "42" in run.output), "right": judge()}'
+INCLUDES = '"includes": check("includes", lambda run: "42" in run.output)'
+LOOK = '''
+@tool
+def look(page: int) -> str:
+    """Read a page."""
+    return f"Line of page {page:05}.\\n" * (STEP_BYTES // 20)
+'''
 
 
 @dataclass(frozen=True)
 class Work:
+    """A trial is one reply and a judge's verdict, or else so many tool steps and a reply."""
+
     cases: int
     trials: int
     in_flight: int = 256
+    steps: int = 0
+    step_bytes: int = 0
 
     @property
     def size(self) -> int:
         return self.cases * self.trials
+
+    @property
+    def calls(self) -> int:
+        return self.size * (self.steps + 1 if self.steps else 2)
 
 
 class Model:
@@ -55,13 +69,14 @@ class Bench:
     model: Model
 
     def checked(self, work: Work, cost: Cost) -> Cost:
-        if (calls := len(self.model.calls())) != 2 * work.size:
-            raise SystemExit(f"{work.size} trials should make {2 * work.size} calls, and made {calls}.")
+        if (calls := len(self.model.calls())) != work.calls:
+            raise SystemExit(f"{work.size} trials should make {work.calls} calls, and made {calls}.")
         return cost
 
     def inspect(self, work: Work) -> Cost:
         shutil.copy(HERE / "peers/inspect_task.py", self.folder)
         command = [self.peers / "inspect/bin/inspect", "eval", "inspect_task.py", "-T", f"cases={work.cases}"]
+        command += ["-T", f"steps={work.steps}", "-T", f"step_bytes={work.step_bytes}"]
         command += ["--model", "openai-api/bench/bench", "--epochs", work.trials, "--display", "none"]
         command += ["--max-connections", work.in_flight]
         return self.checked(work, measure(command, self.folder, BENCH_BASE_URL=self.model.url, BENCH_API_KEY="none"))
@@ -73,16 +88,29 @@ class Bench:
     def project(self, work: Work) -> Project:
         """With a priced model and a budget, so that every call goes through the ledger."""
         project = Project(self.folder / "project", self.model.url)
-        project.machine(evaluator=EVALUATOR, cases=[f"Question {number}?" for number in range(work.cases)])
+        if work.steps:
+            project.machine(
+                evaluator=f"{{{INCLUDES}}}",
+                code=LOOK.replace("STEP_BYTES", str(work.step_bytes)),
+                settings=f"tools=[look], max_steps={work.steps + 1}",
+                cases=[f"Take {work.steps} steps for question {number}." for number in range(work.cases)],
+            )
+        else:
+            cases = [f"Question {number}?" for number in range(work.cases)]
+            project.machine(evaluator=f'{{{INCLUDES}, "right": judge()}}', cases=cases)
         return project
 
     def suite(self, work: Work, *more: str, **variables: str) -> Cost:
-        command = [MACHINE, "suite", "m", "--trials", work.trials, "--concurrency", work.in_flight, "--budget", 1000]
+        command = [MACHINE, "suite", "m", "--trials", work.trials, "--concurrency", work.in_flight, "--budget", 10_000]
         return measure([*command, *more], self.project(work).root, **variables)
 
+    def new_store(self) -> Path:
+        shutil.rmtree(store := self.folder / "project/.machine", ignore_errors=True)
+        self.suite(Work(1, 1), "--harness", "echo")  # makes it, as a user's first command has
+        return store
+
     def embedded(self, work: Work) -> Cost:
-        shutil.rmtree(self.folder / "project/.machine", ignore_errors=True)
-        self.suite(Work(1, 1), "--harness", "echo")  # makes the store, as a user's first command has
+        self.new_store()
         return self.checked(work, self.suite(work))
 
     @contextmanager

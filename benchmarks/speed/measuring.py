@@ -21,6 +21,9 @@ class Cost(NamedTuple):
     cpu: float
     memory: float  # MiB at its peak
 
+    def __str__(self) -> str:
+        return f"{self.wall:.1f} s, {self.cpu:.1f} s of CPU, {self.memory:.0f} MiB"
+
 
 def medians(costs: Iterable[Cost]) -> Cost:
     return Cost(*map(median, zip(*costs, strict=True)))

@@ -19,11 +19,21 @@ def completion(message: dict[str, object], finish_reason: str = "stop") -> bytes
     return json.dumps(body).encode()
 
 
+def tool_call(id: str, name: str, arguments: str) -> bytes:
+    call = {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    return completion({"content": None, "tool_calls": [call]}, "tool_calls")
+
+
 def answer(request: bytes) -> bytes:
     """Each tool's judge gets a passing verdict in the form that it asks for."""
+    if asked := re.search(rb"Take (\d+) steps", request[:2000]):
+        last = request.rfind(b'"step_')
+        step = 1 if last < 0 else int(request[last + 6 : last + 10]) + 1
+        if step <= int(asked[1]):
+            return tool_call(f"step_{step:04}", "look", json.dumps({"page": step}))
+        return completion({"content": "The answer is 42."})
     if b"final_result" in request:
-        call = {"id": "1", "type": "function", "function": {"name": "final_result", "arguments": VERDICT}}
-        return completion({"content": None, "tool_calls": [call]}, "tool_calls")
+        return tool_call("1", "final_result", VERDICT)
     if b"GRADE: " in request:
         return completion({"content": "It is right.\nGRADE: C"})
     return completion({"content": VERDICT if b"You grade one run" in request else "The answer is 42."})
@@ -50,7 +60,7 @@ async def serve(port: int, latency: float) -> None:
         except (asyncio.IncompleteReadError, ConnectionError):
             writer.close()
 
-    await (await asyncio.start_server(talk, "127.0.0.1", port, backlog=4096)).serve_forever()
+    await (await asyncio.start_server(talk, "127.0.0.1", port, backlog=4096, limit=2**22)).serve_forever()
 
 
 if __name__ == "__main__":
