@@ -25,7 +25,14 @@ class BuiltinLoop(Agent):
 
 def run_agent(context: RunContext) -> StopReason:
     machine, run, toolbox = context.machine, context.run, context.toolbox
-    schema = json_schema(machine.output_schema) if machine.output_schema else None
+    settings = Prompt(
+        messages=[],
+        tools=toolbox.schemas,
+        max_output_tokens=machine.max_output_tokens,
+        temperature=machine.temperature,
+        output_schema=json_schema(machine.output_schema) if machine.output_schema else None,
+        **machine.sampling,
+    )
     context.begin()
     while True:
         for call in unanswered_calls(run):
@@ -35,16 +42,8 @@ def run_agent(context: RunContext) -> StopReason:
         if context.is_past_deadline:
             return "deadline"
 
-        prompt = Prompt(
-            messages=run.trajectory,
-            tools=toolbox.schemas,
-            max_output_tokens=machine.max_output_tokens,
-            temperature=machine.temperature,
-            output_schema=schema,
-            **machine.sampling,
-        )
         try:
-            reply = context.model.complete(prompt)
+            reply = context.model.complete(settings.model_copy(update={"messages": list(run.trajectory)}))
         except ProviderFault as fault:
             if fault.stop_reason:
                 return fault.stop_reason

@@ -12,6 +12,7 @@ _SAMPLE = 64
 def most_prompt_tokens(model: str, prompt: Prompt, body: bytes) -> int:
     """A token for each byte of the request, except that an image counts as its tokens."""
     each = _MOST_TOKENS_ON_4O_MINI if "gpt-4o-mini" in model else _MOST_TOKENS
-    data = [image.base64 or "" for message in prompt.messages for image in images_in(message.content)]
+    with_parts = [message.content for message in prompt.messages if message.content]
+    data = [image.base64 or "" for parts in with_parts for image in images_in(parts)]
     sent = sum(len(one) for one in data if one[:_SAMPLE].encode() in body)
     return max(0, len(body) - sent) + each * len(data)

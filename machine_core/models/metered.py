@@ -3,9 +3,9 @@
 import random
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
-from typing import Protocol
+from typing import Any, Protocol
 
 from machine_core.models.context_window import ContextWindow, DoesNotFit
 from machine_core.models.health import Health
@@ -77,9 +77,11 @@ class MeteredModel:
     patience: Patience
     clock: Stopwatch
     on_request: Callable[[ModelRequest], None]  # hears of every request, answered or not
+    memo: dict[type, Any] = field(default_factory=dict)
 
     def complete(self, prompt: Prompt, on_delta: OnDelta | None = None) -> AssistantMessage:
         """With `on_delta` the reply is streamed, and whatever `on_delta` raises stops it."""
+        prompt = prompt.model_copy(update={"memo": self.memo})
         if (most := self.provider.most_output_tokens(self.route.model)) and most < prompt.max_output_tokens:
             prompt = prompt.model_copy(update={"max_output_tokens": most})
         if self.route.temperature is not None and prompt.purpose == "agent":

@@ -49,7 +49,7 @@ class Price(Rates):
 
     @property
     def is_free(self) -> bool:
-        return self.worst_case(10**9, 1) == 0 and not self.train
+        return not (self.input or self.output or self.train or self.worst_case(10**9, 1))
 
     def training_cost(self, tokens: int) -> Nanos | None:
         """None where training has no known price."""

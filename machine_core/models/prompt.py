@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, Protocol
 
 from pydantic import Field, JsonValue, ValidationError, field_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from machine_core.records.base import Record
 from machine_core.records.errors import describe
@@ -77,6 +78,8 @@ class Prompt(Sampling):
     parallel_tool_calls: bool = True
     effort: str | None = Field(None, max_length=100, description="Of reasoning, unless the route gives one.")
     has_history: bool = Field(False, description="Its messages hold all that the model is to know of earlier turns.")
+    # Where a provider may keep what it worked out for the same run's last request.
+    memo: SkipJsonSchema[dict[type, Any]] = Field(default_factory=dict, exclude=True, repr=False)
 
     def settings(self, *names: str) -> dict[str, Any]:
         """Those of them that are set."""

@@ -68,11 +68,11 @@ class Run(Record):
 
     @property
     def replies(self) -> list[AssistantMessage]:
-        return [message for message in self.trajectory if isinstance(message, AssistantMessage)]
+        return [message for message in self.trajectory if message.role == "assistant"]
 
     @property
     def tool_results(self) -> list[ToolResult]:
-        return [message for message in self.trajectory if isinstance(message, ToolResult)]
+        return [message for message in self.trajectory if message.role == "tool"]
 
     @property
     def output(self) -> str:

@@ -28,6 +28,9 @@ class AnyFormatProvider(ChatProvider):
     def api_for(self, route: Route) -> Api:
         return route.entry.api if route.entry else self.api
 
+    def speaks_chat(self, route: Route) -> bool:
+        return self.api_for(route) == "chat"
+
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
         if remedy := self.missing(route):
             raise ProviderFault("blocked", remedy)

@@ -8,7 +8,6 @@ from machine_core.models.images import most_prompt_tokens
 from machine_core.models.prices import FREE, Price, published_price
 from machine_core.models.prompt import Prompt
 from machine_core.models.providers.any_format import AnyFormatProvider
-from machine_core.models.providers.chat.wire import encode_json
 from machine_core.models.routing import Route
 from machine_core.models.variables import variable
 
@@ -37,7 +36,7 @@ class OpenAI(AnyFormatProvider):
         """OpenAI's own reasoning models refuse the older name, and many other servers ignore the newer one."""
         return "max_completion_tokens" if route.url == self.url else super().cap_name(route)
 
-    def price_fields(self, route: Route, prompt: Prompt, body: dict[str, Any]) -> dict[str, Any]:
+    def price_fields(self, route: Route, prompt: Prompt, body: bytes) -> dict[str, Any]:
         """Left unsaid, the tier is the project's setting, which may be dearer."""
         is_openai = route.url == self.url or (urlsplit(route.url).hostname or "").endswith(".api.openai.com")
         return {"service_tier": "default"} if is_openai else {}
@@ -68,11 +67,11 @@ class OpenRouter(_Router):
     def price(self, model: str, url: str | None) -> Price | None:
         return FREE if model.endswith(":free") else published_price(model, "openrouter")
 
-    def price_fields(self, route: Route, prompt: Prompt, body: dict[str, Any]) -> dict[str, Any]:
+    def price_fields(self, route: Route, prompt: Prompt, body: bytes) -> dict[str, Any]:
         """Without a limit it may fall back to a dearer host."""
         if not route.price or route.is_free:
             return {}
-        rates = route.price.reachable(most_prompt_tokens(route.model, prompt, encode_json(body)))
+        rates = route.price.reachable(most_prompt_tokens(route.model, prompt, body))
         limit = {"prompt": max(one.input for one in rates), "completion": max(one.output for one in rates)}
         return {"provider": {"max_price": {name: float(rate) for name, rate in limit.items()}}}
 

@@ -11,7 +11,7 @@ from machine_core.records.steps import StepCursor
 from machine_core.sandbox.file_states import FileTracker, blobs_of
 from machine_core.sandbox.protocol import InspectableSandbox
 from machine_workers.runtime.attempt import Attempt
-from machine_workers.store.runs import blobs, images
+from machine_workers.store.runs import blobs, shared_parts
 from machine_workers.store.runs.runs import Origin, RunRows
 from machine_workers.store.scheduling import tasks
 from machine_workers.store.scheduling.tasks import NewStep, TaskProgress
@@ -52,8 +52,8 @@ class Journal:
             new_blobs, named = files.record(), blobs_of(self._run.sides)
             unused, self._named_blobs = self._named_blobs - named, named
         step = self._cursor.advance(self._run)
-        body, shown = images.split(step.model_dump_json()) if self._entries else (None, {})
-        new_blobs |= shown
+        body, parts = shared_parts.split(step.model_dump_json()) if self._entries else (None, {})
+        new_blobs |= parts
         entry = NewStep(self._progress(), self._run.id, self._entries, body, new_blobs, unused)
         self._entries += 1
         batches = self._attempt.host.batches

@@ -66,12 +66,16 @@ class RateLimiter:
             return self._made_windows
 
     def _limits_on(self, route: Route) -> list[RateLimit]:
-        with self._refreshing:
-            if time.monotonic() - self._read_at > _LIMITS_FRESH_SECONDS:
-                with suppress(Unavailable), self._database.read() as tx:
-                    self._limits = rate_limits.every(tx)
-                self._read_at = time.monotonic()
+        if self._is_stale():
+            with self._refreshing:
+                if self._is_stale():
+                    with suppress(Unavailable), self._database.read() as tx:
+                        self._limits = rate_limits.every(tx)
+                    self._read_at = time.monotonic()
         return [limit for limit in self._limits if limit.target in (route.provider, route.name)]
+
+    def _is_stale(self) -> bool:
+        return time.monotonic() - self._read_at > _LIMITS_FRESH_SECONDS
 
     @contextmanager
     def turn(self, route: Route, tokens: int, wait: Callable[[float], None]) -> Iterator[None]:

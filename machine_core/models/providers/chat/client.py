@@ -12,6 +12,7 @@ from urllib3.exceptions import HTTPError
 
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
+from machine_core.models.providers.chat.history import EncodedRequest
 from machine_core.models.providers.chat.streaming import StreamAssembler, event_data
 from machine_core.models.providers.chat.wire import decode_completion, decode_json, encode_json, request_body
 from machine_core.models.providers.connections import CONNECT_SECONDS, Connections
@@ -42,10 +43,26 @@ class ChatProvider(Provider):
             not self.takes_schema(route) or (route.url, route.model) in self._take_no_schema
         ):
             prompt = prompt.model_copy(update={"output_schema": None})
-        body = _merged(self.body(route, prompt, stream=stream), prompt.extra_body)
-        return encode_json(_merged(body, self.price_fields(route, prompt, body)))
+        earlier: EncodedRequest = prompt.memo.pop(EncodedRequest, EncodedRequest())
+        if not (earlier.leads_to(prompt.messages) and self.speaks_chat(route)):
+            earlier = EncodedRequest()
+        new = prompt.model_copy(update={"messages": prompt.messages[len(earlier.messages) :]})
+        body = _merged(self.body(route, new, stream=stream), prompt.extra_body)
+
+        def encoded(body: dict[str, Any]) -> bytes:
+            if not self.speaks_chat(route):
+                return encode_json(body)
+            request = prompt.memo[EncodedRequest] = earlier.extended(list(prompt.messages), body)
+            return request.body
+
+        plain = encoded(body)
+        return encoded(_merged(body, fields)) if (fields := self.price_fields(route, prompt, plain)) else plain
+
+    def speaks_chat(self, route: Route) -> bool:
+        return True
 
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
+        """In a run's later requests, the prompt holds only the messages that are new."""
         body = request_body(route.model, prompt, stream=stream, cap_name=self.cap_name(route))
         return body | self.effort_fields(route.effort) if route.effort else body
 
@@ -61,7 +78,7 @@ class ChatProvider(Provider):
     def cap_name(self, route: Route) -> str:
         return "max_completion_tokens" if (route.url, route.model) in self._want_newer_cap else "max_tokens"
 
-    def price_fields(self, route: Route, prompt: Prompt, body: dict[str, Any]) -> dict[str, Any]:
+    def price_fields(self, route: Route, prompt: Prompt, body: bytes) -> dict[str, Any]:
         """What holds the service to the price that is reserved."""
         return {}
 

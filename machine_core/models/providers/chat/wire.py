@@ -40,7 +40,7 @@ def request_body(model: str, prompt: Prompt, *, stream: bool = False, cap_name: 
     return body | prompt.settings("temperature", "top_p", "seed", "stop")
 
 
-def encode_json(body: dict[str, Any]) -> bytes:
+def encode_json(body: object) -> bytes:
     return well_formed(json.dumps(body, ensure_ascii=False)).encode()
 
 

@@ -11,7 +11,7 @@ from machine_core.records.run import Run
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.pages import Page, page_of
 from machine_workers.store.database.tables import checkpoints, runs, trajectories
-from machine_workers.store.runs import images
+from machine_workers.store.runs import shared_parts
 from machine_workers.store.runs.marks import LAST_MARK
 
 PAGE = 100  # runs come whole
@@ -36,7 +36,7 @@ def find(tx: Transaction, wanted: GoodRunFilter, before: int | None) -> Page[Sco
     rows = tx.all(query.order_by(runs.c.number.desc()).limit(PAGE + 1))
 
     def scored(row: Any) -> ScoredRun:
-        return ScoredRun(run=Run.model_validate_json(images.joined(tx, row.body)), score=row.score)
+        return ScoredRun(run=Run.model_validate_json(shared_parts.joined(tx, row.body)), score=row.score)
 
     return page_of(rows, PAGE, scored, "number")
 

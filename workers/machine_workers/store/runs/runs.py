@@ -20,7 +20,7 @@ from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.pages import Page, page_of
 from machine_workers.store.database.tables import feedback, runs, scorecards, steps, trajectories
-from machine_workers.store.runs import blobs, images
+from machine_workers.store.runs import blobs, shared_parts
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
@@ -89,7 +89,7 @@ class RunRows:
     row: dict[str, Any]
     trajectory: dict[str, Any] | None
     scorecard: dict[str, Any] | None
-    images: dict[str, bytes]
+    parts: dict[str, bytes]
 
     @classmethod
     def of(
@@ -106,13 +106,13 @@ class RunRows:
         summary = summary.model_copy(update={"status": "running"}) if is_running else summary
         row = {name: getattr(summary, name) for name in _SUMMARY_COLUMNS} | vars(origin)
         row |= {"rubric": scorecard and scorecard.snapshot, "summary": summary.model_dump_json(exclude_defaults=True)}
-        body, shown = images.split(run.model_dump_json() if with_trajectory else "")
+        body, parts = shared_parts.split(run.model_dump_json() if with_trajectory else "", run)
         return cls(
             summary,
             row,
             {"run": run.id, "body": body} if with_trajectory else None,
             {"run": run.id, "job": graded_in, "body": scorecard.model_dump_json()} if scorecard else None,
-            shown,
+            parts,
         )
 
 
@@ -131,13 +131,15 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
             "judge_unpriced": any(request.unpriced for request in scorecard.requests),
             "judge_seconds": sum(request.ended - request.started for request in scorecard.requests),
         }
+    requests = [request for side in run.sides for request in side.requests]
     return RunSummary(
         **{name: getattr(run, name) for name in _RUN_FIELDS},
         **vars(origin),
         **graded,
-        usage=total_usage(side.usage for side in run.sides),
-        **{name: sum(getattr(side, name) for side in run.sides) for name in ("cost", "model_seconds", "tool_seconds")},
-        unpriced=any(request.unpriced for side in run.sides for request in side.requests),
+        usage=total_usage(request.usage for request in requests),
+        cost=sum(request.cost for request in requests),
+        **{name: sum(getattr(side, name) for side in run.sides) for name in ("model_seconds", "tool_seconds")},
+        unpriced=any(request.unpriced for request in requests),
         status=_status(run, scorecard),
         error=run.error or (scorecard.fault if scorecard else None),
         symptoms=symptoms_of(run, scorecard),
@@ -162,7 +164,7 @@ def _status(run: Run, scorecard: Scorecard | None) -> RunStatus:
 def save(tx: Transaction, saved: Sequence[RunRows]) -> None:
     tx.upsert(runs, [rows.row for rows in saved], "id")
     for rows in saved:
-        blobs.put(tx, rows.summary.id, rows.images)
+        blobs.put(tx, rows.summary.id, rows.parts)
     if wholes := [rows.trajectory for rows in saved if rows.trajectory]:
         tx.upsert(trajectories, wholes, "run")
         tx.run(_DROP_STEPS, runs=[one["run"] for one in wholes])
@@ -219,11 +221,11 @@ def whole(tx: Transaction, run: str) -> Run | None:
     parts = tx.all(_PARTS, run=run)
     if not parts:
         return None
-    stored = Run.model_validate_json(images.joined(tx, parts[0].body))
+    stored = Run.model_validate_json(shared_parts.joined(tx, parts[0].body))
     for expected, step in enumerate(parts[1:], 1):
         if step.number != expected:  # one was lost, and the rest build on it
             break
-        RunStep.model_validate_json(images.joined(tx, step.body)).apply_to(stored)
+        RunStep.model_validate_json(shared_parts.joined(tx, step.body)).apply_to(stored)
     return stored
 
 
