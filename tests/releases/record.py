@@ -54,6 +54,9 @@ def use(project):
     project.json("members", "add", "ada")
     project.json("budget", "set", 50, "--member", "ada", "--per", "month")
     project.json("rate-limit", "set", "openai", "--in-flight", 9)
+    project.machine("large", cases=["A long input. " * 1200])
+    project.json("suite", "large", "--label", "first", "--priority", "high")
+    matrix = project.json("matrix", "large", "--model", "m", "--model", "openai:m")["job"]
     suite = project.json("suite", "m")["job"]
     run = next(run["id"] for run in project.json("runs") if run["case_id"] == "c0")
     project.json("mark", run, "correct", "m 0")
@@ -65,7 +68,8 @@ def use(project):
     project.write("machines/looped/holdout.json", ["secret 1", "secret 2"])
     search = project.json("evolve", "looped", "--iterations", 1, "--candidates", 1, code=1)["job"]
     listings = [["jobs"], ["runs"], ["ledger", "--entries"], ["members", "list"], ["rate-limit", "list"]]
-    return [*listings, ["show", run], ["watch", suite], ["watch", proposal], ["status", search], ["archive", "looped"]]
+    reports = [["watch", job] for job in (suite, matrix, proposal)]
+    return [*listings, ["show", run], *reports, ["status", search], ["archive", "looped"]]
 
 
 def main():
@@ -76,7 +80,7 @@ def main():
         with closing(Database(f"sqlite:///{folder}/.machine/store.db")) as database, database.read() as tx:
             rows = {name: [row._asdict() for row in tx.all(table.select())] for name, table in tables_in(tx).items()}
     kept = {"revision": REVISIONS[-1], "rows": rows, "answers": answers, "surface": surface()}
-    Path(__file__).with_name(f"{version('machine-core')}.json").write_text(json.dumps(kept) + "\n")
+    Path(__file__).with_name(f"{version('machine-core')}.json").write_text(json.dumps(kept, default=bytes.hex) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Keeps a release's scaffold, and jobs of many stages that it paused: python -m tests.releases.record_paused VERSION
 
-It uses only the command line, so it also runs against an earlier checkout that is first on PYTHONPATH.
+Never rewrite the folder of a version that has been released.
 """
 
 import contextlib
@@ -17,6 +17,8 @@ from tests.support.model_server import ModelServer, refuse
 from tests.support.project import Project
 from tests.support.searches import asking, build, evaluate, is_proposer, scripted, searchable, submit
 from tests.support.tinker_server import TinkerServer
+from tests.api.improve import test_gepa
+from tests.api.improve.train.test_rl import RL, learns_at
 
 GOOD = "Repeat the input exactly."
 TINKER_MODEL = Path("tiny")  # its tokenizer's folder, below the current one
@@ -50,7 +52,14 @@ def pause_evolve(project, model):
     return project.json("evolve", "m", "--iterations", 1, "--candidates", 1, code=3)
 
 
-def pause_train(project, model):
+def pause_gepa(project, model):
+    test_gepa.write_animals(project)
+    model.script = lambda request: refuse(402) if request.system.count("Mind") == 2 else test_gepa.script(request)
+    return project.json(*test_gepa.GEPA, code=3)
+
+
+@contextlib.contextmanager
+def trainable(project):
     with TinkerServer(TINKER_MODEL) as tinker:
         use_tinker(project, tinker)
         prices = f'[prices."{tinker.model}"]\ninput = 1\noutput = 2\ntrain = 3\n'
@@ -58,8 +67,25 @@ def pause_train(project, model):
         project.machine(settings="max_output_tokens=200")
         project.write("machines/m/model.json", {"model": tinker.model})
         project.write("machines/m/holdout.json", [f"held out {number}" for number in range(12)])
+        yield tinker
+
+
+def pause_train(project, model):
+    with trainable(project) as tinker:
         tinker.fault = lambda route: 401 if route == "create_model" else None
         return project.json("train", "m", "--samples", 2, code=3)
+
+
+def pause_rl(project, model):
+    with trainable(project) as tinker:
+        tinker.script = learns_at(2)
+        tinker.fault = lambda route: 401 if route == "forward_backward" and tinker.batches else None
+        job = project.json(*RL, "--steps", 2, code=3)
+        project.write("machines/m/weights.json", tinker.weights)  # what the service would still hold
+        return job
+
+
+PAUSES = {"optimize": pause_optimize, "gepa": pause_gepa, "evolve": pause_evolve, "train": pause_train, "rl": pause_rl}
 
 
 def kept(project, job):
@@ -81,9 +107,10 @@ def main():
     target = Path(__file__).with_name(sys.argv[1]).resolve()
     target.mkdir()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), ModelServer() as model:
-        for name, pause in {"optimize": pause_optimize, "evolve": pause_evolve, "train": pause_train}.items():
+        for name, pause in PAUSES.items():
             project = Project(Path(folder, name), model.url)
-            (target / f"paused-{name}.json").write_text(json.dumps(kept(project, pause(project, model))) + "\n")
+            text = json.dumps(kept(project, pause(project, model)), default=bytes.hex)
+            (target / f"paused-{name}.json").write_text(text + "\n")
         Project(Path(folder, "empty")).json("init", scaffold := Path(folder, "scaffold"))
         with tarfile.open(target / "scaffold.tar.gz", "w:gz") as archive:
             for path in sorted(scaffold.iterdir()):

@@ -6,7 +6,6 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from sqlalchemy import Boolean
 
 from machine_api.client import JobOptions
 from machine_api.sessions.session import Session
@@ -19,12 +18,15 @@ from tests.releases.record import script, tables_in
 from tests.releases.record_paused import TINKER_MODEL, optimizing, searching, use_tinker
 from tests.releases.surface import surface
 from tests.support.model_server import say
+from tests.api.improve import test_gepa
+from tests.api.improve.train.test_rl import learns_at
 
 
 def as_typed(table, row):
-    """SQLite keeps a boolean as a number."""
+    """SQLite keeps a boolean as a number, and JSON keeps bytes as hex."""
+    readers = {bool: bool, bytes: bytes.fromhex}
     return {
-        name: bool(value) if value in (0, 1) and isinstance(table.c[name].type, Boolean) else value
+        name: read(value) if value is not None and (read := readers.get(table.c[name].type.python_type)) else value
         for name, value in row.items()
     }
 
@@ -113,8 +115,14 @@ def test_a_release_s_machinist_still_reads_and_spends(release, project, model):
     assert json.loads(results[0].text)["result"]["passed"] == 4
 
 
-def restore_paused(release, kind, database_url, project):
-    kept = json.loads((release / f"paused-{kind}.json").read_text())
+def paused_jobs(*kinds):
+    files = sorted(file for kind in kinds for file in Path(__file__).parent.glob(f"*/paused-{kind}.json"))
+    named = [pytest.param(file, file.stem.partition("-")[2], id=f"{file.parent.name}-{file.stem}") for file in files]
+    return pytest.mark.parametrize(("file", "kind"), named)
+
+
+def restore_paused(file, database_url, project):
+    kept = json.loads(file.read_text())
     restore(database_url, kept)
     project.env["MACHINE_DATABASE_URL"] = database_url
     for path, text in kept["files"].items():
@@ -127,19 +135,23 @@ def assert_ends_with_a_winner(project, job):
     project.json("commit", "m")
 
 
-@pytest.mark.parametrize(("kind", "script"), [("optimize", optimizing), ("evolve", searching)])
-def test_a_release_s_paused_search_finishes(release, kind, script, database_url, project, model):
-    job, model.script = restore_paused(release, kind, database_url, project), script
+@paused_jobs("optimize", "gepa", "evolve")
+def test_a_release_s_paused_search_finishes(file, kind, database_url, project, model):
+    job = restore_paused(file, database_url, project)
+    model.script = {"optimize": optimizing, "gepa": test_gepa.script, "evolve": searching}[kind]
     project.json("resume", job, "--base-url", model.url)
     assert_ends_with_a_winner(project, job)
 
 
-def test_a_release_s_paused_training_finishes(release, database_url, project, tmp_path, monkeypatch):
+@paused_jobs("train", "rl")
+def test_a_release_s_paused_training_finishes(file, kind, database_url, project, tmp_path, monkeypatch):
     from tests.support.tinker_server import TinkerServer
 
     monkeypatch.chdir(tmp_path)
-    job = restore_paused(release, "train", database_url, project)
+    job = restore_paused(file, database_url, project)
     with TinkerServer(TINKER_MODEL) as tinker:
         use_tinker(project, tinker)
+        if kind == "rl":
+            tinker.script, tinker.weights = learns_at(2), json.loads(project.read("machines/m/weights.json"))
         project.json("resume", job)
     assert_ends_with_a_winner(project, job)

@@ -26,10 +26,14 @@ def script(request):
     return f"<instructions>{present} Mind {missing}.</instructions>"
 
 
-@pytest.fixture
-def animals(project, model):
+def write_animals(project):
     project.machine(cases=[*(f"{topic} {n}" for topic in TOPICS for n in range(3)), "ants 100 in secret"])
     project.write("machines/m/holdout.json", [f"{topic} {n} in secret" for topic in TOPICS for n in range(100, 105)])
+
+
+@pytest.fixture
+def animals(project, model):
+    write_animals(project)
     model.script = script
 
 
