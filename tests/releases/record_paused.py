@@ -12,13 +12,13 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from tests.api.improve import test_gepa
+from tests.api.improve.train.test_rl import RL, learns_at
 from tests.support.gated import by_model, gated
 from tests.support.model_server import ModelServer, refuse
 from tests.support.project import Project
 from tests.support.searches import asking, build, evaluate, is_proposer, scripted, searchable, submit
 from tests.support.tinker_server import TinkerServer
-from tests.api.improve import test_gepa
-from tests.api.improve.train.test_rl import RL, learns_at
 
 GOOD = "Repeat the input exactly."
 TINKER_MODEL = Path("tiny")  # its tokenizer's folder, below the current one

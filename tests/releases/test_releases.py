@@ -14,12 +14,12 @@ from machine_workers.store.database.connection import Database
 from machine_workers.store.database.migrate import migrate
 from machine_workers.store.runs import runs
 from machine_workers.store.scheduling import results
+from tests.api.improve import test_gepa
+from tests.api.improve.train.test_rl import learns_at
 from tests.releases.record import script, tables_in
 from tests.releases.record_paused import TINKER_MODEL, optimizing, searching, use_tinker
 from tests.releases.surface import surface
 from tests.support.model_server import say
-from tests.api.improve import test_gepa
-from tests.api.improve.train.test_rl import learns_at
 
 
 def as_typed(table, row):
