@@ -24,6 +24,7 @@ class RunContext:
     on_message: Callable[[Message], None] = lambda message: None
     deadline: float = RUN_SECONDS  # of model and tool time
     check_in: Callable[[], None] = lambda: None  # shows that a wait is no hang. It raises once the run is unwanted.
+    save_files: Callable[[], None] = lambda: None  # a resumed run's sandbox will start as this one now stands
 
     def begin(self) -> None:
         """A run that was paused has begun already."""

@@ -46,6 +46,12 @@ def _extract(folder: Path, commit: str, paths: list[str], target: Path) -> None:
     objects = io.BytesIO(_git(folder, "cat-file", "--batch", "--follow-symlinks", given=wanted))
     for path in paths:
         header = objects.readline().split()
+        if header[1:2] == [b"tree"]:  # a link to a folder, such as an agent's package
+            objects.read(int(header[2]) + 1)
+            inside = _git(folder, "ls-tree", "-r", "-z", "--full-tree", header[0].decode()).decode(errors="replace")
+            files = (entry.split("\t", 1) for entry in inside.split("\0") if entry.startswith("100"))
+            _extract(folder, commit, [f"{path}/{name}" for _, name in files if not path_problem(name)], target)
+            continue
         if header[1:2] != [b"blob"]:
             raise MachineError(f"At {commit[:12]}, machines/{path} is not a file that the repository holds.")
         (target / path).parent.mkdir(parents=True, exist_ok=True)

@@ -34,6 +34,8 @@ class CommandAgent(Agent):
         env, home = {**preset.env, **agent.env}, {**preset.home, **agent.home}
         asked = placeholders_in([agent.arguments, env, [text for text in home.values() if isinstance(text, str)]])
         text = task.input if "messages" in asked else text_of(task)
+        if context.run.history and not context.run.replies:  # a resumed run repeats only the turn that it was in
+            context.save_files()
         unwanted = threading.Event()
         with closing(Gateway(PORT)) as gateway, ThreadPoolExecutor(1) as thread:
             values = {"input": text, "instructions": task.instructions, "messages": json.dumps(task.messages)}

@@ -1,6 +1,7 @@
 """A program in the sandbox as the agent."""
 
 from tests.support.agents import PLAIN_CLIENT, bill, runs_of
+from tests.support.model_server import refuse
 
 PROGRAM = """
 import pathlib, sys, time
@@ -45,3 +46,13 @@ def test_a_missing_program_pauses_the_job(project):
     project.machine(settings='agent=command(["no-such-agent"])', cases=1)
     project("suite", "m")
     assert "cannot start in the sandbox" in project.json("jobs")[0]["reason"]
+
+
+def test_a_command_paused_in_a_later_turn_keeps_the_earlier_turns_files(project, model):
+    with_program(project)
+    project.write("machines/m/cases.json", [{"id": "c", "input": "One.", "follow_ups": ["Two."]}])
+    replies = iter(["1", refuse(401), "2"])
+    model.script = lambda request: next(replies)
+    project("suite", "m")
+    project("resume", project.json("jobs")[0]["job"])
+    assert runs_of(project)["c"]["file_changes"] == {"notes.txt": "One.user: One.\n\nassistant: 1\n\nuser: Two."}

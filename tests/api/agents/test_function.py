@@ -2,10 +2,13 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
+from machine_api.workspace.git_history import load_at
 from machine_core.agents.registry import AGENTS
+from machine_core.definition.workspace import Workspace
 from tests.support.agents import ADDED, ON_THE_SDK, PLAIN_CLIENT, adder, bill, runs_of, sums
 from tests.support.model_server import refuse, say, within_window
 from tests.support.project import CALL_COST
@@ -162,6 +165,11 @@ def test_new_scaffolds_a_machine_whose_snapshot_carries_the_workspaces_code(proj
     assert "The agent cannot start. ModuleNotFoundError" in project.json("jobs")[0]["reason"]
     project.edit("support/agent.py", "import missing_package\n", "")
     assert project.json("suite", "help", "--model", "m", "--limit", 1)["pass_rate"] == 1
+
+    for words in ("init -q", "add machines support client.py", "-c user.name=t -c user.email=t@t commit -qm One"):
+        subprocess.run(["git", *words.split()], cwd=project.root, check=True)
+    workspace = Workspace(project.root)
+    assert load_at(workspace, "help", "HEAD").snapshot == workspace.load("help").snapshot
 
 
 def test_what_the_gateway_cannot_meter_pauses_the_job(project, model):

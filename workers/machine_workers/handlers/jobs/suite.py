@@ -109,8 +109,9 @@ def _make(attempt: Attempt, spec: SuiteSpec, case: Case, run: Run, origin: Origi
                     journal.write()
 
             toolbox = Toolbox(machine.tools, clock, sandbox)
-            check_in = partial(attempt.meter.wait, 0)
-            yield Side(agent_for(route), RunContext(machine, own, model, toolbox, on_message, deadline, check_in))
+            check_in, save_files = partial(attempt.meter.wait, 0), partial(journal.write, files)
+            context = RunContext(machine, own, model, toolbox, on_message, deadline, check_in, save_files)
+            yield Side(agent_for(route), context)
 
     try:
         with side(loaded.machine, run) as main:
