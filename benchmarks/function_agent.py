@@ -1,19 +1,21 @@
 """Our CPU for one trial of a function agent, beside our own loop's: python -m benchmarks.function_agent
 
-Each trial is one model call and one check. A short suite is taken from a long one, which leaves out starting up.
+Each trial is one model call and one check. It counts the command and the agent's processes, once all have started.
 """
 
 import json
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
-from statistics import median
 
-from benchmarks.speed.measuring import measure
+import urllib3
+
+from benchmarks.speed.measuring import cpu_so_far
 from tests.support.waiting import accepts, free_port, until
 
-SHORT, LONG, REPEATS = 50, 450, 3
+TRIALS, IN_FLIGHT = 900, 8
 
 # The client is a few lines of the standard library, so that the agent's own process adds next to nothing of its own.
 MACHINE = """\
@@ -35,18 +37,22 @@ machine = define_machine(
 """
 
 
-def milliseconds_a_trial(root: Path, name: str, agent: str) -> float:
-    """Of the command and of the agent's processes, which it waits for."""
+def milliseconds_a_trial(root: Path, port: int, name: str, agent: str) -> float:
     (folder := root / "machines" / name).mkdir(parents=True)
     (folder / "machine.py").write_text(MACHINE.format(name=name, agent=agent))
-    (folder / "cases.json").write_text(json.dumps([f"Question {number}?" for number in range(LONG)]))
-    suite = [sys.executable, "-m", "machine_api.cli", "suite", name, "--concurrency", 2, "--min-pass-rate", 1]
-
-    def cpu(cases: int) -> float:
-        return measure([*suite, "--limit", cases], root).cpu
-
-    cpu(1)
-    return median(1000 * (cpu(LONG) - cpu(SHORT)) / (LONG - SHORT) for _ in range(REPEATS))
+    (folder / "cases.json").write_text(json.dumps([f"Question {number}?" for number in range(TRIALS)]))
+    suite = [sys.executable, "-m", "machine_api.cli", "suite", name, f"--concurrency={IN_FLIGHT}", "--min-pass-rate=1"]
+    calls, marks = 0, []
+    with subprocess.Popen(suite, cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            calls += len(json.loads(urllib3.request("GET", f"http://127.0.0.1:{port}/stats").data))
+            if TRIALS / 2 < calls < TRIALS:
+                marks.append((calls, cpu_so_far([process.pid])))
+            time.sleep(0.2)
+    if process.returncode:
+        raise SystemExit(f"The suite of {name} failed.")
+    (first, before), (last, after) = marks[0], marks[-1]
+    return 1000 * (after - before) / (last - first)
 
 
 def main() -> None:
@@ -57,8 +63,8 @@ def main() -> None:
             until(lambda: accepts(port))
             defaults = f'[defaults]\nbase_url = "http://127.0.0.1:{port}/v1"\ntrials = 1\n'
             (Path(folder) / "machine.toml").write_text(f"{defaults}[prices.bench]\ninput = 1\noutput = 2\n")
-            ours = milliseconds_a_trial(Path(folder), "loop", "None")
-            theirs = milliseconds_a_trial(Path(folder), "function", "answer")
+            ours = milliseconds_a_trial(Path(folder), port, "loop", "None")
+            theirs = milliseconds_a_trial(Path(folder), port, "function", "answer")
         finally:
             model.terminate()
     print(f"CPU a trial: our loop {ours:.1f} ms, a function agent {theirs:.1f} ms ({theirs / ours:.1f} times)")
