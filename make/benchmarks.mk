@@ -27,3 +27,7 @@ simulate-gate: $(INSTALLED)
 evolve-local: $(INSTALLED)
 	@scripts/system-programs redis bubblewrap
 	@PATH="$(BIN):$$PATH" benchmarks/evolve_local/run
+
+.PHONY: benchmark-agent
+benchmark-agent: $(INSTALLED)
+	$(BIN)/python -m benchmarks.function_agent
