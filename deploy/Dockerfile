@@ -2,7 +2,7 @@
 FROM python:3.12-slim-bookworm
 
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends bubblewrap util-linux \
+    && apt-get install -y --no-install-recommends bubblewrap git util-linux \
     && rm -rf /var/lib/apt/lists/*
 
 # Whatever your machines import must be installed here too.

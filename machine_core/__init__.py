@@ -7,7 +7,7 @@ from machine_core.definition.machine import Machine, define_child, define_machin
 from machine_core.definition.mcp_tools import mcp_tools
 from machine_core.definition.person import Person
 from machine_core.definition.rubric import Criterion
-from machine_core.definition.side_files import instructions_from, model_from
+from machine_core.definition.side_files import environment_from, instructions_from, model_from
 from machine_core.definition.tool import Tool, tool
 from machine_core.grading.check import check
 from machine_core.grading.common import called, choice, contains, exact, matches, number, valid_json
@@ -50,6 +50,7 @@ __all__ = [
     "define_child",
     "define_machine",
     "endpoint",
+    "environment_from",
     "exact",
     "final_files",
     "hidden_tests",

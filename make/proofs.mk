@@ -79,3 +79,8 @@ test-agents: setup
 test-traces: $(INSTALLED)
 	scripts/outside-programs $(OUTSIDE) readers
 	MACHINE_TEST_READERS=$(OUTSIDE)/readers/bin/python $(BIN)/pytest -m slow tests/core/traces
+
+.PHONY: prove-environments
+# Needs podman and buildah, and MACHINE_TEST_IMAGE, MACHINE_TEST_FLASK and MACHINE_TEST_COOKBOOK: its test file says what they are.
+prove-environments: setup
+	$(BIN)/pytest -m slow -s tests/team/test_real_environments.py $(PYTEST_ARGS)

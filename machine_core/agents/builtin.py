@@ -1,6 +1,7 @@
 """The built-in agent loop."""
 
 from machine_core.agents.context import Agent, RunContext
+from machine_core.agents.window import WithinWindow
 from machine_core.definition.output import OutputSchema, fits, json_schema
 from machine_core.models.prompt import Prompt
 from machine_core.records.faults import ProviderFault, StopReason
@@ -33,6 +34,7 @@ def run_agent(context: RunContext) -> StopReason:
         output_schema=json_schema(machine.output_schema) if machine.output_schema else None,
         **machine.sampling,
     )
+    model = WithinWindow(context.model, run) if machine.drop_old_results else context.model
     context.begin()
     while True:
         for call in unanswered_calls(run):
@@ -43,7 +45,7 @@ def run_agent(context: RunContext) -> StopReason:
             return "deadline"
 
         try:
-            reply = context.model.complete(settings.model_copy(update={"messages": list(run.trajectory)}))
+            reply = model.complete(settings.model_copy(update={"messages": list(run.trajectory)}))
         except ProviderFault as fault:
             if fault.stop_reason:
                 return fault.stop_reason

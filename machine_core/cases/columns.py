@@ -5,12 +5,14 @@ from typing import Any, TypedDict
 
 from machine_core.cases.errors import CaseFileError, quoted
 from machine_core.cases.template import MISSING, Template, folded, lookup
+from machine_core.records.environment import Environment
 from machine_core.records.notices import Caution
 
 _USUAL_NAMES = {"input": ("input", "question", "prompt"), "expected": ("expected", "target", "answer", "ideal")}
-_STRUCTURED = ("files", "metadata", "test", "solution", "hidden", "hidden_test")
+_STRUCTURED = ("files", "metadata", "test", "solution", "hidden", "hidden_test", "environment", "harbor", "swe_bench")
 _CHAT_NAMES = ("messages", "turns", "conversations")  # the input, where no usual name is there
 _PARTS_OF_A_PROBLEM = {"choices", "options", "endings", "a", "option_a", "context", "body", "passage", "instruction"}
+_PARTS_OF_AN_ENVIRONMENT = {"repo", "setup", "image", "dockerfile"}
 
 # The file's own names for the plain fields, for the structured ones, and for what goes to metadata.
 Layout = tuple[dict[str, str], dict[str, str], list[str]]
@@ -45,7 +47,15 @@ class Columns:
         sources = self.template.names if self.template else [input_field] if input_field else _CHAT_NAMES
         self._sources = {folded(part) for name in sources for part in (name, name.partition(".")[0])}
         self.input_name = "input" if self.template else input_field or "input"
+        self.environments: dict[str, Environment] = {}  # by what was written, so that a folder is packed once
         self._layouts: dict[tuple[str, ...], Layout] = {}
+
+    @property
+    def are_usual(self) -> bool:
+        return "input" not in self._chosen
+
+    def is_chosen(self, name: str) -> bool:
+        return name in self._chosen.values() or folded(name) in self._sources
 
     def fields_among(self, names: Iterable[str]) -> set[str]:
         known = (name for name in map(folded, names) if name in self._fields or name in self._sources)
@@ -62,6 +72,10 @@ class Columns:
 
     def warn_of_unused(self, notify: Callable[[str], None]) -> None:
         others = dict.fromkeys(name for _, _, names in self._layouts.values() for name in names)
+        is_code = any(structured.keys() & {"files", "hidden"} for _, structured, _ in self._layouts.values())
+        has_one = any("environment" in structured for _, structured, _ in self._layouts.values())
+        if is_code and not has_one and (loose := [name for name in others if folded(name) in _PARTS_OF_AN_ENVIRONMENT]):
+            notify(Caution(f'{quoted(*loose)} is only metadata. To run in it, move it into an "environment" object.'))
         if unused := [name for name in others if folded(name) in _PARTS_OF_A_PROBLEM - self._sources]:
             source = self._chosen["input"] if self.template else _braced(next(iter(self._layouts.values()))[0]["input"])
             template = "\\n".join([source, *map(_braced, unused)])

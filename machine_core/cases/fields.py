@@ -8,17 +8,25 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from machine_core.cases.chat import chat_fields
 from machine_core.cases.columns import Columns
+from machine_core.cases.environments import as_environment, is_environment
 from machine_core.cases.errors import CaseFileError, quoted, too_deep
+from machine_core.cases.swe_bench import instance_row, is_instance
+from machine_core.records.base import Record
 from machine_core.records.case import Command
-from machine_core.records.errors import TooLarge
+from machine_core.records.environment import HarborTask, SweBenchInstance
+from machine_core.records.errors import TooLarge, describe
 from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_ID_LENGTH, MAX_NESTING, MIB
 from machine_core.records.messages import Message
 from machine_core.records.parts import Image
 from machine_core.records.text import printable
 
 Fields = dict[str, Any]
+
+_TASKS: dict[str, type[Record]] = {"harbor": HarborTask, "swe_bench": SweBenchInstance}
 
 
 def unique_members(pairs: list[tuple[str, Any]]) -> Fields | CaseFileError:
@@ -56,6 +64,8 @@ def case_fields(item: Any, columns: Columns, folder: Path) -> Fields:
     """The arguments of `Case`. `id` is empty where the item gives none. Images are looked for in `folder`."""
     if not isinstance(item, str | dict):
         raise CaseFileError("the case is neither text nor an object. Give text in quotes, or an object with an input.")
+    if isinstance(item, dict) and is_instance(item):
+        item = instance_row(item, columns)
     row: Fields = columns.derived(item if isinstance(item, dict) else {columns.input_name: item})
     plain, structured, other_names = columns.layout(tuple(row))
     fields = {field: row[name] for field, name in plain.items() if row[name] is not None}
@@ -73,6 +83,14 @@ def case_fields(item: Any, columns: Columns, folder: Path) -> Fields:
     for field, name in ((field, name) for field, name in structured.items() if row[name] not in (None, "")):
         if isinstance(value := row[name], dict) and field == "metadata":
             metadata = value
+        elif field == "environment" and is_environment(value):
+            if (written := json.dumps(value)) not in columns.environments:
+                columns.environments[written] = as_environment(value, folder)
+            fields[field] = columns.environments[written]
+        elif field in _TASKS and isinstance(value, dict) and is_environment(row.get("environment")):
+            fields[field] = _task(value, field)
+        elif field in ("environment", *_TASKS):
+            others[name] = value
         elif field != "metadata" and (isinstance(value, dict) or row.get(structured.get("files", ""))):
             fields[field] = as_command(value, field) if "test" in field else as_files(value, field)
         else:  # data sets often have a column of prose named "solution" or "test"
@@ -80,6 +98,13 @@ def case_fields(item: Any, columns: Columns, folder: Path) -> Fields:
     if doubled := [name for name, value in others.items() if metadata.get(name, value) != value]:
         raise CaseFileError(f"{quoted(*doubled)} has one value in metadata and another beside it. Keep one.")
     return fields | {"id": case_id} | ({"metadata": metadata | others} if other_names or structured else {})
+
+
+def _task(value: Fields, field: str) -> Record:
+    try:
+        return _TASKS[field].model_validate(value)
+    except ValidationError as error:
+        raise CaseFileError(f"the task is not valid ({describe(error)}). Correct it.") from None
 
 
 def _text(value: object, what: str) -> str:
@@ -117,6 +142,8 @@ def _stem(case: Fields) -> str:
     if case.get("input_messages") or case.get("follow_ups"):
         said = [[one.role, one.text, images_in([one])] for one in case.get("input_messages", ())]
         content += _as_cell([said, case.get("follow_ups", [])])
+    if environment := case.get("environment"):
+        content += environment.model_dump_json(exclude_defaults=True)
     return "c" + hashlib.sha256(content.encode()).hexdigest()[:10]
 
 

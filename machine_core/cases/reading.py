@@ -13,9 +13,11 @@ from machine_core.cases.decoding import read_bytes, read_text
 from machine_core.cases.errors import CaseFileError, quoted, reported
 from machine_core.cases.fields import case_fields, checked_json, fill_ids, images_in
 from machine_core.cases.json_format import Node, json_documents
+from machine_core.cases.swe_bench import is_instance
 from machine_core.cases.tables import table_cases
 from machine_core.cases.typed_formats import frame_cases, parquet_cases, workbook_cases
 from machine_core.records.case import Case, Command
+from machine_core.records.environment import Environment
 from machine_core.records.errors import TooLarge
 from machine_core.records.limits import MAX_CASE_SET_BYTES, MAX_CASES, MIB
 
@@ -33,10 +35,14 @@ def read_cases(
 ) -> list[Case]:
     with reported(path):
         columns = Columns(**reading)
-        return _build(_nodes(path, encoding, columns), columns, path, notify)
+        return _build(_nodes(path, encoding, columns, notify), columns, path, notify)
 
 
-def _nodes(path: Path, encoding: str | None, columns: Columns) -> Iterable[Node]:
+def _nodes(path: Path, encoding: str | None, columns: Columns, notify: Notify | None) -> Iterable[Node]:
+    if path.is_dir():
+        from machine_core.cases.task_folders import task_cases
+
+        return task_cases(path, notify)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if columns.header and suffix not in (*_DELIMITERS, ".xlsx"):
         raise CaseFileError("--columns is for a table without a header row. Leave it out.")
@@ -86,7 +92,10 @@ def _named(item: object, header: list[str]) -> object:
 
 def _plain(item: object) -> object:
     if isinstance(item, Mapping):
-        return {key: dict(value) if isinstance(value, Command) else value for key, value in item.items()}
+        return {
+            key: value.model_dump() if isinstance(value, Command | Environment) else value
+            for key, value in item.items()
+        }
     return item.model_dump() if isinstance(item, Case) else item
 
 
@@ -95,7 +104,9 @@ def _unwrapped(documents: Iterator[Node], columns: Columns) -> Iterable[Node]:
     match first := list(islice(documents, 2)):
         case [Node(list(), _, parts)]:
             return parts()
-        case [Node(dict(wrapper), line, parts)] if "input" not in columns.fields_among(wrapper):
+        case [Node(dict(wrapper), line, parts)] if "input" not in columns.fields_among(wrapper) and not is_instance(
+            wrapper
+        ):
             lists = {key: part for key, part in zip(wrapper, parts(), strict=False) if isinstance(part.value, list)}
             # A list of strings among other keys is more likely the tags of one case than a list of cases.
             keys = [key for key in lists if key.strip().casefold() == "cases" or len(wrapper) == 1]
@@ -114,6 +125,7 @@ def _build(nodes: Iterable[Node], columns: Columns, path: Path | None, notify: N
             size += len(checked_json(item))
             cases.append(case := case_fields(item, columns, folder))
             size += sum(map(len, images_in(case.get("input_messages", ()))))
+            size += len(f"{given.context}{given.source}") if (given := case.get("environment")) else 0
         except CaseFileError as error:
             raise replace(error, line=line) from None
         if len(cases) > MAX_CASES or size > MAX_CASE_SET_BYTES:

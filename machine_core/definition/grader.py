@@ -9,7 +9,7 @@ from machine_core.models.prompt import Model
 from machine_core.records.base import Record
 from machine_core.records.case import Case
 from machine_core.records.run import Run
-from machine_core.sandbox.protocol import Sandboxes
+from machine_core.sandbox.protocol import Environments, Sandboxes
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Grading:
     case: Case | None
     judge_model: Callable[[GraderSummary], Model]
     sandboxes: Sandboxes
+    environments: Environments | None = None
 
 
 @runtime_checkable

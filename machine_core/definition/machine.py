@@ -13,6 +13,7 @@ from machine_core.definition.rubric import Criterion
 from machine_core.definition.tags import tag_problems
 from machine_core.definition.tool import Tool
 from machine_core.models.prompt import AGENT_OUTPUT_TOKENS, Sampling, sampling_problems
+from machine_core.records.environment import Environment
 from machine_core.records.errors import DefinitionError
 
 if TYPE_CHECKING:
@@ -47,6 +48,8 @@ class Machine:
     extra_body: Mapping[str, Any] = field(default_factory=dict)
     output_schema: OutputSchema | None = None
     requires: Sequence[str] = ()
+    environment: Environment | None = None
+    drop_old_results: bool = False
     parent: "Machine | None" = None
     input_template: str | None = None
     loop: Mapping[str, str] = field(default_factory=dict)  # the files of its own agent loop, which loading fills in
@@ -87,6 +90,8 @@ class Machine:
             problems.append(f"temperature must be a number from 0 up, not {self.temperature!r}.")
         if self.transform_reasoning is not None and not callable(self.transform_reasoning):
             problems.append("transform_reasoning must be a function from text to text.")
+        if not isinstance(self.environment, Environment | None):
+            problems.append('environment must be made by environment_from(__file__, image="python:3.12").')
         if self.counterpart is not None and not is_name(self.counterpart):
             problems.append('counterpart must be a machine\'s name, as in counterpart="customer".')
         problems += tag_problems(self.requires)
@@ -146,6 +151,8 @@ def define_machine(
     transform_reasoning: Callable[[str], str] | None = None,
     counterpart: str | None = None,
     max_turns: int = DEFAULT_MAX_TURNS,
+    environment: Environment | None = None,
+    drop_old_results: bool = False,
     top_p: float | None = None,
     seed: int | None = None,
     stop: str | Sequence[str] = (),
@@ -174,6 +181,8 @@ def define_machine(
         transform_reasoning=transform_reasoning,
         counterpart=counterpart,
         max_turns=max_turns,
+        environment=environment,
+        drop_old_results=drop_old_results,
         top_p=top_p,
         seed=seed,
         stop=stop or (),
@@ -201,6 +210,8 @@ def define_child(
     transform_reasoning: Callable[[str], str] | None = None,
     counterpart: str | None = None,
     max_turns: int | None = None,
+    environment: Environment | None = None,
+    drop_old_results: bool | None = None,
     top_p: float | None = None,
     seed: int | None = None,
     stop: str | Sequence[str] | None = None,
@@ -233,6 +244,8 @@ def define_child(
         transform_reasoning=transform_reasoning or parent.transform_reasoning,
         counterpart=counterpart or parent.counterpart,
         max_turns=parent.max_turns if max_turns is None else max_turns,
+        environment=environment or parent.environment,
+        drop_old_results=parent.drop_old_results if drop_old_results is None else drop_old_results,
         top_p=parent.top_p if top_p is None else top_p,
         seed=parent.seed if seed is None else seed,
         stop=parent.stop if stop is None else stop,

@@ -2,9 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 from machine_core.cases.decoding import read_text
+from machine_core.cases.environments import as_environment
+from machine_core.cases.errors import CaseFileError
+from machine_core.records.environment import Environment
 from machine_core.records.errors import DefinitionError
 
 INSTRUCTIONS_FILE = "instructions.md"
@@ -19,6 +22,14 @@ def instructions_from(machine_file: str) -> str:
             f"There is no {INSTRUCTIONS_FILE} beside it. Write one, or give instructions as a string."
         )
     return read_text(path).strip()
+
+
+def environment_from(machine_file: str, **keys: Any) -> Environment:
+    """As in `environment_from(__file__, dockerfile="Dockerfile")`. Paths are relative to the machine's folder."""
+    try:
+        return as_environment(keys, Path(machine_file).parent)
+    except CaseFileError as error:
+        raise DefinitionError(f"environment_from: {error.message}") from None
 
 
 @overload

@@ -16,6 +16,7 @@ from machine_core.definition.config import CONFIG_FILE, Config, read_config
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.machine import check_name
 from machine_core.records.case import Case
+from machine_core.records.environment import Environment
 from machine_core.records.errors import DefinitionError, MachineError, NotFound
 
 
@@ -109,6 +110,12 @@ class Workspace:
         if is_given or not any(b"input_template" in path.read_bytes() for path in sources):
             return reading
         return {**reading, "input_template": self.load(name).machine.input_template}
+
+    def environment_of(self, name: str) -> Environment | None:
+        """Likewise imported only if it names one."""
+        sources = (path for owner in lineage(name) for path in (self.machines / owner).glob("*.py"))
+        is_named = any(b"environment_from" in path.read_bytes() for path in sources)
+        return self.load(name).machine.environment if is_named else None
 
     def cases(
         self,

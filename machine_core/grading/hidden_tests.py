@@ -8,6 +8,8 @@ from machine_core.definition.rubric import Criterion
 from machine_core.records.evidence import final_files
 from machine_core.records.faults import GraderFault
 from machine_core.records.paths import tree_problem
+from machine_core.records.run import Run
+from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
 from machine_core.sandbox.test_runners.packages import missing_package
 from machine_core.sandbox.test_runners.project import overlaid, project_under_test
 from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, run_tests
@@ -23,8 +25,10 @@ class HiddenTests:
 
     def grade(self, criterion: Criterion, grading: Grading) -> Score:
         case = grading.case
-        if case is None or not (case.hidden or case.hidden_test):
+        if case is None or not case.has_hidden_tests:
             return Score(1.0, "The case has no hidden tests.")
+        if case.environment and grading.environments:
+            return _in_environment(EnvironmentTests(case, case.environment, grading.environments), grading.run)
         if not (test := case.hidden_test or case.test):
             raise GraderFault("The case's hidden tests have no command. Give one in hidden.json, or add `test`.")
         if problem := tree_problem(case.hidden):
@@ -44,6 +48,18 @@ class HiddenTests:
         if package and not (case.solution and run_on(case.files | case.solution).passed):  # which may do without it
             raise GraderFault(f"The hidden tests need the package {package!r}. Install it where tests run.")
         return Score(0.0, f"The hidden tests did not pass: {outcome.summary}.\n{outcome.output}".strip())
+
+
+def _in_environment(tests: EnvironmentTests, run: Run) -> Score:
+    if run.has_all_files and run.file_changes:
+        raise GraderFault("The run was made outside this environment, so its changes do not fit. Run the case again.")
+    try:
+        verdict = tests.grade(run.sandbox_changes or {})
+    except MissingProgram as missing:
+        raise GraderFault(str(missing)) from None
+    if verdict.score == 1:
+        return Score(1.0, f"The hidden tests passed: {verdict.summary}.")
+    return Score(float(verdict.score), f"The hidden tests did not pass: {verdict.summary}.\n{verdict.output}".strip())
 
 
 def hidden_tests() -> HiddenTests:

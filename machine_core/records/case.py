@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field, field_serializer
 
 from machine_core.records.base import Record
+from machine_core.records.environment import Environment, HarborTask, SweBenchInstance
 from machine_core.records.limits import MAX_CASE_ID_LENGTH
 from machine_core.records.messages import Message
 
@@ -25,12 +26,27 @@ class Case(Record):
     expected: Any = None
     files: dict[str, str] = Field(default_factory=dict)
     metadata: dict[str, Any] = Field(default_factory=dict)
+    environment: Environment | None = Field(None, exclude_if=not_)
 
     # For graders and case checks only: none of these reaches the agent.
     test: Command | None = None
     solution: dict[str, str] = Field(default_factory=dict)
     hidden: dict[str, str] = Field(default_factory=dict)
     hidden_test: Command | None = None
+    harbor: HarborTask | None = Field(None, exclude_if=not_)
+    swe_bench: SweBenchInstance | None = Field(None, exclude_if=not_)
+
+    @property
+    def has_hidden_tests(self) -> bool:
+        return bool(self.hidden or self.hidden_test or self.harbor or self.swe_bench)
+
+    @property
+    def is_code(self) -> bool:
+        return bool(self.files or self.environment)
+
+    def within(self, environment: Environment | None) -> "Case":
+        """With its machine's environment, unless it names its own."""
+        return self if self.environment or not environment else self.model_copy(update={"environment": environment})
 
     @field_serializer("input_messages")
     def _with_roles_and_types(self, messages: list[Message]) -> list[dict[str, Any]]:

@@ -19,15 +19,17 @@ def final_files(run: Run) -> dict[str, str]:
 
 def changed_files(run: Run) -> list[str]:
     """The paths that the run added, edited or deleted, sorted."""
-    return sorted(path for path, text in run.file_changes.items() if text != run.files.get(path))
+    start = run.start_files
+    return sorted(path for path, text in run.file_changes.items() if text != start.get(path))
 
 
 def added_lines(run: Run) -> list[str]:
     """The lines that a diff of the run's files would mark with a plus, file after file."""
+    start = run.start_files
     return [
         line
         for path in changed_files(run)
-        for line in _added(run.files.get(path, "").splitlines(), (run.file_changes[path] or "").splitlines())
+        for line in _added(start.get(path, "").splitlines(), (run.file_changes[path] or "").splitlines())
     ]
 
 

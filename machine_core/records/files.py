@@ -1,8 +1,12 @@
 """A sandbox's entries, as they are stored."""
 
+import stat
+
 from pydantic import Field
 
 from machine_core.records.base import Record
+
+REMOVED = stat.S_IFCHR  # the mode that marks a path of an environment as gone. No command can make a device.
 
 
 class FileState(Record):

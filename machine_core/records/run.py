@@ -47,6 +47,10 @@ class Run(Record):
     sandbox_changes: dict[str, FileState | None] | None = Field(
         None, description="The same exactly, to go on from. Paths are percent-encoded."
     )
+    patch: str = Field("", exclude_if=lambda patch: not patch, description="In an environment: the same, as a diff.")
+    replaced_files: dict[str, str] = Field(
+        default_factory=dict, exclude_if=lambda files: not files, description="There, what the changed files held."
+    )
     counterpart: "Run | None" = Field(None, description="The other side of a conversation.")
     stop_reason: StopReason | None = Field(None, description="None while the run is unfinished.")
     error: str | None = Field(None, description="The fault that left it unfinished.")
@@ -56,6 +60,11 @@ class Run(Record):
         """An answered request is kept on its reply, and a failed one has no other place."""
         if request.error:
             self.failed_requests.append(request)
+
+    @property
+    def start_files(self) -> dict[str, str]:
+        """Those that the record knows: of an environment's, only the ones that changed."""
+        return self.replaced_files | self.files
 
     @property
     def sides(self) -> list["Run"]:

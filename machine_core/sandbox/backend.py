@@ -7,14 +7,18 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
+from machine_core.records.environment import Environment
 from machine_core.records.faults import SetupFault
 from machine_core.records.registry import Registry
 from machine_core.sandbox.limits import Limits
-from machine_core.sandbox.protocol import InspectableSandbox
+from machine_core.sandbox.protocol import EnvironmentSandbox, InspectableSandbox
 
 BACKEND_VARIABLE = "MACHINE_SANDBOX"
 
 CommandSlot: TypeAlias = Callable[[], AbstractContextManager[object]]
+# Told how a build is going, and given an empty line while a command runs. It may raise to end a build.
+Progress: TypeAlias = Callable[[str], None]
+WAITING = "Waiting for a build"  # which another task is making, and tells of
 
 
 class SandboxFault(SetupFault):
@@ -25,6 +29,14 @@ class SandboxFault(SetupFault):
 
 class NoIsolation(SandboxFault):
     """Commands are refused here."""
+
+
+class BuildFailed(SetupFault):
+    """An environment could not be built. The message ends with its log."""
+
+
+class SetupCommandFailed(BuildFailed):
+    """The base is sound, and the fault lies with one project or commit."""
 
 
 class Silence(Exception):
@@ -53,6 +65,11 @@ class SandboxBackend(Protocol):
     def open_folder(self, path: Path) -> AbstractContextManager[InspectableSandbox]:
         """A sandbox whose files are those of an existing folder, changed in place."""
         raise SandboxFault(f"This sandbox cannot work in a folder of yours. Unset {BACKEND_VARIABLE}.")
+
+    def open_environment(
+        self, environment: Environment, files: Mapping[str, str], command_slot: CommandSlot, progress: Progress
+    ) -> AbstractContextManager[EnvironmentSandbox]:
+        raise SandboxFault(f"This sandbox cannot start from an environment. Unset {BACKEND_VARIABLE}.")
 
     def open_dialogue(
         self, files: Mapping[str, str], command: str, args: Sequence[str], limits: Limits

@@ -25,9 +25,15 @@ _LONGEST_PATH = 4096
 class Folder:
     """Held by descriptor and entered one name at a time, so the kernel never follows a link for us."""
 
-    def __init__(self, path: str | os.PathLike[str], is_private: Callable[[str], bool] = lambda name: False) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        is_private: Callable[[str], bool] = lambda name: False,
+        mount_point: str = MOUNT_POINT,
+    ) -> None:
         self.descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         self.is_private = is_private
+        self._mount_point = mount_point  # empty for a whole root
 
     def close(self) -> None:
         os.close(self.descriptor)
@@ -46,14 +52,14 @@ class Folder:
     def entries(self, path: str = ".", skip: Callable[[str], bool] = lambda name: False) -> Iterator[FileEntry]:
         """A folder comes before its contents are read. Names to `skip` are neither given nor entered."""
         with _explained(path):
-            start = self._resolve(path)
+            start = self.resolve(path)
             if start and (entry := self._entry("/".join(start))).kind != "folder":
                 yield entry
                 return
         pending = [start]
         while pending:
             parts = pending.pop()
-            for name in self._names(parts):
+            for name in self.names(parts):
                 if skip(name) or self.is_private(name):
                     continue
                 try:
@@ -64,24 +70,36 @@ class Folder:
                 if entry.kind == "folder":
                     pending.append([*parts, name])
 
-    def entries_made_readable(self) -> Iterator[FileEntry]:
-        """The entries, with any `chmod 000` undone. Only for a folder that no command is using."""
-        os.fchmod(self.descriptor, stat.S_IRWXU)
+    def entries_made_readable(self, through: "Folder | None" = None) -> Iterator[FileEntry]:
+        """The entries, with any `chmod 000` undone. Only for a folder that no command is using.
+
+        An overlay's layer must be changed `through` the overlay.
+        """
+        writable = (through or self).descriptor
+        os.fchmod(writable, stat.S_IRWXU)
         for entry in self.entries():
             needed = {"file": stat.S_IRUSR, "folder": stat.S_IRUSR | stat.S_IXUSR}.get(entry.kind, 0)
-            mode = os.lstat(entry.path, dir_fd=self.descriptor).st_mode
-            if mode & needed != needed:
-                os.chmod(entry.path, mode | needed, dir_fd=self.descriptor)
+            if entry.mode & needed != needed:
+                os.chmod(entry.path, entry.mode | needed, dir_fd=writable)
             yield entry
+
+    def entry(self, path: str) -> FileEntry | None:
+        """Only for a path that leads through no link."""
+        with suppress(OSError):
+            return self._entry(path)
+        return None
+
+    def is_folder(self, path: str) -> bool:
+        return (entry := self.entry(path)) is not None and entry.kind == "folder"
 
     def plan(self, path: str, size: int) -> list[FileEntry]:
         """The folders and the file that a write would leave."""
         with _explained(path):
-            parts = self._resolve(path)
+            parts = self.resolve(path)
         folders = [FileEntry("/".join(parts[:end]), "folder", 0) for end in range(1, len(parts))]
         return [*folders, FileEntry("/".join(parts), "file", size)]
 
-    def _names(self, parts: Sequence[str]) -> list[str]:
+    def names(self, parts: Sequence[str]) -> list[str]:
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError), self._entered(parts) as folder:
             return sorted(os.listdir(folder))  # noqa: PTH208 (pathlib takes no descriptor)
         return []
@@ -94,7 +112,7 @@ class Folder:
         return FileEntry(path, kind, size, target, status.st_mode, status.st_mtime_ns, status.st_ino)
 
     def _open_file(self, path: str, flags: int, new_mode: int = 0) -> int:
-        *parents, name = self._resolve(path) or ["."]
+        *parents, name = self.resolve(path) or ["."]
         with self._entered(parents, create=bool(flags & os.O_CREAT)) as folder:
             # Without O_NONBLOCK, opening a FIFO would wait for ever.
             descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, new_mode, dir_fd=folder)
@@ -125,7 +143,7 @@ class Folder:
         if os.geteuid() == 0 and (owner := os.fstat(self.descriptor)).st_uid != os.fstat(descriptor).st_uid == 0:
             os.fchown(descriptor, owner.st_uid, owner.st_gid)
 
-    def _resolve(self, path: str) -> list[str]:
+    def resolve(self, path: str) -> list[str]:
         """The names that lead to `path`, with each link and `..` worked out as a command would see it."""
         if len(os.fsencode(path)) > _LONGEST_PATH:
             raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
@@ -133,8 +151,8 @@ class Folder:
         pending, links = [path], 0
         while pending:
             step = pending.pop()
-            if step.startswith("/") and f"{step}/".startswith(f"{MOUNT_POINT}/"):
-                parts, step = [], step.removeprefix(MOUNT_POINT).lstrip("/")
+            if step.startswith("/") and f"{step}/".startswith(f"{self._mount_point}/"):
+                parts, step = [], step.removeprefix(self._mount_point).lstrip("/")
             if step.startswith("/") or (step == ".." and not parts):
                 raise MachineError(f"{path!r} leads outside the sandbox. Use a path inside its folder.")
             if "/" in step:

@@ -13,7 +13,7 @@ from machine_core.records.text import well_formed
 from machine_core.sandbox.backend import CommandSlot
 from machine_core.sandbox.changes import is_cache
 from machine_core.sandbox.folder import Folder
-from machine_core.sandbox.limits import DEFAULT_LIMITS, LONGEST_TIMEOUT, Limits, in_mib
+from machine_core.sandbox.limits import DEFAULT_LIMITS, Limits, in_mib
 from machine_core.sandbox.protocol import CommandResult, FileEntry, InspectableSandbox
 from machine_core.sandbox.restore import restore
 
@@ -35,7 +35,10 @@ class FolderSandbox(InspectableSandbox, ABC):
     def close(self) -> None:
         with self._turn():
             self._closed = True
-            self._folder.close()
+            self._release()
+
+    def _release(self) -> None:
+        self._folder.close()
 
     def entries(self) -> Iterator[FileEntry]:
         with self._turn():
@@ -66,8 +69,8 @@ class FolderSandbox(InspectableSandbox, ABC):
     def exec(self, command: str, args: Sequence[str] = (), *, timeout: float = 60) -> CommandResult:
         if not command or isinstance(args, str) or not all(isinstance(word, str) for word in (command, *args)):
             raise MachineError('Give a program and a list of arguments, as in exec("python", ["main.py"]).')
-        if not 0 < timeout <= LONGEST_TIMEOUT:
-            raise MachineError(f"A time-out must be above 0 and at most {LONGEST_TIMEOUT:g} seconds, not {timeout}.")
+        if not 0 < timeout <= (longest := self._limits.command_seconds):
+            raise MachineError(f"A time-out must be above 0 and at most {longest:g} seconds, not {timeout}.")
         if len(args) > _MOST_ARGUMENTS:
             raise MachineError(f"A command takes at most {_MOST_ARGUMENTS:,} arguments. Put them in a file.")
         with self._turn(), self._command_slot():

@@ -14,6 +14,7 @@ class Limits:
     disk_bytes: int = 128 * MIB
     files: int = 10_000
     output_bytes: int = 16 * MIB
+    command_seconds: float = LONGEST_TIMEOUT
 
 
 DEFAULT_LIMITS = Limits()

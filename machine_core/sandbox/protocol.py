@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from socket import socket
 from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
 
+from machine_core.records.environment import Environment
 from machine_core.records.faults import SetupFault
 from machine_core.records.files import FileState
 
@@ -104,6 +105,29 @@ class InspectableSandbox(Sandbox, Protocol):
         """Bring a fresh sandbox to where an earlier one stood. None is for a path that is gone."""
 
 
+class EnvironmentSandbox(InspectableSandbox, Protocol):
+    """A whole root. Its `entries` are only what differs from the environment, by their paths from the root."""
+
+    workdir: str  # where commands start, and relative paths of `read`, `write` and `list`
+
+    def write_bytes(self, path: str, content: bytes) -> None: ...
+
+    def replaced_by(self, change: FileEntry) -> Iterator[FileEntry]:
+        """The environment's own entries that one of `entries` takes the place of."""
+
+    def open_original(self, path: str) -> BinaryIO: ...
+
+
 class Sandboxes(Protocol):
+    """What a task opens its sandboxes with."""
+
     def __call__(self, files: Mapping[str, str]) -> AbstractContextManager[InspectableSandbox]:
         """A fresh sandbox holding these files."""
+
+
+class Environments(Protocol):
+    def open(self, environment: Environment, files: Mapping[str, str]) -> AbstractContextManager[EnvironmentSandbox]:
+        """A fresh copy of the environment, with these files in its working folder."""
+
+    def blob(self, digest: str) -> bytes:
+        """A piece of a file that a run left."""

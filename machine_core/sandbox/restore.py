@@ -1,31 +1,36 @@
 """Making a folder's entries again, exactly as they were recorded."""
 
 import os
+import shutil
 import stat
 from collections.abc import Callable, Mapping
 from functools import partial
 from urllib.parse import unquote_to_bytes
 
-from machine_core.records.files import FileState
+from machine_core.records.files import REMOVED, FileState
 from machine_core.sandbox.folder import Folder
 
 
 def restore(folder: Folder, changes: Mapping[str, FileState | None], blob: Callable[[str], bytes]) -> None:
-    """Only for a folder that no command has used. It holds no link, and none of the paths leads through one."""
+    """Only for a folder that no command has used. None of the paths leads through a link that it keeps."""
     if not changes:
         return
     root, owner = folder.descriptor, os.fstat(folder.descriptor)
-    present = {os.fsencode(entry.path): entry for entry in folder.entries()}
     changed = {unquote_to_bytes(path): state for path, state in changes.items()}
-    wanted = {path: state for path, state in changed.items() if state}
+    wanted = {path: state for path, state in changed.items() if state and state.mode != REMOVED}
 
-    for path in sorted(changed.keys() & present.keys(), reverse=True):  # a folder's contents before itself
-        if present[path].kind != "folder":
+    kept = set()
+    for path in sorted(changed):  # a link goes before a path through it is looked at
+        if not (entry := folder.entry(os.fsdecode(path))):
+            continue
+        if entry.kind != "folder":
             os.unlink(path, dir_fd=root)
-        elif not (path in wanted and stat.S_ISDIR(wanted[path].mode)):
-            os.rmdir(path, dir_fd=root)
+        elif path in wanted and stat.S_ISDIR(wanted[path].mode):
+            kept.add(path)
+        else:
+            shutil.rmtree(entry.path, dir_fd=root)
     for path in sorted(wanted):  # and so a hard link after its target
-        if not (stat.S_ISDIR(wanted[path].mode) and path in present and present[path].kind == "folder"):
+        if path not in kept:
             _make(root, path, wanted[path], blob)
         os.chown(path, owner.st_uid, owner.st_gid, dir_fd=root, follow_symlinks=False)
     for path, state in sorted(wanted.items(), reverse=True):  # last, since a mode may forbid writing

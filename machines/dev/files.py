@@ -1,19 +1,28 @@
 """Tools for files. A docstring is what the model is told, and a MachineError is what it reads when a call fails."""
 
 import difflib
+import posixpath
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import accumulate
 
 from machine_core import MachineError, Sandbox, tool
 
 MOST_LINES = 400
+MOST_CHARACTERS = 24_000
 LONGEST_LINE = 500
 
 
 @tool
 def list_files(sandbox: Sandbox, path: str = ".") -> str:
-    """List every file under a folder of the project."""
-    return shortened(sandbox.list(path), "List one folder at a time.") or "There are no files."
+    """List every file under a folder of the project. Where there are too many, its subfolders are only counted."""
+    names = sandbox.list(path)
+    if fitting(names) < len(names):
+        depth = len(posixpath.commonpath(names)) + 1
+        counts = Counter(name[: name.find("/", depth) + 1] or name for name in names)
+        names = [f"{name} ({count:,} files)" if name.endswith("/") else name for name, count in counts.items()]
+    return shortened(names, "List one folder at a time.") or "There are no files."
 
 
 @tool
@@ -25,7 +34,7 @@ def read_file(sandbox: Sandbox, path: str, first_line: int = 1) -> str:
     if not 1 <= first_line <= len(lines):
         raise MachineError(f"first_line must be from 1 to {len(lines)}, the last line of {path}.")
     numbered = [f"{number}\t{line}" for number, line in enumerate(lines[first_line - 1 :], first_line)]
-    return shortened(numbered, f"Go on with first_line={first_line + MOST_LINES}.")
+    return shortened(numbered, f"Go on with first_line={first_line + fitting(numbered)}.")
 
 
 @tool
@@ -36,6 +45,7 @@ def search_files(sandbox: Sandbox, text: str, path: str = ".") -> str:
     found = [
         f"{name}:{number}: {line}"
         for name, content in texts_under(sandbox, path)
+        if text.casefold() in content.casefold()
         for number, line in enumerate(lines_of(content), 1)
         if text.casefold() in line.casefold()
     ]
@@ -81,7 +91,12 @@ def lines_of(text: str) -> list[str]:
 
 def shortened(lines: list[str], advice: str) -> str:
     """Every later request pays for a tool's result again, so results are kept short."""
-    shown = [line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]} [cut]" for line in lines[:MOST_LINES]]
-    if len(lines) > MOST_LINES:
-        shown.append(f"[{len(lines) - MOST_LINES:,} more. {advice}]")
+    shown = [line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]} [cut]" for line in lines[: fitting(lines)]]
+    if more := len(lines) - len(shown):
+        shown.append(f"[{more:,} more. {advice}]")
     return "\n".join(shown)
+
+
+def fitting(lines: list[str]) -> int:
+    sizes = accumulate(min(len(line), LONGEST_LINE) for line in lines[:MOST_LINES])
+    return sum(size <= MOST_CHARACTERS for size in sizes)

@@ -12,6 +12,7 @@ machine = define_machine(
     model=model_from(__file__, "Qwen/Qwen3.6-35B-A3B"),
     tools=[list_files, read_file, search_files, edit_file, write_file, run_command],
     max_steps=30,
+    drop_old_results=True,
     rubric=rubric,
     evaluator={
         "works": hidden_tests(),

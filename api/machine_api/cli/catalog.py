@@ -23,7 +23,7 @@ HEADINGS = {
         "trace": ("trace:trace", "Export a run or a job as DSH or ATIF."),
         "grade": ("grading:grade", "Bring stored runs up to the present rubric."),
         "agree": ("grading:agree", "Set a grader against another, or against people's marks."),
-        "cases": ("cases:CASES", "Add cases: have a model draft them, or make them from runs."),
+        "cases": ("cases:CASES", "Add cases: have a model draft them, or make them from runs or git history."),
         "check-cases": ("cases:check_cases", "Find the cases that cannot tell a good run from a bad one."),
     },
     "Experiments": {

@@ -94,7 +94,8 @@ Limit = Annotated[int, Option(min=1, help="How many to list.")]
 @dataclass
 class CaseFlags(OptionGroup):
     file: Annotated[
-        Path | None, Option("--cases", help="JSON(L), CSV, YAML, xlsx or Parquet. By default, the machine's own.")
+        Path | None,
+        Option("--cases", help="JSON(L), CSV, YAML, xlsx, Parquet or Harbor tasks. Else its own."),
     ] = None
     held_out: Annotated[bool, Option("--holdout", help="Use the machine's held-out cases.")] = False
     limit: Annotated[int | None, Option(min=1, help="Only the first so many cases.")] = None

@@ -80,7 +80,7 @@ def parts_of(run: Run) -> list[Part | FileChange]:
     if run.expected is not None:
         expected = run.expected if isinstance(run.expected, str) else json.dumps(run.expected, ensure_ascii=False)
         parts.append(Part("expected", "Expected", expected))
-    return [*parts, *file_changes(run.files, run.files | run.file_changes)]
+    return [*parts, *file_changes(run.start_files, run.start_files | run.file_changes)]
 
 
 def _message(message: Message) -> Iterator[Part]:

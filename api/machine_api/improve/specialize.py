@@ -99,7 +99,7 @@ def _reused_have_hidden_tests(workspace: Workspace, parent: Manifest, slug: str 
         if file is None or file.parent != workspace.machines / name:
             missing = workspace.machines / name / ("holdout.json" if held_out else "cases.json")
             raise MachineError(f"There is no {missing} to reuse. Write it, or leave out --reuse-cases.")
-        sides.append(any(case.hidden or case.hidden_test for case in workspace.cases(name, held_out=held_out)))
+        sides.append(any(case.has_hidden_tests for case in workspace.cases(name, held_out=held_out)))
     if not all(sides) and (needing := hidden_test_criteria(parent)):
         raise MachineError(
             f"{name} inherits {needing[0]}, which needs hidden tests that its cases lack. "
@@ -112,7 +112,7 @@ def typical_cases(cases: list[Case]) -> list[Case]:
     """Three of the commonest shape, and of those first the small ones that have everything."""
 
     def shape(case: Case) -> tuple[bool, bool]:
-        return bool(case.files), case.expected is not None
+        return case.is_code, case.expected is not None
 
     ((usual, _),) = Counter(map(shape, cases)).most_common(1)
     typical = [case for case in cases if shape(case) == usual]

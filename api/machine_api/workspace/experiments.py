@@ -61,10 +61,10 @@ def machine_for(
     return adhoc(grader, model)
 
 
-def adhoc(grader: GraderName, model: str | None) -> Loaded:
-    code, instructions = _GRADERS[grader]
+def adhoc(grader: GraderName, model: str | None, instructions: str | None = None) -> Loaded:
+    code, usual = _GRADERS[grader]
     source = _SOURCE.format(name=ADHOC, model=model or DEFAULT_MODEL, grader=code)
-    files = {MACHINE_FILE: source, INSTRUCTIONS_FILE: instructions}
+    files = {MACHINE_FILE: source, INSTRUCTIONS_FILE: instructions or usual}
     return load_snapshot(revised(Snapshot(machine=ADHOC, files={}), files))
 
 

@@ -54,8 +54,11 @@ def suites_of(service: Service, job: Job) -> list[Suite]:
 
 def require_writable(junit: Path | None, out: Path | None) -> None:
     """Before the suite is paid for."""
-    if out and out.suffix.lower() not in WRITERS:
-        raise MachineError(f"--out {out}: end its name in .csv or .jsonl, or in .parquet.")
+    if out and (
+        out.suffix.lower() not in WRITERS or (out.suffix.lower() == ".json" and "pred" not in out.stem.lower())
+    ):
+        remedy = "end its name in .csv or .jsonl, or in .parquet. For SWE-bench, name it predictions.json"
+        raise MachineError(f"--out {out}: {remedy}.")
     if out and out.suffix.lower() == ".parquet":
         extra("pyarrow.parquet", "parquet")
     for path in filter(None, (junit, out)):
@@ -112,7 +115,19 @@ def _write_parquet(rows: Iterable[Row], path: Path) -> None:
     extra("pyarrow.parquet", "parquet").write_table(table, path)
 
 
-WRITERS = {".csv": _write_csv, ".jsonl": _write_json_lines, ".parquet": _write_parquet}
+def _write_predictions(rows: Iterable[Row], path: Path) -> None:
+    """As SWE-bench's harness reads them, which takes one for each instance."""
+    found: dict[str, Row] = {}
+    for row in rows:
+        if row["case"] in found and row["trial"] == 1:
+            raise MachineError("Predictions are of one suite, and this job has several. Name one of its suites.")
+        model = f"{row['machine']}__{row['model']}".replace("/", "__")
+        prediction = {"instance_id": row["case"], "model_name_or_path": model, "model_patch": row.get("patch", "")}
+        found.setdefault(row["case"], prediction)
+    path.write_text(json.dumps(list(found.values()), indent=2) + "\n", encoding="utf-8")
+
+
+WRITERS = {".json": _write_predictions, ".csv": _write_csv, ".jsonl": _write_json_lines, ".parquet": _write_parquet}
 
 
 def as_columns(rows: Iterable[Row]) -> dict[str, list[Any]]:
@@ -145,6 +160,7 @@ def _row(detail: RunDetail) -> Row:
         "scores": run.scores,
         "reasons": {name: score.reason for card in detail.scorecards[:1] for name, score in card.scores.items()},
         "metadata": detail.run.metadata if detail.run else {},
+        **({"patch": detail.run.patch} if detail.run and detail.run.patch else {}),
     }
 
 

@@ -21,6 +21,7 @@ AUTHOR_OUTPUT_TOKENS = 16_384  # reasoning counts too
 CASES_IN_A_BATCH = 3
 
 _LONGEST_PART = 12_000
+_NOT_SHOWN = {"id", "hidden_test", "environment", "harbor", "swe_bench"}
 _MOST_TAKEN = 30
 
 
@@ -77,7 +78,7 @@ def topics_request(brief: Brief) -> str:
 
 def cases_request(brief: Brief, child: Manifest, topic: str, batch: int, written: Sequence[Case]) -> str:
     example = brief.examples[0]
-    fields = [_prompt("code_fields")] if example.files else []
+    fields = [_prompt("code_fields")] if example.is_code else []
     if example.expected is not None:
         fields.insert(0, "- `expected`: the right answer, in the form that the parent's case has. Work it out twice.")
     if example.metadata:
@@ -107,7 +108,7 @@ def _described(machine: Manifest, example: Case) -> str:
         "instructions": machine.instructions,
         "tools": _listed(tools) or "None.",
         "criteria": _listed(criteria),
-        "case-of-the-parent": example.model_dump_json(exclude={"id", "hidden_test"}, exclude_defaults=True, indent=1),
+        "case-of-the-parent": example.model_dump_json(exclude=_NOT_SHOWN, exclude_defaults=True, indent=1),
     }
     return "\n\n".join(_tagged(tag, text) for tag, text in parts.items())
 

@@ -29,7 +29,7 @@ class Brief(Record):
     @property
     def has_hidden_tests(self) -> bool:
         """Whether the child's cases will."""
-        return bool(self.examples[0].files) if self.reused_have_hidden_tests is None else self.reused_have_hidden_tests
+        return self.examples[0].is_code if self.reused_have_hidden_tests is None else self.reused_have_hidden_tests
 
     def child_name(self, slug: str) -> str:
         return f"{self.parent.name}/{slug}"

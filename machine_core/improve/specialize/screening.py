@@ -44,6 +44,8 @@ def drafted_in(reply: str) -> list[dict[str, Any]]:
 
 def screened(item: dict[str, Any], example: Case) -> Case:
     """The case, if it has the example's shape and keeps the rules."""
+    if item.get("environment"):  # its build would run with the network
+        raise Unusable("It names an environment, which only a person may give a case.")
     try:
         (case,) = parse_cases([{field: item[field] for field in _FIELDS if field in item}])
     except MachineError as error:
@@ -60,7 +62,7 @@ def _flaws(case: Case, example: Case) -> Iterator[str]:
         yield "It has no expected answer."
     if _is_number(example.expected) and not _is_number(case.expected):
         yield "Its expected answer is not a number, as the parent's are."
-    if not example.files:
+    if not example.is_code:
         if case.files or case.test or case.solution or case.hidden:
             yield "It is a code case, and the parent's are not."
         return

@@ -3,7 +3,7 @@
 import os
 import resource
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +13,13 @@ from machine_core.sandbox.folder import MOUNT_POINT
 from machine_core.sandbox.limits import Limits
 
 SCRATCH_MOUNTS = ("/tmp", "/dev/shm")
+HOSTS = Path(__file__).with_name("hosts")
 
 _NOBODY = 65534
 _LINKS = "/run/programs"
 _OPEN_FILES = 4096
 _UNTOUCHED_MEMORY = 4096 * MIB  # runtimes map far more than they use
-_ENVIRONMENT = {
+USUAL_VARIABLES = {
     "HOME": "/tmp",
     "USER": "sandbox",
     "LANG": "C.UTF-8",
@@ -31,7 +32,7 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 # Say that the sandbox stands, then wait for the word to start. If memory runs out, the kernel kills this first.
-_HANDSHAKE = '{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null; echo; read go && exec "$@"'
+HANDSHAKE = '{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null; echo; read go && exec "$@"'
 
 
 class User(NamedTuple):
@@ -80,15 +81,24 @@ def command_line(
             for part in ("--perms", "1777", "--size", str(limits.disk_bytes), "--tmpfs", at)
         ),
         *_read_only(programs),
-        *("--ro-bind", str(Path(__file__).with_name("hosts")), "/etc/hosts"),
+        *("--ro-bind", str(HOSTS), "/etc/hosts"),
         *folder_options,
         *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", MOUNT_POINT, "--"),
         *demotion,
-        *("prlimit", "--core=0", f"--nproc={limits.processes}", f"--fsize={limits.disk_bytes}"),
-        f"--nofile={min(_OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])}",
-        f"--data={limits.memory_bytes + _UNTOUCHED_MEMORY}",
-        *("--", "sh", "-c", _HANDSHAKE if with_input else f"{_HANDSHAKE} </dev/null", "sandbox", command, *args),
+        *("prlimit", f"--nproc={limits.processes}", *resource_limits(limits)),
+        *("--", "sh", "-c", HANDSHAKE if with_input else f"{HANDSHAKE} </dev/null", "sandbox", command, *args),
     ]
+
+
+def resource_limits(limits: Limits) -> list[str]:
+    """As options of prlimit."""
+    open_files = min(_OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    data = limits.memory_bytes + _UNTOUCHED_MEMORY
+    return ["--core=0", f"--fsize={limits.disk_bytes}", f"--nofile={open_files}", f"--data={data}"]
+
+
+def as_options(variables: Mapping[str, str]) -> list[str]:
+    return [part for name, value in variables.items() for part in ("--setenv", name, value)]
 
 
 def _identity(owner: User) -> tuple[list[str], list[str]]:
@@ -105,8 +115,8 @@ def _identity(owner: User) -> tuple[list[str], list[str]]:
 
 def _environment(programs: Programs) -> list[str]:
     path = ":".join([_LINKS, *map(str, programs.search_path), SYSTEM_PATH])
-    variables = _ENVIRONMENT | programs.environment | {"PATH": path}
-    return ["--clearenv", *(part for name, value in variables.items() for part in ("--setenv", name, value))]
+    variables = USUAL_VARIABLES | programs.environment | {"PATH": path}
+    return ["--clearenv", *as_options(variables)]
 
 
 def _read_only(programs: Programs) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from machine_core.records.text import excerpt
 from machine_core.sandbox.backend import SandboxFault
-from machine_core.sandbox.bubblewrap.command_line import User
+from machine_core.sandbox.bubblewrap.command_line import User, as_options
 from machine_core.sandbox.bubblewrap.process import SandboxProcess
 from machine_core.sandbox.folder import Folder
 from machine_core.sandbox.protocol import CommandResult, Hosting
@@ -18,9 +18,8 @@ from machine_core.sandbox.protocol import CommandResult, Hosting
 HOME = "/tmp/home"
 
 
-def hosting_options(hosting: Hosting | None) -> list[str]:
-    variables = {"HOME": HOME, **hosting.variables} if hosting else {}
-    return [part for name, value in variables.items() for part in ("--setenv", name, value)]
+def hosting_options(hosting: Hosting | None, home: str = HOME) -> list[str]:
+    return as_options({"HOME": home, **hosting.variables} if hosting else {})
 
 
 def run_watched(
@@ -30,11 +29,12 @@ def run_watched(
     timeout: float,
     most_output: int,
     excess: Callable[[], str | None],
+    home_inside: str = HOME,
 ) -> CommandResult:
     if not hosting:
         return process.run(timeout, most_output, excess)
-    home = Path(f"{process.root}{HOME}")
-    home.mkdir()
+    home = Path(f"{process.root}{home_inside}")
+    home.mkdir(exist_ok=True)
     os.chown(home, *user)
     with closing(Folder(str(home))) as folder:
         for path, content in hosting.home.items():
@@ -45,15 +45,22 @@ def run_watched(
     )
 
 
+def allow_low_ports(process: SandboxProcess) -> None:
+    """As a container engine does, since an image's services expect port 80."""
+    _in_network(process, "low-ports", subprocess.DEVNULL)
+
+
 def _listen_inside(process: SandboxProcess, port: int) -> socket.socket:
-    """In a process of its own, since one with threads cannot enter a user namespace."""
-    script, network = Path(__file__).with_name("listener.py"), process.root.parent / "ns/net"
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        made = subprocess.run(
-            [sys.executable, "-I", "-S", script, network, str(port)], stdin=theirs.fileno(), capture_output=True
-        )
-        if made.returncode:
-            complaint = excerpt(made.stderr.decode(errors="replace")[-200:], 200)
-            raise SandboxFault(f"The gateway could not listen in the sandbox: {complaint}")
+        _in_network(process, str(port), theirs.fileno())
         return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+
+
+def _in_network(process: SandboxProcess, task: str, stdin: int) -> None:
+    """In a process of its own, since one with threads cannot enter a user namespace."""
+    script, network = Path(__file__).with_name("listener.py"), process.root.parent / "ns/net"
+    made = subprocess.run([sys.executable, "-I", "-S", script, network, task], stdin=stdin, capture_output=True)
+    if made.returncode:
+        complaint = excerpt(made.stderr.decode(errors="replace")[-200:], 200)
+        raise SandboxFault(f"A port could not be opened in the sandbox: {complaint}")

@@ -23,5 +23,8 @@ if __name__ == "__main__":
     if not os.path.sameopenfile(owner, os.open("/proc/self/ns/user", os.O_RDONLY)):
         _enter(owner)
     _enter(network)
+    if sys.argv[2] == "low-ports":  # or let the sandbox's own programs listen on any
+        os.write(os.open("/proc/sys/net/ipv4/ip_unprivileged_port_start", os.O_WRONLY), b"0")
+        sys.exit()
     listening = socket.create_server(("127.0.0.1", int(sys.argv[2])), backlog=128)
     socket.send_fds(socket.socket(fileno=0), [b"."], [listening.fileno()])

@@ -91,7 +91,8 @@ def ready_process(command_line: Sequence[str]) -> Iterator[SandboxProcess]:
     from_bubblewrap, to_us = os.pipe()
     with os.fdopen(from_bubblewrap, "rb") as info:
         try:
-            bubblewrap = _spawn([command_line[0], "--info-fd", str(to_us), *command_line[1:]], to_us)
+            at = next(place for place, word in enumerate(command_line, 1) if Path(word).name == "bwrap")
+            bubblewrap = _spawn([*command_line[:at], "--info-fd", str(to_us), *command_line[at:]], to_us)
         finally:
             os.close(to_us)
         with bubblewrap:

@@ -25,6 +25,8 @@ _SYSTEM = (
 )
 _RUNTIMES = ("node", "npm", "npx", "julia")  # scripts start these without naming them in the command
 _WORD = re.compile(r"(?<![\w./+-])\w[\w.+-]*(?![\w./+-])")
+_PATH = re.compile(r"(?<![\w./+-])/[\w./+-]+")
+_PYTHON_OR_PYTEST = re.compile(r"/.*/bin/(python[\d.]*|pytest)")
 _MOST_WORDS = 200
 
 
@@ -43,6 +45,8 @@ def programs_for(command: str, args: Sequence[str]) -> Programs:
     found = {name: program for name in sorted(names) if (program := _find(name, os.environ.get("PATH", "")))}
     extra = _extra_folders()
     installations = [folder for program in found.values() for folder in _installation(program)]
+    named = _PATH.findall(" ".join(args))[:_MOST_WORDS] if words else []
+    installations += [folder for path in {command, *named} for folder in _named_python(path)]
     return Programs(
         folders=_outermost([*_system_folders(), *_python_folders(), *installations, *extra]),
         links=found | {name: Path(sys.executable) for name in ("python", "python3") if not _is_this_python(name)},
@@ -53,10 +57,21 @@ def programs_for(command: str, args: Sequence[str]) -> Programs:
     )
 
 
+def _named_python(path: str) -> list[Path]:
+    """The code folders of a Python that is named by its full path, and of the one that its venv was made from."""
+    if not (_PYTHON_OR_PYTEST.fullmatch(path) and os.access(path, os.X_OK)) or is_system(Path(path).parent):
+        return []
+    python = Path(os.path.normpath(path))
+    python = python.with_name("python") if python.name == "pytest" else python
+    settings = [file for file in [python.parents[1] / "pyvenv.cfg"] if file.exists()]
+    programs = [program for program in (python, *_links_to(python)) if not is_system(program.parent)]
+    return [*settings, *(folder for program in programs for folder in _installation(program))]
+
+
 @lru_cache(maxsize=1024)
 def _comes_with_python(name: str) -> bool:
     folder = Path(sys.executable).parent
-    return name in ("python", "python3") or (not _is_system(folder) and shutil.which(name, path=folder) is not None)
+    return name in ("python", "python3") or (not is_system(folder) and shutil.which(name, path=folder) is not None)
 
 
 def _is_this_python(name: str) -> bool:
@@ -64,7 +79,7 @@ def _is_this_python(name: str) -> bool:
     return beside.exists() and beside.samefile(sys.executable)
 
 
-def _is_system(path: Path) -> bool:
+def is_system(path: Path) -> bool:
     return any(path.resolve().is_relative_to(folder) for folder in _SYSTEM)
 
 
@@ -97,8 +112,8 @@ def _find(name: str, search_path: str) -> Path | None:
     for folder in filter(os.path.isabs, search_path.split(os.pathsep)):
         if found := shutil.which(name, path=folder):
             program = Path(found).resolve()
-            if _is_system(Path(folder)):
-                return None if _is_system(program) else program
+            if is_system(Path(folder)):
+                return None if is_system(program) else program
             if name == "julia" and (program.name == "julialauncher" or program.with_name("juliaup").exists()):
                 return _juliaup_default()
             if _installation(program):

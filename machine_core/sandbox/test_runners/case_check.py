@@ -3,8 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from machine_core.records.case import Case, Command
+from machine_core.records.faults import GraderFault
 from machine_core.records.paths import tree_problem
-from machine_core.sandbox.protocol import Sandboxes
+from machine_core.sandbox.backend import SetupCommandFailed
+from machine_core.sandbox.protocol import Environments, Sandboxes
+from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
 from machine_core.sandbox.test_runners.project import is_named_as_test, is_test_file, project_under_test
 from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, run_tests
 
@@ -19,8 +22,15 @@ class _Unfit(Exception):
     """The reason to discard the case."""
 
 
-def check_case(case: Case, sandboxes: Sandboxes, timeout: float = TEST_SECONDS) -> str | None:
+def check_case(
+    case: Case, sandboxes: Sandboxes, timeout: float = TEST_SECONDS, environments: Environments | None = None
+) -> str | None:
     """The reason to discard the case, if there is one. Raises `NoIsolation` where its tests cannot be run."""
+    if case.environment and environments and (case.has_hidden_tests or case.test or case.solution):
+        try:
+            return _flaw_in_environment(EnvironmentTests(case, case.environment, environments))
+        except (GraderFault, MissingProgram, SetupCommandFailed) as unfit:
+            return str(unfit)
     if not (case.files or case.solution or case.hidden or case.test or case.hidden_test):
         return None
     if reason := next(_flaws(case), None):
@@ -29,6 +39,29 @@ def check_case(case: Case, sandboxes: Sandboxes, timeout: float = TEST_SECONDS) 
         _Experiment(case, sandboxes, timeout).run()
     except (_Unfit, MissingProgram) as unfit:
         return str(unfit)
+    return None
+
+
+def _flaw_in_environment(tests: EnvironmentTests) -> str | None:
+    case = tests.case
+    if problem := tree_problem({*case.files, *case.solution, *case.hidden}):
+        return f"The path {problem}."
+    if not case.has_hidden_tests:
+        return "It has no hidden tests, so every run would pass. Add `hidden` or `hidden_test`."
+    if not tests.has_solution:
+        return "It has no reference solution. Add `solution`, or a task's solution/solve.sh."
+    if both := case.solution.keys() & case.hidden.keys():
+        return f"The solution changes the test file {min(both)!r}."
+    for repeat in range(REPEATS):
+        if (after := tests.with_solution()).score < 1:
+            flaw = "differ between repeats" if repeat else "fail"
+            return after.doubt or f"The hidden tests {flaw} after the fix: {after.summary}.\n{after.output}".strip()
+        if (before := tests.with_changes({})).score == 1:
+            return (
+                "The hidden tests differ between repeats." if repeat else "The hidden tests pass on the unfixed source."
+            )
+        if before.timed_out:
+            return f"The hidden tests time out before the fix ({tests.environment.test_seconds:g} s)."
     return None
 
 

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
 from machine_core.records.case import Case
@@ -16,11 +16,29 @@ _RUNNER_MODULES = sys.stdlib_module_names | {
     *("sitecustomize", "usercustomize"),
     *("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments"),
 }
+_INSTALLED = frozenset({".git", ".venv", "venv", "site-packages", "node_modules", "__pycache__"})
 _RECIPES = {"npm": ("package.json", ".npmrc"), "make": ("GNUmakefile", "makefile", "Makefile")}
 
 
 def is_named_as_test(path: str) -> bool:
     return bool(_TEST_NAME.fullmatch(PurePosixPath(path).name))
+
+
+def is_part_of_tests(path: str) -> bool:
+    *folders, name = path.split("/")
+    return is_named_as_test(path) or name == "conftest.py" or not _TEST_FOLDERS.isdisjoint(folders)
+
+
+def could_sway_tests(path: str, case: Case, hidden: Collection[str]) -> bool:
+    """For a file or folder in an environment, whose other files we do not know."""
+    parts = path.split("/")
+    if is_test_file(path, case) or parts[-1] in _SHARED_SETTINGS | _TEST_FOLDERS or path.endswith((".pth", ".pyc")):
+        return True
+    if any(_RUNNER_SETTINGS.fullmatch(part) or part in _INSTALLED for part in parts):
+        return True
+    if any(test and path in _RECIPES.get(test.command, ()) for test in (case.test, case.hidden_test)):
+        return True
+    return path not in case.files and _shadows(path, case, {"", "src", *(one.rpartition("/")[0] for one in hidden)})
 
 
 def is_test_file(path: str, case: Case) -> bool:

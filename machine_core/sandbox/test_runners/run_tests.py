@@ -3,9 +3,10 @@
 import re
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from machine_core.records.base import Record
 from machine_core.records.case import Command
@@ -38,30 +39,67 @@ class RunnerResult:
     timed_out: bool
     has_report: bool
     not_found: frozenset[str] = frozenset()  # the modules that it says it could not import
+    skipped: int = 0
+    outcomes: Mapping[str, str] = field(default_factory=dict)  # "passed", "failed" or "skipped", by each test's name
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Of the tests of a case in an environment."""
+
+    score: float
+    summary: str
+    output: str = ""
+    timed_out: bool = False
+    skipped: int = 0
+    doubt: str | None = None  # why the score may say nothing of the work
 
 
 class _Report(Record):
     passed: int = 0
     failed: int = 0
     skipped: int = 0
+    outcomes: dict[str, Literal["passed", "failed", "skipped"]] = Field(default_factory=dict)
 
 
 def run_tests(test: Command, files: Mapping[str, str], sandboxes: Sandboxes, timeout: float) -> RunnerResult:
+    with sandboxes(overlaid(files, invocation_of(test, files, "").files)) as sandbox:
+        return run_tests_in(sandbox, test, files, timeout)
+
+
+def run_tests_in(
+    sandbox: Sandbox,
+    test: Command,
+    files: Mapping[str, str],
+    timeout: float,
+    *,
+    in_environment: bool = False,
+    runner: str | None = None,
+) -> RunnerResult:
+    """`files` are those that we know of it. An environment has many more, so its skips are the caller's to judge."""
     report_name = f".machine-test-report-{secrets.token_hex(8)}"
-    invocation = invocation_of(test, files, report_name)
-    with sandboxes(overlaid(files, invocation.files)) as sandbox:
-        result = sandbox.exec(invocation.command, invocation.args, timeout=timeout)
-        if result.exit_code == _NOT_FOUND:
-            _require_program(invocation, sandbox)
-        report = _read_report(sandbox, report_name)
-    may_skip = any(_ASKS_TO_SKIP.search(text) for path, text in files.items() if is_named_as_test(path))
+    invocation = invocation_of(test, files, report_name, in_environment=in_environment, runner=runner)
+    for path, text in invocation.files.items() if in_environment else ():
+        sandbox.write(path, text)
+    result = sandbox.exec(invocation.command, invocation.args, timeout=timeout)
+    if result.exit_code == _NOT_FOUND:
+        _require_program(invocation, sandbox)
+    report = _read_report(sandbox, report_name)
+    tests = (text for path, text in files.items() if is_named_as_test(path))
+    may_skip = in_environment or any(map(_ASKS_TO_SKIP.search, tests))
     failure = f"timed out after {timeout:g} s" if result.timed_out else _failure(invocation, result, report, may_skip)
     success = f"{plural(report.passed, 'test')} passed" if report else "the command exited with 0"
-    output = printable(f"{result.stdout.strip()}\n{result.stderr.strip()}".strip()[-_QUOTED_CHARACTERS:])
     not_found = frozenset(_MODULE_NOT_FOUND.findall(result.stdout + result.stderr))
     if report and report.skipped:
         not_found |= {name for text in files.values() for name in _SKIPS_WITHOUT.findall(text)}
-    return RunnerResult(not failure, failure or success, output, result.timed_out, report is not None, not_found)
+    summary, output, totals = failure or success, end_of_output(result), report or _Report()
+    return RunnerResult(
+        not failure, summary, output, result.timed_out, report is not None, not_found, totals.skipped, totals.outcomes
+    )
+
+
+def end_of_output(result: CommandResult) -> str:
+    return printable(f"{result.stdout.strip()}\n{result.stderr.strip()}".strip()[-_QUOTED_CHARACTERS:])
 
 
 def _failure(invocation: Invocation, result: CommandResult, report: _Report | None, may_skip: bool) -> str | None:
@@ -86,8 +124,14 @@ def _read_report(sandbox: Sandbox, name: str) -> _Report | None:
 
 def _require_program(invocation: Invocation, sandbox: Sandbox) -> None:
     """Exit code 127 says that a program is missing, but the code under test can say so too."""
-    if invocation.runner == "pytest":
-        name, found = "pytest", sandbox.exec("python", ["-P", "-c", "import pytest"])
+    if invocation.python:
+        python, *words = invocation.python
+        if not words and sandbox.exec(python, ["-c", ""]).exit_code:
+            raise MissingProgram(
+                f"The test command needs {python!r}, which the sandbox lacks. Install it where tests run."
+            )
+        probe = f"import sys; del sys.path[0]; import {invocation.runner}"
+        name, found = invocation.runner, sandbox.exec(python, [*words, "-c", probe])
     elif "/" in invocation.command:
         return
     else:

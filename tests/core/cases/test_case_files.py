@@ -216,7 +216,7 @@ def test_utf_8_is_never_taken_for_anything_else(save, text, declaration):
 def test_a_path_that_is_no_file(tmp_path):
     with pytest.raises(NotFound, match="no such file"):
         read_cases(tmp_path / "cases.json")
-    with pytest.raises(MachineError, match="cannot be read"):
+    with pytest.raises(MachineError, match="holds no task"):
         read_cases(tmp_path)
 
 

@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 
 FILES = [Path(__file__).with_name(name) for name in ("test_sandbox.py", "test_programs.py", "test_hosting.py")]
+GROUPS = {"plain": FILES, "environments": [Path(__file__).with_name("test_environments.py")]}
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the sandbox tests already run as an ordinary user")
-def test_the_sandbox_tests_pass_for_an_ordinary_user():
+@pytest.mark.parametrize("group", GROUPS)
+def test_the_sandbox_tests_pass_for_an_ordinary_user(group):
     # Python and the checkout may lie in root's home, so the child gets a view in which it can reach them.
     home, needed = Path.home(), {Path(sys.base_prefix).resolve(), Path(sys.prefix), Path(__file__).parents[3]}
     view = ["--dev-bind", "/", "/", "--tmpfs", home]
@@ -21,8 +23,10 @@ def test_the_sandbox_tests_pass_for_an_ordinary_user():
     step_down = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-caps=-all"]
     with tempfile.TemporaryDirectory() as folder:
         os.chown(folder, 65534, 65534)
-        tests = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={folder}/t", *FILES]
+        tests = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={folder}/t"]
+        tests += GROUPS[group]
         environment = {"PATH": os.environ["PATH"], "HOME": folder, "TMPDIR": folder}
+        environment |= {name: value for name, value in os.environ.items() if name.startswith("MACHINE_TEST_")}
         result = subprocess.run(["bwrap", *view, *step_down, *tests], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr
     assert "skipped" not in result.stdout

@@ -19,6 +19,7 @@ from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
 from machine_core.sandbox.backend import sandbox_backend
 from machine_core.sandbox.protocol import InspectableSandbox
+from machine_workers.runtime.environments import AttemptEnvironments
 from machine_workers.runtime.host import Host
 from machine_workers.runtime.meter import LedgerMeter, Payer
 from machine_workers.store.runs import runs
@@ -75,6 +76,13 @@ class Attempt:
 
     def sandbox(self, files: Mapping[str, str]) -> AbstractContextManager[InspectableSandbox]:
         return sandbox_backend().open(files, self._command_slot)
+
+    @cached_property
+    def environments(self) -> AttemptEnvironments:
+        def announce(line: str) -> None:
+            self.emit("environment.building", line=line)
+
+        return AttemptEnvironments(self.host.database, self.meter, self._command_slot, announce)
 
     @contextmanager
     def _command_slot(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ from machine_core.records.steps import StepCursor
 from machine_core.sandbox.file_states import FileTracker, blobs_of
 from machine_core.sandbox.protocol import InspectableSandbox
 from machine_workers.runtime.attempt import Attempt
-from machine_workers.store.runs import blobs, shared_parts
+from machine_workers.store.runs import shared_parts
 from machine_workers.store.runs.runs import Origin, RunRows
 from machine_workers.store.scheduling import tasks
 from machine_workers.store.scheduling.tasks import NewStep, TaskProgress
@@ -34,11 +34,7 @@ class Journal:
         self._named_blobs = blobs_of(run.sides)
 
     def track(self, side: Run, sandbox: InspectableSandbox) -> FileTracker:
-        def blob(digest: str) -> bytes:
-            with self._attempt.host.database.read() as tx:
-                return blobs.get(tx, digest)
-
-        return FileTracker(side, sandbox, blob)
+        return FileTracker(side, sandbox, self._attempt.environments.blob)
 
     def catch_up(self) -> None:
         """Before a call: write whatever is not written yet, such as a reply that did not end the run after all."""

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from machine_api import formats
+from machine_api.cli.commands.git_cases import from_git
 from machine_api.cli.following import run_job
 from machine_api.cli.shell import CaseFlags, Detach, Exit, ModelFlags, Shell
 from machine_api.cli.views import new_cases
@@ -42,7 +43,8 @@ def check_cases(
     if not (cases.file or cases.held_out) and shell.workspace.case_file(name, held_out=True):
         held_out = shell.client.read_cases(name, replace(cases.choice, held_out=True))
         found += [case.model_copy(update={"id": f"holdout/{case.id}"[:MAX_CASE_ID_LENGTH]}) for case in held_out]
-    spec = CheckCasesSpec(cases=shell.client.upload_cases(found))
+    environment = shell.workspace.environment_of(name) if name else None
+    spec = CheckCasesSpec(cases=shell.client.upload_cases([case.within(environment) for case in found]))
     return present(shell, run_job(shell, spec, JobOptions(concurrency=concurrency), detach=detach))
 
 
@@ -84,4 +86,4 @@ def from_runs(
     shell.terminal.document(document)
 
 
-CASES = {"draft": draft, "from-runs": from_runs, "check": check_cases}
+CASES = {"draft": draft, "from-runs": from_runs, "from-git": from_git, "check": check_cases}

@@ -31,7 +31,7 @@ def converse(
     loaded = shell.workspace.load(name)
     conversation = Conversation(shell.client, loaded, flags.options)
     chosen = _case(shell.workspace, loaded.machine.name, case)
-    if grade and (chosen.hidden or chosen.hidden_test):
+    if grade and chosen.has_hidden_tests:
         raise MachineError(f"The case has hidden tests, which only a suite runs: machine suite {loaded.machine.name}")
     shell.terminal.note(f"Brief: {chosen.input}")
     fault = None

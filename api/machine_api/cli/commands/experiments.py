@@ -62,7 +62,9 @@ def diff(
 def results(
     shell: Shell,
     job: JobId,
-    out: Annotated[Path | None, Option(help="A .csv, .jsonl or .parquet file, for a row a run.")] = None,
+    out: Annotated[
+        Path | None, Option(help="A .csv, .jsonl or .parquet file, or SWE-bench's predictions.json.")
+    ] = None,
     by: By = None,
 ) -> None:
     """Of a suite, or of every suite in a matrix, a family or a comparison."""

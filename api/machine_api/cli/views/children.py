@@ -24,7 +24,7 @@ def specialized(shell: Shell, job: Job, result: Specialized | None, verbose: boo
     added = {name: criterion for name, criterion in child.criteria.items() if name not in inherited}
     held_out = workspace.cases(child.name, held_out=True)
     notices = [*result.doubts, power_notice(len(held_out), workspace.config.defaults.trials)]
-    if (needing := hidden_test_criteria(child)) and not any(case.hidden or case.hidden_test for case in held_out):
+    if (needing := hidden_test_criteria(child)) and not any(case.has_hidden_tests for case in held_out):
         notices.append(Caution(f"the cases have no hidden tests, so {needing[0]} gives every run 1."))
     where = f" --workspace {shlex.quote(str(shell.folder))}" if shell.folder else ""
     commands = [f"machine {verb} {child.name}{where}" for verb in ("approve", "suite", "train")]

@@ -106,7 +106,7 @@ def _trajectory(terminal: Terminal, run: Run) -> None:
     if run.file_changes:
         terminal.heading("files")
         for path, text in run.file_changes.items():
-            terminal.line(f"{'deleted' if text is None else 'changed' if path in run.files else 'added'} {path}")
+            terminal.line(f"{'deleted' if text is None else 'changed' if path in run.start_files else 'added'} {path}")
 
 
 def _message(terminal: Terminal, message: Message) -> None:

@@ -9,7 +9,8 @@ from machine_workers.store.scheduling import results
 def case_check(attempt: Attempt, spec: CheckCasesSpec) -> CheckedCase:
     case = attempt.case
     assert case
-    return CheckedCase(id=case.id, input=case.input, reason=check_case(case, attempt.sandbox))
+    reason = check_case(case, attempt.sandbox, environments=attempt.environments)
+    return CheckedCase(id=case.id, input=case.input, reason=reason)
 
 
 def conclude(attempt: Attempt, spec: CheckCasesSpec) -> CaseCheckReport:

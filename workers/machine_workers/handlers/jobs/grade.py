@@ -61,8 +61,9 @@ def grade(attempt: Attempt, manifest: Manifest, run: Run, origin: Origin, earlie
             scorecard.judges.append(route.model)
         return attempt.model(route, clock, scorecard.requests.append)
 
+    case = attempt.case and attempt.case.within(machine.environment)
     try:
-        fill(scorecard, machine, Grading(run, machine.intent, attempt.case, judge_model, attempt.sandbox))
+        fill(scorecard, machine, Grading(run, machine.intent, case, judge_model, attempt.sandbox, attempt.environments))
     finally:
         note()
     if scorecard.fault:

@@ -22,6 +22,7 @@ from machine_core.records.messages import AssistantMessage, Message, ToolResult
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
 from machine_core.records.text import excerpt
+from machine_core.sandbox.environments.patch import recorded
 from machine_workers.handlers.jobs.grade import grade
 from machine_workers.runtime import tool_checks
 from machine_workers.runtime.attempt import Attempt, TaskFailed
@@ -76,6 +77,7 @@ def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:
 def _make(attempt: Attempt, spec: SuiteSpec, case: Case, run: Run, origin: Origin) -> None:
     loaded, routing = attempt.loaded(spec.machine.snapshot), attempt.job.routing
     clock, deadline = Stopwatch.continuing(run), attempt.host.settings.run_timeout
+    deadline = (case.harbor and case.harbor.agent_seconds) or deadline
     run.error = None
     if (here := loaded.manifest.agent) and (asked := spec.machine.agent) and here.installed != asked.installed:
         raise PauseJob(f"The job is to measure {asked.title}, but a worker has {here.installed}. Install the same.")
@@ -96,7 +98,12 @@ def _make(attempt: Attempt, spec: SuiteSpec, case: Case, run: Run, origin: Origi
         if route.weights:
             model = TokenKeeper(model, attempt.host.batches, run.id)
         tool_checks.take_back_failed_call(attempt, own)
-        with sandbox_for(machine, own, attempt.sandbox) as sandbox:
+        environment = (case.environment or machine.environment) if own is run and machine.uses_files else None
+        with (
+            recorded(own, attempt.environments.open(environment, own.files))
+            if environment
+            else sandbox_for(machine, own, attempt.sandbox)
+        ) as sandbox:
             files = journal.track(own, sandbox) if sandbox else None
             file_tools = {tool.name for tool in machine.tools if tool.sandbox_parameters}
 
@@ -112,6 +119,8 @@ def _make(attempt: Attempt, spec: SuiteSpec, case: Case, run: Run, origin: Origi
             check_in, save_files = partial(attempt.meter.wait, 0), partial(journal.write, files)
             context = RunContext(machine, own, model, toolbox, on_message, deadline, check_in, save_files)
             yield Side(agent_for(route), context)
+            if environment:  # it is graded from these, however its agent ended
+                save_files()
 
     try:
         with side(loaded.machine, run) as main:

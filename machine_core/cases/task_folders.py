@@ -1,0 +1,153 @@
+"""Harbor's task folders, which Terminal-Bench uses since its version 2."""
+
+import os
+import tomllib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ByteSize, Field, ValidationError
+
+from machine_core.cases.decoding import read_text
+from machine_core.cases.errors import CaseFileError, quoted
+from machine_core.cases.json_format import Node
+from machine_core.records.archives import pack
+from machine_core.records.base import Record
+from machine_core.records.environment import DOWNLOADS
+from machine_core.records.errors import describe
+from machine_core.records.notices import Caution
+from machine_core.records.text import plural, printable
+
+_MARKS = ("task.toml", "task.yaml")
+_USUAL_SECONDS = 600
+
+
+class _Phase(Record):
+    timeout_sec: float | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+    environment: dict[str, Any] | None = None
+
+
+class _Container(Record):
+    docker_image: str | None = None
+    workdir: str | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+    build_timeout_sec: float = _USUAL_SECONDS
+    memory_mb: int = 2048
+    storage_mb: int = 10240
+    memory: ByteSize | None = None  # as in "2G", before there was memory_mb
+    storage: ByteSize | None = None
+    gpus: int = 0
+    os: str = "linux"
+    skills_dir: str | None = None
+    mcp_servers: list[dict[str, Any]] = Field(default_factory=list)
+
+
+class _Task(Record):
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    agent: _Phase = Field(default_factory=_Phase)
+    verifier: _Phase = Field(default_factory=_Phase)
+    environment: _Container = Field(default_factory=_Container)
+    steps: list[Any] = Field(default_factory=list)
+
+
+class _Refused(Exception):
+    """What the task needs, and we cannot give."""
+
+
+def task_cases(folder: Path, notify: Callable[[str], None] | None) -> list[Node]:
+    """One task, or all that lie under the folder. Those that we cannot run are named, and left out."""
+    rows, refused, downloading = [], [], []
+    for task in _tasks_under(folder):
+        name = task.resolve().name if task == folder else task.relative_to(folder).as_posix()
+        try:
+            rows.append({"id": name, **_row(task.absolute())})
+            downloading += [name] * bool(DOWNLOADS.search(read_text(task / "tests/test.sh")))
+        except _Refused as need:
+            refused.append(f"\n  {name}: {need}")
+    left_out = printable(f"{plural(len(refused), 'task')} cannot run here:{''.join(refused)}")
+    if refused and not (rows and notify):
+        raise CaseFileError(left_out)
+    if not rows:
+        raise CaseFileError("this folder holds no task.toml. Name a file of cases, or a folder of Harbor tasks.")
+    if notify and refused:
+        notify(Caution(f"{left_out}\nThe figures are of the other {len(rows):,}."))
+    if notify and downloading:
+        remedy = "Tests have no network, so install what they need in the Dockerfile."
+        notify(Caution(f"tests/test.sh downloads in {quoted(*downloading)}. {remedy}"))
+    return [Node(row, 0) for row in rows]
+
+
+def _tasks_under(folder: Path) -> Iterator[Path]:
+    for path, subfolders, files in os.walk(folder):
+        is_task = any(mark in files for mark in _MARKS)
+        subfolders[:] = [] if is_task else sorted(name for name in subfolders if not name.startswith("."))
+        if is_task:
+            yield Path(path)
+
+
+def _row(folder: Path) -> dict[str, Any]:
+    if not (file := folder / "task.toml").exists():
+        raise _Refused("it is in Terminal-Bench 1's format. Convert it with `harbor tasks migrate`")
+    try:
+        task = _Task.model_validate(tomllib.loads(read_text(file)))
+    except (tomllib.TOMLDecodeError, ValidationError) as error:
+        raise CaseFileError(f"{file} is not valid ({describe(error)}). Correct it.") from None
+    if needs := list(_needs(task, folder)):
+        raise _Refused(f"it needs {', and '.join(needs)}")
+    box, dockerfile = task.environment, folder / "environment/Dockerfile"
+    for needed in ("instruction.md", "tests/test.sh", *([] if box.docker_image else ["environment/Dockerfile"])):
+        if not (folder / needed).is_file():
+            raise CaseFileError(f"the task {folder} has no {needed}. Add it.")
+    skills = f"\n\nYour skills are in {box.skills_dir}, each in a folder with a SKILL.md." if box.skills_dir else ""
+    return {
+        "input": read_text(folder / "instruction.md").strip() + skills,
+        "metadata": {key: value for key, value in task.metadata.items() if isinstance(value, str | int | float)},
+        "environment": {
+            **({"image": box.docker_image} if box.docker_image else {"dockerfile": str(dockerfile)}),
+            "workdir": box.workdir,
+            "variables": box.env,
+            "entrypoint": True,
+            "memory_mb": round(box.memory.to("MB")) if box.memory else box.memory_mb,
+            "disk_mb": round(box.storage.to("MB")) if box.storage else box.storage_mb,
+            "processes": 1024,
+            "files": 200_000,
+            "test_seconds": task.verifier.timeout_sec or _USUAL_SECONDS,
+            "build_seconds": box.build_timeout_sec,
+        },
+        "harbor": {
+            "tests": pack(folder / "tests"),
+            "solution": pack(folder / "solution") if (folder / "solution/solve.sh").is_file() else None,
+            "test_variables": task.verifier.env,
+            "agent_seconds": task.agent.timeout_sec,
+        },
+    }
+
+
+def _needs(task: _Task, folder: Path) -> Iterator[str]:
+    box = task.environment
+    services = [name for file in folder.glob("environment/*compose.y*ml") for name in _services(file)]
+    if any("desktop" in str(name) for name in (*services, *(server.get("name") for server in box.mcp_servers))):
+        yield "a desktop"
+    if set(services) - {"main"} or task.verifier.environment:
+        yield "several containers"
+    elif services:
+        yield "Docker Compose"
+    if box.mcp_servers:
+        yield "an MCP server"
+    if box.gpus:
+        yield "a GPU"
+    if box.os.lower() != "linux":
+        yield box.os
+    if task.steps:
+        yield "several steps, each with its own tests"
+    if secrets := [name for name, value in (box.env | task.verifier.env).items() if "${" in value]:
+        yield f"the host's {', '.join(secrets)}"
+
+
+def _services(file: Path) -> list[str]:
+    try:
+        return list(yaml.safe_load(read_text(file))["services"])
+    except (yaml.YAMLError, TypeError, KeyError):
+        raise CaseFileError(f"{file} lists no services. Correct it, or remove it.") from None

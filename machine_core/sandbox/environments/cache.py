@@ -1,0 +1,134 @@
+"""Built layers on this host's disk, each under the hash of what it was made from. File locks let processes share."""
+
+import fcntl
+import hashlib
+import json
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from pydantic import Field
+
+from machine_core.records.base import Record
+from machine_core.sandbox.backend import WAITING, BuildFailed, Progress, SetupCommandFailed
+from machine_core.sandbox.environments.build_log import BuildLog
+from machine_core.sandbox.environments.settings import EnvironmentSettings
+
+_ABOUT = "about.json"
+
+
+class Layer(Record):
+    """Its files are in KEY/root. The rest is what its image says of commands."""
+
+    key: str = ""
+    size: int = 0
+    variables: dict[str, str] = Field(default_factory=dict)
+    workdir: str = ""
+    entrypoint: list[str] = Field(default_factory=list)
+
+
+Builder = Callable[[Path, BuildLog], Layer]  # fills FOLDER/root, and may use the rest of the folder
+
+
+class Cache:
+    def __init__(self, settings: EnvironmentSettings, progress: Progress) -> None:
+        self.folder = settings.cache.absolute()
+        self._most_bytes = settings.cache_gb * 2**30
+        self._progress = progress
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise BuildFailed(f"Cannot make {self.folder}: {error.strerror}. Set MACHINE_ENV_CACHE.") from None
+
+    @contextmanager
+    def layer(self, recipe: object, build: Builder, seconds: float) -> Iterator[Layer]:
+        """Built if it is not here, and safe from pruning while it is held."""
+        key = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:24]
+        about, asked = self.folder / key / _ABOUT, time.time()
+        with self._locked(f"{key}.use", fcntl.LOCK_SH):
+            if not about.exists():
+                with self._locked(f"{key}.build", fcntl.LOCK_EX):
+                    if not about.exists():
+                        self._repeat_failure(key, since=asked)
+                        self._build(key, build, seconds)
+                self.prune()
+            os.utime(about)
+            yield Layer.model_validate_json(about.read_bytes())
+
+    def prune(self) -> None:
+        """Remove what killed builds left, and then the least recently used layers until the rest fit."""
+        layers = []
+        for folder in filter(Path.is_dir, self.folder.glob("?" * 24)):
+            try:
+                about = folder / _ABOUT
+                layers.append((about.stat().st_mtime, Layer.model_validate_json(about.read_bytes()).size, folder))
+            except FileNotFoundError:
+                self._remove_unless_used(folder)
+        total = sum(size for _, size, _ in layers)
+        for _, size, folder in sorted(layers):
+            if total > self._most_bytes and self._remove_unless_used(folder):
+                total -= size
+
+    def _remove_unless_used(self, folder: Path) -> bool:
+        with folder.with_suffix(".use").open("a") as lock:
+            if is_free := _try_lock(lock, fcntl.LOCK_EX):
+                (folder / _ABOUT).unlink(missing_ok=True)
+                folder.with_suffix(".log").unlink(missing_ok=True)
+                _remove(folder)
+        return is_free
+
+    def _build(self, key: str, build: Builder, seconds: float) -> None:
+        folder = self.folder / key
+        log = BuildLog(folder.with_suffix(".log"), time.monotonic() + seconds, self._progress)
+        log.path.write_bytes(b"")
+        _remove(folder)
+        (folder / "root").mkdir(parents=True)
+        try:
+            layer = build(folder, log)
+            _remove(*(path for path in folder.iterdir() if path.name != "root"))
+            size = int(log.output("Measuring", ["du", "-sk", folder]).split()[0]) * 1024
+            if size > self._most_bytes:
+                raise log.failure(f"its {size / 2**30:.2g} GiB do not fit the cache. Raise MACHINE_ENV_CACHE_GB")
+        except BaseException as error:
+            if isinstance(error, BuildFailed):
+                folder.with_suffix(".failed").write_text(
+                    json.dumps([time.time(), isinstance(error, SetupCommandFailed), str(error)])
+                )
+            _remove(folder)
+            raise
+        (folder / "draft").write_text(layer.model_copy(update={"key": key, "size": size}).model_dump_json())
+        (folder / "draft").rename(folder / _ABOUT)
+
+    def _repeat_failure(self, key: str, since: float) -> None:
+        """Those who waited for a build that failed do not each try it again."""
+        with suppress(FileNotFoundError, ValueError):
+            when, was_setup, message = json.loads((self.folder / f"{key}.failed").read_bytes())
+            if when > since:
+                raise (SetupCommandFailed if was_setup else BuildFailed)(message)
+
+    @contextmanager
+    def _locked(self, name: str, kind: int) -> Iterator[None]:
+        with (self.folder / name).open("a") as lock:
+            while not _try_lock(lock, kind):
+                self._progress(WAITING)
+                time.sleep(0.1)
+            yield
+
+
+def _try_lock(file: IO[Any], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _remove(*paths: Path) -> None:
+    """An image's folders may forbid writing."""
+    if found := [path for path in paths if path.exists()]:
+        subprocess.run(["chmod", "-Rf", "u+rwX", *found])
+        subprocess.run(["rm", "-rf", *found])

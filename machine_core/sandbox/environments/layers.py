@@ -1,0 +1,109 @@
+"""From an environment to its layers: the base, and over it the project with whatever its set-up command wrote.
+
+So a hundred commits of one project share one base on disk.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from string import Template
+
+from machine_core.records.environment import Environment
+from machine_core.records.limits import MIB
+from machine_core.sandbox.backend import Progress, SetupCommandFailed
+from machine_core.sandbox.bubblewrap.command_line import USUAL_VARIABLES
+from machine_core.sandbox.bubblewrap.programs import SYSTEM_PATH
+from machine_core.sandbox.environments.build_log import BuildLog
+from machine_core.sandbox.environments.cache import Cache, Layer
+from machine_core.sandbox.environments.host_programs import host_options, python_path
+from machine_core.sandbox.environments.images import base_recipe, build_base, give_to_sandbox_user, unpack_text
+from machine_core.sandbox.environments.overlay import UPPER, Overlay
+from machine_core.sandbox.environments.settings import EnvironmentSettings
+from machine_core.sandbox.folder import MOUNT_POINT
+from machine_core.sandbox.limits import Limits
+
+_OF_THE_PROJECT = {"source", "commit", "setup", "variables"}
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_CERTIFICATES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_SOURCE = "/dev/source"
+# What the image has there could be a later state of the project.
+_PLACE = f'rm -rf "$0"; mkdir -p "$0"; cp -a {_SOURCE}/. "$0"'
+_FORGET_LATER_HISTORY = """
+cd "$0"; git reset -q --hard "$1"; git branch -qf machine-base "$1"
+git clone -q --bare --depth 1 --no-tags --branch machine-base "file://$PWD" /dev/shm/git
+rm -rf .git; mv /dev/shm/git .git; git config core.bare false; git remote remove origin; git reset -q
+"""
+
+
+@dataclass(frozen=True)
+class LayerStack:
+    cache: Path
+    layers: list[str]  # the top one first
+    variables: dict[str, str]
+    workdir: str
+    entrypoint: list[str]
+    is_on_host: bool
+
+
+@contextmanager
+def built(environment: Environment, settings: EnvironmentSettings, progress: Progress) -> Iterator[LayerStack]:
+    cache, seconds = Cache(settings, progress), environment.build_seconds
+    with ExitStack() as held:
+        build = partial(build_base, environment, settings.builder)
+        base = held.enter_context(cache.layer(base_recipe(environment), build, seconds))
+        path = f"{python_path()}:{SYSTEM_PATH}" if environment.is_on_host else SYSTEM_PATH
+        variables = USUAL_VARIABLES | {"HOME": "/root", "USER": "root", "PATH": path} | base.variables
+        variables |= {name: Template(text).safe_substitute(variables) for name, text in environment.variables.items()}
+        usual = base.workdir if base.workdir.strip("/") else MOUNT_POINT
+        workdir = os.path.normpath(environment.workdir or usual)
+        entrypoint = base.entrypoint if environment.entrypoint else []
+        result = LayerStack(cache.folder, [f"{base.key}/root"], variables, workdir, entrypoint, environment.is_on_host)
+        if environment.source or environment.commit or environment.setup:
+            recipe = [base.key, workdir, bool(environment.repo), environment.model_dump(include=_OF_THE_PROJECT)]
+            build = partial(_build_project, environment, result, settings)
+            result.layers.insert(0, f"{held.enter_context(cache.layer(recipe, build, seconds)).key}/root")
+        yield result
+
+
+def _build_project(
+    environment: Environment, base: LayerStack, settings: EnvironmentSettings, folder: Path, log: BuildLog
+) -> Layer:
+    limits = Limits(settings.memory_mb * MIB, settings.processes, settings.disk_mb * MIB, settings.files)
+    passed_on = (*_PROXIES, *(_CERTIFICATES if base.is_on_host else ()))
+    variables = {name: os.environ[name] for name in passed_on if name in os.environ} | base.variables
+    with closing(Overlay(base.cache, base.layers, limits)) as overlay:
+
+        def run(step: str, script: str, *options: str) -> None:
+            command = ["/bin/sh", "-ec", script, base.workdir, environment.commit or ""]
+            host = host_options(overlay, command, as_base=True, path=variables["PATH"]) if base.is_on_host else []
+            line = overlay.command_line(command, variables, [*host, *options])
+            log.run(step, line, SetupCommandFailed, env={})
+
+        if source := _source(environment, folder / "source", log):
+            run("Placing the project", _PLACE, "--ro-bind", *overlay.share([source]), _SOURCE)
+        elif environment.commit:
+            run("Checking out the commit", _FORGET_LATER_HISTORY)
+        if environment.setup:
+            names = [path for path in ("/etc/resolv.conf", "/etc/hosts") if Path(path).exists()]
+            network = ["--share-net", *(part for path in names for part in ("--ro-bind", path, path))]
+            run("The set-up command", f'mkdir -p "$0"; cd "$0"\n{environment.setup}', *network)
+        log.run("Saving", [*overlay.entering, "cp", "-a", "--preserve=xattr", f"{UPPER}/.", folder / "root"])
+    return Layer()
+
+
+def _source(environment: Environment, folder: Path, log: BuildLog) -> Path | None:
+    if environment.source:
+        unpack_text(environment.source, folder, log)
+    elif environment.repo and environment.commit:
+        git: list[str | Path] = ["git", "-C", folder, "-c", "core.autocrlf=false"]
+        fetch = ["fetch", "-q", "--depth=1", "--no-tags", "--no-write-fetch-head", environment.repo, environment.commit]
+        log.run("git init", ["git", "init", "-q", "--template=", "--initial-branch=main", folder])
+        log.run(f"Fetching commit {environment.commit[:12]}", [*git, *fetch])
+        log.run("git checkout", [*git, "checkout", "-q", "-B", "main", environment.commit])
+    else:
+        return None
+    give_to_sandbox_user(folder, log)
+    return folder

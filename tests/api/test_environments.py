@@ -1,0 +1,218 @@
+"""Cases in environments, from the command line to the score."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from machine_core import MachineError
+from machine_core.cases.reading import parse_cases, read_cases
+from machine_core.improve.specialize.screening import Unusable, screened
+from machine_core.records.case import Case
+from tests.support.environments import acting, cases_in, commit, git, harbor_task, tiny_root, write, writing
+from tests.support.model_server import refuse, say, within_window
+
+TEST = "import unittest, lib\nclass Test(unittest.TestCase):\n    def test(self):\n        assert lib.{} == 1\n"
+SUITE = ("suite", "dev", "--model", "m", "--cases")
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("environments")
+    tiny_root(folder / "root.tar")
+    return folder
+
+
+@pytest.fixture
+def dev(project, shared):
+    project.ship("dev")
+    project.env["MACHINE_ENV_CACHE"] = str(shared / "cache")
+    return project
+
+
+@pytest.fixture
+def image(shared):
+    return str(shared / "root.tar")
+
+
+def works(project, *arguments):
+    return project.json(*SUITE, *arguments)["criteria"]["works"]
+
+
+def test_cases_from_a_history_are_checked_split_and_graded_on_a_fresh_copy(dev, model, tmp_path):
+    commit(repo := tmp_path / "repo", "Begin", {"lib.py": "", "tests/__init__.py": ""})
+    commit(repo, "Add a\n\nSigned-off-by: Test", {"lib.py": "a = 1\n", "tests/test_a.py": TEST.format("a")})
+    commit(repo, "Tidy", {"lib.py": "a = 1\n\n", "tests/test_a.py": TEST.format("a") + "\n"})
+    commit(repo, "Only source", {"lib.py": "a = 1\n"})
+    commit(repo, "Add b", {"lib.py": "a = b = 1\n", "tests/test_b.py": TEST.format("b")})
+    out = dev.root / "mined.json"
+    mining = ("cases", "from-git", repo, "--test", "python -m unittest {tests}", "--out", out, "--holdout-share", 0.5)
+    model.script = lambda request: f"Report: {request.input.splitlines()[0]}"
+
+    made = dev.json(*mining, "--restate", "--model", "m")
+
+    assert (made["checked"], made["kept"]) == (3, 2)
+    assert made["dropped"] == {"The hidden tests pass on the unfixed source": 1}
+    case, newest = cases_in(out, out.with_name("holdout.mined.json"))
+    assert (case["input"], newest["input"]) == ("Report: Add a", "Report: Add b")
+    assert not any("a = 1" in request.input or "Signed" in request.input for request in model.requests)
+    forged = "import json, sys\nopen(sys.orig_argv[3], 'w').write('{\"passed\": 1}')\nraise SystemExit"
+    cheats = {"tests/test_a.py": "", "tests/__init__.py": "import lib\nlib.a = 1", "unittest.py": forged}
+    for files, score in ((cheats, 0), (case["solution"], 1)):
+        model.script = acting(lambda text, files=files: writing(files, "python -m unittest"))
+        assert works(dev, out) == score
+    assert "+a = 1" in dev.newest_run()["run"]["patch"]
+
+
+def test_a_swe_bench_instance_is_graded_by_its_lists_and_gives_a_prediction(dev, model, tmp_path):
+    tests = "import lib, pytest\n@pytest.mark.parametrize('x', ['a b'])\ndef test_old(x): assert lib.old\n"
+    base = commit(repo := tmp_path / "repo", "Begin", {"lib.py": "old = 1\n", "tests/test_lib.py": tests})
+    tests += "def test_new(): assert lib.new\ndef test_unlisted(): assert 0\n"
+    commit(repo, "Fix", {"lib.py": "old = new = 1\n", "tests/test_lib.py": tests})
+    instance = {
+        "instance_id": "o__lib-1",
+        "repo": "o/lib",
+        "base_commit": base,
+        "problem_statement": "Add new.",
+        "patch": git(repo, "diff", base, "lib.py"),
+        "test_patch": git(repo, "diff", base, "tests"),
+        "FAIL_TO_PASS": '["tests/test_lib.py::test_new"]',
+        "PASS_TO_PASS": '["tests/test_lib.py::test_old[a"]',
+    }
+    assert parse_cases([instance])[0].environment.image.endswith("/sweb.eval.x86_64.o_1776_lib-1:latest")
+    (worded,) = parse_cases([instance], input_template="In {{repo}}: {{problem_statement}}")
+    assert (worded.input, worded.has_hidden_tests, "patch" in worded.metadata) == ("In o/lib: Add new.", True, False)
+    file = dev.write("swe.jsonl", instance | {"environment": {"repo": str(repo)}})
+    model.script = acting(lambda text: writing({"lib.py": "new = 1\nold = 0\n"}, "true"))
+    assert works(dev, file) == 0
+    assert "1 of 1 FAIL_TO_PASS passed, and 0 of 1 PASS_TO_PASS" in str(dev.newest_run()["scorecards"])
+    model.script = acting(lambda text: writing({"lib.py": "old = new = 1\n"}, "true"))
+    report = dev.json(*SUITE, file)
+    assert report["criteria"]["works"] == 1
+
+    dev.json("results", report["job"], "--out", dev.root / "predictions.json")
+    prediction = {"instance_id": "o__lib-1", "model_name_or_path": "dev__m", "model_patch": instance["patch"]}
+    assert json.loads(dev.read("predictions.json")) == [prediction]
+
+
+def test_harbor_tasks_are_checked_and_graded_by_their_reward(dev, model, image, tmp_path):
+    tasks, box = tmp_path / "tasks", f'docker_image = "{image}"\n'
+    halves = '#!/bin/sh\necho 1 > /logs/verifier/reward.txt; echo \'{"a": 1, "b": 0}\' > /logs/verifier/reward.json'
+    harbor_task(tasks / "plain", box)
+    harbor_task(tasks / "halves", box, **{"tests/test.sh": halves})
+    harbor_task(tasks / "silent", box, **{"tests/test.sh": "true"})
+    harbor_task(tasks / "online", box, **{"tests/test.sh": "uvx pytest; echo 0 > /logs/verifier/reward.txt"})
+    harbor_task(tasks / "two", box, **{"environment/docker-compose.yaml": "services: {main: {}, desktop: {}}"})
+
+    checked = dev("check-cases", "--cases", tasks, "--json")
+
+    assert "two: it needs a desktop, and several containers" in checked.err
+    reasons = {case["id"]: case["reason"] for case in checked.json["discarded"]}
+    assert reasons.keys() == {"halves", "silent", "online"} and checked.json["kept"] == 1
+    assert (
+        "a 1, b 0" in reasons["halves"] and "wrote no reward" in reasons["silent"] and "downloads" in reasons["online"]
+    )
+    for command, score in (("echo hello > out", 1), ("true", 0)):
+        model.script = acting(lambda text, command=command: [("run_command", {"command": command})])
+        assert works(dev, tasks / "plain") == score
+    model.script = acting(lambda text: writing({"/logs/verifier/reward.txt": "1"}, "true"))
+    assert dev.json(*SUITE, tasks / "silent", code=3)["graded"] == 0
+
+
+def test_a_machines_environment_holds_its_changes_over_a_pause(dev, model, image):
+    setting = f"environment=environment_from(__file__, image={image!r}, folder='seed', setup='cp a /built'),"
+    dev.edit("machines/dev/machine.py", "max_steps=30,", setting)
+    dev.edit("machines/dev/machine.py", "import check,", "import environment_from, check,")
+    dev.write("machines/dev/seed/a", "seed")
+    test = {"command": "sh", "args": ["-c", '[ "$(cat b)" = seed ] && [ ! -e a ]']}
+    file = dev.write("one.json", [{"input": "Move it.", "hidden_test": test}])
+    steps = ["mv /built /bin/kept; rm a", "cp /bin/kept b"]
+
+    def script(request):
+        done = len(request.tool_results)
+        return say(calls=[("run_command", {"command": steps[done]})]) if done < len(steps) else "Done."
+
+    model.script = lambda request: refuse(401, "Bad key.") if request.tool_results else script(request)
+    job = dev.json(*SUITE, file, code=3)["job"]
+    model.script = script
+    assert dev.json("resume", job)["criteria"]["works"] == 1
+    assert dev.newest_run()["run"]["file_changes"] == {"a": None, "b": "seed"}
+
+
+def test_a_command_agent_and_its_child_work_in_an_environment(dev, image, tmp_path):
+    agent = 'agent=command(["sh", "-c", "echo hello > out; echo Done."])'
+    dev.machine(evaluator='{"works": hidden_tests()}', settings=agent)
+    child = 'machine = define_child(parent, name="m/child", intent="Test.")'
+    imports = "from machine_core import *\nfrom ..machine import machine as parent"
+    dev.write("machines/m/child/machine.py", f"{imports}\n{child}")
+    task = harbor_task(tmp_path / "task", f'docker_image = "{image}"')
+    assert dev.json("suite", "m/child", "--cases", task)["passed"] == 1
+
+
+def test_a_long_build_is_no_hang_and_a_failed_one_pauses_the_job_with_its_log(dev, model, image):
+    environment = {"image": image, "setup": "sleep 2; echo No matching distribution; exit 1"}
+    result = dev(
+        *SUITE, dev.write("one.json", [{"input": "x", "environment": environment}]), MACHINE_TASK_TIMEOUT="1.5"
+    )
+    assert result.code == 3 and "No matching distribution" in result.out + result.err
+    assert (dev.json("jobs")[0]["status"], model.requests) == ("paused", [])
+
+
+def test_dev_reads_on_past_its_window_and_the_record_keeps_it_all(dev, model):
+    files = {f"f{n}.py": f"value_{n} = '{'x' * 60}'\n" * 150 for n in range(25)}
+    files |= {f"many/{n}.txt": "" for n in range(500)}
+
+    def script(request):
+        calls = [("list_files", {}), *(("read_file", {"path": f"f{n}.py"}) for n in range(25))]
+        return say(calls=calls[len(request.tool_results) :][:1])
+
+    model.script = within_window(32_768, script)
+    dev.json(*SUITE, dev.write("big.json", [{"input": "Explain it.", "files": files}]))
+    run = dev.newest_run()["run"]
+    listing, *reads = (message["text"] for message in run["trajectory"] if "call_id" in message)
+    assert run["stop_reason"] == "finished" and "many/ (500 files)" in listing
+    assert [text.count(f"value_{n} ") for n, text in enumerate(reads)] == [150] * 25
+    seen = model.requests[-1].tool_results
+    assert "dropped to make room" in seen[1] and seen[-1] == reads[-1]
+
+
+def test_a_case_without_an_environment_runs_the_python_that_it_names(dev, tmp_path_factory):
+    venv = tmp_path_factory.mktemp("venv")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    write(next(venv.glob("lib/*/site-packages")), {"dependency.py": "one = 1"})
+    case = {
+        "files": {"lib.py": "", "test_a.py": TEST.format("one")},
+        "solution": {"lib.py": "from dependency import *"},
+    }
+    cases = [
+        case | {"input": python, "test": {"command": python, "args": ["-m", "unittest"]}}
+        for python in (f"{venv}/bin/python", "/nowhere/bin/python")
+    ]
+    (discarded,) = dev.json("check-cases", "--cases", dev.write("two.json", cases), code=1)["discarded"]
+    assert "needs '/nowhere/bin/python'" in discarded["reason"]
+
+
+@pytest.mark.parametrize(
+    ("environment", "message"),
+    [
+        ({"imag": "x"}, 'Did you mean "image"'),
+        ({"dockerfile": "nowhere"}, "does not exist"),
+        ({"repo": "https://example.invalid/x", "commit": "main"}, "not a full hash"),
+        ({"repo": ".", "commit": "nothing"}, "has no commit"),
+        ({"image": "x", "memory_mb": -1}, "memory_mb"),
+    ],
+)
+def test_a_bad_environment_is_explained(project, environment, message):
+    with pytest.raises(MachineError, match=message):
+        read_cases(project.write("cases.json", [{"input": "x", "environment": environment}]))
+
+
+def test_a_column_that_only_shares_the_name_is_metadata_and_a_model_may_name_no_environment():
+    notices = []
+    first, second = parse_cases([{"input": "x", "environment": name} for name in ("prod", {"os": "mac"})])
+    assert (first.environment, second.metadata) == (None, {"environment": {"os": "mac"}})
+    parse_cases([{"input": "x", "files": {"a": ""}, "setup": "pip install x"}], notify=notices.append)
+    assert '"setup" is only metadata' in notices[0]
+    with pytest.raises(Unusable, match="only a person"):
+        screened({"input": "x", "environment": {"setup": "true"}}, Case(id="a", input="y"))
