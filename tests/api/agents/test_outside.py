@@ -71,7 +71,7 @@ def outside():
 @pytest.mark.parametrize("where", ["embedded", "celery"])
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_a_framework_is_billed_exactly_and_stopped_by_a_budget(project, model, outside, request, framework, where):
-    in_flight = 32 if where == "embedded" or framework == "openai" else 4
+    in_flight = 32
     project.command = [outside / "frameworks/bin/python", *project.command[1:]]
     project.machine(settings='agent="theirs:answer", max_output_tokens=50', evaluator=ADDED, cases=sums(2 * in_flight))
     project.write("machines/m/theirs.py", FRAMEWORKS[framework])

@@ -15,7 +15,7 @@ from machine_core.improve.train.rl.steps import (
     RolloutsSpec,
     Update,
     UpdateSpec,
-    Validation,
+    ValidationScore,
     Weights,
 )
 from machine_core.jobs.pick import PickSpec
@@ -35,7 +35,7 @@ class RlProgress(Record):
     steps_taken: int = 0
     replaced: Weights | None = None
     earlier: list[Step] = Field(default_factory=list)
-    validations: list[Validation] = Field(default_factory=list)
+    validations: list[ValidationScore] = Field(default_factory=list)
     stop: str | None = None
 
     @property
@@ -123,7 +123,7 @@ class RlSpec(StagedSpec):
         progress = self.progress
         key = f"step {progress.steps_taken} validation"
         reward = yield from self._roll_out(key, self.validation, VALIDATION_TRIALS)
-        return self._with(validations=[*progress.validations, Validation(weights=progress.weights, reward=reward)])
+        return self._with(validations=[*progress.validations, ValidationScore(weights=progress.weights, reward=reward)])
 
     def _roll_out(self, key: str, cases: CaseSet, trials: int) -> Stages[float]:
         rollouts = RolloutsSpec(machine=self.machine, cases=cases, trials=trials, weights=self.progress.weights.model)

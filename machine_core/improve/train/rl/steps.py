@@ -33,7 +33,7 @@ class Weights(Record):
     lasting: bool = Field(True, description="If not, they are deleted once later ones are safe.")
 
 
-class Validation(Record):
+class ValidationScore(Record):
     """Some weights' mean reward on the training cases that are never trained on."""
 
     weights: Weights
@@ -85,7 +85,7 @@ class RlReport(Record):
     base_model: str
     settings: RlSettings
     steps: list[Step]
-    validations: list[Validation] = Field(description="The first is of the weights that it started from.")
+    validations: list[ValidationScore] = Field(description="The first is of the weights that it started from.")
     checkpoint: str | None = Field(description="The trained weights with the best validation.")
     stop: str | None = Field(description="Why it ended before its last step, if it did.")
     warning: str | None
