@@ -1,4 +1,4 @@
-"""How often the gate promotes a candidate that is no better, and how often one that is. docs/gate.md has the results.
+"""How often the gate promotes a candidate that is no better, and how often one that is. See docs/reasons/gate.md.
 
 Exits with 1 if false promotions pass 5% by more than the simulation's own error, or if early stopping saves too
 little or costs too much power.

@@ -1,4 +1,4 @@
-"""How much a small job is slowed by another member's large one under one rate limit. docs/team.md has the result.
+"""How much a small job is slowed by another member's large one under one rate limit. See docs/how-to/team.md.
 
 Exits with 1 if it takes twice as long as it does alone.
 """

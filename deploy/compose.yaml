@@ -1,4 +1,4 @@
-# docs/deploy.md explains this file. Copy env.example to .env first.
+# docs/how-to/deploy.md explains this file. Copy env.example to .env first.
 name: machine
 
 x-store: &store

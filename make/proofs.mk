@@ -1,4 +1,4 @@
-# Tests that need large downloads, outside programs or many minutes. docs/proofs.md says what each shows.
+# Tests that need large downloads, outside programs or many minutes. docs/reasons/proofs.md says what each shows.
 
 .PHONY: chaos test-install test-local prove-coding prove-julia check-deploy prove-gate prove-train prove-rl compare-optimizers test-cookbook
 .PHONY: prove-specialize test-evolve-team test-sdk test-harnesses test-traces test-agents
@@ -58,7 +58,7 @@ prove-specialize: setup
 test-evolve-team: setup
 	$(BIN)/pytest -m slow tests/api/improve/evolve
 
-# The examples of docs/sdk.md against a team server and its workers.
+# The examples of docs/reference/sdk.md against a team server and its workers.
 test-sdk: $(INSTALLED)
 	@scripts/system-programs redis postgresql bubblewrap
 	$(BIN)/pytest -m slow tests/api/test_sdk.py

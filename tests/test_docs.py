@@ -14,7 +14,7 @@ from machine_workers.settings import Settings
 from tests.support.model_server import say, verdict
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FILE_HEADER = re.compile(r"(?:#|//|<!--) (machines/\S+).*\n")
 
 
@@ -45,14 +45,14 @@ def priced(project, model):
 
 def test_the_tutorial_ends_with_a_promoted_candidate(priced, model):
     model.script = lambda r: verdict(1) if r.is_judge else "In brief." if "12 words" in r.system else r.input
-    follow("tutorial.md", priced)
+    follow("start/tutorial.md", priced)
     assert priced.json("suite", "tldr")["version"] == "v2"
 
 
 def test_the_example_machines_run(priced, model):
     converting = say(calls=[("to_metres", {"amount": 10, "unit": "ft"})])
     model.script = lambda r: verdict(1) if r.is_judge else r.tool_results[0] if r.tool_results else converting
-    follow("machines.md", priced)
+    follow("how-to/machines.md", priced)
     result = priced.json("run", "units/polite", "10 ft?", "--eval")
     assert (result["output"], result["passed"]) == ("3.048", True)
 
@@ -69,9 +69,9 @@ def test_every_link_leads_somewhere_and_every_option_shown_exists(page):
 
 
 def test_the_reference_has_every_command_and_setting_and_the_readme_every_page(tmp_path):
-    reference = ROOT / "docs/reference.md"
+    reference = ROOT / "docs/reference/commands.md"
     names = [*COMMANDS, *(f"MACHINE_{name.upper()}" for name in Settings.model_fields)]
     assert [name for name in names if f"`{name}`" not in reference.read_text()] == []
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in PAGES[0].read_text()] == []
     (tmp_path / "machine.toml").write_text(dict(blocks(reference))["toml"])
     assert read_config(tmp_path / "machine.toml").defaults.budget == "5"

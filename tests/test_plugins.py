@@ -1,4 +1,4 @@
-"""The package in docs/plugins.md is built and installed, and suites run on what it adds."""
+"""The package in docs/how-to/plugins.md is built and installed, and suites run on what it adds."""
 
 import json
 import shutil
@@ -39,7 +39,7 @@ class AcmeHandler(BaseHTTPRequestHandler):
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("acme")
-    for language, text in blocks(ROOT / "docs/plugins.md"):
+    for language, text in blocks(ROOT / "docs/how-to/plugins.md"):
         if language != "text":
             (folder / text.split()[1]).write_text(text)
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=folder, check=True)

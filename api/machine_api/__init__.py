@@ -1,4 +1,4 @@
-"""The ways in: the service, its HTTP app, the command line and the SDK. docs/sdk.md describes what is exported here."""
+"""The ways in: the service, its HTTP app, the CLI and the SDK. docs/reference/sdk.md has the exports."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

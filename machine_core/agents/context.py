@@ -44,7 +44,7 @@ RunAgent: TypeAlias = Callable[[RunContext], StopReason]
 
 
 class Agent(Protocol):
-    """The seam for whatever drives a run. docs/plugins.md shows how a package adds one."""
+    """The seam for whatever drives a run. docs/how-to/plugins.md shows how a package adds one."""
 
     summary: str = ""  # for the list of harnesses
     is_harness: bool = True  # it is chosen by --harness, and so replaces a machine's own loop

@@ -35,7 +35,7 @@ def as_environment(given: Mapping[str, Any], folder: Path) -> Environment:
     """Its paths are relative to `folder`."""
     if unknown := [key for key in given if key not in _KEYS]:
         close = difflib.get_close_matches(unknown[0], _KEYS, n=1)
-        hint = f"Did you mean {quoted(*close)}?" if close else "docs/environments.md lists the keys."
+        hint = f"Did you mean {quoted(*close)}?" if close else "docs/how-to/environments.md lists the keys."
         raise CaseFileError(f"an environment has no key {quoted(unknown[0])}. {hint}")
     fields = {
         key: str(value) if isinstance(value, Path) else value for key, value in given.items() if value is not None
@@ -68,7 +68,9 @@ def as_environment(given: Mapping[str, Any], folder: Path) -> Environment:
             raise CaseFileError("the environment's commit is not a full hash. Give all 40 digits, in quotes.")
         return Environment.model_validate(fields)
     except ValidationError as error:
-        raise CaseFileError(f"the environment is not valid ({describe(error)}). See docs/environments.md.") from None
+        raise CaseFileError(
+            f"the environment is not valid ({describe(error)}). See docs/how-to/environments.md."
+        ) from None
     except MachineError as error:
         raise CaseFileError(str(error), kind=type(error)) from None
     except (OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""The seam for whatever serves models. docs/plugins.md shows how a package adds one."""
+"""The seam for whatever serves models. docs/how-to/plugins.md shows how a package adds one."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator

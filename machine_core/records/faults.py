@@ -28,7 +28,7 @@ StopReason = Literal[
     "invalid_output",
 ]
 
-# Why a job is not running. docs/faults.md gives the remedy for each.
+# Why a job is not running. docs/reference/faults.md gives the remedy for each.
 ReasonCode = Literal[
     "job_budget",
     "shared_budget",

@@ -1,4 +1,4 @@
-"""The stated limits. docs/limits.md lists them."""
+"""The stated limits. docs/reference/limits.md lists them."""
 
 MIB = 1024 * 1024
 

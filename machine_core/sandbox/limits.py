@@ -1,4 +1,4 @@
-"""What one command may use. docs/sandbox.md says how each limit is enforced."""
+"""What one command may use. docs/reference/sandbox.md says how each limit is enforced."""
 
 from dataclasses import dataclass
 

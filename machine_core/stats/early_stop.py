@@ -1,4 +1,4 @@
-"""When the cases seen so far settle a comparison. docs/gate.md gives the rule, and what it costs and saves."""
+"""When the cases seen so far settle a comparison. docs/reasons/gate.md gives the rule, and what it costs and saves."""
 
 import math
 from itertools import count, takewhile

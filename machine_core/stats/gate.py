@@ -1,4 +1,4 @@
-"""Whether a candidate is really better than the live version. docs/gate.md gives the rule and the reasons for it."""
+"""Whether a candidate is really better than the live version. docs/reasons/gate.md gives the rule, and why."""
 
 from collections.abc import Iterable, Sequence
 from statistics import fmean

@@ -1,4 +1,4 @@
-"""The SDK, and the examples of docs/sdk.md and docs/chat.md."""
+"""The SDK, and the examples of docs/reference/sdk.md and docs/how-to/chat.md."""
 
 import asyncio
 import io
@@ -61,7 +61,7 @@ def test_the_examples_run_inside_an_event_loop(project, request, capsys, where):
         request.getfixturevalue("team")
 
     async def notebook():
-        exec("\n".join(examples("sdk.md", "python")), {})
+        exec("\n".join(examples("reference/sdk.md", "python")), {})
 
     asyncio.run(notebook())
     printed = capsys.readouterr().out
@@ -73,7 +73,7 @@ def test_the_examples_of_the_chat_run(project, monkeypatch):
     for name in ("pirate", "support", "customer"):
         project.ship(name)
     results = []
-    for line in "".join(examples("chat.md", "sh")).splitlines():
+    for line in "".join(examples("how-to/chat.md", "sh")).splitlines():
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"Ahoy\n/good\n")))
         words = shlex.split(line)[1:]
         results.append(project(*(["run"] if words[0] == "pirate" else []), *words))

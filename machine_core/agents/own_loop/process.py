@@ -1,4 +1,4 @@
-"""A loop's process, and the limits on it. docs/evolve.md lists them."""
+"""A loop's process, and the limits on it. docs/how-to/evolve.md lists them."""
 
 import json
 import signal

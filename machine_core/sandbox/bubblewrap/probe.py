@@ -27,7 +27,7 @@ def isolation_problem() -> str | None:
     except (SandboxFault, OSError) as fault:
         return (
             f"Commands run only in a sandbox, and none can be made here. {str(fault).rstrip('.')}. It needs "
-            "bubblewrap 0.8 or later, util-linux, and leave to make user namespaces: see docs/sandbox.md."
+            "bubblewrap 0.8 or later, util-linux, and leave to make user namespaces: see docs/reference/sandbox.md."
         )
     if python.exit_code:
         return (

@@ -60,7 +60,7 @@ class Overlay:
             if not holder.stdout.read(1):
                 raise SandboxFault(
                     f"The environment could not be mounted: {excerpt(holder.stderr.read().decode(), 300)} "
-                    "docs/environments.md says what it needs."
+                    "docs/how-to/environments.md says what it needs."
                 )
             self._namespaces = {
                 kind: held.enter_context(Path(f"/proc/{holder.pid}/ns/{name}").open("rb")).fileno()
