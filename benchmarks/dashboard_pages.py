@@ -1,4 +1,4 @@
-"""How long each page of the dashboard takes on a large store. It exits with 1 if any takes longer than the target.
+"""How long each page of the dashboard takes on a large store. It exits with 1 if any request misses the target.
 
 The runs are made up and written straight into a new store. The server is `machine dashboard`, as a process of its own.
 """
@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from statistics import median
 
@@ -25,6 +25,8 @@ from machine_core.definition.workspace import Workspace
 from machine_core.grading.scorecard import Scorecard
 from machine_core.improve.evolve.revision import Measure, Revision
 from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec
+from machine_core.jobs.matrix import MatrixCell, MatrixSpec
+from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import ModelOptions
@@ -41,10 +43,12 @@ from machine_workers.store.scheduling import jobs
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 from machine_workers.store.versions import snapshots, versions
+from tests.support.servers import PostgreSQL
 
 TARGET_MS = 300
 REQUESTS = 5
 TRIALS = 5
+CELLS = 4
 ROUTING = choose_harness(ModelOptions(harness="echo"))
 MACHINES = ("wordmath", "haiku", "pirate", "support")
 WORDS = [f"{start}{end}" for start in ("ka", "lo", "mi", "nu", "pre", "sto") for end in ("bar", "den", "fix", "gul")]
@@ -78,12 +82,35 @@ def made_up_run(manifest, task, origin, at):
     return RunRows.of(run, origin, scorecard, graded_in=origin.job)
 
 
+def suite_spec(tx, manifest, size, model=None):
+    cases = [Case(id=f"case-{n}", input=str(n), metadata={"level": n % 5}) for n in range(size // TRIALS)]
+    return SuiteSpec(machine=manifest, cases=snapshots.put_cases(tx, cases), trials=TRIALS, model=model)
+
+
+def submit(tx, project, spec):
+    return jobs.submit(
+        tx, spec, jobs.JobSettings(project, f"member-{chance.randrange(8)}", ROUTING, 64, None), None, None
+    )
+
+
 def add_suite(tx, project, manifest, size, at, *, ended):
+    return add_runs(tx, submit(tx, project, suite_spec(tx, manifest, size)), at, ended=ended)
+
+
+def add_matrix(tx, project, manifest, at):
+    cells = [MatrixCell(suite=suite_spec(tx, manifest, 1000, f"model-{n}")) for n in range(CELLS)]
+    job = submit(tx, project, MatrixSpec(machine=manifest, cells=cells))
+    jobs.add_children(tx, jobs.get(tx, job), NextChildren({cell.key: cell.suite for cell in cells}))
+    for cell in tx.run(select(tables.jobs.c.id).where(tables.jobs.c.parent == job)).scalars().all():
+        add_runs(tx, cell, at, ended=True)
+    jobs.end(tx, jobs.get(tx, job))
+    return job
+
+
+def add_runs(tx, job, at, *, ended):
     """Each run has its task, three events and two ledger entries, as it would with one judge."""
-    member = f"member-{chance.randrange(8)}"
-    cases = snapshots.put_cases(tx, [Case(id=f"case-{n}", input=str(n)) for n in range(size // TRIALS)])
-    job_settings = jobs.JobSettings(project, member, ROUTING, 64, None)
-    job = jobs.submit(tx, SuiteSpec(machine=manifest, cases=cases, trials=TRIALS), job_settings, None, None)
+    row, spec = jobs.get(tx, job), jobs.spec_of(tx, job)
+    project, member, size, manifest, cases = row.project, row.member, row.planned, spec.machine, spec.cases
     jobs.list_more_tasks(tx, jobs.get(tx, job), size)
     tasks = tx.all(select(tables.tasks).where(tables.tasks.c.state == "pending", tables.tasks.c.job == job))
     made = [made_up_run(manifest, t, Origin(project, member, job, cases.hash, t.case_position), at) for t in tasks]
@@ -97,7 +124,8 @@ def add_suite(tx, project, manifest, size, at, *, ended):
         begun = Event(kind="run.started", root=job, job=job, run=rows.summary.id, data={"machine": manifest.name})
         replied = begun.model_copy(update={"kind": "run.replied", "data": {"text": prose(12), "calls": []}})
         events.emit(tx, [begun, replied, runs.news(rows.summary, job, job)])
-    charge = {"at": at, "kind": "charge", "amount": 10**5, "member": member, "lineage": job, "machine": manifest.name}
+    charge = {"at": at, "kind": "charge", "amount": 10**5, "member": member, "lineage": row.lineage}
+    charge["machine"] = manifest.name
     calls = [{"purpose": purpose, "model": f"{purpose}-{manifest.name}"} for purpose in ("agent", "judge")]
     tx.insert(tables.ledger, [{**charge, **call, "call": new_id()} for _ in made for call in calls])
     if ended:
@@ -141,14 +169,17 @@ def fill(database, workspace, total):
     """Four fifths of the runs are in suites of 1,000 over a month, and the rest in one that has not ended."""
     loaded = [workspace.load(name) for name in MACHINES]
     project, suites, now = workspace.project, total * 4 // 5000, time.time()
-    for number in range(suites):
+    done = []
+    for number in range(suites - CELLS):
         machine = loaded[number % len(loaded)]
         with database.write() as tx:
             snapshots.put_snapshot(tx, machine.snapshot)
             versions.ensure_first(tx, project, machine.manifest, "owner")
             at = now - 29 * 86_400 * (1 - number / suites)
-            ended = add_suite(tx, project, machine.manifest, 1000, at, ended=True)
+            done.append(add_suite(tx, project, machine.manifest, 1000, at, ended=True))
+    ended = done[-1]
     with database.write() as tx:
+        matrix = add_matrix(tx, project, loaded[0].manifest, now)
         large = add_suite(tx, project, loaded[0].manifest, total - 1000 * suites, now, ended=False)
         add_archive(tx, project, ended)
         finetunes = [add_finetune(tx, project) for _ in range(20)]
@@ -159,44 +190,57 @@ def fill(database, workspace, total):
         *("/runs?machine=haiku&case=none", "/runs?q=kabar", "/runs?q=nowhere", "/runs?q=trajectory", f"/runs/{run}"),
         *("/candidates", f"/candidates/{candidate}", "/training", f"/training/{finetunes[0]}", "/evolution"),
         *(f"/evolution/200?project={project}&machine=wordmath", "/ledger", "/ledger?period=year&by=member"),
+        *("/ledger?member=member-1&model=none", f"/ledger?job={done[0]}", f"/ledger?job={large}"),
+        *("/jobs?status=with_errors", "/compare", f"/compare?before={done[0]}&after={ended}"),
+        *(f"/compare/matrix/{matrix}", f"/compare/slices/{ended}", f"/compare/slices/{large}", "/review"),
+        f"/review?project={project}&machine=wordmath&criterion={next(iter(loaded[0].manifest.criteria))}",
     ]
 
 
-def measure(command, environment, pages):
+def measure(command, environment, pages, database_process):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     server = psutil.Popen([*command, f"--port={port}"], env=environment, stdout=subprocess.DEVNULL)
+
+    def cpu_seconds():
+        """Of the dashboard, and of PostgreSQL's processes, those that have ended included."""
+        database = [database_process, *database_process.children()] if database_process else []
+        return sum(sum(process.cpu_times()[:4]) for process in (server, *database) if process.is_running())
+
     try:
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as web:
             while server.poll() is None:
                 with suppress(httpx.ConnectError):
-                    web.get("/ledger")  # answers once the server has summed the ledger, which it does as it starts
+                    web.get("/static/logo.svg")  # so that each page's first request is its very first
                     break
                 time.sleep(0.2)
             print(f"Start-up took {sum(server.cpu_times()[:2]):.1f} s of CPU. In ms, over {REQUESTS} requests:")
-            print(f"{'first':>7}{'median':>7}{'CPU':>7}  page")
-            return max(time_page(web, server, page) for page in pages)
+            print(f"{'first':>7}{'median':>7}{'CPU':>7}{'CPU':>7}  page (CPU is the first request's, then the mean)")
+            return max(time_page(web, cpu_seconds, page) for page in pages)
     finally:
         server.terminate()
         server.wait()
 
 
-def time_page(web, server, page):
-    used = sum(server.cpu_times()[:2])
-    walls = [1000 * web.get(page).raise_for_status().elapsed.total_seconds() for _ in range(REQUESTS)]
-    cpu = 1000 * (sum(server.cpu_times()[:2]) - used) / REQUESTS
-    print(f"{walls[0]:7.0f}{median(walls):7.0f}{cpu:7.0f}  {page}", flush=True)
-    return median(walls)
+def time_page(web, cpu_seconds, page):
+    walls, used = [], [cpu_seconds()]
+    for _ in range(REQUESTS):
+        walls.append(1000 * web.get(page).raise_for_status().elapsed.total_seconds())
+        used.append(cpu_seconds())
+    first, mean = 1000 * (used[1] - used[0]), 1000 * (used[-1] - used[0]) / REQUESTS
+    print(f"{walls[0]:7.0f}{median(walls):7.0f}{first:7.0f}{mean:7.0f}  {page}", flush=True)
+    return max(walls)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=100_000, help="At least 5,000.")
-    parser.add_argument("--database-url", help="An empty PostgreSQL database. Its CPU time is not counted.")
+    parser.add_argument("--runs", type=int, default=100_000, help="At least 10,000.")
+    parser.add_argument("--postgresql", action="store_true", help="Start one, and use it in SQLite's place.")
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        url = given.database_url or f"sqlite:///{folder}/store.db"
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        postgres = stack.enter_context(closing(PostgreSQL(on_disk=True))) if given.postgresql else None
+        url = postgres.new_database() if postgres else f"sqlite:///{folder}/store.db"
         environment = {name: value for name, value in os.environ.items() if not name.startswith("MACHINE_")}
         environment["MACHINE_DATABASE_URL"] = url
         program, here = [sys.executable, "-m", "machine_api.cli"], f"--workspace={folder}"
@@ -207,16 +251,18 @@ def main():
                 sys.exit(done.stderr)
 
         with closing(Database.open(url)) as database:
-            with database.read() as tx:
-                if tx.first(select(tables.jobs.c.id)):
-                    sys.exit("That database is in use. Give an empty one.")
             machine("init")
             machine("run", "wordmath", "1", "--harness=echo")
             Path(folder, "machines/wordmath/instructions.md").write_text("Think first.")
             machine("propose", "wordmath", "--harness=echo", "--trials=1", expected=1)  # for a candidate to look at
-            pages = fill(database, Workspace(Path(folder)), max(given.runs, 5000))
-        slowest = measure([*program, "dashboard", here], environment, pages)
-    print(f"The slowest median is {slowest:.0f} ms, and the target {TARGET_MS} ms.")
+            pages = fill(database, Workspace(Path(folder)), max(given.runs, 10_000))
+            if postgres:  # as autovacuum would have, over the month that this stands for
+                with database.read() as tx:
+                    tx.connection.exec_driver_sql("VACUUM ANALYZE")
+        slowest = measure(
+            [*program, "dashboard", here], environment, pages, postgres and psutil.Process(postgres.process.pid)
+        )
+    print(f"The slowest request took {slowest:.0f} ms, and the target {TARGET_MS} ms.")
     sys.exit(slowest > TARGET_MS)
 
 

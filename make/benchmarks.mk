@@ -15,8 +15,9 @@ $(PEERS)/%/ready: | $(INSTALLED)
 bench: setup $(PEERS)/inspect/ready $(PEERS)/pydantic-evals/ready
 	$(BIN)/python -m benchmarks.speed --peers $(PEERS) $(BENCH_ARGS)
 
-benchmark-dashboard: $(INSTALLED)
-	$(BIN)/python benchmarks/dashboard_pages.py
+benchmark-dashboard: setup
+	$(BIN)/python -m benchmarks.dashboard_pages
+	$(BIN)/python -m benchmarks.dashboard_pages --postgresql
 
 benchmark-sharing: setup
 	$(BIN)/python -m benchmarks.shared_limit

@@ -19,10 +19,12 @@ from machine_api.dashboard.pages import (
     activity,
     candidates,
     evolution,
+    experiments,
     jobs,
     ledger,
     machines,
     overview,
+    review,
     runs,
     training,
 )
@@ -33,7 +35,9 @@ from machine_api.service.backend import Backend
 from machine_api.service.records import Tally
 from machine_core.records.errors import MachineError, Unauthorized, describe, field_problem
 
-PAGES = (overview, activity, jobs, machines, runs, candidates, training, evolution, ledger)
+PAGES = (overview, activity, jobs, experiments, machines, runs, review, candidates, training, evolution, ledger)
+
+_MOST_SECONDS_TO_COUNT = 3  # a longer ledger is counted while pages are already served
 
 
 def create_dashboard(backend: Backend, flower_url: str | None, is_stopping: Callable[[], bool]) -> ASGIApp:
@@ -47,7 +51,9 @@ def create_dashboard(backend: Backend, flower_url: str | None, is_stopping: Call
     for module in (*PAGES, changes, *([sign_in] if site.has_sign_in else [])):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    threading.Thread(target=_count_ahead, args=[site.tally], daemon=True).start()
+    counting = threading.Thread(target=_count_ahead, args=[site.tally], daemon=True)
+    counting.start()
+    counting.join(_MOST_SECONDS_TO_COUNT)
     return with_strict_headers(app)
 
 

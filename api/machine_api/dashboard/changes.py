@@ -26,12 +26,13 @@ def changes(visit: Visiting) -> Response:
             return store.latest_event_id()
 
     async def follow() -> AsyncIterator[str]:
-        told, told_at = None, 0.0
+        before, told, told_at = -1, -1, 0.0
         with suppress(MachineError):
             while not visit.site.is_stopping():
                 now = await run_in_threadpool(latest)
-                if now != told or time.monotonic() - told_at > _QUIET_SECONDS:
-                    told, told_at = now, time.monotonic()
+                # Each change is told twice, since a run's step may be stored a moment after its event.
+                if not now == told == before or time.monotonic() - told_at > _QUIET_SECONDS:
+                    before, told, told_at = told, now, time.monotonic()
                     yield f"data: {now}\n\n"
                 await asyncio.sleep(_POLL_SECONDS)
 

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -74,13 +75,31 @@ def parts_of(run: Run) -> list[Part | FileChange]:
     if run.history:
         earlier = (part for message in run.history for part in _message(message))
         parts.append(Part("system", "Earlier exchanges", "\n\n".join(f"{p.label}: {p.text}" for p in earlier)))
-    parts += (part for message in run.trajectory for part in _message(message))
-    for request in run.failed_requests:
-        parts.append(Part("reply", "Failed request", request.error or "", (request.started, request.ended), True))
+    parts += _in_order(run)
     if run.expected is not None:
         expected = run.expected if isinstance(run.expected, str) else json.dumps(run.expected, ensure_ascii=False)
         parts.append(Part("expected", "Expected", expected))
     return [*parts, *file_changes(run.start_files, run.start_files | run.file_changes)]
+
+
+def _in_order(run: Run) -> Iterator[Part]:
+    """Its messages, with each failed request where it happened."""
+    failures = deque(
+        Part("failure", "Failed request", request.error or "", (request.started, request.ended), True)
+        for request in sorted(run.failed_requests, key=lambda request: request.ended)
+    )
+    for part in (part for message in run.trajectory for part in _message(message)):
+        while part.span and failures and failures[0].span and failures[0].span[0] < part.span[0]:
+            yield failures.popleft()
+        yield part
+    yield from failures
+
+
+def changed_no_file(run: Run) -> bool:
+    """Though it had files to work on."""
+    had_files = bool(run.files) or run.sandbox_changes is not None
+    is_unchanged = all(run.files.get(path) == text for path, text in run.file_changes.items())
+    return had_files and is_unchanged and not run.sandbox_changes and run.stop_reason is not None
 
 
 def _message(message: Message) -> Iterator[Part]:
@@ -90,7 +109,7 @@ def _message(message: Message) -> Iterator[Part]:
             said.append(Part("reply", "Reply", message.text))
         said += (Part("call", f"Calls {call.name}", _arguments(call)) for call in message.tool_calls)
         if message.loop_fault:
-            said.append(Part("reply", "Its own loop failed", message.loop_fault, failed=True))
+            said.append(Part("failure", "Its own loop failed", message.loop_fault, failed=True))
         span = (message.request.started, message.request.ended) if message.request else None
         yield Part(said[0].kind, said[0].label, said[0].text, span)
         yield from said[1:]

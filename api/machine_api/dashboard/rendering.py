@@ -1,5 +1,6 @@
 """Templates, and the formats that they use."""
 
+import shlex
 import time
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from machine_api import formats
-from machine_api.dashboard import charts
+from machine_api.dashboard import charts, markdown
 from machine_core.models.registry import is_placeholder
 from machine_core.records.text import excerpt, plural, printable, shown_score
 
@@ -79,12 +80,14 @@ _TEMPLATES.filters |= {
     "duration": formats.duration,
     "excerpt": excerpt,
     "grade": _grade,
+    "markdown": markdown.rendered,
     "money": formats.money,
     "number": "{:,}".format,
     "percent": "{:.2%}".format,
     "plural": plural,
     "score": lambda value: "–" if value is None else shown_score(value),
     "seconds": _seconds,
+    "shell": shlex.quote,
     "signed": lambda value: f"{value:+.3f}".replace("-", "−"),
     "tokens": formats.tokens,
     "utc": lambda at, layout="%Y-%m-%d %H:%M:%S UTC": time.strftime(layout, time.gmtime(at)),

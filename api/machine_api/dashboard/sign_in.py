@@ -1,6 +1,7 @@
 """Trading a token for a cookie."""
 
 import re
+from contextlib import suppress
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
@@ -8,7 +9,8 @@ from fastapi.responses import RedirectResponse
 
 from machine_api.dashboard.guard import Form
 from machine_api.dashboard.rendering import render
-from machine_api.dashboard.site import cookie_name, site_of
+from machine_api.dashboard.site import Visit, cookie_name, site_of
+from machine_api.service import browsing
 from machine_api.service.browsing import Browsing, browse
 from machine_api.service.records import COOKIE_SECONDS
 from machine_core.records.errors import Unauthorized
@@ -61,6 +63,8 @@ def _admit(request: Request, issued: str, back: str) -> Response:
 
 @router.post("/sign-out")
 def sign_out(request: Request) -> Response:
+    with suppress(Unauthorized):  # it has ended already
+        browsing.sign_out(Visit(request).site.backend, request.cookies[cookie_name(request)])
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(cookie_name(request))
     return response

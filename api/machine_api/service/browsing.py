@@ -1,17 +1,21 @@
-"""What the dashboard reads beyond the endpoints. None of it writes, and none is served over HTTP."""
+"""What the dashboard reads beyond the endpoints. None of it is served over HTTP, and only signing out writes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
 from machine_api.service.backend import Backend
+from machine_core.definition.manifest import Manifest
+from machine_core.jobs.suite import SuiteSpec
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.improve import archive, finetunes, rl_runs
-from machine_workers.store.ledger import accounts
-from machine_workers.store.runs import scores, search
-from machine_workers.store.scheduling import grid, progress, sessions, stages
+from machine_workers.store.ledger import accounts, spending, tally
+from machine_workers.store.runs import reviews, runs, scores, search
+from machine_workers.store.scheduling import grid, jobs, progress, sessions, stages
 from machine_workers.store.team import events, feed, login_cookies, members
-from machine_workers.store.versions import versions
+from machine_workers.store.versions import snapshots, versions
+
+_CASES_TO_GO_BY = 200
 
 
 class Browsing:
@@ -44,7 +48,35 @@ class Browsing:
         self.cookie_holder = partial(login_cookies.holder, tx)
         self.issue_cookie = partial(login_cookies.issue, tx)
         self.token_holder = partial(members.authenticate, tx)
+        self.find_jobs = partial(progress.find, tx)
+        self.done_with_errors = partial(progress.done_with_errors, tx)
+        self.job_or_session = partial(sessions.job_or_session, tx)
+        self.job_sums = partial(tally.of_job, tx)
+        self.ledger_entries = partial(spending.entries, tx)
+        self.start_of_run = partial(feed.start_of, tx)
+        self.run_detail = partial(runs.detail, tx)
+        self.review_queue = partial(reviews.queue, tx)
         self._tx = tx
+
+    def manifests_of(self, job: str) -> list[Manifest]:
+        return jobs.spec_of(self._tx, job).manifests
+
+    def criteria_of(self, project: str, live: Manifest) -> list[str]:
+        """The live version's, and any that only the machine's latest graded run has."""
+        latest = runs.find(self._tx, runs.RunFilter(project=project, machine=live.name, status="graded"), None, 1)
+        return list(dict.fromkeys([*live.criteria, *(name for run in latest.items for name in run.scores)]))
+
+    def columns_of(self, job: str) -> list[str]:
+        """The metadata columns of a suite's first cases."""
+        spec = jobs.spec_of(self._tx, job)
+        if not isinstance(spec, SuiteSpec):
+            return []
+        cases = snapshots.cases_at(self._tx, spec.cases.hash, range(min(spec.cases.size, _CASES_TO_GO_BY)))
+        return list({name: None for case in cases for name in case.metadata})
+
+    def has_machine(self, project: str, machine: str) -> bool:
+        """False for one that only ever ran as a draft, as a helper of a search, or somewhere else."""
+        return bool(machine and versions.history(self._tx, project, machine))
 
     def accounts_of(self, member: str) -> dict[str, accounts.Account]:
         return accounts.load(self._tx, accounts.scopes_above(member, ""))
@@ -54,3 +86,8 @@ class Browsing:
 def browse(backend: Backend) -> Iterator[Browsing]:
     with backend.database.read() as tx:
         yield Browsing(tx)
+
+
+def sign_out(backend: Backend, cookie: str) -> None:
+    with backend.database.write() as tx:
+        login_cookies.sign_out(tx, cookie)

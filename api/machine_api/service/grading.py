@@ -38,11 +38,20 @@ class Regrading(Resource):
 
     @endpoint("GET", "/grading/done", "viewer")
     def done(
-        self, project: str, machine: str, snapshot: Digest, marked: bool = False, limit: RunCount = MAX_TRIALS_PER_JOB
+        self,
+        project: str,
+        machine: str,
+        snapshot: Digest,
+        marked: bool = False,
+        limit: RunCount = MAX_TRIALS_PER_JOB,
+        criterion: str | None = None,
     ) -> ChosenRuns:
-        """The runs that this snapshot's rubric has graded, without echo's. `marked` keeps those marked good or bad."""
+        """The runs that this snapshot's rubric has graded, without echo's.
+
+        `marked` keeps those marked good or bad, as a whole or on `criterion`.
+        """
         with self.backend.database.read() as tx:
-            return run_choices.to_agree_on(tx, project, machine, snapshot, limit, marked=marked)
+            return run_choices.to_agree_on(tx, project, machine, snapshot, limit, marked=marked, criterion=criterion)
 
 
 def require_gradable_cases(database: Database, spec: JobSpec) -> None:

@@ -14,8 +14,9 @@ from machine_core.records.base import Record
 from machine_core.records.errors import Conflict
 from machine_core.records.run import Run
 from machine_workers.store.database.pages import Cursor, Page, PageSize
-from machine_workers.store.runs import marks, runs
+from machine_workers.store.runs import marks, reviews, runs
 from machine_workers.store.runs.marks import CaseSource, Cleared, Reason
+from machine_workers.store.runs.reviews import Review, Verdict
 from machine_workers.store.runs.runs import Feedback, Mark, Origin, RunDetail, RunFilter, RunRows
 from machine_workers.store.team import events
 
@@ -86,9 +87,15 @@ class Runs(Resource):
         with self.backend.database.write() as tx:
             return runs.add_feedback(tx, run, self.member.name, mark)
 
+    @endpoint("PUT", "/runs/{run}/review", "member")
+    def review(self, run: str, verdict: Verdict) -> Review:
+        """Say whether a run meets one criterion, for `agree --with feedback`. It replaces your earlier verdict."""
+        with self.backend.database.write() as tx:
+            return reviews.put(tx, run, self.member.name, verdict)
+
     @endpoint("DELETE", "/runs/{run}/feedback", "member")
     def clear_feedback(self, run: str, everyone: bool = False) -> Cleared:
-        """Take back your marks on a run. An admin may take back everyone's."""
+        """Take back your marks and reviews of a run. An admin may take back everyone's."""
         if everyone:
             self.member.require("admin", "take back other members' marks")
         with self.backend.database.write() as tx:

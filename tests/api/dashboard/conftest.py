@@ -12,6 +12,7 @@ from machine_api.dashboard.app import create_dashboard
 from machine_api.up.server import bind
 from machine_core.definition.workspace import Workspace
 from machine_workers.settings import Settings
+from machine_workers.store.database.connection import Database
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -55,3 +56,17 @@ def serve(project):
 
     with ExitStack() as stack:
         yield lambda sign_in=False: stack.enter_context(serving(sign_in))
+
+
+@pytest.fixture
+def store(project):
+    """For what no command can do, such as dating a row in the past."""
+    with closing(Database.open(f"sqlite:///{project.root}/.machine/store.db")) as database:
+        yield database
+
+
+@pytest.fixture
+def visit(page, serve):
+    """Call it with a path, to open that page of a dashboard that has no sign-in."""
+    url = str(serve().base_url)
+    return lambda path: page.goto(url + path)

@@ -37,7 +37,7 @@ def test_watch_a_suite_open_its_failed_run_and_leave_feedback(project, model, pa
     page.get_by_role("link", name="Activity").last.focus()
     replies.release(2)
     expect(page.locator("#figures")).to_contain_text("2 of 6")
-    expect(page.get_by_role("button", name="Cancel")).to_be_visible()
+    expect(page.get_by_role("button", name="Cancel…")).to_be_enabled()
     replies.release(4)
     expect(page.locator("#figures")).to_contain_text("4 of 6 runs pass")
     expect(page.locator("#grid .pass")).to_have_count(4)
@@ -46,12 +46,13 @@ def test_watch_a_suite_open_its_failed_run_and_leave_feedback(project, model, pa
     assert page.evaluate("window.sameVisit")
     assert suite.wait(60) == 0
 
+    page.keyboard.press("Tab")  # past Ledger
     page.keyboard.press("Tab")
     expect(page.get_by_label("c0, trial 1: 1.00")).to_be_focused()
     for key in ("ArrowRight", "ArrowDown", "Enter"):
         page.keyboard.press(key)
     expect(page.get_by_role("heading", level=1)).to_have_text("c1, trial 2")
-    expect(page.locator(".reply pre")).to_have_text(HOSTILE)
+    expect(page.locator(".reply .prose")).to_have_text(HOSTILE)
     assert page.evaluate("window.ran") is None
     run = page.url.rpartition("/")[2]
 
@@ -66,6 +67,9 @@ def test_watch_a_suite_open_its_failed_run_and_leave_feedback(project, model, pa
     with project.client() as client:
         given = [(one.mark, one.text) for one in client.service.runs.get(run).feedback]
     assert given == [("correct", "m 1\n<b>é</b>"), ("good", None), ("bad", None)]
+    page.get_by_role("button", name="Take mine back").click()
+    expect(page.locator(".given")).to_have_count(0)
+    expect(page.get_by_role("button", name="Take mine back")).to_have_count(0)
 
     page.get_by_role("button", name="Theme").click()
     page.goto(f"http://127.0.0.1:{port}/activity")

@@ -11,7 +11,7 @@ from machine_api.dashboard.sign_in import link
 from machine_api.service.browsing import Browsing
 from machine_workers.store.database.connection import Database
 from machine_workers.store.team import login_cookies
-from tests.support.model_server import refuse
+from tests.support.model_server import agreeable, refuse
 from tests.support.pages import text_of
 
 ROUTES = [(method, route.path) for page in PAGES for route in page.router.routes for method in route.methods]
@@ -84,10 +84,14 @@ def test_a_viewer_cannot_act_and_a_member_acts_as_themselves(project, model, ser
     job, run = errored_job(project, model)
     web = serve(sign_in=True)
     sign_in(project, web, "v", "viewer")
+    model.script = agreeable
+    project.json("suite", "m")
+    pages = f"/jobs/{job}", f"/runs/{run}", "/review?machine=m&criterion=same"
+    assert "Viewers cannot mark runs" in text_of(web.get(pages[-1]))
     for path in ACTIONS:
         action = path.format(typed_id=job if path.startswith("/jobs") else run)
         assert "v is a viewer" in text_of(web.post(action, data={"mark": "good"}), 403)
-        assert action not in web.get(action.rpartition("/")[0]).text
+        assert not any(action in web.get(page).text for page in pages)
 
     sign_in(project, web, "b", "member")
     assert "job of owner's" in text_of(web.post(f"/jobs/{job}/resume"), 403)

@@ -1,5 +1,7 @@
 """What the pages say, against what the commands say."""
 
+import re
+import time
 from contextlib import closing
 
 from machine_api.dashboard.app import PAGES
@@ -27,9 +29,17 @@ def test_each_empty_page_says_what_to_run(serve):
     assert len(menu) == len(PAGES)
     for link in menu:
         assert "<code>machine " in web.get(link).text, link
-    for link in ("/jobs/0", "/runs/0", "/candidates/0", "/machines/m?project=p", "/runs?job=%00", "/nowhere"):
+    for link in (
+        "/jobs/0",
+        "/runs/0",
+        "/candidates/0",
+        "/machines/m?project=p",
+        "/machines/m",
+        "/runs?job=%00",
+        "/nowhere",
+    ):
         assert text_of(web.get(link), 404).startswith("Not found")
-    for link in ("/jobs?start=-1", f"/runs?before={2**70}", "/ledger?by=x", "/machines/m"):
+    for link in ("/jobs?start=-1", f"/runs?before={2**70}", "/ledger?by=x", "/ledger?on=9999-12-31"):
         assert text_of(web.get(link), 422).startswith("That cannot be done")
 
 
@@ -61,7 +71,7 @@ def test_pages_agree_with_the_commands(project, model, serve, database_url):
     assert len(links_of(web.get("/runs?q=WRONG."), "/runs/")) == 2
 
     assert len(model.billed) == 22
-    assert "$0.0044 in the last month" in text_of(web.get("/ledger"))
+    assert time.strftime("$0.0044 %B %Y", time.gmtime()) in text_of(web.get("/ledger"))
     project.json("run", "m", "more")
     assert "By model openai/strong $0.003 openai/m $0.0016" in text_of(web.get("/ledger?period=day"))
     assert len(crawl(web, "/")) > 30
@@ -73,7 +83,7 @@ def test_a_paused_job_shows_its_score_so_far_and_resumes_with_more_money(project
     paused = project.json("suite", "m", "--trials", 2, "--budget", "0.012", code=3)
     web, job = serve(), f"/jobs/{paused['job']}"
     assert f"Score so far {paused['mean']:.3f} ± {paused['stderr']:.3f}" in text_of(web.get(job))
-    assert "not an amount" in text_of(web.post(f"{job}/resume", data={"budget": "lots"}), 422)
+    assert "not an amount" in text_of(web.post(f"{job}/resume", data={"budget": "lots"}, follow_redirects=True))
     web.post(f"{job}/resume", data={"budget": "$2"})
     assert "$0.018 of $2.00" in until(lambda: "Took" in (said := text_of(web.get(job))) and said)
     assert web.get(f"{job}?case=44&trial=1").text.count('<a class="cell pass"') == 1
@@ -108,7 +118,7 @@ def test_text_stays_text_on_every_page_and_a_long_one_is_paged(project, model, s
 
     assert "Read all 60,007 characters" in text_of(pages[f"/runs/{run}"])
     assert len(pages[f"/runs/{run}"].text) < 30_000
-    (whole,) = links_of(pages[f"/runs/{run}"], f"/runs/{run}/parts/")
+    (whole,) = re.findall(r'href="([^"]*)">Read all', pages[f"/runs/{run}"].text)
     assert "the end" not in text_of(web.get(whole))
     assert "abthe end" in text_of(web.get(f"{whole}?start=40000"))
 

@@ -16,6 +16,8 @@ from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.limits import MAX_TRIALS_PER_JOB
 from machine_core.records.text import excerpt, plural
 
+_HOW_TO_MARK = "Mark some: machine mark RUN good, or on the dashboard's Review page."
+
 Newest = Annotated[int, Option(min=1, max=MAX_TRIALS_PER_JOB, help="Only the newest so many runs.")]
 
 
@@ -66,12 +68,12 @@ def agree(
     if criterion not in machine.criteria:
         raise NotFound(f"{machine.name} has no criterion {excerpt(criterion)!r}, only: {', '.join(machine.criteria)}.")
     marked = reference == "feedback"
-    done = shell.service.grading.done(shell.workspace.project, machine.name, machine.snapshot, marked, limit)
+    done = shell.service.grading.done(shell.workspace.project, machine.name, machine.snapshot, marked, limit, criterion)
     if done.left_out:
         left_out = f"Leaving out {plural(done.left_out, 'run')} graded by another rubric."
         shell.terminal.note(f"{left_out} To take them in: machine grade {machine.name}", "yellow")
     if not done.runs:
-        remedy = "Mark some: machine mark RUN good" if marked else f"Make some: machine suite {machine.name}"
+        remedy = _HOW_TO_MARK if marked else f"Make some: machine suite {machine.name}"
         which = "graded by the present rubric" + " and marked good or bad" * marked
         raise MachineError(f"{machine.name} has no runs {which}, echo's aside. {remedy}")
     spec = AgreeSpec(machine=machine, criterion=criterion, reference=reference, runs=done.runs)

@@ -1,38 +1,57 @@
 """Where is my job, and what failed?"""
 
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
 from machine_api.dashboard.guard import Form
-from machine_api.dashboard.site import PAGE, Offset, Visiting
+from machine_api.dashboard.rendering import url
+from machine_api.dashboard.site import PAGE, Offset, Visit, Visiting
 from machine_api.service.jobs import ResumeRequest
-from machine_api.service.records import JobStatus
-from machine_core.records.money import parse_amount
+from machine_api.service.records import Job, JobStatus
+from machine_core.records.errors import MachineError
+from machine_core.records.money import format_money, parse_amount
 
 router = APIRouter(prefix="/jobs")
 
+_LONGEST_AMOUNT = 40
+
 
 @router.get("")
-def jobs(visit: Visiting, status: JobStatus | Literal[""] = "", machine: str = "", start: Offset = 0) -> Response:
-    found = visit.service.jobs.find(status=status or None, machine=machine, cursor=start, limit=PAGE)
+def jobs(
+    visit: Visiting, status: JobStatus | Literal["", "with_errors"] = "", machine: str = "", start: Offset = 0
+) -> Response:
+    visit.site.backend.notice_dead_runners()
     with visit.read() as store:
+        if status == "with_errors":
+            found = store.done_with_errors(start, PAGE, machine)
+        else:
+            found = store.find_jobs(start, PAGE, status=status, machine=machine)
         reports = store.reports([job.job for job in found.items])
-    statuses = ("", *get_args(JobStatus))
+    statuses = ("", *get_args(JobStatus), "with_errors")
     return visit.page(
         "jobs.html", jobs=found, reports=reports, statuses=statuses, chosen=status, machine=machine, start=start
     )
 
 
 @router.get("/{typed_id}")
-def job(visit: Visiting, typed_id: str, case: Offset = 0, trial: Offset = 0, start: Offset = 0) -> Response:
+def job(
+    visit: Visiting,
+    typed_id: str,
+    case: Offset = 0,
+    trial: Offset = 0,
+    start: Offset = 0,
+    refused: Annotated[str | None, Query(max_length=_LONGEST_AMOUNT)] = None,
+) -> Response:
     job = visit.service.jobs.get(typed_id)
     children = visit.service.jobs.find(parent=job.job, cursor=start, limit=PAGE)
     with visit.read() as store:
         row = store.job_row(job.job)
         reports = store.reports([job.job, *(child.job for child in children.items)])
         shown = {
+            "root": row.root,
+            "has_machine": store.has_machine(job.project, job.machine),
             "so_far": None if job.job in reports else store.score_so_far(job.job),
             "grid": store.trial_grid(row, case, trial),
             "causes": store.error_causes(row),
@@ -40,8 +59,23 @@ def job(visit: Visiting, typed_id: str, case: Offset = 0, trial: Offset = 0, sta
             "waves": store.waves(row),
             "candidates": store.candidates_of(row),
         }
-    may_act = visit.member.has("member" if job.member == visit.member.name else "admin")
-    return visit.page("job.html", job=job, children=children, start=start, reports=reports, may_act=may_act, **shown)
+    return visit.page(
+        "job.html",
+        job=job,
+        children=children,
+        start=start,
+        reports=reports,
+        may_act=_may_act(visit, job),
+        needs_budget=_needs_budget(job),
+        refused=refused and refused.strip(),
+        problem=refused is not None and _budget_problem(job, refused),
+        **shown,
+    )
+
+
+@router.post("/{typed_id}/pause")
+def pause(visit: Visiting, typed_id: str) -> Response:
+    return RedirectResponse(f"/jobs/{visit.service.jobs.pause(typed_id).job}", 303)
 
 
 @router.post("/{typed_id}/cancel")
@@ -51,5 +85,31 @@ def cancel(visit: Visiting, typed_id: str) -> Response:
 
 @router.post("/{typed_id}/resume")
 def resume(visit: Visiting, typed_id: str, form: Form) -> Response:
-    request = ResumeRequest(budget=parse_amount(form["budget"]) if "budget" in form else None)
-    return RedirectResponse(f"/jobs/{visit.service.jobs.resume(typed_id, request).job}", 303)
+    job, request = visit.service.jobs.get(typed_id), ResumeRequest()
+    if _needs_budget(job) and _may_act(visit, job):
+        typed = form.get("budget", " ")[:_LONGEST_AMOUNT]
+        if _budget_problem(job, typed):
+            return RedirectResponse(url(f"/jobs/{job.job}", refused=typed), 303)
+        request = ResumeRequest(budget=parse_amount(typed))
+    return RedirectResponse(f"/jobs/{visit.service.jobs.resume(job.job, request).job}", 303)
+
+
+def _may_act(visit: Visit, job: Job) -> bool:
+    return visit.member.has("member" if job.member == visit.member.name else "admin")
+
+
+def _needs_budget(job: Job) -> bool:
+    return job.status == "paused" and job.reason_code == "job_budget" and job.budget is not None
+
+
+def _budget_problem(job: Job, typed: str) -> str | None:
+    least = max(job.spent, job.budget or 0)
+    wanted = f"Give the new total: more than {format_money(least)}."
+    try:
+        total = parse_amount(typed)
+    except MachineError:
+        return f"That is not an amount in dollars. {wanted}" if typed.strip() else wanted
+    if total > least:
+        return None
+    fault = "is no more than is already spent" if total <= job.spent else "would not raise the budget"
+    return f"{format_money(total)} {fault}. {wanted}"

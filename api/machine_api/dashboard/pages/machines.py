@@ -1,8 +1,10 @@
 """What is this machine, and is it getting better?"""
 
 from fastapi import APIRouter, Response
+from fastapi.responses import RedirectResponse
 
 from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot, interval
+from machine_api.dashboard.rendering import url
 from machine_api.dashboard.site import Visiting
 from machine_api.service.records import Measurement, Version
 from machine_core.records.errors import NotFound
@@ -11,16 +13,22 @@ router = APIRouter(prefix="/machines")
 
 
 @router.get("")
-def machines(visit: Visiting) -> Response:
+def machines(visit: Visiting, name: str = "") -> Response:
     with visit.read() as store:
-        live = _in_family_order(store.version_history())
+        live = _in_family_order(store.version_history(machine=name))
         scored = store.recent_scores()
-    return visit.page("machines.html", machines=live, scored=scored)
+    return visit.page("machines.html", machines=live, scored=scored, name=name)
 
 
 @router.get("/{name:path}")
-def machine(visit: Visiting, name: str, project: str, version: int | None = None, cases: str = "") -> Response:
+def machine(visit: Visiting, name: str, project: str = "", version: int | None = None, cases: str = "") -> Response:
     with visit.read() as store:
+        projects = {project} if project else {one.project for one in store.version_history(machine=name)}
+        if len(projects) > 1:
+            return RedirectResponse(url("/machines", name=name), 303)
+        if not projects:
+            raise NotFound(f"There is no machine {name}. A machine is listed once it has been run.")
+        (project,) = projects
         known = store.version_history(project)
         measured = store.machine_scores(project, name)
     history = [one for one in known if one.machine == name]

@@ -7,7 +7,7 @@ from machine_api.service.records import accounts
 
 router = APIRouter()
 
-_JOBS = 8
+_JOBS, _JOBS_WITH_ERRORS = 8, 3
 
 
 @router.get("/")
@@ -22,12 +22,15 @@ def overview(visit: Visiting) -> Response:
         counts = store.unfinished_counts()
         trained, _ = store.finetunes(0, 3)
         scored = store.recent_scores()
-        reports = store.reports([job.job for job in listed])
+        with_errors = store.done_with_errors(0, _JOBS_WITH_ERRORS).items
+        listed = [job for job in listed if job.job not in {one.job for one in with_errors}]
+        reports = store.reports([job.job for job in (*listed, *with_errors)])
     limited = [account for account in mine.values() if account.left is not None]
     return visit.page(
         "overview.html",
         counts=counts,
         jobs=listed,
+        with_errors=with_errors,
         reports=reports,
         fleet=fleet,
         finetunes=trained,

@@ -49,9 +49,12 @@ addEventListener("keydown", (event) => {
     if (key.startsWith("Arrow")) event.preventDefault();
     neighbour(target, key)?.focus();
   }
+  if (target.matches("input, textarea, select")) return;
   const search = document.querySelector("[type=search]");
-  if (key === "/" && search && !target.matches("input, textarea, select")) {
+  if (key === "/" && search) {
     event.preventDefault();
     search.focus();
   }
+  // A key that is held down must not mark one run after another.
+  if (/^[a-z]$/i.test(key) && !event.repeat) document.querySelector(`[aria-keyshortcuts=${key} i]`)?.click();
 });

@@ -12,7 +12,7 @@ from machine_core.records.text import excerpt, well_formed
 from machine_workers.handlers.jobs.grade import stored_run
 from machine_workers.runtime.attempt import Attempt, TaskFailed
 from machine_workers.store.runs import runs
-from machine_workers.store.runs.runs import Feedback
+from machine_workers.store.runs.runs import RunDetail
 from machine_workers.store.scheduling import results
 
 _LONGEST_REASON = 600
@@ -27,7 +27,7 @@ def opinion(attempt: Attempt, spec: AgreeSpec) -> Opinions:
         raise TaskFailed(f"The run has no score on {spec.criterion}. Run `machine grade` first.")
     paying = [name for name, one in spec.machine.criteria.items() if one.grader.kind in ("judge", "jev")]
     requests: list[ModelRequest] = []
-    reference = _asked(attempt, spec, run, requests) if spec.grader else _marked(detail.feedback)
+    reference = _asked(attempt, spec, run, requests) if spec.grader else _marked(detail, spec.criterion)
     return Opinions(
         run=run.id,
         input=detail.summary.input,
@@ -55,8 +55,12 @@ def _asked(attempt: Attempt, spec: AgreeSpec, run: Run, requests: list[ModelRequ
         raise TaskFailed(str(fault)) from None
 
 
-def _marked(newest_first: list[Feedback]) -> Score:
-    mark = next((feedback for feedback in newest_first if feedback.mark != "correct"), None)
+def _marked(detail: RunDetail, criterion: str) -> Score:
+    """The latest review of this very criterion goes before any mark on the run as a whole."""
+    if review := next((review for review in detail.reviews if review.criterion == criterion), None):
+        verdict = "good" if review.passed else "bad"
+        return Score(float(verdict == "good"), f"{review.member} marked it {verdict} on {criterion}.")
+    mark = next((feedback for feedback in detail.feedback if feedback.mark != "correct"), None)
     if mark is None:
         raise TaskFailed("Nobody has marked the run good or bad.")
     return Score(float(mark.mark == "good"), f"{mark.member} marked it {mark.mark}. {mark.text or ''}")

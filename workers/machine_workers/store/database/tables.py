@@ -113,6 +113,7 @@ jobs = Table(
     required("resumed_at", Double),
     required("ended_before_resume", Integer),
     optional("ended_at", Double),
+    optional("worked", Double),  # seconds of running, up to when it last stopped; NULL if that was not kept
     # For the dispatcher
     optional("runner"),  # the embedded worker that alone runs it, or NULL for the shared queues
     optional("queue"),  # of its open tasks, or NULL while it waits for children
@@ -208,6 +209,8 @@ runs = Table(
     Index("runs_by_id", "id", unique=True),
     Index("runs_by_job", "job", "number"),
     Index("runs_by_machine", "project", "machine", "number"),
+    # A filter that matches little reads this, and not the whole table.
+    Index("runs_in_brief", "number", "status", "passed", "project", "machine", "case_id", "job"),
     sqlite_autoincrement=True,
 )
 
@@ -237,6 +240,17 @@ feedback = Table(
     Index("feedback_by_run", "run"),
 )
 
+# A person's verdict on one criterion. Unlike feedback, it says nothing of the run as a whole.
+reviews = Table(
+    "reviews",
+    metadata,
+    key("run"),
+    key("criterion"),
+    key("member"),
+    required("at", Double),
+    required("passed", Boolean),
+)
+
 events = Table(
     "events",
     metadata,
@@ -248,6 +262,7 @@ events = Table(
     optional("run"),
     required("data", Json),
     Index("events_by_root", "root", "id"),
+    Index("events_by_kind", "kind", "id"),
     sqlite_autoincrement=True,
 )
 
@@ -310,6 +325,9 @@ members = Table(
     optional("old_token_until", Double),
     Index("members_by_token", "token_hash", unique=True),
 )
+
+# Login cookies that were given up, until they would have expired anyway.
+sign_outs = Table("sign_outs", metadata, key("signature"), required("expires_at", Double))
 
 rate_limits = Table(
     "rate_limits",

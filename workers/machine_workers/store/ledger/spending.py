@@ -58,9 +58,21 @@ def _still_estimated() -> ColumnElement[bool]:
 
 
 def entries(
-    tx: Transaction, *, member: str | None, job: str | None, estimates: bool, before: int | None, limit: int
+    tx: Transaction,
+    *,
+    member: str | None,
+    job: str | None,
+    before: int | None,
+    limit: int,
+    estimates: bool = False,
+    model: str | None = None,
+    during: tuple[float, float] | None = None,
 ) -> Page[LedgerEntry]:
     query = select(ledger).where(_matching(ledger, member, job)).order_by(ledger.c.id.desc()).limit(limit + 1)
+    if model:
+        query = query.where(ledger.c.model == model)
+    if during:
+        query = query.where(ledger.c.at >= during[0], ledger.c.at < during[1])
     if before is not None:
         query = query.where(ledger.c.id < before)
     return page_of(tx.all(query.where(_still_estimated()) if estimates else query), limit, _entry, "id")

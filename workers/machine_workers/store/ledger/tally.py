@@ -4,10 +4,10 @@ import threading
 from collections import Counter
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, cast, func, literal_column, select
+from sqlalchemy import BigInteger, ColumnElement, cast, func, literal_column, select
 
 from machine_core.records.money import Nanos
-from machine_workers.store.database.connection import Database
+from machine_workers.store.database.connection import Database, Transaction
 from machine_workers.store.database.tables import ledger
 
 HOUR = 3600
@@ -31,10 +31,18 @@ class Tally:
     def sums(self) -> dict[Heading, Nanos]:
         with self._counting, self._database.read() as tx:
             latest = tx.run(select(func.max(ledger.c.id))).scalar() or 0
-            hour = cast(func.floor(ledger.c.at / literal_column(str(HOUR))), BigInteger).label("hour")
-            headings = [hour, *ledger.c[Heading._fields[1:]]]
-            news = select(*headings, func.sum(ledger.c.amount)).where(ledger.c.id.between(self._counted + 1, latest))
-            for *heading, amount in tx.all(news.group_by(*headings)):
-                self._sums[Heading(*heading)] += int(amount)
+            self._sums.update(_by_heading(tx, ledger.c.id.between(self._counted + 1, latest)))
             self._counted = latest
             return dict(self._sums)
+
+
+def of_job(tx: Transaction, job: str) -> dict[Heading, Nanos]:
+    """With its children's. Jobs are too many to keep a tally of each."""
+    return _by_heading(tx, ledger.c.lineage.contains(job, autoescape=True))
+
+
+def _by_heading(tx: Transaction, wanted: ColumnElement[bool]) -> dict[Heading, Nanos]:
+    hour = cast(func.floor(ledger.c.at / literal_column(str(HOUR))), BigInteger).label("hour")
+    headings = [hour, *ledger.c[Heading._fields[1:]]]
+    rows = tx.all(select(*headings, func.sum(ledger.c.amount)).where(wanted).group_by(*headings))
+    return {Heading(*heading): int(amount) for *heading, amount in rows}

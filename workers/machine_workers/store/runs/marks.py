@@ -13,7 +13,7 @@ from machine_core.records.run import Run
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.pages import Page, page_of
-from machine_workers.store.database.tables import cases, feedback, jobs, runs
+from machine_workers.store.database.tables import cases, feedback, jobs, reviews, runs
 from machine_workers.store.runs.runs import whole
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
@@ -49,8 +49,11 @@ class CaseSource(Record):
 
 def clear(tx: Transaction, typed_id: str, member: str, *, everyone: bool) -> Cleared:
     run = by_id(tx, select(runs.c.id), runs, typed_id).id
-    whose = () if everyone else (feedback.c.member == member,)
-    if count := tx.run(feedback.delete().where(feedback.c.run == run, *whose)).rowcount:
+    count = 0
+    for table in (feedback, reviews):
+        whose = () if everyone else (table.c.member == member,)
+        count += tx.run(table.delete().where(table.c.run == run, *whose)).rowcount
+    if count:
         events.emit(tx, [Event(kind="run.feedback", run=run, data={"mark": "cleared", "member": member})])
     return Cleared(run=run, marks=count)
 

@@ -13,7 +13,7 @@ from machine_core.models.registry import placeholders
 from machine_core.records.base import Record
 from machine_core.records.errors import NotFound
 from machine_workers.store.database.connection import Transaction
-from machine_workers.store.database.tables import feedback, jobs, runs, scorecards, trajectories
+from machine_workers.store.database.tables import feedback, jobs, reviews, runs, scorecards, trajectories
 from machine_workers.store.versions import snapshots
 
 _IS_WHOLE = exists().where(trajectories.c.run == runs.c.id)
@@ -43,11 +43,21 @@ def scorecards_of(tx: Transaction, run: str) -> list[Scorecard]:
     return list(map(Scorecard.model_validate_json, bodies.scalars()))
 
 
-def to_agree_on(tx: Transaction, project: str, machine: str, snapshot: str, limit: int, *, marked: bool) -> ChosenRuns:
-    """Real runs that this snapshot's rubric has graded."""
+def to_agree_on(
+    tx: Transaction,
+    project: str,
+    machine: str,
+    snapshot: str,
+    limit: int,
+    *,
+    marked: bool,
+    criterion: str | None = None,
+) -> ChosenRuns:
+    """Real runs that this snapshot's rubric has graded. One counts as `marked` if it is reviewed on `criterion`."""
     wanted = [*_of(project, machine), runs.c.status == "graded", runs.c.harness.not_in(placeholders()), _IS_WHOLE]
     if marked:
-        wanted.append(exists().where(feedback.c.run == runs.c.id, feedback.c.mark.in_(("good", "bad"))))
+        is_marked = exists().where(feedback.c.run == runs.c.id, feedback.c.mark.in_(("good", "bad")))
+        wanted.append(is_marked | exists().where(reviews.c.run == runs.c.id, reviews.c.criterion == criterion))
     return _choose(tx, wanted, _graded_by(tx, project, machine, snapshot), limit)
 
 

@@ -11,6 +11,7 @@ from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import RunStatus, RunSummary
 from machine_core.jobs.symptoms import exceptions_in, symptoms_of
 from machine_core.records.base import Record
+from machine_core.records.errors import MachineError
 from machine_core.records.run import Run
 from machine_core.records.steps import RunStep
 from machine_core.records.text import excerpt
@@ -20,7 +21,8 @@ from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.pages import Page, page_of
 from machine_workers.store.database.tables import feedback, runs, scorecards, steps, trajectories
-from machine_workers.store.runs import blobs, shared_parts
+from machine_workers.store.runs import blobs, reviews, shared_parts
+from machine_workers.store.runs.reviews import Review
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
@@ -57,6 +59,7 @@ class RunDetail(Record):
     run: Run | None = Field(description="None once it has been pruned.")
     scorecards: list[Scorecard] = Field(description="Newest first.")
     feedback: list[Feedback]
+    reviews: list[Review] = Field(default_factory=list, description="People's verdicts by criterion, newest first.")
 
 
 class RunFilter(Record):
@@ -213,6 +216,7 @@ def detail(tx: Transaction, typed_id: str) -> RunDetail:
         run=whole(tx, row.id),
         scorecards=[Scorecard.model_validate_json(card) for card in cards.scalars()],
         feedback=find_feedback(tx, row.id, None, 1000).items,
+        reviews=reviews.of_run(tx, row.id),
     )
 
 
@@ -240,6 +244,8 @@ def origin_of(tx: Transaction, run: str) -> Origin | None:
 
 
 def add_feedback(tx: Transaction, typed_id: str, member: str, mark: Mark) -> Feedback:
+    if mark.mark == "correct" and not (mark.text or "").strip():  # not in `Mark`, since such ones were once stored
+        raise MachineError("A correction needs its text, and this one is only white space.")
     given = Feedback(**dict(mark), run=by_id(tx, select(runs.c.id), runs, typed_id).id, member=member, at=tx.now)
     tx.insert(feedback, [dict(given)])
     events.emit(tx, [Event(kind="run.feedback", run=given.run, data={"mark": mark.mark, "member": member})])

@@ -1,75 +1,136 @@
 """Finding runs by what became of them, and by what was said in them."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Literal
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, Select, exists, select
 
 from machine_core.jobs.report import RunSummary
-from machine_core.records.messages import AssistantMessage, SystemMessage
+from machine_core.records.base import Record
+from machine_core.records.messages import AssistantMessage, ToolResult, UserMessage
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.pages import Page, page_of
-from machine_workers.store.database.tables import feedback, runs, trajectories
+from machine_workers.store.database.tables import feedback, jobs, runs, scorecards, steps, trajectories
+from machine_workers.store.runs.run_choices import scorecards_of
 from machine_workers.store.runs.runs import whole
 
 Outcome = Literal["passed", "failed", "errored", "ungraded", "good", "bad", "correct"]
 
 # Text has no index, so one page of a search looks this far, and the next page goes on from there.
 RUNS_SEARCHED = 5_000
-_RUNS_READ = 300
+_RUNS_READ = 100
+_BEFORE, _AFTER = 40, 120
+
+
+class Match(Record):
+    place: str
+    before: str
+    text: str
+    after: str
+
+
+class Found(Record):
+    run: RunSummary
+    match: Match | None = None
 
 
 def find(
-    tx: Transaction, text: str, outcome: Outcome | None, before: int | None, limit: int, **columns: str
-) -> Page[RunSummary]:
+    tx: Transaction, text: str, outcome: Outcome | None, before: int | None, limit: int, *, job: str, **columns: str
+) -> Page[Found]:
     """Newest first. A page of a search for `text` may be short, or empty, and still have a next."""
     wanted = [runs.c[name] == value for name, value in columns.items() if value]
+    if job:
+        wanted.append(_made_by(tx, job))
     if outcome:
         wanted.append(_ended_so(outcome))
     if before is not None:
         wanted.append(runs.c.number < before)
-    newest = select(*runs.c["number", "summary"]).where(*wanted).order_by(runs.c.number.desc())
+    newest = select(runs.c.number).where(*wanted).order_by(runs.c.number.desc()).correlate(None)
     if not text:
-        return page_of(tx.all(newest.limit(limit + 1)), limit, _summary, "number")
+        rows = tx.all(_summaries(newest.limit(limit + 1)))
+        return page_of(rows, limit, lambda row: Found(run=_summary(row)), "number")
 
     edge = tx.all(newest.offset(RUNS_SEARCHED - 1).limit(2))
     oldest = edge[0].number if len(edge) == 2 else None
-    stored = func.coalesce(trajectories.c.body, runs.c.summary)
-    likely = newest.outerjoin_from(runs, trajectories, trajectories.c.run == runs.c.id).where(
-        runs.c.number >= (oldest or 0), stored.icontains(json.dumps(text, ensure_ascii=False)[1:-1], autoescape=True)
-    )
-    rows, found = tx.all(likely.add_columns(runs.c.id).limit(_RUNS_READ)), []
-    for read, row in enumerate(rows, 1):
-        if any(text.lower() in said.lower() for said in _texts(tx, row)):  # not just in the JSON around them
-            found.append(_summary(row))
+    likely = _summaries(newest.limit(RUNS_SEARCHED)).where(_may_hold(text))
+    found = []
+    for read, row in enumerate(tx.all(likely.limit(_RUNS_READ)), 1):
+        if match := _match(tx, run := _summary(row), text):  # not just in the JSON around what was said
+            found.append(Found(run=run, match=match))
         if len(found) == limit or read == _RUNS_READ:
             return Page(items=found, next=row.number)
     return Page(items=found, next=oldest)
+
+
+def _summaries(numbers: Select[int]) -> Select[int, str]:
+    """In two steps, so that a filter that matches little is answered from an index alone."""
+    return select(runs.c.number, runs.c.summary).where(runs.c.number.in_(numbers)).order_by(runs.c.number.desc())
 
 
 def _summary(row: AnyRow) -> RunSummary:
     return RunSummary.model_validate_json(row.summary)
 
 
+def _made_by(tx: Transaction, job: str) -> ColumnElement[bool]:
+    """Or by a job below it."""
+    if not tx.first(select(jobs.c.id).where(jobs.c.parent == job).limit(1)):
+        return runs.c.job == job
+    root = tx.run(select(jobs.c.root).where(jobs.c.id == job)).scalar_one()
+    return runs.c.job.in_(select(jobs.c.id).where(jobs.c.root == root, jobs.c.lineage.contains(job)))
+
+
 def _ended_so(outcome: Outcome) -> ColumnElement[bool]:
     if outcome in ("passed", "failed"):
         return runs.c.passed.is_(outcome == "passed")
-    if outcome in ("errored", "ungraded"):
+    if outcome == "ungraded":
         return runs.c.status == outcome
+    if outcome == "errored":  # a grader's error counts, as it does among a job's errors
+        own = runs.alias("own")
+        has_error = exists().where(own.c.number == runs.c.number, own.c.summary.contains('"error":"'))
+        return (runs.c.status == "errored") | ((runs.c.status == "ungraded") & has_error)
     return runs.c.id.in_(select(feedback.c.run).where(feedback.c.mark == outcome))
 
 
-def _texts(tx: Transaction, row: AnyRow) -> Iterator[str]:
-    summary = _summary(row)
-    yield from (summary.id, summary.case_id or "", summary.error or "", summary.input, summary.output)
-    run = whole(tx, row.id)
+def _may_hold(text: str) -> ColumnElement[bool]:
+    stored = json.dumps(text, ensure_ascii=False)[1:-1]
+    holds = runs.c.summary.icontains(stored, autoescape=True)
+    for table in (trajectories, scorecards, steps):
+        holds |= exists().where(table.c.run == runs.c.id, table.c.body.icontains(stored, autoescape=True))
+    return holds
+
+
+def _match(tx: Transaction, run: RunSummary, text: str) -> Match | None:
+    pattern = re.compile(re.escape(text), re.IGNORECASE)
+    for place, said in _texts(tx, run):
+        if found := pattern.search(said):
+            start, end = found.span()
+            before = "…" * (start > _BEFORE) + said[max(start - _BEFORE, 0) : start]
+            after = said[end : end + _AFTER] + "…" * (end + _AFTER < len(said))
+            return Match(place=place, before=before, text=found[0], after=after)
+    return None
+
+
+def _texts(tx: Transaction, summary: RunSummary) -> Iterator[tuple[str, str]]:
+    """Each with the name of its place."""
+    yield from {"Id": summary.id, "Case": summary.case_id or "", "Error": summary.error or ""}.items()
+    run = whole(tx, summary.id)
     for message in run.trajectory if run else []:
-        if not isinstance(message, SystemMessage):
-            yield message.text
-        if isinstance(message, AssistantMessage):
-            yield message.reasoning
-            yield from (f"{call.name} {call.arguments}" for call in message.tool_calls)
+        if isinstance(message, UserMessage):
+            yield "Input", message.text
+        elif isinstance(message, ToolResult):
+            yield f"Result of {message.name}", message.text
+        elif isinstance(message, AssistantMessage):
+            yield from {"Reply": message.text, "Reasoning": message.reasoning}.items()
+            yield from (("Tool call", f"{call.name} {call.arguments}") for call in message.tool_calls)
+    yield from {"Input": summary.input, "Reply": summary.output}.items()
+    yield from (("Failed request", request.error or "") for request in (run.failed_requests if run else []))
+    for age, card in enumerate(scorecards_of(tx, summary.id)):
+        grader = "Earlier grader" if age else "Grader"
+        yield from ((f"{grader}’s reason on {name}", score.reason) for name, score in card.scores.items())
+        yield from ((f"{grader}’s error on {name}", fault) for name, fault in card.faults.items())
+        yield from ((f"{grader}’s failed request", request.error or "") for request in card.requests)
 
 
 def marks(tx: Transaction, among: list[str]) -> dict[str, str]:

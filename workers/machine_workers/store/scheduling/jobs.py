@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sqlalchemy import bindparam, func, literal, select
+from sqlalchemy import ColumnElement, bindparam, func, literal, select
 
 from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import FanOut, JobSpec, StagedSpec
@@ -19,7 +19,7 @@ from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.states import BACK_IN_LINE, ENDED, OWN_TASK, JobStatus, tasks_of
 from machine_workers.store.database.tables import cases, jobs, runs, tasks
 from machine_workers.store.ledger import accounts
-from machine_workers.store.team import events
+from machine_workers.store.team import events, feed
 from machine_workers.store.team.events import Event
 from machine_workers.store.versions import versions
 
@@ -106,6 +106,7 @@ def _create(tx: Transaction, spec: JobSpec, job_settings: JobSettings, place: di
         "planned": fan_out.size if fan_out else 0,
         "created_at": tx.now,
         "resumed_at": tx.now,
+        "worked": 0,
         "queue": fan_out and fan_out.queue,
         "max_call_cost": spec.max_call_cost(job_settings.routing),
         "uncapped_call": spec.uncapped_call(job_settings.routing),
@@ -169,12 +170,18 @@ def end(tx: Transaction, job: AnyRow, *, result: str | None = None, failure: str
     status = "done" if failure is None else "failed"
     ended = {"status": status, "result": result, "reason": failure, "ended_at": tx.now, "queue": None, "pausing": None}
     code = None if failure is None else "failed" if _may_fare_better(tx, job) else "failed_for_good"
+    _stop_the_clock(tx, jobs.c.id == job.id, tx.now)
     tx.update(jobs, [{"id": job.id, **ended, **NO_OUTAGE, "reason_code": code}])
     announce(tx, job, status, failure)
     if job.parent:
         parent = get(tx, job.parent)
         if all(child.status in ENDED for child in _last_wave(tx, parent)):
             add_own_task(tx, parent.id, parent.kind)
+
+
+def _stop_the_clock(tx: Transaction, which: ColumnElement[bool], at: float) -> None:
+    running = which, jobs.c.status == "running", jobs.c.resumed_at < at
+    tx.run(jobs.update().where(*running).values(worked=jobs.c.worked + (at - jobs.c.resumed_at)))
 
 
 def _may_fare_better(tx: Transaction, failed: AnyRow) -> bool:
@@ -194,6 +201,8 @@ def halt(tx: Transaction, root: str, status: JobStatus, reason: str, code: Reaso
         ("running", "paused") if status == "cancelled" else ["running"]
     )
     halted = tx.all(JOB_ROWS.where(still_open))
+    # A process's end may be noticed days later.
+    _stop_the_clock(tx, jobs.c.root == root, feed.last_heard(tx, root) if code == "process_ended" else tx.now)
     tx.run(
         jobs.update()
         .where(still_open)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pydantic import Field, computed_field
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, select
 
 from machine_core.models.registry import is_placeholder
 from machine_core.models.routing import Routing
@@ -58,6 +58,7 @@ class Job(Record):
     created_at: float
     ended_at: float | None
     seconds_left: float | None
+    seconds_worked: float | None = Field(None, description="Without the time that it stood still.")
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -80,8 +81,20 @@ def get(tx: Transaction, typed_id: str) -> Job:
 
 def find(tx: Transaction, offset: int, limit: int, *, parent: str | None = None, **wanted: str | None) -> Page[Job]:
     """Newest first: the jobs that people submitted, or the children of one."""
-    query = JOB_ROWS.where(*(jobs.c[name] == value for name, value in wanted.items() if value), jobs.c.parent == parent)
-    rows = tx.all(query.order_by(jobs.c.created_at.desc(), jobs.c.key).offset(offset).limit(limit + 1))
+    conditions = (jobs.c[name] == value for name, value in wanted.items() if value)
+    return _page(tx, offset, limit, jobs.c.parent == parent, *conditions)
+
+
+def done_with_errors(tx: Transaction, offset: int, limit: int, machine: str = "") -> Page[Job]:
+    """Newest first. The errors may be a child's."""
+    with_errors = jobs.c.id.in_(select(jobs.c.root).where(jobs.c.errors > 0).correlate(None))
+    return _page(tx, offset, limit, with_errors, jobs.c.status == "done", *[jobs.c.machine == machine] * bool(machine))
+
+
+def _page(tx: Transaction, offset: int, limit: int, *wanted: ColumnElement[bool]) -> Page[Job]:
+    rows = tx.all(
+        JOB_ROWS.where(*wanted).order_by(jobs.c.created_at.desc(), jobs.c.key).offset(offset).limit(limit + 1)
+    )
     return Page(items=_describe(tx, rows[:limit]), next=offset + limit if len(rows) > limit else None)
 
 
@@ -124,6 +137,7 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
             reserved=account.reserved,
             budget=account.limit_total,
             seconds_left=max(filter(None, (_seconds_left(job, tx.now) for job in running)), default=None),
+            seconds_worked=_seconds_worked(row, tx.now),
         )
 
     return [describe(row, books[accounts.job_scope(row.id)]) for row in rows]
@@ -185,3 +199,7 @@ def _seconds_left(job: AnyRow, now: float) -> float | None:
     ended = job.finished + job.errors
     lately = ended - job.ended_before_resume
     return (now - job.resumed_at) / lately * (job.planned - ended) if lately > 0 else None
+
+
+def _seconds_worked(job: AnyRow, now: float) -> float | None:
+    return None if job.worked is None else job.worked + (now - job.resumed_at if job.status == "running" else 0)

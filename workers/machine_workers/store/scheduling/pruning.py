@@ -6,7 +6,7 @@ from sqlalchemy import Column, Select, exists, func, select
 
 from machine_core.records.base import Record
 from machine_workers.store.database.connection import Database
-from machine_workers.store.database.tables import events, feedback, jobs, runs, tasks, trajectories
+from machine_workers.store.database.tables import events, feedback, jobs, reviews, runs, tasks, trajectories
 from machine_workers.store.runs import blobs
 
 _ROWS_AT_A_TIME = 2_000  # so that other writers get their turn
@@ -27,6 +27,7 @@ def prune(database: Database, older_than: float, *, dry_run: bool) -> Pruned:
         select(trajectories.c.run)
         .join_from(trajectories, runs, runs.c.id == trajectories.c.run)
         .where(runs.c.started_at < cutoff, runs.c.id.not_in(needed), ~exists().where(feedback.c.run == runs.c.id))
+        .where(~exists().where(reviews.c.run == runs.c.id))
         .where(~exists().where(jobs.c.id == runs.c.job, jobs.c.status == "running"))
     )
     old_events = select(events.c.id).where(events.c.at < cutoff)

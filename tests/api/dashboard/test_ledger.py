@@ -1,0 +1,64 @@
+"""The ledger's page, on entries that cross a month's end."""
+
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+from playwright.sync_api import expect
+
+from machine_api.dashboard.periods import Period
+from machine_workers.store.database import tables
+
+
+def test_a_month_is_the_one_that_budgets_use_and_filters_combine(project, store, page, visit):
+    project.machine(cases=2)
+    job = project.json("suite", "m")["job"]
+    first = datetime.now(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    last_month = first - timedelta(seconds=1)
+    charges = [
+        (last_month, "ann", "openai/big", 40),
+        (first, "ann", "openai/big", 2),
+        (first, "ann", "openai/small", 0.5),
+        (first, "bob", "openai/big", 8),
+    ]
+    with store.write() as tx:
+        for n, (at, member, model, dollars) in enumerate(charges):
+            call = {"call": str(n), "kind": "charge", "lineage": "", "machine": "m", "purpose": "agent"}
+            who = {"at": at.timestamp(), "member": member, "model": model, "amount": int(dollars * 10**9)}
+            tx.insert(tables.ledger, [call | who])
+
+    def expect_total(heading, entries):
+        expect(page.locator(".total header")).to_have_text(heading)
+        expect(page.locator("section", has_text="Entries").locator("tbody tr")).to_have_count(entries)
+
+    visit("/ledger")
+    expect_total(f"$10.50 {first:%B %Y}", 5)
+    expect(page.get_by_role("link", name="Later month")).to_have_count(0)
+    page.get_by_label("Member", exact=True).first.select_option("ann")
+    page.get_by_role("button", name="Filter").click()
+    expect_total(f"$2.50 {first:%B %Y}", 2)
+    expect(page.locator(".shares").first).to_have_text("openai/big $2.00 openai/small $0.50")
+    page.get_by_role("link", name="openai/big").click()
+    expect_total(f"$2.00 {first:%B %Y}", 1)
+    page.get_by_role("link", name="Earlier month").click()
+    expect_total(f"$40.00 {last_month:%B %Y}", 1)
+    page.get_by_role("link", name="All", exact=True).click()
+    expect_total("$42.00 in all", 2)
+
+    visit(f"/jobs/{job}")
+    page.locator("main").get_by_role("link", name="Ledger").click()
+    expect_total("$0.0004 in all", 2)
+
+
+@pytest.mark.parametrize(
+    ("unit", "start", "end", "steps"),
+    [
+        ("day", "2024-02-29", "2024-03-01", 24),
+        ("week", "2024-02-26", "2024-03-04", 7),
+        ("month", "2024-02-01", "2024-03-01", 29),
+        ("year", "2024-01-01", "2025-01-01", 12),
+    ],
+)
+def test_the_periods_around_a_leap_day(unit, start, end, steps):
+    period = Period.around(date(2024, 2, 29), unit)
+    assert period.span == tuple(datetime.fromisoformat(f"{day}T00:00Z").timestamp() for day in (start, end))
+    assert len(period.labels) == steps
