@@ -112,7 +112,7 @@ def test_other_sites_can_neither_act_nor_read(project, model, serve):
     for host in ("x.invalid", "127.0.0.1.x.invalid:80", "localhost:80@x.invalid"):
         assert "only at 127.0.0.1" in text_of(web.get("/runs", headers={"Host": host}), 403)
     assert run in web.get("/runs", headers={"Host": "localhost:9"}).text
-    assert "needs its text" in text_of(web.post(action, data={"mark": "correct"}), 422)
+    assert "needs its text" in text_of(web.post(action, data={"mark": "correct"}, follow_redirects=True))
     assert "No run matches" in text_of(web.get("/runs?outcome=bad"))
     for path in ("/", "/nowhere", "/static/live.js"):
         policy = web.get(path).headers["content-security-policy"]

@@ -26,8 +26,7 @@ def test_a_run_shows_step_by_step_and_a_retried_one_in_order(project, model, pag
     answer = f"# Found\n**apples**\n\n| a | b |\n|:-:|--:|\n| 1 | 2 |\n\n![chart]({model.url}/chart.png)"
     replies = iter([say(calls=look), refuse(400, "A zebra ate it."), say(calls=look), say(answer)])
     model.script = lambda request: turns.acquire(timeout=120) and next(replies)
-    suite = threading.Thread(target=project, args=["suite", "m"])
-    suite.start()
+    suite = project.spawn("suite", "m")
     asked = []
     page.on("request", lambda request: asked.append(request.url))
     try:
@@ -39,7 +38,7 @@ def test_a_run_shows_step_by_step_and_a_retried_one_in_order(project, model, pag
         expect(page.locator("#under-way")).to_be_visible()
     finally:
         turns.release(3)
-        suite.join()
+        suite.wait(60)
     expect(page.locator("#why")).to_contain_text("A zebra ate it.")
 
     project.json("resume", project.json("jobs")[0]["job"])
