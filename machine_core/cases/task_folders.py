@@ -1,10 +1,11 @@
 """Harbor's task folders, which Terminal-Bench uses since its version 2."""
 
+import math
 import os
 import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from pydantic import ByteSize, Field, ValidationError
@@ -44,12 +45,20 @@ class _Container(Record):
     mcp_servers: list[dict[str, Any]] = Field(default_factory=list)
 
 
+class _Step(Record):
+    name: str = Field("", pattern=r"^(\w[\w. -]*)?$")
+    min_reward: float | dict[str, float] = 0
+    agent: _Phase = Field(default_factory=_Phase)
+    verifier: _Phase = Field(default_factory=_Phase)
+
+
 class _Task(Record):
     metadata: dict[str, Any] = Field(default_factory=dict)
     agent: _Phase = Field(default_factory=_Phase)
     verifier: _Phase = Field(default_factory=_Phase)
     environment: _Container = Field(default_factory=_Container)
-    steps: list[Any] = Field(default_factory=list)
+    steps: list[_Step] = Field(default_factory=list)
+    multi_step_reward_strategy: Literal["mean", "final"] = "mean"
 
 
 class _Refused(Exception):
@@ -63,7 +72,8 @@ def task_cases(folder: Path, notify: Callable[[str], None] | None) -> list[Node]
         name = task.resolve().name if task == folder else task.relative_to(folder).as_posix()
         try:
             rows.append({"id": name, **_row(task.absolute())})
-            downloading += [name] * bool(DOWNLOADS.search(read_text(task / "tests/test.sh")))
+            scripts = (*task.glob("tests/test.sh"), *task.glob("steps/*/tests/test.sh"))
+            downloading += [name] * any(DOWNLOADS.search(read_text(script)) for script in scripts)
         except _Refused as need:
             refused.append(f"\n  {name}: {need}")
     left_out = printable(f"{plural(len(refused), 'task')} cannot run here:{''.join(refused)}")
@@ -97,12 +107,20 @@ def _row(folder: Path) -> dict[str, Any]:
     if needs := list(_needs(task, folder)):
         raise _Refused(f"it needs {', and '.join(needs)}")
     box, dockerfile = task.environment, folder / "environment/Dockerfile"
-    for needed in ("instruction.md", "tests/test.sh", *([] if box.docker_image else ["environment/Dockerfile"])):
-        if not (folder / needed).is_file():
-            raise CaseFileError(f"the task {folder} has no {needed}. Add it.")
+    steps = [(folder / "steps" / step.name, step) for step in task.steps] or [(folder, _Step())]
+    needed = [] if box.docker_image else [dockerfile]
+    for home, _ in steps:
+        needed += [home / "instruction.md", (folder if (folder / "tests/test.sh").exists() else home) / "tests/test.sh"]
+    if missing := [path for path in needed if not path.is_file()]:
+        raise CaseFileError(f"the task {folder} has no {missing[0].relative_to(folder)}. Add it.")
+    first, *later = (read_text(home / "instruction.md").strip() for home, _ in steps)
+    opening, *later_steps = (_step(task, step, folder, home) for home, step in steps)
+    agent_seconds = sum(step.agent.timeout_sec or task.agent.timeout_sec or math.inf for _, step in steps)
+    test_seconds = max(step.verifier.timeout_sec or task.verifier.timeout_sec or _USUAL_SECONDS for _, step in steps)
     skills = f"\n\nYour skills are in {box.skills_dir}, each in a folder with a SKILL.md." if box.skills_dir else ""
     return {
-        "input": read_text(folder / "instruction.md").strip() + skills,
+        "input": first + skills,
+        "follow_ups": later,
         "metadata": {key: value for key, value in task.metadata.items() if isinstance(value, str | int | float)},
         "environment": {
             **({"image": box.docker_image} if box.docker_image else {"dockerfile": str(dockerfile)}),
@@ -113,15 +131,26 @@ def _row(folder: Path) -> dict[str, Any]:
             "disk_mb": round(box.storage.to("MB")) if box.storage else box.storage_mb,
             "processes": 1024,
             "files": 200_000,
-            "test_seconds": task.verifier.timeout_sec or _USUAL_SECONDS,
+            "test_seconds": test_seconds,
             "build_seconds": box.build_timeout_sec,
         },
         "harbor": {
-            "tests": pack(folder / "tests"),
-            "solution": pack(folder / "solution") if (folder / "solution/solve.sh").is_file() else None,
-            "test_variables": task.verifier.env,
-            "agent_seconds": task.agent.timeout_sec,
+            **opening,
+            "later_steps": later_steps,
+            "is_scored_by_last": task.multi_step_reward_strategy == "final",
+            "agent_seconds": agent_seconds if agent_seconds < math.inf else None,
         },
+    }
+
+
+def _step(task: _Task, step: _Step, folder: Path, home: Path) -> dict[str, Any]:
+    tests = [pack(path) for path in dict.fromkeys([home / "tests", folder / "tests"]) if path.is_dir()]
+    return {
+        **dict(zip(("tests", "shared_tests"), tests, strict=False)),
+        "solution": pack(home / "solution") if (home / "solution/solve.sh").is_file() else None,
+        "workdir": pack(home / "workdir") if task.steps and (home / "workdir").is_dir() else None,
+        "test_variables": task.verifier.env | step.verifier.env,
+        "min_reward": step.min_reward,
     }
 
 
@@ -140,9 +169,10 @@ def _needs(task: _Task, folder: Path) -> Iterator[str]:
         yield "a GPU"
     if box.os.lower() != "linux":
         yield box.os
-    if task.steps:
-        yield "several steps, each with its own tests"
-    if secrets := [name for name, value in (box.env | task.verifier.env).items() if "${" in value]:
+    if any(isinstance(step.min_reward, dict) for step in task.steps):
+        yield "a min_reward for each of several rewards"
+    variables = box.env | task.verifier.env | {k: v for step in task.steps for k, v in step.verifier.env.items()}
+    if secrets := [name for name, value in variables.items() if "${" in value]:
         yield f"the host's {', '.join(secrets)}"
 
 

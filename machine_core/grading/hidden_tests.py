@@ -54,7 +54,7 @@ def _in_environment(tests: EnvironmentTests, run: Run) -> Score:
     if run.has_all_files and run.file_changes:
         raise GraderFault("The run was made outside this environment, so its changes do not fit. Run the case again.")
     try:
-        verdict = tests.grade(run.sandbox_changes or {})
+        verdict = tests.grade(*run.step_changes, run.sandbox_changes or {})
     except MissingProgram as missing:
         raise GraderFault(str(missing)) from None
     if verdict.score == 1:

@@ -58,6 +58,17 @@ class HarborTask(Record):
     test_variables: dict[str, str] = Field(default_factory=dict)
     agent_seconds: PositiveFloat | None = None
 
+    # A task of several steps is its first step, and the case's `follow_ups` ask for the others.
+    shared_tests: str | None = Field(None, repr=False)
+    workdir: str | None = Field(None, repr=False, description="Added to the working folder when the step begins.")
+    min_reward: float = Field(0, description="Below it, no later step counts.")
+    later_steps: list["HarborTask"] = Field(default_factory=list)
+    is_scored_by_last: bool = False
+
+    @property
+    def steps(self) -> list["HarborTask"]:
+        return [self, *self.later_steps]
+
 
 class SweBenchInstance(Record):
     patch: str = ""

@@ -47,6 +47,11 @@ class Run(Record):
     sandbox_changes: dict[str, FileState | None] | None = Field(
         None, description="The same exactly, to go on from. Paths are percent-encoded."
     )
+    step_changes: list[dict[str, FileState | None]] = Field(
+        default_factory=list,
+        exclude_if=lambda steps: not steps,
+        description="As each earlier step of a task left them.",
+    )
     patch: str = Field("", exclude_if=lambda patch: not patch, description="In an environment: the same, as a diff.")
     replaced_files: dict[str, str] = Field(
         default_factory=dict, exclude_if=lambda files: not files, description="There, what the changed files held."

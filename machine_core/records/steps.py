@@ -1,6 +1,7 @@
 """A run as a series of steps, each holding only what is new, so that storing them all takes time linear in the run."""
 
 from dataclasses import dataclass, field
+from operator import not_
 
 from pydantic import Field
 
@@ -15,11 +16,13 @@ class RunStep(Record):
     failed_requests: list[ModelRequest] = Field(default_factory=list)
     files: dict[str, FileState | None] = Field(default_factory=dict, description="Joins the run's `sandbox_changes`.")
     reverted: list[str] = Field(default_factory=list, description="Paths that are as they started again.")
+    step_changes: list[dict[str, FileState | None]] = Field(default_factory=list, exclude_if=not_)
     counterpart: "RunStep | None" = None
 
     def apply_to(self, run: Run) -> None:
         run.trajectory += self.messages
         run.failed_requests += self.failed_requests
+        run.step_changes += self.step_changes
         if self.files or self.reverted:
             run.sandbox_changes = run.sandbox_changes or {}
             run.sandbox_changes |= self.files
@@ -35,6 +38,7 @@ class StepCursor:
 
     messages: int = 0
     failed_requests: int = 0
+    step_changes: int = 0
     files: dict[str, FileState | None] = field(default_factory=dict)
     counterpart: "StepCursor | None" = None
 
@@ -52,7 +56,9 @@ class StepCursor:
             failed_requests=run.failed_requests[self.failed_requests :],
             files={path: state for path, state in now.items() if path not in before or before[path] != state},
             reverted=[path for path in before if path not in now],
+            step_changes=run.step_changes[self.step_changes :],
             counterpart=self.counterpart.advance(run.counterpart) if self.counterpart and run.counterpart else None,
         )
         self.messages, self.failed_requests, self.files = len(run.trajectory), len(run.failed_requests), dict(now)
+        self.step_changes = len(run.step_changes)
         return step

@@ -45,7 +45,8 @@ class FileTracker:
 
 
 def blobs_of(runs: Collection[Run]) -> set[str]:
-    states = (state for run in runs for state in (run.sandbox_changes or {}).values() if state)
+    kept = (changes for run in runs for changes in (run.sandbox_changes or {}, *run.step_changes))
+    states = (state for changes in kept for state in changes.values() if state)
     return {digest for state in states for digest in state.blobs}
 
 

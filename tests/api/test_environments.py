@@ -120,6 +120,24 @@ def test_harbor_tasks_are_checked_and_graded_by_their_reward(dev, model, image, 
     assert dev.json(*SUITE, tasks / "silent", code=3)["graded"] == 0
 
 
+def test_each_step_of_a_task_is_graded_as_it_was_left_even_over_a_pause(dev, model, image, tmp_path):
+    steps = '[[steps]]\nname = "a"\n[[steps]]\nname = "b"\nverifier.env = {WANTED = "bye"}'
+    files = {"steps/a/instruction.md": "echo hello > out", "steps/b/instruction.md": "cp given out"}
+    files |= {"steps/b/workdir/setup.sh": "echo bye > given"}
+    task = harbor_task(tmp_path / "task", f'docker_image = "{image}"\n{steps}', **files)
+
+    def obedient(request):
+        last = request.messages[-1]
+        return say(calls=[("run_command", {"command": last["content"]})]) if last["role"] == "user" else "Done."
+
+    model.script = lambda request: refuse(401, "Bad key.") if len(request.tool_results) == 2 else obedient(request)
+    job = dev.json(*SUITE, task, code=3)["job"]
+    model.script = obedient
+    assert dev.json("resume", job)["criteria"]["works"] == 1
+    model.script = lambda request: "No." if request.tool_results else obedient(request)
+    assert works(dev, task) == 0.5
+
+
 def test_a_machines_environment_holds_its_changes_over_a_pause(dev, model, image):
     setting = f"environment=environment_from(__file__, image={image!r}, folder='seed', setup='cp a /built'),"
     dev.edit("machines/dev/machine.py", "max_steps=30,", setting)

@@ -17,6 +17,7 @@ import pytest
 
 from tests.support import searches
 from tests.support.environments import acting, cases_in, git, write, writing
+from tests.support.model_server import say
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
@@ -127,15 +128,17 @@ def test_the_cookbooks_tasks(project, model, tmp_path, monkeypatch, builder):
 
     checked = project("check-cases", "--cases", tasks, "--json")
     print(checked.err[:1500], checked.out)
-    assert checked.json["kept"] == checked.json["checked"] == (4 if builder == "podman" else 1)
+    assert checked.json["kept"] == checked.json["checked"] == (5 if builder == "podman" else 1)
     solutions = {file.read_text().strip(): file.parent / "solution/solve.sh" for file in tasks.rglob("instruction.md")}
 
-    def solving(text):
-        solution = solutions[text.partition("\n\nYour skills")[0]].read_text()
-        return writing({"/tmp/solve.sh": solution}, "bash /tmp/solve.sh")
+    def solving(request):
+        if (last := request.messages[-1])["role"] != "user":
+            return "Done."
+        solution = solutions[last["content"].partition("\n\nYour skills")[0]].read_text()
+        return say(calls=writing({"/tmp/solve.sh": solution}, "bash /tmp/solve.sh"))
 
-    for calls, score in ((solving, 1), (lambda text: [], 0)):
-        model.script = acting(calls)
+    for script, score in ((solving, 1), (lambda request: "No.", 0)):
+        model.script = script
         report = project.json("suite", "dev", "--cases", tasks)
         assert (report["graded"], report["criteria"]["works"]) == (checked.json["kept"], score)
 

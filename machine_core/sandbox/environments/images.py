@@ -102,7 +102,7 @@ def _export(engine: str, dockerfile: Path, archive: Path, log: BuildLog) -> dict
     """Gives the image's configuration. The engine keeps no image or container of ours."""
     name = f"machine-environment-{new_id()}".lower()
     tag = f"localhost/{name}"
-    build: list[str | Path] = [engine, "build", "--force-rm", "--tag", tag, "--file", dockerfile]
+    build: list[str | Path] = [engine, "build", "--tag", tag, "--file", dockerfile]
     try:
         if engine == "buildah":
             log.run("buildah build", [*build, "--output", f"type=tar,dest={archive}", dockerfile.parent])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 from machine_core.records.case import Case
-from machine_core.records.environment import Environment
+from machine_core.records.environment import Environment, HarborTask
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import GraderFault, SetupFault
 from machine_core.records.files import FileState
@@ -31,14 +31,13 @@ class EnvironmentTests:
 
     @property
     def has_solution(self) -> bool:
-        case = self.case
-        return bool(
-            case.solution or (case.harbor and case.harbor.solution) or (case.swe_bench and case.swe_bench.patch)
-        )
+        if self.case.harbor:
+            return all(step.solution for step in self.case.harbor.steps)
+        return bool(self.case.solution or (self.case.swe_bench and self.case.swe_bench.patch))
 
-    def grade(self, changes: Changes) -> Verdict:
+    def grade(self, *changes: Changes) -> Verdict:
         """The code under test can forge a skip or a failed download, so each is held against the solution."""
-        verdict = self.with_changes(changes)
+        verdict = self.with_changes(*changes)
         if verdict.doubt and not (self.has_solution and self.with_solution().score > verdict.score):
             raise GraderFault(verdict.doubt)
         is_in_question = verdict.skipped and verdict.score and self.has_solution
@@ -46,29 +45,38 @@ class EnvironmentTests:
             return replace(verdict, score=0, summary=f"the code under test skipped {plural(more, 'test')}")
         return verdict
 
-    def with_changes(self, changes: Changes) -> Verdict:
-        def restore(sandbox: EnvironmentSandbox) -> None:
-            sandbox.restore(changes if self.case.harbor else self._work_in(changes, sandbox), self.environments.blob)
+    def with_changes(self, *changes: Changes) -> Verdict:
+        """As each step left them. Most cases have one."""
+        blob = self.environments.blob
 
-        return self._after(restore)
+        def of_step(place: int, step: HarborTask) -> Verdict:
+            if place >= len(changes):
+                return Verdict(0, "not reached")
+            with self.environments.open(self.environment, self.case.files) as sandbox:
+                sandbox.restore(changes[place], blob)
+                return harbor.verify(step, sandbox, self.environment.test_seconds)
+
+        if self.case.harbor:
+            return harbor.over_steps(self.case.harbor, of_step)
+        return self._after(lambda sandbox: sandbox.restore(self._work_in(changes[-1], sandbox), blob))
 
     def with_solution(self) -> Verdict:
         def solve(sandbox: EnvironmentSandbox) -> None:
             for path, text in self.case.solution.items():
                 sandbox.write(path, text)
-            if self.case.harbor:
-                harbor.solve(self.case.harbor, sandbox, self.environment.test_seconds)
             if self.case.swe_bench:
                 swe_bench.apply_patch(self.case.swe_bench.patch, "patch", sandbox)
 
-        return self._after(solve)
+        if not self.case.harbor:
+            return self._after(solve)
+        with self.environments.open(self.environment, self.case.files) as sandbox:
+            seconds = self.environment.test_seconds
+            return harbor.over_steps(self.case.harbor, lambda place, step: harbor.solve(step, sandbox, seconds))
 
     def _after(self, work: Callable[[EnvironmentSandbox], None]) -> Verdict:
         case, seconds = self.case, self.environment.test_seconds
         with self.environments.open(self.environment, case.files) as sandbox:
             work(sandbox)
-            if case.harbor:
-                return harbor.verify(case.harbor, sandbox, seconds)
             if case.swe_bench:
                 return swe_bench.verify(case.swe_bench, case.hidden_test or case.test, sandbox, seconds)
             if not (test := case.hidden_test or case.test):

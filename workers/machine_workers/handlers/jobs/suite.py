@@ -9,6 +9,7 @@ from machine_core.agents.context import RunContext
 from machine_core.agents.conversation import Side, converse
 from machine_core.agents.files import sandbox_for
 from machine_core.agents.registry import agent_for
+from machine_core.agents.task_steps import work_through_steps
 from machine_core.agents.toolbox import Toolbox
 from machine_core.definition.machine import Machine
 from machine_core.jobs.grade import GradeSpec
@@ -127,6 +128,8 @@ def _make(attempt: Attempt, spec: SuiteSpec, case: Case, run: Run, origin: Origi
             if counterpart and run.counterpart:
                 with side(counterpart, run.counterpart) as other:
                     run.stop_reason = converse(main, other)
+            elif case.harbor and (case.harbor.later_steps or case.harbor.workdir) and main.machine.uses_files:
+                run.stop_reason = work_through_steps(main, case)
             else:
                 run.stop_reason = answer_case(main, case)
     except ProviderFault as fault:
