@@ -44,7 +44,7 @@ def test_cases_from_a_history_are_checked_split_and_graded_on_a_fresh_copy(dev, 
     commit(repo := tmp_path / "repo", "Begin", {"lib.py": "", "tests/__init__.py": ""})
     commit(repo, "Add a\n\nSigned-off-by: Test", {"lib.py": "a = 1\n", "tests/test_a.py": TEST.format("a")})
     commit(repo, "Tidy", {"lib.py": "a = 1\n\n", "tests/test_a.py": TEST.format("a") + "\n"})
-    commit(repo, "Only source", {"lib.py": "a = 1\n"})
+    commit(repo, "Only source", {"lib.py": "a = 1\n", ".github/tests.yaml": ""})
     commit(repo, "Add b", {"lib.py": "a = b = 1\n", "tests/test_b.py": TEST.format("b")})
     out = dev.root / "mined.json"
     mining = ("cases", "from-git", repo, "--test", "python -m unittest {tests}", "--out", out, "--holdout-share", 0.5)

@@ -45,8 +45,8 @@ def mine(repo: str, revisions: str, test: str, environment: Environment, most: i
         log = ["log", "--no-merges", "--min-parents=1", "--no-renames", "--name-only", "-z", "--format=%x01%H"]
         for entry in _git(folder, *log, "--end-of-options", revisions, "--").decode(errors="replace").split("\1")[1:]:
             commit, *paths = (word.strip("\n") for word in entry.split("\0") if word.strip("\n"))
-            source = [path for path in paths if not is_part_of_tests(path) and not _NOT_SOURCE.search(path)]
-            if not (source and any(map(is_part_of_tests, paths))):
+            source = [path for path in paths if not _is_test(path) and not _NOT_SOURCE.search(path)]
+            if not (source and any(map(_is_test, paths))):
                 continue
             try:
                 case = _case(folder, commit, paths, test, environment.model_copy(update={"repo": place}))
@@ -67,8 +67,8 @@ def _case(folder: Path, commit: str, paths: list[str], test: str, environment: E
     entries = [line.split(maxsplit=3) for line in listed if line.startswith("100")]  # and so no link or submodule
     texts = {path: _text(_git(folder, "cat-file", "blob", blob)) for _, _, blob, path in entries}
     files = {path: text for path, text in texts.items() if text is not None and not path_problem(path)}
-    hidden = {path: text for path, text in files.items() if is_part_of_tests(path)}
-    tests = [path for path in hidden if is_named_as_test(path)]
+    hidden = {path: text for path, text in files.items() if _is_test(path)}
+    tests = [path for path in hidden if is_named_as_test(path) and not _NOT_SOURCE.search(path)]
     if not (tests if TESTS in test else hidden):
         raise _Unusable("It leaves no changed test to run")
     about = _git(folder, "show", "-s", "--encoding=UTF-8", "--format=%P%x00%cs%x00%B", commit).decode(errors="replace")
@@ -87,6 +87,11 @@ def _case(folder: Path, commit: str, paths: list[str], test: str, environment: E
     if len(case.model_dump_json().encode()) > MAX_CASE_BYTES * 0.9:
         raise _Unusable("It is too large for a case")
     return case
+
+
+def _is_test(path: str) -> bool:
+    """Not .github/tests.yaml or requirements/tests.txt, but all that lies in a folder of tests."""
+    return is_part_of_tests(f"{path.rpartition('/')[0]}/any" if _NOT_SOURCE.search(path) else path)
 
 
 def _command(line: str) -> Command:
