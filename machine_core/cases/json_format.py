@@ -22,6 +22,18 @@ class Node(NamedTuple):
     parts: Callable[[], Iterable["Node"]] = tuple
 
 
+def json_in_pieces(pieces: Iterable[str]) -> Iterator[Node]:
+    """So that a large file of JSON Lines is never in memory beside its cases."""
+    rest, line = iter(pieces), 1
+    for text in rest:
+        try:
+            documents: Iterable[Node] = list(json_documents(text, line=line))
+        except CaseFileError:  # a value may go on in the next piece
+            documents = json_documents("".join([text, *rest]), line=line)
+        yield from documents
+        line += text.count("\n")
+
+
 def json_documents(text: str, end: int = 0, line: int = 1, closer: str = "") -> Iterator[Node]:
     gap, counted = _BETWEEN_PARTS if closer else _BETWEEN_DOCUMENTS, end
     while (skipped := gap.match(text, end)) and text[(start := skipped.end()) : start + 1] != closer:
@@ -30,9 +42,8 @@ def json_documents(text: str, end: int = 0, line: int = 1, closer: str = "") -> 
             value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             near = quoted(text[error.pos : error.pos + 50].partition("\n")[0])
-            raise CaseFileError(
-                f"this is not valid JSON ({error.msg.removesuffix(' at')} at {near}). {_RULES}", error.lineno
-            ) from None
+            problem = f"this is not valid JSON ({error.msg.removesuffix(' at')} at {near}). {_RULES}"
+            raise CaseFileError(problem, line + text.count("\n", start, error.pos)) from None
         except RecursionError:
             raise too_deep(line) from None
         except ValueError:

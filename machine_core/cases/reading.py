@@ -9,10 +9,10 @@ from textwrap import indent
 from typing import Unpack
 
 from machine_core.cases.columns import Columns, Reading
-from machine_core.cases.decoding import read_bytes, read_text
+from machine_core.cases.decoding import read_bytes, read_text, text_in_pieces
 from machine_core.cases.errors import CaseFileError, quoted, reported
 from machine_core.cases.fields import case_fields, checked_json, fill_ids, images_in
-from machine_core.cases.json_format import Node, json_documents
+from machine_core.cases.json_format import Node, json_in_pieces
 from machine_core.cases.swe_bench import is_instance
 from machine_core.cases.tables import table_cases
 from machine_core.cases.typed_formats import frame_cases, parquet_cases, workbook_cases
@@ -50,7 +50,8 @@ def _nodes(path: Path, encoding: str | None, columns: Columns, notify: Notify | 
         return workbook_cases(read_bytes(path), columns)
     if suffix == ".parquet":
         return parquet_cases(read_bytes(path))
-    text = read_text(path, encoding)
+    pieces = text_in_pieces(path, encoding) if "json" in suffix else iter([read_text(path, encoding)])
+    text = next(pieces, "")
     if suffix not in TEXT_SUFFIXES:
         endings = ", ".join(one for one in SUFFIXES if not one.endswith(".gz"))
         raise CaseFileError(f"the name does not tell the format. End it in one of {endings}.")
@@ -59,7 +60,7 @@ def _nodes(path: Path, encoding: str | None, columns: Columns, notify: Notify | 
     if suffix in _DELIMITERS:
         return table_cases(text, columns, _DELIMITERS[suffix])
     if "json" in suffix:
-        return _unwrapped(json_documents(text), columns)
+        return _unwrapped(json_in_pieces(chain([text], pieces)), columns)
     from machine_core.cases.yaml_format import yaml_documents
 
     return _unwrapped(yaml_documents(text), columns)
@@ -139,4 +140,5 @@ def _build(nodes: Iterable[Node], columns: Columns, path: Path | None, notify: N
     if notify:
         columns.warn_of_unused(notify)
     fill_ids(cases)
-    return list(map(Case.model_validate, cases))
+    cases.reverse()
+    return [Case.model_validate(cases.pop()) for _ in range(len(cases))]  # so that none is held twice

@@ -11,7 +11,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from machine_core.cases import reading
+from machine_core.cases import decoding, reading
 from machine_core.cases.decoding import read_text
 from machine_core.cases.hidden import attach_hidden
 from machine_core.cases.reading import TEXT_SUFFIXES, parse_cases, read_cases
@@ -417,3 +417,17 @@ def test_gsm8k(data):
     cases = read_cases(data / "gsm8k-test.jsonl")
     assert len({case.id for case in cases}) == len(cases) == 1319
     assert (cases[0].input[:13], cases[0].expected) == ("Janet’s ducks", "18")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("indent", [None, 1])
+def test_json_read_in_pieces_reads_as_a_whole(tmp_path, monkeypatch, encoding, indent):
+    monkeypatch.setattr(decoding, "PIECE_BYTES", 40)
+    inputs = [f"Grüße {number}" for number in range(30)]
+    text = "".join(json.dumps({"input": one}, indent=indent, ensure_ascii=False) + "\r\n" for one in inputs)
+    (path := tmp_path / "cases.jsonl").write_bytes(text.encode(encoding))
+    assert [case.input for case in read_cases(path)] == inputs
+
+    path.write_bytes(f'{text}{{"input":\noops}}'.encode(encoding))
+    with pytest.raises(MachineError, match=rf"\b{len(text.splitlines()) + 2}\b.*not valid JSON"):
+        read_cases(path)

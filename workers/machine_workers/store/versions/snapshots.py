@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from itertools import accumulate, groupby
 
 from sqlalchemy import select
 
@@ -15,7 +16,8 @@ from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import case_sets, cases, snapshots
 
-_ROWS_AT_A_TIME = 5_000
+_BYTES_AT_A_TIME = 2 * MIB
+_ROW_BYTES = 500  # what a row takes in memory, besides its body
 
 
 def put_snapshot(tx: Transaction, snapshot: Snapshot) -> None:
@@ -32,19 +34,23 @@ def get_snapshot(tx: Transaction, hash: str) -> Snapshot:
 def put_cases(tx: Transaction, given: Sequence[Case]) -> CaseSet:
     if len({case.id for case in given}) < len(given):
         raise MachineError("Two cases have the same id. Give each its own.")
-    bodies = [case.model_dump_json(exclude_defaults=True) for case in given]
-    if max(map(len, bodies)) > MAX_CASE_BYTES or sum(map(len, bodies)) > MAX_CASE_SET_BYTES:
-        raise TooLarge(f"A case holds at most {MAX_CASE_BYTES // MIB} MiB, and a set {MAX_CASE_SET_BYTES // MIB} MiB.")
-    digest = hashlib.sha256()
-    for body in bodies:
+    digest, sizes = hashlib.sha256(), list[int]()
+    for body in map(_stored, given):  # made again below, since keeping them would double the memory
         digest.update(body.encode())
+        sizes.append(len(body))
+    if max(sizes) > MAX_CASE_BYTES or sum(sizes) > MAX_CASE_SET_BYTES:
+        raise TooLarge(f"A case holds at most {MAX_CASE_BYTES // MIB} MiB, and a set {MAX_CASE_SET_BYTES // MIB} MiB.")
     case_set = CaseSet(hash=digest.hexdigest(), size=len(given))
     if tx.insert_new(case_sets, {"hash": case_set.hash, "size": case_set.size}):
-        for start in range(0, len(given), _ROWS_AT_A_TIME):
-            positions = range(start, min(start + _ROWS_AT_A_TIME, len(given)))
-            rows = [{"case_set": case_set.hash, "position": n, "id": given[n].id, "body": bodies[n]} for n in positions]
-            tx.insert(cases, rows)
+        batches = [(total + _ROW_BYTES * n) // _BYTES_AT_A_TIME for n, total in enumerate(accumulate(sizes))]
+        for _, positions in groupby(range(len(given)), key=batches.__getitem__):
+            rows = [{"position": n, "id": given[n].id, "body": _stored(given[n])} for n in positions]
+            tx.insert(cases, [{"case_set": case_set.hash, **row} for row in rows])
     return case_set
+
+
+def _stored(case: Case) -> str:
+    return case.model_dump_json(exclude_defaults=True)
 
 
 def get_cases(tx: Transaction, hash: str) -> list[Case]:
