@@ -39,9 +39,9 @@ class AcmeHandler(BaseHTTPRequestHandler):
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("acme")
-    for language, text in blocks(ROOT / "docs/how-to/plugins.md"):
-        if language != "text":
-            (folder / text.split()[1]).write_text(text)
+    for name, _, text in blocks(ROOT / "docs/how-to/plugins.md"):
+        if name:
+            (folder / name).write_text(text)
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=folder, check=True)
     shutil.unpack_archive(next(folder.glob("dist/*.whl")), folder / "site", "zip")
     return folder / "site"
