@@ -153,5 +153,5 @@ def test_the_limits_hold_in_a_real_image(tmp_path, request):
     subprocess.run(["buildah", "build", "-q", "--output", f"type=tar,dest={archive}", tmp_path / "image"], check=True)
     folder = Path(__file__).parents[1] / "core/sandbox"
     tests = [folder / "test_environments.py", f"{folder}/test_as_user.py"]
-    command = [sys.executable, "-m", "pytest", "-q", "-k", "environments", *tests]
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "", "-k", "environments", *tests]
     subprocess.run(command, env=os.environ | {"MACHINE_TEST_LIMITS_IMAGE": str(archive)}, check=True)

@@ -167,12 +167,12 @@ def test_a_build_has_the_network_and_is_made_once(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("setup", "cause"), [("echo no such package; exit 3", "code 3"), ("echo no such package; sleep 9", "out of time")]
+    ("setup", "cause"), [("echo no such package; exit 3", "code 3"), ("echo no such package; sleep 60", "out of time")]
 )
 def test_a_failed_build_gives_its_log(image, setup, cause):
     with open_environment(Environment(image=image), {}):
         pass
-    failing = Environment(image=image, setup=setup, build_seconds=0.4)
+    failing = Environment(image=image, setup=setup, build_seconds=2 if "sleep" in setup else 60)
     with pytest.raises(BuildFailed, match=f"(?s){cause}.*no such package"), open_environment(failing, {}):
         pass
 
