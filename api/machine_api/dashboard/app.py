@@ -28,16 +28,17 @@ from machine_api.dashboard.pages import (
     runs,
     training,
 )
-from machine_api.dashboard.rendering import render
+from machine_api.dashboard.rendering import compile_shared_templates, render
 from machine_api.dashboard.site import Site
 from machine_api.http.statuses import status_of
 from machine_api.service.backend import Backend
 from machine_api.service.records import Tally
+from machine_core.models.registry import placeholders
 from machine_core.records.errors import MachineError, Unauthorized, describe, field_problem
 
 PAGES = (overview, activity, jobs, experiments, machines, runs, review, candidates, training, evolution, ledger)
 
-_MOST_SECONDS_TO_COUNT = 3  # a longer ledger is counted while pages are already served
+_MOST_SECONDS_TO_WARM_UP = 3  # a longer ledger is counted while pages are already served
 
 
 def create_dashboard(backend: Backend, flower_url: str | None, is_stopping: Callable[[], bool]) -> ASGIApp:
@@ -51,14 +52,16 @@ def create_dashboard(backend: Backend, flower_url: str | None, is_stopping: Call
     for module in (*PAGES, changes, *([sign_in] if site.has_sign_in else [])):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    counting = threading.Thread(target=_count_ahead, args=[site.tally], daemon=True)
-    counting.start()
-    counting.join(_MOST_SECONDS_TO_COUNT)
+    warming = threading.Thread(target=_warm_up, args=[site.tally], daemon=True)
+    warming.start()
+    warming.join(_MOST_SECONDS_TO_WARM_UP)
     return with_strict_headers(app)
 
 
-def _count_ahead(tally: Tally) -> None:
-    """So that the first visitor does not wait for the whole ledger to be read."""
+def _warm_up(tally: Tally) -> None:
+    """So that the first visitor waits for no templates, no providers' imports, and no sum of the whole ledger."""
+    compile_shared_templates()
+    placeholders()
     with suppress(MachineError):
         tally.sums()
 

@@ -31,6 +31,11 @@ def render(request: Request, template: str, status: int = 200, /, **context: Any
     return HTMLResponse(page, status)
 
 
+def compile_shared_templates() -> None:
+    for name in ("base", "ui", "draw", "texts", "job_table", "overview"):
+        _TEMPLATES.get_template(f"{name}.html")
+
+
 def url(path: str, /, **query: Any) -> str:
     """Without whatever in the query is empty."""
     given = {name: value for name, value in query.items() if value}

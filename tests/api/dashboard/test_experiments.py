@@ -61,10 +61,10 @@ def test_a_score_stands_beside_the_model_that_earned_it_and_both_fit_a_phone(pro
         "/evolution": hypothesis,
     }.items():
         visit(path)
-        shown = page.locator("td").get_by_text(text).first
+        shown = page.locator("td:visible").get_by_text(text).first
         assert not shown.evaluate(IS_CUT), path
         box = shown.bounding_box()
         assert box["width"] > 120 and box["x"] + box["width"] <= 375, path
         assert page.evaluate("document.documentElement.scrollWidth") == 375, path
         if path.startswith(("/machines", "/jobs")):
-            expect(page.locator("td", has_text=LONG)).to_contain_text("1.000")
+            expect(page.locator("td:visible", has_text=LONG)).to_contain_text("1.000")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pydantic import Field, computed_field
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, bindparam, func, select
 
 from machine_core.models.registry import is_placeholder
 from machine_core.models.routing import Routing
@@ -22,6 +22,14 @@ from machine_workers.store.runs import scores
 from machine_workers.store.scheduling import limit_shares, placement, workers
 from machine_workers.store.scheduling.jobs import JOB_ROWS
 from machine_workers.store.scheduling.workers import WorkerInfo
+
+_COUNTS, _BELOW = ("planned", "finished", "errors"), jobs.alias("below")
+_SUMS = (
+    select(jobs.c.id, *(func.sum(_BELOW.c[name]).label(name) for name in _COUNTS))
+    .join_from(jobs, _BELOW, (_BELOW.c.root == jobs.c.root) & _BELOW.c.lineage.startswith(jobs.c.lineage))
+    .where(jobs.c.id.in_(bindparam("ids", expanding=True)))
+    .group_by(jobs.c.id)
+)
 
 
 class Job(Record):
@@ -144,14 +152,8 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
 
 
 def _sums(tx: Transaction, rows: Sequence[AnyRow]) -> dict[str, dict[str, int]]:
-    names, below = ("planned", "finished", "errors"), jobs.alias("below")
-    sums = (
-        select(jobs.c.id, *(func.sum(below.c[name]).label(name) for name in names))
-        .join_from(jobs, below, (below.c.root == jobs.c.root) & below.c.lineage.startswith(jobs.c.lineage))
-        .where(jobs.c.id.in_([row.id for row in rows]))
-        .group_by(jobs.c.id)
-    )
-    return {row.id: {name: int(getattr(row, name)) for name in names} for row in tx.all(sums)}
+    sums = tx.all(_SUMS, ids=[row.id for row in rows])
+    return {row.id: {name: int(getattr(row, name)) for name in _COUNTS} for row in sums}
 
 
 def _scopes(row: AnyRow, tree: list[AnyRow]) -> list[str]:
