@@ -21,7 +21,7 @@ CALL_SECONDS, IN_FLIGHT, REPEATS = 1, 4, 5
 def seconds_for_small(project: Project, member: dict[str, str], after: float) -> float:
     time.sleep(after)
     started = time.monotonic()
-    assert project.spawn("suite", "small", **member).wait() == 0
+    assert project.spawn("suite", "small", "--budget", 100, **member).wait() == 0
     return time.monotonic() - started
 
 
@@ -39,10 +39,11 @@ def main() -> int:
         model.latency = CALL_SECONDS
 
         alone = median(seconds_for_small(project, ben, 0) for _ in range(REPEATS))
-        big = project.json("suite", "big", "--detach", **ada)["job"]
+        big = project.json("suite", "big", "--budget", 100, "--detach", **ada)["job"]
         behind = median(seconds_for_small(project, ben, 3 + n / REPEATS) for n in range(REPEATS))
         assert project.json("status", big)["status"] == "running"
-        seconds = project.json("watch", big)["ended_at"] - project.json("status", big)["created_at"]
+        project.json("watch", big)
+        seconds = project.json("status", big)["seconds_worked"]
 
     least = (192 + 4 * REPEATS) * CALL_SECONDS / IN_FLIGHT
     print(f"The small job took {alone:.1f} s alone and {behind:.1f} s behind the large one: {behind / alone:.2f}×.")

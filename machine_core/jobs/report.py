@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from statistics import fmean, median
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field, SkipValidation
 
@@ -92,6 +92,12 @@ class CaseResult:
         return fmean(self.scores) if self.scores else None
 
 
+class CaseFigures(NamedTuple):
+    id: str
+    mean: float
+    pass_rate: float
+
+
 class Slice(Record):
     value: str
     cases: int
@@ -103,6 +109,20 @@ class Slice(Record):
 class Slices(Record):
     by: str
     slices: list[Slice]
+
+    @classmethod
+    def of(cls, by: str, values: Mapping[str, str], cases: Iterable[CaseFigures]) -> "Slices":
+        """`values` gives each case's, by its id."""
+        groups = defaultdict[str, list[CaseFigures]](list)
+        for case in cases:
+            groups[values[case.id]].append(case)
+
+        def of(value: str, cases: list[CaseFigures]) -> Slice:
+            mean, stderr = estimate([case.mean for case in cases])
+            pass_rate = fmean(case.pass_rate for case in cases)
+            return Slice(value=value, cases=len(cases), mean=mean, stderr=stderr, pass_rate=pass_rate)
+
+        return cls(by=by, slices=[of(value, groups[value]) for value in sorted(groups)])
 
 
 class Report(Record):
@@ -153,18 +173,9 @@ class Report(Record):
         pooled = [f"These figures pool several models: {means}. `grade --job JOB` takes one suite."] * bool(means)
         return [*pooled, *symptoms, *(f"{count:,} × {cause}" for cause, count in self.exceptions.items())]
 
-    def sliced(self, by: str, values: Mapping[str, str]) -> Slices:
-        """`values` gives each case's, by its id."""
-        groups = defaultdict[str, list[CaseResult]](list)
-        for case in (case for case in self.cases if case.scores):
-            groups[values[case.id]].append(case)
-
-        def of(value: str, cases: list[CaseResult]) -> Slice:
-            mean, stderr = estimate([fmean(case.scores) for case in cases])
-            pass_rate = fmean(case.passed / len(case.scores) for case in cases)
-            return Slice(value=value, cases=len(cases), mean=mean, stderr=stderr, pass_rate=pass_rate)
-
-        return Slices(by=by, slices=[of(value, groups[value]) for value in sorted(groups)])
+    def case_figures(self) -> list[CaseFigures]:
+        graded = (case for case in self.cases if case.scores)
+        return [CaseFigures(case.id, fmean(case.scores), case.passed / len(case.scores)) for case in graded]
 
     def with_runs(self, runs: Iterable[RunSummary]) -> "Report":
         """This report, filled in from its runs, which are read once and not kept."""

@@ -4,7 +4,8 @@ import pandas
 import pytest
 
 from machine_api.sdk import connect
-from tests.support.model_server import verdict
+from machine_core.jobs.report import Slices
+from tests.support.model_server import refuse, verdict
 from tests.support.project import CALL_COST, JUDGED
 
 CASES = [{"id": f"-{n}", "input": f"q{n}", "odd": n % 2} for n in range(12)]
@@ -93,3 +94,16 @@ def test_data_frames_in_and_out_with_the_machines_own_template(project):
         assert [run.run.output for run in job.runs()] == list(table["output"]) == ["2 + 5", "3 + 5"]
     assert (list(table["metadata.a"]), set(table["label"])) == ([2, 3], {"sums"})
     assert json.loads(table["setup"][0])["model"] == "m"
+
+
+def test_an_unfinished_suite_is_sliced_as_far_as_it_has_come(project, model):
+    project.machine(cases=[{"input": f"q{n}", "odd": n % 2} for n in range(5)])
+    replies = iter([None, "no", None, None, "no", None, None, refuse(402)])
+    model.script = lambda request: next(replies) or request.input
+    job = project.json("suite", "m", "--trials", 2, "--concurrency", 1, code=3)["job"]
+    with project.client() as client:
+        slices = client.service.experiments.slices(job, "odd").slices
+        report = client.service.jobs.result(job).parsed()
+    odd = {case.id: str(int(case.input[1]) % 2) for case in report.cases}
+    assert slices == Slices.of("odd", odd, report.case_figures()).slices
+    assert (report.graded, report.passed, len(slices)) == (7, 5, 2)

@@ -11,6 +11,7 @@ from machine_core.jobs.report import Report, Slices
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import MachineError
+from machine_workers.store.runs import scores
 from machine_workers.store.scheduling import progress, results
 from machine_workers.store.versions import snapshots
 
@@ -58,8 +59,10 @@ class Experiments(Resource):
         info, spec = self._suite(job)
         with self.backend.database.read() as tx:
             cases = snapshots.get_cases(tx, spec.cases.hash)
+            is_done = progress.find_row(tx, info.id).status == "done"
+            so_far = [] if is_done else scores.cases_so_far(tx, info.id)
         values = dict(zip((case.id for case in cases), column_of(cases, by), strict=True))
-        return self._report(info.id).sliced(by, values)
+        return Slices.of(by, values, self._report(info.id).case_figures() if is_done else so_far)
 
     @endpoint("GET", "/jobs/{job}/options", "member")
     def options(self, job: str) -> ModelOptions:

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from pydantic_core import from_json
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, case, func, select
 
-from machine_core.jobs.report import Report
+from machine_core.jobs.report import CaseFigures, Report
 from machine_core.models.registry import placeholders
 from machine_core.stats.summary import Estimate
 from machine_workers.store.database.connection import Transaction
@@ -51,6 +51,13 @@ def so_far(tx: Transaction, job: str) -> tuple[Estimate, int] | None:
     if not cases:
         return None
     return Estimate(mean, math.sqrt(max(0, square - mean**2) / (cases - 1)) if cases > 1 else None), cases
+
+
+def cases_so_far(tx: Transaction, job: str) -> list[CaseFigures]:
+    """Of an unfinished suite, without the time that its whole report takes."""
+    passes = func.avg(case((runs.c.passed, 1.0), else_=0.0))
+    graded = select(runs.c.case_id, func.avg(runs.c.score), passes).where(runs.c.job == job, runs.c.score.is_not(None))
+    return [CaseFigures(id, mean, float(rate)) for id, mean, rate in tx.all(graded.group_by(runs.c.case_id))]
 
 
 def recent(tx: Transaction) -> dict[tuple[str, str], list[Measurement]]:

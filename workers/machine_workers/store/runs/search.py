@@ -20,7 +20,7 @@ from machine_workers.store.runs.runs import whole
 Outcome = Literal["passed", "failed", "errored", "ungraded", "good", "bad", "correct"]
 
 # Text has no index, so one page of a search looks this far, and the next page goes on from there.
-RUNS_SEARCHED = 5_000
+RUNS_SEARCHED = 2_000
 _RUNS_READ = 100
 _BEFORE, _AFTER = 40, 120
 
