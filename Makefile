@@ -7,7 +7,7 @@ DEMO := suite wordmath --harness local --limit 12 --trials 4
 # Tests start many processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup test lint demo demo-team
+.PHONY: setup test test-thorough lint demo demo-team
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
@@ -21,6 +21,9 @@ setup: $(INSTALLED)
 
 test: setup
 	$(BIN)/pytest -q -n 3 --dist worksteal $(PYTEST_ARGS)
+
+test-thorough: setup
+	$(BIN)/pytest -q -n 3 --dist worksteal -m 'thorough and not slow' $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -213,7 +213,7 @@ class Client:
             if latest.at_rest:
                 return latest
             time.sleep(pause)
-            pause = min(pause * 1.2, _LONGEST_POLL)
+            pause = min(pause * 1.5, _LONGEST_POLL)
 
 
 def _download_models(request: JobRequest) -> None:

@@ -69,7 +69,8 @@ class FolderSandbox(InspectableSandbox, ABC):
     def exec(self, command: str, args: Sequence[str] = (), *, timeout: float = 60) -> CommandResult:
         if not command or isinstance(args, str) or not all(isinstance(word, str) for word in (command, *args)):
             raise MachineError('Give a program and a list of arguments, as in exec("python", ["main.py"]).')
-        if not 0 < timeout <= (longest := self._limits.command_seconds):
+        longest = self._limits.command_seconds
+        if not 0 < timeout <= longest:
             raise MachineError(f"A time-out must be above 0 and at most {longest:g} seconds, not {timeout}.")
         if len(args) > _MOST_ARGUMENTS:
             raise MachineError(f"A command takes at most {_MOST_ARGUMENTS:,} arguments. Put them in a file.")

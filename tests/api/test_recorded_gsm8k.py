@@ -21,6 +21,7 @@ def test_recorded_gsm8k_embedded(project, model, data, name):
     assert_recorded_figures(project, data, name)
 
 
+@pytest.mark.thorough
 def test_recorded_gsm8k_under_machine_up(project, model, data, postgres):
     project.ship("wordmath")
     model.script = gsm8k.replay(data)

@@ -5,11 +5,13 @@ import stat
 
 import httpx
 import psutil
+import pytest
 
 from tests.support.team import Up
 from tests.support.waiting import free_port, until
 
 
+@pytest.mark.thorough
 def test_machine_up_shows_trials_in_flower_restarts_a_worker_and_stops_whole(project, model):
     project.machine()
     up = Up(project, "--workers", 1)

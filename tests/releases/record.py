@@ -50,13 +50,13 @@ def tables_in(tx):
 def use(project):
     """Gives the commands whose answers are to be kept."""
     project.machine(evaluator=JUDGED, code=TOOL, settings="tools=[note]", cases=2)
-    project.write("machines/m/holdout.json", [f"held out {number}" for number in range(6)])
+    project.write("machines/m/holdout.json", [f"held out {number}" for number in range(12)])
     project.json("members", "add", "ada")
     project.json("budget", "set", 50, "--member", "ada", "--per", "month")
     project.json("rate-limit", "set", "openai", "--in-flight", 9)
     project.machine("large", cases=["A long input. " * 1200])
     project.json("suite", "large", "--label", "first", "--priority", "high")
-    matrix = project.json("matrix", "large", "--model", "m", "--model", "openai:m")["job"]
+    matrix = project.json("matrix", "large", "--model", "m", "--model", "n", "--budget", "none")["job"]
     suite = project.json("suite", "m")["job"]
     run = next(run["id"] for run in project.json("runs") if run["case_id"] == "c0")
     project.json("mark", run, "correct", "m 0")

@@ -6,6 +6,7 @@ Never rewrite the folder of a version that has been released.
 import contextlib
 import json
 import re
+import shutil
 import sqlite3
 import sys
 import tarfile
@@ -68,6 +69,7 @@ def trainable(project):
         project.write("machines/m/model.json", {"model": tinker.model})
         project.write("machines/m/holdout.json", [f"held out {number}" for number in range(12)])
         yield tinker
+    shutil.rmtree(TINKER_MODEL)
 
 
 def pause_train(project, model):
@@ -81,7 +83,7 @@ def pause_rl(project, model):
         tinker.script = learns_at(2)
         tinker.fault = lambda route: 401 if route == "forward_backward" and tinker.batches else None
         job = project.json(*RL, "--steps", 2, code=3)
-        project.write("machines/m/weights.json", tinker.weights)  # what the service would still hold
+        project.write("machines/_service/weights.json", tinker.weights)  # what the service would still hold
         return job
 
 

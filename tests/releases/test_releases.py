@@ -36,7 +36,8 @@ def restore(url, kept):
         migrate(database, kept["revision"])
         with database.write() as tx:
             for name, table in tables_in(tx).items():
-                tx.insert(table, [as_typed(table, row) for row in kept["rows"][name]])
+                if rows := [as_typed(table, row) for row in kept["rows"][name]]:
+                    tx.connection.execute(table.insert(), rows)
                 serial = table.autoincrement_column
                 if url.startswith("postgresql") and serial is not None:
                     sequence = f"pg_get_serial_sequence('{name}', '{serial.name}')"
@@ -152,6 +153,6 @@ def test_a_release_s_paused_training_finishes(file, kind, database_url, project,
     with TinkerServer(TINKER_MODEL) as tinker:
         use_tinker(project, tinker)
         if kind == "rl":
-            tinker.script, tinker.weights = learns_at(2), json.loads(project.read("machines/m/weights.json"))
+            tinker.script, tinker.weights = learns_at(2), json.loads(project.read("machines/_service/weights.json"))
         project.json("resume", job)
     assert_ends_with_a_winner(project, job)

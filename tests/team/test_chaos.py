@@ -192,6 +192,7 @@ def test_long_runs_in_sandboxes_outlast_an_outage_and_the_workers_that_die_in_it
 
 
 @sizes({"lease": 3, "leases": 3}, {"lease": 10, "leases": 6})
+@pytest.mark.thorough
 def test_a_trial_of_several_leases_runs_and_is_billed_once(project, model, start_team, size):
     project.machine(cases=1)
     model.latency = size["lease"] * size["leases"]
@@ -215,6 +216,7 @@ def test_a_worker_whose_interpreter_is_seized_ends_itself(project, start_team):
 
 @pytest.mark.skipif(os.geteuid() != 0 and not os.environ.get("CI"), reason="making a network namespace takes root")
 @sizes({"trials": 200, "slots": 4, "cut": 0}, {"trials": 4000, "slots": 32, "cut": 30})
+@pytest.mark.thorough
 def test_a_worker_on_another_host_does_its_share_and_outlasts_a_cut_link(tmp_path, wheel, size):
     def done_there():
         there = "SELECT count(*) FROM tasks JOIN workers ON workers.id = worker WHERE state = 'done' AND pid = :pid"

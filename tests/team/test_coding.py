@@ -33,6 +33,7 @@ def gutted_tests(case):
 
 
 @pytest.mark.parametrize("size", [2, pytest.param(164, marks=FULL)])
+@pytest.mark.thorough
 def test_humaneval_across_two_sandbox_workers(project, model, start_team, data, size):
     cases = humaneval_cases(data)[:size]
     file = project.write("humaneval.json", cases)
@@ -62,6 +63,7 @@ def test_humaneval_across_two_sandbox_workers(project, model, start_team, data, 
 @pytest.mark.parametrize(
     "size", [{"cases": 6, "slots": ["--slots", 6]}, pytest.param({"cases": 64, "slots": []}, marks=FULL)]
 )
+@pytest.mark.thorough
 def test_trials_wait_for_the_model_together_and_for_the_cores_in_turn(project, model, start_team, size):
     project.ship("dev")
     file = project.write("many.json", [{"input": f"Wait {n}.", "files": {"a.txt": ""}} for n in range(size["cases"])])

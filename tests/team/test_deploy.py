@@ -23,6 +23,7 @@ SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 COMMANDS = {name: service["command"][1:] for name, service in SERVICES.items() if service["command"][0] == "machine"}
 
 
+@pytest.mark.thorough
 def test_the_compose_services_run_a_job_from_the_wheel(project, postgres, redis, wheel, tmp_path):
     api_port, flower_port = free_port(), free_port()
     addresses = {"0.0.0.0": "127.0.0.1", "8420": api_port, "5555": flower_port}

@@ -11,6 +11,7 @@ from tests.support.team import OFFLINE
     ("examples", "phases"),
     [(2, "fuzzing"), pytest.param(25, "coverage,fuzzing", marks=[pytest.mark.slow, pytest.mark.timeout(1800)])],
 )
+@pytest.mark.thorough
 def test_schemathesis_finds_no_server_error(project, start_team, examples, phases):
     """Model calls are fuzzed as a member, who cannot name a URL, so none can go anywhere but to our model server."""
     team = start_team(**OFFLINE)

@@ -3,6 +3,8 @@
 import signal
 import time
 
+import pytest
+
 from tests.support.model_server import refuse
 from tests.support.waiting import until
 
@@ -78,6 +80,7 @@ def test_limits_and_429s_hold_across_workers_and_sigterm_drains_one(project, mod
     assert project.json("ledger", "--estimates") == []
 
 
+@pytest.mark.thorough
 def test_a_task_that_hangs_or_keeps_killing_its_worker_is_quarantined(project, model, start_team):
     team = start_team(MACHINE_TASK_TIMEOUT="5")
     project.machine(code=MISBEHAVES, evaluator='{"ok": check("ok", grade)}', cases=["kills", *map(str, range(12))])
@@ -99,5 +102,5 @@ def test_a_task_that_hangs_or_keeps_killing_its_worker_is_quarantined(project, m
     (before,) = team.workers()
     report = project.json("suite", "m", "--cases", project.root / "hanging.json", code=3)
     assert (report["passed"], report["errors"]) == (2, 1)
-    assert "it hung for 5 s" in next(iter(report["error_causes"]))
+    assert "hung for 5 s" in next(iter(report["error_causes"]))
     until(lambda: [now for now in team.workers() if now.id != before.id and now.pid == worker.pid])

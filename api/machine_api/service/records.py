@@ -8,7 +8,7 @@ from machine_workers.store.ledger.accounts import Period
 from machine_workers.store.ledger.spending import Dimension, LedgerEntry, Spending
 from machine_workers.store.ledger.tally import HOUR, Heading, Tally
 from machine_workers.store.runs.marks import CaseSource, Reason
-from machine_workers.store.runs.reviews import Verdict
+from machine_workers.store.runs.reviews import CriterionVerdict
 from machine_workers.store.runs.runs import Feedback, Mark, RunDetail
 from machine_workers.store.runs.scores import Measurement
 from machine_workers.store.runs.search import Outcome
@@ -30,6 +30,7 @@ __all__ = [
     "About",
     "Candidate",
     "CaseSource",
+    "CriterionVerdict",
     "Cursor",
     "Dimension",
     "Event",
@@ -52,7 +53,6 @@ __all__ = [
     "Spending",
     "Tally",
     "Topic",
-    "Verdict",
     "Version",
     "accounts",
     "every",

@@ -16,7 +16,7 @@ from machine_core.records.run import Run
 from machine_workers.store.database.pages import Cursor, Page, PageSize
 from machine_workers.store.runs import marks, reviews, runs
 from machine_workers.store.runs.marks import CaseSource, Cleared, Reason
-from machine_workers.store.runs.reviews import Review, Verdict
+from machine_workers.store.runs.reviews import CriterionReview, CriterionVerdict
 from machine_workers.store.runs.runs import Feedback, Mark, Origin, RunDetail, RunFilter, RunRows
 from machine_workers.store.team import events
 
@@ -88,7 +88,7 @@ class Runs(Resource):
             return runs.add_feedback(tx, run, self.member.name, mark)
 
     @endpoint("PUT", "/runs/{run}/review", "member")
-    def review(self, run: str, verdict: Verdict) -> Review:
+    def review(self, run: str, verdict: CriterionVerdict) -> CriterionReview:
         """Say whether a run meets one criterion, for `agree --with feedback`. It replaces your earlier verdict."""
         with self.backend.database.write() as tx:
             return reviews.put(tx, run, self.member.name, verdict)

@@ -8,6 +8,7 @@ import socket
 import ssl
 import threading
 from functools import cache
+from queue import LifoQueue
 from typing import Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -113,9 +114,19 @@ class _SecureConnection(_Connection, HTTPSConnection):
     pass
 
 
+class _Idle(LifoQueue[Any]):
+    """urllib3 would fill a pool with a placeholder for each connection that it might ever hold."""
+
+    def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
+        if item:
+            super().put(item, block, timeout)
+
+
 class _Pool(urllib3.HTTPConnectionPool):
+    QueueCls = _Idle
     ConnectionCls = _Connection
 
 
 class _SecurePool(urllib3.HTTPSConnectionPool):
+    QueueCls = _Idle
     ConnectionCls = _SecureConnection

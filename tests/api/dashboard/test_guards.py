@@ -5,6 +5,7 @@ from contextlib import closing
 from unittest import mock
 
 import httpx
+import pytest
 
 from machine_api.dashboard.app import PAGES
 from machine_api.dashboard.sign_in import link
@@ -120,6 +121,7 @@ def test_other_sites_can_neither_act_nor_read(project, model, serve):
         assert "unsafe" not in policy
 
 
+@pytest.mark.thorough
 def test_a_team_server_has_the_dashboard_beside_its_api(project, start_team):
     team = start_team(MACHINE_FLOWER_URL="https://flower.invalid/")
     with httpx.Client(base_url=team.url, headers={"Origin": team.url}, trust_env=False, timeout=60) as web:

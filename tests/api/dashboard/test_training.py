@@ -3,9 +3,12 @@
 import itertools
 import json
 
+import pytest
+
 from tests.support.pages import crawl, links_of, text_of
 
 
+@pytest.mark.thorough
 def test_it_shows_steps_that_are_not_saved_yet_and_each_checkpoint(project, tinker, serve):
     said = [[{"role": "user", "content": f"q{n}"}, {"role": "assistant", "content": f"a{n}"}] for n in range(12)]
     file = project.write("data.jsonl", "".join(json.dumps({"messages": messages}) + "\n" for messages in said))
@@ -27,6 +30,7 @@ def test_it_shows_steps_that_are_not_saved_yet_and_each_checkpoint(project, tink
     assert all(words in done for words in (f"Tokens {report['tokens']:,}", "LoRA rank 4"))
 
 
+@pytest.mark.thorough
 def test_reinforcement_learning_shows_each_steps_reward_and_its_rollouts(project, tinker, serve):
     project.machine(settings="max_output_tokens=200", cases=["a", "b"])
     project.write("machines/m/model.json", {"model": tinker.model})

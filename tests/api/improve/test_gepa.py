@@ -22,7 +22,7 @@ def script(request):
     if not is_reflection(request):
         return request.input if request.input.split()[0] in request.system else "No."
     present = re.search(r"<present-instructions-\w+>\n(.*)\n", request.input)[1]
-    missing = next(topic for topic in re.findall(r"\] (\w+) \d", request.input) if topic not in present)
+    missing = min(topic for topic in re.findall(r"\] (\w+) \d", request.input) if topic not in present)
     return f"<instructions>{present} Mind {missing}.</instructions>"
 
 
@@ -65,6 +65,7 @@ def test_a_rewrite_that_pastes_a_case_is_never_run_and_the_rollouts_end_the_sear
     assert {request.system for request in model.requests if not is_reflection(request)} == {"Repeat the input."}
 
 
+@pytest.mark.thorough
 def test_killed_midway_it_repeats_no_call_and_no_reflection_holds_held_out_text(project, model, animals):
     whole = project.json(*GEPA)
     calls = Counter(

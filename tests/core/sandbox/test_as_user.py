@@ -14,6 +14,7 @@ GROUPS = {"plain": FILES, "environments": [Path(__file__).with_name("test_enviro
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the sandbox tests already run as an ordinary user")
 @pytest.mark.parametrize("group", ["plain", pytest.param("environments", marks=pytest.mark.slow)])
+@pytest.mark.thorough
 def test_the_sandbox_tests_pass_for_an_ordinary_user(group):
     # Python and the checkout may lie in root's home, so the child gets a view in which it can reach them.
     home, needed = Path.home(), {Path(sys.base_prefix).resolve(), Path(sys.prefix), Path(__file__).parents[3]}

@@ -9,7 +9,7 @@ from machine_api.dashboard.guard import Form
 from machine_api.dashboard.parts import changed_no_file, parts_of
 from machine_api.dashboard.rendering import url
 from machine_api.dashboard.site import PAGE, Visiting
-from machine_api.service.records import Cursor, Verdict
+from machine_api.service.records import CriterionVerdict, Cursor
 from machine_core.definition.manifest import Manifest
 from machine_core.records.base import Record
 
@@ -58,5 +58,5 @@ def mark(visit: Visiting, typed_id: str, form: Form) -> Response:
     visit.member.require("member")
     marked = Marked.model_validate(form)
     passed = None if marked.mark == "clear" else marked.mark == "good"
-    visit.service.runs.review(typed_id, Verdict(criterion=marked.criterion, passed=passed))
+    visit.service.runs.review(typed_id, CriterionVerdict(criterion=marked.criterion, passed=passed))
     return RedirectResponse(url("/review", **marked.model_dump(exclude={"mark"})), 303)

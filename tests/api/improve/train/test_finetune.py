@@ -136,6 +136,7 @@ def test_a_state_that_cannot_be_loaded_starts_it_over(project, tinker, command):
     assert len(events(project, "finetune.restarted")) == 1
 
 
+@pytest.mark.thorough
 def test_a_killed_workers_job_goes_on_from_the_last_save(project, tinker, command, start_team):
     team = start_team(**project.env, MACHINE_LEASE_SECONDS="5")
     reached = threading.Event()

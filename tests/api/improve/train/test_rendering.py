@@ -1,5 +1,6 @@
 """Rendering by a model's own template."""
 
+import json
 from itertools import compress
 
 import pytest
@@ -46,7 +47,10 @@ def test_a_format_is_never_guessed(tmp_path, template, said):
 
 
 def test_native_sampling_with_tools_asks_for_the_cookbook(tmp_path):
+    """Unless the template writes calls in tags that we can read back."""
     write_tokenizer(tmp_path / "tiny")
+    config = json.loads((file := tmp_path / "tiny/tokenizer_config.json").read_text())
+    file.write_text(json.dumps(config | {"chat_template": config["chat_template"].replace("tool_call>", "call>")}))
     tools = [ToolSchema(name="double", description="", input_schema={})]
     with pytest.raises(MachineError, match="`cookbook` extra"):
         TemplateRenderer(str(tmp_path / "tiny")).prompt(Example([UserMessage(text="Go.")], tools))

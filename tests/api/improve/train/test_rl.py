@@ -147,6 +147,7 @@ def test_once_it_has_learned_all_it_stops_early_and_keeps_the_weights(project, t
     assert [path for path in tinker.weights if path.endswith(("step-1", "step-2"))] == []
 
 
+@pytest.mark.thorough
 def test_the_gates_share_of_the_budget_is_kept_back(project, tinker, learner):
     """Replies far longer than the plan assumed."""
     learner(settings="max_output_tokens=2000")
@@ -159,6 +160,7 @@ def test_the_gates_share_of_the_budget_is_kept_back(project, tinker, learner):
     assert report["verdict"]
 
 
+@pytest.mark.thorough
 def test_a_step_reads_no_more_for_coming_late_and_gaming_is_told(project, tinker, learner, monkeypatch):
     learner(evaluator=JUDGED, cases=2)
     project.edit("machine.toml", "trials = 1", f"trials = 1\njudge_model = {tinker.model!r}")

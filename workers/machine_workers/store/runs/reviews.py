@@ -18,21 +18,21 @@ from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
 
-class Verdict(Record):
+class CriterionVerdict(Record):
     criterion: str = Field(max_length=1000)
     passed: bool | None = Field(description="Null takes your verdict back.")
 
 
-class Review(Verdict):
+class CriterionReview(CriterionVerdict):
     run: str
     member: str
     at: float
 
 
-def put(tx: Transaction, typed_id: str, member: str, verdict: Verdict) -> Review:
+def put(tx: Transaction, typed_id: str, member: str, verdict: CriterionVerdict) -> CriterionReview:
     """It replaces the member's earlier one."""
     run = RunSummary.model_validate_json(by_id(tx, select(*runs.c["id", "summary"]), runs, typed_id).summary)
-    review = Review(**dict(verdict), run=run.id, member=member, at=tx.now)
+    review = CriterionReview(**dict(verdict), run=run.id, member=member, at=tx.now)
     if verdict.passed is None:
         own = (reviews.c[name] == getattr(review, name) for name in ("run", "criterion", "member"))
         tx.run(reviews.delete().where(*own))
@@ -46,10 +46,10 @@ def put(tx: Transaction, typed_id: str, member: str, verdict: Verdict) -> Review
     return review
 
 
-def of_run(tx: Transaction, run: str) -> list[Review]:
+def of_run(tx: Transaction, run: str) -> list[CriterionReview]:
     """Newest first."""
     rows = tx.all(select(reviews).where(reviews.c.run == run).order_by(reviews.c.at.desc()))
-    return [Review(**row._mapping) for row in rows]
+    return [CriterionReview(**row._mapping) for row in rows]
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Queue:
     run: str | None  # the next to review
     number: int | None  # its place, from which a skip goes on
     reviewed: int
-    last: Review | None
+    last: CriterionReview | None
     last_number: int | None
 
 
@@ -86,6 +86,6 @@ def queue(tx: Transaction, member: str, criterion: str, before: int | None, **co
         run=head.id if head else None,
         number=head.number if head else None,
         reviewed=last.reviewed if last else 0,
-        last=Review(**last._mapping) if last else None,
+        last=CriterionReview(**last._mapping) if last else None,
         last_number=last.number if last else None,
     )

@@ -22,7 +22,7 @@ from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.pages import Page, page_of
 from machine_workers.store.database.tables import feedback, runs, scorecards, steps, trajectories
 from machine_workers.store.runs import blobs, reviews, shared_parts
-from machine_workers.store.runs.reviews import Review
+from machine_workers.store.runs.reviews import CriterionReview
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
@@ -59,7 +59,7 @@ class RunDetail(Record):
     run: Run | None = Field(description="None once it has been pruned.")
     scorecards: list[Scorecard] = Field(description="Newest first.")
     feedback: list[Feedback]
-    reviews: list[Review] = Field(default_factory=list, description="People's verdicts by criterion, newest first.")
+    reviews: list[CriterionReview] = Field(default_factory=list, description="People's verdicts, newest first.")
 
 
 class RunFilter(Record):

@@ -25,21 +25,21 @@ _RUNS_READ = 100
 _BEFORE, _AFTER = 40, 120
 
 
-class Match(Record):
+class TextMatch(Record):
     place: str
     before: str
     text: str
     after: str
 
 
-class Found(Record):
+class FoundRun(Record):
     run: RunSummary
-    match: Match | None = None
+    match: TextMatch | None = None
 
 
 def find(
     tx: Transaction, text: str, outcome: Outcome | None, before: int | None, limit: int, *, job: str, **columns: str
-) -> Page[Found]:
+) -> Page[FoundRun]:
     """Newest first. A page of a search for `text` may be short, or empty, and still have a next."""
     wanted = [runs.c[name] == value for name, value in columns.items() if value]
     if job:
@@ -51,7 +51,7 @@ def find(
     newest = select(runs.c.number).where(*wanted).order_by(runs.c.number.desc()).correlate(None)
     if not text:
         rows = tx.all(_summaries(newest.limit(limit + 1)))
-        return page_of(rows, limit, lambda row: Found(run=_summary(row)), "number")
+        return page_of(rows, limit, lambda row: FoundRun(run=_summary(row)), "number")
 
     edge = tx.all(newest.offset(RUNS_SEARCHED - 1).limit(2))
     oldest = edge[0].number if len(edge) == 2 else None
@@ -59,7 +59,7 @@ def find(
     found = []
     for read, row in enumerate(tx.all(likely.limit(_RUNS_READ)), 1):
         if match := _match(tx, run := _summary(row), text):  # not just in the JSON around what was said
-            found.append(Found(run=run, match=match))
+            found.append(FoundRun(run=run, match=match))
         if len(found) == limit or read == _RUNS_READ:
             return Page(items=found, next=row.number)
     return Page(items=found, next=oldest)
@@ -103,14 +103,14 @@ def _may_hold(text: str) -> ColumnElement[bool]:
     return holds | (exists().where(run_blobs.c.run == runs.c.id) & has_parts)  # a large input is stored elsewhere
 
 
-def _match(tx: Transaction, run: RunSummary, text: str) -> Match | None:
+def _match(tx: Transaction, run: RunSummary, text: str) -> TextMatch | None:
     pattern = re.compile(re.escape(text), re.IGNORECASE)
     for place, said in _texts(tx, run):
         if found := pattern.search(said):
             start, end = found.span()
             before = "…" * (start > _BEFORE) + said[max(start - _BEFORE, 0) : start]
             after = said[end : end + _AFTER] + "…" * (end + _AFTER < len(said))
-            return Match(place=place, before=before, text=found[0], after=after)
+            return TextMatch(place=place, before=before, text=found[0], after=after)
     return None
 
 
