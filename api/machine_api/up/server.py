@@ -1,5 +1,6 @@
 """Serving the API and the dashboard, with a dispatcher and the upkeep beside them."""
 
+import gc
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -49,11 +50,16 @@ def serve(backend: Backend, listener: socket.socket, flower_url: str | None) -> 
         await (api.router.not_found if scope["path"].startswith(PREFIX) else dashboard)(scope, receive, send)
 
     api.router.default = unrouted
-    server.run([listener])
+    _run(server, listener)
 
 
 def serve_dashboard(backend: Backend, listener: socket.socket) -> None:
     server: uvicorn.Server = _server(create_dashboard(backend, None, lambda: server.should_exit))
+    _run(server, listener)
+
+
+def _run(server: uvicorn.Server, listener: socket.socket) -> None:
+    gc.freeze()  # or some request would wait for a collection to walk all that was imported
     server.run([listener])
 
 

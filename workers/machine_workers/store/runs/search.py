@@ -21,7 +21,7 @@ Outcome = Literal["passed", "failed", "errored", "ungraded", "good", "bad", "cor
 
 # Text has no index, so one page of a search looks this far, and the next page goes on from there.
 RUNS_SEARCHED = 2_000
-_RUNS_READ = 100
+_RUNS_READ = 60
 _BEFORE, _AFTER = 40, 120
 
 
