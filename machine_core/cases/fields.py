@@ -128,12 +128,14 @@ def as_command(value: object, field: str) -> Command:
 
 def fill_ids(cases: list[Fields]) -> None:
     """Derive each missing id from the case's content. Cases that would share one get -2, -3 and so on."""
-    taken = {case["id"] for case in cases}
-    numbers: defaultdict[str, Any] = defaultdict(lambda: count(1))
-    for case in sorted((case for case in cases if not case["id"]), key=_whole_content):
-        stem = _stem(case)
-        names = (stem if number == 1 else f"{stem}-{number}" for number in numbers[stem])
-        case["id"] = next(name for name in names if name not in taken)
+    taken, twins = {case["id"] for case in cases}, defaultdict[str, list[Fields]](list)
+    for case in cases:
+        if not case["id"]:
+            twins[_stem(case)].append(case)
+    for stem, alike in twins.items():
+        names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+        for case in sorted(alike, key=_whole_content) if len(alike) > 1 else alike:
+            case["id"] = next(name for name in names if name not in taken)
 
 
 def _stem(case: Fields) -> str:

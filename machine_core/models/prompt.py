@@ -80,6 +80,11 @@ class Prompt(Sampling):
     has_history: bool = Field(False, description="Its messages hold all that the model is to know of earlier turns.")
     # Where a provider may keep what it worked out for the same run's last request.
     memo: SkipJsonSchema[dict[type, Any]] = Field(default_factory=dict, exclude=True, repr=False)
+    encoded_messages: SkipJsonSchema[int] = Field(0, exclude=True, repr=False)  # how many it has kept there
+
+    @property
+    def new_messages(self) -> list[Message]:
+        return self.messages[self.encoded_messages :]
 
     def settings(self, *names: str) -> dict[str, Any]:
         """Those of them that are set."""

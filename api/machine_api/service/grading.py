@@ -63,4 +63,4 @@ def require_gradable_cases(database: Database, spec: JobSpec) -> None:
         rubric = spec.graded_by if isinstance(spec, SuiteSpec) else spec.manifests[0]
         with database.read() as tx:
             for cases in {one.hash for one in spec.case_sets}:
-                require_gradable(rubric, partial(snapshots.get_cases, tx, cases))
+                require_gradable(rubric, partial(snapshots.each_case, tx, cases))

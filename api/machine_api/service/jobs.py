@@ -156,9 +156,9 @@ class Jobs(Resource):
         with self.backend.database.read() as tx:
             row = progress.find_row(tx, job)
             result = results.stored_as_data(tx, row.id)
-            order = None if result else results.job_info(tx, row.id)
-        if order and isinstance(order.spec, SuiteSpec | GradeSpec):
-            result = results.report_so_far(self.backend.database, order, order.spec).model_dump(mode="json")
+            info = None if result else results.job_info(tx, row.id)
+        if info and isinstance(info.spec, SuiteSpec | GradeSpec):
+            result = results.report_so_far(self.backend.database, info, info.spec).model_dump(mode="json")
         return JobResult(kind=row.kind, result=result)
 
     @endpoint("POST", "/jobs/{job}/pause", "member")
@@ -184,31 +184,31 @@ class Jobs(Resource):
         """Go on with whatever is unfinished, and retry what errored. No finished run is made again."""
         self.backend.notice_dead_runners()
         with self.backend.database.read() as tx:
-            order = results.job_info(tx, self._own_root(tx, job).id)
-        routing = self._rerouted(order, request.options)
+            info = results.job_info(tx, self._own_root(tx, job).id)
+        routing = self._rerouted(info, request.options)
         if request.rubric:
-            order = replace(order, spec=_with_rubric(order.spec, request.rubric))
+            info = replace(info, spec=_with_rubric(info.spec, request.rubric))
             options = routing.options.model_copy(update={"harness": routing.harness if routing.called else None})
-            repriced = choose_routing(self, request.options.over(options), order.spec.routes)
+            repriced = choose_routing(self, request.options.over(options), info.spec.routes)
             routing = repriced.model_copy(update={"prices": {**repriced.prices, **routing.prices}})
         runner = self.backend.runner()
         with self.backend.database.write() as tx:
-            root = jobs.get(tx, order.id)
-            self._require_open_files(order.spec, request.concurrency or root.concurrency)
+            root = jobs.get(tx, info.id)
+            self._require_open_files(info.spec, request.concurrency or root.concurrency)
             if request.rubric:
                 if not progress.get(tx, root.id).at_rest:
                     raise Conflict(f"Job {root.id} is still running. Let it end, or cancel it, before it is regraded.")
-                snapshots.require_uploaded(tx, order.spec)
-                jobs.regrade(tx, root, order.spec)
+                snapshots.require_uploaded(tx, info.spec)
+                jobs.regrade(tx, root, info.spec)
                 root = jobs.get(tx, root.id)
             if request.budget is not None:
                 limit = None if request.budget == "none" else request.budget
                 accounts.set_limit(tx, accounts.job_scope(root.id), "total", limit)
             above = accounts.load(tx, accounts.scopes_above(root.member, root.id))
             if root.status == "running" and workers.slots_for(root.runner, workers.alive(tx)):
-                runner = root.runner  # it is in good hands, and only its terms change
+                runner = root.runner  # it is being run, and only its settings change
             else:
-                require_callable(self, order.spec.routes(routing), reversed(above.values()))
+                require_callable(self, info.spec.routes(routing), reversed(above.values()))
             priority = _RANKS[request.priority] if request.priority else root.priority
             concurrency = request.concurrency or root.concurrency
             jobs.resume(
@@ -216,21 +216,21 @@ class Jobs(Resource):
             )
         return self.get(root.id)
 
-    def _rerouted(self, order: results.JobInfo, given: ModelOptions) -> Routing:
+    def _rerouted(self, info: results.JobInfo, given: ModelOptions) -> Routing:
         """Its runs must stay comparable, so it may move to another address or price, but to no other model."""
-        before = order.routing.options.model_copy(update={"harness": order.routing.harness, "prices": {}})
-        if not order.spec.routes(order.routing) or given == ModelOptions():
-            return order.routing
-        routing = choose_routing(self, given.over(before), order.spec.routes)
+        before = info.routing.options.model_copy(update={"harness": info.routing.harness, "prices": {}})
+        if not info.spec.routes(info.routing) or given == ModelOptions():
+            return info.routing
+        routing = choose_routing(self, given.over(before), info.spec.routes)
         models = [
-            [(route.harness, route.name, route.effort, route.temperature) for route in order.spec.routes(one)]
-            for one in (order.routing, routing)
+            [(route.harness, route.name, route.effort, route.temperature) for route in info.spec.routes(one)]
+            for one in (info.routing, routing)
         ]
         if models[0] != models[1]:
             raise MachineError(
                 "A job keeps its harness, models, effort and temperature when resumed. For others, start a new job."
             )
-        return routing.model_copy(update={"prices": {**order.routing.prices, **routing.prices}})
+        return routing.model_copy(update={"prices": {**info.routing.prices, **routing.prices}})
 
     def _own_root(self, tx: Transaction, job: str) -> AnyRow:
         root = jobs.get(tx, progress.find_row(tx, job).root)

@@ -11,6 +11,7 @@ from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, ProviderRequest, Send
 from machine_core.models.providers.chat.client import ChatProvider
 from machine_core.models.providers.messages.client import MessagesFormat
+from machine_core.models.providers.messages.wire import without_cache_mark
 from machine_core.models.providers.responses.client import ResponsesFormat
 from machine_core.models.providers.sdk import SdkFormat
 from machine_core.models.routing import Route
@@ -28,8 +29,11 @@ class AnyFormatProvider(ChatProvider):
     def api_for(self, route: Route) -> Api:
         return route.entry.api if route.entry else self.api
 
-    def speaks_chat(self, route: Route) -> bool:
-        return self.api_for(route) == "chat"
+    def history_field(self, route: Route) -> str:
+        return "input" if self.api_for(route) == "responses" else "messages"
+
+    def resent(self, route: Route, item: dict[str, Any]) -> dict[str, Any]:
+        return without_cache_mark(item) if self.api_for(route) == "messages" else item
 
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
         if remedy := self.missing(route):

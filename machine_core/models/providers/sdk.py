@@ -1,12 +1,11 @@
 """One request through an official SDK. OpenAI's and Anthropic's have the same shape."""
 
-import json
 import os
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -34,6 +33,7 @@ class Assembler(Protocol):
 class SdkFormat(ABC):
     package: str
     client_class: str
+    path: str
 
     def __init__(self) -> None:
         self._clients: dict[tuple[str, str], Any] = {}
@@ -49,8 +49,8 @@ class SdkFormat(ABC):
     def assembler(self) -> Assembler: ...
 
     @abstractmethod
-    def create(self, client: Any, body: dict[str, Any], headers: Mapping[str, Any], **options: Any) -> Any:
-        """The SDK's context manager for the raw response."""
+    def own_headers(self, client: Any, headers: Mapping[str, Any]) -> dict[str, Any]:
+        """With the key where this format has it, and without what the SDK would add from the environment."""
 
     def sdk_url(self, url: str) -> str:
         return url
@@ -75,10 +75,14 @@ class SdkFormat(ABC):
         # The SDK would send any server the headers that the environment holds for its maker's.
         ambient = os.environ.get(f"{self.package.upper()}_CUSTOM_HEADERS", "").splitlines()
         sent = {line.partition(":")[0].strip(): sdk.omit for line in ambient} | dict(headers)
+        # The SDK would encode a body again. Its replies live until a collection, so they get none that they could keep.
+        body, size = iter([request.body]), {"Content-Length": str(len(request.body))}
+        options = {"headers": self.own_headers(client, sent) | size, "params": route.query, "timeout": timeout}
         try:
-            with self.create(
-                client, json.loads(request.body), sent, timeout=timeout, extra_query=route.query
-            ) as response:
+            opened = client.post(
+                self.path, content=body, options=options, cast_to=object, stream=True, stream_cls=sdk.Stream[object]
+            )
+            with closing(opened.response) as response:
                 chunks = bounded(route, response.iter_bytes(), deadline)
                 if on_delta and "text/event-stream" in response.headers.get("content-type", ""):
                     return self._read_stream(route, chunks, on_delta)

@@ -41,14 +41,14 @@ class Host:
         self.throttle = RateLimiter(database, settings.broker_url)
         self._opened: list[Provider] = []
         self._provider = _once_each(self._open_provider)
-        self.job = _once_each(self._order)
+        self.job = _once_each(self._read_job)
         self.machines = LoadedMachines(database)
         self.loras = OpenLoras()
         self.working_tools = _once_each(lambda job: set[str]())  # those that a job need no longer ask the store about
         self._health = _once_each(lambda url, model: Health())
         _allow_many_sockets()
 
-    def _order(self, job: str, revision: int) -> JobInfo:
+    def _read_job(self, job: str, revision: int) -> JobInfo:
         with self.database.read() as tx:
             return results.job_info(tx, job)
 

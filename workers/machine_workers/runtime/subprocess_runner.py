@@ -36,13 +36,13 @@ def run(attempt: Attempt, worker: WorkerInfo) -> Outcome:
 def _run_child(attempt: Attempt, worker: WorkerInfo) -> int:
     settings = attempt.host.settings.model_copy(update={"database_url": attempt.host.database.url})
     # On stdin, since the URLs may hold passwords.
-    order: str | None = json.dumps([settings.model_dump(), worker.model_dump(), attempt.claim.fence])
+    arguments: str | None = json.dumps([settings.model_dump(), worker.model_dump(), attempt.claim.fence])
     command = [sys.executable, "-P", "-m", "machine_workers.task_process"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, text=True, start_new_session=True) as child:
         while child.returncode is None:
             with suppress(subprocess.TimeoutExpired):
-                child.communicate(order, timeout=0.5)
-            order = None
+                child.communicate(arguments, timeout=0.5)
+            arguments = None
             attempt.meter.stay_alive()  # the child watches for its own hang
             if attempt.meter.halted.is_set():
                 child.terminate()

@@ -114,6 +114,7 @@ def suite(
         if baseline and not any(case.id in baseline.cases for case in chosen):
             raise MachineError(f"The baseline {ci.baseline} graded none of these cases, which are paired by their ids.")
         suites.append(client.suite_of(loaded, client.upload_cases(chosen, held_out=cases.choice.is_held_out), trials))
+        del chosen  # they may be hundreds of megabytes, and the job reads its own
     spec: SuiteSpec | FamilySpec = FamilySpec(suites=suites) if tree else suites[0]
     if dry_run:
         show_forecast(shell, client.request(spec, options))

@@ -12,10 +12,10 @@ from urllib3.exceptions import HTTPError
 
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
-from machine_core.models.providers.chat.history import EncodedRequest
 from machine_core.models.providers.chat.streaming import StreamAssembler, event_data
-from machine_core.models.providers.chat.wire import decode_completion, decode_json, encode_json, request_body
+from machine_core.models.providers.chat.wire import decode_completion, decode_json, request_body
 from machine_core.models.providers.connections import CONNECT_SECONDS, Connections
+from machine_core.models.providers.encoded_request import EncodedRequest
 from machine_core.models.providers.replies import bounded, failure, read_whole, reading
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
@@ -44,25 +44,28 @@ class ChatProvider(Provider):
         ):
             prompt = prompt.model_copy(update={"output_schema": None})
         earlier: EncodedRequest = prompt.memo.pop(EncodedRequest, EncodedRequest())
-        if not (earlier.leads_to(prompt.messages) and self.speaks_chat(route)):
-            earlier = EncodedRequest()
-        new = prompt.model_copy(update={"messages": prompt.messages[len(earlier.messages) :]})
-        body = _merged(self.body(route, new, stream=stream), prompt.extra_body)
+        earlier = earlier if earlier.leads_to(prompt.messages) else EncodedRequest()
+        prompt = prompt.model_copy(update={"encoded_messages": len(earlier.messages)})
+        body, field = _merged(self.body(route, prompt, stream=stream), prompt.extra_body), self.history_field(route)
+        if earlier.last_item:
+            body[field] = [self.resent(route, earlier.last_item), *body[field]]
 
         def encoded(body: dict[str, Any]) -> bytes:
-            if not self.speaks_chat(route):
-                return encode_json(body)
-            request = prompt.memo[EncodedRequest] = earlier.extended(list(prompt.messages), body)
+            request = prompt.memo[EncodedRequest] = earlier.extended(list(prompt.messages), body, field)
             return request.body
 
         plain = encoded(body)
         return encoded(_merged(body, fields)) if (fields := self.price_fields(route, prompt, plain)) else plain
 
-    def speaks_chat(self, route: Route) -> bool:
-        return True
+    def history_field(self, route: Route) -> str:
+        return "messages"
+
+    def resent(self, route: Route, item: dict[str, Any]) -> dict[str, Any]:
+        """The last item of a request's history, as the next request has it."""
+        return item
 
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
-        """In a run's later requests, the prompt holds only the messages that are new."""
+        """Its history holds only the prompt's `new_messages`."""
         body = request_body(route.model, prompt, stream=stream, cap_name=self.cap_name(route))
         return body | self.effort_fields(route.effort) if route.effort else body
 

@@ -25,7 +25,7 @@ SENT_BACK = ("reasoning_details", "reasoning_content", "extra_content", "provide
 def request_body(model: str, prompt: Prompt, *, stream: bool = False, cap_name: str = "max_tokens") -> dict[str, Any]:
     body: dict[str, Any] = {
         "model": model,
-        "messages": _encode_messages(prompt.messages),
+        "messages": _encode_messages(prompt.new_messages),
         cap_name: prompt.max_output_tokens,
     }
     if stream:

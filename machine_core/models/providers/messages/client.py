@@ -12,7 +12,7 @@ from machine_core.models.routing import Route
 
 
 class MessagesFormat(SdkFormat):
-    package, client_class = "anthropic", "Anthropic"
+    package, client_class, path = "anthropic", "Anthropic", "/v1/messages"
 
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
         from anthropic import transform_schema
@@ -30,13 +30,9 @@ class MessagesFormat(SdkFormat):
         return wire.MessageAssembler()
 
     def sdk_url(self, url: str) -> str:
-        return url.rstrip("/").removesuffix("/v1")  # which the SDK adds
+        return url.rstrip("/").removesuffix("/v1")  # which `path` adds
 
-    def create(self, client: Any, body: dict[str, Any], headers: Mapping[str, Any], **options: Any) -> Any:
+    def own_headers(self, client: Any, headers: Mapping[str, Any]) -> dict[str, Any]:
         from anthropic import omit
 
-        required = {name: body.pop(name) for name in ("model", "messages", "max_tokens")}
-        sent = {**headers, "Authorization": omit, "X-Api-Key": client.api_key}
-        return client.messages.with_streaming_response.create(
-            **required, extra_body=body, extra_headers=sent, **options
-        )
+        return {**headers, "Authorization": omit, "X-Api-Key": client.api_key}

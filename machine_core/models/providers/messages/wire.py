@@ -25,7 +25,7 @@ _THINKING = ("thinking", "redacted_thinking")
 
 def request_body(model: str, prompt: Prompt, *, effort: str | None = None, stream: bool = False) -> dict[str, Any]:
     turns: list[dict[str, Any]] = []
-    for message in prompt.messages:
+    for message in prompt.new_messages:
         role = "assistant" if message.role == "assistant" else "user"
         if message.role != "system" and (blocks := _encode_message(message)):
             if not turns or turns[-1]["role"] != role:
@@ -53,6 +53,12 @@ def request_body(model: str, prompt: Prompt, *, effort: str | None = None, strea
     if turns and turns[-1]["role"] == "user" and (prompt.tools or len(turns) > 1):
         turns[-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
     return body
+
+
+def without_cache_mark(turn: dict[str, Any]) -> dict[str, Any]:
+    """A request may have only four."""
+    *blocks, last = turn["content"]
+    return turn | {"content": [*blocks, {name: value for name, value in last.items() if name != "cache_control"}]}
 
 
 def _tool_choice(prompt: Prompt) -> dict[str, Any]:

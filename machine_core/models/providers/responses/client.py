@@ -12,7 +12,7 @@ from machine_core.models.routing import Route
 
 
 class ResponsesFormat(SdkFormat):
-    package, client_class = "openai", "OpenAI"
+    package, client_class, path = "openai", "OpenAI", "/responses"
 
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
         prompt.refuse("seed", "stop", api="Responses")
@@ -34,9 +34,7 @@ class ResponsesFormat(SdkFormat):
     def assembler(self) -> Assembler:
         return wire.ResponseAssembler()
 
-    def create(self, client: Any, body: dict[str, Any], headers: Mapping[str, Any], **options: Any) -> Any:
+    def own_headers(self, client: Any, headers: Mapping[str, Any]) -> dict[str, Any]:
         from openai import omit
 
-        # The SDK would tell any server the OpenAI account that the environment names.
-        sent = {"OpenAI-Organization": omit, "OpenAI-Project": omit, **headers}
-        return client.responses.with_streaming_response.create(extra_body=body, extra_headers=sent, **options)
+        return {"OpenAI-Organization": omit, "OpenAI-Project": omit, **headers}

@@ -23,7 +23,7 @@ _DELTAS: dict[str, Any] = {
 def request_body(model: str, prompt: Prompt, *, effort: str | None = None, stream: bool = False) -> dict[str, Any]:
     body: dict[str, Any] = {
         "model": model,
-        "input": [item for message in prompt.messages for item in _encode_message(message)],
+        "input": [item for message in prompt.new_messages for item in _encode_message(message)],
         "max_output_tokens": prompt.max_output_tokens,
         "store": False,
         **prompt.settings("temperature", "top_p"),

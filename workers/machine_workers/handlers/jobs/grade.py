@@ -12,7 +12,7 @@ from machine_core.models.registry import is_placeholder
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
 from machine_workers.runtime.attempt import Attempt, TaskFailed
-from machine_workers.store.runs import run_choices, runs
+from machine_workers.store.runs import runs
 from machine_workers.store.runs.runs import Origin, RunRows
 
 
@@ -32,7 +32,7 @@ def grade_stored(attempt: Attempt, spec: GradeSpec) -> None:
         raise TaskFailed("The echo harness cannot judge a real run. Grade again with another --harness.")
     with attempt.host.database.read() as tx:
         origin = runs.origin_of(tx, run.id)
-        earlier = run_choices.scorecards_of(tx, run.id) if spec.reuse else []
+        earlier = runs.scorecards_of(tx, run.id) if spec.reuse else []
     assert origin
     grade(attempt, spec.machine, run, origin, earlier)
 

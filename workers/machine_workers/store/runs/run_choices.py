@@ -7,13 +7,12 @@ from sqlalchemy import ColumnElement, exists, func, select
 
 from machine_core.definition.loop_files import is_loop_file
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
-from machine_core.grading.scorecard import Scorecard
 from machine_core.improve.gate.revise import differing_paths
 from machine_core.models.registry import placeholders
 from machine_core.records.base import Record
 from machine_core.records.errors import NotFound
 from machine_workers.store.database.connection import Transaction
-from machine_workers.store.database.tables import feedback, jobs, reviews, runs, scorecards, trajectories
+from machine_workers.store.database.tables import feedback, jobs, reviews, runs, trajectories
 from machine_workers.store.versions import snapshots
 
 _IS_WHOLE = exists().where(trajectories.c.run == runs.c.id)
@@ -35,12 +34,6 @@ def to_grade(
     elif not every:
         wanted.append(~_graded_by(tx, project, machine, snapshot))
     return _choose(tx, wanted, _IS_WHOLE, limit)
-
-
-def scorecards_of(tx: Transaction, run: str) -> list[Scorecard]:
-    """Newest first."""
-    bodies = tx.run(select(scorecards.c.body).where(scorecards.c.run == run).order_by(scorecards.c.at.desc()))
-    return list(map(Scorecard.model_validate_json, bodies.scalars()))
 
 
 def to_agree_on(

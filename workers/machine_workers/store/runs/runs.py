@@ -210,14 +210,19 @@ def to_go_by(tx: Transaction, project: str, machine: str, model: str) -> list[Ru
 
 def detail(tx: Transaction, typed_id: str) -> RunDetail:
     row = by_id(tx, select(*runs.c["id", "summary"]), runs, typed_id)
-    cards = tx.run(select(scorecards.c.body).where(scorecards.c.run == row.id).order_by(scorecards.c.at.desc()))
     return RunDetail(
         summary=RunSummary.model_validate_json(row.summary),
         run=whole(tx, row.id),
-        scorecards=[Scorecard.model_validate_json(card) for card in cards.scalars()],
+        scorecards=scorecards_of(tx, row.id),
         feedback=find_feedback(tx, row.id, None, 1000).items,
         reviews=reviews.of_run(tx, row.id),
     )
+
+
+def scorecards_of(tx: Transaction, run: str) -> list[Scorecard]:
+    """Newest first."""
+    bodies = tx.run(select(scorecards.c.body).where(scorecards.c.run == run).order_by(scorecards.c.at.desc()))
+    return list(map(Scorecard.model_validate_json, bodies.scalars()))
 
 
 def whole(tx: Transaction, run: str) -> Run | None:

@@ -14,8 +14,7 @@ from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.pages import Page, page_of
 from machine_workers.store.database.tables import feedback, jobs, run_blobs, runs, scorecards, steps, trajectories
 from machine_workers.store.runs import shared_parts
-from machine_workers.store.runs.run_choices import scorecards_of
-from machine_workers.store.runs.runs import whole
+from machine_workers.store.runs.runs import scorecards_of, whole
 
 Outcome = Literal["passed", "failed", "errored", "ungraded", "good", "bad", "correct"]
 

@@ -47,7 +47,7 @@ _COUNT_ENDED = (
 class ClaimRequest:
     task: int
     worker: str
-    token: str  # tells this very bid, repeated after a lost connection, from a second delivery of the message
+    token: str  # tells this very request, repeated after a lost connection, from a second delivery of the message
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Snapshots and case sets, each stored once under its hash."""
 
 import hashlib
-from collections.abc import Sequence
-from itertools import accumulate, groupby
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, count, groupby
 
 from sqlalchemy import select
 
@@ -17,6 +17,7 @@ from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import case_sets, cases, snapshots
 
 _BYTES_AT_A_TIME = 2 * MIB
+_CASES_AT_A_TIME = 500
 _ROW_BYTES = 500  # what a row takes in memory, besides its body
 
 
@@ -54,8 +55,17 @@ def _stored(case: Case) -> str:
 
 
 def get_cases(tx: Transaction, hash: str) -> list[Case]:
-    bodies = tx.run(select(cases.c.body).where(cases.c.case_set == hash).order_by(cases.c.position)).scalars()
-    return [Case.model_validate_json(body) for body in bodies]
+    return list(each_case(tx, hash))
+
+
+def each_case(tx: Transaction, hash: str) -> Iterator[Case]:
+    """A few at a time, since a set may be hundreds of megabytes."""
+    of_set = select(cases.c.body).where(cases.c.case_set == hash).order_by(cases.c.position)
+    for start in count(step=_CASES_AT_A_TIME):
+        bodies = tx.run(of_set.where(cases.c.position >= start).limit(_CASES_AT_A_TIME)).scalars().all()
+        yield from map(Case.model_validate_json, bodies)
+        if len(bodies) < _CASES_AT_A_TIME:
+            return
 
 
 def cases_at(tx: Transaction, hash: str, positions: Sequence[int]) -> list[Case]:

@@ -19,12 +19,12 @@ from machine_workers.store.versions import snapshots
 def build(attempt: Attempt, spec: BuildSpec) -> BuildResult:
     if problem := sandbox_backend().problem():  # at the baseline too, and so before anything is spent
         raise NoIsolation(problem)
-    database, bench = attempt.host.database, spec.bench
-    base = attempt.loaded(bench.machine.snapshot)
+    database, setup = attempt.host.database, spec.bench
+    base = attempt.loaded(setup.machine.snapshot)
     try:
         with database.read() as tx:
-            cases = snapshots.get_cases(tx, bench.cases.hash)
-            sources = _sources(tx, attempt.job, bench, spec.draft) if spec.draft else sources_of(base.snapshot)
+            cases = snapshots.get_cases(tx, setup.cases.hash)
+            sources = _sources(tx, attempt.job, setup, spec.draft) if spec.draft else sources_of(base.snapshot)
     except ToolRefusal as refusal:
         return BuildResult(refusal=(refusal.kind, refusal.text))
     checked = validate(base, sources, cases)
@@ -42,11 +42,11 @@ def build(attempt: Attempt, spec: BuildSpec) -> BuildResult:
     return BuildResult(built=Built(revision=revision, machine=machine))
 
 
-def _sources(tx: Transaction, job: JobInfo, bench: SearchSetup, draft: RevisionDraft) -> dict[str, str]:
-    parent = ArchiveFolder(tx, job.project, job.machine, bench.held_out.hash).revisions.get(f"r{draft.parent}")
+def _sources(tx: Transaction, job: JobInfo, setup: SearchSetup, draft: RevisionDraft) -> dict[str, str]:
+    parent = ArchiveFolder(tx, job.project, job.machine, setup.held_out.hash).revisions.get(f"r{draft.parent}")
     if parent is None:
         raise ToolRefusal("no_such_revision", f"The archive has no r{draft.parent}.")
-    if bench.rollback_on_regression and parent.is_regression:
+    if setup.rollback_on_regression and parent.is_regression:
         raise ToolRefusal("regression", f"{parent.name} scored below r{parent.parent}, and is not built on.")
     return draft.applied_to(archive.files_of(tx, job.project, job.machine, parent.number))
 
@@ -77,6 +77,6 @@ def _revision(
     )
 
 
-def _conditions(job: JobInfo, bench: SearchSetup, base: Loaded) -> str:
-    models = [(route.name, route.effort) for route in bench.suite(bench.machine).routes(job.routing)]
-    return hashlib.sha256(ascii((bench.cases.hash, models, frozen_hash(base.snapshot))).encode()).hexdigest()[:16]
+def _conditions(job: JobInfo, setup: SearchSetup, base: Loaded) -> str:
+    models = [(route.name, route.effort) for route in setup.suite(setup.machine).routes(job.routing)]
+    return hashlib.sha256(ascii((setup.cases.hash, models, frozen_hash(base.snapshot))).encode()).hexdigest()[:16]

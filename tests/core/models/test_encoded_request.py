@@ -2,49 +2,58 @@
 
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from machine_core.models.prices import Price
 from machine_core.models.prompt import Prompt
-from machine_core.models.providers.chat import wire
+from machine_core.models.providers.chat import wire as chat
+from machine_core.models.providers.messages import wire as anthropic
+from machine_core.models.providers.responses import wire as responses
 from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import Route
-from machine_core.records.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
+from machine_core.records.messages import AssistantMessage, SystemMessage, ToolCall, ToolResult, UserMessage
 from machine_core.records.parts import Image, Text
 from tests.support.seeded import seeded
 
-ROUTE = Route(provider="openrouter", model="m", price=Price(input=1, output=2, above={300: {"input": 3, "output": 4}}))
+PRICE = Price(input=1, output=2, above={300: {"input": 3, "output": 4}})
+formats = pytest.mark.parametrize(
+    ("provider", "wire"), [("openrouter", chat), ("azure", responses), ("anthropic", anthropic)]
+)
 texts = st.text(alphabet='a"]\\é', max_size=4)
 messages = st.one_of(
-    st.builds(UserMessage, text=texts),
+    *(st.builds(kind, text=texts) for kind in (SystemMessage, UserMessage, AssistantMessage)),
     texts.map(lambda text: AssistantMessage(text=text, tool_calls=[ToolCall(id="1", name="t", arguments="{}")])),
     texts.map(lambda text: ToolResult(call_id="1", name="t", text=text)),
     texts.map(lambda text: ToolResult(call_id="1", name="t", content=[Text(text=text), Image.of(b"pixels")])),
 )
 
 
-def encode(history, memo):
-    prompt = Prompt(messages=history).model_copy(update={"memo": memo})
-    return PROVIDERS["openrouter"].encode(ROUTE, prompt, stream=False)
+def encode(provider, history, memo):
+    route = Route(provider=provider, model="m", price=PRICE, base_url="http://127.0.0.1:9")
+    return PROVIDERS[provider].encode(route, Prompt(messages=history).model_copy(update={"memo": memo}), stream=False)
 
 
+@formats
 @seeded
 @given(st.lists(st.tuples(st.sampled_from([None, None, None, 0, -1]), st.lists(messages, max_size=3)), max_size=6))
-def test_however_the_history_grows_or_is_cut(turns):
+def test_however_the_history_grows_or_is_cut(provider, wire, turns):
     history, memo = [], {}
     for kept, added in turns:
         history = [*history[:kept], *added]
-        body = encode(history, memo)
-        assert body == encode(history, {})
-        assert json.loads(body)["messages"] == wire.request_body("m", Prompt(messages=history))["messages"]
+        body = encode(provider, history, memo)
+        assert body == encode(provider, history, {})
+        assert json.loads(body).items() >= wire.request_body("m", Prompt(messages=history)).items()
 
 
-def test_each_message_is_encoded_once(monkeypatch):
+@formats
+def test_each_message_is_encoded_once(provider, wire, monkeypatch):
     encoded, encode_message = [], wire._encode_message
     monkeypatch.setattr(wire, "_encode_message", lambda message: encoded.append(message) or encode_message(message))
     history, memo = [UserMessage(text="Go.")], {}
     for step in range(20):
         history += [AssistantMessage(text="Again."), ToolResult(call_id=str(step), name="t")]
-        encode(history, memo)
+        body = encode(provider, history, memo)
     assert encoded == history
+    assert body.count(b"cache_control") == (wire is anthropic)
