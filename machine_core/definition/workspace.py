@@ -105,17 +105,18 @@ class Workspace:
 
     def with_own_template(self, name: str, reading: Reading) -> Reading:
         """Only a machine that names one is imported for it, since the cases of an unapproved one may be read."""
-        sources = (path for owner in lineage(name) for path in (self.machines / owner).glob("*.py"))
         is_given = reading.get("input_field") or reading.get("input_template")
-        if is_given or not any(b"input_template" in path.read_bytes() for path in sources):
+        if is_given or not self._code_mentions(name, b"input_template"):
             return reading
         return {**reading, "input_template": self.load(name).machine.input_template}
 
     def environment_of(self, name: str) -> Environment | None:
         """Likewise imported only if it names one."""
+        return self.load(name).machine.environment if self._code_mentions(name, b"environment_from") else None
+
+    def _code_mentions(self, name: str, word: bytes) -> bool:
         sources = (path for owner in lineage(name) for path in (self.machines / owner).glob("*.py"))
-        is_named = any(b"environment_from" in path.read_bytes() for path in sources)
-        return self.load(name).machine.environment if is_named else None
+        return any(word in path.read_bytes() for path in sources)
 
     def cases(
         self,

@@ -6,7 +6,7 @@ Their prompts and tools are left as they are. A command's own `env` and `home` c
 import json
 from dataclasses import dataclass, field
 
-from machine_core.agents.programs.launches import OPENCODE_OFFLINE
+from machine_core.agents.programs.launches import OPENCODE_OFFLINE, opencode_model
 
 
 @dataclass(frozen=True)
@@ -29,23 +29,13 @@ wire_api = "responses"
 stream_idle_timeout_ms = 86400000
 """
 _PI = {"baseUrl": "{{base_url}}", "apiKey": "{{token}}", "api": "openai-completions", "models": [{"id": "model"}]}
-_OPENCODE = {
-    "npm": "@ai-sdk/openai-compatible",
-    "options": {"baseURL": "{{base_url}}", "apiKey": "{{token}}", "timeout": False, "headerTimeout": False},
-    "models": {"model": {"tool_call": True}},
-}
 
 PRESETS = {
     "claude": Preset({"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_ATTRIBUTION_HEADER": "0"}),
     "codex": Preset(home={".codex/config.toml": _CODEX}),
     "mini": Preset({"MSWEA_CONFIGURED": "1", "MSWEA_COST_TRACKING": "ignore_errors", "MSWEA_MODEL_NAME": "openai/m"}),
     "opencode": Preset(
-        OPENCODE_OFFLINE,
-        {
-            ".config/opencode/opencode.json": json.dumps(
-                {"model": "machine/model", "enabled_providers": ["machine"], "provider": {"machine": _OPENCODE}}
-            )
-        },
+        OPENCODE_OFFLINE, {".config/opencode/opencode.json": json.dumps(opencode_model("{{base_url}}", "{{token}}"))}
     ),
     "pi": Preset(
         {"PI_OFFLINE": "1"},

@@ -53,6 +53,16 @@ def pi(
     )
 
 
+def opencode_model(base_url: str, token: str) -> dict[str, Any]:
+    """The part of opencode's configuration that makes the gateway its only model."""
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": base_url, "apiKey": token, "timeout": False, "headerTimeout": False},
+        "models": {"model": {"tool_call": True}},
+    }
+    return {"model": "machine/model", "enabled_providers": ["machine"], "provider": {"machine": provider}}
+
+
 def opencode(machine: Machine, text: str, gateway: Gateway) -> Launch:
     permission = {"*": "deny", "machine_*": "allow", "doom_loop": "allow"}
     server = {
@@ -62,16 +72,8 @@ def opencode(machine: Machine, text: str, gateway: Gateway) -> Launch:
         "oauth": False,
         "timeout": _A_DAY_IN_MS,
     }
-    patience = {"timeout": False, "headerTimeout": False}
-    provider = {
-        "npm": "@ai-sdk/openai-compatible",
-        "options": {"baseURL": f"{gateway.url}/v1", "apiKey": gateway.token, **patience},
-        "models": {"model": {"tool_call": True}},
-    }
     config = {
-        "model": "machine/model",
-        "enabled_providers": ["machine"],
-        "provider": {"machine": provider},
+        **opencode_model(f"{gateway.url}/v1", gateway.token),
         "agent": {"machine": {"mode": "primary", "permission": permission}},
         "mcp": {"machine": server},
         "plugin": [(SCRIPTS / "opencode.mjs").as_uri()],

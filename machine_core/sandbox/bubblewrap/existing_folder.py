@@ -1,6 +1,5 @@
 """A sandbox over a person's own project."""
 
-import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
@@ -10,12 +9,12 @@ from machine_core.records.errors import MachineError, NotFound, TooLarge
 from machine_core.sandbox.backend import CommandSlot
 from machine_core.sandbox.bubblewrap.command_line import SCRATCH_MOUNTS, User, command_line, host_folder
 from machine_core.sandbox.bubblewrap.disk import Growth
-from machine_core.sandbox.bubblewrap.hosting import hosting_options, run_watched
+from machine_core.sandbox.bubblewrap.hosting import HostingSandbox, hosting_options, run_watched
 from machine_core.sandbox.bubblewrap.probe import require_isolation
 from machine_core.sandbox.bubblewrap.process import ready_process
 from machine_core.sandbox.bubblewrap.watch import excess
 from machine_core.sandbox.folder import Folder
-from machine_core.sandbox.folder_sandbox import BULKY_FOLDERS, FolderSandbox
+from machine_core.sandbox.folder_sandbox import BULKY_FOLDERS
 from machine_core.sandbox.limits import DEFAULT_LIMITS, Limits, in_mib
 from machine_core.sandbox.protocol import CommandResult, Hosting, InspectableSandbox
 
@@ -34,7 +33,7 @@ def open_folder(
         yield sandbox
 
 
-class _ExistingSandbox(FolderSandbox):
+class _ExistingSandbox(HostingSandbox):
     def __init__(self, path: Path, command_slot: CommandSlot, limits: Limits) -> None:
         super().__init__(Folder(path, _is_private), command_slot, limits)
         self._path = path
@@ -43,10 +42,6 @@ class _ExistingSandbox(FolderSandbox):
         if len(content) > self._limits.disk_bytes:
             raise TooLarge(f"{path!r:.200} was not written: it is larger than {in_mib(self._limits.disk_bytes)}.")
         self._folder.write(path, content)
-
-    def run_hosted(self, command: str, args: Sequence[str], hosting: Hosting) -> CommandResult:
-        with self._turn():
-            return self.run_command(command, args, math.inf, hosting)
 
     def run_command(
         self, command: str, args: Sequence[str], timeout: float, hosting: Hosting | None = None

@@ -1,10 +1,12 @@
 """Running an agent's program: its variables, its home, its input, and the one port that it can reach."""
 
+import math
 import os
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -13,9 +15,23 @@ from machine_core.sandbox.backend import SandboxFault
 from machine_core.sandbox.bubblewrap.command_line import User, as_options
 from machine_core.sandbox.bubblewrap.process import SandboxProcess
 from machine_core.sandbox.folder import Folder
+from machine_core.sandbox.folder_sandbox import FolderSandbox
 from machine_core.sandbox.protocol import CommandResult, Hosting
 
 HOME = "/tmp/home"
+
+
+class HostingSandbox(FolderSandbox):
+    """One whose `run_command` can also run an agent's program."""
+
+    def run_hosted(self, command: str, args: Sequence[str], hosting: Hosting) -> CommandResult:
+        with self._turn():
+            return self.run_command(command, args, math.inf, hosting)
+
+    @abstractmethod
+    def run_command(
+        self, command: str, args: Sequence[str], timeout: float, hosting: Hosting | None = None
+    ) -> CommandResult: ...
 
 
 def hosting_options(hosting: Hosting | None, home: str = HOME) -> list[str]:

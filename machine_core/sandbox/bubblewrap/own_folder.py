@@ -1,6 +1,5 @@
 """A run's own sandbox, which lasts as long as the run."""
 
-import math
 import os
 import shutil
 import subprocess
@@ -15,12 +14,11 @@ from machine_core.records.text import excerpt, well_formed
 from machine_core.sandbox.backend import CommandSlot, SandboxFault
 from machine_core.sandbox.bubblewrap.command_line import SCRATCH_MOUNTS, command_line, empty_folder, sandbox_user
 from machine_core.sandbox.bubblewrap.disk import overflow
-from machine_core.sandbox.bubblewrap.hosting import hosting_options, run_watched
+from machine_core.sandbox.bubblewrap.hosting import HostingSandbox, hosting_options, run_watched
 from machine_core.sandbox.bubblewrap.probe import require_isolation
 from machine_core.sandbox.bubblewrap.process import KILLED, ready_process
 from machine_core.sandbox.bubblewrap.watch import excess
 from machine_core.sandbox.folder import MOUNT_POINT, Folder
-from machine_core.sandbox.folder_sandbox import FolderSandbox
 from machine_core.sandbox.limits import DEFAULT_LIMITS, Limits
 from machine_core.sandbox.protocol import CommandResult, Hosting, InspectableSandbox
 from machine_core.sandbox.scratch import scratch_folder
@@ -46,7 +44,7 @@ def open_sandbox(
         shutil.rmtree(path, ignore_errors=True)
 
 
-class _OwnSandbox(FolderSandbox):
+class _OwnSandbox(HostingSandbox):
     """Each command gets a copy of the folder in a tmpfs, the one quota open to an ordinary user.
 
     Our descriptor keeps that tmpfs alive after the command, and it becomes the folder.
@@ -58,10 +56,6 @@ class _OwnSandbox(FolderSandbox):
         if reason := overflow(planned.values(), self._limits):
             raise TooLarge(f"{path!r:.200} was not written: the folder would hold {reason}.")
         self._folder.write(path, content)
-
-    def run_hosted(self, command: str, args: Sequence[str], hosting: Hosting) -> CommandResult:
-        with self._turn():
-            return self.run_command(command, args, math.inf, hosting)
 
     def run_command(
         self, command: str, args: Sequence[str], timeout: float, hosting: Hosting | None = None

@@ -1,6 +1,5 @@
 """A run's sandbox in an environment: a whole root of its own, of which only the changes take up room."""
 
-import math
 import os
 import posixpath
 import stat
@@ -16,7 +15,7 @@ from machine_core.records.paths import folders_above, tree_problem
 from machine_core.sandbox.backend import CommandSlot, Progress, SandboxFault
 from machine_core.sandbox.bubblewrap.command_line import HANDSHAKE, sandbox_user
 from machine_core.sandbox.bubblewrap.disk import overflow
-from machine_core.sandbox.bubblewrap.hosting import allow_low_ports, hosting_options, run_watched
+from machine_core.sandbox.bubblewrap.hosting import HostingSandbox, allow_low_ports, hosting_options, run_watched
 from machine_core.sandbox.bubblewrap.probe import require_isolation
 from machine_core.sandbox.bubblewrap.process import KILLED, ready_process
 from machine_core.sandbox.bubblewrap.watch import excess
@@ -24,7 +23,6 @@ from machine_core.sandbox.environments.host_programs import host_options
 from machine_core.sandbox.environments.layers import LayerStack, built
 from machine_core.sandbox.environments.overlay import SPARE, Overlay
 from machine_core.sandbox.environments.settings import EnvironmentSettings
-from machine_core.sandbox.folder_sandbox import FolderSandbox
 from machine_core.sandbox.limits import DEFAULT_LIMITS, Limits
 from machine_core.sandbox.protocol import CommandResult, EnvironmentSandbox, FileEntry, Hosting
 
@@ -65,7 +63,7 @@ def open_environment(
         yield sandbox
 
 
-class _OverlaySandbox(FolderSandbox, EnvironmentSandbox):
+class _OverlaySandbox(HostingSandbox, EnvironmentSandbox):
     def __init__(self, layers: LayerStack, command_slot: CommandSlot, progress: Progress, limits: Limits) -> None:
         self._overlay = Overlay(layers.cache, layers.layers, limits)
         super().__init__(self._overlay.root, command_slot, limits)
@@ -114,10 +112,6 @@ class _OverlaySandbox(FolderSandbox, EnvironmentSandbox):
 
     def open_original(self, path: str) -> BinaryIO:
         return self._overlay.base.open(path)
-
-    def run_hosted(self, command: str, args: Sequence[str], hosting: Hosting) -> CommandResult:
-        with self._turn():
-            return self.run_command(command, args, math.inf, hosting)
 
     def run_command(
         self, command: str, args: Sequence[str], timeout: float, hosting: Hosting | None = None

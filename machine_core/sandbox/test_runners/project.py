@@ -36,9 +36,9 @@ def could_sway_tests(path: str, case: Case, hidden: Collection[str]) -> bool:
         return True
     if any(_RUNNER_SETTINGS.fullmatch(part) or part in _INSTALLED for part in parts):
         return True
-    if any(test and path in _RECIPES.get(test.command, ()) for test in (case.test, case.hidden_test)):
+    if _is_recipe(path, case):
         return True
-    return path not in case.files and _shadows(path, case, {"", "src", *(one.rpartition("/")[0] for one in hidden)})
+    return path not in case.files and _shadows(path, {"", "src", *(one.rpartition("/")[0] for one in hidden)})
 
 
 def is_test_file(path: str, case: Case) -> bool:
@@ -72,12 +72,17 @@ def _decides_verdict(path: str, case: Case, work: Mapping[str, str], test_homes:
         return True
     if parts[-1] in _SHARED_SETTINGS:
         return "pytest" in work.get(path, "") + case.files.get(path, "")
-    if any(test and path in _RECIPES.get(test.command, ()) for test in (case.test, case.hidden_test)):
+    if _is_recipe(path, case):
         return path not in case.solution
-    return path not in case.files and path not in case.solution and _shadows(path, case, test_homes)
+    return path not in case.files and path not in case.solution and _shadows(path, test_homes)
 
 
-def _shadows(path: str, case: Case, test_homes: set[str]) -> bool:
+def _is_recipe(path: str, case: Case) -> bool:
+    """Whether it tells a test command, such as `make`, what to run."""
+    return any(test and path in _RECIPES.get(test.command, ()) for test in (case.test, case.hidden_test))
+
+
+def _shadows(path: str, test_homes: set[str]) -> bool:
     """Whether Python would import this in place of a test or of a module that the tests rely on."""
     if not path.endswith(".py"):
         return False
