@@ -7,11 +7,9 @@ from pydantic import Field
 
 from machine_core.records.base import Record
 from machine_core.records.text import excerpt, plural
-from machine_core.stats.evidence import LEAST_SAVING, Evidence, Expenses, Gain, GateSide, GradedCase, Match, Verdict
+from machine_core.stats.evidence import LEAST_SAVING, Evidence, Expenses, Gain, GateSide, Match, Verdict
 from machine_core.stats.paired import Paired, Threshold
 from machine_core.stats.power import cases_needed
-
-__all__ = ["CaseChange", "CriterionChange", "Decision", "GateSide", "GradedCase", "Verdict", "decide", "gate"]
 
 
 class CriterionChange(Record):

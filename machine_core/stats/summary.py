@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from machine_core.stats.distributions import beta_quantile
 
+_CONFIDENCE = 0.95
+
 
 class Estimate(NamedTuple):
     mean: float
@@ -26,13 +28,13 @@ def estimate(case_means: Sequence[float]) -> Estimate:
     return Estimate(mean, math.sqrt(math.fsum((value - mean) ** 2 for value in case_means) / (n - 1) / n))
 
 
-def rate_interval(rate: float, cases: int, confidence: float = 0.95) -> tuple[float, float]:
+def rate_interval(rate: float, cases: int) -> tuple[float, float]:
     """Clopper-Pearson, counting each case once however many trials it had.
 
     A case's pass rate varies at most as much as one coin toss, so this holds for few cases, and at 0% and 100%,
     where the mean ± 2 standard errors does not.
     """
-    passed, tail = rate * cases, (1 - confidence) / 2
+    passed, tail = rate * cases, (1 - _CONFIDENCE) / 2
     low = beta_quantile(tail, passed, cases - passed + 1) if rate > 0 else 0.0
     high = beta_quantile(1 - tail, passed + 1, cases - passed) if rate < 1 else 1.0
     return low, high

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from machine_core.agents.gateway.examples import examples_as_sent
 from machine_core.definition.machine import Machine
 from machine_core.improve.gate.overlap import fingerprint
+from machine_core.improve.train.sent_examples import examples_as_sent
 from machine_core.models.rendering.example import Example
 from machine_core.records.base import Record
 from machine_core.records.case import Case

@@ -13,7 +13,6 @@ from openai.types.responses import Response
 from machine_core import Criterion, Run, check, define_machine, tool_calls
 from machine_core.agents.context import RunContext
 from machine_core.agents.gateway.chat import ServedChat
-from machine_core.agents.gateway.examples import examples_as_sent
 from machine_core.agents.gateway.messages import ServedMessages
 from machine_core.agents.gateway.responses import ServedResponses
 from machine_core.agents.gateway.server import Gateway
@@ -21,6 +20,7 @@ from machine_core.agents.gateway.serving import AgentEnding, serve
 from machine_core.agents.gateway.transcript import Transcript
 from machine_core.agents.gateway.wire import Unsupported
 from machine_core.agents.toolbox import Toolbox
+from machine_core.improve.train.sent_examples import examples_as_sent
 from machine_core.models.prompt import Prompt, ToolChoice, ToolSchema
 from machine_core.models.provider import ProviderRequest
 from machine_core.models.providers.chat import wire as chat

@@ -5,7 +5,7 @@ import pytest
 from machine_core import Case
 from machine_core.sandbox.backend import NoIsolation
 from machine_core.sandbox.bubblewrap import open_sandbox
-from machine_core.sandbox.test_runners import check_case
+from machine_core.sandbox.test_runners.case_check import check_case
 from tests.support.humaneval import humaneval_cases
 from tests.support.sandboxes import without_bubblewrap
 

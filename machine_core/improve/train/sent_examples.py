@@ -9,7 +9,7 @@ from machine_core.records.sent import prompts_sent
 def examples_as_sent(run: Run) -> list[Example]:
     """One for an agent that only adds to its history, and more for one that rewrites it or holds several.
 
-    None if a reply was cut off or made a call that no tool could take, since that would be learned too.
+    Empty if a reply was cut off or made a call that no tool could take, since that would be learned too.
     """
     unlearned = {id(run.trajectory[place]): (place, *sent) for place, sent in prompts_sent(run.trajectory).items()}
     examples = []
