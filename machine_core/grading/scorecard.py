@@ -27,7 +27,7 @@ class Scorecard(Record):
     scores: dict[str, Score] = Field(default_factory=dict)
     faults: dict[str, str] = Field(default_factory=dict)
     tracebacks: dict[str, str] = Field(default_factory=dict, description="Of the faults that a grader raised.")
-    broken: list[str] = Field(default_factory=list, description="The faults that only a change of the grader mends.")
+    broken: list[str] = Field(default_factory=list, description="The faults that only a change of the grader fixes.")
     was_rejected: bool = Field(False, description="A provider refused a judge's call for good.")
     shortened: list[str] = Field(default_factory=list, description="Whose judge saw the run without its middle.")
     fingerprints: dict[str, str] = Field(default_factory=dict, description="Of how each judge was asked.")

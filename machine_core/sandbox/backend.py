@@ -39,7 +39,7 @@ class SetupCommandFailed(BuildFailed):
     """The base is sound, and the fault lies with one project or commit."""
 
 
-class Silence(Exception):
+class NoReply(Exception):
     """The command ended, or passed a limit, before it had said a whole line."""
 
     def __init__(self, reason: str, *, timed_out: bool = False, exit_code: int | None = None) -> None:
@@ -50,7 +50,7 @@ class Silence(Exception):
 
 class Dialogue(Protocol):
     def exchange(self, said: bytes, timeout: float) -> bytes:
-        """Write this to a command that stays running, and give its next line. Raises `Silence`."""
+        """Write this to a command that stays running, and give its next line. Raises `NoReply`."""
 
 
 class SandboxBackend(Protocol):

@@ -60,8 +60,8 @@ class CommandAgent(Agent):
 def _ending(result: CommandResult, context: RunContext) -> AgentEnding:
     if result.exit_code == 0:
         return AgentEnding(result.stdout.strip())
-    last_words = (result.stderr.strip() or result.stdout.strip())[-4000:]
+    output_tail = (result.stderr.strip() or result.stdout.strip())[-4000:]
     if result.exit_code in _NOT_STARTED and not context.run.replies:
         remedy = "Install it on every worker, and name its folder in MACHINE_SANDBOX_FOLDERS."
-        raise PauseJob(f"The agent cannot start in the sandbox ({excerpt(last_words[-300:], 300)}). {remedy}")
-    return AgentEnding(fault=f"It ended with exit code {result.exit_code}.\n{last_words}".strip())
+        raise PauseJob(f"The agent cannot start in the sandbox ({excerpt(output_tail[-300:], 300)}). {remedy}")
+    return AgentEnding(fault=f"It ended with exit code {result.exit_code}.\n{output_tail}".strip())

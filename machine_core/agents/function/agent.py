@@ -25,9 +25,9 @@ class FunctionAgent(Agent):
         task, pool = task_of(context), self._pool
         process, is_reusable = pool.take(context.machine, context.check_in), False
         try:
-            said = process.ask(**vars(task))
-            stop = serve(context, process.gateway, said, lambda news: _ending(news, context.run))
-            is_reusable = said.done() and said.result().get("is_busy") is False
+            pending = process.ask(**vars(task))
+            stop = serve(context, process.gateway, pending, lambda reply: _ending(reply, context.run))
+            is_reusable = pending.done() and pending.result().get("is_busy") is False
             return stop
         finally:
             if is_reusable:
@@ -39,19 +39,21 @@ class FunctionAgent(Agent):
         self._pool.close_idle(0)
 
 
-def _ending(news: dict[str, Any], run: Run) -> AgentEnding:
-    if "cannot_start" in news:
-        raise cannot_start(news["cannot_start"])
-    if "unfit" in news:
-        raise MachineError(news["unfit"])
-    if news.get("exit_code") in (-signal.SIGKILL, -signal.SIGTERM):
+def _ending(reply: dict[str, Any], run: Run) -> AgentEnding:
+    if "cannot_start" in reply:
+        raise cannot_start(reply["cannot_start"])
+    if "unfit" in reply:
+        raise MachineError(reply["unfit"])
+    if reply.get("exit_code") in (-signal.SIGKILL, -signal.SIGTERM):
         raise ProviderFault("transient", "The agent's process was killed, perhaps for want of memory.")
-    if "exit_code" in news:
-        return AgentEnding(fault=f"{news['last_words']}\nIts process ended with exit code {news['exit_code']}.".strip())
-    if (files := news.get("files")) is not None:
+    if "exit_code" in reply:
+        return AgentEnding(
+            fault=f"{reply['output_tail']}\nIts process ended with exit code {reply['exit_code']}.".strip()
+        )
+    if (files := reply.get("files")) is not None:
         if problem := tree_problem(files):
             return AgentEnding(fault=f"It left files that no folder could hold: {problem}.")
         run.file_changes.clear()  # in place, since a turn's run is a shallow copy of the whole
         run.file_changes.update(dict.fromkeys(run.files.keys() - files.keys()))
         run.file_changes.update({path: well_formed(new) for path, new in files.items() if new != run.files.get(path)})
-    return AgentEnding(news.get("output", ""), news.get("fault"))
+    return AgentEnding(reply.get("output", ""), reply.get("fault"))

@@ -33,39 +33,39 @@ _loaded: list[object] = []  # a machine's modules are unloaded when it is droppe
 
 
 def main() -> None:
-    line = socket.socket(fileno=int(sys.argv[1]))
-    line.set_inheritable(False)
-    orders: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=[line, orders], daemon=True).start()
+    channel = socket.socket(fileno=int(sys.argv[1]))
+    channel.set_inheritable(False)
+    requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=[channel, requests], daemon=True).start()
 
-    def say(**news: Any) -> None:
-        line.sendall(json.dumps(news).encode() + b"\n")
+    def reply(**fields: Any) -> None:
+        channel.sendall(json.dumps(fields).encode() + b"\n")
 
     # One loop for all tasks, since a client made at import belongs to the loop that first uses it.
     asyncio.set_event_loop(loop := asyncio.new_event_loop())
     try:
-        function = _imported(**orders.get())
+        function = _imported(**requests.get())
         wants_task = takes_task(function)
     except (Exception, SystemExit) as error:
-        say(cannot_start=describe(error))
+        reply(cannot_start=describe(error))
         return
-    say()
+    reply()
     while True:
-        task, threads = AgentTask(**orders.get()), set(threading.enumerate())
+        task, threads = AgentTask(**requests.get()), set(threading.enumerate())
         try:
             given = task if wants_task else text_of(task)
         except MachineError as error:
-            say(unfit=str(error))
+            reply(unfit=str(error))
             continue
-        news = _outcome(function, given, loop)
-        say(**news, is_busy=_left_work(threads, loop))
+        outcome = _outcome(function, given, loop)
+        reply(**outcome, is_busy=_left_work(threads, loop))
 
 
-def _listen(line: socket.socket, orders: queue.SimpleQueue[dict[str, Any]]) -> None:
-    """The line closes when the worker is gone, however that came about."""
+def _listen(channel: socket.socket, requests: queue.SimpleQueue[dict[str, Any]]) -> None:
+    """The channel closes when the worker is gone, however that came about."""
     try:
-        for order in line.makefile("rb"):
-            orders.put(json.loads(order))
+        for request in channel.makefile("rb"):
+            requests.put(json.loads(request))
     finally:
         os.killpg(0, signal.SIGKILL)
 

@@ -87,9 +87,9 @@ def _started(machine: Machine, check_in: Callable[[], None]) -> AgentProcess:
                 raise cannot_start("It calls a model as it is imported, outside any run. Move that into the function.")
             if time.monotonic() > give_up_at:
                 raise cannot_start(f"Importing it took more than {SECONDS_TO_START:g} s.")
-        if news := process.started.result():
+        if failure := process.started.result():
             raise cannot_start(
-                news.get("cannot_start") or f"Exit code {news['exit_code']}: {news['last_words'][-400:]}"
+                failure.get("cannot_start") or f"Exit code {failure['exit_code']}: {failure['output_tail'][-400:]}"
             )
     except BaseException:
         process.close()

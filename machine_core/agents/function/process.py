@@ -19,7 +19,7 @@ from machine_core.models.entries import KEY_VARIABLES
 from machine_core.models.registry import PROVIDERS
 
 _OUR_SECRETS = ("MACHINE_TOKEN", "MACHINE_DATABASE_URL", "MACHINE_BROKER_URL", "MACHINE_FLOWER_PASSWORD")
-_LAST_WORDS = 2000
+_TAIL_BYTES = 2000
 
 
 class AgentProcess:
@@ -30,7 +30,7 @@ class AgentProcess:
         self.machine = machine
         self.gateway = Gateway()
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        self._line, theirs = socket.socketpair()
+        self._channel, theirs = socket.socketpair()
         with theirs:
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "machine_core.agents.function.guest", str(theirs.fileno())],
@@ -41,9 +41,9 @@ class AgentProcess:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        self._news: Future[dict[str, Any]] = Future()
+        self._reply: Future[dict[str, Any]] = Future()
         self._ending: dict[str, Any] | None = None
-        self._telling = threading.Lock()
+        self._lock = threading.Lock()
         target = machine.agent.target if isinstance(machine.agent.target, str) else None
         self.started = self.ask(snapshot=machine.snapshot.model_dump_json(), machine=machine.name, target=target)
         self._reader = threading.Thread(target=self._read, name="agent process", daemon=True)
@@ -57,29 +57,29 @@ class AgentProcess:
                 return False
         return self._child.poll() is None
 
-    def ask(self, **order: Any) -> Future[dict[str, Any]]:
-        """What it will say to this. If it dies first, that is its `exit_code` and its `last_words`."""
-        with self._telling:
-            news = self._news = Future()
+    def ask(self, **request: Any) -> Future[dict[str, Any]]:
+        """What it will say to this. If it dies first, that is its `exit_code` and its `output_tail`."""
+        with self._lock:
+            reply = self._reply = Future()
             if self._ending:
-                news.set_result(self._ending)
+                reply.set_result(self._ending)
         self._log.truncate(0)
         with suppress(OSError):
-            self._line.sendall(json.dumps(order).encode() + b"\n")
-        return news
+            self._channel.sendall(json.dumps(request).encode() + b"\n")
+        return reply
 
     def _read(self) -> None:
-        with suppress(OSError, ValueError), self._line.makefile("rb") as lines:
+        with suppress(OSError, ValueError), self._channel.makefile("rb") as lines:
             for line in lines:
-                self._news.set_result(json.loads(line))
+                self._reply.set_result(json.loads(line))
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(1)
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LAST_WORDS))
-        last_words = self._log.read().decode(errors="replace").strip()
-        with self._telling:
-            self._ending = {"exit_code": self._child.returncode, "last_words": last_words}
-            if not self._news.done():
-                self._news.set_result(self._ending)
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        output_tail = self._log.read().decode(errors="replace").strip()
+        with self._lock:
+            self._ending = {"exit_code": self._child.returncode, "output_tail": output_tail}
+            if not self._reply.done():
+                self._reply.set_result(self._ending)
 
     def close(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -87,9 +87,9 @@ class AgentProcess:
         self.gateway.close()
         self._child.wait()
         with suppress(OSError):
-            self._line.shutdown(socket.SHUT_RDWR)
+            self._channel.shutdown(socket.SHUT_RDWR)
         self._reader.join()
-        self._line.close()
+        self._channel.close()
         self._log.close()
 
 

@@ -75,7 +75,7 @@ class _Steps:
         self._asked = sum(map(len, self._stored_replies.values()))
         self._used = sum(map(len, self._stored_results.values()))
         self._recorded = 0
-        self._last_talk: list[LoopMessage] = []
+        self._last_messages: list[LoopMessage] = []
 
     def ask(self, ask: AskRequest) -> LoopMessage | None:
         """None if the context is full."""
@@ -84,7 +84,7 @@ class _Steps:
         if reply is None:
             return None
         said = _as_said(reply)
-        self._last_talk = [*ask.messages, said]
+        self._last_messages = [*ask.messages, said]
         return said
 
     def use(self, call: LoopToolCall) -> LoopMessage:
@@ -104,7 +104,7 @@ class _Steps:
     def _call_model(self, ask: AskRequest) -> AssistantMessage | None:
         if self._asked >= self._machine.max_steps:
             raise LoopStopped("step_limit", f"The loop asked the model more than {self._machine.max_steps} times.")
-        sent = self._news_in(ask)
+        sent = self._prompt_delta(ask)
         self._admit(len(sent.model_dump_json()))
         self._asked += 1
         try:
@@ -143,9 +143,11 @@ class _Steps:
         if self._context.is_past_deadline:
             raise LoopStopped("deadline", f"The model and the tools took more than {self._context.deadline:g} s.")
 
-    def _news_in(self, ask: AskRequest) -> LoopPrompt:
-        pairs = enumerate(zip(ask.messages, self._last_talk, strict=False))
-        kept = next((place for place, (new, old) in pairs if new != old), min(len(ask.messages), len(self._last_talk)))
+    def _prompt_delta(self, ask: AskRequest) -> LoopPrompt:
+        pairs = enumerate(zip(ask.messages, self._last_messages, strict=False))
+        kept = next(
+            (place for place, (new, old) in pairs if new != old), min(len(ask.messages), len(self._last_messages))
+        )
         return LoopPrompt(digest=ask.digest, kept=kept, added=[(said.role, said.text) for said in ask.messages[kept:]])
 
     def _prompt(self, ask: AskRequest) -> Prompt:

@@ -17,7 +17,7 @@ from machine_core.records.errors import describe
 from machine_core.records.faults import StopReason
 from machine_core.records.limits import MIB
 from machine_core.records.text import excerpt
-from machine_core.sandbox.backend import Dialogue, SandboxFault, Silence, sandbox_backend
+from machine_core.sandbox.backend import Dialogue, NoReply, SandboxFault, sandbox_backend
 from machine_core.sandbox.limits import Limits
 
 CPU_SECONDS = 10
@@ -49,12 +49,12 @@ class LoopProcess:
         try:
             line = self._dialogue.exchange(json.dumps(content).encode() + b"\n", self._seconds_left)
             request = REQUESTS.validate_json(line)
-        except Silence as silence:
-            if silence.timed_out:
+        except NoReply as failure:
+            if failure.timed_out:
                 raise LoopStopped("deadline", f"The loop kept the run waiting for {OWN_SECONDS:g} s.") from None
-            if silence.exit_code == 128 + signal.SIGXCPU:
+            if failure.exit_code == 128 + signal.SIGXCPU:
                 raise LoopStopped("deadline", f"The loop used more than {CPU_SECONDS} s of CPU time.") from None
-            raise LoopStopped("loop_failed", f"The loop did not finish: {silence}.") from None
+            raise LoopStopped("loop_failed", f"The loop did not finish: {failure}.") from None
         except ValidationError as error:
             cause = excerpt(describe(error), 500)
             raise LoopStopped("loop_failed", f"The loop made a request that is not allowed: {cause}") from None
@@ -74,8 +74,8 @@ def started(machine: Machine) -> Iterator[LoopProcess]:
     ) as dialogue:
         try:
             dialogue.exchange(b"", _SECONDS_TO_START)
-        except Silence as silence:
-            raise SandboxFault(f"Python did not start in the loop's sandbox: {silence}.") from None
+        except NoReply as failure:
+            raise SandboxFault(f"Python did not start in the loop's sandbox: {failure}.") from None
         yield LoopProcess(dialogue)
 
 

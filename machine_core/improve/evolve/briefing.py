@@ -31,12 +31,12 @@ network or of git's history. Cost counts too: of two equal scores, the cheaper w
 _ROLLBACK = "\nA revision that scored below its parent cannot be built on."
 
 
-def briefing(bench: SearchSetup) -> str:
+def briefing(setup: SearchSetup) -> str:
     return _BRIEFING.format(
-        **described(bench.machine),
-        max_steps=bench.machine.max_steps,
+        **described(setup.machine),
+        max_steps=setup.machine.max_steps,
         interface=_interface(),
-        rollback=_ROLLBACK if bench.rollback_on_regression else "",
+        rollback=_ROLLBACK if setup.rollback_on_regression else "",
     )
 
 

@@ -91,7 +91,7 @@ class RevisionDetail(Record):
 
 
 def frontier(revisions: Iterable[Revision]) -> list[Revision]:
-    """The submitted ones that none beats on both score and cost. Dearest first, so the best score leads."""
+    """The submitted ones that none beats on both score and cost. Most expensive first, so the best score leads."""
     measured = [(one.measure, one) for one in revisions if one.measure and one.submitted]
     measured.sort(key=lambda pair: (pair[0].expense, -pair[0].score, pair[1].number))
     found, to_beat = [], -1.0

@@ -51,9 +51,9 @@ def ask(sandboxes: Sandboxes, request: Request, report: type[R]) -> R:
         try:
             return report.model_validate_json(sandbox.read(request.report))
         except (MachineError, ValidationError):
-            last_words = excerpt(result.stderr.strip().rpartition("\n")[2], 300)
+            last_line = excerpt(result.stderr.strip().rpartition("\n")[2], 300)
             how = f"did not end within {SECONDS:g} s" if result.timed_out else f"exited with {result.exit_code}"
-            raise NoReport(f"the process {how}, and left no report. {last_words}".strip()) from None
+            raise NoReport(f"the process {how}, and left no report. {last_line}".strip()) from None
 
 
 def main() -> None:

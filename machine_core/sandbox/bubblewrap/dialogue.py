@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from machine_core.records.text import excerpt
-from machine_core.sandbox.backend import Dialogue, Silence
+from machine_core.sandbox.backend import Dialogue, NoReply
 from machine_core.sandbox.bubblewrap.command_line import SCRATCH_MOUNTS, command_line, empty_folder, sandbox_user
 from machine_core.sandbox.bubblewrap.output import Output
 from machine_core.sandbox.bubblewrap.probe import require_isolation
@@ -29,7 +29,7 @@ class PipedDialogue:
         self._process = process
         self._limits = limits
         self._unread = bytearray()
-        self._complaints = Output()
+        self._error_output = Output()
         os.write(self._stdin, b"\n")  # the word to start
         os.set_blocking(self._stdin, False)
 
@@ -50,16 +50,16 @@ class PipedDialogue:
                     elif not (chunk := os.read(key.fd, _CHUNK)):
                         selector.unregister(key.fd)
                     elif key.fd == self._stderr:
-                        self._complaints.add(chunk)
+                        self._error_output.add(chunk)
                     else:
                         self._unread += chunk
                         has_line = has_line or b"\n" in chunk
-                if max(len(self._unread), self._complaints.size) > self._limits.output_bytes:
-                    raise Silence(f"it wrote more than {in_mib(self._limits.output_bytes)}")
+                if max(len(self._unread), self._error_output.size) > self._limits.output_bytes:
+                    raise NoReply(f"it wrote more than {in_mib(self._limits.output_bytes)}")
                 if not selector.get_map() and not has_line:  # bubblewrap holds the pipes until the command ends
                     raise self._ending()
                 if time.monotonic() - started > timeout:
-                    raise Silence(f"it said nothing for {timeout:g} s", timed_out=True)
+                    raise NoReply(f"it said nothing for {timeout:g} s", timed_out=True)
                 if time.monotonic() >= next_look:
                     self._require_within_limits()
                     next_look = time.monotonic() + WATCH_SECONDS
@@ -73,11 +73,11 @@ class PipedDialogue:
 
     def _require_within_limits(self) -> None:
         if reason := excess(self._process.root, [MOUNT_POINT, *SCRATCH_MOUNTS], self._limits):
-            raise Silence(reason)
+            raise NoReply(reason)
 
-    def _ending(self) -> Silence:
-        code, last_words = self._process.bubblewrap.wait(), excerpt(self._complaints.text()[-300:], 300)
-        return Silence(f"it exited with code {code}{last_words and f' ({last_words})'}", exit_code=code)
+    def _ending(self) -> NoReply:
+        code, stderr_tail = self._process.bubblewrap.wait(), excerpt(self._error_output.text()[-300:], 300)
+        return NoReply(f"it exited with code {code}{stderr_tail and f' ({stderr_tail})'}", exit_code=code)
 
 
 @contextmanager
