@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from machine_core.agents.builtin import stop_reason_of
 from machine_core.models.prompt import Prompt, ToolSchema
 from machine_core.records.messages import AssistantMessage
 from machine_core.records.parts import Image, Text, images_in
@@ -30,11 +31,11 @@ class ToldReply:
 
     @property
     def is_cut_off(self) -> bool:
-        return self.message.finish_reason in ("length", "model_length")
+        return stop_reason_of(self.message) == "cut_off"
 
     @property
     def is_filtered(self) -> bool:
-        return self.message.finish_reason == "content_filter"
+        return stop_reason_of(self.message) == "filtered"
 
 
 class ServedFormat(Protocol):

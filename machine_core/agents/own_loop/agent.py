@@ -181,4 +181,4 @@ def _identity(calls: list[ToolCall]) -> tuple[tuple[str, str, str], ...]:
 
 def _as_said(reply: AssistantMessage) -> LoopMessage:
     calls = [LoopToolCall(id=call.id, name=call.name, arguments=call.arguments) for call in reply.tool_calls]
-    return LoopMessage(role="assistant", text=reply.text, tool_calls=calls, cut_off=reply.finish_reason == "length")
+    return LoopMessage(role="assistant", text=reply.text, tool_calls=calls, cut_off=stop_reason_of(reply) == "cut_off")

@@ -1,5 +1,6 @@
 """What a model can learn from an outside agent's run: each reply, after exactly what the agent sent for it."""
 
+from machine_core.agents.builtin import stop_reason_of
 from machine_core.models.prompt import ToolSchema
 from machine_core.models.rendering.example import Example
 from machine_core.records.run import Run
@@ -24,7 +25,7 @@ def examples_as_sent(run: Run) -> list[Example]:
                 continue
             del unlearned[id(message)]
             is_sound = all(call.name in names and call.parsed_arguments is not None for call in message.tool_calls)
-            if not is_sound or message.finish_reason in ("length", "model_length"):
+            if not is_sound or stop_reason_of(message) == "cut_off":
                 return []
         examples.append(Example(messages, [ToolSchema(**tool) for tool in tools], frozenset(context)))
     return examples[::-1]
