@@ -11,7 +11,7 @@ from machine_core.sandbox.test_runners.harbor import begin_step
 
 
 def work_through_steps(side: Side, case: Case) -> StopReason:
-    """From wherever the run stands. A step's request, its new files and the last step's are stored together."""
+    """From wherever the run stands. A turn's end is stored with the next request, so no turn is taken twice."""
     assert case.harbor and case.environment
     run, context, steps, seconds = side.run, side.context, case.harbor.steps, case.environment.test_seconds
     sandbox = cast(EnvironmentSandbox, context.toolbox.sandbox)
@@ -19,10 +19,13 @@ def work_through_steps(side: Side, case: Case) -> StopReason:
         begin_step(steps[0], sandbox, seconds)
         context.begin()
         context.save_files()
-    while (stop := side.take_turn("agent")) in ("finished", "cut_off", "step_limit") and side.heard < len(steps):
-        context.save_files()
-        begin_step(steps[side.heard], sandbox, seconds)
-        run.step_changes.append(dict(run.sandbox_changes or {}))
+    while True:
+        if len(run.step_changes) < side.heard - 1:  # this step was asked for, but is not set up yet
+            begin_step(steps[side.heard - 1], sandbox, seconds)
+            run.step_changes.append(dict(run.sandbox_changes or {}))
+            context.save_files()
+        stop = side.take_turn("agent")
+        if stop not in ("finished", "cut_off", "step_limit") or side.heard >= len(steps):
+            return stop
         run.trajectory.append(UserMessage(text=case.follow_ups[side.heard - 1]))
         context.save_files()
-    return stop
