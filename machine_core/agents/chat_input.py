@@ -23,13 +23,19 @@ class _WithOpening:
         if prompt.has_history:
             return self.model.complete(prompt)
         (system, *rest), (*earlier, asked) = prompt.messages, self.opening
-        while earlier and isinstance(earlier[0], SystemMessage):  # many chat templates take only one
-            system = SystemMessage(text=f"{system.text}\n\n{earlier.pop(0).text}")
         first = next((place for place, message in enumerate(rest) if isinstance(message, UserMessage)), None)
         if asked.content and first is not None and not rest[first].content:
             images = [part for part in asked.content if isinstance(part, Image)]
             rest[first] = UserMessage(content=[*images, *rest[first].parts])
-        return self.model.complete(prompt.model_copy(update={"messages": [system, *earlier, *rest]}))
+        return self.model.complete(prompt.model_copy(update={"messages": [*with_history(system, earlier), *rest]}))
+
+
+def with_history(system: Message, history: Sequence[Message]) -> list[Message]:
+    """A case's own system messages join the machine's, since many chat templates take only one."""
+    earlier = list(history)
+    while earlier and isinstance(earlier[0], SystemMessage):
+        system = SystemMessage(text=f"{system.text}\n\n{earlier.pop(0).text}")
+    return [system, *earlier]
 
 
 def answer_case(side: Side, case: Case) -> StopReason:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+from machine_core.agents.chat_input import with_history
 from machine_core.definition.machine import Machine
-from machine_core.improve.gate.overlap import fingerprint
+from machine_core.improve.gate.overlap import fingerprint, identity
 from machine_core.improve.train.sent_examples import examples_as_sent
 from machine_core.models.rendering.example import Example
 from machine_core.records.base import Record
@@ -27,15 +28,18 @@ def examples_for(
     secret = set(map(fingerprint, held_out))
 
     def usable() -> Iterator[ScoredRun]:
-        return (one for one in good_runs() if _case_key(one.run) not in secret and _is_worth_copying(one.run, machine))
+        public = (one for one in good_runs() if fingerprint(_case_of(one.run)) not in secret)
+        return (one for one in public if _is_worth_copying(one.run, machine))
 
     chosen = _best_of_each_case(usable()) if best else None
     runs = (one.run for one in usable() if chosen is None or one.run.id in chosen)
     return (example for run in runs for example in _examples(run, machine))
 
 
-def _case_key(run: Run) -> bytes:
-    return fingerprint(Case(id="any", input=run.input, files=run.files))
+def _case_of(run: Run) -> Case:
+    """As much as the run tells. A counterpart's words are no part of it, since they differ from trial to trial."""
+    asked = [] if run.counterpart else [message for message in run.trajectory if message.role == "user"]
+    return Case(id="any", input=run.input, files=run.files, input_messages=[*run.history, *asked])
 
 
 def _is_worth_copying(run: Run, machine: Machine) -> bool:
@@ -52,7 +56,7 @@ def _is_worth_copying(run: Run, machine: Machine) -> bool:
 def _best_of_each_case(runs: Iterable[ScoredRun]) -> set[str]:
     best: dict[bytes, tuple[float, str]] = {}
     for one in runs:
-        key = _case_key(one.run)
+        key = identity(_case_of(one.run))
         if key not in best or one.score > best[key][0]:
             best[key] = (one.score, one.run.id)
     return {run for _, run in best.values()}
@@ -68,10 +72,11 @@ def _examples(run: Run, machine: Machine) -> list[Example]:
 
 def _example(run: Run, machine: Machine) -> Example:
     """Under the machine's present instructions and tools, since those are what the trained model will be given."""
-    said = run.messages[isinstance(run.trajectory[0], SystemMessage) :]
-    messages = [SystemMessage(text=machine.instructions), *(_transformed(message, machine) for message in said)]
+    opening = with_history(SystemMessage(text=machine.instructions), run.history)
+    said = run.trajectory[isinstance(run.trajectory[0], SystemMessage) :]
+    messages = [_transformed(message, machine) for message in [*opening, *said]]
     # A session's earlier replies belong to other runs, which have scores and marks of their own.
-    earlier = (place for place, message in enumerate(run.history, 1) if isinstance(message, AssistantMessage))
+    earlier = (place for place, message in enumerate(opening) if isinstance(message, AssistantMessage))
     return Example(messages, [tool.schema for tool in machine.tools], frozenset(earlier))
 
 
