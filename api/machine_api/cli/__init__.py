@@ -14,6 +14,7 @@ import typer
 from typer.core import TyperGroup
 
 from machine_api.cli.catalog import COMMANDS, HEADINGS
+from machine_api.cli.shorthand import NEWER_COMMANDS, fits_command
 
 
 def main() -> None:
@@ -44,10 +45,8 @@ def _collect_garbage_less_often() -> None:
 def _means_a_machine(arguments: list[str]) -> bool:
     """`machine NAME` is `machine run NAME`. A word that looks like a mistyped command must name a machine to count."""
     word = arguments[0]
-    if word == "cases":  # a machine may have had this name before there was such a command
-        from machine_api.cli.commands.cases import CASES
-
-        if arguments[1:2] and arguments[1] in CASES:
+    if word in NEWER_COMMANDS:
+        if fits_command(word, arguments[1:]):
             return False
     elif word in COMMANDS or word.startswith("-"):
         return False
