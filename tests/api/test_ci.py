@@ -52,3 +52,12 @@ def test_the_files_show_failures_and_errors_and_keep_text_as_text(project, model
 )
 def test_wrong_options_are_refused_before_spending(project, model, three_of_four, arguments):
     assert (project("suite", "m", *arguments).code, model.requests) == (2, [])
+
+
+def test_a_pruned_run_is_not_written_as_an_empty_prediction(project):
+    project.machine()
+    job = project.json("suite", "m")["job"]
+    project.json("prune", "--older-than", "0s")
+    assert "pruned" in project.json("results", job, "--out", project.root / "predictions.json", code=2)["error"]
+    assert not (project.root / "predictions.json").exists()
+    assert project.json("results", job, "--out", project.root / "runs.csv")["runs"] == 4

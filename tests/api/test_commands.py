@@ -16,6 +16,8 @@ from typer.testing import CliRunner
 from machine_api.cli import _means_a_machine, build
 from machine_api.cli.catalog import COMMANDS
 from machine_api.cli.shorthand import NEWER_COMMANDS, fits_command
+from machine_api.service.records import Schedule
+from machine_api.service.schedules import Schedules
 from tests.support.model_server import say, verdict
 from tests.support.project import CALL_COST, JUDGED
 
@@ -199,3 +201,13 @@ def test_check_cases_gives_a_reason_for_each_discarded_case(project):
     assert "repeats" in repeated
     assert "repeats" in held_out
     assert "leaves its folder" in escaping
+
+
+def test_a_schedule_takes_the_workspace_s_concurrency(project, monkeypatch):
+    def add(self, suite):  # the real one needs a server
+        return Schedule(id="s", member="owner", suite=suite, next_at=0)
+
+    monkeypatch.setattr(Schedules, "add", add)
+    project.machine()
+    project.edit("machine.toml", "trials = 1", "trials = 1\nconcurrency = 3")
+    assert project.json("schedule", "add", "m", "--cron", "@daily")["suite"]["concurrency"] == 3

@@ -65,6 +65,18 @@ def test_cases_from_a_history_are_checked_split_and_graded_on_a_fresh_copy(dev, 
     assert "+a = 1" in dev.newest_run()["run"]["patch"]
 
 
+def test_no_commit_is_both_held_out_and_a_training_case(dev, tmp_path):
+    commit(repo := tmp_path / "repo", "Begin", {"lib.py": "", "tests/__init__.py": ""})
+    commit(repo, "Add a", {"lib.py": "a = 1\n", "tests/test_a.py": TEST.format("a")})
+    commit(repo, "Fix a bug", {"lib.py": "a = b = 1\n", "tests/test_b.py": TEST.format("b")})
+    out, held_out = dev.root / "mined.json", dev.write("holdout.mined.json", [{"id": "old", "input": "Fix a bug"}])
+
+    dev.json("cases", "from-git", repo, "--test", "python -m unittest {tests}", "--out", out, "--holdout-share", 1)
+
+    assert [case["input"] for case in cases_in(held_out)] == ["Fix a bug", "Add a"]
+    assert not out.exists()
+
+
 def test_a_swe_bench_instance_is_graded_by_its_lists_and_gives_a_prediction(dev, model, tmp_path):
     tests = "import lib, pytest\n@pytest.mark.parametrize('x', ['a b'])\ndef test_old(x): assert lib.old\n"
     base = commit(repo := tmp_path / "repo", "Begin", {"lib.py": "old = 1\n", "tests/test_lib.py": tests})

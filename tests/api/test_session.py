@@ -9,6 +9,7 @@ from machine_api.client import JobOptions
 from machine_api.sessions import slash
 from machine_api.sessions.session import Progress, Session
 from machine_core.models.prompt import Delta
+from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import BudgetSpent, MachineError, NotFound
 from tests.support.model_server import refuse, say
 from tests.support.project import CALL_COST, JUDGED
@@ -205,3 +206,13 @@ def test_through_a_team_server(project, model, start_team):
         assert httpx.post(f"{team.url}/v1/model-calls/stream", json={}, headers=headers).status_code == status
     document = httpx.get(f"{team.url}/v1/openapi.json", headers=headers).json()
     assert "text/event-stream" in document["paths"]["/v1/model-calls/stream"]["post"]["responses"]["200"]["content"]
+
+
+def test_a_judge_s_cost_is_not_shown_as_the_whole_where_the_model_has_no_price(project):
+    project.machine(evaluator=JUDGED)
+    options = JobOptions(ModelOptions(model="other", judge_model="m"), budget="none")
+    with project.client() as client, closing(Session(client, "m", options)) as session:
+        session.say("Hello")
+        assert slash.spend(session).startswith("$?")
+        session.grade()
+        assert slash.spend(session).startswith("at least $0.0002")

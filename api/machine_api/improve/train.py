@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, get_args
 from machine_api.client import CaseChoice, Client, JobOptions
 from machine_api.improve import gate
 from machine_core.definition.capture import lineage
-from machine_core.improve.gate.overlap import fingerprint
+from machine_core.improve.gate.overlap import fingerprint, identity
 from machine_core.improve.train.example_sets import as_cases, read_examples
 from machine_core.improve.train.finetune import FinetuneSpec, Hyperparameters
 from machine_core.improve.train.job import RlMethod, TrainPlan, TrainSpec, require_model_file
@@ -131,8 +131,8 @@ def planned_training(
 def _rl_method(client: Client, training: list[Case], held_out: list[Case], how: RlOptions) -> RlMethod:
     """Split by what cases say and not by their order, so that a repeated case never lands on both sides."""
     hidden = set(map(fingerprint, held_out))
-    different = {mark: case for case in training if (mark := fingerprint(case)) not in hidden}
-    cases = [different[mark] for mark in sorted(different, key=lambda mark: hashlib.sha256(mark).digest())]
+    different = {identity(case): case for case in training if fingerprint(case) not in hidden}
+    cases = sorted(different.values(), key=lambda case: (hashlib.sha256(fingerprint(case)).digest(), identity(case)))
     if len(cases) < 2:
         raise MachineError("Reinforcement learning needs at least two training cases that are not held out. Add more.")
     validating = min(math.ceil(len(cases) / _VALIDATION_SHARE), _MOST_VALIDATION_CASES)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from inspect import getdoc
 
+from machine_api.formats import money
 from machine_api.sessions.session import Session
 from machine_core.grading.scorecard import Scorecard
 from machine_core.records.errors import MachineError
@@ -73,8 +74,8 @@ def title(session: Session) -> str:
 
 def spend(session: Session) -> str:
     balance = session.account.balance()
-    if not balance.spent and session.account.route(session.manifest).price is None:
-        return "$? (the model has no price)"
+    if session.account.route(session.manifest).price is None:
+        return f"{money(balance.spent, unpriced=True)} (the model has no price)"
     return format_money(balance.spent) + ("" if balance.limit is None else f" of {format_money(balance.limit)}")
 
 

@@ -72,17 +72,21 @@ def details(service: Service, suite: Suite) -> Iterator[RunDetail]:
     return (service.runs.get(run.id) for run in _runs(service, suite))
 
 
-def rows_of(service: Service, suites: Sequence[Suite]) -> Iterator[Row]:
+def rows_of(service: Service, suites: Sequence[Suite], *, need_patches: bool = False) -> Iterator[Row]:
     for suite in suites:
         setup = service.experiments.outcome(suite.job).setup
         common = {"job": suite.job, "cell": suite.key, "label": suite.label, "setup": setup}
-        yield from (_row(detail) | common for detail in details(service, suite))
+        for detail in details(service, suite):
+            if need_patches and detail.run is None:  # an empty patch would be scored as a failure
+                raise MachineError(f"Run {detail.summary.id} has been pruned, with its patch. Run the suite again.")
+            yield _row(detail) | common
 
 
 def write_runs(service: Service, suites: Sequence[Suite], path: Path) -> int:
     """One row a run. Gives how many."""
-    written = count()
-    WRITERS[path.suffix.lower()]((row for row, _ in zip(rows_of(service, suites), written, strict=False)), path)
+    written, write = count(), WRITERS[path.suffix.lower()]
+    rows = rows_of(service, suites, need_patches=write is _write_predictions)
+    write((row for row, _ in zip(rows, written, strict=False)), path)
     return next(written)
 
 

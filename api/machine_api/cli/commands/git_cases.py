@@ -78,8 +78,8 @@ def from_git(
         cases = [case for case in cases if case.id not in discarded]
     if restate and cases:
         cases = _restated(shell, cases, mined.test_changes, flags.options)
-    newest = held_out.add(cases[: round(len(cases) * holdout_share)])
-    added = training.add(cases[len(newest) :])
+    split = round(len(cases) * holdout_share)
+    newest, added = held_out.add(cases[:split]), training.add(cases[split:])
     shell.terminal.line(f"Kept {len(cases):,} of {plural(checked, 'commit')}, and added {len(added):,} to {out}.")
     if newest:
         shell.terminal.line(f"Held out the newest {len(newest):,} in {beside}.")

@@ -35,7 +35,7 @@ def add_schedule(
         trials=trials or shell.workspace.config.defaults.trials,
         options=client.model_options(flags.options.models),
         budget=client.budget(flags.options),
-        concurrency=flags.concurrency,
+        concurrency=flags.concurrency or shell.workspace.config.defaults.concurrency,
     )
     schedule = shell.service.schedules.add(suite)
     shell.terminal.line(f"Schedule {schedule.id} first runs {live.machine} at {formats.moment(schedule.next_at)}.")

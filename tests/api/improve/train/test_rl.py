@@ -218,3 +218,12 @@ def test_what_cannot_work_is_refused_before_spending(project, tinker, learner, o
     result = project("train", "m", *options)
     assert (result.code, tinker.routes) == (2, [])
     assert words in " ".join(result.err.split())
+
+
+def test_cases_that_end_in_the_same_words_after_different_chats_are_all_trained_on(project, learner):
+    def chat(topic):
+        said = [("user", topic), ("assistant", "Shall I?"), ("user", "Yes.")]
+        return {"input": [{"role": role, "content": text} for role, text in said]}
+
+    learner(cases=[*map(chat, "abcde"), chat("a"), "Plain.", "Plainer."])
+    assert "of 5 cases. Another 2 only choose" in project(*RL, "--dry-run").err
