@@ -46,6 +46,11 @@ def parse_age(text: str) -> float:
     raise MachineError(f"{text!r} is not an age. Give a number and s, m, h, d or w, as in 30d.")
 
 
+def parse_since(age: str | None) -> float:
+    """When it was that long ago, in seconds since the epoch. With no age, 0."""
+    return max(0, time.time() - parse_age(age)) if age else 0
+
+
 def progress_line(job: Job) -> str:
     spent = money(job.spent, job.unpriced) + ("" if job.budget is None else f" of {format_money(job.budget)}")
     parts = [

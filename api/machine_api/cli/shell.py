@@ -1,5 +1,6 @@
 """What every command is handed, and the options that commands share."""
 
+import shlex
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -54,6 +55,11 @@ class Shell(OptionGroup):
     @property
     def service(self) -> Service:
         return self.client.service
+
+    @property
+    def workspace_option(self) -> str:
+        """To put after a suggested command, so that it works from where this one did."""
+        return f" --workspace {shlex.quote(str(self.folder))}" if self.folder else ""
 
     def close(self) -> None:
         if "client" in vars(self):

@@ -7,18 +7,13 @@ from operator import itemgetter
 from machine_api.client import Client, JobOptions
 from machine_api.improve.specialize import typical_cases
 from machine_api.service.records import Reason, every
-from machine_api.workspace.case_files import CaseFile
-from machine_core.definition.workspace import Workspace
+from machine_api.workspace.case_files import CaseFile, own_cases
 from machine_core.improve.gate.overlap import fingerprint, identity
 from machine_core.improve.specialize.brief import Brief
 from machine_core.improve.specialize.more_cases import DraftCasesSpec
 from machine_core.improve.specialize.steps import Author
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
-
-
-def own_cases(workspace: Workspace, name: str, *, held_out: bool) -> list[Case]:
-    return workspace.cases(name, held_out=held_out) if workspace.case_file(name, held_out=held_out) else []
 
 
 def draft_spec(

@@ -9,7 +9,6 @@ from machine_api.improve import gate
 from machine_api.service import Service
 from machine_core.improve.evolve.job import EvolveSpec
 from machine_core.improve.evolve.steps import SearchSetup
-from machine_core.improve.gate.overlap import fingerprint
 from machine_core.records.errors import MachineError
 from machine_core.records.notices import Caution
 from machine_core.records.paths import path_problem
@@ -38,8 +37,7 @@ def evolve_spec(
             f"Write machines/{name}/holdout.json, or give --holdout FILE."
         )
     setup = gate.prepare(client, name, CaseChoice(holdout), trials, min_z, training=[], early_stop=early_stop)
-    secret, notices = set(map(fingerprint, setup.held_out)), setup.notices
-    usable = [case for case in training if fingerprint(case) not in secret]
+    usable, notices = setup.not_held_out(training), setup.notices
     if not usable:
         raise MachineError("Every training case is a held-out case, which a proposer may not see. Give others.")
     if shared := len(training) - len(usable):
@@ -47,7 +45,7 @@ def evolve_spec(
     if sample is not None and sample < len(usable):
         # The same for every search, so that their scores compare.
         usable = [usable[place] for place in sorted(random.Random(0).sample(range(len(usable)), sample))]
-    bench = SearchSetup(
+    search_setup = SearchSetup(
         machine=setup.current.manifest,
         cases=client.upload_cases(usable),
         smoke_case=client.upload_cases(usable[:1]),
@@ -55,7 +53,7 @@ def evolve_spec(
         trials=setup.trials,
         rollback_on_regression=rollback_on_regression,
     )
-    return EvolveSpec(bench=bench, live=setup.live.manifest, min_z=min_z, **search), notices
+    return EvolveSpec(bench=search_setup, live=setup.live.manifest, min_z=min_z, **search), notices
 
 
 def write_archive(service: Service, project: str, machine: str, folder: Path, held_out: str | None = None) -> int:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 from machine_api.client import CaseChoice, Client, JobOptions
+from machine_api.workspace.case_files import own_cases
 from machine_api.workspace.versions import Versioning
 from machine_api.workspace.working_tree import named
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.manifest import Manifest
-from machine_core.improve.gate.overlap import also_in
+from machine_core.improve.gate.overlap import also_in, fingerprint
 from machine_core.improve.gate.propose import GateSpec
 from machine_core.improve.gate.revise import model_files, revised
 from machine_core.records.case import Case
@@ -30,6 +31,10 @@ class GateSetup:
     trials: int
     min_z: float
     notices: list[str]  # the grave ones are of the type `Caution`
+
+    def not_held_out(self, cases: list[Case]) -> list[Case]:
+        held_out = set(map(fingerprint, self.held_out))
+        return [case for case in cases if fingerprint(case) not in held_out]
 
     def gate(self, candidate: Manifest, change: str, margin: float = 0) -> GateSpec:
         return GateSpec(
@@ -61,7 +66,7 @@ def prepare(
     name, trials = current.machine.name, trials or workspace.config.defaults.trials
     cases = client.read_cases(name, replace(held_out, held_out=True))
     if training is None:
-        training = workspace.cases(name) if workspace.case_file(name) else []
+        training = own_cases(workspace, name)
     client.upload(current)
     case_set = stoppable(client, client.upload_cases(cases, held_out=True), early_stop)
     versioning = Versioning(client, name)

@@ -8,7 +8,6 @@ from machine_api.improve import gate
 from machine_api.workspace.versions import Versioning
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
-from machine_core.improve.gate.overlap import fingerprint
 from machine_core.improve.gate.revise import revised
 from machine_core.improve.optimize.job import OptimizeSpec, Strategy
 from machine_core.records.errors import MachineError
@@ -44,8 +43,7 @@ def optimize_spec(
             client, name, choice if held_out_file else CaseChoice(), trials, min_z, cases, early_stop=early_stop
         )
         held_out, notices = setup.cases, setup.notices
-        hidden = set(map(fingerprint, setup.held_out))
-        if not (cases := [case for case in cases if fingerprint(case) not in hidden]):
+        if not (cases := setup.not_held_out(cases)):
             raise MachineError("Every training case is a held-out case, which the optimizer may not see. Give others.")
     else:
         held_out = None

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, get_args
 
 from machine_api.client import CaseChoice, Client, JobOptions
 from machine_api.improve import gate
+from machine_api.workspace.case_files import own_cases
 from machine_core.definition.capture import lineage
 from machine_core.improve.gate.overlap import fingerprint, identity
 from machine_core.improve.train.example_sets import as_cases, read_examples
@@ -78,8 +79,7 @@ def examples(
     workspace = client.workspace
     machine = workspace.load(name).machine
     source = _source(client, machine.name, source)
-    owners = (owner for owner in {machine.name, source} if workspace.case_file(owner, held_out=True))
-    held_out = [case for owner in owners for case in workspace.cases(owner, held_out=True)]
+    held_out = [case for owner in {machine.name, source} for case in own_cases(workspace, owner, held_out=True)]
 
     def good_runs() -> Iterator[ScoredRun]:
         fetch = client.service.training.good_runs
@@ -118,7 +118,7 @@ def planned_training(
         hyperparameters=how.hyperparameters,
         held_out=setup.cases,
         trials=setup.trials,
-        rl=how.rl and _rl_method(client, workspace.cases(name), setup.held_out, how.rl),
+        rl=how.rl and _rl_method(client, setup.not_held_out(workspace.cases(name)), how.rl),
     )
     plan = client.service.training.plan(client.request(spec, options))
     cost = "an unknown amount" if plan.cost is None else f"about {format_money(plan.cost)}"
@@ -128,10 +128,9 @@ def planned_training(
     return spec, plan, [*notices, f"Training {model} and measuring it will cost {cost}, {basis}."]
 
 
-def _rl_method(client: Client, training: list[Case], held_out: list[Case], how: RlOptions) -> RlMethod:
+def _rl_method(client: Client, training: list[Case], how: RlOptions) -> RlMethod:
     """Split by what cases say and not by their order, so that a repeated case never lands on both sides."""
-    hidden = set(map(fingerprint, held_out))
-    different = {identity(case): case for case in training if fingerprint(case) not in hidden}
+    different = {identity(case): case for case in training}
     cases = sorted(different.values(), key=lambda case: (hashlib.sha256(fingerprint(case)).digest(), identity(case)))
     if len(cases) < 2:
         raise MachineError("Reinforcement learning needs at least two training cases that are not held out. Add more.")

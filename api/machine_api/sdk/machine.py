@@ -22,6 +22,7 @@ from machine_api.sdk.work import Work, log
 from machine_api.service.deadline import Deadline
 from machine_api.service.records import Feedback, Mark, Version, every
 from machine_api.sessions.session import Session, checked_input
+from machine_api.workspace.case_files import own_cases
 from machine_api.workspace.versions import Versioning
 from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
@@ -314,8 +315,7 @@ class MachineHandle:
 
     def cases(self, *, holdout: bool = False) -> list[Case]:
         """Its own, which are none if it has no such file."""
-        workspace = self._work.client.workspace
-        return workspace.cases(self.name, held_out=holdout) if workspace.case_file(self.name, held_out=holdout) else []
+        return own_cases(self._work.client.workspace, self.name, held_out=holdout)
 
     def runs(self, *, imperfect: bool = False) -> Iterator[RunSummary]:
         """Newest first."""

@@ -18,6 +18,11 @@ from machine_core.records.ids import new_id
 _LINES = (".jsonl", ".ndjson")
 
 
+def own_cases(workspace: Workspace, name: str, *, held_out: bool = False) -> list[Case]:
+    """Empty if it has no such file."""
+    return workspace.cases(name, held_out=held_out) if workspace.case_file(name, held_out=held_out) else []
+
+
 @dataclass(frozen=True)
 class CaseFile:
     path: Path

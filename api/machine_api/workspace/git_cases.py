@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -10,13 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from machine_api.workspace.git import git
 from machine_core.cases.environments import is_url
 from machine_core.records.case import Case, Command
 from machine_core.records.environment import Environment
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_CASE_BYTES
 from machine_core.records.paths import path_problem
-from machine_core.records.text import excerpt
 from machine_core.sandbox.test_runners.project import is_named_as_test, is_part_of_tests
 
 TESTS = "{tests}"
@@ -43,7 +42,7 @@ def mine(repo: str, revisions: str, test: str, environment: Environment, most: i
     mined, place = Mined(), repo if is_url(repo) else str(Path(repo).resolve())
     with _local(place) as folder:
         log = ["log", "--no-merges", "--min-parents=1", "--no-renames", "--name-only", "-z", "--format=%x01%H"]
-        for entry in _git(folder, *log, "--end-of-options", revisions, "--").decode(errors="replace").split("\1")[1:]:
+        for entry in git(folder, *log, "--end-of-options", revisions, "--").decode(errors="replace").split("\1")[1:]:
             commit, *paths = (word.strip("\n") for word in entry.split("\0") if word.strip("\n"))
             source = [path for path in paths if not _is_test(path) and not _NOT_SOURCE.search(path)]
             if not (source and any(map(_is_test, paths))):
@@ -51,7 +50,7 @@ def mine(repo: str, revisions: str, test: str, environment: Environment, most: i
             try:
                 case = _case(folder, commit, paths, test, environment.model_copy(update={"repo": place}))
                 mined.cases.append(case)
-                shown = _git(folder, "show", "--format=", "--no-color", "--no-ext-diff", commit, "--", *case.hidden)
+                shown = git(folder, "show", "--format=", "--no-color", "--no-ext-diff", commit, "--", *case.hidden)
                 mined.test_changes[case.id] = shown.decode(errors="replace")
             except _Unusable as reason:
                 mined.dropped[str(reason)] += 1
@@ -63,15 +62,15 @@ def mine(repo: str, revisions: str, test: str, environment: Environment, most: i
 def _case(folder: Path, commit: str, paths: list[str], test: str, environment: Environment) -> Case:
     if len(paths) > _MOST_FILES:
         raise _Unusable(f"It changes more than {_MOST_FILES} files")
-    listed = _git(folder, "ls-tree", "-z", "--full-tree", commit, "--", *paths).decode(errors="replace").split("\0")
+    listed = git(folder, "ls-tree", "-z", "--full-tree", commit, "--", *paths).decode(errors="replace").split("\0")
     entries = [line.split(maxsplit=3) for line in listed if line.startswith("100")]  # and so no link or submodule
-    texts = {path: _text(_git(folder, "cat-file", "blob", blob)) for _, _, blob, path in entries}
+    texts = {path: _text(git(folder, "cat-file", "blob", blob)) for _, _, blob, path in entries}
     files = {path: text for path, text in texts.items() if text is not None and not path_problem(path)}
     hidden = {path: text for path, text in files.items() if _is_test(path)}
     tests = [path for path in hidden if is_named_as_test(path) and not _NOT_SOURCE.search(path)]
     if not (tests if TESTS in test else hidden):
         raise _Unusable("It leaves no changed test to run")
-    about = _git(folder, "show", "-s", "--encoding=UTF-8", "--format=%P%x00%cs%x00%B", commit).decode(errors="replace")
+    about = git(folder, "show", "-s", "--encoding=UTF-8", "--format=%P%x00%cs%x00%B", commit).decode(errors="replace")
     parent, date, message = about.split("\0")
     if not (message := _TRAILER.sub("", message).strip()):
         raise _Unusable("It has no message")
@@ -113,20 +112,10 @@ def _text(content: bytes) -> str | None:
 @contextmanager
 def _local(repo: str) -> Iterator[Path]:
     if not is_url(repo):
-        if _git(Path(repo), "rev-parse", "--show-prefix").strip():
+        if git(Path(repo), "rev-parse", "--show-prefix").strip():
             raise MachineError(f"{repo} lies inside a repository. Name the repository's own folder.")
         yield Path(repo)
         return
     with tempfile.TemporaryDirectory() as folder:
-        _git(Path(folder), "clone", "--bare", "--quiet", "--", repo, ".")
+        git(Path(folder), "clone", "--bare", "--quiet", "--", repo, ".")
         yield Path(folder)
-
-
-def _git(folder: Path, *arguments: str) -> bytes:
-    try:
-        done = subprocess.run(["git", "--literal-pathspecs", "-C", folder, *arguments], capture_output=True)
-    except FileNotFoundError:
-        raise MachineError("git is not installed.") from None
-    if done.returncode:
-        raise MachineError(f"git says: {excerpt(done.stderr.decode(errors='replace'), 300)}")
-    return done.stdout

@@ -1,11 +1,11 @@
 """A machine as it was at a git revision. Only git's object store is read: no checkout, filter or hook runs."""
 
 import io
-import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from machine_api.workspace.git import git
 from machine_core.definition.capture import CASE_FILES, MACHINE_FILE, capture, counterparts, lineage
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.workspace import Workspace
@@ -17,7 +17,7 @@ from machine_core.records.text import excerpt
 def load_at(workspace: Workspace, name: str, revision: str) -> Loaded:
     folder, shown = workspace.machines, repr(excerpt(revision))
     try:
-        commit = _git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
+        commit = git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
     except MachineError as error:
         raise MachineError(f"Cannot find the revision {shown}. Commit to git first, or give another. {error}") from None
     paths = _paths(folder, commit, name)
@@ -37,18 +37,18 @@ def load_at(workspace: Workspace, name: str, revision: str) -> Loaded:
 def head(workspace: Workspace) -> str | None:
     """The commit that is checked out, if the workspace is in a git repository."""
     with suppress(MachineError):
-        return _git(workspace.root, "rev-parse", "--verify", "HEAD").decode().strip()
+        return git(workspace.root, "rev-parse", "--verify", "HEAD").decode().strip()
     return None
 
 
 def _extract(folder: Path, commit: str, paths: list[str], target: Path) -> None:
     wanted = "".join(f"{commit}:./{path}\n" for path in paths).encode()
-    objects = io.BytesIO(_git(folder, "cat-file", "--batch", "--follow-symlinks", given=wanted))
+    objects = io.BytesIO(git(folder, "cat-file", "--batch", "--follow-symlinks", given=wanted))
     for path in paths:
         header = objects.readline().split()
         if header[1:2] == [b"tree"]:  # a link to a folder, such as an agent's package
             objects.read(int(header[2]) + 1)
-            inside = _git(folder, "ls-tree", "-r", "-z", "--full-tree", header[0].decode()).decode(errors="replace")
+            inside = git(folder, "ls-tree", "-r", "-z", "--full-tree", header[0].decode()).decode(errors="replace")
             files = (entry.split("\t", 1) for entry in inside.split("\0") if entry.startswith("100"))
             _extract(folder, commit, [f"{path}/{name}" for _, name in files if not path_problem(name)], target)
             continue
@@ -62,7 +62,7 @@ def _extract(folder: Path, commit: str, paths: list[str], target: Path) -> None:
 def _paths(folder: Path, commit: str, name: str) -> list[str]:
     """The files of the machine and its ancestors, without their cases, which may be large."""
     owners = lineage(name)
-    listed = _git(folder, "ls-tree", "-r", "-z", "--name-only", commit, "--", f"{owners[0]}/")
+    listed = git(folder, "ls-tree", "-r", "-z", "--name-only", commit, "--", f"{owners[0]}/")
     paths = [PurePosixPath(path) for path in listed.decode(errors="replace").split("\0") if not path_problem(path)]
     homes = {path.parent for path in paths if path.name == MACHINE_FILE}
 
@@ -71,13 +71,3 @@ def _paths(folder: Path, commit: str, name: str) -> list[str]:
         return str(home) in owners and not (path.parent == home and path.name.lower() in CASE_FILES)
 
     return [str(path) for path in paths if belongs(path)]
-
-
-def _git(folder: Path, *arguments: str, given: bytes = b"") -> bytes:
-    try:
-        done = subprocess.run(["git", *arguments], cwd=folder, input=given, capture_output=True, check=False)
-    except FileNotFoundError:
-        raise MachineError("git is not installed.") from None
-    if done.returncode:
-        raise MachineError(f"git says: {excerpt(done.stderr.decode(errors='replace'), 300)}")
-    return done.stdout

@@ -1,6 +1,5 @@
 """check-cases, and the verbs of `cases`."""
 
-import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -78,7 +77,7 @@ def from_runs(
     """Make cases of marked, corrected or failed runs. A correction becomes the expected answer."""
     name = shell.workspace.resolve(name)
     file = CaseFile.of(shell.workspace, name, held_out=held_out, out=out)
-    oldest = max(0, time.time() - formats.parse_age(since)) if since else 0
+    oldest = formats.parse_since(since)
     found = more_cases.from_runs(shell.client, name, file, held_out=held_out, only=only, since=oldest)
     document = new_cases.add(shell, file, found.cases, found.checked, found.dropped)
     if unanswered := sum(case.expected is None for case in found.cases):

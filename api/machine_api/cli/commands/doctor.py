@@ -11,6 +11,7 @@ from typer import Option
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
 from machine_api.service.relay import ModelCall
+from machine_api.workspace.case_files import own_cases
 from machine_core.agents.harnesses import choose_harness, default_provider, missing_for, programs
 from machine_core.agents.registry import AGENTS
 from machine_core.definition.approval import NotApproved
@@ -21,6 +22,7 @@ from machine_core.models.routing import ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.messages import UserMessage
+from machine_core.records.money import to_dollars
 from machine_core.records.text import plural
 from machine_core.sandbox.backend import sandbox_backend
 
@@ -68,8 +70,7 @@ def _machines(shell: Shell) -> Findings:
     for name in loaded:
         for held_out in (False, True):
             try:
-                if workspace.case_file(name, held_out=held_out):
-                    workspace.cases(name, held_out=held_out)
+                own_cases(workspace, name, held_out=held_out)
             except MachineError as error:
                 yield "problem", str(error)
 
@@ -139,7 +140,7 @@ def _call(model: str, shell: Shell) -> Findings:
     elif request.unpriced:
         yield "note", f'It has no price. Give one in machine.toml, under [prices."{model}"].'
     else:
-        yield "ok", f"{plural(request.usage.total, 'token')} cost ${request.cost / 10**9:.6f}"
+        yield "ok", f"{plural(request.usage.total, 'token')} cost ${to_dollars(request.cost):.6f}"
 
 
 def _programs(shell: Shell) -> Findings:

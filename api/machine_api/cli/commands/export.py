@@ -1,6 +1,5 @@
 """export."""
 
-import time
 from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
@@ -34,7 +33,7 @@ def export(
     runs whose last mark is bad or a correction are never written. One marked good is written whatever its score."""
     if shell.as_json and out is None:
         raise MachineError("With --json, stdout holds the summary. Give --out FILE for the examples.")
-    oldest = max(0, time.time() - formats.parse_age(since)) if since else 0
+    oldest = formats.parse_since(since)
     names = shell.workspace.family(name) if tree else [name]
     by_machine = [
         train.examples(shell.client, member, source=source, min_score=min_score, since=oldest, best=best)

@@ -1,6 +1,5 @@
 """ledger and budget."""
 
-import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import islice, takewhile
@@ -35,7 +34,7 @@ def ledger(
     """`machine budget correct` brings an estimate to its real cost."""
     if as_csv and shell.as_json:
         raise MachineError("Give either --csv or --json.")
-    book, start = shell.service.ledger, max(0, time.time() - formats.parse_age(since)) if since else 0
+    book, start = shell.service.ledger, formats.parse_since(since)
     if entries or estimates:
         found = every(lambda cursor: book.entries(member, job, estimates, cursor, MAX_PAGE))
         _entries(shell, takewhile(lambda entry: entry.at >= start, found), as_csv)

@@ -1,7 +1,5 @@
 """The end of `specialize`. Whichever command shows it also writes the child."""
 
-import shlex
-
 from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.views.shown import Shown
@@ -26,8 +24,7 @@ def specialized(shell: Shell, job: Job, result: Specialized | None, verbose: boo
     notices = [*result.doubts, power_notice(len(held_out), workspace.config.defaults.trials)]
     if (needing := hidden_test_criteria(child)) and not any(case.has_hidden_tests for case in held_out):
         notices.append(Caution(f"the cases have no hidden tests, so {needing[0]} gives every run 1."))
-    where = f" --workspace {shlex.quote(str(shell.folder))}" if shell.folder else ""
-    commands = [f"machine {verb} {child.name}{where}" for verb in ("approve", "suite", "train")]
+    commands = [f"machine {verb} {child.name}{shell.workspace_option}" for verb in ("approve", "suite", "train")]
 
     terminal.line(f"{'Wrote' if written else 'Already written:'} {workspace.machines / child.name}")
     terminal.facts(

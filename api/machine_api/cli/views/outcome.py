@@ -1,6 +1,5 @@
 """The end of any job: its result by kind, what to do next, and the exit code."""
 
-import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -85,8 +84,7 @@ def _say_how_to_go_on(shell: Shell, job: Job) -> None:
     elif has_broken_grader:
         say("A job keeps the graders that it started with. Fix the grader, and then run the command again.", "bold")
         return
-    where = f" --workspace {shlex.quote(str(shell.folder))}" if shell.folder else ""
-    say(f"{lead}: machine resume {job.job}{options}{where}", "bold")
+    say(f"{lead}: machine resume {job.job}{options}{shell.workspace_option}", "bold")
 
 
 def _has_broken_grader(shell: Shell, job: Job) -> bool:
