@@ -1,12 +1,13 @@
-"""Numbers and times as people read them."""
+"""Numbers, times and scores as people read them."""
 
 import re
 import time
 
 from machine_api.service.records import Job
+from machine_core.grading.scorecard import Scorecard
 from machine_core.records.errors import MachineError
 from machine_core.records.money import Nanos, format_money
-from machine_core.records.text import plural, printable
+from machine_core.records.text import excerpt, plural, printable, shown_score
 from machine_core.records.usage import Usage
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -62,3 +63,13 @@ def progress_line(job: Job) -> str:
         job.waiting,
     ]
     return printable(" · ".join(filter(None, parts)))
+
+
+def format_scorecard(scorecard: Scorecard) -> str:
+    width = max(map(len, scorecard.weights))
+    rows = [(name, shown_score(one.value), one.reason) for name, one in scorecard.scores.items()]
+    rows += [(name, "ungraded", fault) for name, fault in scorecard.faults.items()]
+    lines = [f"{name:<{width}}  {value}  {excerpt(reason, 1000)}".rstrip() for name, value, reason in rows]
+    if scorecard.score is not None:
+        lines.append(f"Score {shown_score(scorecard.score)}, {'passed' if scorecard.passed else 'not passed'}.")
+    return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Options of the commands that end at the gate, or that run a stored version."""
+"""Options of the commands that end at the gate."""
 
 from typing import Annotated
 
@@ -15,7 +15,4 @@ Margin = Annotated[
 ]
 AllowUndo = Annotated[
     bool, Option("--allow-undo", help="You mean to drop a live criterion, or to put back an older version's file.")
-]
-StoredVersion = Annotated[
-    str | None, Option("--version", metavar="live|N", help="Run a stored version, and not the working tree.")
 ]

@@ -95,6 +95,9 @@ MinZ = Annotated[float, Option(min=0, help="How many standard errors a differenc
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Give the reasons for imperfect scores.")]
 Detach = Annotated[bool, Option("--detach", help="Submit the job to the server, and return at once.")]
 Limit = Annotated[int, Option(min=1, help="How many to list.")]
+StoredVersion = Annotated[
+    str | None, Option("--version", metavar="live|N", help="Run a stored version, and not the working tree.")
+]
 
 
 @dataclass

@@ -7,12 +7,12 @@ from typing import Any
 from machine_api.client import CaseChoice, Client
 from machine_api.improve import gate
 from machine_api.service import Service
+from machine_api.service.records import every
 from machine_core.improve.evolve.job import EvolveSpec
 from machine_core.improve.evolve.steps import SearchSetup
 from machine_core.records.errors import MachineError
 from machine_core.records.notices import Caution
 from machine_core.records.paths import path_problem
-from machine_workers.store.database.pages import every
 
 
 def evolve_spec(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from machine_api.client import CaseChoice, Client, JobOptions
+from machine_api.service.records import Version
 from machine_api.workspace.case_files import own_cases
 from machine_api.workspace.versions import Versioning
 from machine_api.workspace.working_tree import named
@@ -17,7 +18,6 @@ from machine_core.records.errors import MachineError
 from machine_core.records.notices import Caution
 from machine_core.records.text import excerpt
 from machine_core.stats.power import power_notice
-from machine_workers.store.versions.versions import Version
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from machine_api.improve.evolve import write_archive
 from machine_api.service import Service
 from machine_api.service.proposals import HandIn, Start
+from machine_api.service.records import Job, WantedProposal
 from machine_core.definition.loop_files import MAX_LOOP_BYTES
 from machine_core.improve.evolve.briefing import briefing
 from machine_core.improve.evolve.proposer_tools import Prediction, RevisionName
@@ -30,8 +31,6 @@ from machine_core.records.money import MAX_AMOUNT, NANOS_PER_DOLLAR, Nanos, from
 from machine_core.records.text import excerpt
 from machine_core.sandbox.folder import Folder
 from machine_core.sandbox.scratch import scratch_folder
-from machine_workers.store.improve.proposals import WantedProposal
-from machine_workers.store.scheduling.progress import Job
 
 _HOW = """\
 The archive is in archive/, and a copy of the parent is in candidate/. Make your change in candidate/, and do not run

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from machine_api.client import Client, JobOptions
+from machine_api.service.records import Job
 from machine_api.workspace.working_tree import Rewrite
 from machine_core.definition.approval import approved, unapproved_paths
 from machine_core.definition.capture import CASE_FILES, MACHINE_FILE
@@ -21,7 +22,6 @@ from machine_core.improve.specialize.steps import Author
 from machine_core.records.case import Case
 from machine_core.records.errors import Conflict, MachineError
 from machine_core.records.ids import new_id
-from machine_workers.store.scheduling.progress import Job
 
 _CHILD_FILES = (*FILES, MODEL_FILE)  # an old model.json would override the model asked for
 _SMALL_CASE = 10_000

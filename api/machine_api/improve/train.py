@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, get_args
 
 from machine_api.client import CaseChoice, Client, JobOptions
 from machine_api.improve import gate
+from machine_api.service.records import every
 from machine_api.workspace.case_files import own_cases
 from machine_core.definition.capture import lineage
 from machine_core.improve.gate.overlap import fingerprint, identity
@@ -24,7 +25,6 @@ from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from machine_core.records.money import format_money
 from machine_core.records.text import plural
-from machine_workers.store.database.pages import every
 
 Method = Literal["supervised", "rl"]
 

@@ -1,7 +1,6 @@
 """Results as plain text."""
 
-from machine_api.formats import with_error
-from machine_api.sessions.slash import format_scorecard
+from machine_api.formats import format_scorecard, with_error
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import Report
 from machine_core.models.registry import is_placeholder

@@ -3,24 +3,25 @@
 from machine_workers.store.database.pages import Cursor, every
 from machine_workers.store.database.states import JobStatus
 from machine_workers.store.improve.candidates import Candidate
+from machine_workers.store.improve.proposals import WantedProposal
 from machine_workers.store.ledger import accounts
-from machine_workers.store.ledger.accounts import Period
+from machine_workers.store.ledger.accounts import Balance, Period
 from machine_workers.store.ledger.spending import Dimension, LedgerEntry, Spending
 from machine_workers.store.ledger.tally import HOUR, Heading, Tally
-from machine_workers.store.runs.marks import CaseSource, Reason
+from machine_workers.store.runs.marks import Reason
 from machine_workers.store.runs.reviews import CriterionVerdict
 from machine_workers.store.runs.runs import Feedback, Mark, RunDetail
 from machine_workers.store.runs.scores import Measurement
 from machine_workers.store.runs.search import Outcome
 from machine_workers.store.scheduling.progress import Job
 from machine_workers.store.scheduling.workers import About
-from machine_workers.store.team.channels import TOPICS, Topic
+from machine_workers.store.team.channels import TOPICS
 from machine_workers.store.team.events import Event
 from machine_workers.store.team.login_cookies import COOKIE_SECONDS
 from machine_workers.store.team.members import OWNER, Member, Role
 from machine_workers.store.team.rate_limits import RateLimit
 from machine_workers.store.team.schedules import Schedule, ScheduledSuite
-from machine_workers.store.versions.versions import Version
+from machine_workers.store.versions.versions import Version, ancestry
 
 __all__ = [
     "COOKIE_SECONDS",
@@ -28,8 +29,8 @@ __all__ = [
     "OWNER",
     "TOPICS",
     "About",
+    "Balance",
     "Candidate",
-    "CaseSource",
     "CriterionVerdict",
     "Cursor",
     "Dimension",
@@ -52,8 +53,9 @@ __all__ = [
     "ScheduledSuite",
     "Spending",
     "Tally",
-    "Topic",
     "Version",
+    "WantedProposal",
     "accounts",
+    "ancestry",
     "every",
 ]

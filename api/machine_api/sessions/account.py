@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from machine_api.client import Client, JobOptions
+from machine_api.service.records import Balance, RunDetail
 from machine_api.service.relay import ModelCall
 from machine_api.service.runs import OutsideRun
 from machine_api.service.sessions import SessionGrading, SessionRequest
@@ -19,8 +20,6 @@ from machine_core.records.interruptions import Interruption
 from machine_core.records.messages import AssistantMessage, ModelRequest
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
-from machine_workers.store.ledger.accounts import Balance
-from machine_workers.store.runs.runs import RunDetail
 
 
 class SessionAccount:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from machine_api.client import Client, JobOptions
+from machine_api.service.records import RunDetail
 from machine_api.sessions.account import RelayedModel, SessionAccount
 from machine_api.sessions.session import STOPPED
 from machine_core.agents.context import RunContext
@@ -21,7 +22,6 @@ from machine_core.records.messages import Message
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
 from machine_core.sandbox.backend import sandbox_backend
-from machine_workers.store.runs.runs import RunDetail
 
 # Is given the speaker too.
 OnSpeech = Callable[[Loaded, Delta | Message], None]

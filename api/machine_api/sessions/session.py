@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from machine_api.client import Client, JobOptions
+from machine_api.service.records import Feedback, Mark, RunDetail
 from machine_api.sessions.account import RelayedModel, SessionAccount
 from machine_api.sessions.files import OwnFiles, PersonsFiles
 from machine_core.agents.builtin import unanswered_calls
@@ -29,7 +30,6 @@ from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
 from machine_core.records.text import well_formed
 from machine_core.sandbox.backend import sandbox_backend
-from machine_workers.store.runs.runs import Feedback, Mark, RunDetail
 
 STOPPED = "It was stopped before it ended."
 

@@ -4,13 +4,12 @@ import re
 from collections.abc import Callable
 from inspect import getdoc
 
-from machine_api.formats import money
+from machine_api.formats import format_scorecard, money
+from machine_api.service.records import Mark
 from machine_api.sessions.session import Session
-from machine_core.grading.scorecard import Scorecard
 from machine_core.records.errors import MachineError
 from machine_core.records.money import format_money
-from machine_core.records.text import excerpt, printable, shown_score
-from machine_workers.store.runs.runs import Mark
+from machine_core.records.text import excerpt, printable
 
 
 def score(session: Session, text: str) -> str:
@@ -77,13 +76,3 @@ def spend(session: Session) -> str:
     if session.account.route(session.manifest).price is None:
         return f"{money(balance.spent, unpriced=True)} (the model has no price)"
     return format_money(balance.spent) + ("" if balance.limit is None else f" of {format_money(balance.limit)}")
-
-
-def format_scorecard(scorecard: Scorecard) -> str:
-    width = max(map(len, scorecard.weights))
-    rows = [(name, shown_score(one.value), one.reason) for name, one in scorecard.scores.items()]
-    rows += [(name, "ungraded", fault) for name, fault in scorecard.faults.items()]
-    lines = [f"{name:<{width}}  {value}  {excerpt(reason, 1000)}".rstrip() for name, value, reason in rows]
-    if scorecard.score is not None:
-        lines.append(f"Score {shown_score(scorecard.score)}, {'passed' if scorecard.passed else 'not passed'}.")
-    return "\n".join(lines)

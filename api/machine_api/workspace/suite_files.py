@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from machine_api.service import Service
-from machine_api.service.records import RunDetail
+from machine_api.service.records import Job, RunDetail, every
 from machine_core.cases.template import as_text
 from machine_core.jobs.report import Report, RunSummary
 from machine_core.records.errors import MachineError
@@ -21,8 +21,6 @@ from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import to_dollars
 from machine_core.records.spreadsheets import write_csv
 from machine_core.records.text import excerpt, printable
-from machine_workers.store.database.pages import every
-from machine_workers.store.scheduling.progress import Job
 
 _COLUMNS = (
     *("run", "machine", "version", "model", "case", "trial", "status", "stop_reason", "error", "score", "passed"),

@@ -6,6 +6,7 @@ from itertools import chain, takewhile
 from typing import Any
 
 from machine_api.client import Client
+from machine_api.service.records import Candidate, Version, ancestry, every
 from machine_api.service.versions import Commit, Revert, WorkingTree, how_to_catch_up
 from machine_api.workspace.git_history import head
 from machine_api.workspace.working_tree import Rewrite, named
@@ -15,9 +16,6 @@ from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import Snapshot
 from machine_core.improve.gate.revise import differing_paths
 from machine_core.records.errors import Conflict, MachineError, NotFound
-from machine_workers.store.database.pages import every
-from machine_workers.store.improve.candidates import Candidate
-from machine_workers.store.versions.versions import Version, ancestry
 
 _FORCE_REMEDY = "Put them aside first, or give --force to overwrite them."
 

@@ -36,7 +36,7 @@ def open_chat(
             session.continue_last()
         program = session.account.route(session.manifest).program
         if program and AGENTS[program].has_terminal_ui and keyboard.is_person and sys.stdout.isatty():
-            from machine_api.cli.pi_chat import chat_in_pi
+            from machine_api.cli.chat.pi import chat_in_pi
 
             chat_in_pi(session, grade=grade)
             return Exit.FINISHED

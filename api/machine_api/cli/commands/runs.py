@@ -9,8 +9,7 @@ from typer import Argument, Option
 from machine_api import formats
 from machine_api.cli import colours
 from machine_api.cli.following import run_job
-from machine_api.cli.gate_options import StoredVersion
-from machine_api.cli.shell import Exit, Limit, ModelFlags, Shell
+from machine_api.cli.shell import Exit, Limit, ModelFlags, Shell, StoredVersion
 from machine_api.cli.views import runs as view
 from machine_api.cli.views.outcome import present
 from machine_api.cli.views.shown import Shown

@@ -9,8 +9,7 @@ from typer import Option
 
 from machine_api import formats
 from machine_api.cli.following import run_job
-from machine_api.cli.gate_options import StoredVersion
-from machine_api.cli.shell import Detach, Exit, OptionGroup, Shell, Trials, Verbose
+from machine_api.cli.shell import Detach, Exit, OptionGroup, Shell, StoredVersion, Trials, Verbose
 from machine_api.cli.suite_flags import By, Grader, ManyModelFlags, OptionalName, SomeCaseFlags
 from machine_api.cli.terminal import styled
 from machine_api.cli.views import experiments as experiment_views
