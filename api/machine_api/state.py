@@ -49,10 +49,10 @@ class State:
         return draft.replace(path)
 
     @contextmanager
-    def being_up(self) -> Iterator[None]:
+    def up_lock(self) -> Iterator[None]:
         """The lock dies with its process, so an address left by a killed `machine up` is never believed."""
         with (self.made() / "up.lock").open("w") as lock:
-            with self._looking():
+            with self._probe_lock():
                 if not _try_lock(lock):
                     raise Conflict(f"`machine up` is already running in {self.workspace.root}.")
             (self.folder / "up.json").unlink(missing_ok=True)
@@ -67,11 +67,11 @@ class State:
     def running_up(self) -> Address | None:
         with suppress(OSError, ValueError):
             address = Address.model_validate_json((self.folder / "up.json").read_bytes())
-            with self._looking(), (self.folder / "up.lock").open() as lock:
+            with self._probe_lock(), (self.folder / "up.lock").open() as lock:
                 return None if _try_lock(lock) else address
         return None
 
-    def _looking(self) -> AbstractContextManager[object]:
+    def _probe_lock(self) -> AbstractContextManager[object]:
         """Held by whoever tries the lock, so that nobody takes a look at it for a running `machine up`."""
         from filelock import FileLock
 

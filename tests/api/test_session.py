@@ -130,7 +130,7 @@ def test_one_budget_caps_the_replies_and_their_grading(project, model):
     project.machine(evaluator=JUDGED, settings="max_output_tokens=100")
     with talking(project, budget="0.0095") as session:
         session.say("Hello")
-        assert slash.carry_out(session, "score", "").endswith("Score 1.00, passed.")
+        assert slash.execute(session, "score", "").endswith("Score 1.00, passed.")
         assert session.account.balance().spent == 2 * CALL_COST
         with pytest.raises(BudgetSpent, match=r"the session's budget of \$0.0095"):
             while True:

@@ -64,7 +64,7 @@ def _seconds(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 60 else formats.duration(seconds)
 
 
-def _harmless(value: Any) -> Any:
+def _without_control_characters(value: Any) -> Any:
     """Escaping stops markup. This stops the characters that would hide or reorder text."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
@@ -73,7 +73,7 @@ _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
     undefined=StrictUndefined,
-    finalize=_harmless,
+    finalize=_without_control_characters,
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,

@@ -66,6 +66,6 @@ def write_archive(service: Service, project: str, machine: str, folder: Path, he
             raise MachineError(f"The server sent a file that cannot be written: {problem}.")
         place = folder / file.path
         place.parent.mkdir(parents=True, exist_ok=True)
-        place.write_text(file.text, errors="replace")
+        place.write_text(file.text, encoding="utf-8", errors="replace")
         count += 1
     return count

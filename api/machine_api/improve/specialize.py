@@ -142,7 +142,7 @@ def write_child(workspace: Workspace, job: Job, result: Specialized) -> list[str
     )
     rewrite.require_no_edits(f"Nothing was written. To have the job's version, move them aside, {again}")
     if folder.exists():
-        return rewrite.carry_out()
+        return rewrite.apply()
     _create(folder, files)
     return list(rewrite.files)
 

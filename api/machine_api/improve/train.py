@@ -63,8 +63,8 @@ class TrainOptions:
         given = {name: value for name, value in options.items() if value is not None and value is not False}
         rl, lora = RlOptions.__annotations__, Hyperparameters.model_fields
         known = rl if method == "rl" else {*lora, "samples", "any_model", "source"}
-        if strays := [name for name in given if name not in known]:
-            flag = "from" if strays[0] == "source" else strays[0].replace("_", "-")
+        if unknown := [name for name in given if name not in known]:
+            flag = "from" if unknown[0] == "source" else unknown[0].replace("_", "-")
             raise MachineError(f"--{flag} is not an option of --method {method}. Leave it out, or change the method.")
         if method == "rl":
             return cls(samples=0, trials=trials, early_stop=early_stop, rl=RlOptions(**given))
@@ -89,6 +89,7 @@ def examples(
 
 
 def train_spec(client: Client, name: str, how: TrainOptions, options: JobOptions) -> tuple[TrainSpec, list[str]]:
+    """Machines of release 0.1.0 import this."""
     spec, _, notices = planned_training(client, name, how, options)
     return spec, notices
 

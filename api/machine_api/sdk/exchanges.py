@@ -77,7 +77,7 @@ class Exchange:
         except BaseException as error:
             self._error = error
             if not self._is_stopping or not self._is_late:  # else whoever waited was told of the time-out
-                self._work.unheard.add(error)
+                self._work.unreported_errors.add(error)
         with self._news:
             self._has_ended = True
             self._news.notify_all()
@@ -112,7 +112,7 @@ class Exchange:
     def _outcome(self) -> RunDetail:
         self._end()
         if self._error:
-            self._work.unheard.discard(self._error)
+            self._work.unreported_errors.discard(self._error)
             raise self._error
         assert self._detail
         return self._detail

@@ -22,7 +22,7 @@ class Work:
         self._is_closed = False
         self.sessions: set[Closable] = set()
         self.jobs: set[str] = set()
-        self.unheard: set[BaseException] = set()  # faults of runs whose end nobody has asked for
+        self.unreported_errors: set[BaseException] = set()  # faults of runs whose end nobody has asked for
 
     @property
     def client(self) -> Client:
@@ -38,7 +38,7 @@ class Work:
         try:
             for session in self.sessions.copy():
                 session.close()
-            for fault in self.unheard.copy():
+            for fault in self.unreported_errors.copy():
                 log.warning("A run that nobody waited for failed. %s", describe(fault))
             for job in self.jobs.copy():
                 self._leave(job)

@@ -15,7 +15,7 @@ from machine_workers.store.scheduling import grid, jobs, progress, sessions, sta
 from machine_workers.store.team import events, feed, login_cookies, members
 from machine_workers.store.versions import snapshots, versions
 
-_CASES_TO_GO_BY = 200
+_CASES_SAMPLED = 200
 
 
 class Browsing:
@@ -71,7 +71,7 @@ class Browsing:
         spec = jobs.spec_of(self._tx, job)
         if not isinstance(spec, SuiteSpec):
             return []
-        cases = snapshots.cases_at(self._tx, spec.cases.hash, range(min(spec.cases.size, _CASES_TO_GO_BY)))
+        cases = snapshots.cases_at(self._tx, spec.cases.hash, range(min(spec.cases.size, _CASES_SAMPLED)))
         return list({name: None for case in cases for name in case.metadata})
 
     def has_machine(self, project: str, machine: str) -> bool:

@@ -43,9 +43,9 @@ def choose_routing(resource: Resource, given: ModelOptions, routes: Routes) -> R
     return routing
 
 
-def _refuse(wish: str, servers: str) -> None:
+def _refuse(action: str, theirs: str) -> None:
     raise Forbidden(
-        f"It takes the admin role to {wish}, as your machine.toml or options do. {servers} Leave it out, or have an "
+        f"It takes the admin role to {action}, as your machine.toml or options do. {theirs} Leave it out, or have an "
         "admin start the server with your machine.toml: machine serve --workspace FOLDER"
     )
 

@@ -70,7 +70,7 @@ class Proposals(Resource):
         return Started(reservation=call.call)
 
     def _call(self, tx: Transaction, job: str, call: str) -> Call:
-        order = results.job_info(tx, job)
-        if order.member != self.member.name:
-            self.member.require("admin", f"propose for a job of {order.member}'s")
-        return Call(call, order.member, order.lineage, order.machine, "outside/proposer", "proposer")
+        info = results.job_info(tx, job)
+        if info.member != self.member.name:
+            self.member.require("admin", f"propose for a job of {info.member}'s")
+        return Call(call, info.member, info.lineage, info.machine, "outside/proposer", "proposer")

@@ -18,7 +18,7 @@ _LARGEST_FILE = 1 * MIB
 _MOST_REMEMBERED_BYTES = 128 * MIB
 
 
-class OwnFiles:
+class SandboxFiles:
     """A sandbox made for the session. Each run holds all of its files."""
 
     def __init__(self, sandbox: InspectableSandbox, files: Mapping[str, str]) -> None:
@@ -40,7 +40,7 @@ class _Seen(NamedTuple):
     text: str
 
 
-class PersonsFiles:
+class FolderFiles:
     """A person's own folder. A run holds only the files that it changed, or that a tool call named."""
 
     def __init__(self, sandbox: InspectableSandbox, folder: Path) -> None:

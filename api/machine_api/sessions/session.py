@@ -12,7 +12,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from machine_api.client import Client, JobOptions
 from machine_api.service.records import Feedback, Mark, RunDetail
 from machine_api.sessions.account import RelayedModel, SessionAccount
-from machine_api.sessions.files import OwnFiles, PersonsFiles
+from machine_api.sessions.files import FolderFiles, SandboxFiles
 from machine_core.agents.builtin import unanswered_calls
 from machine_core.agents.context import RunAgent, RunContext
 from machine_core.agents.registry import agent_for
@@ -72,13 +72,11 @@ class Session:
         self.last: RunDetail | None = None
         self._exchange: _Exchange | None = None
         self._held = ExitStack()
-        self._files: OwnFiles | PersonsFiles | None = None
+        self._files: SandboxFiles | FolderFiles | None = None
         if folder and self.machine.uses_files:
-            self._files = PersonsFiles(
-                self._held.enter_context(sandbox_backend().open_folder(folder)), folder.resolve()
-            )
+            self._files = FolderFiles(self._held.enter_context(sandbox_backend().open_folder(folder)), folder.resolve())
         elif files or self.machine.uses_files:
-            self._files = OwnFiles(self._held.enter_context(sandbox_backend().open(files or {})), files or {})
+            self._files = SandboxFiles(self._held.enter_context(sandbox_backend().open(files or {})), files or {})
 
     def close(self) -> None:
         self._held.close()

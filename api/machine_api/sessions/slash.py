@@ -59,7 +59,7 @@ def parse(line: str) -> tuple[str, str] | None:
     return (found[1], found[2] or "") if found else None
 
 
-def carry_out(session: Session, name: str, text: str) -> str:
+def execute(session: Session, name: str, text: str) -> str:
     """The command's answer, safe to print. Raises `MachineError` where it cannot be done."""
     if name not in COMMANDS:
         raise MachineError(f"There is no command /{name}. /help lists those there are.")

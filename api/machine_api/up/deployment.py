@@ -40,7 +40,7 @@ def run_deployment(
     """The API comes last, so that once /healthz answers, a job can run."""
     state = State(workspace)
     with ExitStack() as stack, suppress(KeyboardInterrupt):
-        stack.enter_context(state.being_up())
+        stack.enter_context(state.up_lock())
         listener = stack.enter_context(server.bind(LOOPBACK, plan.port))
         server.bind(LOOPBACK, plan.flower_port, "--flower-port").close()
         start = partial(_start, stack, state)

@@ -23,8 +23,8 @@ class Child:
         self.name = name
         self._log_file = log_file
         # The kernel sends the signal even if we are killed outright. It follows the thread that started the child.
-        tether = ["setpriv", "--pdeathsig", "TERM"] if shutil.which("setpriv") else []
-        self._command = [*tether, *command]
+        die_with_parent = ["setpriv", "--pdeathsig", "TERM"] if shutil.which("setpriv") else []
+        self._command = [*die_with_parent, *command]
         self._environment = environment
         self._process: subprocess.Popen[bytes] | None = None
         self._was_ready = False

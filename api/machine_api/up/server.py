@@ -12,7 +12,7 @@ from machine_api.dashboard.app import create_dashboard
 from machine_api.http.app import create_app
 from machine_api.service.backend import Backend
 from machine_api.service.endpoints import PREFIX
-from machine_api.up.upkeep import keeping_up
+from machine_api.up.upkeep import running_upkeep
 from machine_core.records.errors import MachineError
 from machine_workers.runtime.broker import Publisher
 from machine_workers.runtime.dispatcher import Dispatcher
@@ -36,7 +36,7 @@ def dispatching(backend: Backend, broker_url: str) -> Iterator[None]:
         dispatcher = Dispatcher(backend.host, stack.enter_context(closing(Publisher(broker_url))))
         dispatcher.start()
         stack.callback(dispatcher.stop)
-        stack.enter_context(keeping_up(backend))
+        stack.enter_context(running_upkeep(backend))
         yield
 
 

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def keeping_up(backend: Backend) -> Iterator[None]:
+def running_upkeep(backend: Backend) -> Iterator[None]:
     """Each duty has a thread, so that a slow webhook delays no schedule."""
     stopped = threading.Event()
     duties = (notify, keep_schedules, _resume_in_a_new_period)

@@ -46,7 +46,7 @@ class Review:
         target = Snapshot(machine=self.snapshot.machine, files=files)
         rewrite = Rewrite.to_match(self.workspace, target, files, [self.snapshot])
         rewrite.require_no_edits("The code changed after it was shown, so nothing was approved. Approve it again.")
-        rewrite.carry_out()
+        rewrite.apply()
 
 
 def _numbered(path: str, text: str) -> str:

@@ -91,9 +91,7 @@ class Versioning:
         objection = f"The machine has changed since it was measured, in {named(changed)}." if changed else None
         rewrite = self._rewrite(target, differing_paths(base, target), base).around_edits()
         how = {"objection": objection, "force": force, "allow_undo": allow_undo, "message": message}
-        return self._moved(
-            self._commit(live, f"Candidate {candidate.id}", source=candidate.id, **how), rewrite.carry_out()
-        )
+        return self._moved(self._commit(live, f"Candidate {candidate.id}", source=candidate.id, **how), rewrite.apply())
 
     def commit_edits(self, *, force: bool, allow_undo: bool = False, message: str | None = None) -> Moved:
         """The working tree, unmeasured."""
@@ -121,25 +119,25 @@ class Versioning:
         rewrite = self._rewrite(target, differing_paths(self._snapshot(live.manifest.snapshot), target))
         if not force:
             rewrite.require_no_edits(_FORCE_REMEDY)
-        return self._moved(self._versions.revert(request), rewrite.carry_out())
+        return self._moved(self._versions.revert(request), rewrite.apply())
 
     def checkout(self, *, force: bool = False) -> Moved:
         """A file that no version or candidate ever had is the user's own, and is never deleted."""
         live = self.live()
         target = self._snapshot(live.manifest.snapshot)
         paths = differing_paths(self._tree(), target)
-        strangers = {path for path in self._rewrite(target, paths).edited if path not in target.files}
-        rewrite = self._rewrite(target, [path for path in paths if path not in strangers])
+        untracked = {path for path in self._rewrite(target, paths).edited if path not in target.files}
+        rewrite = self._rewrite(target, [path for path in paths if path not in untracked])
         if not force:
             rewrite.require_no_edits(_FORCE_REMEDY)
-        return self._moved(live, rewrite.carry_out())
+        return self._moved(live, rewrite.apply())
 
     def write(self, base: str, revised: str) -> list[str]:
         """Write what a job changed between two snapshots: all of it, or none if that would overwrite an edit."""
         before, after = self._snapshot(base), self._snapshot(revised)
         rewrite = Rewrite.to_match(self.client.workspace, after, differing_paths(before, after), [before])
         rewrite.require_no_edits("Nothing was written.")
-        return rewrite.carry_out()
+        return rewrite.apply()
 
     def _rewrite(self, target: Snapshot, paths: list[str], *replaceable: Snapshot) -> Rewrite:
         owners = lineage(self.name)

@@ -42,7 +42,7 @@ class Rewrite:
     def around_edits(self) -> "Rewrite":
         return Rewrite(self.workspace, {path: data for path, data in self.files.items() if path not in self.edited}, [])
 
-    def carry_out(self) -> list[str]:
+    def apply(self) -> list[str]:
         """Every file is first written beside its place, so a full disk changes none. Gives the paths."""
         staged: dict[Path, Path] = {}
         try:

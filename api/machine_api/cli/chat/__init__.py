@@ -99,7 +99,7 @@ class _Chat:
             case ("score", _):
                 self._score()
             case (name, text):
-                self._terminal.line(slash.carry_out(self._session, name, text), "\n")
+                self._terminal.line(slash.execute(self._session, name, text), "\n")
 
     def _exchange(self, text: str) -> None:
         speech = Speech(self._terminal)

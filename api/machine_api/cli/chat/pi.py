@@ -64,7 +64,7 @@ class _PiChat:
             if ask.path == "/new":
                 session.history, session.last = [], None
             elif ask.path == "/command":
-                self._notes.append(slash.carry_out(session, ask.body["name"], ask.body["text"].strip()))
+                self._notes.append(slash.execute(session, ask.body["name"], ask.body["text"].strip()))
             status = printable(f"{slash.title(session)} · {slash.spend(session)}")
             ask.answer({"text": "\n".join(self._notes), "status": status})
             self._notes.clear()
@@ -95,7 +95,7 @@ class _PiChat:
 
     def _score(self) -> str:
         try:
-            return slash.carry_out(self._session, "score", "")
+            return slash.execute(self._session, "score", "")
         except MachineError as error:
             return printable(str(error))
 

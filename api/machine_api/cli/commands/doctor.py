@@ -43,11 +43,11 @@ def doctor(
     call: Annotated[str | None, Option(metavar="MODEL", help="Make one tiny, paid call to it, with a tool.")] = None,
 ) -> Exit:
     """It calls no model unless asked, and exits 1 if something is broken."""
-    examinations = _EXAMINATIONS | ({"call": partial(_call, call)} if call else {})
+    checks = _CHECKS | ({"call": partial(_call, call)} if call else {})
     findings = []
-    for topic, examine in examinations.items():
+    for topic, check in checks.items():
         try:
-            for level, text in examine(shell):
+            for level, text in check(shell):
                 findings.append(Finding(topic=topic, level=level, text=text))
         except MachineError as error:
             findings.append(Finding(topic=topic, level="problem", text=str(error)))
@@ -171,7 +171,7 @@ def _redis(shell: Shell) -> Findings:
         yield "note", "`machine up` needs redis-server installed, or MACHINE_BROKER_URL."
 
 
-_EXAMINATIONS: dict[str, Callable[[Shell], Findings]] = {
+_CHECKS: dict[str, Callable[[Shell], Findings]] = {
     "machines": _machines,
     "store": _store,
     "harness": _harness,

@@ -123,7 +123,7 @@ def set_budget(
     member: Annotated[str | None, Option(help="Limit this member rather than the team.")] = None,
     per: Annotated[Period, Option(help="Days and months are UTC's. Limits of several periods all hold.")] = "total",
 ) -> None:
-    """Set a limit. Jobs that it paused go on with `machine resume`."""
+    """Set a limit. Once it is raised, a server's jobs that it paused go on. Others need `machine resume`."""
     shell.service.ledger.set_budget(Budget(member=member, period=per, limit=parse_budget(amount)))
     list_budgets(shell)
 
