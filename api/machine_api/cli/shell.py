@@ -1,5 +1,6 @@
 """What every command is handed, and the options that commands share."""
 
+import shlex
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -55,6 +56,11 @@ class Shell(OptionGroup):
     def service(self) -> Service:
         return self.client.service
 
+    @property
+    def workspace_option(self) -> str:
+        """To put after a suggested command, so that it works from where this one did."""
+        return f" --workspace {shlex.quote(str(self.folder))}" if self.folder else ""
+
     def close(self) -> None:
         if "client" in vars(self):
             self.client.close()
@@ -89,6 +95,9 @@ MinZ = Annotated[float, Option(min=0, help="How many standard errors a differenc
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Give the reasons for imperfect scores.")]
 Detach = Annotated[bool, Option("--detach", help="Submit the job to the server, and return at once.")]
 Limit = Annotated[int, Option(min=1, help="How many to list.")]
+StoredVersion = Annotated[
+    str | None, Option("--version", metavar="live|N", help="Run a stored version, and not the working tree.")
+]
 
 
 @dataclass

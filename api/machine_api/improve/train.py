@@ -9,8 +9,10 @@ from typing import Any, Literal, Self, get_args
 
 from machine_api.client import CaseChoice, Client, JobOptions
 from machine_api.improve import gate
+from machine_api.service.records import every
+from machine_api.workspace.case_files import own_cases
 from machine_core.definition.capture import lineage
-from machine_core.improve.gate.overlap import fingerprint
+from machine_core.improve.gate.overlap import fingerprint, identity
 from machine_core.improve.train.example_sets import as_cases, read_examples
 from machine_core.improve.train.finetune import FinetuneSpec, Hyperparameters
 from machine_core.improve.train.job import RlMethod, TrainPlan, TrainSpec, require_model_file
@@ -23,7 +25,6 @@ from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from machine_core.records.money import format_money
 from machine_core.records.text import plural
-from machine_workers.store.database.pages import every
 
 Method = Literal["supervised", "rl"]
 
@@ -62,8 +63,8 @@ class TrainOptions:
         given = {name: value for name, value in options.items() if value is not None and value is not False}
         rl, lora = RlOptions.__annotations__, Hyperparameters.model_fields
         known = rl if method == "rl" else {*lora, "samples", "any_model", "source"}
-        if strays := [name for name in given if name not in known]:
-            flag = "from" if strays[0] == "source" else strays[0].replace("_", "-")
+        if unknown := [name for name in given if name not in known]:
+            flag = "from" if unknown[0] == "source" else unknown[0].replace("_", "-")
             raise MachineError(f"--{flag} is not an option of --method {method}. Leave it out, or change the method.")
         if method == "rl":
             return cls(samples=0, trials=trials, early_stop=early_stop, rl=RlOptions(**given))
@@ -78,8 +79,7 @@ def examples(
     workspace = client.workspace
     machine = workspace.load(name).machine
     source = _source(client, machine.name, source)
-    owners = (owner for owner in {machine.name, source} if workspace.case_file(owner, held_out=True))
-    held_out = [case for owner in owners for case in workspace.cases(owner, held_out=True)]
+    held_out = [case for owner in {machine.name, source} for case in own_cases(workspace, owner, held_out=True)]
 
     def good_runs() -> Iterator[ScoredRun]:
         fetch = client.service.training.good_runs
@@ -89,6 +89,7 @@ def examples(
 
 
 def train_spec(client: Client, name: str, how: TrainOptions, options: JobOptions) -> tuple[TrainSpec, list[str]]:
+    """Machines of release 0.1.0 import this."""
     spec, _, notices = planned_training(client, name, how, options)
     return spec, notices
 
@@ -118,7 +119,7 @@ def planned_training(
         hyperparameters=how.hyperparameters,
         held_out=setup.cases,
         trials=setup.trials,
-        rl=how.rl and _rl_method(client, workspace.cases(name), setup.held_out, how.rl),
+        rl=how.rl and _rl_method(client, setup.not_held_out(workspace.cases(name)), how.rl),
     )
     plan = client.service.training.plan(client.request(spec, options))
     cost = "an unknown amount" if plan.cost is None else f"about {format_money(plan.cost)}"
@@ -128,11 +129,10 @@ def planned_training(
     return spec, plan, [*notices, f"Training {model} and measuring it will cost {cost}, {basis}."]
 
 
-def _rl_method(client: Client, training: list[Case], held_out: list[Case], how: RlOptions) -> RlMethod:
+def _rl_method(client: Client, training: list[Case], how: RlOptions) -> RlMethod:
     """Split by what cases say and not by their order, so that a repeated case never lands on both sides."""
-    hidden = set(map(fingerprint, held_out))
-    different = {mark: case for case in training if (mark := fingerprint(case)) not in hidden}
-    cases = [different[mark] for mark in sorted(different, key=lambda mark: hashlib.sha256(mark).digest())]
+    different = {identity(case): case for case in training}
+    cases = sorted(different.values(), key=lambda case: (hashlib.sha256(fingerprint(case)).digest(), identity(case)))
     if len(cases) < 2:
         raise MachineError("Reinforcement learning needs at least two training cases that are not held out. Add more.")
     validating = min(math.ceil(len(cases) / _VALIDATION_SHARE), _MOST_VALIDATION_CASES)

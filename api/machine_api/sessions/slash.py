@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from inspect import getdoc
 
+from machine_api.formats import format_scorecard, money
+from machine_api.service.records import Mark
 from machine_api.sessions.session import Session
-from machine_core.grading.scorecard import Scorecard
 from machine_core.records.errors import MachineError
 from machine_core.records.money import format_money
-from machine_core.records.text import excerpt, printable, shown_score
-from machine_workers.store.runs.runs import Mark
+from machine_core.records.text import excerpt, printable
 
 
 def score(session: Session, text: str) -> str:
@@ -59,7 +59,7 @@ def parse(line: str) -> tuple[str, str] | None:
     return (found[1], found[2] or "") if found else None
 
 
-def carry_out(session: Session, name: str, text: str) -> str:
+def execute(session: Session, name: str, text: str) -> str:
     """The command's answer, safe to print. Raises `MachineError` where it cannot be done."""
     if name not in COMMANDS:
         raise MachineError(f"There is no command /{name}. /help lists those there are.")
@@ -73,16 +73,6 @@ def title(session: Session) -> str:
 
 def spend(session: Session) -> str:
     balance = session.account.balance()
-    if not balance.spent and session.account.route(session.manifest).price is None:
-        return "$? (the model has no price)"
+    if session.account.route(session.manifest).price is None:
+        return f"{money(balance.spent, unpriced=True)} (the model has no price)"
     return format_money(balance.spent) + ("" if balance.limit is None else f" of {format_money(balance.limit)}")
-
-
-def format_scorecard(scorecard: Scorecard) -> str:
-    width = max(map(len, scorecard.weights))
-    rows = [(name, shown_score(one.value), one.reason) for name, one in scorecard.scores.items()]
-    rows += [(name, "ungraded", fault) for name, fault in scorecard.faults.items()]
-    lines = [f"{name:<{width}}  {value}  {excerpt(reason, 1000)}".rstrip() for name, value, reason in rows]
-    if scorecard.score is not None:
-        lines.append(f"Score {shown_score(scorecard.score)}, {'passed' if scorecard.passed else 'not passed'}.")
-    return "\n".join(lines)

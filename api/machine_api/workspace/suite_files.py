@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from machine_api.service import Service
-from machine_api.service.records import RunDetail
+from machine_api.service.records import Job, RunDetail, every
 from machine_core.cases.template import as_text
 from machine_core.jobs.report import Report, RunSummary
 from machine_core.records.errors import MachineError
@@ -21,8 +21,6 @@ from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import to_dollars
 from machine_core.records.spreadsheets import write_csv
 from machine_core.records.text import excerpt, printable
-from machine_workers.store.database.pages import every
-from machine_workers.store.scheduling.progress import Job
 
 _COLUMNS = (
     *("run", "machine", "version", "model", "case", "trial", "status", "stop_reason", "error", "score", "passed"),
@@ -72,17 +70,21 @@ def details(service: Service, suite: Suite) -> Iterator[RunDetail]:
     return (service.runs.get(run.id) for run in _runs(service, suite))
 
 
-def rows_of(service: Service, suites: Sequence[Suite]) -> Iterator[Row]:
+def rows_of(service: Service, suites: Sequence[Suite], *, need_patches: bool = False) -> Iterator[Row]:
     for suite in suites:
         setup = service.experiments.outcome(suite.job).setup
         common = {"job": suite.job, "cell": suite.key, "label": suite.label, "setup": setup}
-        yield from (_row(detail) | common for detail in details(service, suite))
+        for detail in details(service, suite):
+            if need_patches and detail.run is None:  # an empty patch would be scored as a failure
+                raise MachineError(f"Run {detail.summary.id} has been pruned, with its patch. Run the suite again.")
+            yield _row(detail) | common
 
 
 def write_runs(service: Service, suites: Sequence[Suite], path: Path) -> int:
     """One row a run. Gives how many."""
-    written = count()
-    WRITERS[path.suffix.lower()]((row for row, _ in zip(rows_of(service, suites), written, strict=False)), path)
+    written, write = count(), WRITERS[path.suffix.lower()]
+    rows = rows_of(service, suites, need_patches=write is _write_predictions)
+    write((row for row, _ in zip(rows, written, strict=False)), path)
     return next(written)
 
 

@@ -1,6 +1,5 @@
 """ledger and budget."""
 
-import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import islice, takewhile
@@ -35,7 +34,7 @@ def ledger(
     """`machine budget correct` brings an estimate to its real cost."""
     if as_csv and shell.as_json:
         raise MachineError("Give either --csv or --json.")
-    book, start = shell.service.ledger, max(0, time.time() - formats.parse_age(since)) if since else 0
+    book, start = shell.service.ledger, formats.parse_since(since)
     if entries or estimates:
         found = every(lambda cursor: book.entries(member, job, estimates, cursor, MAX_PAGE))
         _entries(shell, takewhile(lambda entry: entry.at >= start, found), as_csv)
@@ -124,7 +123,7 @@ def set_budget(
     member: Annotated[str | None, Option(help="Limit this member rather than the team.")] = None,
     per: Annotated[Period, Option(help="Days and months are UTC's. Limits of several periods all hold.")] = "total",
 ) -> None:
-    """Set a limit. Jobs that it paused go on with `machine resume`."""
+    """Set a limit. Once it is raised, a server's jobs that it paused go on. Others need `machine resume`."""
     shell.service.ledger.set_budget(Budget(member=member, period=per, limit=parse_budget(amount)))
     list_budgets(shell)
 
