@@ -21,7 +21,7 @@ outcomes: "dict[str, str]" = {}  # of each test, by its name
 
 def note(test: Any, outcome: str) -> None:
     """Under both names that unittest prints. A subtest counts for its test."""
-    test = getattr(test, "test_case", test)
+    test = test.test_case if type(test).__name__ == "_SubTest" else test
     outcomes.update(dict.fromkeys(filter(None, (str(test), test.shortDescription())), outcome))
 
 

@@ -42,6 +42,7 @@ def never_opened(files):
     [
         {},
         {"hidden": {}},
+        {"hidden": {"test_hidden.py": expecting("double(5) == 10").replace("def test(", "def test_case(")}},
         {"hidden_test": {"command": "python", "args": ["-m", "unittest", "test_hidden"]}},
         {"solution": SOUND["files"] | SOUND["solution"]},
         {
