@@ -14,6 +14,7 @@ from sqlalchemy import func, select
 from machine_api.client import CaseChoice, JobOptions
 from machine_core.records.errors import SNAPSHOT_PACKAGE, Unavailable
 from machine_core.records.limits import MAX_REPLY_BYTES, MIB
+from machine_workers.runtime.attempt import Attempt
 from machine_workers.runtime.broker import Publisher
 from machine_workers.store.database import tables
 from machine_workers.store.scheduling.dispatch import Delivery
@@ -38,6 +39,21 @@ def test_each_job_gets_fresh_modules_and_old_ones_are_unloaded(project):
             job = client.wait(client.submit(client.suite_spec("m", CaseChoice()), JobOptions()).job)
             assert client.service.jobs.result(job.job).parsed().mean == 1
         assert len(packages() - before) <= 5
+
+
+def test_a_finished_trial_is_freed_without_a_collection(project):
+    def attempts():
+        return sum(type(one) is Attempt for one in gc.get_objects())
+
+    project.machine(evaluator=JUDGED, cases=20)
+    gc.disable()
+    try:
+        before = attempts()
+        with project.client() as client:
+            assert client.wait(client.submit(client.suite_spec("m", CaseChoice()), JobOptions()).job).finished == 20
+        assert attempts() - before <= 1  # the report's, whose thread may not have returned yet
+    finally:
+        gc.enable()
 
 
 def endless(chunk, pause):

@@ -77,7 +77,7 @@ class Attempt:
     def sandbox(self, files: Mapping[str, str]) -> AbstractContextManager[InspectableSandbox]:
         return sandbox_backend().open(files, self._command_slot)
 
-    @cached_property
+    @property  # kept, it would make a cycle, and the attempt's case and run would outlive it until a collection
     def environments(self) -> AttemptEnvironments:
         def announce(line: str) -> None:
             self.emit("environment.building", line=line)
