@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Protocol
 
+from machine_core.models.bodies import Body
 from machine_core.models.context_window import ContextWindow, DoesNotFit
 from machine_core.models.health import Health
 from machine_core.models.images import most_prompt_tokens
@@ -97,7 +98,7 @@ class MeteredModel:
             except DoesNotFit as refused:
                 cap, has_halved = self._smaller_cap(refused, prompt, cap, size), refused.gives_no_limit
             except ProviderFault as fault:
-                if fault.kind == "rejected" and (mended := self._mended(prompt, on_delta, fault)) != request:
+                if fault.kind == "rejected" and (mended := self._mended(request, prompt, on_delta, fault)):
                     request = mended
                 else:
                     self._back_off(fault, tries, next(tries))
@@ -107,7 +108,7 @@ class MeteredModel:
             self.health.window = self.health.window.with_news(ContextWindow(largest_cap=cap))
         return reply
 
-    def _encode(self, prompt: Prompt, on_delta: OnDelta | None) -> bytes:
+    def _encode(self, prompt: Prompt, on_delta: OnDelta | None) -> Body:
         route = self.route
         if prompt.effort and not route.effort:
             route = route.model_copy(update={"effort": prompt.effort})
@@ -116,9 +117,11 @@ class MeteredModel:
         except ProviderFault as fault:
             raise _escalated(fault) from None
 
-    def _mended(self, prompt: Prompt, on_delta: OnDelta | None, fault: ProviderFault) -> bytes:
+    def _mended(self, request: Body, prompt: Prompt, on_delta: OnDelta | None, fault: ProviderFault) -> Body | None:
+        """The request as the provider writes it once it has learned from the refusal, if that changes it."""
         self.provider.learn(self.route, fault)
-        return self._encode(prompt, on_delta)
+        again = self._encode(prompt, on_delta)
+        return again if bytes(again) != bytes(request) else None
 
     def _smaller_cap(self, refused: DoesNotFit, prompt: Prompt, cap: int, request_bytes: int) -> int:
         self.health.window = self.health.window.with_news(refused.window)
@@ -150,7 +153,7 @@ class MeteredModel:
             str(fault), self.route.name, seconds, self.patience.outage, was_probe=self.meter.is_probing(self.route)
         )
 
-    def _try_once(self, prompt: Prompt, request: bytes, cap: int, on_delta: OnDelta | None) -> AssistantMessage:
+    def _try_once(self, prompt: Prompt, request: Body, cap: int, on_delta: OnDelta | None) -> AssistantMessage:
         lowered_cap = cap if cap < prompt.max_output_tokens else None
         if lowered_cap:
             prompt = prompt.model_copy(update={"max_output_tokens": cap})

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
+from machine_core.models.bodies import Body
 from machine_core.models.prices import Price
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.variables import variable
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 class ProviderRequest:
     route: "Route"
     prompt: Prompt
-    body: bytes  # as `encode` made it
+    body: Body  # as `encode` made it
     timeout: float
     wait: Callable[[float], None]  # in place of sleeping. It raises once the call is no longer wanted.
 
@@ -60,7 +61,7 @@ class Provider(Protocol):
     usual_concurrency: int | None = None
 
     @abstractmethod
-    def encode(self, route: "Route", prompt: Prompt, *, stream: bool) -> bytes:
+    def encode(self, route: "Route", prompt: Prompt, *, stream: bool) -> Body:
         """The request's body. Its length stands for the prompt's tokens in the call's worst case."""
 
     @abstractmethod

@@ -37,7 +37,8 @@ class OpenRouterByPi(OpenRouter):
             ready = process.next_ask()
 
             def send(on_delta: OnDelta | None) -> Completion:
-                ready.answer(json.loads(request.body) | {"stream": True, "stream_options": {"include_usage": True}})
+                body = json.loads(bytes(request.body))
+                ready.answer(body | {"stream": True, "stream_options": {"include_usage": True}})
                 return _read(route, process.next_ask(request.timeout).body)
 
             yield send

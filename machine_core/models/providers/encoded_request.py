@@ -1,11 +1,15 @@
-"""A run's requests repeat its whole history. Each copies that from the one before, and encodes only what is new."""
+"""A run's requests repeat its whole history. Each shares that with the one before, and encodes only what is new."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from machine_core.models.bodies import Blocks, Body
 from machine_core.models.providers.chat.wire import encode_json
 from machine_core.records.messages import AssistantMessage, Message
+
+# One piece that grew at every step would be copied each time, and leave holes that double a long run's memory.
+BLOCK_BYTES = 65_536
 
 
 @dataclass(frozen=True)
@@ -13,9 +17,9 @@ class EncodedRequest:
     """A body that starts with its history, which is a list of items."""
 
     messages: Sequence[Message] = ()
-    body: bytes = b""
+    body: Body = b""
     last_item: dict[str, Any] | None = None  # the next request may put it otherwise, as without a mark for the cache
-    last_item_at: int = 0
+    before_last_item: tuple[bytes, ...] = ()
 
     def leads_to(self, messages: Sequence[Message]) -> bool:
         """A reply must come next, and stand alone, since the formats group the messages on either side of one."""
@@ -30,8 +34,9 @@ class EncodedRequest:
         if not body[history_field]:
             return EncodedRequest(body=encode_json(body))
         *items, last = body[history_field]
-        start = memoryview(self.body)[: self.last_item_at] or b'{"%b": [' % history_field.encode()
+        *full, filling = self.before_last_item or [b'{"%b": [' % history_field.encode()]
         between = encode_json(items)[1:-1] + b", " if items else b""
+        start = (*full, filling + between) if len(filling) < BLOCK_BYTES else (*full, filling, between)
         rest = encode_json({name: value for name, value in body.items() if name != history_field})
-        whole = b"".join([start, between, encode_json(last), b"], ", rest[1:]])
-        return EncodedRequest(messages, whole, last, len(start) + len(between))
+        whole = Blocks((*start, b"".join([encode_json(last), b"], ", rest[1:]])))
+        return EncodedRequest(messages, whole if len(whole) > BLOCK_BYTES else bytes(whole), last, start)

@@ -3,6 +3,7 @@
 from typing import Any
 from urllib.parse import urlsplit
 
+from machine_core.models.bodies import Body
 from machine_core.models.entries import Api
 from machine_core.models.images import most_prompt_tokens
 from machine_core.models.prices import FREE, Price, published_price
@@ -36,7 +37,7 @@ class OpenAI(AnyFormatProvider):
         """OpenAI's own reasoning models refuse the older name, and many other servers ignore the newer one."""
         return "max_completion_tokens" if route.url == self.url else super().cap_name(route)
 
-    def price_fields(self, route: Route, prompt: Prompt, body: bytes) -> dict[str, Any]:
+    def price_fields(self, route: Route, prompt: Prompt, body: Body) -> dict[str, Any]:
         """Left unsaid, the tier is the project's setting, which may be dearer."""
         is_openai = route.url == self.url or (urlsplit(route.url).hostname or "").endswith(".api.openai.com")
         return {"service_tier": "default"} if is_openai else {}
@@ -67,7 +68,7 @@ class OpenRouter(_Router):
     def price(self, model: str, url: str | None) -> Price | None:
         return FREE if model.endswith(":free") else published_price(model, "openrouter")
 
-    def price_fields(self, route: Route, prompt: Prompt, body: bytes) -> dict[str, Any]:
+    def price_fields(self, route: Route, prompt: Prompt, body: Body) -> dict[str, Any]:
         """Without a limit it may fall back to a dearer host."""
         if not route.price or route.is_free:
             return {}

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from importlib import import_module
 from typing import Any, Protocol
 
+from machine_core.models.bodies import blocks_of
 from machine_core.models.prompt import Delta, OnDelta, Prompt
 from machine_core.models.provider import Completion, ProviderRequest
 from machine_core.models.providers.chat.streaming import event_data
@@ -76,7 +77,7 @@ class SdkFormat(ABC):
         ambient = os.environ.get(f"{self.package.upper()}_CUSTOM_HEADERS", "").splitlines()
         sent = {line.partition(":")[0].strip(): sdk.omit for line in ambient} | dict(headers)
         # The SDK would encode a body again. Its replies live until a collection, so they get none that they could keep.
-        body, size = iter([request.body]), {"Content-Length": str(len(request.body))}
+        body, size = iter(blocks_of(request.body)), {"Content-Length": str(len(request.body))}
         options = {"headers": self.own_headers(client, sent) | size, "params": route.query, "timeout": timeout}
         try:
             opened = client.post(

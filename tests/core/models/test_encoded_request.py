@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from machine_core.models.prices import Price
 from machine_core.models.prompt import Prompt
 from machine_core.models.providers.chat import wire as chat
+from machine_core.models.providers.encoded_request import BLOCK_BYTES
 from machine_core.models.providers.messages import wire as anthropic
 from machine_core.models.providers.responses import wire as responses
 from machine_core.models.registry import PROVIDERS
@@ -21,7 +22,7 @@ PRICE = Price(input=1, output=2, above={300: {"input": 3, "output": 4}})
 formats = pytest.mark.parametrize(
     ("provider", "wire"), [("openrouter", chat), ("azure", responses), ("anthropic", anthropic)]
 )
-texts = st.text(alphabet='a"]\\é', max_size=4)
+texts = st.text(alphabet='a"]\\é', max_size=4) | st.just("long" * (BLOCK_BYTES // 6))
 messages = st.one_of(
     *(st.builds(kind, text=texts) for kind in (SystemMessage, UserMessage, AssistantMessage)),
     texts.map(lambda text: AssistantMessage(text=text, tool_calls=[ToolCall(id="1", name="t", arguments="{}")])),
@@ -42,8 +43,8 @@ def test_however_the_history_grows_or_is_cut(provider, wire, turns):
     history, memo = [], {}
     for kept, added in turns:
         history = [*history[:kept], *added]
-        body = encode(provider, history, memo)
-        assert body == encode(provider, history, {})
+        body = bytes(encode(provider, history, memo))
+        assert body == bytes(encode(provider, history, {}))
         assert json.loads(body).items() >= wire.request_body("m", Prompt(messages=history)).items()
 
 
@@ -57,3 +58,13 @@ def test_each_message_is_encoded_once(provider, wire, monkeypatch):
         body = encode(provider, history, memo)
     assert encoded == history
     assert body.count(b"cache_control") == (wire is anthropic)
+
+
+@formats
+def test_a_long_history_is_shared_and_not_copied(provider, wire):
+    history, memo, bodies = [UserMessage(text="Go.")], {}, []
+    for step in range(30):
+        history += [AssistantMessage(text="Again."), ToolResult(call_id=str(step), name="t", text="page" * 5000)]
+        bodies.append(encode(provider, history, memo))
+    shared = set(map(id, bodies[-2]))
+    assert sum(len(block) for block in bodies[-1] if id(block) not in shared) < 2 * BLOCK_BYTES < len(bodies[-1]) / 4

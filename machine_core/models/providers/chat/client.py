@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 from urllib3 import BaseHTTPResponse, Timeout
 from urllib3.exceptions import HTTPError
 
+from machine_core.models.bodies import Body, blocks_of
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
 from machine_core.models.providers.chat.streaming import StreamAssembler, event_data
@@ -38,7 +39,7 @@ class ChatProvider(Provider):
         self._want_newer_cap: set[tuple[str, str]] = set()  # each an address and a model
         self._take_no_schema: set[tuple[str, str]] = set()
 
-    def encode(self, route: Route, prompt: Prompt, *, stream: bool) -> bytes:
+    def encode(self, route: Route, prompt: Prompt, *, stream: bool) -> Body:
         if prompt.schema_is_optional and (
             not self.takes_schema(route) or (route.url, route.model) in self._take_no_schema
         ):
@@ -50,7 +51,7 @@ class ChatProvider(Provider):
         if earlier.last_item:
             body[field] = [self.resent(route, earlier.last_item), *body[field]]
 
-        def encoded(body: dict[str, Any]) -> bytes:
+        def encoded(body: dict[str, Any]) -> Body:
             request = prompt.memo[EncodedRequest] = earlier.extended(list(prompt.messages), body, field)
             return request.body
 
@@ -81,7 +82,7 @@ class ChatProvider(Provider):
     def cap_name(self, route: Route) -> str:
         return "max_completion_tokens" if (route.url, route.model) in self._want_newer_cap else "max_tokens"
 
-    def price_fields(self, route: Route, prompt: Prompt, body: bytes) -> dict[str, Any]:
+    def price_fields(self, route: Route, prompt: Prompt, body: Body) -> dict[str, Any]:
         """What holds the service to the price that is reserved."""
         return {}
 
@@ -117,8 +118,8 @@ class ChatProvider(Provider):
             response = self._connections.to(route.url).urlopen(
                 "POST",
                 url,
-                body=request.body,
-                headers=headers,
+                body=blocks_of(request.body),
+                headers=headers | {"Content-Length": str(len(request.body))},
                 timeout=Timeout(connect=CONNECT_SECONDS, read=request.timeout),
                 redirect=False,
                 preload_content=False,
