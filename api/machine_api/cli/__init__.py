@@ -18,7 +18,7 @@ from machine_api.cli.shorthand import NEWER_COMMANDS, fits_command
 
 
 def main() -> None:
-    _collect_garbage_less_often()
+    gc.disable()  # importing makes next to no garbage
     _keep_stdout_for_results()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -26,7 +26,9 @@ def main() -> None:
     arguments = sys.argv[1:]
     if arguments and _means_a_machine(arguments):
         arguments.insert(0, "run")
-    build(arguments[0] if arguments else None)(arguments, prog_name="machine")
+    app = build(arguments[0] if arguments else None)
+    _collect_garbage_less_often()
+    app(arguments, prog_name="machine")
 
 
 def _keep_stdout_for_results() -> None:
@@ -38,7 +40,9 @@ def _keep_stdout_for_results() -> None:
 
 def _collect_garbage_less_often() -> None:
     """At Python's own rate, walking all that is imported or in flight takes a fifth of a large suite's time."""
+    gc.freeze()
     gc.set_threshold(30_000)
+    gc.enable()
     atexit.register(gc.freeze)
 
 

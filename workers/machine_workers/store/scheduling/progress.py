@@ -30,6 +30,12 @@ _SUMS = (
     .where(jobs.c.id.in_(bindparam("ids", expanding=True)))
     .group_by(jobs.c.id)
 )
+_IN_FLIGHT = select(tasks.c.job).where(tasks.c.state.in_(IN_FLIGHT))
+_IN_FLIGHT_BY_JOB = _IN_FLIGHT.add_columns(func.count().label("tasks")).group_by(tasks.c.job)
+# A long job has thousands of children that have ended, and of those only the sums are read.
+_OPEN_RELATIVES = JOB_ROWS.where(
+    jobs.c.root.in_(bindparam("roots", expanding=True)), (jobs.c.status == "running") | jobs.c.id.in_(_IN_FLIGHT)
+)
 
 
 class Job(Record):
@@ -107,17 +113,14 @@ def _page(tx: Transaction, offset: int, limit: int, *wanted: ColumnElement[bool]
 
 
 def in_flight_by_job(tx: Transaction) -> Counter[str]:
-    counts = select(tasks.c.job, func.count().label("tasks")).where(tasks.c.state.in_(IN_FLIGHT)).group_by(tasks.c.job)
-    return Counter({row.job: row.tasks for row in tx.all(counts)})
+    return Counter({row.job: row.tasks for row in tx.all(_IN_FLIGHT_BY_JOB)})
 
 
 def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
     # Counts and money are read after the tasks in flight, so they are final for a job that shows as at rest.
     in_flight = in_flight_by_job(tx)
     trees: dict[str, list[AnyRow]] = {row.root: [] for row in rows}
-    # A long job has thousands of children that have ended, and of those only the sums are read.
-    is_open = (jobs.c.status == "running") | jobs.c.id.in_(select(tasks.c.job).where(tasks.c.state.in_(IN_FLIGHT)))
-    for relative in tx.all(JOB_ROWS.where(jobs.c.root.in_(trees), is_open)):
+    for relative in tx.all(_OPEN_RELATIVES, roots=list(trees)):
         trees[relative.root].append(relative)
     sums = _sums(tx, rows)
     books = accounts.load(tx, {scope for row in rows for scope in _scopes(row, trees[row.root])})

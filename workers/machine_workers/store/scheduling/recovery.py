@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from machine_workers.store.database import tables
 from machine_workers.store.database.connection import Transaction
@@ -19,7 +19,12 @@ STRIKES_TO_ISOLATE = 2
 STRIKES_TO_QUARANTINE = 6  # alone, it should harm no worker; this is for one that takes the whole host down
 FORGET_WORKERS_AFTER = 3600
 
-_task = tables.tasks.c
+_task, _job = tables.tasks.c, tables.jobs.c
+_RUNNING = select(*_task["id", "attempt", "strikes", "worker"]).where(_task.state == "running")
+_HOLDERS = _RUNNING.with_only_columns(_task.worker).distinct()
+_UNCLAIMED = select(_task.id).where(_task.state == "queued", _task.sent_at < bindparam("before"))
+_EXPIRED_CALLS = select(reservations.c.call).where(reservations.c.expires_at < bindparam("now"))
+_EMBEDDED_JOBS = select(*_job["id", "runner"]).where(_job.status == "running", _job.parent.is_(None), _job.runner != "")
 
 
 @dataclass(frozen=True)
@@ -34,18 +39,14 @@ class Losses:
 
 
 def find_losses(tx: Transaction) -> Losses:
-    # Workers are read last: one that started in between is then not taken for dead.
-    unclaimed = select(_task.id).where(_task.state == "queued", _task.sent_at < tx.now - UNCLAIMED_SECONDS)
-    running = tx.all(select(*_task["id", "attempt", "strikes", "worker"]).where(_task.state == "running"))
-    job = tables.jobs.c
-    embedded = tx.all(
-        select(*job["id", "runner"]).where(job.status == "running", job.parent.is_(None), job.runner != "")
-    )
+    # Workers are read after what they hold: one that started in between is then not taken for dead.
+    holders, embedded = set(tx.run(_HOLDERS).scalars()), tx.all(_EMBEDDED_JOBS)
     alive = {worker.id for worker in workers.alive(tx)}
+    running = tx.all(_RUNNING) if (dead := holders - alive) else []
     return Losses(
-        unclaimed=list(tx.run(unclaimed).scalars()),
-        orphans={Fence(row.id, row.attempt): row.strikes for row in running if row.worker not in alive},
-        expired_calls=list(tx.run(select(reservations.c.call).where(reservations.c.expires_at < tx.now)).scalars()),
+        unclaimed=list(tx.run(_UNCLAIMED, before=tx.now - UNCLAIMED_SECONDS).scalars()),
+        orphans={Fence(row.id, row.attempt): row.strikes for row in running if row.worker in dead},
+        expired_calls=list(tx.run(_EXPIRED_CALLS, now=tx.now).scalars()),
         abandoned_jobs=[row.id for row in embedded if row.runner not in alive],
     )
 

@@ -97,7 +97,7 @@ def slots_for(runner: str | None, among: list[WorkerInfo]) -> Counter[str]:
 
 def _known_dead(worker: AnyRow) -> bool:
     """On its own host we can see that a process is gone, and need not wait for its lease."""
-    if worker.host != this_host():
+    if worker.host != this_host() or worker.pid == os.getpid():
         return False
     if not psutil.pid_exists(worker.pid):
         return True
