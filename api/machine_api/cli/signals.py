@@ -38,7 +38,11 @@ def ends_if_unresponsive(job: str) -> Iterator[None]:
         yield
         return
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("ctrl_c_guard.py")), job]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True) as guard:
+    # It gets none of our keys, only what Python may need to start.
+    variables = {name: value for name, value in os.environ.items() if name.endswith("LD_LIBRARY_PATH")}
+    with subprocess.Popen(
+        command, env=variables, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+    ) as guard:
         assert guard.stdin
         os.set_blocking(guard.stdin.fileno(), False)
         before = signal.set_wakeup_fd(guard.stdin.fileno())
