@@ -11,6 +11,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from machine_api.cli import ctrl_c_guard
 from tests.support.long_runs import outputs, stepping, write_machine
 from tests.support.model_server import say
 from tests.support.waiting import until
@@ -155,6 +156,12 @@ def test_a_runaway_check_yields_to_ctrl_c(project, model):
     assert suite.wait(60) != 0
     until(lambda: "machine resume" in suite.err.read_text())
     assert [job["reason_code"] for job in project.json("jobs")] == ["process_ended"]
+
+
+def test_the_guard_of_a_process_that_has_gone_spares_whoever_adopted_it():
+    guard = [sys.executable, ctrl_c_guard.__file__, "0", "job"]
+    adopter = f"import subprocess; subprocess.run({guard}, input=bytes([{signal.SIGINT}]), check=True)"
+    assert subprocess.run([sys.executable, "-c", adopter], check=False).returncode == 0
 
 
 def test_whoever_waits_on_a_stopped_process_is_told_which(project):

@@ -9,7 +9,7 @@ PATIENCE = 5
 
 
 def main() -> None:
-    parent = os.getppid()
+    parent, job = int(sys.argv[1]), sys.argv[2]  # given, since we may have been adopted by the time we start
     while (number := os.read(0, 1)) and number[0] not in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         pass
     time.sleep(PATIENCE if number else 0)
@@ -18,7 +18,7 @@ def main() -> None:
         show_cursor = "\x1b[?25h" * sys.stderr.isatty()
         print(
             f"{show_cursor}\nA tool or a check did not let go, so the process was ended.\n"
-            f"Every finished step is stored. To go on: machine resume {sys.argv[1]}",
+            f"Every finished step is stored. To go on: machine resume {job}",
             file=sys.stderr,
         )
 

@@ -37,7 +37,7 @@ def ends_if_unresponsive(job: str) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("ctrl_c_guard.py")), job]
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("ctrl_c_guard.py")), str(os.getpid()), job]
     # It gets none of our keys, only what Python may need to start.
     variables = {name: value for name, value in os.environ.items() if name.endswith("LD_LIBRARY_PATH")}
     with subprocess.Popen(
