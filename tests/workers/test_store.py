@@ -1,5 +1,7 @@
 """Migrations, group commits, fences and recovery, on both databases."""
 
+import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -25,7 +27,7 @@ from machine_workers.store.scheduling.jobs import JobSettings
 from machine_workers.store.scheduling.tasks import ClaimRequest, Outcome, TaskProgress
 from machine_workers.store.scheduling.workers import WorkerInfo
 from machine_workers.store.versions import snapshots
-from tests.support.waiting import free_port
+from tests.support.waiting import free_port, until
 
 
 def submit(tx, cases):
@@ -96,6 +98,31 @@ def test_one_bad_item_does_not_fail_its_batch(database):
             first, bad, last = (pool.submit(batches.call, halve, number) for number in (1, 0, 5))
             time.sleep(0.05)
         assert (first.result(), last.result(), type(bad.exception())) == (10, 2, ZeroDivisionError)
+
+
+def test_ctrl_c_in_one_caller_of_a_group_keeps_no_other_from_its_answer(database):
+    committing, left = threading.Event(), threading.Event()
+
+    def hold(tx, items):
+        committing.set()
+        left.wait()
+        return items
+
+    def interrupt():
+        until(lambda: not batches._requests.empty())
+        others = [pool.submit(batches.call, hold, number) for number in range(20)]
+        until(lambda: batches._requests.qsize() == 21)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return others
+
+    with closing(Batches(database)) as batches, ThreadPoolExecutor(21) as pool:
+        batches.post(hold, None)
+        committing.wait()
+        interrupting = pool.submit(interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            batches.call(hold, "first in the next group")
+        left.set()
+        assert [other.result(30) for other in interrupting.result()] == list(range(20))
 
 
 def test_a_silent_holder_of_the_writers_lock_is_evicted(postgres):

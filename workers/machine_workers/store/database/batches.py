@@ -4,7 +4,7 @@ import logging
 import queue
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -31,7 +31,21 @@ class _Failed:
 class _Request:
     operation: Operation[Any, Any]
     item: Any
-    answer: queue.SimpleQueue[Any] | None  # gets the answer, or a `_Failed`
+    answer: "queue.SimpleQueue[tuple[Any, _Answers]] | None" = None  # gets its own or a `_Failed`, and the others'
+    may_leave: bool = False  # without its answer, as the main thread does at Ctrl-C
+
+
+_Answers: TypeAlias = Iterator[tuple[_Request, Any]]
+
+
+def _wake_next(answers: _Answers) -> None:
+    """Each caller wakes the next. Woken together, hundreds of threads would all poll for the interpreter."""
+    for request, answer in answers:
+        if request.answer and request.may_leave:
+            request.answer.put((answer, iter(())))
+        elif request.answer:
+            request.answer.put((answer, answers))
+            return
 
 
 class Batches:
@@ -46,18 +60,21 @@ class Batches:
         self._thread.start()
 
     def call(self, operation: Operation[Item, Answer], item: Item) -> Answer:
-        answer: queue.SimpleQueue[Answer | _Failed] = queue.SimpleQueue()
+        answer: queue.SimpleQueue[tuple[Answer | _Failed, _Answers]] = queue.SimpleQueue()
+        may_leave = threading.current_thread() is threading.main_thread()
         with self._accepting:
             if self._closing.is_set():
                 raise Unavailable("This process is shutting down.")
-            self._requests.put(_Request(operation, item, answer))
-        if isinstance(given := answer.get(), _Failed):
+            self._requests.put(_Request(operation, item, answer, may_leave))
+        given, others = answer.get()
+        _wake_next(others)
+        if isinstance(given, _Failed):
             raise given.error
         return given
 
     def post(self, operation: Operation[Item, Any], item: Item) -> None:
         """Without waiting. It is written no later than whatever this thread calls next."""
-        self._requests.put(_Request(operation, item, None))
+        self._requests.put(_Request(operation, item))
 
     def close(self) -> None:
         with self._accepting:
@@ -84,15 +101,10 @@ class Batches:
                 for request in requests:  # one bad item must not fail its neighbours
                     self._write([request])
                 return
-            for request in requests:
-                if request.answer:
-                    request.answer.put(_Failed(error))
-                else:
-                    log.warning("Could not write to the store: %s", error)
-            return
-        for request, answer in answers:
-            if request.answer:
-                request.answer.put(answer)
+            if not all(request.answer for request in requests):
+                log.warning("Could not write to the store: %s", error)
+            answers = [(request, _Failed(error)) for request in requests]
+        _wake_next(iter(answers))
 
     def _commit_patiently(self, requests: list[_Request]) -> list[tuple[_Request, Any]]:
         pause = 0.05
