@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from rich.progress import BarColumn, Progress, TextColumn
 
 from machine_api import formats
+from machine_api.cli.allocator import give_back_freed_memory
 from machine_api.cli.shell import Shell
 from machine_api.cli.signals import ends_if_unresponsive
 from machine_api.client import JobOptions
@@ -30,6 +31,7 @@ def resume_job(shell: Shell, job: str, options: JobOptions, *, regrade: bool = F
 def _start(shell: Shell, start: Callable[[], Job], detach: bool) -> Job:
     if detach and shell.client.address is None:
         raise MachineError("--detach needs a server to run the job. Start `machine up`, or set MACHINE_URL.")
+    give_back_freed_memory()
     return start() if detach else _follow(shell, start())
 
 

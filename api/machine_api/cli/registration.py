@@ -10,6 +10,7 @@ from typing import Any
 import typer
 from pydantic import ValidationError
 
+from machine_api.cli.allocator import share_one_heap
 from machine_api.cli.shell import Exit, OptionGroup, Shell
 from machine_api.cli.signals import treat_as_ctrl_c
 from machine_core.records.errors import MachineError, describe
@@ -50,6 +51,7 @@ def _spread(command: Command) -> Callable[..., None]:
 def _guarded(shell: Shell, work: Callable[[], Exit | None]) -> Exit:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s: %(message)s")
     treat_as_ctrl_c()
+    share_one_heap()
     try:
         # What a machine's own code prints must not land in the middle of a result.
         with redirect_stdout(sys.stderr), closing(shell):
