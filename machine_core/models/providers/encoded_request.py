@@ -9,7 +9,7 @@ from machine_core.models.providers.chat.wire import encode_json
 from machine_core.records.messages import AssistantMessage, Message
 
 # One piece that grew at every step would be copied each time, and leave holes that double a long run's memory.
-BLOCK_BYTES = 65_536
+BLOCK_BYTES = 262_144
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from machine_core.models.prices import Price
 from machine_core.models.prompt import Prompt
 from machine_core.models.providers.chat import wire as chat
-from machine_core.models.providers.encoded_request import BLOCK_BYTES
 from machine_core.models.providers.messages import wire as anthropic
 from machine_core.models.providers.responses import wire as responses
 from machine_core.models.registry import PROVIDERS
@@ -22,6 +21,7 @@ PRICE = Price(input=1, output=2, above={300: {"input": 3, "output": 4}})
 formats = pytest.mark.parametrize(
     ("provider", "wire"), [("openrouter", chat), ("azure", responses), ("anthropic", anthropic)]
 )
+BLOCK_BYTES = 4096
 texts = st.text(alphabet='a"]\\é', max_size=4) | st.just("long" * (BLOCK_BYTES // 6))
 messages = st.one_of(
     *(st.builds(kind, text=texts) for kind in (SystemMessage, UserMessage, AssistantMessage)),
@@ -29,6 +29,11 @@ messages = st.one_of(
     texts.map(lambda text: ToolResult(call_id="1", name="t", text=text)),
     texts.map(lambda text: ToolResult(call_id="1", name="t", content=[Text(text=text), Image.of(b"pixels")])),
 )
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr("machine_core.models.providers.encoded_request.BLOCK_BYTES", BLOCK_BYTES)
 
 
 def encode(provider, history, memo):
@@ -64,7 +69,7 @@ def test_each_message_is_encoded_once(provider, wire, monkeypatch):
 def test_a_long_history_is_shared_and_not_copied(provider, wire):
     history, memo, bodies = [UserMessage(text="Go.")], {}, []
     for step in range(30):
-        history += [AssistantMessage(text="Again."), ToolResult(call_id=str(step), name="t", text="page" * 5000)]
+        history += [AssistantMessage(text="Again."), ToolResult(call_id=str(step), name="t", text="page" * 300)]
         bodies.append(encode(provider, history, memo))
     shared = set(map(id, bodies[-2]))
     assert sum(len(block) for block in bodies[-1] if id(block) not in shared) < 2 * BLOCK_BYTES < len(bodies[-1]) / 4
