@@ -11,6 +11,7 @@ from machine_api.workspace.experiments import GraderName
 
 OptionalName = Annotated[str | None, Argument(help="The machine. Leave it out with --grader.")]
 Grader = Annotated[GraderName | None, Option(help="Grade by this, with no machine of your own.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only estimate cost and time, from earlier runs.")]
 By = Annotated[list[str] | None, Option(metavar="COLUMN", help="Give the figures for each value of this column.")]
 
 

@@ -6,11 +6,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from machine_api.cli.commands.jobs import JobId
-from machine_api.cli.commands.suite import show_forecast
 from machine_api.cli.following import run_job
 from machine_api.cli.shell import Detach, Exit, Shell, Trials
-from machine_api.cli.suite_flags import By, Grader, ManyModelFlags, OptionalName, SomeCaseFlags
+from machine_api.cli.suite_flags import By, DryRun, Grader, ManyModelFlags, OptionalName, SomeCaseFlags
 from machine_api.cli.views import experiments as views
+from machine_api.cli.views.forecasts import show_forecast
 from machine_api.cli.views.outcome import present
 from machine_api.workspace import experiments, suite_files
 from machine_api.workspace.baselines import outcome_of
@@ -30,7 +30,7 @@ def matrix(
     grader: Grader = None,
     trials: Trials = None,
     detach: Detach = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate cost and time, from earlier runs.")] = False,
+    dry_run: DryRun = False,
 ) -> Exit:
     """Repeat --model and --instructions. Every pair runs on the same cases, under one budget and one judge."""
     client, models = shell.client, flags.model or []

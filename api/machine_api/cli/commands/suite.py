@@ -7,15 +7,14 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from machine_api import formats
 from machine_api.cli.following import run_job
 from machine_api.cli.shell import Detach, Exit, OptionGroup, Shell, StoredVersion, Trials, Verbose
-from machine_api.cli.suite_flags import By, Grader, ManyModelFlags, OptionalName, SomeCaseFlags
+from machine_api.cli.suite_flags import By, DryRun, Grader, ManyModelFlags, OptionalName, SomeCaseFlags
 from machine_api.cli.terminal import styled
 from machine_api.cli.views import experiments as experiment_views
+from machine_api.cli.views.forecasts import show_forecast
 from machine_api.cli.views.outcome import VIEWS, present
 from machine_api.cli.views.shown import Shown
-from machine_api.service.jobs import JobRequest
 from machine_api.service.records import Job
 from machine_api.workspace import suite_files
 from machine_api.workspace.baselines import outcome_of
@@ -25,7 +24,6 @@ from machine_core.jobs.diff import SuiteOutcome, diff
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
 from machine_core.records.errors import MachineError
-from machine_core.records.money import format_money, to_dollars
 from machine_core.records.notices import Caution
 from machine_core.records.text import plural
 from machine_core.stats.agreement import passes
@@ -89,7 +87,7 @@ def suite(
     tree: Annotated[bool, Option("--tree", help="Run its descendants too, under the one budget.")] = False,
     verbose: Verbose = False,
     detach: Detach = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate cost and time, from earlier runs.")] = False,
+    dry_run: DryRun = False,
 ) -> Exit:
     """Ctrl-C pauses the job, and `machine resume` goes on with it."""
     if ci.are_given and (detach or dry_run):
@@ -120,20 +118,3 @@ def suite(
         return Exit.FINISHED
     job = run_job(shell, spec, options, detach=detach)
     return present(shell, job, verbose=verbose, view=partial(ci.view, baseline) if ci.are_given else None)
-
-
-def show_forecast(shell: Shell, request: JobRequest) -> None:
-    forecast = shell.service.jobs.forecast(request)
-    basis = plural(forecast.based_on, "earlier run") + ("" if forecast.same_model else " of other models")
-    unknown = "unknown: a model has no price" if forecast.based_on else "unknown"
-    shell.terminal.facts(
-        [
-            ("trials", f"{forecast.planned:,}, {forecast.concurrency:,} at a time"),
-            ("cost", unknown if forecast.cost is None else f"about {format_money(forecast.cost)}"),
-            ("time", "unknown" if forecast.seconds is None else f"about {formats.duration(forecast.seconds)}"),
-            ("from", basis if forecast.based_on else "no earlier runs; make a few with --limit 5"),
-        ]
-    )
-    if forecast.cost and request.budget is not None and forecast.cost > request.budget:
-        shell.terminal.line(styled(f"The budget of {format_money(request.budget)} would pause it partway.", "yellow"))
-    shell.terminal.document({**dict(forecast), "cost_usd": forecast.cost and to_dollars(forecast.cost)})
