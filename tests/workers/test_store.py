@@ -15,7 +15,7 @@ from sqlalchemy import select
 from machine_core.jobs.check_cases import CheckCasesSpec
 from machine_core.models.routing import ModelOptions, Routing
 from machine_core.records.case import Case
-from machine_core.records.errors import MachineError, Unavailable
+from machine_core.records.errors import MachineError, NotFound, Unavailable
 from machine_core.records.limits import MIB
 from machine_workers.store.database import tables
 from machine_workers.store.database.batches import Batches
@@ -26,6 +26,7 @@ from machine_workers.store.scheduling import dispatch, jobs, progress, recovery,
 from machine_workers.store.scheduling.jobs import JobSettings
 from machine_workers.store.scheduling.tasks import ClaimRequest, Outcome, TaskProgress
 from machine_workers.store.scheduling.workers import WorkerInfo
+from machine_workers.store.team import channels
 from machine_workers.store.versions import snapshots
 from tests.support.waiting import free_port, until
 
@@ -184,3 +185,11 @@ def test_a_lost_message_is_sent_again_and_suspects_go_out_a_few_at_a_time(databa
         join(tx, "b", slots=8)
         recovery.recover(tx)
         assert [task in lost for task in send(tx)] == [True] * 2 + [False] * 4
+
+
+def test_the_start_of_an_id_finds_its_row_but_an_empty_one_does_not(database):
+    with database.write() as tx:
+        channel = channels.add(tx, "json://127.0.0.1/hook", list(channels.TOPICS))
+        assert channels.get(tx, channel.id[:4]).id == channel.id
+        with pytest.raises(NotFound, match="machine notify list"):
+            channels.get(tx, "")

@@ -11,11 +11,10 @@ from machine_core.improve.gate.overlap import fingerprint
 from machine_core.improve.gate.propose import DecideSpec, EnterSpec
 from machine_core.models.registry import is_placeholder, placeholders
 from machine_core.records.base import Record
-from machine_core.records.errors import MachineError, NotFound
-from machine_core.records.text import excerpt
 from machine_core.stats.evidence import PASSING
 from machine_core.stats.gate import Decision
 from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.pages import Page, page_of
 from machine_workers.store.database.tables import candidates, machines, versions
 from machine_workers.store.scheduling.results import JobInfo
@@ -133,12 +132,7 @@ def decide(tx: Transaction, spec: DecideSpec) -> None:
 
 
 def get(tx: Transaction, typed_id: str) -> Candidate:
-    rows = tx.all(_CANDIDATES.where(candidates.c.id.startswith(typed_id, autoescape=True)).limit(2)) if typed_id else []
-    if not rows:
-        raise NotFound(f"There is no candidate {excerpt(typed_id)!r}. `machine versions NAME` lists those there are.")
-    if len(rows) > 1:
-        raise MachineError(f"More than one candidate starts with {typed_id!r}. Give more of its id.")
-    return _candidate(rows[0])
+    return _candidate(by_id(tx, _CANDIDATES, candidates, typed_id, "versions NAME"))
 
 
 def find(tx: Transaction, before: int | None, limit: int, **wanted: str | None) -> Page[Candidate]:

@@ -6,9 +6,9 @@ from typing import Literal, get_args
 
 from sqlalchemy import select
 
-from machine_core.records.errors import NotFound
 from machine_core.records.ids import new_id
 from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.tables import channels, events
 from machine_workers.store.team.events import Event, latest_id
 
@@ -51,10 +51,8 @@ def every(tx: Transaction) -> list[Channel]:
 
 
 def get(tx: Transaction, typed_id: str) -> Channel:
-    found = [channel for channel in every(tx) if channel.id.startswith(typed_id)]
-    if len(found) != 1:
-        raise NotFound(f"No one channel has the id {typed_id!r}. `machine notify list` shows them.")
-    return found[0]
+    found = by_id(tx, select(channels.c.id), channels, typed_id, "notify list")
+    return next(channel for channel in every(tx) if channel.id == found.id)
 
 
 def remove(tx: Transaction, channel: Channel) -> None:

@@ -12,11 +12,11 @@ from machine_core.definition.snapshot import MachineName
 from machine_core.models.routing import ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
-from machine_core.records.errors import NotFound
 from machine_core.records.ids import new_id
 from machine_core.records.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
 from machine_core.records.money import Amount
 from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.tables import schedules
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
@@ -79,10 +79,8 @@ def every(tx: Transaction, *, needing_care: bool = False) -> list[Schedule]:
 
 
 def get(tx: Transaction, typed_id: str) -> Schedule:
-    found = [schedule for schedule in every(tx) if schedule.id.startswith(typed_id)]
-    if len(found) != 1:
-        raise NotFound(f"No one schedule has the id {typed_id!r}. `machine schedule list` shows them.")
-    return found[0]
+    found = by_id(tx, select(schedules.c.id), schedules, typed_id, "schedule list")
+    return next(schedule for schedule in every(tx) if schedule.id == found.id)
 
 
 def remove(tx: Transaction, schedule: Schedule) -> None:
