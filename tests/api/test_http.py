@@ -156,6 +156,15 @@ def test_metrics(team, api):
         assert f"\nmachine_{name}" in text
 
 
+@pytest.mark.parametrize("path", ["/v1/forecasts", "/v1/jobs"])
+def test_a_job_whose_child_would_be_too_large_is_refused_and_is_no_server_error(team, api, path):
+    request = job_request(team)
+    machine, cases = request["spec"]["machine"], request["spec"]["cases"] | {"size": 100_000}
+    spec = {"kind": "optimize", "machine": machine, "live": machine, "instructions": "", "cases": cases, "trials": 100}
+    response = api("POST", path, json=request | {"spec": spec})
+    assert (response.status_code, "trials is more than" in response.json()["detail"]) == (422, True)
+
+
 @pytest.mark.parametrize("path", ["../x", "/etc/x", "a/../../x", "a//b", "a\0", "m/machine.py/x"])
 def test_a_snapshot_cannot_name_a_file_outside_its_folder(api, path):
     assert (
