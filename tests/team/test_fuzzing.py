@@ -7,12 +7,10 @@ import pytest
 from tests.support.team import OFFLINE
 
 
-@pytest.mark.parametrize(
-    ("examples", "phases"),
-    [(2, "fuzzing"), pytest.param(25, "coverage,fuzzing", marks=[pytest.mark.slow, pytest.mark.timeout(3600)])],
-)
+@pytest.mark.parametrize("phases", ["fuzzing", pytest.param("coverage,fuzzing", marks=pytest.mark.slow)])
+@pytest.mark.timeout(3600)
 @pytest.mark.thorough
-def test_schemathesis_finds_no_server_error(project, start_team, examples, phases):
+def test_schemathesis_finds_no_server_error(project, start_team, phases):
     """Model calls are fuzzed as a member, who cannot name a URL, so none can go anywhere but to our model server."""
     team = start_team(**OFFLINE)
     passes = [
@@ -24,7 +22,7 @@ def test_schemathesis_finds_no_server_error(project, start_team, examples, phase
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{team.url}/v1/openapi.json"]
         command += ["--header", f"Authorization: Bearer {team.member(f'fuzz-{number}', role)['MACHINE_TOKEN']}"]
         command += [*routes, "--exclude-path", "/v1/events/stream", "--checks", "not_a_server_error"]
-        command += ["--phases", phases, "--max-examples", str(examples)]
+        command += ["--phases", phases, "--max-examples", "25"]
         command += ["--seed", "1", "--suppress-health-check", "all", "--wait-for-schema", "60"]
         result = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout[-6000:]
