@@ -98,6 +98,7 @@ def test_a_run_links_only_to_a_machine_that_has_a_page(project, store, page, vis
     visit("/machines/m")
     expect(page.get_by_role("heading", level=1)).to_have_text("m")
 
+    page.goto("about:blank")  # or the live page would follow the new redirect while we navigate
     project.edit("machine.toml", 'project = "test"', 'project = "another"')
     project.json("suite", "m")
     visit("/machines/m")
