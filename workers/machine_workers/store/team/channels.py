@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from sqlalchemy import select
 
 from machine_core.records.ids import new_id
-from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.tables import channels, events
 from machine_workers.store.team.events import Event, latest_id
@@ -47,12 +47,15 @@ def add(tx: Transaction, url: str, topics: list[Topic]) -> Channel:
 
 def every(tx: Transaction) -> list[Channel]:
     rows = tx.all(select(channels).order_by(channels.c.id))
-    return [Channel(**{**row._mapping, "topics": json.loads(row.topics)}) for row in rows]
+    return [_channel(row) for row in rows]
+
+
+def _channel(row: AnyRow) -> Channel:
+    return Channel(**{**row._mapping, "topics": json.loads(row.topics)})
 
 
 def get(tx: Transaction, typed_id: str) -> Channel:
-    found = by_id(tx, select(channels.c.id), channels, typed_id, "notify list")
-    return next(channel for channel in every(tx) if channel.id == found.id)
+    return _channel(by_id(tx, select(channels), channels, typed_id, "notify list"))
 
 
 def remove(tx: Transaction, channel: Channel) -> None:

@@ -15,7 +15,7 @@ from machine_core.records.case_set import CaseSet
 from machine_core.records.ids import new_id
 from machine_core.records.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
 from machine_core.records.money import Amount
-from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.tables import schedules
 from machine_workers.store.team import events
@@ -75,12 +75,15 @@ def every(tx: Transaction, *, needing_care: bool = False) -> list[Schedule]:
     query = select(schedules).order_by(schedules.c.next_at, schedules.c.id)
     if needing_care:
         query = query.where((schedules.c.next_at <= tx.now) | schedules.c.job.is_not(None))
-    return [Schedule(**row._mapping, suite=ScheduledSuite.model_validate_json(row.body)) for row in tx.all(query)]
+    return [_schedule(row) for row in tx.all(query)]
+
+
+def _schedule(row: AnyRow) -> Schedule:
+    return Schedule(**row._mapping, suite=ScheduledSuite.model_validate_json(row.body))
 
 
 def get(tx: Transaction, typed_id: str) -> Schedule:
-    found = by_id(tx, select(schedules.c.id), schedules, typed_id, "schedule list")
-    return next(schedule for schedule in every(tx) if schedule.id == found.id)
+    return _schedule(by_id(tx, select(schedules), schedules, typed_id, "schedule list"))
 
 
 def remove(tx: Transaction, schedule: Schedule) -> None:
