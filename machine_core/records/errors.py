@@ -2,7 +2,8 @@
 
 import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from pydantic import ValidationError
 
@@ -69,3 +70,12 @@ def field_problem(location: Iterable[int | str], message: str) -> str:
     field = ".".join(map(str, location))
     message = message.removeprefix("Value error, ")
     return f"{field}: {message}" if field else message
+
+
+@contextmanager
+def checked() -> Iterator[None]:
+    """A value that one of our records refuses is the caller's mistake."""
+    try:
+        yield
+    except ValidationError as error:
+        raise MachineError(describe(error)) from None

@@ -13,7 +13,6 @@ from fastapi.datastructures import Default
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from fastapi.security import HTTPBearer
-from pydantic import ValidationError
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from machine_api.http import live
@@ -26,7 +25,7 @@ from machine_api.service import RESOURCES
 from machine_api.service.backend import Backend
 from machine_api.service.endpoints import PREFIX, Endpoint, Resource, endpoints_of
 from machine_core.records.base import Record
-from machine_core.records.errors import MachineError, describe, field_problem
+from machine_core.records.errors import MachineError, checked, field_problem
 from machine_core.records.text import well_formed
 from machine_workers.runtime import broker
 
@@ -101,10 +100,8 @@ def _guarded_routes(app: FastAPI) -> APIRouter:
 
 def _route(resource: type[Resource], endpoint: Endpoint) -> Callable[..., Any]:
     def route(http_request: Request, **arguments: Any) -> Any:
-        try:
+        with checked():  # records are also made from the request's values, such as a job's child
             return endpoint.function(resource(caller_of(http_request)), **arguments)
-        except ValidationError as error:  # of a record made from the request's values, such as a job's child
-            raise MachineError(describe(error)) from None
 
     def live_route(http_request: Request, **arguments: Any) -> Response:
         return live.EventStream(lambda on_delta: route(http_request, **arguments, on_delta=on_delta))

@@ -11,7 +11,7 @@ from typing import Any, Self, Unpack, cast
 from machine_api.client import Client
 from machine_api.sdk.jobs import JobHandle
 from machine_api.sdk.machine import MachineHandle, Use
-from machine_api.sdk.options import Options, checked
+from machine_api.sdk.options import Options
 from machine_api.sdk.work import Work
 from machine_api.service.records import RunDetail, Version, every
 from machine_api.state import State
@@ -20,6 +20,7 @@ from machine_api.workspace.versions import Versioning
 from machine_core import MachineError, Person
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.workspace import Workspace
+from machine_core.records.errors import checked
 from machine_core.sandbox.scratch import scratch_folder
 from machine_core.stats.power import power_notice
 from machine_workers.settings import Settings

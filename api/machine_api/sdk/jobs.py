@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar, Unpack
 
 from machine_api.improve.specialize import write_child
-from machine_api.sdk.options import Options, checked, job_options
+from machine_api.sdk.options import Options, job_options
 from machine_api.sdk.work import Work
 from machine_api.service.records import Candidate, Event, Job, RunDetail, Version
 from machine_api.workspace.suite_files import as_columns, details, rows_of, suites_of
 from machine_api.workspace.versions import Versioning
 from machine_core.improve.specialize.job import Specialized
-from machine_core.records.errors import MachineError
+from machine_core.records.errors import MachineError, checked
 from machine_core.records.extras import extra
 from machine_core.records.limits import MAX_PAGE
 from machine_core.stats.gate import Decision

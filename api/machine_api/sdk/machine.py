@@ -17,7 +17,7 @@ from machine_api.improve.train import Method, TrainOptions, train_spec
 from machine_api.sdk.cases import Cases, SuiteOptions, split
 from machine_api.sdk.exchanges import Exchange, SessionHandle
 from machine_api.sdk.jobs import CandidateHandle, JobHandle
-from machine_api.sdk.options import Options, checked, job_options
+from machine_api.sdk.options import Options, job_options
 from machine_api.sdk.work import Work, log
 from machine_api.service.deadline import Deadline
 from machine_api.service.records import Feedback, Mark, Version, every
@@ -37,7 +37,7 @@ from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report, RunSummary
 from machine_core.kinds import AnySpec
 from machine_core.records.case import Case
-from machine_core.records.errors import MachineError
+from machine_core.records.errors import MachineError, checked
 from machine_core.records.notices import Caution
 from machine_core.records.run import Run
 

@@ -1,15 +1,11 @@
 """The command line's options, as keywords."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TypedDict
-
-from pydantic import ValidationError
 
 from machine_api.client import JobOptions
 from machine_api.service.jobs import Priority
 from machine_core.models.routing import ModelOptions
-from machine_core.records.errors import MachineError, describe
+from machine_core.records.errors import MachineError, checked
 
 
 class Options(TypedDict, total=False):
@@ -44,12 +40,3 @@ def job_options(*layers: Options) -> JobOptions:
             given.get("label"),
             priority=given.get("priority"),
         )
-
-
-@contextmanager
-def checked() -> Iterator[None]:
-    """A value that one of our records refuses is the caller's mistake."""
-    try:
-        yield
-    except ValidationError as error:
-        raise MachineError(describe(error)) from None
