@@ -61,6 +61,7 @@ class CaseChoice:
     encoding: str | None = None
     input_template: str | None = None
     columns: str | Sequence[str] | None = None
+    choices_from: int | None = None
     ids: Sequence[str] | None = None
     where: Sequence[str] | None = None
     sample: int | None = None
@@ -138,6 +139,7 @@ class Client:
             expected_field=choice.expected_field,
             input_template=choice.input_template,
             columns=choice.columns,
+            choices_from=choice.choices_from,
         )
         reading = self.workspace.with_own_template(name, reading)
         if choice.rows is None:

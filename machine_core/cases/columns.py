@@ -25,6 +25,7 @@ class Reading(TypedDict, total=False):
     expected_field: str | None
     input_template: str | None
     columns: str | Sequence[str] | None  # for a table without a header
+    choices_from: int | None  # the number of the first choice, where answers are numbers
 
 
 class Columns:
@@ -34,6 +35,7 @@ class Columns:
         expected_field: str | None = None,
         input_template: str | None = None,
         columns: str | Sequence[str] | None = None,
+        choices_from: int | None = None,
     ) -> None:
         if input_field and input_template:
             raise CaseFileError("--input-field and --input-template both give the input. Keep one.")

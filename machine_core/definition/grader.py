@@ -22,6 +22,10 @@ class ShortenedScore(Score):
     """Given on a run whose middle was left out, since the whole did not fit the judge's context."""
 
 
+class UnreadableScore(Score):
+    """The zero of a reply in which the grader found no answer, right or wrong."""
+
+
 class GraderSummary(Record):
     """What can be known of a grader without importing its machine."""
 

@@ -1,12 +1,7 @@
 """Reading which of some lettered choices is meant."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
-from machine_core.cases.template import as_text, choices_in, lookup
-
-_COLUMNS = ("choices", "options", "endings", "question.choices")
 _LISTED = re.compile(r"(?m)^\(?([A-Z])[).] +(.+)$")
 _MARKER = re.compile(
     r"(?i:\banswer(?: is| would be)?\b[: ]*|\b(?:correct|best) (?:option|choice)(?: is)?[: ]*)|\\boxed\{"
@@ -16,22 +11,6 @@ _LETTER = re.compile(
     r"\s*(?i:option |choice |\\text\{)?(?:\(([A-Za-z])\)|([B-HJ-Z]\b|[AI]\b(?! [a-z]|['’])|[a-z](?=[.)]?\s*$)))"
 )
 _HEDGE = re.compile(r"[).]? ?(?:,|/|or|and) ?\(?[A-Z]\b(?! [a-z])")
-
-
-def offered(input: str, metadata: Mapping[str, Any]) -> dict[str, str]:
-    return next(filter(None, (choices_in(lookup(metadata, name)) for name in _COLUMNS)), dict(_LISTED.findall(input)))
-
-
-def stated_choice(expected: object, choices: dict[str, str]) -> str | None:
-    """A label, a choice's text, or its place from 0. None where those disagree."""
-    text, labels = as_text(expected).strip(), list(choices)
-    label = text.strip("().").upper()
-    if label in choices or (not choices and re.fullmatch("[A-Z]", label)):
-        return label
-    meant = {labels[int(text)]} if re.fullmatch(r"\d\d?", text, re.ASCII) and int(text) < len(labels) else set()
-    if not isinstance(expected, int):
-        meant |= {label for label, choice in choices.items() if choice.strip() == text}
-    return meant.pop() if len(meant) == 1 else None
 
 
 def final_choice(reply: str, choices: dict[str, str]) -> str | None:

@@ -2,48 +2,22 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from machine_core.cases.template import as_text
+from machine_core.cases.choices import offered
 from machine_core.definition.grader import GraderSummary, Score
-from machine_core.definition.manifest import Manifest
 from machine_core.definition.tool import Tool
 from machine_core.grading.check import Check
-from machine_core.grading.choices import final_choice, offered, stated_choice
-from machine_core.grading.numbers import final_number, stated_number
-from machine_core.records.case import Case
-from machine_core.records.errors import DefinitionError, MachineError
+from machine_core.grading.choices import final_choice
+from machine_core.grading.expected import EXPECTED
+from machine_core.grading.numbers import final_number
+from machine_core.records.errors import DefinitionError
 from machine_core.records.extras import extra
 from machine_core.records.faults import GraderFault
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt, plural, unfenced
-
-
-def _texts(case: Case | Run) -> list[str]:
-    """A list gives several right answers."""
-    given = case.expected if isinstance(case.expected, list) else [case.expected]
-    return [text for one in given if one is not None and (text := as_text(one).strip())]
-
-
-# What a grader may need as `expected`, and how that is read. Nothing is read from what does not fit.
-_EXPECTED: dict[str, Callable[[Case | Run], Any]] = {
-    "text": _texts,
-    "a number": lambda case: stated_number(case.expected),
-    "one of the choices": lambda case: stated_choice(case.expected, offered(case.input, case.metadata)),
-}
-
-
-def require_gradable(machine: Manifest, cases: Callable[[], Iterable[Case]]) -> None:
-    """Before anything is spent."""
-    for name, criterion in machine.criteria.items():
-        if (kind := criterion.grader.expects) and (unfit := [one for one in cases() if not _EXPECTED[kind](one)]):
-            raise MachineError(
-                f"{name} needs {kind} as the expected answer, and cannot read that of {plural(len(unfit), 'case')}: "
-                f"{unfit[0].id} has {excerpt(as_text(unfit[0].expected), 60)}. "
-                "Correct it, or name another column with --expected-field."
-            )
 
 
 @dataclass(frozen=True)
@@ -57,7 +31,7 @@ class _Comparison(Check):
 
 def _against(name: str, expects: str, compare: Callable[[Run, Any], Score]) -> Check:
     def grade(run: Run) -> Score:
-        if not (expected := _EXPECTED[expects](run)):  # the case's fault, so no score of the model's
+        if not (expected := EXPECTED[expects](run)):  # the case's fault, so no score of the model's
             raise GraderFault(f"The case needs {expects} as its `expected`.")
         return compare(run, expected)
 

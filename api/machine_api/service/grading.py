@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
-from machine_core.grading.common import require_gradable
+from machine_core.grading.expected import require_gradable
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
 from machine_core.records.ids import Digest
