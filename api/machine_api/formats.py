@@ -5,6 +5,7 @@ import time
 
 from machine_api.service.records import Job
 from machine_core.grading.scorecard import Scorecard
+from machine_core.jobs.report import Report
 from machine_core.records.errors import MachineError
 from machine_core.records.money import Nanos, format_money
 from machine_core.records.text import excerpt, plural, printable, shown_score
@@ -63,6 +64,13 @@ def progress_line(job: Job) -> str:
         job.waiting,
     ]
     return printable(" · ".join(filter(None, parts)))
+
+
+def criteria_rows(report: Report) -> list[tuple[str, str]]:
+    return [
+        (f"{name} {report.coverage(name)}".rstrip(), with_error(mean, report.criteria_stderr[name]))
+        for name, mean in report.criteria.items()
+    ]
 
 
 def format_scorecard(scorecard: Scorecard) -> str:

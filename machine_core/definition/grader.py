@@ -36,6 +36,10 @@ class GraderSummary(Record):
     runs_commands: bool = False
     expects: str | None = None  # what it reads each case's `expected` as
 
+    @property
+    def is_paid(self) -> bool:
+        return self.kind in ("judge", "jev")
+
 
 @dataclass(frozen=True)
 class Grading:

@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from machine_core.definition.agent import AgentCommand, AgentLike, OutsideAgent, as_agent
+from machine_core.definition.awaiting import awaited
 from machine_core.definition.grader import Grader
 from machine_core.definition.output import OutputSchema, schema_problems
 from machine_core.definition.rubric import Criterion
 from machine_core.definition.tags import tag_problems
 from machine_core.definition.tool import Tool
 from machine_core.models.prompt import AGENT_OUTPUT_TOKENS, Sampling, sampling_problems
+from machine_core.records.case import Case
 from machine_core.records.environment import Environment
-from machine_core.records.errors import DefinitionError
+from machine_core.records.errors import DefinitionError, describe
+from machine_core.records.text import excerpt
 
 if TYPE_CHECKING:
     from machine_core.definition.snapshot import Snapshot
@@ -73,6 +76,22 @@ class Machine:
     def sampling(self) -> dict[str, Any]:
         """The settings that go into each of its prompts as they are."""
         return {name: getattr(self, name) for name in Sampling.model_fields}
+
+    def rubric_for(self, case: Case) -> dict[str, Criterion]:
+        """Return the criteria that apply to the case. `hidden_tests()` applies only where there are such tests."""
+        return {name: criterion for name, criterion in self.rubric.items() if self._applies(name, case)}
+
+    def _applies(self, name: str, case: Case) -> bool:
+        if not case.has_hidden_tests and self.evaluator[name].summary.kind == "hidden_tests":
+            return False
+        applies = self.rubric[name].applies
+        try:
+            return applies is None or bool(awaited(applies(case)))
+        except (Exception, SystemExit) as error:
+            raise DefinitionError(
+                f"The `applies` of criterion {name!r} raised {describe(error)} on case {excerpt(case.id)}. "
+                "Make it return True or False for every case."
+            ) from None
 
     def _setting_problems(self) -> list[str]:
         problems = [

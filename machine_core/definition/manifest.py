@@ -121,4 +121,4 @@ class Manifest(Record):
 
     def judge_routes(self, routing: Routing) -> list[Route]:
         graders = (criterion.grader for criterion in self.criteria.values())
-        return [self.judge_route(routing, grader) for grader in graders if grader.kind in ("judge", "jev")]
+        return [self.judge_route(routing, grader) for grader in graders if grader.is_paid]

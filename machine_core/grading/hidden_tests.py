@@ -25,8 +25,7 @@ class HiddenTests:
 
     def grade(self, criterion: Criterion, grading: Grading) -> Score:
         case = grading.case
-        if case is None or not case.has_hidden_tests:
-            return Score(1.0, "The case has no hidden tests.")
+        assert case and case.has_hidden_tests, "the criterion applies to no other case"
         if case.environment and grading.environments:
             return _in_environment(EnvironmentTests(case, case.environment, grading.environments), grading.run)
         if not (test := case.hidden_test or case.test):

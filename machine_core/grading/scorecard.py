@@ -5,12 +5,15 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from machine_core.definition.grader import Grading, Score, ShortenedScore
+from machine_core.definition.grader import Grading, Score, ShortenedScore, UnreadableScore
 from machine_core.definition.machine import Machine
 from machine_core.definition.output import as_graded, fits
+from machine_core.definition.rubric import Criterion
+from machine_core.grading.unanswered import forfeit
 from machine_core.models.registry import without_keys
 from machine_core.records.base import Record
-from machine_core.records.errors import describe, traceback_of
+from machine_core.records.case import Case
+from machine_core.records.errors import DefinitionError, describe, traceback_of
 from machine_core.records.faults import GraderFault, ProviderFault, SetupFault, blame_missing_package
 from machine_core.records.messages import ModelRequest
 from machine_core.records.money import Nanos
@@ -23,13 +26,15 @@ class Scorecard(Record):
     model_config = ConfigDict(frozen=False)
 
     snapshot: str = Field(description="Whose rubric this is.")
-    weights: dict[str, Annotated[float, Field(gt=0)]]
+    weights: dict[str, Annotated[float, Field(gt=0)]] = Field(description="Of the criteria that apply to its case.")
     scores: dict[str, Score] = Field(default_factory=dict)
     faults: dict[str, str] = Field(default_factory=dict)
     tracebacks: dict[str, str] = Field(default_factory=dict, description="Of the faults that a grader raised.")
     broken: list[str] = Field(default_factory=list, description="The faults that only a change of the grader fixes.")
     was_rejected: bool = Field(False, description="A provider refused a judge's call for good.")
-    shortened: list[str] = Field(default_factory=list, description="Whose judge saw the run without its middle.")
+    shortened: list[str] = Field(default_factory=list, description="Criteria graded on a shortened transcript.")
+    unreadable: list[str] = Field(default_factory=list, description="Criteria whose grader found no answer to read.")
+    is_forfeit: bool = Field(False, description="The run crashed or gave no answer, so no grader was asked.")
     fingerprints: dict[str, str] = Field(default_factory=dict, description="Of how each judge was asked.")
     judges: list[str] = Field(default_factory=list)
     requests: list[ModelRequest] = Field(default_factory=list)
@@ -51,6 +56,11 @@ class Scorecard(Record):
         return weighted / sum(self.weights.values())
 
     @property
+    def unreadable_share(self) -> float:
+        """How much higher the score would be if every answer that could not be read were right."""
+        return sum(self.weights[name] for name in self.unreadable) / sum(self.weights.values())
+
+    @property
     def passed(self) -> bool | None:
         return all(score.value == 1 for score in self.scores.values()) if self.is_complete else None
 
@@ -64,11 +74,20 @@ class Scorecard(Record):
 
 
 def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
-    """Grade each criterion that has no score yet."""
+    """Grade each criterion that applies to the run's case and has no score yet."""
     scorecard.faults, scorecard.tracebacks, scorecard.broken, scorecard.was_rejected = {}, {}, [], False
     schema = machine.output_schema
     grading = replace(grading, run=as_graded(grading.run, schema))
-    for name, criterion in machine.rubric.items():
+    try:
+        rubric = _rubric_for(machine, grading)
+    except DefinitionError as error:
+        scorecard.scores, scorecard.faults = {}, dict.fromkeys(machine.rubric, well_formed(without_keys(str(error))))
+        return
+    scorecard.weights = {name: criterion.weight for name, criterion in rubric.items()}
+    scorecard.scores = {name: score for name, score in scorecard.scores.items() if name in rubric}
+    if zero := forfeit([(rubric[name], machine.evaluator[name]) for name in rubric], grading):
+        scorecard.scores, scorecard.is_forfeit = dict.fromkeys(rubric, zero), True
+    for name, criterion in rubric.items():
         if name in scorecard.scores:
             continue
         grader = machine.evaluator[name]
@@ -76,6 +95,7 @@ def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
             score = grader.grade(criterion, grading)
             scorecard.scores[name] = Score(score.value, well_formed(score.reason))
             scorecard.shortened += [name] * isinstance(score, ShortenedScore)
+            scorecard.unreadable += [name] * isinstance(score, UnreadableScore)
         except SetupFault:
             raise
         except (GraderFault, ProviderFault) as fault:
@@ -90,3 +110,14 @@ def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
             scorecard.faults[name] = well_formed(without_keys(f"The grader raised {describe(error)}"))
             scorecard.tracebacks[name] = well_formed(without_keys(traceback_of(error)))
             scorecard.broken.append(name)
+
+
+def _rubric_for(machine: Machine, grading: Grading) -> dict[str, Criterion]:
+    """A run from a chat or the SDK has no case, so its own input stands for one."""
+    run = grading.run
+    case = grading.case or Case(
+        id=run.id, input=run.input, expected=run.expected, files=run.start_files, metadata=run.metadata
+    )
+    if not (rubric := machine.rubric_for(case)):
+        raise DefinitionError("No criterion applies to this run's input, so it has no score.")
+    return rubric

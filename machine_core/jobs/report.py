@@ -22,10 +22,19 @@ from machine_core.stats.summary import Passes, estimate, pass_all_k, pass_at_k, 
 RunStatus = Literal["graded", "ungraded", "errored", "paused", "running"]
 
 _MOST_CAUSES = 20
+_MOST_EXAMPLES = 3
 _SHOWN_KS = (1, 2, 3, 5, 10, 20, 50, 100)
 
 # Scores repeat, and an object for each would be a third of a large report's memory.
 shared_float = lru_cache(maxsize=1024)(float)
+
+
+class UnreadableReply(Record):
+    """A reply in which a grader found no answer."""
+
+    run: str
+    ending: str = Field(description="The last words of the reply, where its answer should have been.")
+    share: float = Field(description="How much of the run's score those graders decide.")
 
 
 class RunSummary(Record):
@@ -60,6 +69,8 @@ class RunSummary(Record):
     tool_seconds: float = 0
     judge_seconds: float = 0
     symptoms: list[Symptom] = Field(default_factory=list)
+    unreadable: UnreadableReply | None = None
+    is_forfeit: bool = Field(False, description="It crashed or gave no answer, so it scored 0 with no grader asked.")
     exceptions: dict[str, int] = Field(default_factory=dict, description="Of its tools and its loop, by cause.")
     input: str = Field("", description="Its beginning.")
     output: str = Field("", description="Its beginning.")
@@ -82,10 +93,13 @@ class CaseResult:
         if run.score is not None:
             self.cost += run.cost
             self.seconds += run.model_seconds + run.tool_seconds
-            self.scores.append(shared_float(run.score))
-            self.passed += bool(run.passed)
-            for name, value in run.scores.items():
-                self.criteria.setdefault(name, []).append(shared_float(value))
+            self.add_trial(run.score, bool(run.passed), run.scores)
+
+    def add_trial(self, score: float, passed: bool, criteria: Mapping[str, float]) -> None:
+        self.scores.append(shared_float(score))
+        self.passed += passed
+        for name, value in criteria.items():
+            self.criteria.setdefault(name, []).append(shared_float(value))
 
     @property
     def mean(self) -> float | None:
@@ -125,6 +139,21 @@ class Slices(Record):
         return cls(by=by, slices=[of(value, groups[value]) for value in sorted(groups)])
 
 
+class RunGroup(Record):
+    """The figures of the runs that one snapshot of a machine made on one model."""
+
+    version: str
+    snapshot: str
+    model: str
+    cases: int
+    mean: float
+    stderr: float | None
+
+    @property
+    def title(self) -> str:
+        return f"{self.version} (snapshot {self.snapshot[:12]}) on {self.model}".strip()
+
+
 class Report(Record):
     """Figures are over graded runs only, and weigh every case alike. They are None when nothing was graded."""
 
@@ -138,6 +167,7 @@ class Report(Record):
     planned: int
     graded: int = 0
     errors: int = Field(0, description="Trials that errored, or whose run could not be graded.")
+    graded_cases: int = 0
     passed: int = 0
     mean: float | None = None
     stderr: float | None = None
@@ -147,6 +177,10 @@ class Report(Record):
     pass_all_k: dict[int, float] = Field(default_factory=dict)
     criteria: dict[str, float] = Field(default_factory=dict)
     criteria_stderr: dict[str, float | None] = Field(default_factory=dict)
+    criteria_cases: dict[str, int] = Field(default_factory=dict, description="How many cases each applied to.")
+    unreadable: int = Field(0, description="Replies in which a grader found no answer. Each scored 0 there.")
+    unreadable_examples: list[UnreadableReply] = Field(default_factory=list)
+    mean_at_most: float | None = Field(None, description="The mean if every unreadable reply were right.")
     stop_reasons: dict[str, int] = Field(default_factory=dict)
     error_causes: dict[str, int] = Field(default_factory=dict)
     symptoms: dict[Symptom, int] = Field(default_factory=dict, description="How many runs show each.")
@@ -159,6 +193,7 @@ class Report(Record):
     latency_median: float | None = Field(None, description="Of finished runs: seconds of the model and the tools.")
     latency_p95: float | None = None
     by_model: dict[str, float] = Field(default_factory=dict, description="Each one's mean, if there are several.")
+    groups: list[RunGroup] = Field(default_factory=list, description="If the runs are of several snapshots or models.")
     cases: list[CaseResult] = Field(default_factory=list)
 
     @property
@@ -169,9 +204,27 @@ class Report(Record):
     def warnings(self) -> list[str]:
         """What to know before trusting the figures."""
         symptoms = [f"{plural(count, 'run')} {EXPLANATIONS[symptom]}" for symptom, count in self.symptoms.items()]
-        means = ", ".join(f"{model} {mean:.3f}" for model, mean in self.by_model.items())
-        pooled = [f"These figures pool several models: {means}. `grade --job JOB` takes one suite."] * bool(means)
-        return [*pooled, *symptoms, *(f"{count:,} × {cause}" for cause, count in self.exceptions.items())]
+        exceptions = [f"{count:,} × {cause}" for cause, count in self.exceptions.items()]
+        unused = [
+            f"{name} applies to none of these cases, so the figures say nothing about it."
+            for name, cases in self.criteria_cases.items()
+            if self.graded and not cases
+        ]
+        return [*unused, *self._unreadable_lines(), *symptoms, *exceptions]
+
+    def coverage(self, criterion: str) -> str:
+        """Say how many cases a criterion's mean is over, if that is not all of them."""
+        cases = self.criteria_cases.get(criterion)
+        return f"(on {plural(cases, 'case')})" if cases and cases < self.graded_cases else ""
+
+    def _unreadable_lines(self) -> list[str]:
+        if not self.unreadable:
+            return []
+        return [
+            f"{plural(self.unreadable, 'run')} scored 0 for a reply in which a grader found no answer. "
+            f"If every such reply were right, the mean would be {self.mean_at_most:.3f}.",
+            *(f"Run {one.run} ends: {one.ending}" for one in self.unreadable_examples),
+        ]
 
     def case_figures(self) -> list[CaseFigures]:
         graded = (case for case in self.cases if case.scores)
@@ -182,7 +235,7 @@ class Report(Record):
         cases: dict[str, CaseResult] = {}
         stop_reasons, symptoms, exceptions = Counter[str](), Counter[Symptom](), Counter[str]()
         harnesses, models, latencies = set(), set(), array("d")
-        scores_by_model = defaultdict[str, defaultdict[str, list[float]]](lambda: defaultdict(list))
+        groups, unreadable = _Groups(), _UnreadableReplies()
         usage, judge_usage, agent_cost, judge_cost, model_seconds = Usage(), Usage(), 0, 0, 0.0
         for run in runs:
             case_id = run.case_id or run.id
@@ -191,7 +244,9 @@ class Report(Record):
                 stop_reasons[run.stop_reason] += 1
                 latencies.append(run.model_seconds + run.tool_seconds)
             if run.score is not None and not self.model:
-                scores_by_model[run.model][case_id].append(run.score)
+                groups.add(run, case_id, run.score)
+            if run.score is not None and run.unreadable:
+                unreadable.add(case_id, run.unreadable)
             if run.symptoms or run.exceptions:
                 symptoms.update(run.symptoms)
                 exceptions.update(run.exceptions)
@@ -202,10 +257,12 @@ class Report(Record):
             judge_cost += run.judge_cost
             model_seconds += run.model_seconds
         results, ordered = list(cases.values()), sorted(latencies)
-        by_model = {model: fmean(map(fmean, scores.values())) for model, scores in scores_by_model.items()}
+        graded = [case for case in results if case.scores]
         return self.model_copy(
             update={
-                **_figures([case for case in results if case.scores], self.trials),
+                **_figures(graded, self),
+                **unreadable.figures(graded),
+                **groups.figures(),
                 "cases": results,
                 "harness": self.harness or ", ".join(sorted(harnesses)),
                 "model": self.model or ", ".join(sorted(models)),
@@ -219,17 +276,63 @@ class Report(Record):
                 "model_seconds": model_seconds,
                 "latency_median": median(ordered) if ordered else None,
                 "latency_p95": ordered[math.ceil(0.95 * len(ordered)) - 1] if ordered else None,
-                "by_model": by_model if len(by_model) > 1 else {},
             }
         )
+
+
+class _Groups:
+    """Stored runs that are graded together may come from several prompts and models, each with a mean of its own."""
+
+    def __init__(self) -> None:
+        self._scores = defaultdict[tuple[str, str], defaultdict[str, list[float]]](lambda: defaultdict(list))
+        self._versions: dict[str, str] = {}
+
+    def add(self, run: RunSummary, case: str, score: float) -> None:
+        self._scores[run.snapshot, run.model][case].append(score)
+        self._versions.setdefault(run.snapshot, run.version)
+
+    def figures(self) -> dict[str, object]:
+        groups, case_means = [], defaultdict[str, list[float]](list)
+        for (snapshot, model), cases in self._scores.items():
+            means = [fmean(scores) for scores in cases.values()]
+            case_means[model] += means
+            version, (mean, stderr) = self._versions[snapshot], estimate(means)
+            groups.append(
+                RunGroup(version=version, snapshot=snapshot, model=model, cases=len(means), mean=mean, stderr=stderr)
+            )
+        by_model = {model: fmean(means) for model, means in case_means.items()}
+        return {"groups": groups if len(groups) > 1 else [], "by_model": by_model if len(by_model) > 1 else {}}
+
+
+class _UnreadableReplies:
+    def __init__(self) -> None:
+        self._count = 0
+        self._examples: list[UnreadableReply] = []
+        self._lost = defaultdict[str, float](float)
+
+    def add(self, case: str, reply: UnreadableReply) -> None:
+        self._count += 1
+        self._lost[case] += reply.share
+        if len(self._examples) < _MOST_EXAMPLES:
+            self._examples.append(reply)
+
+    def figures(self, cases: list[CaseResult]) -> dict[str, object]:
+        if not self._count:
+            return {}
+        most = fmean((math.fsum(case.scores) + self._lost.get(case.id, 0)) / len(case.scores) for case in cases)
+        return {"unreadable": self._count, "unreadable_examples": self._examples, "mean_at_most": most}
 
 
 def joined(parts: Sequence[Report]) -> Report:
     """One report of suites that differ only in their cases."""
     cases = [case for part in parts for case in part.cases]
-    whole: dict[str, object] = {"cases": cases, **_figures([case for case in cases if case.scores], parts[0].trials)}
+    whole: dict[str, object] = {"cases": cases, **_figures([case for case in cases if case.scores], parts[0])}
     whole |= {"latency_median": None, "latency_p95": None}  # the parts' own do not tell the whole's
-    for name in ("planned", "errors", "agent_cost", "judge_cost", "model_seconds"):
+    if examples := [example for part in parts for example in part.unreadable_examples]:
+        most = [part.mean_at_most or part.mean or 0 for part in parts]
+        whole["mean_at_most"] = fmean(most, [part.graded_cases for part in parts])
+        whole["unreadable_examples"] = examples[:_MOST_EXAMPLES]
+    for name in ("planned", "errors", "unreadable", "agent_cost", "judge_cost", "model_seconds"):
         whole[name] = sum(getattr(part, name) for part in parts)
     for name in ("stop_reasons", "error_causes", "symptoms", "exceptions"):
         whole[name] = dict(sum((Counter(getattr(part, name)) for part in parts), Counter()).most_common(_MOST_CAUSES))
@@ -238,20 +341,22 @@ def joined(parts: Sequence[Report]) -> Report:
     return parts[0].model_copy(update=whole)
 
 
-def _figures(cases: list[CaseResult], trials: int) -> dict[str, object]:
+def _figures(cases: list[CaseResult], report: Report) -> dict[str, object]:
     if not cases:
         return {}
     overall = estimate([fmean(case.scores) for case in cases])
+    applied = Counter(dict.fromkeys(report.criteria_cases, 0))
+    applied.update(name for case in cases for name in case.criteria)
     criteria = {
-        name: estimate([fmean(case.criteria[name]) for case in cases if name in case.criteria])
-        for name in cases[0].criteria
+        name: estimate([fmean(case.criteria[name]) for case in cases if name in case.criteria]) for name in +applied
     }
     passes = [Passes(case.passed, len(case.scores)) for case in cases]
     pass_rate = fmean(case.passed / case.trials for case in passes)
     fewest_trials = min(case.trials for case in passes)  # so that every figure is over the same cases
-    ks = sorted(k for k in {*_SHOWN_KS, trials} if k <= fewest_trials)
+    ks = sorted(k for k in {*_SHOWN_KS, report.trials} if k <= fewest_trials)
     return {
         "graded": sum(case.trials for case in passes),
+        "graded_cases": len(cases),
         "passed": sum(case.passed for case in passes),
         "mean": overall.mean,
         "stderr": overall.stderr,
@@ -261,4 +366,5 @@ def _figures(cases: list[CaseResult], trials: int) -> dict[str, object]:
         "pass_all_k": {k: pass_all_k(passes, k) for k in ks},
         "criteria": {name: figure.mean for name, figure in criteria.items()},
         "criteria_stderr": {name: figure.stderr for name, figure in criteria.items()},
+        "criteria_cases": dict(applied),
     }

@@ -28,6 +28,11 @@ StopReason = Literal[
     "invalid_output",
 ]
 
+# A run that stops for one of these reasons was still at work, so whatever its model last wrote is only a draft.
+STOPPED_AT_WORK: frozenset[StopReason] = frozenset(
+    {"step_limit", "context_full", "deadline", "malformed_call", "loop_failed"}
+)
+
 # Why a job is not running. docs/reference/faults.md gives the remedy for each.
 ReasonCode = Literal[
     "job_budget",

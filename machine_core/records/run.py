@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from machine_core.records.base import Record
-from machine_core.records.faults import StopReason
+from machine_core.records.faults import STOPPED_AT_WORK, StopReason
 from machine_core.records.files import FileState
 from machine_core.records.ids import new_id
 from machine_core.records.messages import AssistantMessage, Message, ModelRequest, ToolResult
@@ -36,6 +36,9 @@ class Run(Record):
 
     input: str
     expected: Any = None
+    earlier_expected: list[Any] = Field(
+        default_factory=list, exclude_if=lambda answers: not answers, description="What it was before each correction."
+    )
     metadata: dict[str, Any] = Field(default_factory=dict)
     files: dict[str, str] = Field(default_factory=dict, description="The files at the start.")
     has_all_files: bool = Field(True, description="False in a person's own folder, of which it holds what it touched.")
@@ -90,9 +93,18 @@ class Run(Record):
 
     @property
     def output(self) -> str:
-        """The text of the last reply, without its reasoning."""
+        """The text of the last reply, without its reasoning. It is empty if the run stopped before it answered."""
         replies = self.replies
-        return replies[-1].text if replies else ""
+        if not replies or self.stop_reason in STOPPED_AT_WORK:
+            return ""
+        is_earlier_reply = self.stop_reason == "filtered" and self.trajectory[-1] is not replies[-1]
+        return "" if is_earlier_reply else replies[-1].text
+
+    @property
+    def has_answer(self) -> bool:
+        if self.counterpart and self.stop_reason in ("finished", "turn_limit"):  # A goodbye needs no reply.
+            return any(reply.text.strip() for reply in self.replies)
+        return bool(self.output.strip())
 
     @property
     def parsed(self) -> Any:

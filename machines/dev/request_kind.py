@@ -2,7 +2,7 @@
 
 import re
 
-from machine_core import Run
+from machine_core import Case, Run
 
 OPENINGS = {
     "explain": re.compile(r"(?:please )?(?:explain|describe|why|what|where|which|how does)\b"),
@@ -16,14 +16,17 @@ ALSO_A_CHANGE = re.compile(
 KINDS = ("change", *OPENINGS)
 
 
-def request_of(run: Run) -> str | None:
+def forbids_changes(case: Case) -> bool:
+    return request_of(case) in OPENINGS and case.is_code
+
+
+def request_of(case: Case | Run) -> str | None:
     """The case's `metadata.request`. Without one, as in a chat, only wording that leaves no doubt gives a kind."""
-    if (stated := run.metadata.get("request")) is not None:
+    if (stated := case.metadata.get("request")) is not None:
         if stated not in KINDS:
-            # The fault is the case's. Raising leaves the run ungraded.
             raise ValueError(f"metadata.request is {stated!r}. Use one of: {', '.join(KINDS)}.")
         return str(stated)
-    text = run.input.strip().lower()
+    text = case.input.strip().lower()
     if ALSO_A_CHANGE.search(text):
         return None
     return next((kind for kind, opening in OPENINGS.items() if opening.match(text)), None)

@@ -1,6 +1,6 @@
 """Results as plain text."""
 
-from machine_api.formats import format_scorecard, with_error
+from machine_api.formats import criteria_rows, format_scorecard, with_error
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import Report
 from machine_core.models.registry import is_placeholder
@@ -22,8 +22,10 @@ def format_report(report: Report | Decision | Scorecard) -> str:
 
 
 def _suite(report: Report) -> list[str]:
-    rows = [(f"  {name}", with_error(mean, report.criteria_stderr[name])) for name, mean in report.criteria.items()]
-    if report.mean is not None and report.pass_rate_interval:
+    rows = [(f"  {name}", mean) for name, mean in criteria_rows(report)]
+    if report.groups:
+        rows = [(group.title, with_error(group.mean, group.stderr)) for group in report.groups]
+    elif report.mean is not None and report.pass_rate_interval:
         low, high = report.pass_rate_interval
         rows.insert(0, ("mean", with_error(report.mean, report.stderr)))
         rows.append(("pass rate", f"{report.pass_rate:.1%} (95% interval {low:.1%} to {high:.1%})"))

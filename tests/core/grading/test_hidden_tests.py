@@ -189,12 +189,6 @@ def test_an_endless_solution_scores_0(monkeypatch):
     assert "timed out after 0.3 s" in score.reason
 
 
-@pytest.mark.parametrize("case", [None, PYTHON.model_copy(update={"hidden": {}})])
-def test_a_case_without_hidden_tests_scores_1(case):
-    score = grade(case, {})
-    assert (score.value, score.reason) == (1, "The case has no hidden tests.")
-
-
 def test_what_is_no_fault_of_the_run_is_no_score():
     with pytest.raises(GraderFault, match="no command"):
         grade(PYTHON.model_copy(update={"test": None}), FIXED)

@@ -23,7 +23,7 @@ def specialized(shell: Shell, job: Job, result: Specialized | None, verbose: boo
     held_out = workspace.cases(child.name, held_out=True)
     notices = [*result.doubts, power_notice(len(held_out), workspace.config.defaults.trials)]
     if (needing := hidden_test_criteria(child)) and not any(case.has_hidden_tests for case in held_out):
-        notices.append(Caution(f"the cases have no hidden tests, so {needing[0]} gives every run 1."))
+        notices.append(Caution(f"the cases have no hidden tests, so {needing[0]} will not be measured."))
     commands = [f"machine {verb} {child.name}{shell.workspace_option}" for verb in ("approve", "suite", "train")]
 
     terminal.line(f"{'Wrote' if written else 'Already written:'} {workspace.machines / child.name}")

@@ -23,13 +23,13 @@ MOST_REASONS = 50
 def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
     terminal = shell.terminal
     terminal.heading(" · ".join(filter(None, (f"{report.machine} {report.version}", report.model, report.harness))))
-    if report.graded:
+    if report.groups:
+        rows = ([one.title, f"{one.cases:,}", formats.with_error(one.mean, one.stderr)] for one in report.groups)
+        terminal.table(["~runs of", ">cases", ">mean"], rows)
+    elif report.graded:
         _cases(terminal, report)
         terminal.line()
-        criteria = (
-            (name, formats.with_error(mean, report.criteria_stderr[name])) for name, mean in report.criteria.items()
-        )
-        terminal.table(["criterion", ">mean"], criteria)
+        terminal.table(["criterion", ">mean"], formats.criteria_rows(report))
     terminal.line()
     terminal.facts(_figures(report, job))
     for cause, count in report.error_causes.items():
@@ -75,7 +75,7 @@ def _figures(report: Report, job: Job) -> list[tuple[str, Cell | None]]:
         f", {plural(report.errors, 'error')}" * bool(report.errors)
     )
     figures: list[tuple[str, Cell | None]] = [("runs", styled(graded, "" if report.is_complete else "yellow"))]
-    if report.mean is not None and report.pass_rate_interval:
+    if report.mean is not None and report.pass_rate_interval and not report.groups:
         cases = plural(sum(bool(case.scores) for case in report.cases), "case")
         error = f" (standard error over {cases})" if report.stderr is not None else " (one case, so no standard error)"
         low, high = report.pass_rate_interval

@@ -10,6 +10,7 @@ from machine_api.cli.views.shown import Shown
 from machine_api.service.records import Job
 from machine_core.improve.train.finetune import FinetuneReport
 from machine_core.improve.train.job import TrainPlan, TrainReport
+from machine_core.improve.train.rl.curve import criteria_in
 from machine_core.improve.train.rl.steps import RlReport
 from machine_core.records.text import plural
 
@@ -46,10 +47,12 @@ def _show_rl(terminal: Terminal, report: RlReport, verbose: bool) -> None:
     how, steps = report.settings, report.steps
     terminal.heading(f"Reinforcement learning on {report.base_model}")
     validated = {one.weights.step: f"{one.reward:.3f}" for one in report.validations}
+    names = criteria_in(steps)
     rows = [
         [
             f"{step.number:,}",
-            *(f"{mean:.3f}" for mean in (step.reward, *step.criteria.values())),
+            f"{step.reward:.3f}",
+            *(f"{step.criteria[name]:.3f}" if name in step.criteria else "–" for name in names),
             f"{step.length:,.0f}",
             formats.money(step.cost, unpriced=step.cost is None),
             validated.get(step.number, ""),
@@ -59,7 +62,7 @@ def _show_rl(terminal: Terminal, report: RlReport, verbose: bool) -> None:
         for step in steps
         if verbose or step.number in (1, len(steps), *validated)
     ]
-    criteria = (f">{name}" for name in steps[0].criteria)
+    criteria = (f">{name}" for name in names)
     terminal.table([">step", ">reward", *criteria, ">tokens", ">cost", ">validation", "best run", "worst run"], rows)
     chosen = next(one for one in report.validations if one.weights.model == report.checkpoint)
     skipped, groups = sum(step.skipped for step in steps), sum(step.groups for step in steps)

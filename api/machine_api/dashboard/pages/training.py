@@ -1,6 +1,7 @@
 """Did it learn, and at what price?"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -9,6 +10,7 @@ from fastapi import APIRouter, Response
 
 from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot
 from machine_api.dashboard.site import Offset, Visiting
+from machine_core.improve.train.rl.curve import criteria_in
 from machine_core.improve.train.rl.steps import RlReport
 from machine_core.records.errors import NotFound
 from machine_core.records.money import to_dollars
@@ -53,14 +55,18 @@ def _rl_charts(report: RlReport) -> list[Chart]:
     charts = [
         replace(chart("Reward, with validations as dots", [step.reward for step in steps], y=SCORES), dots=validations),
         chart("Tokens in a rollout", [step.length for step in steps]),
-        *(chart(f"Reward: {name}", [step.criteria[name] for step in steps], y=SCORES) for name in steps[0].criteria),
+        *(
+            chart(f"Reward: {name}", [step.criteria.get(name) for step in steps], y=SCORES)
+            for name in criteria_in(steps)
+        ),
     ]
     costs = [to_dollars(step.cost) for step in steps if step.cost is not None]
     return [*charts, chart("Dollars a step", costs)] if len(costs) == len(steps) else charts
 
 
-def _by_step(title: str, values: list[float], steps: int, y: Axis | None = None) -> Chart:
+def _by_step(title: str, values: Sequence[float | None], steps: int, y: Axis | None = None) -> Chart:
     """Where steps outnumber the points that can be told apart, a point is the mean of several."""
     each = math.ceil(len(values) / _MOST_POINTS)
-    line = [(min(n + each, len(values)), fmean(values[n : n + each])) for n in range(0, len(values), each)]
+    spans = {min(n + each, len(values)): values[n : n + each] for n in range(0, len(values), each)}
+    line = [(end, fmean(known)) for end, span in spans.items() if (known := [one for one in span if one is not None])]
     return Chart(title, Axis.up_to(steps, "{:,.0f}".format, 1), y or Axis.up_to(max(mean for _, mean in line)), line)

@@ -1,6 +1,7 @@
 """How each step went, and what a run of steps is a sign of."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Self
 
@@ -38,7 +39,7 @@ class Step(Record):
         return cls(
             number=number,
             reward=fmean(rewards.values()),
-            criteria={name: fmean(run.scores[name] for run in graded) for name in graded[0].scores},
+            criteria=_means(run.scores for run in graded),
             length=fmean(run.usage.output for run in graded),
             groups=len(groups),
             skipped=sum(not group for group in groups),
@@ -54,6 +55,19 @@ class Step(Record):
             f"Step {self.number:,} of {steps:,}: reward {self.reward:.3f} ({criteria}), {self.length:,.0f} tokens a "
             f"rollout, {cost}. Best run {self.best[:8]}, worst {self.worst[:8]}."
         )
+
+
+def _means(scores: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """Average each criterion over those that have it, since a criterion need not apply to every case."""
+    by_criterion = defaultdict[str, list[float]](list)
+    for one in scores:
+        for name, score in one.items():
+            by_criterion[name].append(score)
+    return {name: fmean(values) for name, values in by_criterion.items()}
+
+
+def criteria_in(steps: Sequence[Step]) -> list[str]:
+    return list(dict.fromkeys(name for step in steps for name in step.criteria))
 
 
 def why_stalled(latest: Sequence[Step]) -> str | None:
@@ -76,11 +90,9 @@ def gaming_warning(machine: Manifest, steps: Sequence[Step]) -> str | None:
     """It compares the first steps with the last, so it needs only those."""
     if len(steps) < 2 * WINDOW:
         return None
-    means = {
-        name: [fmean(step.criteria[name] for step in some) for some in (steps[:WINDOW], steps[-WINDOW:])]
-        for name in machine.criteria
-    }
-    judged = {name for name, criterion in machine.criteria.items() if criterion.grader.kind in ("judge", "jev")}
+    early, late = (_means(step.criteria for step in some) for some in (steps[:WINDOW], steps[-WINDOW:]))
+    means = {name: (early[name], late[name]) for name in early if name in late}
+    judged = {name for name, criterion in machine.criteria.items() if criterion.grader.is_paid}
     risen = [name for name, (first, last) in means.items() if name in judged and last - first >= _CLEAR_MOVE]
     fallen = [name for name, (first, last) in means.items() if name not in judged and first - last >= _CLEAR_MOVE]
     if not (risen and fallen):

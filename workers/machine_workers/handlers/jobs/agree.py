@@ -25,7 +25,7 @@ def opinion(attempt: Attempt, spec: AgreeSpec) -> Opinions:
     scorecard = next(iter(detail.scorecards), None)
     if scorecard is None or spec.criterion not in scorecard.scores:
         raise TaskFailed(f"The run has no score on {spec.criterion}. Run `machine grade` first.")
-    paying = [name for name, one in spec.machine.criteria.items() if one.grader.kind in ("judge", "jev")]
+    paying = [name for name, one in spec.machine.criteria.items() if one.grader.is_paid and name in scorecard.scores]
     requests: list[ModelRequest] = []
     reference = _asked(attempt, spec, run, requests) if spec.grader else _marked(detail, spec.criterion)
     return Opinions(

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from sqlalchemy import Executable, bindparam, literal, select, union_all
 
 from machine_core.grading.scorecard import Scorecard
-from machine_core.jobs.report import RunStatus, RunSummary
+from machine_core.jobs.report import RunStatus, RunSummary, UnreadableReply
 from machine_core.jobs.symptoms import exceptions_in, symptoms_of
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
@@ -129,6 +129,8 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
             "score": scorecard.score,
             "passed": scorecard.passed,
             "scores": {name: score.value for name, score in scorecard.scores.items()},
+            "is_forfeit": scorecard.is_forfeit,
+            "unreadable": _unreadable(run, scorecard),
             "judge_usage": total_usage(request.usage for request in scorecard.requests),
             "judge_cost": scorecard.cost,
             "judge_unpriced": any(request.unpriced for request in scorecard.requests),
@@ -150,6 +152,13 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
         input=excerpt(run.input, _PREVIEW),
         output=excerpt(run.output, _PREVIEW),
     )
+
+
+def _unreadable(run: Run, scorecard: Scorecard) -> UnreadableReply | None:
+    if not scorecard.unreadable:
+        return None
+    ending = ("…" if len(run.output) > _PREVIEW else "") + excerpt(run.output[-_PREVIEW:], _PREVIEW)
+    return UnreadableReply(run=run.id, ending=ending, share=scorecard.unreadable_share)
 
 
 _RUN_FIELDS = (

@@ -139,5 +139,6 @@ def report_so_far(database: Database, job: JobInfo, spec: SuiteSpec | GradeSpec)
         unpriced=list({route.model: None for route in spec.routes(job.routing) if route.price is None}),
         trials=spec.fan_out.trials,
         planned=spec.fan_out.size,
+        criteria_cases=dict.fromkeys(spec.graded_by.criteria, 0),
     ).with_runs(outcomes)
     return report.model_copy(update={"errors": outcomes.errors, "error_causes": outcomes.commonest_causes})
