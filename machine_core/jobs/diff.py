@@ -1,13 +1,15 @@
 """Two suites that have already run, paired case by case."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Self
 
 from pydantic import Field
 
-from machine_core.jobs.report import Report
+from machine_core.jobs.report import CaseResult
 from machine_core.records.base import Record
+from machine_core.records.text import plural
 from machine_core.stats.paired import Paired
 from machine_core.stats.permutation import Pair
 
@@ -18,6 +20,11 @@ class CaseOutcome(Record):
     input: str = Field("", description="Its beginning.")
     scores: list[float] = Field(min_length=1, description="Of its graded trials.")
     passed: int
+    criteria: dict[str, list[float]] = Field(default_factory=dict, description="Those trials' scores on each.")
+
+    def on(self, criterion: str) -> "CaseOutcome":
+        scores = self.criteria[criterion]
+        return CaseOutcome(input=self.input, scores=scores, passed=scores.count(1))
 
 
 class SuiteOutcome(Record):
@@ -32,9 +39,12 @@ class SuiteOutcome(Record):
         return {id for id, case in self.cases.items() if case.passed < len(case.scores)}
 
     @classmethod
-    def of(cls, report: Report, name: str = "", setup: Mapping[str, str] | None = None) -> Self:
-        graded = (case for case in report.cases if case.scores)
-        cases = {case.id: CaseOutcome(input=case.input, scores=case.scores, passed=case.passed) for case in graded}
+    def of(cls, results: Iterable[CaseResult], name: str = "", setup: Mapping[str, str] | None = None) -> Self:
+        graded = (case for case in results if case.scores)
+        cases = {
+            case.id: CaseOutcome(input=case.input, scores=case.scores, passed=case.passed, criteria=case.criteria)
+            for case in graded
+        }
         return cls(name=name, setup=dict(setup or {}), cases=cases)
 
 
@@ -49,41 +59,87 @@ class Difference(Record):
     p_value: float = Field(description="Two-sided.")
     is_significant: bool = Field(description="At 5%.")
 
+    @classmethod
+    def of(cls, pairs: Sequence[Pair], comparisons: int) -> Self:
+        """The p-value has Bonferroni's correction for the number of `comparisons`."""
+        paired = Paired(pairs)
+        p_value = min(1.0, 2 * comparisons * paired.p_value)
+        return cls(
+            cases=len(pairs),
+            before=paired.live_mean,
+            after=paired.candidate_mean,
+            difference=paired.difference,
+            stderr=paired.stderr,
+            p_value=p_value,
+            is_significant=p_value <= ALPHA,
+        )
+
+    @property
+    def has_dropped(self) -> bool:
+        return self.is_significant and self.difference < 0
+
 
 class ChangedCase(Record):
     id: str
+    criterion: str | None = Field(None, description="The one that these outcomes are on. Null for the whole score.")
     before: CaseOutcome
     after: CaseOutcome
+
+    @property
+    def is_regression(self) -> bool:
+        return self.before.passed == len(self.before.scores) and not self.after.passed
+
+    @property
+    def is_fix(self) -> bool:
+        return self.after.passed == len(self.after.scores) and not self.before.passed
+
+    @property
+    def change(self) -> float:
+        return fmean(self.after.scores) - fmean(self.before.scores)
+
+    def by_criterion(self) -> list["ChangedCase"]:
+        return [
+            ChangedCase(id=self.id, criterion=name, before=self.before.on(name), after=self.after.on(name))
+            for name, scores in self.before.criteria.items()
+            if self.after.criteria.get(name, scores) != scores
+        ]
 
 
 class Diff(Record):
     before: str
     after: str
     score: Difference | None = Field(description="Null if no case was graded in both.")
-    regressions: list[ChangedCase] = Field(description="Passed every trial before, and none after.")
-    fixes: list[ChangedCase] = Field(description="Passed no trial before, and every one after.")
-    other_changes: list[ChangedCase] = Field(description="The rest whose mean moved, the largest fall first.")
+    criteria: dict[str, Difference] = Field(default_factory=dict, description="p is corrected for their number.")
+    regressions: list[ChangedCase] = Field(description="A case met a criterion in every trial before, and none after.")
+    fixes: list[ChangedCase] = Field(description="A case met a criterion in no trial before, and every one after.")
+    other_changes: list[ChangedCase] = Field(description="The other cases whose mean moved, the largest fall first.")
     only_before: int
     only_after: int
     setup: dict[str, tuple[str | None, str | None]] = Field(description="What else differs.")
 
+    @property
+    def drops(self) -> list[str]:
+        """Name each figure that fell by more than chance explains."""
+        figures = {"The score": self.score}
+        if len(self.criteria) > 1 or not (self.score and self.score.has_dropped):  # A lone criterion is the score.
+            figures |= {f"The criterion {name}": change for name, change in self.criteria.items()}
+        return [
+            f"{name} fell from {one.before:.3f} to {one.after:.3f}, by more than chance (p = {one.p_value:.2g})."
+            for name, one in figures.items()
+            if one and one.has_dropped
+        ]
+
+    def shortfalls(self, max_regressions: int) -> list[str]:
+        """Give the reasons, if any, for which a build should fail."""
+        count = len(self.regressions)
+        too_many = f"It has {plural(count, 'regression')} from the baseline, more than {max_regressions}."
+        return [*self.drops, *([too_many] if count > max_regressions else [])]
+
 
 def difference(before: SuiteOutcome, after: SuiteOutcome, comparisons: int = 1) -> Difference | None:
-    """With Bonferroni's correction for the number of `comparisons`."""
     shared = sorted(before.cases.keys() & after.cases.keys())
-    if not shared:
-        return None
-    paired = Paired([Pair(tuple(before.cases[id].scores), tuple(after.cases[id].scores)) for id in shared])
-    p_value = min(1.0, 2 * comparisons * paired.p_value)
-    return Difference(
-        cases=len(shared),
-        before=paired.live_mean,
-        after=paired.candidate_mean,
-        difference=paired.difference,
-        stderr=paired.stderr,
-        p_value=p_value,
-        is_significant=p_value <= ALPHA,
-    )
+    pairs = [Pair(tuple(before.cases[id].scores), tuple(after.cases[id].scores)) for id in shared]
+    return Difference.of(pairs, comparisons) if pairs else None
 
 
 def diff(before: SuiteOutcome, after: SuiteOutcome) -> Diff:
@@ -92,29 +148,33 @@ def diff(before: SuiteOutcome, after: SuiteOutcome) -> Diff:
     ]
     regressions, fixes, others = [], [], []
     for case in shared:
-        if _flipped(case.before, case.after):
-            regressions.append(case)
-        elif _flipped(case.after, case.before):
-            fixes.append(case)
-        elif abs(_change(case)) > 1e-9:
+        parts = case.by_criterion()
+        # A case also breaks when each trial fails another criterion, or one that the baseline did not have.
+        broken = [part for part in parts if part.is_regression] or [case] * case.is_regression
+        mended = [part for part in parts if part.is_fix] or [case] * case.is_fix
+        regressions += broken
+        fixes += mended
+        if not (broken or mended) and abs(case.change) > 1e-9:
             others.append(case)
     settings = {name: (before.setup.get(name), after.setup.get(name)) for name in before.setup | after.setup}
     return Diff(
         before=before.name,
         after=after.name,
         score=difference(before, after),
+        criteria=_criteria_differences(shared),
         regressions=regressions,
         fixes=fixes,
-        other_changes=sorted(others, key=_change),
+        other_changes=sorted(others, key=lambda case: case.change),
         only_before=len(before.cases) - len(shared),
         only_after=len(after.cases) - len(shared),
         setup={name: values for name, values in settings.items() if values[0] != values[1] and before.setup},
     )
 
 
-def _flipped(passing: CaseOutcome, failing: CaseOutcome) -> bool:
-    return passing.passed == len(passing.scores) and not failing.passed
-
-
-def _change(case: ChangedCase) -> float:
-    return fmean(case.after.scores) - fmean(case.before.scores)
+def _criteria_differences(cases: Sequence[ChangedCase]) -> dict[str, Difference]:
+    pairs = defaultdict[str, list[Pair]](list)
+    for case in cases:
+        for name, scores in case.before.criteria.items():
+            if name in case.after.criteria:
+                pairs[name].append(Pair(tuple(scores), tuple(case.after.criteria[name])))
+    return {name: Difference.of(pairs[name], comparisons=len(pairs)) for name in pairs}

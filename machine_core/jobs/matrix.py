@@ -82,7 +82,7 @@ class MatrixSpec(StagedSpec):
         means = {key: report.mean for key, report in reports.items() if report.mean is not None}
         costs = {key: cost for key in means if (cost := _cost_per_run(reports[key])) is not None}
         ranked = sorted(reports, key=lambda key: (-means.get(key, -1), costs.get(key, math.inf), key))
-        outcomes = {key: SuiteOutcome.of(report) for key, report in reports.items()}
+        outcomes = {key: SuiteOutcome.of(report.cases) for key, report in reports.items()}
         # The best is picked after the fact, so any pair of cells could have been the one compared.
         pairs = math.comb(len(self.cells), 2)
 

@@ -1,5 +1,6 @@
 import csv
 import json
+from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
@@ -61,3 +62,51 @@ def test_a_pruned_run_is_not_written_as_an_empty_prediction(project):
     assert "pruned" in project.json("results", job, "--out", project.root / "predictions.json", code=2)["error"]
     assert not (project.root / "predictions.json").exists()
     assert project.json("results", job, "--out", project.root / "runs.csv")["runs"] == 4
+
+
+TWO_CRITERIA = '{"polite": contains("please"), "right": contains("42")}'
+
+
+@pytest.mark.parametrize("suffix", [None, "csv", "jsonl", "parquet"])
+def test_a_criterion_that_breaks_fails_the_build_though_no_case_ever_passed(project, model, suffix):
+    project.machine(evaluator=TWO_CRITERIA, cases=3)
+    model.script = lambda request: "41, please"
+    baseline = project.json("suite", "m")["job"]
+    if suffix:
+        project.json("results", baseline, "--out", baseline := project.root / f"base.{suffix}")
+    assert project.json("suite", "m", "--baseline", baseline)["shortfalls"] == []
+    model.script = lambda request: "41"
+    regressions = project.json("suite", "m", "--baseline", baseline, code=1)["diff"]["regressions"]
+    assert [(one["id"], one["criterion"]) for one in regressions] == [(f"c{n}", "polite") for n in range(3)]
+
+
+def failing_two_trials_in_three(usual, otherwise):
+    asked = Counter()
+
+    def script(request):
+        asked[request.input] += 1
+        return usual if asked[request.input] == 1 else otherwise
+
+    return script
+
+
+def test_a_drop_beyond_chance_fails_the_build_though_no_case_broke(project, model):
+    project.machine(evaluator='{"right": contains("42")}', cases=6)
+    model.script = lambda request: "42"
+    baseline = project.json("suite", "m", "--trials", 3)["job"]
+    model.script = failing_two_trials_in_three("42", "41")
+    report = project.json("suite", "m", "--trials", 3, "--baseline", baseline, code=1)
+    (shortfall,) = report["shortfalls"]
+    assert report["diff"]["regressions"] == [] and shortfall.startswith("The score fell from 1.000 to 0.333")
+    assert project("diff", baseline, report["job"], "--max-regressions", 9).code == 1
+    assert project("diff", report["job"], baseline, "--max-regressions", 0).code == 0
+
+
+def test_a_drop_in_one_criterion_is_not_hidden_by_a_gain_in_another(project, model):
+    project.machine(evaluator=TWO_CRITERIA, cases=6)
+    model.script = lambda request: "42"
+    baseline = project.json("suite", "m", "--trials", 3)["job"]
+    model.script = failing_two_trials_in_three("42, please", "41, please")
+    report = project.json("suite", "m", "--trials", 3, "--baseline", baseline, code=1)
+    (shortfall,) = report["shortfalls"]
+    assert report["diff"]["score"]["difference"] > 0 and shortfall.startswith("The criterion right fell")

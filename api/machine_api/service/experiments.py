@@ -51,7 +51,7 @@ class Experiments(Resource):
         plain = {
             name: str(value) for name, value in setup.items() if isinstance(value, str | int | float) and value != ""
         }
-        return SuiteOutcome.of(report, info.id, plain)
+        return SuiteOutcome.of(report.cases, info.id, plain)
 
     @endpoint("GET", "/jobs/{job}/slices", "viewer")
     def slices(self, job: str, by: str) -> Slices:

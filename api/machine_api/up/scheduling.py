@@ -70,9 +70,9 @@ def _compared(service: Service, schedule: Schedule, latest: Job) -> dict[str, ob
     score, broken = diff.score, len(diff.regressions)
     change = formats.with_error(score.difference, score.stderr, signed=True)
     moved = f"from {score.before:.3f} to {score.after:.3f} ({change})"
-    news = f"The score went {moved}, and {plural(broken, 'case')} that passed every trial now passed none."
+    news = " ".join([f"The score went {moved}, with {plural(broken, 'regression')}.", *diff.drops])
     # With one trial, a case that merely wavers would count as broken.
-    has_dropped = score.difference < 0 and (score.is_significant or (broken and schedule.suite.trials > 1))
+    has_dropped = diff.drops or (score.difference < 0 and broken and schedule.suite.trials > 1)
     return {
         "baseline": latest.job,
         "news": f"{news} See: machine diff {schedule.baseline} {latest.job}",

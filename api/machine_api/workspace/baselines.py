@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,8 @@ from machine_api.service import Service
 from machine_core.cases.decoding import read_bytes, read_text
 from machine_core.cases.errors import reported
 from machine_core.cases.typed_formats import parquet_cases
-from machine_core.jobs.diff import CaseOutcome, SuiteOutcome
+from machine_core.jobs.diff import SuiteOutcome
+from machine_core.jobs.report import CaseResult
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.limits import MAX_CASE_SET_BYTES
 from machine_core.records.spreadsheets import as_given
@@ -34,21 +34,24 @@ def outcome_of(service: Service, job_or_file: str) -> SuiteOutcome:
 
 
 def _read(path: Path) -> SuiteOutcome:
-    trials, jobs, inputs = defaultdict[str, list[tuple[float, bool]]](list), set(), {}
+    cases: dict[str, CaseResult] = {}
+    jobs = set()
     setup: Any = {}
     for row in _rows(path):
         jobs.add(row.get("job"))
         setup = row.get("setup") or {}
         if row["score"] not in (None, ""):
-            trials[row["case"]].append((float(row["score"]), str(row["passed"]).lower() == "true"))
-            inputs[row["case"]] = excerpt(row["input"])
+            case = cases.setdefault(row["case"], CaseResult(row["case"], excerpt(row["input"])))
+            case.add_trial(float(row["score"]), str(row["passed"]).lower() == "true", _criteria_scores(row))
     if len(jobs) > 1:
         raise MachineError(f"{path} holds several suites. Write one of them: machine results JOB --out FILE")
-    cases = {
-        id: CaseOutcome(input=inputs[id], scores=[score for score, _ in runs], passed=sum(passed for _, passed in runs))
-        for id, runs in trials.items()
-    }
-    return SuiteOutcome(name=str(path), setup=json.loads(setup) if isinstance(setup, str) else setup, cases=cases)
+    return SuiteOutcome.of(cases.values(), str(path), json.loads(setup) if isinstance(setup, str) else setup)
+
+
+def _criteria_scores(row: dict[str, Any]) -> dict[str, float]:
+    """A table has a column for each criterion, which is empty where that criterion does not apply."""
+    columns = {name.removeprefix("scores."): value for name, value in row.items() if name.startswith("scores.")}
+    return {name: float(value) for name, value in (row.get("scores") or columns).items() if value not in (None, "")}
 
 
 def _rows(path: Path) -> Iterable[dict[str, Any]]:

@@ -54,8 +54,13 @@ def _extract(folder: Path, commit: str, paths: list[str], target: Path) -> None:
             continue
         if header[1:2] != [b"blob"]:
             raise MachineError(f"At {commit[:12]}, machines/{path} is not a file that the repository holds.")
+        if (content := objects.read(int(header[2]))).startswith(b"version https://git-lfs"):
+            raise MachineError(
+                f"At {commit[:12]}, machines/{path} is kept in Git LFS, so the repository holds only its pointer. "
+                "Run a suite in a checkout of each revision, and compare them with `machine diff`."
+            )
         (target / path).parent.mkdir(parents=True, exist_ok=True)
-        (target / path).write_bytes(objects.read(int(header[2])))
+        (target / path).write_bytes(content)
         objects.readline()
 
 

@@ -39,6 +39,20 @@ def test_the_working_tree_against_a_revision(project, git, tmp_path):
     assert project.json("compare", "m", "--ref", "HEAD~1")["difference"] == 0
 
 
+def test_a_worse_criterion_fails_though_another_makes_up_for_it(project, git):
+    project.edit("machines/m/machine.py", '{"same":', '{"no": contains("No"), "same":')
+    project.write("machines/m/instructions.md", "Repeat it exactly.")
+    result = project.json("compare", "m", code=1)
+    assert (result["difference"], result["criteria"]["no"]["worse"]) == (0, True)
+
+
+def test_a_file_in_git_lfs_is_not_measured_as_its_pointer(project, git, model):
+    project.write("machines/m/facts.txt", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
+    git("add", ".")
+    git("commit", "-m", "Facts")
+    assert "kept in Git LFS" in project.json("compare", "m", code=2)["error"] and not model.requests
+
+
 def test_the_current_rubric_grades_both_sides(project, git):
     project.edit("machines/m/machine.py", "run.output == run.input", "True")
     result = project.json("compare", "m")

@@ -9,6 +9,7 @@ from machine_api.cli.commands.jobs import JobId
 from machine_api.cli.following import run_job
 from machine_api.cli.shell import Detach, Exit, Shell, Trials
 from machine_api.cli.suite_flags import By, DryRun, Grader, ManyModelFlags, OptionalName, SomeCaseFlags
+from machine_api.cli.terminal import styled
 from machine_api.cli.views import experiments as views
 from machine_api.cli.views.forecasts import show_forecast
 from machine_api.cli.views.outcome import present
@@ -35,8 +36,8 @@ def matrix(
     """Repeat --model and --instructions. Every pair runs on the same cases, under one budget and one judge."""
     client, models = shell.client, flags.model or []
     loaded = experiments.machine_for(client, name, grader, cases.file, models[0] if models else None)
-    chosen = client.case_set(loaded.machine.name, cases.choice)
-    spec = experiments.matrix_spec(client, loaded, chosen, trials, models, instructions or [])
+    suite = client.suite_of(loaded, cases.choice, trials)
+    spec = experiments.matrix_spec(client, loaded, suite, models, instructions or [])
     options = flags.with_model(models[0] if models else None)  # which is then the default judge of every cell
     if dry_run:
         show_forecast(shell, client.request(spec, options))
@@ -48,15 +49,18 @@ def diff(
     shell: Shell,
     before: Side,
     after: Side,
-    max_regressions: Annotated[int | None, Option(min=0, help="Exit 1 above so many regressions.")] = None,
+    max_regressions: Annotated[int | None, Option(min=0, help="Exit 1 above so many, or on a clear drop.")] = None,
 ) -> Exit:
     """It calls no model."""
     result = paired(outcome_of(shell.service, before), outcome_of(shell.service, after))
     if result.score is None:
         raise MachineError(f"No case was graded in both {before} and {after}. Cases are paired by their ids.")
     views.diff(shell.terminal, result)
+    shortfalls = [] if max_regressions is None else result.shortfalls(max_regressions)
+    for shortfall in shortfalls:
+        shell.terminal.line(styled(shortfall, "red"))
     shell.terminal.document(result)
-    return Exit.REFUSED if max_regressions is not None and len(result.regressions) > max_regressions else Exit.FINISHED
+    return Exit.REFUSED if shortfalls else Exit.FINISHED
 
 
 def results(

@@ -25,7 +25,6 @@ from machine_core.jobs.report import Report
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
 from machine_core.records.errors import MachineError
 from machine_core.records.notices import Caution
-from machine_core.records.text import plural
 from machine_core.stats.agreement import passes
 
 
@@ -35,8 +34,8 @@ class CiFlags(OptionGroup):
     min_mean: Annotated[float | None, Option(min=0, max=1, help="Exit 1 below this mean score.")] = None
     junit: Annotated[Path | None, Option(help="Write a JUnit XML report.")] = None
     out: Annotated[Path | None, Option(help="Write every run to a .csv, .jsonl or .parquet file.")] = None
-    baseline: Annotated[str | None, Option(metavar="JOB|FILE", help="An earlier suite, or its --out file.")] = None
-    max_regressions: Annotated[int | None, Option(min=0, help="Exit 1 if more cases broke. By default, 0.")] = None
+    baseline: Annotated[str | None, Option(metavar="JOB|FILE", help="Exit 1 if worse than this suite or file.")] = None
+    max_regressions: Annotated[int | None, Option(min=0, help="Exit 1 above so many. By default, 0.")] = None
     by: By = None
 
     @property
@@ -58,8 +57,7 @@ class CiFlags(OptionGroup):
         if baseline:
             document["diff"] = changes = diff(baseline, shell.service.experiments.outcome(job.job))
             experiment_views.diff(shell.terminal, changes)
-            if (broken := len(changes.regressions)) > (most := self.max_regressions or 0):
-                shortfalls.append(f"{plural(broken, 'case')} that passed in the baseline failed, more than {most}.")
+            shortfalls += changes.shortfalls(self.max_regressions or 0)
         for shortfall in shortfalls:
             shell.terminal.line(styled(shortfall, "red"))
         return replace(
@@ -110,7 +108,7 @@ def suite(
             column_of(chosen, column)
         if baseline and not any(case.id in baseline.cases for case in chosen):
             raise MachineError(f"The baseline {ci.baseline} graded none of these cases, which are paired by their ids.")
-        suites.append(client.suite_of(loaded, client.upload_cases(chosen, held_out=cases.choice.is_held_out), trials))
+        suites.append(client.suite_of(loaded, cases.choice, trials, chosen))
         del chosen  # they may be hundreds of megabytes, and the job reads its own
     spec: SuiteSpec | FamilySpec = FamilySpec(suites=suites) if tree else suites[0]
     if dry_run:

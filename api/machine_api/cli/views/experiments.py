@@ -59,10 +59,17 @@ def diff(terminal: Terminal, result: Diff) -> None:
     changed = [(kind, case) for kind, cases in kinds.items() for case in cases]
     if changed:
         rows = (
-            [kind, excerpt(case.id, 24), excerpt(case.after.input, 44), _passed(case.before), _passed(case.after)]
+            [
+                kind,
+                excerpt(case.id, 24),
+                excerpt(case.after.input, 44),
+                case.criterion or "",
+                _passed(case.before),
+                _passed(case.after),
+            ]
             for kind, case in changed[:MOST_ROWS]
         )
-        terminal.table(["change", "case", "~input", ">before", ">after"], rows)
+        terminal.table(["change", "case", "~input", "criterion", ">before", ">after"], rows)
         terminal.line(
             styled(f"And {len(changed) - MOST_ROWS:,} more. --json has all.\n" * (len(changed) > MOST_ROWS), "dim")
         )
@@ -70,7 +77,8 @@ def diff(terminal: Terminal, result: Diff) -> None:
     terminal.facts(
         [
             ("score", _finding(result.score) if result.score else None),
-            ("cases", f"{plural(len(result.regressions), 'regression')}, {len(result.fixes):,} fixed"),
+            *((f"  {name}", _finding(change)) for name, change in result.criteria.items() if len(result.criteria) > 1),
+            ("changes", f"{plural(len(result.regressions), 'regression')}, {len(result.fixes):,} fixed"),
             ("unpaired", styled(unpaired, "yellow") if result.only_before or result.only_after else None),
             *(("differs", f"{name}: {old or '–'} → {new or '–'}") for name, (old, new) in result.setup.items()),
         ]
