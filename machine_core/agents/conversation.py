@@ -51,7 +51,9 @@ class Side:
             on_message=self.context.record,
             deadline=self.context.deadline - (self.run.seconds - turn.seconds),
         )
-        return self.agent(context)
+        stop = self.agent(context)
+        whole[0] = turn.trajectory[0]  # The instructions are blanked if they were never sent.
+        return stop
 
 
 def converse(main: Side, other: Side) -> StopReason:

@@ -9,7 +9,9 @@ from machine_core.models.registry import ENDPOINT
 from machine_core.models.routing import Route
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import StopReason
+from machine_core.records.messages import SystemMessage
 from machine_core.records.registry import Registry
+from machine_core.records.run import Run
 from machine_core.traces import telemetry
 
 AGENTS = Registry[Agent](
@@ -35,9 +37,19 @@ def agent_for(route: Route) -> RunAgent:
         if isinstance(agent := machine.agent, AgentEndpoint) and not agent.uses_gateway and route.provider != ENDPOINT:
             raise MachineError(f"{machine.name} is an endpoint, which only a job can pay for. Use `run` or `suite`.")
         own = machine.agent.kind if machine.agent else "own_loop" if machine.loop else "builtin"
-        return AGENTS[route.program or own].run(context)
+        stop = AGENTS[route.program or own].run(context)
+        if machine.agent and not _has_sent_instructions(machine, context.run):
+            context.run.trajectory[0] = SystemMessage()  # The record must not show what no model was told.
+        return stop
 
     return traced(route, run)
+
+
+def _has_sent_instructions(machine: Machine, run: Run) -> bool:
+    if isinstance(agent := machine.agent, AgentEndpoint) and not agent.uses_gateway:
+        return agent.is_given_instructions
+    sent = (message for reply in run.replies if reply.sent for message in reply.sent.added)
+    return any(machine.instructions in message.text for message in sent if not isinstance(message, int))
 
 
 def traced(route: Route, agent: RunAgent) -> RunAgent:

@@ -53,10 +53,6 @@ class AgentFunction:
         named = getattr(self.target, "func", self.target)
         return f"{named.__module__}:{getattr(named, '__qualname__', type(named).__name__)}"
 
-    @property
-    def may_read_instructions(self) -> bool:
-        return isinstance(self.target, str) or takes_task(self.target)
-
 
 @dataclass(frozen=True)
 class AgentCommand:
@@ -71,7 +67,7 @@ class AgentCommand:
         return self.arguments[0]
 
     @property
-    def may_read_instructions(self) -> bool:
+    def is_given_instructions(self) -> bool:
         texts = [*self.arguments, *self.env.values(), *(text for text in self.home.values() if isinstance(text, str))]
         return "instructions" in placeholders_in(texts)
 
@@ -91,7 +87,7 @@ class AgentEndpoint:
         return self.route.model
 
     @property
-    def may_read_instructions(self) -> bool:
+    def is_given_instructions(self) -> bool:
         return "instructions" in placeholders_in(self.body)
 
     @property

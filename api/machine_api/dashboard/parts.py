@@ -116,7 +116,7 @@ def _message(message: Message) -> Iterator[Part]:
     elif isinstance(message, ToolResult):
         span = message.started, message.ended
         yield Part("tool", f"{message.name} gave", message.text, span, message.is_error, _images(message))
-    else:
+    elif message.parts or message.role != "system":
         label = "Instructions" if message.role == "system" else "Input"
         yield Part(message.role, label, message.text, images=_images(message))
 

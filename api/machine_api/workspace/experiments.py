@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from machine_api.client import Client
+from machine_api.workspace.trying import require_instructions_reach_agent
 from machine_core.cases.decoding import read_text
 from machine_core.definition.capture import MACHINE_FILE
 from machine_core.definition.loading import Loaded, load_snapshot
@@ -14,8 +15,8 @@ from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import Snapshot
 from machine_core.improve.gate.revise import revised
 from machine_core.jobs.matrix import MatrixCell, MatrixSpec
+from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import ModelOptions
-from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
 
 GraderName = Literal["choice", "number", "math", "exact", "contains", "valid_json", "judge"]
@@ -69,11 +70,12 @@ def adhoc(grader: GraderName, model: str | None, instructions: str | None = None
 
 
 def matrix_spec(
-    client: Client, loaded: Loaded, cases: CaseSet, trials: int | None, models: Sequence[str], files: Sequence[Path]
+    client: Client, loaded: Loaded, base: SuiteSpec, models: Sequence[str], files: Sequence[Path]
 ) -> MatrixSpec:
     if max(len(models), 1) * max(len(files), 1) < 2:
         raise MachineError("A matrix needs two cells or more. Repeat --model or --instructions.")
-    base = client.suite_of(loaded, cases, trials)
+    if files:
+        require_instructions_reach_agent(loaded.machine)
     has_twins = len({file.name for file in files}) < len(files)
     variants: list[tuple[str | None, Manifest]] = [
         (str(file) if has_twins else file.name, client.upload(_instructed(loaded, file))) for file in files

@@ -7,6 +7,7 @@ from machine_core.agents.context import Agent, RunContext
 from machine_core.agents.function.pool import ProcessPool, cannot_start
 from machine_core.agents.gateway.serving import AgentEnding, serve
 from machine_core.agents.gateway.task import task_of
+from machine_core.definition.machine import Machine
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault, StopReason
 from machine_core.records.paths import tree_problem
@@ -34,6 +35,14 @@ class FunctionAgent(Agent):
                 pool.give_back(process)
             else:
                 process.close()
+
+    def takes_task(self, machine: Machine) -> bool:
+        """Ask one of the function's own processes, since no other may import it."""
+        process = self._pool.take(machine, lambda: None)
+        try:
+            return process.ask(describe=True).result().get("takes_task") is True
+        finally:
+            process.close()
 
     def close(self) -> None:
         self._pool.close_idle(0)

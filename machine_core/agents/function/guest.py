@@ -51,7 +51,10 @@ def main() -> None:
         return
     reply()
     while True:
-        task, threads = AgentTask(**requests.get()), set(threading.enumerate())
+        if "describe" in (request := requests.get()):
+            reply(takes_task=wants_task)
+            continue
+        task, threads = AgentTask(**request), set(threading.enumerate())
         try:
             given = task if wants_task else text_of(task)
         except MachineError as error:

@@ -10,6 +10,7 @@ from machine_api.cli.shell import CaseFlags, Detach, Exit, MinZ, ModelFlags, She
 from machine_api.cli.views.outcome import present
 from machine_api.improve import gate
 from machine_api.workspace.git_history import load_at
+from machine_api.workspace.trying import require_real_difference
 from machine_core.improve.gate.compare import CompareSpec
 from machine_core.records.notices import Caution
 from machine_core.stats.power import power_notice
@@ -28,10 +29,13 @@ def compare(
     verbose: Verbose = False,
     detach: Detach = False,
 ) -> Exit:
-    """Both sides are run afresh, and graded by the working tree's rubric. Exits 1 if the working tree is worse."""
+    """Both sides are run afresh, and graded by the working tree's rubric. Exits 1 if the working tree is worse, in
+    its score or in any criterion."""
     suite = shell.client.suite_spec(name, cases.choice, trials)
     tree = suite.machine
-    earlier = shell.client.upload(load_at(shell.workspace, tree.name, ref))
+    revision = load_at(shell.workspace, tree.name, ref)
+    require_real_difference(shell.workspace.load(name), revision.snapshot)
+    earlier = shell.client.upload(revision)
     notices = [power_notice(suite.cases.size, suite.trials, min_z=min_z)]
     if earlier.snapshot == tree.snapshot:
         notices.append(Caution(f"{tree.name} is the same at {ref} as in the working tree. Any difference is chance."))

@@ -103,6 +103,8 @@ def _trajectory(terminal: Terminal, run: Run) -> None:
     if run.expected is not None:
         terminal.heading("expected")
         terminal.line(str(run.expected))
+    for earlier_answer in reversed(run.earlier_expected):
+        terminal.line(styled(f"(before a correction) {earlier_answer}", "dim"))
     if run.file_changes:
         terminal.heading("files")
         for path, text in run.file_changes.items():
@@ -132,7 +134,7 @@ def _message(terminal: Terminal, message: Message) -> None:
         terminal.line(styled(message.text, "red" if message.is_error else ""))
         if message.traceback:
             terminal.line(styled(message.traceback, "dim"))
-    else:
+    elif message.parts or message.role != "system":
         terminal.heading(message.role)
         terminal.line(message.text)
 
