@@ -9,6 +9,7 @@ from machine_core.jobs.report import Report
 from machine_core.jobs.spec import FanOut, JobSpec
 from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
 from machine_core.models.routing import Route, Routing
+from machine_core.records.case_set import CaseSet, CorrectedSets
 from machine_core.records.limits import MAX_TRIALS_PER_JOB
 from machine_core.records.money import Nanos
 
@@ -20,10 +21,19 @@ class GradeSpec(JobSpec):
     machine: Manifest
     runs: list[Annotated[str, Field(max_length=64)]] = Field(min_length=1, max_length=MAX_TRIALS_PER_JOB)
     reuse: bool = Field(False, description="Keep the verdicts of judges that have not changed.")
+    corrected: CorrectedSets = Field(default_factory=dict, description="What to grade against in place of their cases.")
+
+    @property
+    def graded_by(self) -> Manifest:
+        return self.machine
 
     @property
     def manifests(self) -> list[Manifest]:
         return [self.machine]
+
+    @property
+    def case_sets(self) -> list[CaseSet]:
+        return list(self.corrected.values())
 
     @property
     def fan_out(self) -> FanOut:

@@ -12,7 +12,7 @@ from machine_core.jobs.spec import Failure, FanOut, JobSpec, Queue, StagedSpec, 
 from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case_set import CaseLocation, CaseSet, CorrectedSets
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
 from machine_core.records.money import MAX_AMOUNT, Nanos
@@ -32,6 +32,8 @@ class SuiteSpec(JobSpec):
     rubric: Manifest | None = Field(None, description="Grade by another snapshot's rubric than the machine's own.")
     model: Name | None = Field(None, description="For the agent alone, over the job's options, as in a matrix.")
     packages: dict[Name, Name] = Field(default_factory=dict, description="The versions of those that it imports.")
+    location: CaseLocation = CaseLocation()
+    corrected: CorrectedSets = Field(default_factory=dict, description="What to grade against in place of `cases`.")
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
@@ -52,7 +54,7 @@ class SuiteSpec(JobSpec):
 
     @property
     def case_sets(self) -> list[CaseSet]:
-        return [self.cases]
+        return [self.cases, *self.corrected.values()]
 
     def agent_route(self, routing: Routing) -> Route:
         if self.machine.agent and (endpoint := self.machine.agent.route):

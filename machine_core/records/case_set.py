@@ -1,5 +1,7 @@
 """Cases travel apart from jobs, once, and are then named by their hash."""
 
+from typing import Any
+
 from pydantic import Field
 
 from machine_core.records.base import Record
@@ -12,3 +14,15 @@ class CaseSet(Record):
     size: int = Field(ge=1, le=MAX_CASES)
     held_out: bool = False
     early_stop: bool = Field(False, description="A comparison on these may stop before it has run them all.")
+
+
+class CaseLocation(Record):
+    """Where a suite's cases were read, so that grading its runs again can read them as they are by then."""
+
+    file: str | None = Field(None, description="Relative to the workspace, if inside it. Null for the machine's.")
+    reading: dict[str, Any] = Field(default_factory=dict, description="The options that it was read with.")
+    is_in_memory: bool = Field(False, description="A program gave the cases, so they cannot be read again.")
+
+
+# By the hash of a stored set: the same cases in the same places, as their author has since corrected them.
+CorrectedSets = dict[Digest, CaseSet]

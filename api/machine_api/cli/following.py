@@ -13,6 +13,7 @@ from machine_api.cli.shell import Shell
 from machine_api.cli.signals import ends_if_unresponsive
 from machine_api.client import JobOptions
 from machine_api.service.records import Job
+from machine_api.workspace import regrading
 from machine_core.kinds import AnySpec
 from machine_core.records.errors import MachineError
 from machine_core.records.text import plural
@@ -25,7 +26,8 @@ def run_job(shell: Shell, spec: AnySpec, options: JobOptions, *, detach: bool = 
 
 
 def resume_job(shell: Shell, job: str, options: JobOptions, *, regrade: bool = False, detach: bool = False) -> Job:
-    return _start(shell, lambda: shell.client.resume(job, options, regrade=regrade), detach)
+    corrected = regrading.corrected_sets(shell.client, job) if regrade else None
+    return _start(shell, lambda: shell.client.resume(job, options, regrade=corrected), detach)
 
 
 def _start(shell: Shell, start: Callable[[], Job], detach: bool) -> Job:

@@ -8,6 +8,7 @@ from machine_api.improve.specialize import write_child
 from machine_api.sdk.options import Options, job_options
 from machine_api.sdk.work import Work
 from machine_api.service.records import Candidate, Event, Job, RunDetail, Version
+from machine_api.workspace.regrading import corrected_sets
 from machine_api.workspace.suite_files import as_columns, details, rows_of, suites_of
 from machine_api.workspace.versions import Versioning
 from machine_core.improve.specialize.job import Specialized
@@ -119,7 +120,8 @@ class JobHandle(Generic[Result]):
         `regrade` grades all of a suite's runs again, by the rubric in the working tree.
         """
         with checked():
-            self._work.client.resume(self.id, job_options(options), regrade=regrade)
+            corrected = corrected_sets(self._work.client, self.id) if regrade else None
+            self._work.client.resume(self.id, job_options(options), regrade=corrected)
         self._work.jobs.add(self.id)
         return self
 

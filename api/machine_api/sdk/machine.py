@@ -23,6 +23,7 @@ from machine_api.service.deadline import Deadline
 from machine_api.service.records import Feedback, Mark, Version, every
 from machine_api.sessions.session import Session, checked_input
 from machine_api.workspace.case_files import own_cases
+from machine_api.workspace.regrading import grading_of
 from machine_api.workspace.versions import Versioning
 from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
@@ -33,7 +34,6 @@ from machine_core.improve.optimize.job import Optimized, Strategy
 from machine_core.improve.specialize.job import HOLDOUT_CASES, TRAIN_CASES, Specialized
 from machine_core.improve.train.job import TrainReport
 from machine_core.improve.train.rl.data import Loss
-from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report, RunSummary
 from machine_core.kinds import AnySpec
 from machine_core.records.case import Case
@@ -148,7 +148,7 @@ class MachineHandle:
         stored = client.service.runs.get(_id_of(run)).summary
         if stored.machine != self.name:
             raise MachineError(f"Run {stored.id} is of {stored.machine}, not of {self.name}.")
-        spec = GradeSpec(machine=client.upload(self._load()), runs=[stored.id])
+        spec = grading_of(client, client.upload(self._load()), stored)
         report: Report = self._submit(spec, options).wait()
         if not report.cases:
             raise MachineError(f"Run {stored.id} was not graded. {' '.join(report.error_causes)}")
@@ -167,7 +167,7 @@ class MachineHandle:
         client, (choice, rest) = self._work.client, split(cases, holdout, limit, options)
         _require_positive(trials=trials, limit=limit)
         with checked():
-            spec = client.suite_of(self._load(), client.case_set(self.name, choice), trials)
+            spec = client.suite_of(self._load(), choice, trials)
         return self._submit(spec, rest)
 
     def propose(

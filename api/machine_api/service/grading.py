@@ -1,4 +1,4 @@
-"""Which stored runs a grading job should take."""
+"""Which stored runs a grading job should take, and which cases it should grade them against."""
 
 from functools import partial
 from typing import Annotated
@@ -6,22 +6,77 @@ from typing import Annotated
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
-from machine_core.grading.expected import require_gradable
-from machine_core.jobs.spec import JobSpec
-from machine_core.jobs.suite import FamilySpec, SuiteSpec
+from machine_core.definition.config import ProjectName
+from machine_core.definition.snapshot import MachineName
+from machine_core.grading.regrading import as_of_today
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.records.base import Record
+from machine_core.records.case_set import CaseLocation, CorrectedSets
 from machine_core.records.ids import Digest
 from machine_core.records.limits import MAX_TRIALS_PER_JOB
-from machine_workers.store.database.connection import Database
 from machine_workers.store.runs import run_choices
 from machine_workers.store.runs.run_choices import ChosenRuns
+from machine_workers.store.scheduling import results
 from machine_workers.store.versions import snapshots
-
-_GRADE_THEIR_CASES = ("suite", "matrix", "compare", "propose", "optimize", "evolve", "train")
 
 RunCount = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_JOB)]
 
 
+class UsedCases(Record):
+    """A set of cases that some stored runs answered."""
+
+    hash: Digest
+    held_out: bool
+    location: CaseLocation
+    member: str = Field(description="Who ran them.")
+
+
+class TodaysCases(Record):
+    project: ProjectName
+    machine: MachineName
+    job: str | None = None
+    sets: dict[Digest, Digest | None] = Field(description="For each used set, today's cases, if there are any.")
+
+
+class Corrections(Record):
+    sets: CorrectedSets
+    changed: list[str] = Field(description="The runs whose case has been corrected.")
+    unmatched: list[str] = Field(description="The runs whose input none of today's cases has.")
+
+
 class Regrading(Resource):
+    @endpoint("GET", "/grading/case-sets", "viewer")
+    def case_sets(self, project: str, machine: str, job: str | None = None) -> list[UsedCases]:
+        """The sets of cases that a machine's finished runs answered, or one job's, and where each was read."""
+        with self.backend.database.read() as tx:
+            used = dict(run_choices.suites_with_runs(tx, project, machine, job))
+            suites = {suite: results.job_info(tx, suite) for suite in {*used.values(), *filter(None, [job])}}
+        pairs = [(hash, suites[suite]) for hash, suite in used.items()]
+        if job and isinstance(spec := suites[job].spec, SuiteSpec) and spec.cases.hash not in used:
+            pairs.append((spec.cases.hash, suites[job]))  # Its tasks keep these, even once its runs are corrected.
+        return [
+            UsedCases(hash=hash, held_out=ran.cases.held_out, location=ran.location, member=info.member)
+            for hash, info in pairs
+            if isinstance(ran := info.spec, SuiteSpec) and ran.kind != "run"
+        ]
+
+    @endpoint("POST", "/grading/corrections", "member")
+    def corrections(self, request: TodaysCases) -> Corrections:
+        """Store each set again with today's case wherever the input is the same. Upload today's cases first."""
+        database, sets, changed, unmatched = self.backend.database, {}, [], []
+        for hash, today in request.sets.items():
+            with database.read() as tx:
+                stored = snapshots.get_cases(tx, hash)
+                found = list(as_of_today(stored, snapshots.each_case(tx, today) if today else ()))
+                places = {place for place, case in enumerate(found) if case not in (None, stored[place])}
+                runs_at = partial(run_choices.at_positions, tx, request.project, request.machine, request.job, hash)
+                changed += runs_at(places)
+                unmatched += runs_at({place for place, case in enumerate(found) if case is None})
+            if places:
+                with database.write(locked=False) as tx:
+                    sets[hash] = snapshots.put_cases(tx, [new or old for new, old in zip(found, stored, strict=True)])
+        return Corrections(sets=sets, changed=changed, unmatched=unmatched)
+
     @endpoint("GET", "/grading/due", "viewer")
     def due(
         self,
@@ -52,15 +107,3 @@ class Regrading(Resource):
         """
         with self.backend.database.read() as tx:
             return run_choices.to_agree_on(tx, project, machine, snapshot, limit, marked=marked, criterion=criterion)
-
-
-def require_gradable_cases(database: Database, spec: JobSpec) -> None:
-    """Before anything is spent, every expected answer must be one that the job's graders can read."""
-    if isinstance(spec, FamilySpec):
-        for suite in spec.suites:
-            require_gradable_cases(database, suite)
-    elif spec.kind in _GRADE_THEIR_CASES and getattr(spec, "grade", True):
-        rubric = spec.graded_by if isinstance(spec, SuiteSpec) else spec.manifests[0]
-        with database.read() as tx:
-            for cases in {one.hash for one in spec.case_sets}:
-                require_gradable(rubric, partial(snapshots.each_case, tx, cases))

@@ -1,6 +1,7 @@
 """grade and agree."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -9,6 +10,7 @@ from machine_api.cli.following import run_job
 from machine_api.cli.shell import Detach, Exit, ModelFlags, Shell, Verbose
 from machine_api.cli.suite_flags import Grader
 from machine_api.cli.views.outcome import present
+from machine_api.workspace import regrading
 from machine_api.workspace.experiments import ADHOC, adhoc
 from machine_core.jobs.agree import AgreeSpec, Reference
 from machine_core.jobs.grade import GradeSpec
@@ -27,6 +29,7 @@ def grade(
     name: Annotated[str | None, Argument(help="The machine. By default, the job's.")] = None,
     job: Annotated[str | None, Option(help="Only this suite's runs, with its options.")] = None,
     grader: Grader = None,
+    cases: Annotated[Path | None, Option(help="Today's cases. By default, the file that each suite read.")] = None,
     every: Annotated[bool, Option("--all", help="Also what is up to date, and ask every judge again.")] = False,
     limit: Newest = MAX_TRIALS_PER_JOB,
     detach: Detach = False,
@@ -45,11 +48,13 @@ def grade(
     due = shell.service.grading.due(shell.workspace.project, machine.name, machine.snapshot, every, limit, job)
     if due.left_out:
         shell.terminal.note(f"{plural(due.left_out, 'pruned run')} cannot be graded again.", "yellow")
-    if not due.runs:
+    corrected = regrading.corrections(shell.client, machine.name, job, cases)
+    if not (runs := list(dict.fromkeys([*due.runs, *corrected.changed]))[:limit]):
         shell.terminal.line(f"No stored run of {machine.name} needs grading.")
         shell.terminal.document({"job": None, "status": "done", "planned": 0, "graded": 0, "errors": 0})
         return Exit.FINISHED
-    spec = GradeSpec(machine=machine, runs=due.runs, reuse=not every)
+    regrading.announce(shell.client, corrected, runs)
+    spec = GradeSpec(machine=machine, runs=runs, reuse=not every, corrected=corrected.sets)
     return present(shell, run_job(shell, spec, options, detach=detach))
 
 
@@ -74,7 +79,7 @@ def agree(
         shell.terminal.note(f"{left_out} To take them in: machine grade {machine.name}", "yellow")
     if not done.runs:
         remedy = _HOW_TO_MARK if marked else f"Make some: machine suite {machine.name}"
-        which = "graded by the present rubric" + " and marked good or bad" * marked
+        which = f"graded on {criterion} by the present rubric" + " and marked good or bad" * marked
         raise MachineError(f"{machine.name} has no runs {which}, echo's aside. {remedy}")
     spec = AgreeSpec(machine=machine, criterion=criterion, reference=reference, runs=done.runs)
     return present(shell, run_job(shell, spec, flags.options, detach=detach), verbose=verbose)

@@ -14,7 +14,7 @@ from machine_api.cli.views import runs as view
 from machine_api.cli.views.outcome import present
 from machine_api.cli.views.shown import Shown
 from machine_api.service.records import Job, Mark, every
-from machine_core.jobs.grade import GradeSpec
+from machine_api.workspace.regrading import grading_of
 from machine_core.jobs.report import Report, RunStatus
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.registry import is_placeholder
@@ -49,8 +49,8 @@ def run(
     text = sys.stdin.buffer.read().decode(errors="replace") if text == "-" else well_formed(text)
     if not text.strip():
         raise MachineError("The input is empty.")
-    machine = client.upload(client.load(name, version))
-    cases = client.upload_cases([Case(id="input", input=text, expected=expected)])
+    loaded, case = client.load(name, version), Case(id="input", input=text, expected=expected)
+    machine, cases = client.upload(loaded), client.upload_cases([case], graded_by=loaded.machine if grade else None)
     return present(
         shell, run_job(shell, SuiteSpec(kind="run", machine=machine, cases=cases, grade=grade), flags.options)
     )
@@ -112,7 +112,7 @@ def evaluate(shell: Shell, flags: ModelFlags, name: str, run: RunId) -> Exit:
             shell.terminal.note(cause, "red")
         return Shown()
 
-    spec = GradeSpec(machine=shell.client.upload(loaded), runs=[stored.id])
+    spec = grading_of(shell.client, shell.client.upload(loaded), stored)
     return present(shell, run_job(shell, spec, flags.options), view=scorecard)
 
 

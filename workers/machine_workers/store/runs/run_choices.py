@@ -1,5 +1,7 @@
 """Choosing among a machine's stored runs: those to grade again, to set graders against each other on, to learn from."""
 
+from collections.abc import Collection, Iterable
+from itertools import islice
 from pathlib import PurePosixPath
 
 from pydantic import Field
@@ -8,6 +10,7 @@ from sqlalchemy import ColumnElement, exists, func, select
 from machine_core.definition.loop_files import is_loop_file
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
 from machine_core.improve.gate.revise import differing_paths
+from machine_core.jobs.report import RunSummary
 from machine_core.models.registry import placeholders
 from machine_core.records.base import Record
 from machine_core.records.errors import NotFound
@@ -27,13 +30,33 @@ def to_grade(
     tx: Transaction, project: str, machine: str, snapshot: str, limit: int, *, every: bool, job: str | None = None
 ) -> ChosenRuns:
     """Finished runs that this snapshot's rubric has not graded, and that no job is about to. Of a `job`, all."""
-    in_hand = exists().where(jobs.c.id == runs.c.job, jobs.c.status == "running")
-    wanted = [*_of(project, machine), runs.c.status.in_(("graded", "ungraded")), ~in_hand]
-    if job:
-        wanted.append(runs.c.job == job)
-    elif not every:
+    wanted = _gradable(project, machine, job)
+    if not (job or every):
         wanted.append(~_graded_by(tx, project, machine, snapshot))
     return _choose(tx, wanted, _IS_WHOLE, limit)
+
+
+def suites_with_runs(tx: Transaction, project: str, machine: str, job: str | None) -> list[tuple[str, str]]:
+    """List the case sets of those runs that could be graded again, each with the newest suite that ran it."""
+    of_suite = jobs.c.id == runs.c.job, jobs.c.kind != "run"  # A single run is given its expected answer directly.
+    query = select(runs.c.case_set, runs.c.job).where(*_gradable(project, machine, job), exists().where(*of_suite))
+    rows = tx.all(query.group_by(runs.c.case_set, runs.c.job).order_by(func.max(runs.c.number)))
+    return list({row.case_set: row.job for row in rows if row.case_set}.items())
+
+
+def at_positions(
+    tx: Transaction, project: str, machine: str, job: str | None, case_set: str, positions: Collection[int]
+) -> list[str]:
+    """List the runs of these cases that could be graded again."""
+    wanted = *_gradable(project, machine, job), _IS_WHOLE, runs.c.case_set == case_set
+    rows = tx.all(select(*runs.c["id", "case_position"]).where(*wanted)) if positions else ()
+    return [row.id for row in rows if row.case_position in positions]
+
+
+def _gradable(project: str, machine: str, job: str | None) -> list[ColumnElement[bool]]:
+    in_hand = exists().where(jobs.c.id == runs.c.job, jobs.c.status == "running")
+    is_finished = runs.c.status.in_(("graded", "ungraded"))
+    return [*_of(project, machine), is_finished, ~in_hand, *([runs.c.job == job] if job else [])]
 
 
 def to_agree_on(
@@ -51,7 +74,15 @@ def to_agree_on(
     if marked:
         is_marked = exists().where(feedback.c.run == runs.c.id, feedback.c.mark.in_(("good", "bad")))
         wanted.append(is_marked | exists().where(reviews.c.run == runs.c.id, reviews.c.criterion == criterion))
-    return _choose(tx, wanted, _graded_by(tx, project, machine, snapshot), limit)
+    usable = _graded_by(tx, project, machine, snapshot)
+    summaries = tx.run(select(runs.c.summary).where(*wanted, usable).order_by(runs.c.number.desc())).scalars()
+    chosen = islice(_with_a_verdict(map(RunSummary.model_validate_json, summaries), criterion), limit)
+    return ChosenRuns(runs=list(chosen), left_out=_count(tx, [*wanted, ~usable]))
+
+
+def _with_a_verdict(graded: Iterable[RunSummary], criterion: str | None) -> Iterable[str]:
+    """No grader was asked about a run that gave no answer, nor about a criterion that does not apply to it."""
+    return (run.id for run in graded if not run.is_forfeit and (criterion is None or criterion in run.scores))
 
 
 def faulted_by_people(tx: Transaction, project: str, machine: str, limit: int) -> list[str]:
@@ -72,8 +103,11 @@ def _of(project: str, machine: str) -> list[ColumnElement[bool]]:
 
 def _choose(tx: Transaction, wanted: list[ColumnElement[bool]], usable: ColumnElement[bool], limit: int) -> ChosenRuns:
     chosen = tx.run(select(runs.c.id).where(*wanted, usable).order_by(runs.c.number.desc()).limit(limit)).scalars()
-    left_out = select(func.count()).select_from(runs).where(*wanted, ~usable)
-    return ChosenRuns(runs=list(chosen), left_out=tx.run(left_out).scalar_one())
+    return ChosenRuns(runs=list(chosen), left_out=_count(tx, [*wanted, ~usable]))
+
+
+def _count(tx: Transaction, wanted: list[ColumnElement[bool]]) -> int:
+    return int(tx.run(select(func.count()).select_from(runs).where(*wanted)).scalar_one())
 
 
 def _graded_by(tx: Transaction, project: str, machine: str, snapshot: str) -> ColumnElement[bool]:
