@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, TextIO
 
 from pydantic_core import to_jsonable_python
@@ -51,6 +52,15 @@ class Terminal:
     def note(self, text: str, style: str = "dim") -> None:
         """On stderr: about the command, not its result."""
         self.err.print(styled(text, style), soft_wrap=True)
+
+    def ask(self, question: str) -> bool:
+        """Anything but a yes is a no, and so is having no terminal to ask at."""
+        if not sys.stdin.isatty():
+            return False
+        self.note(f"{question} [y/N]", "bold")
+        with suppress(EOFError):
+            return input().strip().lower() in ("y", "yes")
+        return False
 
     def notices(self, notices: Iterable[str]) -> None:
         for notice in notices:

@@ -1,6 +1,6 @@
 """Moving a machine's live version, and keeping the working tree in step with it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, takewhile
 from typing import Any
@@ -9,7 +9,7 @@ from machine_api.client import Client
 from machine_api.service.records import Candidate, Version, ancestry, every
 from machine_api.service.versions import Commit, Revert, WorkingTree, how_to_catch_up
 from machine_api.workspace.git_history import head
-from machine_api.workspace.working_tree import Rewrite, named
+from machine_api.workspace.working_tree import Rewrite, listed, named
 from machine_core.definition.capture import MACHINE_FILE, capture, lineage
 from machine_core.definition.machine import check_name
 from machine_core.definition.manifest import Manifest
@@ -29,13 +29,19 @@ class Moved:
     version: Version
     written: list[str]
     differing: list[str]  # where the working tree is still unlike the version
+    left_outside: dict[str, str]  # what was not done to the files that links lead to
 
 
 class Versioning:
-    """Of one machine. Only its own folder is written: an ancestor has versions of its own."""
+    """The versions of one machine.
 
-    def __init__(self, client: Client, name: str) -> None:
+    Only its own folder is written, since an ancestor has versions of its own. Files that the folder links to are
+    written only if `confirm` says yes.
+    """
+
+    def __init__(self, client: Client, name: str, confirm: Callable[[str], bool] = lambda question: False) -> None:
         self.client = client
+        self._confirm = confirm
         self._project = client.workspace.project
         self._versions = client.service.versions
         try:
@@ -46,13 +52,13 @@ class Versioning:
             self.name = check_name(name)  # a teammate's, not yet checked out
 
     def live(self) -> Version:
-        """A machine that has no version gets v1 from its files."""
+        return self._versions.live(self._project, self.name)
+
+    def live_or_none(self) -> Version | None:
         try:
-            return self._versions.live(self._project, self.name)
+            return self.live()
         except NotFound:
-            machine = self.client.upload(self.client.workspace.load(self.name))
-            tree = WorkingTree(project=self._project, machine=machine, git_commit=head(self.client.workspace))
-            return self._versions.ensure_first(tree)
+            return None
 
     def require_no_undoing(self, tree: Manifest) -> None:
         if objection := self._versions.undoing(WorkingTree(project=self._project, machine=tree)).objection:
@@ -89,18 +95,28 @@ class Versioning:
         base, target, tree = self._snapshot(candidate.base), self._snapshot(candidate.manifest.snapshot), self._tree()
         changed = [path for path in differing_paths(tree, target) if tree.files.get(path) != base.files.get(path)]
         objection = f"The machine has changed since it was measured, in {named(changed)}." if changed else None
-        rewrite = self._rewrite(target, differing_paths(base, target), base).around_edits()
+        rewrite = self._rewrite(target, differing_paths(base, target), base)
         how = {"objection": objection, "force": force, "allow_undo": allow_undo, "message": message}
-        return self._moved(self._commit(live, f"Candidate {candidate.id}", source=candidate.id, **how), rewrite.apply())
+        version = self._commit(live, f"Candidate {candidate.id}", source=candidate.id, **how)
+        return self._moved(version, rewrite.without(rewrite.edited))
 
     def commit_edits(self, *, force: bool, allow_undo: bool = False, message: str | None = None) -> Moved:
         """The working tree, unmeasured."""
-        live = self.live()
+        if not (live := self.live_or_none()):
+            return self._moved(self._commit_first(force, message))
         if not self.edits(live.manifest.snapshot):
             raise MachineError(f"There are no edits: the files of {self.name} are those of v{live.number}.")
         machine = self.client.upload(self.client.workspace.load(self.name))
         how = {"force": force, "allow_undo": allow_undo, "message": message}
-        return self._moved(self._commit(live, "The working tree", source=machine, **how), [])
+        return self._moved(self._commit(live, "The working tree", source=machine, **how))
+
+    def _commit_first(self, force: bool, message: str | None) -> Version:
+        if not force:
+            raise Refused("The working tree was not committed. It was never put through the gate.")
+        workspace = self.client.workspace
+        machine = self.client.upload(workspace.load(self.name))
+        tree = WorkingTree(project=self._project, machine=machine, git_commit=head(workspace), message=message)
+        return self._versions.ensure_first(tree)
 
     def _commit(self, live: Version, subject: str, **how: Any) -> Version:
         git_commit = head(self.client.workspace)
@@ -119,7 +135,7 @@ class Versioning:
         rewrite = self._rewrite(target, differing_paths(self._snapshot(live.manifest.snapshot), target))
         if not force:
             rewrite.require_no_edits(_FORCE_REMEDY)
-        return self._moved(self._versions.revert(request), rewrite.apply())
+        return self._moved(self._versions.revert(request), rewrite)
 
     def checkout(self, *, force: bool = False) -> Moved:
         """A file that no version or candidate ever had is the user's own, and is never deleted."""
@@ -130,7 +146,7 @@ class Versioning:
         rewrite = self._rewrite(target, [path for path in paths if path not in untracked])
         if not force:
             rewrite.require_no_edits(_FORCE_REMEDY)
-        return self._moved(live, rewrite.apply())
+        return self._moved(live, rewrite)
 
     def write(self, base: str, revised: str) -> list[str]:
         """Write what a job changed between two snapshots: all of it, or none if that would overwrite an edit."""
@@ -152,8 +168,14 @@ class Versioning:
         yield from (version.manifest.snapshot for version in self.history())
         yield from (candidate.manifest.snapshot for candidate in self.candidates())
 
-    def _moved(self, version: Version, written: list[str]) -> Moved:
-        return Moved(version, written, self.edits(version.manifest.snapshot))
+    def _moved(self, version: Version, rewrite: Rewrite | None = None) -> Moved:
+        rewrite = rewrite or Rewrite(self.client.workspace, {}, [])
+        outside = rewrite.outside
+        question = f"Links lead out of the machine's folder. To match v{version.number}, this would:{listed(outside)}"
+        is_allowed = bool(outside) and self._confirm(f"{question}\nChange these files?")
+        left = {} if is_allowed else outside
+        written = rewrite.without(left).apply(through_links=is_allowed)
+        return Moved(version, written, self.edits(version.manifest.snapshot), left)
 
     def _tree(self) -> Snapshot:
         return capture(self.client.workspace.machines, self.name)

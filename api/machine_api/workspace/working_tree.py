@@ -1,4 +1,4 @@
-"""Writing a snapshot's files into the working tree, without losing anyone's edits."""
+"""Writing a snapshot's files into the working tree, without losing anyone's edits or reaching through links unasked."""
 
 import shutil
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from machine_core.definition.snapshot import Snapshot
 from machine_core.definition.workspace import Workspace
 from machine_core.records.errors import Conflict
 from machine_core.records.ids import new_id
-from machine_core.records.text import excerpt
+from machine_core.records.text import excerpt, printable
 
 _MOST_NAMED = 5
 
@@ -39,16 +39,30 @@ class Rewrite:
         if self.edited:
             raise Conflict(f"That would overwrite your edits to {named(self.edited)}. {remedy}")
 
-    def around_edits(self) -> "Rewrite":
-        return Rewrite(self.workspace, {path: data for path, data in self.files.items() if path not in self.edited}, [])
+    def without(self, paths: Iterable[str]) -> "Rewrite":
+        left_out = set(paths)
+        files = {path: data for path, data in self.files.items() if path not in left_out}
+        return Rewrite(self.workspace, files, [path for path in self.edited if path in files])
 
-    def apply(self) -> list[str]:
-        """Every file is first written beside its place, so a full disk changes none. Gives the paths."""
+    @property
+    def outside(self) -> dict[str, str]:
+        """Say what would be done to each file that a link leads to, outside the folder of the machine's family."""
+        machines = self.workspace.machines
+        return {
+            path: f"{'delete' if content is None else 'write'} {place}"
+            for path, content in self.files.items()
+            if not (place := self._place(path)).is_relative_to((machines / path.partition("/")[0]).resolve())
+        }
+
+    def apply(self, *, through_links: bool = False) -> list[str]:
+        """Return the changed paths. Every file is first written beside its place, so a full disk changes none."""
+        if not through_links and (outside := self.outside):
+            raise Conflict(f"Nothing was written, since through links that would:{listed(outside)}")
         staged: dict[Path, Path] = {}
         try:
             for path, content in self.files.items():
                 if content is not None:
-                    place = self.workspace.machines / path
+                    place = self._place(path)
                     place.parent.mkdir(parents=True, exist_ok=True)
                     staged[place] = place.with_name(f".{new_id()}")
                     staged[place].write_bytes(content)
@@ -61,8 +75,17 @@ class Rewrite:
                 draft.unlink(missing_ok=True)
         for path, content in self.files.items():
             if content is None:
-                (self.workspace.machines / path).unlink(missing_ok=True)
+                self._place(path).unlink(missing_ok=True)
         return list(self.files)
+
+    def _place(self, path: str) -> Path:
+        """Follow every link, except that deleting a file which is itself a link removes only the link."""
+        place = self.workspace.machines / path
+        return place.parent.resolve() / place.name if self.files[path] is None else place.resolve()
+
+
+def listed(changes: dict[str, str]) -> str:
+    return "".join(f"\n  {printable(change)}" for change in changes.values())
 
 
 def _read(path: Path) -> bytes | None:

@@ -1,7 +1,6 @@
 """specialize and approve."""
 
 import sys
-from contextlib import suppress
 from typing import Annotated
 
 from typer import Argument, Option
@@ -58,7 +57,4 @@ def _agrees(shell: Shell, review: Review) -> bool:
         raise MachineError(
             f"There is no terminal to ask at. To approve: machine approve {review.snapshot.machine} --yes"
         )
-    shell.terminal.note(f"{review.question} [y/N]", "bold")
-    with suppress(EOFError):
-        return input().strip().lower() in ("y", "yes")
-    return False
+    return shell.terminal.ask(review.question)

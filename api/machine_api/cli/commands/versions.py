@@ -12,17 +12,21 @@ from machine_api.cli.terminal import Cell, styled
 from machine_api.cli.views.comparisons import verdict
 from machine_api.service.records import Candidate, Version
 from machine_api.workspace.versions import Moved, Refused, Versioning, margins_given
-from machine_api.workspace.working_tree import named
+from machine_api.workspace.working_tree import listed, named
 from machine_core.records.errors import MachineError
 from machine_core.records.text import excerpt, plural
 
 Overwrite = Annotated[bool, Option("--force", help="Overwrite edits that are stored nowhere else.")]
+Yes = Annotated[bool, Option("--yes", help="Also change the files that the machine's folder links to, without asking.")]
 
 
 def versions(shell: Shell, name: str) -> None:
-    """A machine that has no version gets v1 from its files."""
+    """A machine gets v1 from its first suite on a real model."""
     versioning, terminal = Versioning(shell.client, name), shell.terminal
-    live = versioning.live()
+    if not (live := versioning.live_or_none()):
+        terminal.line(f"{versioning.name} has no version yet. It gets v1 from: machine suite {versioning.name}")
+        terminal.document({"live": None, "versions": [], "candidates": [], "edits": [], "margin_given": 0})
+        return
     history, candidates = list(versioning.history()), {one.id: one for one in versioning.candidates()}
     pending = [candidate for candidate in candidates.values() if candidate.status == "pending"]
     edits = versioning.edits(live.manifest.snapshot)
@@ -75,12 +79,13 @@ def commit(
     edits: Annotated[bool, Option("--edits", help="Commit the working tree, unmeasured. Needs --force.")] = False,
     message: Annotated[str | None, Option("--message", "-m", help="Why. The version records it.")] = None,
     allow_undo: AllowUndo = False,
+    yes: Yes = False,
 ) -> Exit:
     """It needs `better` or `no_worse` on held-out cases, and a machine unchanged since; else it exits 1. It writes the
     candidate's files, and leaves `git commit` to you."""
     if candidate and edits:
         raise MachineError("Give a candidate or --edits, not both.")
-    versioning = Versioning(shell.client, name)
+    versioning = _versioning(shell, name, yes)
     try:
         make_live = versioning.commit_edits if edits else partial(versioning.commit, candidate)
         moved = make_live(force=force, allow_undo=allow_undo, message=message)
@@ -101,14 +106,23 @@ def revert(
         int | None, Option(min=1, help="A version's number. By default, the one before the live one.")
     ] = None,
     force: Overwrite = False,
+    yes: Yes = False,
 ) -> None:
     """That version becomes live again, and its files are written."""
-    _show(shell, Versioning(shell.client, name).revert(force=force, to=to))
+    _show(shell, _versioning(shell, name, yes).revert(force=force, to=to))
 
 
-def checkout(shell: Shell, name: str, force: Overwrite = False) -> None:
+def checkout(shell: Shell, name: str, force: Overwrite = False, yes: Yes = False) -> None:
     """Case files are no part of a version, and stay as they are."""
-    _show(shell, Versioning(shell.client, name).checkout(force=force))
+    _show(shell, _versioning(shell, name, yes).checkout(force=force))
+
+
+def _versioning(shell: Shell, name: str, yes: bool) -> Versioning:
+    def agree(question: str) -> bool:
+        shell.terminal.note(f"{question} Yes.", "bold")
+        return True
+
+    return Versioning(shell.client, name, agree if yes else shell.terminal.ask)
 
 
 def _show(shell: Shell, moved: Moved) -> None:
@@ -118,4 +132,8 @@ def _show(shell: Shell, moved: Moved) -> None:
         shell.terminal.line(f"Changed {named(moved.written)}.")
     if moved.differing:
         shell.terminal.line(styled(f"The working tree still differs from it in {named(moved.differing)}.", "yellow"))
-    shell.terminal.document({**dict(version), "written": moved.written, "edits": moved.differing})
+    if moved.left_outside:
+        rest = f"`machine checkout {version.machine} --yes` would:{listed(moved.left_outside)}"
+        shell.terminal.note(f"No file outside the machine's folder was changed. {rest}", "yellow")
+    files = {"written": moved.written, "edits": moved.differing, "left_outside": list(moved.left_outside.values())}
+    shell.terminal.document({**dict(version), **files})
