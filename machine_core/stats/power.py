@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from statistics import NormalDist
 
+from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_CASES
 from machine_core.records.notices import Caution
 from machine_core.records.text import plural
@@ -38,7 +39,7 @@ def detectable_gain(cases: int, trials: int, *, attempt: int = 1, min_z: float =
 def power_notice(cases: int, trials: int, *, attempt: int = 1, min_z: float = 2.0) -> str:
     """What to tell someone who is about to pay for a comparison. It is a `Caution` when that is hopeless."""
     gain = detectable_gain(cases, trials, attempt=attempt, min_z=min_z)
-    size = f"{plural(cases, 'case')} × {plural(trials, 'trial')}" + (f" at attempt {attempt}" if attempt > 1 else "")
+    size = _size(cases, trials, attempt)
     if gain is not None and gain <= _HOPELESS_GAIN:
         return f"With {size}, the gate can detect a gain of about {gain:.2g} in the mean score."
     if gain is None:
@@ -48,6 +49,21 @@ def power_notice(cases: int, trials: int, *, attempt: int = 1, min_z: float = 2.
     bar = Threshold.at(attempt, min_z)
     enough = _fewest_cases(lambda more: _detects(_MODEST_GAIN, more, max(trials, 1), bar), at_least=2)
     return Caution(f"{warning} About {enough:,} cases would detect a gain of {_MODEST_GAIN}." if enough else warning)
+
+
+def require_passable(cases: int, trials: int, *, attempt: int = 1, min_z: float = 2.0) -> None:
+    """Refuse a gate that a candidate would fail even if it won every run."""
+    bar = Threshold.at(attempt, min_z)
+    if not _could_pass(cases, trials, bar):
+        least = _fewest_cases(lambda more: _could_pass(more, trials, bar), at_least=cases + 1)
+        raise MachineError(
+            f"With {_size(cases, trials, attempt)}, no result at all can pass the gate. It takes at least {least} "
+            "held-out cases, and many more for a modest gain. Add some, as with: machine cases draft NAME --holdout"
+        )
+
+
+def _size(cases: int, trials: int, attempt: int) -> str:
+    return f"{plural(cases, 'case')} × {plural(trials, 'trial')}" + (f" at attempt {attempt}" if attempt > 1 else "")
 
 
 def cases_needed(paired: Paired, bar: Threshold) -> int | None:

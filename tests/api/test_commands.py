@@ -100,7 +100,7 @@ def test_run_show_and_eval(project, model):
     model.script = lambda request: verdict(0.5, "So-so.") if request.is_judge else say("hi", reasoning="Hmm.")
     assert project("run", "m", "hi").out == "hi\n"
     (run,) = project.json("runs", "m")
-    assert (run["status"], run["version"], len(model.requests)) == ("ungraded", "v1", 1)
+    assert (run["status"], run["version"], len(model.requests)) == ("ungraded", "", 1)
 
     assert project.json("eval", "m", run["id"][:6])["score"] == 0.75
     project.machine(evaluator='{"long": check("long", lambda run: Score(0.25, reasoning_of(run)))}')
@@ -210,4 +210,5 @@ def test_a_schedule_takes_the_workspace_s_concurrency(project, monkeypatch):
     monkeypatch.setattr(Schedules, "add", add)
     project.machine()
     project.edit("machine.toml", "trials = 1", "trials = 1\nconcurrency = 3")
+    project.json("suite", "m")
     assert project.json("schedule", "add", "m", "--cron", "@daily")["suite"]["concurrency"] == 3

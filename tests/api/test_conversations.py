@@ -105,12 +105,12 @@ def test_a_machine_s_own_loop_takes_each_of_its_turns(pair, model):
 
 
 def test_a_candidate_talks_with_the_same_counterpart_as_the_live_version(pair, model):
-    pair.write("machines/m/holdout.json", ["Be coy.", "Be bold."])
+    pair.write("machines/m/holdout.json", [f"Be coy, {n}." for n in range(6)])
     model.script = counting("q2")
-    pair.json("versions", "m")
+    pair.json("commit", "m", "--edits", "--force")
     pair.write("machines/m/instructions.md", "Answer.")
     assert pair.json("propose", "m", code=1)["difference"] == 0
-    assert Counter(request.system for request in model.requests) == {"Ask.": 8, "Answer.": 2, "Repeat the input.": 2}
+    assert Counter(request.system for request in model.requests) == {"Ask.": 24, "Answer.": 6, "Repeat the input.": 6}
 
 
 def test_the_snapshot_holds_the_counterpart_and_a_child_inherits_it(pair):

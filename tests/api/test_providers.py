@@ -144,12 +144,12 @@ def test_a_tuned_model_is_set_against_a_live_one_on_another_provider(project, mo
     project.machine(settings="max_output_tokens=200", cases=2)
     project.write("machines/m/holdout.json", [f"held out {n}" for n in range(12)])
     project.write("machines/m/model.json", {"model": "groq:big"})
-    project.json("versions", "m")
+    project.json("commit", "m", "--edits", "--force")
     project.write("machines/m/model.json", {"model": f"tinker:{tinker.model}"})
     tinker.script, model.script = lambda prompt, steps: re.findall(r"user\n(.*)<", prompt)[0], lambda request: "No."
 
     report = project.json("train", "m", "--samples", 1)
-    assert (report["verdict"], report["live"]["model"], len(model.requests)) == ("better", "big", 12)
+    assert (report["verdict"], report["live"]["model"], len(model.requests)) == ("better", "big", 1 + 12)
     project.json("commit", "m")
     project.json("checkout", "m", "--force")  # commit writes over no edit of one's own
     suite = project.json("suite", "m")

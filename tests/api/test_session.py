@@ -56,7 +56,7 @@ def test_each_exchange_is_a_run_that_is_billed_for_itself_and_sees_the_earlier_o
         "re: one",
         "two",
     ]
-    assert (second.run.output, second.summary.cost, second.summary.version) == ("re: two", CALL_COST, "v1")
+    assert (second.run.output, second.summary.cost, second.summary.version) == ("re: two", CALL_COST, "")
     assert project.json("ledger", "--by", "job", "--job", session.account.id)["totals"][0] == {
         "job": session.account.id,
         "calls": 2,

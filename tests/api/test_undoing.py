@@ -11,7 +11,7 @@ INSTRUCTIONS = "machines/m/instructions.md"
 def ahead(project, model):
     """v2 is live, and adds a file."""
     gated(project, model)
-    project.json("versions", "m")
+    project.json("commit", "m", "--edits", "--force")
     project.write("machines/m/notes.txt", "Notes.")
     project.json("commit", "m", "--edits", "--force")
     return project

@@ -73,6 +73,8 @@ def test_an_edit_since_the_measurement_stops_a_commit_and_survives_force(project
 
 def test_hand_edits_go_through_the_gate_or_are_forced(project, model):
     gated(project, model)
+    assert "has no version" in project("propose", "m").err
+    project.json("suite", "m")
     assert "nothing to propose" in project("propose", "m").err
     project.write(INSTRUCTIONS, "Repeat it exactly.")
     result = project("propose", "m")
@@ -89,16 +91,16 @@ def test_hand_edits_go_through_the_gate_or_are_forced(project, model):
 
 def test_attempts_are_counted_over_overlapping_cases_and_start_again_with_a_version(project, model):
     gated(project, model)
-    renamed = project.write("renamed.json", [{"id": "x", "input": "HELD  out 3"}, "new"])
-    apart = project.write("apart.json", [{"id": "h0", "input": "m 0"}, "fresh"])
+    renamed = project.write("renamed.json", [{"id": "x", "input": "HELD  out 3"}, *"abcdefghi"])
+    apart = project.write("apart.json", [{"id": "h0", "input": "m 0"}, *"jklmnop"])
     assert propose(project, "weak", code=1)["attempt"] == 1
     assert propose(project, "weak", "--budget", 0, code=3)["verdict"] is None
     propose(project, "weak", "--harness", "echo", code=1)
     assert propose(project, "weak", "--cases", renamed, code=1)["attempt"] == 3
     result = project("propose", "m", "--model", "weak", "--cases", apart, "--json")
     assert result.json["attempt"] == 1
-    assert "1 of 2 held-out cases are training cases too" in result.err
-    assert "Warning: with 2 cases × 1 trial, no result at all can pass" in result.err
+    assert "1 of 8 held-out cases are training cases too" in result.err
+    assert "Warning: with 8 cases × 1 trial, the gate is likely to miss" in result.err
 
     winner = propose(project, "strong")
     assert (winner["attempt"], winner["alpha"]) == (4, 0.05 / 20)
@@ -123,7 +125,7 @@ def test_errored_trials_leave_a_candidate_undecided_until_it_is_resumed(project,
 
 def test_nothing_passes_on_echo(project, model):
     gated(project, model, evaluator='{"polite": check("p", lambda run: "Please" in run.trajectory[0].text)}')
-    project.json("versions", "m")
+    project.json("commit", "m", "--edits", "--force")
     project.write(INSTRUCTIONS, "Please.")
     assert project.json("propose", "m", "--harness", "echo", code=1)["difference"] == 1
     assert "echo harness" in project("commit", "m").err
@@ -178,7 +180,7 @@ def test_a_teammate_checks_out_what_another_committed_through_the_server(project
     with closing(Project(tmp_path / "teammate")) as teammate:
         teammate.env = project.env
         shutil.copy(project.root / "machine.toml", teammate.root)
-        assert len(project.json("versions", "m")["versions"]) == 1
+        project.json("suite", "m")
         assert teammate.json("checkout", "m")["written"] == ["m/instructions.md", "m/machine.py"]
         propose(project, "strong")
         project.json("commit", "m")
@@ -192,7 +194,7 @@ def test_a_teammate_checks_out_what_another_committed_through_the_server(project
 def test_a_child_never_rewrites_its_parent(project, model):
     gated(project, model)
     project.json("new", "m/kid")
-    project.json("versions", "m/kid")
+    project.json("commit", "m/kid", "--edits", "--force")
     propose(project, "strong")
     project.json("commit", "m")
     assert project.json("checkout", "m/kid", "--force")["edits"] == ["m/model.json"]

@@ -33,7 +33,7 @@ def test_from_a_stale_clone_to_a_corrected_run(project, model, start_team, tmp_p
         git(project, *command.split())
     (tmp_path / "app").mkdir()
     token = team.member("app")["MACHINE_TOKEN"]
-    project.json("versions", "m")
+    project.json("commit", "m", "--edits", "--force")
     with closing(Project(tmp_path / "clone")) as clone, connect(team.url, token, workspace=tmp_path / "app") as app:
         git(clone, "checkout", ".")
         clone.env = project.env | team.member("second")

@@ -180,6 +180,7 @@ def test_a_schedule_fires_once_with_two_servers_and_tells_of_a_drop(project, mod
     team.host.spawn("serve", "--port", port := free_port())
     team.start_workers(1)
     project.machine(cases=8)
+    project.json("commit", "m", "--edits", "--force")
     project.json("notify", "add", webhook.url, "--on", "schedule")
     for wrong in ("* * * * * *", "0 0 31 2 *", "soon"):
         assert "no cron line" in project.json("schedule", "add", "m", "--cron", wrong, code=2)["error"]

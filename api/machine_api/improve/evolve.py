@@ -47,13 +47,13 @@ def evolve_spec(
         usable = [usable[place] for place in sorted(random.Random(0).sample(range(len(usable)), sample))]
     search_setup = SearchSetup(
         machine=setup.current.manifest,
-        cases=client.upload_cases(usable),
+        cases=client.upload_cases(usable, graded_by=setup.current.machine),
         smoke_case=client.upload_cases(usable[:1]),
         held_out=setup.cases,
         trials=setup.trials,
         rollback_on_regression=rollback_on_regression,
     )
-    return EvolveSpec(bench=search_setup, live=setup.live.manifest, min_z=min_z, **search), notices
+    return EvolveSpec(bench=search_setup, live=setup.live, live_trial=setup.live_trial, min_z=min_z, **search), notices
 
 
 def write_archive(service: Service, project: str, machine: str, folder: Path, held_out: str | None = None) -> int:

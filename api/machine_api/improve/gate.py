@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from machine_api.client import CaseChoice, Client, JobOptions
-from machine_api.service.records import Version
 from machine_api.workspace.case_files import own_cases
+from machine_api.workspace.trying import require_agent_starts, require_real_difference
 from machine_api.workspace.versions import Versioning
 from machine_api.workspace.working_tree import named
 from machine_core.definition.loading import Loaded, load_snapshot
@@ -12,12 +12,13 @@ from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.overlap import also_in, fingerprint
 from machine_core.improve.gate.propose import GateSpec
 from machine_core.improve.gate.revise import model_files, revised
+from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.case import Case
 from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
 from machine_core.records.notices import Caution
 from machine_core.records.text import excerpt
-from machine_core.stats.power import power_notice
+from machine_core.stats.power import power_notice, require_passable
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,9 @@ class GateSetup:
     """All that the gate needs but the candidate, uploaded."""
 
     current: Loaded
-    live: Version
+    live: Manifest
+    version: int | None  # None if the machine has none, so that the working tree stands for the live side.
+    live_trial: SuiteSpec | None
     held_out: list[Case]
     cases: CaseSet
     trials: int
@@ -38,7 +41,8 @@ class GateSetup:
 
     def gate(self, candidate: Manifest, change: str, margin: float = 0) -> GateSpec:
         return GateSpec(
-            live=self.live.manifest,
+            live=self.live,
+            live_trial=self.live_trial,
             candidate=candidate,
             current=self.current.manifest,
             cases=self.cases,
@@ -60,7 +64,7 @@ def prepare(
     early_stop: bool | None = None,
     allow_undo: bool = False,
 ) -> GateSetup:
-    """`training` is by default the machine's own cases."""
+    """Refuse a gate that could not be run or passed. `training` is by default the machine's own cases."""
     workspace = client.workspace
     current = workspace.load(name)
     name, trials = current.machine.name, trials or workspace.config.defaults.trials
@@ -68,12 +72,16 @@ def prepare(
     if training is None:
         training = own_cases(workspace, name)
     client.upload(current)
-    case_set = stoppable(client, client.upload_cases(cases, held_out=True), early_stop)
+    case_set = stoppable(client, client.upload_cases(cases, held_out=True, graded_by=current.machine), early_stop)
     versioning = Versioning(client, name)
-    live = versioning.live()
+    version = versioning.live_or_none()
+    live = version.manifest if version else current.manifest
     if not allow_undo:
         versioning.require_no_undoing(current.manifest)
-    attempt = client.service.versions.next_attempt(workspace.project, name, case_set.hash).attempt
+    if version and live.snapshot != current.snapshot.hash:
+        _require_runnable(client, name, version.number)
+    attempt = client.service.versions.next_attempt(workspace.project, name, case_set.hash, live.snapshot).attempt
+    require_passable(len(cases), trials, attempt=attempt, min_z=min_z)
 
     notices = [power_notice(len(cases), trials, attempt=attempt, min_z=min_z)]
     if shared := also_in(cases, training):
@@ -83,9 +91,25 @@ def prepare(
                 f"{excerpt(shared[0].id)!r}. A gain on those may not carry over to new ones."
             )
         )
-    if edits := versioning.edits(live.manifest.snapshot):
-        notices.append(f"The candidate includes what differs from v{live.number} in {named(edits)}.")
-    return GateSetup(current, live, cases, case_set, trials, min_z, notices)
+    if version and (edits := versioning.edits(live.snapshot)):
+        notices.append(f"The candidate includes what differs from v{version.number} in {named(edits)}.")
+    live_trial = None
+    if live.model != current.machine.model:  # Otherwise the job's own first call tries that model.
+        first = client.upload_cases(cases[:1], held_out=True)
+        live_trial = SuiteSpec(machine=live, cases=first, grade=False)
+    return GateSetup(
+        current, live, version.number if version else None, live_trial, cases, case_set, trials, min_z, notices
+    )
+
+
+def _require_runnable(client: Client, name: str, version: int) -> None:
+    try:
+        require_agent_starts(client.load(name, version).machine)
+    except MachineError as error:
+        raise MachineError(
+            f"The gate cannot run v{version}, the live version of {name}. {error} "
+            f"To replace it with the working tree: machine commit {name} --edits --force"
+        ) from None
 
 
 def stoppable(client: Client, cases: CaseSet, early_stop: bool | None) -> CaseSet:
@@ -98,11 +122,17 @@ def proposal(client: Client, setup: GateSetup, options: JobOptions, margin: floa
     """The working tree as a candidate. `options`' model becomes the candidate's, and leaves the live side alone."""
     current = setup.current
     if not options.models.model:
-        if current.snapshot.hash == setup.live.manifest.snapshot:
+        if setup.version is None:
+            raise MachineError(
+                f"{current.machine.name} has no version to measure edits against. It gets v1 from its first suite on "
+                f"a real model: machine suite {current.machine.name}"
+            )
+        if current.snapshot.hash == setup.live.snapshot:
             raise MachineError(
                 f"There is nothing to propose: the files of {current.machine.name} are those of "
-                f"v{setup.live.number}. Edit them, or give --model."
+                f"v{setup.version}. Edit them, or give --model."
             )
+        require_real_difference(current, client.service.machines.get_snapshot(setup.live.snapshot))
         return setup.gate(current.manifest, "edits", margin), options
 
     model = client.model_options(options.models).recorded_model

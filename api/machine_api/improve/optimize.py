@@ -5,7 +5,7 @@ from pathlib import Path
 
 from machine_api.client import CaseChoice, Client
 from machine_api.improve import gate
-from machine_api.workspace.versions import Versioning
+from machine_api.workspace.trying import require_instructions_reach_agent
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.improve.gate.revise import revised
@@ -42,19 +42,20 @@ def optimize_spec(
         setup = gate.prepare(
             client, name, choice if held_out_file else CaseChoice(), trials, min_z, cases, early_stop=early_stop
         )
-        held_out, notices = setup.cases, setup.notices
+        live, live_trial, held_out, notices = setup.live, setup.live_trial, setup.cases, setup.notices
         if not (cases := setup.not_held_out(cases)):
             raise MachineError("Every training case is a held-out case, which the optimizer may not see. Give others.")
     else:
-        held_out = None
+        live, live_trial, held_out = current.manifest, None, None
         notices = [Caution(f"{name} has no holdout.json, so a rewrite cannot be put through the gate.")]
     if len(cases) == 1 and min_z:
         raise MachineError("One training case has no standard error, so no rewrite could win. Give more cases.")
     spec = OptimizeSpec(
         machine=client.upload(current),
         instructions=instructions,
-        live=Versioning(client, name).live().manifest,
-        cases=client.upload_cases(cases),
+        live=live,
+        live_trial=live_trial,
+        cases=client.upload_cases(cases, graded_by=current.machine),
         held_out=held_out,
         rounds=rounds,
         trials=trials or workspace.config.defaults.trials,
@@ -68,11 +69,7 @@ def optimize_spec(
 
 def _own_instructions(loaded: Loaded) -> str:
     """Found by trying another text in the file, which shows that it is read, and what stands around it."""
-    if (agent := loaded.machine.agent) and not agent.may_read_instructions:
-        raise MachineError(
-            f"The agent of {loaded.machine.name} never sees the instructions. A function reads them from an "
-            "AgentTask, and a command or an endpoint from {{instructions}}."
-        )
+    require_instructions_reach_agent(loaded.machine)
     probed = load_snapshot(revised(loaded.snapshot, {INSTRUCTIONS_FILE: _PROBE})).machine.instructions
     before, found, after = probed.partition(_PROBE)
     if not found:

@@ -12,6 +12,7 @@ from machine_api.improve import gate
 from machine_api.service.records import every
 from machine_api.workspace.case_files import own_cases
 from machine_core.definition.capture import lineage
+from machine_core.definition.machine import Machine
 from machine_core.improve.gate.overlap import fingerprint, identity
 from machine_core.improve.train.example_sets import as_cases, read_examples
 from machine_core.improve.train.finetune import FinetuneSpec, Hyperparameters
@@ -112,14 +113,15 @@ def planned_training(
     setup = gate.prepare(client, name, CaseChoice(), how.trials, early_stop=how.early_stop)
     spec = TrainSpec(
         current=setup.current.manifest,
-        live=setup.live.manifest,
+        live=setup.live,
+        live_trial=setup.live_trial,
         source=source,
         sampling=sampling,
         any_model=how.any_model,
         hyperparameters=how.hyperparameters,
         held_out=setup.cases,
         trials=setup.trials,
-        rl=how.rl and _rl_method(client, setup.not_held_out(workspace.cases(name)), how.rl),
+        rl=how.rl and _rl_method(client, loaded.machine, setup.not_held_out(workspace.cases(name)), how.rl),
     )
     plan = client.service.training.plan(client.request(spec, options))
     cost = "an unknown amount" if plan.cost is None else f"about {format_money(plan.cost)}"
@@ -129,7 +131,7 @@ def planned_training(
     return spec, plan, [*notices, f"Training {model} and measuring it will cost {cost}, {basis}."]
 
 
-def _rl_method(client: Client, training: list[Case], how: RlOptions) -> RlMethod:
+def _rl_method(client: Client, machine: Machine, training: list[Case], how: RlOptions) -> RlMethod:
     """Split by what cases say and not by their order, so that a repeated case never lands on both sides."""
     different = {identity(case): case for case in training}
     cases = sorted(different.values(), key=lambda case: (hashlib.sha256(fingerprint(case)).digest(), identity(case)))
@@ -141,8 +143,8 @@ def _rl_method(client: Client, training: list[Case], how: RlOptions) -> RlMethod
     each = min(RlSettings(**{"steps": 1, **given}).cases_per_step, len(cases))
     settings = RlSettings(**{"steps": max(len(cases) // each, _FEWEST_STEPS), **given, "cases_per_step": each})
     return RlMethod(
-        cases=client.upload_cases(cases),
-        validation=client.upload_cases(validation),
+        cases=client.upload_cases(cases, graded_by=machine),
+        validation=client.upload_cases(validation, graded_by=machine),
         settings=settings,
         from_base=how.from_base,
     )

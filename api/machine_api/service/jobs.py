@@ -8,17 +8,18 @@ from sqlalchemy.exc import IntegrityError
 
 from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.forecast import Forecast, forecast
-from machine_api.service.grading import require_gradable_cases
 from machine_api.service.pricing import choose_routing, require_callable
 from machine_core.agents.harnesses import usual_concurrency
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
+from machine_core.improve.gate.propose import EndsAtGate, stand_in
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.kinds import SPECS, AnySpec
 from machine_core.models.routing import ModelOptions, Routing
 from machine_core.records.base import Record
+from machine_core.records.case_set import CorrectedSets
 from machine_core.records.errors import Conflict, MachineError
 from machine_core.records.limits import MAX_CONCURRENCY
 from machine_core.records.money import NANOS_PER_DOLLAR, Amount
@@ -29,7 +30,7 @@ from machine_workers.store.ledger import accounts
 from machine_workers.store.scheduling import jobs, progress, results, workers
 from machine_workers.store.scheduling.jobs import JobSettings
 from machine_workers.store.scheduling.progress import Job
-from machine_workers.store.versions import snapshots, versions
+from machine_workers.store.versions import snapshots
 
 EMBEDDED_CONCURRENCY = 64
 
@@ -61,6 +62,7 @@ class ResumeRequest(Record):
     priority: Priority | None = None
     options: ModelOptions = Field(default_factory=ModelOptions, description="Only the address and prices may change.")
     rubric: Manifest | None = Field(None, description="Grade all of a suite's runs again, by this snapshot's rubric.")
+    corrected: CorrectedSets = Field(default_factory=dict, description="With `rubric`: the cases to grade against.")
 
 
 class JobResult(Record):
@@ -79,19 +81,18 @@ class Jobs(Resource):
             return self.get(earlier)
         job_settings = self._job_settings(request)
         self._require_open_files(request.spec, job_settings.concurrency)
-        require_gradable_cases(self.backend.database, request.spec)
-        with self.backend.database.write() as tx:
+        with self.backend.database.read() as tx:
             snapshots.require_uploaded(tx, request.spec)
             above = accounts.above_a_new_job(tx, self.member.name, request.budget)
             require_callable(self, request.spec.routes(job_settings.routing), above)
-            for manifest in request.spec.manifests:
-                versions.ensure_first(tx, request.project, manifest, self.member.name)
         is_single = (fan_out := request.spec.fan_out) is not None and fan_out.size == 1 and request.priority != "low"
         priority = _SINGLE_RUN if is_single else _RANKS[request.priority or "normal"]
         job_settings = replace(job_settings, runner=self.backend.runner(), priority=priority)
         try:
             with self.backend.database.write(locked=False) as tx:
                 job = jobs.submit(tx, request.spec, job_settings, request.budget, request.idempotency_key)
+                if isinstance(request.spec, EndsAtGate) and (challenger := request.spec.challenger):
+                    jobs.set_headline(tx, job, None, stand_in(job_settings.routing, self.backend.usual, challenger))
         except IntegrityError:  # the same request, arriving twice at once
             if not (job := self._submitted_before(request) or ""):
                 raise
@@ -187,7 +188,7 @@ class Jobs(Resource):
             info = results.job_info(tx, self._own_root(tx, job).id)
         routing = self._rerouted(info, request.options)
         if request.rubric:
-            info = replace(info, spec=_with_rubric(info.spec, request.rubric))
+            info = replace(info, spec=_with_rubric(info.spec, request.rubric, request.corrected))
             options = routing.options.model_copy(update={"harness": routing.harness if routing.called else None})
             repriced = choose_routing(self, request.options.over(options), info.spec.routes)
             routing = repriced.model_copy(update={"prices": {**repriced.prices, **routing.prices}})
@@ -239,11 +240,11 @@ class Jobs(Resource):
         return root
 
 
-def _with_rubric(spec: JobSpec, rubric: Manifest) -> JobSpec:
+def _with_rubric(spec: JobSpec, rubric: Manifest, corrected: CorrectedSets) -> JobSpec:
     if not isinstance(spec, SuiteSpec | GradeSpec):
         raise MachineError(f"Only a suite can be regraded, not a {spec.kind} job. Start it again.")
     if rubric.name != spec.machine.name:
         raise MachineError(f"The job's runs are of {spec.machine.name}, so {rubric.name}'s rubric cannot grade them.")
-    return spec.model_copy(
-        update={"rubric": rubric, "grade": True} if isinstance(spec, SuiteSpec) else {"machine": rubric}
-    )
+    if isinstance(spec, GradeSpec):
+        return spec.model_copy(update={"machine": rubric})
+    return spec.model_copy(update={"rubric": rubric, "grade": True, "corrected": corrected})

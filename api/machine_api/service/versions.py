@@ -18,15 +18,16 @@ from machine_workers.store.improve import candidates
 from machine_workers.store.improve.candidates import Candidate
 from machine_workers.store.versions import snapshots, versions
 from machine_workers.store.versions.undoing import undoing
-from machine_workers.store.versions.versions import GitCommit, Version, VersionNote
+from machine_workers.store.versions.versions import Version, VersionNote
 
 VersionNumber = Annotated[int, Field(ge=1, lt=2**31)]
 
+_UNMEASURED = "It was never put through the gate."
 
-class WorkingTree(Record):
+
+class WorkingTree(VersionNote):
     project: ProjectName
     machine: Manifest = Field(description="Upload its snapshot first.")
-    git_commit: GitCommit | None = None
 
 
 class Move(Record):
@@ -78,10 +79,11 @@ class Versions(Resource):
 
     @endpoint("POST", "/versions/first", "member")
     def ensure_first(self, tree: WorkingTree) -> Version:
-        """Make these files v1 if the machine has no version. Gives the live version."""
+        """Commit these files as v1, unmeasured, if the machine has no version. Gives the live version."""
+        history = {"forced": _UNMEASURED, "message": tree.message, "git_commit": tree.git_commit}
         with self.backend.database.write() as tx:
             snapshots.require_snapshot(tx, tree.machine.snapshot)
-            versions.ensure_first(tx, tree.project, tree.machine, self.member.name, tree.git_commit)
+            versions.ensure_first(tx, tree.project, tree.machine, self.member.name, **history)
             return versions.live(tx, tree.project, tree.machine.name)
 
     @endpoint("GET", "/versions/numbered", "viewer")
@@ -113,9 +115,9 @@ class Versions(Resource):
             if isinstance(request.source, Manifest):
                 snapshots.require_snapshot(tx, request.source.snapshot)
                 project, manifest, candidate_id = request.project, request.source, None
-                objection, base = "It was never put through the gate.", manifest.snapshot
+                objection, base = _UNMEASURED, manifest.snapshot
             else:
-                candidate = candidates.get(tx, request.source)
+                candidate = candidates.get(tx, request.source, self.backend.usual)
                 project, manifest, candidate_id = candidate.project, candidate.manifest, candidate.id
                 objection, base = candidate.objection(live.manifest.snapshot), candidate.base
             if (project, manifest.name) != (live.project, live.machine):
@@ -149,17 +151,17 @@ class Versions(Resource):
     ) -> Page[Candidate]:
         """Candidates with the gate's decisions, newest first."""
         with self.backend.database.read() as tx:
-            return candidates.find(tx, cursor, limit, project=project, machine=machine, job=job)
+            return candidates.find(tx, self.backend.usual, cursor, limit, project=project, machine=machine, job=job)
 
     @endpoint("GET", "/candidates/{candidate}", "viewer")
     def candidate(self, candidate: str) -> Candidate:
         """One candidate, by its id or the start of it."""
         with self.backend.database.read() as tx:
-            return candidates.get(tx, candidate)
+            return candidates.get(tx, candidate, self.backend.usual)
 
     @endpoint("GET", "/attempts/next", "viewer")
-    def next_attempt(self, project: str, machine: str, cases: Digest) -> NextAttempt:
-        """The k that a new candidate would have against the live version, on this set of held-out cases."""
+    def next_attempt(self, project: str, machine: str, cases: Digest, against: Digest | None = None) -> NextAttempt:
+        """The k that a new candidate would have on these held-out cases, against this snapshot or the live one."""
         with self.backend.database.read() as tx:
-            live = versions.live(tx, project, machine).manifest.snapshot
+            live = against or versions.live(tx, project, machine).manifest.snapshot
             return NextAttempt(attempt=candidates.attempt(tx, project, machine, live, cases))

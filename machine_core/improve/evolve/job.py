@@ -19,9 +19,9 @@ from machine_core.improve.evolve.steps import (
     SearchStep,
 )
 from machine_core.improve.gate.compare import MinZ
-from machine_core.improve.gate.propose import GateReport, GateSpec
+from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec
 from machine_core.jobs.ask import asked_route
-from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, result_of
+from machine_core.jobs.spec import Failure, JobFailed, Stages, result_of
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
@@ -40,7 +40,7 @@ class Evolved(Record):
     setbacks: list[str] = Field(description="Why a proposer gave no revision.")
 
 
-class EvolveSpec(SearchStep, StagedSpec):
+class EvolveSpec(SearchStep, EndsAtGate):
     Result = Evolved
     kind: Literal["evolve"] = "evolve"
 
@@ -68,6 +68,10 @@ class EvolveSpec(SearchStep, StagedSpec):
     def case_sets(self) -> list[CaseSet]:
         return [self.bench.cases, self.bench.smoke_case, self.bench.held_out]
 
+    @property
+    def challenger(self) -> Manifest:
+        return self.bench.machine
+
     def routes(self, routing: Routing) -> list[Route]:
         if routing.program:
             raise MachineError(f"{routing.program} would replace the loop that is to evolve. Use another --harness.")
@@ -76,6 +80,7 @@ class EvolveSpec(SearchStep, StagedSpec):
         return [*self._gate(machine, "none").routes(routing), *proposer]
 
     def stages(self) -> Stages[Evolved]:
+        yield from self.try_live_side()
         baseline = best = yield from self._baseline()
         tried = {baseline.number: Built(revision=baseline, machine=self.bench.machine)}
         setbacks: list[str] = []

@@ -1,13 +1,19 @@
 """A candidate against the live version on held-out cases: the way by which every improvement goes live."""
 
+from abc import abstractmethod
 from typing import ClassVar, Literal
 
 from pydantic import Field, field_validator
 
+from machine_core.agents.harnesses import choose_harness
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.compare import Comparison, TwoSidesSpec
-from machine_core.jobs.spec import JobSpec, Stages, result_of
-from machine_core.models.routing import Route, Routing
+from machine_core.jobs.report import Report
+from machine_core.jobs.spec import JobFailed, JobSpec, StagedSpec, Stages, result_of
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.models.entries import NAMED
+from machine_core.models.registry import is_placeholder
+from machine_core.models.routing import ModelOptions, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
@@ -57,7 +63,23 @@ class GateReport(Comparison):
     withdrawn: bool = False
 
 
-class GateSpec(TwoSidesSpec):
+class EndsAtGate(StagedSpec):
+    live_trial: SuiteSpec | None = Field(None, description="One run of the live side, to make before anything else.")
+
+    @property
+    @abstractmethod
+    def challenger(self) -> Manifest | None:
+        """The candidate, or what it will be made from. None if this job stops short of the gate after all."""
+
+    def try_live_side(self) -> Stages[None]:
+        """A search first calls the live version's model at its end, too late to learn that nobody serves it."""
+        if self.live_trial:
+            report: Report = yield from result_of("live trial", self.live_trial)
+            if cause := next(iter(report.error_causes), None):
+                raise JobFailed(f"The gate cannot run the live version. {cause}")
+
+
+class GateSpec(TwoSidesSpec, EndsAtGate):
     """`candidate` is `current` with some files changed, or none.
 
     A job that yields this should end with it. Errored trials leave the candidate undecided, and only a job's last
@@ -78,11 +100,16 @@ class GateSpec(TwoSidesSpec):
             raise ValueError("a candidate is measured on held-out cases")
         return cases
 
+    @property
+    def challenger(self) -> Manifest:
+        return self.candidate
+
     def routes(self, routing: Routing) -> list[Route]:
         require_own_model(routing, self.live.model, self.candidate.model)
         return super().routes(routing)
 
     def stages(self) -> Stages[GateReport]:
+        yield from self.try_live_side()
         entering = EnterSpec(
             candidate=self.candidate,
             live=self.live.snapshot,
@@ -113,3 +140,31 @@ def require_own_model(routing: Routing, live: str, candidate: str) -> None:
         raise MachineError(
             f"The {routing.harness} harness would not run {candidate}, the candidate's model. Choose another --harness."
         )
+
+
+def stand_in(measured: Routing, usual: ModelOptions, machine: Manifest) -> str | None:
+    """Say how a job's options make the machine run otherwise than it will once it is live, if they do.
+
+    `usual` holds the options that apply when nobody gives any.
+    """
+    ran = measured.agent(machine.model)
+    if is_placeholder(ran.provider) or (machine.agent and machine.agent.route):
+        return None
+    try:
+        live = choose_harness(usual).agent(machine.model)
+    except MachineError:  # Whoever runs it will have to choose a harness.
+        live = Routing(harness=NAMED, options=usual).agent(machine.model)
+    own = Routing(harness=NAMED, options=ModelOptions()).agent(machine.model).model
+    if ran.model not in (live.model, own, machine.model):
+        return (
+            f"It is measured on {ran.model}, but would go live on {live.model}. To make it live, measure it on that "
+            f"model, or change its model: machine propose {machine.name} --model {ran.model}"
+        )
+    for setting in ("effort", "temperature"):
+        if (value := getattr(ran, setting)) != getattr(live, setting):
+            place = "under [defaults] in machine.toml" if setting == "effort" else "in its machine.py"
+            return (
+                f"It is measured with {setting} {value}, which it would not have when live. To make it live, measure "
+                f"it without --{setting}, or set {setting} {place}."
+            )
+    return None

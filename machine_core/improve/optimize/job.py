@@ -6,13 +6,13 @@ from pydantic import Field
 
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.compare import CompareSpec, Comparison, MinZ, Trials
-from machine_core.improve.gate.propose import GateReport, GateSpec
+from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec
 from machine_core.improve.optimize.gepa_search import gepa_search
 from machine_core.improve.optimize.greedy import greedy
 from machine_core.improve.optimize.rewriting import Round
 from machine_core.improve.optimize.search import Found, Search, Variant, require_complete
 from machine_core.jobs.ask import asked_route
-from machine_core.jobs.spec import StagedSpec, Stages, result_of
+from machine_core.jobs.spec import Stages, result_of
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
@@ -36,7 +36,7 @@ class Optimized(Record):
     gate: GateReport | None = None
 
 
-class OptimizeSpec(StagedSpec):
+class OptimizeSpec(EndsAtGate):
     Result = Optimized
     kind: Literal["optimize"] = "optimize"
 
@@ -60,12 +60,17 @@ class OptimizeSpec(StagedSpec):
     def case_sets(self) -> list[CaseSet]:
         return [self.cases, *([self.held_out] if self.held_out else [])]
 
+    @property
+    def challenger(self) -> Manifest | None:
+        return self.machine if self.held_out else None
+
     def routes(self, routing: Routing) -> list[Route]:
         ending = self._gate(self.machine, self.held_out).routes(routing) if self.held_out else []
         optimizer = asked_route(routing, self.machine, self.optimizer_model)
         return [*self._confirmation(self.machine).routes(routing), *ending, optimizer]
 
     def stages(self) -> Stages[Optimized]:
+        yield from self.try_live_side()
         search = Search(Variant(self.machine, self.instructions), self.cases, self.held_out, self.optimizer_model)
         if self.strategy == "gepa":
             as_greedy = (1 + self.rounds) * self.cases.size * self.trials

@@ -8,13 +8,13 @@ from machine_core.definition.loading import load_snapshot
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import MachineName, Snapshot
 from machine_core.improve.gate.compare import MinZ, Trials
-from machine_core.improve.gate.propose import GateReport, GateSpec, require_own_model
+from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec, require_own_model
 from machine_core.improve.gate.revise import ReviseSpec, model_files, revised
 from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec, Hyperparameters
 from machine_core.improve.train.rl.job import RlProgress, RlSpec
 from machine_core.improve.train.rl.steps import RlReport, RlSettings, Weights
 from machine_core.jobs.report import Report
-from machine_core.jobs.spec import JobSpec, Queue, StagedSpec, Stages, result_of
+from machine_core.jobs.spec import JobSpec, Queue, Stages, result_of
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
@@ -90,7 +90,7 @@ class RlMethod(Record):
         return self
 
 
-class TrainSpec(StagedSpec):
+class TrainSpec(EndsAtGate):
     Result = TrainReport
     kind: Literal["train"] = "train"
 
@@ -130,12 +130,17 @@ class TrainSpec(StagedSpec):
         rl = [self.rl.cases, self.rl.validation] if self.rl else []
         return [self.held_out, *rl, *(self.sampling.case_sets if self.sampling else [])]
 
+    @property
+    def challenger(self) -> Manifest:
+        return self.current
+
     def routes(self, routing: Routing) -> list[Route]:
         """The model to be trained comes first. Its checkpoint is given the same price once it has a name."""
         require_own_model(routing, self.live.model, _FUTURE_CHECKPOINT)
         return [*self.gate(self.current).routes(routing), *(self.sampling.routes(routing) if self.sampling else [])]
 
     def stages(self) -> Stages[TrainReport]:
+        yield from self.try_live_side()
         plan: TrainPlan = yield from result_of("plan", PlanSpec(train=self))
         if self.rl and plan.start:
             reinforced: RlReport = yield from result_of("rl", self.reinforcing(self.rl, plan.base_model, plan.start))

@@ -26,13 +26,14 @@ def add_schedule(
     """Run a suite of the live version at those times, on the cases as they are now. --budget is for each suite."""
     client = shell.client
     live = Versioning(client, name).live()
+    first = client.suite_of(client.load(live.machine, live.number), cases.choice, trials)
     suite = ScheduledSuite(
         project=live.project,
         machine=live.machine,
         cron=cron,
         timezone=timezone,
-        cases=client.case_set(live.machine, cases.choice),
-        trials=trials or shell.workspace.config.defaults.trials,
+        cases=first.cases,
+        trials=first.trials,
         options=client.model_options(flags.options.models),
         budget=client.budget(flags.options),
         concurrency=flags.concurrency or shell.workspace.config.defaults.concurrency,

@@ -32,7 +32,8 @@ def compare(shell: Shell, job: Job, result: Comparison | None, verbose: bool) ->
     if result is None:
         return Shown(NO_DECISION)
     _show(shell.terminal, job, result, ("revision", "working tree"), verbose)
-    return Shown(_document(result), refused=result.decision.verdict == "worse")
+    is_worse = result.decision.verdict == "worse" or any(one.worse for one in result.decision.criteria.values())
+    return Shown(_document(result), refused=is_worse)
 
 
 def gate(shell: Shell, job: Job, result: GateReport | None, verbose: bool) -> Shown:
@@ -41,9 +42,12 @@ def gate(shell: Shell, job: Job, result: GateReport | None, verbose: bool) -> Sh
         return Shown(NO_DECISION)
     _show(shell.terminal, job, result, (f"live {result.live.version}", "candidate"), verbose)
     candidate = shell.service.versions.candidate(result.candidate_id)
-    passed = candidate.objection(candidate.against) is None
+    objection = candidate.objection(candidate.against)
+    passed = objection is None
     if passed and candidate.status == "pending":
         shell.terminal.line(styled(f"To make it live: machine commit {job.machine} {candidate.id}", "bold"))
+    elif candidate.stand_in and objection == candidate.stand_in:
+        shell.terminal.line(styled(f"Candidate {candidate.id} cannot be committed. {objection}", "yellow"))
     else:
         shell.terminal.line(
             f"Candidate {candidate.id} is {candidate.status}{'' if passed else ', and has not passed'}."

@@ -40,14 +40,15 @@ def candidates(visit: Visiting, machine: str = "", before: Cursor | None = None)
 def candidate(visit: Visiting, typed_id: str) -> Response:
     service = visit.service
     candidate = service.versions.candidate(typed_id)
-    live = service.versions.live(candidate.project, candidate.machine)
+    history = service.versions.find(candidate.project, candidate.machine, limit=1).items
+    live = service.versions.live(candidate.project, candidate.machine) if history else None
     with visit.read() as store:
         waves = store.sides_of(candidate.id)
     snapshots = map(service.machines.get_snapshot, (candidate.against, candidate.manifest.snapshot))
     return visit.page(
         "candidate.html",
         candidate=candidate,
-        objection=candidate.objection(live.manifest.snapshot),
+        objection=candidate.objection(live.manifest.snapshot if live else candidate.against),
         sides={side: _side(visit, waves[side]) for side in ("live", "candidate") if side in waves},
         changes=snapshot_changes(*snapshots),
     )

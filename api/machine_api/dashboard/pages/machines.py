@@ -27,14 +27,14 @@ def machine(visit: Visiting, name: str, project: str = "", version: int | None =
         if len(projects) > 1:
             return RedirectResponse(url("/machines", name=name), 303)
         if not projects:
-            raise NotFound(f"There is no machine {name}. A machine is listed once it has been run.")
+            raise NotFound(f"There is no machine {name}. It is listed once a suite on a real model gives it v1.")
         (project,) = projects
         known = store.version_history(project)
         measured = store.machine_scores(project, name)
     history = [one for one in known if one.machine == name]
     shown = next((one for one in history if (one.number == version if version else one.live)), None)
     if shown is None:
-        raise NotFound(f"Project {project} has no such version of {name}. A machine is listed once it has been run.")
+        raise NotFound(f"Project {project} has no such version of {name}.")
     family = [one for one in _in_family_order(known) if one.machine.split("/")[0] == name.split("/")[0]]
     by_cases = _by_cases(history, measured)
     chosen = cases if cases in by_cases else max(by_cases, key=lambda cases: len(by_cases[cases]), default="")

@@ -134,7 +134,7 @@ def test_a_proposer_that_only_reads_loses_its_reading_tools_until_it_builds(proj
 
 
 def test_a_later_search_builds_on_the_archive_but_not_on_regressions_or_on_what_saw_held_out_cases(project, model):
-    searchable(project, held_out=2)
+    searchable(project, held_out=8)
     project.write("machines/m/loop.py", asking("half"))
     model.script = scripted([edit("r1", "half", "worse"), submit()])
     assert project.json(*ONE, code=1)["revisions"][1]["effect"] == -0.5
@@ -143,7 +143,7 @@ def test_a_later_search_builds_on_the_archive_but_not_on_regressions_or_on_what_
     found = project.json(*ONE, "--rollback-on-regression", code=1)
     assert refusals(answers_in(project, found["revisions"][1])) == ["regression"]
 
-    project.write("machines/m/holdout.json", ["training input 0", "another"])
+    project.write("machines/m/holdout.json", ["training input 0", *"abcdefgh"])
     model.script = scripted([[edit("r1", "half", "x"), ("grep_archive", {"text": "input 0"})], "Done."])
     project.json(*ONE, "--proposer-turns", 2, code=1)
     refused, matched = model.requests[-1].tool_results
@@ -152,7 +152,7 @@ def test_a_later_search_builds_on_the_archive_but_not_on_regressions_or_on_what_
 
 
 def test_a_search_killed_in_its_second_iteration_resumes_without_repeating_an_evaluation(project, model):
-    searchable(project, held_out=2)
+    searchable(project, held_out=6)
     plan = scripted(*([build(asking(word)), submit()] for word in ("half", "worse", "all", "halfway")))
 
     def hold_at_the_first_revision_of_the_second_iteration(request):
@@ -170,7 +170,7 @@ def test_a_search_killed_in_its_second_iteration_resumes_without_repeating_an_ev
     model.open.set()
 
     job = re.search(r"Job (\w+)", process.err.read_text())[1]
-    found = project.json("resume", job, "--concurrency", 1, code=1)
+    found = project.json("resume", job, "--concurrency", 1)
 
     assert found["status"] == "done" and found["finalist"]["measure"]["score"] == 1
     assert len(found["revisions"]) == 5

@@ -53,7 +53,7 @@ def test_it_learns_from_good_runs_and_the_checkpoint_goes_live(project, tinker, 
 
 def test_the_checkpoint_replaces_a_model_that_was_only_in_the_working_tree(project, tinker, learner):
     project.write("machines/m/model.json", {"model": f"tinker:{tinker.model}"})
-    project.json("versions", "m")
+    project.json("commit", "m", "--edits", "--force")
     project.write("machines/m/model.json", {"model": tinker.model})
     checkpoint = project.json("train", "m", "--samples", 2)["checkpoint"]
     project.json("commit", "m")

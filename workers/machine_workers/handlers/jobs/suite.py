@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from machine_core.agents.chat_input import answer_case
@@ -12,6 +13,7 @@ from machine_core.agents.registry import agent_for
 from machine_core.agents.task_steps import work_through_steps
 from machine_core.agents.toolbox import Toolbox
 from machine_core.definition.machine import Machine
+from machine_core.grading.expected import require_gradable
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
@@ -30,13 +32,15 @@ from machine_workers.runtime.attempt import Attempt, TaskFailed
 from machine_workers.runtime.journal import Journal, JournaledModel
 from machine_workers.runtime.token_keeper import TokenKeeper
 from machine_workers.store.runs.runs import Origin, RunRows
-from machine_workers.store.scheduling import results
+from machine_workers.store.scheduling import first_version, results
 
 
 def trial(attempt: Attempt, spec: SuiteSpec) -> None:
     claim, job = attempt.claim, attempt.job
     assert attempt.case
     origin = Origin(job.project, job.member, job.id, claim.case_set, claim.case_position, spec.cases.held_out)
+    if spec.grade and not claim.run:  # Our clients have checked this, but a job may also come straight to the API.
+        require_gradable(attempt.machine(spec.graded_by.snapshot), [attempt.case])
     run = attempt.stored_run() or _new_run(attempt, spec, attempt.case)
 
     if run.stop_reason is None:
@@ -48,11 +52,15 @@ def trial(attempt: Attempt, spec: SuiteSpec) -> None:
         if spec.grade:
             attempt.keep()
     if spec.grade:
-        grade(attempt, spec.graded_by, run, origin)
+        grade(attempt, spec, run, origin)
 
 
 def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:
-    return results.report_so_far(attempt.host.database, attempt.job, spec)
+    job, database = attempt.job, attempt.host.database
+    if isinstance(spec, SuiteSpec) and first_version.may_make(spec, job.routing):
+        with database.write() as tx:
+            job = replace(job, version=first_version.settle(tx, job.id, spec))
+    return results.report_so_far(database, job, spec)
 
 
 def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:

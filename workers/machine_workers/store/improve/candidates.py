@@ -1,22 +1,24 @@
 """Candidates, and the count of attempts that sets the gate's bar."""
 
 from collections import Counter
+from functools import partial
 from typing import Literal
 
 from pydantic import Field
-from sqlalchemy import exists, select
+from sqlalchemy import exists, func, select
 
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.overlap import fingerprint
-from machine_core.improve.gate.propose import DecideSpec, EnterSpec
+from machine_core.improve.gate.propose import DecideSpec, EnterSpec, stand_in
 from machine_core.models.registry import is_placeholder, placeholders
+from machine_core.models.routing import ModelOptions, Routing
 from machine_core.records.base import Record
 from machine_core.stats.evidence import PASSING
 from machine_core.stats.gate import Decision
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.pages import Page, page_of
-from machine_workers.store.database.tables import candidates, machines, versions
+from machine_workers.store.database.tables import candidates, jobs, machines, versions
 from machine_workers.store.scheduling.results import JobInfo
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
@@ -41,6 +43,7 @@ class Candidate(Record):
     member: str
     created_at: float
     decision: Decision | None = Field(description="Null until both sides are fully graded.")
+    stand_in: str | None = Field(None, description="How it was measured otherwise than it would run when live.")
 
     def objection(self, live_snapshot: str) -> str | None:
         """Why it may not go live, unless it may."""
@@ -52,20 +55,21 @@ class Candidate(Record):
             return f"It is not fully measured. See: machine watch {self.job}"
         if self.manifest.snapshot == live_snapshot:
             return "It is the same as the live version."
-        return None if self.decision.verdict in PASSING else self.decision.reason
+        return self.stand_in if self.decision.verdict in PASSING else self.decision.reason
 
 
 _live = versions.alias("live")
 _CANDIDATES = (
     select(
         candidates,
-        _live.c.snapshot.label("live_snapshot"),
+        jobs.c.routing,
+        func.coalesce(_live.c.snapshot, candidates.c.against).label("live_snapshot"),
         exists().where(versions.c.candidate == candidates.c.id).label("committed"),
     )
-    .join_from(
-        candidates, machines, (machines.c.project == candidates.c.project) & (machines.c.name == candidates.c.machine)
-    )
-    .join(
+    .join_from(candidates, jobs, jobs.c.id == candidates.c.job)
+    # The machine has no version yet if the job that made the candidate is its first.
+    .outerjoin(machines, (machines.c.project == candidates.c.project) & (machines.c.name == candidates.c.machine))
+    .outerjoin(
         _live,
         (_live.c.project == machines.c.project)
         & (_live.c.machine == machines.c.name)
@@ -131,22 +135,25 @@ def decide(tx: Transaction, spec: DecideSpec) -> None:
         events.emit(tx, [Event(kind="candidate.passed", root=row.job, job=row.job, data=data)])
 
 
-def get(tx: Transaction, typed_id: str) -> Candidate:
-    return _candidate(by_id(tx, _CANDIDATES, candidates, typed_id, "versions NAME"))
+def get(tx: Transaction, typed_id: str, usual: ModelOptions) -> Candidate:
+    """`usual` holds the options under which a live version runs."""
+    return _candidate(usual, by_id(tx, _CANDIDATES, candidates, typed_id, "versions NAME"))
 
 
-def find(tx: Transaction, before: int | None, limit: int, **wanted: str | None) -> Page[Candidate]:
+def find(tx: Transaction, usual: ModelOptions, before: int | None, limit: int, **wanted: str | None) -> Page[Candidate]:
     """Newest first."""
     query = _CANDIDATES.where(*(candidates.c[name] == value for name, value in wanted.items() if value))
     if before is not None:
         query = query.where(candidates.c.number < before)
-    return page_of(tx.all(query.limit(limit + 1)), limit, _candidate, "number")
+    return page_of(tx.all(query.limit(limit + 1)), limit, partial(_candidate, usual), "number")
 
 
-def _candidate(row: AnyRow) -> Candidate:
+def _candidate(usual: ModelOptions, row: AnyRow) -> Candidate:
+    manifest = Manifest.model_validate_json(row.manifest)
     parsed = {
         "status": _status(row),
-        "manifest": Manifest.model_validate_json(row.manifest),
+        "manifest": manifest,
+        "stand_in": stand_in(Routing.model_validate_json(row.routing), usual, manifest),
         "decision": row.decision and Decision.model_validate_json(row.decision),
     }
     return Candidate(**{**row._mapping, **parsed})

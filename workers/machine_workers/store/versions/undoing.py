@@ -36,6 +36,8 @@ def _dropped_criteria(change: Manifest, line: list[Version]) -> Iterator[str]:
     def origin(name: str) -> Version:
         return [*takewhile(lambda version: name in version.manifest.criteria, line)][-1]
 
+    if not line[0].was_committed:
+        return
     for name in sorted(line[0].manifest.criteria.keys() - change.criteria.keys()):
         yield f"It drops the criterion '{excerpt(name)}', which {_named(origin(name))} added."
 

@@ -34,16 +34,21 @@ class Version(VersionNote):
     candidate: str | None = None
     forced: str | None = Field(None, description="The objection that was overridden to commit it.")
 
+    @property
+    def was_committed(self) -> bool:
+        """A v1 that a machine got from its first suite was nobody's decision."""
+        return bool(self.previous or self.forced)
+
 
 _VERSIONS = select(versions, (machines.c.live == versions.c.number).label("live")).join_from(
     versions, machines, (machines.c.project == versions.c.project) & (machines.c.name == versions.c.machine)
 )
 
 
-def ensure_first(tx: Transaction, project: str, manifest: Manifest, member: str, git_commit: str | None = None) -> None:
-    """A machine that has no version gets v1 from its files."""
+def ensure_first(tx: Transaction, project: str, manifest: Manifest, member: str, **history: str | None) -> None:
+    """Make these files v1, unless the machine has a version."""
     if tx.insert_new(machines, {"project": project, "name": manifest.name, "live": 1}):
-        tx.insert(versions, [_row(tx, project, manifest, member, 1) | {"git_commit": git_commit}])
+        tx.insert(versions, [_row(tx, project, manifest, member, 1) | history])
 
 
 def _row(tx: Transaction, project: str, manifest: Manifest, member: str, number: int) -> dict[str, object]:
@@ -62,7 +67,10 @@ def live(tx: Transaction, project: str, machine: str, expected: int | None = Non
     """`expected` is the compare of compare-and-swap. It holds for as long as `tx` has the writers' lock."""
     row = tx.first(_VERSIONS.where(*_of(project, machine), machines.c.live == versions.c.number))
     if row is None:
-        raise NotFound(f"Project {project} has no version of {machine}. It gets v1 when it is first run.")
+        raise NotFound(
+            f"Project {project} has no version of {machine}. It gets v1 from its first suite on a real model: "
+            f"machine suite {machine}"
+        )
     if expected not in (None, row.number):
         raise Conflict(
             f"The live version of {machine} has just moved from v{expected} to v{row.number}, so nothing was changed. "
@@ -118,7 +126,7 @@ def _of(project: str, machine: str) -> list[ColumnElement[bool]]:
 
 
 def label(tx: Transaction, project: str, manifest: Manifest) -> str:
-    """`v3` for a version's own snapshot, else the live version with `+edits`."""
+    """Give `v3` for a version's own snapshot, else the live version with `+edits`, or nothing if there is none."""
     rows = tx.all(_VERSIONS.where(*_of(project, manifest.name)))
     if same := [(row.live, row.number) for row in rows if row.snapshot == manifest.snapshot]:
         return f"v{max(same)[1]}"
