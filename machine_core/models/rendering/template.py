@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from machine_core.models.inline_reasoning import split_reasoning
 from machine_core.models.rendering.example import Example, chat_message
 from machine_core.models.rendering.renderer import Datum
 from machine_core.models.rendering.tagged_calls import with_tagged_calls
@@ -49,13 +50,9 @@ class TemplateRenderer:
         return self._encode(self._text(conversation, opening_reply=True))
 
     def reply(self, tokens: Sequence[int]) -> AssistantMessage:
-        text = self._tokenizer.decode([token for token in tokens if token not in self.stop_tokens])
-        # Some templates open the thinking themselves, so only its end is sure to be in the reply.
-        reasoning, closed, answer = text.partition("</think>")
-        if not closed and not text.lstrip().startswith("<think>"):
-            reply = AssistantMessage(text=text)
-        else:
-            reply = AssistantMessage(text=answer.lstrip(), reasoning=reasoning.strip().removeprefix("<think>").strip())
+        written = self._tokenizer.decode([token for token in tokens if token not in self.stop_tokens])
+        text, reasoning = split_reasoning(written)
+        reply = AssistantMessage(text=text, reasoning=reasoning)
         return with_tagged_calls(reply) if self._writes_tagged_calls else reply
 
     @cached_property

@@ -3,6 +3,7 @@
 import json
 from itertools import pairwise
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,8 +11,10 @@ from machine_core.models.providers.chat.streaming import StreamAssembler, event_
 from machine_core.models.providers.chat.wire import decode_completion
 from tests.support.seeded import seeded
 
-texts = st.lists(st.sampled_from(["<think>", "</think>", "<", " ", "\n", "a", "é\u2028"])).map("".join)
-cuts = st.lists(st.integers(0, 60))
+ANALYSIS, FINAL = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"
+TAGS = ["<think>", "</think>", "[THINK]", "[/THINK]", ANALYSIS, FINAL, "<|start|>assistant", "<|return|>"]
+texts = st.lists(st.sampled_from([*TAGS, "<", "[", " ", "\n", "a", "é\u2028"])).map("".join)
+cuts = st.lists(st.integers(0, 160))
 
 
 def cut(whole, places):
@@ -34,6 +37,15 @@ def test_the_deltas_add_up_to_the_reply(text, places):
     assert message == decode_completion({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]}).message
     assert "".join(delta.text for delta in told if delta.kind == "text") == message.text
     assert "".join(delta.text for delta in told if delta.kind == "reasoning").strip() == message.reasoning
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("<think>", "</think>"), ("[THINK]", "[/THINK]"), (ANALYSIS, FINAL)])
+def test_tagged_reasoning_is_never_passed_on_as_text(opening, closing):
+    reply = StreamAssembler()
+    chunks = [*({"delta": {"content": one}} for one in f"{opening}Hmm.{closing}Yes."), {"finish_reason": "stop"}]
+    told = [delta for choice in chunks for delta in reply.add({"choices": [choice]})]
+    assert {delta.kind for delta in told} == {"reasoning", "text"}
+    assert "".join(delta.text for delta in told if delta.kind == "text") == "Yes."
 
 
 @seeded

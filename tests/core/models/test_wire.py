@@ -40,12 +40,32 @@ def test_llama_cpp_s_recorded_replies(data):
         {"content": "Yes.", "reasoning": "Hmm."},
         {"content": "Yes.", "reasoning_content": "Hmm."},
         {"content": "<think>\nHmm.\n</think>\n\nYes."},
+        {"content": "[THINK]Hmm.[/THINK]Yes."},
+        {"content": "Hmm.[/THINK]\nYes."},
+        {"content": "<|channel|>analysis<|message|>Hmm.<|end|><|start|>assistant<|channel|>final<|message|>Yes."},
+        {"content": "<|start|>assistant<|channel|>analysis<|message|>Hmm.<|channel|>final<|message|>Yes.<|return|>"},
+        {"content": "<|channel|>analysis<|message|>Hmm.<|end|><|channel|>final <|constrain|>json<|message|>Yes."},
+        {"content": "<|channel|>final<|message|>Yes.", "reasoning": "Hmm."},
+        {"content": "analysisHmm.assistantfinalYes."},
         {"content": [{"type": "thinking", "thinking": "Hmm."}, {"type": "text", "text": "Yes."}]},
     ],
 )
 def test_reasoning_is_kept_apart_in_every_dialect(message):
     reply = decode_completion({"choices": [{"message": message}]}).message
     assert (reply.text, reply.reasoning) == ("Yes.", "Hmm.")
+
+
+@pytest.mark.parametrize("opening", ["<think>", "[THINK]", "<|channel|>analysis<|message|>"])
+def test_reasoning_that_never_ends_leaves_no_reply(opening):
+    reply = decode_completion({"choices": [{"message": {"content": f"{opening}Answer: 4"}}]}).message
+    assert (reply.text, reply.reasoning) == ("", "Answer: 4")
+
+
+@pytest.mark.parametrize(
+    "text", ["It ends with `[/THINK]`.", "Write [THINK]so[/THINK].", "analysis of <|channel|>final"]
+)
+def test_a_reply_may_speak_of_the_tags(text):
+    assert decode_completion({"choices": [{"message": {"content": text}}]}).message.text == text
 
 
 def test_reasoning_goes_back_unchanged_with_tool_calls():

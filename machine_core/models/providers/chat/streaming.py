@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from typing import Any
 
+from machine_core.models.inline_reasoning import ReasoningSplitter, split_reasoning
 from machine_core.models.prompt import Delta, deltas_of
 from machine_core.models.providers.chat.wire import decode_completion, extras_of, split_chunks
 
-_OPEN, _CLOSE = "<think>", "</think>"
 _THOUGHTS = ("reasoning_content", "reasoning", "thinking")
 
 
@@ -35,7 +35,8 @@ class StreamAssembler:
         self._call_at: dict[object, dict[str, Any]] = {}
         self._details: list[dict[str, Any]] = []
         self._extras: dict[str, Any] = {}
-        self._thinking = _InlineThinking()
+        self._thinking = ReasoningSplitter()
+        self._passed_on: list[Delta] = []
 
     @property
     def has_begun(self) -> bool:
@@ -63,6 +64,7 @@ class StreamAssembler:
         said = self._thinking.split(delta.get("content") or delta.get("refusal") or "")
         if self.finish_reason:
             said.append(self._thinking.flush())
+        self._passed_on += said
         deltas = [piece for piece in (thought, *said) if piece.text]
         return deltas + self._correction() if choice.get("finish_reason") else deltas
 
@@ -88,12 +90,15 @@ class StreamAssembler:
             self._details.append(dict(piece))
 
     def _correction(self) -> list[Delta]:
-        """Where the template opened the <think> block, reasoning was passed on as text until the block closed."""
+        """Only the whole reply shows some reasoning for what it is, as when the template opened the block."""
         content = "".join(self._texts.get("content", ()))
-        if _CLOSE not in content or content.lstrip().startswith(_OPEN):
+        is_split = any(name in self._texts for name in _THOUGHTS)
+        text, reasoning = (
+            "".join(delta.text for delta in self._passed_on if delta.kind == kind) for kind in ("text", "reasoning")
+        )
+        if not content or split_reasoning(content, is_split=is_split) == (text, reasoning.strip()):
             return []
-        whole = decode_completion(self.body()).message
-        return [] if whole.text == content else [Delta(kind="restart"), *deltas_of(whole)]
+        return [Delta(kind="restart"), *deltas_of(decode_completion(self.body()).message)]
 
     def body(self) -> dict[str, Any]:
         message: dict[str, Any] = {name: "".join(pieces) for name, pieces in self._texts.items()}
@@ -112,36 +117,3 @@ class StreamAssembler:
 
 def _joined(arguments: list[Any]) -> Any:
     return arguments[-1] if isinstance(arguments[-1], dict) else "".join(arguments)
-
-
-class _InlineThinking:
-    """Tells a leading <think> block from the text after it, though a tag may come in several pieces."""
-
-    def __init__(self) -> None:
-        self._place: Literal["start", "thought", "gap", "text"] = "start"
-        self._held = ""
-
-    def split(self, piece: str) -> list[Delta]:
-        self._held += piece
-        deltas = []
-        if self._place == "start":
-            begun = self._held.lstrip()
-            if begun.startswith(_OPEN):
-                self._place, self._held = "thought", begun.removeprefix(_OPEN)
-            elif not _OPEN.startswith(begun):
-                self._place = "text"
-        if self._place == "thought":
-            thought, closed, rest = self._held.partition(_CLOSE)
-            if closed:
-                self._place, self._held = "gap", rest
-            else:
-                thought, self._held = thought[: -len(_CLOSE)], thought[-len(_CLOSE) :]
-            deltas.append(Delta(kind="reasoning", text=thought))
-        if self._place == "gap":
-            self._held = self._held.lstrip()
-            self._place = "text" if self._held else "gap"
-        return [*deltas, self.flush()] if self._place == "text" else deltas
-
-    def flush(self) -> Delta:
-        held, self._held = self._held, ""
-        return Delta(kind="reasoning" if self._place == "thought" else "text", text=held)

@@ -1,11 +1,11 @@
 """The OpenAI chat format, in the dialects that real servers speak."""
 
 import json
-import re
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any, TypeGuard
 
+from machine_core.models.inline_reasoning import split_reasoning
 from machine_core.models.prompt import Prompt
 from machine_core.models.provider import Completion
 from machine_core.models.schemas import output_format
@@ -16,7 +16,6 @@ from machine_core.records.parts import Image, Text, images_in, opaque_in
 from machine_core.records.text import well_formed
 from machine_core.records.usage import Usage
 
-_INLINE_THINKING = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
 _MOST_TOKENS = 10**9
 _CALL_FIELDS = ("id", "type", "function", "index")
 SENT_BACK = ("reasoning_details", "reasoning_content", "extra_content", "provider_specific_fields")
@@ -132,15 +131,7 @@ def extras_of(call: dict[str, Any]) -> dict[str, Any]:
 
 
 def _split_content(content: Any, *, is_split: bool) -> tuple[str, str]:
-    if isinstance(content, list):
-        return split_chunks(content)
-    if thinking := _INLINE_THINKING.match(content or ""):
-        return content[thinking.end() :], thinking[1].strip()
-    thought, closed, text = (content or "").partition("</think>")
-    is_quoted = thought[-1:] + text[:1] in ("``", "''", '""')
-    if closed and not (is_split or is_quoted or "<think>" in thought):  # the template opened the block
-        return text.lstrip(), thought.strip()
-    return content or "", ""
+    return split_chunks(content) if isinstance(content, list) else split_reasoning(content or "", is_split=is_split)
 
 
 def _decode_tool_call(call: dict[str, Any]) -> ToolCall:
