@@ -1,7 +1,7 @@
 """Graders that are plain functions."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import SupportsFloat
 
 from machine_core.definition.awaiting import awaited
@@ -31,7 +31,8 @@ class Check:
                 f"Check {self.name} returned {score.value!r:.80}. Return a bool, a number from 0 to 1, or a Score."
             )
         value = float(score.value)
-        return Score(value, str(score.reason or ("" if value == 1 else f"Check {self.name} gave {value:g}.")))
+        reason = score.reason or ("" if value == 1 else f"Check {self.name} gave {value:g}.")
+        return replace(score, value=value, reason=str(reason))
 
 
 def check(name: str, function: CheckFunction) -> Check:

@@ -4,15 +4,19 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 from machine_core.cases.choices import offered
-from machine_core.definition.grader import GraderSummary, Score
+from machine_core.definition.grader import GraderSummary, Score, UnreadableScore
 from machine_core.definition.tool import Tool
+from machine_core.grading.answers import Reply
 from machine_core.grading.check import Check
 from machine_core.grading.choices import final_choice
 from machine_core.grading.expected import EXPECTED
-from machine_core.grading.numbers import final_number
+from machine_core.grading.formulas import SECONDS, compare_formulas, final_formula
+from machine_core.grading.numbers import Number, final_number
+from machine_core.grading.texts import holds, is_exactly
 from machine_core.records.errors import DefinitionError
 from machine_core.records.extras import extra
 from machine_core.records.faults import GraderFault
@@ -38,21 +42,28 @@ def _against(name: str, expects: str, compare: Callable[[Run, Any], Score]) -> C
     return _Comparison(name, grade, expects)
 
 
-def _verdict(is_right: bool, answer: str | None, expected: str) -> Score:
-    said = f"Answered {excerpt(answer)}" if answer else "Gave no answer that could be read"
-    return Score(float(is_right), f"{said}; expected {excerpt(expected)}.")
+def _reply(run: Run) -> Reply:
+    # A chat is marked as cut off when any of its replies was, though the last one may be whole.
+    is_whole = bool(run.replies) and run.replies[-1].finish_reason == "stop"
+    return Reply(run.output, run.input, is_cut_off=run.stop_reason == "cut_off" and not is_whole)
 
 
-def _plain(text: str, ignore_case: bool) -> str:
-    return " ".join((text.casefold() if ignore_case else text).split()).removesuffix(".")
+def _verdict(is_right: bool, answer: str, expected: list[str]) -> Score:
+    return Score(
+        float(is_right), f"Answered {excerpt(answer) or 'nothing'}; expected {excerpt(' or '.join(expected))}."
+    )
+
+
+def _unreadable(reply: Reply, expected: list[str]) -> Score:
+    said = "Was cut off before it stated an answer" if reply.is_cut_off else "Gave no answer that could be read"
+    return UnreadableScore(0, f"{said}; expected {excerpt(' or '.join(expected))}.")
 
 
 def exact(*, ignore_case: bool = True) -> Check:
-    """The reply is the expected text, but for spacing and a last full stop."""
+    """The reply is the expected text, apart from spacing, markup around it and a last full stop."""
 
     def compare(run: Run, texts: list[str]) -> Score:
-        is_right = _plain(run.output, ignore_case) in (_plain(text, ignore_case) for text in texts)
-        return _verdict(is_right, run.output, " or ".join(texts))
+        return _verdict(any(is_exactly(run.output, text, ignore_case) for text in texts), run.output, texts)
 
     return _against("exact", "text", compare)
 
@@ -61,12 +72,8 @@ def contains(text: str | None = None, *, ignore_case: bool = True) -> Check:
     """The reply holds this text, or else the expected one, and not as a part of a longer word or number."""
 
     def compare(run: Run, texts: list[str]) -> Score:
-        reply = _plain(run.output, ignore_case)
         for one in texts:
-            wanted = _plain(one, ignore_case) or one
-            before = r"(?<![A-Za-z0-9])(?<!\d[.,])" if re.match("[A-Za-z0-9]", wanted) else ""
-            after = r"(?![A-Za-z0-9]|[.,]\d)" if re.match("[A-Za-z0-9]", wanted[-1]) else ""
-            if re.search(before + re.escape(wanted) + after, reply):
+            if holds(run.output, one, ignore_case):
                 return Score(1, f"The reply holds {excerpt(one)}.")
         return Score(0, f"The reply does not hold {excerpt(' or '.join(texts))}.")
 
@@ -89,35 +96,36 @@ def matches(pattern: str | re.Pattern[str]) -> Check:
 
 def number(*, tolerance: float = 0, symbolic: bool = False) -> Check:
     """The reply's final number is the expected one. `symbolic` compares formulas instead, through math-verify."""
-    if symbolic:
+
+    def compare_numbers(run: Run, numbers: list[Number]) -> Score:
+        reply, expected = _reply(run), [one.written for one in numbers]
+        if not (answer := final_number(reply)):
+            return _unreadable(reply, expected)
+        return _verdict(any(answer.equals(one, tolerance) for one in numbers), answer.written, expected)
+
+    def compare_symbolically(run: Run, texts: list[str]) -> Score:
+        answer = final_formula(reply := _reply(run))
+        outcome = compare_formulas(answer, texts, tolerance)
+        if answer is None or outcome == "unreadable":
+            return _unreadable(reply, texts)
+        if outcome == "too_slow":  # Were it left ungraded, a model could escape a zero by writing 9^9^9^9.
+            return UnreadableScore(0, f"Answered {excerpt(answer)}, which could not be worked out in {SECONDS} s.")
+        return _verdict(outcome == "equal", answer, texts)
+
+    if not symbolic:
+        return _against("number", "a number", compare_numbers)
+    if not find_spec("math_verify"):  # Importing it takes seconds, and only the comparing process needs it.
         extra("math_verify", "math")
-        return _against("symbolic", "text", _same_formula)
-
-    def compare(run: Run, expected: Any) -> Score:
-        answer = final_number(run.output)
-        return _verdict(
-            bool(answer and answer.equals(expected, tolerance)), answer and answer.written, expected.written
-        )
-
-    return _against("number", "a number", compare)
-
-
-def _same_formula(run: Run, texts: list[str]) -> Score:
-    library = extra("math_verify", "math")  # its time limits use signals, which only the main thread has
-    marked = (text if "$" in text or "\\boxed" in text else f"${text}$" for text in texts)
-    if not all(expected := [library.parse(text, parsing_timeout=None) for text in marked]):
-        raise GraderFault("The case's `expected` cannot be read as a formula.")
-    answer = library.parse(run.output, parsing_timeout=None)
-    is_right = any(library.verify(one, answer, timeout_seconds=None) for one in expected)
-    return _verdict(is_right, str(answer[-1]) if answer else None, " or ".join(str(one[-1]) for one in expected))
+    return _against("symbolic", "text", compare_symbolically)
 
 
 def choice() -> Check:
-    """The reply picks the expected one of some lettered choices."""
+    """The reply picks an expected one of some lettered choices, and no other."""
 
-    def compare(run: Run, expected: str) -> Score:
-        answer = final_choice(run.output, offered(run.input, run.metadata))
-        return _verdict(answer == expected, answer, expected)
+    def compare(run: Run, labels: list[str]) -> Score:
+        if not (pick := final_choice(reply := _reply(run), offered(run.input, run.metadata))):
+            return _unreadable(reply, labels)
+        return _verdict(not pick.is_hedge and set(pick.labels) <= set(labels), str(pick), labels)
 
     return _against("choice", "one of the choices", compare)
 

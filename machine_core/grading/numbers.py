@@ -1,57 +1,65 @@
 """Reading the final number out of a reply, however it is written."""
 
 import re
-import unicodedata
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
+from machine_core.grading.answers import AND, BECAUSE, NOT, OR, PERHAPS, Reply, Statement, spaced, without_markup
+
 _SCALES = {"hundred": 2, "thousand": 3, "k": 3, "lakh": 5, "million": 6, "mn": 6, "crore": 7, "billion": 9, "bn": 9}
-_SCALES |= {"trillion": 12}
+_SCALES |= {"trillion": 12, "万": 4, "亿": 8, "億": 8}
 _LONGEST, _LARGEST_EXPONENT = 400, 400
+_FLOAT_ERROR = Fraction(1, 10**14)  # A spreadsheet keeps 15 digits of a fraction.
 _NUMBER = re.compile(
     r"""
-    (?P<minus> (?<![\w)]) - )?                                      # but not a hyphen or a subtraction
+    (?P<minus> (?<![^\W_]|\)) - )?                                  # but not a hyphen or a subtraction
     (?: (?<!\d) (?: (?P<whole>\d++)\ (?=\d++/) )?
-        (?: (?P<grouped> [1-9]\d{0,2} (?: (?:,\d\d){0,6} (?:,\d{3})+ | (?:[\ '’_]\d{3})+ ) (?!\d) (?:\.\d+)? )
-          | (?P<comma> (?<!\d,) (?: \d{1,3}(?:\.\d{3})+ | \d++ ) ,\d++ (?![,.]\d) | \d{1,3}(?:\.\d{3}){2,} (?!\d) )
+        (?: (?P<grouped> [1-9]\d{0,2} (?: (?:,\d\d){0,6} (?:,\d{3}){1,99} | (?:[\ '_]\d{3}){1,99} ) (?!\d) (?:\.\d+)? )
+          | (?P<comma> (?<!\d,) (?: \d{1,3}(?:\.\d{3}){1,99} | \d++ ) ,\d++ (?![,.]\d)
+                    | \d{1,3}(?:\.\d{3}){2,99} (?!\d) )
           | (?P<plain> \d++ (?:\.\d+)? ) )
-      | (?<![\w.]) (?P<point> \.\d+ ) )
+      | (?<![^\W_]|\.) (?P<point> \.\d+ ) )
     (?: / (?P<divisor> \d++(?:,\d{3})*(?:\.\d+)? ) )?
     (?: (?: [eE] | \ ?[×x*]\ ?10\^ ) (?P<exponent> [-+]?\d+ ) | \^ (?P<power> -?\d++ ) (?!\.\d) )?
-    (?P<scales> (?i: [\ -]?(?:hundred|thousand|lakh|million|crore|billion|trillion|mn|bn)s?\b )+ | k\b )?
+    (?P<scales> (?i: [\ -]?(?:hundred|thousand|lakh|million|crore|billion|trillion|mn|bn)s?\b )+ | k\b | \ [万亿億] )?
     (?P<percent> \ ?(?:%|per\ ?cent\b) )?
-    (?P<symbolic> \ ?(?:[×*/]|[-+]\ ?\d*)?\ ?(?:√|π|pi\b) | \^ | :\d )?
+    (?P<symbolic> \ ?(?:[×*/]|[-+]\ ?\d*+)?\ ?(?:√|π|pi\b) | \^ | :\d | (?<=[万亿億])\ \d )?
     """,
     re.VERBOSE,
 )
-_MARKER = re.compile(
-    r"""
-      (?i: \banswer (?: \ is\b | [*\ ]*[:=] | \**$ ) )
-    | ^\**A\**:
-    | \#{4} (?= \ *-?\d++ (?![.):]\ ) )                             # but not a numbered heading
-    | ⟦
-    """,
-    re.VERBOSE | re.MULTILINE,
+_BOLD = re.compile(r"(?<!\w)\*\*(?!\d++[.):] )(-?\.?\d[^*\n]*+)\*\*")
+_OPENING = re.compile(rf"""(?:[\s*_"'(\[{{:=≈]|- |{PERHAPS}|(?i:about|approximately|exactly|around)|[a-z] ?=)*+""")
+_WORKING = re.compile(  # A fraction is exact already, so "4/9 = 0.44" is no working.
+    r"(?!-?\d++/\d++ ?=)-?[\d.,]++(?:[ )]*+[-+*/×÷x^][-+*/×÷x^=().,\d ]{0,400}|(?: \w++)? [×*+] [^=,\n]{1,200})="
 )
-_BOX = re.compile(r"\\(?:boxed|fbox) ?\{((?>[^{}]|\{(?>[^{}]|\{(?>[^{}]|\{[^{}]*+\})*+\})*+\})*+)\}")
-_BOLD = re.compile(r"(?<!\w)\*\*(?!\d+[.):] )(-?\.?\d[^*\n]*)\*\*")
-_WORKING = re.compile(r"(?!-?\d+/\d+ *=)-?[\d.,]++[ )]*+[-+*/×÷x^][-+*/×÷x^=().,\d ]*=")  # a fraction is exact already
+_NUMBERED = re.compile(r"(?m)^ ?\d\d?[.)] ")
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z][a-z]\.)(?<!Mrs\.)\s|\n")
+_ASIDE = re.compile(rf"{BECAUSE}|\[|\((?![^()]*+\) ?[-+*/×÷=])")
+_NEGATED = re.compile(rf"(?<!than){NOT}(?: be| equal to)?(?<!than)[ *]{{1,3}}\Z")
+_CIRCUMSTANCE = re.compile(
+    r"(?i)\b(?:after|in|on|over|per|every|across|during|from|than|out of|for(?= the| all))"
+    r"(?: the| all| those| these)? \Z|\b(?:step|day|week)\W{1,3}\Z"
+)
+_UNIT = r"""[*"')]*+(?: ?(?P<unit>[^\W\d]++))??\**+,?? ?"""
+_HEDGE = re.compile(rf"{_UNIT}\(?(?:{OR}|(?:but )?{PERHAPS})(?: {PERHAPS}| about| even| \w =){{0,2}}[ *(]*+")
+_SERIES = re.compile(rf"{_UNIT}(?:[,;-]|to|{AND}) ?")
 _FORMULA = re.compile(r"[\\√π]|\d[a-z](?![a-z])(?<![\d][gmskh])|(?:\d|\b[a-z]) ?[-+×] ?(?:[\d(]|[a-z]\b)|\d, ")
-_SUPERSCRIPTS = "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
 _PLAINLY = [
-    (r"\\?[$€£¥₹]|\\[,!;]|\\left|\\right|\\[()\[\]]|\^\{?\\circ\}?", ""),
-    (r"\\(?:text|mathrm|textbf|mathbf|mbox)\{([^{}]*)\}", r" \1"),
+    (r"[€£¥₹]|\^\{?\\circ\}?", ""),
+    (r"(?i)\bconfidence\W{1,5}[\d.]++", ""),
+    (r"\\approx", "≈"),
     (r"\{,\}", ","),
     (r"\\%", "%"),
-    (r"\\ |~| {2,}", " "),
-    (r"−|(?<![\w ])[–—](?=\d)|(?<= )–(?=\d)|\b[Nn]egative (?=\d)", "-"),
+    (r"\b[Nn]egative (?=\d)|(?<![\w)] )\b[Mm]inus (?=\d)|(?<=\bis )minus (?=\d)|负 (?=\d)", "-"),
     (r"\\times|\\cdot|·", "×"),
     (r"\\sqrt|\bsqrt", "√"),
     (r"\\pi\b", "π"),
-    (r" / |\u2044", "/"),
+    (r" / ", "/"),
     (r"\^[{(]([-+]?\d+)[})]", r"^\1"),
-    (r"(?<=[a-zA-Z]{1})\^-?\d+", ""),  # of a unit
+    (r"(?<=[a-zA-Z]{1})\^-?\d+", ""),  # A unit's power is no number.
     (r"(?<=\d) ?(?=\\[dt]?frac)", " "),
     (r"\\[dt]?frac ?(?:\{(-?[\d.,]+)\}|(\d)) ?(?:\{([\d.,]+)\}|(\d))", r"\1\2/\3\4"),
 ]
@@ -59,59 +67,135 @@ _PLAINLY = [
 
 class Number(NamedTuple):
     written: str
-    value: Fraction | None  # None for a formula, such as 2√3
+    value: Fraction | None  # A formula such as 2√3 has none, and nor has a hedge such as "12 or 15".
     is_percent: bool = False
 
     def equals(self, other: "Number", tolerance: float = 0) -> bool:
-        """25% is taken for 25, and for 0.25."""
+        """25% equals 25 and 0.25. But 2500% does not equal 25, since nobody writes such a share as a plain number."""
         if self.value is None or other.value is None:
             return False
-        pairs = [(self.value, other.value)]
-        if self.is_percent != other.is_percent:
-            pairs.append((self.value / 100, other.value) if self.is_percent else (self.value * 100, other.value))
-        return any(abs(one - two) <= Fraction(str(tolerance)) for one, two in pairs)
+        values = [self.value]
+        plain = other.value if self.is_percent else self.value
+        if self.is_percent != other.is_percent and abs(plain) <= (1 if plain.denominator == 1 else 10):
+            values.append(self.value / 100 if self.is_percent else self.value * 100)
+        for value in values:
+            rounding = 0 if value.denominator == other.value.denominator == 1 else abs(value) * _FLOAT_ERROR
+            if abs(value - other.value) <= Fraction(str(tolerance)) + rounding:
+                return True
+        return False
 
 
-def final_number(reply: str) -> Number | None:
-    """The number after the last answer marker, else the last number in bold, else the last number."""
-    text = _plain(reply)
-    for marked in reversed(_MARKER.split(text)[1:]):
-        boxed, is_boxed, _ = marked.partition("⟧")
-        if is_boxed and _FORMULA.search(_NUMBER.sub("0", result := boxed.rpartition("=")[2])):
-            return Number(result.strip(), None)
-        if line := next(filter(_NUMBER.search, (result if is_boxed else marked).splitlines()), None):
-            return _result_in(next(iter(_BOLD.findall(line)), line))
-    if bold := _BOLD.findall(text):
-        return _result_in(bold[-1])
-    return _read(found[-1]) if (found := list(_NUMBER.finditer(text))) else None
+def final_number(reply: Reply) -> Number | None:
+    """Read the number that the reply states, else the last one in bold, else that of its last sentence with one."""
+    given = given_numbers(reply.question)
+    return reply.answer(partial(number_stated, given=given), partial(number_implied, given=given))
 
 
 def stated_number(expected: object) -> Number | None:
-    """A number by itself, perhaps with its unit; or a worked solution that marks its answer."""
+    """Read a number by itself, perhaps with its unit, or a worked solution that marks its answer."""
     if isinstance(expected, bool) or not isinstance(expected, str | int | float):
         return None
-    text = _plain(str(expected))
-    if re.fullmatch(r"#[A-Z].*|-?[1-9]\d{0,2}\.\d\d0", text.strip()):  # a spreadsheet's #DIV/0!; 12.000 could be 12,000
+    text = _plain(spaced(str(expected)))
+    if re.fullmatch(r"#[A-Z].*|-?[1-9]\d{0,2}\.\d\d0", text):  # A spreadsheet wrote #DIV/0!, or 12.000 could be 12,000.
         return None
-    is_clear = _MARKER.search(text) or (len(_NUMBER.findall(text)) == 1 and not _FORMULA.search(_NUMBER.sub("0", text)))
-    number = final_number(str(expected)) if is_clear else None
+    found = list(_NUMBER.finditer(text))
+    alone = _read(found[0]) if len(found) == 1 and not _FORMULA.search(_NUMBER.sub("0", text)) else None
+    number = Reply(str(expected)).answer(partial(number_stated, given=set()), lambda _: alone)
     return number if number and number.value is not None else None
 
 
+def given_numbers(question: str) -> set[str]:
+    return {found[0] for found in _NUMBER.finditer(_plain(spaced(question)))}
+
+
+def number_stated(statement: Statement, given: set[str]) -> Number | None:
+    """Read the number that opens the statement, or else the one that its first sentence is about."""
+    text = _plain(statement.text).strip()
+    if _NUMBERED.match(text) and _NUMBERED.search(statement.rest):
+        return None  # A list of steps follows the marker.
+    if statement.is_boxed:
+        text = text.rpartition("=")[2] if not re.search(OR, text) else text
+        if _FORMULA.search(_NUMBER.sub("0", text)):
+            return Number(text.strip(), None)
+    if opening := _NUMBER.match(text, filler.end() if (filler := _OPENING.match(text)) else 0):
+        if working := _WORKING.match(text, opening.start()):  # "9 + 18 = 27 marbles" gives 27.
+            opening = _NUMBER.search(text, working.end()) or opening
+        if statement.is_cut and not re.match(rf"[.,*)]* (?!{OR})[^\W\d]|[*)]", text[opening.end() :]):
+            return None  # More digits, or the rest of a sum, may have been on their way.
+        return _with_rivals(opening, is_stated=True)
+    sentence, *later = _SENTENCE_END.split(text)
+    found = _subject(next(iter(_BOLD.findall(sentence)), sentence), given)
+    if not found or (statement.is_cut and not later):
+        return None
+    goes_on = " ".join([*later, statement.rest])
+    opens_working = (found[0] in given and _NUMBER.search(goes_on)) or re.match(r"(?i)\W*+(?:first|step|let)\b", text)
+    return None if opens_working else _with_rivals(found)
+
+
+def number_implied(text: str, given: set[str]) -> Number | None:
+    text = _plain(text)
+    if len(_NUMBERED.findall(text)) > 1:
+        text = _NUMBERED.sub("", text)
+    for bold in reversed(list(_BOLD.finditer(text))):
+        if not _is_after(_NEGATED, bold):
+            near = _with_rivals(first) if (first := _NUMBER.match(text, bold.start(1))) else None
+            return near if near and near.value is None else number_stated(Statement(bold[1]), given)
+    if (first := _NUMBER.match(text)) and text.startswith("\n\n", first.end()):  # The explanation comes after it.
+        return _read(first)
+    sentences = _SENTENCE_END.split(text)[::-1]
+    for sentence in sorted(sentences, key=lambda sentence: sentence.endswith("?")):
+        if found := _subject(sentence, given):
+            return _with_rivals(found)
+    return None
+
+
 def _plain(text: str) -> str:
-    text = re.sub(f"[{_SUPERSCRIPTS}]+", r"^\g<0>", _BOX.sub(r"⟦\1⟧", text))
-    text = unicodedata.normalize("NFKC", re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text))
+    text = without_markup(text)
     for pattern, plainly in _PLAINLY:
         text = re.sub(pattern, plainly, text)
     return text
 
 
-def _result_in(text: str) -> Number | None:
-    """The first number, or what it comes to if it opens a sum: "9 + 18 = 27 marbles" gives 27."""
-    number = _NUMBER.search(text)
-    if number and (working := _WORKING.match(text, number.start())):
-        number = _NUMBER.search(text, working.end()) or number
-    return _read(number) if number else None
+def _subject(sentence: str, given: set[str]) -> re.Match[str] | None:
+    """Choose among a sentence's numbers: in "She has 27 apples after 3 days", 3 only sets the scene."""
+    aside = _ASIDE.search(sentence, first.end()) if (first := _NUMBER.search(sentence)) else None
+    result = sentence.rfind("=", 0, aside.start() if aside else None)
+
+    def rank(found: re.Match[str]) -> tuple[bool, ...]:
+        is_in_aside = bool(aside and found.start() > aside.start())
+        sets_scene = _is_after(_CIRCUMSTANCE, found)
+        repeats_question = found[0] in given and (sets_scene or sentence.endswith("for ", 0, found.start()))
+        return not is_in_aside, found.start() > result, not repeats_question, not sets_scene
+
+    asserted = [found for found in _NUMBER.finditer(sentence) if not _is_after(_NEGATED, found)]
+    return max(reversed(asserted), key=rank, default=None)
+
+
+def _is_after(words: re.Pattern[str], found: re.Match[str]) -> bool:
+    return bool(words.search(found.string, max(found.start() - 24, 0), found.start()))
+
+
+def _with_rivals(found: re.Match[str], *, is_stated: bool = False) -> Number:
+    """Read the number, unless a different one is offered beside it. "90 minutes, or 1.5 hours" offers only one."""
+    text = found.string
+    for one, other in pairwise(_NUMBER.finditer(text)):
+        if found.start() not in (one.start(), other.start()):
+            continue
+        between, after = text[one.end() : other.start()], text[other.end() :]
+        is_range = text.endswith("etween ", 0, one.start())
+        is_series = is_stated and one.start() == found.start() and re.match(rf"(?: \w++)?(?:\W*+\Z|[.,]| {OR})", after)
+        if joiner := _HEDGE.fullmatch(between) or ((is_range or is_series) and _SERIES.fullmatch(between)):
+            unit = re.match(r" ?(?!if\b|when\b|depending)([^\W\d]++)", after)
+            is_converted = joiner["unit"] and unit and unit[1] != joiner["unit"]
+            if not (is_converted or _is_restated(_read(one), _read(other))):
+                return Number(text[one.start() : other.end()], None)
+    return _read(found)
+
+
+def _is_restated(one: Number, other: Number) -> bool:
+    """A fraction may be followed by its rounded decimal, as in "1/3, or 0.33"."""
+    is_fraction = ("/" in one.written) != ("/" in other.written) and not one.written.isdigit()
+    return one.equals(other, (0.5 if other.is_percent else 0.005) if is_fraction else 0)
 
 
 def _read(found: re.Match[str]) -> Number:
