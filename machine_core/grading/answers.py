@@ -44,14 +44,18 @@ _MARKER = re.compile(
     """,
     re.VERBOSE | re.MULTILINE | re.IGNORECASE,
 )
+
+# A marker states nothing after the first of these, or before the second.
 _SUPPOSED = re.compile(
     r"(?i)\b(?:(?:if|whether|unless|suppose|assume|check|verify|thought|(?:might|may) (?:say|think)) (?:that )?the"
     r"|wrong|incorrect|other|tempting|naive) \Z"
 )
 _APPRAISED = re.compile(r"(?<=is )(?:correct|right|wrong|incorrect|reasonable|consistent|valid|based|rounded)\b(?!:)")
+
 _REFUSED = re.compile(r"(?i)[\W_]*+(?:none|null|unknown|unable|n/a|(?:i |it )?(?:cannot|can't|don't know))\b")
 _FIRST_LINE = re.compile(r"[\W_]*+[^\n]*+(?:(?<=:)\s*+[^\n]*+)?")
 
+# These are used to prepare a reply for the search for markers.
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{|<\|begin_of_box\|>|<\|end_of_box\|>|\\.|[{}]")
 _JOINED_BOXES = re.compile(rf"⟧[$\\() ]*+(?:text\{{ ?)?(?:,? ?({OR}|{AND})|,)[}}$\\() ]*+(\w ?= ?)?⟦")
 _SPLIT_HEDGE = re.compile(r"(?i)[.\n]\s{0,2}(?=or )")

@@ -7,6 +7,8 @@ from machine_core.grading.answers import AND, BECAUSE, NOT, OR, PERHAPS, Reply, 
 
 _LONGEST = 2000  # A pick and its hedges are looked for in this many characters.
 _CYRILLIC_TWINS = str.maketrans("\u0410\u0412\u0421\u0415", "ABCE")
+
+# These may stand between a marker and its label, as in "Answer: I think it is option (B)".
 _OPEN, _CLOSE = r"""[\s(\[{<"':>#•→✅✓✔👉-]""", r"""[)\]}>"']"""
 _NOUN = r"(?i:\b(?:the )?(?:options?|choices?|letter|letra|answer|opción|opção|вариант)\b|选项)"
 _I_THINK = (
@@ -15,22 +17,31 @@ _I_THINK = (
 _FILLER = re.compile(
     rf"(?:{_OPEN}|{_NOUN}|{PERHAPS}|{_I_THINK}|(?i:\b(?:it's|it is|both|therefore|thus|la|die)\b,?))*+"
 )
+
+# A letter inside "B-cell", "F(x)" or "E = 3" is no label. A bare letter is one only before a word that can follow a
+# label, which leaves out "A city", "I think" and "B cells".
 _LABEL = re.compile(rf"(\d\d?|[^\W_])(?!\w|[-'.]\w|[.,]\d|\(\w\)| ?[=^+%])({_CLOSE}*+)")
-# A bare letter before any other word belongs to a phrase, as in "A city", "I think" and "B cells".
 _VERB = r"(?:is|are|was|has|does|seems|looks|appears|fits|best|matches|(?:would|should|must|might|could|may|will) be)\b"
 _JOINS = f"{OR}|{AND}|{BECAUSE}"
 _AFTER_LABEL = re.compile(
     rf" (?:{_VERB}|{_JOINS}|{NOT}\b|(?:as|but|which|while|whereas|for|so|if|given that|due to|based on|according|here"
     r"|though|although|rather|instead|then|with|in|by|from|when|ist|est|es|car|da)\b)"
 )
+
+# These reject a choice, as in "B is wrong" and "not B".
 _DENIED = re.compile(
-    rf"(?i)[ :,(-]*+(?:(?:is|are|was|would be|seems) )?(?:also |{PERHAPS} )?(?:wrong|incorrect|false)\b"
+    rf"(?i)[ :,(-]*+(?:(?:is|are|was|(?:would|may|might) be|seems) )?(?:also |{PERHAPS} )?(?:wrong|incorrect|false)\b"
     r"| (?:(?:is|are|was|does|can|would) ?(?:not|n't)|can't)\b"
 )
 _NEGATION = re.compile(rf"{NOT}(?: be)? {_OPEN}{{0,3}}(?:{_NOUN} \(?)?\Z")
+
+# These join several choices, or list them.
 _JOINER = re.compile(rf"(?P<hedge>,? ?\(?(?:{OR}|(?:but )?{PERHAPS})|[/|])|,? ?{AND}|[,;+]")
 _ASIDE_END = re.compile(rf"\. |\n|{BECAUSE}|{NOT}\b|\b(?:but|which|while|whereas)\b|\(\w\)")
 _LISTED = re.compile(r"(?m)^[ #•-]{0,4}(?i:option )?\(?([A-Z])[).:] +\S")
+_RUN = re.compile(r"(?:\(?[A-Z]\)?\s?){2,26}\W*+")
+
+# These point at a choice in a reply that has no marker, as in "most likely C" and "C is correct".
 _SUGGESTS = re.compile(
     rf"(?im){PERHAPS}|{_I_THINK}|\b(?:answer|closest(?: to| \w+ is| is)?|corresponds to|matches|choose|select)\b"
     r"|\b(?:it's|it is|(?:must|would|should|could|might) be|leaves|but|so|therefore|thus|hence)\b,?"
@@ -41,7 +52,6 @@ _APPROVED = re.compile(
     r"(?:correct|right|best|closest|answer|richtig)|[(-]? ?correct\b|正确|が正|[✅✓✔])"
 )
 _LEADS_TO_THE_END = re.compile(r"(?<!wrong)(?<!correct)(?: is| are|[:;.]) ")
-_RUN = re.compile(r"(?:\(?[A-Z]\)?\s?){2,26}\W*+")
 _CANDIDATE = re.compile(r"(?<![\w°'/^])(?<!\w\()[A-Z](?!\w)")
 
 
@@ -84,11 +94,13 @@ class _Reader:
             return None
         sentence = text.partition(". ")[0]
         pick = self._run(text) or self._pick(text) or self._suggested(sentence) or self._only_bracketed(sentence)
+        # In "The answer is A considering its weight", the letter is a label whatever word comes next.
         if not pick and statement.follows_verb and re.match(r"[A-Z] [a-z]++(?!')", text):
             return self._pick(text[0]) if not _DENIED.match(text, 1) else None
         return pick
 
     def implied(self, text: str) -> Pick | None:
+        """Try the ways in which a reply without a marker picks a choice, from the surest to the least sure."""
         text = _plain(text)
         last_line = text.rpartition("\n")[2]
         listed = _LISTED.findall(text)

@@ -30,6 +30,8 @@ _NUMBER = re.compile(
     """,
     re.VERBOSE,
 )
+
+# These tell which of several numbers is the answer.
 _BOLD = re.compile(r"(?<!\w)\*\*(?!\d++[.):] )(-?\.?\d[^*\n]*+)\*\*")
 _OPENING = re.compile(rf"""(?:[\s*_"'(\[{{:=≈]|- |{PERHAPS}|(?i:about|approximately|exactly|around)|[a-z] ?=)*+""")
 _WORKING = re.compile(  # A fraction is exact already, so "4/9 = 0.44" is no working.
@@ -43,9 +45,12 @@ _CIRCUMSTANCE = re.compile(
     r"(?i)\b(?:after|in|on|over|per|every|across|during|from|than|out of|for(?= the| all))"
     r"(?: the| all| those| these)? \Z|\b(?:step|day|week)\W{1,3}\Z"
 )
+
+# These stand between two rival answers, as in "12 pens or maybe 15" and "12 to 15".
 _UNIT = r"""[*"')]*+(?: ?(?P<unit>[^\W\d]++))??\**+,?? ?"""
 _HEDGE = re.compile(rf"{_UNIT}\(?(?:{OR}|(?:but )?{PERHAPS})(?: {PERHAPS}| about| even| \w =){{0,2}}[ *(]*+")
 _SERIES = re.compile(rf"{_UNIT}(?:[,;-]|to|{AND}) ?")
+
 _FORMULA = re.compile(r"[\\√π]|\d[a-z](?![a-z])(?<![\d][gmskh])|(?:\d|\b[a-z]) ?[-+×] ?(?:[\d(]|[a-z]\b)|\d, ")
 _PLAINLY = [
     (r"[€£¥₹]|\^\{?\\circ\}?", ""),

@@ -75,6 +75,7 @@ def picked(reply, options=METALS, **run):
             "The answer is X. Some might say the answer is Y.",
             "Y) no\nX) yes\n\nX) yes",
         ),
+        "Answer: I may be wrong, but it is X.",
         "The answer is X considering its weight.",
         "Question 1: The answer is (Y)\n\nQuestion 2: The answer is (X)",
         *(
