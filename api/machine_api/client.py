@@ -17,7 +17,7 @@ from machine_core.agents.harnesses import choose_harness
 from machine_core.cases.columns import Reading
 from machine_core.cases.reading import Notify, parse_cases, preview
 from machine_core.cases.selection import select
-from machine_core.definition.keys import load_keys
+from machine_core.definition.keys import read_keys
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.packages import imported_packages
@@ -25,6 +25,7 @@ from machine_core.definition.workspace import Workspace
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.kinds import AnySpec
 from machine_core.models.routing import ModelOptions
+from machine_core.models.variables import Keys
 from machine_core.records.case import Case
 from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
@@ -78,19 +79,19 @@ def default_options(workspace: Workspace, settings: Settings) -> ModelOptions:
     return from_environment.over(workspace.config.model_options())
 
 
-def open_backend(workspace: Workspace, settings: Settings, *, embedded: bool) -> Backend:
-    load_keys(workspace)
+def open_backend(workspace: Workspace, settings: Settings, *, embedded: bool, keys: Keys | None = None) -> Backend:
+    keys = keys or read_keys(workspace)
     defaults = ModelOptions() if embedded else default_options(workspace, settings)
-    return Backend(Database.open(State(workspace).database_url(settings)), settings, defaults, embedded=embedded)
+    return Backend(Database.open(State(workspace).database_url(settings)), settings, defaults, keys, embedded=embedded)
 
 
 class Client:
     """Uses the server at MACHINE_URL if that is set, else the workspace's running `machine up`, else no server."""
 
-    def __init__(self, workspace: Workspace, settings: Settings) -> None:
+    def __init__(self, workspace: Workspace, settings: Settings, keys: Keys | None = None) -> None:
         self.workspace = workspace
         self.settings = settings
-        load_keys(workspace)
+        self.keys = keys or read_keys(workspace)
         self._stored = lru_cache(_VERSIONS_KEPT)(lambda hash: load_snapshot(self.service.machines.get_snapshot(hash)))
 
     @cached_property
@@ -111,9 +112,8 @@ class Client:
             from machine_api.http.remote import HttpRemote
 
             return Service(HttpRemote(self.address.url, self.address.token))
-        return Service(
-            Caller(open_backend(self.workspace, self.settings, embedded=True), Member(name=OWNER, role="admin"))
-        )
+        backend = open_backend(self.workspace, self.settings, embedded=True, keys=self.keys)
+        return Service(Caller(backend, Member(name=OWNER, role="admin")))
 
     def close(self) -> None:
         if "service" in vars(self):
@@ -193,7 +193,8 @@ class Client:
     def submit(self, spec: AnySpec, options: JobOptions) -> Job:
         request = self.request(spec, options)
         if not self.settings.url:
-            _download_models(request)
+            with self.keys.in_use():  # they decide the default harness
+                _download_models(request)
         return self.service.jobs.submit(request)
 
     def resume(self, job: str, options: JobOptions, *, regrade: bool = False) -> Job:

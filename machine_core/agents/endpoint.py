@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import Future
 from contextlib import closing
+from contextvars import copy_context
 
 from machine_core.agents.builtin import stop_reason_of
 from machine_core.agents.context import Agent, RunContext
@@ -27,7 +28,9 @@ class EndpointAgent(Agent):
             with closing(Gateway()) as gateway:
                 prompt = _prompt(agent, context, base_url=f"{gateway.url}/v1", token=gateway.token)
                 answer: Future[str] = Future()
-                threading.Thread(target=_post, args=[agent, prompt, context.deadline, answer], daemon=True).start()
+                with_keys = copy_context().run
+                call = [_post, agent, prompt, context.deadline, answer]
+                threading.Thread(target=with_keys, args=call, daemon=True).start()
                 return serve(context, gateway, answer, AgentEnding)
         try:
             reply = context.model.complete(_prompt(agent, context))

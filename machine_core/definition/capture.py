@@ -103,7 +103,7 @@ def _is_harmless_link(target: Path, workspace: Path, above: tuple[Path, ...]) ->
 
 def _without_a_key(path: Path) -> bytes:
     content = path.read_bytes()
-    for variable, key in known_keys().items():
+    for variable, key in known_keys():
         # Placeholders such as "not-needed" are ordinary words; real keys hold a digit.
         if re.search(r"\d", key) and key.encode() in content:
             raise DefinitionError(f"{path} holds your {variable}, and would be stored and shared. Take the key out.")

@@ -107,5 +107,5 @@ class Provider(Protocol):
 
     @property
     def own_url(self) -> str:
-        """Only the environment that holds the key may move its destination."""
+        """Only whoever holds the key may move its destination."""
         return variable(self.url_variable) or self.url

@@ -1,10 +1,10 @@
 """Every provider, and their keys."""
 
-import os
 from collections.abc import Mapping
 
 from machine_core.models.entries import KEY_VARIABLES, NAMED, ProviderEntry
 from machine_core.models.provider import Provider
+from machine_core.models.variables import EVER_HELD, exported, variable
 from machine_core.records.registry import Registry
 
 DEFAULT_PROVIDER = "tinker"  # where its key is set
@@ -51,21 +51,27 @@ def placeholders() -> list[str]:
 
 
 def keyed_providers(entries: Mapping[str, ProviderEntry] | None = None) -> list[str]:
-    """The providers that this process has a key for. An entry stands in for the built-in provider of its name."""
+    """List the providers that have a key. An entry stands in for the built-in provider of its name."""
     keys = {name: provider.key for name, provider in PROVIDERS.usable.items()}
-    keys |= {name: os.environ.get(entry.key_env or "", "").strip() for name, entry in (entries or {}).items()}
+    keys |= {name: variable(entry.key_env) for name, entry in (entries or {}).items()}
     return [name for name, key in keys.items() if key]
 
 
-def known_keys() -> dict[str, str]:
-    """The provider keys in this environment, by variable."""
-    keys = {provider.key_variable: provider.key for provider in PROVIDERS.usable.values()}
-    keys |= {variable: os.environ.get(variable, "").strip() for variable in KEY_VARIABLES.copy()}
-    return {variable: key for variable, key in keys.items() if variable and key and len(key) >= _SHORTEST_SECRET}
+def key_variables() -> set[str]:
+    return {provider.key_variable for provider in PROVIDERS.usable.values() if provider.key_variable} | KEY_VARIABLES
+
+
+def known_keys() -> list[tuple[str, str]]:
+    """List each variable with each key that it has in this process. The longest come first, as one may hold another."""
+    names = key_variables()
+    found = {(name, exported(name)) for name in names} | EVER_HELD
+    found |= {(provider.key_variable or "", provider.key) for provider in PROVIDERS.usable.values()}
+    keys = [(name, key) for name, key in found if name in names and key and len(key) >= _SHORTEST_SECRET]
+    return sorted(keys, key=lambda pair: (-len(pair[1]), pair))
 
 
 def without_keys(text: str) -> str:
     """Servers like to quote a key back in their error, and errors are stored."""
-    for variable, key in known_keys().items():
-        text = text.replace(key, f"[{variable}]")
+    for name, key in known_keys():
+        text = text.replace(key, f"[{name}]")
     return text

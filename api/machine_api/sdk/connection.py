@@ -18,8 +18,10 @@ from machine_api.state import State
 from machine_api.workspace.approval import Review
 from machine_api.workspace.versions import Versioning
 from machine_core import MachineError, Person
+from machine_core.definition.keys import read_keys
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.workspace import Workspace
+from machine_core.models.variables import Keys
 from machine_core.records.errors import checked
 from machine_core.sandbox.scratch import scratch_folder
 from machine_core.stats.power import power_notice
@@ -34,8 +36,8 @@ _sharing = threading.Lock()
 
 
 class Connection:
-    def __init__(self, workspace: Workspace, settings: Settings) -> None:
-        self._work, self._options = Work(Client(workspace, settings)), Options()
+    def __init__(self, workspace: Workspace, settings: Settings, keys: Keys | None = None) -> None:
+        self._work, self._options = Work(Client(workspace, settings, keys)), Options()
         self._other_projects: dict[str, Work] = {}
         scratch_folder()  # exit handlers run last first, and our work needs this folder until it has ended
         atexit.register(self.close)
@@ -73,7 +75,7 @@ class Connection:
         client = self._work.client
         if project is None or project == client.workspace.project:
             return self._work
-        other = Client(replace(client.workspace, named_project=project), client.settings)
+        other = Client(replace(client.workspace, named_project=project), client.settings, client.keys)
         return self._other_projects.setdefault(project, Work(other))
 
     def job(self, id: str) -> JobHandle[Any]:
@@ -166,11 +168,12 @@ def load(
 ) -> MachineHandle:
     """A machine of the nearest workspace, or a stored version, on a connection that lasts as long as the process."""
     found, settings = _find(workspace), Settings.read()
+    keys = read_keys(found)
     # A notebook loads again and again, and should get a new connection only when something has changed.
-    key = repr((found.root, found.config, dict(settings), State(found).running_up()))
+    key = repr((found.root, found.config, dict(settings), keys.values, State(found).running_up()))
     with _sharing:
         if key not in _shared:
-            _shared[key] = Connection(found, settings)
+            _shared[key] = Connection(found, settings, keys)
     return _shared[key].load(name, version=version, project=project, timeout=timeout, metadata=metadata, **options)
 
 

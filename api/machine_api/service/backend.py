@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from machine_core.models.routing import ModelOptions
+from machine_core.models.variables import Keys
 from machine_workers.settings import Settings
 from machine_workers.store.database.connection import Database
 from machine_workers.store.scheduling import recovery
@@ -17,10 +18,13 @@ if TYPE_CHECKING:
 class Backend:
     """A store, and someone to run its jobs: threads of this process if `embedded`, else the shared workers."""
 
-    def __init__(self, database: Database, settings: Settings, defaults: ModelOptions, *, embedded: bool) -> None:
+    def __init__(
+        self, database: Database, settings: Settings, defaults: ModelOptions, keys: Keys, *, embedded: bool
+    ) -> None:
         self.database = database
         self.settings = settings
         self.defaults = defaults
+        self.keys = keys
         self.embedded = embedded
         self._starting = threading.RLock()
         self._host: Host | None = None
@@ -32,7 +36,7 @@ class Backend:
         from machine_workers.runtime.host import Host
 
         with self._starting:
-            self._host = self._host or Host(self.database, self.settings)
+            self._host = self._host or Host(self.database, self.settings, self.keys)
             return self._host
 
     def runner(self) -> str | None:

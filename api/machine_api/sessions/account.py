@@ -117,5 +117,7 @@ class RelayedModel:
     def _stopped(self, prompt: Prompt, started: float) -> ModelRequest:
         """We hung up before the service could say what it charged, which is the call's worst case."""
         route = self.account.route(self.machine)
-        cost = route.worst_case(len(route.sender.encode(route, prompt, stream=True)), prompt.max_output_tokens) or 0
+        with self.account.client.keys.in_use():  # an address among them may decide the wire format
+            size = len(route.sender.encode(route, prompt, stream=True))
+        cost = route.worst_case(size, prompt.max_output_tokens) or 0
         return ModelRequest(started=started, ended=self.clock(), cost=cost, estimated=cost > 0, error=str(STOPPED))

@@ -15,8 +15,7 @@ from typing import Any
 from machine_core.agents.gateway.server import Gateway
 from machine_core.definition.agent import AgentFunction
 from machine_core.definition.machine import Machine
-from machine_core.models.entries import KEY_VARIABLES
-from machine_core.models.registry import PROVIDERS
+from machine_core.models.registry import key_variables
 
 _OUR_SECRETS = ("MACHINE_TOKEN", "MACHINE_DATABASE_URL", "MACHINE_BROKER_URL", "MACHINE_FLOWER_PASSWORD")
 _TAIL_BYTES = 2000
@@ -95,8 +94,7 @@ class AgentProcess:
 
 def _environment(gateway: Gateway) -> dict[str, str]:
     """The worker's, less every key with which it could spend behind the ledger's back."""
-    keys = {provider.key_variable for provider in PROVIDERS.usable.values()} | KEY_VARIABLES
-    hidden = {*keys, *_OUR_SECRETS, "ANTHROPIC_AUTH_TOKEN"}
+    hidden = {*key_variables(), *_OUR_SECRETS, "ANTHROPIC_AUTH_TOKEN"}
     variables = {name: value for name, value in os.environ.copy().items() if name not in hidden}
     direct = ",".join(filter(None, [variables.get("no_proxy") or variables.get("NO_PROXY"), "127.0.0.1"]))
     return variables | gateway.variables | {"NO_PROXY": direct, "no_proxy": direct}

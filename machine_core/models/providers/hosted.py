@@ -10,7 +10,7 @@ from machine_core.models.prices import FREE, Price, published_price
 from machine_core.models.prompt import Prompt
 from machine_core.models.providers.any_format import AnyFormatProvider
 from machine_core.models.routing import Route
-from machine_core.models.variables import variable
+from machine_core.models.variables import exported, variable
 
 _OPENAI_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 _FREE_TO_PROGRAMS_ONLY = "thinkingmachines/inkling"
@@ -44,7 +44,7 @@ class OpenAI(AnyFormatProvider):
 
     def headers(self, route: Route) -> dict[str, str]:
         account = {} if route.base_url or route.entry else _OPENAI_ACCOUNT
-        named = {header: variable(name) for header, name in account.items()}
+        named = {header: exported(name) for header, name in account.items()}
         return super().headers(route) | {header: value for header, value in named.items() if value}
 
     def price(self, model: str, url: str | None) -> Price | None:

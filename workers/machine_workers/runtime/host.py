@@ -1,4 +1,4 @@
-"""What all the threads of one process share."""
+"""What all the threads of one worker or connection share."""
 
 import resource
 import threading
@@ -12,6 +12,7 @@ from machine_core.models.metered import Meter, MeteredModel, Patience
 from machine_core.models.provider import Provider
 from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import Route
+from machine_core.models.variables import Keys
 from machine_core.records.errors import MachineError
 from machine_core.records.messages import ModelRequest
 from machine_core.records.stopwatch import Stopwatch
@@ -33,9 +34,10 @@ _FILES_FOR_A_TASK, _FILES_OF_OUR_OWN = 2, 100
 
 
 class Host:
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, settings: Settings, keys: Keys) -> None:
         self.database = database
         self.settings = settings
+        self.keys = keys
         self.batches = Batches(database)
         self.command_slots = threading.Semaphore(settings.command_slots)
         self.throttle = RateLimiter(database, settings.broker_url)

@@ -35,8 +35,9 @@ def run(attempt: Attempt, worker: WorkerInfo) -> Outcome:
 
 def _run_child(attempt: Attempt, worker: WorkerInfo) -> int:
     settings = attempt.host.settings.model_copy(update={"database_url": attempt.host.database.url})
-    # On stdin, since the URLs may hold passwords.
-    arguments: str | None = json.dumps([settings.model_dump(), worker.model_dump(), attempt.claim.fence])
+    keys = dict(attempt.host.keys.values)
+    # These go on stdin, since they hold keys and passwords.
+    arguments: str | None = json.dumps([settings.model_dump(), keys, worker.model_dump(), attempt.claim.fence])
     command = [sys.executable, "-P", "-m", "machine_workers.task_process"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, text=True, start_new_session=True) as child:
         while child.returncode is None:

@@ -147,7 +147,7 @@ class Worker:
 def _handle(attempt: Attempt, handlers: Mapping[str, Handler]) -> Outcome:
     try:
         attempt.meter.wait(0)
-        with telemetry.of_task(attempt.claim.name, attempt.job.id):
+        with attempt.host.keys.in_use(), telemetry.of_task(attempt.claim.name, attempt.job.id):
             result = handlers[attempt.claim.name](attempt, attempt.job.spec)
     except Interruption as interruption:
         return Outcome(attempt.progress, interruption=interruption)

@@ -89,8 +89,12 @@ def _harness(shell: Shell) -> Findings:
     if shell.client.settings.url:
         yield "ok", "models are called with the server's keys"
         yield from _against_the_servers(shell)
-        return
-    options = shell.client.model_options(ModelOptions())
+    else:
+        with shell.client.keys.in_use():
+            yield from _own_keys(shell.client.model_options(ModelOptions()))
+
+
+def _own_keys(options: ModelOptions) -> Findings:
     variables = {name: one.key_variable for name, one in PROVIDERS.usable.items()}
     variables |= {name: entry.key_env for name, entry in options.providers.items()}
     keys = list({variables[name] or name: None for name in keyed_providers(options.providers)})

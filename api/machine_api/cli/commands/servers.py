@@ -97,7 +97,8 @@ def worker(
     broker_url = required_broker_url(settings)
     logging.getLogger("machine_workers").setLevel(logging.INFO)
     with closing(open_backend(shell.workspace, settings, embedded=False)) as backend:
-        keyed = keyed_providers(backend.defaults.providers)
+        with backend.keys.in_use():
+            keyed = keyed_providers(backend.defaults.providers)
         about = About(release=version("machine-core"), tags=_checked(tags), providers=keyed)
         celery_worker.serve(backend.host, HANDLERS, broker_url, {queue: sizes[queue] for queue in wanted}, name, about)
 
