@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 
+from machine_core.models.variables import Keys
 from machine_workers.handlers import HANDLERS
 from machine_workers.runtime.host import Host
 from machine_workers.runtime.watchdog import watchdog
@@ -18,9 +19,9 @@ from machine_workers.store.scheduling.workers import WorkerInfo
 
 
 def main() -> None:
-    given_settings, info, fence = json.load(sys.stdin)
+    given_settings, keys, info, fence = json.load(sys.stdin)
     settings = Settings(**given_settings)
-    host = Host(Database(given_settings["database_url"]), settings)
+    host = Host(Database(given_settings["database_url"]), settings, Keys(keys))
     worker = Worker(host, WorkerInfo(**info), HANDLERS, holds_lease=False, on_beat=watchdog(settings))
     signal.signal(signal.SIGTERM, lambda *_: worker.drain())
     with host.database.read() as tx:

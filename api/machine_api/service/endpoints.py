@@ -75,13 +75,18 @@ def endpoint(
     """`repeatable` says that a client which got no answer may safely ask again."""
 
     def decorate(function: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[R, P], T]:
-        declared = Endpoint(method, PREFIX + path, role, repeatable, function)
+        @wraps(function)
+        def with_keys(resource: R, /, *args: P.args, **kwargs: P.kwargs) -> T:
+            with resource.backend.keys.in_use():
+                return function(resource, *args, **kwargs)
+
+        declared = Endpoint(method, PREFIX + path, role, repeatable, with_keys)
 
         @wraps(function)
         def call(resource: R, /, *args: P.args, **kwargs: P.kwargs) -> T:
             if isinstance(resource.target, Caller):
                 resource.member.require(role)
-                return function(resource, *args, **kwargs)
+                return with_keys(resource, *args, **kwargs)
             return cast(T, resource.target.call(declared, declared.signature.bind(*args, **kwargs).arguments))
 
         vars(call)["endpoint"] = declared
