@@ -11,6 +11,7 @@ from machine_core.records.limits import MIB
 from machine_core.sandbox.bubblewrap.programs import SYSTEM_PATH, Programs, programs_for
 from machine_core.sandbox.folder import MOUNT_POINT
 from machine_core.sandbox.limits import Limits
+from machine_core.sandbox.protection import Mount
 
 SCRATCH_MOUNTS = ("/tmp", "/dev/shm")
 HOSTS = Path(__file__).with_name("hosts")
@@ -48,11 +49,14 @@ def empty_folder(limits: Limits) -> list[str]:
     return ["--size", str(limits.disk_bytes), "--tmpfs", MOUNT_POINT]
 
 
-def host_folder(folder: Path, private: Sequence[str]) -> list[str]:
+def host_folder(folder: Path, mounts: Mapping[str, Mount]) -> list[str]:
     options = ["--bind", str(folder), MOUNT_POINT]
-    for path in private:
-        inside = f"{MOUNT_POINT}/{path}"
-        options += _blank(inside) if (folder / path).is_dir() else ["--ro-bind", "/dev/null", inside]
+    for path, mount in mounts.items():
+        inside = str(Path(MOUNT_POINT, path))
+        if mount == "hidden":
+            options += _blank(inside) if (folder / path).is_dir() else ["--ro-bind", "/dev/null", inside]
+        else:
+            options += ["--bind" if mount == "pinned" else "--ro-bind", str(folder / path), inside]
     return options
 
 
