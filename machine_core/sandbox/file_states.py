@@ -23,7 +23,7 @@ class FileTracker:
         self._start = _states(sandbox, lambda digest, content: None)
         sandbox.restore(run.sandbox_changes or {}, blob)
         if run.sandbox_changes is None and run.file_changes:  # 0.1.0 kept only the text
-            sandbox.restore({_encoded(path): None for path, text in run.file_changes.items() if text is None}, blob)
+            sandbox.restore({encoded(path): None for path, text in run.file_changes.items() if text is None}, blob)
             for path, text in run.file_changes.items():
                 if text is not None:
                     sandbox.write(path, text)
@@ -67,12 +67,12 @@ def _states(sandbox: InspectableSandbox, see: Callable[[str, bytes], None]) -> d
                 for content in iter(partial(file.read, BLOB_BYTES), b""):
                     blobs.append(hashlib.sha256(content).hexdigest())
                     see(blobs[-1], content)
-        return FileState(mode=entry.mode, modified=entry.modified, blobs=blobs, target=_encoded(target))
+        return FileState(mode=entry.mode, modified=entry.modified, blobs=blobs, target=encoded(target))
 
     entries = sorted(sandbox.entries(), key=lambda entry: os.fsencode(entry.path))
-    return {_encoded(entry.path): state(entry) for entry in entries}
+    return {encoded(entry.path): state(entry) for entry in entries}
 
 
-def _encoded(path: str) -> str:
+def encoded(path: str) -> str:
     """A name on disk may be any bytes."""
     return quote(os.fsencode(path))

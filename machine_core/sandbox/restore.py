@@ -12,7 +12,7 @@ from machine_core.sandbox.folder import Folder
 
 
 def restore(folder: Folder, changes: Mapping[str, FileState | None], blob: Callable[[str], bytes]) -> None:
-    """Only for a folder that no command has used. None of the paths leads through a link that it keeps."""
+    """No command may be running in the folder, and no path may lead through a link that is kept."""
     if not changes:
         return
     root, owner = folder.descriptor, os.fstat(folder.descriptor)
@@ -32,7 +32,8 @@ def restore(folder: Folder, changes: Mapping[str, FileState | None], blob: Calla
     for path in sorted(wanted):  # and so a hard link after its target
         if path not in kept:
             _make(root, path, wanted[path], blob)
-        os.chown(path, owner.st_uid, owner.st_gid, dir_fd=root, follow_symlinks=False)
+        if os.geteuid() == 0:
+            os.chown(path, owner.st_uid, owner.st_gid, dir_fd=root, follow_symlinks=False)
     for path, state in sorted(wanted.items(), reverse=True):  # last, since a mode may forbid writing
         os.utime(path, ns=(state.modified, state.modified), dir_fd=root, follow_symlinks=False)
         if not stat.S_ISLNK(state.mode):

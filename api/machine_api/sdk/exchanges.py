@@ -11,6 +11,7 @@ from machine_api.sessions.session import RunEvent, Session, checked_input
 from machine_core.grading.scorecard import Scorecard
 from machine_core.records.errors import MachineError
 from machine_core.records.run import Run
+from machine_core.sandbox.undo import Undone
 
 _SECONDS_TO_STOP = 10
 
@@ -139,12 +140,15 @@ class SessionHandle:
         """Say the next thing, once the exchange before it has ended."""
         return self._start(input, expected, then=lambda: None, deadline=None)
 
+    def undo(self) -> Undone:
+        """Put back what the latest exchange that changed the `folder` did to it. It waits for one under way."""
+        with self._taking_turns:
+            self._wait_until_free()
+            return self._session.undo()
+
     def _start(self, input: str, expected: Any, then: Callable[[], None], deadline: Deadline | None) -> Exchange:
         with self._taking_turns:
-            if self not in self._work.sessions:
-                raise MachineError("This session is closed. Open another with session().")
-            if self._latest:
-                self._latest._end()
+            self._wait_until_free()
             deadline = deadline or Deadline(self._timeout)
             self._latest = Exchange(
                 self._work,
@@ -156,6 +160,12 @@ class SessionHandle:
                 deadline=deadline,
             )
             return self._latest
+
+    def _wait_until_free(self) -> None:
+        if self not in self._work.sessions:
+            raise MachineError("This session is closed. Open another with session().")
+        if self._latest:
+            self._latest._end()
 
     def _run_once(self, input: str, expected: Any, deadline: Deadline) -> Exchange:
         return self._start(input, expected, then=self._release, deadline=deadline)

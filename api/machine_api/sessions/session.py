@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -28,8 +28,9 @@ from machine_core.records.limits import MAX_CASE_BYTES, MIB
 from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolResult, UserMessage
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
-from machine_core.records.text import well_formed
+from machine_core.records.text import excerpt, well_formed
 from machine_core.sandbox.backend import sandbox_backend
+from machine_core.sandbox.undo import UndoableSandbox, Undone
 
 STOPPED = "It was stopped before it ended."
 
@@ -55,7 +56,7 @@ class Session:
         *,
         folder: Path | None = None,
         files: Mapping[str, str] | None = None,
-        confirm: Callable[[str], bool] = lambda question: False,
+        confirm: Callable[[str], bool] | None = None,
         version: int | str | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
@@ -73,8 +74,11 @@ class Session:
         self._exchange: _Exchange | None = None
         self._held = ExitStack()
         self._files: SandboxFiles | FolderFiles | None = None
+        self._undoable: UndoableSandbox | None = None
         if folder and self.machine.uses_files:
-            self._files = FolderFiles(self._held.enter_context(sandbox_backend().open_folder(folder)), folder.resolve())
+            folder, sandbox = folder.resolve(), self._held.enter_context(sandbox_backend().open_folder(folder))
+            self._undoable = self._held.enter_context(closing(UndoableSandbox(sandbox, folder, self._ask)))
+            self._files = FolderFiles(self._undoable, folder)
         elif files or self.machine.uses_files:
             self._files = SandboxFiles(self._held.enter_context(sandbox_backend().open(files or {})), files or {})
 
@@ -89,6 +93,8 @@ class Session:
         if last is None or last.run is None:
             raise NotFound(f"There is no earlier chat with {self.machine.name} to continue. Leave out --continue.")
         self.last, self.history = last, _history_after(last.run)
+        if self._undoable and any(message.role == "tool" for message in self.history):
+            self._tell_the_model("This chat was closed for a while. Changes to files may have been undone since.")
 
     def say(
         self, text: str, on_event: OnEvent = lambda event: None, *, expected: Any = None, agent: RunAgent | None = None
@@ -101,7 +107,9 @@ class Session:
         run.expected, run.history = _as_stored(expected, "expected"), self.history
         run.metadata = self._metadata
         run.trajectory = [SystemMessage(text=self.machine.instructions), UserMessage(text=run.input)]
-        exchange = self._exchange = _Exchange(self.client, self._models, run, self.confirm, on_event)
+        exchange = self._exchange = _Exchange(self.client, self._models, run, self._ask, on_event)
+        if self._undoable:
+            self._undoable.begin_turn(excerpt(run.input, 60))
         try:
             self._make(exchange, agent or agent_for(self.account.route(self.manifest)))
         except Interruption:
@@ -130,6 +138,23 @@ class Session:
         """From any thread: end the exchange under way at its next word or step. `say` then returns."""
         if self._exchange:
             self._exchange.stopped.set()
+
+    def undo(self) -> Undone:
+        """Put back what the latest exchange that changed any files did to them, and tell the model so."""
+        if not self._undoable:
+            raise MachineError("There is nothing to undo, since these tools do not work in a folder of yours.")
+        undone = self._undoable.undo()
+        self._tell_the_model(f"The person used /undo. {undone}")
+        return undone
+
+    def _tell_the_model(self, news: str) -> None:
+        """The note gets an answer, because some servers refuse two user messages in a row."""
+        note = UserMessage(text=well_formed(f"[{news} Read a file again before you rely on it.]"))
+        self.history = [*self.history, note, AssistantMessage(text="Understood.")]
+
+    def _ask(self, question: str) -> bool:
+        """A callback that gives back the typed word "no" has not said yes."""
+        return self.confirm is not None and self.confirm(question) is True
 
     def grade(self) -> RunDetail:
         """Grade the latest exchange, within the session's budget."""
@@ -165,7 +190,7 @@ class _Exchange:
         return self.run.messages
 
     def confirm(self, question: str) -> bool:
-        return self.ask(question)
+        return self.ask(question) and not self.stopped.is_set()
 
     def tell(self, text: str) -> None:
         self.hear(Progress(text=text))

@@ -34,6 +34,13 @@ def correct(session: Session, text: str) -> str:
     return f"Stored your correction of run {session.mark(Mark(mark='correct', text=text)).run}."
 
 
+def undo(session: Session, text: str) -> str:
+    """Put back the files that the last turn changed, deleted or added."""
+    if text:
+        raise MachineError("/undo takes nothing after it. Repeat it to go further back.")
+    return str(session.undo())
+
+
 def machine(session: Session, text: str) -> str:
     """Show the criteria, the tools and the spend."""
     manifest = session.manifest
@@ -48,7 +55,7 @@ def machine(session: Session, text: str) -> str:
 
 
 COMMANDS: dict[str, Callable[[Session, str], str]] = {
-    command.__name__: command for command in (score, good, bad, correct, machine)
+    command.__name__: command for command in (score, good, bad, correct, undo, machine)
 }
 SUMMARIES = {name: getdoc(command) or "" for name, command in COMMANDS.items()}
 

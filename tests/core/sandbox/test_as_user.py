@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-FILES = [Path(__file__).with_name(name) for name in ("test_sandbox.py", "test_programs.py", "test_hosting.py")]
+FILES = [
+    Path(__file__).with_name(f"test_{name}.py") for name in ("sandbox", "programs", "hosting", "protection", "undo")
+]
 GROUPS = {"plain": FILES, "environments": [Path(__file__).with_name("test_environments.py")]}
 
 

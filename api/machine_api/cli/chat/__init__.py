@@ -78,7 +78,7 @@ class _Chat:
         note, session = self._terminal.note, self._session
         note(slash.title(session), "bold")
         if session.machine.uses_files:
-            note(f"Its tools can read and change the files in {Path.cwd()}.")
+            note(f"Its tools can read and change the files in {Path.cwd()}. /undo takes a turn back.")
         if self._keyboard.is_person:
             note("/help lists the commands. Ctrl-C stops a reply, and Ctrl-D leaves.")
         if session.history:
