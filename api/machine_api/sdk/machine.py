@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -100,14 +100,15 @@ class MachineHandle:
         files: Mapping[str, str] | None = None,
         folder: File | None = None,
         auto_grade: bool = False,
+        confirm: Callable[[str], bool] | None = None,
         metadata: Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> SessionHandle:
         """Tools work in a sandbox that starts as `files`, or else in `folder`, which they change in place.
 
-        It keeps the version that it starts with.
+        It keeps the version that it starts with. `confirm` puts a question to a person, and without it each gets a no.
         """
-        return self._open(files, folder, auto_grade, metadata, self._use.deadline(), options)
+        return self._open(files, folder, auto_grade, metadata, self._use.deadline(), options, confirm)
 
     def _open(
         self,
@@ -117,6 +118,7 @@ class MachineHandle:
         metadata: Mapping[str, Any] | None,
         deadline: Deadline,
         options: Options,
+        confirm: Callable[[str], bool] | None = None,
     ) -> SessionHandle:
         with checked():
             files = Run(input="", files=files or {}).files
@@ -127,6 +129,7 @@ class MachineHandle:
                 job_options(self._options, options),
                 files=files,
                 folder=_path(folder),
+                confirm=confirm,
                 version=self._use.version,
                 metadata={**self._use.metadata, **(metadata or {})},
             )
