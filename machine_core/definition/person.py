@@ -12,7 +12,7 @@ class Person(Protocol):
 
     @property
     def messages(self) -> Sequence[Message]:
-        """The whole talk so far. Only the person writes its user messages."""
+        """The whole talk so far. To get their agreement to something, use `confirm`."""
 
     @property
     def client(self) -> Any:

@@ -1,4 +1,4 @@
-"""The tools that spend money. Each rule is kept here, whatever the model has been told."""
+"""The tools that spend money. Each asks the person first, whatever the model has been told."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from decimal import ROUND_UP, Decimal
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
@@ -13,10 +14,9 @@ from pydantic import BaseModel, Field
 from machine_api.sdk import Job, JobHandle, connection_of, format_progress
 from machine_core import MachineError, Person, tool
 
-from .consent import consent_problem
+from .asking import quoted, require_person, require_yes
 
 CAP_VARIABLE = "MACHINIST_MAX_BUDGET"
-NOTHING_DONE = "Nothing was done: this is a suite, not a chat, and here no tool spends or changes anything."
 
 Budget = Annotated[float, Field(gt=0, allow_inf_nan=False, description="The most to spend, in dollars.")]
 
@@ -34,12 +34,12 @@ def specialize(
     train_cases: int | None = None,
     holdout_cases: int | None = None,
 ) -> str:
-    """Have a model write a child machine for a focus, with checked cases. Needs consent. The child needs `approve`."""
-    if person is None:
-        return NOTHING_DONE
-    require_consent(person, budget)
+    """Have a model write a child machine for a focus, with checked cases, if the person agrees. It needs `approve`."""
+    person = require_person(person)
     connection = connection_of(person)
-    job = connection.load(parent).specialize(
+    machine, author = connection.load(parent), f" with {quoted(author_model)}" if author_model else ""
+    require_consent(person, f"Write a child of {machine.name} for {quoted(focus)}{author}", budget)
+    job = machine.specialize(
         focus, slug=slug, author_model=author_model, train_cases=train_cases, holdout_cases=holdout_cases, budget=budget
     )
 
@@ -54,35 +54,35 @@ def specialize(
 
 @tool
 def rehearse(name: str, budget: Budget, person: Person | None, trials: Annotated[int, Field(ge=1)] = 1) -> str:
-    """Run and grade a machine on its training cases, for evidence and for runs to train on. Needs consent."""
-    if person is None:
-        return NOTHING_DONE
-    require_consent(person, budget)
-    return see_through(person, connection_of(person).load(name).suite(trials=trials, budget=budget), figures)
+    """Run and grade a machine on its training cases, for evidence and for runs to train on, if the person agrees."""
+    person = require_person(person)
+    machine = connection_of(person).load(name)
+    require_consent(person, f"Run and grade {machine.name} on its training cases", budget)
+    return see_through(person, machine.suite(trials=trials, budget=budget), figures)
 
 
 @tool
 def train(name: str, budget: Budget, person: Person | None, samples: Annotated[int, Field(ge=0)] = 4) -> str:
     """Fine-tune a machine on its good runs, after `samples` new runs of each training case, and put the result before
-    the gate as a candidate for `commit`. Needs consent."""
-    if person is None:
-        return NOTHING_DONE
-    require_consent(person, budget)
-    return see_through(person, connection_of(person).load(name).train(samples=samples, budget=budget), figures)
+    the gate as a candidate for `commit`, if the person agrees."""
+    person = require_person(person)
+    machine = connection_of(person).load(name)
+    require_consent(person, f"Fine-tune {machine.name} and put it before the gate", budget)
+    return see_through(person, machine.train(samples=samples, budget=budget), figures)
 
 
-def require_consent(person: Person, budget: float) -> None:
+def require_consent(person: Person, job: str, budget: float) -> None:
     cap = (os.environ.get(CAP_VARIABLE) or "10").strip().removeprefix("$")
     if not re.fullmatch(r"\d*\.?\d+", cap):
         raise MachineError(f"Nothing was started. Set {CAP_VARIABLE} to an amount in dollars, such as 10.")
     if budget > float(cap):
         raise MachineError(f"Nothing was started. One call may spend at most ${float(cap):.2f} ({CAP_VARIABLE}).")
-    if problem := consent_problem(person.messages, budget):
-        raise MachineError(f"Nothing was started. {problem} Quote a budget in dollars, and wait for their answer.")
+    most = Decimal(str(budget)).quantize(Decimal("0.01"), ROUND_UP)
+    require_yes(person, f"{job}, for at most ${most}?")
 
 
 def see_through(person: Person, handle: JobHandle[Any], summary: Callable[[Any], Any]) -> str:
-    """The job has started, so this gives no error: an error would leave the consent unused."""
+    """The job has started, so this gives no error: the model would take one to mean that nothing was spent."""
     job = None
     try:
         for notice in handle.notices:
