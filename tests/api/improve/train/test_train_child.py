@@ -21,8 +21,10 @@ def trains_through_the_machinist(project, name):
         context.run.trajectory += [AssistantMessage(tool_calls=[call]), context.toolbox.call(call)]
         return "finished"
 
+    answers = [True, False]
     with project.client() as client, closing(Session(client, "machinist", JobOptions())) as session:
-        refused, done = (session.say(text, agent=agent).run.tool_results[0] for text in ("Train it.", "Spend $1."))
+        session.confirm = lambda question: answers.pop()
+        refused, done = (session.say("Train it.", agent=agent).run.tool_results[0] for _ in range(2))
     assert refused.is_error and not done.is_error, done.text
     return json.loads(done.text)
 
