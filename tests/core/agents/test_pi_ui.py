@@ -108,12 +108,12 @@ def test_a_talk_in_pi_is_stored_and_takes_our_commands(project, model, screen):
     assert project.json("show", runs[0]["id"])["feedback"][0]["text"] == "It is 42."
 
 
-@pytest.mark.parametrize(("key", "outcome"), [("Enter", "agreed"), ("Escape", "declined")])
-def test_a_tool_asks_the_person_through_pi(model, screen, key, outcome):
+@pytest.mark.parametrize(("keys", "outcome"), [("Down Enter", "agreed"), ("Enter", "declined"), ("Escape", "declined")])
+def test_a_tool_asks_the_person_through_pi(model, screen, keys, outcome):
     model.script = script
     screen.shows("m v1")
     screen.say("buy", then="Spend it?")
-    screen.tmux("send-keys", key)
+    screen.tmux("send-keys", *keys.split())
     screen.shows("Heard buy.")
     assert model.requests[-1].tool_results == [outcome]
 

@@ -22,7 +22,8 @@ export default function (pi) {
         let answer = await ask("/mcp", call);
         while (!answer.result) {
           if ("progress" in answer) onUpdate({ content: [{ type: "text", text: answer.progress }], details: {} });
-          const confirmed = "question" in answer && (await ui.confirm(name, answer.question));
+          // pi's own confirm starts on Yes, so a stray Enter would agree.
+          const confirmed = "question" in answer && (await ui.select(answer.question, ["No", "Yes"])) === "Yes";
           answer = await ask("/mcp", { ...call, confirmed, stopped: signal?.aborted });
         }
         return { ...answer.result, details: {} };
