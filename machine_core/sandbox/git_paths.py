@@ -72,7 +72,7 @@ def _start_of(file: Path) -> str:
 
 def _entries_of(folder: Path) -> list[Path]:
     with suppress(OSError):
-        return list(folder.iterdir())
+        return [*folder.glob("*"), *folder.glob("*.d/*")]
     return []
 
 

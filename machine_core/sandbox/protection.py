@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from machine_core.sandbox.git_paths import trusted_by_git
+from machine_core.sandbox.scratch import scratch_folder
 
 Mount: TypeAlias = Literal["pinned", "read-only", "hidden"]
 
@@ -197,7 +198,7 @@ def _markers_above(root: Path) -> Iterator[Path]:
 def _installation(root: Path) -> Iterator[Path]:
     """List the places that this program's own code, and the programs that it starts, come from."""
     packages = (path for name in _OUR_PACKAGES for path in getattr(sys.modules.get(name), "__path__", ()))
-    for place in map(Path, (sys.prefix, sys.base_prefix, site.getusersitepackages(), *packages)):
+    for place in map(Path, (sys.prefix, sys.base_prefix, site.getusersitepackages(), scratch_folder(), *packages)):
         if place.resolve() not in root.parents:  # a project in /usr/src is no part of a Python in /usr
             yield place
     for place in map(Path, os.get_exec_path()):

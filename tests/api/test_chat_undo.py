@@ -45,11 +45,11 @@ def test_a_chat_plants_no_hook_and_undo_brings_back_what_git_clean_took(project,
     assert "/undo" in told[-2] and "Restored notes.txt" in told[-2] and "Removed begun" in told[-3]
 
 
-def test_a_chat_that_is_taken_up_again_tells_the_model_that_files_may_differ(project, model, repo):
+def test_a_chat_that_is_taken_up_again_tells_the_model_of_the_undo(project, model, repo):
     command = [*project.command, "dev", f"--workspace={project.root}"]
     subprocess.run(command, cwd=repo, input=b"rm notes.txt\n/undo\n", check=True, capture_output=True)
     subprocess.run([*command, "--continue"], cwd=repo, input=b"true\n", check=True, capture_output=True)
-    assert (repo / "notes.txt").exists() and "may have been undone" in str(model.requests[-1].messages)
+    assert (repo / "notes.txt").exists() and "Restored notes.txt" in str(model.requests[-1].messages)
 
 
 def test_the_sdk_undoes_a_stopped_exchange_and_passes_over_one_that_changed_nothing(project, repo):

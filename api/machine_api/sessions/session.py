@@ -1,8 +1,9 @@
 """A talk with one machine, free of any user interface. Each exchange is a run."""
 
+import json
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ from machine_api.client import Client, JobOptions
 from machine_api.service.records import Feedback, Mark, RunDetail
 from machine_api.sessions.account import RelayedModel, SessionAccount
 from machine_api.sessions.files import FolderFiles, SandboxFiles
+from machine_api.state import State
 from machine_core.agents.builtin import unanswered_calls
 from machine_core.agents.context import RunAgent, RunContext
 from machine_core.agents.registry import agent_for
@@ -93,8 +95,9 @@ class Session:
         if last is None or last.run is None:
             raise NotFound(f"There is no earlier chat with {self.machine.name} to continue. Leave out --continue.")
         self.last, self.history = last, _history_after(last.run)
-        if self._undoable and any(message.role == "tool" for message in self.history):
-            self._tell_the_model("This chat was closed for a while. Changes to files may have been undone since.")
+        with suppress(OSError):
+            for line in self._undone_after(last).read_bytes().splitlines():
+                self._tell_the_model(json.loads(line))
 
     def say(
         self, text: str, on_event: OnEvent = lambda event: None, *, expected: Any = None, agent: RunAgent | None = None
@@ -144,13 +147,22 @@ class Session:
         if not self._undoable:
             raise MachineError("There is nothing to undo, since these tools do not work in a folder of yours.")
         undone = self._undoable.undo()
-        self._tell_the_model(f"The person used /undo. {undone}")
+        self._tell_the_model(str(undone))
+        if self.last:
+            with suppress(OSError, MachineError):  # the files are back, which matters more
+                State(self.client.workspace).made()
+                with self._undone_after(self.last).open("a", encoding="utf-8") as file:
+                    print(json.dumps(str(undone)), file=file)
         return undone
 
-    def _tell_the_model(self, news: str) -> None:
+    def _undone_after(self, exchange: RunDetail) -> Path:
+        """No stored run tells of an undo until the next exchange, so this file tells a chat that is taken up again."""
+        return State(self.client.workspace).folder / f"undone-after-{exchange.summary.id}.jsonl"
+
+    def _tell_the_model(self, undone: str) -> None:
         """The note gets an answer, because some servers refuse two user messages in a row."""
-        note = UserMessage(text=well_formed(f"[{news} Read a file again before you rely on it.]"))
-        self.history = [*self.history, note, AssistantMessage(text="Understood.")]
+        note = UserMessage(text=f"[The person used /undo. {undone}]")
+        self.history = [*self.history, note, AssistantMessage(text="Understood. Those changes are gone.")]
 
     def _ask(self, question: str) -> bool:
         """A callback that gives back the typed word "no" has not said yes."""
