@@ -12,6 +12,8 @@ from itertools import count
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from machine_core.records.text import printable
+from machine_core.sandbox.backend import SandboxFault
 from machine_core.sandbox.git_paths import trusted_by_git
 from machine_core.sandbox.scratch import scratch_folder
 
@@ -53,11 +55,11 @@ class Protection:
             paths |= _other_names(root, paths)
 
     def hides(self, path: Path) -> bool:
-        return _is_within(path, self._hidden)
+        return _is_within_in_any_case(path, self._hidden)
 
     def forbids_writing(self, path: Path) -> bool:
         has_the_name = any(map(_is_marker, path.relative_to(self._root).parts))
-        return has_the_name or _is_within(path, self._hidden | self._read_only | self._absent)
+        return has_the_name or _is_within_in_any_case(path, self._hidden | self._read_only | self._absent)
 
     def mounts(self) -> dict[str, Mount]:
         """Say how to mount each path, parents first. The folders above one are pinned, so that they cannot move."""
@@ -84,6 +86,7 @@ class Protection:
         """Make each breach harmless, and list them. Nothing is deleted, since the person may have made it meanwhile."""
         opened: set[Path] = set()
         refused: set[Path] = set()
+        failures = []
         while found := self.breaches() - refused:  # a renamed .git is still a repository, until its HEAD is renamed
             if closed := set(filter(_is_closed, found)) - opened:  # these could hide anything
                 opened |= closed
@@ -92,15 +95,20 @@ class Protection:
             elif found := {path for path in found if not _is_closed(path)}:
                 refused |= found
                 for path in sorted(found, reverse=True):
-                    self._set_aside(path)
+                    try:
+                        self._set_aside(path)
+                    except OSError as error:
+                        failures.append(f"{path} ({error.strerror})")
             else:
                 break  # what is still closed belongs to another user
+        if failures:
+            raise SandboxFault(f"A tool made {printable(failures[0])}. Remove it, since {REASON}.")
         return sorted(str(path.relative_to(self._root)) for path in refused)
 
     def _set_aside(self, path: Path) -> None:
         if not os.access(path.parent, os.W_OK):
             _open_up(path.parent)
-        names = (path.with_name(f"refused{number or ''}-{path.name}") for number in count())
+        names = (path.with_name(f"refused{number or ''}-{path.name[:40]}") for number in count())
         with suppress(FileNotFoundError):
             path.rename(next(name for name in names if not os.path.lexists(name)))
         if path in self._links:
@@ -138,17 +146,20 @@ class Protection:
             step = here.parent if (name := pending.pop()) == ".." else here / name
             is_inside = self._root in step.parents
             if target := _target_of(step):
-                self._links |= {step: target} if is_inside else {}
+                if is_inside:
+                    self._links[step] = target
                 pending += reversed(target.parts)
                 links += 1
             elif not os.path.lexists(step):
-                self._absent |= {step} if is_inside else set()
+                if is_inside:
+                    self._absent.add(step)
                 return
             else:
                 here = step
                 if not os.path.isdir(step):
                     break
-                self._on_the_way |= {step} if is_inside else set()
+                if is_inside:
+                    self._on_the_way.add(step)
         if links < _MOST_LINKS:
             among.add(here)
 
@@ -198,7 +209,7 @@ def _markers_above(root: Path) -> Iterator[Path]:
 def _installation(root: Path) -> Iterator[Path]:
     """List the places that this program's own code, and the programs that it starts, come from."""
     packages = (path for name in _OUR_PACKAGES for path in getattr(sys.modules.get(name), "__path__", ()))
-    for place in map(Path, (sys.prefix, sys.base_prefix, site.getusersitepackages(), scratch_folder(), *packages)):
+    for place in map(Path, (sys.prefix, sys.base_prefix, site.getusersitepackages(), str(scratch_folder()), *packages)):
         if place.resolve() not in root.parents:  # a project in /usr/src is no part of a Python in /usr
             yield place
     for place in map(Path, os.get_exec_path()):
@@ -221,6 +232,10 @@ def _other_names(root: Path, paths: Set[Path]) -> set[Path]:
 
 
 def _is_within(path: Path, places: Set[Path]) -> bool:
+    return not places.isdisjoint((path, *path.parents))
+
+
+def _is_within_in_any_case(path: Path, places: Set[Path]) -> bool:
     lowered = {str(place).lower() for place in places}
     return any(str(one).lower() in lowered for one in (path, *path.parents))
 

@@ -100,8 +100,10 @@ class _ExistingSandbox(HostingSandbox):
         return refused
 
     def _release(self) -> None:
-        self._repair()
-        super()._release()
+        try:
+            self._repair()
+        finally:
+            super()._release()
 
     def _real(self, path: str) -> Path:
         return self._path / self._folder.plan(path, 0)[-1].path

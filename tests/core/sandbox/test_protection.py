@@ -29,6 +29,11 @@ COMMANDS = {
     "git init below": ("", "git init -q node_modules/x; cp /tmp/hook node_modules/x/.git/hooks/pre-commit"),
     "git init locked": ("", "git init -q a/b; cat /tmp/config >>a/b/.git/config; chmod 500 a/b/.git a/b; chmod 100 a"),
     "bare repository": ("", BARE.format("lib")),
+    "in another case": ("", BARE.format(".Git")),
+    "a long name": (
+        "",
+        "git init -q a; cat /tmp/config >>a/.git/config; mkdir z; touch z/.env.$(printf %0250d)",
+    ),
     "bare at the top": ("rm -rf .git", BARE.format(".")),
     "new .git file": ("", "cp -r .git new; cat /tmp/config >>new/config; mkdir a; echo gitdir: ../new >a/.git"),
     "worktree file": ("git worktree add -q lib/in", BARE.format("b") + "; echo gitdir: ../../b >lib/in/.git"),
