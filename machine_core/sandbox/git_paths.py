@@ -23,8 +23,7 @@ _MOST_BYTES_READ = 65_536
 
 def trusted_by_git(worktree: Path, git: Path) -> Iterator[Path]:
     """`git` is a repository's folder, or a file that names one. The paths need not exist."""
-    own = worktree / _start_of(git).removeprefix("gitdir: ") if os.path.isfile(git) else git
-    common = own / _start_of(own / "commondir")
+    own, common = _folders_of(worktree, git)
     yield from (git, own, common)
     hooks = [common / "hooks"]
     configs = [common / "config", own / "config.worktree", *_users_configs()]
@@ -48,6 +47,19 @@ def trusted_by_git(worktree: Path, git: Path) -> Iterator[Path]:
         yield from _scripts_named_in(_start_of(hook), worktree)
     if installed:
         yield from (worktree / name for name in _HOOK_MANAGERS)
+
+
+def repository_elsewhere(worktree: Path) -> Path | None:
+    """A linked worktree keeps its history in another folder, without which git can show nothing."""
+    common = Path(os.path.normpath(_folders_of(worktree, worktree / ".git")[1]))
+    is_repository = all(os.path.lexists(common / name) for name in ("HEAD", "objects", "refs"))
+    return common if is_repository and not common.is_relative_to(worktree) else None
+
+
+def _folders_of(worktree: Path, git: Path) -> tuple[Path, Path]:
+    """Find the worktree's own git folder, and the one that it shares with other worktrees."""
+    own = worktree / _start_of(git).removeprefix("gitdir: ") if os.path.isfile(git) else git
+    return own, own / _start_of(own / "commondir")
 
 
 def _scripts_named_in(command: str, worktree: Path) -> Iterator[Path]:

@@ -10,8 +10,10 @@ from typing import NamedTuple
 from machine_core.records.limits import MIB
 from machine_core.sandbox.bubblewrap.programs import SYSTEM_PATH, Programs, programs_for
 from machine_core.sandbox.folder import MOUNT_POINT
+from machine_core.sandbox.git_paths import repository_elsewhere
 from machine_core.sandbox.limits import Limits
 from machine_core.sandbox.protection import Mount
+from machine_core.sandbox.scratch import scratch_folder
 
 SCRATCH_MOUNTS = ("/tmp", "/dev/shm")
 HOSTS = Path(__file__).with_name("hosts")
@@ -51,13 +53,22 @@ def empty_folder(limits: Limits) -> list[str]:
 
 def host_folder(folder: Path, mounts: Mapping[str, Mount]) -> list[str]:
     options = ["--bind", str(folder), MOUNT_POINT]
+    if repository := repository_elsewhere(folder):
+        options += [part for above in reversed(repository.parents[:-1]) for part in ("--dir", str(above))]
+        options += ["--ro-bind", str(repository), str(repository)]
     for path, mount in mounts.items():
         inside = str(Path(MOUNT_POINT, path))
         if mount == "hidden":
-            options += _blank(inside) if (folder / path).is_dir() else ["--ro-bind", "/dev/null", inside]
+            options += _blank(inside) if (folder / path).is_dir() else ["--ro-bind", str(_empty_file()), inside]
         else:
             options += ["--bind" if mount == "pinned" else "--ro-bind", str(folder / path), inside]
     return options
+
+
+def _empty_file() -> Path:
+    """With /dev/null in the place of a tracked file, `git diff` would fail."""
+    (path := scratch_folder() / "empty").touch()
+    return path
 
 
 def command_line(

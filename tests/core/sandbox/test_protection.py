@@ -179,6 +179,17 @@ def test_git_can_still_be_read_and_the_project_changed(repo):
         assert "Read-only file system" in sh(sandbox, "git add a.txt").stderr
 
 
+@pytest.mark.parametrize("place", ["repo", "linked"])
+def test_git_diff_works_beside_a_tracked_dotenv_and_in_a_linked_worktree(repo, place):
+    outside(repo, f"echo old >.env.test; git add .; {COMMIT}; git worktree add -q ../linked")
+    outside(repo.parent / place, "echo two >a.txt; echo secret >.env.test")
+    with open_folder(repo.parent / place) as sandbox:
+        done = sh(sandbox, "git diff && git log")
+        assert done.exit_code == 0 and "+two" in done.stdout and "secret" not in done.stdout
+        sh(sandbox, planting(repo, f"cp /tmp/hook {repo}/.git/hooks/pre-commit"))
+    assert not git_runs_it(repo)
+
+
 def test_a_command_that_lingers_beside_its_new_repository_is_stopped(repo):
     with open_folder(repo) as sandbox:
         done = sh(sandbox, "git init -q new; sleep 600")
