@@ -19,15 +19,17 @@ from machine_core.cases.reading import Notify, parse_cases, preview
 from machine_core.cases.selection import select
 from machine_core.definition.keys import read_keys
 from machine_core.definition.loading import Loaded, load_snapshot
+from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.packages import imported_packages
 from machine_core.definition.workspace import Workspace
+from machine_core.grading.expected import require_gradable
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.kinds import AnySpec
 from machine_core.models.routing import ModelOptions
 from machine_core.models.variables import Keys
 from machine_core.records.case import Case
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case_set import CaseLocation, CaseSet, CorrectedSets
 from machine_core.records.errors import MachineError
 from machine_core.records.ids import new_id
 from machine_core.records.money import Nanos, parse_budget
@@ -73,6 +75,15 @@ class CaseChoice:
     def is_held_out(self) -> bool:
         return self.held_out or (self.file is not None and self.file.name.lower().partition(".")[0] == "holdout")
 
+    def location(self, root: Path) -> CaseLocation:
+        file, root = self.file and self.file.resolve(), root.resolve()
+        given = {name: getattr(self, name) for name in ("encoding", *Reading.__annotations__)}
+        return CaseLocation(
+            file=str(file.relative_to(root) if file.is_relative_to(root) else file) if file else None,
+            reading={name: value for name, value in given.items() if value is not None},
+            is_in_memory=self.rows is not None,
+        )
+
 
 def default_options(workspace: Workspace, settings: Settings) -> ModelOptions:
     from_environment = ModelOptions(harness=settings.harness, default_judge_model=settings.judge_model)
@@ -80,9 +91,8 @@ def default_options(workspace: Workspace, settings: Settings) -> ModelOptions:
 
 
 def open_backend(workspace: Workspace, settings: Settings, *, embedded: bool, keys: Keys | None = None) -> Backend:
-    keys = keys or read_keys(workspace)
-    defaults = ModelOptions() if embedded else default_options(workspace, settings)
-    return Backend(Database.open(State(workspace).database_url(settings)), settings, defaults, keys, embedded=embedded)
+    keys, usual = keys or read_keys(workspace), default_options(workspace, settings)
+    return Backend(Database.open(State(workspace).database_url(settings)), settings, usual, keys, embedded=embedded)
 
 
 class Client:
@@ -130,7 +140,12 @@ class Client:
         self.service.machines.put_snapshot(loaded.snapshot)
         return loaded.manifest
 
-    def upload_cases(self, cases: Sequence[Case], *, held_out: bool = False) -> CaseSet:
+    def upload_cases(
+        self, cases: Sequence[Case], *, held_out: bool = False, graded_by: Machine | None = None
+    ) -> CaseSet:
+        """Refuse any case that the machine `graded_by` could not grade."""
+        for unused in require_gradable(graded_by, cases) if graded_by else ():
+            self.notify(Caution(f"The criterion {unused} applies to none of these cases, so it is not measured."))
         return self.service.machines.put_cases(Cases(cases=list(cases))).model_copy(update={"held_out": held_out})
 
     def read_cases(self, name: str, choice: CaseChoice) -> list[Case]:
@@ -157,16 +172,21 @@ class Client:
             self.notify(preview(cases[0]))
         return cases
 
-    def case_set(self, name: str, choice: CaseChoice) -> CaseSet:
-        return self.upload_cases(self.read_cases(name, choice), held_out=choice.is_held_out)
-
     def suite_spec(self, name: str, choice: CaseChoice, trials: int | None = None) -> SuiteSpec:
-        loaded = self.workspace.load(name)
-        return self.suite_of(loaded, self.case_set(loaded.machine.name, choice), trials)
+        return self.suite_of(self.workspace.load(name), choice, trials)
 
-    def suite_of(self, loaded: Loaded, cases: CaseSet, trials: int | None) -> SuiteSpec:
-        trials, packages = trials or self.workspace.config.defaults.trials, imported_packages(loaded.snapshot)
-        return SuiteSpec(machine=self.upload(loaded), cases=cases, trials=trials, packages=packages)
+    def suite_of(
+        self, loaded: Loaded, choice: CaseChoice, trials: int | None, cases: Sequence[Case] | None = None
+    ) -> SuiteSpec:
+        """`cases` are those of `choice`, if the caller has read them already."""
+        cases = cases or self.read_cases(loaded.machine.name, choice)
+        return SuiteSpec(
+            machine=self.upload(loaded),
+            cases=self.upload_cases(cases, held_out=choice.is_held_out, graded_by=loaded.machine),
+            trials=trials or self.workspace.config.defaults.trials,
+            packages=imported_packages(loaded.snapshot),
+            location=choice.location(self.workspace.root),
+        )
 
     def model_options(self, given: ModelOptions) -> ModelOptions:
         options = given.over(default_options(self.workspace, self.settings))
@@ -197,7 +217,8 @@ class Client:
                 _download_models(request)
         return self.service.jobs.submit(request)
 
-    def resume(self, job: str, options: JobOptions, *, regrade: bool = False) -> Job:
+    def resume(self, job: str, options: JobOptions, *, regrade: CorrectedSets | None = None) -> Job:
+        """With `regrade`, even an empty one, the runs are graded again by the working tree's rubric."""
         budget = None if options.budget is None else parse_budget(options.budget)
         config = self.workspace.config
         request = ResumeRequest(
@@ -205,7 +226,8 @@ class Client:
             concurrency=options.concurrency,
             priority=options.priority,
             options=options.models.model_copy(update={"prices": config.prices, "providers": config.providers}),
-            rubric=self.upload(self.workspace.load(self.service.jobs.get(job).machine)) if regrade else None,
+            rubric=None if regrade is None else self.upload(self.workspace.load(self.service.jobs.get(job).machine)),
+            corrected=regrade or {},
         )
         return self.service.jobs.resume(job, request)
 

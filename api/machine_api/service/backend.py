@@ -19,11 +19,12 @@ class Backend:
     """A store, and someone to run its jobs: threads of this process if `embedded`, else the shared workers."""
 
     def __init__(
-        self, database: Database, settings: Settings, defaults: ModelOptions, keys: Keys, *, embedded: bool
+        self, database: Database, settings: Settings, usual: ModelOptions, keys: Keys, *, embedded: bool
     ) -> None:
         self.database = database
         self.settings = settings
-        self.defaults = defaults
+        self.usual = usual  # A live version runs with these options.
+        self.defaults = ModelOptions() if embedded else usual  # An embedded client has added them to its requests.
         self.keys = keys
         self.embedded = embedded
         self._starting = threading.RLock()

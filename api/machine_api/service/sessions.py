@@ -53,7 +53,6 @@ class Sessions(Resource):
             require_payable(self, tx, chosen, session)
             for machine in request.machines:
                 snapshots.get_snapshot(tx, machine.snapshot)
-                versions.ensure_first(tx, request.project, machine, self.member.name)
             labels = {machine.name: versions.label(tx, request.project, machine) for machine in request.machines}
         by_name = {machine.name: route for machine, route in zip(request.machines, chosen, strict=True)}
         return OpenedSession(session=session, versions=labels, routes=by_name)
