@@ -145,7 +145,7 @@ class Client:
     ) -> CaseSet:
         """Refuse any case that the machine `graded_by` could not grade."""
         for unused in require_gradable(graded_by, cases) if graded_by else ():
-            self.notify(Caution(f"The criterion {unused} applies to none of these cases, so it is not measured."))
+            self.notify(Caution(f"{unused} applies to none of these {len(cases):,} cases, so it is not measured."))
         return self.service.machines.put_cases(Cases(cases=list(cases))).model_copy(update={"held_out": held_out})
 
     def read_cases(self, name: str, choice: CaseChoice) -> list[Case]:

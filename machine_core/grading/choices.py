@@ -25,7 +25,7 @@ _VERB = r"(?:is|are|was|has|does|seems|looks|appears|fits|best|matches|(?:would|
 _JOINS = f"{OR}|{AND}|{BECAUSE}"
 _AFTER_LABEL = re.compile(
     rf" (?:{_VERB}|{_JOINS}|{NOT}\b|(?:as|but|which|while|whereas|for|so|if|given that|due to|based on|according|here"
-    r"|though|although|rather|instead|then|with|in|by|from|when|ist|est|es|car|da)\b)"
+    r"|though|although|rather|instead|then|with|in|by|from|when|ist|est|es|car|da)\b|[a-z]{3,}ly\W*+\Z)"
 )
 
 # These reject a choice, as in "B is wrong" and "not B".

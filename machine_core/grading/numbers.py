@@ -49,6 +49,7 @@ _CIRCUMSTANCE = re.compile(
 # These stand between two rival answers, as in "12 pens or maybe 15" and "12 to 15".
 _UNIT = r"""[*"')]*+(?: ?(?P<unit>[^\W\d]++))??\**+,?? ?"""
 _HEDGE = re.compile(rf"{_UNIT}\(?(?:{OR}|(?:but )?{PERHAPS})(?: {PERHAPS}| about| even| \w =){{0,2}}[ *(]*+")
+_CONDITION = re.compile(rf"{_UNIT}(?:if|when) [^.;,\n]{{1,60}}[;,] (?:{AND} |{OR} |but |otherwise )?")
 _SERIES = re.compile(rf"{_UNIT}(?:[,;-]|to|{AND}) ?")
 
 _FORMULA = re.compile(r"[\\√π]|\d[a-z](?![a-z])(?<![\d][gmskh])|(?:\d|\b[a-z]) ?[-+×] ?(?:[\d(]|[a-z]\b)|\d, ")
@@ -189,7 +190,9 @@ def _with_rivals(found: re.Match[str], *, is_stated: bool = False) -> Number:
         between, after = text[one.end() : other.start()], text[other.end() :]
         is_range = text.endswith("etween ", 0, one.start())
         is_series = is_stated and one.start() == found.start() and re.match(rf"(?: \w++)?(?:\W*+\Z|[.,]| {OR})", after)
-        if joiner := _HEDGE.fullmatch(between) or ((is_range or is_series) and _SERIES.fullmatch(between)):
+        is_conditional = re.match(r"(?: \w++)? (?:if|when|otherwise)\b", after)  # As in "12 if small, 15 if big".
+        joiner = _HEDGE.fullmatch(between) or (is_conditional and _CONDITION.fullmatch(between))
+        if joiner := joiner or ((is_range or is_series) and _SERIES.fullmatch(between)):
             unit = re.match(r" ?(?!if\b|when\b|depending)([^\W\d]++)", after)
             is_converted = joiner["unit"] and unit and unit[1] != joiner["unit"]
             if not (is_converted or _is_restated(_read(one), _read(other))):

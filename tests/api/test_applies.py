@@ -42,7 +42,7 @@ def test_a_criterion_is_left_out_of_the_score_and_the_report(mixed):
 
 def test_a_criterion_that_applies_to_no_case_is_named_before_spending_and_in_the_report(mixed):
     result = mixed("suite", "m", "--case", "chat")
-    assert "right applies to none of these cases" in result.err and "right applies to none" in result.out
+    assert "right applies to none of these" in result.err and "right applies to none" in result.out
 
 
 def test_a_run_without_a_case_is_held_to_what_applies_to_its_input(mixed):

@@ -112,7 +112,7 @@ def test_only_the_person_approves_a_child(project, plan):
 
 
 def test_the_person_is_asked_before_a_commit_or_a_revert_and_is_told_of_force(project, plan):
-    project.write("machines/m/holdout.json", ["a", "b"])
+    project.write("machines/m/holdout.json", list("abcdef"))
     project.json("suite", "m")
     project.write("machines/m/instructions.md", "Repeat it.")
     project.json("propose", "m", code=1)

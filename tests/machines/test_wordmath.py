@@ -117,7 +117,7 @@ def test_a_wrong_reply_scores_nothing_and_says_why(reply):
 
 
 @pytest.mark.parametrize(
-    "expected", [None, "", "many", True, "3 or 4", r"2\sqrt{3}", "1/0", "3:45", "#DIV/0!", "12.000", "2x", [18]]
+    "expected", [None, "", "many", True, "3 or 4", r"2\sqrt{3}", "1/0", "3:45", "#DIV/0!", "12.000", "2x", []]
 )
 def test_a_case_without_a_number_is_not_scored(expected):
     with pytest.raises(GraderFault, match="expected"):

@@ -77,6 +77,7 @@ def picked(reply, options=METALS, **run):
         ),
         "Answer: I may be wrong, but it is X.",
         "The answer is X considering its weight.",
+        "Answer: X obviously.",
         "Question 1: The answer is (Y)\n\nQuestion 2: The answer is (X)",
         *(
             "It cannot be (Y). That leaves X.",
@@ -178,6 +179,7 @@ def test_a_number_is_read(reply, expected):
     [
         *(("12 or 15", one) for one in (12, 15)),
         *((f"Answer: {hedge}", 12) for hedge in ("12-15", "12 to 15", "12, 15", "12 pens or 15 pens", "12 and 15")),
+        *((f"Answer: {hedge}", 12) for hedge in ("12~15", "12 if small, 15 if big", "12 when full, or 15 otherwise")),
         ("It is between 12 and 15.", 15),
         ("It could be 12, or it could be 15.", 15),
         ("Answer: 12. Or 15.", 12),
