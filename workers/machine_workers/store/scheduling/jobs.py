@@ -19,9 +19,9 @@ from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.states import BACK_IN_LINE, ENDED, OWN_TASK, JobStatus, tasks_of
 from machine_workers.store.database.tables import cases, jobs, runs, tasks
 from machine_workers.store.ledger import accounts
+from machine_workers.store.scheduling import first_version
 from machine_workers.store.team import events, feed
 from machine_workers.store.team.events import Event
-from machine_workers.store.versions import versions
 
 # Without the columns that can run to megabytes.
 JOB_ROWS = select(*(column for column in jobs.c if column.name not in ("spec", "result")))
@@ -98,7 +98,7 @@ def _create(tx: Transaction, spec: JobSpec, job_settings: JobSettings, place: di
         **dict.fromkeys(("revision", "finished", "errors", "ended_before_resume", "turn", "not_before"), 0),
         "kind": spec.kind,
         "machine": subject.name if subject else "",
-        "version": versions.label(tx, job_settings.project, subject) if subject else "",
+        "version": first_version.label(tx, job_settings.project, spec, job_settings.routing),
         "digest": spec.digest,
         "spec": spec.model_dump_json(),
         "routing": job_settings.routing.model_dump_json(),
@@ -291,7 +291,7 @@ def _last_wave(tx: Transaction, parent: AnyRow) -> Sequence[AnyRow]:
     return tx.all(JOB_ROWS.where(jobs.c.parent == parent.id, jobs.c.wave == _waves(tx, parent)))
 
 
-def set_headline(tx: Transaction, lineage: str, headline: str, caution: str | None = None) -> None:
+def set_headline(tx: Transaction, lineage: str, headline: str | None, caution: str | None = None) -> None:
     """On a job and on those above it, since people watch the root."""
     tx.run(jobs.update().where(jobs.c.id.in_(lineage.split())).values(headline=headline, caution=caution))
 
