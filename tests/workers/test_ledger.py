@@ -1,7 +1,10 @@
 import calendar
 import random
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
+from typing import get_args
 
 import pytest
 from sqlalchemy import func, select
@@ -12,12 +15,14 @@ from machine_core.records.ids import new_id
 from machine_core.records.usage import Usage
 from machine_workers.store.database import tables
 from machine_workers.store.database.batches import Batches
+from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import reservations
-from machine_workers.store.ledger import accounts, ledger, spending
+from machine_workers.store.ledger import accounts, ledger, spending, tally
 from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.ledger.ledger import Call, Reservation, Settlement
 
 USED = Usage(input=1, output=1)
+DAY = 86_400
 
 
 def abandon_all(tx):
@@ -150,3 +155,84 @@ def test_days_and_months_start_afresh_and_yesterday_s_refund_stays_yesterday_s()
     assert (account.unspent, account.spent_day, account.spent_month) == (10, 0, 2)
     account.turn_calendar(noon(2, 1))
     assert (account.spent, account.spent_month) == (2, 0)
+
+
+@pytest.fixture
+def writing_at(database, monkeypatch):
+    @contextmanager
+    def writing_at(moment):
+        with monkeypatch.context() as patch, database.write() as tx:
+            patch.setattr(Transaction, "now", moment)
+            yield tx
+
+    return writing_at
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_totals_of_any_period_and_grouping_agree_with_the_budgets(database, writing_at, seed):
+    rng, now = random.Random(seed), calendar.timegm((2026, 1, 27, 0, 0, 0))
+    running, jobs = tally.Tally(database), ["a" * 16, "b" * 16]
+    made_at, costs, estimated = {}, {}, []
+
+    def really_spent(start):
+        return sum(cost for one, cost in costs.items() if made_at[one] >= start)
+
+    for _ in range(30):
+        now += rng.choice([60, 5 * 3600, DAY])
+        with writing_at(now) as tx:
+            for is_lost in (False, True):
+                new = call(rng.choice(["ada", "ben"]), rng.choice(jobs))
+                made_at[new], costs[new] = now, rng.randint(1, 100)
+                ledger.reserve(tx, [Reservation(new, costs[new])])
+                ledger.settle(tx, [Settlement(new, costs[new], estimated=is_lost)])
+            estimated.append(new)
+
+            old, real = rng.choice(estimated), rng.randint(0, 150)
+            match rng.choice(["correction", "late charge", "job's correction"]):
+                case "correction":
+                    first = select(func.min(tables.ledger.c.id)).where(tables.ledger.c.call == old.call)
+                    ledger.correct(tx, tx.run(first).scalar_one(), real, "")
+                    costs[old] = real
+                case "late charge":
+                    ledger.settle(tx, [Settlement(old, real, USED)])
+                    costs[old] = real
+                    estimated.remove(old)
+                case _:
+                    standing = spending.standing_estimates(tx, old.lineage)
+                    ledger.correct_all(tx, standing, 2 * sum(row.amount for row in standing), "")
+                    costs |= {Call.in_row(row): 2 * row.amount for row in standing}
+
+            today = now - now % DAY
+            starts = {"total": 0, "day": today, "month": calendar.timegm((*time.gmtime(now)[:2], 1, 0, 0, 0))}
+            for period, start in starts.items():
+                budget = team(tx).balance(period).spent
+                totals = spending.totals(tx, rng.choice(get_args(spending.Dimension)), since=start)
+                listed = spending.entries(tx, member=None, job=None, before=None, limit=999, during=(start, now + 1))
+                assert budget == really_spent(start) == sum(total.spent for total in totals)
+                assert budget == sum(entry.amount for entry in listed.items)
+                adas = accounts.load(tx, ["member:ada"])["member:ada"].balance(period).spent
+                assert adas == sum(total.spent for total in spending.totals(tx, "model", member="ada", since=start))
+            of_jobs = [item for job in jobs for item in tally.of_job(tx, job).items()]
+
+        by_hour = Counter()
+        for one, cost in costs.items():
+            by_hour[made_at[one] // tally.HOUR, one.member] += cost
+        for sums in (running.sums().items(), of_jobs):
+            shown = Counter()
+            for heading, amount in sums:
+                shown[heading.hour, heading.member] += amount
+            assert shown == by_hour
+    assert time.gmtime(now).tm_mon == 2
+
+
+def test_the_command_books_a_correction_with_last_month_s_estimate(project, database, writing_at):
+    project.env["MACHINE_DATABASE_URL"] = database.url
+    with writing_at(time.time() - 40 * DAY) as tx:
+        ledger.reserve(tx, [Reservation(call(), 5 * 10**9)])
+        abandon_all(tx)
+    correction = project.json("budget", "correct", 1, 2)
+    estimate = project.json("ledger", "--entries")[-1]
+    assert estimate["at"] == correction["counts_at"] < correction["at"]
+    assert project.json("ledger", "--since", "30d")["totals"] == []
+    assert project.json("ledger", "--since", "30d", "--entries") == []
+    assert project.json("ledger", "--since", "50d")["totals"][0]["spent_usd"] == 2

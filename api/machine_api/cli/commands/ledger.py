@@ -37,7 +37,8 @@ def ledger(
     book, start = shell.service.ledger, formats.parse_since(since)
     if entries or estimates:
         found = every(lambda cursor: book.entries(member, job, estimates, cursor, MAX_PAGE))
-        _entries(shell, takewhile(lambda entry: entry.at >= start, found), as_csv)
+        recent = takewhile(lambda entry: entry.at >= start, found)
+        _entries(shell, (entry for entry in recent if entry.counts_at >= start), as_csv)
     else:
         _totals(shell, by, list(every(lambda cursor: book.totals(by, member, job, start, cursor, MAX_PAGE))), as_csv)
 
@@ -68,7 +69,7 @@ def _entries(shell: Shell, entries: Iterable[LedgerEntry], as_csv: bool) -> None
             (
                 [
                     str(e.id),
-                    formats.moment(e.at),
+                    formats.moment(e.counts_at),
                     e.kind,
                     format_money(e.amount),
                     e.member,
@@ -84,13 +85,14 @@ def _entries(shell: Shell, entries: Iterable[LedgerEntry], as_csv: bool) -> None
 
 _ENTRY_COLUMNS = [
     *("id", "at", "kind", "amount_usd", "member", "job", "machine", "model", "purpose"),
-    *("input", "cache_read", "cache_write", "output", "call", "note"),
+    *("input", "cache_read", "cache_write", "output", "call", "note", "counts_at"),
 ]
 
 
 def _entry_row(entry: LedgerEntry) -> dict[str, Any]:
-    at = datetime.fromtimestamp(entry.at, UTC).isoformat(timespec="seconds")
-    fields = {**dict(entry), **dict(entry.usage or ()), **_in_dollars(entry, "amount"), "at": at}
+    fields = {**dict(entry), **dict(entry.usage or ()), **_in_dollars(entry, "amount")}
+    for name in ("at", "counts_at"):
+        fields[name] = datetime.fromtimestamp(fields[name], UTC).isoformat(timespec="seconds")
     return {column: fields.get(column) for column in _ENTRY_COLUMNS}
 
 

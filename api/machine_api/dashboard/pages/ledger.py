@@ -97,7 +97,7 @@ def _chart(stacks: dict[int, Counter[int]], labels: list[str], legend: list[str]
     bars = []
     for place, stack in stacks.items():
         height = 0
-        for colour, amount in sorted((+stack).items()):  # a refund of an earlier estimate has no height
+        for colour, amount in sorted((+stack).items()):
             title = f"{labels[place]} UTC, {legend[colour]}: {format_money(amount)}"
             bars.append(Bar(place, height, height + amount, title, f"series-{colour}"))
             height += amount

@@ -19,10 +19,15 @@ Dimension = Literal["member", "job", "machine", "model", "purpose"]
 
 _ID_LENGTH = 16
 
+_FIRST = ledger.alias("first")
+# Budgets count a correction, a reversal or a late charge from its call's first entry, so every total must too.
+COUNTS_AT = select(func.min(_FIRST.c.at)).where(_FIRST.c.call == ledger.c.call).correlate(ledger).scalar_subquery()
+
 
 class LedgerEntry(Record):
     id: int
-    at: float
+    at: float = Field(description="When it was entered.")
+    counts_at: float = Field(description="When its call was first charged. Budgets and totals count it then.")
     kind: EntryKind
     amount: Nanos
     call: str
@@ -51,6 +56,11 @@ def _matching(table: Table, member: str | None, job: str | None) -> ColumnElemen
     return of_member & (table.c.lineage.contains(job, autoescape=True) if job else true())
 
 
+def _since(start: float) -> ColumnElement[bool]:
+    """No entry counts later than it was made, so the quick test of `at` rules out most rows."""
+    return (ledger.c.at >= start) & (start <= COUNTS_AT) if start else true()
+
+
 def _still_estimated() -> ColumnElement[bool]:
     later = ledger.alias("later")
     superseded = exists().where(later.c.call == ledger.c.call, later.c.id > ledger.c.id)
@@ -68,11 +78,12 @@ def entries(
     model: str | None = None,
     during: tuple[float, float] | None = None,
 ) -> Page[LedgerEntry]:
-    query = select(ledger).where(_matching(ledger, member, job)).order_by(ledger.c.id.desc()).limit(limit + 1)
+    query = select(ledger, COUNTS_AT.label("counts_at")).where(_matching(ledger, member, job))
+    query = query.order_by(ledger.c.id.desc()).limit(limit + 1)
     if model:
         query = query.where(ledger.c.model == model)
     if during:
-        query = query.where(ledger.c.at >= during[0], ledger.c.at < during[1])
+        query = query.where(_since(during[0]), during[1] > COUNTS_AT)
     if before is not None:
         query = query.where(ledger.c.id < before)
     return page_of(tx.all(query.where(_still_estimated()) if estimates else query), limit, _entry, "id")
@@ -101,7 +112,7 @@ def totals(
         func.count(ledger.c.call.distinct()),
         func.sum(ledger.c.amount),
         func.sum(case((_still_estimated(), ledger.c.amount), else_=0)),
-    ).where(_matching(ledger, member, job), ledger.c.at >= since)
+    ).where(_matching(ledger, member, job), _since(since))
     held = select(name(reservations), func.sum(reservations.c.amount)).where(_matching(reservations, member, job))
 
     found = {

@@ -9,6 +9,7 @@ from sqlalchemy import BigInteger, ColumnElement, cast, func, literal_column, se
 from machine_core.records.money import Nanos
 from machine_workers.store.database.connection import Database, Transaction
 from machine_workers.store.database.tables import ledger
+from machine_workers.store.ledger.spending import COUNTS_AT
 
 HOUR = 3600
 
@@ -42,7 +43,7 @@ def of_job(tx: Transaction, job: str) -> dict[Heading, Nanos]:
 
 
 def _by_heading(tx: Transaction, wanted: ColumnElement[bool]) -> dict[Heading, Nanos]:
-    hour = cast(func.floor(ledger.c.at / literal_column(str(HOUR))), BigInteger).label("hour")
-    headings = [hour, *ledger.c[Heading._fields[1:]]]
-    rows = tx.all(select(*headings, func.sum(ledger.c.amount)).where(wanted).group_by(*headings))
+    hour = cast(func.floor(COUNTS_AT / literal_column(str(HOUR))), BigInteger).label("hour")
+    names = ledger.c[Heading._fields[1:]]
+    rows = tx.all(select(hour, *names, func.sum(ledger.c.amount)).where(wanted).group_by("hour", *names))
     return {Heading(*heading): int(amount) for *heading, amount in rows}
