@@ -69,7 +69,7 @@ class Browsing:
     def columns_of(self, job: str) -> list[str]:
         """The metadata columns of a suite's first cases."""
         spec = jobs.spec_of(self._tx, job)
-        if not isinstance(spec, SuiteSpec):
+        if not isinstance(spec, SuiteSpec) or spec.kind == "run":  # a single run's case is pruned with it
             return []
         cases = snapshots.cases_at(self._tx, spec.cases.hash, range(min(spec.cases.size, _CASES_SAMPLED)))
         return list({name: None for case in cases for name in case.metadata})

@@ -12,12 +12,13 @@ from machine_api.service.machines import Cases, Machines
 from machine_api.service.runs import Runs
 from machine_api.service.versions import Versions
 from machine_core.definition.config import ProjectName
+from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import MachineName
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.case import Case
-from machine_core.records.errors import BudgetSpent, MachineError, Unavailable
+from machine_core.records.errors import BudgetSpent, MachineError, NotFound, Unavailable
 from machine_core.records.faults import BUDGET_CODES, StopReason
 from machine_core.records.money import NANOS_PER_DOLLAR, Amount
 from machine_workers.store.scheduling.progress import Job
@@ -50,11 +51,11 @@ class Serving(Resource):
         """Run a machine's live version once, and wait for its reply. The run is stored, and is not graded."""
         deadline, runs = Deadline(request.timeout), Runs(self.target)
         live = Versions(self.target).live(request.project, request.machine)
-        case = Case(id="input", input=request.input, files=request.files, metadata=request.metadata)
-        cases = Machines(self.target).put_cases(Cases(cases=[case]))
-        spec = SuiteSpec(kind="run", machine=live.manifest, cases=cases, grade=False)
-        asked = JobRequest(project=request.project, spec=spec, options=request.options, budget=request.budget)
-        job = self._finished(Jobs(self.target).submit(asked), deadline)
+        try:
+            job = self._submit(request, live.manifest)
+        except NotFound:  # a prune dropped its case just before it had a job
+            job = self._submit(request, live.manifest)
+        job = self._finished(job, deadline)
         found = runs.find(job=job.job, limit=1).items
         run = runs.get(found[0].id).run if found else None
         if run is None or run.stop_reason is None:
@@ -63,6 +64,13 @@ class Serving(Resource):
         return LiveReply(
             run=run.id, version=live.number, output=run.output, stop_reason=run.stop_reason, cost=job.spent
         )
+
+    def _submit(self, request: LiveRequest, machine: Manifest) -> Job:
+        case = Case(id="input", input=request.input, files=request.files, metadata=request.metadata)
+        cases = Machines(self.target).put_cases(Cases(cases=[case]))
+        spec = SuiteSpec(kind="run", machine=machine, cases=cases, grade=False)
+        asked = JobRequest(project=request.project, spec=spec, options=request.options, budget=request.budget)
+        return Jobs(self.target).submit(asked)
 
     def _finished(self, job: Job, deadline: Deadline) -> Job:
         jobs = Jobs(self.target)

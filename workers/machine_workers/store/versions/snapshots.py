@@ -83,6 +83,10 @@ def require_snapshot(tx: Transaction, hash: str) -> None:
 def require_uploaded(tx: Transaction, spec: JobSpec) -> None:
     for manifest in spec.manifests:
         require_snapshot(tx, manifest.snapshot)
+    require_cases(tx, spec)
+
+
+def require_cases(tx: Transaction, spec: JobSpec) -> None:
     for case_set in spec.case_sets:
         if not tx.first(select(case_sets).where(case_sets.c.hash == case_set.hash, case_sets.c.size == case_set.size)):
             raise NotFound(f"There is no set {case_set.hash} of {case_set.size} cases. Upload it before the job.")
