@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, count
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
@@ -19,8 +20,9 @@ from machine_core.records.errors import MachineError
 from machine_core.records.extras import extra
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import to_dollars
+from machine_core.records.notices import Caution
 from machine_core.records.spreadsheets import write_csv
-from machine_core.records.text import excerpt, printable
+from machine_core.records.text import excerpt, plural, printable
 
 _COLUMNS = (
     *("run", "machine", "version", "model", "case", "trial", "status", "stop_reason", "error", "score", "passed"),
@@ -80,12 +82,19 @@ def rows_of(service: Service, suites: Sequence[Suite], *, need_patches: bool = F
             yield _row(detail) | common
 
 
-def write_runs(service: Service, suites: Sequence[Suite], path: Path) -> int:
+def write_runs(service: Service, suites: Sequence[Suite], path: Path, notify: Callable[[str], None]) -> int:
     """One row a run. Gives how many."""
-    written, write = count(), WRITERS[path.suffix.lower()]
-    rows = rows_of(service, suites, need_patches=write is _write_predictions)
-    write((row for row, _ in zip(rows, written, strict=False)), path)
-    return next(written)
+    counts, write = Counter[str](), WRITERS[path.suffix.lower()]
+
+    def counted(row: Row) -> Row:
+        counts.update(written=1, pruned="pruned" in row)
+        return row
+
+    write(map(counted, rows_of(service, suites, need_patches=write is _write_predictions)), path)
+    if pruned := counts["pruned"]:
+        kept = "Each such row has its scores, and only input_start and output_start of its text"
+        notify(Caution(f"{plural(pruned, 'run')} had been pruned. {kept}."))
+    return counts["written"]
 
 
 def _write_json_lines(rows: Iterable[Row], path: Path) -> None:
@@ -146,14 +155,13 @@ def _runs(service: Service, suite: Suite) -> Iterator[RunSummary]:
 
 def _row(detail: RunDetail) -> Row:
     run = detail.summary
-    whole = detail.run or run
     return {
         "run": run.id,
         "case": run.case_id,
         **{name: getattr(run, name) for name in _COLUMNS if name in RunSummary.model_fields},
-        "input": whole.input,
+        "input": detail.run.input if detail.run else "",
         "expected": detail.run.expected if detail.run else None,
-        "output": whole.output,
+        "output": detail.run.output if detail.run else "",
         "input_tokens": run.usage.prompt,
         "output_tokens": run.usage.output,
         "cost_usd": None if run.unpriced else to_dollars(run.cost),
@@ -163,6 +171,7 @@ def _row(detail: RunDetail) -> Row:
         "reasons": {name: score.reason for card in detail.scorecards[:1] for name, score in card.scores.items()},
         "metadata": detail.run.metadata if detail.run else {},
         **({"patch": detail.run.patch} if detail.run and detail.run.patch else {}),
+        **({} if detail.run else {"pruned": True, "input_start": run.input, "output_start": run.output}),
     }
 
 

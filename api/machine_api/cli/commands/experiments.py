@@ -77,7 +77,7 @@ def results(
     suite_files.require_writable(None, out)
     suites = suite_files.suites_of(shell.service, shell.service.jobs.get(job))
     slices = views.slices(shell, suites, by or [])
-    written = suite_files.write_runs(shell.service, suites, out) if out else 0
+    written = suite_files.write_runs(shell.service, suites, out, shell.client.notify) if out else 0
     if out:
         shell.terminal.line(f"Wrote {plural(written, 'run')} to {out}.")
     shell.terminal.document({"out": out, "runs": written, "slices": slices})

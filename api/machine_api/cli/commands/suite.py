@@ -52,7 +52,7 @@ class CiFlags(OptionGroup):
         if self.junit:
             suite_files.write_junit(shell.service, suites, self.junit)
         if self.out:
-            suite_files.write_runs(shell.service, suites, self.out)
+            suite_files.write_runs(shell.service, suites, self.out, shell.client.notify)
         shortfalls = [shortfall for suite in suites for shortfall in self._shortfalls(suite.report)]
         if baseline:
             document["diff"] = changes = diff(baseline, shell.service.experiments.outcome(job.job))
