@@ -11,6 +11,8 @@ from machine_core.records.errors import MachineError, NotFound
 
 def column_of(cases: Sequence[Case], name: str) -> list[str]:
     """Each case's value as text, which is empty where it has none."""
+    if not cases:
+        raise NotFound("The job's case has been pruned, so it has no columns.")
     values = [lookup({"id": case.id, "expected": case.expected, **case.metadata}, name) for case in cases]
     if all(value is MISSING for value in values):
         raise NotFound(f"No case has a column {quoted(name)}, only {quoted('id', 'expected', *cases[0].metadata)}.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, bindparam, func, literal, select
+from sqlalchemy import ColumnElement, bindparam, exists, func, literal, select
 
 from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import FanOut, JobSpec, StagedSpec
@@ -17,11 +17,12 @@ from machine_core.records.ids import new_id
 from machine_core.records.money import Nanos
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.states import BACK_IN_LINE, ENDED, OWN_TASK, JobStatus, tasks_of
-from machine_workers.store.database.tables import cases, jobs, runs, tasks
+from machine_workers.store.database.tables import cases, jobs, runs, tasks, trajectories
 from machine_workers.store.ledger import accounts
 from machine_workers.store.scheduling import first_version
 from machine_workers.store.team import events, feed
 from machine_workers.store.team.events import Event
+from machine_workers.store.versions import snapshots
 
 # Without the columns that can run to megabytes.
 JOB_ROWS = select(*(column for column in jobs.c if column.name not in ("spec", "result")))
@@ -67,6 +68,7 @@ def submit(
     _create(tx, spec, job_settings, place)
     accounts.set_limit(tx, accounts.job_scope(job), "total", budget)
     tx.lock()
+    snapshots.require_cases(tx, spec)  # under the lock, since pruning drops the input of a single run that has no job
     announce(tx, get(tx, job), "submitted")
     return job
 
@@ -234,6 +236,8 @@ def release(tx: Transaction, job: str, state: Literal["probed", "parked"]) -> bo
 
 def resume(tx: Transaction, job: AnyRow, job_settings: JobSettings) -> None:
     if job.status != "running":
+        if job.kind == "run" and (job.status != "done" or job.errors) and not _can_go_on(tx, job):
+            raise Conflict(f"Job {job.id} has been pruned, with its input. Run that input again.")
         _reopen(tx, job)
     tx.run(
         jobs.update()
@@ -251,11 +255,20 @@ def resume(tx: Transaction, job: AnyRow, job_settings: JobSettings) -> None:
     )
 
 
+def _can_go_on(tx: Transaction, single_run: AnyRow) -> bool:
+    if not single_run.unlisted:
+        return tx.first(select(tasks.c.id).where(tasks_of(single_run.id))) is not None
+    (case_set,) = spec_of(tx, single_run.id).case_sets
+    return tx.first(select(cases.c.id).where(cases.c.case_set == case_set.hash)) is not None
+
+
 def regrade(tx: Transaction, job: AnyRow, spec: JobSpec) -> None:
     """Give a job a spec with another rubric. Its runs stay, and a resume grades every one of them again."""
-    done = tasks.update().where(tasks.c.state == "done", tasks.c.job == job.id).values(state="errored")
+    is_whole = exists().where(trajectories.c.run == tasks.c.run)  # a trial without its run would pay for a new one
+    done = tasks.update().where(tasks.c.state == "done", tasks.c.job == job.id, is_whole).values(state="errored")
     if tx.run(done).rowcount < job.finished:
-        raise Conflict(f"Job {job.id} has been pruned. Grade the runs that are left with: machine grade {job.machine}")
+        remedy = f"Grade those that are left with: machine grade {job.machine} --job {job.id}"
+        raise Conflict(f"Job {job.id} has been pruned, so not all of its runs can be graded again. {remedy}")
     changes = {"spec": spec.model_dump_json(), "finished": 0, "errors": job.finished + job.errors}
     tx.update(jobs, [{"id": job.id, **changes}])
 
