@@ -64,7 +64,7 @@ class CaseChoice:
     encoding: str | None = None
     input_template: str | None = None
     columns: str | Sequence[str] | None = None
-    choices_from: int | None = None
+    choices_from: int | str | None = None
     ids: Sequence[str] | None = None
     where: Sequence[str] | None = None
     sample: int | None = None
