@@ -69,7 +69,8 @@ def test_results_say_which_runs_were_pruned_and_pass_off_no_cut_text(project):
     job = project.json("suite", "m")["job"]
     project.json("mark", next(run["id"] for run in project.json("runs") if run["case_id"] == "marked"), "good")
     prune(project)
-    assert "1 run had been pruned" in project("results", job, "--out", out := project.root / "runs.csv").err
+    out = project.root / "runs.csv"
+    assert "1 run had been pruned" in project("results", job, "--out", out).err
     long, marked = csv.DictReader(out.read_text(encoding="utf-8-sig").splitlines())
     assert (long["input"], long["output"], long["pruned"], long["input_start"][-1]) == ("", "", "True", "…")
     assert (marked["input"], marked["pruned"], long["score"]) == ("Kept.", "", marked["score"])

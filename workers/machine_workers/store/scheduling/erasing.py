@@ -72,7 +72,7 @@ def _erased(value: Any, name: str = "") -> Any:
         case dict() if name in _QUOTING_LISTS:
             return {}
         case dict():
-            return {key: _erased(part, _BY_CRITERION.get(name, key)) for key, part in value.items()}
+            return {key: _erased(part, _BY_CRITERION.get(name) or key) for key, part in value.items()}
         case list():
             return list(map(_erased, value))
     return value
