@@ -1,17 +1,19 @@
 """Which of a case's columns, or keys, holds what."""
 
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict
 
+from machine_core.cases.choices import WAYS
 from machine_core.cases.errors import CaseFileError, quoted
-from machine_core.cases.template import MISSING, Template, folded, lookup
+from machine_core.cases.problem_parts import choice_columns, is_part, may_be_a_choice
+from machine_core.cases.template import CHOICE_COLUMNS, MISSING, Template, folded, lookup, names_in
 from machine_core.records.environment import Environment
 from machine_core.records.notices import Caution
 
 _USUAL_NAMES = {"input": ("input", "question", "prompt"), "expected": ("expected", "target", "answer", "ideal")}
 _STRUCTURED = ("files", "metadata", "test", "solution", "hidden", "hidden_test", "environment", "harbor", "swe_bench")
 _CHAT_NAMES = ("messages", "turns", "conversations")  # the input, where no usual name is there
-_PARTS_OF_A_PROBLEM = {"choices", "options", "endings", "a", "option_a", "context", "body", "passage", "instruction"}
 _PARTS_OF_AN_ENVIRONMENT = {"repo", "setup", "image", "dockerfile"}
 
 # The file's own names for the plain fields, for the structured ones, and for what goes to metadata.
@@ -25,7 +27,7 @@ class Reading(TypedDict, total=False):
     expected_field: str | None
     input_template: str | None
     columns: str | Sequence[str] | None  # for a table without a header
-    choices_from: int | None  # the number of the first choice, where answers are numbers
+    choices_from: int | str | None  # how answers name choices: by a number from 0 or 1, by "letter", or by "text"
 
 
 class Columns:
@@ -35,12 +37,15 @@ class Columns:
         expected_field: str | None = None,
         input_template: str | None = None,
         columns: str | Sequence[str] | None = None,
-        choices_from: int | None = None,
+        choices_from: int | str | None = None,
     ) -> None:
         if input_field and input_template:
             raise CaseFileError("--input-field and --input-template both give the input. Keep one.")
+        self.choices_from = "" if choices_from is None else str(choices_from)
+        if self.choices_from not in ("", *WAYS):
+            raise CaseFileError(f"choices_from is {choices_from!r}. Give one of {', '.join(WAYS)}.")
         self.header = columns.split(",") if isinstance(columns, str) else list(columns or ())
-        self.template = Template(input_template) if input_template else None
+        self.template = Template(input_template, _is_optional) if input_template else None
         input_field = input_template or input_field  # the built input is kept under the template itself
         self._chosen = {field: name for field, name in (("input", input_field), ("expected", expected_field)) if name}
         usual = _USUAL_NAMES | {field: (field,) for field in ("id", "input_messages", "follow_ups", *_STRUCTURED)}
@@ -78,10 +83,22 @@ class Columns:
         has_one = any("environment" in structured for _, structured, _ in self._layouts.values())
         if is_code and not has_one and (loose := [name for name in others if folded(name) in _PARTS_OF_AN_ENVIRONMENT]):
             notify(Caution(f'{quoted(*loose)} is only metadata. To run in it, move it into an "environment" object.'))
-        if unused := [name for name in others if folded(name) in _PARTS_OF_A_PROBLEM - self._sources]:
-            source = self._chosen["input"] if self.template else _braced(next(iter(self._layouts.values()))[0]["input"])
-            template = "\\n".join([source, *map(_braced, unused)])
-            notify(Caution(f"the model will not see {quoted(*unused)}. If it should: --input-template '{template}'"))
+        choices = choice_columns(others)
+        parts = (name for name in others if is_part(name) or name in choices.values())
+        if unused := [name for name in parts if folded(name) not in self._sources]:
+            instead = ", in place of --input-field" if "input" in self._chosen and not self.template else ""
+            option = f"--input-template {shlex.quote(self._template_with(unused, choices))}"
+            notify(Caution(f"the model will not see {quoted(*unused)}. If it should{instead}: {option}"))
+
+    def _template_with(self, unused: list[str], choices: dict[str, str]) -> str:
+        """The choices come last, each after its letter. Those that the present template has are moved there."""
+        lines = self.template.lines() if self.template else [_braced(next(iter(self._layouts.values()))[0]["input"])]
+        choices = choices if set(unused) & set(choices.values()) else {}
+        moved = set(map(folded, choices.values()))
+        lines = [line for line in lines if not names_in(line) or set(map(folded, names_in(line))) - moved]
+        parts = [name for name in unused if name not in choices.values()]
+        lines += map(_braced, sorted(parts, key=lambda name: folded(name).endswith(CHOICE_COLUMNS)))
+        return r"\n".join([*lines, *(f"{label}) {_braced(name)}" for label, name in choices.items())])
 
     def layout(self, names: tuple[str, ...], line: int | None = None) -> Layout:
         if names in self._layouts:
@@ -102,11 +119,18 @@ class Columns:
         structured = {field: found.pop(field) for field in _STRUCTURED if field in found}
         return self._layouts.setdefault(names, (found, structured, others))
 
-    def require_chosen_expected(self) -> None:
-        """Some cases may lack the chosen column. When all do, its name is mistyped."""
+    def require_chosen(self) -> None:
+        """Some cases may lack a chosen column. When all do, its name is mistyped."""
+        if self.template:
+            own = (name for name in next(iter(self._layouts)) if name != self._chosen["input"])
+            self.template.require_names_among(own)
         if "expected" in self._chosen and not any("expected" in plain for plain, _, _ in self._layouts.values()):
             wanted, names = quoted(self._chosen["expected"]), quoted(*next(iter(self._layouts)))
             raise CaseFileError(f"there is no column {wanted} among {names}. Correct --expected-field.")
+
+
+def _is_optional(name: str) -> bool:
+    return (is_part(name) or may_be_a_choice(name)) and folded(name) not in _USUAL_NAMES["input"]
 
 
 def _braced(name: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from machine_core.records.errors import MachineError, TooLarge
-from machine_core.records.limits import MAX_NESTING
+from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MAX_CASES, MAX_NESTING, MIB
 from machine_core.records.text import excerpt, printable
 
 
@@ -31,6 +31,15 @@ def reported(path: Path | None) -> Iterator[None]:
 
 def too_deep(line: int | None = None) -> CaseFileError:
     return CaseFileError(f"values are nested more than {MAX_NESTING} deep. Flatten them.", line, kind=TooLarge)
+
+
+def too_large(line: int | None = None) -> CaseFileError:
+    return CaseFileError(f"the case is larger than {MAX_CASE_BYTES // MIB} MiB. Shorten it.", line, TooLarge)
+
+
+def too_many(line: int | None = None) -> CaseFileError:
+    most = f"{MAX_CASES:,} cases or {MAX_CASE_SET_BYTES // MIB} MiB"
+    return CaseFileError(f"there are more than {most}. Split them.", line, TooLarge)
 
 
 def quoted(*names: str) -> str:

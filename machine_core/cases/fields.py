@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
@@ -13,13 +13,13 @@ from pydantic import ValidationError
 from machine_core.cases.chat import chat_fields
 from machine_core.cases.columns import Columns
 from machine_core.cases.environments import as_environment, is_environment
-from machine_core.cases.errors import CaseFileError, quoted, too_deep
+from machine_core.cases.errors import CaseFileError, quoted
 from machine_core.cases.swe_bench import instance_row, is_instance
 from machine_core.records.base import Record
 from machine_core.records.case import Command
 from machine_core.records.environment import HarborTask, SweBenchInstance
-from machine_core.records.errors import TooLarge, describe
-from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_ID_LENGTH, MAX_NESTING, MIB
+from machine_core.records.errors import describe
+from machine_core.records.limits import MAX_CASE_ID_LENGTH
 from machine_core.records.messages import Message
 from machine_core.records.parts import Image
 from machine_core.records.text import printable
@@ -27,37 +27,6 @@ from machine_core.records.text import printable
 Fields = dict[str, Any]
 
 _TASKS: dict[str, type[Record]] = {"harbor": HarborTask, "swe_bench": SweBenchInstance}
-
-
-def unique_members(pairs: list[tuple[str, Any]]) -> Fields | CaseFileError:
-    """A parser's hook is not told its line, so the error is left for `checked_json` to raise."""
-    if len(members := dict(pairs)) == len(pairs):
-        return members
-    [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-    return CaseFileError(f"the key {quoted(key)} appears twice in one object. Remove or rename one.")
-
-
-def checked_json(value: object) -> bytes:
-    _check_shape(value, 0)
-    try:
-        written = json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
-    except (TypeError, ValueError) as error:
-        raise CaseFileError(f"a value cannot be stored as JSON ({error}). Remove it, or give it as text.") from None
-    if len(written) > MAX_CASE_BYTES:
-        raise CaseFileError(f"the case is larger than {MAX_CASE_BYTES // MIB} MiB. Shorten it.", kind=TooLarge)
-    return written
-
-
-def _check_shape(value: object, depth: int) -> None:
-    if isinstance(value, CaseFileError):
-        raise value
-    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
-        raise CaseFileError("a key is not text. Make every key a string.")
-    if isinstance(value, dict | list | tuple):
-        if depth >= MAX_NESTING:
-            raise too_deep()
-        for part in value.values() if isinstance(value, dict) else value:
-            _check_shape(part, depth + 1)
 
 
 def case_fields(item: Any, columns: Columns, folder: Path) -> Fields:
@@ -158,7 +127,8 @@ def _whole_content(case: Fields) -> list[tuple[str, str]]:
 def _as_cell(value: object) -> str:
     """A value as a table would give it back, so that 18 in JSON and 18 in CSV make the same id."""
     text = value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False, sort_keys=True)
-    return (text or "").strip().replace("\r\n", "\n")
+    text = (text or "").strip()
+    return text.replace("\r\n", "\n") if "\r" in text else text
 
 
 def images_in(messages: Iterable[Message]) -> list[str]:

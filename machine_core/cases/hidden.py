@@ -4,8 +4,9 @@ from pathlib import Path
 
 from machine_core.cases.decoding import read_text
 from machine_core.cases.errors import CaseFileError, quoted, reported
-from machine_core.cases.fields import as_command, as_files, checked_json
+from machine_core.cases.fields import as_command, as_files
 from machine_core.cases.json_format import json_documents
+from machine_core.cases.nodes import checked_json
 from machine_core.records.case import Case
 
 _SHAPE = 'Map each case\'s id or input to {"files": {...}, "command": "...", "args": [...]}.'
@@ -20,7 +21,7 @@ def attach_hidden(cases: list[Case], path: Path) -> list[Case]:
         for key, (entry, line, _) in zip(found[0].value, found[0].parts(), strict=True):
             if not isinstance(entry, dict) or not entry or entry.keys() - {"files", "command", "args"}:
                 raise CaseFileError(f"the entry {quoted(key)} has the wrong form. {_SHAPE}", line)
-            checked_json(entry)
+            checked_json(entry, line)
             files = as_files(entry.pop("files", {}), f"files of {quoted(key)}")
             entries[key] = files, as_command(entry, f"the entry {quoted(key)}") if any(entry.values()) else None
         entries = {key.strip(): entry for key, entry in entries.items()} | entries  # a table's cells lose their padding

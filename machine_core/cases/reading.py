@@ -3,26 +3,29 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain, count, islice
 from pathlib import Path
 from textwrap import indent
 from typing import Unpack
 
+from machine_core.cases.answers import mark_lists, take_squad_answers
+from machine_core.cases.choices import mark_ways
 from machine_core.cases.columns import Columns, Reading
-from machine_core.cases.decoding import read_bytes, read_text, text_in_pieces
-from machine_core.cases.errors import CaseFileError, quoted, reported
-from machine_core.cases.fields import case_fields, checked_json, fill_ids, images_in
-from machine_core.cases.json_format import Node, json_in_pieces
+from machine_core.cases.decoding import read_bytes, text_in_pieces
+from machine_core.cases.errors import CaseFileError, quoted, reported, too_many
+from machine_core.cases.fields import case_fields, fill_ids, images_in
+from machine_core.cases.json_format import json_in_pieces
+from machine_core.cases.nodes import Node, Spool, checked_json
 from machine_core.cases.swe_bench import is_instance
 from machine_core.cases.tables import table_cases
-from machine_core.cases.typed_formats import frame_cases, parquet_cases, workbook_cases
+from machine_core.cases.typed_formats import frame_cases, parquet_cases, require_parquet_within_limits
 from machine_core.records.case import Case, Command
 from machine_core.records.environment import Environment
-from machine_core.records.errors import TooLarge
-from machine_core.records.limits import MAX_CASE_SET_BYTES, MAX_CASES, MIB
+from machine_core.records.limits import MAX_CASE_SET_BYTES, MAX_CASES
 
 _DELIMITERS = {".csv": ",;\t|", ".tsv": "\t,;|", ".txt": "\t,;|"}  # Excel names its tab-separated files .txt
-_MOST = f"{MAX_CASES:,} cases or {MAX_CASE_SET_BYTES // MIB} MiB"
+_TABLES = (*_DELIMITERS, ".xlsx")
 _PREVIEW = 1500
 TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", *_DELIMITERS)
 SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".parquet", *(f"{suffix}.gz" for suffix in TEXT_SUFFIXES))
@@ -35,7 +38,15 @@ def read_cases(
 ) -> list[Case]:
     with reported(path):
         columns = Columns(**reading)
-        return _build(_nodes(path, encoding, columns, notify), columns, path, notify)
+        nodes = _nodes(path, encoding, columns, notify)
+        spool = nodes if isinstance(nodes, Spool) else Spool(nodes)
+        if spool.count > MAX_CASES:
+            raise too_many()
+        return _build(spool, columns, path, notify, is_table=_suffix(path) in _TABLES)
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _nodes(path: Path, encoding: str | None, columns: Columns, notify: Notify | None) -> Iterable[Node]:
@@ -43,27 +54,39 @@ def _nodes(path: Path, encoding: str | None, columns: Columns, notify: Notify | 
         from machine_core.cases.task_folders import task_cases
 
         return task_cases(path, notify)
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if columns.header and suffix not in (*_DELIMITERS, ".xlsx"):
+    suffix = _suffix(path)
+    if columns.header and suffix not in _TABLES:
         raise CaseFileError("--columns is for a table without a header row. Leave it out.")
     if suffix == ".xlsx":
+        from machine_core.cases.workbooks import workbook_cases
+
         return workbook_cases(read_bytes(path), columns)
     if suffix == ".parquet":
-        return parquet_cases(read_bytes(path))
-    pieces = text_in_pieces(path, encoding) if "json" in suffix else iter([read_text(path, encoding)])
-    text = next(pieces, "")
+        require_parquet_within_limits(data := read_bytes(path))
+        return parquet_cases(data)
+    read = partial(text_in_pieces, path, encoding, _name_the_encoding)
+    text = next(pieces := read(), "")
     if suffix not in TEXT_SUFFIXES:
         endings = ", ".join(one for one in SUFFIXES if not one.endswith(".gz"))
         raise CaseFileError(f"the name does not tell the format. End it in one of {endings}.")
     if text.startswith("```"):
         raise CaseFileError("the cases are inside a Markdown code fence. Remove the two ``` lines.", 1)
     if suffix in _DELIMITERS:
-        return table_cases(text, columns, _DELIMITERS[suffix])
+        return table_cases(chain([text], pieces), columns, _DELIMITERS[suffix])
     if "json" in suffix:
         return _unwrapped(json_in_pieces(chain([text], pieces)), columns)
     from machine_core.cases.yaml_format import yaml_documents
 
-    return _unwrapped(yaml_documents(text), columns)
+    return _unwrapped(yaml_documents(read), columns)
+
+
+def _name_the_encoding(line: bytes) -> str:
+    """Single-byte encodings cannot be told apart, so a person must judge."""
+    return (
+        f'In Windows-1252 it reads "{line.decode("cp1252", "replace")}". If that is right, add --encoding cp1252 to '
+        "`suite`, `matrix` or `check-cases`. If not, name its encoding, such as cp1250 or cp1251. "
+        'Every command reads the file once it is saved as UTF-8 (in Excel, "CSV UTF-8").'
+    )
 
 
 def parse_cases(items: Iterable[object], *, notify: Notify | None = None, **reading: Unpack[Reading]) -> list[Case]:
@@ -73,7 +96,7 @@ def parse_cases(items: Iterable[object], *, notify: Notify | None = None, **read
         if not nodes and (isinstance(items, str | bytes | Mapping | Case) or not isinstance(items, Iterable)):
             raise CaseFileError(f"a list is needed, not one {type(items).__name__}. Put it in a list.")
         rows = (_named(item, columns.header) for item in items)
-        return _build(nodes or map(Node, map(_plain, rows), count(1)), columns, None, notify)
+        return _build(nodes or map(Node, map(_plain, rows), count(1)), columns, None, notify, is_table=bool(nodes))
 
 
 def preview(case: Case) -> str:
@@ -103,42 +126,48 @@ def _plain(item: object) -> object:
 def _unwrapped(documents: Iterator[Node], columns: Columns) -> Iterable[Node]:
     """Several documents are a case each. A lone one is a list of cases, an object around that list, or a case."""
     match first := list(islice(documents, 2)):
-        case [Node(list(), _, parts)]:
+        case [Node(list() | Spool(), _, parts)]:
             return parts()
         case [Node(dict(wrapper), line, parts)] if "input" not in columns.fields_among(wrapper) and not is_instance(
             wrapper
         ):
-            lists = {key: part for key, part in zip(wrapper, parts(), strict=False) if isinstance(part.value, list)}
+            members = zip(wrapper, parts(), strict=False)
+            lists = {key: part for key, part in members if isinstance(part.value, list | Spool)}
             # A list of strings among other keys is more likely the tags of one case than a list of cases.
             keys = [key for key in lists if key.strip().casefold() == "cases" or len(wrapper) == 1]
-            keys = keys or [key for key in lists if any(isinstance(item, dict) for item in wrapper[key])]
+            keys = keys or [key for key in lists if any(isinstance(item.value, dict) for item in lists[key].parts())]
             if len(keys) > 1:
                 raise CaseFileError(f'the cases could be any of the lists {quoted(*keys)}. Name one "cases".', line)
             return lists[keys[0]].parts() if keys else first
     return chain(first, documents)
 
 
-def _build(nodes: Iterable[Node], columns: Columns, path: Path | None, notify: Notify | None) -> list[Case]:
+def _build(
+    nodes: Iterable[Node], columns: Columns, path: Path | None, notify: Notify | None, *, is_table: bool
+) -> list[Case]:
     unit, folder = ("line", Path(os.path.normpath(path.absolute().parent))) if path else ("case", Path.cwd())
-    cases, lines, size = [], dict[str, int](), 0
+    cases, lines, size = [], dict[str, int](), nodes.size if isinstance(nodes, Spool) else 0
     for item, line, _ in nodes:
         try:
-            size += len(checked_json(item))
+            size += 0 if isinstance(nodes, Spool) else len(checked_json(item))
             cases.append(case := case_fields(item, columns, folder))
             size += sum(map(len, images_in(case.get("input_messages", ()))))
             size += len(f"{given.context}{given.source}") if (given := case.get("environment")) else 0
         except CaseFileError as error:
             raise replace(error, line=line) from None
         if len(cases) > MAX_CASES or size > MAX_CASE_SET_BYTES:
-            raise CaseFileError(f"there are more than {_MOST}. Split them.", line, TooLarge)
+            raise too_many(line)
         if case["id"] and (first := lines.get(case["id"])):
             raise CaseFileError(f"the id {quoted(case['id'])} is already used by {unit} {first}. Change one.", line)
         lines[case["id"]] = line
     if not cases:
         raise CaseFileError("there are no cases. Add at least one.")
-    columns.require_chosen_expected()
+    columns.require_chosen()
     if notify:
         columns.warn_of_unused(notify)
-    fill_ids(cases)
+    fill_ids(cases)  # first, so that an id owes nothing to what the other cases show
+    take_squad_answers(cases)
+    mark_lists(cases, is_table, notify)
+    mark_ways(cases, columns.choices_from)
     cases.reverse()
     return [Case.model_validate(cases.pop()) for _ in range(len(cases))]  # so that none is held twice

@@ -6,13 +6,13 @@ from typing import Any
 from machine_core.cases.columns import Columns
 from machine_core.cases.errors import CaseFileError
 
-_NEEDED = ("instance_id", "problem_statement", "base_commit", "FAIL_TO_PASS")
+_NEEDED = {"instance_id", "problem_statement", "base_commit", "FAIL_TO_PASS"}
 _IMAGE_KEYS = ("image", "image_name", "docker_image")
 _CONDA = "/opt/miniconda3/envs/testbed/bin:/opt/miniconda3/bin:$PATH"
 
 
 def is_instance(row: dict[str, Any]) -> bool:
-    return all(key in row for key in _NEEDED)
+    return row.keys() >= _NEEDED
 
 
 def instance_row(row: dict[str, Any], columns: Columns) -> dict[str, Any]:

@@ -1,77 +1,120 @@
-"""CSV and TSV: finding the delimiter and the header, and pairing each cell with its column."""
+"""Tables: finding the delimiter and the header, and pairing each cell with its column."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
 from machine_core.cases.columns import Columns
 from machine_core.cases.errors import CaseFileError, quoted
-from machine_core.cases.json_format import Node, json_documents
-from machine_core.records.limits import MAX_CASE_SET_BYTES
+from machine_core.cases.json_format import json_documents
+from machine_core.cases.nodes import Node
+from machine_core.records.errors import TooLarge
+from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASES, MIB
 from machine_core.records.text import plural
 
-_PADDING, _MAX_TITLE_ROWS = " \t\xa0", 20
+MAX_TITLE_ROWS = 20
+_MOST_ROWS = 4 * MAX_CASES  # with the blank ones, of which Excel may save a million
+_MOST_CELLS = 100_000
+_QUOTE = ord('"')
+_PADDING = " \t\xa0"
 _RULES = 'Put double quotes around text that holds the delimiter or a line break, and write a quote in it twice ("").'
 
+Row = tuple[int, list[str]]  # its line, and its cells
 
-def table_cases(text: str, columns: Columns, delimiters: str) -> Iterator[Node]:
-    if hint := re.match(r'(?i)"?sep=([^\w"\n])"?[,;\t]*\n', text):
-        delimiters, text = hint[1], text[hint.end() - 1 :]
-    lines = [f"{line}\n" for line in text.split("\n")]
-    headers = [(*header, delimiter) for delimiter in delimiters for header in _headers(lines, delimiter, columns)]
-    *_, above, delimiter = max(headers, key=lambda header: header[0], default=(0, delimiters[0]))
-    rows: Iterator[tuple[int, list[str]]] = islice(_rows(lines, delimiter), above, None)
+
+def table_cases(pieces: Iterator[str], columns: Columns, delimiters: str) -> Iterator[Node]:
+    """The delimiter and the header are looked for in the first piece of the text."""
+    top = next(pieces, "")
+    if hint := re.match(r'(?i)"?sep=([^\w"\n])"?[,;\t]*\n', top):
+        delimiters, top = hint[1], top[hint.end() - 1 :]
+    early = {delimiter: _early_rows(top, delimiter) for delimiter in delimiters}
+    lines = _lines(chain([top], pieces))
     if columns.header:
-        delimiter = max(delimiters, key=lambda one: _first_width(lines, one) == len(columns.header))
-        rows = chain([(1, columns.header)], _rows(lines, delimiter))
+        fitting = (one for one, rows in early.items() if rows and len(rows[0][1]) == len(columns.header))
+        return row_cases(chain([(1, columns.header)], _rows(lines, next(fitting, delimiters[0]))), columns)
+    headers = {delimiter: best_header(rows, columns) for delimiter, rows in early.items()}
+    delimiter = max(headers, key=lambda one: headers[one][0])
+    return row_cases(islice(_rows(lines, delimiter), headers[delimiter][1], None), columns)
+
+
+def row_cases(rows: Iterator[Row], columns: Columns) -> Iterator[Node]:
+    """The first row is the header."""
     for line, cells in islice(rows, 1):
         names = [cell.strip() for cell in cells]
         if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
             raise CaseFileError(f"several columns are named {quoted(*repeated)}. Give each its own name.", line)
         _, structured, _ = columns.layout(tuple(columns.derived(dict.fromkeys(filter(None, names)))), line)
         width = max(position for position, name in enumerate(names, 1) if name)
+        unnamed = [position for position, name in enumerate(names[:width], 1) if not name]
     for line, cells in rows:
         if cells == names and width > 1:  # files joined end to end repeat their header
             continue
         if len(cells) < width or any(cells[width:]):
             raise CaseFileError(f"the row has {plural(len(cells), 'cell')}, and the header has {width}. {_RULES}", line)
-        for position, (name, cell) in enumerate(zip(names, cells, strict=False), 1):
-            if cell and not name and not (position == 1 and cell.isdigit()):  # pandas and R number their rows
+        for position in unnamed:
+            if (cell := cells[position - 1]) and not (position == 1 and cell.isdigit()):  # pandas and R number rows
                 raise CaseFileError(f"column {position} holds {quoted(cell)} but has no name. Name it.", line)
         row = {name: cell or None for name, cell in zip(names, cells, strict=False) if name}
-        yield Node(row | {name: _structure(row[name], name, line) for name in structured.values()}, line)
+        for name in structured.values():
+            row[name] = _structure(row[name], name, line)
+        yield Node(row, line)
 
 
-def _first_width(lines: list[str], delimiter: str) -> int:
-    with suppress(CaseFileError, StopIteration):
-        return len(next(_rows(lines, delimiter))[1])
-    return 0
+def best_header(rows: Sequence[Row], columns: Columns) -> tuple[tuple[int, ...], int]:
+    """The merit of the likeliest header, and how many rows stand above it. Those must look like a title."""
+    headers, widest, last_line = [], 0, 0
+    for above, (line, cells) in enumerate(rows[: MAX_TITLE_ROWS + 1]):
+        filled, known = sum(map(bool, cells)), columns.fields_among(cells)
+        stands_apart = (above == 1 or line > last_line + 1) and (widest == 1 or len(known) > 1)
+        if (fits := "input" in known and (widest < filled or stands_apart)) or not above:
+            headers.append(((fits, len(known), -line, len(cells)), above))
+        widest, last_line = max(widest, filled), line
+    return max(headers, default=((), 0))
 
 
-def _headers(lines: list[str], delimiter: str, columns: Columns) -> Iterator[tuple[tuple[int, ...], int]]:
-    """Early rows that could be the header, each with its merit. The rows above it must look like a title."""
-    widest = last_line = 0
+def _early_rows(text: str, delimiter: str) -> list[Row]:
+    rows: list[Row] = []
     with suppress(CaseFileError):  # quotes that are sound under the right delimiter look broken under the others
-        for above, (line, cells) in enumerate(islice(_rows(lines, delimiter), _MAX_TITLE_ROWS + 1)):
-            filled, known = sum(map(bool, cells)), columns.fields_among(cells)
-            stands_apart = (above == 1 or line > last_line + 1) and (widest == 1 or len(known) > 1)
-            if (fits := "input" in known and (widest < filled or stands_apart)) or not above:
-                yield (fits, len(known), -line, len(cells)), above
-            widest, last_line = max(widest, filled), line
+        rows.extend(islice(_rows(_lines([text]), delimiter), MAX_TITLE_ROWS + 1))
+    return rows
 
 
-def _rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CASE_SET_BYTES))
-    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " "), 0
-    for cells in reader:
-        record = "".join(lines[start : reader.line_num])
-        written = _as_written(cells, record, delimiter, start + 1) if '"' in record else map(str.strip, cells)
+def _lines(pieces: Iterable[str]) -> Iterator[str]:
+    """One that is too long for a case is given before its end, so that it is refused before it fills the memory."""
+    rest = ""
+    for piece in pieces:
+        *whole, rest = (rest + piece).split("\n")
+        yield from (f"{line}\n" for line in whole)
+        if len(rest) > MAX_CASE_BYTES:
+            break
+    yield f"{rest}\n"
+
+
+def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    start, record = 1, bytearray()  # of the row that is being read
+
+    def recording() -> Iterator[str]:
+        for line in lines:
+            record.extend(line.encode())
+            if len(record) > MAX_CASE_BYTES:
+                problem = f"the row is larger than {MAX_CASE_BYTES // MIB} MiB. Shorten it, or close its open quote."
+                raise CaseFileError(problem, start, TooLarge)
+            yield line
+
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CASE_BYTES))
+    reader = csv.reader(recording(), delimiter=delimiter, skipinitialspace=delimiter != " ")
+    for count, cells in enumerate(reader):
+        if count >= _MOST_ROWS or len(cells) > _MOST_CELLS:
+            problem = f"the table has over {_MOST_ROWS:,} rows or {_MOST_CELLS:,} columns. Delete the empty ones."
+            raise CaseFileError(problem, start, TooLarge)
+        written = _as_written(cells, record.decode(), delimiter, start) if _QUOTE in record else map(str.strip, cells)
         if any(cells := list(written)):
-            yield start + 1, cells
-        start = reader.line_num
+            yield start, cells
+        start = reader.line_num + 1
+        record.clear()
 
 
 def _as_written(cells: list[str], record: str, delimiter: str, line: int) -> Iterator[str]:

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import yaml
 from pydantic import ByteSize, Field, ValidationError
 
-from machine_core.cases.decoding import read_text
+from machine_core.cases.decoding import read_bytes, read_text
 from machine_core.cases.errors import CaseFileError, quoted
-from machine_core.cases.json_format import Node
+from machine_core.cases.nodes import Node
 from machine_core.records.archives import pack
 from machine_core.records.base import Record
 from machine_core.records.environment import DOWNLOADS
@@ -73,7 +73,8 @@ def task_cases(folder: Path, notify: Callable[[str], None] | None) -> list[Node]
         try:
             rows.append({"id": name, **_row(task.absolute())})
             scripts = (*task.glob("tests/test.sh"), *task.glob("steps/*/tests/test.sh"))
-            downloading += [name] * any(DOWNLOADS.search(read_text(script)) for script in scripts)
+            texts = (read_bytes(script).decode(errors="replace") for script in scripts)  # a shell takes any bytes
+            downloading += [name] * any(map(DOWNLOADS.search, texts))
         except _Refused as need:
             refused.append(f"\n  {name}: {need}")
     left_out = printable(f"{plural(len(refused), 'task')} cannot run here:{''.join(refused)}")

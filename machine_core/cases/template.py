@@ -2,18 +2,24 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from string import ascii_uppercase
 from typing import Any
 
 from machine_core.cases.errors import CaseFileError, quoted
+from machine_core.cases.literals import literal_in
 
 _PLACE = re.compile(r"\{\{\s*([^{}]+?)\s*\}\}")
-_TYPED_NEWLINE = re.compile(r"\\n(?![a-z])")  # as a shell passes it on, but not LaTeX's \neq
+_TYPED = re.compile(rf"{_PLACE.pattern}|\\\\n|\\n")  # a shell passes \n on as it was typed
+_ESCAPES = {r"\n": "\n", r"\\n": r"\n"}
+_OWN_LABEL = re.compile(r"^\(?([A-Za-z])(?:\)|[.:] )\s*")
 MISSING: Any = object()
+CHOICE_COLUMNS = ("choices", "options", "endings", "question.choices")
 
 
+@lru_cache(maxsize=4096)
 def folded(name: str) -> str:
     return " ".join(name.replace("\ufeff", "").replace("\u200b", "").split()).casefold()
 
@@ -25,17 +31,20 @@ def lookup(value: Any, name: str) -> Any:
         return MISSING
     if name in members:
         return members[name]
-    by_folded, (first, _, rest) = {folded(key): item for key, item in members.items()}, folded(name).partition(".")
-    return by_folded.get(folded(name), lookup(by_folded.get(first), rest) if rest else MISSING)
+    by_folded, name = dict(zip(map(folded, members), members.values(), strict=True)), folded(name)
+    first, _, rest = name.partition(".")
+    return by_folded.get(name, lookup(by_folded[first], rest) if rest and first in by_folded else MISSING)
 
 
 def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def choices_in(value: object) -> dict[str, str] | None:
-    """By label, if the value lists choices in one of the usual ways."""
-    if isinstance(value, str) and value.startswith('["'):  # a table's cell
+def choices_under(name: str, value: object) -> dict[str, str] | None:
+    """By label, if a column's value lists choices in one of the usual ways."""
+    if isinstance(value, str) and folded(name).endswith(CHOICE_COLUMNS):
+        value = literal_in(value)
+    elif isinstance(value, str) and value.startswith('["'):  # under another name, [3, 1, 2] may be a list to sort
         with suppress(ValueError, RecursionError):
             value = json.loads(value)
     match value:
@@ -47,24 +56,49 @@ def choices_in(value: object) -> dict[str, str] | None:
             return {label.upper(): as_text(text) for label, text in value.items()}
         case list() if 0 < len(value) <= 26 and not any(isinstance(one, dict | list) for one in value):
             whole = dict(zip(ascii_uppercase, map(as_text, value), strict=False))
-            bare = {label: re.sub(rf"(?i)^\(?{label}(\)|[.:] )\s*", "", text) for label, text in whole.items()}
-            return bare if all(bare[label] != whole[label] for label in whole) else whole
+            if all((own := _OWN_LABEL.match(text)) and own[1].upper() == label for label, text in whole.items()):
+                return {label: _OWN_LABEL.sub("", text) for label, text in whole.items()}
+            return whole
     return None
 
 
 class Template:
-    def __init__(self, text: str) -> None:
-        self._text = _TYPED_NEWLINE.sub("\n", text)
-        self.names: list[str] = _PLACE.findall(text)
+    def __init__(self, text: str, is_optional: Callable[[str], bool]) -> None:
+        """Some rows may lack an optional column, as a question with four choices lacks a fifth."""
+        self._text, self._is_optional = text, is_optional
+        self.names = names_in(text)
+        self._unseen = dict.fromkeys(self.names)
         if not self.names:
             raise CaseFileError("the input template names no column. Write each in double braces: {{question}}")
 
     def filled(self, row: Mapping[str, Any]) -> str:
-        def text(place: re.Match[str]) -> str:
-            if (value := lookup(row, place[1])) is MISSING:
-                raise CaseFileError(f"the template's {quoted(place[1])} is not among {quoted(*row)}. Correct it.")
-            if choices := choices_in(value):
+        def text(found: re.Match[str]) -> str:
+            if not (name := found[1]):
+                return _ESCAPES[found[0]]
+            if (value := lookup(row, name)) is MISSING:
+                if not self._is_optional(name):
+                    raise _absent(name, row)
+                return ""
+            self._unseen.pop(name, None)
+            if choices := choices_under(name, value):
                 return "\n".join(f"{label}) {choice}" for label, choice in choices.items())
             return "" if value is None else as_text(value)
 
-        return _PLACE.sub(text, self._text).strip()
+        return _TYPED.sub(text, self._text).strip()
+
+    def require_names_among(self, columns: Iterable[str]) -> None:
+        """When every row has lacked a column, its name is mistyped."""
+        if self._unseen:
+            raise _absent(next(iter(self._unseen)), columns)
+
+    def lines(self) -> list[str]:
+        """They keep their braces and their escaped backslashes."""
+        return _TYPED.sub(lambda found: "\n" if found[0] == r"\n" else found[0], self._text).split("\n")
+
+
+def names_in(template: str) -> list[str]:
+    return _PLACE.findall(template)
+
+
+def _absent(name: str, columns: Iterable[str]) -> CaseFileError:
+    return CaseFileError(f"the template's {quoted(name)} is not among {quoted(*columns)}. Correct it.")

@@ -1,51 +1,79 @@
-"""Workbooks, Parquet files and data frames, whose cells are numbers and dates as well as text."""
+"""Parquet files and data frames, whose cells are numbers and dates as well as text."""
 
-import csv
-import io
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from itertools import count
+from itertools import count, product
 from typing import Any
 
-from machine_core.cases.columns import Columns
-from machine_core.cases.errors import CaseFileError, quoted
-from machine_core.cases.json_format import Node
-from machine_core.cases.tables import table_cases
+from machine_core.cases.errors import CaseFileError, too_large, too_many
+from machine_core.cases.nodes import Node
 from machine_core.records.extras import extra
+from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MAX_CASES
 
-
-def workbook_cases(data: bytes, columns: Columns) -> Iterator[Node]:
-    """Its sheet is read as the CSV that it would be saved as, so both give the same cases."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        visible = (sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible)
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in visible}
-    except CalamineError as error:
-        raise CaseFileError(f'this is not a workbook ({error}). Save it again, or as "CSV UTF-8".') from None
-    tables = {name: [list(map(_cell, row)) for row in rows] for name, rows in sheets.items() if rows}
-    fitting = [name for name, rows in tables.items() if any("input" in columns.fields_among(row) for row in rows[:50])]
-    if len(names := fitting or list(tables)) > 1:
-        raise CaseFileError(f"the cases could be on any of the sheets {quoted(*names)}. Hide the others.")
-    rows, text = tables[names[0]] if names else [], io.StringIO()
-    margin = next((place for place, column in enumerate(zip(*rows, strict=True)) if any(column)), 0)
-    csv.writer(text, lineterminator="\n").writerows(row[margin:] for row in rows)
-    return table_cases(text.getvalue(), columns, ",")
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{Decimal(f'{value:.15g}'):f}"  # the digits that a spreadsheet shows
-    return str(value).upper() if isinstance(value, bool) else str(_plain(value)).strip().replace("\r\n", "\n")
+_VALUE_BYTES = 2  # the least that a value takes in a case, besides its text
 
 
 def parquet_cases(data: bytes) -> Iterator[Node]:
-    arrow, parquet = extra("pyarrow", "parquet"), extra("pyarrow.parquet", "parquet")
-    try:
-        batches = parquet.ParquetFile(io.BytesIO(data)).iter_batches(1000)
+    with _parquet() as parquet:
+        file = parquet.ParquetFile(extra("pyarrow", "parquet").BufferReader(data))
+        batches = file.iter_batches(1000, use_threads=False)
         yield from _nodes(row for batch in batches for row in batch.to_pylist())
+
+
+def require_parquet_within_limits(data: bytes) -> None:
+    """Parquet stores a repeated value once, so the rows are measured before any of them is unpacked."""
+    with _parquet() as parquet:
+        source = extra("pyarrow", "parquet").BufferReader(data)
+        about = parquet.read_metadata(source)
+        places = product(range(about.num_row_groups), range(about.num_columns))
+        chunks = [(group, about.row_group(group).column(place)) for group, place in places]
+        size = _VALUE_BYTES * sum(chunk.num_values for _, chunk in chunks)
+        stored = sum(chunk.total_uncompressed_size for _, chunk in chunks)
+        if about.num_rows > MAX_CASES or max(size, stored) > MAX_CASE_SET_BYTES:
+            raise too_many()
+        if stored > MAX_CASE_BYTES * max(about.num_rows, 1):
+            raise too_large()
+        for group, chunk in chunks:
+            is_delta = "DELTA_BYTE_ARRAY" in chunk.encodings
+            if not is_delta and not (chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page):
+                continue
+            path = [chunk.path_in_schema]
+            file = parquet.ParquetFile(source, metadata=about, read_dictionary=None if is_delta else path)
+            batches = file.iter_batches(4 if is_delta else 1000, [group], path, use_threads=False)
+            leaves = (leaf for batch in batches for column in batch.columns for leaf in _leaves(column))
+            for more in (leaf.nbytes for leaf in leaves) if is_delta else _repeated_bytes(leaves):
+                if (size := size + more) > MAX_CASE_SET_BYTES:
+                    raise too_many()
+        if size > MAX_CASE_BYTES * max(about.num_rows, 1):
+            raise too_large()
+
+
+def _leaves(values: Any) -> Iterator[Any]:
+    types = extra("pyarrow", "parquet").types
+    if types.is_nested(values.type):
+        for part in values.flatten() if types.is_struct(values.type) else [values.values]:
+            yield from _leaves(part)
+    else:
+        yield values
+
+
+def _repeated_bytes(batches: Iterable[Any]) -> Iterator[int]:
+    """It ends when the dictionary grows, since the later values are stored in full and have been counted."""
+    lengths: list[int] = []
+    for values in batches:
+        if not hasattr(values, "dictionary") or 0 < len(lengths) < len(values.dictionary):
+            return
+        lengths = lengths or list(map(len, values.dictionary.to_pylist()))
+        yield sum(lengths[index] for index in values.indices.to_pylist() if index is not None)
+
+
+@contextmanager
+def _parquet() -> Iterator[Any]:
+    arrow = extra("pyarrow", "parquet")
+    try:
+        yield extra("pyarrow.parquet", "parquet")
     except (arrow.ArrowException, OSError) as error:
         raise CaseFileError(f"this is not a Parquet file ({error}). Fetch or save it again.") from None
 
@@ -63,22 +91,24 @@ def frame_cases(frame: Any) -> Iterator[Node] | None:
 
 
 def _nodes(rows: Iterable[object]) -> Iterator[Node]:
-    nodes = map(Node, map(_plain, rows), count(1))
+    nodes = map(Node, map(plain, rows), count(1))
     return (
         node for node in nodes if not isinstance(node.value, dict) or any(v is not None for v in node.value.values())
     )
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     match value:
+        case str() | None:
+            return value
         case Mapping():
-            return {str(key): _plain(item) for key, item in value.items()}
+            return {str(key): plain(item) for key, item in value.items()}
         case list() | tuple():
-            return list(map(_plain, value))
+            return list(map(plain, value))
         case datetime():
             return str(value).removesuffix(" 00:00:00")
         case date() | time() | timedelta() | Decimal():
             return str(value)
         case float():
             return None if value != value else float(value)
-    return _plain(value.tolist()) if hasattr(value, "tolist") else value
+    return plain(value.tolist()) if hasattr(value, "tolist") else value

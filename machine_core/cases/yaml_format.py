@@ -2,23 +2,83 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
-from machine_core.cases.errors import CaseFileError, quoted, too_deep
-from machine_core.cases.fields import unique_members
-from machine_core.cases.json_format import Node
+from machine_core.cases.errors import CaseFileError, quoted, too_deep, too_large, too_many
+from machine_core.cases.nodes import Node, unique_members
 from machine_core.records.errors import TooLarge
-from machine_core.records.limits import MAX_CASE_SET_BYTES, MAX_NESTING
+from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MAX_CASES, MAX_NESTING
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?")
 _RULES = "Indent with plain spaces, and put quotes around text that holds a colon or starts with punctuation."
 
 
-def yaml_documents(text: str) -> Iterator[Node]:
+def yaml_documents(pieces: Callable[[], Iterator[str]]) -> Iterator[Node]:
+    """The text is read twice: as a stream to be measured, and then whole."""
+    stream = _Stream(pieces())
+    try:
+        _require_within_limits(stream)
+        yield from _documents("".join(pieces()))
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        line = min(mark.line + 1, stream.lines) if (mark := getattr(error, "problem_mark", None)) else None
+        cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        failure = CaseFileError(f"this is not valid YAML ({cause}). {_RULES}", line)
+        raise (too_deep(line) if "depth" in cause else failure) from None
+
+
+class _Stream:
+    """Pieces of text as a file. It refuses a value that is too long before the parser has all of it."""
+
+    def __init__(self, pieces: Iterator[str]) -> None:
+        self._pieces = filter(None, pieces)
+        self.lines = self.since_last_value = 0
+
+    def read(self, _: int = -1, /) -> str:
+        if self.since_last_value > 3 * MAX_CASE_BYTES:  # escapes and indents take more room than their text
+            raise too_large(self.lines)
+        piece = next(self._pieces, "")
+        self.lines += len(piece.splitlines())
+        self.since_last_value += len(piece)
+        return piece
+
+
+@dataclass
+class _Open:
+    """A list, an object or the series of documents, as far as it has been read."""
+
+    is_list: bool
+    case_start: int | None = None  # where the case that it is or belongs to began, if that is known
+    items: int = 0
+
+
+def _require_within_limits(stream: _Stream) -> None:
+    """PyYAML's nodes take a hundred times the memory of their text, so its events are measured first."""
+    opened, size = [_Open(is_list=False)], 0
+    for event in yaml.parse(stream, _LOADER):
+        stream.since_last_value = 0
+        if isinstance(event, yaml.CollectionEndEvent):
+            opened.pop()
+        elif isinstance(event, yaml.NodeEvent):
+            parent, line = opened[-1], event.start_mark.line + 1 if event.start_mark else None
+            parent.items += 1
+            start = size if parent.is_list and parent.case_start is None else parent.case_start
+            size += 2 + len(getattr(event, "value", ""))
+            if isinstance(event, yaml.CollectionStartEvent):
+                opened.append(_Open(isinstance(event, yaml.SequenceStartEvent), start))
+            if start is not None and size - start > MAX_CASE_BYTES:
+                raise too_large(line)
+            if parent.case_start is None and parent.items > MAX_CASES:
+                raise too_many(line)
+            if len(opened) > MAX_NESTING + 4:
+                raise too_deep(line)
+
+
+def _documents(text: str) -> Iterator[Node]:
     lines, room = text.splitlines(), MAX_CASE_SET_BYTES + 100 * len(text)
     seen: dict[Any, tuple[Node, int]] = {}  # an alias is read once, and counted each time
 
@@ -46,7 +106,7 @@ def yaml_documents(text: str) -> Iterator[Node]:
         if isinstance(node, yaml.MappingNode):
             members = [(key.value, read(value, depth + 1)) for key, value in node.value]
             return Node(_merged(members, line), line, lambda: [value for key, value in members if key != "<<"])
-        if node.style or (lines[line - 1 :][:1] and lines[line - 1].startswith("!!str", node.start_mark.column)):
+        if node.style or (line <= len(lines) and lines[line - 1].startswith("!!str", node.start_mark.column)):
             return Node(node.value, line)
         if depth == 0 and node.value:
             raise CaseFileError('YAML would join these lines into one text. Start each case with "- ".', line)
@@ -54,13 +114,7 @@ def yaml_documents(text: str) -> Iterator[Node]:
             raise CaseFileError("YAML would drop the text from # on. Quote it, or put a space after #.", end.line + 1)
         return Node(_unquoted(node.value), line)
 
-    try:
-        yield from (node for root in yaml.compose_all(text, _LOADER) if (node := read(root, 0)).value is not None)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        line = min(mark.line + 1, len(lines)) if (mark := getattr(error, "problem_mark", None)) else None
-        cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        failure = CaseFileError(f"this is not valid YAML ({cause}). {_RULES}", line)
-        raise (too_deep(line) if "depth" in cause else failure) from None
+    return (node for root in yaml.compose_all(text, _LOADER) if (node := read(root, 0)).value is not None)
 
 
 def _merged(members: list[tuple[Any, Node]], line: int) -> object:

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from machine_core.cases.decoding import read_text
 from machine_core.cases.reading import SUFFIXES
 from machine_core.definition.machine import is_name
+from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import Snapshot
 from machine_core.models.registry import known_keys
 from machine_core.records.errors import DefinitionError, TooLarge
@@ -70,6 +72,8 @@ def capture(machines: Path, name: str) -> Snapshot:
             relative = path.relative_to(machines).as_posix()
             if problem := path_problem(relative):
                 raise DefinitionError(f"{name}: {problem}. Rename the file.")
+            if path.parent == owner and path.name == INSTRUCTIONS_FILE:
+                read_text(path)  # This refuses text that is not Unicode.
             files[relative] = _without_a_key(path)
     return Snapshot(machine=name, files=files)
 

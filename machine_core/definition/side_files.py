@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any, overload
 
-from machine_core.cases.decoding import read_text
+from machine_core.cases.decoding import read_text, text_in_pieces
 from machine_core.cases.environments import as_environment
 from machine_core.cases.errors import CaseFileError
 from machine_core.records.environment import Environment
-from machine_core.records.errors import DefinitionError
+from machine_core.records.errors import DefinitionError, MachineError
 
 INSTRUCTIONS_FILE = "instructions.md"
 MODEL_FILE = "model.json"
@@ -21,7 +21,10 @@ def instructions_from(machine_file: str) -> str:
         raise DefinitionError(
             f"There is no {INSTRUCTIONS_FILE} beside it. Write one, or give instructions as a string."
         )
-    return read_text(path).strip()
+    try:
+        return read_text(path).strip()
+    except MachineError:  # `capture` refuses such a file, but release 0.2.0 stored it and read it as Windows-1252.
+        return "".join(text_in_pieces(path, "cp1252")).strip()
 
 
 def environment_from(machine_file: str, **keys: Any) -> Environment:

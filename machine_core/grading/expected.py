@@ -1,33 +1,58 @@
 """Reading a case's expected answer as its grader needs it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from machine_core.cases.choices import offered, stated_choice
+from machine_core.cases.answers import listed_answers, stated_form
+from machine_core.cases.choices import doubt_about, right_choices
 from machine_core.cases.template import as_text
 from machine_core.definition.machine import Machine
-from machine_core.grading.numbers import stated_number
+from machine_core.definition.manifest import Manifest
+from machine_core.grading.numbers import Number, stated_number
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt, plural
 
+_NO_ANSWER = "unanswerable"  # the right reply to a question whose list of answers is empty
+
+
+def _listed(case: Case | Run) -> list[Any] | None:
+    """A text is one answer, unless its case says that it is a list."""
+    is_text = isinstance(case.expected, str) and stated_form(case.metadata) != "list"
+    return None if is_text else listed_answers(case.expected)
+
 
 def _texts(case: Case | Run) -> list[str]:
-    """A list gives several right answers."""
-    given = case.expected if isinstance(case.expected, list) else [case.expected]
-    return [text for one in given if one is not None and (text := as_text(one).strip())]
+    if (listed := _listed(case)) == []:
+        return [_NO_ANSWER]
+    given = listed or [case.expected]
+    if listed and isinstance(case.expected, str):  # a reply that is the very text of the cell cannot be wrong
+        given = [*given, case.expected]
+    return list(dict.fromkeys(text for one in given if one is not None and (text := as_text(one).strip())))
 
 
-# What a grader may need as `expected`, and how that is read. Nothing is read from what does not fit.
-EXPECTED: dict[str, Callable[[Case | Run], Any]] = {
+def _numbers(case: Case | Run) -> list[Number]:
+    """No list is one number, so any is several answers."""
+    listed = None if stated_form(case.metadata) == "text" else listed_answers(case.expected)
+    numbers = [stated_number(one) for one in ([case.expected] if listed is None else listed)]
+    return list(filter(None, numbers)) if all(numbers) else []
+
+
+# What a grader may need as `expected`, and how its right answers are read. None is read from what does not fit.
+EXPECTED: dict[str, Callable[[Case | Run], list[Any]]] = {
     "text": _texts,
-    "a number": lambda case: [one] if (one := stated_number(case.expected)) else [],
-    "one of the choices": lambda case: (
-        [one] if (one := stated_choice(case.expected, offered(case.input, case.metadata))) else []
-    ),
+    "a number": _numbers,
+    "one of the choices": right_choices,
 }
+
+
+def require_clear_choices(machine: Manifest, cases: Callable[[], Iterable[Case]]) -> None:
+    """Refuse a set of cases whose answers could name their choices in more than one way."""
+    names = [name for name, criterion in machine.criteria.items() if criterion.grader.expects == "one of the choices"]
+    if names and (doubt := doubt_about(cases)):
+        raise MachineError(f"{names[0]} {doubt}")
 
 
 def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
@@ -40,12 +65,8 @@ def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
             held_to[name].append(case)
     for name, its_cases in held_to.items():
         kind = machine.evaluator[name].summary.expects
-        if kind and (unfit := [one for one in its_cases if not EXPECTED[kind](one)]):
-            raise MachineError(
-                f"{name} needs {kind} as the expected answer, and cannot read that of {plural(len(unfit), 'case')}: "
-                f"{unfit[0].id} has {excerpt(as_text(unfit[0].expected), 60)}. "
-                "Correct it, or name another column with --expected-field."
-            )
+        if kind and (problem := _problem(kind, machine.instructions, its_cases)):
+            raise MachineError(f"{name} {problem}")
     return [name for name in machine.rubric if name not in held_to]
 
 
@@ -56,3 +77,28 @@ def _why_none_applies(machine: Machine, case: Case) -> str:
         f"No criterion of {machine.name} applies to case {excerpt(case.id)}, so it could have no score.{cause} "
         "Leave such cases out, or add a criterion for them."
     )
+
+
+def _problem(kind: str, instructions: str, cases: Sequence[Case]) -> str | None:
+    unfit, untold = [], []
+    for case in cases:
+        if not EXPECTED[kind](case):
+            unfit.append(case)
+        elif _listed(case) == []:
+            told = " ".join([instructions, case.input, *(message.text for message in case.input_messages)])
+            untold += [case.id] * (_NO_ANSWER not in told.casefold())
+    if unfit and kind == "one of the choices" and (doubt := doubt_about(lambda: cases)):
+        return doubt
+    if unfit:
+        return (
+            f"needs {kind} as the expected answer, and cannot read that of {plural(len(unfit), 'case')}: "
+            f"{unfit[0].id} has {excerpt(as_text(unfit[0].expected), 60)}. "
+            "Correct it, or name another column with --expected-field."
+        )
+    if untold:
+        return (
+            f'takes "{_NO_ANSWER}" as the right reply to {plural(len(untold), "case")} with an empty list of answers, '
+            f"such as {untold[0]}, but the model is not told so. Add to its instructions, or to --input-template: "
+            f'If there is no answer, reply "{_NO_ANSWER}".'
+        )
+    return None

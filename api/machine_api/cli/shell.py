@@ -13,6 +13,7 @@ from machine_api.cli.terminal import Terminal
 from machine_api.client import CaseChoice, Client, JobOptions
 from machine_api.service import Service
 from machine_api.service.jobs import Priority
+from machine_core.cases.choices import Way
 from machine_core.definition.workspace import Workspace
 from machine_core.models.routing import ModelOptions
 from machine_core.records.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
@@ -112,7 +113,10 @@ class CaseFlags(OptionGroup):
     expected_field: Annotated[str | None, Option(help="The column that holds the expected answer.")] = None
     input_template: Annotated[str | None, Option(help="Build the input from columns: '{{body}} {{question}}'.")] = None
     columns: Annotated[str | None, Option(help="Names for a table without a header: question,answer.")] = None
-    encoding: Annotated[str | None, Option(help="The cases file's, if it is not Unicode or Windows-1252.")] = None
+    choices_from: Annotated[
+        Way | None, Option(help="How answers name choices, if the file does not show it: 0 or 1 is the first's number.")
+    ] = None
+    encoding: Annotated[str | None, Option(help="The cases file's, such as cp1252, if it is not Unicode.")] = None
 
     @property
     def choice(self) -> CaseChoice:

@@ -1,6 +1,8 @@
 """Submitting, watching, halting and resuming jobs."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -12,6 +14,7 @@ from machine_api.service.pricing import choose_routing, require_callable
 from machine_core.agents.harnesses import usual_concurrency
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
+from machine_core.grading.expected import require_clear_choices
 from machine_core.improve.gate.propose import EndsAtGate, stand_in
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.spec import JobSpec
@@ -83,6 +86,8 @@ class Jobs(Resource):
         self._require_open_files(request.spec, job_settings.concurrency)
         with self.backend.database.read() as tx:
             snapshots.require_uploaded(tx, request.spec)
+            for manifest, cases in product(request.spec.manifests[:1], request.spec.case_sets):
+                require_clear_choices(manifest, partial(snapshots.each_case, tx, cases.hash))
             above = accounts.above_a_new_job(tx, self.member.name, request.budget)
             require_callable(self, request.spec.routes(job_settings.routing), above)
         is_single = (fan_out := request.spec.fan_out) is not None and fan_out.size == 1 and request.priority != "low"

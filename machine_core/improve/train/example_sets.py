@@ -1,16 +1,15 @@
 """Examples in bulk. They travel and are stored as a case set does, each case's input being one line of chat JSON."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from machine_core.cases.decoding import read_text
-from machine_core.cases.errors import CaseFileError, reported
-from machine_core.cases.fields import checked_json
-from machine_core.cases.json_format import Node, json_documents
+from machine_core.cases.errors import reported
+from machine_core.cases.json_format import json_documents
+from machine_core.cases.nodes import Node, checked_json
 from machine_core.models.rendering.example import Example
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError, TooLarge, describe
@@ -31,20 +30,14 @@ def read_examples(path: Path) -> list[Example]:
     """JSON Lines, or one JSON list."""
     text = read_text(path)
     with reported(path):
-        lines = [(_as_line(node), node.line) for node in islice(_unlisted(json_documents(text)), MAX_CASES + 1)]
+        nodes = islice(_unlisted(json_documents(text)), MAX_CASES + 1)
+        lines = [(checked_json(node.value, node.line).decode(), node.line) for node in nodes]
     if len(lines) > MAX_CASES:
         raise TooLarge(f"{path} holds more than {MAX_CASES:,} examples. Train on a part of it.")
     examples = [_parse(example, f"{path}, line {line}") for example, line in lines]
     if not examples:
         raise MachineError(f"{path} is empty. {_FORM}")
     return examples
-
-
-def _as_line(node: Node) -> str:
-    try:
-        return checked_json(node.value).decode()
-    except CaseFileError as error:
-        raise replace(error, line=node.line) from None
 
 
 def _unlisted(documents: Iterable[Node]) -> Iterator[Node]:

@@ -11,7 +11,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from machine_core.cases import decoding, reading
+from machine_core.cases import decoding, json_format, reading
 from machine_core.cases.decoding import read_text
 from machine_core.cases.hidden import attach_hidden
 from machine_core.cases.reading import TEXT_SUFFIXES, parse_cases, read_cases
@@ -107,7 +107,7 @@ def test_every_saved_form_gives_the_same_cases(read, suffix, content):
     assert cases == parse_cases(ROWS)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "utf-16-le", "utf-16-be"])
 def test_windows_encodings_and_line_endings(save, encoding):
     assert read_text(save("md", table().replace("\n", "\r\n").encode(encoding))) == table()
 
@@ -133,15 +133,18 @@ REFUSALS = [
     ("csv", "input,files\na,b.py", 2, "files is not an object"),
     ("csv", "input,answer\n", None, "no cases"),
     ("csv", "```csv\ninput\na\n```", 1, "code fence"),
-    ("csv", b"input\nab\0\ncd\0\n", None, "not text"),
-    ("csv", b"PK\x03\x04\x14\0", None, "CSV UTF-8"),
+    ("csv", b"input\nab\0\ncd\0\n", 2, "not text"),
+    ("csv", b"PK\x03\x04\x14\0", 1, "CSV UTF-8"),
     ("xlsx", b"PK\x03\x04\x14\0", None, "CSV UTF-8"),
-    ("jsonl", b"\x1f\x8b\x08", None, "not text"),
-    ("csv", b"\xef\xbb\xbfinput\r\ncaf\xe9", 1, "no input column"),
-    ("csv", "input\na".encode("utf-16")[:-1], None, "--encoding"),
-    ("csv", b"input\n" + "Привет".encode("cp1251"), None, "--encoding"),
-    ("csv", "input\nこんにちは".encode("shift_jis"), None, "--encoding"),
-    ("csv", "input\n今天天气怎么样".encode("gbk"), None, "--encoding"),
+    ("jsonl", b"\x1f\x8b\x08\0", 1, "not text"),
+    ("csv", b"\xef\xbb\xbfinput\r\ncaf\xe9", 2, 'it reads "café". If that is right, add --encoding cp1252'),
+    ("csv", "input\ra\rŁódź".encode("cp1250"), 3, 'it reads "£ódŸ"'),
+    ("jsonl", '"a"\n"Příliš"'.encode("cp1250"), 2, "such as cp1250"),
+    ("yaml", "- a\n- “b”".encode("cp1252"), 2, "--encoding cp1252"),
+    ("csv", "input\na".encode("utf-16")[:-1], None, "Save it again"),
+    ("csv", b"input\n" + "Привет".encode("cp1251"), 2, "--encoding"),
+    ("csv", "input\nこんにちは".encode("shift_jis"), 2, "--encoding"),
+    ("csv", "input\n今天天气怎么样".encode("gbk"), 2, "--encoding"),
     ("doc", "input\na", None, "End it in one of .json"),
     ("json", "[]", None, "no cases"),
     ("json", '[\n"a",\n"b",\n]', 3 if sys.version_info >= (3, 13) else 4, "no last comma"),
@@ -194,7 +197,7 @@ def test_a_refusal_names_file_line_and_cause(save, suffix, content, line, cause)
     assert str(refusal.value).isprintable()
 
 
-@pytest.mark.parametrize(("encoding", "text"), [("cp1251", "да или нет"), ("shift_jis", "はい"), ("utf-16-le", "é")])
+@pytest.mark.parametrize(("encoding", "text"), [("cp1252", "café"), ("cp1250", "Łódź"), ("shift_jis", "はい")])
 def test_any_other_encoding_is_refused_until_it_is_named(project, encoding, text):
     project.machine()
     (path := project.root / "quiz.csv").write_bytes(f"input\n{text} {text}\n".encode(encoding))
@@ -211,6 +214,25 @@ def test_any_other_encoding_is_refused_until_it_is_named(project, encoding, text
 )
 def test_utf_8_is_never_taken_for_anything_else(save, text, declaration):
     assert read_text(save("md", declaration + text)) == declaration + text
+
+
+@pytest.mark.parametrize(
+    "name", ["machines/m/instructions.md", "machines/m/model.json", "machines/m/hidden.json", "machine.toml", "old.csv"]
+)
+def test_another_file_that_is_not_unicode_gets_a_remedy_that_it_has(project, name):
+    project.machine()
+    (project.root / name).write_bytes("\ncafé".encode("cp1252"))
+    error = project.json("suite", "m", *["--baseline", project.root / name] * (name == "old.csv"), code=2)["error"]
+    assert f"{name.rpartition('/')[2]}, line 2: this is not Unicode text. Save the file as UTF-8." in error
+    assert "--encoding" not in error
+
+
+def test_a_line_of_keys_that_is_not_unicode_is_not_shown(project, caplog):
+    project.machine()
+    (project.root / ".env").write_bytes("OPENAI_API_KEY=sk-secret # clé".encode("cp1252"))
+    said = project("suite", "m").err + caplog.text
+    assert "Save the file as UTF-8" in said
+    assert "sk-secret" not in said
 
 
 def test_a_path_that_is_no_file(tmp_path):
@@ -422,7 +444,8 @@ def test_gsm8k(data):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("indent", [None, 1])
 def test_json_read_in_pieces_reads_as_a_whole(tmp_path, monkeypatch, encoding, indent):
-    monkeypatch.setattr(decoding, "PIECE_BYTES", 40)
+    monkeypatch.setattr(decoding, "PIECE_CHARACTERS", 40)
+    monkeypatch.setattr(json_format, "LOOKAHEAD", 20)
     inputs = [f"Grüße {number}" for number in range(30)]
     text = "".join(json.dumps({"input": one}, indent=indent, ensure_ascii=False) + "\r\n" for one in inputs)
     (path := tmp_path / "cases.jsonl").write_bytes(text.encode(encoding))

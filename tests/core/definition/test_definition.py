@@ -163,7 +163,7 @@ def test_side_files_saved_on_windows_read_like_clean_ones(project):
     project.machine()
     (project.root / "machines/m/instructions.md").write_bytes("Grüß\r\ndich.\r\n".encode("utf-16"))
     (project.root / "machines/m/model.json").write_bytes('{"model": "tuned"}'.encode("utf-8-sig"))
-    (project.root / "machine.toml").write_bytes('project = "café"\r\n'.encode("cp1252"))
+    (project.root / "machine.toml").write_bytes('project = "café"\r\n'.encode("utf-8-sig"))
     workspace = Workspace(project.root)
     machine = workspace.load("m").machine
     assert (machine.instructions, machine.model, workspace.project) == ("Grüß\ndich.", "tuned", "café")

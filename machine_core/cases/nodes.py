@@ -1,0 +1,97 @@
+"""What every format is parsed into, and the limits that hold before any case is built."""
+
+import json
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from tempfile import SpooledTemporaryFile
+from typing import Any, NamedTuple
+
+from machine_core.cases.errors import CaseFileError, quoted, too_deep, too_large, too_many
+from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MAX_CASES, MAX_NESTING, MIB
+
+
+class Node(NamedTuple):
+    """`parts` gives a list's items or an object's values, in order."""
+
+    value: Any
+    line: int
+    parts: Callable[[], Iterable["Node"]] = tuple
+
+
+class Spool:
+    """A list that waits in a temporary file. A small file can unpack to gigabytes, which must not fill the memory."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._file = SpooledTemporaryFile(MIB)  # noqa: SIM115 (it is closed with the spool)
+        weakref.finalize(self, self._file.close)
+        self.count = self.size = 0
+        try:
+            for value, line, _ in nodes:
+                written = checked_json(value, line)
+                self.count, self.size = self.count + 1, self.size + len(written)
+                may_be_in_a_case = self.size + 2 * self.count <= MAX_CASE_BYTES
+                if self.size > MAX_CASE_SET_BYTES or (self.count > MAX_CASES and not may_be_in_a_case):
+                    raise too_many(line)
+                self._file.write(b"%d %b\n" % (line, written))
+        except OSError as error:
+            problem = f"a temporary file cannot be written ({error}). Set TMPDIR to a folder with room."
+            raise CaseFileError(problem) from None
+
+    def __iter__(self) -> Iterator[Node]:
+        self._file.seek(0)
+        for row in self._file:
+            line, _, written = row.decode().partition(" ")
+            yield Node(_DECODER.raw_decode(written)[0], int(line))
+
+
+def _unspooled(value: object) -> list[Any]:
+    if not isinstance(value, Spool):
+        raise TypeError(f"it is of type {type(value).__name__}")
+    if value.size > MAX_CASE_BYTES:
+        raise too_large()
+    return [node.value for node in value]
+
+
+_DECODER = json.JSONDecoder()
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, default=_unspooled)
+
+
+def unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any] | CaseFileError:
+    """A parser's hook is not told its line, so the error is left for `checked_json` to raise."""
+    if len(members := dict(pairs)) == len(pairs):
+        return members
+    [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+    return CaseFileError(f"the key {quoted(key)} appears twice in one object. Remove or rename one.")
+
+
+def checked_json(value: object, line: int | None = None) -> bytes:
+    try:
+        _check_shape(value, 0)
+        written = _ENCODER.encode(value).encode()
+    except CaseFileError as error:
+        raise replace(error, line=line) from None
+    except (TypeError, ValueError) as error:
+        problem = f"a value cannot be stored as JSON ({error}). Remove it, or give it as text."
+        raise CaseFileError(problem, line) from None
+    if len(written) > MAX_CASE_BYTES:
+        raise too_large(line)
+    return written
+
+
+def _check_shape(value: object, depth: int) -> None:
+    if isinstance(value, CaseFileError):
+        raise value
+    if isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str):
+                raise CaseFileError("a key is not text. Make every key a string.")
+        value = value.values()
+    elif not isinstance(value, list | tuple):
+        return
+    if depth >= MAX_NESTING:
+        raise too_deep()
+    for part in value:
+        if not isinstance(part, str):
+            _check_shape(part, depth + 1)
