@@ -19,9 +19,11 @@ Dimension = Literal["member", "job", "machine", "model", "purpose"]
 
 _ID_LENGTH = 16
 
-_FIRST = ledger.alias("first")
+_OTHER = ledger.alias("other")
+_FIRST_AT = select(func.min(_OTHER.c.at)).where(_OTHER.c.call == ledger.c.call).correlate(ledger).scalar_subquery()
+_WAS_REVERSED = ledger.c.call.in_(select(_OTHER.c.call).where(_OTHER.c.kind == "reversal"))
 # Budgets count a correction, a reversal or a late charge from its call's first entry, so every total must too.
-COUNTS_AT = select(func.min(_FIRST.c.at)).where(_FIRST.c.call == ledger.c.call).correlate(ledger).scalar_subquery()
+COUNTS_AT = case(((ledger.c.kind == "correction") | _WAS_REVERSED, _FIRST_AT), else_=ledger.c.at)
 
 
 class LedgerEntry(Record):
