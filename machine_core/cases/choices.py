@@ -27,7 +27,7 @@ _UNKNOWN = "unknown"
 _COUNTS = {"0", "1"}
 _WORDING = {"0": "counting from 0", "1": "counting from 1", "letter": "as a letter", "text": "as a choice's text"}
 _TOP_COLUMNS = {top for name in CHOICE_COLUMNS for top in (name, name.partition(".")[0])}
-_LISTED = re.compile(r"\n\(?([A-Z])[).] +(.+)")
+_LISTED = re.compile(r"\n\(?([A-Z])[).](?: +(.*)|(?=\n))")
 _BETWEEN_LETTERS = re.compile(r"[\s,;/|&+\u3001\uff0c\[\]]+|\b(?:and|or)\b")
 _BETWEEN_NUMBERS = re.compile(r"[\s,;]+")
 
@@ -44,7 +44,10 @@ def offered(input: str, metadata: Mapping[str, Any]) -> dict[str, str]:
         if label == ascii_uppercase[len(current) % 26]:
             current[label] = text
             choices = current if len(current) > 1 else choices
-    return choices or dict(lines)
+    listed = list(choices.items()) if choices else [line for line in lines if line[1]]
+    while listed and not listed[-1][1]:  # a template has room for more choices than this case has
+        listed.pop()
+    return dict(listed)
 
 
 def right_choices(case: Case | Run) -> list[str]:

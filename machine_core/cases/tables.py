@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
+from typing import Any
 
 from machine_core.cases.columns import Columns
 from machine_core.cases.errors import CaseFileError, quoted
@@ -18,6 +19,7 @@ from machine_core.records.text import plural
 MAX_TITLE_ROWS = 20
 _MOST_ROWS = 4 * MAX_CASES  # with the blank ones, of which Excel may save a million
 _MOST_CELLS = 100_000
+_TOTALS = re.compile(r"(?i)(?:grand )?totals?:?(?:\t[-\d.,]+)+")
 _QUOTE = ord('"')
 _PADDING = " \t\xa0"
 _RULES = 'Put double quotes around text that holds the delimiter or a line break, and write a quote in it twice ("").'
@@ -42,6 +44,7 @@ def table_cases(pieces: Iterator[str], columns: Columns, delimiters: str) -> Ite
 
 def row_cases(rows: Iterator[Row], columns: Columns) -> Iterator[Node]:
     """The first row is the header."""
+    last: Row | None = None
     for line, cells in islice(rows, 1):
         names = [cell.strip() for cell in cells]
         if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
@@ -57,10 +60,13 @@ def row_cases(rows: Iterator[Row], columns: Columns) -> Iterator[Node]:
         for position in unnamed:
             if (cell := cells[position - 1]) and not (position == 1 and cell.isdigit()):  # pandas and R number rows
                 raise CaseFileError(f"column {position} holds {quoted(cell)} but has no name. Name it.", line)
-        row = {name: cell or None for name, cell in zip(names, cells, strict=False) if name}
+        row: dict[str, Any] = {name: cell or None for name, cell in zip(names, cells, strict=False) if name}
         for name in structured.values():
             row[name] = _structure(row[name], name, line)
         yield Node(row, line)
+        last = line, cells
+    if last and _TOTALS.fullmatch("\t".join(filter(None, last[1]))):
+        raise CaseFileError("the last row looks like a total. Delete it, or if it is a case, move it up.", last[0])
 
 
 def best_header(rows: Sequence[Row], columns: Columns) -> tuple[tuple[int, ...], int]:

@@ -12,7 +12,7 @@ CASES = [{"id": f"-{n}", "input": f"q{n}", "odd": n % 2} for n in range(12)]
 
 
 def test_a_benchmark_needs_no_machine(project, model):
-    rows = [{"question": "Sky?", "choices": ["red", "blue"], "answer": answer} for answer in (1, 2)]
+    rows = [{"question": "Sky?", "choices": ["red", "blue"], "answer": answer} for answer in (2, 3)]
     command = ["suite", "--cases", project.write("a.json", rows), "--grader", "choice", "--model", "x", "--model", "m"]
     refused = project(*command)
     assert (refused.code, model.requests) == (2, [])

@@ -9,6 +9,7 @@ from sqlalchemy import select
 
 from machine_api.sdk import connect
 from machine_api.service.backend import Backend
+from machine_api.service.browsing import browse
 from machine_api.service.serving import LiveRequest
 from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import MachineError
@@ -98,6 +99,8 @@ def test_no_table_keeps_the_text_of_a_pruned_request_or_exchange(project, model,
     with connect(workspace=project.root) as connection:
         connection.load("m").run(f"{SECRET} from an application").wait()
     project.json("grade", "m", "--all")
+    model.script = lambda request: verdict(1, SECRET if SECRET in request.input else "Fine.")
+    assert SECRET in str(project.json("agree", "m", "exceptions", "--with", "judge")["differences"])
     assert {"cases", "runs", "scorecards", "jobs", "tasks", "blobs"} <= tables_that_hold(store, SECRET)
     scores = [run["score"] for run in project.json("runs")]
 
@@ -111,6 +114,8 @@ def test_no_table_keeps_the_text_of_a_pruned_request_or_exchange(project, model,
         assert project("watch", job["job"]).code in (0, 3)
         if job["kind"] == "run":
             assert "pruned" in project.json("results", job["job"], "--by", "id", code=2)["error"]
+            with project.client() as client, browse(client.service.runs.backend) as pages:
+                assert pages.columns_of(job["job"]) == []
             resumed = project("resume", job["job"], "--budget", 1)
             assert resumed.code == 0 if job["finished"] else "has been pruned" in resumed.err
     assert len(model.requests) == paid

@@ -68,6 +68,7 @@ def save(path, rows):
         ),
         (quiz([0, 2], "1, 3", "[1, 2]", ["Rome", "Bern"]), "AC BD BC AD"),
         (quiz("[1, 2]", "[3, 9]", choices=["[3, 9]", "[1, 2]"]), "B A"),
+        ([{"input": "Q\nA) x\nB) \nC) z\nD) \nReply.", "answer": answer} for answer in (1, 3)], "A C"),
         (quiz("BAD", "E", 7, None), "   "),
         ([{"input": "I. This\nII. That\nA) x\nB) y", "answer": answer} for answer in (0, 1)], "A B"),
     ],

@@ -131,6 +131,7 @@ REFUSALS = [
     ("csv", "id,input\n7,a\n\n7,b", 4, 'id "7" is already used by line 2'),
     ("csv", 'input,files\na,"{""a"": }"', 2, 'under "files"'),
     ("csv", "input,files\na,b.py", 2, "files is not an object"),
+    ("csv", "input,note,answer\na,x,1\nb,y,2\nTotal,,3", 4, "looks like a total"),
     ("csv", "input,answer\n", None, "no cases"),
     ("csv", "```csv\ninput\na\n```", 1, "code fence"),
     ("csv", b"input\nab\0\ncd\0\n", 2, "not text"),
