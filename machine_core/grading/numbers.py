@@ -191,8 +191,8 @@ def _with_rivals(found: re.Match[str], *, is_stated: bool = False) -> Number:
         is_range = text.endswith("etween ", 0, one.start())
         is_series = is_stated and one.start() == found.start() and re.match(rf"(?: \w++)?(?:\W*+\Z|[.,]| {OR})", after)
         is_conditional = re.match(r"(?: \w++)? (?:if|when|otherwise)\b", after)  # As in "12 if small, 15 if big".
-        joiner = _HEDGE.fullmatch(between) or (is_conditional and _CONDITION.fullmatch(between))
-        if joiner := joiner or ((is_range or is_series) and _SERIES.fullmatch(between)):
+        joiner = _HEDGE.fullmatch(between) or (_CONDITION.fullmatch(between) if is_conditional else None)
+        if joiner := joiner or (_SERIES.fullmatch(between) if is_range or is_series else None):
             unit = re.match(r" ?(?!if\b|when\b|depending)([^\W\d]++)", after)
             is_converted = joiner["unit"] and unit and unit[1] != joiner["unit"]
             if not (is_converted or _is_restated(_read(one), _read(other))):

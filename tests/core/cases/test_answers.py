@@ -12,10 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from machine_api.client import JobOptions
 from machine_core.cases.choices import doubt_about, offered
 from machine_core.cases.literals import literal_in
 from machine_core.cases.reading import parse_cases, read_cases
 from machine_core.grading.expected import EXPECTED
+from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from tests.support.seeded import seeded
@@ -137,6 +139,16 @@ def test_the_decision_is_made_before_choosing_cases_and_lasts_through_regrading(
     assert (suite["passed"], project.newest_run()["run"]["expected"]) == (1, 2)
     assert project.json("resume", suite["job"], "--regrade")["passed"] == 1
     assert project.json("grade", "m", "--all")["passed"] == 1
+
+
+def test_cases_that_come_straight_to_the_api_must_show_how_they_count(project, model):
+    project.machine(evaluator=CHOICE)
+    cases = [Case(id=str(one), input="?", expected=one, metadata={"choices": CITIES}) for one in (1, 2, 3)]
+    with project.client() as client, pytest.raises(MachineError, match="cannot tell which choice"):
+        client.submit(
+            SuiteSpec(machine=client.upload(client.load("m")), cases=client.upload_cases(cases)), JobOptions()
+        )
+    assert not model.requests
 
 
 def test_only_a_machine_that_grades_choices_is_refused(project, model):

@@ -6,6 +6,8 @@ import pytest
 from pydantic import Field
 
 from machine_core import Criterion, MachineError, Sandbox, Tool, check, define_child, define_machine, judge, tool
+from machine_core.definition.loading import load_snapshot
+from machine_core.definition.snapshot import Snapshot
 from machine_core.definition.workspace import Workspace
 
 ALWAYS = check("always", lambda run: True)
@@ -157,6 +159,17 @@ def test_a_child_takes_its_parent_s_cases_unless_it_has_its_own(project):
         "child's",
         "parent's held out",
     ]
+
+
+def test_instructions_in_windows_1252_are_refused_in_a_folder_and_open_from_the_store(project):
+    project.machine()
+    workspace, old = Workspace(project.root), "Grüß dich.".encode("cp1252")
+    snapshot = workspace.load("m").snapshot
+    stored = Snapshot(machine="m", files=snapshot.files | {"m/instructions.md": old})
+    assert load_snapshot(stored).machine.instructions == "Grüß dich."
+    (project.root / "machines/m/instructions.md").write_bytes(old)
+    with pytest.raises(MachineError, match=r"instructions\.md, line 1: this is not Unicode text"):
+        workspace.load("m")
 
 
 def test_side_files_saved_on_windows_read_like_clean_ones(project):
