@@ -6,9 +6,9 @@ import re
 from contextlib import suppress
 
 _LONGEST = 100_000  # Python's parser takes hundreds of bytes for a character
-_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+_STRING = r"""'(?>[^'\\\n]|\\.)*+'|"(?>[^"\\\n]|\\.)*+\""""
 _NUMPY = re.compile(rf"({_STRING}|\d\.?)(\s+(?=['\"]|-?\d))?|\barray(?=\()|,\s*dtype=[^)]*")
-_PLAIN = re.compile(rf"(?:{_STRING}|-?\d++(?:\.\d*+)?(?:e[-+]?\d++)?(?!\w)|None|True|False|[\[\]{{}}(),:\s])*+")
+_PLAIN = re.compile(rf"(?>{_STRING}|-?\d++(?:\.\d*+)?(?:e[-+]?\d++)?(?!\w)|None|True|False|[\[\]{{}}(),:\s])*+")
 
 
 def literal_in(text: str) -> object:

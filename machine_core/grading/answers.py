@@ -113,7 +113,7 @@ def without_markup(text: str) -> str:
     for _ in range(2):
         text = _LATEX_TEXT.sub(r" \1", text)
     text = re.sub(r"(?<=\d)~(?=\d++(?<!~\d{3})(?!\d))", "-", text)  # "12~15" is a range, and "12~000" is LaTeX.
-    return re.sub(r"(?:\\ |[~ ])++", " ", _MARKUP.sub("", text))
+    return re.sub(r"(?>\\ |[~ ])++", " ", _MARKUP.sub("", text))
 
 
 def spaced(text: str) -> str:

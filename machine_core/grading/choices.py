@@ -15,7 +15,7 @@ _I_THINK = (
     r"(?i:\bI(?:'d|'ll|'m| would| will| am)? (?:think|believe|say|choose|pick|select|go(?:ing)? with)\b(?: that)?)"
 )
 _FILLER = re.compile(
-    rf"(?:{_OPEN}|{_NOUN}|{PERHAPS}|{_I_THINK}|(?i:\b(?:it's|it is|both|therefore|thus|la|die)\b,?))*+"
+    rf"(?>{_OPEN}|{_NOUN}|{PERHAPS}|{_I_THINK}|(?i:\b(?:it's|it is|both|therefore|thus|la|die)\b,?))*+"
 )
 
 # A letter inside "B-cell", "F(x)" or "E = 3" is no label. A bare letter is one only before a word that can follow a

@@ -33,7 +33,7 @@ _NUMBER = re.compile(
 
 # These tell which of several numbers is the answer.
 _BOLD = re.compile(r"(?<!\w)\*\*(?!\d++[.):] )(-?\.?\d[^*\n]*+)\*\*")
-_OPENING = re.compile(rf"""(?:[\s*_"'(\[{{:=≈]|- |{PERHAPS}|(?i:about|approximately|exactly|around)|[a-z] ?=)*+""")
+_OPENING = re.compile(rf"""(?>[\s*_"'\x28\[{{:=≈]|- |{PERHAPS}|(?i:about|approximately|exactly|around)|[a-z] ?=)*+""")
 _WORKING = re.compile(  # A fraction is exact already, so "4/9 = 0.44" is no working.
     r"(?!-?\d++/\d++ ?=)-?[\d.,]++(?:[ )]*+[-+*/×÷x^][-+*/×÷x^=().,\d ]{0,400}|(?: \w++)? [×*+] [^=,\n]{1,200})="
 )

@@ -62,6 +62,17 @@ def require_passable(cases: int, trials: int, *, attempt: int = 1, min_z: float 
         )
 
 
+def require_failable(cases: int, trials: int, *, min_z: float = 2.0) -> None:
+    """Refuse a comparison that would not find a candidate worse even if it lost every run."""
+    bar = Threshold.at(1, min_z)
+    if not _could_differ(cases, trials, bar):
+        least = _fewest_cases(lambda more: _could_differ(more, trials, bar), at_least=cases + 1)
+        raise MachineError(
+            f"With {_size(cases, trials, 1)}, even losing every run could be chance, so the comparison cannot fail. "
+            f"It takes at least {least} cases, and many more for a modest loss."
+        )
+
+
 def _size(cases: int, trials: int, attempt: int) -> str:
     return f"{plural(cases, 'case')} × {plural(trials, 'trial')}" + (f" at attempt {attempt}" if attempt > 1 else "")
 
@@ -89,11 +100,14 @@ def cases_needed(paired: Paired, bar: Threshold) -> int | None:
     return _fewest_cases(is_enough, at_least=max(cases + 1, math.ceil(-math.log(bar.alpha) / log_shuffles * cases)))
 
 
+def _could_differ(cases: int, trials: int, bar: Threshold) -> bool:
+    """Whether one side winning every run would be beyond chance."""
+    return cases > 1 and trials > 0 and bar.admits(math.exp(-cases * _log_shuffles(trials, trials)))
+
+
 def _could_pass(cases: int, trials: int, bar: Threshold) -> bool:
     """Whether the candidate would pass by winning every run."""
-    if cases < 2 or trials < 1:
-        return False
-    return bar.admits(max(math.exp(-cases * _log_shuffles(trials, trials)), unseen_failure_p({1: cases})))
+    return _could_differ(cases, trials, bar) and bar.admits(unseen_failure_p({1: cases}))
 
 
 def _detects(gain: float, cases: int, trials: int, bar: Threshold) -> bool:

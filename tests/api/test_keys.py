@@ -154,7 +154,7 @@ def test_tinkers_sdk_is_handed_the_key_for_sampling_and_training(project, tinker
     project.write(".env", f"TINKER_API_KEY={project.env.pop('TINKER_API_KEY')}")
     project.machine(cases=2, settings="max_output_tokens=200")
     project.write("machines/m/model.json", {"model": tinker.model})
-    project.write("machines/m/holdout.json", ["held out"])
+    project.write("machines/m/holdout.json", [f"held out {n}" for n in range(6)])
     tinker.script = lambda prompt, steps: re.findall(r"user\n(.*)<", prompt)[0]
     with mock.patch("tinker.ServiceClient", wraps=import_module("tinker").ServiceClient) as opened:
         assert project.json("train", "m", "--samples", 1, code=1)["runs"] == 2

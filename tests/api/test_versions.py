@@ -89,6 +89,16 @@ def test_hand_edits_go_through_the_gate_or_are_forced(project, model):
     assert project.read(INSTRUCTIONS) == "Repeat it exactly."
 
 
+@pytest.mark.parametrize("command", ["propose", "optimize"])
+def test_edits_are_not_tested_on_the_cases_that_they_were_made_for(project, model, command):
+    gated(project, model, cases=[{"input": "HELD  out 3"}, {"input": "Another."}, {"input": "A third."}])
+    project.json("commit", "m", "--edits", "--force")
+    project.write("machines/m/instructions.md", "Repeat it exactly.")
+    refusal = project.json(command, "m", code=2)["error"]
+    assert "1 of 12 held-out cases are training cases too" in refusal and refusal.endswith(": h3")
+    assert not model.requests
+
+
 def test_attempts_are_counted_over_overlapping_cases_and_start_again_with_a_version(project, model):
     gated(project, model)
     renamed = project.write("renamed.json", [{"id": "x", "input": "HELD  out 3"}, *"abcdefghi"])
@@ -99,7 +109,6 @@ def test_attempts_are_counted_over_overlapping_cases_and_start_again_with_a_vers
     assert propose(project, "weak", "--cases", renamed, code=1)["attempt"] == 3
     result = project("propose", "m", "--model", "weak", "--cases", apart, "--json")
     assert result.json["attempt"] == 1
-    assert "1 of 8 held-out cases are training cases too" in result.err
     assert "Warning: with 8 cases × 1 trial, the gate is likely to miss" in result.err
 
     winner = propose(project, "strong")

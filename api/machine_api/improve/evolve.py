@@ -11,7 +11,6 @@ from machine_api.service.records import every
 from machine_core.improve.evolve.job import EvolveSpec
 from machine_core.improve.evolve.steps import SearchSetup
 from machine_core.records.errors import MachineError
-from machine_core.records.notices import Caution
 from machine_core.records.paths import path_problem
 
 
@@ -36,12 +35,8 @@ def evolve_spec(
             f"A search's winner is tested on held-out cases, and {name} has none. "
             f"Write machines/{name}/holdout.json, or give --holdout FILE."
         )
-    setup = gate.prepare(client, name, CaseChoice(holdout), trials, min_z, training=[], early_stop=early_stop)
+    setup = gate.prepare(client, name, CaseChoice(holdout), trials, min_z, early_stop=early_stop)
     usable, notices = setup.not_held_out(training), setup.notices
-    if not usable:
-        raise MachineError("Every training case is a held-out case, which a proposer may not see. Give others.")
-    if shared := len(training) - len(usable):
-        notices.append(Caution(f"{shared:,} of the training cases are held-out cases too, and are left out."))
     if sample is not None and sample < len(usable):
         # The same for every search, so that their scores compare.
         usable = [usable[place] for place in sorted(random.Random(0).sample(range(len(usable)), sample))]

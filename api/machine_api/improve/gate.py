@@ -9,7 +9,7 @@ from machine_api.workspace.versions import Versioning
 from machine_api.workspace.working_tree import named
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.manifest import Manifest
-from machine_core.improve.gate.overlap import also_in, fingerprint
+from machine_core.improve.gate.overlap import fingerprint, identity
 from machine_core.improve.gate.propose import GateSpec
 from machine_core.improve.gate.revise import model_files, revised
 from machine_core.jobs.suite import SuiteSpec
@@ -35,9 +35,14 @@ class GateSetup:
     min_z: float
     notices: list[str]  # the grave ones are of the type `Caution`
 
-    def not_held_out(self, cases: list[Case]) -> list[Case]:
+    def not_held_out(self, training: list[Case]) -> list[Case]:
+        """Leave out the training cases that repeat a held-out one, and add a notice of that."""
         held_out = set(map(fingerprint, self.held_out))
-        return [case for case in cases if fingerprint(case) not in held_out]
+        if not (usable := [case for case in training if fingerprint(case) not in held_out]):
+            raise MachineError("Every training case is a held-out case, which may not be learnt from. Give others.")
+        if shared := len(training) - len(usable):
+            self.notices.append(Caution(f"{shared:,} of the training cases are held-out cases too, and are left out."))
+        return usable
 
     def gate(self, candidate: Manifest, change: str, margin: float = 0) -> GateSpec:
         return GateSpec(
@@ -59,18 +64,15 @@ def prepare(
     held_out: CaseChoice,
     trials: int | None = None,
     min_z: float = 2.0,
-    training: list[Case] | None = None,
     *,
     early_stop: bool | None = None,
     allow_undo: bool = False,
 ) -> GateSetup:
-    """Refuse a gate that could not be run or passed. `training` is by default the machine's own cases."""
+    """Refuse a gate that could not be run or passed."""
     workspace = client.workspace
     current = workspace.load(name)
     name, trials = current.machine.name, trials or workspace.config.defaults.trials
     cases = client.read_cases(name, replace(held_out, held_out=True))
-    if training is None:
-        training = own_cases(workspace, name)
     client.upload(current)
     case_set = stoppable(client, client.upload_cases(cases, held_out=True, graded_by=current.machine), early_stop)
     versioning = Versioning(client, name)
@@ -84,14 +86,8 @@ def prepare(
     require_passable(len(cases), trials, attempt=attempt, min_z=min_z)
 
     notices = [power_notice(len(cases), trials, attempt=attempt, min_z=min_z)]
-    if shared := also_in(cases, training):
-        notices.append(
-            Caution(
-                f"{len(shared):,} of {len(cases):,} held-out cases are training cases too, such as "
-                f"{excerpt(shared[0].id)!r}. A gain on those may not carry over to new ones."
-            )
-        )
     if version and (edits := versioning.edits(live.snapshot)):
+        _require_unseen(cases, own_cases(workspace, name))
         notices.append(f"The candidate includes what differs from v{version.number} in {named(edits)}.")
     live_trial = None
     if live.model != current.machine.model:  # Otherwise the job's own first call tries that model.
@@ -100,6 +96,16 @@ def prepare(
     return GateSetup(
         current, live, version.number if version else None, live_trial, cases, case_set, trials, min_z, notices
     )
+
+
+def _require_unseen(held_out: list[Case], training: list[Case]) -> None:
+    """A job never learns from held-out cases, but a person made these edits with the training cases in view."""
+    seen = set(map(identity, training))
+    if shared := [case for case in held_out if identity(case) in seen]:
+        raise MachineError(
+            f"{len(shared):,} of {len(held_out):,} held-out cases are training cases too, so they cannot test your "
+            f"edits. Take them out of the held-out cases: {excerpt(', '.join(case.id for case in shared), 300)}"
+        )
 
 
 def _require_runnable(client: Client, name: str, version: int) -> None:

@@ -40,11 +40,10 @@ def optimize_spec(
     if held_out_file or workspace.case_file(name, held_out=True):
         choice = replace(training, file=held_out_file, held_out=False, limit=None)
         setup = gate.prepare(
-            client, name, choice if held_out_file else CaseChoice(), trials, min_z, cases, early_stop=early_stop
+            client, name, choice if held_out_file else CaseChoice(), trials, min_z, early_stop=early_stop
         )
         live, live_trial, held_out, notices = setup.live, setup.live_trial, setup.cases, setup.notices
-        if not (cases := setup.not_held_out(cases)):
-            raise MachineError("Every training case is a held-out case, which the optimizer may not see. Give others.")
+        cases = setup.not_held_out(cases)
     else:
         live, live_trial, held_out = current.manifest, None, None
         notices = [Caution(f"{name} has no holdout.json, so a rewrite cannot be put through the gate.")]

@@ -75,6 +75,7 @@ def test_what_cannot_be_compared_is_refused_before_spending(project, git, model)
         ("m", "--ref", "nowhere"): "Cannot find the revision 'nowhere'",
         ("m", "--ref=--help"): "Cannot find the revision '--help'",
         ("m", "--min-z", "nan"): "--min-z",
+        ("m", "--limit", "5"): "the comparison cannot fail. It takes at least 6 cases",
         ("new",): "no machine new at 'HEAD'",
     }.items():
         result = project("compare", *arguments)

@@ -46,7 +46,7 @@ def test_a_rewrite_learns_from_failures_and_corrections_but_not_from_held_out_ca
     result = project("optimize", "m", "--optimizer-model", "strong")
     assert result.code == 0
     assert all(text in result.out for text in ("Better:", "machine commit m", f"Wrote {INSTRUCTIONS}"))
-    assert "1 of 12 held-out cases are training cases too" in result.err
+    assert "1 of the training cases are held-out cases too, and are left out" in result.err
     assert project.read(INSTRUCTIONS) == GOOD + "\n"
     first, second = asked(model)
     assert all(text in first for text in ("m 2", "Check same gave 0", "Sir, a question from a user."))

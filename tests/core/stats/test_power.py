@@ -1,10 +1,12 @@
 import re
+from contextlib import nullcontext
 
 import pytest
 
 from benchmarks.gate_simulation import Case, Side, gaining, promotions
+from machine_core.records.errors import MachineError
 from machine_core.stats.gate import gate
-from machine_core.stats.power import detectable_gain, power_notice
+from machine_core.stats.power import detectable_gain, power_notice, require_failable
 
 
 @pytest.mark.parametrize(("cases", "trials", "attempt"), [(8, 3, 1), (8, 3, 5), (30, 1, 1), (30, 3, 20), (5, 10, 1)])
@@ -20,6 +22,14 @@ def test_there_is_no_detectable_gain_just_where_a_clean_sweep_fails(trials, atte
         sides = (Side([Case(str(case), "", [score] * trials, {}) for case in range(cases)]) for score in (0.0, 1.0))
         passes = gate(*sides, attempt=attempt).verdict == "better"
         assert (detectable_gain(cases, trials, attempt=attempt) is not None) == passes
+
+
+@pytest.mark.parametrize("trials", [1, 2, 3])
+def test_a_comparison_is_refused_just_where_losing_every_run_is_not_worse(trials):
+    for cases in range(10):
+        sides = (Side([Case(str(case), "", [score] * trials, {}) for case in range(cases)]) for score in (1.0, 0.0))
+        with nullcontext() if gate(*sides).verdict == "worse" else pytest.raises(MachineError, match="cannot fail"):
+            require_failable(cases, trials)
 
 
 def test_more_evidence_shows_less_and_a_higher_bar_needs_more():

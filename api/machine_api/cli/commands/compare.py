@@ -13,7 +13,7 @@ from machine_api.workspace.git_history import load_at
 from machine_api.workspace.trying import require_real_difference
 from machine_core.improve.gate.compare import CompareSpec
 from machine_core.records.notices import Caution
-from machine_core.stats.power import power_notice
+from machine_core.stats.power import power_notice, require_failable
 
 
 def compare(
@@ -35,6 +35,7 @@ def compare(
     tree = suite.machine
     revision = load_at(shell.workspace, tree.name, ref)
     require_real_difference(shell.workspace.load(name), revision.snapshot)
+    require_failable(suite.cases.size, suite.trials, min_z=min_z)
     earlier = shell.client.upload(revision)
     notices = [power_notice(suite.cases.size, suite.trials, min_z=min_z)]
     if earlier.snapshot == tree.snapshot:
