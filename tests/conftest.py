@@ -25,8 +25,10 @@ def pytest_configure():
         os.environ.pop(name, None)
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or every collection walks all that the tests have imported
+def pytest_runtest_setup():
+    """Without this, every collection would walk all the libraries that earlier tests have imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import pytest
 
 from machine_api.sdk import connect
+from machine_core.records.errors import NotFound
 from tests.support.model_server import verdict
 
 GRADERS = '{"exact": exact(), "judged": judge()}'
@@ -98,3 +99,8 @@ def test_runs_of_two_prompts_get_a_mean_each(project, model):
     }
     shown = project("watch", report["job"]).out
     assert "1.000" in shown and "0.000" in shown and f"{report['mean']:.3f}" not in shown
+
+
+def test_the_cases_of_an_unknown_job_are_not_found(project):
+    with project.client() as client, pytest.raises(NotFound):
+        client.service.grading.case_sets("test", "m", "nowhere")

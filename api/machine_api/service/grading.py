@@ -16,7 +16,7 @@ from machine_core.records.ids import Digest
 from machine_core.records.limits import MAX_TRIALS_PER_JOB
 from machine_workers.store.runs import run_choices
 from machine_workers.store.runs.run_choices import ChosenRuns
-from machine_workers.store.scheduling import results
+from machine_workers.store.scheduling import progress, results
 from machine_workers.store.versions import snapshots
 
 RunCount = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_JOB)]
@@ -49,6 +49,7 @@ class Regrading(Resource):
     def case_sets(self, project: str, machine: str, job: str | None = None) -> list[UsedCases]:
         """The sets of cases that a machine's finished runs answered, or one job's, and where each was read."""
         with self.backend.database.read() as tx:
+            job = job and progress.find_row(tx, job).id
             used = dict(run_choices.suites_with_runs(tx, project, machine, job))
             suites = {suite: results.job_info(tx, suite) for suite in {*used.values(), *filter(None, [job])}}
         pairs = [(hash, suites[suite]) for hash, suite in used.items()]

@@ -34,7 +34,7 @@ def test_it_shows_steps_that_are_not_saved_yet_and_each_checkpoint(project, tink
 def test_reinforcement_learning_shows_each_steps_reward_and_its_rollouts(project, tinker, serve):
     project.machine(settings="max_output_tokens=200", cases=["a", "b"])
     project.write("machines/m/model.json", {"model": tinker.model})
-    project.write("machines/m/holdout.json", ["c", "d"])
+    project.write("machines/m/holdout.json", list("cdefgh"))
     replies = itertools.cycle(["a", "b"])
     tinker.script = lambda prompt, steps: next(replies)
     project("train", "m", "--method", "rl", "--steps", 2, "--group-size", 2, "--concurrency", 1)

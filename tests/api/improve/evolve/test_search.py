@@ -86,7 +86,7 @@ def test_cheats_are_stopped_and_a_win_on_the_training_cases_alone_is_refused_by_
 
 @pytest.mark.thorough
 def test_after_its_patience_both_build_tools_say_stopped_and_it_may_still_submit(project, model):
-    searchable(project, held_out=2)
+    searchable(project, held_out=6)
     model.script = scripted(
         [
             "The search is finished.",
