@@ -12,6 +12,7 @@ from string import ascii_uppercase
 from typing import Any, Literal, get_args
 
 from machine_core.cases.answers import listed_answers
+from machine_core.cases.problem_parts import choice_columns
 from machine_core.cases.template import CHOICE_COLUMNS, MISSING, as_text, choices_under, folded, lookup
 from machine_core.records.case import Case
 from machine_core.records.run import Run
@@ -34,9 +35,8 @@ _BETWEEN_NUMBERS = re.compile(r"[\s,;]+")
 
 def offered(input: str, metadata: Mapping[str, Any]) -> dict[str, str]:
     """By label: those of a column, or else the last list in the input that runs A, B and so on."""
-    for name in () if _TOP_COLUMNS.isdisjoint(map(folded, metadata)) else CHOICE_COLUMNS:
-        if (value := lookup(metadata, name)) is not MISSING and (choices := choices_under(name, value)):
-            return choices
+    if listed_in_a_column := _in_a_column(metadata):
+        return listed_in_a_column
     lines, choices = _LISTED.findall(f"\n{input}"), None
     current: dict[str, str] = {}
     for label, text in lines:
@@ -48,6 +48,23 @@ def offered(input: str, metadata: Mapping[str, Any]) -> dict[str, str]:
     while listed and not listed[-1][1]:  # a template has room for more choices than this case has
         listed.pop()
     return dict(listed)
+
+
+def _in_a_column(metadata: Mapping[str, Any]) -> dict[str, str]:
+    for name in () if _TOP_COLUMNS.isdisjoint(map(folded, metadata)) else CHOICE_COLUMNS:
+        if (value := lookup(metadata, name)) is not MISSING and (choices := choices_under(name, value)):
+            return choices
+    return {}
+
+
+def hides_its_choices(case: Case, instructions: str) -> bool:
+    """Whether its columns hold a choice that the model is not told. Files and chats may show them in other ways."""
+    if case.files or case.input_messages or case.follow_ups or offered(case.input, {}):
+        return False
+    one_each = (case.metadata[name] for name in choice_columns(case.metadata).values())
+    texts = _in_a_column(case.metadata).values() or [as_text(one) for one in one_each if one is not None]
+    told = f"{instructions} {case.input}".casefold()
+    return not all(word in told for text in texts for word in text.casefold().split())
 
 
 def right_choices(case: Case | Run) -> list[str]:

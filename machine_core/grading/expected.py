@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from machine_core.cases.answers import listed_answers, stated_form
-from machine_core.cases.choices import doubt_about, right_choices
+from machine_core.cases.choices import doubt_about, hides_its_choices, right_choices
 from machine_core.cases.template import as_text
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
@@ -49,10 +49,18 @@ EXPECTED: dict[str, Callable[[Case | Run], list[Any]]] = {
 
 
 def require_clear_choices(machine: Manifest, cases: Callable[[], Iterable[Case]]) -> None:
-    """Refuse a set of cases whose answers could name their choices in more than one way."""
+    """Refuse cases whose answers could name their choices in more than one way, or whose choices the model lacks."""
     names = [name for name, criterion in machine.criteria.items() if criterion.grader.expects == "one of the choices"]
-    if names and (doubt := doubt_about(cases)):
+    if not names:
+        return
+    if doubt := doubt_about(cases):
         raise MachineError(f"{names[0]} {doubt}")
+    is_told_nothing_else = not (machine.agent or machine.tools or machine.runs_commands)
+    if is_told_nothing_else and (blind := [one.id for one in cases() if hides_its_choices(one, machine.instructions)]):
+        raise MachineError(
+            f"{names[0]} grades a choice, but the model would not see the choices of {plural(len(blind), 'case')}, "
+            f"such as {blind[0]}. Put them in the input, with --input-template or the machine's input_template."
+        )
 
 
 def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:

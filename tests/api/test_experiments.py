@@ -1,3 +1,4 @@
+import csv
 import json
 
 import pandas
@@ -50,6 +51,15 @@ def test_a_matrix(project, model):
     assert ([case["id"] for case in changes["regressions"]], changes["setup"]) == (["-11"], {"model": ["big", "m"]})
     assert project.json("results", done["job"], "--out", project.root / "all.csv")["runs"] == 48
     assert "several suites" in project("diff", project.root / "all.csv", cells[0]["job"]).err
+
+
+def test_a_baseline_that_a_spreadsheet_saved_with_semicolons_reads_the_same(project):
+    project.machine(cases=CASES)
+    job = project.json("suite", "m", "--out", file := project.root / "base.csv")["job"]
+    as_written, rows = project.json("diff", file, job), list(csv.reader(file.read_text().splitlines(keepends=True)))
+    with file.open("w", encoding="utf-8-sig", newline="") as saved:
+        csv.writer(saved, delimiter=";").writerows([["Last night's results"], *rows])
+    assert project.json("diff", file, job) == as_written
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])

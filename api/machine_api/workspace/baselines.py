@@ -1,20 +1,19 @@
 """One side of a diff: a stored suite, or a file of its results, as CI keeps between builds."""
 
-import csv
-import io
 import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from machine_api.service import Service
-from machine_core.cases.decoding import read_bytes, read_text
+from machine_core.cases.columns import Columns
+from machine_core.cases.decoding import read_bytes, read_text, text_in_pieces
 from machine_core.cases.errors import reported
+from machine_core.cases.tables import table_cases
 from machine_core.cases.typed_formats import parquet_cases
 from machine_core.jobs.diff import SuiteOutcome
 from machine_core.jobs.report import CaseResult
 from machine_core.records.errors import MachineError, describe
-from machine_core.records.limits import MAX_CASE_SET_BYTES
 from machine_core.records.spreadsheets import as_given
 from machine_core.records.text import excerpt
 
@@ -26,7 +25,7 @@ def outcome_of(service: Service, job_or_file: str) -> SuiteOutcome:
     try:
         with reported(path):
             return _read(path)
-    except (KeyError, ValueError, TypeError, AttributeError, csv.Error) as error:
+    except (KeyError, ValueError, TypeError, AttributeError) as error:
         cause = excerpt(describe(error))
         raise MachineError(
             f"{path} does not hold results ({cause}). Write it: machine results JOB --out FILE"
@@ -41,7 +40,7 @@ def _read(path: Path) -> SuiteOutcome:
         jobs.add(row.get("job"))
         setup = row.get("setup") or {}
         if row["score"] not in (None, ""):
-            case = cases.setdefault(row["case"], CaseResult(row["case"], excerpt(row["input"])))
+            case = cases.setdefault(row["case"], CaseResult(row["case"], excerpt(row["input"] or "")))
             case.add_trial(float(row["score"]), str(row["passed"]).lower() == "true", _criteria_scores(row))
     if len(jobs) > 1:
         raise MachineError(f"{path} holds several suites. Write one of them: machine results JOB --out FILE")
@@ -60,6 +59,5 @@ def _rows(path: Path) -> Iterable[dict[str, Any]]:
         return (node.value for node in parquet_cases(read_bytes(path)))
     if suffix != ".csv":
         return (json.loads(line) for line in read_text(path).split("\n") if line.strip())
-    csv.field_size_limit(MAX_CASE_SET_BYTES)
-    rows = (row for row in csv.DictReader(io.StringIO(read_text(path).lstrip())) if any(row.values()))
+    rows = (node.value for node in table_cases(text_in_pieces(path), Columns(), ",;\t"))
     return (row | {"case": as_given(row["case"])} for row in rows)

@@ -151,6 +151,16 @@ def test_cases_that_come_straight_to_the_api_must_show_how_they_count(project, m
     assert not model.requests
 
 
+@pytest.mark.parametrize("columns", [{"choices": CITIES}, dict(zip("ABCD", CITIES, strict=True))])
+def test_a_choice_is_not_graded_unless_the_model_sees_the_choices(project, model, columns):
+    project.machine(evaluator=CHOICE, cases=[{"question": "Peru?", "answer": "B", **columns}])
+    model.script = lambda request: "Answer: B"
+    assert "would not see the choices of 1 case" in project.json("suite", "m", code=2)["error"]
+    assert not model.requests
+    project.write("machines/m/instructions.md", "Pick A for Rome, B for Lima, C for Oslo or D for Bern.")
+    assert project.json("suite", "m")["passed"] == 1
+
+
 def test_only_a_machine_that_grades_choices_is_refused(project, model):
     file = save(project.root / "quiz.csv", quiz(1, 2, 3))
     model.script = lambda request: "Answer: A"
