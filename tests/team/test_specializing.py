@@ -89,14 +89,14 @@ def test_a_code_child(project, model, tinker, specialize):
         mends_the_clock,
     )
 
-    result = specialize("dev", "datetime and timezone bugs", "--train-cases", 5, "--holdout-cases", 3)
+    result = specialize("dev", "datetime and timezone bugs", "--train-cases", 5, "--holdout-cases", 6)
 
     second = model.requests[1].input.rpartition("# Errors to mend")[2]
     assert all(error in second for error in ("KeyError", "only the starting files", "mypy: machine.py:6"))
     assert "# To reconsider" in model.requests[2].input and len(result["doubts"]) == 1  # every sample is idle
     tally = result["cases"]
     assert tally["dropped"] == dict.fromkeys([*bad, "It is a near-duplicate of another case"], 1)
-    assert (tally["drafted"], tally["train"], tally["holdout"], sum(tally["failed_batches"].values())) == (21, 5, 3, 1)
+    assert (tally["drafted"], tally["train"], tally["holdout"], sum(tally["failed_batches"].values())) == (24, 5, 6, 1)
     assert (result["added"], result["inherited"]) == (["expert"], ["works", "ran_tests", "left_alone"])
 
     learned = approve_measure_and_train(project, tinker, "dev/time-zones", cases=5)
@@ -112,7 +112,7 @@ def test_a_text_child(project, model, tinker, specialize):
         adds_one,
     )
 
-    result = specialize("wordmath", "sums", "--train-cases", 4, "--holdout-cases", 2)
+    result = specialize("wordmath", "sums", "--train-cases", 4, "--holdout-cases", 8)
 
     assert (result["tries"], list(result["cases"]["dropped"].values())) == (2, [1, 1, 1])
     assert len(set(approve_measure_and_train(project, tinker, "wordmath/sums", cases=4))) == 4

@@ -8,7 +8,7 @@ import pytest
 from machine_api.client import JobOptions
 from machine_api.sessions.session import Session
 from machine_core.records.messages import AssistantMessage, ToolCall
-from tests.support.author import adds_one, author, child_reply, text_case
+from tests.support.author import adds_one, author, child_reply, three_sums
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -35,10 +35,10 @@ def test_a_child_is_trained_once_it_is_approved(project, model, tinker):
     child = child_reply(
         name, grader='check("c", lambda run: bool(run.output))', model=f"model_from(__file__, {tinker.model!r})"
     )
-    model.script = author([child] * 2, lambda number: [text_case(n) for n in range(3)], adds_one)
+    model.script = author([child] * 2, three_sums, adds_one)
     models = ("--model", tinker.model, "--author-model", tinker.model)
     project.json(
-        "specialize", "wordmath", "--focus", "sums", *models, "--train-cases", 2, "--holdout-cases", 1, *scripted
+        "specialize", "wordmath", "--focus", "sums", *models, "--train-cases", 2, "--holdout-cases", 7, *scripted
     )
     assert "machine approve" in project("train", name).err
 
