@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -18,7 +17,7 @@ from machine_core.grading.expected import require_clear_choices
 from machine_core.improve.gate.propose import EndsAtGate, stand_in
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.spec import JobSpec
-from machine_core.jobs.suite import SuiteSpec
+from machine_core.jobs.suite import FamilySpec, SuiteSpec
 from machine_core.kinds import SPECS, AnySpec
 from machine_core.models.routing import ModelOptions, Routing
 from machine_core.records.base import Record
@@ -76,6 +75,17 @@ class JobResult(Record):
         return self.result and SPECS[self.kind].Result.model_validate(self.result)
 
 
+def _require_clear_choices(tx: Transaction, spec: JobSpec) -> None:
+    """Check each set of cases once, against the rubric that will grade it."""
+    if isinstance(spec, FamilySpec):
+        for suite in spec.suites:
+            _require_clear_choices(tx, suite)
+    elif spec.manifests and getattr(spec, "grade", True):
+        rubric = spec.graded_by if isinstance(spec, SuiteSpec) else spec.manifests[0]
+        for cases in dict.fromkeys(one.hash for one in spec.case_sets):
+            require_clear_choices(rubric, partial(snapshots.each_case, tx, cases))
+
+
 class Jobs(Resource):
     @endpoint("POST", "/jobs", "member")
     def submit(self, request: JobRequest) -> Job:
@@ -86,8 +96,7 @@ class Jobs(Resource):
         self._require_open_files(request.spec, job_settings.concurrency)
         with self.backend.database.read() as tx:
             snapshots.require_uploaded(tx, request.spec)
-            for manifest, cases in product(request.spec.manifests[:1], request.spec.case_sets):
-                require_clear_choices(manifest, partial(snapshots.each_case, tx, cases.hash))
+            _require_clear_choices(tx, request.spec)
             above = accounts.above_a_new_job(tx, self.member.name, request.budget)
             require_callable(self, request.spec.routes(job_settings.routing), above)
         is_single = (fan_out := request.spec.fan_out) is not None and fan_out.size == 1 and request.priority != "low"

@@ -13,11 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from machine_api.client import JobOptions
+from machine_api.service.serving import LiveRequest
 from machine_core.cases.choices import doubt_about, offered
 from machine_core.cases.literals import literal_in
 from machine_core.cases.reading import parse_cases, read_cases
 from machine_core.grading.expected import EXPECTED
 from machine_core.jobs.suite import SuiteSpec
+from machine_core.models.routing import ModelOptions
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from tests.support.seeded import seeded
@@ -159,6 +161,33 @@ def test_a_choice_is_not_graded_unless_the_model_sees_the_choices(project, model
     assert not model.requests
     project.write("machines/m/instructions.md", "Pick A for Rome, B for Lima, C for Oslo or D for Bern.")
     assert project.json("suite", "m")["passed"] == 1
+
+
+def test_a_served_request_is_not_held_to_the_rubric_s_need_of_choices(project):
+    project.machine(evaluator=CHOICE)
+    project.json("commit", "m", "--edits", "--force")
+    with project.client() as client:
+        options, metadata = client.model_options(ModelOptions()), {"options": ["fast", "brief"]}
+        request = LiveRequest(project="test", machine="m", input="Hi.", metadata=metadata, options=options)
+        assert client.service.serving.run(request).output == "Hi."
+
+
+def test_each_machine_of_a_tree_is_held_to_its_own_need_of_choices(project, model):
+    project.machine()
+    project.machine("m/quiz", evaluator=CHOICE, cases=[{"question": "Peru?", "answer": "B", "choices": CITIES}])
+    project.write(
+        "machines/m/quiz/machine.py",
+        """
+        from machine_core import Criterion, choice, define_child
+        from ..machine import machine as parent
+        machine = define_child(
+            parent, name="m/quiz", intent="Pick.", instructions="Pick one.",
+            rubric={"right": Criterion("It is right.")}, evaluator={"right": choice()},
+        )
+        """,
+    )
+    assert "would not see the choices" in project.json("suite", "m", "--tree", code=2)["error"]
+    assert not model.requests
 
 
 def test_only_a_machine_that_grades_choices_is_refused(project, model):
