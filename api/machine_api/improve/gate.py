@@ -9,7 +9,7 @@ from machine_api.workspace.versions import Versioning
 from machine_api.workspace.working_tree import named
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.manifest import Manifest
-from machine_core.improve.gate.overlap import fingerprint, identity
+from machine_core.improve.gate.overlap import also_in, fingerprint, identity
 from machine_core.improve.gate.propose import GateSpec
 from machine_core.improve.gate.revise import model_files, revised
 from machine_core.jobs.suite import SuiteSpec
@@ -100,8 +100,7 @@ def prepare(
 
 def _require_unseen(held_out: list[Case], training: list[Case]) -> None:
     """A job never learns from held-out cases, but a person made these edits with the training cases in view."""
-    seen = set(map(identity, training))
-    if shared := [case for case in held_out if identity(case) in seen]:
+    if shared := also_in(held_out, training, by=identity):
         raise MachineError(
             f"{len(shared):,} of {len(held_out):,} held-out cases are training cases too, so they cannot test your "
             f"edits. Take them out of the held-out cases: {excerpt(', '.join(case.id for case in shared), 300)}"

@@ -42,8 +42,8 @@ def optimize_spec(
         setup = gate.prepare(
             client, name, choice if held_out_file else CaseChoice(), trials, min_z, early_stop=early_stop
         )
-        live, live_trial, held_out, notices = setup.live, setup.live_trial, setup.cases, setup.notices
         cases = setup.not_held_out(cases)
+        live, live_trial, held_out, notices = setup.live, setup.live_trial, setup.cases, setup.notices
     else:
         live, live_trial, held_out = current.manifest, None, None
         notices = [Caution(f"{name} has no holdout.json, so a rewrite cannot be put through the gate.")]

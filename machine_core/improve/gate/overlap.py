@@ -1,7 +1,7 @@
 """Telling when two cases are the same one, whatever their ids."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from machine_core.records.case import Case
 
@@ -22,6 +22,6 @@ def identity(case: Case) -> bytes:
     return hashlib.sha256(ascii((fingerprint(case), chat, case.follow_ups)).encode()).digest()
 
 
-def also_in(cases: Iterable[Case], others: Iterable[Case]) -> list[Case]:
-    known = set(map(fingerprint, others))
-    return [case for case in cases if fingerprint(case) in known]
+def also_in(cases: Iterable[Case], others: Iterable[Case], by: Callable[[Case], bytes] = fingerprint) -> list[Case]:
+    known = set(map(by, others))
+    return [case for case in cases if by(case) in known]
