@@ -18,7 +18,7 @@ from machine_core.improve.evolve.steps import (
     Proposed,
     SearchStep,
 )
-from machine_core.improve.gate.compare import MinZ
+from machine_core.improve.gate.compare import GateOptions
 from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec
 from machine_core.jobs.ask import asked_route
 from machine_core.jobs.spec import Failure, JobFailed, Stages, result_of
@@ -40,17 +40,19 @@ class Evolved(Record):
     setbacks: list[str] = Field(description="Why a proposer gave no revision.")
 
 
-class EvolveSpec(SearchStep, EndsAtGate):
+class EvolveOptions(GateOptions):
+    iterations: int = Field(3, ge=1, le=MAX_ITERATIONS, description="Rounds of proposing.")
+    candidates: int = Field(2, ge=1, le=MAX_CANDIDATES, description="How many are proposed in each iteration.")
+    patience: int = Field(2, ge=1, description="Stop a proposer after so many revisions without a gain.")
+    proposer_model: Name | None = Field(None, description="The proposer's model. By default, the judge.")
+    proposer_turns: int = Field(30, ge=1, le=MAX_PROPOSER_TURNS, description="A proposer's turns for each candidate.")
+
+
+class EvolveSpec(EvolveOptions, SearchStep, EndsAtGate):
     Result = Evolved
     kind: Literal["evolve"] = "evolve"
 
     live: Manifest
-    iterations: int = Field(3, ge=1, le=MAX_ITERATIONS)
-    candidates: int = Field(2, ge=1, le=MAX_CANDIDATES)
-    patience: int = Field(2, ge=1)
-    min_z: MinZ = 2.0
-    proposer_model: Name | None = None
-    proposer_turns: int = Field(30, ge=1, le=MAX_PROPOSER_TURNS)
     outside_budget: Amount | None = Field(None, description="For each proposal, if an outside proposer makes them.")
 
     @model_validator(mode="after")

@@ -17,15 +17,18 @@ from machine_core.records.messages import Message
 from machine_core.records.money import Amount
 
 
-class SearchSetup(Record):
+class SearchOptions(Record):
+    trials: Trials = 3
+    rollback_on_regression: bool = Field(False, description="Do not build on a revision that scored below its parent.")
+
+
+class SearchSetup(SearchOptions):
     """What stays the same for a whole search."""
 
     machine: Manifest = Field(description="Where it starts. Its rubric grades every revision.")
     cases: CaseSet
     smoke_case: CaseSet
     held_out: CaseSet
-    trials: Trials = 3
-    rollback_on_regression: bool = False
 
     def suite(self, machine: Manifest) -> SuiteSpec:
         return SuiteSpec(machine=machine, cases=self.cases, trials=self.trials, rubric=self.machine)

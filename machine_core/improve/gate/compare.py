@@ -19,8 +19,21 @@ from machine_core.stats.evidence import MAX_MARGIN, Evidence, Expenses
 from machine_core.stats.gate import Decision, decide
 from machine_core.stats.paired import Threshold
 
-MinZ = Annotated[float, Field(ge=0, description="How many standard errors a difference must reach.")]
-Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_CASE)]
+Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_CASE, description="Runs of each case.")]
+
+
+class GateOptions(Record):
+    """A person may give these options to any job that compares two sides."""
+
+    min_z: float = Field(2.0, ge=0, description="How many standard errors a difference must reach.")
+    early_stop: bool = Field(False, description="Stop the gate once its verdict is clear.")
+
+
+class ComparisonOptions(GateOptions):
+    trials: Trials = 3
+    margin: float = Field(
+        0, ge=0, le=MAX_MARGIN, description="Accept a loss of less than this from a cheaper or faster candidate."
+    )
 
 
 class Comparison(Record):
@@ -44,16 +57,13 @@ class Comparison(Record):
         return spent * self.decision.skipped_cases // max(self.decision.paired_cases, 1)
 
 
-class TwoSidesSpec(StagedSpec):
+class TwoSidesSpec(ComparisonOptions, StagedSpec):
     seeks_loss: ClassVar[bool] = False  # whether `worse` is worth more cases, once passing is hopeless
 
     live: Manifest
     candidate: Manifest
     current: Manifest = Field(description="The machine as its author has it now. Its rubric grades both sides.")
     cases: CaseSet
-    trials: Trials = 3
-    min_z: MinZ = 2.0
-    margin: float = Field(0, ge=0, le=MAX_MARGIN, description="The loss allowed to a cheaper or faster candidate.")
 
     @model_validator(mode="after")
     def _can_be_run(self) -> Self:

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from machine_core.definition.manifest import Manifest
-from machine_core.improve.gate.compare import CompareSpec, Comparison, MinZ, Trials
+from machine_core.improve.gate.compare import CompareSpec, Comparison, GateOptions, Trials
 from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec
 from machine_core.improve.optimize.gepa_search import gepa_search
 from machine_core.improve.optimize.greedy import greedy
@@ -36,7 +36,20 @@ class Optimized(Record):
     gate: GateReport | None = None
 
 
-class OptimizeSpec(EndsAtGate):
+class OptimizeOptions(GateOptions):
+    rounds: int = Field(3, ge=1, le=MAX_ROUNDS, description="How many rewrites to try.")
+    strategy: Strategy = Field("greedy", description="Rewrite the best so far, or search as GEPA does.")
+    rollouts: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_TRIALS_PER_JOB,
+        description="For gepa: stop after so many runs. By default, as many as the rounds take.",
+    )
+    trials: Trials = 3
+    optimizer_model: Name | None = Field(None, description="The model that rewrites. By default, the judge.")
+
+
+class OptimizeSpec(OptimizeOptions, EndsAtGate):
     Result = Optimized
     kind: Literal["optimize"] = "optimize"
 
@@ -45,12 +58,6 @@ class OptimizeSpec(EndsAtGate):
     live: Manifest
     cases: CaseSet
     held_out: CaseSet | None = Field(None, description="Without these there is no candidate.")
-    rounds: int = Field(3, ge=1, le=MAX_ROUNDS)
-    trials: Trials = 3
-    min_z: MinZ = 2.0
-    optimizer_model: Name | None = None
-    strategy: Strategy = "greedy"
-    rollouts: int | None = Field(None, ge=1, le=MAX_TRIALS_PER_JOB, description="After so many runs GEPA stops.")
 
     @property
     def manifests(self) -> list[Manifest]:

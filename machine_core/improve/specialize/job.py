@@ -64,13 +64,16 @@ class _Child:
     author: str
 
 
-class SpecializeSpec(ForParent, StagedSpec):
+class SpecializeOptions(Record):
+    train_cases: int = Field(TRAIN_CASES, ge=1, le=MAX_TRAIN_CASES, description="How many training cases to write.")
+    holdout_cases: int = Field(HOLDOUT_CASES, ge=1, le=MAX_HOLDOUT_CASES, description="How many more to hold out.")
+
+
+class SpecializeSpec(SpecializeOptions, ForParent, StagedSpec):
     Result = Specialized
     kind: Literal["specialize"] = "specialize"
 
     author: Author = Field(default_factory=Author)
-    train_cases: int = Field(TRAIN_CASES, ge=1, le=MAX_TRAIN_CASES)
-    holdout_cases: int = Field(HOLDOUT_CASES, ge=1, le=MAX_HOLDOUT_CASES)
     replaceable: dict[str, dict[str, Digest]] = Field(
         default_factory=dict, description="By slug and file name, the SHA-256 of what the client may overwrite."
     )

@@ -27,14 +27,17 @@ class Drafted(Record):
     failed_batches: dict[str, int] = Field(description="How many gave no case, for each reason.")
 
 
-class DraftCasesSpec(ForParent, StagedSpec):
+class DraftOptions(Record):
+    count: int = Field(20, ge=1, le=MAX_DRAFTED_CASES, description="How many to add.")
+
+
+class DraftCasesSpec(DraftOptions, ForParent, StagedSpec):
     """The brief's `parent` is the machine itself."""
 
     Result = Drafted
     kind: Literal["draft_cases"] = "draft_cases"
 
     author: Author = Field(default_factory=Author)
-    count: int = Field(ge=1, le=MAX_DRAFTED_CASES)
     held_out: bool = Field(False, description="Which side of the split they are for.")
     known: list[CaseSet] = Field(description="Those that it has, on both sides. The author is not shown them.")
 

@@ -13,8 +13,8 @@ from machine_core.records.money import Amount
 
 
 class Hyperparameters(Record):
-    epochs: int = Field(3, ge=1, le=100)
-    rank: int = Field(32, ge=1, le=1024)
+    epochs: int = Field(3, ge=1, le=100, description="Passes over the examples.")
+    rank: int = Field(32, ge=1, le=1024, description="The LoRA's rank.")
     learning_rate: float = Field(3e-4, gt=0, le=1, description="At the first step. It falls in a line towards 0.")
     batch_size: int = Field(16, ge=1, le=4096, description="Replies in a step.")
 

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from machine_core.definition.loading import load_snapshot
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import MachineName, Snapshot
-from machine_core.improve.gate.compare import MinZ, Trials
+from machine_core.improve.gate.compare import GateOptions, Trials
 from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec, require_own_model
 from machine_core.improve.gate.revise import ReviseSpec, model_files, revised
 from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec, Hyperparameters
@@ -90,7 +90,12 @@ class RlMethod(Record):
         return self
 
 
-class TrainSpec(EndsAtGate):
+class TrainOptions(GateOptions):
+    trials: Trials = Field(3, description="Runs of each held-out case, on each side.")
+    any_model: bool = Field(False, description="Learn from other models' good runs too.")
+
+
+class TrainSpec(TrainOptions, EndsAtGate):
     Result = TrainReport
     kind: Literal["train"] = "train"
 
@@ -98,11 +103,8 @@ class TrainSpec(EndsAtGate):
     live: Manifest
     source: MachineName = Field(description="Whose good runs it learns from: its own, or an ancestor's.")
     sampling: SuiteSpec | None = Field(description="More runs of the source to make first.")
-    any_model: bool = Field(False, description="Also learn from other models' runs.")
     hyperparameters: Hyperparameters = Field(default_factory=Hyperparameters)
     held_out: CaseSet
-    trials: Trials = 3
-    min_z: MinZ = 2.0
     rl: RlMethod | None = Field(None, description="In place of learning from good runs.")
 
     @model_validator(mode="after")

@@ -12,16 +12,19 @@ from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
 
+FEWEST_STEPS = 10
 MAX_STEPS = 10_000
 
 
 class RlSettings(Record):
     """The defaults are tinker-cookbook's."""
 
-    steps: int = Field(ge=1, le=MAX_STEPS)
-    group_size: int = Field(16, ge=2, le=1000, description="Rollouts of each case in a step.")
-    cases_per_step: int = Field(128, ge=1, le=10_000)
-    loss: Loss = "importance_sampling"
+    steps: int = Field(
+        FEWEST_STEPS, ge=1, le=MAX_STEPS, description="For rl. By default one pass over the cases, and at least 10."
+    )
+    group_size: int = Field(16, ge=2, le=1000, description="For rl: rollouts of each case in a step.")
+    cases_per_step: int = Field(128, ge=1, le=10_000, description="For rl: the most cases in a step.")
+    loss: Loss = Field("importance_sampling", description="For rl: the loss function.")
     rank: int = Field(32, ge=1, le=1024)
     learning_rate: float = Field(4e-5, gt=0, le=1)
 
