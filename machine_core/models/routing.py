@@ -23,21 +23,29 @@ _MAY_NAME_A_PROVIDER = re.compile(r"[\w-]+:")
 Name = Annotated[str, Field(min_length=1, max_length=500)]
 
 
-class ModelOptions(Record):
-    """What the command line, the environment and machine.toml say about models."""
+class ModelChoice(Record):
+    """What a user says about the models of one job. Each description is the help text of an option."""
 
-    harness: Name | None = None
-    provider: Name | None = Field(None, description="Whose models an outside agent program uses.")
-    base_url: BaseUrl | None = None
-    model: Name | None = None
-    effort: Name | None = None
-    judge_model: Name | None = Field(None, description="Replaces every judge's model.")
+    harness: Name | None = Field(
+        None,
+        description="A provider, such as tinker, openai, anthropic, local or echo; or pi, opencode, or a plug-in's.",
+    )
+    provider: Name | None = Field(None, description="Whose models pi or opencode uses.")
+    base_url: BaseUrl | None = Field(None, description="An OpenAI-compatible server, for agent and judge calls.")
+    model: Name | None = Field(None, description="MODEL or PROVIDER:MODEL, instead of the machine's own.")
+    effort: Name | None = Field(None, description="Reasoning effort, such as low, medium or high.")
+    temperature: float | None = Field(None, ge=0, le=2, description="Instead of the machine's own.")
+    judge_model: Name | None = Field(None, description="Instead of each judge's own.")
+    judge_effort: Name | None = Field(None, description="The judges' reasoning effort.")
+    price_as: Name | None = Field(None, description="Charge the model at this other model's price.")
+
+
+class ModelOptions(ModelChoice):
+    """A job's choice of models, together with what the environment and machine.toml say about them."""
+
     default_judge_model: Name | None = Field(None, description="For judges that name no model.")
-    judge_effort: Name | None = None
-    price_as: Name | None = None
     prices: dict[Name, Price] = Field(default_factory=dict)
     providers: dict[ProviderName, ProviderEntry] = Field(default_factory=dict)
-    temperature: float | None = Field(None, ge=0, le=2, description="Replaces the machine's.")
 
     @property
     def program(self) -> str | None:
