@@ -13,7 +13,6 @@ class CaseSet(Record):
     hash: Digest
     size: int = Field(ge=1, le=MAX_CASES)
     held_out: bool = False
-    early_stop: bool = Field(False, description="A comparison on these may stop before it has run them all.")
 
 
 class CaseLocation(Record):

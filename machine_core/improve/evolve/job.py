@@ -174,8 +174,8 @@ class EvolveSpec(EvolveOptions, SearchStep, EndsAtGate):
             current=self.bench.machine,
             cases=self.bench.held_out,
             trials=self.bench.trials,
-            min_z=self.min_z,
             change=change,
+            **self.gate_options,
         )
 
 

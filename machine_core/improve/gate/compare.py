@@ -1,6 +1,6 @@
 """Two snapshots of a machine, run afresh on the same cases and set before the gate."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -27,6 +27,21 @@ class GateOptions(Record):
 
     min_z: float = Field(2.0, ge=0, description="How many standard errors a difference must reach.")
     early_stop: bool = Field(False, description="Stop the gate once its verdict is clear.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_stored_early_stop(cls, given: Any) -> Any:
+        """Release 0.2.0 stored this choice inside the gate's set of cases."""
+        if not isinstance(given, dict):
+            return given
+        holder = bench if isinstance(bench := given.get("bench"), dict) else given
+        cases = holder.get("held_out") or holder.get("cases")
+        return {**given, "early_stop": True} if isinstance(cases, dict) and cases.get("early_stop") else given
+
+    @property
+    def gate_options(self) -> dict[str, Any]:
+        """A job hands these on to its gate."""
+        return {name: getattr(self, name) for name in GateOptions.model_fields}
 
 
 class ComparisonOptions(GateOptions):
@@ -94,7 +109,7 @@ class TwoSidesSpec(ComparisonOptions, StagedSpec):
     def measure(self, attempt: int) -> Stages[Comparison]:
         """It ends with any wave that is incomplete, since a resume takes up only a job's last children."""
         size, bar = self.cases.size, Threshold.at(attempt, self.min_z)
-        planned = looks(size) if self.cases.early_stop else [Look(size, 1)]
+        planned = looks(size) if self.early_stop else [Look(size, 1)]
         waves = yield from self._waves(planned, attempt)
         so_far: dict[str, Report] = {}
         for look, (suffix, cases) in zip(planned, waves.items(), strict=True):

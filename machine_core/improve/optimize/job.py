@@ -124,9 +124,9 @@ class OptimizeSpec(OptimizeOptions, EndsAtGate):
             current=self.machine,
             cases=held_out,
             trials=self.trials,
-            min_z=self.min_z,
             change="optimized instructions",
             withdraw_if_lower=True,
+            **self.gate_options,
         )
 
 

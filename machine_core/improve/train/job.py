@@ -119,8 +119,8 @@ class TrainSpec(TrainOptions, EndsAtGate):
             current=self.current,
             cases=self.held_out,
             trials=self.trials,
-            min_z=self.min_z,
             change=f"fine-tune {candidate.model}",
+            **self.gate_options,
         )
 
     @property
