@@ -13,13 +13,13 @@ MOVED = {
     "machine_api.approving": {"Review": "machine_api.workspace.approval:Review"},
     "machine_api.cli.formats": {"progress_line": "machine_api.formats:progress_line"},
     "machine_api.specializing": {
-        "Specializing": "machine_api.improve.specialize:SpecializeOptions",
-        "specialize_spec": "machine_api.improve.specialize:specialize_spec",
-        "write_child": "machine_api.improve.specialize:write_child",
+        "Specializing": "machine_api.operations.specialize:SpecializeOptions",
+        "specialize_spec": "machine_api.operations.specialize:specialize_spec",
+        "write_child": "machine_api.operations.specialize:write_child",
     },
     "machine_api.training": {
-        "Training": "machine_api.improve.train:TrainOptions",
-        "train_spec": "machine_api.improve.train:train_spec",
+        "Training": "machine_api.operations.train:TrainOptions",
+        "train_spec": "machine_api.operations.train:train_spec",
     },
     "machine_api.versioning": {"Versioning": "machine_api.workspace.versions:Versioning"},
     "machine_core.errors": {"describe": "machine_core.records.errors:describe"},

@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from machine_core.definition.manifest import Manifest
+from machine_core.jobs.checks import SuiteChecks
 from machine_core.jobs.report import CaseResult, Report, RunSummary
 from machine_core.jobs.spec import Failure, FanOut, JobSpec, Queue, StagedSpec, Stages
 from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
@@ -33,6 +34,7 @@ class SuiteSpec(JobSpec):
     model: Name | None = Field(None, description="For the agent alone, over the job's options, as in a matrix.")
     packages: dict[Name, Name] = Field(default_factory=dict, description="The versions of those that it imports.")
     location: CaseLocation = CaseLocation()
+    checks: SuiteChecks | None = None
     corrected: CorrectedSets = Field(default_factory=dict, description="What to grade against in place of `cases`.")
 
     @model_validator(mode="after")
@@ -133,6 +135,7 @@ class FamilySpec(StagedSpec):
     kind: Literal["family"] = "family"
 
     suites: list[SuiteSpec] = Field(min_length=1, max_length=1000)
+    checks: SuiteChecks | None = None
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from machine_api.client import JobOptions
+from machine_api.options import JobOptions
 from machine_api.sdk import connect
 from machine_core import Case
 from machine_core.jobs.suite import SuiteSpec

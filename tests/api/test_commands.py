@@ -2,20 +2,15 @@
 
 import csv
 import io
-import json
-import shlex
 import stat
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from typer.main import get_command
 from typer.testing import CliRunner
 
-from machine_api.cli import _means_a_machine, build
+from machine_api.cli import build
 from machine_api.cli.catalog import COMMANDS
-from machine_api.cli.shorthand import NEWER_COMMANDS, fits_command
 from machine_api.service.records import Schedule
 from machine_api.service.schedules import Schedules
 from tests.support.model_server import say, verdict
@@ -32,39 +27,6 @@ def test_help_imports_nothing_heavy():
     probe = "import sys; from machine_api.cli import build; build(None); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", probe], text=True).split()
     assert not {"pydantic", "sqlalchemy", "openai", "celery", "machine_core"} & set(imported)
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "cases check m",
-        "diff --json 12ab old.csv",
-        "matrix m --model a --model=b",
-        "matrix --instructions a.md --instructions b.md m",
-        "notify list",
-        "pause --json 12ab",
-        "pause --help",
-        "results 12ab --by=level",
-        "schedule add m --cron @daily",
-    ],
-)
-def test_a_machine_keeps_its_shorthand_beside_a_newer_command_of_its_name(project, line):
-    def runs_it(*words):
-        return _means_a_machine([*words, "--workspace", str(project.root)])
-
-    name, *rest = shlex.split(line)
-    assert not runs_it(name, "Hello")
-    project.machine(name)
-    assert runs_it(name) and runs_it(name, "-") and runs_it(name, "--eval", "Hello", "--model", "a", "--budget", "2")
-    assert not runs_it(name, *rest)
-
-
-def test_the_shorthand_knows_every_command_and_verb_since_the_first_release():
-    first = json.loads((Path(__file__).parents[1] / "releases/0.1.0.json").read_text())["surface"]
-    assert set(NEWER_COMMANDS) == {name for name in COMMANDS if f"machine {name}" not in first}
-    for name in NEWER_COMMANDS:
-        verbs = getattr(get_command(build(name)).commands[name], "commands", ())
-        assert all(fits_command(name, [verb]) for verb in verbs)
 
 
 def test_init_then_new_then_a_child_all_run(project):

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from machine_api.client import CaseChoice, JobOptions
+from machine_api.operations.suite import RunSuite
 from tests.support.model_server import HANG_UP, Reply, agreeable, error, refuse, say, verdict, within_window
 from tests.support.project import CALL_COST, JUDGED
 from tests.support.sandboxes import without_bubblewrap
@@ -239,7 +239,7 @@ def test_a_long_retry_after_frees_the_slot_and_shows_in_the_progress(project, mo
     project.machine(cases=3)
     model.script = lambda request: refuse(429, Retry_After=600)
     with project.client() as client:
-        job = client.submit(client.suite_spec("m", CaseChoice()), JobOptions(concurrency=1))
+        job = client.perform(RunSuite(name="m", concurrency=1))
         waiting = until(lambda: (now := client.service.jobs.get(job.job)).waiting and not now.in_flight and now)
     assert "asked us to wait" in waiting.waiting
     assert (waiting.status, len(model.requests)) == ("running", 1)

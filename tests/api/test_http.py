@@ -9,7 +9,8 @@ from http.client import HTTPConnection
 import httpx
 import pytest
 
-from machine_api.client import CaseChoice, JobOptions
+from machine_api.operations.case_choice import CaseChoice
+from machine_api.options import JobOptions
 from machine_core.definition.snapshot import Snapshot
 from machine_core.records.limits import MAX_REQUEST_BYTES
 from tests.support.model_server import ModelServer, agreeable, refuse
@@ -52,7 +53,7 @@ def api(team):
 
 def job_request(team, **changes):
     with team.project.client() as client:
-        request = client.request(client.suite_spec("m", CaseChoice()), JobOptions())
+        request = client.request(CaseChoice().suite(client, client.load("m")), JobOptions())
     return request.model_dump(mode="json") | changes
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from machine_api.client import JobOptions
+from machine_api.options import JobOptions
 from machine_api.service.records import Mark
 from machine_api.sessions.session import Session
 from machine_api.workspace.case_files import CaseFile

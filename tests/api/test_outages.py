@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from machine_api.client import CaseChoice, JobOptions
+from machine_api.operations.suite import RunSuite
 from tests.support.model_server import HANG_UP, Reply, agreeable, error, refuse, say, verdict, within_window
 from tests.support.project import CALL_COST, JUDGED
 from tests.support.sandboxes import without_bubblewrap
@@ -25,7 +25,7 @@ def test_an_outage_is_probed_with_one_call_shown_and_waited_out(project, model, 
 
     went_down, model.script = [], script
     with project.client() as client:
-        job = client.submit(client.suite_spec("m", CaseChoice()), JobOptions(budget="20", concurrency=32)).job
+        job = client.perform(RunSuite(name="m", budget="20", concurrency=32)).job
         until(lambda: "has been failing" in ((now := client.service.jobs.get(job)).waiting or "") and not now.in_flight)
         before, model.most_in_flight, model.latency = len(model.requests), 0, 0.05
         until(lambda: len(model.requests) >= before + 3)

@@ -179,7 +179,7 @@ def test_a_candidate_is_reported_and_committed(project, model):
         (lambda: load("m").run("a", expected=object()).wait(), "JSON"),
         (lambda: load("m").run("a", budget=0).wait(), "budget"),
         (lambda: load("m").suite([]), "no cases"),
-        (lambda: load("m").suite(trials=0), "at least 1"),
+        (lambda: load("m").suite(trials=0), "trials: .* greater than or equal to 1"),
         (lambda: load("m").suite(concurrency=-1), "concurrency"),
         (lambda: format_report("text"), "no report"),
     ],

@@ -5,11 +5,10 @@ from contextlib import closing, contextmanager
 import httpx
 import pytest
 
-from machine_api.client import JobOptions
+from machine_api.options import JobOptions
 from machine_api.sessions import slash
 from machine_api.sessions.session import Progress, Session
 from machine_core.models.prompt import Delta
-from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import BudgetSpent, MachineError, NotFound
 from tests.support.model_server import refuse, say
 from tests.support.project import CALL_COST, JUDGED
@@ -210,7 +209,7 @@ def test_through_a_team_server(project, model, start_team):
 
 def test_a_judge_s_cost_is_not_shown_as_the_whole_where_the_model_has_no_price(project):
     project.machine(evaluator=JUDGED)
-    options = JobOptions(ModelOptions(model="other", judge_model="m"), budget="none")
+    options = JobOptions(model="other", judge_model="m", budget="none")
     with project.client() as client, closing(Session(client, "m", options)) as session:
         session.say("Hello")
         assert slash.spend(session).startswith("$?")

@@ -191,7 +191,7 @@ def test_a_dry_run_forecasts_from_earlier_runs_and_calls_nothing(project, model)
     forecast = project.json("suite", "m", "--trials", 1000, "--dry-run")
     assert (forecast["planned"], forecast["based_on"], forecast["cost_usd"]) == (4000, 4, 8000 * CALL_COST / 1e9)
     assert forecast["seconds"] > 0
-    assert "would pause it" in project("suite", "m", "--trials", 1000, "--dry-run").out
+    assert "would pause it" in project("suite", "m", "--trials", 1000, "--dry-run").err
     assert len(model.requests) == 8
 
 

@@ -7,11 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from machine_api.client import CaseChoice, JobOptions
-from machine_api.improve import gate
+from machine_api.operations.gate import Propose
 from machine_api.service.jobs import JobRequest
 from machine_api.service.versions import Commit
-from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import Conflict
 from tests.support.gated import by_model, gated
 from tests.support.gsm8k import replay
@@ -140,7 +138,7 @@ def test_nothing_passes_on_echo(project, model):
     assert "echo harness" in project("commit", "m").err
 
 
-def test_a_model_that_would_not_be_the_one_called_is_refused_before_spending(project, model):
+def test_a_model_that_would_not_be_the_one_called_is_refused_before_spending(project, model, monkeypatch):
     gated(project, model)
     config = project.read("machine.toml")
     project.write("machine.toml", config.replace("[defaults]", '[defaults]\nmodel = "weak"'))
@@ -148,9 +146,9 @@ def test_a_model_that_would_not_be_the_one_called_is_refused_before_spending(pro
     project.write("machine.toml", config)
 
     with project.client() as client:
-        options = JobOptions(ModelOptions(harness="local", model="owner/name"))
-        spec, rest = gate.proposal(client, gate.prepare(client, "m", CaseChoice()), options)
-    assert (spec.candidate.model, rest.models.model) == ("local/owner/name", None)
+        monkeypatch.setattr(client, "submit", lambda spec, options, models: (spec, models))
+        spec, models = client.perform(Propose(name="m", harness="local", model="owner/name"))
+    assert (spec.candidate.model, models.model) == ("local/owner/name", None)
 
     project.edit("machines/m/machine.py", 'model_from(__file__, "m")', '"m"')
     assert "does not read its model from model.json" in project("propose", "m", "--model", "strong").err
@@ -166,9 +164,7 @@ def test_a_team_counts_attempts_and_commits_one_at_a_time(project, model, databa
     gated(project, model)
     project.env["MACHINE_DATABASE_URL"] = database_url
     with project.client() as client, ThreadPoolExecutor() as pool:
-        setup = gate.prepare(client, "m", CaseChoice())
-        asked = [gate.proposal(client, setup, JobOptions(ModelOptions(model=name))) for name in ["strong"] * 3]
-        ended = pool.map(lambda proposal: client.wait(client.submit(*proposal).job), asked)
+        ended = pool.map(lambda _: client.wait(client.perform(Propose(name="m", model="strong")).job), range(3))
         results = [client.service.jobs.result(job.job).parsed() for job in ended]
         assert sorted(result.decision.attempt for result in results) == [1, 2, 3]
 

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from machine_api import connect
-from machine_api.client import JobOptions
+from machine_api.options import JobOptions
 from machine_api.sessions.session import Progress, Session
 from tests.support.author import author, child_reply
 from tests.support.model_server import say

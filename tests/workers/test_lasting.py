@@ -11,7 +11,7 @@ import trustme
 from kombu import pools
 from sqlalchemy import func, select
 
-from machine_api.client import CaseChoice, JobOptions
+from machine_api.operations.suite import RunSuite
 from machine_core.records.errors import SNAPSHOT_PACKAGE, Unavailable
 from machine_core.records.limits import MAX_REPLY_BYTES, MIB
 from machine_workers.runtime.attempt import Attempt
@@ -36,7 +36,7 @@ def test_each_job_gets_fresh_modules_and_old_ones_are_unloaded(project):
     with project.client() as client:
         for number in range(12):
             project.write("machines/m/instructions.md", f"Version {number // 2}.")
-            job = client.wait(client.submit(client.suite_spec("m", CaseChoice()), JobOptions()).job)
+            job = client.wait(client.perform(RunSuite(name="m")).job)
             assert client.service.jobs.result(job.job).parsed().mean == 1
         assert len(packages() - before) <= 5
 
@@ -50,7 +50,7 @@ def test_a_finished_trial_is_freed_without_a_collection(project):
     try:
         before = attempts()
         with project.client() as client:
-            assert client.wait(client.submit(client.suite_spec("m", CaseChoice()), JobOptions()).job).finished == 20
+            assert client.wait(client.perform(RunSuite(name="m")).job).finished == 20
         assert attempts() - before <= 1  # the report's, whose thread may not have returned yet
     finally:
         gc.enable()
@@ -88,7 +88,7 @@ def test_a_large_suite_s_tasks_are_listed_as_they_come_due(project, model, datab
     project.machine(cases=700)
     model.open.clear()
     with project.client() as client, database.read() as tx:
-        client.submit(client.suite_spec("m", CaseChoice(), trials=1000), JobOptions())
+        client.perform(RunSuite(name="m", trials=1000))
         until(lambda: model.in_flight)
         listed = tx.all(select(*tables.tasks.c["position", "trial", "case_id"]).order_by(tables.tasks.c.position))
         assert [tuple(row) for row in listed] == [(n, n // 700 + 1, f"c{n % 700}") for n in range(1000)]

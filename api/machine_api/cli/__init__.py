@@ -14,7 +14,6 @@ import typer
 from typer.core import TyperGroup
 
 from machine_api.cli.catalog import COMMANDS, HEADINGS
-from machine_api.cli.shorthand import NEWER_COMMANDS, fits_command
 
 
 def main() -> None:
@@ -49,10 +48,7 @@ def _collect_garbage_less_often() -> None:
 def _means_a_machine(arguments: list[str]) -> bool:
     """`machine NAME` is `machine run NAME`. A word that looks like a mistyped command must name a machine to count."""
     word = arguments[0]
-    if word in NEWER_COMMANDS:
-        if fits_command(word, arguments[1:]):
-            return False
-    elif word in COMMANDS or word.startswith("-"):
+    if word in COMMANDS or word.startswith("-"):
         return False
     from difflib import get_close_matches
 
@@ -90,7 +86,7 @@ def build(asked: str | None) -> typer.Typer:
             from machine_api.cli.registration import register
 
             module, _, attribute = place.partition(":")
-            register(app, name, getattr(import_module(f"{__name__}.commands.{module}"), attribute), summary)
+            register(app, name, getattr(import_module(f"machine_api.{module}"), attribute), summary)
         else:
             app.command(name, help=summary)(lambda: None)
     return app

@@ -1,21 +1,29 @@
-"""Turning a plain function into a command: its option groups are spread out, and its errors become exit codes."""
+"""A function becomes a command here: its request model's fields become options, and its errors become exit codes."""
 
 import inspect
 import logging
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import closing, redirect_stdout
-from typing import Any
+from inspect import Parameter
+from pathlib import Path
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import typer
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from typer import Argument, Option
 
 from machine_api.cli.allocator import share_one_heap
-from machine_api.cli.shell import Exit, OptionGroup, Shell
+from machine_api.cli.commands.jobs import start_job
+from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.signals import treat_as_ctrl_c
+from machine_api.options import Flag, Options
+from machine_core.definition.config import Defaults
 from machine_core.records.errors import MachineError, describe
 
-Command = Callable[..., Exit | None]
+Command = Callable[..., Exit | None] | type[Options]
 
 
 def register(app: typer.Typer, name: str, command: Command | Mapping[str, Command], summary: str) -> None:
@@ -24,28 +32,51 @@ def register(app: typer.Typer, name: str, command: Command | Mapping[str, Comman
         for verb, function in command.items():
             register(group, verb, function, "")
         app.add_typer(group, name=name)
-    else:
-        app.command(name, help=f"{summary}\n\n{inspect.getdoc(command) or ''}".strip())(_spread(command))
+        return
+    function = start_job if isinstance(command, type) else command
+    own = dict(inspect.signature(function).parameters)
+    model = command if isinstance(command, type) else own["request"].annotation if "request" in own else None
+    details = inspect.cleandoc((model or command).__doc__ or "")
+    app.command(name, help=f"{summary}\n\n{details}".strip())(_spread(function, model))
 
 
-def _spread(command: Command) -> Callable[..., None]:
-    own = dict(inspect.signature(command).parameters)
-    groups: dict[str, Any] = {
-        name: parameter.annotation
-        for name, parameter in own.items()
-        if isinstance(parameter.annotation, type) and issubclass(parameter.annotation, OptionGroup)
-    }
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+def _spread(command: Callable[..., Exit | None], model: type[Options] | None) -> Callable[..., None]:
+    """Typer is given the model's fields, the command's own options and the shell's, as one signature."""
+    own = [
+        one for one in inspect.signature(command).parameters.values() if one.name not in ("shell", "request", "view")
+    ]
+    asked = [_parameter(name, field, name in model.arguments) for name, field in model.declared()] if model else []
 
-    def run(**given: Any) -> None:
-        built = {name: group(**{field: given.pop(field) for field in members[name]}) for name, group in groups.items()}
-        raise typer.Exit(_guarded(built["shell"], lambda: command(**built, **given)))
+    def run(context: typer.Context, folder: Path | None, as_json: bool, **given: Any) -> None:
+        shell, values = Shell(folder, as_json), {one.name: given.pop(one.name) for one in asked}
+        typed = {name: value for name, value in values.items() if context.get_parameter_source(name).name != "DEFAULT"}  # type: ignore[union-attr]
+        raise typer.Exit(_guarded(shell, lambda: command(shell, *([model(**typed)] if model else []), **given)))
 
-    parameters = [parameter for name, parameter in own.items() if name not in groups]
-    parameters += [parameter for name in reversed(members) for parameter in members[name].values()]
+    context = Parameter("context", Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    parameters = [context, *asked, *own, *inspect.signature(Shell).parameters.values()]
     vars(run)["__signature__"] = inspect.Signature([one.replace(kind=one.KEYWORD_ONLY) for one in parameters])
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def _parameter(name: str, field: FieldInfo, is_argument: bool) -> Parameter:
+    """Of a union, the command line takes the first type. The others are for programs."""
+    kind: Any = field.annotation
+    while get_origin(kind) in (Union, UnionType, Annotated):
+        kind = get_args(kind)[0]
+    flag = next((mark for mark in field.metadata if isinstance(mark, Flag)), Flag())
+    spelt = name.replace("_", "-")
+    # A switch that machine.toml can turn on needs a way to be turned off.
+    names = flag.names or f"--{spelt}" + f"/--no-{spelt}" * (kind is bool and name in Defaults.model_fields)
+    shown = bool(field.default) and "By default" not in (field.description or "")
+    about: Any = {
+        "help": field.description,
+        "metavar": flag.metavar or (name.upper() if get_origin(kind) is list else None),
+        "show_default": shown,
+    }
+    annotation = Annotated[kind | None, Argument(**about) if is_argument else Option(*names.split(), **about)]
+    default = Parameter.empty if field.is_required() else field.default
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
 def _guarded(shell: Shell, work: Callable[[], Exit | None]) -> Exit:

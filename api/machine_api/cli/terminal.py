@@ -12,7 +12,6 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from machine_core.records.notices import Caution
 from machine_core.records.text import printable
 
 _WIDTH_IN_A_PIPE = 200
@@ -61,10 +60,6 @@ class Terminal:
         with suppress(EOFError):
             return input().strip().lower() in ("y", "yes")
         return False
-
-    def notices(self, notices: Iterable[str]) -> None:
-        for notice in notices:
-            self.note(notice, "yellow" if isinstance(notice, Caution) else "dim")
 
     def show(self, renderable: RenderableType) -> None:
         self._out.print(renderable)

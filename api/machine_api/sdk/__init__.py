@@ -1,9 +1,10 @@
 """Machines from Python. The handles' types are here for annotations; `load` and `connect` make them."""
 
+from machine_api.client import Unfinished
 from machine_api.formats import progress_line as format_progress
 from machine_api.sdk.connection import Connection, connect, connection_of, load
 from machine_api.sdk.exchanges import Exchange, SessionHandle
-from machine_api.sdk.jobs import CandidateHandle, JobHandle, Unfinished
+from machine_api.sdk.jobs import CandidateHandle, FellShort, JobHandle
 from machine_api.sdk.machine import MachineHandle
 from machine_api.sdk.reports import format_report
 from machine_api.service.deadline import TimedOut
@@ -16,6 +17,7 @@ __all__ = [
     "Connection",
     "Delta",
     "Exchange",
+    "FellShort",
     "Job",
     "JobHandle",
     "MachineHandle",

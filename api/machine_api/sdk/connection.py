@@ -6,23 +6,42 @@ import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, Unpack, cast
+from typing import Any, Self, cast
 
 from machine_api.client import Client
+from machine_api.operations.cases import CheckCases
+from machine_api.operations.doctor import Doctor
+from machine_api.operations.git_cases import CasesFromGit
+from machine_api.operations.grading import Regrade
+from machine_api.operations.jobs import FindJobs
+from machine_api.operations.ledger import CorrectCost, ReadLedger, ReadPrices, SetBudget
+from machine_api.operations.results import DiffSuites, Results
+from machine_api.operations.runs import FindRuns, Trace
+from machine_api.operations.suite import RunMatrix, RunSuite
+from machine_api.operations.team import AddChannel, AddMember, AddSchedule, Prune, RotateToken, SetRateLimit
+from machine_api.operations.train import Finetune
+from machine_api.operations.versions import Checkout, CommitVersion, NewMachine, RevertVersion
 from machine_api.sdk.jobs import JobHandle
 from machine_api.sdk.machine import MachineHandle, Use
-from machine_api.sdk.options import Options
+from machine_api.sdk.methods import Performer, Starts, job_method, method
 from machine_api.sdk.work import Work
-from machine_api.service.records import RunDetail, Version, every
+from machine_api.service.notifications import ChannelInfo
+from machine_api.service.records import Balance, Member, RateLimit, RunDetail, Schedule, Version, every
+from machine_api.service.team import Fleet
 from machine_api.state import State
 from machine_api.workspace.approval import Review
-from machine_api.workspace.versions import Versioning
+from machine_api.workspace.scaffold import init_workspace
+from machine_api.workspace.versions import Moved
 from machine_core import MachineError, Person
 from machine_core.definition.keys import read_keys
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.workspace import Workspace
+from machine_core.improve.train.finetune import FinetuneReport
+from machine_core.jobs.check_cases import CaseCheckReport
+from machine_core.jobs.matrix import MatrixReport
+from machine_core.jobs.report import Report
+from machine_core.models.routing import ModelChoice
 from machine_core.models.variables import Keys
-from machine_core.records.errors import checked
 from machine_core.sandbox.scratch import scratch_folder
 from machine_core.stats.power import power_notice
 from machine_workers.settings import Settings
@@ -35,9 +54,34 @@ _shared: dict[str, "Connection"] = {}
 _sharing = threading.Lock()
 
 
-class Connection:
+class Connection(Performer):
+    suite: Starts[Report] = job_method(RunSuite, "name")
+    matrix: Starts[MatrixReport] = job_method(RunMatrix, "name")
+    regrade: Starts[Report] = job_method(Regrade, "name")
+    check_cases: Starts[CaseCheckReport] = job_method(CheckCases, "name")
+    finetune: Starts[FinetuneReport] = job_method(Finetune, "file")
+    cases_from_git = method(CasesFromGit, "repo")
+    diff = method(DiffSuites, "before", "after")
+    results = method(Results, "job")
+    jobs = method(FindJobs)
+    runs = method(FindRuns, "name")
+    trace = method(Trace, "run")
+    new = method(NewMachine, "name")
+    checkout = method(Checkout, "name")
+    doctor = method(Doctor)
+    ledger = method(ReadLedger)
+    set_budget = method(SetBudget, "amount")
+    correct_cost = method(CorrectCost, "entry", "dollars")
+    prices = method(ReadPrices)
+    add_member = method(AddMember, "name")
+    rotate_token = method(RotateToken, "name")
+    set_rate_limit = method(SetRateLimit, "target")
+    add_schedule = method(AddSchedule, "name")
+    add_channel = method(AddChannel, "url")
+    prune = method(Prune)
+
     def __init__(self, workspace: Workspace, settings: Settings, keys: Keys | None = None) -> None:
-        self._work, self._options = Work(Client(workspace, settings, keys)), Options()
+        self._work, self._options = Work(Client(workspace, settings, keys)), {}
         self._other_projects: dict[str, Work] = {}
         scratch_folder()  # exit handlers run last first, and our work needs this folder until it has ended
         atexit.register(self.close)
@@ -50,7 +94,7 @@ class Connection:
         project: str | None = None,
         timeout: float | None = None,
         metadata: Mapping[str, Any] | None = None,
-        **options: Unpack[Options],
+        **options: Any,
     ) -> MachineHandle:
         """The options hold for all that is done through the handle, unless a call gives others.
 
@@ -96,24 +140,47 @@ class Connection:
         """Code that a model wrote, for a person to read and `approve()`. None of it is imported."""
         return Review.of(self._work.client.workspace, name)
 
-    def commit(
-        self,
-        name: str,
-        candidate: str | None = None,
-        *,
-        force: bool = False,
-        allow_undo: bool = False,
-        message: str | None = None,
-    ) -> Version:
-        """Make a candidate, by default the newest, the live version."""
-        with checked():
-            versioning = Versioning(self._work.client, name)
-            return versioning.commit(candidate, force=force, allow_undo=allow_undo, message=message).version
+    def commit(self, name: str, candidate: str | None = None, **options: Any) -> Version:
+        """Make a candidate, by default the newest, the live version. It takes the options of `machine commit`."""
+        return cast(Moved, self._perform(CommitVersion, {**options, "name": name, "candidate": candidate})).version
 
-    def revert(self, name: str, *, force: bool = False, to: int | None = None) -> Version:
+    def revert(self, name: str, **options: Any) -> Version:
         """Go back one version, or `to` any, even if the machine's files no longer load. `force` overwrites edits."""
-        with checked():
-            return Versioning(self._work.client, name).revert(force=force, to=to).version
+        return cast(Moved, self._perform(RevertVersion, {**options, "name": name})).version
+
+    def init(self) -> list[str]:
+        """Give the workspace the shipped machines and a machine.toml, where it lacks them."""
+        return init_workspace(self._work.client.workspace.root)
+
+    def budgets(self) -> list[Balance]:
+        return list(every(self._work.client.service.ledger.budgets))
+
+    def workers(self) -> Fleet:
+        return self._work.client.service.team.fleet()
+
+    def members(self) -> list[Member]:
+        return list(every(self._work.client.service.team.members))
+
+    def revoke_member(self, name: str) -> Member:
+        return self._work.client.service.team.revoke_member(name)
+
+    def rate_limits(self) -> list[RateLimit]:
+        return list(every(self._work.client.service.team.rate_limits))
+
+    def schedules(self) -> list[Schedule]:
+        return list(every(self._work.client.service.schedules.find))
+
+    def remove_schedule(self, id: str) -> Schedule:
+        return self._work.client.service.schedules.remove(id)
+
+    def channels(self) -> list[ChannelInfo]:
+        return list(every(self._work.client.service.notifications.find))
+
+    def test_channel(self, id: str) -> ChannelInfo:
+        return self._work.client.service.notifications.test(id)
+
+    def remove_channel(self, id: str) -> ChannelInfo:
+        return self._work.client.service.notifications.remove(id)
 
     def power(self, held_out_cases: int) -> str:
         """What gain the gate can detect on so many cases, at the workspace's usual number of trials."""
@@ -133,7 +200,7 @@ class Connection:
 
 
 class _Borrowed(Connection):
-    def __init__(self, client: Client, options: Options) -> None:
+    def __init__(self, client: Client, options: dict[str, Any]) -> None:
         self._work, self._options = Work(client), options
         self._other_projects = {}
 
@@ -143,8 +210,8 @@ class _Borrowed(Connection):
 
 def connection_of(person: Person) -> Connection:
     """For a tool: the connection of the chat that it runs in. Jobs use the chat's harness, on their own models."""
-    named = person.models.model_dump(include=set(Options.__optional_keys__) - _CHAT_ONLY, exclude_none=True)
-    return _Borrowed(person.client, cast(Options, named))
+    named = person.models.model_dump(include=ModelChoice.model_fields.keys() - _CHAT_ONLY, exclude_none=True)
+    return _Borrowed(person.client, named)
 
 
 def connect(url: str | None = None, token: str | None = None, *, workspace: Folder | None = None) -> Connection:
@@ -164,7 +231,7 @@ def load(
     project: str | None = None,
     timeout: float | None = None,
     metadata: Mapping[str, Any] | None = None,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> MachineHandle:
     """A machine of the nearest workspace, or a stored version, on a connection that lasts as long as the process."""
     found, settings = _find(workspace), Settings.read()

@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from machine_api.sdk.work import Work, log
+from machine_api.client import log
+from machine_api.sdk.work import Work
 from machine_api.service.deadline import Deadline, TimedOut
 from machine_api.service.records import RunDetail
 from machine_api.sessions.session import RunEvent, Session, checked_input

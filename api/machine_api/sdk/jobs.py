@@ -1,18 +1,23 @@
 """Jobs, and the candidates that they make."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar, Unpack
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, Generic, TypeVar, cast
 
-from machine_api.improve.specialize import write_child
-from machine_api.sdk.options import Options, job_options
+from machine_api.client import Unfinished
+from machine_api.operations.cases import add_drafted
+from machine_api.operations.jobs import Resume
+from machine_api.operations.results import Findings, check_suite
+from machine_api.operations.specialize import write_child
+from machine_api.operations.versions import CommitVersion
+from machine_api.options import Options, request_of
 from machine_api.sdk.work import Work
 from machine_api.service.records import Candidate, Event, Job, RunDetail, Version
-from machine_api.workspace.regrading import corrected_sets
+from machine_api.workspace.case_files import Added
 from machine_api.workspace.suite_files import as_columns, details, rows_of, suites_of
-from machine_api.workspace.versions import Versioning
 from machine_core.improve.specialize.job import Specialized
-from machine_core.records.errors import MachineError, checked
+from machine_core.improve.specialize.more_cases import Drafted
+from machine_core.records.errors import MachineError
 from machine_core.records.extras import extra
 from machine_core.records.limits import MAX_PAGE
 from machine_core.stats.gate import Decision
@@ -22,12 +27,12 @@ Result = TypeVar("Result")
 _POLL_SECONDS = 0.1
 
 
-class Unfinished(MachineError):
-    """A job came to rest paused, cancelled or failed."""
+class FellShort(MachineError):
+    """A suite finished below a threshold or a baseline that it was given."""
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(f"Job {job.job} {'failed' if job.status == 'failed' else f'is {job.status}'}. {job.reason}")
-        self.job = job
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(" ".join(findings.shortfalls))
+        self.findings = findings
 
 
 class CandidateHandle:
@@ -47,18 +52,32 @@ class CandidateHandle:
             raise MachineError(f"Candidate {self.id} is not fully measured. See: machine watch {candidate.job}")
         return candidate.decision
 
-    def commit(self, *, force: bool = False, allow_undo: bool = False, message: str | None = None) -> Version:
+    def commit(self, **options: Any) -> Version:
         """Make it the live version, and write its files. The gate holds unless `force`, which is recorded."""
-        with checked():
-            versioning = Versioning(self._work.client, self._machine)
-            return versioning.commit(self.id, force=force, allow_undo=allow_undo, message=message).version
+        moved, _ = self._work.perform(
+            request_of(CommitVersion, {**options, "name": self._machine, "candidate": self.id})
+        )
+        return cast(Version, moved.version)
 
 
 class JobHandle(Generic[Result]):
-    def __init__(self, work: Work, id: str, notices: Sequence[str] = ()) -> None:
+    def __init__(self, work: Work, id: str, notices: Sequence[str] = (), request: Options | None = None) -> None:
+        """`request` is the one that started or resumed the job, if this program made it."""
         self._work = work
+        self._request = request
         self.id = id
         self.notices = list(notices)
+        self.findings: Findings | None = None
+        if request:
+            work.jobs.add(id)
+
+    def __await__(self) -> Generator[Any, None, Result]:
+        """Awaiting is `wait`, but leaves the event loop free. Cancelling the task leaves the job running."""
+        import asyncio
+
+        while not (yield from asyncio.to_thread(self.status).__await__()).at_rest:
+            yield from asyncio.sleep(_POLL_SECONDS).__await__()
+        return (yield from asyncio.to_thread(self.wait).__await__())
 
     def status(self) -> Job:
         return self._work.client.service.jobs.get(self.id)
@@ -68,11 +87,15 @@ class JobHandle(Generic[Result]):
         return self._work.client.wait(self.id, on_progress)
 
     def wait(self) -> Result:
-        """What it ended with. Raises `Unfinished` rather than pass off a part as the whole."""
+        """Give what it ended with, after a suite's checks. A part is never passed off as the whole."""
         job = self._work.client.wait(self.id)
         self._work.jobs.discard(self.id)
         if job.status != "done":
             raise Unfinished(job)
+        if self._request:
+            self.findings = self.findings or check_suite(self._work.client, job)
+        if self.findings and self.findings.shortfalls:
+            raise FellShort(self.findings)
         result = self.result()
         assert result is not None
         return result
@@ -114,15 +137,12 @@ class JobHandle(Generic[Result]):
         client = self._work.client
         return client.wait(client.service.jobs.cancel(self.id).job)
 
-    def resume(self, *, regrade: bool = False, **options: Unpack[Options]) -> "JobHandle[Result]":
-        """Go on with what is unfinished, and retry what errored. A `budget` is the new total.
-
-        `regrade` grades all of a suite's runs again, by the rubric in the working tree.
-        """
-        with checked():
-            corrected = corrected_sets(self._work.client, self.id) if regrade else None
-            self._work.client.resume(self.id, job_options(options), regrade=corrected)
+    def resume(self, **options: Any) -> "JobHandle[Result]":
+        """Go on with what is unfinished, and retry what errored. It takes the options of `machine resume`."""
+        request = request_of(Resume, {**options, "job": self.id})
+        self._work.perform(request)
         self._work.jobs.add(self.id)
+        self._request, self.findings = self._request or request, None
         return self
 
     def candidate(self) -> CandidateHandle | None:
@@ -135,3 +155,8 @@ class JobHandle(Generic[Result]):
         """Wait for `specialize`, and write the child into the workspace. Gives the paths that changed."""
         result = self.wait()
         return write_child(self._work.client.workspace, self.status(), result)
+
+    def write_cases(self: "JobHandle[Drafted]") -> Added:
+        """Wait for `draft_cases`, and add the cases to their file."""
+        result = self.wait()
+        return add_drafted(self._work.client, self.status(), result, getattr(self._request, "out", None))

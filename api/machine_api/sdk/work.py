@@ -1,14 +1,12 @@
 """What a connection has started, so that closing it leaves nothing behind unsaid."""
 
-import logging
 import threading
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
-from machine_api.client import Client
-from machine_core.records.errors import MachineError, describe
-
-log = logging.getLogger("machine")
+from machine_api.client import Client, log
+from machine_api.service.records import Job
+from machine_core.records.errors import MachineError, checked, describe
 
 
 class Closable(Protocol):
@@ -31,6 +29,12 @@ class Work:
                 raise MachineError("This connection is closed. Make another with connect() or load().")
             self._client.service  # noqa: B018
         return self._client
+
+    def perform(self, request: Any) -> tuple[Any, list[str]]:
+        """Give the operation's outcome, and what it had to tell the person."""
+        client = _OneOperation(self)
+        with checked():
+            return client.perform(request), client.notices
 
     def close(self) -> None:
         if self._is_closed:
@@ -57,3 +61,20 @@ class Work:
         service.jobs.pause(job)
         log.warning("Pausing job %s, which was still running. To go on: machine resume %s", job, job)
         self._client.wait(job)  # the calls in flight are paid for, so their replies are kept
+
+
+class _OneOperation(Client):
+    """It shares its connection's service, keeps its own notices, and leaves its jobs in the connection's care."""
+
+    def __init__(self, work: Work) -> None:
+        vars(self).update(vars(work.client))
+        self._jobs = work.jobs
+        self.notices: list[str] = []
+
+    def notify(self, notice: str) -> None:
+        self.notices.append(notice)
+        super().notify(notice)
+
+    def follow(self, job: Job) -> Job:
+        self._jobs.add(job.job)
+        return super().follow(job)

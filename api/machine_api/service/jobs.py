@@ -15,6 +15,7 @@ from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
 from machine_core.grading.expected import require_clear_choices
 from machine_core.improve.gate.propose import EndsAtGate, stand_in
+from machine_core.jobs.checks import SuiteChecks
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
@@ -175,6 +176,13 @@ class Jobs(Resource):
         if info and isinstance(info.spec, SuiteSpec | GradeSpec):
             result = results.report_so_far(self.backend.database, info, info.spec).model_dump(mode="json")
         return JobResult(kind=row.kind, result=result)
+
+    @endpoint("GET", "/jobs/{job}/checks", "viewer")
+    def checks(self, job: str) -> SuiteChecks:
+        """What a suite's result is held to. The client that follows the job applies these."""
+        with self.backend.database.read() as tx:
+            spec = results.job_info(tx, progress.find_row(tx, job).id).spec
+        return (isinstance(spec, SuiteSpec | FamilySpec) and spec.checks) or SuiteChecks()
 
     @endpoint("POST", "/jobs/{job}/pause", "member")
     def pause(self, job: str) -> Job:

@@ -8,12 +8,13 @@ from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Balance, Period
 from machine_workers.store.ledger.spending import Dimension, LedgerEntry, Spending
 from machine_workers.store.ledger.tally import HOUR, Heading, Tally
-from machine_workers.store.runs.marks import Reason
+from machine_workers.store.runs.marks import Cleared, Reason
 from machine_workers.store.runs.reviews import CriterionVerdict
 from machine_workers.store.runs.runs import Feedback, Mark, RunDetail
 from machine_workers.store.runs.scores import Measurement
 from machine_workers.store.runs.search import Outcome
 from machine_workers.store.scheduling.progress import Job
+from machine_workers.store.scheduling.pruning import Pruned
 from machine_workers.store.scheduling.workers import About
 from machine_workers.store.team.channels import TOPICS
 from machine_workers.store.team.events import Event
@@ -31,6 +32,7 @@ __all__ = [
     "About",
     "Balance",
     "Candidate",
+    "Cleared",
     "CriterionVerdict",
     "Cursor",
     "Dimension",
@@ -45,6 +47,7 @@ __all__ = [
     "Member",
     "Outcome",
     "Period",
+    "Pruned",
     "RateLimit",
     "Reason",
     "Role",

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from machine_api.client import Client, JobOptions
+from machine_api.client import Client
+from machine_api.options import JobOptions
 from machine_api.service.records import Balance, RunDetail
 from machine_api.service.relay import ModelCall
 from machine_api.service.runs import OutsideRun

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from machine_api.client import Client, JobOptions
+from machine_api.client import Client
+from machine_api.options import JobOptions
 from machine_api.service.records import RunDetail
 from machine_api.sessions.account import RelayedModel, SessionAccount
 from machine_api.sessions.session import STOPPED

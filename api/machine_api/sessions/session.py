@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from machine_api.client import Client, JobOptions
+from machine_api.client import Client
+from machine_api.options import JobOptions
 from machine_api.service.records import Feedback, Mark, RunDetail
 from machine_api.sessions.account import RelayedModel, SessionAccount
 from machine_api.sessions.files import FolderFiles, SandboxFiles

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -21,6 +21,17 @@ _LINES = (".jsonl", ".ndjson")
 def own_cases(workspace: Workspace, name: str, *, held_out: bool = False) -> list[Case]:
     """Empty if it has no such file."""
     return workspace.cases(name, held_out=held_out) if workspace.case_file(name, held_out=held_out) else []
+
+
+@dataclass(frozen=True)
+class Added:
+    """This tells what became of the cases that an operation made for a file."""
+
+    file: Path
+    checked: int
+    kept: Sequence[Case]
+    added: Sequence[Case]  # These are the kept ones that the file did not hold yet.
+    dropped: Mapping[str, int]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from machine_api.client import JobOptions
+from machine_api.options import JobOptions
 from machine_api.service.serving import LiveRequest
 from machine_core.cases.choices import doubt_about, offered
 from machine_core.cases.literals import literal_in

@@ -14,7 +14,7 @@ from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import Terminal, styled
 from machine_api.cli.views import runs as view
 from machine_api.cli.views.speech import Speech
-from machine_api.client import JobOptions
+from machine_api.options import JobOptions
 from machine_api.sessions import slash
 from machine_api.sessions.session import RunEvent, Session
 from machine_core.agents.registry import AGENTS
@@ -26,7 +26,7 @@ _KEYS = "Ctrl-C stops a reply. Alt-Enter starts a new line. Tab completes a comm
 
 
 def open_chat(
-    shell: Shell, name: str, options: JobOptions, *, grade: bool, go_on: bool, version: str | None = None
+    shell: Shell, name: str, options: JobOptions, *, grade: bool, go_on: bool, version: int | str | None = None
 ) -> Exit:
     keyboard = Keyboard(_COMMANDS)
     with closing(

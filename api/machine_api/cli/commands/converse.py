@@ -1,39 +1,21 @@
-"""converse."""
-
-from typing import Annotated
-
-from typer import Argument, Option
+"""This command shows a conversation as it is spoken."""
 
 from machine_api import formats
-from machine_api.cli.shell import Exit, ModelFlags, Shell
+from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.views import runs as view
 from machine_api.cli.views.speech import Speech
+from machine_api.operations.converse import Converse
 from machine_api.sessions.conversation import Conversation
 from machine_core.definition.loading import Loaded
-from machine_core.definition.workspace import Workspace
 from machine_core.models.prompt import Delta
 from machine_core.records.case import Case
-from machine_core.records.errors import MachineError, NotFound
+from machine_core.records.errors import MachineError
 from machine_core.records.messages import Message
 from machine_core.records.money import to_dollars
-from machine_core.records.text import excerpt, well_formed
 
 
-def converse(
-    shell: Shell,
-    flags: ModelFlags,
-    name: str,
-    case: Annotated[
-        str | None, Argument(help="A case's id or number, or a brief in a sentence. By default, the first case.")
-    ] = None,
-    grade: Annotated[bool, Option("--eval", help="Grade both sides, each by its own rubric.")] = False,
-) -> Exit:
-    loaded = shell.workspace.load(name)
-    conversation = Conversation(shell.client, loaded, flags.options)
-    chosen = _case(shell.workspace, loaded.machine.name, case)
-    if grade and chosen.has_hidden_tests:
-        raise MachineError(f"The case has hidden tests, which only a suite runs: machine suite {loaded.machine.name}")
-    shell.terminal.note(f"Brief: {chosen.input}")
+def converse(shell: Shell, request: Converse) -> Exit:
+    (conversation, chosen), grade = request.begin(shell.client), request.grade
     fault = None
     try:
         _hold(shell, conversation, chosen)
@@ -44,19 +26,6 @@ def converse(
     _conclude(shell, conversation, fault)
     is_ungraded = grade and any(side.summary.status != "graded" for side in conversation.stored)
     return Exit.INCOMPLETE if fault or is_ungraded else Exit.FINISHED
-
-
-def _case(workspace: Workspace, name: str, typed: str | None) -> Case:
-    cases = workspace.cases(name) if typed is None or workspace.case_file(name) else []
-    if typed is None:
-        return cases[0]
-    by_number = {str(number): case for number, case in enumerate(cases, 1)}
-    if found := (by_number | {case.id: case for case in cases}).get(typed):
-        return found
-    if len(typed.split()) < 2:
-        ids = excerpt(", ".join(case.id for case in cases[:50]), 400)
-        raise NotFound(f"{name} has no case {typed!r}. Give a brief in a sentence, or one of: {ids}")
-    return Case(id="input", input=well_formed(typed))
 
 
 def _hold(shell: Shell, conversation: Conversation, case: Case) -> None:

@@ -1,30 +1,64 @@
-"""jobs, status, watch, pause, cancel and resume."""
+"""These commands start, list, follow and halt jobs."""
 
+from dataclasses import replace
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from machine_api import formats
-from machine_api.cli import colours, following
-from machine_api.cli.shell import Detach, Exit, Limit, ModelFlags, Shell, Verbose
+from machine_api.cli import colours
+from machine_api.cli.shell import Detach, Exit, Limit, Shell, Verbose
+from machine_api.cli.views import experiments as experiment_views
+from machine_api.cli.views import training
+from machine_api.cli.views.forecasts import show_forecast
 from machine_api.cli.views.jobs import jobs_table, queues_table
-from machine_api.cli.views.outcome import present
+from machine_api.cli.views.outcome import View, present, view_of
+from machine_api.cli.views.shown import Shown
+from machine_api.operations.jobs import FindJobs
+from machine_api.operations.results import check_suite
+from machine_api.service.forecast import Forecast
 from machine_api.service.records import Job, JobStatus, every
-from machine_core.records.limits import MAX_PAGE
+from machine_core.records.errors import MachineError
 
-JobId = Annotated[str, Argument(help="A job's id, or the start of it.")]
+JobArgument = Annotated[str, Argument(help="A job's id, or the start of it.")]
 
 
-def jobs(
-    shell: Shell,
-    member: Annotated[str | None, Option(help="Only this member's.")] = None,
-    status: JobStatus | None = None,
-    limit: Limit = 50,
-) -> None:
-    size = min(limit, MAX_PAGE)
-    pages = every(lambda cursor: shell.service.jobs.find(member=member, status=status, cursor=cursor, limit=size))
-    found = list(islice(pages, limit))
+def start_job(
+    shell: Shell, request: Any, verbose: Verbose = False, detach: Detach = False, view: View | None = None
+) -> Exit:
+    """Every operation that starts a job is followed to its end, and then shown by its kind."""
+    if detach and request.must_stay:
+        raise MachineError(f"{request.must_stay}, so the command must stay. Leave out --detach.")
+    if detach and shell.client.address is None:
+        raise MachineError("--detach needs a server to run the job. Start `machine up`, or set MACHINE_URL.")
+    match started := shell.client.perform(request):
+        case Job():
+            job = started if detach or started.at_rest else shell.client.follow(started)
+            return present(shell, job, verbose=verbose, view=view or _checked)
+        case Forecast():
+            show_forecast(shell.terminal, started)
+        case None:
+            shell.terminal.line("No stored run needs grading.")
+            shell.terminal.document({"job": None, "status": "done", "planned": 0, "graded": 0, "errors": 0})
+        case _:
+            training.plan(shell.terminal, started)
+    return Exit.FINISHED
+
+
+def _checked(shell: Shell, job: Job, result: Any, verbose: bool) -> Shown:
+    """Show the usual report, and then how a suite fared against its checks."""
+    shown = view_of(job)(shell, job, result, verbose)
+    if not (found := check_suite(shell.client, job)):
+        return shown
+    experiment_views.findings(shell.terminal, found)
+    parts = {"slices": any(found.slices.values()) and found.slices, "diff": found.diff}
+    document = shown.document | {name: part for name, part in parts.items() if part} | {"shortfalls": found.shortfalls}
+    return replace(shown, document=document, refused=shown.refused or bool(found.shortfalls))
+
+
+def jobs(shell: Shell, request: FindJobs, limit: Limit = 50) -> None:
+    found = list(islice(shell.client.perform(request), limit))
     shell.terminal.document(found)
     if found:
         jobs_table(shell.terminal, found)
@@ -68,17 +102,17 @@ def _one(shell: Shell, job: Job) -> None:
     shell.terminal.document({**job.model_dump(), "children": children})
 
 
-def watch(shell: Shell, job: JobId, verbose: Verbose = False) -> Exit:
+def watch(shell: Shell, job: JobArgument, verbose: Verbose = False) -> Exit:
     """Ctrl-C stops watching, and leaves the job running."""
-    return present(shell, following.watch(shell, shell.service.jobs.get(job)), verbose=verbose)
+    return present(shell, shell.client.watch(shell.service.jobs.get(job)), verbose=verbose)
 
 
-def pause(shell: Shell, job: JobId) -> None:
+def pause(shell: Shell, job: JobArgument) -> None:
     """Calls in flight end, and their replies are kept."""
     _halted(shell, shell.service.jobs.pause(job), "paused")
 
 
-def cancel(shell: Shell, job: JobId) -> None:
+def cancel(shell: Shell, job: JobArgument) -> None:
     """Replies already paid for are kept, and `machine resume` can still go on with it."""
     _halted(shell, shell.service.jobs.cancel(job), "cancelled")
 
@@ -86,19 +120,3 @@ def cancel(shell: Shell, job: JobId) -> None:
 def _halted(shell: Shell, job: Job, wanted: JobStatus) -> None:
     shell.terminal.line(f"Job {job.job} is {'' if job.status == wanted else 'already '}{job.status}.")
     shell.terminal.document(job)
-
-
-def resume(
-    shell: Shell,
-    flags: ModelFlags,
-    job: JobId,
-    regrade: Annotated[
-        bool, Option("--regrade", help="Grade all its runs again, by the working tree's rubric.")
-    ] = False,
-    verbose: Verbose = False,
-    detach: Detach = False,
-) -> Exit:
-    """No finished run is made again. --budget is the new total, counting what the job has already spent."""
-    return present(
-        shell, following.resume_job(shell, job, flags.options, regrade=regrade, detach=detach), verbose=verbose
-    )

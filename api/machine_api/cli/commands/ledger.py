@@ -1,46 +1,40 @@
-"""ledger and budget."""
+"""These commands show the ledger, the budgets and the prices."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from itertools import islice, takewhile
+from decimal import Decimal
+from itertools import islice
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from machine_api import formats
 from machine_api.cli.shell import Shell
-from machine_api.service.ledger import Budget, Correction, JobCorrection
-from machine_api.service.records import Dimension, LedgerEntry, Period, Spending, every
+from machine_api.cli.terminal import styled
+from machine_api.operations.ledger import CorrectCost, ReadLedger, ReadPrices, SetBudget
+from machine_api.service.prices import KnownPrices
+from machine_api.service.records import Dimension, LedgerEntry, Spending, every
+from machine_core.models.prices import Price
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_PAGE
-from machine_core.records.money import format_money, parse_amount, parse_budget, to_dollars
+from machine_core.records.money import format_money, to_dollars
 from machine_core.records.spreadsheets import write_csv
 from machine_core.records.text import plural
 
 _ENTRIES_ON_SCREEN = 50
+_RATES = ("input", "cached_input", "output", "train")
 
 
 def ledger(
-    shell: Shell,
-    by: Dimension = "member",
-    member: Annotated[str | None, Option(help="Only this member's spending.")] = None,
-    job: Annotated[str | None, Option(help="Only this job's, with its children's.")] = None,
-    since: Annotated[str | None, Option(help="Only the last so long, as in 7d.")] = None,
-    entries: Annotated[bool, Option("--entries", help="List entries, newest first, instead of totals.")] = False,
-    estimates: Annotated[bool, Option("--estimates", help="List the entries whose real cost is unknown.")] = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print every row as CSV.")] = False,
+    shell: Shell, request: ReadLedger, as_csv: Annotated[bool, Option("--csv", help="Print every row as CSV.")] = False
 ) -> None:
-    """`machine budget correct` brings an estimate to its real cost."""
     if as_csv and shell.as_json:
         raise MachineError("Give either --csv or --json.")
-    book, start = shell.service.ledger, formats.parse_since(since)
-    if entries or estimates:
-        found = every(lambda cursor: book.entries(member, job, estimates, cursor, MAX_PAGE))
-        recent = takewhile(lambda entry: entry.at >= start, found)
-        _entries(shell, (entry for entry in recent if entry.counts_at >= start), as_csv)
+    if isinstance(found := shell.client.perform(request), list):
+        _totals(shell, request.by, found, as_csv)
     else:
-        _totals(shell, by, list(every(lambda cursor: book.totals(by, member, job, start, cursor, MAX_PAGE))), as_csv)
+        _entries(shell, found, as_csv)
 
 
 def _totals(shell: Shell, by: Dimension, totals: list[Spending], as_csv: bool) -> None:
@@ -119,36 +113,57 @@ def list_budgets(shell: Shell) -> None:
     shell.terminal.document(_show_budgets(shell))
 
 
-def set_budget(
-    shell: Shell,
-    amount: Annotated[str, Argument(help="Dollars, or `none` to remove the limit.")],
-    member: Annotated[str | None, Option(help="Limit this member rather than the team.")] = None,
-    per: Annotated[Period, Option(help="Days and months are UTC's. Limits of several periods all hold.")] = "total",
-) -> None:
-    """Set a limit. Once it is raised, a server's jobs that it paused go on. Others need `machine resume`."""
-    shell.service.ledger.set_budget(Budget(member=member, period=per, limit=parse_budget(amount)))
+def set_budget(shell: Shell, request: SetBudget) -> None:
+    shell.client.perform(request)
     list_budgets(shell)
 
 
-def correct(
-    shell: Shell,
-    words: Annotated[list[str], Argument(metavar="[ENTRY] DOLLARS", help="The real cost, as the provider billed it.")],
-    job: Annotated[str | None, Option(help="Correct all of this job's estimates, to DOLLARS in all.")] = None,
-    note: str = "",
-) -> None:
-    """Bring an estimate from `machine ledger --estimates`, or all of a job's, to the real cost, with new entries."""
-    *entry, dollars = words
-    if len(entry) != (0 if job else 1) or not all(map(str.isdecimal, entry)):
-        raise MachineError("Give either an entry's number and its real cost, or --job JOB and the real total.")
-    if job:
-        total = shell.service.ledger.correct_job(JobCorrection(job=job, real_cost=parse_amount(dollars), note=note))
-        change = f"from {format_money(total.estimated)} to {format_money(total.real_cost)}"
-        shell.terminal.line(f"Corrected {plural(total.entries, 'estimate')} {change}.")
-        shell.terminal.document({"entries": total.entries, **_in_dollars(total, "estimated", "real_cost")})
-    else:
-        made = shell.service.ledger.correct(Correction(entry=int(entry[0]), real_cost=parse_amount(dollars), note=note))
+def correct(shell: Shell, request: CorrectCost) -> None:
+    if isinstance(made := shell.client.perform(request), LedgerEntry):
         shell.terminal.line(f"Entry {made.id} corrects it by {format_money(made.amount)}.")
         shell.terminal.document(_entry_row(made))
+    else:
+        change = f"from {format_money(made.estimated)} to {format_money(made.real_cost)}"
+        shell.terminal.line(f"Corrected {plural(made.entries, 'estimate')} {change}.")
+        shell.terminal.document({"entries": made.entries, **_in_dollars(made, "estimated", "real_cost")})
+
+
+def prices(shell: Shell, request: ReadPrices) -> None:
+    known = shell.client.perform(request)
+    rows = [
+        {"model": model, **{rate: _dollars(getattr(price, rate)) for rate in _RATES}, "source": source}
+        for model, (price, source) in _with_sources(known, shell.workspace.config.prices).items()
+    ]
+    shell.terminal.table(
+        ["~model", ">input", ">cached input", ">output", ">train", "~source"],
+        ([str(row["model"]), *(_cell(row[rate]) for rate in _RATES), str(row["source"])] for row in rows),
+    )
+    more = "" if known.read_at else " For all of Tinker's, with training: machine prices --update"
+    shell.terminal.line(styled(f"Dollars per million tokens.{more}", "dim"))
+    shell.terminal.document(rows)
+
+
+def _with_sources(known: KnownPrices, own: dict[str, Price]) -> dict[str, tuple[Price, str]]:
+    """Each source overrides those before it."""
+    read = f"Tinker's list, read {formats.moment(known.read_at or 0)}"
+    table = {
+        model: (price, read if model in known.listed else "Tinker's guide, with this release")
+        for model, price in sorted(known.tinker.items())
+    }
+    table |= {model: (price, "the server's machine.toml") for model, price in known.configured.items()}
+    table |= {model: (price, "machine.toml") for model, price in own.items()}
+    for path, base in known.checkpoints.items():
+        if priced := table.get(f"tinker/{base}") or table.get(base):
+            table.setdefault(path, (priced[0], f"a checkpoint of {base}"))
+    return table
+
+
+def _dollars(rate: Decimal | None) -> float | None:
+    return None if rate is None else float(rate)
+
+
+def _cell(dollars: object) -> str:
+    return "–" if dollars is None else f"{dollars:g}"
 
 
 BUDGET = {"set": set_budget, "list": list_budgets, "correct": correct}

@@ -1,7 +1,7 @@
-"""up, serve, worker and flower."""
+"""These commands each keep a server or a worker running in the foreground."""
 
 import logging
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.metadata import version
 from typing import Annotated
 
@@ -121,3 +121,21 @@ def flower(shell: Shell, host: Host = LOOPBACK, port: Port = 5555) -> None:
     password = flower.password(State(shell.workspace), settings)
     shell.terminal.note(flower.address(host, port, "MACHINE_FLOWER_PASSWORD" if settings.flower_password else password))
     flower.serve(broker_url, host, port, password)
+
+
+def dashboard(shell: Shell, port: Port = 4242) -> None:
+    """It needs nothing else running, shows live what other terminals do, and has no sign-in."""
+    from machine_api.up import server
+
+    if address := shell.client.address:
+        shell.terminal.note(f"Commands here use the server at {address.url}, which has its own dashboard.", "yellow")
+    with (
+        server.bind(LOOPBACK, port) as listener,
+        closing(open_backend(shell.workspace, Settings.read(), embedded=True)) as backend,
+        suppress(KeyboardInterrupt),
+    ):
+        listener.listen()
+        url = f"http://{LOOPBACK}:{port}"
+        shell.terminal.line(f"The dashboard is at {url}. Ctrl-C stops it.")
+        shell.terminal.document({"url": url})
+        server.serve_dashboard(backend, listener)

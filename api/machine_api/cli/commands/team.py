@@ -1,33 +1,27 @@
-"""members, rate-limit, workers and prune."""
+"""These commands run a team: its members, rate limits, workers, schedules and notifications."""
 
-import time
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import styled
 from machine_api.cli.views.jobs import queues_table
-from machine_api.service.records import RateLimit, Role, every
-from machine_api.service.team import Invitation, NewMember, PruneRequest, Rotation
+from machine_api.operations.team import AddChannel, AddMember, AddSchedule, Prune, RotateToken, SetRateLimit
+from machine_api.service.records import every
+from machine_api.service.team import Invitation
 from machine_core.records.text import plural
 
-
-def add_member(shell: Shell, name: str, role: Role = "member") -> None:
-    """Make a token. A viewer reads, a member also submits jobs, and an admin manages the team."""
-    _show_token(shell, shell.service.team.add_member(NewMember(name=name, role=role)))
+Id = Annotated[str, Argument(help="Its id, or the start of it.")]
 
 
-def rotate_token(
-    shell: Shell,
-    name: str,
-    overlap: Annotated[str, Option(help="How long the old token still works, as in 2h. 0s ends it now.")] = "1d",
-) -> None:
-    """Make a new token for a member."""
-    seconds = 0 if overlap == "0" else formats.parse_age(overlap)
-    _show_token(shell, shell.service.team.rotate_token(name, Rotation(overlap=seconds)))
-    shell.terminal.note(f"The old token works until {formats.moment(time.time() + seconds)}.")
+def add_member(shell: Shell, request: AddMember) -> None:
+    _show_token(shell, shell.client.perform(request))
+
+
+def rotate_token(shell: Shell, request: RotateToken) -> None:
+    _show_token(shell, shell.client.perform(request))
 
 
 def _show_token(shell: Shell, invitation: Invitation) -> None:
@@ -55,16 +49,8 @@ def revoke_member(shell: Shell, name: str) -> None:
     shell.terminal.line(f"{name}'s token no longer works.")
 
 
-def set_rate_limit(
-    shell: Shell,
-    target: Annotated[str, Argument(help="PROVIDER or PROVIDER/MODEL, as in tinker/Qwen/Qwen3-8B.")],
-    requests: Annotated[int | None, Option(min=1, help="The most requests a minute.")] = None,
-    tokens: Annotated[int | None, Option(min=1, help="The most tokens a minute, in and out.")] = None,
-    in_flight: Annotated[int | None, Option(min=1, help="The most calls at once.")] = None,
-) -> None:
-    """Replace the target's limits, across all workers. With none given, it has none."""
-    limit = RateLimit(target=target, requests_per_minute=requests, tokens_per_minute=tokens, in_flight=in_flight)
-    shell.service.team.set_rate_limit(limit)
+def set_rate_limit(shell: Shell, request: SetRateLimit) -> None:
+    shell.client.perform(request)
     list_rate_limits(shell)
 
 
@@ -102,18 +88,73 @@ def workers(shell: Shell) -> None:
     shell.terminal.document(fleet)
 
 
-def prune(
-    shell: Shell,
-    older_than: Annotated[str, Option(help="An age, as in 30d or 12h.")] = "30d",
-    dry_run: Annotated[bool, Option("--dry-run", help="Only count them.")] = False,
-) -> None:
-    """Scores and ledger entries stay, as do the trajectories of runs with feedback and of unfinished trials."""
-    pruned = shell.service.team.prune(PruneRequest(older_than=formats.parse_age(older_than), dry_run=dry_run))
+def prune(shell: Shell, request: Prune) -> None:
+    pruned = shell.client.perform(request)
     rows = f"{plural(pruned.events, 'event')}, {plural(pruned.tasks, 'finished task')}"
     dropped = f"{rows} and the trajectories of {plural(pruned.trajectories, 'run')}"
-    shell.terminal.line(f"{'Would drop' if dry_run else 'Dropped'} {dropped}.")
+    shell.terminal.line(f"{'Would drop' if request.dry_run else 'Dropped'} {dropped}.")
     shell.terminal.document(pruned)
+
+
+def add_schedule(shell: Shell, request: AddSchedule) -> None:
+    schedule = shell.client.perform(request)
+    first = formats.moment(schedule.next_at)
+    shell.terminal.line(f"Schedule {schedule.id} first runs {schedule.suite.machine} at {first}.")
+    shell.terminal.document(schedule)
+
+
+def list_schedules(shell: Shell) -> None:
+    """List the schedules, with how each one's latest suite went."""
+    found = list(every(shell.service.schedules.find))
+    shell.terminal.table(
+        ["schedule", "machine", "member", "cron", "next"],
+        ([one.id, one.suite.machine, one.member, one.suite.cron, formats.moment(one.next_at)] for one in found),
+    )
+    for schedule in (one for one in found if one.news):
+        shell.terminal.line(f"{schedule.id}: {schedule.news}")
+    shell.terminal.document(found)
+
+
+def remove_schedule(shell: Shell, schedule: Id) -> None:
+    """Start no more of its suites."""
+    removed = shell.service.schedules.remove(schedule)
+    shell.terminal.line(f"Removed schedule {removed.id}.")
+    shell.terminal.document(removed)
+
+
+def add_channel(shell: Shell, request: AddChannel) -> None:
+    channel = shell.client.perform(request)
+    shell.terminal.line(f"Added channel {channel.id}. To try it: machine notify test {channel.id}")
+    if shell.service.is_embedded:
+        shell.terminal.note("Notifications are sent while `machine serve` or `machine up` runs on this store.")
+    shell.terminal.document(channel)
+
+
+def list_channels(shell: Shell) -> None:
+    """List where notifications go. Addresses hold secrets, so only each one's service is shown."""
+    found = list(every(shell.service.notifications.find))
+    failing = {one.id: f"since {formats.moment(one.failing_since)}" for one in found if one.failing_since}
+    shell.terminal.table(
+        ["channel", "service", "~topics", "failing"],
+        ([one.id, one.service, ", ".join(one.topics), styled(failing.get(one.id, ""), "red")] for one in found),
+    )
+    shell.terminal.document(found)
+
+
+def test_channel(shell: Shell, channel: Id) -> None:
+    """Send one message now."""
+    shell.terminal.document(shell.service.notifications.test(channel))
+    shell.terminal.line("It was accepted.")
+
+
+def remove_channel(shell: Shell, channel: Id) -> None:
+    """Send nothing more there."""
+    removed = shell.service.notifications.remove(channel)
+    shell.terminal.line(f"Removed channel {removed.id}.")
+    shell.terminal.document(removed)
 
 
 MEMBERS = {"add": add_member, "list": list_members, "rotate": rotate_token, "revoke": revoke_member}
 RATE_LIMIT = {"set": set_rate_limit, "list": list_rate_limits}
+SCHEDULE = {"add": add_schedule, "list": list_schedules, "remove": remove_schedule}
+NOTIFY = {"add": add_channel, "list": list_channels, "test": test_channel, "remove": remove_channel}

@@ -1,23 +1,14 @@
-"""versions, commit, revert and checkout."""
-
-from functools import partial
-from typing import Annotated
-
-from typer import Argument, Option
+"""These commands list a machine's versions, and move the live one."""
 
 from machine_api import formats
-from machine_api.cli.gate_options import AllowUndo
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import Cell, styled
 from machine_api.cli.views.comparisons import verdict
+from machine_api.operations.versions import Checkout, CommitVersion, RevertVersion
 from machine_api.service.records import Candidate, Version
 from machine_api.workspace.versions import Moved, Refused, Versioning, margins_given
 from machine_api.workspace.working_tree import listed, named
-from machine_core.records.errors import MachineError
 from machine_core.records.text import excerpt, plural
-
-Overwrite = Annotated[bool, Option("--force", help="Overwrite edits that are stored nowhere else.")]
-Yes = Annotated[bool, Option("--yes", help="Also change the files that the machine's folder links to, without asking.")]
 
 
 def versions(shell: Shell, name: str) -> None:
@@ -71,24 +62,9 @@ def _measured(candidate: Candidate) -> list[Cell]:
     return [change, formats.with_error(decision.difference, decision.stderr, signed=True), verdict(decision)]
 
 
-def commit(
-    shell: Shell,
-    name: str,
-    candidate: Annotated[str | None, Argument(help="Its id, or the start of it. By default, the newest.")] = None,
-    force: Annotated[bool, Option("--force", help="Override the gate. The version records that.")] = False,
-    edits: Annotated[bool, Option("--edits", help="Commit the working tree, unmeasured. Needs --force.")] = False,
-    message: Annotated[str | None, Option("--message", "-m", help="Why. The version records it.")] = None,
-    allow_undo: AllowUndo = False,
-    yes: Yes = False,
-) -> Exit:
-    """It needs `better` or `no_worse` on held-out cases, and a machine unchanged since; else it exits 1. It writes the
-    candidate's files, and leaves `git commit` to you."""
-    if candidate and edits:
-        raise MachineError("Give a candidate or --edits, not both.")
-    versioning = _versioning(shell, name, yes)
+def commit(shell: Shell, request: CommitVersion) -> Exit:
     try:
-        make_live = versioning.commit_edits if edits else partial(versioning.commit, candidate)
-        moved = make_live(force=force, allow_undo=allow_undo, message=message)
+        moved = shell.client.perform(request)
     except Refused as refusal:
         shell.terminal.note(str(refusal), "red")
         shell.terminal.document({"error": str(refusal)})
@@ -99,30 +75,12 @@ def commit(
     return Exit.FINISHED
 
 
-def revert(
-    shell: Shell,
-    name: str,
-    to: Annotated[
-        int | None, Option(min=1, help="A version's number. By default, the one before the live one.")
-    ] = None,
-    force: Overwrite = False,
-    yes: Yes = False,
-) -> None:
-    """That version becomes live again, and its files are written."""
-    _show(shell, _versioning(shell, name, yes).revert(force=force, to=to))
+def revert(shell: Shell, request: RevertVersion) -> None:
+    _show(shell, shell.client.perform(request))
 
 
-def checkout(shell: Shell, name: str, force: Overwrite = False, yes: Yes = False) -> None:
-    """Case files are no part of a version, and stay as they are."""
-    _show(shell, _versioning(shell, name, yes).checkout(force=force))
-
-
-def _versioning(shell: Shell, name: str, yes: bool) -> Versioning:
-    def agree(question: str) -> bool:
-        shell.terminal.note(f"{question} Yes.", "bold")
-        return True
-
-    return Versioning(shell.client, name, agree if yes else shell.terminal.ask)
+def checkout(shell: Shell, request: Checkout) -> None:
+    _show(shell, shell.client.perform(request))
 
 
 def _show(shell: Shell, moved: Moved) -> None:

@@ -1,5 +1,6 @@
-"""init, new, list and tree."""
+"""These commands make a workspace and its machines, list and approve them, and check the set-up."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,11 +10,14 @@ from typer import Argument, Option
 
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
+from machine_api.operations.doctor import Doctor
+from machine_api.operations.versions import NewMachine
 from machine_api.workspace import scaffold
-from machine_api.workspace.agent_scaffold import new_agent_machine
+from machine_api.workspace.approval import Review
 from machine_core.definition.approval import NotApproved
 from machine_core.definition.loading import Loaded
 from machine_core.definition.manifest import Manifest
+from machine_core.records.errors import MachineError
 from machine_core.records.text import excerpt
 
 
@@ -26,15 +30,45 @@ def init(shell: Shell, directory: Annotated[Path | None, Argument(help="By defau
     shell.terminal.document({"workspace": str(root.resolve()), "made": made})
 
 
-def new(
-    shell: Shell,
-    name: Annotated[str, Argument(help="PARENT/NAME makes a child.")],
-    agent: Annotated[str | None, Option(metavar="MODULE:FUNCTION", help="An agent that you already have.")] = None,
-) -> None:
-    workspace = shell.workspace
-    folder = new_agent_machine(workspace, name, agent) if agent else scaffold.new_machine(workspace, name)
-    shell.terminal.line(f"Made {folder}. Edit it, then try it, free: machine suite {name} --harness echo")
-    shell.terminal.document({"name": name, "folder": str(folder)})
+def new(shell: Shell, request: NewMachine) -> None:
+    folder = shell.client.perform(request)
+    shell.terminal.line(f"Made {folder}. Edit it, then try it, free: machine suite {request.name} --harness echo")
+    shell.terminal.document({"name": request.name, "folder": str(folder)})
+
+
+def doctor(shell: Shell, request: Doctor) -> Exit:
+    findings = shell.client.perform(request)
+    styles = {"ok": "green", "note": "yellow", "problem": "red"}
+    for finding in findings:
+        shell.terminal.line(styled(f"{finding.level:<8}", styles[finding.level]), f"{finding.topic:<10}", finding.text)
+    shell.terminal.document(findings)
+    return Exit.REFUSED if any(finding.level == "problem" for finding in findings) else Exit.FINISHED
+
+
+def approve(
+    shell: Shell, name: str, yes: Annotated[bool, Option("--yes", "-y", help="Do not ask; for scripts.")] = False
+) -> Exit:
+    """Once approved, it runs outside the sandbox like any machine. Exits 1 if you decline."""
+    review = Review.of(shell.workspace, name)
+    name, terminal = review.snapshot.machine, shell.terminal
+    if review.paths:
+        terminal.note(review.listing, "")
+        if not (yes or _agrees(shell, review)):
+            terminal.line(f"{name} is not approved.")
+            terminal.document({"machine": name, "approved": False, "files": review.paths})
+            return Exit.REFUSED
+        review.approve()
+    terminal.line(f"{name} is approved. Next: machine suite {name}" if review.paths else f"{name} needs no approval.")
+    terminal.document({"machine": name, "approved": True, "files": review.paths})
+    return Exit.FINISHED
+
+
+def _agrees(shell: Shell, review: Review) -> bool:
+    if not sys.stdin.isatty():
+        raise MachineError(
+            f"There is no terminal to ask at. To approve: machine approve {review.snapshot.machine} --yes"
+        )
+    return shell.terminal.ask(review.question)
 
 
 def _load_all(shell: Shell, family: str | None = None) -> tuple[list[Manifest], Exit]:

@@ -3,7 +3,7 @@
 from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.views.shown import Shown
-from machine_api.improve.specialize import write_child
+from machine_api.operations.specialize import write_child
 from machine_api.service.records import Job
 from machine_core.improve.specialize.brief import hidden_test_criteria
 from machine_core.improve.specialize.job import CaseTally, Specialized

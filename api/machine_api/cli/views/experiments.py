@@ -1,16 +1,13 @@
 """A matrix's table, a diff, and a suite's slices."""
 
-from collections.abc import Sequence
-
 from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Terminal, styled
 from machine_api.cli.views.shown import Shown
+from machine_api.operations.results import Findings
 from machine_api.service.records import Job
-from machine_api.workspace.suite_files import Suite
 from machine_core.jobs.diff import CaseOutcome, Diff, Difference
 from machine_core.jobs.matrix import CellResult, MatrixReport
-from machine_core.jobs.report import Slices
 from machine_core.models.registry import is_placeholder
 from machine_core.records.text import excerpt, plural
 
@@ -96,12 +93,10 @@ def _finding(score: Difference) -> str:
     return f"{means}, {change} over {plural(score.cases, 'case')} (p = {score.p_value:.2g}: {verdict})"
 
 
-def slices(shell: Shell, suites: Sequence[Suite], columns: Sequence[str]) -> dict[str, list[Slices]]:
-    """Gives them by job."""
-    found = {suite.job: [shell.service.experiments.slices(suite.job, by) for by in columns] for suite in suites}
-    for suite in suites:
-        for sliced in found[suite.job]:
-            shell.terminal.heading(f"{suite.key or suite.report.machine}, by {sliced.by}")
+def findings(terminal: Terminal, found: Findings) -> None:
+    for suite in found.suites:
+        for sliced in found.slices[suite.job]:
+            terminal.heading(f"{suite.key or suite.report.machine}, by {sliced.by}")
             rows = (
                 [
                     excerpt(one.value, 44) or "(none)",
@@ -111,5 +106,8 @@ def slices(shell: Shell, suites: Sequence[Suite], columns: Sequence[str]) -> dic
                 ]
                 for one in sliced.slices
             )
-            shell.terminal.table(["~value", ">cases", ">mean", ">pass rate"], rows)
-    return found
+            terminal.table(["~value", ">cases", ">mean", ">pass rate"], rows)
+    if found.diff:
+        diff(terminal, found.diff)
+    for shortfall in found.shortfalls:
+        terminal.line(styled(shortfall, "red"))

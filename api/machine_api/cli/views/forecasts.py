@@ -1,18 +1,16 @@
 """What a suite would cost, and how long it would take."""
 
 from machine_api import formats
-from machine_api.cli.shell import Shell
-from machine_api.cli.terminal import styled
-from machine_api.service.jobs import JobRequest
+from machine_api.cli.terminal import Terminal
+from machine_api.service.forecast import Forecast
 from machine_core.records.money import format_money, to_dollars
 from machine_core.records.text import plural
 
 
-def show_forecast(shell: Shell, request: JobRequest) -> None:
-    forecast = shell.service.jobs.forecast(request)
+def show_forecast(terminal: Terminal, forecast: Forecast) -> None:
     basis = plural(forecast.based_on, "earlier run") + ("" if forecast.same_model else " of other models")
     unknown = "unknown: a model has no price" if forecast.based_on else "unknown"
-    shell.terminal.facts(
+    terminal.facts(
         [
             ("trials", f"{forecast.planned:,}, {forecast.concurrency:,} at a time"),
             ("cost", unknown if forecast.cost is None else f"about {format_money(forecast.cost)}"),
@@ -20,6 +18,4 @@ def show_forecast(shell: Shell, request: JobRequest) -> None:
             ("from", basis if forecast.based_on else "no earlier runs; make a few with --limit 5"),
         ]
     )
-    if forecast.cost and request.budget is not None and forecast.cost > request.budget:
-        shell.terminal.line(styled(f"The budget of {format_money(request.budget)} would pause it partway.", "yellow"))
-    shell.terminal.document({**dict(forecast), "cost_usd": forecast.cost and to_dollars(forecast.cost)})
+    terminal.document({**dict(forecast), "cost_usd": forecast.cost and to_dollars(forecast.cost)})

@@ -54,8 +54,7 @@ def _round(tried: Round, verbose: bool) -> list[Cell]:
 
 def _write(shell: Shell, job: Job, result: Optimized) -> list[str]:
     """Here, so that `resume` and `watch` write it too; but not for whoever watches another's job, or an old one."""
-    is_ours = job.project == shell.workspace.project and job.member == shell.service.team.me().name
-    if not (result.kept and result.rewrite and is_ours):
+    if not (result.kept and result.rewrite and shell.client.is_ours(job)):
         return []
     if result.gate and shell.service.versions.candidate(result.gate.candidate_id).status != "pending":
         return []

@@ -52,12 +52,16 @@ def present(shell: Shell, job: Job, *, verbose: bool = False, view: View | None 
         shell.terminal.line(f"Job {job.job} is running. Follow it with: machine watch {job.job}")
         shell.terminal.document(job)
         return Exit.FINISHED
-    shown = (view or VIEWS.get(job.kind, _step))(shell, job, shell.service.jobs.result(job.job).parsed(), verbose)
+    shown = (view or view_of(job))(shell, job, shell.service.jobs.result(job.job).parsed(), verbose)
     shell.terminal.document({**job.model_dump(), **shown.document})
     if job.status == "done" and (shown.complete or not job.errors):
         return Exit.REFUSED if shown.refused else Exit.FINISHED
     _say_how_to_go_on(shell, job)
     return Exit.INCOMPLETE
+
+
+def view_of(job: Job) -> View:
+    return VIEWS.get(job.kind, _step)
 
 
 def _step(shell: Shell, job: Job, result: Record | None, verbose: bool) -> Shown:

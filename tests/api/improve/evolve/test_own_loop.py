@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from machine_api.client import JobOptions
+from machine_api.options import JobOptions
 from machine_api.sessions.session import Session
 from machine_core.agents.own_loop import default, process
 from machine_core.sandbox.backend import NoIsolation

@@ -6,12 +6,9 @@ import threading
 
 import pytest
 
-from machine_api.client import JobOptions
-from machine_api.improve import train
+from machine_api.cli.views.training import train
 from machine_core.improve.train.example_sets import read_examples
-from machine_core.improve.train.finetune import Hyperparameters
 from machine_core.models.providers.tinker import session
-from machine_core.models.routing import ModelOptions
 from tests.support.waiting import until
 
 TOKEN_COST = 3_000
@@ -111,8 +108,7 @@ def test_cancelling_saves_what_was_paid_for_and_does_not_wait_for_a_hang(project
     if hangs:
         monkeypatch.setattr(session, "GRACE_SECONDS", 0)
     with project.client() as client:
-        options = JobOptions(ModelOptions(model=tinker.model))
-        job = client.submit(*train.finetune_spec(client, command[1], Hyperparameters(epochs=2, batch_size=1), options))
+        job = client.perform(train.Finetune(file=command[1], model=tinker.model, epochs=2, batch_size=1))
         until(reached.is_set)
         client.service.jobs.cancel(job.job)
         if not hangs:

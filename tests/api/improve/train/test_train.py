@@ -51,6 +51,15 @@ def test_it_learns_from_good_runs_and_the_checkpoint_goes_live(project, tinker, 
     assert project.json("suite", "m")["pass_rate"] == 0.5
 
 
+def test_it_learns_from_one_file_and_is_tested_on_another(project, tinker, learner):
+    (project.root / "machines/m/holdout.json").unlink()
+    cases = project.write("some.csv", "asked\nm 1\nm 3\n")
+    holdout = project.write("others.csv", "asked\n" + "".join(f"other {n}\n" for n in range(7)))
+    report = project.json("train", "m", "--samples=1", "--cases", cases, "--holdout", holdout, "--input-field=asked")
+    assert (report["sampled"]["graded"], report["paired_cases"], report["verdict"]) == (2, 7, "better")
+    assert learned(tinker) == {"<think>\nSay m 1.\n</think>\n\nm 1<|im_end|>"}
+
+
 def test_the_checkpoint_replaces_a_model_that_was_only_in_the_working_tree(project, tinker, learner):
     project.write("machines/m/model.json", {"model": f"tinker:{tinker.model}"})
     project.json("commit", "m", "--edits", "--force")

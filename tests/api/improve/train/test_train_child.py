@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from machine_api.client import JobOptions
+from machine_api.options import JobOptions
 from machine_api.sessions.session import Session
 from machine_core.records.messages import AssistantMessage, ToolCall
 from tests.support.author import adds_one, author, child_reply, three_sums

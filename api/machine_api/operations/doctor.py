@@ -1,4 +1,4 @@
-"""doctor."""
+"""This operation checks the set-up."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -6,10 +6,10 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Annotated, Literal
 
-from typer import Option
+from pydantic import Field
 
-from machine_api.cli.shell import Exit, Shell
-from machine_api.cli.terminal import styled
+from machine_api.client import Client
+from machine_api.options import Flag, Options
 from machine_api.service.relay import ModelCall
 from machine_api.workspace.case_files import own_cases
 from machine_core.agents.harnesses import choose_harness, default_provider, missing_for, programs
@@ -29,8 +29,6 @@ from machine_core.sandbox.backend import sandbox_backend
 Level = Literal["ok", "note", "problem"]
 Findings = Iterator[tuple[Level, str]]
 
-_STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
-
 
 class Finding(Record):
     topic: str
@@ -38,27 +36,26 @@ class Finding(Record):
     text: str
 
 
-def doctor(
-    shell: Shell,
-    call: Annotated[str | None, Option(metavar="MODEL", help="Make one tiny, paid call to it, with a tool.")] = None,
-) -> Exit:
+class Doctor(Options):
     """It calls no model unless asked, and exits 1 if something is broken."""
-    checks = _CHECKS | ({"call": partial(_call, call)} if call else {})
-    findings = []
-    for topic, check in checks.items():
-        try:
-            for level, text in check(shell):
-                findings.append(Finding(topic=topic, level=level, text=text))
-        except MachineError as error:
-            findings.append(Finding(topic=topic, level="problem", text=str(error)))
-    for finding in findings:
-        shell.terminal.line(styled(f"{finding.level:<8}", _STYLES[finding.level]), f"{finding.topic:<10}", finding.text)
-    shell.terminal.document(findings)
-    return Exit.REFUSED if any(finding.level == "problem" for finding in findings) else Exit.FINISHED
+
+    call: Annotated[str | None, Flag(metavar="MODEL")] = Field(
+        None, description="Make one tiny, paid call to it, with a tool."
+    )
+
+    def perform(self, client: Client) -> list[Finding]:
+        findings = []
+        for topic, check in (_CHECKS | ({"call": partial(_call, self.call)} if self.call else {})).items():
+            try:
+                for level, text in check(client):
+                    findings.append(Finding(topic=topic, level=level, text=text))
+            except MachineError as error:
+                findings.append(Finding(topic=topic, level="problem", text=str(error)))
+        return findings
 
 
-def _machines(shell: Shell) -> Findings:
-    workspace = shell.workspace
+def _machines(client: Client) -> Findings:
+    workspace = client.workspace
     results = workspace.load_all(workspace.names())
     if not results:
         yield "note", f"There are no machines in {workspace.machines}. Run `machine init`."
@@ -75,23 +72,23 @@ def _machines(shell: Shell) -> Findings:
                 yield "problem", str(error)
 
 
-def _store(shell: Shell) -> Findings:
-    me, fleet = shell.service.team.me(), shell.service.team.fleet()
-    if shell.client.address is None:
+def _store(client: Client) -> Findings:
+    me, fleet = client.service.team.me(), client.service.team.fleet()
+    if client.address is None:
         yield "ok", "embedded: jobs run in the calling process"
         return
-    yield "ok", f"{shell.client.address.url}, as {me.name} ({me.role})"
+    yield "ok", f"{client.address.url}, as {me.name} ({me.role})"
     for queue in (queue for queue in fleet.queues if not queue.workers):
         yield "note", f"No worker serves the {queue.queue} queue. Start one: machine worker --queues {queue.queue}"
 
 
-def _harness(shell: Shell) -> Findings:
-    if shell.client.settings.url:
+def _harness(client: Client) -> Findings:
+    if client.settings.url:
         yield "ok", "models are called with the server's keys"
-        yield from _against_the_servers(shell)
+        yield from _against_the_servers(client)
     else:
-        with shell.client.keys.in_use():
-            yield from _own_keys(shell.client.model_options(ModelOptions()))
+        with client.keys.in_use():
+            yield from _own_keys(client.model_options(ModelOptions()))
 
 
 def _own_keys(options: ModelOptions) -> Findings:
@@ -112,26 +109,26 @@ def _own_keys(options: ModelOptions) -> Findings:
         yield "note", "There is no default. Give --harness, or set one in machine.toml."
 
 
-def _against_the_servers(shell: Shell) -> Findings:
-    ours, theirs = shell.client.model_options(ModelOptions()), shell.service.team.defaults()
+def _against_the_servers(client: Client) -> Findings:
+    ours, theirs = client.model_options(ModelOptions()), client.service.team.defaults()
     differing = [f"[providers.{name}]" for name, entry in ours.providers.items() if entry != theirs.providers.get(name)]
     differing += [f'[prices."{name}"]' for name, price in ours.prices.items() if price != theirs.prices.get(name)]
     if ours.base_url not in (None, theirs.base_url):
         differing.insert(0, f"base_url ({ours.base_url} here, {theirs.base_url or 'none'} there)")
     if differing:
         remedy = "Remove yours, or have an admin start the server with it: machine serve --workspace FOLDER"
-        level: Literal["note", "problem"] = "note" if shell.service.team.me().has("admin") else "problem"
+        level: Literal["note", "problem"] = "note" if client.service.team.me().has("admin") else "problem"
         where = ", ".join(differing)
         yield level, f"Your machine.toml differs from the server's, which rules members' jobs, in {where}. {remedy}"
 
 
-def _call(model: str, shell: Shell) -> Findings:
+def _call(model: str, client: Client) -> Findings:
     ping = ToolSchema(
         name="ping", description="Says that you are there.", input_schema={"type": "object", "properties": {}}
     )
     prompt = Prompt(messages=[UserMessage(text="Call ping.")], tools=[ping], max_output_tokens=1024, purpose="doctor")
-    options = shell.client.model_options(ModelOptions(model=model))
-    answer = shell.service.relay.complete(ModelCall(machine="doctor", model=model, prompt=prompt, options=options))
+    options = client.model_options(ModelOptions(model=model))
+    answer = client.service.relay.complete(ModelCall(machine="doctor", model=model, prompt=prompt, options=options))
     if not (reply := answer.reply):
         yield "problem", answer.fault.message if answer.fault else f"{model} gave no reply."
         return
@@ -147,26 +144,26 @@ def _call(model: str, shell: Shell) -> Findings:
         yield "ok", f"{plural(request.usage.total, 'token')} cost ${to_dollars(request.cost):.6f}"
 
 
-def _programs(shell: Shell) -> Findings:
+def _programs(client: Client) -> Findings:
     for name in programs():
         remedy = AGENTS[name].missing()
         yield ("note", f"For --harness {name}: {remedy}") if remedy else ("ok", f"{name} is installed")
 
 
-def _local(shell: Shell) -> Findings:
+def _local(client: Client) -> Findings:
     installed = find_spec("xllamacpp")
     yield ("ok", "llama.cpp is installed") if installed else ("note", "--harness local needs the extra `local`.")
 
 
-def _sandbox(shell: Shell) -> Findings:
+def _sandbox(client: Client) -> Findings:
     problem = sandbox_backend().problem()
     yield ("note", problem) if problem else ("ok", "commands run isolated")
 
 
-def _redis(shell: Shell) -> Findings:
+def _redis(client: Client) -> Findings:
     from machine_workers.runtime import broker
 
-    if url := shell.client.settings.broker_url:
+    if url := client.settings.broker_url:
         broker.ping(url)
         yield "ok", "MACHINE_BROKER_URL answers"
     elif shutil.which("redis-server") or shutil.which("valkey-server"):
@@ -175,7 +172,7 @@ def _redis(shell: Shell) -> Findings:
         yield "note", "`machine up` needs redis-server installed, or MACHINE_BROKER_URL."
 
 
-_CHECKS: dict[str, Callable[[Shell], Findings]] = {
+_CHECKS: dict[str, Callable[[Client], Findings]] = {
     "machines": _machines,
     "store": _store,
     "harness": _harness,

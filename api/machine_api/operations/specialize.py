@@ -1,12 +1,14 @@
-"""The client's side of `specialize`: asking for a child, and writing it into the working tree."""
+"""This operation has a model write a child machine, which the client then puts into the working tree."""
 
 import hashlib
 import shutil
 from collections import Counter
-from dataclasses import dataclass, replace
 from pathlib import Path
 
-from machine_api.client import Client, JobOptions
+from pydantic import Field
+
+from machine_api.client import Client
+from machine_api.options import JobOptions
 from machine_api.service.records import Job
 from machine_api.workspace.working_tree import Rewrite
 from machine_core.definition.approval import approved, unapproved_paths
@@ -15,9 +17,14 @@ from machine_core.definition.machine import check_name
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import MODEL_FILE
 from machine_core.definition.workspace import Workspace
+from machine_core.improve.specialize.author import AUTHOR_MODEL
 from machine_core.improve.specialize.brief import SLUG, Brief, hidden_test_criteria
 from machine_core.improve.specialize.draft import CODE_FILES, FILES
-from machine_core.improve.specialize.job import HOLDOUT_CASES, TRAIN_CASES, Specialized, SpecializeSpec
+from machine_core.improve.specialize.job import (
+    Specialized,
+    SpecializeOptions,
+    SpecializeSpec,
+)
 from machine_core.improve.specialize.steps import Author
 from machine_core.records.case import Case
 from machine_core.records.errors import Conflict, MachineError
@@ -27,55 +34,51 @@ _CHILD_FILES = (*FILES, MODEL_FILE)  # an old model.json would override the mode
 _SMALL_CASE = 10_000
 
 
-@dataclass(frozen=True)
-class SpecializeOptions:
-    focus: str
-    slug: str | None = None
-    author_model: str | None = None
-    train_cases: int = TRAIN_CASES
-    holdout_cases: int = HOLDOUT_CASES
-    overwrite: bool = False
-    reuse_cases: bool = False
+class Authoring(JobOptions):
+    author_model: str | None = Field(None, description=f"Who writes. By default, {AUTHOR_MODEL}.")
+
+    def _author(self, client: Client, model: str | None) -> Author:
+        return Author(model=model and client.model_options(self.with_model(model)).model, effort=self.effort)
 
 
-def specialize_spec(
-    client: Client, name: str, how: SpecializeOptions, options: JobOptions
-) -> tuple[SpecializeSpec, JobOptions]:
-    """`options`' model becomes the child's, and its effort the author's."""
-    workspace = client.workspace
-    if not how.focus.strip():
-        raise MachineError('The focus is empty. Say what the child is to be good at: --focus "timezone bugs"')
-    if how.slug is not None and not SLUG.fullmatch(how.slug):
-        raise MachineError(f"{how.slug!r} cannot be a slug. Use 2 to 31 of a-z, 0-9 and '-', starting with a letter.")
-    loaded = workspace.load(name)
-    parent = loaded.manifest
-    check_name(f"{parent.name}/{how.slug or 'child'}")
-    hidden_tests = _reused_have_hidden_tests(workspace, parent, how.slug) if how.reuse_cases else None
-    taken, replaceable = _places(workspace.machines / parent.name, how)
-    if not workspace.case_file(parent.name):
-        raise MachineError(f"{parent.name} has no cases to show the author. Write one or two in its cases.json.")
-    brief = Brief(
-        parent=parent,
-        focus=how.focus.strip(),
-        examples=typical_cases(workspace.cases(parent.name)),
-        slug=how.slug,
-        taken=taken,
-        model=options.models.model and options.models.model.strip(),
-        reused_have_hidden_tests=hidden_tests,
-    )
-    models = options.models.model_copy(update={"model": how.author_model})
-    spec = SpecializeSpec(
-        brief=brief,
-        author=Author(model=how.author_model and client.model_options(models).model, effort=models.effort),
-        train_cases=how.train_cases,
-        holdout_cases=how.holdout_cases,
-        replaceable=replaceable,
-    )
-    client.upload(loaded)
-    return spec, replace(options, models=models)
+class Specialize(SpecializeOptions, Authoring):
+    """Here --model names the child's model, and --effort is the author's. The child then needs `machine approve`."""
+
+    name: str = Field(description="The machine to specialise.")
+    focus: str = Field(description="What the child is to be good at.")
+    slug: str | None = Field(None, description="The last part of its name. By default the author chooses.")
+    overwrite: bool = Field(False, description="Replace a child of the same name.")
+    reuse_cases: bool = Field(False, description="Rewrite the child --slug, and keep its cases.")
+
+    def perform(self, client: Client) -> Job:
+        workspace = client.workspace
+        if not self.focus.strip():
+            raise MachineError('The focus is empty. Say what the child is to be good at: --focus "timezone bugs"')
+        if self.slug is not None and not SLUG.fullmatch(self.slug):
+            raise MachineError(
+                f"{self.slug!r} cannot be a slug. Use 2 to 31 of a-z, 0-9 and '-', starting with a letter."
+            )
+        parent = client.upload(workspace.load(self.name))
+        check_name(f"{parent.name}/{self.slug or 'child'}")
+        hidden_tests = _reused_have_hidden_tests(workspace, parent, self.slug) if self.reuse_cases else None
+        taken, replaceable = _places(workspace.machines / parent.name, self)
+        if not workspace.case_file(parent.name):
+            raise MachineError(f"{parent.name} has no cases to show the author. Write one or two in its cases.json.")
+        brief = Brief(
+            parent=parent,
+            focus=self.focus.strip(),
+            examples=typical_cases(workspace.cases(parent.name)),
+            slug=self.slug,
+            taken=taken,
+            model=self.model and self.model.strip(),
+            reused_have_hidden_tests=hidden_tests,
+        )
+        author = self._author(client, self.author_model)
+        spec = SpecializeSpec(brief=brief, author=author, replaceable=replaceable, **self.given(SpecializeOptions))
+        return client.submit(spec, self, self.with_model(self.author_model))
 
 
-def _places(folder: Path, how: SpecializeOptions) -> tuple[list[str], dict[str, dict[str, str]]]:
+def _places(folder: Path, how: Specialize) -> tuple[list[str], dict[str, dict[str, str]]]:
     """The slugs that are taken, and the files that may be replaced under each of the others."""
     entries = [path for path in folder.iterdir() if path.is_dir() or path.suffix == ".py"]
     children = [path for path in entries if (path / MACHINE_FILE).is_file()]

@@ -15,10 +15,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from machine_api.improve.evolve import write_archive
 from machine_api.service import Service
 from machine_api.service.proposals import HandIn, Start
-from machine_api.service.records import Job, WantedProposal
+from machine_api.service.records import Job, WantedProposal, every
 from machine_core.definition.loop_files import MAX_LOOP_BYTES
 from machine_core.improve.evolve.briefing import briefing
 from machine_core.improve.evolve.proposer_tools import Prediction, RevisionName
@@ -28,6 +27,7 @@ from machine_core.models.registry import without_keys
 from machine_core.records.errors import MachineError, TooLarge, describe
 from machine_core.records.limits import MIB
 from machine_core.records.money import MAX_AMOUNT, NANOS_PER_DOLLAR, Nanos, from_dollars
+from machine_core.records.paths import path_problem
 from machine_core.records.text import excerpt
 from machine_core.sandbox.folder import Folder
 from machine_core.sandbox.scratch import scratch_folder
@@ -155,3 +155,18 @@ def _proposal_in(scratch: Path, parent: int, failure: str | None) -> Proposal:
 def _read(folder: Folder, path: str) -> str:
     with folder.open(path) as file:
         return file.read(MAX_LOOP_BYTES + 1).decode(errors="replace")
+
+
+def write_archive(service: Service, project: str, machine: str, folder: Path, held_out: str | None = None) -> int:
+    """Give the number of files that were written."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise MachineError(f"{folder} is in the way. Give a folder that is new or empty.")
+    count = 0
+    for file in every(lambda cursor: service.archive.files(project, machine, held_out, cursor)):
+        if problem := path_problem(file.path):
+            raise MachineError(f"The server sent a file that cannot be written: {problem}.")
+        place = folder / file.path
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.write_text(file.text, encoding="utf-8", errors="replace")
+        count += 1
+    return count

@@ -1,1 +1,0 @@
-"""What a client does to start and to finish each kind of improvement."""

@@ -1,0 +1,138 @@
+"""These options say which cases an operation uses, and how their file is read."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, SkipValidation, field_validator
+
+from machine_api.client import Client
+from machine_api.options import Flag, Options
+from machine_core.cases.choices import Way
+from machine_core.cases.columns import Reading
+from machine_core.cases.reading import parse_cases, preview
+from machine_core.cases.selection import select
+from machine_core.cases.template import as_text
+from machine_core.definition.loading import Loaded
+from machine_core.definition.packages import imported_packages
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.records.case import Case
+from machine_core.records.case_set import CaseLocation
+from machine_core.records.errors import MachineError
+
+
+class CaseReading(Options):
+    input_field: str | None = Field(None, description="The column that holds the input.")
+    expected_field: str | None = Field(None, description="The column that holds the expected answer.")
+    input_template: str | None = Field(None, description="Build the input from columns: '{{body}} {{question}}'.")
+    columns: str | list[str] | None = Field(None, description="Names for a table without a header: question,answer.")
+    choices_from: Way | int | None = Field(
+        None, description="How answers name choices, if the file does not show it: 0 or 1 is the first's number."
+    )
+    encoding: str | None = Field(None, description="The cases file's, such as cp1252, if it is not Unicode.")
+
+
+class CaseChoice(CaseReading):
+    cases: SkipValidation[Path | str | Iterable[Any] | None] = Field(
+        None, description="JSON(L), CSV, YAML, xlsx, Parquet or Harbor tasks. Else its own."
+    )
+    holdout: bool = Field(False, description="Use the machine's held-out cases.")
+    limit: int | None = Field(None, ge=1, description="Only the first so many cases.")
+
+    @property
+    def file(self) -> Path | None:
+        return Path(self.cases) if isinstance(self.cases, str | os.PathLike) else None
+
+    @property
+    def is_held_out(self) -> bool:
+        return self.holdout or (self.file is not None and self.file.name.lower().partition(".")[0] == "holdout")
+
+    def held_out(self) -> Self:
+        return self.model_copy(update={"holdout": True})
+
+    def read(self, client: Client, name: str) -> list[Case]:
+        given: Any = {option: getattr(self, option) for option in Reading.__annotations__}
+        reading = client.workspace.with_own_template(name, given)
+        if self.cases is None or isinstance(self.cases, str | os.PathLike):
+            cases = client.workspace.cases(
+                name, self.file, held_out=self.holdout, encoding=self.encoding, notify=client.notify, **reading
+            )
+        else:
+            cases = parse_cases(self.cases, notify=client.notify, **reading)
+        cases = self._narrowed(client, cases)[: self.limit]
+        if (self.cases is not None or reading["input_template"]) and not self.is_held_out:
+            client.notify(preview(cases[0]))
+        return cases
+
+    def _narrowed(self, client: Client, cases: list[Case]) -> list[Case]:
+        return cases
+
+    def suite(self, client: Client, loaded: Loaded, trials: int = 1, cases: Sequence[Case] | None = None) -> SuiteSpec:
+        """Upload a machine and these cases. The caller gives `cases` if it has read them already."""
+        cases = cases or self.read(client, loaded.machine.name)
+        file, root = self.file and self.file.resolve(), client.workspace.root.resolve()
+        return SuiteSpec(
+            machine=client.upload(loaded),
+            cases=client.upload_cases(cases, held_out=self.is_held_out, graded_by=loaded.machine),
+            trials=trials,
+            packages=imported_packages(loaded.snapshot),
+            location=CaseLocation(
+                file=str(file.relative_to(root) if file.is_relative_to(root) else file) if file else None,
+                reading=self.given(CaseReading),
+                is_in_memory=self.cases is not None and not file,
+            ),
+        )
+
+
+class SomeCases(CaseChoice):
+    """The gate does not take these options, since they would let a person pick the cases that suit a candidate."""
+
+    ids: Annotated[list[str], Flag("--case", "ID")] = Field([], description="Only this case. Repeatable.")
+    where: Annotated[list[str], Flag(metavar="COLUMN=VALUE")] = Field([], description="Only such cases. Repeatable.")
+    sample: int | None = Field(None, ge=1, description="So many cases at random, the same ones each time.")
+    failed_in: Annotated[str | None, Flag(metavar="JOB")] = Field(
+        None, description="Only the cases that failed a trial there."
+    )
+
+    @field_validator("where", mode="before")
+    @classmethod
+    def _as_conditions(cls, where: object) -> object:
+        """A program gives a dict, in which a list holds alternatives."""
+        if not isinstance(where, dict):
+            return where
+        listed = {name: values if isinstance(values, list) else [values] for name, values in where.items()}
+        return [f"{name}={as_text(value)}" for name, values in listed.items() for value in values]
+
+    def _narrowed(self, client: Client, cases: list[Case]) -> list[Case]:
+        if self.failed_in:
+            failed = client.service.experiments.outcome(self.failed_in).failed
+            if not (cases := [case for case in cases if case.id in failed]):
+                raise MachineError(f"None of these cases failed in job {self.failed_in}, so there is nothing to run.")
+        return select(cases, self.ids, self.where, self.sample)
+
+
+class CaseSplit(CaseReading):
+    """An improvement learns from one set of cases, and is tested on another."""
+
+    cases: Path | None = Field(None, description="A file of training cases. By default, the machine's own.")
+    limit: int | None = Field(None, ge=1, description="Only the first so many training cases.")
+    holdout: Path | None = Field(None, description="A file of held-out cases. By default, the machine's own.")
+
+    @property
+    def training(self) -> CaseChoice:
+        return CaseChoice(cases=self.cases, limit=self.limit, **self.given(CaseReading))
+
+    @property
+    def held_out(self) -> CaseChoice:
+        return CaseChoice(cases=self.holdout, **self.given(CaseReading)) if self.holdout else CaseChoice()
+
+    def has_held_out(self, client: Client, name: str) -> bool:
+        return bool(self.holdout or client.workspace.case_file(name, held_out=True))
+
+    def require_held_out(self, client: Client, name: str) -> None:
+        if not self.has_held_out(client, name):
+            raise MachineError(
+                f"{name} has no held-out cases, so nothing could show that it improved. Write "
+                f"machines/{name}/holdout.json with cases that are not in cases.json, or give --holdout FILE."
+            )

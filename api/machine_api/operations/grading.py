@@ -1,0 +1,148 @@
+"""These operations grade stored runs again, against their cases as the workspace has them today."""
+
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from machine_api.client import Client
+from machine_api.operations.suite import ADHOC, Grader, adhoc
+from machine_api.options import Flag, JobOptions, RunId, StoredVersion
+from machine_api.service.grading import Corrections, TodaysCases, UsedCases
+from machine_api.service.records import Job
+from machine_core.jobs.agree import AgreeSpec, Reference
+from machine_core.jobs.grade import GradeSpec
+from machine_core.records.case_set import CaseLocation
+from machine_core.records.errors import MachineError, NotFound
+from machine_core.records.limits import MAX_TRIALS_PER_JOB
+from machine_core.records.notices import Caution
+from machine_core.records.text import excerpt, plural
+
+_HOW_TO_MARK = "Mark some: machine mark RUN good, or on the dashboard's Review page."
+
+Newest = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_JOB, description="Only the newest so many runs.")]
+
+
+class Regrade(JobOptions):
+    """No run is made again, earlier scorecards are kept, and a judge that has not changed is not asked again."""
+
+    name: str | None = Field(None, description="The machine. By default, the job's.")
+    job: str | None = Field(None, description="Only this suite's runs, with its options.")
+    grader: Grader = None
+    cases: Path | None = Field(None, description="Today's cases. By default, the file that each suite read.")
+    all: bool = Field(False, description="Also what is up to date, and ask every judge again.")
+    limit: Newest = MAX_TRIALS_PER_JOB
+
+    def perform(self, client: Client) -> Job | None:
+        """Give None if no run needs grading."""
+        name, job, models, service = self.name, self.job, self.models, client.service
+        if job:
+            suite = service.jobs.get(job)
+            if name and client.workspace.resolve(name) != suite.machine:
+                raise MachineError(f"Job {suite.job} is of {suite.machine}, not of {name}. Leave the name out.")
+            name, job, models = suite.machine, suite.job, models.over(service.experiments.options(suite.job))
+        if not name or (self.grader and name != ADHOC):
+            raise MachineError("Name a machine, or give --job JOB. --grader is for a job that was run with one.")
+        machine = client.upload(adhoc(self.grader, models.model) if self.grader else client.workspace.load(name))
+        due = service.grading.due(client.workspace.project, machine.name, machine.snapshot, self.all, self.limit, job)
+        if due.left_out:
+            client.notify(Caution(f"{plural(due.left_out, 'pruned run')} cannot be graded again."))
+        corrected = corrections(client, machine.name, job, self.cases)
+        if not (runs := list(dict.fromkeys([*due.runs, *corrected.changed]))[: self.limit]):
+            return None
+        announce(client, corrected, runs)
+        spec = GradeSpec(machine=machine, runs=runs, reuse=not self.all, corrected=corrected.sets)
+        return client.submit(spec, self, models)
+
+
+class GradeRun(JobOptions):
+    """Its earlier scorecards are kept."""
+
+    arguments = ("name", "run")
+
+    name: str
+    run: RunId
+    version: StoredVersion = Field(None, description="Grade by a stored version's rubric.")
+
+    def perform(self, client: Client) -> Job:
+        machine, run = client.upload(client.load(self.name, self.version)), client.service.runs.get(self.run).summary
+        if run.machine != machine.name:
+            wrong = f"Run {run.id} is of {run.machine}, not of {machine.name}."
+            raise MachineError(f"{wrong} Try: machine eval {run.machine} {run.id}")
+        if not run.job:
+            return client.submit(GradeSpec(machine=machine, runs=[run.id]), self)
+        announce(client, found := corrections(client, machine.name, run.job), [run.id])
+        return client.submit(GradeSpec(machine=machine, runs=[run.id], corrected=found.sets), self)
+
+
+class Agree(JobOptions):
+    """It uses stored runs, and leaves their scorecards as they are."""
+
+    arguments = ("name", "criterion")
+
+    name: str
+    criterion: str
+    reference: Annotated[Reference, Flag("--with")] = Field(
+        description="What the machine's own grader is compared with."
+    )
+    limit: Newest = 200
+
+    def perform(self, client: Client) -> Job:
+        machine, criterion = client.upload(client.workspace.load(self.name)), self.criterion
+        if criterion not in machine.criteria:
+            known = ", ".join(machine.criteria)
+            raise NotFound(f"{machine.name} has no criterion {excerpt(criterion)!r}, only: {known}.")
+        project, marked = client.workspace.project, self.reference == "feedback"
+        done = client.service.grading.done(project, machine.name, machine.snapshot, marked, self.limit, criterion)
+        if done.left_out:
+            left_out = f"Leaving out {plural(done.left_out, 'run')} graded by another rubric."
+            client.notify(Caution(f"{left_out} To take them in: machine grade {machine.name}"))
+        if not done.runs:
+            remedy = _HOW_TO_MARK if marked else f"Make some: machine suite {machine.name}"
+            which = f"graded on {criterion} by the present rubric" + " and marked good or bad" * marked
+            raise MachineError(f"{machine.name} has no runs {which}, echo's aside. {remedy}")
+        spec = AgreeSpec(machine=machine, criterion=criterion, reference=self.reference, runs=done.runs)
+        return client.submit(spec, self)
+
+
+def corrections(client: Client, name: str, job: str | None = None, file: Path | None = None) -> Corrections:
+    """Read each suite's cases again from where it read them, or else from `file`."""
+    workspace, grading = client.workspace, client.service.grading
+
+    @cache
+    def uploaded(location_json: str, held_out: bool) -> str | None:
+        location = CaseLocation.model_validate_json(location_json)
+        read = workspace.root / location.file if location.file else workspace.case_file(name, held_out=held_out)
+        if not (path := file or (read if read and read.exists() else None)):
+            return None
+        return client.upload_cases(workspace.cases(name, path, **location.reading)).hash
+
+    def is_readable(used: UsedCases) -> bool:
+        """A teammate's job may not have this computer read a file outside the workspace."""
+        is_inside = (workspace.root / (used.location.file or "")).resolve().is_relative_to(workspace.root.resolve())
+        return not used.location.is_in_memory and (is_inside or used.member == client.service.team.me().name)
+
+    sets = {
+        used.hash: uploaded(used.location.model_dump_json(), used.held_out)
+        for used in grading.case_sets(workspace.project, name, job)
+        if file or is_readable(used)
+    }
+    return grading.corrections(TodaysCases(project=workspace.project, machine=name, job=job, sets=sets))
+
+
+def announce(client: Client, found: Corrections, runs: Collection[str] | None = None) -> None:
+    """Say what these runs, by default all, will be graded against."""
+    changed, unmatched = set(found.changed), set(found.unmatched)
+    if runs is not None:
+        changed, unmatched = changed.intersection(runs), unmatched.intersection(runs)
+    if changed:
+        client.notify(Caution(f"{plural(len(changed), 'run')} will be graded against today's corrected cases."))
+    if unmatched:
+        client.notify(
+            Caution(
+                f"{plural(len(unmatched), 'run')} will be graded against the stored cases, since none of today's has "
+                "the same input. To name another file: machine grade --cases FILE"
+            )
+        )

@@ -1,0 +1,60 @@
+"""This operation has a model rewrite a machine's instructions."""
+
+from machine_api.client import Client
+from machine_api.operations.case_choice import CaseSplit
+from machine_api.operations.gate import prepare_gate
+from machine_api.options import JobOptions
+from machine_api.service.records import Job
+from machine_api.workspace.trying import require_instructions_reach_agent
+from machine_core.definition.loading import Loaded, load_snapshot
+from machine_core.definition.side_files import INSTRUCTIONS_FILE
+from machine_core.improve.gate.revise import revised
+from machine_core.improve.optimize.job import OptimizeOptions, OptimizeSpec
+from machine_core.records.errors import MachineError
+from machine_core.records.notices import Caution
+
+_PROBE = "Whatever instructions.md may hold."
+
+
+class Optimize(OptimizeOptions, CaseSplit, JobOptions):
+    """The command writes a rewrite that wins to instructions.md, and `machine commit` makes it live if it also passed
+    the gate. It exits 1 if none wins."""
+
+    name: str
+
+    def perform(self, client: Client) -> Job:
+        if self.rollouts and self.strategy != "gepa":
+            raise MachineError("--rollouts is an option of --strategy gepa. The greedy strategy takes --rounds.")
+        current = client.workspace.load(self.name)
+        name, instructions = current.machine.name, _own_instructions(current)
+        cases, gate = self.training.read(client, name), None
+        if self.has_held_out(client, name):
+            gate = prepare_gate(client, name, self.held_out, self.trials, self.min_z)
+            cases = gate.not_held_out(client, cases)
+        else:
+            client.notify(Caution(f"{name} has no holdout.json, so a rewrite cannot be put through the gate."))
+        if len(cases) == 1 and self.min_z:
+            raise MachineError("One training case has no standard error, so no rewrite could win. Give more cases.")
+        spec = OptimizeSpec(
+            machine=client.upload(current),
+            instructions=instructions,
+            live=gate.live if gate else current.manifest,
+            live_trial=gate and gate.live_trial,
+            cases=client.upload_cases(cases, graded_by=current.machine),
+            held_out=gate and gate.cases,
+            **self.given(OptimizeOptions),
+        )
+        return client.submit(spec, self)
+
+
+def _own_instructions(loaded: Loaded) -> str:
+    """Found by trying another text in the file, which shows that it is read, and what stands around it."""
+    require_instructions_reach_agent(loaded.machine)
+    probed = load_snapshot(revised(loaded.snapshot, {INSTRUCTIONS_FILE: _PROBE})).machine.instructions
+    before, found, after = probed.partition(_PROBE)
+    if not found:
+        raise MachineError(
+            f"{loaded.machine.name} does not read its instructions from a file of its own. Move them to "
+            f"machines/{loaded.machine.name}/{INSTRUCTIONS_FILE}, and write: instructions=instructions_from(__file__)"
+        )
+    return loaded.machine.instructions.removeprefix(before.rstrip()).removesuffix(after).strip()

@@ -1,0 +1,153 @@
+"""These operations read finished suites, and call no model. A side of a diff is a job, or a file of its results."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from machine_api.client import Client
+from machine_api.options import JobId, Options
+from machine_api.service import Service
+from machine_api.service.records import Job
+from machine_api.workspace import suite_files
+from machine_api.workspace.suite_files import Suite
+from machine_core.cases.columns import Columns
+from machine_core.cases.decoding import read_bytes, read_text, text_in_pieces
+from machine_core.cases.errors import reported
+from machine_core.cases.tables import table_cases
+from machine_core.cases.typed_formats import parquet_cases
+from machine_core.jobs.checks import SuiteChecks
+from machine_core.jobs.diff import Diff, SuiteOutcome, diff
+from machine_core.jobs.report import CaseResult, Slices
+from machine_core.records.errors import MachineError, describe
+from machine_core.records.spreadsheets import as_given
+from machine_core.records.text import excerpt
+
+Side = Annotated[str | Path, Field(description="A suite's job, or a file that --out wrote.")]
+
+
+@dataclass
+class Findings:
+    """A suite's checks, `results` and `diff` each fill in their part of this."""
+
+    suites: Sequence[Suite] = ()
+    slices: dict[str, list[Slices]] = field(default_factory=dict)  # by job
+    written: int = 0
+    diff: Diff | None = None
+    shortfalls: list[str] = field(default_factory=list)
+
+
+class DiffSuites(Options):
+    """It calls no model."""
+
+    arguments = ("before", "after")
+
+    before: Side
+    after: Side
+    max_regressions: int | None = Field(None, ge=0, description="Exit 1 above so many, or on a clear drop.")
+
+    def perform(self, client: Client) -> Findings:
+        changes = diff(outcome_of(client.service, self.before), outcome_of(client.service, self.after))
+        if changes.score is None:
+            raise MachineError(
+                f"No case was graded in both {self.before} and {self.after}. Cases are paired by their ids."
+            )
+        most = self.max_regressions
+        return Findings(diff=changes, shortfalls=[] if most is None else changes.shortfalls(most))
+
+
+class Results(Options):
+    """It takes a suite, or every suite in a matrix, a family or a comparison."""
+
+    arguments = ("job",)
+
+    job: JobId
+    out: Path | None = Field(None, description="A .csv, .jsonl or .parquet file, or SWE-bench's predictions.json.")
+    by: list[str] = Field([], description="Give the figures for each value of this column. Repeatable.")
+
+    def perform(self, client: Client) -> Findings:
+        if not (self.out or self.by):
+            raise MachineError("Give --out FILE, or --by COLUMN.")
+        suite_files.require_writable(None, self.out)
+        return _results(client, client.service.jobs.get(self.job), self.by, self.out)
+
+
+def _results(client: Client, job: Job, columns: Sequence[str], out: Path | None) -> Findings:
+    service = client.service
+    suites = suite_files.suites_of(service, job)
+    slices = {suite.job: [service.experiments.slices(suite.job, by) for by in columns] for suite in suites}
+    return Findings(suites, slices, suite_files.write_runs(service, suites, out, client.notify) if out else 0)
+
+
+def check_suite(client: Client, job: Job) -> Findings | None:
+    """Hold a job that is at rest to the checks that it was started with, if any, and write their files."""
+    if job.kind not in ("suite", "family") or (checks := client.service.jobs.checks(job.job)) == SuiteChecks():
+        return None
+    junit, out, baseline = (
+        client.workspace.root / name if name and Path(name).suffix else None
+        for name in (checks.junit, checks.out, checks.baseline)
+    )
+    if not client.is_ours(job):
+        if baseline:
+            raise MachineError(f"Job {job.job} is held to a file of {job.member}'s. Compare it with: machine diff")
+        junit = out = None
+    earlier = outcome_of(client.service, baseline or checks.baseline) if checks.baseline else None
+    if out == baseline and (job.status != "done" or job.errors):
+        out = None  # A resumed job would be compared with its own first half.
+    suite_files.require_writable(junit, out)
+    found = _results(client, job, checks.by, out)
+    if junit:
+        suite_files.write_junit(client.service, found.suites, junit)
+    found.shortfalls = [shortfall for suite in found.suites for shortfall in checks.shortfalls(suite.report)]
+    if earlier:
+        found.diff = diff(earlier, client.service.experiments.outcome(job.job))
+        found.shortfalls += found.diff.shortfalls(checks.max_regressions or 0)
+    return found
+
+
+def outcome_of(service: Service, job_or_file: str | Path) -> SuiteOutcome:
+    path = Path(job_or_file)
+    if not path.suffix:
+        return service.experiments.outcome(str(job_or_file))
+    try:
+        with reported(path):
+            return _read(path)
+    except (KeyError, ValueError, TypeError, AttributeError) as error:
+        cause = excerpt(describe(error))
+        raise MachineError(
+            f"{path} does not hold results ({cause}). Write it: machine results JOB --out FILE"
+        ) from None
+
+
+def _read(path: Path) -> SuiteOutcome:
+    cases: dict[str, CaseResult] = {}
+    jobs = set()
+    setup: Any = {}
+    for row in _rows(path):
+        jobs.add(row.get("job"))
+        setup = row.get("setup") or {}
+        if row["score"] not in (None, ""):
+            case = cases.setdefault(row["case"], CaseResult(row["case"], excerpt(row["input"] or "")))
+            case.add_trial(float(row["score"]), str(row["passed"]).lower() == "true", _criteria_scores(row))
+    if len(jobs) > 1:
+        raise MachineError(f"{path} holds several suites. Write one of them: machine results JOB --out FILE")
+    return SuiteOutcome.of(cases.values(), str(path), json.loads(setup) if isinstance(setup, str) else setup)
+
+
+def _criteria_scores(row: dict[str, Any]) -> dict[str, float]:
+    """A table has a column for each criterion, which is empty where that criterion does not apply."""
+    columns = {name.removeprefix("scores."): value for name, value in row.items() if name.startswith("scores.")}
+    return {name: float(value) for name, value in (row.get("scores") or columns).items() if value not in (None, "")}
+
+
+def _rows(path: Path) -> Iterable[dict[str, Any]]:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix == ".parquet":
+        return (node.value for node in parquet_cases(read_bytes(path)))
+    if suffix != ".csv":
+        return (json.loads(line) for line in read_text(path).split("\n") if line.strip())
+    rows = (node.value for node in table_cases(text_in_pieces(path), Columns(), ",;\t"))
+    return (row | {"case": as_given(row["case"])} for row in rows)

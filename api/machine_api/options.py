@@ -1,0 +1,91 @@
+"""A request model declares each option once. The command line and the SDK read their options from it."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
+
+from machine_api.service.jobs import Priority
+from machine_core.models.routing import ModelChoice, ModelOptions
+from machine_core.records.base import Record
+from machine_core.records.errors import MachineError, describe
+from machine_core.records.limits import MAX_CONCURRENCY
+
+
+@dataclass(frozen=True)
+class Flag:
+    """This marks a field that the command line spells otherwise than by its name."""
+
+    names: str = ""
+    metavar: str | None = None
+
+
+class Options(Record):
+    """Each field is an option, and its description is that option's help."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    # The command line takes these fields by position.
+    arguments: ClassVar[tuple[str, ...]] = ("name",)
+
+    @property
+    def must_stay(self) -> str | None:
+        """Say why the job needs its caller until it ends, if it does."""
+        return None
+
+    @classmethod
+    def declared(cls) -> Iterator[tuple[str, FieldInfo]]:
+        """Give the arguments first, then the options from the most particular to the most shared."""
+        names = dict.fromkeys(
+            [*cls.arguments, *(name for base in cls.__mro__ for name in inspect.get_annotations(base))]
+        )
+        return ((name, cls.model_fields[name]) for name in names if name in cls.model_fields)
+
+    def given(self, group: type[Record]) -> dict[str, Any]:
+        """Give those of a group's options that were set, to be handed on whole."""
+        return {name: getattr(self, name) for name in group.model_fields.keys() & self.model_fields_set}
+
+
+class QueueOptions(Options):
+    concurrency: int | None = Field(None, ge=1, le=MAX_CONCURRENCY, description="The most trials in flight.")
+    label: str | None = Field(None, description="A name for a new job, shown by `machine jobs`.")
+    priority: Priority | None = Field(None, description="Higher jobs get the team's free slots first.")
+
+
+class JobOptions(ModelChoice, QueueOptions):
+    """The environment, and then machine.toml, fill in what the caller leaves out."""
+
+    budget: str | float | None = Field(None, description="A hard cap in dollars, or `none`. A new job's default is 1.")
+
+    @property
+    def models(self) -> ModelOptions:
+        return ModelOptions(**self.given(ModelChoice))
+
+    def with_model(self, model: str | None) -> ModelOptions:
+        return ModelOptions(**self.given(ModelChoice) | {"model": model})
+
+
+DryRun = Annotated[bool, Field(description="Only estimate the cost, from earlier runs.")]
+StoredVersion = Annotated[
+    str | int | None, Flag(metavar="live|N"), Field(description="Run a stored version, and not the working tree.")
+]
+JobId = Annotated[str, Field(description="A job's id, or the start of it.")]
+RunId = Annotated[str, Field(description="A run's id, or the start of it.")]
+Since = Annotated[str | None, Field(description="Only what is younger than this, such as 7d.")]
+
+
+R = TypeVar("R", bound=Options)
+
+
+def request_of(model: type[R], keywords: Mapping[str, Any]) -> R:
+    """Read a program's keywords, of which None means that the option is left out."""
+    try:
+        return model.model_validate({name: value for name, value in keywords.items() if value is not None})
+    except ValidationError as error:
+        if unknown := [problem["loc"][0] for problem in error.errors() if problem["type"] == "extra_forbidden"]:
+            known = ", ".join(name for name, _ in model.declared())
+            raise MachineError(f"There is no option {unknown[0]!r}. There are: {known}.") from None
+        raise MachineError(describe(error)) from None
