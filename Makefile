@@ -7,7 +7,10 @@ DEMO := suite wordmath --harness local --limit 12 --trials 4
 # Tests start many processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup test test-thorough lint demo demo-team
+QUICK := tests/core tests/workers/test_store.py tests/api/test_operations.py tests/api/test_session.py tests/api/test_suite.py \
+	--ignore=tests/core/sandbox --ignore=tests/core/grading/test_hidden_tests.py --ignore=tests/core/models/test_local.py
+
+.PHONY: setup test-quick test test-thorough lint demo demo-team
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
@@ -18,6 +21,10 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 setup: $(INSTALLED)
 	@scripts/system-programs redis postgresql pgbouncer bubblewrap node ip chromium
+
+# This runs the core, the store and one pass through each way in.
+test-quick: setup
+	$(BIN)/pytest -q -n 3 --dist worksteal $(QUICK) $(PYTEST_ARGS)
 
 test: setup
 	$(BIN)/pytest -q -n 3 --dist worksteal $(PYTEST_ARGS)

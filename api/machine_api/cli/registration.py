@@ -21,9 +21,11 @@ from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.signals import treat_as_ctrl_c
 from machine_api.options import Flag, Options
 from machine_core.definition.config import Defaults
-from machine_core.records.errors import MachineError, describe
+from machine_core.records.errors import MachineError, describe, field_problem
 
 Command = Callable[..., Exit | None] | type[Options]
+
+_NO_OPTIONS = ("shell", "request", "view")
 
 
 def register(app: typer.Typer, name: str, command: Command | Mapping[str, Command], summary: str) -> None:
@@ -42,21 +44,32 @@ def register(app: typer.Typer, name: str, command: Command | Mapping[str, Comman
 
 def _spread(command: Callable[..., Exit | None], model: type[Options] | None) -> Callable[..., None]:
     """Typer is given the model's fields, the command's own options and the shell's, as one signature."""
-    own = [
-        one for one in inspect.signature(command).parameters.values() if one.name not in ("shell", "request", "view")
-    ]
+    own = [one for one in inspect.signature(command).parameters.values() if one.name not in _NO_OPTIONS]
     asked = [_parameter(name, field, name in model.arguments) for name, field in model.declared()] if model else []
 
     def run(context: typer.Context, folder: Path | None, as_json: bool, **given: Any) -> None:
         shell, values = Shell(folder, as_json), {one.name: given.pop(one.name) for one in asked}
-        typed = {name: value for name, value in values.items() if context.get_parameter_source(name).name != "DEFAULT"}  # type: ignore[union-attr]
-        raise typer.Exit(_guarded(shell, lambda: command(shell, *([model(**typed)] if model else []), **given)))
+
+        def work() -> Exit | None:
+            return command(shell, _request(model, values, context), **given) if model else command(shell, **given)
+
+        raise typer.Exit(_guarded(shell, work))
 
     context = Parameter("context", Parameter.KEYWORD_ONLY, annotation=typer.Context)
     parameters = [context, *asked, *own, *inspect.signature(Shell).parameters.values()]
     vars(run)["__signature__"] = inspect.Signature([one.replace(kind=one.KEYWORD_ONLY) for one in parameters])
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def _request(model: type[Options], values: dict[str, Any], context: Any) -> Options:
+    """Only what was typed counts as given, so that machine.toml can fill in the rest."""
+    typed = {name: value for name, value in values.items() if context.get_parameter_source(name).name != "DEFAULT"}
+    try:
+        return model(**typed)
+    except ValidationError as error:
+        spelt, problem = {one.name: one.opts[0] for one in context.command.params}, error.errors()[0]
+        raise MachineError(field_problem([spelt[name] for name in problem["loc"][:1]], problem["msg"])) from None
 
 
 def _parameter(name: str, field: FieldInfo, is_argument: bool) -> Parameter:

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from machine_api.cli.views.training import train
+from machine_api.operations.train import Finetune
 from machine_core.improve.train.example_sets import read_examples
 from machine_core.models.providers.tinker import session
 from tests.support.waiting import until
@@ -108,7 +108,7 @@ def test_cancelling_saves_what_was_paid_for_and_does_not_wait_for_a_hang(project
     if hangs:
         monkeypatch.setattr(session, "GRACE_SECONDS", 0)
     with project.client() as client:
-        job = client.perform(train.Finetune(file=command[1], model=tinker.model, epochs=2, batch_size=1))
+        job = client.perform(Finetune(file=command[1], model=tinker.model, epochs=2, batch_size=1))
         until(reached.is_set)
         client.service.jobs.cancel(job.job)
         if not hangs:

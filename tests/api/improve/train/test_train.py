@@ -123,7 +123,7 @@ def test_dear_runs_pause_it_before_training_that_could_not_be_measured(project, 
         (None, ["--model", "other"], "Leave out --model"),
         (None, ["--trials", 500], "for the gate"),
         (None, ["--epochs", 0], "epochs"),
-        (None, ["--rate", "nan"], "learning_rate"),
+        (None, ["--rate", "nan"], "--rate"),
     ],
 )
 def test_what_could_not_be_finished_is_refused_before_any_call(project, tinker, learner, spoil, options, said):
