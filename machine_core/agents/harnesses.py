@@ -1,10 +1,11 @@
-"""A harness is what --harness names: a provider under our own loop, or an agent program on some provider's models."""
+"""The edge reads --harness, --provider and --base-url here, once, into a provider and perhaps an agent program."""
 
 from collections.abc import Callable, Sequence
 
 from machine_core.agents.registry import AGENTS
 from machine_core.definition.manifest import Manifest
 from machine_core.models.entries import NAMED
+from machine_core.models.names import model_name
 from machine_core.models.registry import DEFAULT_PROVIDER, PROVIDERS
 from machine_core.models.routing import ModelOptions, Route, Routing, provider_prefix
 from machine_core.records.errors import MachineError
@@ -29,12 +30,21 @@ def choose_harness(options: ModelOptions, routes: Callable[[Routing], list[Route
             f"--base-url goes with --{'provider' if program else 'harness'} openai, "
             f"so that the key of {provider} is sent to {provider} alone."
         )
-    routing = Routing(harness=provider, options=options)
-    if program:
-        routing = Routing(harness=program, options=options.model_copy(update={"provider": provider}))
+    rest = options.model_copy(update={"harness": None, "provider": None})
+    routing = Routing(provider=provider, program=program, options=rest)
     if provider == NAMED and (not routes or any(route.provider == NAMED for route in routes(routing))):
         raise _no_such(None, for_program=bool(program))
     return routing
+
+
+def recorded_model(harness: str, model: str) -> str:
+    """Name a stored run's model. Earlier releases left its provider in `harness`, unless a program drove the run."""
+    is_named = not harness or not model or model.startswith(f"{harness}:") or is_program(harness)
+    return model if is_named else model_name(harness, model)
+
+
+def is_program(harness: str) -> bool:
+    return harness in AGENTS and harness not in PROVIDERS
 
 
 def default_provider() -> str | None:
@@ -46,7 +56,7 @@ def programs() -> dict[str, str]:
 
 
 def missing_for(route: Route) -> str | None:
-    """What to do about it, if this computer lacks the route's key or one of its programs."""
+    """Give the remedy if this computer lacks the route's key or one of its programs."""
     return (
         route.missing_key()
         or route.sender.missing(route)
@@ -55,7 +65,7 @@ def missing_for(route: Route) -> str | None:
 
 
 def usual_concurrency(routing: Routing, routes: list[Route], machines: Sequence[Manifest] = ()) -> int | None:
-    """None where nothing holds it below the usual."""
+    """Give None if nothing holds it below the usual."""
     limits = [PROVIDERS[routing.provider].usual_concurrency]
     limits += [route.sender.usual_concurrency for route in routes if route.sent_by or routing.provider == NAMED]
     limits += [AGENTS[route.program].usual_concurrency for route in routes if route.program]

@@ -49,7 +49,7 @@ def fingerprints(machine: Machine, manifest: Manifest, routing: Routing, run: Ru
     for name, grader in machine.evaluator.items():
         if type(grader) in (Judge, JevGrader):
             route = manifest.judge_route(routing, grader.summary)
-            asked = (grader, machine.rubric[name].description, machine.intent, route.name, route.effort)
+            asked = (grader, machine.rubric[name].description, machine.intent, route.hashed_name, route.effort)
             found[name] = hashlib.sha256(ascii(asked + correction).encode()).hexdigest()[:16]
     return found
 

@@ -1,9 +1,10 @@
-"""Every provider, and their keys."""
+"""This lists every provider, and knows their keys."""
 
 from collections.abc import Mapping
 
-from machine_core.models.entries import KEY_VARIABLES, NAMED, ProviderEntry
+from machine_core.models.entries import KEY_VARIABLES, ProviderEntry
 from machine_core.models.provider import Provider
+from machine_core.models.services import SERVICES
 from machine_core.models.variables import EVER_HELD, exported, variable
 from machine_core.records.registry import Registry
 
@@ -15,35 +16,20 @@ PROVIDERS = Registry[Provider](
     "machine.providers",
     {
         "tinker": "machine_core.models.providers.tinker.provider:Tinker",
-        "openrouter": "machine_core.models.providers.hosted:OpenRouter",
-        "openai": "machine_core.models.providers.hosted:OpenAI",
-        "fx": "machine_core.models.providers.hosted:VercelGateway",
-        "azure": "machine_core.models.providers.hosted:Azure",
-        "anthropic": "machine_core.models.providers.hosted:Anthropic",
-        "gemini": "machine_core.models.providers.hosted:Gemini",
-        "deepseek": "machine_core.models.providers.hosted:DeepSeek",
-        "xai": "machine_core.models.providers.hosted:XAI",
-        "mistral": "machine_core.models.providers.hosted:Mistral",
-        "groq": "machine_core.models.providers.hosted:Groq",
-        "together": "machine_core.models.providers.hosted:Together",
-        "ollama": "machine_core.models.providers.hosted:Ollama",
-        "vllm": "machine_core.models.providers.hosted:VLLM",
-        "vercel": "machine_core.models.providers.hosted:VercelGateway",
-        NAMED: "machine_core.models.providers.any_format:Named",
+        **SERVICES,
         "local": "machine_core.models.providers.local.provider:Local",
         "echo": "machine_core.models.providers.echo:Echo",
         ENDPOINT: "machine_core.models.providers.endpoint:EndpointProvider",
         "typesafe": "machine_core.models.providers.jev:TypeSafe",
-        "openrouter-by-pi": "machine_core.agents.programs.free_models:OpenRouterByPi",
     },
 )
 
 _SHORTEST_SECRET = 8  # placeholders such as "x" and "none" would match ordinary text
 
 
-def is_placeholder(harness: str) -> bool:
-    """Whether the runs that it made say nothing of quality."""
-    return harness in placeholders()
+def is_placeholder(provider: str) -> bool:
+    """Tell whether the runs that it made say nothing of quality."""
+    return provider in placeholders()
 
 
 def placeholders() -> list[str]:

@@ -1,12 +1,13 @@
-"""From the options a person gave to the server, model and price of each call."""
+"""A job's routing gives the server, the model and the price of each of its calls."""
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from machine_core.models.entries import NAMED, BaseUrl, ProviderEntry, ProviderName
+from machine_core.models.names import model_name, respelt
 from machine_core.models.prices import Price
 from machine_core.models.provider import Provider
 from machine_core.models.registry import ENDPOINT, PROVIDERS
@@ -19,6 +20,7 @@ from machine_core.records.money import MAX_AMOUNT, Nanos
 UNCAPPED_REASONING_TOKENS = 16_000
 _PRICE_LISTS = ("tinker", "openai", "openrouter")  # where --price-as looks, with the route's own provider first
 _MAY_NAME_A_PROVIDER = re.compile(r"[\w-]+:")
+_OLLAMA_TAG = re.compile(r"(latest|instruct|text|v?\d[\d.]*(x\d+)?[bm]?)([-_].*)?")  # as in mistral:7b-instruct
 
 Name = Annotated[str, Field(min_length=1, max_length=500)]
 
@@ -31,7 +33,7 @@ class ModelChoice(Record):
         description="A provider, such as tinker, openai, anthropic, local or echo; or pi, opencode, or a plug-in's.",
     )
     provider: Name | None = Field(None, description="Whose models pi or opencode uses.")
-    base_url: BaseUrl | None = Field(None, description="An OpenAI-compatible server, for agent and judge calls.")
+    base_url: BaseUrl | None = Field(None, description="An OpenAI-compatible server, for models that name no other.")
     model: Name | None = Field(None, description="MODEL or PROVIDER:MODEL, instead of the machine's own.")
     effort: Name | None = Field(None, description="Reasoning effort, such as low, medium or high.")
     temperature: float | None = Field(None, ge=0, le=2, description="Instead of the machine's own.")
@@ -46,6 +48,7 @@ class ModelOptions(ModelChoice):
     default_judge_model: Name | None = Field(None, description="For judges that name no model.")
     prices: dict[Name, Price] = Field(default_factory=dict)
     providers: dict[ProviderName, ProviderEntry] = Field(default_factory=dict)
+    whole_names: list[str] = Field(default_factory=list, description="These go to `base_url` as they are written.")
 
     @property
     def program(self) -> str | None:
@@ -58,17 +61,17 @@ class ModelOptions(ModelChoice):
 
     @property
     def recorded_model(self) -> str:
-        """`model` as a version records it: with the provider that was chosen, so that it then runs with no option."""
+        """A version records the chosen provider with its model, so that it then runs with no option."""
         model, provider = (self.model or "").strip(), self.named_provider
         if self.base_url or not provider or provider not in PROVIDERS or PROVIDERS[provider].is_placeholder:
             return model
         if provider_prefix(model) or _MAY_NAME_A_PROVIDER.match(model):  # perhaps one that only the server knows
             return model
-        return f"{provider}{'/' if PROVIDERS[provider].is_model_prefix else ':'}{model}"
+        return model_name(provider, model)
 
     def over(self, defaults: "ModelOptions") -> "ModelOptions":
-        """These options, with the defaults wherever they say nothing."""
-        given = {name: value for name, value in self if value not in (None, {})}
+        """Fill in the defaults wherever these options say nothing."""
+        given = {name: value for name, value in self if value not in (None, {}, [])}
         usual = defaults.named_provider
         if usual and self.named_provider not in (None, usual):
             # An address or a model chosen for one provider means nothing to another.
@@ -80,7 +83,7 @@ class ModelOptions(ModelChoice):
 
 
 class Route(Record):
-    """Where one kind of call goes."""
+    """A route says where the calls of one role go, such as the agent's or a judge's."""
 
     provider: str
     model: str
@@ -95,10 +98,21 @@ class Route(Record):
 
     @property
     def name(self) -> str:
+        return model_name(self.provider, self.model)
+
+    @property
+    def recorded_name(self) -> str:
+        """A run or a report names the weights that were sampled, though they are charged as the model."""
+        return model_name(self.provider, self.weights or self.model)
+
+    @property
+    def hashed_name(self) -> str:
+        """Stored hashes were made from this spelling, so it cannot change."""
         return f"{self.provider}/{self.model}"
 
     @property
     def harness(self) -> str:
+        """Only records use this, for their field of the same name."""
         return self.program or self.provider
 
     @property
@@ -126,19 +140,19 @@ class Route(Record):
         return self.price is not None and self.price.is_free
 
     def worst_case(self, request_bytes: int, max_output_tokens: int) -> Nanos | None:
-        """None where the model has no price."""
+        """Give None if the model has no price."""
         most_output = max_output_tokens + self.uncapped_tokens
         return min(self.price.worst_case(request_bytes, most_output), MAX_AMOUNT) if self.price else None
 
     @property
     def uncapped_tokens(self) -> int:
-        """An allowance for reasoning that the output cap does not bound, as xAI's does not, whoever resells it."""
+        """Allow for xAI's reasoning, which the output cap does not bound, whoever resells it."""
         address = self.entry.base_url if self.entry else self.base_url or ""
         is_xai = self.model.lower().rpartition("/")[2].startswith("grok-") or "//api.x.ai" in address
         return UNCAPPED_REASONING_TOKENS if is_xai else 0
 
     def missing_key(self) -> str | None:
-        """What to do about it, if this route needs a key and there is none."""
+        """Give the remedy if this route needs a key and there is none."""
         if self.entry:
             is_missing = self.key_variable and not self.key
             return f"{self.provider} needs a key. Set {self.key_variable}." if is_missing else None
@@ -156,24 +170,44 @@ class Route(Record):
 
 
 class Routing(Record):
-    """A job's options with its prices fixed, so that every worker charges alike."""
+    """This is what the edge made of a job's options. Its prices are fixed, so that every worker charges alike."""
 
-    harness: str
-    options: ModelOptions
+    provider: str = Field(description="It serves every model whose name gives no other.")
+    program: str | None = None
+    options: ModelOptions = Field(default_factory=ModelOptions, description="They name no harness or provider.")
     prices: dict[str, Price] = Field(default_factory=dict)
     called: list[str] = Field(default_factory=list, description="The routes that were looked up, by name.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_earlier_releases(cls, stored: Any) -> Any:
+        """Their jobs sent every name to `base_url`, whichever provider it named, and must go on in the same way."""
+        if not isinstance(stored, dict) or "harness" not in stored:
+            return stored
+        options, called = dict(stored["options"]), stored.get("called", [])
+        whole = [name.partition("/")[2] for name in called] if options.get("base_url") else []
+        return {
+            "provider": options.get("provider") or stored["harness"],
+            "program": options.get("provider") and stored["harness"],
+            "options": options | {"harness": None, "provider": None, "whole_names": whole},
+            "prices": {respelt(name): price for name, price in stored.get("prices", {}).items()},
+            "called": [respelt(name) for name in called],
+        }
 
     @property
     def lacks_a_price(self) -> bool:
         return not self.prices.keys() >= set(self.called)
 
-    @property
-    def program(self) -> str | None:
-        return self.harness if self.options.provider else None
+    def as_options(self) -> ModelOptions:
+        """Give the options that would choose the same models again, at the prices of that day."""
+        harness = (self.program or self.provider) if self.called else None
+        chosen = {"harness": harness, "provider": self.program and self.provider, "prices": {}}
+        return self.options.model_copy(update=chosen)
 
     @property
-    def provider(self) -> str:
-        return (self.program and self.options.provider) or self.harness
+    def chosen_model(self) -> str | None:
+        """If an option chose the model, name the first that the job calls. This needs no provider to be installed."""
+        return self.called[0] if self.options.model and self.called else None
 
     def agent(self, machine_model: str) -> Route:
         model = PROVIDERS[self.provider].model_for(machine_model)
@@ -190,41 +224,56 @@ class Routing(Record):
         return agent.model_copy(update={"effort": effort, "program": None, "temperature": None})
 
     def jev(self, model: str) -> Route:
-        """Jev is TypeSafe's whatever the harness, except that a placeholder calls nobody."""
-        if PROVIDERS[self.provider].is_placeholder:
-            return self.route(model)
-        return Route(provider="typesafe", model=model, price=self.prices.get(f"typesafe/{model}"))
+        """Jev is always TypeSafe's, except that a placeholder calls nobody."""
+        return self.route(model) if PROVIDERS[self.provider].is_placeholder else self._route_on("typesafe", model, None)
 
     def route(self, model: str, effort: str | None = None) -> Route:
-        provider = self.provider
-        if PROVIDERS[provider].is_placeholder:
-            model = provider
-        elif not self.options.base_url and (named := self._named_in(model)):
-            provider, model = named
-        elif not self.options.base_url and (prefix := provider_prefix(model)):
-            provider, model = prefix, model.removeprefix(f"{prefix}/")
-        return self._route_on(provider, model, effort)
+        """Read a model's name. This is the only place that decides which provider it means."""
+        if PROVIDERS[self.provider].is_placeholder:
+            return self._route_on(self.provider, self.provider, effort)
+        named = self._named_in(model)
+        if named and self._base_url(self.provider):
+            named = self._beside_base_url(model, *named)
+        return self._route_on(*named or (self.provider, model), effort)
 
     def _named_in(self, name: str) -> tuple[str, str] | None:
-        """The two halves of PROVIDER:MODEL. A path such as tinker://… is its provider's, and stays whole."""
+        """Split a name that gives its provider. A path such as tinker://… stays whole."""
         provider, _, model = name.partition(":")
-        if model and (
-            provider in self.options.providers or (provider in PROVIDERS and PROVIDERS[provider].drives_agents)
-        ):
+        is_known = provider in self.options.providers or (provider in PROVIDERS and PROVIDERS[provider].drives_agents)
+        if model and is_known:
             return provider, name if model.startswith("//") else model
-        return None
+        return (prefix, name.partition("/")[2]) if (prefix := provider_prefix(name)) else None
+
+    def _beside_base_url(self, name: str, provider: str, model: str) -> tuple[str, str] | None:
+        """The server at `base_url` may have a model of the whole name. Give None if that is what the name means."""
+        is_tag = provider not in (self.provider, *self.options.providers) and _OLLAMA_TAG.fullmatch(model)
+        if name in self.options.whole_names or (is_tag and not provider_prefix(name)):
+            return None
+        if provider_prefix(name):
+            there, remedy = model_name(self.provider, name), f"For {provider} itself, write {provider}:{model}."
+        elif provider == self.provider and name not in self.called and PROVIDERS[provider].price(model, None):
+            there = model
+            remedy = f"For {provider} itself, leave out base_url, and name your server under [providers.NAME]."
+        else:
+            return provider, model
+        raise MachineError(
+            f"{name} is ambiguous beside --base-url. For the server at {self.options.base_url}, write {there}. {remedy}"
+        )
+
+    def _base_url(self, provider: str) -> str | None:
+        """It moves only the job's own provider, so that no other's key is sent there."""
+        return self.options.base_url if provider == self.provider != NAMED else None
 
     def _route_on(self, provider: str, model: str, effort: str | None) -> Route:
-        price = self.prices.get(f"{provider}/{model}")
         sent_by = PROVIDERS[provider].sender_for(model, self.program) if provider in PROVIDERS else None
-        if entry := None if self.options.base_url else self.options.providers.get(provider):
+        if entry := None if self._base_url(provider) else self.options.providers.get(provider):
             sent_by = None if provider in PROVIDERS and PROVIDERS[provider].takes_entry else NAMED
         return Route(
             provider=provider,
             model=model,
-            base_url=self.options.base_url,
+            base_url=self._base_url(provider),
             effort=effort,
-            price=price,
+            price=self.prices.get(model_name(provider, model)),
             sent_by=sent_by,
             entry=entry,
         )
@@ -242,20 +291,18 @@ class Routing(Record):
         return self.model_copy(update={"prices": prices, "called": list(by_name)})
 
     def _own_price(self, route: Route) -> Price | None:
-        names = f"{route.provider}:{route.model}", route.name, route.model
+        names = f"{route.provider}:{route.model}", f"{route.provider}/{route.model}", route.model
         given = next(filter(None, map(self.options.prices.get, names)), None)
         return given or (route.sender if route.entry else PROVIDERS[route.provider]).price(route.model, route.url)
 
     def _borrowed_price(self, model: str, provider: str) -> Price:
         if model in self.options.prices:
             return self.options.prices[model]
-        if (named := self._named_in(model)) and (price := self._own_price(self._route_on(*named, None))):
+        named = self._named_in(model)
+        if named and (price := self._own_price(self._route_on(*named, None).model_copy(update={"base_url": None}))):
             return price
-        prefix = provider_prefix(model)
-        for candidate in (
-            [prefix] if prefix and prefix in _PRICE_LISTS else sorted(_PRICE_LISTS, key=lambda name: name != provider)
-        ):
-            if price := PROVIDERS[candidate].price(model.removeprefix(f"{prefix}/"), None):
+        for candidate in sorted(_PRICE_LISTS, key=lambda name: name != provider):
+            if price := PROVIDERS[candidate].price(model, None):
                 return price
         raise MachineError(
             f"--price-as {model}: that model has no known price either. "
@@ -264,5 +311,6 @@ class Routing(Record):
 
 
 def provider_prefix(model: str) -> str | None:
+    """Only a few providers are named before a slash. In openai/gpt-oss-20b, that is the model's maker."""
     prefix, slash, _ = model.partition("/")
     return prefix if slash and prefix in PROVIDERS and PROVIDERS[prefix].is_model_prefix else None

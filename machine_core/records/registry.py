@@ -2,7 +2,7 @@
 
 import logging
 import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Generic, TypeVar
 
@@ -15,9 +15,9 @@ log = logging.getLogger(__name__)
 
 
 class Registry(Generic[T]):
-    """Each is a class given as `module:Class`, and imported at its first use. Ours cannot be replaced."""
+    """Each is a factory, or a `module:Class` that is imported at its first use. Ours cannot be replaced."""
 
-    def __init__(self, noun: str, group: str, ours: Mapping[str, str]) -> None:
+    def __init__(self, noun: str, group: str, ours: Mapping[str, str | Callable[[], T]]) -> None:
         self._noun = noun
         self._group = group
         self._ours = ours
@@ -45,7 +45,7 @@ class Registry(Generic[T]):
             raise SetupFault(f"There is no {self._noun} {name!r} here. {remedy}")
         place = self._ours.get(name) or self._installed[name]
         try:
-            made: T = pkgutil.resolve_name(place)()
+            made: T = (pkgutil.resolve_name(place) if isinstance(place, str) else place)()
         except Exception as error:
             remedy = "Fix or uninstall its package."
             raise SetupFault(

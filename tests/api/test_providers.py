@@ -149,7 +149,7 @@ def test_a_tuned_model_is_set_against_a_live_one_on_another_provider(project, mo
     tinker.script, model.script = lambda prompt, steps: re.findall(r"user\n(.*)<", prompt)[0], lambda request: "No."
 
     report = project.json("train", "m", "--samples", 1)
-    assert (report["verdict"], report["live"]["model"], len(model.requests)) == ("better", "big", 1 + 12)
+    assert (report["verdict"], report["live"]["model"], len(model.requests)) == ("better", "groq:big", 1 + 12)
     project.json("commit", "m")
     project.json("checkout", "m", "--force")  # commit writes over no edit of one's own
     suite = project.json("suite", "m")

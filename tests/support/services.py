@@ -11,6 +11,7 @@ from functools import cache
 from pydantic import TypeAdapter, ValidationError
 
 from machine_core.models.registry import PROVIDERS
+from machine_core.models.services import SERVICES
 from tests.support.model_server import Reply, refuse
 
 ANSWER = '{"seen": 2}'
@@ -48,9 +49,13 @@ RULES = {
 
 def point_at(server, monkeypatch):
     """Give each provider a key, and the stand-in's address as its own."""
+    monkeypatch.setattr(type(PROVIDERS["tinker"]), "url", server.url)
+    for name, service in SERVICES.items():
+        monkeypatch.setitem(vars(service), "url", server.url)  # for the instances that a worker makes
+        monkeypatch.setattr(PROVIDERS[name], "url", server.url)
     for name in RULES:
         monkeypatch.setenv(PROVIDERS[name].key_variable, f"key-of-{name}")
-        monkeypatch.setattr(type(PROVIDERS[name]), "url", server.url)
+        assert PROVIDERS[name].url == PROVIDERS.new(name).url == server.url
     monkeypatch.setenv("TINKER_PRICES_URL", server.url)
 
 

@@ -30,7 +30,7 @@ def abandon_all(tx):
 
 
 def call(member="ada", lineage=""):
-    return Call(new_id(), member, lineage, "m", "openai/m", "agent")
+    return Call(new_id(), member, lineage, "m", "openai:m", "agent")
 
 
 def team(tx):

@@ -34,7 +34,7 @@ def throttles(request, tmp_path):
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database.open(f"sqlite:///{tmp_path}/store.db")))
 
-        def make(target="openai/m", **limit):
+        def make(target="openai:m", **limit):
             with database.write() as tx:
                 rate_limits.put(tx, RateLimit(target=target, **limit))
             if request.param == "one process":

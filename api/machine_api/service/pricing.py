@@ -1,4 +1,4 @@
-"""Settling, before anything is spent, where a caller's calls go and what they cost."""
+"""The service settles where a caller's calls go, and what they cost, before anything is spent."""
 
 import time
 from collections.abc import Callable, Iterable, Set
@@ -29,7 +29,7 @@ def choose_routing(resource: Resource, given: ModelOptions, routes: Routes) -> R
     if not resource.backend.embedded:  # an entry says where a key goes, so only the server's own count
         unknown = given.providers.keys() - defaults.providers.keys() - {*PROVIDERS}
         given = given.model_copy(update={"providers": {}})
-        _require_known(unknown, routes(Routing(harness=NAMED, options=given.over(defaults))) if unknown else [])
+        _require_known(unknown, routes(Routing(provider=NAMED, options=given.over(defaults))) if unknown else [])
     routing = _priced(database, given.over(defaults), routes)
     if not resource.member.has("admin"):
         if given.base_url not in (None, defaults.base_url):
@@ -55,19 +55,19 @@ def _rates(price: Price | None) -> str:
 
 
 def _priced(database: Database, options: ModelOptions, routes: Routes) -> Routing:
-    if not routes(Routing(harness="echo", options=options)):
-        return Routing(harness="echo", options=ModelOptions())  # it calls no model, so none need be chosen
+    if not routes(Routing(provider="echo", options=options)):
+        return Routing(provider="echo")  # It calls no model, so none need be chosen.
     routing = choose_harness(options, routes)
     called = routes(routing)
     names = [route.model for route in called if route.sender.trains]
-    known = options.model_copy(update={"prices": {**options.prices, **_on_tinker(database, names, options)}})
-    return routing.model_copy(update={"options": known}).priced(called).model_copy(update={"options": options})
+    known = routing.options.model_copy(update={"prices": options.prices | _on_tinker(database, names, options)})
+    return routing.model_copy(update={"options": known}).priced(called).model_copy(update={"options": routing.options})
 
 
 def _require_known(names: Set[str], routes: list[Route]) -> None:
     """Such a name would else be taken for part of a model's, and go to some other provider."""
     for route in routes:
-        if (name := route.model.partition(":")[0]) in names and name != route.model and not route.base_url:
+        if (name := route.model.partition(":")[0]) in names and name != route.model:
             raise MachineError(
                 f"The server has no provider {name}. Add [providers.{name}] to its machine.toml, and restart it."
             )

@@ -1,5 +1,9 @@
-"""The services that need no entry in machine.toml."""
+"""One client calls every hosted service, in any of the three wire formats. A few services add rules of their own."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -7,24 +11,99 @@ from machine_core.models.bodies import Body
 from machine_core.models.entries import Api
 from machine_core.models.images import most_prompt_tokens
 from machine_core.models.prices import FREE, Price, published_price
-from machine_core.models.prompt import Prompt
-from machine_core.models.providers.any_format import AnyFormatProvider
+from machine_core.models.prompt import OnDelta, Prompt
+from machine_core.models.provider import Completion, ProviderRequest, Send
+from machine_core.models.providers.chat.client import ChatProvider
+from machine_core.models.providers.messages.client import MessagesFormat
+from machine_core.models.providers.messages.wire import without_cache_mark
+from machine_core.models.providers.responses.client import ResponsesFormat
+from machine_core.models.providers.sdk import SdkFormat
 from machine_core.models.routing import Route
+from machine_core.models.services import Service
 from machine_core.models.variables import exported, variable
+from machine_core.records.faults import ProviderFault
 
 _OPENAI_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 _FREE_TO_PROGRAMS_ONLY = "thinkingmachines/inkling"
 
 
-class OpenAI(AnyFormatProvider):
-    summary = "OpenAI with OPENAI_API_KEY, or any compatible server with --base-url"
-    url = "https://api.openai.com/v1"
-    url_variable = "OPENAI_BASE_URL"
-    key_variable = "OPENAI_API_KEY"
+class Hosted(ChatProvider):
+    takes_entry = True
+
+    def __init__(self, service: Service) -> None:
+        super().__init__()
+        self._service = service
+        self.url, self.needs_key = service.url, service.needs_key
+        self.has_structured_output = service.has_structured_output
+        if service.variables:
+            self.key_variable = f"{service.variables}_API_KEY"
+            self.url_variable = self.url_variable or f"{service.variables}_BASE_URL"
+        where = f"; set {self.key_variable}" if self.needs_key else f", on this computer or at {self.url_variable}"
+        self.summary = service.title + where
+        self._formats: dict[Api, SdkFormat] = {"responses": ResponsesFormat(), "messages": MessagesFormat()}
+
+    def api_for(self, route: Route) -> Api:
+        return route.entry.api if route.entry else self._service.api
+
+    def price(self, model: str, url: str | None) -> Price | None:
+        return published_price(model, self._service.listed_as) if self._service.listed_as else None
+
+    def effort_fields(self, effort: str) -> dict[str, Any]:
+        return {"reasoning": {"effort": effort}} if self._service.nests_effort else super().effort_fields(effort)
+
+    def history_field(self, route: Route) -> str:
+        return "input" if self.api_for(route) == "responses" else "messages"
+
+    def resent(self, route: Route, item: dict[str, Any]) -> dict[str, Any]:
+        return without_cache_mark(item) if self.api_for(route) == "messages" else item
+
+    def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
+        if remedy := self.missing(route):
+            raise ProviderFault("blocked", remedy)
+        sdk = self._formats.get(self.api_for(route))
+        body = sdk.body(route, prompt, stream=stream) if sdk else super().body(route, prompt, stream=stream)
+        return {theirs: value for name, value in body.items() if (theirs := self._service.renames.get(name, name))}
+
+    @contextmanager
+    def prepare(self, request: ProviderRequest) -> Iterator[Send]:
+        """An SDK takes a second to load, which is not the model's time."""
+        if sdk := self._formats.get(self.api_for(request.route)):
+            sdk.client(request.route.url, self.key_for(request.route))
+        yield partial(self.send, request)
+
+    def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
+        route = request.route
+        if sdk := self._formats.get(self.api_for(route)):
+            return sdk.send(sdk.client(route.url, self.key_for(route)), request, self.headers(route), on_delta)
+        return super().send(request, on_delta)
+
+    def missing(self, route: Route) -> str | None:
+        if self.api_for(route) == "messages" and not find_spec("anthropic"):
+            return f"{route.provider} needs the extra `anthropic`: pip install '.[anthropic]'"
+        return None
+
+    def close(self) -> None:
+        for sdk in self._formats.values():
+            sdk.close()
+        super().close()
+
+
+class Named(Hosted):
+    """This calls each [providers.NAME] of machine.toml. As a job's provider, it has every model name its own."""
+
+    drives_agents = False
+
+    def missing(self, route: Route) -> str | None:
+        if not route.entry:
+            return f"{route.model} names no provider. Write it as PROVIDER:MODEL, or give --harness."
+        return super().missing(route)
+
+
+class OpenAI(Hosted):
     takes_base_url = True
 
     def is_own(self, route: Route) -> bool:
-        """Whether OpenAI itself is called, and not some compatible server."""
+        """Tell whether OpenAI itself is called, and not some compatible server."""
         return not (route.entry or route.base_url or variable("OPENAI_BASE_URL"))
 
     def api_for(self, route: Route) -> Api:
@@ -51,22 +130,11 @@ class OpenAI(AnyFormatProvider):
         return published_price(model, "openai", url)
 
 
-class _Router(AnyFormatProvider):
-    has_structured_output = True
-
-    def effort_fields(self, effort: str) -> dict[str, Any]:
-        return {"reasoning": {"effort": effort}}
-
-
-class OpenRouter(_Router):
-    summary = "OpenRouter; set OPENROUTER_API_KEY"
-    url = "https://openrouter.ai/api/v1"
-    url_variable = "OPENROUTER_BASE_URL"
-    key_variable = "OPENROUTER_API_KEY"
+class OpenRouter(Hosted):
     is_model_prefix = True
 
     def price(self, model: str, url: str | None) -> Price | None:
-        return FREE if model.endswith(":free") else published_price(model, "openrouter")
+        return FREE if model.endswith(":free") else super().price(model, url)
 
     def price_fields(self, route: Route, prompt: Prompt, body: Body) -> dict[str, Any]:
         """Without a limit it may fall back to a dearer host."""
@@ -82,27 +150,8 @@ class OpenRouter(_Router):
         return "openrouter-by-pi" if wants_pi and model.endswith(":free") else None
 
 
-class VercelGateway(_Router):
-    summary = "Vercel's AI Gateway, through our own loop (not libfx); set AI_GATEWAY_API_KEY"
-    url = "https://ai-gateway.vercel.sh/v1"
-    url_variable = "AI_GATEWAY_BASE_URL"
-    key_variable = "AI_GATEWAY_API_KEY"
-
-
-class _Listed(AnyFormatProvider):
-    listed_as: str  # in `genai-prices`
-
-    def price(self, model: str, url: str | None) -> Price | None:
-        return published_price(model, self.listed_as)
-
-
-class Azure(_Listed):
-    summary = "Azure OpenAI; set AZURE_OPENAI_API_KEY and AZURE_OPENAI_ENDPOINT"
+class Azure(Hosted):
     url_variable = "AZURE_OPENAI_ENDPOINT"
-    key_variable = "AZURE_OPENAI_API_KEY"
-    listed_as = "azure"
-    api = "responses"
-    has_structured_output = True
 
     @property
     def own_url(self) -> str:
@@ -111,90 +160,3 @@ class Azure(_Listed):
 
     def missing(self, route: Route) -> str | None:
         return super().missing(route) if route.url else "azure needs its address. Set AZURE_OPENAI_ENDPOINT."
-
-
-class Anthropic(_Listed):
-    summary = "Anthropic; set ANTHROPIC_API_KEY"
-    url = "https://api.anthropic.com"
-    url_variable = "ANTHROPIC_BASE_URL"
-    key_variable = "ANTHROPIC_API_KEY"
-    listed_as = "anthropic"
-    api = "messages"
-    has_structured_output = True
-
-
-class Gemini(_Listed):
-    summary = "Google's Gemini; set GEMINI_API_KEY"
-    url = "https://generativelanguage.googleapis.com/v1beta/openai"
-    url_variable = "GEMINI_BASE_URL"
-    key_variable = "GEMINI_API_KEY"
-    listed_as = "google"
-    has_structured_output = True
-
-
-class DeepSeek(_Listed):
-    summary = "DeepSeek; set DEEPSEEK_API_KEY"
-    url = "https://api.deepseek.com/v1"
-    url_variable = "DEEPSEEK_BASE_URL"
-    key_variable = "DEEPSEEK_API_KEY"
-    listed_as = "deepseek"
-
-
-class XAI(_Listed):
-    summary = "xAI; set XAI_API_KEY"
-    url = "https://api.x.ai/v1"
-    url_variable = "XAI_BASE_URL"
-    key_variable = "XAI_API_KEY"
-    listed_as = "x-ai"
-    has_structured_output = True
-
-
-class Mistral(_Listed):
-    summary = "Mistral; set MISTRAL_API_KEY"
-    url = "https://api.mistral.ai/v1"
-    url_variable = "MISTRAL_BASE_URL"
-    key_variable = "MISTRAL_API_KEY"
-    listed_as = "mistral"
-    has_structured_output = True
-
-    def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
-        """It refuses fields that it does not know, and reports a stream's usage unasked."""
-        body = super().body(route, prompt, stream=stream)
-        body.pop("stream_options", None)
-        return {"random_seed" if name == "seed" else name: value for name, value in body.items()}
-
-
-class Groq(_Listed):
-    summary = "Groq; set GROQ_API_KEY"
-    url = "https://api.groq.com/openai/v1"
-    url_variable = "GROQ_BASE_URL"
-    key_variable = "GROQ_API_KEY"
-    listed_as = "groq"
-    has_structured_output = True
-
-
-class Together(_Listed):
-    summary = "Together AI; set TOGETHER_API_KEY"
-    url = "https://api.together.xyz/v1"
-    url_variable = "TOGETHER_BASE_URL"
-    key_variable = "TOGETHER_API_KEY"
-    listed_as = "together"
-    has_structured_output = True
-
-
-class Ollama(AnyFormatProvider):
-    summary = "Ollama, on this computer or at OLLAMA_BASE_URL"
-    url = "http://127.0.0.1:11434/v1"
-    url_variable = "OLLAMA_BASE_URL"
-    key_variable = "OLLAMA_API_KEY"
-    needs_key = False
-    has_structured_output = True
-
-
-class VLLM(AnyFormatProvider):
-    summary = "vLLM, on this computer or at VLLM_BASE_URL"
-    url = "http://127.0.0.1:8000/v1"
-    url_variable = "VLLM_BASE_URL"
-    key_variable = "VLLM_API_KEY"
-    needs_key = False
-    has_structured_output = True

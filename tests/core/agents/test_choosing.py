@@ -17,15 +17,15 @@ def routing(given, defaults=None):
 @pytest.mark.parametrize(
     ("given", "defaults", "harness", "name"),
     [
-        ({"harness": "pi"}, OWN_SERVER, "pi", "openai/theirs"),
-        ({"harness": "opencode"}, PI_ON_IT, "opencode", "openai/theirs"),
-        ({"harness": "openai"}, PI_ON_IT, "openai", "openai/theirs"),
-        ({"harness": "echo"}, PI_ON_IT, "echo", "echo/echo"),
-        ({"provider": "fx"}, PI_ON_IT, "pi", "fx/own"),
-        ({}, PI_ON_IT, "pi", "openai/theirs"),
-        ({"harness": "pi", "provider": "tinker"}, OWN_SERVER, "pi", "tinker/own"),
-        ({"harness": "pi", "base_url": "http://127.0.0.1:1"}, {}, "pi", "openai/own"),
-        ({"harness": "pi", "model": "openrouter/a/b"}, {}, "pi", "openrouter/a/b"),
+        ({"harness": "pi"}, OWN_SERVER, "pi", "openai:theirs"),
+        ({"harness": "opencode"}, PI_ON_IT, "opencode", "openai:theirs"),
+        ({"harness": "openai"}, PI_ON_IT, "openai", "openai:theirs"),
+        ({"harness": "echo"}, PI_ON_IT, "echo", "echo"),
+        ({"provider": "fx"}, PI_ON_IT, "pi", "fx:own"),
+        ({}, PI_ON_IT, "pi", "openai:theirs"),
+        ({"harness": "pi", "provider": "tinker"}, OWN_SERVER, "pi", "tinker:own"),
+        ({"harness": "pi", "base_url": "http://127.0.0.1:1"}, {}, "pi", "openai:own"),
+        ({"harness": "pi", "model": "openrouter/a/b"}, {}, "pi", "openrouter:a/b"),
     ],
 )
 def test_a_program_keeps_the_default_provider_and_no_address_outlives_its_provider(given, defaults, harness, name):

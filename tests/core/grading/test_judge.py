@@ -98,7 +98,7 @@ def test_what_each_judge_is_shown(project, model):
     evaluator = f'{{"plain": judge(), "deep": {deep}}}'
     project.machine(evaluator=evaluator, cases=[{"input": "Q?", "expected": "Forty-two"}])
     model.script = lambda request: verdict(1) if request.is_judge else say("A.", reasoning="Secretly…")
-    assert project.json("suite", "m", "--price-as", "m")["judges"] == ["m", "j"]
+    assert project.json("suite", "m", "--price-as", "m")["judges"] == ["openai:m", "openai:j"]
     _, plain, deep = model.requests
     assert all(text in plain.input for text in ("Q?", "A.", "Forty-two"))
     assert ("Secretly" in plain.input, "Secretly" in deep.input) == (False, True)

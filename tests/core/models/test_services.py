@@ -63,7 +63,7 @@ def connect(payer):
     opened = []
 
     def connect(name, **entries):
-        routing = Routing(harness="local", options=ModelOptions(providers=entries), prices={f"{name}/m": PRICE})
+        routing = Routing(provider="local", options=ModelOptions(providers=entries), prices={f"{name}:m": PRICE})
         route = routing.route(f"{name}:m", "low")
         opened.append(provider := PROVIDERS.new(route.sent_by or name))
         return MeteredModel(route, provider, payer, payer, Health(), Patience(30, 0, 1), Stopwatch(), lambda _: None)

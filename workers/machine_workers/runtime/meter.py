@@ -4,6 +4,7 @@ import threading
 import time
 from dataclasses import dataclass
 
+from machine_core.models.names import respelt
 from machine_core.models.routing import Route
 from machine_core.records.ids import new_id
 from machine_core.records.interruptions import Interruption, OutOfBudget
@@ -65,7 +66,7 @@ class LedgerMeter:
         self.stay_alive()
 
     def is_probing(self, route: Route) -> bool:
-        return self.probed == route.name
+        return self.probed is not None and respelt(self.probed) == route.name
 
     def heard_from(self, route: Route) -> None:
         if self.is_probing(route):

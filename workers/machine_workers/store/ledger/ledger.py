@@ -167,14 +167,13 @@ def _refusal(call: Call, amount: Nanos | None, books: _Books, now: float) -> Res
 
 
 def explain_unpriced(model: str, account: Account) -> str:
-    name = model.partition("/")[2]
     no_limit = "" if account.is_shared else ", or run without a limit: --budget none"
-    if model.startswith(f"{ENDPOINT}/"):
+    if model.startswith(f"{ENDPOINT}:"):
         remedy = f"Give endpoint() the most that a call costs, as price={no_limit}"
-        return f"{name} has no stated price, so {account.owner}'s budget cannot bound it. {remedy}."
+        return f"{model} has no stated price, so {account.owner}'s budget cannot bound it. {remedy}."
     return (
-        f"{name} has no known price, so {account.owner}'s budget cannot bound it. Price it like another model with "
-        f'--price-as MODEL, give its price in machine.toml under [prices."{name}"]{no_limit}.'
+        f"{model} has no known price, so {account.owner}'s budget cannot bound it. Price it like another model with "
+        f'--price-as MODEL, give its price in machine.toml under [prices."{model}"]{no_limit}.'
     )
 
 

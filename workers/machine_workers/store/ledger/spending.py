@@ -1,11 +1,13 @@
 """Reading the ledger."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import Field
 from sqlalchemy import ColumnElement, Table, case, exists, func, literal_column, select, true
 
+from machine_core.models.names import respelt, spellings
 from machine_core.records.base import Record
 from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage
@@ -83,7 +85,7 @@ def entries(
     query = select(ledger, COUNTS_AT.label("counts_at")).where(_matching(ledger, member, job))
     query = query.order_by(ledger.c.id.desc()).limit(limit + 1)
     if model:
-        query = query.where(ledger.c.model == model)
+        query = query.where(ledger.c.model.in_(spellings(model)))
     if during:
         query = query.where(_since(during[0]), during[1] > COUNTS_AT)
     if before is not None:
@@ -97,7 +99,9 @@ def standing_estimates(tx: Transaction, job: str) -> Sequence[AnyRow]:
 
 def _entry(row: AnyRow) -> LedgerEntry:
     usage = None if row.input is None else Usage(**row._mapping)
-    return LedgerEntry(**row._mapping, job=row.lineage[-_ID_LENGTH:] or None, usage=usage)
+    return LedgerEntry(
+        **{**row._mapping, "model": respelt(row.model)}, job=row.lineage[-_ID_LENGTH:] or None, usage=usage
+    )
 
 
 def totals(
@@ -117,12 +121,13 @@ def totals(
     ).where(_matching(ledger, member, job), _since(since))
     held = select(name(reservations), func.sum(reservations.c.amount)).where(_matching(reservations, member, job))
 
-    found = {
-        group: Spending(name=group, calls=calls, spent=amount, estimated=estimated)
-        for group, calls, amount, estimated in tx.all(spent.group_by("name"))
-    }
+    sums = defaultdict[str, Counter[str]](Counter)
+    spelt = respelt if by == "model" else str
+    for group, calls, amount, estimated in tx.all(spent.group_by("name")):
+        sums[spelt(group)].update(calls=calls, spent=int(amount), estimated=int(estimated))
     for group, amount in tx.all(held.group_by("name")):
-        found[group] = found.get(group, Spending(name=group)).model_copy(update={"reserved": int(amount)})
+        sums[spelt(group)].update(reserved=int(amount))
+    found = {group: Spending(name=group, **figures) for group, figures in sums.items()}
     if scope_of := {"member": accounts.member_scope, "job": accounts.job_scope}.get(by):
         books = accounts.load(tx, map(scope_of, found))
         found = {group: one.model_copy(update={"left": books[scope_of(group)].left}) for group, one in found.items()}

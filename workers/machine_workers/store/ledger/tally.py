@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, cast, func, literal_column, select
 
+from machine_core.models.names import respelt
 from machine_core.records.money import Nanos
 from machine_workers.store.database.connection import Database, Transaction
 from machine_workers.store.database.tables import ledger
@@ -46,4 +47,7 @@ def _by_heading(tx: Transaction, wanted: ColumnElement[bool]) -> dict[Heading, N
     hour = cast(func.floor(COUNTS_AT / literal_column(str(HOUR))), BigInteger).label("hour")
     names = ledger.c[Heading._fields[1:]]
     rows = tx.all(select(hour, *names, func.sum(ledger.c.amount)).where(wanted).group_by("hour", *names))
-    return {Heading(*heading): int(amount) for *heading, amount in rows}
+    sums = Counter[Heading]()
+    for *heading, model, purpose, amount in rows:
+        sums[Heading._make((*heading, respelt(model), purpose))] += int(amount)
+    return sums

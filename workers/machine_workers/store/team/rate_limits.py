@@ -2,26 +2,29 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from sqlalchemy import select
 
+from machine_core.models.names import respelt, spellings
 from machine_core.records.base import Record
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import rate_limits
+
+_TARGET = r"^[\w.-]{1,100}([:/].{1,500})?$"
 
 Most = Annotated[int, Field(ge=1, le=10**12)]
 
 
 class RateLimit(Record):
-    target: str = Field(pattern=r"^[\w.-]{1,100}(/.{1,500})?$", description="PROVIDER or PROVIDER/MODEL.")
+    target: Annotated[str, Field(pattern=_TARGET, description="PROVIDER or PROVIDER:MODEL."), AfterValidator(respelt)]
     requests_per_minute: Most | None = None
     tokens_per_minute: Most | None = None
     in_flight: Most | None = None
 
 
 def put(tx: Transaction, limit: RateLimit) -> None:
-    """One that limits nothing removes the target."""
-    tx.run(rate_limits.delete().where(rate_limits.c.target == limit.target))
+    """A limit that limits nothing removes the target."""
+    tx.run(rate_limits.delete().where(rate_limits.c.target.in_(spellings(limit.target))))
     if limit != RateLimit(target=limit.target):
         tx.insert(rate_limits, [{**dict(limit), "adjusted_at": tx.now}])
 
