@@ -13,10 +13,14 @@ from alembic.migration import MigrationContext
 from sqlalchemy import select
 
 from machine_core.jobs.check_cases import CheckCasesSpec
-from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.routing import Routing
+from machine_core.models.variables import Keys
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError, NotFound, Unavailable
 from machine_core.records.limits import MIB
+from machine_workers.runtime.host import Host
+from machine_workers.runtime.worker import Worker
+from machine_workers.settings import Settings
 from machine_workers.store.database import tables
 from machine_workers.store.database.batches import Batches
 from machine_workers.store.database.connection import Database
@@ -33,7 +37,7 @@ from tests.support.waiting import free_port, until
 
 def submit(tx, cases):
     case_set = snapshots.put_cases(tx, [Case(id=str(n), input="x") for n in range(cases)])
-    job_settings = JobSettings("test", "ada", Routing(harness="echo", options=ModelOptions()), 100, None)
+    job_settings = JobSettings("test", "ada", Routing(provider="echo"), 100, None)
     return jobs.submit(tx, CheckCasesSpec(cases=case_set), job_settings, None, None)
 
 
@@ -85,7 +89,7 @@ def test_a_task_that_ends_with_a_call_unsettled_is_charged_for_it(database):
         job = submit(tx, 1)
         join(tx, "a")
         (claim,) = tasks.claim(tx, [ClaimRequest(*send(tx), "a", "1")])
-        ledger.reserve(tx, [Reservation(Call("call", "ada", job, "m", "openai/m", "agent"), 100, claim.fence)])
+        ledger.reserve(tx, [Reservation(Call("call", "ada", job, "m", "openai:m", "agent"), 100, claim.fence)])
         tasks.finish(tx, [Outcome(TaskProgress(claim.fence))])
         assert (progress.get(tx, job).spent, progress.get(tx, job).reserved) == (100, 0)
 
@@ -99,6 +103,44 @@ def test_one_bad_item_does_not_fail_its_batch(database):
             first, bad, last = (pool.submit(batches.call, halve, number) for number in (1, 0, 5))
             time.sleep(0.05)
         assert (first.result(), last.result(), type(bad.exception())) == (10, 2, ZeroDivisionError)
+
+
+def test_a_statement_that_can_never_work_fails_only_its_own_write(database):
+    """Both drivers give such an error the class that they give an outage."""
+    is_sqlite = database.url.startswith("sqlite")
+    hopeless = "SELECT abs(-9223372036854775807 - 1)" if is_sqlite else "SELECT ARRAY[[[[[[[1]]]]]]]"
+
+    def write(tx, names):
+        return [tx.connection.exec_driver_sql(hopeless) if name == "bad" else join(tx, name) for name in names]
+
+    with ThreadPoolExecutor(3) as pool, closing(Batches(database)) as batches:
+        with database.write():  # so that the calls pile up
+            batches.post(write, "bad")
+            first, bad, last = (pool.submit(batches.call, write, name) for name in ("first", "bad", "last"))
+        assert (first.result(30), last.result(30)) == (None, None)
+        assert type(bad.exception(30)) is MachineError and "refused a statement" in str(bad.exception())
+    with database.read() as tx:
+        assert {worker.id for worker in workers.alive(tx)} == {"first", "last"}
+
+
+def test_the_heartbeat_outlives_any_error(database, monkeypatch, caplog):
+    renew, errors, renewed = workers.renew, [SystemExit(), KeyError("a bug"), None], []
+
+    def renew_badly(tx, *arguments):
+        if errors and (error := errors.pop()):
+            raise error
+        renewed.append(renew(tx, *arguments))
+
+    monkeypatch.setattr(workers, "renew", renew_badly)
+    with closing(Host(database, Settings(lease_seconds=1), Keys())) as host:
+        worker = Worker(host, WorkerInfo(id="w", name="w", slots={}), {}, on_beat=lambda: 1 / 0)
+        worker.start()
+        try:
+            until(lambda: len(renewed) > 1)
+        finally:
+            worker.stop()
+    logged = [record.exc_info[0] for record in caplog.records if record.exc_info]
+    assert logged == [ZeroDivisionError, KeyError, SystemExit]
 
 
 def test_ctrl_c_in_one_caller_of_a_group_keeps_no_other_from_its_answer(database):
@@ -151,7 +193,7 @@ def test_a_stale_attempt_s_result_is_refused_and_its_cost_recorded(database):
         job = submit(tx, 1)
         join(tx, "frozen")
         (stale,) = tasks.claim(tx, [ClaimRequest(*send(tx), "frozen", "1")])
-        call = Call("call", "ada", job, "m", "openai/m", "agent")
+        call = Call("call", "ada", job, "m", "openai:m", "agent")
         ledger.reserve(tx, [Reservation(call, 100, stale.fence)])
 
         join(tx, "frozen", lease=-1)

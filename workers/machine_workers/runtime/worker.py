@@ -102,15 +102,21 @@ class Worker:
             self._attempts.pop(claim.fence, None)
 
     def _beat(self) -> None:
+        """If this thread died, the lease would lapse under tasks that still run. So no error ends it."""
+        logged = set()
         while not self._stopped.wait(min(WATCH_SECONDS, self.host.settings.lease_seconds / 4)):
-            self._on_beat()
-            try:
-                self._renew()
-                self._watch()
-            except Unavailable as error:
-                log.warning("No heartbeat: %s", error)
-                for attempt in self._attempts.copy().values():
-                    attempt.meter.stay_alive()  # they are waiting for the store too
+            for duty in (self._on_beat, self._renew, self._watch):
+                try:
+                    duty()
+                except Unavailable as error:
+                    log.warning("No heartbeat: %s", error)
+                    for attempt in self._attempts.copy().values():
+                        attempt.meter.stay_alive()  # They are waiting for the store too.
+                    break
+                except BaseException as error:
+                    if (duty, type(error)) not in logged:
+                        logged.add((duty, type(error)))
+                        log.exception("The heartbeat met an error, and goes on.")
 
     def _renew(self) -> None:
         held_up = {"waiting": self.host.throttle.waiting, "refused": self.host.throttle.refused}
@@ -128,9 +134,9 @@ class Worker:
             return
         with self._database.read() as tx:
             may_go_on = workers.may_go_on(tx, self.info.id)
-        for fence, attempt in attempts.items():
-            if fence not in may_go_on:
-                attempt.meter.halted.set()
+        for fence in attempts.keys() - may_go_on:
+            attempts[fence].meter.halted.set()
+        for attempt in attempts.values():
             if time.monotonic() - attempt.meter.last_active > self.host.settings.task_timeout:
                 self._give_up_on(attempt)
 

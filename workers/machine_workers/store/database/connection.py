@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 
 from sqlalchemy import Connection, CursorResult, Executable, Row, Table, exc
 
-from machine_core.records.errors import Unavailable
+from machine_core.records.errors import MachineError, Unavailable
 from machine_workers.store.database.dialects import Dialect, Values, dialect_for
 
 AnyRow: TypeAlias = Row[*tuple[Any, ...]]
@@ -126,12 +126,16 @@ class Database:
             with self._engine.connect() as connection:
                 yield connection
         except exc.DBAPIError as error:
-            is_outage = isinstance(error, exc.OperationalError | exc.InterfaceError) or error.connection_invalidated
-            if not is_outage and type(error) is not exc.DatabaseError:  # the bare class is SQLite's for a damaged file
+            # The bare class is SQLite's for a damaged file.
+            may_be_outage = (
+                isinstance(error, exc.OperationalError | exc.InterfaceError) or type(error) is exc.DatabaseError
+            )
+            if not may_be_outage and not error.connection_invalidated:
                 raise
-            raise Unavailable(
-                f"The store at {self.address} cannot be used: {str(error.orig).splitlines()[0]}"
-            ) from None
+            cause = str(error.orig).partition("\n")[0]
+            if self._dialect.is_permanent(error.orig) and not error.connection_invalidated:
+                raise MachineError(f"The store at {self.address} refused a statement: {cause}") from None
+            raise Unavailable(f"The store at {self.address} cannot be used: {cause}") from None
         except exc.TimeoutError:
             raise Unavailable(f"The store at {self.address} is overloaded. Try again.") from None
 

@@ -30,6 +30,9 @@ class Dialect(Hashable, Protocol):
 
     def now(self, connection: Connection) -> float: ...
 
+    def is_permanent(self, error: BaseException | None) -> bool:
+        """Tell whether the statement itself is at fault, though the driver calls the error operational."""
+
     def insert(self, table: Table, columns: Sequence[str]) -> Any:
         """An INSERT of many rows, which knows ON CONFLICT."""
 

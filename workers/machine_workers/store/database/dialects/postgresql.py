@@ -19,6 +19,8 @@ _LOCK_KEY = 0x6D616368  # "mach"
 _CLOCK = "SELECT date_part('epoch', clock_timestamp())"
 _TAKE_LOCK = f"{_CLOCK} FROM pg_advisory_xact_lock({_LOCK_KEY})"
 _LOCK_NOT_AVAILABLE = "55P03"
+# These come of the connection, the login, other transactions, the server's resources or its operator.
+_PASSING_STATES = ("08", "28", "3D", "40", "53", "55006", _LOCK_NOT_AVAILABLE, "57", "58", "F0")
 # A worker that is frozen or cut off in mid-transaction must not hold up the team. It writes again when it is back.
 _EVICT_SILENT_HOLDER = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -76,6 +78,10 @@ class PostgreSQL:
 
     def now(self, connection: Connection) -> float:
         return float(connection.exec_driver_sql(_CLOCK).scalar_one())
+
+    def is_permanent(self, error: BaseException | None) -> bool:
+        state = getattr(error, "sqlstate", None)
+        return state is not None and not state.startswith(_PASSING_STATES)
 
     def insert(self, table: Table, columns: Sequence[str]) -> Any:
         return insert(table).from_select(columns, select(_given_rows(table, columns)))

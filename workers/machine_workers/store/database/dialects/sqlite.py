@@ -86,6 +86,9 @@ class SQLite:
     def now(self, connection: Connection) -> float:
         return time.time()
 
+    def is_permanent(self, error: BaseException | None) -> bool:
+        return getattr(error, "sqlite_errorname", None) in ("SQLITE_ERROR", "SQLITE_RANGE")
+
     def insert(self, table: Table, columns: Sequence[str]) -> Any:
         return insert(table)
 
