@@ -8,7 +8,7 @@ from typing import Any
 from machine_core.definition.grader import Score
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.check_cases import CheckCasesSpec
-from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.routing import Routing
 from machine_core.records.case import Case
 from machine_core.records.ids import new_id
 from machine_core.records.messages import AssistantMessage
@@ -38,7 +38,7 @@ def seconds_under_the_lock(url: str, group: int, trials: int) -> float:
         return answers
 
     def call_a_model(claims: Sequence[tasks.Claim]) -> None:
-        calls = [ledger.Call(new_id(), "ada", job, "m", "openai/m", "agent") for _ in claims]
+        calls = [ledger.Call(new_id(), "ada", job, "m", "openai:m", "agent") for _ in claims]
         write(
             ledger.reserve, [ledger.Reservation(c, 1000, claim.fence) for c, claim in zip(calls, claims, strict=True)]
         )
@@ -53,9 +53,7 @@ def seconds_under_the_lock(url: str, group: int, trials: int) -> float:
     with closing(Database.open(url)) as database:
         with database.write() as tx:
             cases = snapshots.put_cases(tx, [Case(id=str(number), input="Why?") for number in range(trials)])
-            job_settings = jobs.JobSettings(
-                "bench", "ada", Routing(harness="echo", options=ModelOptions()), group, None
-            )
+            job_settings = jobs.JobSettings("bench", "ada", Routing(provider="echo"), group, None)
             job = jobs.submit(tx, CheckCasesSpec(cases=cases), job_settings, 10**12, None)
             workers.renew(tx, workers.WorkerInfo(id="w", name="w", slots={"sandbox": group}), 3600)
         while deliveries := write(dispatch.dispatch, [None])[0]:

@@ -96,7 +96,7 @@ class AgreeSpec(JobSpec):
             criterion=self.criterion,
             grader=self.machine.criteria[self.criterion].grader.kind,
             reference=self.reference,
-            reference_model=route.model if route else None,
+            reference_model=route.name if route else None,
             runs=len(opinions),
             thresholds=agreement([(one.own.value, one.reference.value) for one in opinions]) if opinions else [],
             own_cost=round(fmean(one.own_cost for one in opinions)) if opinions else None,

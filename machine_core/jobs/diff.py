@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import Field
 
 from machine_core.jobs.report import CaseResult
+from machine_core.models.names import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.text import plural
 from machine_core.stats.paired import Paired
@@ -167,7 +168,7 @@ def diff(before: SuiteOutcome, after: SuiteOutcome) -> Diff:
         other_changes=sorted(others, key=lambda case: case.change),
         only_before=len(before.cases) - len(shared),
         only_after=len(after.cases) - len(shared),
-        setup={name: values for name, values in settings.items() if values[0] != values[1] and before.setup},
+        setup={name: values for name, values in settings.items() if _differs(name, *values) and before.setup},
     )
 
 
@@ -178,3 +179,10 @@ def _criteria_differences(cases: Sequence[ChangedCase]) -> dict[str, Difference]
             if name in case.after.criteria:
                 pairs[name].append(Pair(tuple(scores), tuple(case.after.criteria[name])))
     return {name: Difference.of(pairs[name], comparisons=len(pairs)) for name in pairs}
+
+
+def _differs(setting: str, old: str | None, new: str | None) -> bool:
+    """An earlier release's baseline names its models without their providers."""
+    if setting in ("model", "judges") and old and new and old.count(", ") == new.count(", "):
+        return not all(map(is_same_model, old.split(", "), new.split(", ")))
+    return old != new

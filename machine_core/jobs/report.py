@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, SkipValidation
 
+from machine_core.agents.harnesses import is_program, recorded_model
 from machine_core.jobs.symptoms import EXPLANATIONS, Symptom
 from machine_core.records.base import Record
 from machine_core.records.money import Amount
@@ -230,6 +231,10 @@ class Report(Record):
         graded = (case for case in self.cases if case.scores)
         return [CaseFigures(case.id, fmean(case.scores), case.passed / len(case.scores)) for case in graded]
 
+    @property
+    def program(self) -> str | None:
+        return self.harness if is_program(self.harness) else None
+
     def with_runs(self, runs: Iterable[RunSummary]) -> "Report":
         """This report, filled in from its runs, which are read once and not kept."""
         cases: dict[str, CaseResult] = {}
@@ -251,7 +256,7 @@ class Report(Record):
                 symptoms.update(run.symptoms)
                 exceptions.update(run.exceptions)
             harnesses.add(run.harness)
-            models.add(run.model)
+            models.add(recorded_model(run.harness, run.model))
             usage, judge_usage = total_usage([usage, run.usage]), total_usage([judge_usage, run.judge_usage])
             agent_cost += run.cost
             judge_cost += run.judge_cost
@@ -288,7 +293,7 @@ class _Groups:
         self._versions: dict[str, str] = {}
 
     def add(self, run: RunSummary, case: str, score: float) -> None:
-        self._scores[run.snapshot, run.model][case].append(score)
+        self._scores[run.snapshot, recorded_model(run.harness, run.model)][case].append(score)
         self._versions.setdefault(run.snapshot, run.version)
 
     def figures(self) -> dict[str, object]:

@@ -87,7 +87,7 @@ def test_a_cost_that_is_unknown_is_not_shown_as_nothing(project):
     project.machine(evaluator=JUDGED, cases=1)
     out = project.root / "runs.jsonl"
     report = project.json("suite", "m", "--model", "other", "--judge-model", "m", "--budget", "none", "--out", out)
-    assert report["unpriced"] == ["other"] and project.json("jobs")[0]["unpriced"]
+    assert report["unpriced"] == ["openai:other"] and project.json("jobs")[0]["unpriced"]
     assert "at least $0.0002" in project("jobs").out
     assert "$?, judges $0.0002" in project("show", project.json("runs")[0]["id"]).out
     assert '"cost_usd": null, "judge_cost_usd": 0.0002' in out.read_text()
@@ -116,7 +116,7 @@ def test_the_ledger_by_each_dimension_as_safe_csv_and_corrected(project, model, 
 
     half = 4 * CALL_COST / 1e9
     assert totals("purpose") == {"agent": half, "judge": half}
-    assert totals("model") == {"openai/m": half, "openai/=cmd|calc": half}
+    assert totals("model") == {"openai:m": half, "openai:=cmd|calc": half}
     assert [totals(by) for by in ("member", "job", "machine")] == [{name: 2 * half} for name in ("owner", job, "m")]
     assert project.json("ledger", "--by", "job")["totals"][0]["left_usd"] == 1 - 2 * half
 

@@ -25,7 +25,7 @@ def test_a_benchmark_needs_no_machine(project, model):
     )
     assert (result.json["mean"], model.requests[0].input) == (1, "Sky?\nA) red\nB) blue")
     assert "  B) blue" in result.err
-    assert [(job["label"], job["model"], job["score"]) for job in project.json("jobs")] == [("try", "m", 1)]
+    assert [(job["label"], job["model"], job["score"]) for job in project.json("jobs")] == [("try", "openai:m", 1)]
 
 
 def test_a_matrix(project, model):
@@ -103,7 +103,7 @@ def test_data_frames_in_and_out_with_the_machines_own_template(project):
         table = job.to_pandas()
         assert [run.run.output for run in job.runs()] == list(table["output"]) == ["2 + 5", "3 + 5"]
     assert (list(table["metadata.a"]), set(table["label"])) == ([2, 3], {"sums"})
-    assert json.loads(table["setup"][0])["model"] == "m"
+    assert json.loads(table["setup"][0])["model"] == "openai:m"
 
 
 def test_an_unfinished_suite_is_sliced_as_far_as_it_has_come(project, model):

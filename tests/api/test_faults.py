@@ -466,7 +466,7 @@ def test_grade_names_the_harness_that_made_the_runs(project, model):
     project.machine()
     project.json("suite", "m")
     report = project.json("grade", "m", "--all")
-    assert (report["harness"], report["model"], report["graded"]) == ("openai", "m", 4)
+    assert (report["harness"], report["model"], report["graded"]) == ("openai", "openai:m", 4)
 
 
 def test_a_loop_that_raises_before_its_first_call_is_shown_and_fails_the_command(project):

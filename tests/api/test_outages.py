@@ -41,7 +41,7 @@ def test_an_outage_that_lasts_pauses_the_job(project, model):
     model.script = lambda request: refuse(503, "Down.") if request.is_judge else request.input
     job = project.json("suite", "m", "--judge-model", "j", "--price-as", "m", code=3, MACHINE_OUTAGE_TIMEOUT="1")
     assert (job["reason_code"], job["errors"]) == ("outage", 0)
-    assert all(part in job["reason"] for part in ("openai/j", "MACHINE_OUTAGE_TIMEOUT", "503: Down."))
+    assert all(part in job["reason"] for part in ("openai:j", "MACHINE_OUTAGE_TIMEOUT", "503: Down."))
     model.script = agreeable
     assert (project.json("resume", job["job"])["passed"], len(model.agent_requests)) == (20, 20)
 

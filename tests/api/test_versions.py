@@ -39,7 +39,7 @@ def test_a_better_model_is_committed_used_and_reverted(project, model):
     assert project.json("commit", "m")["forced"] is None
     assert json.loads(project.read(MODEL_FILE)) == {"model": "strong"}
     suite = project.json("suite", "m")
-    assert (suite["version"], suite["model"], suite["mean"]) == ("v2", "strong", 1)
+    assert (suite["version"], suite["model"], suite["mean"]) == ("v2", "openai:strong", 1)
     assert project("commit", "m").code == 1
 
     assert project.json("revert", "m")["number"] == 1
@@ -148,7 +148,7 @@ def test_a_model_that_would_not_be_the_one_called_is_refused_before_spending(pro
     with project.client() as client:
         monkeypatch.setattr(client, "submit", lambda spec, options, models: (spec, models))
         spec, models = client.perform(Propose(name="m", harness="local", model="owner/name"))
-    assert (spec.candidate.model, models.model) == ("local/owner/name", None)
+    assert (spec.candidate.model, models.model) == ("local:owner/name", None)
 
     project.edit("machines/m/machine.py", 'model_from(__file__, "m")', '"m"')
     assert "does not read its model from model.json" in project("propose", "m", "--model", "strong").err

@@ -104,7 +104,7 @@ def _own_keys(options: ModelOptions) -> Findings:
         routing = choose_harness(options)
         route = routing.agent("any")
         remedy = missing_for(route)
-        yield ("problem", remedy) if remedy else ("ok", f"{routing.harness} is the default")
+        yield ("problem", remedy) if remedy else ("ok", f"{route.harness} is the default")
     else:
         yield "note", "There is no default. Give --harness, or set one in machine.toml."
 
@@ -133,7 +133,7 @@ def _call(model: str, client: Client) -> Findings:
         yield "problem", answer.fault.message if answer.fault else f"{model} gave no reply."
         return
     request = answer.requests[-1]
-    yield "ok", f"{answer.model} on {answer.harness} answered in {request.ended - request.started:.1f} s"
+    yield "ok", f"{answer.model} answered in {request.ended - request.started:.1f} s"
     has_called = any(call.name == ping.name for call in reply.tool_calls)
     yield ("ok", "it called the tool") if has_called else ("note", "It did not call the tool.")
     if not request.usage:

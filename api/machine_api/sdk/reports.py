@@ -36,7 +36,7 @@ def _suite(report: Report) -> list[str]:
         *((plural(count, "error"), cause) for cause, count in report.error_causes.items()),
     ]
     echo = ["The echo harness only repeats the input: these figures say nothing of quality."]
-    title = " · ".join(filter(None, (f"{report.machine} {report.version}", report.model, report.harness)))
+    title = " · ".join(filter(None, (f"{report.machine} {report.version}", report.model, report.program)))
     return [title, *_aligned(rows), *report.warnings, *(echo if is_placeholder(report.harness) else [])]
 
 

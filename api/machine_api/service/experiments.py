@@ -46,6 +46,7 @@ class Experiments(Resource):
             "trials": spec.trials,
             "judges": ", ".join(report.judges),
             **route.model_dump(exclude={"price", "sent_by"}),
+            "model": route.name,
             **{f"package {name}": version for name, version in spec.packages.items()},
         }
         plain = {
@@ -67,8 +68,7 @@ class Experiments(Resource):
     @endpoint("GET", "/jobs/{job}/options", "member")
     def options(self, job: str) -> ModelOptions:
         """Those that a suite's judges were chosen by."""
-        routing = self._suite(job)[0].routing
-        return routing.options.model_copy(update={"harness": routing.harness, "prices": {}})
+        return self._suite(job)[0].routing.as_options()
 
     def _info(self, job: str) -> results.JobInfo:
         with self.backend.database.read() as tx:

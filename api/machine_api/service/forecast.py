@@ -9,6 +9,7 @@ from machine_core.jobs.matrix import MatrixSpec
 from machine_core.jobs.report import RunSummary
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
+from machine_core.models.names import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.money import Nanos
@@ -38,7 +39,7 @@ def forecast(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> Forec
     concurrency = min(job_settings.concurrency, slots or job_settings.concurrency, planned)
 
     def model_of(suite: SuiteSpec) -> str:
-        return suite.agent_route(job_settings.routing).model
+        return suite.agent_route(job_settings.routing).name
 
     samples = [
         (suite, runs.to_go_by(tx, job_settings.project, suite.machine.name, model_of(suite))) for suite in suites
@@ -49,7 +50,7 @@ def forecast(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> Forec
         planned=planned,
         concurrency=concurrency,
         based_on=sum(len(sample) for _, sample in samples),
-        same_model=all(run.model == model_of(suite) for suite, sample in samples for run in sample),
+        same_model=all(is_same_model(run.model, model_of(suite)) for suite, sample in samples for run in sample),
         cost=None if None in costs else sum(filter(None, costs)),
         seconds=work / planned * math.ceil(planned / concurrency) if all(sample for _, sample in samples) else None,
     )

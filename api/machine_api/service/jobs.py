@@ -211,7 +211,7 @@ class Jobs(Resource):
         routing = self._rerouted(info, request.options)
         if request.rubric:
             info = replace(info, spec=_with_rubric(info.spec, request.rubric, request.corrected))
-            options = routing.options.model_copy(update={"harness": routing.harness if routing.called else None})
+            options = routing.as_options()
             repriced = choose_routing(self, request.options.over(options), info.spec.routes)
             routing = repriced.model_copy(update={"prices": {**repriced.prices, **routing.prices}})
         runner = self.backend.runner()
@@ -241,12 +241,11 @@ class Jobs(Resource):
 
     def _rerouted(self, info: results.JobInfo, given: ModelOptions) -> Routing:
         """Its runs must stay comparable, so it may move to another address or price, but to no other model."""
-        before = info.routing.options.model_copy(update={"harness": info.routing.harness, "prices": {}})
         if not info.spec.routes(info.routing) or given == ModelOptions():
             return info.routing
-        routing = choose_routing(self, given.over(before), info.spec.routes)
+        routing = choose_routing(self, given.over(info.routing.as_options()), info.spec.routes)
         models = [
-            [(route.harness, route.name, route.effort, route.temperature) for route in info.spec.routes(one)]
+            [(route.program, route.name, route.effort, route.temperature) for route in info.spec.routes(one)]
             for one in (info.routing, routing)
         ]
         if models[0] != models[1]:

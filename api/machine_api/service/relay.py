@@ -74,4 +74,4 @@ class Relay(Resource):
             fault = Fault(kind=error.kind, message=str(error))
         except (PauseJob, Defer) as error:
             fault = Fault(kind="busy" if isinstance(error, Defer) else "blocked", message=str(error))
-        return ModelAnswer(harness=route.provider, model=route.model, reply=reply, fault=fault, requests=requests)
+        return ModelAnswer(harness=route.provider, model=route.name, reply=reply, fault=fault, requests=requests)

@@ -100,9 +100,9 @@ class Team(Resource):
     def set_rate_limit(self, limit: RateLimit) -> RateLimit:
         """Replace a provider's or a model's limits. Workers follow within seconds."""
         known = [*PROVIDERS, *self.backend.defaults.providers]
-        if (provider := limit.target.partition("/")[0]) not in known:
+        if (provider := limit.target.partition(":")[0]) not in known:
             raise MachineError(
-                f"There is no provider {provider!r}. Give PROVIDER or PROVIDER/MODEL, of: {', '.join(known)}."
+                f"There is no provider {provider!r}. Give PROVIDER or PROVIDER:MODEL, of: {', '.join(known)}."
             )
         with self.backend.database.write() as tx:
             rate_limits.put(tx, limit)

@@ -54,7 +54,7 @@ class SessionAccount:
             version=self.version(machine),
             snapshot=machine.snapshot,
             harness=route.harness,
-            model=route.model,
+            model=route.name,
             input=text,
         )
 

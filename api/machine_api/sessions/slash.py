@@ -75,7 +75,11 @@ def execute(session: Session, name: str, text: str) -> str:
 
 def title(session: Session) -> str:
     route = session.account.route(session.manifest)
-    return f"{session.manifest.name} {session.account.version(session.manifest)} · {route.model} · {route.harness}"
+    return " · ".join(
+        filter(
+            None, (f"{session.manifest.name} {session.account.version(session.manifest)}", route.name, route.program)
+        )
+    )
 
 
 def spend(session: Session) -> str:

@@ -138,7 +138,7 @@ def require_own_model(routing: Routing, live: str, candidate: str) -> None:
         )
     if routing.agent(candidate).name != routing.route(candidate).name:
         raise MachineError(
-            f"The {routing.harness} harness would not run {candidate}, the candidate's model. Choose another --harness."
+            f"{routing.provider} would not run {candidate}, the candidate's model. Choose another --harness."
         )
 
 
@@ -153,12 +153,13 @@ def stand_in(measured: Routing, usual: ModelOptions, machine: Manifest) -> str |
     try:
         live = choose_harness(usual).agent(machine.model)
     except MachineError:  # Whoever runs it will have to choose a harness.
-        live = Routing(harness=NAMED, options=usual).agent(machine.model)
-    own = Routing(harness=NAMED, options=ModelOptions()).agent(machine.model).model
+        live = Routing(provider=NAMED, options=usual).agent(machine.model)
+    own = Routing(provider=NAMED).agent(machine.model).model
     if ran.model not in (live.model, own, machine.model):
+        would = live.model if live.provider == NAMED else live.name
         return (
-            f"It is measured on {ran.model}, but would go live on {live.model}. To make it live, measure it on that "
-            f"model, or change its model: machine propose {machine.name} --model {ran.model}"
+            f"It is measured on {ran.name}, but would go live on {would}. To make it live, measure it on that "
+            f"model, or change its model: machine propose {machine.name} --model {ran.name}"
         )
     for setting in ("effort", "temperature"):
         if (value := getattr(ran, setting)) != getattr(live, setting):

@@ -18,7 +18,7 @@ def test_a_month_is_the_one_that_budgets_use_and_filters_combine(project, store,
         (last_month, "ann", "openai/big", 40),
         (first, "ann", "openai/big", 2),
         (first, "ann", "openai/small", 0.5),
-        (first, "bob", "openai/big", 8),
+        (first, "bob", "openai:big", 8),
     ]
     with store.write() as tx:
         for n, (at, member, model, dollars) in enumerate(charges):
@@ -36,8 +36,8 @@ def test_a_month_is_the_one_that_budgets_use_and_filters_combine(project, store,
     page.get_by_label("Member", exact=True).first.select_option("ann")
     page.get_by_role("button", name="Filter").click()
     expect_total(f"$2.50 {first:%B %Y}", 2)
-    expect(page.locator(".shares").first).to_have_text("openai/big $2.00 openai/small $0.50")
-    page.get_by_role("link", name="openai/big").click()
+    expect(page.locator(".shares").first).to_have_text("openai:big $2.00 openai:small $0.50")
+    page.get_by_role("link", name="openai:big").click()
     expect_total(f"$2.00 {first:%B %Y}", 1)
     page.get_by_role("link", name="Earlier month").click()
     expect_total(f"$40.00 {last_month:%B %Y}", 1)

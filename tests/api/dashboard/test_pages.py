@@ -73,7 +73,7 @@ def test_pages_agree_with_the_commands(project, model, serve, database_url):
     assert len(model.billed) == 22
     assert time.strftime("$0.0044 %B %Y", time.gmtime()) in text_of(web.get("/ledger"))
     project.json("run", "m", "more")
-    assert "By model openai/strong $0.003 openai/m $0.0016" in text_of(web.get("/ledger?period=day"))
+    assert "By model openai:strong $0.003 openai:m $0.0016" in text_of(web.get("/ledger?period=day"))
     assert len(crawl(web, "/")) > 30
 
 

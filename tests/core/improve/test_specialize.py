@@ -161,7 +161,7 @@ def test_a_split_shares_no_case_and_holds_out_evenly(topics, train, held_out):
 
 
 def test_the_author_keeps_its_own_model_and_effort():
-    routing = Routing(harness="tinker", options=ModelOptions(model="other", effort="low", judge_model="another"))
+    routing = Routing(provider="tinker", options=ModelOptions(model="other", effort="low", judge_model="another"))
     assert (Author().route(routing).model, Author().route(routing).effort) == ("thinkingmachines/Inkling", "medium")
     assert Author(model="plain").route(routing).effort is None
-    assert Author().route(Routing(harness="local", options=ModelOptions())).model == local.DEFAULT_MODEL
+    assert Author().route(Routing(provider="local")).model == local.DEFAULT_MODEL

@@ -8,6 +8,7 @@ from machine_api.operations.versions import Checkout, CommitVersion, RevertVersi
 from machine_api.service.records import Candidate, Version
 from machine_api.workspace.versions import Moved, Refused, Versioning, margins_given
 from machine_api.workspace.working_tree import listed, named
+from machine_core.models.names import is_same_model
 from machine_core.records.text import excerpt, plural
 
 
@@ -55,7 +56,7 @@ def _candidate_row(candidate: Candidate) -> list[Cell]:
 
 
 def _measured(candidate: Candidate) -> list[Cell]:
-    stand_in = "" if candidate.manifest.model.endswith(candidate.model) else f" (run on {candidate.model})"
+    stand_in = "" if is_same_model(candidate.manifest.model, candidate.model) else f" (run on {candidate.model})"
     change, decision = excerpt(candidate.change + stand_in, 120), candidate.decision
     if decision is None or decision.difference is None:
         return [change, "", styled("undecided", "dim")]

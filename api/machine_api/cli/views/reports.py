@@ -22,7 +22,7 @@ MOST_REASONS = 50
 
 def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
     terminal = shell.terminal
-    terminal.heading(" · ".join(filter(None, (f"{report.machine} {report.version}", report.model, report.harness))))
+    terminal.heading(" · ".join(filter(None, (f"{report.machine} {report.version}", report.model, report.program))))
     if report.groups:
         rows = ([one.title, f"{one.cases:,}", formats.with_error(one.mean, one.stderr)] for one in report.groups)
         terminal.table(["~runs of", ">cases", ">mean"], rows)

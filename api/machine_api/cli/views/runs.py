@@ -6,6 +6,7 @@ from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Terminal, styled
 from machine_api.cli.views.shown import Shown
 from machine_api.service.records import Job, RunDetail
+from machine_core.agents.harnesses import is_program, recorded_model
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import Report
 from machine_core.records.messages import AssistantMessage, Message, ToolResult
@@ -69,7 +70,7 @@ def whole(terminal: Terminal, detail: RunDetail) -> None:
         [
             ("run", run.id),
             ("machine", f"{run.machine} {run.version} (snapshot {run.snapshot[:12]})"),
-            ("model", f"{run.model} ({run.harness})"),
+            ("model", recorded_model(run.harness, run.model) + f" ({run.harness})" * is_program(run.harness)),
             ("case", run.case_id and f"{run.case_id}, trial {run.trial}" + (f", in job {run.job}" if run.job else "")),
             ("status", colours.status(run.status) + (f", {run.stop_reason}" if run.stop_reason else "")),
             ("error", run.error),

@@ -7,6 +7,7 @@ from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot, interval
 from machine_api.dashboard.rendering import url
 from machine_api.dashboard.site import Visiting
 from machine_api.service.records import Measurement, Version
+from machine_core.models.names import is_same_model
 from machine_core.records.errors import NotFound
 
 router = APIRouter(prefix="/machines")
@@ -72,7 +73,7 @@ def _by_cases(history: list[Version], measured: list[Measurement]) -> dict[str, 
 
 def _is_own_model(version: Version, suite: Measurement) -> bool:
     """A version may name its provider too."""
-    return suite.report.model in (version.manifest.model, version.manifest.model.partition(":")[2])
+    return is_same_model(suite.report.model, version.manifest.model)
 
 
 def _chart(suites: dict[int, Measurement]) -> Chart:

@@ -81,7 +81,7 @@ def test_a_small_model_learns_an_answer_format(project, model, skyrl, start_team
     project.json("revert", "capitals")
     assert json.loads(model_file.read_text()) == {"model": MODEL}
     before = suite()
-    assert (before["version"], before["model"]) == ("v1", MODEL)
+    assert (before["version"], before["model"]) == ("v1", f"tinker:{MODEL}")
     assert before["pass_rate"] < after["pass_rate"]
 
 

@@ -63,7 +63,7 @@ def _source(parent: Snapshot) -> dict[str, str]:
 def write(attempt: Attempt, spec: steps.AuthorSpec) -> steps.Written:
     job, machine = attempt.job, author()
     route = spec.author.route(job.routing)
-    new = Run(machine=machine.name, harness=route.harness, model=route.model, input=spec.request)
+    new = Run(machine=machine.name, harness=route.harness, model=route.name, input=spec.request)
     run = attempt.stored_run() or new
     clock, scorecard = Stopwatch.continuing(run), None
     model = WithHistory(attempt.model(route, clock, run.note_request), [], purpose="author")

@@ -67,8 +67,8 @@ def grade(
             note()
             attempt.keep()
         route = manifest.judge_route(attempt.job.routing, grader)
-        if route.model not in scorecard.judges:
-            scorecard.judges.append(route.model)
+        if route.name not in scorecard.judges:
+            scorecard.judges.append(route.name)
         return attempt.model(route, clock, scorecard.requests.append)
 
     case = case and case.within(machine.environment)

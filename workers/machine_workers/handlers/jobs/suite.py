@@ -70,7 +70,7 @@ def _new_run(attempt: Attempt, spec: SuiteSpec, case: Case) -> Run:
         version=attempt.job.version,
         snapshot=spec.machine.snapshot,
         harness=route.harness,
-        model=route.weights or route.model,
+        model=route.recorded_name,
         agent=spec.machine.agent.title if spec.machine.agent else None,
         case_id=case.id,
         trial=attempt.claim.trial,
@@ -95,7 +95,7 @@ def _make(attempt: Attempt, spec: SuiteSpec, case: Case, run: Run, origin: Origi
             raise TaskFailed("The input is a counterpart's brief, so it must be text, not messages or turns.")
         route = routing.agent(counterpart.model)
         run.counterpart = run.counterpart or Run(
-            machine=counterpart.name, harness=route.harness, model=route.model, input=run.input
+            machine=counterpart.name, harness=route.harness, model=route.name, input=run.input
         )
     is_free = any(route.is_free for route in spec.speaker_routes(routing))
     journal = Journal(attempt, run, origin, is_free=is_free)

@@ -93,7 +93,7 @@ def enter(tx: Transaction, job: JobInfo, spec: EnterSpec) -> int:
         "case_set": spec.cases.hash,
         "change": spec.change,
         "harness": route.provider,
-        "model": route.model,
+        "model": route.name,
         "job": job.root,
         "member": job.member,
         "created_at": tx.now,

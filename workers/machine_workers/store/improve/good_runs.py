@@ -59,4 +59,6 @@ def _good(query: Select[*tuple[Any, ...]], wanted: GoodRunFilter) -> Select[*tup
     if wanted.base_model is None:
         return query
     descendants = select(checkpoints.c.path).where(checkpoints.c.base_model == wanted.base_model)
-    return query.where((runs.c.model == wanted.base_model) | runs.c.model.in_(descendants))
+    model = func.substr(runs.c.model, func.length(runs.c.model) - len(wanted.base_model))  # with the colon before it
+    is_base = (runs.c.model == wanted.base_model) | (model == f":{wanted.base_model}")  # on whichever provider
+    return query.where(is_base | runs.c.model.in_(descendants))

@@ -27,7 +27,7 @@ def plan(tx: Transaction, project: str, spec: TrainSpec, routing: Routing, above
     tightest = tightest_of(above)
     require_training_price(route, base, tightest)
 
-    earlier = runs.to_go_by(tx, project, spec.source, route.model)
+    earlier = runs.to_go_by(tx, project, spec.source, route.name)
     typical = earlier or [_short_run(spec)]
     start = None
     if rl := spec.rl:

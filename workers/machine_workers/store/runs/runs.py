@@ -10,6 +10,7 @@ from sqlalchemy import Executable, bindparam, literal, select, union_all
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import RunStatus, RunSummary, UnreadableReply
 from machine_core.jobs.symptoms import exceptions_in, symptoms_of
+from machine_core.models.names import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.run import Run
@@ -214,7 +215,7 @@ def to_go_by(tx: Transaction, project: str, machine: str, model: str) -> list[Ru
     """Its latest graded runs whose tokens were counted: those on this model, if there are any."""
     recent = find(tx, RunFilter(project=project, machine=machine, status="graded"), None, _RUNS_TO_GO_BY).items
     counted = [run for run in recent if run.usage.total]
-    return [run for run in counted if run.model == model] or counted
+    return [run for run in counted if is_same_model(run.model, model)] or counted
 
 
 def detail(tx: Transaction, typed_id: str) -> RunDetail:

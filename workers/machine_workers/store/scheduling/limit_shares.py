@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
+from machine_core.models.names import respelt
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.tables import rate_limits
 from machine_workers.store.scheduling.workers import WorkerInfo
@@ -23,8 +24,8 @@ _FIRST_TASKS = 64
 
 def targets_of(job: AnyRow) -> set[str]:
     """What a limit on its calls could be set on."""
-    models = json.loads(job.models) if job.models and job.queue in ("model", "sandbox") else []
-    return {*models, *(model.partition("/")[0] for model in models)}
+    models = [*map(respelt, json.loads(job.models))] if job.models and job.queue in ("model", "sandbox") else []
+    return {*models, *(model.partition(":")[0] for model in models)}
 
 
 def why_calls_wait(job: AnyRow, alive: Sequence[WorkerInfo]) -> str | None:
@@ -36,7 +37,7 @@ def why_calls_wait(job: AnyRow, alive: Sequence[WorkerInfo]) -> str | None:
 
 
 def explain(target: str) -> str:
-    return f"its calls take turns under the rate limit on {target}"
+    return f"its calls take turns under the rate limit on {respelt(target)}"
 
 
 @dataclass
@@ -67,7 +68,7 @@ class LimitShare:
 
 def load(tx: Transaction, serving: Iterable[WorkerInfo]) -> dict[str, LimitShare]:
     waiting = sum((Counter(worker.waiting) for worker in serving), Counter())
-    return {limit.target: LimitShare(limit, waiting[limit.target]) for limit in tx.all(_LIMITS)}
+    return {respelt(limit.target): LimitShare(limit, waiting[respelt(limit.target)]) for limit in tx.all(_LIMITS)}
 
 
 def changes(shares: Iterable[LimitShare], now: float) -> list[dict[str, object]]:

@@ -135,7 +135,7 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
         routing, report = Routing.model_validate_json(row.routing), reports.get(row.id)
         is_of_several = row.kind == "matrix" or row.parent
         return Job(
-            model=report.model if report else None if is_of_several else routing.options.model,
+            model=report.model if report else None if is_of_several else routing.chosen_model,
             score=report.mean if report and not is_placeholder(report.harness) else None,
             **{**row._mapping, **sums[row.id], "reason_code": None if row.status == "running" else row.reason_code},
             warning=_warning(row, running, in_flight, books) if running else None,

@@ -78,5 +78,5 @@ def _revision(
 
 
 def _conditions(job: JobInfo, setup: SearchSetup, base: Loaded) -> str:
-    models = [(route.name, route.effort) for route in setup.suite(setup.machine).routes(job.routing)]
+    models = [(route.hashed_name, route.effort) for route in setup.suite(setup.machine).routes(job.routing)]
     return hashlib.sha256(ascii((setup.cases.hash, models, frozen_hash(base.snapshot))).encode()).hexdigest()[:16]

@@ -47,7 +47,7 @@ def submit(attempt: Attempt, spec: SubmitSpec) -> Proposed:
         id=job.id,
         machine="evolve-proposer",
         harness=route.harness,
-        model=route.model,
+        model=route.name,
         input=spec.trace[1].text,
         trajectory=spec.trace,
         stop_reason=spec.stop_reason,
