@@ -1,6 +1,5 @@
 """All that a machine's own code imports."""
 
-from machine_core import compatibility
 from machine_core.definition.agent import AgentTask, command, endpoint
 from machine_core.definition.grader import Score
 from machine_core.definition.machine import Machine, define_child, define_machine
@@ -66,5 +65,3 @@ __all__ = [
     "tool_calls",
     "valid_json",
 ]
-
-compatibility.install()

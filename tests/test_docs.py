@@ -4,10 +4,11 @@ import re
 import shlex
 import subprocess
 import tomllib
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
+from typer.main import get_command
 
 from machine_api.cli import build
 from machine_api.cli.catalog import COMMANDS
@@ -30,17 +31,41 @@ def commands(text):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("machine ")]
 
 
-def follow(page, project):
-    """Write each block that names its file, and run each command."""
-    for name, language, text in blocks(ROOT / "docs" / page):
+@cache
+def command_of(*words):
+    """Give the words that name the command, and the command. `machine NAME` is a chat."""
+    name = words[0] if words[0] in COMMANDS else "run"
+    command = get_command(build(name)).commands[name]
+    verb = getattr(command, "commands", {}).get(words[1]) if words[1:] else None
+    return ((name, words[1]), verb) if verb else ((name,), command)
+
+
+def options_of(words):
+    return {flag for one in command_of(*words[:2])[1].params for flag in (*one.opts, *one.secondary_opts)} | {"--help"}
+
+
+def unknown_options(words):
+    return {word.partition("=")[0] for word in words if re.match(r"--?[a-z]", word)} - options_of(words)
+
+
+def follow(page, project, run=None, names=None):
+    """Write each block that names its file, and run each command. Other Python runs in `names`, if that is given."""
+    for name, language, text in BLOCK.findall(page):
         if name:
             project.write(name, text)
-        for program, *words in map(shlex.split, text.splitlines()) if language == "sh" else ():
-            if program == "machine":
-                result = project(*words)
-                assert result.code == 0, result.out + result.err
-            else:
-                subprocess.run([program, *words], cwd=project.root, check=True)
+        elif language == "python" and names is not None:
+            exec(text, names)
+        for line in text.splitlines() if language == "sh" else ():
+            (run or partial(run_line, project))(line)
+
+
+def run_line(project, line, codes=(0,)):
+    program, *words = shlex.split(line, comments=True)
+    if program == "machine":
+        result = project(*words if words[0] in COMMANDS else ["run", *words])
+        assert result.code in codes, f"{line}\n{result.out}{result.err}"
+    else:
+        subprocess.run(line, shell=True, cwd=project.root, check=True, capture_output=True)
 
 
 @pytest.fixture
@@ -59,14 +84,14 @@ def test_the_readmes_example_runs(priced, model):
 
 def test_the_tutorial_ends_with_a_promoted_candidate(priced, model):
     model.script = lambda r: "Answer: 42" if "30 words" in r.system else "Step by step. " * 11 + "Answer: 42"
-    follow("start/tutorial.md", priced)
+    follow((ROOT / "docs/start/tutorial.md").read_text(), priced)
     assert priced.json("run", "sums", "6 times 7?")["version"] == "v2"
 
 
 def test_the_example_machines_run(priced, model):
     converting = say(calls=[("to_metres", {"amount": 10, "unit": "ft"})])
     model.script = lambda r: verdict(1) if r.is_judge else r.tool_results[0] if r.tool_results else converting
-    follow("how-to/machines.md", priced)
+    follow((ROOT / "docs/how-to/machines.md").read_text(), priced)
     result = priced.json("run", "units/polite", "10 ft?", "--eval")
     assert (result["output"], result["passed"]) == ("3.048", True)
 
@@ -76,10 +101,7 @@ def test_every_link_leads_somewhere_and_every_option_shown_exists(page):
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
     for words in (words for _, language, text in blocks(page) if language == "sh" for words in commands(text)):
-        name = words[0] if words[0] in COMMANDS else "run"  # `machine NAME` is a chat
-        verb = words[1:2] if COMMANDS[name][0].rpartition(":")[2].isupper() else []
-        usage = CliRunner().invoke(build(name), [name, *verb, "--help"]).output
-        assert [word for word in words if word.startswith("--") and word.partition("=")[0] not in usage] == []
+        assert not unknown_options(words), words
 
 
 def test_the_reference_has_every_command_setting_and_extra_and_the_readme_every_page(tmp_path):

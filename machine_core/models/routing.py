@@ -201,8 +201,8 @@ class Routing(Record):
     def as_options(self) -> ModelOptions:
         """Give the options that would choose the same models again, at the prices of that day."""
         harness = (self.program or self.provider) if self.called else None
-        chosen = {"harness": harness, "provider": self.program and self.provider, "prices": {}}
-        return self.options.model_copy(update=chosen)
+        provider = self.provider if self.program else None
+        return self.options.model_copy(update={"harness": harness, "provider": provider, "prices": {}})
 
     @property
     def chosen_model(self) -> str | None:

@@ -1,7 +1,7 @@
 """Keeps a small store made by this release: python -m tests.releases.record
 
 It is kept as rows, with the schema's revision, so that one file serves SQLite and PostgreSQL. Beside the rows is what
-some commands said of them, and every name that a program can use.
+some commands said of them.
 Never rewrite the file of a version that has been released.
 """
 
@@ -15,7 +15,6 @@ from sqlalchemy import MetaData
 
 from machine_workers.store.database.connection import Database
 from machine_workers.store.database.migrate import REVISIONS
-from tests.releases.surface import surface
 from tests.support.model_server import ModelServer, say, verdict
 from tests.support.project import JUDGED, Project
 from tests.support.searches import asking, build, is_proposer, scripted, submit
@@ -79,7 +78,7 @@ def main():
         answers = [{"command": command, "answer": project.json(*command)} for command in use(project)]
         with closing(Database(f"sqlite:///{folder}/.machine/store.db")) as database, database.read() as tx:
             rows = {name: [row._asdict() for row in tx.all(table.select())] for name, table in tables_in(tx).items()}
-    kept = {"revision": REVISIONS[-1], "rows": rows, "answers": answers, "surface": surface()}
+    kept = {"revision": REVISIONS[-1], "rows": rows, "answers": answers}
     Path(__file__).with_name(f"{version('machine-core')}.json").write_text(json.dumps(kept, default=bytes.hex) + "\n")
 
 

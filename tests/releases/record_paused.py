@@ -1,4 +1,4 @@
-"""Keeps a release's scaffold, and jobs of many stages that it paused: python -m tests.releases.record_paused VERSION
+"""This keeps jobs of many stages that a release paused: python -m tests.releases.record_paused VERSION
 
 Never rewrite the folder of a version that has been released.
 """
@@ -9,7 +9,6 @@ import re
 import shutil
 import sqlite3
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -101,10 +100,6 @@ def kept(project, job):
     return {"job": job["job"], "revision": rows.pop("alembic_version")[0]["version_num"], "rows": rows, "files": files}
 
 
-def anonymous(entry):
-    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
-
-
 def main():
     target = Path(__file__).with_name(sys.argv[1]).resolve()
     target.mkdir()
@@ -113,10 +108,6 @@ def main():
             project = Project(Path(folder, name), model.url)
             text = json.dumps(kept(project, pause(project, model)), default=bytes.hex)
             (target / f"paused-{name}.json").write_text(text + "\n")
-        Project(Path(folder, "empty")).json("init", scaffold := Path(folder, "scaffold"))
-        with tarfile.open(target / "scaffold.tar.gz", "w:gz") as archive:
-            for path in sorted(scaffold.iterdir()):
-                archive.add(path, path.name, filter=anonymous)
 
 
 if __name__ == "__main__":
