@@ -48,7 +48,10 @@ def test_a_matrix(project, model):
     assert {request.body["model"] for request in model.requests if request.is_judge} == {"m"}
     assert "-0.042 ± 0.042" in project("watch", done["job"]).out
     changes = project.json("diff", cells[0]["job"], cells[1]["job"])
-    assert ([case["id"] for case in changes["regressions"]], changes["setup"]) == (["-11"], {"model": ["big", "m"]})
+    assert ([case["id"] for case in changes["regressions"]], changes["setup"]) == (
+        ["-11"],
+        {"model": ["openai:big", "openai:m"]},
+    )
     assert project.json("results", done["job"], "--out", project.root / "all.csv")["runs"] == 48
     assert "several suites" in project("diff", project.root / "all.csv", cells[0]["job"]).err
 

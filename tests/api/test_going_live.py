@@ -99,7 +99,7 @@ def test_a_rewrite_measured_on_another_model_does_not_go_live_on_the_machines_ow
     optimizable(project, model, suits_only_other)
     assert project.json("suite", "m")["mean"] == 1
     result = project("optimize", "m", "--model", "other")
-    said = "measured on other, but would go live on m"
+    said = "measured on openai:other, but would go live on openai:m"
     assert said in result.err and said in result.out and "To make it live: machine commit" not in result.out
     assert said in project.json("commit", "m", code=1)["error"]
     assert project.json("suite", "m", "--version", "live")["mean"] == 1
@@ -118,6 +118,6 @@ def test_the_workspaces_default_model_is_what_a_live_version_runs_on(project, mo
     project.write("machine.toml", with_default := config.replace("[defaults]", '[defaults]\nmodel = "weak"'))
     project.json("optimize", "m")
     project.write("machine.toml", config)
-    assert "would go live on m" in project.json("commit", "m", code=1)["error"]
+    assert "would go live on openai:m" in project.json("commit", "m", code=1)["error"]
     project.write("machine.toml", with_default)
     assert project.json("commit", "m")["forced"] is None

@@ -153,7 +153,10 @@ def test_an_unpriced_model_runs_with_a_borrowed_price_or_no_budget(project):
     project.machine(cases=1)
     borrowed = project.json("suite", "m", "--model", "other", "--price-as", "Qwen/Qwen3-8B")
     assert borrowed["spent_usd"] == pytest.approx((100 * 0.2 + 50 * 0.6) / 1e6)
-    assert "unknown for other, which has no price" in project("suite", "m", "--model", "other", "--budget", "none").out
+    assert (
+        "unknown for openai:other, which has no price"
+        in project("suite", "m", "--model", "other", "--budget", "none").out
+    )
 
 
 def test_each_key_goes_to_its_own_provider_and_is_never_stored(project, model):

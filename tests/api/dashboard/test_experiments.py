@@ -26,7 +26,7 @@ def test_a_matrix_leads_to_two_suites_side_by_side_and_to_slices(project, model,
     diff = project.json("diff", best["job"], worst["job"])
     expect(page.locator("#verdict")).to_contain_text("The second scores lower")
     expect(page.locator("#verdict")).to_contain_text(f"(p = {diff['score']['p_value']:.2g}). 12 regressions, 0 fixed.")
-    expect(page.get_by_role("row", name="model strong weak")).to_be_visible()
+    expect(page.get_by_role("row", name="model openai:strong openai:weak")).to_be_visible()
     expect(page.locator("tr", has_text="regression")).to_have_count(12)
     page.get_by_label("Before").select_option(worst["job"])
     page.get_by_label("After").select_option(best["job"])

@@ -54,7 +54,9 @@ def test_pages_agree_with_the_commands(project, model, serve, database_url):
     assert "1 enter" in text_of(web.get(f"/jobs/{proposed['job']}"))
     project.json("commit", "m")
     assert "It was committed" in text_of(web.get(candidate))
-    assert "v1: 0.000 (0.00–0.37) on m v2: 1.000 (0.63–1.00) on strong" in text_of(web.get("/machines/m?project=test"))
+    assert "v1: 0.000 (0.00–0.37) on openai:m v2: 1.000 (0.63–1.00) on openai:strong" in text_of(
+        web.get("/machines/m?project=test")
+    )
 
     answers = {"m 0": refuse(400, "Not here."), "m 1": "Wrong."}
     model.script = lambda request: answers.get(request.input) or by_model(request)
