@@ -6,8 +6,8 @@ from typing import Any
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, ProviderRequest
 from machine_core.models.providers.chat.client import ChatProvider
-from machine_core.models.providers.chat.wire import decode_json, encode_json, reported_cost
-from machine_core.models.providers.replies import failure
+from machine_core.models.providers.chat.wire import encode_json, reported_cost
+from machine_core.models.providers.replies import failure, json_or_text
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
 from machine_core.records.faults import ProviderFault
@@ -31,10 +31,7 @@ class EndpointProvider(ChatProvider):
             headers |= {str(settings["key_header"]): self.key_for(route)} if route.key else {}
         with self.posted(request, route.model, headers) as (response, chunks):
             content = b"".join(chunks)
-        try:
-            body = decode_json(content)
-        except (ValueError, RecursionError):
-            body = content.decode(errors="replace")
+        body = json_or_text(content)
         if not 200 <= response.status < 300:
             raise failure(route, response.status, body, response.headers)
 

@@ -13,8 +13,8 @@ from pydantic import Field
 from machine_core.models.prices import Price
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
+from machine_core.models.providers.sdk import no_reply
 from machine_core.models.refusals import refusal
-from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
 from machine_core.records.base import Record
 from machine_core.records.faults import ProviderFault
@@ -97,7 +97,6 @@ def _client(url: str, key: str) -> "TypeSafeClient":
 
 
 def _ask(client: "TypeSafeClient", route: Route, question: Question, state: str) -> Completion:
-    import httpx2
     from typesafe_sdk import TypeSafeAPIConnectionError, TypeSafeAPIError, TypeSafeAPIResponseValidationError
 
     try:
@@ -108,10 +107,7 @@ def _ask(client: "TypeSafeClient", route: Route, question: Question, state: str)
     except TypeSafeAPIError as error:
         raise refusal(route, error.status, error.body, error.headers) from None
     except TypeSafeAPIConnectionError as error:
-        cause = without_keys(str(error))
-        if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-            raise ProviderFault("unreachable", f"Cannot reach {route.url} ({cause}).") from None
-        raise ProviderFault("transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True) from None
+        raise no_reply(route, error) from None
     read, written = response.usage.input_tokens, response.usage.output_tokens or 0
     is_counted = read is not None and all(0 <= count <= MAX_TOKENS for count in (read, written))
     usage = Usage(input=read or 0, output=written) if is_counted else None

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
 
+from machine_core.models.prompt import Delta, OnDelta
 from machine_core.models.provider import Completion
+from machine_core.models.providers.chat.streaming import event_data
 from machine_core.models.providers.chat.wire import decode_json, decode_usage, reported_cost
 from machine_core.models.refusals import refusal
 from machine_core.models.routing import Route
@@ -26,14 +28,55 @@ def bounded(route: Route, chunks: Iterable[bytes], deadline: float) -> Iterator[
             raise ProviderFault("transient", too_slow, may_be_billed=True)
 
 
+class Assembler(Protocol):
+    """It puts a streamed reply together from its events."""
+
+    @property
+    def has_begun(self) -> bool: ...
+
+    def add(self, event: dict[str, Any]) -> list[Delta]: ...
+
+    def completion(self) -> Completion | None:
+        """Give None unless the reply is whole."""
+
+
+def read_stream(
+    route: Route,
+    headers: Mapping[str, str],
+    chunks: Iterable[bytes],
+    reply: Assembler,
+    on_delta: OnDelta,
+    line_error: type[Exception],
+) -> Completion:
+    with suppress(line_error):  # A reply that reached its end is whole, however the line then fares.
+        for data in event_data(chunks):
+            if data == b"[DONE]":
+                break
+            with reading(route):
+                event = decode_json(data)
+                failed = event["response"] if isinstance(event.get("response"), dict) else event
+                if failed.get("error") or event.get("type") == "error":
+                    raise failure(route, 200, failed, headers, has_begun=reply.has_begun)
+                deltas = reply.add(event)
+            for delta in deltas:
+                on_delta(delta)
+    with reading(route):
+        if completion := reply.completion():
+            return completion
+    raise ProviderFault("transient", f"{route.provider} broke off its reply", may_be_billed=True)
+
+
+def json_or_text(content: bytes) -> Any:
+    try:
+        return decode_json(content)
+    except (ValueError, RecursionError):
+        return content.decode(errors="replace")
+
+
 def read_whole(
     route: Route, status: int, headers: Mapping[str, str], content: bytes, decode: Callable[[Any], Completion]
 ) -> Completion:
-    body: Any
-    try:
-        body = decode_json(content)
-    except (ValueError, RecursionError):
-        body = content.decode(errors="replace")
+    body = json_or_text(content)
     if not 200 <= status < 300 or (isinstance(body, dict) and body.get("error")):
         raise failure(route, status, body, headers)
     if isinstance(body, str) and body.lstrip().startswith("<"):

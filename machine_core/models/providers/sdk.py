@@ -4,18 +4,16 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Any
 
 from machine_core.models.bodies import blocks_of
-from machine_core.models.prompt import Delta, OnDelta, Prompt
+from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, ProviderRequest
-from machine_core.models.providers.chat.streaming import event_data
-from machine_core.models.providers.chat.wire import decode_json
 from machine_core.models.providers.connections import CONNECT_SECONDS, SOCKET_OPTIONS, bad_address, proxy_for, trust
-from machine_core.models.providers.replies import bounded, failure, read_whole, reading
+from machine_core.models.providers.replies import Assembler, bounded, read_stream, read_whole
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
 from machine_core.records.errors import describe
@@ -23,18 +21,12 @@ from machine_core.records.faults import ProviderFault
 from machine_core.records.limits import MAX_CONCURRENCY
 
 
-class Assembler(Protocol):
-    """Events in, and out the body that the same reply would have had unstreamed."""
-
-    body: dict[str, Any] | None  # once the reply is whole
-
-    def add(self, event: dict[str, Any]) -> list[Delta]: ...
-
-
 class SdkFormat(ABC):
     package: str
     client_class: str
     path: str
+    decode: Callable[[dict[str, Any]], Completion]
+    assembler: Callable[[], Assembler]
 
     def __init__(self) -> None:
         self._clients: dict[tuple[str, str], Any] = {}
@@ -42,12 +34,6 @@ class SdkFormat(ABC):
 
     @abstractmethod
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]: ...
-
-    @abstractmethod
-    def decode(self, body: dict[str, Any]) -> Completion: ...
-
-    @abstractmethod
-    def assembler(self) -> Assembler: ...
 
     @abstractmethod
     def own_headers(self, client: Any, headers: Mapping[str, Any]) -> dict[str, Any]:
@@ -86,40 +72,26 @@ class SdkFormat(ABC):
             with closing(opened.response) as response:
                 chunks = bounded(route, response.iter_bytes(), deadline)
                 if on_delta and "text/event-stream" in response.headers.get("content-type", ""):
-                    return self._read_stream(route, chunks, on_delta)
+                    return read_stream(route, {}, chunks, self.assembler(), on_delta, httpx2.HTTPError)
                 return read_whole(route, response.status_code, response.headers, b"".join(chunks), self.decode)
         except sdk.APIStatusError as error:
             return read_whole(route, error.status_code, error.response.headers, error.response.content, self.decode)
         except (sdk.APIConnectionError, httpx2.HTTPError) as error:
-            cause = without_keys(describe(error.__cause__ or error))
-            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-                raise ProviderFault("unreachable", f"Cannot reach {route.url} ({cause}).") from None
-            raise ProviderFault("transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True) from None
-
-    def _read_stream(self, route: Route, chunks: Iterator[bytes], on_delta: OnDelta) -> Completion:
-        import httpx2
-
-        reply, has_begun = self.assembler(), False
-        with suppress(httpx2.HTTPError):  # a reply that reached its last event is whole, however the line then fares
-            for data in event_data(chunks):
-                if data == b"[DONE]":
-                    break
-                with reading(route):
-                    event = decode_json(data)
-                    failed = event.get("response") or event
-                    if failed.get("error") or event.get("type") == "error":
-                        raise failure(route, 200, failed, {}, has_begun=has_begun)
-                    deltas, has_begun = reply.add(event), True
-                for delta in deltas:
-                    on_delta(delta)
-        if reply.body is None:
-            raise ProviderFault("transient", f"{route.provider} broke off its reply", may_be_billed=True)
-        with reading(route):
-            return self.decode(reply.body)
+            raise no_reply(route, error) from None
 
     def close(self) -> None:
         while self._clients:
             self._clients.popitem()[1].close()
+
+
+def no_reply(route: Route, error: Exception) -> ProviderFault:
+    """Only a call that failed to connect is sure to have cost nothing."""
+    import httpx2
+
+    cause = without_keys(describe(error.__cause__ or error))
+    if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+        return ProviderFault("unreachable", f"Cannot reach {route.url} ({cause}).")
+    return ProviderFault("transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True)
 
 
 def _http_client(url: str) -> Any:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import urlencode
 
@@ -13,11 +13,11 @@ from urllib3.exceptions import HTTPError
 from machine_core.models.bodies import Body, blocks_of
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
-from machine_core.models.providers.chat.streaming import StreamAssembler, event_data
-from machine_core.models.providers.chat.wire import decode_completion, decode_json, request_body
+from machine_core.models.providers.chat.streaming import StreamAssembler
+from machine_core.models.providers.chat.wire import decode_completion, request_body
 from machine_core.models.providers.connections import CONNECT_SECONDS, Connections
 from machine_core.models.providers.encoded_request import EncodedRequest
-from machine_core.models.providers.replies import bounded, failure, read_whole, reading
+from machine_core.models.providers.replies import bounded, read_stream, read_whole
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
 from machine_core.records.errors import describe
@@ -104,8 +104,8 @@ class ChatProvider(Provider):
         route = request.route
         url = f"{route.url.rstrip('/')}/chat/completions?{urlencode(route.query)}".removesuffix("?")
         with self.posted(request, url, self.headers(route)) as (response, chunks):
-            if on_delta and response.status == 200 and _is_stream(response):
-                return _read_stream(route, response, chunks, on_delta)
+            if on_delta and response.status == 200 and "text/event-stream" in response.headers.get("content-type", ""):
+                return read_stream(route, response.headers, chunks, StreamAssembler(), on_delta, HTTPError)
             content = b"".join(chunks)
         return read_whole(route, response.status, response.headers, content, decode_completion)
 
@@ -149,26 +149,3 @@ def _chunks(response: BaseHTTPResponse, deadline: float) -> Generator[bytes, Non
             yield chunk
     finally:
         response.close()  # of a reply that was read to its end, the connection is back in the pool already
-
-
-def _is_stream(response: BaseHTTPResponse) -> bool:
-    return "text/event-stream" in response.headers.get("content-type", "")
-
-
-def _read_stream(route: Route, response: BaseHTTPResponse, chunks: Iterator[bytes], on_delta: OnDelta) -> Completion:
-    reply = StreamAssembler()
-    # A reply that reached its finish reason is whole, however the line then fares.
-    with suppress(HTTPError):
-        for data in event_data(chunks):
-            if data == b"[DONE]":
-                break
-            with reading(route):
-                if (chunk := decode_json(data)).get("error"):
-                    raise failure(route, response.status, chunk, response.headers, has_begun=reply.has_begun)
-                deltas = reply.add(chunk)
-            for delta in deltas:
-                on_delta(delta)
-    if not reply.finish_reason:
-        raise ProviderFault("transient", f"{route.provider} broke off its reply", may_be_billed=True)
-    with reading(route):
-        return decode_completion(reply.body())

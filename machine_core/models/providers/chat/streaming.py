@@ -6,6 +6,7 @@ from typing import Any
 
 from machine_core.models.inline_reasoning import ReasoningSplitter, split_reasoning
 from machine_core.models.prompt import Delta, deltas_of
+from machine_core.models.provider import Completion
 from machine_core.models.providers.chat.wire import decode_completion, extras_of, split_chunks
 
 _THOUGHTS = ("reasoning_content", "reasoning", "thinking")
@@ -99,6 +100,9 @@ class StreamAssembler:
         if not content or split_reasoning(content, is_split=is_split) == (text, reasoning.strip()):
             return []
         return [Delta(kind="restart"), *deltas_of(decode_completion(self.body()).message)]
+
+    def completion(self) -> Completion | None:
+        return decode_completion(self.body()) if self.finish_reason else None
 
     def body(self) -> dict[str, Any]:
         message: dict[str, Any] = {name: "".join(pieces) for name, pieces in self._texts.items()}

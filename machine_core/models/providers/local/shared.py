@@ -4,7 +4,6 @@ All agreement is by file locks, which the kernel frees however their holder ends
 """
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,35 +27,12 @@ def try_lock(path: Path) -> BinaryIO | None:
     return None
 
 
-@dataclass(frozen=True)
 class ServerFiles:
-    folder: Path
-
-    @property
-    def alive(self) -> Path:
-        """Locked from the server's launch to its end."""
-        return self.folder / "alive.lock"
-
-    @property
-    def looking(self) -> Path:
-        """Locked by whoever tries `alive`, so that nobody takes a look at it for the server."""
-        return self.folder / "looking.lock"
-
-    @property
-    def url(self) -> Path:
-        """Written once the server answers. It means nothing while `alive` is unlocked."""
-        return self.folder / "url"
-
-    @property
-    def used(self) -> Path:
-        """Touched after each call."""
-        return self.folder / "used"
-
-    @property
-    def log(self) -> Path:
-        return self.folder / "server.log"
-
-    @property
-    def slots(self) -> list[Path]:
-        """Each is locked for the length of one call."""
-        return [self.folder / f"slot-{number}.lock" for number in range(SLOTS)]
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.alive = folder / "alive.lock"  # It is locked from the server's launch to its end.
+        self.looking = folder / "looking.lock"  # Whoever tries `alive` locks this, so as not to seem the server.
+        self.url = folder / "url"  # It is written once the server answers, and counts only while `alive` is locked.
+        self.used = folder / "used"  # It is touched after each call.
+        self.log = folder / "server.log"
+        self.slots = [folder / f"slot-{number}.lock" for number in range(SLOTS)]  # Each is locked for one call.

@@ -35,7 +35,7 @@ def slot(model: str, wait: Wait) -> Iterator[str]:
     """
     weights = prepare(model)
     files = _files_for(weights)
-    with _queues.setdefault(files, _Queue()).take_slot(files, wait):
+    with _queues.setdefault(files.folder, _Queue()).take_slot(files, wait):
         try:
             yield _running_server(weights, files, wait)
         finally:
@@ -67,7 +67,7 @@ class _Queue:
                 del self._waiting[ticket]
 
 
-_queues: dict[ServerFiles, _Queue] = {}
+_queues: dict[Path, _Queue] = {}
 
 
 def _files_for(weights: Path) -> ServerFiles:

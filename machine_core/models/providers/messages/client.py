@@ -5,14 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 from machine_core.models.prompt import Prompt
-from machine_core.models.provider import Completion
 from machine_core.models.providers.messages import wire
-from machine_core.models.providers.sdk import Assembler, SdkFormat
+from machine_core.models.providers.sdk import SdkFormat
 from machine_core.models.routing import Route
 
 
 class MessagesFormat(SdkFormat):
     package, client_class, path = "anthropic", "Anthropic", "/v1/messages"
+    decode, assembler = staticmethod(wire.decode_completion), wire.MessageAssembler
 
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
         from anthropic import transform_schema
@@ -22,12 +22,6 @@ class MessagesFormat(SdkFormat):
             with suppress(ValueError, AssertionError):
                 prompt = prompt.model_copy(update={"output_schema": transform_schema(prompt.output_schema)})
         return wire.request_body(route.model, prompt, effort=route.effort, stream=stream)
-
-    def decode(self, body: dict[str, Any]) -> Completion:
-        return wire.decode_completion(body)
-
-    def assembler(self) -> Assembler:
-        return wire.MessageAssembler()
 
     def sdk_url(self, url: str) -> str:
         return url.rstrip("/").removesuffix("/v1")  # which `path` adds

@@ -131,12 +131,17 @@ def decode_completion(body: dict[str, Any]) -> Completion:
 
 class MessageAssembler:
     def __init__(self) -> None:
-        self.body: dict[str, Any] | None = None
+        self.has_begun = False
+        self._body: dict[str, Any] | None = None
         self._message: dict[str, Any] = {"usage": {}}
         self._blocks: dict[int, dict[str, Any]] = {}
         self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
 
+    def completion(self) -> Completion | None:
+        return decode_completion(self._body) if self._body else None
+
     def add(self, event: dict[str, Any]) -> list[Delta]:
+        self.has_begun = True
         match event["type"]:
             case "message_start":
                 self._message |= event["message"]
@@ -155,7 +160,7 @@ class MessageAssembler:
                 counts = {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
                 self._message |= event["delta"] | {"usage": self._message["usage"] | counts}
             case "message_stop":
-                self.body = self._message | {"content": self._content()}
+                self._body = self._message | {"content": self._content()}
         return []
 
     def _content(self) -> list[dict[str, Any]]:

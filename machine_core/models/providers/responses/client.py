@@ -7,12 +7,13 @@ from typing import Any
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, ProviderRequest
 from machine_core.models.providers.responses import wire
-from machine_core.models.providers.sdk import Assembler, SdkFormat
+from machine_core.models.providers.sdk import SdkFormat
 from machine_core.models.routing import Route
 
 
 class ResponsesFormat(SdkFormat):
     package, client_class, path = "openai", "OpenAI", "/responses"
+    decode, assembler = staticmethod(wire.decode_completion), wire.ResponseAssembler
 
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
         prompt.refuse("seed", "stop", api="Responses")
@@ -27,12 +28,6 @@ class ResponsesFormat(SdkFormat):
         if reply.finish_reason == "stop" and usage and usage.output == request.prompt.max_output_tokens:
             return replace(completion, message=reply.model_copy(update={"finish_reason": "length"}))
         return completion
-
-    def decode(self, body: dict[str, Any]) -> Completion:
-        return wire.decode_completion(body)
-
-    def assembler(self) -> Assembler:
-        return wire.ResponseAssembler()
 
     def own_headers(self, client: Any, headers: Mapping[str, Any]) -> dict[str, Any]:
         from openai import omit

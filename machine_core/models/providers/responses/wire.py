@@ -106,13 +106,18 @@ class ResponseAssembler:
     """The last event holds the whole response, but an item is to be sent back as its own last event gave it."""
 
     def __init__(self) -> None:
-        self.body: dict[str, Any] | None = None
+        self.has_begun = False
+        self._body: dict[str, Any] | None = None
         self._done: list[dict[str, Any]] = []
 
+    def completion(self) -> Completion | None:
+        return decode_completion(self._body) if self._body else None
+
     def add(self, event: dict[str, Any]) -> list[Delta]:
+        self.has_begun = True
         if event["type"] == "response.output_item.done":
             self._done.append(event["item"])
         elif event["type"] in ("response.completed", "response.incomplete", "response.failed"):
             response = event["response"]
-            self.body = response | {"output": max(self._done, response.get("output") or [], key=len)}
+            self._body = response | {"output": max(self._done, response.get("output") or [], key=len)}
         return [Delta(kind=_DELTAS[event["type"]], text=event["delta"])] if event["type"] in _DELTAS else []
