@@ -112,8 +112,8 @@ def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CASE_BYTES))
     reader = csv.reader(recording(), delimiter=delimiter, skipinitialspace=delimiter != " ")
-    for count, cells in enumerate(reader):
-        if count >= _MOST_ROWS or len(cells) > _MOST_CELLS:
+    for number, cells in enumerate(reader):
+        if number >= _MOST_ROWS or len(cells) > _MOST_CELLS:
             problem = f"the table has over {_MOST_ROWS:,} rows or {_MOST_CELLS:,} columns. Delete the empty ones."
             raise CaseFileError(problem, start, TooLarge)
         written = _as_written(cells, record.decode(), delimiter, start) if _QUOTE in record else map(str.strip, cells)

@@ -42,7 +42,7 @@ class Meter(Protocol):
     def wait(self, seconds: float) -> None: ...
 
     def is_probing(self, route: Route) -> bool:
-        """Whether the payer's job is waiting out an outage of this model, which has not answered since."""
+        """Tell whether the payer's job is waiting out an outage of this model, which has not answered since."""
 
     def heard_from(self, route: Route) -> None: ...
 
@@ -118,7 +118,7 @@ class MeteredModel:
             raise _escalated(fault) from None
 
     def _mended(self, request: Body, prompt: Prompt, on_delta: OnDelta | None, fault: ProviderFault) -> Body | None:
-        """The request as the provider writes it once it has learned from the refusal, if that changes it."""
+        """Give the request as the provider writes it once it has learned from the refusal, if that changes it."""
         self.provider.learn(self.route, fault)
         again = self._encode(prompt, on_delta)
         return again if bytes(again) != bytes(request) else None
@@ -240,5 +240,5 @@ def _streamed(send: Send, on_delta: OnDelta) -> Completion:
 
 
 def _escalated(fault: ProviderFault) -> BaseException:
-    """A fault that no further try would mend. If no other call would fare better either, the job pauses."""
+    """No further try would mend this fault. If no other call would fare better either, the job pauses."""
     return PauseJob(str(fault), fault.code) if fault.kind in ("blocked", "unreachable") else fault

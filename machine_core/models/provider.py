@@ -1,4 +1,4 @@
-"""The seam for whatever serves models. docs/how-to/plugins.md shows how a package adds one."""
+"""A provider is whatever serves models. docs/how-to/plugins.md shows how a package adds one."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -62,40 +62,40 @@ class Provider(Protocol):
 
     @abstractmethod
     def encode(self, route: "Route", prompt: Prompt, *, stream: bool) -> Body:
-        """The request's body. Its length stands for the prompt's tokens in the call's worst case."""
+        """Write the request's body. Its length stands for the prompt's tokens in the call's worst case."""
 
     @abstractmethod
     def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
-        """One try, from any thread. Raises `ProviderFault`, and never retries: that would bypass the ledger."""
+        """Make one try, from any thread, or raise `ProviderFault`. Never retry: that would bypass the ledger."""
 
     @contextmanager
     def prepare(self, request: ProviderRequest) -> Iterator[Send]:
-        """For setting up that should be neither reserved for nor timed as the model's."""
+        """Do any setting up that should be neither reserved for nor timed as the model's."""
         yield partial(self.send, request)
 
     def learn(self, route: "Route", fault: ProviderFault) -> None:
         """Hear why a request was rejected. If `encode` then gives another body, that one is tried."""
 
     def price(self, model: str, url: str | None) -> Price | None:
-        """Its own listed price, if it has one."""
+        """Give its own listed price, if it has one."""
         return None
 
     def model_for(self, wanted: str) -> str:
-        """What it runs for a machine that names this model, when no option names another."""
+        """Say what it runs for a machine that names this model, when no option names another."""
         return wanted
 
     def most_output_tokens(self, model: str) -> int | None:
         return None
 
     def sender_for(self, model: str, program: str | None) -> str | None:
-        """The provider that must make this model's calls in its place, if any."""
+        """Name the provider that must make this model's calls in its place, if any."""
         return None
 
     def download(self, model: str) -> None:
         """Fetch what the model needs, while a person is there to watch."""
 
     def missing(self, route: "Route") -> str | None:
-        """What to do about it, if this computer lacks something that the call needs, other than a key."""
+        """Give the remedy if this computer lacks something that the call needs, other than a key."""
         return None
 
     def close(self) -> None:

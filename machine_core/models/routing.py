@@ -26,7 +26,7 @@ Name = Annotated[str, Field(min_length=1, max_length=500)]
 
 
 class ModelChoice(Record):
-    """What a user says about the models of one job. Each description is the help text of an option."""
+    """A user says this about the models of one job. Each description is the help text of an option."""
 
     harness: Name | None = Field(
         None,
@@ -43,7 +43,7 @@ class ModelChoice(Record):
 
 
 class ModelOptions(ModelChoice):
-    """A job's choice of models, together with what the environment and machine.toml say about them."""
+    """This adds to a job's choice of models what the environment and machine.toml say about them."""
 
     default_judge_model: Name | None = Field(None, description="For judges that name no model.")
     prices: dict[Name, Price] = Field(default_factory=dict)

@@ -36,7 +36,7 @@ class Registry(Generic[T]):
         return iter([*self._ours, *self._installed])
 
     def __getitem__(self, name: str) -> T:
-        """One instance for the whole process, to ask what it can do."""
+        """The whole process shares this instance, to ask what it can do."""
         return self._shared.get(name) or self._shared.setdefault(name, self.new(name))
 
     def new(self, name: str) -> T:
@@ -55,7 +55,7 @@ class Registry(Generic[T]):
 
     @cached_property
     def usable(self) -> dict[str, T]:
-        """All of them, less any broken plug-in, which must not stop work that does not need it."""
+        """Give all of them, less any broken plug-in, which must not stop work that does not need it."""
         found = {}
         for name in self:
             try:

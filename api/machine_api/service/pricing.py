@@ -74,7 +74,7 @@ def _require_known(names: Set[str], routes: list[Route]) -> None:
 
 
 def _on_tinker(database: Database, models: list[str], options: ModelOptions) -> dict[str, Price]:
-    """What the store knows: Tinker's list, and the base model as which each checkpoint is priced."""
+    """Give the prices that the store knows: Tinker's list, and the base model as which each checkpoint is priced."""
     if not models and not options.price_as:
         return {}
 

@@ -1,4 +1,4 @@
-"""A deployed agent, called as a model is, so that it is reserved for, retried and rate-limited like one."""
+"""A deployed agent is called as a model is, so that it is reserved for, retried and rate-limited like one."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""Reading a server's reply, in any wire format."""
+"""This reads a server's reply, in any wire format."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -88,7 +88,7 @@ def read_whole(
 def failure(
     route: Route, status: int, body: Any, headers: Mapping[str, str], *, has_begun: bool = False
 ) -> ProviderFault:
-    """An error, with any usage that came with it."""
+    """Make the fault, with any usage that came with it."""
     fault = refusal(route, status, body, headers)
     fault.may_be_billed |= has_begun
     if isinstance(body, dict) and isinstance(usage := body.get("usage"), dict) and (counted := decode_usage(usage)):

@@ -1,4 +1,4 @@
-"""One request through an official SDK. OpenAI's and Anthropic's have the same shape."""
+"""This sends one request through an official SDK. OpenAI's and Anthropic's have the same shape."""
 
 import os
 import threading
@@ -37,7 +37,7 @@ class SdkFormat(ABC):
 
     @abstractmethod
     def own_headers(self, client: Any, headers: Mapping[str, Any]) -> dict[str, Any]:
-        """With the key where this format has it, and without what the SDK would add from the environment."""
+        """Put the key where this format has it, and leave out what the SDK would add from the environment."""
 
     def sdk_url(self, url: str) -> str:
         return url
@@ -95,7 +95,7 @@ def no_reply(route: Route, error: Exception) -> ProviderFault:
 
 
 def _http_client(url: str) -> Any:
-    """With the same proxies, authorities and keep-alive as Chat Completions, and like it following no redirect."""
+    """It has the same proxies, authorities and keep-alive as Chat Completions, and it too follows no redirect."""
     import httpx2
 
     try:

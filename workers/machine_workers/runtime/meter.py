@@ -1,4 +1,4 @@
-"""Charging model calls to the ledger."""
+"""This charges model calls to the ledger."""
 
 import threading
 import time

@@ -1,4 +1,4 @@
-"""A process that takes tasks: it claims each, runs its handler, and holds one lease over all of them."""
+"""A worker takes tasks: it claims each, runs its handler, and holds one lease over all of them."""
 
 import logging
 import threading

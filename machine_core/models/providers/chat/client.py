@@ -1,4 +1,4 @@
-"""One request to an OpenAI-compatible server."""
+"""This sends one request to an OpenAI-compatible server."""
 
 import re
 import time
@@ -30,7 +30,7 @@ _BLAMES_THE_SCHEMA = re.compile(r"response_format|json.schema|structured.output|
 
 
 class ChatProvider(Provider):
-    """For any server that speaks Chat Completions. A subclass need only give its address and its key's variable."""
+    """This calls any server that speaks Chat Completions. A subclass need only give `url` and `key_variable`."""
 
     has_structured_output = False  # whether a judge asks for it
 
@@ -62,7 +62,7 @@ class ChatProvider(Provider):
         return "messages"
 
     def resent(self, route: Route, item: dict[str, Any]) -> dict[str, Any]:
-        """The last item of a request's history, as the next request has it."""
+        """Write the last item of a request's history as the next request has it."""
         return item
 
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
@@ -83,7 +83,7 @@ class ChatProvider(Provider):
         return "max_completion_tokens" if (route.url, route.model) in self._want_newer_cap else "max_tokens"
 
     def price_fields(self, route: Route, prompt: Prompt, body: Body) -> dict[str, Any]:
-        """What holds the service to the price that is reserved."""
+        """Give the fields that hold the service to the price that is reserved."""
         return {}
 
     def effort_fields(self, effort: str) -> dict[str, Any]:

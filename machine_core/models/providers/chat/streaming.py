@@ -13,7 +13,7 @@ _THOUGHTS = ("reasoning_content", "reasoning", "thinking")
 
 
 def event_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """The data lines of server-sent events. Split as bytes, since JSON may hold what Unicode calls a line break."""
+    """Yield the data lines of server-sent events. They are split as bytes, since JSON may hold Unicode line breaks."""
     line = bytearray()
     for chunk in chunks:
         *ended, rest = chunk.split(b"\n")
@@ -26,7 +26,7 @@ def event_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 class StreamAssembler:
-    """Chunks in, and out the body that the same reply would have had unstreamed."""
+    """This takes chunks, and gives the body that the same reply would have had unstreamed."""
 
     def __init__(self) -> None:
         self.finish_reason: str | None = None
@@ -44,7 +44,7 @@ class StreamAssembler:
         return bool(self._texts or self._calls)
 
     def add(self, chunk: dict[str, Any]) -> list[Delta]:
-        """Raises LookupError, TypeError, AttributeError or ValueError if it is no chunk."""
+        """It raises LookupError, TypeError, AttributeError or ValueError if it is no chunk."""
         self._usage = chunk.get("usage") or self._usage
         if not chunk.get("choices"):
             return []

@@ -97,7 +97,7 @@ def decode_json(content: bytes) -> Any:
 
 
 def decode_completion(body: dict[str, Any]) -> Completion:
-    """Raises LookupError, TypeError, AttributeError or ValueError if the body is no completion."""
+    """It raises LookupError, TypeError, AttributeError or ValueError if the body is no completion."""
     choice = body["choices"][0]
     message = choice["message"]
     own_reasoning = message.get("reasoning_content") or message.get("reasoning")

@@ -17,7 +17,7 @@ def cache_folder() -> Path:
 
 
 def try_lock(path: Path) -> BinaryIO | None:
-    """The file, locked until it is closed, or None if it is taken. The lock can pass to a child process."""
+    """Open the file locked until it is closed, or give None if it is taken. The lock can pass to a child process."""
     from filelock import lock_descriptor
 
     file = path.open("a+b")

@@ -1,4 +1,4 @@
-"""Taking a turn on the host's one server for a model, and starting that server when it is not up."""
+"""A call takes a turn on the host's one server for its model, and starts that server when it is not up."""
 
 import hashlib
 import itertools
@@ -44,7 +44,7 @@ def slot(model: str, wait: Wait) -> Iterator[str]:
 
 
 class _Queue:
-    """This process's waiting threads, in order of arrival. The further back one is, the less often it wakes."""
+    """This process's threads wait in order of arrival. The further back one is, the less often it wakes."""
 
     def __init__(self) -> None:
         self._guard = threading.Lock()
@@ -115,7 +115,7 @@ def _launch(weights: Path, files: ServerFiles, alive: BinaryIO) -> None:
 
 
 def _server_environment() -> dict[str, str]:
-    """Only what Python and llama.cpp need to find their libraries and devices, and so no key."""
+    """Pass on only what Python and llama.cpp need to find their libraries and devices, and so no key."""
     names = [name for name in os.environ if name in _INHERITED or name.endswith("_VISIBLE_DEVICES")]
     # By default its threads spin while they wait, which is several times slower once anything else wants a core.
     return {name: os.environ[name] for name in names} | {"OMP_WAIT_POLICY": "PASSIVE"}

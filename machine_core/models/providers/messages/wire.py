@@ -118,7 +118,7 @@ def _calls_of(blocks: list[dict[str, Any]]) -> list[ToolCall]:
 
 
 def decode_completion(body: dict[str, Any]) -> Completion:
-    """Raises LookupError, TypeError, AttributeError or ValueError if the body is no message."""
+    """It raises LookupError, TypeError, AttributeError or ValueError if the body is no message."""
     blocks, stop, usage = body["content"], body.get("stop_reason"), body.get("usage")
     content: list[Part] = [Reasoning(text=block["thinking"]) for block in blocks if block.get("thinking")]
     content.append(Text(text=_text_of(blocks)))

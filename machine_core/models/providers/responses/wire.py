@@ -87,7 +87,7 @@ def _calls_of(items: list[dict[str, Any]]) -> list[ToolCall]:
 
 
 def decode_completion(body: dict[str, Any]) -> Completion:
-    """Raises LookupError, TypeError, AttributeError or ValueError if the body is no response."""
+    """It raises LookupError, TypeError, AttributeError or ValueError if the body is no response."""
     items, calls = body["output"], _calls_of(body["output"])
     thoughts = (item.get("content") or item.get("summary") or () for item in items if item["type"] == "reasoning")
     content: list[Part] = [Reasoning(text=part["text"]) for parts in thoughts for part in parts]

@@ -49,7 +49,7 @@ def _wake_next(answers: _Answers) -> None:
 
 
 class Batches:
-    """Outlasts an outage of the store: callers simply wait longer."""
+    """It outlasts an outage of the store: callers simply wait longer."""
 
     def __init__(self, database: Database) -> None:
         self._database = Database(database.url)  # a connection of its own, which readers cannot use up
@@ -73,7 +73,7 @@ class Batches:
         return given
 
     def post(self, operation: Operation[Item, Any], item: Item) -> None:
-        """Without waiting. It is written no later than whatever this thread calls next."""
+        """This does not wait. The item is written no later than whatever this thread calls next."""
         self._requests.put(_Request(operation, item))
 
     def close(self) -> None:

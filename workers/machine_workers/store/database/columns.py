@@ -3,7 +3,6 @@
 from typing import Any
 
 from sqlalchemy import ARRAY, JSON, BigInteger, ColumnElement, Integer, Text, TypeDecorator, bindparam
-from sqlalchemy.engine import Dialect
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -24,7 +23,7 @@ class AnyText(TypeDecorator[str]):
     impl = Text
     cache_ok = True
 
-    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+    def process_bind_param(self, value: Any, dialect: object) -> str | None:
         return None if value is None else storable(value)
 
 

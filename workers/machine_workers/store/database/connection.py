@@ -1,4 +1,4 @@
-"""Connections and transactions."""
+"""This opens connections and transactions, and tells an outage from a statement that can never work."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ class Transaction:
 
     @property
     def now(self) -> float:
-        """By the database's clock, so that hosts need not agree on the time."""
+        """Tell the time by the database's clock, so that hosts need not agree on the time."""
         if self._now is None:
             self._now = self._dialect.now(self.connection)
         return self._now
@@ -112,7 +112,7 @@ class Database:
 
     @contextmanager
     def write(self, *, locked: bool = True) -> Iterator[Transaction]:
-        """All or nothing. `locked=False` is for inserting many new rows without holding up other writers."""
+        """It writes all or nothing. `locked=False` is for inserting many new rows without holding up other writers."""
         with self._connect() as connection, self._dialect.begin(connection, locked=locked) as now:
             try:
                 yield Transaction(connection, self._dialect, now)
@@ -141,7 +141,7 @@ class Database:
 
     @property
     def address(self) -> str:
-        """The URL without what may be secret."""
+        """Give the URL without what may be secret."""
         return self._engine.url.set(query={}).render_as_string(hide_password=True)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Reserving and settling. This is the code that keeps a budget from being overspent."""
+"""This reserves and settles, which keeps a budget from being overspent."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -80,7 +80,7 @@ class Settlement:
 
 
 class _Books:
-    """The accounts that a batch touches, and the entries it adds."""
+    """This holds the accounts that a batch touches, and the entries it adds."""
 
     def __init__(self, tx: Transaction, calls: Iterable[Call]) -> None:
         self._tx = tx
@@ -92,7 +92,7 @@ class _Books:
         return [self._accounts[scope] for scope in call.scopes]
 
     def payer(self, call: Call) -> Account:
-        """The job that a person submitted, or the session. A call outside both has only its member."""
+        """The submitted job or the session pays. A call outside both has only its member."""
         return self._accounts[call.scopes[0]]
 
     def hold(self, call: Call, amount: Nanos) -> None:

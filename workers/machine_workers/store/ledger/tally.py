@@ -39,7 +39,7 @@ class Tally:
 
 
 def of_job(tx: Transaction, job: str) -> dict[Heading, Nanos]:
-    """With its children's. Jobs are too many to keep a tally of each."""
+    """This counts its children too. Jobs are too many to keep a tally of each."""
     return _by_heading(tx, ledger.c.lineage.contains(job, autoescape=True))
 
 

@@ -1,4 +1,4 @@
-"""The rates that an admin allows, per provider or per model."""
+"""An admin may limit the rate of calls to a provider or to a model."""
 
 from typing import Annotated
 

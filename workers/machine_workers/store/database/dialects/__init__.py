@@ -34,13 +34,13 @@ class Dialect(Hashable, Protocol):
         """Tell whether the statement itself is at fault, though the driver calls the error operational."""
 
     def insert(self, table: Table, columns: Sequence[str]) -> Any:
-        """An INSERT of many rows, which knows ON CONFLICT."""
+        """Build an INSERT of many rows, which knows ON CONFLICT."""
 
     def update(self, table: Table, key: str, columns: Sequence[str]) -> Executable:
-        """An UPDATE of these columns in many rows, each found by its key."""
+        """Build an UPDATE of these columns in many rows, each found by its key."""
 
     def parameters(self, rows: Sequence[Values], key: str | None = None) -> Sequence[Values]:
-        """The rows as those two statements take them. `key` is an update's."""
+        """Give the rows as those two statements take them. `key` is an update's."""
 
 
 def dialect_for(address: str) -> Dialect:

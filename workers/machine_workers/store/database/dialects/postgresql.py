@@ -1,4 +1,4 @@
-"""The store that a team shares."""
+"""A team shares its store in PostgreSQL."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -91,7 +91,7 @@ class PostgreSQL:
         return table.update().where(table.c[key] == given.c[key]).values({name: given.c[name] for name in columns})
 
     def parameters(self, rows: Sequence[Values], key: str | None = None) -> Sequence[Values]:
-        """As JSON lists. Sent one by one, each row would wait for the interpreter while the writers' lock is held."""
+        """Send JSON lists. Sent one by one, each row would wait for the interpreter under the writers' lock."""
         lists: list[list[bytes]] = []
         room = 0
         for row in rows:

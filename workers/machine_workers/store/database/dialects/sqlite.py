@@ -1,4 +1,4 @@
-"""The store in one file, for one host."""
+"""One host keeps its store in one SQLite file."""
 
 import logging
 import os
