@@ -110,6 +110,9 @@ def _cause(error: BaseException, snapshot: Snapshot, package: str) -> str:
         return "loop.py and loop_NAME.py run only in the loop's sandbox, and cannot be imported. Rename the module."
     if top == package:
         return f"There is no module {error.name} in this machine's folder or an ancestor's, nor in machines/_shared."
+    if top in ("machine_api", "machine_core", "machine_workers"):
+        remedy = "If `machine init` wrote this machine, move its folder away, and run `machine init` for the new one."
+        return f"This release has no module {error.name}. {remedy}"
     if top == "machines" or any(path.endswith(f"/{top}.py") for path in snapshot.files):
         return f"Import a machine's own files relatively, as in `from .rubric import rubric`, not as {error.name}."
     return f"The module {error.name} is not installed. Install it here and on every worker."

@@ -73,6 +73,11 @@ def test_a_release_s_store_opens_whole_and_its_paused_job_goes_on(kept, database
     assert project.read("machines/m/instructions.md") == "Repeat the input exactly."
 
 
+def test_the_machinist_of_0_1_0_is_told_how_to_get_the_new_one(project):
+    project.write("machines/machinist/machine.py", "from machine_api.approving import Review")
+    assert "move its folder away, and run `machine init`" in project.json("run", "machinist", "Hi", code=2)["error"]
+
+
 def paused_jobs(*kinds):
     files = sorted(file for kind in kinds for file in Path(__file__).parent.glob(f"*/paused-{kind}.json"))
     named = [pytest.param(file, file.stem.partition("-")[2], id=f"{file.parent.name}-{file.stem}") for file in files]
