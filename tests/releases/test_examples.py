@@ -86,7 +86,7 @@ BEFORE = {
     "more-cases.md": ["machine run wordmath 'What is 6 times 7?'"],
     "serving.md": ["machine suite haiku"],
     "traces.md": [SUITE],
-    "unattended.md": ["machine suite support --limit 1"],
+    "unattended.md": ["machine commit support --edits --force"],
 }
 
 
@@ -191,6 +191,8 @@ def test_the_examples_run(page, project, model, monkeypatch, request):
     model.script = answer
     tinker = request.getfixturevalue("tinker") if "machine train wordmath" in PAGES[page] else None
     reader = Reader(project, model, tinker)
+    if "machine schedule" in PAGES[page]:
+        request.getfixturevalue("start_team")()
     try:
         reader.follow(PAGES[page], BEFORE.get(Path(page).name, []))
     finally:
