@@ -1,88 +1,56 @@
-"""Every kind of job."""
+"""This module finds the spec of each kind of job by its name, and imports no more than it needs for that."""
 
-from typing import Annotated, TypeAlias, get_args
+import pkgutil
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, reduce
+from importlib import import_module
+from operator import or_
+from typing import Annotated, Any, TypeAlias, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, SerializeAsAny, TypeAdapter
 
-from machine_core.improve.evolve.job import EvolveSpec
-from machine_core.improve.evolve.proposer import ProposerSpec
-from machine_core.improve.evolve.steps import (
-    BrowseSpec,
-    BuildSpec,
-    EvaluateSpec,
-    OutsideProposalSpec,
-    ScoreSpec,
-    SubmitSpec,
-)
-from machine_core.improve.gate.compare import CompareSpec
-from machine_core.improve.gate.propose import DecideSpec, EnterSpec, GateSpec
-from machine_core.improve.gate.revise import ReviseSpec
-from machine_core.improve.gate.waves import DealSpec
-from machine_core.improve.optimize.job import OptimizeSpec
-from machine_core.improve.optimize.lessons import LessonsSpec
-from machine_core.improve.specialize.job import SpecializeSpec
-from machine_core.improve.specialize.more_cases import DraftCasesSpec
-from machine_core.improve.specialize.steps import AuthorSpec, ScreenSpec, StudySpec, ValidateSpec
-from machine_core.improve.train.finetune import FinetuneSpec
-from machine_core.improve.train.job import ChooseSpec, PlanSpec, TrainSpec
-from machine_core.improve.train.rl.job import RlSpec
-from machine_core.improve.train.rl.steps import ConcludeSpec, RolloutsSpec, UpdateSpec
-from machine_core.jobs.agree import AgreeSpec
-from machine_core.jobs.ask import AskSpec
-from machine_core.jobs.check_cases import CheckCasesSpec
-from machine_core.jobs.grade import GradeSpec
-from machine_core.jobs.matrix import MatrixSpec
-from machine_core.jobs.pick import PickSpec
 from machine_core.jobs.spec import JobSpec
-from machine_core.jobs.suite import FamilySpec, SuiteSpec
+from machine_core.records.errors import MachineError
+from machine_core.records.text import excerpt
 
-_Submitted: TypeAlias = (
-    EvolveSpec
-    | SuiteSpec
-    | FamilySpec
-    | MatrixSpec
-    | GradeSpec
-    | CheckCasesSpec
-    | CompareSpec
-    | GateSpec
-    | OptimizeSpec
-    | AgreeSpec
-    | TrainSpec
-    | FinetuneSpec
-    | SpecializeSpec
-    | DraftCasesSpec
-)
+# They are searched in this order, so a suite loads no way to improve, and the gate loads no other.
+_PACKAGES = ("machine_core.jobs", "machine_core.improve.gate", "machine_core.improve")
 
-# Only another job may start these. Submitted alone, `decide` would store any verdict that it was handed.
-_Steps: TypeAlias = (
-    AskSpec
-    | ReviseSpec
-    | EnterSpec
-    | DealSpec
-    | DecideSpec
-    | LessonsSpec
-    | PlanSpec
-    | ChooseSpec
-    | PickSpec
-    | RlSpec
-    | RolloutsSpec
-    | UpdateSpec
-    | ConcludeSpec
-    | StudySpec
-    | AuthorSpec
-    | ValidateSpec
-    | ScreenSpec
-    | ProposerSpec
-    | BrowseSpec
-    | BuildSpec
-    | EvaluateSpec
-    | ScoreSpec
-    | SubmitSpec
-    | OutsideProposalSpec
-)
 
-AnySpec: TypeAlias = Annotated[_Submitted, Field(discriminator="kind")]
+def every_kind() -> Iterator[tuple[str, type[JobSpec]]]:
+    """Yield each kind with its spec, importing the modules one by one. A kind may come more than once."""
+    for package in _PACKAGES:
+        for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
+            for value in list(vars(import_module(module.name)).values()):
+                if isinstance(value, type(JobSpec)) and issubclass(value, JobSpec):
+                    yield from ((kind, value) for kind in get_args(value.model_fields["kind"].annotation))
 
-SPECS: dict[str, type[JobSpec]] = {
-    kind: spec for spec in get_args(_Submitted | _Steps) for kind in get_args(spec.model_fields["kind"].annotation)
-}
+
+@cache
+def spec_class(kind: str) -> type[JobSpec]:
+    if found := next((spec for name, spec in every_kind() if name == kind), None):
+        return found
+    raise MachineError(f"This release knows no job of the kind {excerpt(kind)!r}. Upgrade machine.")
+
+
+def _submitted_kinds() -> dict[str, type[JobSpec]]:
+    return {kind: spec for kind, spec in every_kind() if not spec.is_step}
+
+
+def _submitted(given: Any) -> JobSpec:
+    """Refuse a step. Submitted alone, `decide` would store any verdict that it was handed."""
+    kind = given.get("kind") if isinstance(given, dict) else getattr(given, "kind", None)
+    with suppress(MachineError):
+        if isinstance(kind, str) and not (spec := spec_class(kind)).is_step:
+            return spec.model_validate(given)
+    raise ValueError(f"its kind must be one of {', '.join(_submitted_kinds())}")
+
+
+class _SchemaOfEachKind:
+    def __get_pydantic_json_schema__(self, _: object, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        union: Any = Annotated[reduce(or_, _submitted_kinds().values()), Field(discriminator="kind")]
+        return handler(TypeAdapter(union).core_schema)
+
+
+AnySpec: TypeAlias = Annotated[SerializeAsAny[JobSpec], BeforeValidator(_submitted), _SchemaOfEachKind()]

@@ -52,7 +52,8 @@ class JobSpec(Record):
 
     Result: ClassVar[type[Record]]
     own_queue: ClassVar[Queue] = "control"
-    wording: ClassVar[set[str]] = set()  # fields that hold our own prose, which a later release may put otherwise
+    wording: ClassVar[set[str]] = set()  # These fields hold our own prose, which a later release may put otherwise.
+    is_step: ClassVar[bool] = False  # Only another job may start a step.
     kind: str
 
     @property
@@ -96,6 +97,22 @@ class JobSpec(Record):
 
     def asks_the_same_as(self, other: "JobSpec") -> bool:
         return self.model_dump_json(exclude=self.wording) == other.model_dump_json(exclude=self.wording)
+
+
+@dataclass(frozen=True)
+class JobInfo:
+    """A worker needs these parts of a job, which change only with its revision."""
+
+    id: str
+    root: str
+    lineage: str
+    project: str
+    member: str
+    machine: str
+    version: str
+    first_wave: int
+    spec: JobSpec
+    routing: Routing
 
 
 # Yield child jobs by key; receive, by the same keys, each one's result or `Failure`.

@@ -8,6 +8,7 @@ from machine_core.cases.selection import column_of
 from machine_core.jobs.diff import Diff, SuiteOutcome, diff
 from machine_core.jobs.matrix import MAX_CELLS, MatrixReport, MatrixSpec
 from machine_core.jobs.report import Report, Slices
+from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import MachineError
@@ -70,11 +71,11 @@ class Experiments(Resource):
         """Those that a suite's judges were chosen by."""
         return self._suite(job)[0].routing.as_options()
 
-    def _info(self, job: str) -> results.JobInfo:
+    def _info(self, job: str) -> JobInfo:
         with self.backend.database.read() as tx:
             return results.job_info(tx, progress.find_row(tx, job).id)
 
-    def _suite(self, job: str) -> tuple[results.JobInfo, SuiteSpec]:
+    def _suite(self, job: str) -> tuple[JobInfo, SuiteSpec]:
         info = self._info(job)
         if not isinstance(info.spec, SuiteSpec):
             raise MachineError(

@@ -6,22 +6,22 @@ from pydantic import Field, model_validator
 
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.evolve.briefing import assignment
-from machine_core.improve.evolve.proposer import ProposerSpec
+from machine_core.improve.evolve.proposer import proposer
 from machine_core.improve.evolve.revision import Revision, frontier
 from machine_core.improve.evolve.steps import (
     BuildResult,
-    BuildSpec,
     Built,
-    EvaluateSpec,
-    OutsideProposalSpec,
     Proposal,
     Proposed,
-    SearchStep,
+    SearchSetup,
+    evaluate_revision,
+    outside_proposal,
 )
+from machine_core.improve.evolve.validation import build_revision
 from machine_core.improve.gate.compare import GateOptions
 from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec
 from machine_core.jobs.ask import asked_route
-from machine_core.jobs.spec import Failure, JobFailed, Stages, result_of
+from machine_core.jobs.spec import Failure, JobFailed, JobSpec, Stages, result_of
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
@@ -48,10 +48,11 @@ class EvolveOptions(GateOptions):
     proposer_turns: int = Field(30, ge=1, le=MAX_PROPOSER_TURNS, description="A proposer's turns for each candidate.")
 
 
-class EvolveSpec(EvolveOptions, SearchStep, EndsAtGate):
+class EvolveSpec(EvolveOptions, EndsAtGate):
     Result = Evolved
     kind: Literal["evolve"] = "evolve"
 
+    bench: SearchSetup
     live: Manifest
     outside_budget: Amount | None = Field(None, description="For each proposal, if an outside proposer makes them.")
 
@@ -111,9 +112,9 @@ class EvolveSpec(EvolveOptions, SearchStep, EndsAtGate):
 
     def _baseline(self) -> Stages[Revision]:
         bench = self.bench
-        start: BuildResult = yield from result_of("start", BuildSpec(bench=bench, iteration=0, draft=None))
+        start: BuildResult = yield from result_of("start", build_revision(bench=bench, iteration=0, draft=None))
         assert start.built
-        measuring = EvaluateSpec(
+        measuring = evaluate_revision(
             bench=bench, revision=start.built.revision.number, machine=bench.machine, is_baseline=True
         )
         baseline: Revision = yield from result_of("baseline", measuring)
@@ -127,7 +128,7 @@ class EvolveSpec(EvolveOptions, SearchStep, EndsAtGate):
 
     def _propose(self, iteration: int, parent: Revision, baseline: Revision) -> Stages[dict[str, Built | str]]:
         results = yield {
-            key: ProposerSpec(
+            key: proposer(
                 bench=self.bench,
                 iteration=iteration,
                 assignment=text,
@@ -145,26 +146,29 @@ class EvolveSpec(EvolveOptions, SearchStep, EndsAtGate):
 
     def _take_proposals(self, iteration: int, parent: Revision) -> Stages[dict[str, Built | str]]:
         proposals = yield {
-            key: OutsideProposalSpec(
+            key: outside_proposal(
                 bench=self.bench, parent=parent.number, assignment=text, most_cost=self.outside_budget or 0
             )
             for key, text in self._assignments(iteration, parent).items()
         }
         outcomes: dict[str, Built | str] = {}
-        evaluations: dict[str, EvaluateSpec] = {}
+        evaluations: dict[str, JobSpec] = {}
+        machines: dict[str, Manifest] = {}
         for key, result in proposals.items():
             if isinstance(result, Proposal) and result.draft:
-                building = BuildSpec(bench=self.bench, iteration=iteration, draft=result.draft, submitted=True)
+                building = build_revision(bench=self.bench, iteration=iteration, draft=result.draft, submitted=True)
                 result = yield from result_of(f"{key} build", building)
             outcome = _outcome(result)
             if isinstance(outcome, Built) and outcome.machine:
-                evaluation = EvaluateSpec(bench=self.bench, revision=outcome.revision.number, machine=outcome.machine)
-                evaluations[f"{key} evaluation"] = evaluation
+                evaluation = evaluate_revision(
+                    bench=self.bench, revision=outcome.revision.number, machine=outcome.machine
+                )
+                evaluations[f"{key} evaluation"], machines[f"{key} evaluation"] = evaluation, outcome.machine
             else:
                 outcomes[key] = outcome
         for key, result in ((yield evaluations) if evaluations else {}).items():
             is_failure = isinstance(result, Failure)
-            outcomes[key] = result.reason if is_failure else Built(revision=result, machine=evaluations[key].machine)
+            outcomes[key] = result.reason if is_failure else Built(revision=result, machine=machines[key])
         return outcomes
 
     def _gate(self, candidate: Manifest, change: str) -> GateSpec:

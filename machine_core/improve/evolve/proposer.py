@@ -1,17 +1,17 @@
 """The agent that makes one candidate. Each of its turns, and each thing that it asks for, is a child job."""
 
-from typing import ClassVar, Literal
-
 from machine_core.definition.loop_files import LOOP_FILE
 from machine_core.improve.evolve.briefing import briefing
 from machine_core.improve.evolve.proposer_tools import READING, TOOLS
 from machine_core.improve.evolve.proposer_workspace import IDLE_TURNS, ProposerWorkspace
 from machine_core.improve.evolve.revision import Revision
 from machine_core.improve.evolve.sources import ToolRefusal
-from machine_core.improve.evolve.steps import BrowseSpec, Proposed, SearchStep, Seen, SubmitSpec
-from machine_core.jobs.ask import AskSpec
-from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, result_of
+from machine_core.improve.evolve.steps import Proposed, SearchSetup, Seen, browse_archive, submit_revision
+from machine_core.jobs.ask import ask
+from machine_core.jobs.spec import Failure, JobFailed, Stages, result_of
+from machine_core.jobs.step import staged_step
 from machine_core.models.prompt import Prompt
+from machine_core.records.faults import StopReason
 from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolResult, UserMessage
 
 _CALLS_IN_A_TURN = 8
@@ -23,60 +23,46 @@ _NUDGE = f"You have not built or edited for {IDLE_TURNS} turns, so your reading 
 _NOT_PROPOSED = ToolRefusal("not_proposed", "It is not for you to end the search. Build a revision, and submit it.")
 
 
-class ProposerSpec(SearchStep, StagedSpec):
-    Result = Proposed
-    wording: ClassVar[set[str]] = {"assignment"}
-    kind: Literal["proposer"] = "proposer"
-
-    iteration: int
-    assignment: str
-    parent: Revision
-    baseline: Revision
-    patience: int
-    turns: int
-    model: str | None
-
-    def stages(self) -> Stages[Proposed]:
-        workspace = ProposerWorkspace(self.bench, self.iteration, self.parent, self.baseline, self.patience)
-        trace = yield from self._opening()
-        for turn in range(1, self.turns + 1):
-            key = f"turn {turn}"
-            reply: AssistantMessage | Failure = (yield {key: self._asking(trace, workspace)})[key]
-            if isinstance(reply, Failure):
-                if not workspace.registered:
-                    raise JobFailed(reply.reason)
-                break
-            trace += [reply, *(yield from _answers(key, reply.tool_calls, workspace))]
-            if workspace.submitted or workspace.idle_turns > 2 * IDLE_TURNS:
-                break
-
-        chosen = workspace.submitted or workspace.favourite  # what it has paid for is not lost for want of a last call
-        if chosen and not workspace.submitted:
-            chosen = yield from workspace.evaluated("last evaluation", chosen)
-        submitting = SubmitSpec(
-            bench=self.bench,
-            chosen=chosen,
-            drafts=workspace.drafts,
-            model=self.model,
-            trace=trace,
-            stop_reason="finished" if workspace.submitted else "step_limit",
-        )
-        proposed: Proposed = yield from result_of("submit", submitting)
-        return proposed
-
-    def _opening(self) -> Stages[list[Message]]:
-        paths = ["summary.md", f"{self.parent.name}/{LOOP_FILE}"]
-        seen = yield {path: BrowseSpec(bench=self.bench, action="read", path=path) for path in paths}
-        shown = [f"{path}:\n{seen[path].text}" for path in paths if isinstance(seen[path], Seen)]
-        return [
-            SystemMessage(text=f"{briefing(self.bench)}\n\n{_HOW.format(turns=self.turns)}"),
-            UserMessage(text="\n\n".join([self.assignment, *shown])),
-        ]
-
-    def _asking(self, trace: list[Message], workspace: ProposerWorkspace) -> AskSpec:
+@staged_step(wording=["assignment"])
+def proposer(
+    *,
+    bench: SearchSetup,
+    iteration: int,
+    assignment: str,
+    parent: Revision,
+    baseline: Revision,
+    patience: int,
+    turns: int,
+    model: str | None,
+) -> Stages[Proposed]:
+    workspace = ProposerWorkspace(bench, iteration, parent, baseline, patience)
+    paths = ["summary.md", f"{parent.name}/{LOOP_FILE}"]
+    seen = yield {path: browse_archive(bench=bench, action="read", path=path) for path in paths}
+    shown = [f"{path}:\n{seen[path].text}" for path in paths if isinstance(seen[path], Seen)]
+    trace: list[Message] = [
+        SystemMessage(text=f"{briefing(bench)}\n\n{_HOW.format(turns=turns)}"),
+        UserMessage(text="\n\n".join([assignment, *shown])),
+    ]
+    for turn in range(1, turns + 1):
         offered = [use.tool() for use in TOOLS.values() if workspace.may_read or use not in READING]
-        prompt = Prompt(messages=trace, tools=offered, purpose="proposer")
-        return AskSpec(machine=self.bench.machine, model=self.model, prompt=prompt)
+        key, prompt = f"turn {turn}", Prompt(messages=trace, tools=offered, purpose="proposer")
+        reply: AssistantMessage | Failure = (yield {key: ask(machine=bench.machine, model=model, prompt=prompt)})[key]
+        if isinstance(reply, Failure):
+            if not workspace.registered:
+                raise JobFailed(reply.reason)
+            break
+        trace += [reply, *(yield from _answers(key, reply.tool_calls, workspace))]
+        if workspace.submitted or workspace.idle_turns > 2 * IDLE_TURNS:
+            break
+    chosen = workspace.submitted or workspace.favourite  # What it has paid for is not lost for want of a last call.
+    if chosen and not workspace.submitted:
+        chosen = yield from workspace.evaluated("last evaluation", chosen)
+    stop: StopReason = "finished" if workspace.submitted else "step_limit"
+    submitting = submit_revision(
+        bench=bench, chosen=chosen, drafts=workspace.drafts, model=model, trace=trace, stop_reason=stop
+    )
+    proposed: Proposed = yield from result_of("submit", submitting)
+    return proposed
 
 
 def _answers(key: str, calls: list[ToolCall], workspace: ProposerWorkspace) -> Stages[list[Message]]:

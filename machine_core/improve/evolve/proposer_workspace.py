@@ -7,7 +7,8 @@ from pydantic import ValidationError
 from machine_core.improve.evolve import proposer_tools as tools
 from machine_core.improve.evolve.revision import Revision
 from machine_core.improve.evolve.sources import RevisionDraft, ToolRefusal
-from machine_core.improve.evolve.steps import BrowseSpec, BuildResult, BuildSpec, Built, EvaluateSpec, SearchSetup, Seen
+from machine_core.improve.evolve.steps import BuildResult, Built, SearchSetup, Seen, browse_archive, evaluate_revision
+from machine_core.improve.evolve.validation import build_revision
 from machine_core.jobs.spec import Failure, Stages, result_of
 from machine_core.records.errors import describe
 from machine_core.records.messages import ToolCall
@@ -56,7 +57,7 @@ class ProposerWorkspace:
             self.submitted = built
             return f"{built.revision.name} is submitted."
         action = use.name.removesuffix("_archive")
-        seen: Seen = yield from result_of(key, BrowseSpec(bench=self.bench, action=action, **dict(use)))
+        seen: Seen = yield from result_of(key, browse_archive(bench=self.bench, action=action, **dict(use)))
         if seen.is_error:
             raise ToolRefusal("no_such_file", seen.text)
         return seen.text
@@ -91,7 +92,7 @@ class ProposerWorkspace:
             draft = RevisionDraft(parent=int(use.base[1:]), edits=edits, **claim)
         else:
             raise self._edits_only()
-        building = BuildSpec(bench=self.bench, iteration=self.iteration, draft=draft)
+        building = build_revision(bench=self.bench, iteration=self.iteration, draft=draft)
         result: BuildResult = yield from result_of(key, building)
         if result.refusal:
             raise ToolRefusal(*result.refusal)
@@ -115,7 +116,7 @@ class ProposerWorkspace:
         if built.revision.measure or built.revision.is_invalid:
             return built
         assert built.machine
-        evaluation = EvaluateSpec(bench=self.bench, revision=built.revision.number, machine=built.machine)
+        evaluation = evaluate_revision(bench=self.bench, revision=built.revision.number, machine=built.machine)
         revision: Revision | Failure = (yield {key: evaluation})[key]
         if isinstance(revision, Failure):
             return built

@@ -1,20 +1,30 @@
-"""The steps of a search that use the store or a sandbox, and so are jobs of their own."""
+"""These steps of a search evaluate revisions, and read and write the archive."""
 
-from typing import ClassVar, Literal
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Protocol
 
 from pydantic import Field
 
 from machine_core.definition.manifest import Manifest
-from machine_core.improve.evolve.revision import Revision
+from machine_core.improve.evolve.revision import Measure, Revision, RevisionProblem
 from machine_core.improve.evolve.sources import RevisionDraft
 from machine_core.improve.gate.compare import Trials
+from machine_core.jobs.ask import asked_route
 from machine_core.jobs.report import Report
-from machine_core.jobs.spec import JobFailed, JobSpec, Queue, StagedSpec, Stages, result_of
+from machine_core.jobs.spec import Failure, JobFailed, JobInfo, Stages, result_of
+from machine_core.jobs.step import StepContext, staged_step, step
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
+from machine_core.records.errors import NotFound
+from machine_core.records.faults import StopReason
+from machine_core.records.interruptions import PauseJob
 from machine_core.records.messages import Message
 from machine_core.records.money import Amount
+from machine_core.records.run import Run
+
+_LONGEST_ANSWER = 12_000
 
 
 class SearchOptions(Record):
@@ -34,12 +44,32 @@ class SearchSetup(SearchOptions):
         return SuiteSpec(machine=machine, cases=self.cases, trials=self.trials, rubric=self.machine)
 
 
-class SearchStep(JobSpec):
-    bench: SearchSetup
+class Proposal(Record):
+    draft: RevisionDraft | None = None
+    failure: str | None = Field(None, max_length=2000)
 
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [self.bench.machine]
+
+class ProposalRequest(Record):
+    """An outside proposer reads this from the arguments of `outside_proposal`."""
+
+    bench: SearchSetup
+    parent: int
+    assignment: str
+    most_cost: Amount
+
+
+class SearchContext(StepContext, Protocol):
+    """Where `held_out` is given, the archive leaves out every revision that was tried on any of those cases."""
+
+    def revision(self, project: str, machine: str, number: int) -> Revision: ...
+    def revision_with_files(
+        self, job: JobInfo, held_out: str, number: int
+    ) -> tuple[Revision, dict[str, str]] | None: ...
+    def add_revision(self, job: JobInfo, revision: Revision, files: Mapping[str, str]) -> Revision: ...
+    def amend_revision(self, job: JobInfo, number: int, **changes: Any) -> Revision: ...
+    def browse(self, job: JobInfo, held_out: str, action: str, path: str, text: str) -> str: ...
+    def proposal(self, job: str) -> Proposal | None: ...
+    def save_run(self, run: Run) -> None: ...
 
 
 class Built(Record):
@@ -52,53 +82,57 @@ class BuildResult(Record):
     refusal: tuple[str, str] | None = Field(None, description="Its kind and text, where there is nothing to archive.")
 
 
-class BuildSpec(SearchStep):
-    """Validates a draft, and archives it whether or not it passes."""
-
-    Result = BuildResult
-    own_queue: ClassVar[Queue] = "sandbox"
-    kind: Literal["build_revision"] = "build_revision"
-
-    iteration: int
-    draft: RevisionDraft | None = Field(description="Null for the baseline.")
-    submitted: bool = False
-
-
-class ScoreSpec(SearchStep):
-    """Writes what a sibling suite found into the archive."""
-
-    Result = Revision
-    kind: Literal["score_revision"] = "score_revision"
-
-    revision: int
-    suite: Literal["smoke", "suite"]
+@staged_step()
+def evaluate_revision(
+    *, bench: SearchSetup, revision: int, machine: Manifest, is_baseline: bool = False
+) -> Stages[Revision]:
+    suite = "suite" if is_baseline or (yield from _survives_one_case(bench, machine)) else "smoke"
+    if suite == "suite":
+        result = (yield {suite: bench.suite(machine)})[suite]
+        if is_baseline and not (isinstance(result, Report) and result.is_complete):
+            raise JobFailed(f"Some trials ended without a score. {_cause(result)}")  # A resume then retries those.
+    scored: Revision = yield from result_of("score", score_revision(revision=revision, suite=suite))
+    return scored
 
 
-class EvaluateSpec(SearchStep, StagedSpec):
-    Result = Revision
-    kind: Literal["evaluate_revision"] = "evaluate_revision"
+def _survives_one_case(bench: SearchSetup, machine: Manifest) -> Stages[bool]:
+    report: Report = yield from result_of("smoke", SuiteSpec(machine=machine, cases=bench.smoke_case, grade=False))
+    return report.stop_reasons.keys().isdisjoint({"loop_failed", "deadline"})
 
-    revision: int
-    machine: Manifest
-    is_baseline: bool = False
 
-    def stages(self) -> Stages[Revision]:
-        suite = "suite" if self.is_baseline or (yield from self._survives_one_case()) else "smoke"
-        if suite == "suite":
-            report = (yield {suite: self.bench.suite(self.machine)})[suite]
-            if self.is_baseline and not (isinstance(report, Report) and report.is_complete):
-                # Failing here lets a resume retry those trials.
-                cause = next(iter(report.error_causes), "") if isinstance(report, Report) else report.reason
-                raise JobFailed(f"Some trials ended without a score. {cause}")
-        revision: Revision = yield from result_of(
-            "score", ScoreSpec(bench=self.bench, revision=self.revision, suite=suite)
+def _cause(result: Report | Failure) -> str:
+    return result.reason if isinstance(result, Failure) else next(iter(result.error_causes), "")
+
+
+@step()
+def score_revision(context: SearchContext, *, revision: int, suite: str) -> Revision:
+    """Write what a sibling suite found into the archive."""
+    job, ran = context.job, context.sibling(suite)
+    amend = partial(context.amend_revision, job, revision, suite=ran.id)
+    replies = (reply for one in ran.runs if (run := context.whole_run(one.id)) for reply in run.replies)
+    if suite == "smoke":
+        cause = next(filter(None, (reply.loop_fault for reply in replies)), "It ran out of time.")
+        return amend(
+            problem=RevisionProblem(kind="smoke", text=f"It failed on one case, and was run on no other. {cause}")
         )
-        return revision
-
-    def _survives_one_case(self) -> Stages[bool]:
-        smoke = SuiteSpec(machine=self.machine, cases=self.bench.smoke_case, grade=False)
-        report: Report = yield from result_of("smoke", smoke)
-        return report.stop_reasons.keys().isdisjoint({"loop_failed", "deadline"})
+    if isinstance(report := ran.result, Failure) or not report.is_complete:
+        text = f"Some of its trials ended without a score. {_cause(report)}"
+        return amend(problem=RevisionProblem(kind="unscored", text=text))
+    measure = Measure(
+        score=report.mean or 0,
+        stderr=report.stderr,
+        runs=report.graded,
+        tokens=report.usage.total / report.graded,
+        cost=round(report.agent_cost / report.graded),
+        turns=sum(reply.request is not None for reply in replies) / report.graded,
+        timeouts=report.stop_reasons.get("deadline", 0),
+        crashes=report.stop_reasons.get("loop_failed", 0),
+    )
+    own, effect = context.revision(job.project, job.machine, revision), None
+    parent = context.revision(job.project, job.machine, own.parent) if own.parent else None
+    if parent and parent.measure and parent.conditions == own.conditions:
+        effect = measure.score - parent.measure.score
+    return amend(problem=None, measure=measure, effect=effect, scores={case.id: case.scores for case in report.cases})
 
 
 class Seen(Record):
@@ -106,16 +140,17 @@ class Seen(Record):
     is_error: bool = False
 
 
-class BrowseSpec(SearchStep):
-    """Lists, reads or searches the archive's files."""
-
-    Result = Seen
-    kind: Literal["browse_archive"] = "browse_archive"
-
-    action: Literal["list", "read", "grep"]
-    path: str
-    text: str = ""
-    offset: int = 0
+@step()
+def browse_archive(
+    context: SearchContext, *, bench: SearchSetup, action: str, path: str, text: str = "", offset: int = 0
+) -> Seen:
+    """The action is to `list`, `read` or `grep` the archive's files."""
+    try:
+        found = context.browse(context.job, bench.held_out.hash, action, path.removeprefix(".").strip("/"), text)
+    except NotFound as error:
+        return Seen(text=str(error), is_error=True)
+    end = len(found) if action == "grep" else offset + _LONGEST_ANSWER
+    return Seen(text=found[offset:end] + (f"\n[Cut. Go on at offset {end}.]" if end < len(found) else ""))
 
 
 class Proposed(Record):
@@ -125,32 +160,37 @@ class Proposed(Record):
     run: str = Field(description="The proposer's trace.")
 
 
-class SubmitSpec(SearchStep):
-    """Stores a proposer's trace as a run, and marks the revision that it chose."""
+@step(wording=["trace"])
+def submit_revision(
+    context: SearchContext,
+    *,
+    bench: SearchSetup,
+    chosen: Built | None,
+    drafts: list[int],
+    model: str | None,
+    trace: list[Message],
+    stop_reason: StopReason,
+) -> Proposed:
+    """Store a proposer's trace as a run, and mark the revision that it chose."""
+    job, route = context.job, asked_route(context.job.routing, bench.machine, model)
+    run = Run(id=job.id, machine="evolve-proposer", harness=route.harness, model=route.name, input=trace[1].text)
+    run.trajectory, run.stop_reason = trace, stop_reason
+    context.save_run(run)
+    for number in drafts:
+        is_chosen = chosen is not None and number == chosen.revision.number
+        revision = context.amend_revision(job, number, submitted=is_chosen, proposer_run=run.id)
+        if chosen and is_chosen:
+            chosen = Built(revision=revision, machine=chosen.machine)
+    return Proposed(built=chosen, run=run.id)
 
-    Result = Proposed
-    wording: ClassVar[set[str]] = {"trace"}
-    kind: Literal["submit_revision"] = "submit_revision"
 
-    chosen: Built | None
-    drafts: list[int]
-    model: str | None
-    trace: list[Message]
-    stop_reason: Literal["finished", "step_limit"]
-
-
-class Proposal(Record):
-    draft: RevisionDraft | None = None
-    failure: str | None = Field(None, max_length=2000)
-
-
-class OutsideProposalSpec(SearchStep):
-    """Pauses the search until a member's computer has run the outside proposer, and handed in what it made."""
-
-    Result = Proposal
-    wording: ClassVar[set[str]] = {"assignment"}
-    kind: Literal["outside_proposal"] = "outside_proposal"
-
-    parent: int
-    assignment: str
-    most_cost: Amount
+@step(wording=["assignment"])
+def outside_proposal(
+    context: SearchContext, *, bench: SearchSetup, parent: int, assignment: str, most_cost: Amount
+) -> Proposal:
+    """Pause the search until a member's computer has run the outside proposer, and handed in what it made."""
+    job = context.job
+    if proposal := context.proposal(job.id):
+        return proposal
+    how = f"Give the same proposer to: machine evolve {job.machine} --resume {job.root}"
+    raise PauseJob(f"It waits for its outside proposer. {how}", "awaiting_proposals")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from machine_core.definition.manifest import Manifest
-from machine_core.improve.gate.waves import DealSpec, Waves
+from machine_core.jobs.pick import Waves, deal
 from machine_core.jobs.report import Report, joined
 from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, result_of
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
@@ -130,7 +130,7 @@ class TwoSidesSpec(ComparisonOptions, StagedSpec):
         if len(planned) == 1:
             return {"": self.cases}
         seed = f"{self.candidate.snapshot} {attempt}"
-        dealing = DealSpec(cases=self.cases, ends=[look.cases for look in planned], seed=seed)
+        dealing = deal(cases=self.cases, ends=[look.cases for look in planned], seed=seed)
         dealt: Waves = yield from result_of("deal", dealing)
         return {f" wave {number}": cases for number, cases in enumerate(dealt.waves, 1)}
 

@@ -1,7 +1,7 @@
 """A candidate against the live version on held-out cases: the way by which every improvement goes live."""
 
 from abc import abstractmethod
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Protocol
 
 from pydantic import Field, field_validator
 
@@ -9,7 +9,8 @@ from machine_core.agents.harnesses import choose_harness
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.compare import Comparison, TwoSidesSpec
 from machine_core.jobs.report import Report
-from machine_core.jobs.spec import JobFailed, JobSpec, StagedSpec, Stages, result_of
+from machine_core.jobs.spec import JobFailed, JobInfo, StagedSpec, Stages, result_of
+from machine_core.jobs.step import StepContext, step
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.entries import NAMED
 from machine_core.models.registry import is_placeholder
@@ -17,7 +18,6 @@ from machine_core.models.routing import ModelOptions, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
-from machine_core.records.ids import Digest
 from machine_core.stats.gate import Decision
 
 _CASES_KEPT = 50  # on the candidate; the job's result has them all
@@ -28,34 +28,28 @@ class GateEntry(Record):
     attempt: int
 
 
-class EnterSpec(JobSpec):
-    """Registers a candidate before it is measured, so that no attempt escapes the count by being cancelled."""
-
-    Result = GateEntry
-    wording: ClassVar[set[str]] = {"change"}
-    kind: Literal["enter"] = "enter"
-
-    candidate: Manifest
-    live: Digest
-    base: Digest
-    cases: CaseSet
-    change: str
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [self.candidate]
+class GateContext(StepContext, Protocol):
+    def enter_candidate(
+        self, job: JobInfo, candidate: Manifest, live: str, base: str, cases: str, change: str
+    ) -> int: ...
+    def count_attempts(self, project: str, machine: str, live: str, case_set: str, place: int | None) -> int: ...
+    def keep_decision(self, candidate: str, decision: Decision, withdrawn: bool) -> None: ...
 
 
-class DecideSpec(JobSpec):
-    """Stores the gate's decision on a candidate."""
+@step(wording=["change"])
+def enter(context: GateContext, *, candidate: Manifest, live: str, base: str, cases: CaseSet, change: str) -> GateEntry:
+    """Register a candidate before it is measured, so that no attempt escapes the count by being cancelled."""
+    job = context.job
+    place = context.enter_candidate(job, candidate, live, base, cases.hash, change)
+    return GateEntry(
+        candidate=job.id, attempt=context.count_attempts(job.project, job.machine, live, cases.hash, place)
+    )
 
-    Result = GateEntry
-    wording: ClassVar[set[str]] = {"decision"}
-    kind: Literal["decide"] = "decide"
 
-    candidate: str
-    decision: Decision
-    withdrawn: bool
+@step(wording=["decision"])
+def decide(context: GateContext, *, candidate: str, decision: Decision, withdrawn: bool) -> GateEntry:
+    context.keep_decision(candidate, decision, withdrawn)
+    return GateEntry(candidate=candidate, attempt=decision.attempt)
 
 
 class GateReport(Comparison):
@@ -110,7 +104,7 @@ class GateSpec(TwoSidesSpec, EndsAtGate):
 
     def stages(self) -> Stages[GateReport]:
         yield from self.try_live_side()
-        entering = EnterSpec(
+        entering = enter(
             candidate=self.candidate,
             live=self.live.snapshot,
             base=self.current.snapshot,
@@ -123,7 +117,7 @@ class GateSpec(TwoSidesSpec, EndsAtGate):
             return GateReport(**dict(comparison), candidate_id=entry.candidate)
         decision = comparison.decision.model_copy(update={"cases": comparison.decision.cases[:_CASES_KEPT]})
         withdrawn = self.withdraw_if_lower and (decision.difference or 0) < 0
-        yield from result_of("decide", DecideSpec(candidate=entry.candidate, decision=decision, withdrawn=withdrawn))
+        yield from result_of("decide", decide(candidate=entry.candidate, decision=decision, withdrawn=withdrawn))
         return GateReport(**dict(comparison), candidate_id=entry.candidate, withdrawn=withdrawn)
 
 

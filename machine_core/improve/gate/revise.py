@@ -2,28 +2,26 @@
 
 import json
 from collections.abc import Mapping
-from typing import Literal
 
-from pydantic import Field
-
+from machine_core.definition.loading import load_snapshot
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import MODEL_FILE
 from machine_core.definition.snapshot import Snapshot
-from machine_core.jobs.spec import JobSpec
+from machine_core.jobs.spec import JobFailed
+from machine_core.jobs.step import StepContext, step
+from machine_core.records.errors import describe
 
 
-class ReviseSpec(JobSpec):
-    """Stores the new snapshot. It fails, saying why, if the files do not define a machine."""
-
-    Result = Manifest
-    kind: Literal["revise"] = "revise"
-
-    machine: Manifest
-    files: dict[str, str | None] = Field(description="By path in the machine's own folder. Null deletes.")
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [self.machine]
+@step()
+def revise(context: StepContext, *, machine: Manifest, files: dict[str, str | None]) -> Manifest:
+    """Store the new snapshot. The paths are in the machine's own folder, and None deletes a file."""
+    try:
+        snapshot = revised(context.get_snapshot(machine.snapshot), files)
+    except ValueError as error:
+        raise JobFailed(describe(error)) from None
+    manifest = load_snapshot(snapshot).manifest
+    context.put_snapshot(snapshot)
+    return manifest
 
 
 def revised(base: Snapshot, files: Mapping[str, str | None]) -> Snapshot:

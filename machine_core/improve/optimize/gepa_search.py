@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from machine_core.improve.optimize.rewriting import Round
 from machine_core.improve.optimize.search import Found, Search
 from machine_core.jobs.callbacks import Perform, calling_back
-from machine_core.jobs.pick import PickSpec
+from machine_core.jobs.pick import pick_cases
 from machine_core.jobs.spec import Stages, result_of
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class _Adapter:
     def _scores(self, key: str, instructions: str, batch: list[int]) -> Stages[dict[int, float]]:
         cases, positions = self.search.cases, sorted(set(batch))
         if len(positions) < cases.size:
-            cases = yield from result_of(f"{key} cases", PickSpec(cases=cases, positions=positions))
+            cases = yield from result_of(f"{key} cases", pick_cases(cases=cases, positions=positions))
         report = yield from self.search.measure(key, self.variants[instructions], cases, self._trials)
         return {position: case.mean or 0 for position, case in zip(positions, report.cases, strict=True)}
 

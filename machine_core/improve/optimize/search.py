@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
-from machine_core.improve.gate.revise import ReviseSpec
+from machine_core.improve.gate.revise import revise
 from machine_core.improve.optimize.leaks import leak_in
-from machine_core.improve.optimize.lessons import Lesson, Lessons, LessonsSpec
+from machine_core.improve.optimize.lessons import Lesson, Lessons, lessons
 from machine_core.improve.optimize.rewriting import Round, read_rewrite, rewrite_prompt
-from machine_core.jobs.ask import AskSpec
+from machine_core.jobs.ask import ask
 from machine_core.jobs.report import Report
 from machine_core.jobs.spec import JobFailed, Stages, result_of
 from machine_core.jobs.suite import SuiteSpec
@@ -51,11 +51,11 @@ class Search:
 
     def rewrite(self, name: str, variant: Variant, suite: str, told: list[Round]) -> Stages[Round]:
         """From the failures of the child whose key is `suite`. `told` are the earlier rounds that the model sees."""
-        reading = LessonsSpec(suite=suite, cases=self.cases, held_out=self.held_out)
+        reading = lessons(suite=suite, cases=self.cases, held_out=self.held_out)
         read: Lessons = yield from result_of(f"{name} lessons", reading)
         self._shown |= {(lesson.input, *lesson.answers): lesson for lesson in read.lessons}
         prompt = rewrite_prompt(variant.machine, variant.instructions, read.lessons, told)
-        asking = AskSpec(machine=self.start.machine, model=self.optimizer_model, prompt=prompt)
+        asking = ask(machine=self.start.machine, model=self.optimizer_model, prompt=prompt)
         tried = read_rewrite((yield from result_of(f"{name} rewrite", asking)))
         return tried if tried.problem else Round(instructions=tried.instructions, problem=self._problem(tried))
 
@@ -64,7 +64,7 @@ class Search:
         return leak or ("it has been tried already" if tried.instructions in self.measured else None)
 
     def revise(self, name: str, instructions: str) -> Stages[Variant]:
-        revising = ReviseSpec(machine=self.start.machine, files={INSTRUCTIONS_FILE: instructions + "\n"})
+        revising = revise(machine=self.start.machine, files={INSTRUCTIONS_FILE: instructions + "\n"})
         return Variant((yield from result_of(f"{name} snapshot", revising)), instructions)
 
 

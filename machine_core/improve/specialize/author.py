@@ -26,7 +26,7 @@ _MOST_TAKEN = 30
 
 
 @cache
-def author() -> Machine:
+def author_machine() -> Machine:
     return define_machine(
         name="specialize-author",
         intent="Write a child machine, or cases for one.",

@@ -9,7 +9,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.improve.specialize.author import CASES_IN_A_BATCH, cases_request
 from machine_core.improve.specialize.brief import Brief
 from machine_core.improve.specialize.selection import NEAR_DUPLICATE, TOPIC, Distinct
-from machine_core.improve.specialize.steps import Author, AuthorSpec, Batch, Screened, ScreenSpec, Written
+from machine_core.improve.specialize.steps import Author, Batch, Screened, Written, author, screen_cases
 from machine_core.jobs.check_cases import CaseCheckReport, CheckCasesSpec
 from machine_core.jobs.spec import Failure, JobFailed, Stages, result_of
 from machine_core.records.case import Case
@@ -64,7 +64,7 @@ class CaseWriter:
             return cases_request(self.brief, self.machine, topic, number, written)
 
         replies = yield {
-            f"cases {number}": AuthorSpec(brief=self.brief, author=self.author, request=request(number, topic))
+            f"cases {number}": author(author=self.author, request=request(number, topic))
             for number, topic in wave.items()
         }
         batches = []
@@ -78,7 +78,7 @@ class CaseWriter:
         return batches
 
     def _check_cases(self, batches: list[Batch], pool: CasePool) -> Stages[None]:
-        screening = ScreenSpec(brief=self.brief, slug=self.slug, batches=batches, known=self.known)
+        screening = screen_cases(brief=self.brief, slug=self.slug, batches=batches, known=self.known)
         screened: Screened = yield from result_of(f"screen {batches[0].number}", screening)
         pool.dropped.update(map(_kind_of, screened.dropped))
         pool.failed_batches += Counter({"The reply held no case that could be read": screened.empty_batches})

@@ -12,17 +12,9 @@ from machine_core.improve.specialize.author import child_request, revision_reque
 from machine_core.improve.specialize.case_writing import CasePool, CaseWriter, why_stopped
 from machine_core.improve.specialize.draft import CODE_FILES, ChildDraft
 from machine_core.improve.specialize.selection import split
-from machine_core.improve.specialize.steps import (
-    Author,
-    AuthorSpec,
-    ForParent,
-    Study,
-    StudySpec,
-    ValidateSpec,
-    Written,
-)
+from machine_core.improve.specialize.steps import Author, ForParent, Study, Written, author, study, validate_child
 from machine_core.improve.specialize.validation import Validation
-from machine_core.jobs.spec import JobFailed, StagedSpec, Stages, result_of
+from machine_core.jobs.spec import JobFailed, Stages, result_of
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case
@@ -69,7 +61,7 @@ class SpecializeOptions(Record):
     holdout_cases: int = Field(HOLDOUT_CASES, ge=1, le=MAX_HOLDOUT_CASES, description="How many more to hold out.")
 
 
-class SpecializeSpec(SpecializeOptions, ForParent, StagedSpec):
+class SpecializeSpec(SpecializeOptions, ForParent):
     Result = Specialized
     kind: Literal["specialize"] = "specialize"
 
@@ -82,8 +74,8 @@ class SpecializeSpec(SpecializeOptions, ForParent, StagedSpec):
         return [self.author.route(routing)]
 
     def stages(self) -> Stages[Specialized]:
-        study: Study = yield from result_of("study", StudySpec(brief=self.brief))
-        child, tries = yield from self._write_child(study)
+        studied: Study = yield from result_of("study", study(brief=self.brief))
+        child, tries = yield from self._write_child(studied)
         files = {name: marked(text) if name in CODE_FILES else text for name, text in child.draft.files.items()}
         tally = None
         if self.brief.reused_have_hidden_tests is None:
@@ -102,21 +94,18 @@ class SpecializeSpec(SpecializeOptions, ForParent, StagedSpec):
             cases=tally,
         )
 
-    def _asking(self, request: str) -> AuthorSpec:
-        return AuthorSpec(brief=self.brief, author=self.author, request=request)
-
-    def _write_child(self, study: Study) -> Stages[tuple[_Child, int]]:
+    def _write_child(self, studied: Study) -> Stages[tuple[_Child, int]]:
         """A valid child that was sent back to be reconsidered still stands if no better one comes."""
-        request = first_request = child_request(self.brief, study.source)
+        request = first_request = child_request(self.brief, studied.source)
         valid, has_reconsidered = None, False
         for tries in range(1, _TRIES + 1):
-            written: Written = yield from result_of(f"child {tries}", self._asking(request))
+            written: Written = yield from result_of(f"child {tries}", author(author=self.author, request=request))
             draft = ChildDraft.read(written.text)
             errors, validation = list(draft.problems(self.brief)), Validation()
             if errors and written.stop_reason != "finished":
                 errors.insert(0, why_stopped(written))
             if draft.can_be_tried:
-                trying = ValidateSpec(brief=self.brief, draft=draft, passed=study.passed, failed=study.failed)
+                trying = validate_child(brief=self.brief, draft=draft, passed=studied.passed, failed=studied.failed)
                 validation = yield from result_of(f"validate {tries}", trying)
                 errors += validation.errors
             doubts = [] if has_reconsidered else validation.doubts

@@ -7,8 +7,8 @@ from pydantic import Field
 from machine_core.improve.specialize.author import topics_request
 from machine_core.improve.specialize.case_writing import CaseWriter
 from machine_core.improve.specialize.draft import ChildDraft
-from machine_core.improve.specialize.steps import Author, AuthorSpec, ForParent, Written
-from machine_core.jobs.spec import JobFailed, StagedSpec, Stages, result_of
+from machine_core.improve.specialize.steps import Author, ForParent, Written, author
+from machine_core.jobs.spec import JobFailed, Stages, result_of
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case
@@ -31,7 +31,7 @@ class DraftOptions(Record):
     count: int = Field(20, ge=1, le=MAX_DRAFTED_CASES, description="How many to add.")
 
 
-class DraftCasesSpec(DraftOptions, ForParent, StagedSpec):
+class DraftCasesSpec(DraftOptions, ForParent):
     """The brief's `parent` is the machine itself."""
 
     Result = Drafted
@@ -49,7 +49,7 @@ class DraftCasesSpec(DraftOptions, ForParent, StagedSpec):
         return [self.author.route(routing)]
 
     def stages(self) -> Stages[Drafted]:
-        asking = AuthorSpec(brief=self.brief, author=self.author, request=topics_request(self.brief))
+        asking = author(author=self.author, request=topics_request(self.brief))
         written: Written = yield from result_of("topics", asking)
         topics = ChildDraft.read(written.text).topics or [self.brief.focus]
         writer = CaseWriter(self.brief, self.author, self.brief.parent, "draft", self.known)

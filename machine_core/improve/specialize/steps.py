@@ -1,22 +1,42 @@
 """The steps that `specialize` cannot take itself, since they call a model, use the store or run code."""
 
-from typing import ClassVar, Literal
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any, Protocol
 
 from pydantic import Field
 
+from machine_core.agents.builtin import run_agent
+from machine_core.agents.context import RunContext
+from machine_core.agents.toolbox import Toolbox
+from machine_core.definition.capture import MACHINE_FILE
+from machine_core.definition.grader import Grading
 from machine_core.definition.manifest import Manifest
-from machine_core.improve.specialize.author import AUTHOR_EFFORT, AUTHOR_MODEL, AUTHOR_OUTPUT_TOKENS
+from machine_core.definition.snapshot import Snapshot
+from machine_core.grading.scorecard import Scorecard, fill
+from machine_core.improve.gate.overlap import fingerprint
+from machine_core.improve.specialize.author import AUTHOR_EFFORT, AUTHOR_MODEL, AUTHOR_OUTPUT_TOKENS, author_machine
 from machine_core.improve.specialize.brief import Brief
 from machine_core.improve.specialize.draft import ChildDraft
-from machine_core.improve.specialize.validation import Validation
-from machine_core.jobs.spec import JobSpec, Queue
+from machine_core.improve.specialize.probe import Sample, unavailable
+from machine_core.improve.specialize.screening import Unusable, drafted_in, screened
+from machine_core.improve.specialize.selection import NEAR_DUPLICATE, TOPIC, Distinct
+from machine_core.improve.specialize.validation import Validation, idle_sample, load_problem, validate
+from machine_core.jobs.report import RunSummary
+from machine_core.jobs.spec import JobFailed, StagedSpec
+from machine_core.jobs.step import StepContext, step
+from machine_core.models.history import WithHistory
 from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case
 from machine_core.records.case_set import CaseSet
-from machine_core.records.faults import StopReason
-from machine_core.records.money import Nanos
+from machine_core.records.faults import ProviderFault, StopReason
+from machine_core.records.run import Run
+from machine_core.records.stopwatch import Stopwatch
+
+_SAMPLES_OF_A_KIND = 3
+_MOST_SOURCE_BYTES = 24_000
 
 
 class Author(Record):
@@ -30,12 +50,19 @@ class Author(Record):
         return routing.route(model, self.effort or (AUTHOR_EFFORT if model == AUTHOR_MODEL else None))
 
 
-class ForParent(JobSpec):
+class ForParent(StagedSpec):
     brief: Brief
 
     @property
     def manifests(self) -> list[Manifest]:
         return [self.brief.parent]
+
+
+class AuthorContext(StepContext, Protocol):
+    stored_run: Callable[[], Run | None]  # It gives the run that earlier attempts at this step left.
+
+    def note_run(self, run: Run, scorecard: Scorecard | None) -> None: ...
+    def graded_runs(self, imperfect: bool) -> list[RunSummary]: ...
 
 
 class Study(Record):
@@ -44,12 +71,30 @@ class Study(Record):
     failed: list[str]
 
 
-class StudySpec(ForParent):
-    """Gathers what is stored of the parent, and makes sure that it loads in the sandbox before anything is spent."""
+@step("sandbox")
+def study(context: AuthorContext, *, brief: Brief) -> Study:
+    """Gather what is stored of the parent, and make sure that it loads in the sandbox before anything is spent."""
+    parent = context.get_snapshot(brief.parent.snapshot)
+    if problem := load_problem(parent, context.sandbox):
+        raise JobFailed(f"{parent.machine} does not load in the sandbox, where its child would be tried: {problem}")
+    return Study(source=_source(parent), passed=_sample_ids(context, False), failed=_sample_ids(context, True))
 
-    Result = Study
-    own_queue: ClassVar[Queue] = "sandbox"
-    kind: Literal["study"] = "study"
+
+def _sample_ids(context: AuthorContext, imperfect: bool) -> list[str]:
+    """None is held out, since an error may quote a sample to the author."""
+    ids = (run.id for run in context.graded_runs(imperfect) if bool(run.passed) != imperfect and not run.held_out)
+    return list(islice(filter(context.whole_run, ids), _SAMPLES_OF_A_KIND))
+
+
+def _source(parent: Snapshot) -> dict[str, str]:
+    """As much as there is room for: the definitions first, and then the shortest files."""
+    code = {path: content for path, content in parent.files.items() if path.endswith(".py")}
+    shown, room = {}, _MOST_SOURCE_BYTES
+    for path in sorted(code, key=lambda path: (not path.endswith(f"/{MACHINE_FILE}"), len(code[path]), path)):
+        if room > 0:
+            shown[path] = code[path][:room].decode(errors="replace")
+            room -= len(code[path])
+    return shown
 
 
 class Written(Record):
@@ -59,32 +104,49 @@ class Written(Record):
     stop_reason: StopReason
 
 
-class AuthorSpec(ForParent):
-    """One run of the author."""
-
-    Result = Written
-    own_queue: ClassVar[Queue] = "model"
-    wording: ClassVar[set[str]] = {"request"}
-    kind: Literal["author"] = "author"
-
-    author: Author
-    request: str
-
-    def routes(self, routing: Routing) -> list[Route]:
-        return [self.author.route(routing)]
-
-    def max_call_cost(self, routing: Routing) -> Nanos:
-        return self.author.route(routing).worst_case(len(self.request.encode()), AUTHOR_OUTPUT_TOKENS) or 0
+def _call(asked: Any, routing: Routing) -> tuple[Route, int, int]:
+    return asked.author.route(routing), len(asked.request.encode()), AUTHOR_OUTPUT_TOKENS
 
 
-class ValidateSpec(ForParent):
-    Result = Validation
-    own_queue: ClassVar[Queue] = "sandbox"
-    kind: Literal["validate_child"] = "validate_child"
+@step("model", wording=["request"], calls=[_call])
+def author(context: AuthorContext, *, author: Author, request: str) -> Written:
+    """Make one run of the author."""
+    machine, route = author_machine(), author.route(context.job.routing)
+    run = context.stored_run() or Run(machine=machine.name, harness=route.harness, model=route.name, input=request)
+    clock, scorecard = Stopwatch.continuing(run), None
+    model = WithHistory(context.model(route, clock, run.note_request), [], purpose="author")
+    try:
+        run.error = None
+        run.stop_reason = run.stop_reason or _ask(RunContext(machine, run, model, Toolbox([], clock)))
+        scorecard = Scorecard.blank(machine, run.snapshot)
+        fill(scorecard, machine, Grading(run, machine.intent, None, unavailable, unavailable))
+    except ProviderFault as fault:
+        run.error = str(fault)
+        raise
+    finally:
+        if run.requests or run.error:
+            context.note_run(run, scorecard)
+    return Written(run=run.id, model=run.model, text=run.output, stop_reason=run.stop_reason)
 
-    draft: ChildDraft
-    passed: list[str]
-    failed: list[str]
+
+def _ask(context: RunContext) -> StopReason:
+    """A request that is too long is made of the author's earlier drafts, so that is its own doing too."""
+    try:
+        return run_agent(context)
+    except ProviderFault as fault:
+        if fault.is_overflow:
+            return "context_full"
+        raise
+
+
+@step("sandbox")
+def validate_child(
+    context: StepContext, *, brief: Brief, draft: ChildDraft, passed: list[str], failed: list[str]
+) -> Validation:
+    stored = {"passed": passed, "did not pass": failed}
+    samples = [Sample(kind=kind, run=run) for kind, ids in stored.items() for run in map(context.whole_run, ids) if run]
+    samples += [idle_sample(brief.parent, case) for case in brief.examples]
+    return validate(brief, draft, context.get_snapshot(brief.parent.snapshot), samples, context.sandbox)
 
 
 class Batch(Record):
@@ -100,12 +162,28 @@ class Screened(Record):
     empty_batches: int
 
 
-class ScreenSpec(ForParent):
-    """Reads the cases in some replies, and stores those that are worth checking."""
-
-    Result = Screened
-    kind: Literal["screen_cases"] = "screen_cases"
-
-    slug: str
-    batches: list[Batch]
-    known: list[CaseSet] = Field(default_factory=list, description="A case that is like one of these is dropped.")
+@step()
+def screen_cases(
+    context: StepContext, *, brief: Brief, slug: str, batches: list[Batch], known: Sequence[CaseSet] = ()
+) -> Screened:
+    """Read the cases in some replies, and store those that are worth checking and unlike the `known` ones."""
+    drafts = [(batch, drafted_in(batch.reply)) for batch in batches]
+    distinct = Distinct([case for cases in known for case in context.get_cases(cases.hash)])
+    cases, dropped = [], []
+    for batch, items in drafts:
+        for position, item in enumerate(items, 1):
+            try:
+                case = screened(item, brief.examples[0])
+            except Unusable as reason:
+                dropped.append(str(reason))
+                continue
+            if known and not distinct.admit(case):
+                dropped.append(NEAR_DUPLICATE)
+                continue
+            # With the hash, no id is one for which an ancestor's hidden.json has tests.
+            case_id = f"{slug}-{batch.number}.{position}-{fingerprint(case).hex()[:6]}"
+            cases.append(case.model_copy(update={"id": case_id, "metadata": case.metadata | {TOPIC: batch.topic}}))
+    empty = sum(not items for _, items in drafts)
+    return Screened(
+        cases=cases, case_set=context.put_cases(cases) if cases else None, dropped=dropped, empty_batches=empty
+    )

@@ -1,11 +1,12 @@
 """Fine-tuning a LoRA on a set of examples."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
 from machine_core.definition.manifest import Manifest
-from machine_core.jobs.spec import JobSpec, Queue
+from machine_core.jobs.spec import Queue
+from machine_core.jobs.step import TaskSpec
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
@@ -43,7 +44,7 @@ class FinetuneReport(Record):
     cost: Amount | None = Field(None, description="With any steps repeated after a crash. Null without a price.")
 
 
-class FinetuneSpec(JobSpec):
+class FinetuneSpec(TaskSpec):
     Result = FinetuneReport
     own_queue: ClassVar[Queue] = "train"
     kind: Literal["finetune"] = "finetune"
@@ -64,3 +65,8 @@ class FinetuneSpec(JobSpec):
 
     def routes(self, routing: Routing) -> list[Route]:
         return [routing.route(self.model)]
+
+    def carry_out(self, context: Any) -> FinetuneReport:
+        from machine_core.improve.train.trainer import finetune  # Only a worker needs the renderers.
+
+        return finetune(context, self)

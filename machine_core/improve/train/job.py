@@ -1,6 +1,8 @@
 """Training a machine's model by either method, and putting the checkpoint through the gate."""
 
-from typing import ClassVar, Literal, Self
+from functools import partial
+from itertools import islice
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -9,19 +11,28 @@ from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import MachineName, Snapshot
 from machine_core.improve.gate.compare import GateOptions, Trials
 from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec, require_own_model
-from machine_core.improve.gate.revise import ReviseSpec, model_files, revised
+from machine_core.improve.gate.revise import model_files, revise, revised
+from machine_core.improve.train.context import TrainingContext, open_session, pausing_on_faults
+from machine_core.improve.train.example_sets import as_cases
 from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec, Hyperparameters
-from machine_core.improve.train.rl.job import RlProgress, RlSpec
-from machine_core.improve.train.rl.steps import RlReport, RlSettings, Weights
+from machine_core.improve.train.rl.job import rl
+from machine_core.improve.train.rl.steps import RlProgress, RlReport, RlSettings, Weights
+from machine_core.improve.train.selection import examples_for
 from machine_core.jobs.report import Report
-from machine_core.jobs.spec import JobSpec, Queue, Stages, result_of
+from machine_core.jobs.spec import JobFailed, Stages, result_of
+from machine_core.jobs.step import step
 from machine_core.jobs.suite import SuiteSpec
+from machine_core.models.prompt import ToolSchema
+from machine_core.models.rendering.example import Example
+from machine_core.models.rendering.renderer import renderer_for
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
+from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolCall, UserMessage
 from machine_core.records.money import MAX_AMOUNT, Amount, Nanos
 
+MOST_RUNS = 10_000  # A fine-tune takes only the newest.
 _FUTURE_CHECKPOINT = "the checkpoint"
 
 
@@ -45,24 +56,18 @@ class Chosen(Record):
     examples: CaseSet
 
 
-class ChooseSpec(JobSpec):
-    """Stores a machine's good runs as examples."""
-
-    Result = Chosen
-    kind: Literal["choose"] = "choose"
-
-    machine: Manifest
-    source: MachineName = Field(description="Whose runs.")
-    held_out: CaseSet
-    any_model: bool
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [self.machine]
-
-    @property
-    def case_sets(self) -> list[CaseSet]:
-        return [self.held_out]
+@step()
+def choose(context: TrainingContext, *, machine: Manifest, source: str, held_out: CaseSet, any_model: bool) -> Chosen:
+    """Store the good runs of `source` as examples for `machine`."""
+    base = context.base_of(context.job.routing.route(machine.model).model)
+    good_runs = partial(context.good_runs, source, None if any_model else base)
+    examples = examples_for(context.loaded(machine.snapshot).machine, good_runs, context.get_cases(held_out.hash))
+    if not (cases := as_cases(islice(examples, MOST_RUNS))):
+        raise JobFailed(
+            f"No run of {source} {'' if any_model else f'on {base} '}scored 1, so there is nothing to learn "
+            "from. Train with more --samples, or run a suite on a stronger --model and train with --any-model."
+        )
+    return Chosen(examples=context.put_cases(cases))
 
 
 class TrainReport(Record):
@@ -143,14 +148,21 @@ class TrainSpec(TrainOptions, EndsAtGate):
 
     def stages(self) -> Stages[TrainReport]:
         yield from self.try_live_side()
-        plan: TrainPlan = yield from result_of("plan", PlanSpec(train=self))
+        plan: TrainPlan = yield from result_of("plan", plan_training(train=self))
         if self.rl and plan.start:
-            reinforced: RlReport = yield from result_of("rl", self.reinforcing(self.rl, plan.base_model, plan.start))
+            reinforcing = rl(
+                machine=self.current,
+                base_model=plan.base_model,
+                cases=self.rl.cases,
+                validation=self.rl.validation,
+                settings=self.rl.settings,
+                gate_runs=self._gate_runs,
+                progress=RlProgress(weights=plan.start),
+            )
+            reinforced: RlReport = yield from result_of("rl", reinforcing)
             return TrainReport(rl=reinforced, gate=(yield from self._measure(reinforced.checkpoint)))
         sampled: Report | None = (yield from result_of("sample", self.sampling)) if self.sampling else None
-        choosing = ChooseSpec(
-            machine=self.current, source=self.source, held_out=self.held_out, any_model=self.any_model
-        )
+        choosing = choose(machine=self.current, source=self.source, held_out=self.held_out, any_model=self.any_model)
         chosen: Chosen = yield from result_of("choose", choosing)
         training = FinetuneSpec(
             model=self.current.model,
@@ -167,20 +179,9 @@ class TrainSpec(TrainOptions, EndsAtGate):
             gate=(yield from self._measure(trained.checkpoint)),
         )
 
-    def reinforcing(self, rl: RlMethod, base_model: str, start: Weights) -> RlSpec:
-        return RlSpec(
-            machine=self.current,
-            base_model=base_model,
-            cases=rl.cases,
-            validation=rl.validation,
-            settings=rl.settings,
-            gate_runs=self._gate_runs,
-            progress=RlProgress(weights=start),
-        )
-
     def _measure(self, checkpoint: str | None) -> Stages[GateReport]:
         assert checkpoint
-        revising = ReviseSpec(machine=self.current, files=model_files(checkpoint))
+        revising = revise(machine=self.current, files=model_files(checkpoint))
         candidate: Manifest = yield from result_of("revise", revising)
         report: GateReport = yield from result_of("gate", self.gate(candidate))
         return report
@@ -196,22 +197,23 @@ class TrainSpec(TrainOptions, EndsAtGate):
         return min((sampled.agent_cost + sampled.judge_cost) * self._gate_runs // sampled.graded, MAX_AMOUNT)
 
 
-class PlanSpec(JobSpec):
-    """Makes sure, where the training will run and before anything is spent, that all of it can be done."""
-
-    Result = TrainPlan
-    own_queue: ClassVar[Queue] = "train"
-    kind: Literal["plan_training"] = "plan_training"
-
-    train: TrainSpec
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return self.train.manifests
-
-    @property
-    def case_sets(self) -> list[CaseSet]:
-        return self.train.case_sets
+@step("train")
+def plan_training(context: TrainingContext, *, train: TrainSpec) -> TrainPlan:
+    """Make sure, where the training will run and before anything is spent, that all of it can be done."""
+    machine = train.current
+    require_model_file(context.loaded(machine.snapshot).snapshot, machine.model)
+    planned = context.plan(context.job, train)
+    with pausing_on_faults(), open_session(context, context.job.routing.agent(machine.model)) as session:
+        session.longest_context(planned.base_model)
+    # A conversation like its runs shows whether the model's format has a place for all of them.
+    renderer, tools = renderer_for(planned.base_model), list[ToolSchema](machine.tools)
+    said: list[Message] = [SystemMessage(text=machine.instructions), UserMessage(text="Hello.")]
+    if train.rl:
+        renderer.prompt(Example(said, tools))
+    else:
+        calls = [ToolCall(id="call_0", name=tool.name, arguments="{}") for tool in tools[:1]]
+        renderer.datum(Example([*said, AssistantMessage(text="Hello.", tool_calls=calls)], tools))
+    return planned
 
 
 def require_model_file(snapshot: Snapshot, model: str) -> None:

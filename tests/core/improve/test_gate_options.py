@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from machine_core.kinds import SPECS
+from machine_core.kinds import spec_class
 
 RELEASE = Path(__file__).parents[2] / "releases" / "0.2.0"
 
@@ -16,5 +16,5 @@ def test_an_early_stop_that_was_stored_in_the_held_out_cases_is_the_job_s(name, 
     kept = json.loads((RELEASE / f"paused-{name}.json").read_text())
     stored = next(json.loads(row["spec"]) for row in kept["rows"]["jobs"] if row["id"] == kept["job"])
     stored.get("bench", stored)["held_out"]["early_stop"] = chosen
-    spec = SPECS[name].model_validate_json(json.dumps(stored))
+    spec = spec_class(name).model_validate_json(json.dumps(stored))
     assert spec.gate_options == {"min_z": 2.0, "early_stop": chosen}

@@ -8,6 +8,7 @@ from typing import Any
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
 from machine_core.jobs.replay import NextChildren
+from machine_core.jobs.spec import JobInfo
 from machine_core.models.metered import MeteredModel
 from machine_core.models.routing import Route
 from machine_core.records.base import Record
@@ -25,7 +26,6 @@ from machine_workers.runtime.meter import LedgerMeter, Payer
 from machine_workers.store.runs import runs
 from machine_workers.store.runs.runs import RunRows
 from machine_workers.store.scheduling import tasks
-from machine_workers.store.scheduling.results import JobInfo
 from machine_workers.store.scheduling.tasks import Claim, TaskProgress
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event

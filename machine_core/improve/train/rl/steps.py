@@ -1,19 +1,21 @@
-"""The children of a reinforcement-learning job."""
+"""A reinforcement-learning job and its steps pass these records to each other."""
 
+import math
 from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from machine_core.definition.manifest import Manifest
-from machine_core.improve.train.rl.curve import Step
+from machine_core.improve.train.rl.curve import WINDOW, Step
 from machine_core.improve.train.rl.data import Loss
-from machine_core.jobs.spec import JobSpec, Queue
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
+from machine_core.records.case_set import CaseSet
 
 FEWEST_STEPS = 10
 MAX_STEPS = 10_000
+VALIDATION_TRIALS = 4
+_MOST_VALIDATIONS = 10
 
 
 class RlSettings(Record):
@@ -27,6 +29,15 @@ class RlSettings(Record):
     loss: Loss = Field("importance_sampling", description="For rl: the loss function.")
     rank: int = Field(32, ge=1, le=1024)
     learning_rate: float = Field(4e-5, gt=0, le=1)
+
+    @property
+    def validates_every(self) -> int:
+        return math.ceil(self.steps / _MOST_VALIDATIONS)
+
+    def planned_rollouts(self, validation: CaseSet) -> tuple[int, int]:
+        """Count the rollouts that it trains on, and those that validate."""
+        validations = 1 + math.ceil(self.steps / self.validates_every)
+        return self.steps * self.cases_per_step * self.group_size, validations * validation.size * VALIDATION_TRIALS
 
 
 class Weights(Record):
@@ -46,6 +57,7 @@ class ValidationScore(Record):
 class RolloutsSpec(SuiteSpec):
     """Ordinary trials, sampled from given weights of the machine's model, and priced as that model."""
 
+    is_step: ClassVar[bool] = True
     kind: Literal["rollouts"] = "rollouts"  # type: ignore[assignment]
 
     weights: str
@@ -60,26 +72,32 @@ class Update(Record):
     stop: str | None = Field(description="Why no more steps should be taken, if so.")
 
 
-class UpdateSpec(JobSpec):
-    """Trains on the rollouts of a sibling, and saves the new weights."""
+class RlProgress(Record):
+    """All that a step needs of those before it. It does not grow with them."""
 
-    Result = Update
-    own_queue: ClassVar[Queue] = "train"
-    kind: Literal["rl_update"] = "rl_update"
-
-    machine: Manifest
-    settings: RlSettings
-    number: int
-    rollouts: str = Field(description="The sibling's key.")
     weights: Weights
-    obsolete: Weights | None
-    is_validated: bool
-    earlier: list[Step] = Field(description="The first few and the latest few.")
-    runs_kept_back: int = Field(description="How many the budget must still pay for after the last step.")
+    steps_taken: int = 0
+    replaced: Weights | None = None
+    earlier: list[Step] = Field(default_factory=list)
+    validations: list[ValidationScore] = Field(default_factory=list)
+    stop: str | None = None
 
     @property
-    def manifests(self) -> list[Manifest]:
-        return [self.machine]
+    def best(self) -> Weights | None:
+        """Of equals, the most trained."""
+        trained = [(one.reward, one.weights.step, one.weights) for one in self.validations if one.weights.step]
+        return max(trained, key=lambda entry: entry[:2])[2] if trained else None
+
+    def after(self, update: Update) -> "RlProgress":
+        steps = [*self.earlier, update.step]
+        return RlProgress(
+            weights=update.weights,
+            steps_taken=update.step.number,
+            replaced=self.replaced if update.weights == self.weights else self.weights,
+            earlier=[*steps[:WINDOW], *steps[WINDOW:][-WINDOW:]],
+            validations=self.validations,
+            stop=update.stop,
+        )
 
 
 class RlReport(Record):
@@ -92,10 +110,3 @@ class RlReport(Record):
     checkpoint: str | None = Field(description="The trained weights with the best validation.")
     stop: str | None = Field(description="Why it ended before its last step, if it did.")
     warning: str | None
-
-
-class ConcludeSpec(JobSpec):
-    """Stores its parent's chosen checkpoint, and gathers every step's figures."""
-
-    Result = RlReport
-    kind: Literal["rl_report"] = "rl_report"

@@ -7,7 +7,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, select
 
-from machine_core.improve.evolve.revision import Revision, RevisionDetail, with_frontier
+from machine_core.improve.evolve.revision import Revision, RevisionDetail, RevisionProblem, with_frontier
+from machine_core.jobs.spec import JobInfo
 from machine_core.records.errors import NotFound
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.tables import revisions
@@ -37,14 +38,19 @@ def detail(tx: Transaction, revision: Revision) -> RevisionDetail:
     return RevisionDetail(revision=revision, files=files, diff=_diff(before, files), scores=scores_of(tx, revision))
 
 
-def built_by(tx: Transaction, job: str) -> Revision | None:
-    body = tx.run(select(revisions.c.body).where(revisions.c.built_by == job)).scalar()
-    return Revision.model_validate_json(body) if body else None
-
-
-def next_number(tx: Transaction, project: str, machine: str) -> int:
-    """It stays free only under the writers' lock."""
-    return 1 + (tx.run(select(func.max(revisions.c.number)).where(_of(project, machine))).scalar() or 0)
+def register(tx: Transaction, job: JobInfo, revision: Revision, files: Mapping[str, str]) -> Revision:
+    """Give a revision the next number, which needs the writers' lock. A job that asks twice adds it once."""
+    if body := tx.run(select(revisions.c.body).where(revisions.c.built_by == job.id)).scalar():
+        return Revision.model_validate_json(body)
+    earlier = find(tx, job.project, job.machine)
+    changes: dict[str, Any] = {"number": earlier[-1].number + 1 if earlier else 1, "created_at": tx.now}
+    if twin := {one.snapshot: one for one in earlier if one.snapshot and one.job == job.root}.get(
+        revision.snapshot or ""
+    ):
+        problem = RevisionProblem(kind="duplicate", text=f"It is the same as {twin.name}.")
+        changes |= {"snapshot": None, "problem": problem}
+    add(tx, revision := revision.model_copy(update=changes), files, job.id)
+    return revision
 
 
 def add(tx: Transaction, revision: Revision, files: Mapping[str, str], job: str) -> None:
@@ -53,13 +59,12 @@ def add(tx: Transaction, revision: Revision, files: Mapping[str, str], job: str)
     tx.insert(revisions, [row])
 
 
-def amend(
-    tx: Transaction, revision: Revision, scores: Mapping[str, list[float]] | None = None, **changes: Any
-) -> Revision:
-    amended = revision.model_copy(update=changes)
-    values = {"body": amended.model_dump_json()} | ({} if scores is None else {"scores": json.dumps(dict(scores))})
-    which = _of(revision.project, revision.machine) & (revisions.c.number == revision.number)
-    tx.run(revisions.update().where(which).values(values))
+def amend(tx: Transaction, /, job: JobInfo, number: int, **changes: Any) -> Revision:
+    """Change some of a revision's fields, or its `scores` on each case."""
+    scores = {"scores": json.dumps(changes.pop("scores"))} if "scores" in changes else {}
+    amended = get(tx, job.project, job.machine, number).model_copy(update=changes)
+    which = _of(job.project, job.machine), revisions.c.number == number
+    tx.run(revisions.update().where(*which).values(body=amended.model_dump_json(), **scores))
     return amended
 
 

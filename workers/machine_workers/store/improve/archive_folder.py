@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
+from itertools import islice
 
 from sqlalchemy import select
 
@@ -11,6 +12,7 @@ from machine_core.improve.evolve import pages
 from machine_core.improve.evolve.revision import Revision
 from machine_core.improve.evolve.sources import may_change
 from machine_core.improve.gate.overlap import also_in
+from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.base import Record
 from machine_core.records.errors import NotFound
@@ -26,6 +28,7 @@ from machine_workers.store.versions import snapshots
 
 Reader = Callable[[], str]
 
+_MOST_MATCHES = 40
 _FILES_IN_A_REVISION = 2 * MAX_TRIALS_PER_JOB
 
 
@@ -119,3 +122,19 @@ class ArchiveFolder:
         secret = {name for name, criterion in rubric.criteria.items() if criterion.grader.runs_commands}
         as_first_graded = detail.scorecards[-1] if detail.scorecards else None
         return pages.trace(detail.run, as_first_graded, secret)
+
+
+def browse(tx: Transaction, job: JobInfo, held_out: str, action: str, path: str, text: str) -> str:
+    folder = ArchiveFolder(tx, job.project, job.machine, held_out)
+    if action != "grep":
+        return folder.read(path) if action == "read" else folder.listing(path)
+    lines = list(islice(folder.grep(text, path), _MOST_MATCHES + 1))
+    lines[_MOST_MATCHES:] = ["[There are more. Narrow the path.]"] if lines[_MOST_MATCHES:] else []
+    return "\n".join(lines) or "No line holds that."
+
+
+def revision_with_files(
+    tx: Transaction, job: JobInfo, held_out: str, number: int
+) -> tuple[Revision, dict[str, str]] | None:
+    revision = ArchiveFolder(tx, job.project, job.machine, held_out).revisions.get(f"r{number}")
+    return (revision, archive.files_of(tx, job.project, job.machine, number)) if revision else None

@@ -9,7 +9,8 @@ from sqlalchemy import exists, func, select
 
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.overlap import fingerprint
-from machine_core.improve.gate.propose import DecideSpec, EnterSpec, stand_in
+from machine_core.improve.gate.propose import stand_in
+from machine_core.jobs.spec import JobInfo
 from machine_core.models.registry import is_placeholder, placeholders
 from machine_core.models.routing import ModelOptions, Routing
 from machine_core.records.base import Record
@@ -19,7 +20,6 @@ from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.pages import Page, page_of
 from machine_workers.store.database.tables import candidates, jobs, machines, versions
-from machine_workers.store.scheduling.results import JobInfo
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 from machine_workers.store.versions import snapshots
@@ -79,19 +79,19 @@ _CANDIDATES = (
 )
 
 
-def enter(tx: Transaction, job: JobInfo, spec: EnterSpec) -> int:
+def enter(tx: Transaction, job: JobInfo, candidate: Manifest, live: str, base: str, cases: str, change: str) -> int:
     """Its place in line. It takes the id of the job that enters it, so entering twice gives one candidate."""
-    route = job.routing.agent(spec.candidate.model)
+    route = job.routing.agent(candidate.model)
     row = {
         "id": job.id,
         "project": job.project,
-        "machine": spec.candidate.name,
-        "manifest": spec.candidate.model_dump_json(),
-        "snapshot": spec.candidate.snapshot,
-        "base": spec.base,
-        "against": spec.live,
-        "case_set": spec.cases.hash,
-        "change": spec.change,
+        "machine": candidate.name,
+        "manifest": candidate.model_dump_json(),
+        "snapshot": candidate.snapshot,
+        "base": base,
+        "against": live,
+        "case_set": cases,
+        "change": change,
         "harness": route.provider,
         "model": route.name,
         "job": job.root,
@@ -121,17 +121,12 @@ def attempt(tx: Transaction, project: str, machine: str, live: str, case_set: st
     return 1 + same + sum(uses[other] for other in overlapping)
 
 
-def decide(tx: Transaction, spec: DecideSpec) -> None:
-    decided = {"decision": spec.decision.model_dump_json(), "withdrawn": spec.withdrawn}
-    tx.run(candidates.update().where(candidates.c.id == spec.candidate).values(decided))
-    if spec.decision.verdict in PASSING and not spec.withdrawn:
-        row = tx.run(select(*candidates.c["machine", "member", "job"]).where(candidates.c.id == spec.candidate)).one()
-        data = {
-            "candidate": spec.candidate,
-            "machine": row.machine,
-            "member": row.member,
-            "reason": spec.decision.reason,
-        }
+def decide(tx: Transaction, candidate: str, decision: Decision, withdrawn: bool) -> None:
+    decided = candidates.update().where(candidates.c.id == candidate)
+    tx.run(decided.values(decision=decision.model_dump_json(), withdrawn=withdrawn))
+    if decision.verdict in PASSING and not withdrawn:
+        row = tx.run(select(*candidates.c["machine", "member", "job"]).where(candidates.c.id == candidate)).one()
+        data = {"candidate": candidate, "machine": row.machine, "member": row.member, "reason": decision.reason}
         events.emit(tx, [Event(kind="candidate.passed", root=row.job, job=row.job, data=data)])
 
 

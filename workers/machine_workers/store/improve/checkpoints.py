@@ -3,12 +3,12 @@
 from sqlalchemy import select
 
 from machine_core.improve.train.rl.steps import Weights
+from machine_core.jobs.spec import JobInfo
 from machine_core.models.providers.tinker import CHECKPOINT_PREFIX
 from machine_core.models.routing import Route, Routing
 from machine_core.records.errors import MachineError
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import checkpoints, jobs
-from machine_workers.store.scheduling.results import JobInfo
 
 
 def add(tx: Transaction, job: JobInfo, path: str, state: str | None, base_model: str, trained: Route) -> None:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from machine_core.improve.evolve.steps import OutsideProposalSpec, Proposal
+from machine_core.improve.evolve.steps import Proposal, ProposalRequest
 from machine_core.records.base import Record
 from machine_core.records.errors import NotFound
 from machine_core.records.text import excerpt
@@ -14,18 +14,18 @@ _IS_ONE = jobs.c.kind == "outside_proposal"
 
 class WantedProposal(Record):
     job: str
-    spec: OutsideProposalSpec
+    spec: ProposalRequest
 
 
 def wanted(tx: Transaction, search: str) -> list[WantedProposal]:
     open_ones = select(*jobs.c["id", "spec"]).where(_IS_ONE, jobs.c.root == search).order_by(jobs.c.key)
     rows = tx.all(open_ones.where(jobs.c.id.not_in(select(proposals.c.job))))
-    return [WantedProposal(job=row.id, spec=OutsideProposalSpec.model_validate_json(row.spec)) for row in rows]
+    return [WantedProposal(job=row.id, spec=ProposalRequest.model_validate_json(row.spec)) for row in rows]
 
 
-def spec_of(tx: Transaction, job: str) -> OutsideProposalSpec:
+def spec_of(tx: Transaction, job: str) -> ProposalRequest:
     if row := tx.first(select(jobs.c.spec).where(_IS_ONE, jobs.c.id == job)):
-        return OutsideProposalSpec.model_validate_json(row.spec)
+        return ProposalRequest.model_validate_json(row.spec)
     raise NotFound(f"No search waits for a proposal {excerpt(job)!r}.")
 
 

@@ -1,12 +1,13 @@
 """Reinforcement-learning jobs, finished or not."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import select
 
+from machine_core.definition.manifest import Manifest
 from machine_core.improve.train.rl.curve import gaming_warning
-from machine_core.improve.train.rl.job import RlSpec
-from machine_core.improve.train.rl.steps import RlReport, Update
+from machine_core.improve.train.rl.steps import RlProgress, RlReport, Update
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import jobs
 from machine_workers.store.scheduling import progress
@@ -31,20 +32,14 @@ class RlRun:
 
 
 def get(tx: Transaction, job: str) -> RlRun:
-    return RlRun(progress.get(tx, job), progress.find_row(tx, job).root, report(tx, job))
+    return RlRun(progress.get(tx, job), progress.find_row(tx, job).root, so_far(tx, job)[0])
 
 
-def spec(tx: Transaction, job: str) -> RlSpec:
-    found = spec_of(tx, job)
-    assert isinstance(found, RlSpec)
-    return found
-
-
-def report(tx: Transaction, job: str) -> RlReport:
-    rl = spec(tx, job)
+def so_far(tx: Transaction, job: str) -> tuple[RlReport, RlProgress, Manifest]:
+    rl: Any = spec_of(tx, job)  # Its fields are the arguments of the step `rl`.
     updates = select(jobs.c.result).where(jobs.c.parent == job, jobs.c.kind == "rl_update", jobs.c.status == "done")
     steps = [Update.model_validate_json(result).step for result in tx.run(updates.order_by(jobs.c.wave)).scalars()]
-    return RlReport(
+    report = RlReport(
         base_model=rl.base_model,
         settings=rl.settings,
         steps=steps,
@@ -53,3 +48,4 @@ def report(tx: Transaction, job: str) -> RlReport:
         stop=rl.progress.stop if rl.progress.steps_taken < rl.settings.steps else None,
         warning=gaming_warning(rl.machine, steps),
     )
+    return report, rl.progress, rl.machine

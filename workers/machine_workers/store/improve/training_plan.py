@@ -3,20 +3,22 @@
 from collections.abc import Iterable, Mapping
 from statistics import fmean
 
-from machine_core.improve.train.job import TrainPlan, TrainSpec
+from machine_core.improve.train.job import MOST_RUNS, TrainPlan, TrainSpec
 from machine_core.jobs.report import RunSummary
+from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.metered import BYTES_PER_TOKEN
 from machine_core.models.routing import Route, Routing
 from machine_core.records.errors import MachineError
+from machine_core.records.interruptions import PauseJob
 from machine_core.records.money import MAX_AMOUNT, Nanos, format_money
 from machine_core.records.usage import Usage
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.improve import checkpoints, good_runs
+from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.runs import runs
 
-MOST_RUNS = 10_000  # the newest, in one fine-tune
 _SHORT_INPUT, _SHORT_REPLY = 50, 200  # tokens
 
 
@@ -32,7 +34,7 @@ def plan(tx: Transaction, project: str, spec: TrainSpec, routing: Routing, above
     start = None
     if rl := spec.rl:
         start = checkpoints.weights_of(tx, base if rl.from_base else route.model)
-        learned, validating = spec.reinforcing(rl, base, start).planned_rollouts
+        learned, validating = rl.settings.planned_rollouts(rl.validation)
         rollouts = SuiteSpec(machine=spec.current, cases=rl.validation)
         sampling_cost = _cost([rollouts], typical, routing, times=(learned + validating) / rollouts.planned)
     else:
@@ -61,8 +63,35 @@ def plan(tx: Transaction, project: str, spec: TrainSpec, routing: Routing, above
     return planned
 
 
-def tightest_of(accounts: Iterable[Account]) -> Account | None:
-    limited = [account for account in accounts if account.unspent is not None]
+def plan_for(tx: Transaction, job: JobInfo, spec: TrainSpec) -> TrainPlan:
+    return plan(tx, job.project, spec, job.routing, _above(tx, job).values())
+
+
+def require_budget(tx: Transaction, job: JobInfo, route: Route, base: str, training: Nanos, gate: Nanos) -> None:
+    """Pause a job whose budgets cannot pay for the rest of its training, and then for the gate."""
+    tightest = tightest_of(_above(tx, job).values())
+    try:
+        require_training_price(route, base, tightest)
+    except MachineError as error:
+        raise PauseJob(str(error), "no_price") from None
+    parts = {"training": training, "the gate": gate}
+    if tightest and (shortfall := explain_shortfall(training + gate, parts, tightest)):
+        raise PauseJob(shortfall, tightest.reason_code)
+
+
+def spent_and_left(tx: Transaction, job: JobInfo) -> tuple[Nanos, Nanos | None]:
+    """Give what a job has spent, and what the tightest budget above it has left."""
+    above = _above(tx, job)
+    tightest = tightest_of(above.values())
+    return above[accounts.job_scope(job.id)].spent, tightest.unspent if tightest else None
+
+
+def _above(tx: Transaction, job: JobInfo) -> dict[str, Account]:
+    return accounts.load(tx, accounts.scopes_above(job.member, job.lineage))
+
+
+def tightest_of(above: Iterable[Account]) -> Account | None:
+    limited = [account for account in above if account.unspent is not None]
     return min(limited, key=lambda account: account.unspent or 0, default=None)
 
 

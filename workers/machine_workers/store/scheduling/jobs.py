@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, bindparam, exists, func, literal, select
 
 from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import FanOut, JobSpec, StagedSpec
-from machine_core.kinds import SPECS
+from machine_core.kinds import spec_class
 from machine_core.models.routing import Routing
 from machine_core.records.errors import Conflict, NotFound
 from machine_core.records.faults import ReasonCode
@@ -53,7 +53,7 @@ def get(tx: Transaction, job: str) -> AnyRow:
 
 def spec_of(tx: Transaction, job: str) -> JobSpec:
     row = tx.run(select(*jobs.c["kind", "spec"]).where(jobs.c.id == job)).one()
-    return SPECS[row.kind].model_validate_json(row.spec)
+    return spec_class(row.kind).model_validate_json(row.spec)
 
 
 def with_key(tx: Transaction, member: str, idempotency_key: str) -> AnyRow | None:
@@ -87,6 +87,8 @@ def add_children(tx: Transaction, parent: AnyRow, wanted: NextChildren) -> None:
         place = {"id": child, "parent": parent.id, "root": parent.root, "lineage": f"{parent.lineage} {child}"}
         halted = {"status": parent.status, "reason": parent.reason, "pausing": parent.pausing}
         halted["reason_code"] = parent.reason_code
+        if not spec.manifests:  # It works for its parent's machine.
+            place |= {"machine": parent.machine, "version": parent.version}
         _create(tx, spec, job_settings, {**place, **halted, "key": key, "wave": wave})
         announce(tx, get(tx, child), "submitted")
     tx.update(jobs, [{"id": parent.id, "queue": None}])
@@ -165,7 +167,7 @@ def _add_run_tasks(tx: Transaction, job: str, fan_out: FanOut) -> None:
 
 def add_own_task(tx: Transaction, job: str, kind: str) -> None:
     tx.insert(tasks, [{**_FRESH_TASK, "job": job, "name": kind, "position": OWN_TASK, "trial": 1}])
-    tx.update(jobs, [{"id": job, "queue": SPECS[kind].own_queue, "held_back": None}])
+    tx.update(jobs, [{"id": job, "queue": spec_class(kind).own_queue, "held_back": None}])
 
 
 def end(tx: Transaction, job: AnyRow, *, result: str | None = None, failure: str | None = None) -> None:
@@ -188,7 +190,7 @@ def _stop_the_clock(tx: Transaction, which: ColumnElement[bool], at: float) -> N
 
 def _may_fare_better(tx: Transaction, failed: AnyRow) -> bool:
     """A job of stages that is resumed with nothing to retry replays the same results, and fails the same way."""
-    if not issubclass(SPECS[failed.kind], StagedSpec):
+    if not issubclass(spec_class(failed.kind), StagedSpec):
         return True
 
     def has_retries(job: AnyRow) -> bool:

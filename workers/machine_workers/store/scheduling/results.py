@@ -4,7 +4,6 @@ import heapq
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -13,9 +12,9 @@ from sqlalchemy import select
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.replay import EndedChild
 from machine_core.jobs.report import Report, RunSummary, shared_float
-from machine_core.jobs.spec import Failure, JobSpec
+from machine_core.jobs.spec import Failure, JobInfo, JobSpec
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.kinds import SPECS
+from machine_core.kinds import spec_class
 from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.text import excerpt
@@ -30,27 +29,11 @@ _ROWS_AT_A_TIME = 2_000
 _MOST_CAUSES = 20
 
 
-@dataclass(frozen=True)
-class JobInfo:
-    """The parts of a job that a worker needs, and that change only with its revision."""
-
-    id: str
-    root: str
-    lineage: str
-    project: str
-    member: str
-    machine: str
-    version: str
-    first_wave: int
-    spec: JobSpec
-    routing: Routing
-
-
 def job_info(tx: Transaction, job: str) -> JobInfo:
     row = tx.run(select(*jobs.c[("kind", *JobInfo.__annotations__)]).where(jobs.c.id == job)).one()
     columns: dict[str, Any] = {name: getattr(row, name) for name in JobInfo.__annotations__}
     columns |= {
-        "spec": SPECS[row.kind].model_validate_json(row.spec),
+        "spec": spec_class(row.kind).model_validate_json(row.spec),
         "routing": Routing.model_validate_json(row.routing),
     }
     return JobInfo(**columns)
@@ -58,7 +41,7 @@ def job_info(tx: Transaction, job: str) -> JobInfo:
 
 def stored_result(tx: Transaction, job: str) -> Record | None:
     row = tx.run(select(*jobs.c["kind", "result"]).where(jobs.c.id == job)).one()
-    return SPECS[row.kind].Result.model_validate_json(row.result) if row.result else None
+    return spec_class(row.kind).Result.model_validate_json(row.result) if row.result else None
 
 
 def stored_as_data(tx: Transaction, job: str) -> dict[str, Any] | None:

@@ -32,7 +32,7 @@ def get_snapshot(tx: Transaction, hash: str) -> Snapshot:
     return Snapshot.model_validate_json(row.body)
 
 
-def put_cases(tx: Transaction, given: Sequence[Case]) -> CaseSet:
+def put_cases(tx: Transaction, given: Sequence[Case], held_out: bool = False) -> CaseSet:
     if len({case.id for case in given}) < len(given):
         raise MachineError("Two cases have the same id. Give each its own.")
     digest, sizes = hashlib.sha256(), list[int]()
@@ -41,7 +41,7 @@ def put_cases(tx: Transaction, given: Sequence[Case]) -> CaseSet:
         sizes.append(len(body))
     if max(sizes) > MAX_CASE_BYTES or sum(sizes) > MAX_CASE_SET_BYTES:
         raise TooLarge(f"A case holds at most {MAX_CASE_BYTES // MIB} MiB, and a set {MAX_CASE_SET_BYTES // MIB} MiB.")
-    case_set = CaseSet(hash=digest.hexdigest(), size=len(given))
+    case_set = CaseSet(hash=digest.hexdigest(), size=len(given), held_out=held_out)
     if tx.insert_new(case_sets, {"hash": case_set.hash, "size": case_set.size}):
         batches = [(total + _ROW_BYTES * n) // _BYTES_AT_A_TIME for n, total in enumerate(accumulate(sizes))]
         for _, positions in groupby(range(len(given)), key=batches.__getitem__):

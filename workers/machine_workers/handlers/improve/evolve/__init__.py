@@ -1,1 +1,0 @@
-"""The steps of a search over a machine's loop."""
