@@ -22,7 +22,7 @@ from machine_core.definition.loop_files import MAX_LOOP_BYTES
 from machine_core.improve.evolve.briefing import briefing
 from machine_core.improve.evolve.proposer_tools import Prediction, RevisionName
 from machine_core.improve.evolve.sources import RevisionDraft
-from machine_core.improve.evolve.steps import OutsideProposalSpec, Proposal
+from machine_core.improve.evolve.steps import Proposal, ProposalRequest
 from machine_core.models.registry import without_keys
 from machine_core.records.errors import MachineError, TooLarge, describe
 from machine_core.records.limits import MIB
@@ -88,7 +88,7 @@ class OutsideProposer:
             raise MachineError("--proposer-command takes a program and its arguments, quoted as in a shell.") from None
         return [str(Path(program).absolute()) if "/" in program else program, *arguments]
 
-    def _run(self, folder: Path, spec: OutsideProposalSpec) -> tuple[Nanos | None, str | None]:
+    def _run(self, folder: Path, spec: ProposalRequest) -> tuple[Nanos | None, str | None]:
         """The cost that it reported, and what went wrong."""
         variables = {name: value for name, value in os.environ.items() if not name.startswith("MACHINE_")}
         variables |= {"PROPOSER_MAX_TURNS": str(self.turns), "PROPOSER_MAX_USD": _dollars(spec.most_cost)}

@@ -17,9 +17,9 @@ from machine_core.grading.expected import require_clear_choices
 from machine_core.improve.gate.propose import EndsAtGate, stand_in
 from machine_core.jobs.checks import SuiteChecks
 from machine_core.jobs.grade import GradeSpec
-from machine_core.jobs.spec import JobSpec
+from machine_core.jobs.spec import JobInfo, JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
-from machine_core.kinds import SPECS, AnySpec
+from machine_core.kinds import AnySpec, spec_class
 from machine_core.models.routing import ModelOptions, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CorrectedSets
@@ -73,7 +73,7 @@ class JobResult(Record):
     result: dict[str, Any] | None
 
     def parsed(self) -> Any:
-        return self.result and SPECS[self.kind].Result.model_validate(self.result)
+        return self.result and spec_class(self.kind).Result.model_validate(self.result)
 
 
 def _require_clear_choices(tx: Transaction, spec: JobSpec) -> None:
@@ -239,7 +239,7 @@ class Jobs(Resource):
             )
         return self.get(root.id)
 
-    def _rerouted(self, info: results.JobInfo, given: ModelOptions) -> Routing:
+    def _rerouted(self, info: JobInfo, given: ModelOptions) -> Routing:
         """Its runs must stay comparable, so it may move to another address or price, but to no other model."""
         if not info.spec.routes(info.routing) or given == ModelOptions():
             return info.routing

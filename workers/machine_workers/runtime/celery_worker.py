@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from machine_core.kinds import every_kind
 from machine_core.records.ids import new_id
 from machine_core.sandbox.scratch import sweep
 from machine_workers.runtime.attempt import Handler
@@ -47,7 +48,7 @@ def serve(
     def take(task: int) -> None:
         worker.take(task)
 
-    for task_name in handlers:
+    for task_name in {*handlers, *dict(every_kind())}:
         app.task(name=TASK_PREFIX + task_name, shared=False)(take)
 
     # Its slots count from the moment it really takes messages.

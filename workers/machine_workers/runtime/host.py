@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TypeVar
 
+from machine_core.jobs.spec import JobInfo
 from machine_core.models.health import Health
 from machine_core.models.metered import Meter, MeteredModel, Patience
 from machine_core.models.provider import Provider
@@ -25,7 +26,6 @@ from machine_workers.settings import Settings
 from machine_workers.store.database.batches import Batches
 from machine_workers.store.database.connection import Database
 from machine_workers.store.scheduling import results
-from machine_workers.store.scheduling.results import JobInfo
 
 T = TypeVar("T")
 
