@@ -329,7 +329,9 @@ class _UnreadableReplies:
 
 
 def joined(parts: Sequence[Report]) -> Report:
-    """One report of suites that differ only in their cases."""
+    """Make one report of suites that differ only in their cases."""
+    if len(parts) == 1:
+        return parts[0]
     cases = [case for part in parts for case in part.cases]
     whole: dict[str, object] = {"cases": cases, **_figures([case for case in cases if case.scores], parts[0])}
     whole |= {"latency_median": None, "latency_p95": None}  # the parts' own do not tell the whole's

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from machine_api.service.backend import Backend
 from machine_core.definition.manifest import Manifest
+from machine_core.improve.gate.compare import Comparison
+from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.improve import archive, finetunes, rl_runs
 from machine_workers.store.ledger import accounts, spending, tally
-from machine_workers.store.runs import reviews, runs, scores, search
-from machine_workers.store.scheduling import grid, jobs, progress, sessions, stages
+from machine_workers.store.runs import reviews, runs, scores, search, sides
+from machine_workers.store.runs.scores import Measurement
+from machine_workers.store.scheduling import grid, jobs, progress, queues, results, sessions, stages
 from machine_workers.store.team import events, feed, login_cookies, members
 from machine_workers.store.versions import snapshots, versions
 
@@ -24,7 +28,6 @@ class Browsing:
     def __init__(self, tx: Transaction) -> None:
         self.version_history = partial(versions.history, tx)
         self.recent_scores = partial(scores.recent, tx)
-        self.machine_scores = partial(scores.of_machine, tx)
         self.reports = partial(scores.reports, tx)
         self.score_so_far = partial(scores.so_far, tx)
         self.job_row = partial(progress.find_row, tx)
@@ -35,8 +38,7 @@ class Browsing:
         self.ancestors = partial(stages.ancestors, tx)
         self.waves = partial(stages.waves, tx)
         self.candidates_of = partial(stages.candidates_of, tx)
-        self.sides_of = partial(stages.sides_of, tx)
-        self.unfinished_counts = partial(stages.unfinished_counts, tx)
+        self.job_counts = partial(queues.job_counts, tx)
         self.is_session = partial(sessions.exists, tx)
         self.finetunes = partial(finetunes.find, tx)
         self.finetune = partial(finetunes.get, tx)
@@ -57,6 +59,22 @@ class Browsing:
         self.run_detail = partial(runs.detail, tx)
         self.review_queue = partial(reviews.queue, tx)
         self._tx = tx
+
+    def machine_scores(self, project: str, machine: str) -> list[Measurement]:
+        """Give its suites, oldest first. A side's first wave stands for all of its waves."""
+        measured = scores.of_machine(self._tx, project, machine)
+        whole: dict[str, Measurement | None] = {one.job: one for one in measured}
+        for comparison in stages.comparisons_in_waves(self._tx, list(whole)):
+            result = results.stored_result(self._tx, comparison)
+            for side in sides.find(self._tx, comparison):
+                first = whole.get(side.waves[0])
+                whole |= dict.fromkeys(side.waves)
+                if first and isinstance(result, Comparison):
+                    report: Report = getattr(result, side.name)
+                    # Scores compare only on the same cases, and an early stop leaves some that no other suite has.
+                    cases = first.case_set if result.decision.skipped_cases else side.cases.hash
+                    whole[first.job] = replace(first, case_set=cases, cases=report.graded_cases, report=report)
+        return list(filter(None, whole.values()))
 
     def manifests_of(self, job: str) -> list[Manifest]:
         return jobs.spec_of(self._tx, job).manifests

@@ -7,12 +7,13 @@ from machine_api.service.jobs import Jobs
 from machine_core.cases.selection import column_of
 from machine_core.jobs.diff import Diff, SuiteOutcome, diff
 from machine_core.jobs.matrix import MAX_CELLS, MatrixReport, MatrixSpec
-from machine_core.jobs.report import Report, Slices
+from machine_core.jobs.report import Report, Slices, joined
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import MachineError
-from machine_workers.store.runs import scores
+from machine_workers.store.runs import scores, sides
+from machine_workers.store.runs.sides import Side
 from machine_workers.store.scheduling import progress, results
 from machine_workers.store.versions import snapshots
 
@@ -25,7 +26,17 @@ class Experiments(Resource):
         if not isinstance(info.spec, MatrixSpec):
             raise MachineError(f"Job {info.id} is a {info.spec.kind}, not a matrix.")
         cells = {cell.key or "": cell.job for cell in Jobs(self.target).find(parent=info.id, limit=MAX_CELLS).items}
-        return info.spec.tabulate({key: self._report(cell) for key, cell in cells.items()}, cells)
+        return info.spec.tabulate({key: self.report(cell) for key, cell in cells.items()}, cells)
+
+    @endpoint("GET", "/jobs/{job}/sides", "viewer")
+    def sides(self, job: str) -> list[Side]:
+        """Both sides of a comparison, or the side that a wave belongs to. Any other job has none."""
+        with self.backend.database.read() as tx:
+            return sides.find(tx, progress.find_row(tx, job).id)
+
+    def report(self, *suites: str) -> Report:
+        """Give the report of a suite, or of a side's waves together. An unfinished one has its report so far."""
+        return joined([Jobs(self.target).result(suite).parsed() for suite in suites])
 
     @endpoint("GET", "/diffs/{before}/{after}", "viewer")
     def diff(self, before: str, after: str) -> Diff:
@@ -35,8 +46,8 @@ class Experiments(Resource):
     @endpoint("GET", "/jobs/{job}/outcome", "viewer")
     def outcome(self, job: str) -> SuiteOutcome:
         """A suite's scores by case, and what it was run with."""
-        info, spec = self._suite(job)
-        report, route = self._report(info.id), spec.agent_route(info.routing)
+        info, spec, waves = self._suite(job)
+        report, route = self.report(*waves), spec.agent_route(info.routing)
         setup = {
             "machine": spec.machine.name,
             "snapshot": spec.machine.snapshot[:12],
@@ -58,13 +69,13 @@ class Experiments(Resource):
     @endpoint("GET", "/jobs/{job}/slices", "viewer")
     def slices(self, job: str, by: str) -> Slices:
         """A suite's figures for each value of one of its cases' columns."""
-        info, spec = self._suite(job)
+        _, spec, waves = self._suite(job)
         with self.backend.database.read() as tx:
             cases = snapshots.get_cases(tx, spec.cases.hash)
-            is_done = progress.find_row(tx, info.id).status == "done"
-            so_far = [] if is_done else scores.cases_so_far(tx, info.id)
+            is_done = progress.find_row(tx, waves[-1]).status == "done"
+            so_far = [] if is_done else [case for wave in waves for case in scores.cases_so_far(tx, wave)]
         values = dict(zip((case.id for case in cases), column_of(cases, by), strict=True))
-        return Slices.of(by, values, self._report(info.id).case_figures() if is_done else so_far)
+        return Slices.of(by, values, self.report(*waves).case_figures() if is_done else so_far)
 
     @endpoint("GET", "/jobs/{job}/options", "member")
     def options(self, job: str) -> ModelOptions:
@@ -75,17 +86,16 @@ class Experiments(Resource):
         with self.backend.database.read() as tx:
             return results.job_info(tx, progress.find_row(tx, job).id)
 
-    def _suite(self, job: str) -> tuple[JobInfo, SuiteSpec]:
+    def _suite(self, job: str) -> tuple[JobInfo, SuiteSpec, list[str]]:
+        """A wave stands for its whole side, so this also gives the suites that make it up."""
         info = self._info(job)
         if not isinstance(info.spec, SuiteSpec):
             raise MachineError(
                 f"Job {info.id} is a {info.spec.kind}. Name a suite; for its own: machine status {info.id}"
             )
-        return info, info.spec
-
-    def _report(self, job: str) -> Report:
-        report: Report = Jobs(self.target).result(job).parsed()
-        return report
+        if side := next(iter(self.sides(info.id)), None):
+            return info, info.spec.model_copy(update={"cases": side.cases}), side.waves
+        return info, info.spec, [info.id]
 
 
 def _digest(text: str) -> str:

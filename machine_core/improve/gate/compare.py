@@ -106,41 +106,40 @@ class TwoSidesSpec(ComparisonOptions, StagedSpec):
         """The candidate's model comes first, and so is the one that --price-as stands for."""
         return [route for suite in self.sides.values() for route in suite.routes(routing)]
 
+    @property
+    def looks(self) -> list[Look]:
+        return looks(self.cases.size) if self.early_stop else [Look(self.cases.size, 1)]
+
+    @property
+    def waves(self) -> list[dict[str, str]]:
+        """Give the key of each side's suite in each wave. Stored jobs are read by these, so they may never change."""
+        count = len(self.looks)
+        return [{side: f"{side} wave {n}" if count > 1 else side for side in self.sides} for n in range(1, count + 1)]
+
     def measure(self, attempt: int) -> Stages[Comparison]:
         """It ends with any wave that is incomplete, since a resume takes up only a job's last children."""
-        size, bar = self.cases.size, Threshold.at(attempt, self.min_z)
-        planned = looks(size) if self.early_stop else [Look(size, 1)]
-        waves = yield from self._waves(planned, attempt)
-        so_far: dict[str, Report] = {}
-        for look, (suffix, cases) in zip(planned, waves.items(), strict=True):
-            reports = yield from self._run_wave(suffix, cases)
-            so_far = {side: joined([so_far[side], new]) if so_far else new for side, new in reports.items()}
-            live, candidate = so_far["live"], so_far["candidate"]
+        size, bar, dealt = self.cases.size, Threshold.at(attempt, self.min_z), Waves(waves=[self.cases])
+        if len(ends := [look.cases for look in self.looks]) > 1:
+            seed = f"{self.candidate.snapshot} {attempt}"  # Each attempt has its own order, so none can suit wave 1.
+            dealt = yield from result_of("deal", deal(cases=self.cases, ends=ends, seed=seed))
+        reports: dict[str, list[Report]] = {side: [] for side in self.sides}
+        for look, keys, cases in zip(self.looks, self.waves, dealt.waves, strict=True):
+            # Both sides go at once, so that the dispatcher interleaves them and a provider's bad hour falls on both.
+            ran = yield {keys[side]: suite.model_copy(update={"cases": cases}) for side, suite in self.sides.items()}
+            for side, key in keys.items():
+                if isinstance(ran[key], Failure):
+                    raise JobFailed(f"The {side} side failed: {ran[key].reason}")
+                reports[side].append(ran[key])
+            live, candidate = joined(reports["live"]), joined(reports["candidate"])
             evidence = Evidence(live, candidate, self.margin, _expenses(live, candidate) if self.margin else None)
             is_complete = live.is_complete and candidate.is_complete
             if look.cases == size or not is_complete or is_settled(evidence, bar, look, size, self.seeks_loss):
                 break
         return Comparison(
             decision=decide(evidence, attempt, self.min_z, look.share, size - look.cases if is_complete else 0),
-            **{side: report.model_copy(update={"cases": []}) for side, report in so_far.items()},
+            live=live.model_copy(update={"cases": []}),
+            candidate=candidate.model_copy(update={"cases": []}),
         )
-
-    def _waves(self, planned: list[Look], attempt: int) -> Stages[dict[str, CaseSet]]:
-        """By what follows a side's name in its key. Each attempt has its own order, so none can suit the first wave."""
-        if len(planned) == 1:
-            return {"": self.cases}
-        seed = f"{self.candidate.snapshot} {attempt}"
-        dealing = deal(cases=self.cases, ends=[look.cases for look in planned], seed=seed)
-        dealt: Waves = yield from result_of("deal", dealing)
-        return {f" wave {number}": cases for number, cases in enumerate(dealt.waves, 1)}
-
-    def _run_wave(self, suffix: str, cases: CaseSet) -> Stages[dict[str, Report]]:
-        """Both sides at once, so that the dispatcher interleaves them and a provider's bad hour falls on both."""
-        results = yield {side + suffix: suite.model_copy(update={"cases": cases}) for side, suite in self.sides.items()}
-        for key, result in results.items():
-            if isinstance(result, Failure):
-                raise JobFailed(f"The {key.removesuffix(suffix)} side failed: {result.reason}")
-        return {key.removesuffix(suffix): report for key, report in results.items()}
 
 
 def _expenses(live: Report, candidate: Report) -> Expenses:

@@ -9,5 +9,7 @@ def test_a_candidate_s_waves_are_shown_as_one_and_each_case_links_to_its_runs(pr
     proposed = project.json("propose", "m", "--model", "strong", "--early-stop")
     page = web.get(f"/candidates/{proposed['candidate_id']}")
     assert all(words in text_of(page) for words in ("50 of 50", "after 50 of 64 cases"))
-    to_runs = {link.split("&")[0]: link for link in links_of(page, "/runs?")}
-    assert [len(links_of(web.get(link), "/runs/")) for link in to_runs.values()] == [1] * 4
+    to_runs = links_of(page, "/runs?")[:24]  # The cases that moved come from both waves.
+    assert [len(links_of(web.get(link), "/runs/")) for link in to_runs] == [1] * 24
+    machine = text_of(web.get("/machines/m"))
+    assert ("50 held-out cases" in machine, "25 held-out cases" in machine) == (True, False)

@@ -1,6 +1,8 @@
 """The gate in waves, and on a margin."""
 
+import json
 import subprocess
+from collections import Counter
 
 import pytest
 
@@ -41,6 +43,19 @@ def test_a_wave_with_errors_is_resumed_and_the_waves_add_up(project, model):
     candidate = result["candidate"]
     assert (candidate["graded"], candidate["passed"], candidate["agent_cost"]) == (40, 9, 40 * 200_000)
     assert (candidate["mean"], candidate["stop_reasons"]) == (9 / 40, {"finished": 40})
+
+
+def test_the_waves_are_two_suites_to_results_diff_and_runs(project, model):
+    gated(project, model, held_out=40)
+    model.script = lambda request: by_model(request) if int(request.input.split()[-1]) < 9 else "No."
+    job = project.json("propose", "m", "--model", "strong", "--early-stop")["job"]
+    assert project.json("results", job, "--out", project.root / "runs.jsonl")["runs"] == 80
+    rows = list(map(json.loads, project.read("runs.jsonl").splitlines()))
+    assert Counter(row["cell"] for row in rows) == {"live": 40, "candidate": 40}
+    sides = {row["cell"]: row["job"] for row in rows}
+    diff = project.json("diff", sides["live"], sides["candidate"])
+    assert (diff["score"]["cases"], len(diff["fixes"]), "cases" in diff["setup"]) == (40, 9, False)
+    assert [len(project.json("runs", "--job", one, "--limit", 100)) for one in (job, sides["live"])] == [80, 40]
 
 
 def test_compare_stops_at_a_clear_loss(project, model):

@@ -125,7 +125,8 @@ def _judge(model: str, report: Report) -> str:
 
 def _reasons(shell: Shell, job: Job, report: Report) -> None:
     terminal, runs = shell.terminal, shell.service.runs
-    imperfect = every(lambda cursor: runs.find(job=job.job, imperfect=True, cursor=cursor))
+    found = every(lambda cursor: runs.find(job=job.job, imperfect=True, cursor=cursor))
+    imperfect = (run for run in found if run.job == job.job)  # A wave's id also finds the runs of its side's others.
     shown = list(islice((run for run in imperfect if run.status not in ("paused", "running")), MOST_REASONS))
     for run in sorted(shown, key=lambda run: (run.case_id or "", run.trial)):
         terminal.heading(f"{excerpt(run.case_id or '')} trial {run.trial} (run {run.id}): {excerpt(run.input, 60)}")

@@ -1,33 +1,24 @@
 """Should I commit this?"""
 
-from typing import NamedTuple
-
 from fastapi import APIRouter, Response
 
 from machine_api.dashboard.parts import snapshot_changes
 from machine_api.dashboard.site import PAGE, Offset, Visiting
 from machine_api.service.records import Cursor, Job
-from machine_core.jobs.report import Report, joined
+from machine_core.jobs.report import Report
 from machine_core.records.errors import NotFound
 
 router = APIRouter()
 
 
-class MeasuredSide(NamedTuple):
-    job: Job  # of the latest wave, with the counts of all
-    report: Report | None
-    job_of_case: dict[str, str]  # where there are several waves
-
-
-def _side(visit: Visiting, waves: list[str]) -> MeasuredSide:
+def _measured(visit: Visiting, waves: list[str]) -> tuple[Job, Report | None]:
+    """Give the latest wave's job with the counts of all, and the report of all."""
     jobs = [visit.service.jobs.get(wave) for wave in waves]
-    if len(waves) == 1:
+    if len(waves) == 1:  # Its figures can be read without its cases, which may be many.
         with visit.read() as store:
-            return MeasuredSide(jobs[0], store.reports(waves).get(waves[0]), {})
+            return jobs[0], store.reports(waves).get(waves[0])
     counts = {name: sum(getattr(job, name) for job in jobs) for name in ("planned", "finished", "errors")}
-    reports = {wave: visit.service.jobs.result(wave).parsed() for wave in waves}
-    homes = {case.id: wave for wave, report in reports.items() for case in report.cases}
-    return MeasuredSide(jobs[-1].model_copy(update=counts), joined(list(reports.values())), homes)
+    return jobs[-1].model_copy(update=counts), visit.service.experiments.report(*waves)
 
 
 @router.get("/candidates")
@@ -42,14 +33,13 @@ def candidate(visit: Visiting, typed_id: str) -> Response:
     candidate = service.versions.candidate(typed_id)
     history = service.versions.find(candidate.project, candidate.machine, limit=1).items
     live = service.versions.live(candidate.project, candidate.machine) if history else None
-    with visit.read() as store:
-        waves = store.sides_of(candidate.id)
+    gate = service.jobs.get(candidate.id).parent or ""  # A candidate has the id of the step that entered it.
     snapshots = map(service.machines.get_snapshot, (candidate.against, candidate.manifest.snapshot))
     return visit.page(
         "candidate.html",
         candidate=candidate,
         objection=candidate.objection(live.manifest.snapshot if live else candidate.against),
-        sides={side: _side(visit, waves[side]) for side in ("live", "candidate") if side in waves},
+        sides={side.name: _measured(visit, side.waves) for side in reversed(service.experiments.sides(gate))},
         changes=snapshot_changes(*snapshots),
     )
 

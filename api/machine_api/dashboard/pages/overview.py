@@ -19,7 +19,7 @@ def overview(visit: Visiting) -> Response:
     fleet = visit.service.team.fleet()
     with visit.read() as store:
         mine = store.accounts_of(visit.member.name)
-        counts = store.unfinished_counts()
+        counts = store.job_counts()
         trained, _ = store.finetunes(0, 3)
         scored = store.recent_scores()
         with_errors = store.done_with_errors(0, _JOBS_WITH_ERRORS).items

@@ -1,17 +1,11 @@
 """Jobs among other jobs."""
 
-from collections import Counter
+from collections.abc import Sequence
 
 from sqlalchemy import select
 
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.tables import candidates, jobs
-
-
-def unfinished_counts(tx: Transaction) -> Counter[str]:
-    """By status, of the jobs that people submitted."""
-    unfinished = jobs.c.status.in_(("running", "paused")), jobs.c.parent.is_(None)
-    return Counter(tx.run(select(jobs.c.status).where(*unfinished)).scalars())
 
 
 def ancestors(tx: Transaction, job: AnyRow) -> list[AnyRow]:
@@ -33,11 +27,7 @@ def candidates_of(tx: Transaction, job: AnyRow) -> list[str]:
     return list(tx.run(entered.where(jobs.c.root == job.root, jobs.c.lineage.contains(job.id))).scalars())
 
 
-def sides_of(tx: Transaction, candidate: str) -> dict[str, list[str]]:
-    """The suites that measure a candidate, wave by wave, for `live` and for `candidate`."""
-    entry = tx.run(select(*jobs.c["root", "parent"]).where(jobs.c.id == candidate)).one()
-    beside = jobs.c.root == entry.root, jobs.c.parent == entry.parent, jobs.c.kind == "suite"
-    sides: dict[str, list[str]] = {}
-    for row in tx.all(select(*jobs.c["key", "id"]).where(*beside).order_by(jobs.c.wave)):
-        sides.setdefault(row.key.split()[0], []).append(row.id)
-    return sides
+def comparisons_in_waves(tx: Transaction, suites: list[str]) -> Sequence[str]:
+    """Give those parents of some suites that dealt their cases into waves."""
+    parents = select(jobs.c.parent).where(jobs.c.id.in_(suites)).correlate(None)
+    return tx.run(select(jobs.c.parent).where(jobs.c.kind == "deal", jobs.c.parent.in_(parents))).scalars().all()

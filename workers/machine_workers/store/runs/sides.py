@@ -1,0 +1,38 @@
+"""A comparison runs each side in waves, which are suites. To all who read them, a side's waves are one suite."""
+
+from pydantic import Field
+from sqlalchemy import select
+
+from machine_core.improve.gate.compare import TwoSidesSpec
+from machine_core.kinds import spec_class
+from machine_core.records.base import Record
+from machine_core.records.case_set import CaseSet
+from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.tables import jobs
+
+_COMPARISONS = ("compare", "propose")
+
+
+class Side(Record):
+    name: str = Field(description="`live` or `candidate`.")
+    cases: CaseSet = Field(description="These include any that an early stop left out.")
+    waves: list[str] = Field(description="The suites so far, in order. The id of any of them stands for the side.")
+
+
+def find(tx: Transaction, job: str) -> list[Side]:
+    """Give both sides of a comparison, the side that a wave belongs to, and nothing for any other job."""
+    parent = select(jobs.c.parent).where(jobs.c.id == job).correlate(None).scalar_subquery()
+    comparing = jobs.c.kind.in_(_COMPARISONS), (jobs.c.id == job) | (jobs.c.id == parent)
+    if not (row := tx.first(select(*jobs.c["id", "kind", "spec"]).where(*comparing))):
+        return []
+    spec = spec_class(row.kind).model_validate_json(row.spec)
+    assert isinstance(spec, TwoSidesSpec)
+    ids = {child.key: child.id for child in tx.all(select(*jobs.c["key", "id"]).where(jobs.c.parent == row.id))}
+    waves = {side: [ids[keys[side]] for keys in spec.waves if keys[side] in ids] for side in spec.sides}
+    sides = (Side(name=side, cases=spec.cases, waves=suites) for side, suites in waves.items() if suites)
+    return [side for side in sides if job in (row.id, *side.waves)]
+
+
+def suites(tx: Transaction, job: str) -> list[str]:
+    """Give the jobs whose runs count as this one's."""
+    return [wave for side in find(tx, job) for wave in side.waves] or [job]
