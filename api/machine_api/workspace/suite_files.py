@@ -44,6 +44,8 @@ class Suite(NamedTuple):
 
 def suites_of(service: Service, job: Job) -> list[Suite]:
     """Its own, or those of its children: a family's machines, a matrix's cells or a comparison's sides."""
+    if sides := service.experiments.sides(job.job):
+        return [Suite(side.waves[0], service.experiments.report(*side.waves), side.name, job.label) for side in sides]
     own = [job] if job.kind in _SUITES else every(lambda cursor: service.jobs.find(parent=job.job, cursor=cursor))
     members = (member for member in own if member.kind in _SUITES)
     suites = [Suite(one.job, service.jobs.result(one.job).parsed(), one.key, job.label) for one in members]

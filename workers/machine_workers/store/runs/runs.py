@@ -22,7 +22,7 @@ from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.pages import Page, page_of
 from machine_workers.store.database.tables import feedback, runs, scorecards, steps, trajectories
-from machine_workers.store.runs import blobs, reviews, shared_parts
+from machine_workers.store.runs import blobs, reviews, shared_parts, sides
 from machine_workers.store.runs.reviews import CriterionReview
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
@@ -201,7 +201,10 @@ def news(run: RunSummary, root: str | None = None, job: str | None = None) -> Ev
 def find(tx: Transaction, wanted: RunFilter, before: int | None, limit: int) -> Page[RunSummary]:
     """Newest first."""
     query = select(*runs.c["number", "summary"]).order_by(runs.c.number.desc()).limit(limit + 1)
-    query = query.where(*(runs.c[name] == value for name, value in wanted if value and name in runs.c))
+    columns = {name: value for name, value in wanted if value and name in runs.c and name != "job"}
+    query = query.where(*(runs.c[name] == value for name, value in columns.items()))
+    if wanted.job:
+        query = query.where(runs.c.job.in_(sides.suites(tx, wanted.job)))
     if wanted.imperfect:
         query = query.where(runs.c.passed.is_not(True))
     if wanted.exchanges:

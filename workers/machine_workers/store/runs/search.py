@@ -13,7 +13,7 @@ from machine_core.records.messages import AssistantMessage, ToolResult, UserMess
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.pages import Page, page_of
 from machine_workers.store.database.tables import feedback, jobs, run_blobs, runs, scorecards, steps, trajectories
-from machine_workers.store.runs import shared_parts
+from machine_workers.store.runs import shared_parts, sides
 from machine_workers.store.runs.runs import scorecards_of, whole
 
 Outcome = Literal["passed", "failed", "errored", "ungraded", "good", "bad", "correct"]
@@ -76,7 +76,7 @@ def _summary(row: AnyRow) -> RunSummary:
 def _made_by(tx: Transaction, job: str) -> ColumnElement[bool]:
     """Or by a job below it."""
     if not tx.first(select(jobs.c.id).where(jobs.c.parent == job).limit(1)):
-        return runs.c.job == job
+        return runs.c.job.in_(sides.suites(tx, job))
     root = tx.run(select(jobs.c.root).where(jobs.c.id == job)).scalar_one()
     return runs.c.job.in_(select(jobs.c.id).where(jobs.c.root == root, jobs.c.lineage.contains(job)))
 
