@@ -12,8 +12,9 @@ from random import Random
 from typing import NamedTuple
 
 from machine_core.stats.early_stop import Look, is_settled, looks
-from machine_core.stats.evidence import Evidence
-from machine_core.stats.gate import Decision, gate
+from machine_core.stats.evidence import Evidence, Expenses, GateSide
+from machine_core.stats.gate import Decision
+from machine_core.stats.gate import decide as decide_on
 from machine_core.stats.paired import Threshold
 from machine_core.stats.power import detectable_gain
 
@@ -115,6 +116,17 @@ def sides(drawn: Sequence[Scores]) -> tuple[Side, Side]:
         for side in zip(*drawn, strict=True)
     )
     return live, candidate
+
+
+def gate(
+    live: GateSide,
+    candidate: GateSide,
+    attempt: int = 1,
+    min_z: float = 2.0,
+    margin: float = 0,
+    expenses: Expenses | None = None,
+) -> Decision:
+    return decide_on(Evidence(live, candidate, margin, expenses), attempt, min_z)
 
 
 def decide(scenario: Scenario, cases: int, attempt: int, random: Random) -> Decision:

@@ -74,10 +74,6 @@ class AgreeSpec(JobSpec):
         return graders.get(self.reference)
 
     @property
-    def manifests(self) -> list[Manifest]:
-        return [self.machine]
-
-    @property
     def fan_out(self) -> FanOut:
         return FanOut("opinion", "model", runs=list(dict.fromkeys(self.runs)))
 

@@ -29,9 +29,5 @@ class CheckCasesSpec(JobSpec):
     cases: CaseSet
 
     @property
-    def case_sets(self) -> list[CaseSet]:
-        return [self.cases]
-
-    @property
     def fan_out(self) -> FanOut:
         return FanOut("case_check", "sandbox", cases=self.cases)

@@ -9,7 +9,7 @@ from machine_core.jobs.report import Report
 from machine_core.jobs.spec import FanOut, JobSpec
 from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
 from machine_core.models.routing import Route, Routing
-from machine_core.records.case_set import CaseSet, CorrectedSets
+from machine_core.records.case_set import CorrectedSets
 from machine_core.records.limits import MAX_TRIALS_PER_JOB
 from machine_core.records.money import Nanos
 
@@ -26,14 +26,6 @@ class GradeSpec(JobSpec):
     @property
     def graded_by(self) -> Manifest:
         return self.machine
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [self.machine]
-
-    @property
-    def case_sets(self) -> list[CaseSet]:
-        return list(self.corrected.values())
 
     @property
     def fan_out(self) -> FanOut:

@@ -13,7 +13,6 @@ from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
-from machine_core.records.case_set import CaseSet
 
 MAX_CELLS = 100
 
@@ -57,14 +56,6 @@ class MatrixSpec(StagedSpec):
             raise ValueError("every cell must have the same cases")
         FamilySpec(suites=[cell.suite for cell in self.cells])  # checks the size of them all together
         return self
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [self.machine, *(manifest for cell in self.cells for manifest in cell.suite.manifests)]
-
-    @property
-    def case_sets(self) -> list[CaseSet]:
-        return [cell.suite.cases for cell in self.cells]
 
     def routes(self, routing: Routing) -> list[Route]:
         return [route for cell in self.cells for route in cell.suite.routes(routing)]

@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, get_args
 
@@ -54,6 +54,7 @@ class JobSpec(Record):
     own_queue: ClassVar[Queue] = "control"
     wording: ClassVar[set[str]] = set()  # These fields hold our own prose, which a later release may put otherwise.
     is_step: ClassVar[bool] = False  # Only another job may start a step.
+    subject: ClassVar[str] = "machine"  # This field holds the machine that the job is listed under.
     kind: str
 
     @property
@@ -75,12 +76,12 @@ class JobSpec(Record):
 
     @property
     def manifests(self) -> list[Manifest]:
-        """The machines that the job names, its subject first."""
-        return []
+        """List the machines that the spec names at any depth, its subject first."""
+        return [*_found_in({self.subject: None, **dict(self)}, Manifest)]
 
     @property
     def case_sets(self) -> list[CaseSet]:
-        return []
+        return [*_found_in(self, CaseSet)]
 
     @property
     def required_tags(self) -> list[str]:
@@ -97,6 +98,14 @@ class JobSpec(Record):
 
     def asks_the_same_as(self, other: "JobSpec") -> bool:
         return self.model_dump_json(exclude=self.wording) == other.model_dump_json(exclude=self.wording)
+
+
+def _found_in(whole: Record | dict[Any, Any] | list[Any], wanted: type[T]) -> Iterator[T]:
+    for part in whole if isinstance(whole, list) else dict(whole).values():
+        if isinstance(part, wanted):
+            yield part
+        elif isinstance(part, list | dict | Record) and not isinstance(part, Manifest):
+            yield from _found_in(part, wanted)
 
 
 @dataclass(frozen=True)

@@ -50,14 +50,6 @@ class SuiteSpec(JobSpec):
     def graded_by(self) -> Manifest:
         return self.rubric or self.machine
 
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [self.machine, *([self.rubric] if self.rubric else [])]
-
-    @property
-    def case_sets(self) -> list[CaseSet]:
-        return [self.cases, *self.corrected.values()]
-
     def agent_route(self, routing: Routing) -> Route:
         if self.machine.agent and (endpoint := self.machine.agent.route):
             if self.model:
@@ -141,14 +133,6 @@ class FamilySpec(StagedSpec):
     def _within_limits(self) -> Self:
         _check_size(sum(suite.planned for suite in self.suites))
         return self
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [manifest for suite in self.suites for manifest in suite.manifests]
-
-    @property
-    def case_sets(self) -> list[CaseSet]:
-        return [suite.cases for suite in self.suites]
 
     def routes(self, routing: Routing) -> list[Route]:
         return [route for suite in self.suites for route in suite.routes(routing)]

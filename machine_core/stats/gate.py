@@ -7,7 +7,7 @@ from pydantic import Field
 
 from machine_core.records.base import Record
 from machine_core.records.text import excerpt, plural
-from machine_core.stats.evidence import LEAST_SAVING, Evidence, Expenses, Gain, GateSide, Match, Verdict
+from machine_core.stats.evidence import LEAST_SAVING, Evidence, Gain, Match, Verdict
 from machine_core.stats.paired import Paired, Threshold
 from machine_core.stats.power import cases_needed
 
@@ -61,21 +61,11 @@ class Decision(Record):
         )
 
 
-def gate(
-    live: GateSide,
-    candidate: GateSide,
-    *,
-    attempt: int = 1,
-    min_z: float = 2.0,
-    margin: float = 0,
-    expenses: Expenses | None = None,
-) -> Decision:
-    """`attempt` counts the candidates measured against this live version on these cases, this one included."""
-    return decide(Evidence(live, candidate, margin, expenses), attempt, min_z)
-
-
 def decide(evidence: Evidence, attempt: int, min_z: float, share: float = 1, skipped: int = 0) -> Decision:
-    """A pass may use only `share` of α. `skipped` counts the cases that an early stop left out."""
+    """`attempt` counts the candidates measured against this live version on these cases, this one included.
+
+    A pass may use only `share` of α. `skipped` counts the cases that an early stop left out.
+    """
     bar = Threshold.at(attempt, min_z)
     if not evidence.matches:
         reason = "Inconclusive: no case was graded on both sides."

@@ -11,7 +11,7 @@ from machine_core.improve.gate.compare import Comparison
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
 from machine_workers.store.database.connection import Transaction
-from machine_workers.store.improve import archive, finetunes, rl_runs
+from machine_workers.store.improve import archive, finetunes
 from machine_workers.store.ledger import accounts, spending, tally
 from machine_workers.store.runs import reviews, runs, scores, search, sides
 from machine_workers.store.runs.scores import Measurement
@@ -42,7 +42,6 @@ class Browsing:
         self.is_session = partial(sessions.exists, tx)
         self.finetunes = partial(finetunes.find, tx)
         self.finetune = partial(finetunes.get, tx)
-        self.rl_run = partial(rl_runs.get, tx)
         self.search_runs = partial(search.find, tx)
         self.marks = partial(search.marks, tx)
         self.archives = partial(archive.archives, tx)

@@ -7,12 +7,11 @@ from pydantic import Field
 from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.jobs import JobRequest
 from machine_api.service.pricing import choose_routing, require_callable
-from machine_core.improve.train.finetune import FinetuneSpec
-from machine_core.improve.train.job import TrainPlan, TrainSpec
+from machine_core.improve.train.finetune import FinetuneSpec, TrainPlan
 from machine_core.improve.train.selection import ScoredRun
 from machine_core.records.errors import MachineError
 from machine_workers.store.database.pages import Cursor, Page
-from machine_workers.store.improve import checkpoints, good_runs, training_plan
+from machine_workers.store.improve import checkpoints, good_runs
 from machine_workers.store.ledger import accounts
 
 
@@ -33,6 +32,9 @@ class Training(Resource):
     @endpoint("POST", "/training-plans", "member")
     def plan(self, request: JobRequest) -> TrainPlan:
         """Refuses a `train` or `finetune` job that could not be finished. Nothing is started."""
+        from machine_core.improve.train.job import TrainSpec  # Every command imports the service, and few train.
+        from machine_workers.store.improve import training_plan
+
         spec = request.spec
         if not isinstance(spec, TrainSpec | FinetuneSpec):
             raise MachineError("Only a train or finetune job has a training plan.")

@@ -24,7 +24,6 @@ from machine_core.jobs.ask import asked_route
 from machine_core.jobs.spec import Failure, JobFailed, JobSpec, Stages, result_of
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
-from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
 from machine_core.records.money import Amount
 from machine_core.records.text import excerpt
@@ -50,6 +49,7 @@ class EvolveOptions(GateOptions):
 
 class EvolveSpec(EvolveOptions, EndsAtGate):
     Result = Evolved
+    subject = "bench"
     kind: Literal["evolve"] = "evolve"
 
     bench: SearchSetup
@@ -62,14 +62,6 @@ class EvolveSpec(EvolveOptions, EndsAtGate):
         self.bench.suite(self.bench.machine)
         self._gate(self.bench.machine, "none")
         return self
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [self.bench.machine, self.live]
-
-    @property
-    def case_sets(self) -> list[CaseSet]:
-        return [self.bench.cases, self.bench.smoke_case, self.bench.held_out]
 
     @property
     def challenger(self) -> Manifest:

@@ -73,6 +73,7 @@ class Comparison(Record):
 
 
 class TwoSidesSpec(ComparisonOptions, StagedSpec):
+    subject = "current"
     seeks_loss: ClassVar[bool] = False  # whether `worse` is worth more cases, once passing is hopeless
 
     live: Manifest
@@ -93,14 +94,6 @@ class TwoSidesSpec(ComparisonOptions, StagedSpec):
             side: SuiteSpec(machine=machine, cases=self.cases, trials=self.trials, rubric=self.current)
             for side, machine in {"candidate": self.candidate, "live": self.live}.items()
         }
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [self.current, self.live, self.candidate]
-
-    @property
-    def case_sets(self) -> list[CaseSet]:
-        return [self.cases]
 
     def routes(self, routing: Routing) -> list[Route]:
         """The candidate's model comes first, and so is the one that --price-as stands for."""

@@ -60,14 +60,6 @@ class OptimizeSpec(OptimizeOptions, EndsAtGate):
     held_out: CaseSet | None = Field(None, description="Without these there is no candidate.")
 
     @property
-    def manifests(self) -> list[Manifest]:
-        return [self.machine, self.live]
-
-    @property
-    def case_sets(self) -> list[CaseSet]:
-        return [self.cases, *([self.held_out] if self.held_out else [])]
-
-    @property
     def challenger(self) -> Manifest | None:
         return self.machine if self.held_out else None
 

@@ -9,12 +9,13 @@ from pydantic import Field
 from machine_core.definition.approval import marked
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.specialize.author import child_request, revision_request
+from machine_core.improve.specialize.brief import Brief
 from machine_core.improve.specialize.case_writing import CasePool, CaseWriter, why_stopped
 from machine_core.improve.specialize.draft import CODE_FILES, ChildDraft
 from machine_core.improve.specialize.selection import split
-from machine_core.improve.specialize.steps import Author, ForParent, Study, Written, author, study, validate_child
+from machine_core.improve.specialize.steps import Author, Study, Written, author, study, validate_child
 from machine_core.improve.specialize.validation import Validation
-from machine_core.jobs.spec import JobFailed, Stages, result_of
+from machine_core.jobs.spec import JobFailed, StagedSpec, Stages, result_of
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case
@@ -61,10 +62,11 @@ class SpecializeOptions(Record):
     holdout_cases: int = Field(HOLDOUT_CASES, ge=1, le=MAX_HOLDOUT_CASES, description="How many more to hold out.")
 
 
-class SpecializeSpec(SpecializeOptions, ForParent):
+class SpecializeSpec(SpecializeOptions, StagedSpec):
     Result = Specialized
     kind: Literal["specialize"] = "specialize"
 
+    brief: Brief
     author: Author = Field(default_factory=Author)
     replaceable: dict[str, dict[str, Digest]] = Field(
         default_factory=dict, description="By slug and file name, the SHA-256 of what the client may overwrite."

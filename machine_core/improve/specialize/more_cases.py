@@ -5,10 +5,11 @@ from typing import Literal
 from pydantic import Field
 
 from machine_core.improve.specialize.author import topics_request
+from machine_core.improve.specialize.brief import Brief
 from machine_core.improve.specialize.case_writing import CaseWriter
 from machine_core.improve.specialize.draft import ChildDraft
-from machine_core.improve.specialize.steps import Author, ForParent, Written, author
-from machine_core.jobs.spec import JobFailed, Stages, result_of
+from machine_core.improve.specialize.steps import Author, Written, author
+from machine_core.jobs.spec import JobFailed, StagedSpec, Stages, result_of
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case
@@ -31,19 +32,16 @@ class DraftOptions(Record):
     count: int = Field(20, ge=1, le=MAX_DRAFTED_CASES, description="How many to add.")
 
 
-class DraftCasesSpec(DraftOptions, ForParent):
+class DraftCasesSpec(DraftOptions, StagedSpec):
     """The brief's `parent` is the machine itself."""
 
     Result = Drafted
     kind: Literal["draft_cases"] = "draft_cases"
 
+    brief: Brief
     author: Author = Field(default_factory=Author)
     held_out: bool = Field(False, description="Which side of the split they are for.")
     known: list[CaseSet] = Field(description="Those that it has, on both sides. The author is not shown them.")
-
-    @property
-    def case_sets(self) -> list[CaseSet]:
-        return self.known
 
     def routes(self, routing: Routing) -> list[Route]:
         return [self.author.route(routing)]

@@ -11,7 +11,6 @@ from machine_core.agents.context import RunContext
 from machine_core.agents.toolbox import Toolbox
 from machine_core.definition.capture import MACHINE_FILE
 from machine_core.definition.grader import Grading
-from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import Snapshot
 from machine_core.grading.scorecard import Scorecard, fill
 from machine_core.improve.gate.overlap import fingerprint
@@ -23,7 +22,7 @@ from machine_core.improve.specialize.screening import Unusable, drafted_in, scre
 from machine_core.improve.specialize.selection import NEAR_DUPLICATE, TOPIC, Distinct
 from machine_core.improve.specialize.validation import Validation, idle_sample, load_problem, validate
 from machine_core.jobs.report import RunSummary
-from machine_core.jobs.spec import JobFailed, StagedSpec
+from machine_core.jobs.spec import JobFailed
 from machine_core.jobs.step import StepContext, step
 from machine_core.models.history import WithHistory
 from machine_core.models.registry import PROVIDERS
@@ -48,14 +47,6 @@ class Author(Record):
     def route(self, routing: Routing) -> Route:
         model = self.model or PROVIDERS[routing.provider].model_for(AUTHOR_MODEL)
         return routing.route(model, self.effort or (AUTHOR_EFFORT if model == AUTHOR_MODEL else None))
-
-
-class ForParent(StagedSpec):
-    brief: Brief
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [self.brief.parent]
 
 
 class AuthorContext(StepContext, Protocol):

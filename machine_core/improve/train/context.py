@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
 
 from machine_core.definition.manifest import Manifest
+from machine_core.improve.train.finetune import TrainPlan
+from machine_core.improve.train.rl.steps import RlProgress, RlReport
 from machine_core.improve.train.selection import ScoredRun
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.step import StepContext
@@ -18,9 +20,8 @@ from machine_core.records.run import Run
 from machine_core.records.tokens import SampledTokens
 
 if TYPE_CHECKING:
-    from machine_core.improve.train.job import TrainPlan, TrainSpec
+    from machine_core.improve.train.job import TrainSpec
     from machine_core.improve.train.lora import Lora
-    from machine_core.improve.train.rl.steps import RlProgress, RlReport
 
 
 class TrainingContext(StepContext, Protocol):
@@ -37,8 +38,8 @@ class TrainingContext(StepContext, Protocol):
     def add_checkpoint(self, job: JobInfo, path: str, state: str | None, base_model: str, trained: Route) -> None: ...
     def good_runs(self, machine: str, base_model: str | None) -> Iterator[ScoredRun]: ...
     def sampled_tokens(self, run: Run) -> list[SampledTokens]: ...
-    def rl_so_far(self, job: str) -> "tuple[RlReport, RlProgress, Manifest]": ...
-    def plan(self, job: JobInfo, spec: "TrainSpec") -> "TrainPlan": ...
+    def rl_so_far(self, job: str) -> tuple[RlReport, RlProgress, Manifest]: ...
+    def plan(self, job: JobInfo, spec: "TrainSpec") -> TrainPlan: ...
     def require_budget(self, job: JobInfo, route: Route, base: str, training: Nanos, gate: Nanos) -> None: ...
     def spent_and_left(self, job: JobInfo) -> tuple[Nanos, Nanos | None]: ...
 

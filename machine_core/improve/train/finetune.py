@@ -5,12 +5,13 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from machine_core.definition.manifest import Manifest
+from machine_core.improve.train.rl.steps import Weights
 from machine_core.jobs.spec import Queue
 from machine_core.jobs.step import TaskSpec
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
-from machine_core.records.money import Amount
+from machine_core.records.money import Amount, Nanos
 
 
 class Hyperparameters(Record):
@@ -44,6 +45,22 @@ class FinetuneReport(Record):
     cost: Amount | None = Field(None, description="With any steps repeated after a crash. Null without a price.")
 
 
+class TrainPlan(Record):
+    """Costs are estimates, and null where a model has no price."""
+
+    base_model: str
+    based_on: int = Field(description="How many earlier runs. With none, each run is taken to be short.")
+    sampling_cost: Amount | None
+    training_cost: Amount | None
+    gate_cost: Amount | None
+    start: Weights | None = Field(None, description="What reinforcement learning starts from.")
+
+    @property
+    def cost(self) -> Nanos | None:
+        costs = (self.sampling_cost, self.training_cost, self.gate_cost)
+        return None if None in costs else sum(filter(None, costs))
+
+
 class FinetuneSpec(TaskSpec):
     Result = FinetuneReport
     own_queue: ClassVar[Queue] = "train"
@@ -54,14 +71,6 @@ class FinetuneSpec(TaskSpec):
     hyperparameters: Hyperparameters = Field(default_factory=Hyperparameters)
     machine: Manifest | None = Field(None, description="Which machine the ledger books it to.")
     keep_back: Amount = Field(0, description="What the budget must still hold once the training is paid for.")
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [self.machine] if self.machine else []
-
-    @property
-    def case_sets(self) -> list[CaseSet]:
-        return [self.examples]
 
     def routes(self, routing: Routing) -> list[Route]:
         return [routing.route(self.model)]

@@ -14,9 +14,9 @@ from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec, 
 from machine_core.improve.gate.revise import model_files, revise, revised
 from machine_core.improve.train.context import TrainingContext, open_session, pausing_on_faults
 from machine_core.improve.train.example_sets import as_cases
-from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec, Hyperparameters
+from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec, Hyperparameters, TrainPlan
 from machine_core.improve.train.rl.job import rl
-from machine_core.improve.train.rl.steps import RlProgress, RlReport, RlSettings, Weights
+from machine_core.improve.train.rl.steps import RlProgress, RlReport, RlSettings
 from machine_core.improve.train.selection import examples_for
 from machine_core.jobs.report import Report
 from machine_core.jobs.spec import JobFailed, Stages, result_of
@@ -30,26 +30,10 @@ from machine_core.records.base import Record
 from machine_core.records.case_set import CaseSet
 from machine_core.records.errors import MachineError
 from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolCall, UserMessage
-from machine_core.records.money import MAX_AMOUNT, Amount, Nanos
+from machine_core.records.money import MAX_AMOUNT, Nanos
 
 MOST_RUNS = 10_000  # A fine-tune takes only the newest.
 _FUTURE_CHECKPOINT = "the checkpoint"
-
-
-class TrainPlan(Record):
-    """Costs are estimates, and null where a model has no price."""
-
-    base_model: str
-    based_on: int = Field(description="How many earlier runs. With none, each run is taken to be short.")
-    sampling_cost: Amount | None
-    training_cost: Amount | None
-    gate_cost: Amount | None
-    start: Weights | None = Field(None, description="What reinforcement learning starts from.")
-
-    @property
-    def cost(self) -> Nanos | None:
-        costs = (self.sampling_cost, self.training_cost, self.gate_cost)
-        return None if None in costs else sum(filter(None, costs))
 
 
 class Chosen(Record):
@@ -102,6 +86,7 @@ class TrainOptions(GateOptions):
 
 class TrainSpec(TrainOptions, EndsAtGate):
     Result = TrainReport
+    subject = "current"
     kind: Literal["train"] = "train"
 
     current: Manifest
@@ -127,15 +112,6 @@ class TrainSpec(TrainOptions, EndsAtGate):
             change=f"fine-tune {candidate.model}",
             **self.gate_options,
         )
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [self.current, self.live, *(self.sampling.manifests if self.sampling else [])]
-
-    @property
-    def case_sets(self) -> list[CaseSet]:
-        rl = [self.rl.cases, self.rl.validation] if self.rl else []
-        return [self.held_out, *rl, *(self.sampling.case_sets if self.sampling else [])]
 
     @property
     def challenger(self) -> Manifest:

@@ -15,6 +15,7 @@ from machine_core.kinds import AnySpec, every_kind, spec_class
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 
+RELEASES = Path(__file__).parents[2] / "releases"
 SUBMITTED = {
     *("suite", "run", "family", "matrix", "grade", "check_cases", "agree", "compare", "propose"),
     *("optimize", "evolve", "train", "finetune", "specialize", "draft_cases"),
@@ -85,9 +86,20 @@ def test_a_suite_is_found_without_loading_a_way_to_improve():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
-@pytest.mark.parametrize("file", sorted((Path(__file__).parents[2] / "releases").rglob("*.json")), ids=lambda f: f.stem)
+@pytest.mark.parametrize("file", sorted(RELEASES.rglob("*.json")), ids=lambda f: f.stem)
 def test_what_a_release_s_steps_were_asked_and_gave_is_still_read(file):
     for row in json.loads(file.read_text())["rows"]["jobs"]:
         spec = spec_class(row["kind"])
         assert spec.model_validate_json(row["spec"]).kind == row["kind"]
         assert row["result"] is None or spec.Result.model_validate_json(row["result"])
+
+
+def test_a_spec_names_every_machine_and_set_of_cases_in_it_and_its_subject_first():
+    kept = json.loads((RELEASES / "0.2.0" / "paused-evolve.json").read_text())
+    stored = next(json.loads(row["spec"]) for row in kept["rows"]["jobs"] if row["id"] == kept["job"])
+    live = stored["live"] = {**stored["live"], "snapshot": "0" * 64}
+    stored["live_trial"] = {"machine": live, "cases": {"hash": "1" * 64, "size": 1}}
+    spec, bench = spec_class("evolve").model_validate(stored), stored["bench"]
+    assert [one.snapshot for one in spec.manifests] == [bench["machine"]["snapshot"], "0" * 64, "0" * 64]
+    sets = {bench[name]["hash"] for name in ("cases", "smoke_case", "held_out")}
+    assert {one.hash for one in spec.case_sets} == {*sets, "1" * 64}

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.gate_simulation import decide, gaining, promotions
+from benchmarks.gate_simulation import decide, gaining, gate, promotions
 from machine_core.jobs.report import CaseResult, Report
 from machine_core.records.errors import MachineError
-from machine_core.stats.gate import Decision, gate
+from machine_core.stats.gate import Decision
 from tests.support.seeded import seeded
 
 quick = settings(seeded, max_examples=60)

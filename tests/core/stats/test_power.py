@@ -3,9 +3,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from benchmarks.gate_simulation import Case, Side, gaining, promotions
+from benchmarks.gate_simulation import Case, Side, gaining, gate, promotions
 from machine_core.records.errors import MachineError
-from machine_core.stats.gate import gate
 from machine_core.stats.power import detectable_gain, power_notice, require_failable
 
 

@@ -27,9 +27,9 @@ from machine_workers.store.improve import (
     archive_folder,
     candidates,
     checkpoints,
+    finetunes,
     good_runs,
     proposals,
-    rl_runs,
     training_plan,
 )
 from machine_workers.store.improve.good_runs import GoodRunFilter
@@ -93,7 +93,7 @@ class AttemptContext(GateContext, LessonsContext, AuthorContext, SearchContext, 
     base_of = _method(checkpoints.base_of)
     trainable_base = _method(checkpoints.trainable_base)
     add_checkpoint = _method(checkpoints.add, Database.write)
-    rl_so_far = _method(rl_runs.so_far)
+    rl_so_far = _method(finetunes.rl_so_far)
     plan = _method(training_plan.plan_for)
     require_budget = _method(training_plan.require_budget)
     spent_and_left = _method(training_plan.spent_and_left)

@@ -1,23 +1,11 @@
 """The end of any job: its result by kind, what to do next, and the exit code."""
 
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import styled
-from machine_api.cli.views import (
-    agreements,
-    case_checks,
-    children,
-    comparisons,
-    experiments,
-    new_cases,
-    optimizations,
-    reports,
-    runs,
-    searches,
-    training,
-)
 from machine_api.cli.views.shown import Shown
 from machine_api.service.records import Job, every
 from machine_core.records.base import Record
@@ -25,23 +13,24 @@ from machine_core.records.base import Record
 # Each is given the job's result, which is None while there is none, and whether to be verbose.
 View = Callable[[Shell, Job, Any, bool], Shown]
 
-VIEWS: dict[str, View] = {
-    "suite": reports.suite,
-    "grade": reports.suite,
-    "rollouts": reports.suite,
-    "family": reports.family,
-    "matrix": experiments.matrix,
-    "run": runs.single,
-    "check_cases": case_checks.report,
-    "compare": comparisons.compare,
-    "propose": comparisons.gate,
-    "train": training.train,
-    "finetune": training.finetune,
-    "evolve": searches.evolved,
-    "specialize": children.specialized,
-    "draft_cases": new_cases.drafted,
-    "optimize": optimizations.optimized,
-    "agree": agreements.report,
+# A view is imported only when it is shown, since it imports its way to improve.
+VIEWS = {
+    "suite": "machine_api.cli.views.reports:suite",
+    "grade": "machine_api.cli.views.reports:suite",
+    "rollouts": "machine_api.cli.views.reports:suite",
+    "family": "machine_api.cli.views.reports:family",
+    "matrix": "machine_api.cli.views.experiments:matrix",
+    "run": "machine_api.cli.views.runs:single",
+    "check_cases": "machine_api.cli.views.case_checks:report",
+    "compare": "machine_api.cli.views.comparisons:compare",
+    "propose": "machine_api.cli.views.comparisons:gate",
+    "train": "machine_api.cli.views.training:train",
+    "finetune": "machine_api.cli.views.training:finetune",
+    "evolve": "machine_api.cli.views.searches:evolved",
+    "specialize": "machine_api.cli.views.children:specialized",
+    "draft_cases": "machine_api.cli.views.new_cases:drafted",
+    "optimize": "machine_api.cli.views.optimizations:optimized",
+    "agree": "machine_api.cli.views.agreements:report",
 }
 
 _SUITES = ("suite", "run", "rollouts", "grade")
@@ -61,7 +50,8 @@ def present(shell: Shell, job: Job, *, verbose: bool = False, view: View | None 
 
 
 def view_of(job: Job) -> View:
-    return VIEWS.get(job.kind, _step)
+    view: View = pkgutil.resolve_name(VIEWS[job.kind]) if job.kind in VIEWS else _step
+    return view
 
 
 def _step(shell: Shell, job: Job, result: Record | None, verbose: bool) -> Shown:

@@ -1,6 +1,7 @@
 """What training learned, and at what price."""
 
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from machine_api import formats
 from machine_api.cli.shell import Shell
@@ -8,17 +9,19 @@ from machine_api.cli.terminal import Terminal, styled
 from machine_api.cli.views import comparisons
 from machine_api.cli.views.shown import Shown
 from machine_api.service.records import Job
-from machine_core.improve.train.finetune import FinetuneReport
-from machine_core.improve.train.job import TrainPlan, TrainReport
+from machine_core.improve.train.finetune import FinetuneReport, TrainPlan
 from machine_core.improve.train.rl.curve import criteria_in
 from machine_core.improve.train.rl.steps import RlReport
 from machine_core.records.text import plural
+
+if TYPE_CHECKING:  # Every command that starts a job imports this module.
+    from machine_core.improve.train.job import TrainReport
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_BARS = 40
 
 
-def train(shell: Shell, job: Job, result: TrainReport | None, verbose: bool) -> Shown:
+def train(shell: Shell, job: Job, result: "TrainReport | None", verbose: bool) -> Shown:
     if result is None:
         return comparisons.gate(shell, job, None, verbose)
     own: dict[str, object] = {"sampled": result.sampled, "runs": result.runs}

@@ -12,7 +12,6 @@ from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot
 from machine_api.dashboard.site import Offset, Visiting
 from machine_core.improve.train.rl.curve import criteria_in
 from machine_core.improve.train.rl.steps import RlReport
-from machine_core.records.errors import NotFound
 from machine_core.records.money import to_dollars
 
 router = APIRouter(prefix="/training")
@@ -33,11 +32,9 @@ def training(visit: Visiting, start: Offset = 0) -> Response:
 def one_training(visit: Visiting, typed_id: str, start: Offset = 0) -> Response:
     visit.site.backend.notice_dead_runners()
     with visit.read() as store:
-        row = store.job_row(typed_id)
-        if row.kind not in ("finetune", "rl"):
-            raise NotFound(f"Job {row.id} trains no model. The Training page lists those that do.")
-        found = store.rl_run(row.id) if row.kind == "rl" else store.finetune(row.id)
-    shared = {**vars(found), "candidates": visit.service.versions.candidates(job=found.root, limit=1).items}
+        found = store.finetune(store.job_row(typed_id).id)
+    candidates = visit.service.versions.candidates(job=found.root, limit=1).items
+    shared = {"job": found.job, "root": found.root, "report": found.report, "candidates": candidates}
     if isinstance(report := found.report, RlReport):
         return visit.page("rl.html", **shared, charts=_rl_charts(report), start=start, size=_STEPS)
     chart = _by_step("Loss by step", report.losses, report.steps) if report and report.losses else None

@@ -1,7 +1,7 @@
 """A reinforcement-learning job and its steps pass these records to each other."""
 
 import math
-from typing import ClassVar, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -57,7 +57,7 @@ class ValidationScore(Record):
 class RolloutsSpec(SuiteSpec):
     """Ordinary trials, sampled from given weights of the machine's model, and priced as that model."""
 
-    is_step: ClassVar[bool] = True
+    is_step = True
     kind: Literal["rollouts"] = "rollouts"  # type: ignore[assignment]
 
     weights: str

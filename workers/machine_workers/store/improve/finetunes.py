@@ -1,50 +1,70 @@
-"""Fine-tunes, finished or not."""
+"""These queries read the jobs that train a model by either method, finished or not."""
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
+from typing import Any
 
 from sqlalchemy import select
 
+from machine_core.definition.manifest import Manifest
 from machine_core.improve.train.finetune import FinetuneReport
+from machine_core.improve.train.rl.curve import gaming_warning
+from machine_core.improve.train.rl.steps import RlProgress, RlReport, Update
+from machine_core.records.errors import NotFound
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.states import OWN_TASK, tasks_of
 from machine_workers.store.database.tables import events, jobs, tasks
-from machine_workers.store.improve import rl_runs
-from machine_workers.store.improve.rl_runs import RlRun
 from machine_workers.store.scheduling import progress
+from machine_workers.store.scheduling.jobs import spec_of
 from machine_workers.store.scheduling.progress import Job
 
 _MOST_UNSAVED_STEPS = 200
+_TRAINS = jobs.c.kind.in_(("finetune", "rl"))
 
 
 @dataclass(frozen=True)
-class Finetune:
+class Training:
     job: Job
     root: str
-    report: FinetuneReport | None  # None until its examples have been counted
-    measure = "loss"
-
-    @property
-    def curve(self) -> list[float]:
-        return self.report.losses if self.report else []
-
-    @property
-    def steps(self) -> int | None:
-        return self.report.steps if self.report else None
+    report: RlReport | FinetuneReport | None  # A fine-tune has none until its examples have been counted.
+    measure: str
+    curve: list[float]
+    steps: int | None
 
 
-def find(tx: Transaction, offset: int, limit: int) -> tuple[list[Finetune | RlRun], int]:
-    """Of both methods, newest first, and how many there are in all."""
-    trainings = select(*jobs.c["id", "kind"]).where(jobs.c.kind.in_(("finetune", "rl")))
-    rows = tx.all(trainings.order_by(jobs.c.created_at.desc()))
-    return [(rl_runs.get if row.kind == "rl" else get)(tx, row.id) for row in rows[offset : offset + limit]], len(rows)
+def find(tx: Transaction, offset: int, limit: int) -> tuple[list[Training], int]:
+    """Give those of both methods, newest first, and how many there are in all."""
+    ids = tx.run(select(jobs.c.id).where(_TRAINS).order_by(jobs.c.created_at.desc())).scalars().all()
+    return [get(tx, job) for job in ids[offset : offset + limit]], len(ids)
 
 
-def get(tx: Transaction, job: str) -> Finetune:
-    row = tx.run(select(*jobs.c["root", "result"]).where(jobs.c.id == job)).one()
+def get(tx: Transaction, job: str) -> Training:
+    if not (row := tx.first(select(*jobs.c["kind", "root", "result"]).where(_TRAINS, jobs.c.id == job))):
+        raise NotFound(f"Job {job} trains no model. The Training page lists those that do.")
+    found = partial(Training, progress.get(tx, job), row.root)
+    if row.kind == "rl":
+        rl = rl_so_far(tx, job)[0]
+        return found(rl, "reward", [step.reward for step in rl.steps], rl.settings.steps)
     report = FinetuneReport.model_validate_json(row.result) if row.result else _so_far(tx, row.root, job)
-    return Finetune(progress.get(tx, job), row.root, report)
+    return found(report, "loss", report.losses, report.steps) if report else found(None, "loss", [], None)
+
+
+def rl_so_far(tx: Transaction, job: str) -> tuple[RlReport, RlProgress, Manifest]:
+    rl: Any = spec_of(tx, job)  # Its fields are the arguments of the step `rl`.
+    updates = select(jobs.c.result).where(jobs.c.parent == job, jobs.c.kind == "rl_update", jobs.c.status == "done")
+    steps = [Update.model_validate_json(result).step for result in tx.run(updates.order_by(jobs.c.wave)).scalars()]
+    report = RlReport(
+        base_model=rl.base_model,
+        settings=rl.settings,
+        steps=steps,
+        validations=rl.progress.validations,
+        checkpoint=rl.progress.best.model if rl.progress.best else None,
+        stop=rl.progress.stop if rl.progress.steps_taken < rl.settings.steps else None,
+        warning=gaming_warning(rl.machine, steps),
+    )
+    return report, rl.progress, rl.machine
 
 
 def _so_far(tx: Transaction, root: str, job: str) -> FinetuneReport | None:

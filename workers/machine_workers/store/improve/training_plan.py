@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from statistics import fmean
 
-from machine_core.improve.train.job import MOST_RUNS, TrainPlan, TrainSpec
+from machine_core.improve.train.finetune import TrainPlan
+from machine_core.improve.train.job import MOST_RUNS, TrainSpec
 from machine_core.jobs.report import RunSummary
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from machine_core.models.routing import Routing
 from machine_workers.store.database import tables
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.ledger import accounts
@@ -35,7 +34,4 @@ def in_a_new_period(tx: Transaction) -> list[AnyRow]:
 def resume(tx: Transaction, stopped: Iterable[AnyRow]) -> None:
     """If there is still too little, it only pauses again."""
     for job in stopped:
-        routing = Routing.model_validate_json(job.routing)
-        jobs.resume(
-            tx, job, JobSettings(job.project, job.member, routing, job.concurrency, None, priority=job.priority)
-        )
+        jobs.resume(tx, job, JobSettings.of(job))

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from sqlalchemy import ColumnElement, bindparam, exists, func, literal, select
 
@@ -46,6 +46,11 @@ class JobSettings:
     priority: int = field(default=0, kw_only=True)
     label: str | None = None  # but not this
 
+    @classmethod
+    def of(cls, job: AnyRow) -> Self:
+        routing = Routing.model_validate_json(job.routing)
+        return cls(job.project, job.member, routing, job.concurrency, job.runner, priority=job.priority)
+
 
 def get(tx: Transaction, job: str) -> AnyRow:
     return tx.run(JOB_ROWS.where(jobs.c.id == job)).one()
@@ -74,11 +79,7 @@ def submit(
 
 
 def add_children(tx: Transaction, parent: AnyRow, wanted: NextChildren) -> None:
-    routing = Routing.model_validate_json(parent.routing)
-    job_settings = JobSettings(
-        parent.project, parent.member, routing, parent.concurrency, parent.runner, priority=parent.priority
-    )
-    wave = _waves(tx, parent) + 1
+    job_settings, wave = JobSettings.of(parent), _waves(tx, parent) + 1
     if wanted.continues_as:  # its digest stays, since its own parent knows it by that
         carried = {"spec": wanted.continues_as.model_dump_json(), "first_wave": wave, "revision": parent.revision + 1}
         tx.update(jobs, [{"id": parent.id, **carried}])
