@@ -60,8 +60,9 @@ def test_a_release_s_store_opens_whole_and_its_paused_job_goes_on(kept, database
         assert as_much_of(project.json(*asked["command"]), answer) == answer
 
     with closing(Database(database_url)) as database, database.read() as tx:
-        for job in kept["rows"]["jobs"]:  # a replay needs each child's result, and fails if its digest has moved
-            assert results.job_info(tx, job["id"]).spec.digest == job["digest"]
+        for job in kept["rows"]["jobs"]:  # A replay needs each child's result, and its spec if the digest has moved.
+            spec, stored = results.job_info(tx, job["id"]).spec.model_dump(mode="json"), json.loads(job["spec"])
+            assert as_much_of(spec, stored) == as_much_of(stored, spec)
             assert (results.stored_result(tx, job["id"]) is None) == (job["result"] is None)
         assert all(runs.detail(tx, run["id"]).run for run in kept["rows"]["runs"])
 

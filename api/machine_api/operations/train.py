@@ -20,8 +20,8 @@ from machine_api.workspace.case_files import own_cases
 from machine_core.definition.capture import lineage
 from machine_core.improve.gate.overlap import fingerprint, identity
 from machine_core.improve.train.example_sets import as_cases, read_examples
-from machine_core.improve.train.finetune import FinetuneSpec, Hyperparameters
-from machine_core.improve.train.job import RlMethod, TrainOptions, TrainPlan, TrainSpec, require_model_file
+from machine_core.improve.train.finetune import FinetuneSpec, Hyperparameters, TrainPlan
+from machine_core.improve.train.job import RlMethod, TrainOptions, TrainSpec, require_model_file
 from machine_core.improve.train.rl.steps import FEWEST_STEPS, RlSettings
 from machine_core.improve.train.selection import examples_for
 from machine_core.models.providers.tinker import CHECKPOINT_PREFIX

@@ -83,7 +83,9 @@ def _require_clear_choices(tx: Transaction, spec: JobSpec) -> None:
             _require_clear_choices(tx, suite)
     elif spec.manifests and getattr(spec, "grade", True):
         rubric = spec.graded_by if isinstance(spec, SuiteSpec) else spec.manifests[0]
-        for cases in dict.fromkeys(one.hash for one in spec.case_sets):
+        # A search first tries a single case of a larger set, which alone may not tell how the choices are named.
+        larger = [one for one in spec.case_sets if one.size > 1]
+        for cases in dict.fromkeys(one.hash for one in larger or spec.case_sets):
             require_clear_choices(rubric, partial(snapshots.each_case, tx, cases))
 
 
@@ -116,9 +118,12 @@ class Jobs(Resource):
     def _submitted_before(self, request: JobRequest) -> str | None:
         with self.backend.database.read() as tx:
             earlier = request.idempotency_key and jobs.with_key(tx, self.member.name, request.idempotency_key)
-        if not earlier:
-            return None
-        if earlier.digest != request.spec.digest:
+            if not earlier:
+                return None
+            is_same = earlier.digest == request.spec.digest or request.spec.asks_the_same_as(
+                jobs.spec_of(tx, earlier.id)
+            )
+        if not is_same:
             raise Conflict(f"That idempotency key was used for another job, {earlier.id}. Use a new key.")
         return str(earlier.id)
 
