@@ -1,1 +1,1 @@
-"""Making candidates, and putting them through the gate."""
+"""Each way to improve makes candidates, and puts them through the gate."""

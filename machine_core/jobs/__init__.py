@@ -1,1 +1,1 @@
-"""What can be asked of the workers, and what comes back."""
+"""These specs say what can be asked of the workers, and what comes back."""

@@ -69,7 +69,7 @@ class AgreeSpec(JobSpec):
 
     @property
     def grader(self) -> Grader | None:
-        """None where people are the reference."""
+        """This is None where people are the reference."""
         graders: dict[str, Grader] = {"judge": judge(), "jev": jev().noul()}
         return graders.get(self.reference)
 

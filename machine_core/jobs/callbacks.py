@@ -17,7 +17,7 @@ class Perform(Protocol):
 
 
 class _Abandoned(BaseException):
-    """Unwinds the library, which may swallow any ordinary exception."""
+    """This unwinds the library, which may swallow any ordinary exception."""
 
 
 def calling_back(function: Callable[[Perform], T]) -> Stages[T]:

@@ -1,4 +1,4 @@
-"""Finding the cases that could not tell a good run from a bad one."""
+"""This job finds the cases that could not tell a good run from a bad one."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Two suites that have already run, paired case by case."""
+"""A diff pairs two suites that have already run, case by case."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,7 +29,7 @@ class CaseOutcome(Record):
 
 
 class SuiteOutcome(Record):
-    """As much of a suite as a diff reads."""
+    """This holds as much of a suite as a diff reads."""
 
     name: str = Field("", description="Its job's id, or its file's name.")
     setup: dict[str, str] = Field(default_factory=dict, description="What it was run with.")
@@ -50,7 +50,7 @@ class SuiteOutcome(Record):
 
 
 class Difference(Record):
-    """The second less the first, over the cases that both graded."""
+    """This is the second less the first, over the cases that both graded."""
 
     cases: int
     before: float

@@ -1,4 +1,4 @@
-"""A matrix: one machine on the same cases, under each of several models and instructions."""
+"""A matrix runs one machine on the same cases, under each of several models and instructions."""
 
 import math
 from collections.abc import Mapping
@@ -61,7 +61,7 @@ class MatrixSpec(StagedSpec):
         return [route for cell in self.cells for route in cell.suite.routes(routing)]
 
     def stages(self) -> Stages[MatrixReport]:
-        """One wave, so that a provider's bad hour, or the end of the budget, falls on every cell alike."""
+        """All cells go at once, so that a provider's bad hour, or the end of the budget, falls on each alike."""
         reports = yield {cell.key: cell.suite for cell in self.cells}
         for key, report in reports.items():
             if isinstance(report, Failure):

@@ -25,7 +25,7 @@ class NextChildren:
 
 
 def replay(spec: StagedSpec, ended: Mapping[str, EndedChild]) -> Record | NextChildren:
-    """The job's result if its children suffice, else the children it needs next."""
+    """Give the job's result if its children suffice, and else the children that it needs next."""
     outcome = _replay(spec, ended)
     while isinstance(outcome, StagedSpec):
         spec, outcome = outcome, _replay(outcome, {})

@@ -1,4 +1,4 @@
-"""What a suite's runs add up to."""
+"""A report says what a suite's runs add up to."""
 
 import math
 from array import array
@@ -31,7 +31,7 @@ shared_float = lru_cache(maxsize=1024)(float)
 
 
 class UnreadableReply(Record):
-    """A reply in which a grader found no answer."""
+    """A grader found no answer in this reply."""
 
     run: str
     ending: str = Field(description="The last words of the reply, where its answer should have been.")
@@ -39,7 +39,7 @@ class UnreadableReply(Record):
 
 
 class RunSummary(Record):
-    """A run without its trajectory."""
+    """A summary holds a run without its trajectory."""
 
     id: str
     job: str | None = None
@@ -79,7 +79,7 @@ class RunSummary(Record):
 
 @dataclass(slots=True)  # a report may hold 500,000, and a record takes twice the memory
 class CaseResult:
-    """One case's graded trials, each list in trial order."""
+    """This holds one case's graded trials. Each list is in trial order."""
 
     id: str
     input: str
@@ -141,7 +141,7 @@ class Slices(Record):
 
 
 class RunGroup(Record):
-    """The figures of the runs that one snapshot of a machine made on one model."""
+    """These are the figures of the runs that one snapshot of a machine made on one model."""
 
     version: str
     snapshot: str
@@ -203,7 +203,7 @@ class Report(Record):
 
     @property
     def warnings(self) -> list[str]:
-        """What to know before trusting the figures."""
+        """List what to know before trusting the figures."""
         symptoms = [f"{plural(count, 'run')} {EXPLANATIONS[symptom]}" for symptom, count in self.symptoms.items()]
         exceptions = [f"{count:,} × {cause}" for cause, count in self.exceptions.items()]
         unused = [

@@ -20,18 +20,18 @@ QUEUES: tuple[Queue, ...] = get_args(Queue)
 
 
 class Failure(Record):
-    """What a child job that failed gives its parent, in place of a result."""
+    """A child job that failed gives its parent this in place of a result."""
 
     reason: str
 
 
 class JobFailed(Exception):
-    """Raised by a job's stages to end it, with a reason for the person who asked."""
+    """A job's stages or a step raise this to end the job, with a reason for the person who asked."""
 
 
 @dataclass(frozen=True)
 class FanOut:
-    """Tasks that run side by side: one for each trial of each case, or one for each of some stored runs."""
+    """These tasks run side by side: one for each trial of each case, or one for each of some stored runs."""
 
     task: str
     queue: Queue
@@ -45,7 +45,7 @@ class FanOut:
 
 
 class JobSpec(Record):
-    """What to do. Each kind adds a literal `kind`, and names the record that it ends with.
+    """A spec says what to do. Each kind adds a literal `kind`, and names the record that it ends with.
 
     A job first runs its fan-out, if it has one, and then a task of its own, which is named after its kind.
     """
@@ -62,16 +62,16 @@ class JobSpec(Record):
         return None
 
     def max_call_cost(self, routing: Routing) -> Nanos:
-        """About the most that one of its tasks will reserve at a time. The dispatcher admits tasks by this."""
+        """Estimate the most that one of its tasks will reserve at a time. The dispatcher admits tasks by this."""
         return 0
 
     def uncapped_call(self, routing: Routing) -> Nanos:
-        """What a call might cost if its model ignored the output cap. That is assumed until a task has ended."""
+        """Give what a call might cost if its model ignored the output cap. That is assumed until a task has ended."""
         routes = self.routes(routing) if self.fan_out else []
         return max((route.worst_case(0, UNPROVEN_OUTPUT_TOKENS) or 0 for route in routes), default=0)
 
     def first_task_cost(self, routing: Routing) -> Nanos:
-        """A high guess at what a task of many calls costs in all. The dispatcher learns better as they end."""
+        """Guess high at what a task of many calls costs in all. The dispatcher learns better as they end."""
         return 0
 
     @property
@@ -131,7 +131,7 @@ Stages: TypeAlias = Generator[Mapping[str, JobSpec], Mapping[str, Any], T]
 class StagedSpec(JobSpec):
     @abstractmethod
     def stages(self) -> Stages[Record]:
-        """Replayed from the top over stored results each time the children end: no I/O, no clock, no chance.
+        """This is replayed over stored results each time the children end, so it uses no I/O, clock or chance.
 
         A long job may return, in place of a result, a copy of its spec that holds its progress. It goes on as that,
         and its earlier children are never read again. Their keys stay taken.

@@ -76,7 +76,7 @@ class SuiteSpec(JobSpec):
         return FanOut("trial", queue, cases=self.cases, trials=self.trials)
 
     def likely_cost(self, routing: Routing, like: Sequence[RunSummary]) -> Nanos | None:
-        """At today's prices, if its runs are like these. None without a price, or without a run to go by."""
+        """Estimate it at today's prices, if its runs are like these. It is None without a price or a run to go by."""
         routes = self.routes(routing)
         if all(route.is_free for route in routes):
             return 0
@@ -164,7 +164,7 @@ def _across(reports: dict[str, Report], name: str) -> FamilyFigure | None:
 
 
 def pooled_figures(reports: Sequence[Report]) -> dict[str, float | None]:
-    """The mean and pass rate of a whole family, each machine graded by its own rubric."""
+    """Give the mean and pass rate of a whole family, in which each machine is graded by its own rubric."""
     mean, stderr = _pooled(reports, lambda case: case.mean) or (None, None)
     pass_rate, _ = _pooled(reports, lambda case: case.passed / len(case.scores)) or (None, None)
     return {"mean": mean, "stderr": stderr, "pass_rate": pass_rate}

@@ -1,4 +1,4 @@
-"""Signs in a run that its score may say more about the set-up than about the agent."""
+"""A symptom is a sign that a run's score may say more about the set-up than about the agent."""
 
 import re
 from collections import Counter
@@ -54,7 +54,7 @@ def symptoms_of(run: Run, scorecard: Scorecard | None) -> list[Symptom]:
 
 
 def exceptions_in(run: Run) -> dict[str, int]:
-    """What the machine's own tools and loop raised, by cause."""
+    """Count what the machine's own tools and loop raised, by cause."""
     causes = Counter(
         f"tool {one.name} raised {one.exception}" for side in run.sides for one in side.tool_results if one.exception
     )

@@ -16,7 +16,7 @@ class CaseSet(Record):
 
 
 class CaseLocation(Record):
-    """Where a suite's cases were read, so that grading its runs again can read them as they are by then."""
+    """This says where a suite's cases were read, so that grading its runs again can read them as they are by then."""
 
     file: str | None = Field(None, description="Relative to the workspace, if inside it. Null for the machine's.")
     reading: dict[str, Any] = Field(default_factory=dict, description="The options that it was read with.")

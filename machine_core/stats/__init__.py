@@ -1,1 +1,1 @@
-"""What many graded runs add up to."""
+"""These modules work out what many graded runs add up to."""

@@ -1,4 +1,4 @@
-"""How far a machine's own grader agrees with a reference: another grader, or people's marks as 1 and 0."""
+"""This module measures how well a machine's own grader agrees with another, or with people's marks as 1 and 0."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ THRESHOLDS = (0.25, 0.5, 0.75, 0.9, 1.0)
 
 
 class Agreement(Record):
-    """At one threshold, which a score passes by reaching it. The reference is taken to be right."""
+    """It holds at one threshold, which a score passes by reaching it. The reference is taken to be right."""
 
     threshold: float
     agreement: float

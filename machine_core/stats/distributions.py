@@ -18,7 +18,7 @@ def beta_cdf(x: float, a: float, b: float) -> float:
 
 
 def _continued_fraction(x: float, a: float, b: float) -> float:
-    """DLMF 8.17.22, by Lentz's method."""
+    """Evaluate DLMF 8.17.22 by Lentz's method."""
     value, c, d = 1.0, 1.0, 0.0
     for n in count(1):
         m = n // 2
@@ -41,7 +41,7 @@ def t_upper_tail(t: float, degrees_of_freedom: float) -> float:
 
 
 def bisect(is_past: Callable[[float], bool], low: float, high: float) -> float:
-    """The point between low and high at which `is_past` turns true."""
+    """Find the point between low and high at which `is_past` turns true."""
     for _ in range(60):
         middle = (low + high) / 2
         low, high = (low, middle) if is_past(middle) else (middle, high)

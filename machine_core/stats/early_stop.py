@@ -40,7 +40,7 @@ def is_settled(evidence: Evidence, bar: Threshold, look: Look, cases: int, seeks
 
 
 def _chance_to_clear(differences: list[float], cases: int, bar: Threshold) -> float:
-    """The predictive chance that the mean over all the cases clears the bar, by a normal approximation.
+    """Predict the chance that the mean over all the cases clears the bar, by a normal approximation.
 
     Half a case that gained outright joins those seen, so that a gain which sits in a few cases is not given up on.
     """

@@ -38,7 +38,7 @@ class GradedCase(Protocol):
 
 
 class GateSide(Protocol):
-    """As much of a report as the gate reads. Scores are in trial order."""
+    """The gate reads this much of a report. Scores are in trial order."""
 
     @property
     def cases(self) -> Sequence[GradedCase]: ...
@@ -52,7 +52,7 @@ class Match(NamedTuple):
 
 
 class Gain(Paired):
-    """The claim that the candidate, with `margin` added to each of its scores, is ahead."""
+    """This claims that the candidate is ahead, once `margin` is added to each of its scores."""
 
     def __init__(self, pairs: Sequence[Pair], margin: float = 0) -> None:
         if margin:
@@ -66,7 +66,7 @@ class Gain(Paired):
 
     @property
     def largest_p(self) -> float:
-        """One-sided the way the difference lies. A loss needs no proof against unseen failures."""
+        """It is one-sided the way the difference lies. A loss needs no proof against unseen failures."""
         if self.difference <= 0:
             return self.p_value
         few_moved = sum(map(bool, self.differences)) <= _FEW_MOVED
@@ -126,7 +126,7 @@ class Evidence:
         return [name for name, gain in self.criteria.items() if gain.is_refuted(bar.part(1 / len(self.criteria)))]
 
     def savings(self, bar: Threshold) -> dict[str, float]:
-        """The share that is saved of each expense, where that is more than `LEAST_SAVING` beyond chance."""
+        """Give the share that is saved of each expense, where that is more than `LEAST_SAVING` beyond chance."""
         expenses = self.expenses or {}
         return {
             name: 1 - math.fsum(after for _, after in pairs) / math.fsum(before for before, _ in pairs)

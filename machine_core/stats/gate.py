@@ -141,7 +141,7 @@ def _case_changes(matches: Iterable[Match], differences: Iterable[float]) -> lis
 
 
 def _objection(worse: Sequence[str], is_fully_graded: bool) -> str | None:
-    """What bars a promotion however much higher the candidate scores."""
+    """Say what bars a promotion, however much higher the candidate scores."""
     if worse:
         named = ", ".join(f"'{excerpt(name)}'" for name in worse)
         return f"It is worse on {named}, and no gain elsewhere makes up for that."

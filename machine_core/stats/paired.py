@@ -17,7 +17,7 @@ FALSE_PROMOTION_RATE = 0.05
 
 @dataclass(frozen=True)
 class Threshold:
-    """What a difference must clear."""
+    """A difference must clear this."""
 
     alpha: float
     min_z: float
@@ -32,7 +32,7 @@ class Threshold:
         return cls(FALSE_PROMOTION_RATE / (attempt * (attempt + 1)), min_z)
 
     def part(self, share: float) -> "Threshold":
-        """For one of several tests that share α."""
+        """Give the bar for one of several tests that share α."""
         return Threshold(self.alpha * share, self.min_z)
 
     def admits(self, p_value: float) -> bool:
@@ -40,7 +40,7 @@ class Threshold:
 
 
 class Paired:
-    """The candidate less the live side, over at least one case. p-values are one-sided, the way the difference lies."""
+    """This is the candidate less the live side, over one case or more. p-values are one-sided, the way it lies."""
 
     def __init__(self, pairs: Sequence[Pair]) -> None:
         self.pairs = pairs
@@ -68,7 +68,7 @@ class Paired:
         return self.stderr is not None and abs(self.difference) >= min_z * self.stderr * (1 - NOISE)
 
     def clears(self, bar: Threshold) -> bool:
-        """In either direction. The costly test is last, and so is often spared."""
+        """It may clear in either direction. The costly test is last, so it is often skipped."""
         return self.reaches(bar.min_z) and bar.admits(self.t_test_p) and bar.admits(self.p_value)
 
 

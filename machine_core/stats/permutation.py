@@ -15,7 +15,7 @@ _MOST_RUNS = 200
 
 
 class Pair(NamedTuple):
-    """One case's scores on each side, in trial order. Neither is empty."""
+    """A pair holds one case's scores on each side, in trial order. Neither is empty."""
 
     live: tuple[float, ...]
     candidate: tuple[float, ...]
@@ -26,19 +26,19 @@ class Pair(NamedTuple):
 
     @property
     def leverage(self) -> float:
-        """How far the difference moves when a point of score passes from the live side to the candidate."""
+        """The difference moves this far when a point of score passes from the live side to the candidate."""
         return 1 / len(self.live) + 1 / len(self.candidate)
 
     @property
     def shuffled_variance(self) -> float:
-        """Of the difference, over all shuffles."""
+        """This is the variance of the difference over all shuffles."""
         scores = self.live + self.candidate
         mean = math.fsum(scores) / len(scores)
         return math.fsum((score - mean) ** 2 for score in scores) / (len(scores) - 1) * self.leverage
 
 
 def permutation_p(pairs: Iterable[Pair]) -> float:
-    """The share of shuffles within cases in which the candidate is at least as far ahead as it is."""
+    """Give the share of shuffles within cases in which the candidate is at least as far ahead as it is."""
     terms: Counter[Term] = Counter()
     for pair, count in Counter(pairs).items():
         for live, candidate in _blocks(*pair):
@@ -68,7 +68,7 @@ def _is_small(scores: tuple[float, ...]) -> bool:
 
 @lru_cache(maxsize=1024)
 def _term(live: tuple[float, ...], candidate: tuple[float, ...], leverage: float) -> Term:
-    """What a block adds to the sum of differences, but for a constant."""
+    """Give what a block adds to the sum of differences, but for a constant."""
     scores = sorted(live + candidate)
     deals = math.comb(len(scores), len(candidate))
     ways = _sums(scores, len(candidate)) if deals <= _MOST_DEALS else _sums_of_repeated(scores, len(candidate))
@@ -81,12 +81,12 @@ def _term(live: tuple[float, ...], candidate: tuple[float, ...], leverage: float
 
 
 def _sums(scores: list[float], taken: int) -> dict[float, int]:
-    """In how many ways that many of the scores add up to each total."""
+    """Count the ways in which that many of the scores add up to each total."""
     return Counter(map(math.fsum, combinations(scores, taken)))
 
 
 def _sums_of_repeated(scores: list[float], taken: int) -> dict[float, int]:
-    """The same, without listing the ways one by one."""
+    """Count the same without listing the ways one by one."""
     *rarer, (commonest, copies) = reversed(Counter(scores).most_common())
     deals = [(taken, 0.0, 1)]
     for score, count in rarer:

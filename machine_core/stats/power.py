@@ -1,4 +1,4 @@
-"""What the gate can detect with so many cases, and how many cases a difference needs. Both are approximations."""
+"""This module estimates what the gate can detect with so many cases, and how many cases a difference needs."""
 
 import math
 from bisect import bisect_left
@@ -24,7 +24,7 @@ _ROUND_NUMBERS = sorted({min(digits * 10**zeros, MAX_CASES) for digits in range(
 
 
 def detectable_gain(cases: int, trials: int, *, attempt: int = 1, min_z: float = 2.0) -> float | None:
-    """Roughly the true gain in mean score that would pass 80% of the time. None where no result at all could pass.
+    """Estimate the true gain in mean score that would pass 80% of the time. It is None if no result could pass.
 
     It assumes runs that pass or fail independently, at a rate of 0.5 - gain/2 on the live side and 0.5 + gain/2 on the
     candidate's, in every case. Steadier scores show a smaller gain. A gain that sits in a few of the cases, or a model
@@ -37,7 +37,7 @@ def detectable_gain(cases: int, trials: int, *, attempt: int = 1, min_z: float =
 
 
 def power_notice(cases: int, trials: int, *, attempt: int = 1, min_z: float = 2.0) -> str:
-    """What to tell someone who is about to pay for a comparison. It is a `Caution` when that is hopeless."""
+    """Write a notice for someone who is about to pay for a comparison. It is a `Caution` when that is hopeless."""
     gain = detectable_gain(cases, trials, attempt=attempt, min_z=min_z)
     size = _size(cases, trials, attempt)
     if gain is not None and gain <= _HOPELESS_GAIN:
@@ -78,7 +78,7 @@ def _size(cases: int, trials: int, attempt: int) -> str:
 
 
 def cases_needed(paired: Paired, bar: Threshold) -> int | None:
-    """How many cases like these, in all, would clear the bar 80% of the time if the difference seen is the true one."""
+    """Count the cases like these that would clear the bar 80% of the time, if the difference seen is the true one."""
     if not paired.difference:
         return None
     cases, alike = len(paired.pairs), Counter(paired.pairs)
@@ -101,12 +101,12 @@ def cases_needed(paired: Paired, bar: Threshold) -> int | None:
 
 
 def _could_differ(cases: int, trials: int, bar: Threshold) -> bool:
-    """Whether one side winning every run would be beyond chance."""
+    """Tell whether one side winning every run would be beyond chance."""
     return cases > 1 and trials > 0 and bar.admits(math.exp(-cases * _log_shuffles(trials, trials)))
 
 
 def _could_pass(cases: int, trials: int, bar: Threshold) -> bool:
-    """Whether the candidate would pass by winning every run."""
+    """Tell whether the candidate would pass by winning every run."""
     return _could_differ(cases, trials, bar) and bar.admits(unseen_failure_p({1: cases}))
 
 
@@ -123,7 +123,7 @@ def _detects(gain: float, cases: int, trials: int, bar: Threshold) -> bool:
 def _is_likely_to_outweigh(
     bar: Threshold, cases: int, weights: Mapping[float, float], spread: float, failure: float = -1
 ) -> bool:
-    """Whether differences in these proportions pass the unseen-failure test, though the draw is somewhat unlucky."""
+    """Tell whether differences in these proportions pass the unseen-failure test in a somewhat unlucky draw."""
     bad_luck, each = _BAD_LUCK * spread / math.sqrt(cases), cases / math.fsum(weights.values())
     drawn: defaultdict[float, float] = defaultdict(float)
     for difference, weight in weights.items():
@@ -134,7 +134,7 @@ def _is_likely_to_outweigh(
 def _is_likely_to_clear(
     bar: Threshold, cases: int, gain: float, spread: float, shuffled_spread: float, tie: float = 0
 ) -> bool:
-    """By normal approximations. The spreads are of one case's difference: as it comes, and under shuffling."""
+    """This uses normal approximations. The spreads are of one case's difference, as it comes and under shuffling."""
     margin, freedom, root = _NORMAL.inv_cdf(_POWER), cases - 1, math.sqrt(cases)
     if (gain - tie) * root < -_NORMAL.inv_cdf(bar.alpha) * shuffled_spread + margin * spread:
         return False
@@ -145,13 +145,13 @@ def _is_likely_to_clear(
 
 
 def _likely_t(true_t: float, freedom: int, margin: float) -> float:
-    """The noncentral t quantile that lies `margin` deviations low: Abramowitz and Stegun 26.7.10, solved for t."""
+    """Solve Abramowitz and Stegun 26.7.10 for the noncentral t quantile that lies `margin` deviations low."""
     a, b = 1 - 1 / (4 * freedom), 1 / (2 * freedom)
     return (a * true_t - margin * math.sqrt(a**2 + b * (true_t**2 - margin**2))) / (a**2 - b * margin**2)
 
 
 def _fewest_cases(is_enough: Callable[[int], bool], at_least: int) -> int | None:
-    """To two significant figures, which is already more than an estimate deserves."""
+    """Give two significant figures, which is already more than an estimate deserves."""
     index = bisect_left(_ROUND_NUMBERS, True, lo=bisect_left(_ROUND_NUMBERS, at_least), key=is_enough)
     return _ROUND_NUMBERS[index] if index < len(_ROUND_NUMBERS) else None
 

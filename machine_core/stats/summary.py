@@ -29,7 +29,7 @@ def estimate(case_means: Sequence[float]) -> Estimate:
 
 
 def rate_interval(rate: float, cases: int) -> tuple[float, float]:
-    """Clopper-Pearson, counting each case once however many trials it had.
+    """This is Clopper and Pearson's interval, counting each case once however many trials it had.
 
     A case's pass rate varies at most as much as one coin toss, so this holds for few cases, and at 0% and 100%,
     where the mean ± 2 standard errors does not.
@@ -41,7 +41,7 @@ def rate_interval(rate: float, cases: int) -> tuple[float, float]:
 
 
 def pass_all_k(cases: Iterable[Passes], k: int) -> float | None:
-    """pass^k: the chance that all of k trials pass. Unbiased, over the cases with at least k trials."""
+    """pass^k is the chance that all of k trials pass. This estimate is unbiased, over cases with at least k trials."""
     alike = Counter(case for case in cases if case.trials >= k)
     if not alike:
         return None
@@ -50,6 +50,6 @@ def pass_all_k(cases: Iterable[Passes], k: int) -> float | None:
 
 
 def pass_at_k(cases: Iterable[Passes], k: int) -> float | None:
-    """pass@k: the chance that at least one of k trials passes."""
+    """pass@k is the chance that at least one of k trials passes."""
     all_fail = pass_all_k((Passes(case.trials - case.passed, case.trials) for case in cases), k)
     return None if all_fail is None else 1 - all_fail

@@ -73,7 +73,7 @@ def _by_listing(terms: Terms) -> float:
 
 
 def _exact_step(terms: Terms) -> float | None:
-    """The step of the coarsest grid that holds every term's values, if there is one."""
+    """Find the step of the coarsest grid that holds every term's values, if there is one."""
     numerator, denominator = 0, 1
     for gap in (term.values[-1] - value for term in terms for value in term.values[:-1]):
         if abs(gap - round(gap * denominator) / denominator) > NOISE:
@@ -86,7 +86,7 @@ def _exact_step(terms: Terms) -> float | None:
 
 
 def _multiplications(terms: Terms, step: float) -> int:
-    """About how many a convolution on this grid takes."""
+    """Estimate how many a convolution on this grid takes."""
     width, multiplications = 1, 0
     for term, count in terms.items():
         steps = round(term.span / step)
@@ -96,7 +96,7 @@ def _multiplications(terms: Terms, step: float) -> int:
 
 
 def _by_convolution(terms: Terms, step: float) -> float:
-    """Counts in steps short of the greatest sum, so that the tail is the start of a list and the rest is never needed.
+    """Count in steps short of the greatest sum, so that the tail is the start of a list and the rest is not needed.
 
     Exact where the values lie on the grid. Where they do not, this is the exact tail of the rounded terms, from the
     rounded observation or the unrounded one, whichever gives more.
@@ -124,7 +124,7 @@ def _by_convolution(terms: Terms, step: float) -> float:
 
 
 def _by_bound(terms: Terms, variance: float) -> float:
-    """A proven upper bound, which tightens as terms are added.
+    """Give a proven upper bound, which tightens as terms are added.
 
     With S the sum less its observed value, P(S ≥ 0) = E[exp(θS)] · E'[exp(-θS); S ≥ 0] for any θ ≥ 0, where E' weighs
     each outcome by exp(θS). This θ centres S near 0 under E', where a normal curve fits best, and the Berry-Esseen

@@ -29,7 +29,7 @@ def unseen_failure_p(differences: Mapping[float, float], failure: float = -1.0) 
 
 
 def _saddlepoint(terms: list[tuple[float, float]]) -> float:
-    """Where K' is 0, by Newton's method kept between K's poles."""
+    """Find where K' is 0, by Newton's method kept between K's poles."""
     low, high = 1 / min(terms)[0], 1 / max(terms)[0]
     s = 0.0
     for _ in range(200):

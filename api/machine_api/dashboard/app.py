@@ -1,4 +1,4 @@
-"""The dashboard as an ASGI app."""
+"""This module builds the dashboard as an ASGI app."""
 
 import threading
 from collections.abc import Callable
@@ -59,7 +59,7 @@ def create_dashboard(backend: Backend, flower_url: str | None, is_stopping: Call
 
 
 def _warm_up(tally: Tally) -> None:
-    """So that the first visitor waits for no templates, no providers' imports, and no sum of the whole ledger."""
+    """Compile templates, import providers and sum the ledger, so that the first visitor waits for none of that."""
     compile_shared_templates()
     placeholders()
     with suppress(MachineError):

@@ -21,7 +21,7 @@ _QUIET_SECONDS = 10  # workers come and go, and time passes, without any event
 @router.get("/changes")
 def changes(visit: Visiting) -> Response:
     def latest() -> int:
-        """A new visit each time, so that revoking a token ends its streams."""
+        """Make a new visit each time, so that revoking a token ends its streams."""
         with Visit(visit.request).read() as store:
             return store.latest_event_id()
 

@@ -1,4 +1,4 @@
-"""The arithmetic of charts. Templates draw them as SVG, in fractions of whatever room they have."""
+"""This module lays out charts. Templates draw them as SVG, in fractions of whatever room they have."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -15,13 +15,13 @@ def _t_critical(cases: int) -> float:
 
 
 def margin(stderr: float | None, cases: int) -> float | None:
-    """Half the width of a 95% interval, by Student's t over cases."""
+    """Give half the width of a 95% interval, by Student's t over cases."""
     return None if stderr is None or cases < 2 else _t_critical(cases) * stderr
 
 
 @lru_cache(maxsize=1024)
 def interval(mean: float, stderr: float | None, cases: int) -> tuple[float, float]:
-    """95%, for a mean score. Cases that all scored alike show no spread, which is not the same as having none."""
+    """Give a mean score's 95% interval. Cases that all scored alike show no spread, but may still have some."""
     half = margin(stderr, cases)
     if half is None or half < 1e-6:
         return rate_interval(mean, max(cases, 1))
@@ -36,7 +36,7 @@ class Axis:
 
     @classmethod
     def up_to(cls, most: float, label: Callable[[float], str] = "{:g}".format, least_step: float = 0) -> "Axis":
-        """From 0 to a round number, in at most five round steps."""
+        """Make an axis from 0 to a round number, in at most five round steps."""
         most = most if most > 0 else 1
         power = 10.0 ** math.floor(math.log10(most / 5))
         step = max(least_step, next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor * 5 >= most))
@@ -45,7 +45,7 @@ class Axis:
 
     @classmethod
     def of_labels(cls, labels: Sequence[str], most_shown: int = 8) -> "Axis":
-        """Places 0, 1, 2 and so on, of which the last is always labelled."""
+        """Make an axis of the places 0, 1, 2 and so on, of which the last is always labelled."""
         places = range(len(labels) - 1, -1, -math.ceil(len(labels) / most_shown))
         return cls(-0.5, len(labels) - 0.5, {place: labels[place] for place in places})
 
@@ -87,5 +87,5 @@ class Chart:
 
     @property
     def points(self) -> str:
-        """The line, in a square of side 1 whose y runs down."""
+        """Give the line's points in a square of side 1, whose y runs down."""
         return " ".join(f"{self.x.at(x):.4f},{1 - self.y.at(y):.4f}" for x, y in self.line)

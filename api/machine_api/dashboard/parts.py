@@ -1,4 +1,4 @@
-"""Runs and changed files as a list of texts, each of which is folded, and paged if it is very long."""
+"""Runs and changed files are shown as a list of texts. Each is folded, and paged if it is very long."""
 
 import difflib
 import json
@@ -49,7 +49,7 @@ class FileChange:
 
 
 def _shared(one: list[str], other: list[str]) -> int:
-    """How many lines both begin with."""
+    """Count the lines that both begin with."""
     differing = (n for n, (left, right) in enumerate(zip(one, other, strict=False)) if left != right)
     return next(differing, min(len(one), len(other)))
 
@@ -96,7 +96,7 @@ def _in_order(run: Run) -> Iterator[Part]:
 
 
 def changed_no_file(run: Run) -> bool:
-    """Though it had files to work on."""
+    """Tell whether a run changed nothing, though it had files to work on."""
     had_files = bool(run.files) or run.sandbox_changes is not None
     is_unchanged = all(run.files.get(path) == text for path, text in run.file_changes.items())
     return had_files and is_unchanged and not run.sandbox_changes and run.stop_reason is not None
@@ -127,7 +127,7 @@ def _images(message: Message) -> tuple[str, ...]:
 
 
 def _arguments(call: ToolCall) -> str:
-    """One to a line, so that code in them reads as code."""
+    """Put one argument on each line, so that code in them reads as code."""
 
     def line(name: str, value: object) -> str:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -49,5 +49,5 @@ class Period:
 
     @property
     def day_after(self) -> date | None:
-        """None if it has not come yet."""
+        """This is None if that day has not come yet."""
         return self.end.date() if self.end <= datetime.now(UTC) else None

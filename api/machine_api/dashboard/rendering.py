@@ -37,7 +37,7 @@ def compile_shared_templates() -> None:
 
 
 def url(path: str, /, **query: Any) -> str:
-    """Without whatever in the query is empty."""
+    """Build an address, leaving out whatever in the query is empty."""
     given = {name: value for name, value in query.items() if value}
     return f"{quote(path)}?{urlencode(given)}".rstrip("?")
 

@@ -1,4 +1,4 @@
-"""Trading a token for a cookie."""
+"""These pages trade a token for a cookie."""
 
 import re
 from contextlib import suppress
@@ -21,7 +21,7 @@ _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 
 def link(store: Browsing, url: str, member: str) -> str:
-    """An address that signs the member in, and does not hold their token."""
+    """Make an address that signs the member in, and does not hold their token."""
     return f"{url}/sign-in?{urlencode({'key': store.issue_cookie(member)})}"
 
 

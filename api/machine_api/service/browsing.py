@@ -1,4 +1,4 @@
-"""What the dashboard reads beyond the endpoints. None of it is served over HTTP, and only signing out writes."""
+"""The dashboard reads these beyond the endpoints. None is served over HTTP, and only signing out writes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ _CASES_SAMPLED = 200
 
 
 class Browsing:
-    """Queries that share one transaction, so that the figures on a page agree with each other."""
+    """These queries share one transaction, so that the figures on a page agree with each other."""
 
     def __init__(self, tx: Transaction) -> None:
         self.version_history = partial(versions.history, tx)
@@ -79,12 +79,12 @@ class Browsing:
         return jobs.spec_of(self._tx, job).manifests
 
     def criteria_of(self, project: str, live: Manifest) -> list[str]:
-        """The live version's, and any that only the machine's latest graded run has."""
+        """List the live version's criteria, and any that only the machine's latest graded run has."""
         latest = runs.find(self._tx, runs.RunFilter(project=project, machine=live.name, status="graded"), None, 1)
         return list(dict.fromkeys([*live.criteria, *(name for run in latest.items for name in run.scores)]))
 
     def columns_of(self, job: str) -> list[str]:
-        """The metadata columns of a suite's first cases."""
+        """List the metadata columns of a suite's first cases."""
         spec = jobs.spec_of(self._tx, job)
         if not isinstance(spec, SuiteSpec) or spec.kind == "run":  # a single run's case is pruned with it
             return []
@@ -92,7 +92,7 @@ class Browsing:
         return list({name: None for case in cases for name in case.metadata})
 
     def has_machine(self, project: str, machine: str) -> bool:
-        """False for one that only ever ran as a draft, as a helper of a search, or somewhere else."""
+        """This is false for one that only ever ran as a draft, as a helper of a search, or somewhere else."""
         return bool(machine and versions.history(self._tx, project, machine))
 
     def accounts_of(self, member: str) -> dict[str, accounts.Account]:

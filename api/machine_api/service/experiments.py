@@ -1,4 +1,4 @@
-"""Setting stored suites against each other, and slicing one. None of it calls a model."""
+"""These operations compare stored suites, and slice one. None of them calls a model."""
 
 import hashlib
 

@@ -1,4 +1,4 @@
-"""A suite's cost and time, from the machine's earlier runs."""
+"""This module forecasts a suite's cost and time from the machine's earlier runs."""
 
 import math
 from statistics import fmean

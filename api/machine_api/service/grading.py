@@ -1,4 +1,4 @@
-"""Which stored runs a grading job should take, and which cases it should grade them against."""
+"""These operations choose the stored runs for a grading job, and the cases to grade them against."""
 
 from functools import partial
 from typing import Annotated
@@ -23,7 +23,7 @@ RunCount = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_JOB)]
 
 
 class UsedCases(Record):
-    """A set of cases that some stored runs answered."""
+    """Some stored runs answered this set of cases."""
 
     hash: Digest
     held_out: bool

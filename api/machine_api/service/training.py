@@ -1,4 +1,4 @@
-"""What there is to learn from, and whether a training job could be finished."""
+"""These operations find what there is to learn from, and whether a training job could be finished."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Versions and candidates."""
+"""These operations read and change versions, and read candidates."""
 
 import re
 from typing import Annotated
@@ -93,7 +93,7 @@ class Versions(Resource):
             return versions.get(tx, project, machine, number)
 
     def chosen(self, project: str, machine: str, version: int | str) -> Version:
-        """As people name it: "live", 3 or "v3"."""
+        """Find a version as people name it: "live", 3 or "v3"."""
         if version == "live":
             return self.live(project, machine)
         if not (number := re.fullmatch("v?([1-9][0-9]{0,8})", str(version))):

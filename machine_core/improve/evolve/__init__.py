@@ -1,1 +1,1 @@
-"""Searching over a machine's agent loop."""
+"""`evolve` searches over a machine's agent loop."""

@@ -29,7 +29,7 @@ _USUAL_FILES = {"readme.md", "__init__.py", "main.py", "setup.py", "pyproject.to
 
 @dataclass(frozen=True)
 class _Reading:
-    """Of code, only its literals and imports: a limit or a count is no answer, whatever number it is."""
+    """This holds only the literals and imports of code, since a limit or a count is no answer, whatever its value."""
 
     texts: list[str]
     imports: set[str]

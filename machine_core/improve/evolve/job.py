@@ -1,4 +1,4 @@
-"""The search: measure the baseline, propose and evaluate in rounds, then put one finalist through the gate."""
+"""A search measures the baseline, proposes and evaluates in rounds, and puts one finalist through the gate."""
 
 from typing import Literal, Self
 
@@ -176,7 +176,7 @@ class EvolveSpec(EvolveOptions, EndsAtGate):
 
 
 def _outcome(result: Proposed | BuildResult | Proposal | Failure) -> Built | str:
-    """The revision, or why there is none."""
+    """Give the revision, or say why there is none."""
     if isinstance(result, Proposed):
         return result.built or f"It built nothing valid. See: machine show {result.run}"
     if isinstance(result, BuildResult):

@@ -1,4 +1,4 @@
-"""The archive's files, as text."""
+"""These functions write the archive's files as text."""
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
@@ -53,7 +53,7 @@ def scores(by_case: Scores) -> str:
 
 
 def best_by_case(by_revision: Mapping[str, Scores]) -> str:
-    """Of equals, the first."""
+    """Of revisions that score the same on a case, the first is named."""
     best: dict[str, tuple[float, str]] = {}
     for name, by_case in by_revision.items():
         for case, trials in by_case.items():

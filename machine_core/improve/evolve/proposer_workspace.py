@@ -38,7 +38,7 @@ class ProposerWorkspace:
 
     @property
     def favourite(self) -> Built | None:
-        """The best, else the newest that is not known to be invalid."""
+        """Give the best, or else the newest that is not known to be invalid."""
         sound = [built for built in self.registered.values() if not built.revision.is_invalid]
         return self.registered[self.best.name] if self.best else next(reversed(sound), None)
 

@@ -1,4 +1,4 @@
-"""What the archive keeps of each loop that was tried, and how the best are chosen."""
+"""These records hold what the archive keeps of each loop that was tried. The frontier picks the best of them."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -18,7 +18,7 @@ class RevisionProblem(Record):
 
 
 class Measure(Record):
-    """On the training cases. Tokens, cost and turns are the agent's own, for one run on average."""
+    """It is taken on the training cases. Tokens, cost and turns are the agent's own, for one run on average."""
 
     score: float
     stderr: float | None
@@ -91,7 +91,7 @@ class RevisionDetail(Record):
 
 
 def frontier(revisions: Iterable[Revision]) -> list[Revision]:
-    """The submitted ones that none beats on both score and cost. Most expensive first, so the best score leads."""
+    """List the submitted ones that none beats on both score and cost. The dearest has the best score, and leads."""
     measured = [(one.measure, one) for one in revisions if one.measure and one.submitted]
     measured.sort(key=lambda pair: (pair[0].expense, -pair[0].score, pair[1].number))
     found, to_beat = [], -1.0

@@ -1,4 +1,4 @@
-"""The files that a search may change, and the edits that a proposer makes to them."""
+"""A search may change only these files, which a proposer replaces or edits."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -22,7 +22,7 @@ _DEFAULT_LOOP = Path(__file__).parents[2] / "agents" / "own_loop" / "default.py"
 
 
 class ToolRefusal(Exception):
-    """Told to the proposer, and kept in its trace with its kind."""
+    """The proposer is told of this, and its trace keeps it with its kind."""
 
     def __init__(self, kind: str, text: str) -> None:
         super().__init__(f"Refused ({kind}): {text}")
@@ -36,7 +36,7 @@ class Hunk(Record):
 
 
 class RevisionDraft(Record):
-    """Either whole files, or edits to the parent's."""
+    """A draft holds either whole files, or edits to the parent's."""
 
     parent: int = Field(ge=1, lt=2**31)
     hypothesis: Hypothesis
@@ -75,7 +75,7 @@ def may_change(path: str) -> bool:
 
 
 def sources_of(snapshot: Snapshot) -> dict[str, str]:
-    """Where the machine has no loop of its own, the built-in one as a loop.py."""
+    """Where the machine has no loop of its own, the built-in one is given as a loop.py."""
     sources = loop_of(snapshot, snapshot.machine) or {LOOP_FILE: _DEFAULT_LOOP.read_text()}
     if (instructions := snapshot.files.get(f"{snapshot.machine}/{INSTRUCTIONS_FILE}")) is not None:
         sources[INSTRUCTIONS_FILE] = instructions.decode(errors="replace")
@@ -92,6 +92,6 @@ def with_sources(base: Snapshot, sources: Mapping[str, str]) -> Snapshot:
 
 
 def frozen_hash(snapshot: Snapshot) -> str:
-    """Of all that a search may not change."""
+    """Hash all that a search may not change."""
     own = (path.removeprefix(f"{snapshot.machine}/") for path in snapshot.files)
     return revised(snapshot, dict.fromkeys(filter(may_change, own))).hash

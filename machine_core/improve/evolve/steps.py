@@ -33,7 +33,7 @@ class SearchOptions(Record):
 
 
 class SearchSetup(SearchOptions):
-    """What stays the same for a whole search."""
+    """These stay the same for a whole search."""
 
     machine: Manifest = Field(description="Where it starts. Its rubric grades every revision.")
     cases: CaseSet
@@ -154,7 +154,7 @@ def browse_archive(
 
 
 class Proposed(Record):
-    """Small, since every replay of the search reads it."""
+    """This is kept small, since every replay of the search reads it."""
 
     built: Built | None
     run: str = Field(description="The proposer's trace.")

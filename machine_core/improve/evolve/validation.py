@@ -77,7 +77,7 @@ def _sources(context: SearchContext, bench: SearchSetup, draft: RevisionDraft) -
 
 
 def validate(base: Loaded, sources: Mapping[str, str], cases: Sequence[Case]) -> Loaded | RevisionProblem:
-    """The machine that these sources make of `base`, or why they may not be run."""
+    """Give the machine that these sources make of `base`, or say why they may not be run."""
     if frozen := sorted(path for path in sources if not may_change(path)):
         allowed = f"Only {LOOP_FILE}, helper modules named loop_NAME.py and {INSTRUCTIONS_FILE} may change."
         return RevisionProblem(kind="frozen", text=f"It touches {excerpt(frozen[0])!r}. {allowed}")
@@ -119,7 +119,7 @@ def _frozen_parts(loaded: Loaded) -> tuple[str, str]:
 
 
 def _rehearse(loaded: Loaded, case: Case) -> RevisionProblem | None:
-    """Up to its first request, which is not carried out. That tries its imports, its `run` and its tools' schemas."""
+    """Run the loop up to its first request, which is not sent. That tries its imports, `run` and tools' schemas."""
     if not loaded.machine.loop:
         return None
     try:

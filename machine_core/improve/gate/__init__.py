@@ -1,1 +1,1 @@
-"""Setting a candidate against the live version."""
+"""The gate sets a candidate against the live version."""

@@ -1,4 +1,4 @@
-"""Two snapshots of a machine, run afresh on the same cases and set before the gate."""
+"""A comparison runs two snapshots of a machine afresh on the same cases, and gives the gate's verdict."""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -64,7 +64,7 @@ class Comparison(Record):
 
     @property
     def cost_saved(self) -> Nanos | None:
-        """About what the cases that an early stop left out would have cost. None without a price."""
+        """Estimate what the cases that an early stop left out would have cost. It is None without a price."""
         sides = (self.live, self.candidate)
         if any(side.unpriced for side in sides):
             return None
@@ -136,7 +136,7 @@ class TwoSidesSpec(ComparisonOptions, StagedSpec):
 
 
 def _expenses(live: Report, candidate: Report) -> Expenses:
-    """The agent's own, without its judges'. A cost that is unknown is no saving."""
+    """Pair the agent's own expenses, without its judges'. A cost that is unknown is no saving."""
     before = {case.id: case for case in live.cases if case.scores}
     pairs = [(before[case.id], case) for case in candidate.cases if case.scores and case.id in before]
     expenses = {"faster": [(old.seconds / len(old.scores), new.seconds / len(new.scores)) for old, new in pairs]}

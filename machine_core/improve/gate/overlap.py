@@ -1,4 +1,4 @@
-"""Telling when two cases are the same one, whatever their ids."""
+"""These functions tell when two cases are the same one, whatever their ids."""
 
 import hashlib
 from collections.abc import Callable, Iterable
@@ -7,17 +7,17 @@ from machine_core.records.case import Case
 
 
 def plain(text: str) -> str:
-    """Without the differences of case and spacing."""
+    """Remove the differences of letter case and spacing."""
     return " ".join(text.casefold().split())
 
 
 def fingerprint(case: Case) -> bytes:
-    """Of what the agent is given."""
+    """Hash what the agent is given."""
     return hashlib.sha256(ascii((plain(case.input), sorted(case.files.items()))).encode()).digest()
 
 
 def identity(case: Case) -> bytes:
-    """Finer than the fingerprint: the same words after another chat, or beside another image, are another case."""
+    """This is finer than the fingerprint. The same words after another chat, or by another image, are another case."""
     chat = [(message.role, plain(message.text), [*map(repr, message.content)]) for message in case.input_messages]
     return hashlib.sha256(ascii((fingerprint(case), chat, case.follow_ups)).encode()).digest()
 

@@ -1,4 +1,4 @@
-"""A candidate against the live version on held-out cases: the way by which every improvement goes live."""
+"""Every improvement goes live by this job, which measures a candidate against the live version on held-out cases."""
 
 from abc import abstractmethod
 from typing import ClassVar, Literal, Protocol
@@ -63,7 +63,7 @@ class EndsAtGate(StagedSpec):
     @property
     @abstractmethod
     def challenger(self) -> Manifest | None:
-        """The candidate, or what it will be made from. None if this job stops short of the gate after all."""
+        """This is the candidate, or what it will be made from. It is None if the job stops short of the gate."""
 
     def try_live_side(self) -> Stages[None]:
         """A search first calls the live version's model at its end, too late to learn that nobody serves it."""

@@ -1,4 +1,4 @@
-"""A new snapshot from an old one and some changed files."""
+"""These functions make a new snapshot from an old one and some changed files."""
 
 import json
 from collections.abc import Mapping
@@ -35,5 +35,5 @@ def differing_paths(one: Snapshot, other: Snapshot) -> list[str]:
 
 
 def model_files(model: str) -> dict[str, str | None]:
-    """The change that gives this model to a machine that uses `model_from`."""
+    """Make the change that gives this model to a machine that uses `model_from`."""
     return {MODEL_FILE: json.dumps({"model": model}) + "\n"}

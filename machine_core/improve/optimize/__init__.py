@@ -1,1 +1,1 @@
-"""Having a model rewrite the instructions."""
+"""`optimize` has a model rewrite the instructions."""

@@ -99,4 +99,4 @@ class _Adapter:
         return {_TEXT: tried.instructions}
 
     def log(self, message: str) -> None:
-        """Or the library would print its whole story again at each replay."""
+        """Stay silent, or the library would print its whole story again at each replay."""

@@ -1,4 +1,4 @@
-"""Rewriting a machine's instructions from its failures."""
+"""This job rewrites a machine's instructions from its failures."""
 
 from typing import Literal
 

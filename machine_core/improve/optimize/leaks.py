@@ -12,7 +12,7 @@ _QUOTED_WORDS = 10
 
 
 def leak_in(rewrite: str, original: str, lessons: Sequence[Lesson]) -> str | None:
-    """What the rewrite took from the cases that it was shown. What the original already said does not count."""
+    """Say what the rewrite took from the cases that it was shown. What the original already said does not count."""
     new, old = _words(rewrite), _words(original)
 
     def was_pasted(text: str) -> bool:
@@ -35,7 +35,7 @@ def leak_in(rewrite: str, original: str, lessons: Sequence[Lesson]) -> str | Non
 
 
 def _words(text: str) -> str:
-    """With a space on each side of every word, so that only whole words match."""
+    """Put a space on each side of every word, so that only whole words match."""
     words = re.findall(r"\w+", text.casefold())
     return f" {' '.join(words)} "
 

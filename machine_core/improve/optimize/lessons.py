@@ -87,5 +87,5 @@ def _lesson(run: Run, scorecards: list[Scorecard], marks: Marks, labels: set[str
 
 
 def _shortened(text: str, most: int) -> str:
-    """Keeps both ends: the task is at the start, and the answer at the end."""
+    """Keep both ends, since the task is at the start and the answer at the end."""
     return text if len(text) <= most else f"{text[: most // 2]}\n[…]\n{text[-most // 2 :]}"

@@ -34,7 +34,7 @@ _OPENING, _CLOSING = "<instructions>", "</instructions>"
 
 
 class Round(Record):
-    """One rewrite: its mean score on the training cases, or why it was not run."""
+    """A round holds one rewrite, with its mean score on the training cases or the reason that it was not run."""
 
     instructions: str
     mean: float | None = Field(None, description="Null too where GEPA dropped it after a few cases.")

@@ -17,7 +17,7 @@ from machine_core.records.case_set import CaseSet
 
 @dataclass(frozen=True)
 class Variant:
-    """The machine with some instructions of its own."""
+    """A variant is the machine with some instructions of its own."""
 
     machine: Manifest
     instructions: str
@@ -50,7 +50,7 @@ class Search:
         return report
 
     def rewrite(self, name: str, variant: Variant, suite: str, told: list[Round]) -> Stages[Round]:
-        """From the failures of the child whose key is `suite`. `told` are the earlier rounds that the model sees."""
+        """Rewrite from the failures of the child whose key is `suite`. The model also sees the rounds in `told`."""
         reading = lessons(suite=suite, cases=self.cases, held_out=self.held_out)
         read: Lessons = yield from result_of(f"{name} lessons", reading)
         self._shown |= {(lesson.input, *lesson.answers): lesson for lesson in read.lessons}

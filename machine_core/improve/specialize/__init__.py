@@ -1,1 +1,1 @@
-"""Having a model write a child machine and its cases. Nothing that it writes is trusted."""
+"""`specialize` has a model write a child machine and its cases. Nothing that it writes is trusted."""

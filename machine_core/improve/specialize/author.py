@@ -1,4 +1,4 @@
-"""The machine that writes children and cases, and what it is asked."""
+"""This module defines the machine that writes children and cases, and what it is asked."""
 
 import json
 from collections.abc import Mapping, Sequence

@@ -28,7 +28,7 @@ class Brief(Record):
 
     @property
     def has_hidden_tests(self) -> bool:
-        """Whether the child's cases will."""
+        """Tell whether the child's cases will have hidden tests."""
         return self.examples[0].is_code if self.reused_have_hidden_tests is None else self.reused_have_hidden_tests
 
     def child_name(self, slug: str) -> str:

@@ -105,6 +105,6 @@ def why_stopped(written: Written) -> str:
 
 
 def _kind_of(reason: str) -> str:
-    """A reason without its particulars, so that like ones are counted together."""
+    """Strip a reason of its particulars, so that like ones are counted together."""
     general = re.sub(r"(?<!\w)'[^']*'", "…", reason)
     return excerpt(re.split(r"[.:](?:\s|$)", general, maxsplit=1)[0], 200)

@@ -25,7 +25,7 @@ class ChildDraft(Record):
 
     @classmethod
     def read(cls, reply: str) -> Self:
-        """Whatever parts the reply has. Of a part that is given twice, the last."""
+        """Read whatever parts the reply has. Of a part that is given twice, the last counts."""
         reply = reply.replace("\r\n", "\n")
         lines = (_BULLET.sub("", line.strip()) for line in _between(reply, "<topics>", "</topics>").splitlines())
         files = {name: unfenced(_between(reply, f'<file name="{name}">', "</file>")) for name in FILES}

@@ -1,4 +1,4 @@
-"""`specialize`, from top to bottom."""
+"""This job writes a child machine, tries it, and writes its cases."""
 
 import json
 from dataclasses import dataclass

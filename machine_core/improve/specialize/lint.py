@@ -1,4 +1,4 @@
-"""What can be found by reading a child's code. It runs in the sandbox, in a process that never runs that code."""
+"""This module reads a child's code for faults. It runs in the sandbox, in a process that never runs that code."""
 
 import ast
 import re

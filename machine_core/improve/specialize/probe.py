@@ -1,4 +1,4 @@
-"""Loading a child and trying its checks. This runs the child's code, and so only ever runs in the sandbox.
+"""This module loads a child and tries its checks. That runs the child's code, so it only runs in the sandbox.
 
 It reports what it saw, and draws no conclusion: that is done outside, where the child cannot reach.
 """
@@ -47,7 +47,7 @@ class Observations(Record):
 
 
 def observe(parent: Snapshot, child: Snapshot | None, samples: Sequence[Sample]) -> Observations:
-    """Without a child, only whether the parent loads here."""
+    """Without a child, this only finds whether the parent loads here."""
     try:
         started = time.process_time()
         inherited = load_snapshot(parent).machine
@@ -122,7 +122,7 @@ def _code_names(code: CodeType) -> Iterator[str]:
 
 @contextmanager
 def _cpu_limit(seconds: float) -> Iterator[None]:
-    """By an exception, which tells the author the line. Code that catches it meets the sandbox's own limit."""
+    """Stop the code by an exception, which names the line. Code that catches it meets the sandbox's own limit."""
 
     def stop(*_: object) -> NoReturn:
         raise TimeoutError("it kept running, and was stopped")

@@ -1,4 +1,4 @@
-"""Handing one examination to a process in a fresh sandbox, and getting its report back."""
+"""This module hands one examination to a process in a fresh sandbox, and gets its report back."""
 
 import os
 import secrets

@@ -21,7 +21,7 @@ _FIELDS = ("input", "expected", "metadata", "files", "test", "solution", "hidden
 
 
 class Unusable(Exception):
-    """The reason to drop a drafted case."""
+    """This gives the reason to drop a drafted case."""
 
 
 def drafted_in(reply: str) -> list[dict[str, Any]]:
@@ -43,7 +43,7 @@ def drafted_in(reply: str) -> list[dict[str, Any]]:
 
 
 def screened(item: dict[str, Any], example: Case) -> Case:
-    """The case, if it has the example's shape and keeps the rules."""
+    """Give the case, if it has the example's shape and keeps the rules."""
     if item.get("environment"):  # its build would run with the network
         raise Unusable("It names an environment, which only a person may give a case.")
     try:

@@ -15,7 +15,7 @@ _ALIKE = 0.7
 
 
 class Distinct:
-    """Cases of which no two are near-duplicates."""
+    """No two of these cases are near-duplicates."""
 
     def __init__(self, known: Sequence[Case]) -> None:
         self._inputs = {plain(case.input) for case in known}
@@ -32,7 +32,7 @@ class Distinct:
 
 
 def _phrases(case: Case) -> set[tuple[str, str]]:
-    """Pairs of neighbouring words, with all numbers alike. A code case is known by its code, whatever the request."""
+    """Pair neighbouring words, with all numbers alike. A code case is known by its code, whatever the request."""
     code = [text for path, text in (*case.files.items(), *case.solution.items()) if not is_test_file(path, case)]
     text = re.sub(r"\d+(?:[.,]\d+)*", "0", "\n".join(code or [case.input]).casefold())
     # Scripts that put no spaces between words are taken a character at a time.
@@ -40,7 +40,7 @@ def _phrases(case: Case) -> set[tuple[str, str]]:
 
 
 def split(cases: Sequence[Case], train: int, held_out: int) -> tuple[list[Case], list[Case]]:
-    """Training and held-out cases. Of too few, each side gets its share, and at least one."""
+    """Split into training and held-out cases. Of too few, each side gets its share, and at least one."""
     by_topic: dict[str, list[Case]] = {}
     for case in cases:
         by_topic.setdefault(case.metadata[TOPIC], []).append(case)

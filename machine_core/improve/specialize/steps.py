@@ -1,4 +1,4 @@
-"""The steps that `specialize` cannot take itself, since they call a model, use the store or run code."""
+"""These steps of `specialize` call a model, use the store or run code."""
 
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -78,7 +78,7 @@ def _sample_ids(context: AuthorContext, imperfect: bool) -> list[str]:
 
 
 def _source(parent: Snapshot) -> dict[str, str]:
-    """As much as there is room for: the definitions first, and then the shortest files."""
+    """Give as much as there is room for: the definitions first, and then the shortest files."""
     code = {path: content for path, content in parent.files.items() if path.endswith(".py")}
     shown, room = {}, _MOST_SOURCE_BYTES
     for path in sorted(code, key=lambda path: (not path.endswith(f"/{MACHINE_FILE}"), len(code[path]), path)):

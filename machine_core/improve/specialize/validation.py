@@ -1,4 +1,4 @@
-"""Whether a draft is the child that was asked for. Its code is read and run only in the sandbox."""
+"""This module tells whether a draft is the child that was asked for. Its code is read and run only in the sandbox."""
 
 from collections.abc import Iterator, Sequence
 
@@ -39,7 +39,7 @@ def idle_sample(machine: Manifest, case: Case) -> Sample:
 
 
 def load_problem(parent: Snapshot, sandboxes: Sandboxes) -> str | None:
-    """Why no child of this parent could be validated, if none could."""
+    """Say why no child of this parent could be validated, if none could."""
     try:
         return ask(sandboxes, Request(task="probe", parent=parent), Observations).load_error
     except NoReport as error:

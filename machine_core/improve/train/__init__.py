@@ -1,1 +1,1 @@
-"""Training a model's weights: on good runs, or by reinforcement learning."""
+"""`train` changes a model's weights, on good runs or by reinforcement learning."""

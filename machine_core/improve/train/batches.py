@@ -26,7 +26,7 @@ class TrainingStep:
 
 
 def render(examples: Iterable[Example], renderer: Renderer) -> Iterator[Datum]:
-    """One datum for each different reply: a file written turn by turn holds a run's early replies many times."""
+    """Make one datum for each different reply, since a file written turn by turn repeats a run's early replies."""
     turns = (turn for example in examples for turn in example.turns())
     different = {hashlib.sha256(turn.to_json().encode()).digest(): turn for turn in turns}
     return map(renderer.datum, different.values())

@@ -27,7 +27,7 @@ def from_cases(cases: Iterable[Case]) -> Iterator[Example]:
 
 
 def read_examples(path: Path) -> list[Example]:
-    """JSON Lines, or one JSON list."""
+    """Read JSON Lines, or one JSON list."""
     text = read_text(path)
     with reported(path):
         nodes = islice(_unlisted(json_documents(text)), MAX_CASES + 1)

@@ -1,4 +1,4 @@
-"""Fine-tuning a LoRA on a set of examples."""
+"""This job fine-tunes a LoRA on a set of examples."""
 
 from typing import Any, ClassVar, Literal
 
@@ -22,7 +22,7 @@ class Hyperparameters(Record):
 
 
 class SavedState(Record):
-    """Weights and optimizer, to go on training from."""
+    """Training can go on from these weights and this optimizer."""
 
     step: int
     path: str

@@ -1,4 +1,4 @@
-"""Training a machine's model by either method, and putting the checkpoint through the gate."""
+"""This job trains a machine's model by either method, and puts the checkpoint through the gate."""
 
 from functools import partial
 from itertools import islice
@@ -167,7 +167,7 @@ class TrainSpec(TrainOptions, EndsAtGate):
         return 2 * self.held_out.size * self.trials
 
     def _gate_cost(self, sampled: Report | None) -> Nanos | None:
-        """Now that there are runs to go by."""
+        """Estimate it again, now that there are runs to go by."""
         if not sampled or not sampled.graded:
             return None
         return min((sampled.agent_cost + sampled.judge_cost) * self._gate_runs // sampled.graded, MAX_AMOUNT)

@@ -64,11 +64,11 @@ class Lora:
         return outputs
 
     def save_state(self, name: str, *, lasting: bool = False) -> str:
-        """To go on training from."""
+        """Save what training can go on from."""
         return self.session.wait(lambda: self._client.save_state(name, None if lasting else STATE_SECONDS)).path
 
     def save_checkpoint(self, name: str, *, lasting: bool = True) -> str:
-        """To sample from. One that may become a live version must last."""
+        """Save weights to sample from. Those that may become a live version must last."""
         seconds = None if lasting else STATE_SECONDS
         return self.session.wait(lambda: self._client.save_weights_for_sampler(name, seconds)).path
 

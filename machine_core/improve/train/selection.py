@@ -37,7 +37,7 @@ def examples_for(
 
 
 def _case_of(run: Run) -> Case:
-    """As much as the run tells. A counterpart's words are no part of it, since they differ from trial to trial."""
+    """Rebuild as much as the run tells. A counterpart's words are left out, since they differ from trial to trial."""
     asked = [] if run.counterpart else [message for message in run.trajectory if message.role == "user"]
     return Case(id="any", input=run.input, files=run.files, input_messages=[*run.history, *asked])
 
@@ -71,7 +71,7 @@ def _examples(run: Run, machine: Machine) -> list[Example]:
 
 
 def _example(run: Run, machine: Machine) -> Example:
-    """Under the machine's present instructions and tools, since those are what the trained model will be given."""
+    """Use the machine's present instructions and tools, since the trained model will be given those."""
     opening = with_history(SystemMessage(text=machine.instructions), run.history)
     said = run.trajectory[isinstance(run.trajectory[0], SystemMessage) :]
     messages = [_transformed(message, machine) for message in [*opening, *said]]

@@ -8,7 +8,7 @@ from machine_core.records.sent import prompts_sent
 
 
 def examples_as_sent(run: Run) -> list[Example]:
-    """One for an agent that only adds to its history, and more for one that rewrites it or holds several.
+    """Make one for an agent that only adds to its history, and more for one that rewrites it or holds several.
 
     Empty if a reply was cut off or made a call that no tool could take, since that would be learned too.
     """

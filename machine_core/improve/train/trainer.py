@@ -1,4 +1,4 @@
-"""The fine-tuning loop: pay for a step, take it, and now and then save."""
+"""The fine-tuning loop pays for a step, takes it, and now and then saves."""
 
 import math
 from collections.abc import Iterator

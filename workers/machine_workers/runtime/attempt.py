@@ -1,4 +1,4 @@
-"""One try at one task, as its handler sees it."""
+"""An attempt is one try at one task, as its handler sees it."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -32,7 +32,7 @@ from machine_workers.store.team.events import Event
 
 
 class TaskFailed(Exception):
-    """Ends a task as errored, with a reason that needs no traceback."""
+    """This ends a task as errored, with a reason that needs no traceback."""
 
     def __init__(self, reason: str, *, is_rejection: bool = False) -> None:
         super().__init__(reason)
@@ -55,7 +55,7 @@ class Attempt:
         return Case.model_validate_json(self.claim.case) if self.claim.case else None
 
     def stored_run(self) -> Run | None:
-        """As earlier attempts left it, if there is one and it has not been pruned."""
+        """Give the run as earlier attempts left it, if there is one and it has not been pruned."""
         if self.claim.run is None:
             return None
         with self.host.database.read() as tx:

@@ -1,4 +1,4 @@
-"""LoRAs that stay open between two steps of reinforcement learning, so that the next need not load its state."""
+"""A LoRA stays open between two steps of reinforcement learning, so that the next need not load its state."""
 
 import threading
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Running a suspect in a process of its own. If that process dies, the task did it, and no neighbour is harmed."""
+"""A suspect task runs in a process of its own. If that process dies, the task did it, and no neighbour is harmed."""
 
 import json
 import signal

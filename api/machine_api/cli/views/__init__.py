@@ -1,1 +1,1 @@
-"""How results are shown."""
+"""These modules show results in the terminal."""

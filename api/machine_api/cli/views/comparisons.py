@@ -1,4 +1,4 @@
-"""Two sides, and the gate's verdict."""
+"""These views show two sides, and the gate's verdict."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -37,7 +37,7 @@ def compare(shell: Shell, job: Job, result: Comparison | None, verbose: bool) ->
 
 
 def gate(shell: Shell, job: Job, result: GateReport | None, verbose: bool) -> Shown:
-    """Also for the jobs that end at the gate."""
+    """The jobs that end at the gate show it with this too."""
     if result is None:
         return Shown(NO_DECISION)
     _show(shell.terminal, job, result, (f"live {result.live.version}", "candidate"), verbose)
@@ -113,7 +113,7 @@ _FACTS = ("model", "graded", "cost a run", "latency")
 
 
 def _facts(report: Report) -> list[Cell]:
-    """The agent's own cost and time, without its judges'."""
+    """Give the agent's own cost and time, without its judges'."""
     finished = sum(report.stop_reasons.values())
     is_priced = finished and report.model not in report.unpriced
     return [

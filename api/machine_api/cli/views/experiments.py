@@ -1,4 +1,4 @@
-"""A matrix's table, a diff, and a suite's slices."""
+"""These views show a matrix's table, a diff, and a suite's slices."""
 
 from machine_api import formats
 from machine_api.cli.shell import Shell

@@ -18,7 +18,7 @@ class Flow:
         self._held = ""  # white space until a word follows it, and a word until it is whole
 
     def add(self, piece: str) -> str:
-        """What can be shown now."""
+        """Return what can be shown now."""
         *whole, (gap, word) = _GAP_AND_WORD.findall(self._held + piece)[:-1] or [("", "")]
         if len(word) > _LONGEST_HELD_WORD:
             whole, gap, word = [*whole, (gap, word)], "", ""

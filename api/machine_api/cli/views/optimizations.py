@@ -1,4 +1,4 @@
-"""What optimize tried, and what came of it."""
+"""This view shows what optimize tried, and what came of it."""
 
 from collections.abc import Iterator
 
@@ -53,7 +53,7 @@ def _round(tried: Round, verbose: bool) -> list[Cell]:
 
 
 def _write(shell: Shell, job: Job, result: Optimized) -> list[str]:
-    """Here, so that `resume` and `watch` write it too; but not for whoever watches another's job, or an old one."""
+    """`resume` and `watch` write the rewrite too, but not for another member's job or an old one."""
     if not (result.kept and result.rewrite and shell.client.is_ours(job)):
         return []
     if result.gate and shell.service.versions.candidate(result.gate.candidate_id).status != "pending":

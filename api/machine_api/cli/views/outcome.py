@@ -55,7 +55,7 @@ def view_of(job: Job) -> View:
 
 
 def _step(shell: Shell, job: Job, result: Record | None, verbose: bool) -> Shown:
-    """A small child job, which has no view of its own."""
+    """Show a small child job, which has no view of its own."""
     if result:
         shell.terminal.line(result.model_dump_json(indent=2, exclude_defaults=True))
     return Shown({"result": result})
@@ -82,7 +82,7 @@ def _say_how_to_go_on(shell: Shell, job: Job) -> None:
 
 
 def _has_broken_grader(shell: Shell, job: Job) -> bool:
-    """In the job, or in any below it."""
+    """Look in the job, and in every job below it."""
     if job.kind in _SUITES:
         return "broken_grader" in (shell.service.jobs.result(job.job).result or {}).get("symptoms", {})
     children = every(lambda cursor: shell.service.jobs.find(parent=job.job, cursor=cursor))

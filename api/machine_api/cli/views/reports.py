@@ -1,4 +1,4 @@
-"""A suite's report."""
+"""These views show the report of a suite or of a family."""
 
 from itertools import islice
 from textwrap import indent

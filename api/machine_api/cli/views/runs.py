@@ -1,4 +1,4 @@
-"""One run."""
+"""These views show one run."""
 
 from machine_api import formats
 from machine_api.cli import colours
@@ -15,7 +15,7 @@ from machine_core.records.text import excerpt, plural
 
 
 def single(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
-    """The reply on stdout, and all else on stderr, so that it can be piped."""
+    """Print the reply on stdout and all else on stderr, so that it can be piped."""
     for cause in report.error_causes:
         shell.terminal.note(cause, "red")
     found = shell.service.runs.find(job=job.job).items

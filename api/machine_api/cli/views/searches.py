@@ -1,4 +1,4 @@
-"""What a search tried, and how its finalist did on the held-out cases."""
+"""These views show what a search tried, and how its finalist did on the held-out cases."""
 
 from collections.abc import Sequence
 

@@ -37,7 +37,7 @@ class Speech:
         return None
 
     def end_line(self) -> bool:
-        """True if one was unfinished."""
+        """Return whether a line was unfinished."""
         if self._kind is None:
             return False
         self._print(self._flow.finish())

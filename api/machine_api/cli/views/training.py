@@ -1,4 +1,4 @@
-"""What training learned, and at what price."""
+"""These views show what training learned, and at what price."""
 
 from statistics import fmean
 from typing import TYPE_CHECKING

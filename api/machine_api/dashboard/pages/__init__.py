@@ -1,1 +1,1 @@
-"""One module for each entry in the menu."""
+"""These modules serve the entries of the menu."""

@@ -1,4 +1,4 @@
-"""Should I commit this?"""
+"""These pages help to decide whether to commit a candidate."""
 
 from fastapi import APIRouter, Response
 

@@ -1,4 +1,4 @@
-"""What was tried?"""
+"""These pages show the loops that a search tried."""
 
 from collections.abc import Callable
 from typing import Annotated

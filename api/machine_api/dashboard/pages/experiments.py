@@ -1,4 +1,4 @@
-"""Which is better, and on which cases?"""
+"""These pages show which of some suites is better, and on which cases."""
 
 from fastapi import APIRouter, Response
 

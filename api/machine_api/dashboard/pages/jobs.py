@@ -1,4 +1,4 @@
-"""Where is my job, and what failed?"""
+"""These pages show where a job stands, and what failed."""
 
 from typing import Annotated, Literal, get_args
 

@@ -77,7 +77,7 @@ def ledger(
 
 
 def _stacks(sums: dict[Heading, int], period: Period, by: Dimension, names: list[str]) -> dict[int, Counter[int]]:
-    """By step of the period, and then by colour."""
+    """Sum the money by step of the period, and then by colour."""
     colours = {name: min(rank, _COLOURS) for rank, name in enumerate(names)}
     starts = [step.timestamp() for step in period.steps]
     stacks: dict[int, Counter[int]] = defaultdict(Counter)

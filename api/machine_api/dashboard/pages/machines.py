@@ -1,4 +1,4 @@
-"""What is this machine, and is it getting better?"""
+"""These pages show what a machine is, and whether it is getting better."""
 
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse

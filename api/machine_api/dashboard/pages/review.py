@@ -1,4 +1,4 @@
-"""Does a person agree with the grader?"""
+"""These pages ask whether a person agrees with the grader."""
 
 from typing import Literal
 
@@ -17,7 +17,7 @@ router = APIRouter(prefix="/review")
 
 
 class Marked(Record):
-    """What a page of the queue sends: a verdict, and where to go on."""
+    """A page of the queue sends a verdict, and where to go on."""
 
     mark: Literal["good", "bad", "clear"]
     criterion: str

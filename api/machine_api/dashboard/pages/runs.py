@@ -1,4 +1,4 @@
-"""Why did this one score so?"""
+"""These pages show why a run scored as it did."""
 
 from typing import Annotated, Literal
 

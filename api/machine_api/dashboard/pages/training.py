@@ -1,4 +1,4 @@
-"""Did it learn, and at what price?"""
+"""These pages show whether a model learned, and at what price."""
 
 import math
 from collections.abc import Sequence

@@ -16,7 +16,7 @@ _NO_SPREAD = 1e-9
 
 @dataclass
 class RlDatum:
-    """A logprob and an advantage for each token. Both are 0 on what the model only read."""
+    """It has a logprob and an advantage for each token. Both are 0 on what the model only read."""
 
     tokens: "array[int]" = field(default_factory=lambda: array("i"))
     logprobs: "array[float]" = field(default_factory=lambda: array("f"))
@@ -24,7 +24,7 @@ class RlDatum:
 
     @property
     def size(self) -> int:
-        """What is billed: the last token is only a target."""
+        """Count the tokens that are billed. The last one is only a target."""
         return len(self.tokens) - 1
 
     def extend(self, turn: SampledTokens, advantage: float) -> None:
@@ -35,7 +35,7 @@ class RlDatum:
 
 
 def advantages_by_group(rollouts: Iterable[RunSummary]) -> list[dict[str, float]]:
-    """For each case, its rollouts' rewards less their mean, by run. A group with no spread is empty.
+    """For each case, give its rollouts' rewards less their mean, by run. A group with no spread is empty.
 
     A rollout without a score is left out: as a 0 it would teach the model to avoid whatever it happened to do.
     """

@@ -48,14 +48,14 @@ class Weights(Record):
 
 
 class ValidationScore(Record):
-    """Some weights' mean reward on the training cases that are never trained on."""
+    """This is some weights' mean reward on the training cases that are never trained on."""
 
     weights: Weights
     reward: float
 
 
 class RolloutsSpec(SuiteSpec):
-    """Ordinary trials, sampled from given weights of the machine's model, and priced as that model."""
+    """These are ordinary trials, sampled from given weights of the machine's model, and priced as that model."""
 
     is_step = True
     kind: Literal["rollouts"] = "rollouts"  # type: ignore[assignment]
@@ -73,7 +73,7 @@ class Update(Record):
 
 
 class RlProgress(Record):
-    """All that a step needs of those before it. It does not grow with them."""
+    """This holds all that a step needs of those before it, and does not grow with them."""
 
     weights: Weights
     steps_taken: int = 0
@@ -84,7 +84,7 @@ class RlProgress(Record):
 
     @property
     def best(self) -> Weights | None:
-        """Of equals, the most trained."""
+        """Of weights that score the same, the most trained are the best."""
         trained = [(one.reward, one.weights.step, one.weights) for one in self.validations if one.weights.step]
         return max(trained, key=lambda entry: entry[:2])[2] if trained else None
 

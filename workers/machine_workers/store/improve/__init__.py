@@ -1,1 +1,1 @@
-"""Candidates, checkpoints, and the archive of loops."""
+"""These modules store candidates, checkpoints, and the archive of loops."""

@@ -15,7 +15,7 @@ from machine_workers.store.database.tables import revisions
 
 
 def find(tx: Transaction, project: str, machine: str) -> list[Revision]:
-    """Oldest first."""
+    """The oldest comes first."""
     bodies = tx.run(select(revisions.c.body).where(_of(project, machine)).order_by(revisions.c.number)).scalars()
     return with_frontier([Revision.model_validate_json(body) for body in bodies])
 

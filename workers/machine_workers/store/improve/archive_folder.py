@@ -91,7 +91,7 @@ class ArchiveFolder:
         yield "best-by-case.csv", self._best_by_case
 
     def _best_by_case(self) -> str:
-        """Under the newest conditions."""
+        """Compare only those that were tried under the newest conditions."""
         found = list(self.revisions.values())
         comparable = (one for one in found if one.measure and one.conditions == found[-1].conditions)
         return pages.best_by_case({one.name: archive.scores_of(self._tx, one) for one in comparable})

@@ -1,4 +1,4 @@
-"""Candidates, and the count of attempts that sets the gate's bar."""
+"""This module stores candidates, and counts the attempts that set the gate's bar."""
 
 from collections import Counter
 from functools import partial
@@ -46,7 +46,7 @@ class Candidate(Record):
     stand_in: str | None = Field(None, description="How it was measured otherwise than it would run when live.")
 
     def objection(self, live_snapshot: str) -> str | None:
-        """Why it may not go live, unless it may."""
+        """Say why it may not go live, unless it may."""
         if self.against != live_snapshot:
             return "It was measured against a version that is no longer live."
         if is_placeholder(self.harness):
@@ -104,7 +104,7 @@ def enter(tx: Transaction, job: JobInfo, candidate: Manifest, live: str, base: s
 
 
 def attempt(tx: Transaction, project: str, machine: str, live: str, case_set: str, place: int | None = None) -> int:
-    """k for the candidate at this place in line, or for the next to enter.
+    """Give k for the candidate at this place in line, or for the next to enter.
 
     Places are handed out under the writers' lock, so those before one never change, and counting them needs no lock.
     """
@@ -136,7 +136,7 @@ def get(tx: Transaction, typed_id: str, usual: ModelOptions) -> Candidate:
 
 
 def find(tx: Transaction, usual: ModelOptions, before: int | None, limit: int, **wanted: str | None) -> Page[Candidate]:
-    """Newest first."""
+    """The newest comes first."""
     query = _CANDIDATES.where(*(candidates.c[name] == value for name, value in wanted.items() if value))
     if before is not None:
         query = query.where(candidates.c.number < before)

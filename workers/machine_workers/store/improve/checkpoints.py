@@ -35,7 +35,7 @@ def trainable_base(tx: Transaction, route: Route) -> str:
 
 
 def weights_of(tx: Transaction, model: str) -> Weights:
-    """To train on from."""
+    """Give the weights to train on from."""
     row = tx.first(select(checkpoints.c.state).where(checkpoints.c.path == model))
     if row and row.state is None:
         raise MachineError(f"{model} was saved for sampling only, so training cannot go on from it. Give --from-base.")

@@ -29,7 +29,7 @@ class GoodRunFilter:
 
 
 def find(tx: Transaction, wanted: GoodRunFilter, before: int | None) -> Page[ScoredRun]:
-    """Newest first."""
+    """The newest comes first."""
     query = _good(select(runs.c.number, _SCORE.label("score"), trajectories.c.body), wanted)
     if before is not None:
         query = query.where(runs.c.number < before)

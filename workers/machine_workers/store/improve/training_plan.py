@@ -1,4 +1,4 @@
-"""What training a machine would cost, and whether the budget allows it."""
+"""This module estimates what training a machine would cost, and whether the budget allows it."""
 
 from collections.abc import Iterable, Mapping
 from statistics import fmean
@@ -117,7 +117,7 @@ def explain_shortfall(needed: Nanos, parts: Mapping[str, Nanos | None], tightest
 
 
 def _short_run(spec: TrainSpec) -> RunSummary:
-    """A low guess, so that nothing affordable is refused. The budget is checked again once there are real runs."""
+    """Guess low, so that nothing affordable is refused. The budget is checked again once there are real runs."""
     machine = spec.current
     prompt = len(machine.model_dump_json(include={"instructions", "tools"})) // BYTES_PER_TOKEN + _SHORT_INPUT
     usage = Usage(input=prompt, output=min(_SHORT_REPLY, machine.max_output_tokens))

@@ -1,1 +1,1 @@
-"""Jobs and tasks: who runs what, and when."""
+"""These modules store jobs and tasks, and decide who runs what, and when."""

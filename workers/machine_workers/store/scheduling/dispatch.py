@@ -1,4 +1,4 @@
-"""Choosing the tasks to send out next. No more are sent than there are free slots, so the backlog stays in SQL."""
+"""This module chooses the tasks to send next. It sends no more than there are free slots, so the rest stay in SQL."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -59,7 +59,7 @@ class Delivery:
 
 
 class DispatchPass:
-    """One look at the running jobs of the shared queues (`runner` is None) or of one embedded runner."""
+    """A pass looks once at the running jobs of the shared queues (`runner` is None) or of one embedded runner."""
 
     def __init__(self, tx: Transaction, runner: str | None) -> None:
         self._tx = tx
@@ -173,7 +173,7 @@ def _task_cost(job: AnyRow, in_flight: int, oldest: int, books: Mapping[str, Acc
     if job.queue == "control" or not job.max_call_cost:
         return 0
     above = [books[scope] for scope in accounts.scopes_above(job.member, job.lineage)]
-    # A guess that lets one task run at a time need be no higher, or it would take long to fade.
+    # Cap the guess at half the remaining budget. That already admits one task at a time, and more would fade slowly.
     guess = min([job.first_task_cost, *(max(one.unspent, 0) // 2 for one in above if one.unspent is not None)])
     whole = likely_task_cost(guess, books[accounts.job_scope(job.id)].spent, job.finished, in_flight, max(oldest, 0))
     return int(max(job.max_call_cost + above[0].allowance, whole, 0 if job.finished else job.uncapped_call))

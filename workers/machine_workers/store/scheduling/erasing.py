@@ -99,6 +99,6 @@ def drop_single_inputs(database: Database, abandoned: Select[Any]) -> None:
 
 
 def _singles_in(tx: Transaction, column: Column[Any], *wanted: ColumnElement[bool]) -> set[str]:
-    """The hashes of the sets of one case that some stored specs name."""
+    """Find the hashes of the sets of one case that some stored specs name."""
     bodies = tx.run(select(column).where(column.contains(_OF_ONE_CASE), *wanted)).scalars()
     return {hash for body in bodies for hash in re.findall(f'"hash":"([0-9a-f]+)",{_OF_ONE_CASE}', body)}

@@ -1,4 +1,4 @@
-"""Who gets the free slots: by priority, then members in turn and each one's jobs in turn, as far as limits admit."""
+"""Free slots go by priority, then to members in turn and to each one's jobs in turn, as far as limits admit."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ FreeSlots = Mapping[Any, int]
 
 @dataclass
 class ScheduledJob:
-    """A job, as the dispatcher sees it. `share_out` fills in what it is granted."""
+    """The dispatcher sees a job as this. `share_out` fills in what it is granted."""
 
     id: str
     root: str

@@ -25,7 +25,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """A window on it. Cases and trials count from 0."""
+    """This is a window on a job's tasks. Cases and trials count from 0."""
 
     all_cases: int
     all_trials: int
@@ -44,7 +44,7 @@ def _window(all_trials: int) -> tuple[int, int]:
 
 
 def grid(tx: Transaction, job: AnyRow, first_case: int, first_trial: int) -> Grid | None:
-    """None for a job that fans out no tasks, or whose tasks have been pruned."""
+    """This gives None for a job that fans out no tasks, or whose tasks have been pruned."""
     is_pruned = job.finished and not tx.first(select(tasks.c.id).where(tasks_of(job.id)).limit(1))
     if is_pruned or not (fan_out := job.planned and spec_of(tx, job.id).fan_out):
         return None
@@ -69,7 +69,7 @@ def grid(tx: Transaction, job: AnyRow, first_case: int, first_trial: int) -> Gri
 
 
 def error_causes(tx: Transaction, job: AnyRow) -> list[AnyRow]:
-    """Over the job and all below it, commonest first: `error`, how many `tasks`, and a `run` to look at."""
+    """List each `error` in the job and below it, commonest first, with how many `tasks` had it and a `run` to see."""
     below = select(jobs.c.id).where(jobs.c.root == job.root, jobs.c.lineage.contains(job.id))
     count = func.count().label("tasks")
     query = (

@@ -1,4 +1,4 @@
-"""Faults that no single trial can tell from bad luck: an outage, a rejection of every call, a tool that never works."""
+"""No single trial can tell these faults from bad luck: an outage, a rejection of every call, and a broken tool."""
 
 import re
 from collections.abc import Sequence
@@ -69,7 +69,7 @@ def pause_for_rejections(tx: Transaction, job: AnyRow) -> None:
 
 @dataclass(frozen=True)
 class ToolReport:
-    """Of one call of a tool that this worker has not yet seen work."""
+    """This reports one call of a tool that this worker has not yet seen work."""
 
     fence: Fence
     tool: str

@@ -1,4 +1,4 @@
-"""A job's life: created, taken from stage to stage, halted, resumed and ended."""
+"""These functions create a job, take it from stage to stage, and halt, resume and end it."""
 
 import json
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ _TASKS_AT_A_TIME = 1_000
 
 @dataclass(frozen=True)
 class JobSettings:
-    """What a job's children share with it."""
+    """A job's children share these with it."""
 
     project: str
     member: str
@@ -308,7 +308,7 @@ def _last_wave(tx: Transaction, parent: AnyRow) -> Sequence[AnyRow]:
 
 
 def set_headline(tx: Transaction, lineage: str, headline: str | None, caution: str | None = None) -> None:
-    """On a job and on those above it, since people watch the root."""
+    """Set it on a job and on those above it, since people watch the root."""
     tx.run(jobs.update().where(jobs.c.id.in_(lineage.split())).values(headline=headline, caution=caution))
 
 

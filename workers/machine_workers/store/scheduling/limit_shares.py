@@ -1,4 +1,4 @@
-"""How many tasks may run under each rate limit.
+"""This module decides how many tasks may run under each rate limit.
 
 A task that waits on a worker for its turn to call is out of the dispatcher's hands, and stands before every later job.
 So few more tasks are sent than the limit lets call. How many that is depends on how much of their time they spend in

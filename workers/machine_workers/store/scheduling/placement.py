@@ -1,4 +1,4 @@
-"""Which workers may run a job: those with its tags, less any that have found that they lack something for it."""
+"""A job may run on the workers that have its tags, less any that have found that they lack something for it."""
 
 import json
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _MAY_DIFFER_BY_WORKER = ("key", "no_sandbox", "setup")
 
 
 def fit_workers(job: AnyRow, alive: Sequence[WorkerInfo]) -> list[WorkerInfo] | None:
-    """None if any worker of its queue will do. An embedded job runs where it is, whatever its tags."""
+    """This gives None if any worker of its queue will do. An embedded job runs where it is, whatever its tags."""
     tags, unfit = _tags(job), _unfit(job)
     if job.runner or not (tags or unfit):
         return None

@@ -94,13 +94,13 @@ def get(tx: Transaction, typed_id: str) -> Job:
 
 
 def find(tx: Transaction, offset: int, limit: int, *, parent: str | None = None, **wanted: str | None) -> Page[Job]:
-    """Newest first: the jobs that people submitted, or the children of one."""
+    """List the jobs that people submitted, or the children of one, newest first."""
     conditions = (jobs.c[name] == value for name, value in wanted.items() if value)
     return _page(tx, offset, limit, jobs.c.parent == parent, *conditions)
 
 
 def done_with_errors(tx: Transaction, offset: int, limit: int, machine: str = "") -> Page[Job]:
-    """Newest first. The errors may be a child's."""
+    """The newest comes first. The errors may be a child's."""
     with_errors = jobs.c.id.in_(select(jobs.c.root).where(jobs.c.errors > 0).correlate(None))
     return _page(tx, offset, limit, with_errors, jobs.c.status == "done", *[jobs.c.machine == machine] * bool(machine))
 

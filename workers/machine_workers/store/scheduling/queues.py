@@ -46,13 +46,13 @@ def statuses(tx: Transaction) -> list[QueueStatus]:
 
 
 def job_counts(tx: Transaction) -> dict[str, int]:
-    """By status, of the jobs that people submitted."""
+    """Count the jobs that people submitted, by status."""
     counts = select(jobs.c.status, func.count().label("jobs")).where(jobs.c.parent.is_(None)).group_by(jobs.c.status)
     return dict.fromkeys(get_args(JobStatus), 0) | {row.status: row.jobs for row in tx.all(counts)}
 
 
 def trial_counts(tx: Transaction) -> tuple[int, int]:
-    """How many trials ever finished, and how many stand errored."""
+    """Count the trials that ever finished, and those that stand errored."""
     counts = select(func.sum(jobs.c.finished), func.sum(jobs.c.errors)).where(
         jobs.c.kind.in_(("suite", "run", "rollouts"))
     )

@@ -1,4 +1,4 @@
-"""Reading what a job was asked, and what its tasks and children gave."""
+"""These queries read what a job was asked, and what its tasks and children gave."""
 
 import heapq
 import json
@@ -45,7 +45,7 @@ def stored_result(tx: Transaction, job: str) -> Record | None:
 
 
 def stored_as_data(tx: Transaction, job: str) -> dict[str, Any] | None:
-    """For passing on, without the time and memory that a large report takes to validate."""
+    """Read a result to pass it on, without the time and memory that a large report takes to validate."""
     stored = tx.run(select(jobs.c.result).where(jobs.c.id == job)).scalar()
     return json.loads(stored, parse_float=shared_float) if stored else None
 
@@ -86,7 +86,7 @@ def _in_state(database: Database, job: str, state: str) -> Iterator[AnyRow]:
 
 
 class Outcomes(Generic[R]):
-    """The results of a job's fanned-out tasks, read once. Their errors are counted on the way."""
+    """This yields the results of a job's fanned-out tasks once, and counts their errors on the way."""
 
     def __init__(self, database: Database, job: str, kind: type[R]) -> None:
         self._tasks = _task_results(database, job)

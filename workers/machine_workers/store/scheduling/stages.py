@@ -9,14 +9,14 @@ from machine_workers.store.database.tables import candidates, jobs
 
 
 def ancestors(tx: Transaction, job: AnyRow) -> list[AnyRow]:
-    """From the root down."""
+    """List them from the root down."""
     above = job.lineage.split()[:-1]
     rows = tx.all(select(*jobs.c["id", "kind", "key"]).where(jobs.c.id.in_(above)))
     return sorted(rows, key=lambda row: above.index(row.id))
 
 
 def waves(tx: Transaction, job: AnyRow) -> dict[str, int]:
-    """The stage in which each of its children was made, from 1."""
+    """Give the stage in which each of its children was made, counting from 1."""
     children = select(*jobs.c["id", "wave"]).where(jobs.c.root == job.root, jobs.c.parent == job.id)
     return {row.id: row.wave for row in tx.all(children)}
 

@@ -1,4 +1,4 @@
-"""A worker's side of a task: claim it, keep what it has made so far, finish it."""
+"""A worker claims a task, keeps what it has made so far, and finishes it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -52,7 +52,7 @@ class ClaimRequest:
 
 @dataclass(frozen=True)
 class Claim:
-    """A task with its case, and with whatever earlier attempts left, as JSON."""
+    """A claim holds a task with its case, and with whatever earlier attempts left, as JSON."""
 
     fence: Fence
     job: str
@@ -76,7 +76,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class TaskProgress:
-    """What an attempt has made so far. The next attempt starts from it."""
+    """An attempt has made this so far. The next attempt starts from it."""
 
     fence: Fence
     run: RunRows | None = None
@@ -85,7 +85,7 @@ class TaskProgress:
 
 @dataclass(frozen=True)
 class NewStep:
-    """One step of a run under way. A run's first has no `body`, since its progress holds the whole run so far."""
+    """This is one step of a run under way. A run's first has no `body`, since its progress holds the whole run."""
 
     progress: TaskProgress
     run: str
@@ -97,7 +97,7 @@ class NewStep:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Done, unless it has an error or was interrupted."""
+    """The task is done, unless this has an error or an interruption."""
 
     progress: TaskProgress
     error: str | None = None
@@ -107,7 +107,7 @@ class Outcome:
 
 
 def claim(tx: Transaction, requests: Sequence[ClaimRequest]) -> list[Claim | None]:
-    """None for a task that is not on offer: taken already, withdrawn, or gone."""
+    """The answer is None for a task that is not on offer: taken already, withdrawn, or gone."""
     rows = {row.id: row for row in tx.all(_WITH_ALL_IT_NEEDS, ids=[request.task for request in requests])}
     taken: dict[int, dict[str, Any]] = {}
 
@@ -139,7 +139,7 @@ def claimed(tx: Transaction, fence: Fence) -> Claim:
 
 
 def keep(tx: Transaction, batch: Sequence[TaskProgress]) -> list[bool]:
-    """False for a stale attempt, whose work is refused."""
+    """The answer is False for a stale attempt, whose work is refused."""
     held = still_held(tx, (progress.fence for progress in batch))
     _save(tx, [progress for progress in batch if progress.fence in held])
     return [progress.fence in held for progress in batch]
@@ -219,7 +219,7 @@ def _ended(task: AnyRow, outcome: Outcome) -> dict[str, Any]:
 
 
 def _pass_on(tx: Transaction, task: AnyRow, interruption: Interruption) -> None:
-    """What an interruption of one task means for its job."""
+    """Do what an interruption of one task means for its job."""
     if isinstance(interruption, OutOfBudget):
         jobs.pause_when_idle(tx, task.root, str(interruption), interruption.code)
     elif isinstance(interruption, PauseJob):

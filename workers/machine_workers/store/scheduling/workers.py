@@ -71,7 +71,7 @@ def leave(tx: Transaction, worker: str) -> None:
 
 
 def may_go_on(tx: Transaction, worker: str) -> set[Fence]:
-    """The worker's attempts that still hold their task, in a job that is still running."""
+    """Find the worker's attempts that still hold their task, in a job that is still running."""
     held = tx.run(_MAY_GO_ON, worker=worker).scalar() or ""
     return {Fence(*map(int, fence.split(":"))) for fence in held.split()}
 
@@ -91,7 +91,7 @@ def with_their_load(tx: Transaction) -> list[WorkerInfo]:
 
 
 def slots_for(runner: str | None, among: list[WorkerInfo]) -> Counter[str]:
-    """By queue: an embedded runner's own slots, or for None those of all the shared workers."""
+    """Count by queue an embedded runner's own slots, or for None those of all the shared workers."""
     return sum((Counter(worker.slots) for worker in among if worker.serves(runner)), Counter())
 
 

@@ -1,1 +1,1 @@
-"""Snapshots, case sets, and which version is live."""
+"""These modules store snapshots, case sets, and which version is live."""

@@ -1,4 +1,4 @@
-"""Snapshots and case sets, each stored once under its hash."""
+"""Each snapshot and case set is stored once, under its hash."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -59,7 +59,7 @@ def get_cases(tx: Transaction, hash: str) -> list[Case]:
 
 
 def each_case(tx: Transaction, hash: str) -> Iterator[Case]:
-    """A few at a time, since a set may be hundreds of megabytes."""
+    """Read a few at a time, since a set may be hundreds of megabytes."""
     of_set = select(cases.c.body).where(cases.c.case_set == hash).order_by(cases.c.position)
     for start in count(step=_CASES_AT_A_TIME):
         bodies = tx.run(of_set.where(cases.c.position >= start).limit(_CASES_AT_A_TIME)).scalars().all()
@@ -69,7 +69,7 @@ def each_case(tx: Transaction, hash: str) -> Iterator[Case]:
 
 
 def cases_at(tx: Transaction, hash: str, positions: Sequence[int]) -> list[Case]:
-    """In the order given."""
+    """They come in the order given."""
     wanted = select(*cases.c["position", "body"]).where(cases.c.case_set == hash, one_of(cases.c.position, "places"))
     bodies = {row.position: row.body for row in tx.all(wanted, places=list(positions))}
     return [Case.model_validate_json(bodies[position]) for position in positions]

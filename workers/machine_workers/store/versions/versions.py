@@ -95,7 +95,7 @@ def add(
     forced: str | None,
     note: VersionNote,
 ) -> Version:
-    """A new version, which becomes the live one."""
+    """Add a version, which becomes the live one."""
     latest = tx.run(select(func.max(versions.c.number)).where(*_of(replaced.project, replaced.machine))).scalar_one()
     history = {"previous": replaced.number, "candidate": candidate, "forced": forced}
     history |= {"message": note.message, "git_commit": note.git_commit}
@@ -104,7 +104,7 @@ def add(
 
 
 def revert(tx: Transaction, replaced: Version, member: str, to: int | None = None) -> Version:
-    """By default to the version that the live one replaced."""
+    """By default this goes back to the version that the live one replaced."""
     number = replaced.previous if to is None else get(tx, replaced.project, replaced.machine, to).number
     if number is None:
         raise Conflict(f"v{replaced.number} is the first version of {replaced.machine}: there is none to go back to.")
@@ -134,7 +134,7 @@ def label(tx: Transaction, project: str, manifest: Manifest) -> str:
 
 
 def history(tx: Transaction, project: str | None = None, machine: str | None = None) -> list[Version]:
-    """Newest first."""
+    """The newest comes first."""
     query = _VERSIONS.order_by(versions.c.project, versions.c.machine, versions.c.number.desc())
     if project:
         query = query.where(versions.c.project == project)
@@ -144,7 +144,7 @@ def history(tx: Transaction, project: str | None = None, machine: str | None = N
 
 
 def ancestry(among: Iterable[Version]) -> list[Version]:
-    """Of one machine's versions: the live one, the one that it replaced, and so on."""
+    """From one machine's versions, list the live one, the one that it replaced, and so on."""
     by_number: dict[int | None, Version] = {version.number: version for version in among}
     line = [version for version in by_number.values() if version.live]
     while line and line[-1].previous in by_number:
