@@ -13,10 +13,8 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from machine_api.dashboard import changes, sign_in
-from machine_api.dashboard.guard import refuse_other_sites, with_strict_headers
+from machine_api.dashboard import sign_in
 from machine_api.dashboard.pages import (
-    activity,
     candidates,
     evolution,
     experiments,
@@ -29,14 +27,14 @@ from machine_api.dashboard.pages import (
     training,
 )
 from machine_api.dashboard.rendering import compile_shared_templates, render
-from machine_api.dashboard.site import Site
+from machine_api.dashboard.site import Site, refuse_other_sites, with_strict_headers
 from machine_api.http.statuses import status_of
 from machine_api.service.backend import Backend
 from machine_api.service.records import Tally
 from machine_core.models.registry import placeholders
 from machine_core.records.errors import MachineError, Unauthorized, describe, field_problem
 
-PAGES = (overview, activity, jobs, experiments, machines, runs, review, candidates, training, evolution, ledger)
+PAGES = (overview, jobs, experiments, machines, runs, review, candidates, training, evolution, ledger)
 
 _MOST_SECONDS_TO_WARM_UP = 3  # a longer ledger is counted while pages are already served
 
@@ -49,7 +47,7 @@ def create_dashboard(backend: Backend, flower_url: str | None, is_stopping: Call
         exception_handlers=dict.fromkeys(refusals, _explain),
     )
     site = app.state.site = Site(backend, Tally(backend.database), flower_url, is_stopping)
-    for module in (*PAGES, changes, *([sign_in] if site.has_sign_in else [])):
+    for module in (*PAGES, *([sign_in] if site.has_sign_in else [])):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     warming = threading.Thread(target=_warm_up, args=[site.tally], daemon=True)

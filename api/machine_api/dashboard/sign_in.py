@@ -7,9 +7,8 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from machine_api.dashboard.guard import Form
 from machine_api.dashboard.rendering import render
-from machine_api.dashboard.site import Visit, cookie_name, site_of
+from machine_api.dashboard.site import Form, Visit, cookie_name, site_of
 from machine_api.service import browsing
 from machine_api.service.browsing import Browsing, browse
 from machine_api.service.records import COOKIE_SECONDS

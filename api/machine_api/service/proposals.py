@@ -39,13 +39,13 @@ class Proposals(Resource):
     def wanted(self, job: str) -> Page[WantedProposal]:
         """What a search is waiting for."""
         with self.backend.database.read() as tx:
-            return Page(items=proposals.wanted(tx, progress.find_row(tx, job).id))
+            return Page(items=proposals.wanted_proposals(tx, progress.find_row(tx, job).id))
 
     @endpoint("POST", "/proposals/{job}/start", "member", repeatable=False)
     def start(self, job: str, request: Start) -> Started:
         """Reserve a proposer's whole budget against the search's, the member's and the team's."""
         with self.backend.database.write() as tx:
-            budget = proposals.spec_of(tx, job).most_cost
+            budget = proposals.proposal_request(tx, job).most_cost
             call = self._call(tx, job, f"{job}-{new_id()}")
             wanted = Reservation(call, budget, seconds=request.seconds + _SECONDS_TO_SETTLE)
             (refusal,) = ledger.reserve(tx, [wanted])
@@ -61,12 +61,12 @@ class Proposals(Resource):
         if not request.reservation.startswith(f"{job}-"):
             raise MachineError("That reservation was made for another proposal.")
         with self.backend.database.write() as tx:
-            budget = proposals.spec_of(tx, job).most_cost
+            budget = proposals.proposal_request(tx, job).most_cost
             call = self._call(tx, job, request.reservation)
             cost = budget if request.cost is None else request.cost
             ledger.settle(tx, [Settlement(call, cost, estimated=request.cost is None)])
             if request.proposal:
-                proposals.put(tx, job, request.proposal)
+                proposals.put_proposal(tx, job, request.proposal)
         return Started(reservation=call.call)
 
     def _call(self, tx: Transaction, job: str, call: str) -> Call:

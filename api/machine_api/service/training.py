@@ -27,7 +27,7 @@ class Training(Resource):
     ) -> Page[ScoredRun]:
         """Runs that scored well or were marked good, newest first. None is held out, an echo, or last marked bad."""
         with self.backend.database.read() as tx:
-            return good_runs.find(tx, good_runs.GoodRunFilter(project, machine, min_score, since), cursor)
+            return good_runs.find_good_runs(tx, good_runs.GoodRunFilter(project, machine, min_score, since), cursor)
 
     @endpoint("POST", "/training-plans", "member")
     def plan(self, request: JobRequest) -> TrainPlan:

@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from machine_api.dashboard.periods import Period
+from machine_api.dashboard.pages.ledger import Period
 from machine_workers.store.database import tables
 
 

@@ -32,7 +32,7 @@ HANDLERS: dict[str, Handler] = defaultdict(
     grading=grade.grade_stored,
     grade=suite.report,
     case_check=check_cases.case_check,
-    check_cases=check_cases.conclude,
+    check_cases=check_cases.checked_cases,
     opinion=agree.opinion,
-    agree=agree.conclude,
+    agree=agree.agreement,
 )

@@ -87,12 +87,12 @@ class AttemptContext(GateContext, LessonsContext, AuthorContext, SearchContext, 
     add_revision = _method(archive.register, Database.write)
     amend_revision = _method(archive.amend, Database.write)
     browse = _method(archive_folder.browse)
-    proposal = _method(proposals.get)
+    proposal = _method(proposals.get_proposal)
 
     set_headline = _method(jobs.set_headline, Database.write)
     base_of = _method(checkpoints.base_of)
     trainable_base = _method(checkpoints.trainable_base)
-    add_checkpoint = _method(checkpoints.add, Database.write)
+    add_checkpoint = _method(checkpoints.add_checkpoint, Database.write)
     rl_so_far = _method(finetunes.rl_so_far)
     plan = _method(training_plan.plan_for)
     require_budget = _method(training_plan.require_budget)
@@ -119,7 +119,9 @@ class AttemptContext(GateContext, LessonsContext, AuthorContext, SearchContext, 
         def page(before: int | None) -> Page[ScoredRun]:
             self.meter.wait(0)
             with self.database.read() as tx:
-                return good_runs.find(tx, GoodRunFilter(self.job.project, machine, base_model=base_model), before)
+                return good_runs.find_good_runs(
+                    tx, GoodRunFilter(self.job.project, machine, base_model=base_model), before
+                )
 
         return every(page)
 

@@ -13,7 +13,7 @@ from machine_core.stats.agreement import Agreement
 _MOST_DIFFERENCES = 10
 
 
-def report(shell: Shell, job: Job, result: AgreementReport | None, verbose: bool) -> Shown:
+def agreed(shell: Shell, job: Job, result: AgreementReport | None, verbose: bool) -> Shown:
     if result is None:
         return Shown()
     terminal = shell.terminal

@@ -8,7 +8,7 @@ from machine_core.jobs.check_cases import CaseCheckReport
 from machine_core.records.text import excerpt, plural
 
 
-def report(shell: Shell, job: Job, result: CaseCheckReport | None, verbose: bool) -> Shown:
+def checked(shell: Shell, job: Job, result: CaseCheckReport | None, verbose: bool) -> Shown:
     if result is None:
         return Shown()
     for case in result.discarded:

@@ -21,7 +21,7 @@ VIEWS = {
     "family": "machine_api.cli.views.reports:family",
     "matrix": "machine_api.cli.views.experiments:matrix",
     "run": "machine_api.cli.views.runs:single",
-    "check_cases": "machine_api.cli.views.case_checks:report",
+    "check_cases": "machine_api.cli.views.case_checks:checked",
     "compare": "machine_api.cli.views.comparisons:compare",
     "propose": "machine_api.cli.views.comparisons:gate",
     "train": "machine_api.cli.views.training:train",
@@ -30,7 +30,7 @@ VIEWS = {
     "specialize": "machine_api.cli.views.children:specialized",
     "draft_cases": "machine_api.cli.views.new_cases:drafted",
     "optimize": "machine_api.cli.views.optimizations:optimized",
-    "agree": "machine_api.cli.views.agreements:report",
+    "agree": "machine_api.cli.views.agreements:agreed",
 }
 
 _SUITES = ("suite", "run", "rollouts", "grade")

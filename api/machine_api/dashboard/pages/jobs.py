@@ -5,9 +5,8 @@ from typing import Annotated, Literal, get_args
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
-from machine_api.dashboard.guard import Form
 from machine_api.dashboard.rendering import url
-from machine_api.dashboard.site import PAGE, Offset, Visit, Visiting
+from machine_api.dashboard.site import PAGE, Form, Offset, Visit, Visiting
 from machine_api.service.jobs import ResumeRequest
 from machine_api.service.records import Job, JobStatus
 from machine_core.records.errors import MachineError

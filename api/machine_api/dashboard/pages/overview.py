@@ -1,13 +1,29 @@
-"""Is all well?"""
+"""These pages show whether all is well, and what is happening. A stream tells open pages when to fetch again."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Literal
 
 from fastapi import APIRouter, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
 
-from machine_api.dashboard.site import Visiting
-from machine_api.service.records import accounts
+from machine_api.dashboard.site import Visit, Visiting
+from machine_api.service.records import Cursor, accounts
+from machine_core.records.errors import MachineError
 
 router = APIRouter()
 
 _JOBS, _JOBS_WITH_ERRORS = 8, 3
+
+Topic = Literal["", "scores", "problems", "feedback", "jobs", "versions"]
+
+_EVENTS = 100
+
+_POLL_SECONDS = 0.4
+_QUIET_SECONDS = 10  # workers come and go, and time passes, without any event
 
 
 @router.get("/")
@@ -38,3 +54,42 @@ def overview(visit: Visiting) -> Response:
         tightest=min(limited, key=lambda account: account.left or 0, default=None),
         scored=dict(sorted(scored.items(), key=lambda machine: -machine[1][-1].at)),
     )
+
+
+_KINDS: dict[Topic, tuple[str, ...]] = {
+    "": (),
+    "scores": ("run.graded",),
+    "problems": ("run.errored", "run.ungraded", "job.failed", "job.paused"),
+    "feedback": ("run.feedback",),
+    "jobs": tuple(f"job.{what}" for what in ("submitted", "resumed", "paused", "cancelled", "done", "failed")),
+    "versions": ("version.committed", "version.reverted"),
+}
+
+
+@router.get("/activity")
+def activity(visit: Visiting, topic: Topic = "", job: str = "", before: Cursor | None = None) -> Response:
+    with visit.read() as store:
+        root = store.job_row(job).root if job else None
+        events = store.latest_events(_KINDS[topic], root, before, _EVENTS)
+    return visit.page("activity.html", events=events, topics=_KINDS, topic=topic, job=root, before=before)
+
+
+@router.get("/changes")
+def changes(visit: Visiting) -> Response:
+    def latest() -> int:
+        """Make a new visit each time, so that revoking a token ends its streams."""
+        with Visit(visit.request).read() as store:
+            return store.latest_event_id()
+
+    async def follow() -> AsyncIterator[str]:
+        before, told, told_at = -1, -1, 0.0
+        with suppress(MachineError):
+            while not visit.site.is_stopping():
+                now = await run_in_threadpool(latest)
+                # Each change is told twice, since a run's step may be stored a moment after its event.
+                if not now == told == before or time.monotonic() - told_at > _QUIET_SECONDS:
+                    before, told, told_at = told, now, time.monotonic()
+                    yield f"data: {now}\n\n"
+                await asyncio.sleep(_POLL_SECONDS)
+
+    return StreamingResponse(follow(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})

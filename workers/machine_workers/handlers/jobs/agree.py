@@ -38,7 +38,7 @@ def opinion(attempt: Attempt, spec: AgreeSpec) -> Opinions:
     )
 
 
-def conclude(attempt: Attempt, spec: AgreeSpec) -> AgreementReport:
+def agreement(attempt: Attempt, spec: AgreeSpec) -> AgreementReport:
     outcomes = results.Outcomes(attempt.host.database, attempt.job.id, Opinions)
     return spec.report(attempt.job.routing, list(outcomes), outcomes.commonest_causes)
 

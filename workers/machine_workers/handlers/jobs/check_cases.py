@@ -13,7 +13,7 @@ def case_check(attempt: Attempt, spec: CheckCasesSpec) -> CheckedCase:
     return CheckedCase(id=case.id, input=case.input, reason=reason)
 
 
-def conclude(attempt: Attempt, spec: CheckCasesSpec) -> CaseCheckReport:
+def checked_cases(attempt: Attempt, spec: CheckCasesSpec) -> CaseCheckReport:
     """A case whose check errored is neither kept nor discarded."""
     checked, discarded = 0, []
     first_with: dict[str, str] = {}

@@ -11,7 +11,9 @@ from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import checkpoints, jobs
 
 
-def add(tx: Transaction, job: JobInfo, path: str, state: str | None, base_model: str, trained: Route) -> None:
+def add_checkpoint(
+    tx: Transaction, job: JobInfo, path: str, state: str | None, base_model: str, trained: Route
+) -> None:
     """The job's prices were fixed before this model had a name, so it joins them now."""
     tx.insert_new(checkpoints, {"path": path, "base_model": base_model, "job": job.id, "state": state})
     if trained.price:

@@ -34,13 +34,13 @@ class Training:
     steps: int | None
 
 
-def find(tx: Transaction, offset: int, limit: int) -> tuple[list[Training], int]:
+def find_trainings(tx: Transaction, offset: int, limit: int) -> tuple[list[Training], int]:
     """Give those of both methods, newest first, and how many there are in all."""
     ids = tx.run(select(jobs.c.id).where(_TRAINS).order_by(jobs.c.created_at.desc())).scalars().all()
-    return [get(tx, job) for job in ids[offset : offset + limit]], len(ids)
+    return [get_training(tx, job) for job in ids[offset : offset + limit]], len(ids)
 
 
-def get(tx: Transaction, job: str) -> Training:
+def get_training(tx: Transaction, job: str) -> Training:
     if not (row := tx.first(select(*jobs.c["kind", "root", "result"]).where(_TRAINS, jobs.c.id == job))):
         raise NotFound(f"Job {job} trains no model. The Training page lists those that do.")
     found = partial(Training, progress.get(tx, job), row.root)

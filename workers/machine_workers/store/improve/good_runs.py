@@ -28,7 +28,7 @@ class GoodRunFilter:
     base_model: str | None = None  # only its runs, and those of its checkpoints
 
 
-def find(tx: Transaction, wanted: GoodRunFilter, before: int | None) -> Page[ScoredRun]:
+def find_good_runs(tx: Transaction, wanted: GoodRunFilter, before: int | None) -> Page[ScoredRun]:
     """The newest comes first."""
     query = _good(select(runs.c.number, _SCORE.label("score"), trajectories.c.body), wanted)
     if before is not None:
@@ -41,7 +41,7 @@ def find(tx: Transaction, wanted: GoodRunFilter, before: int | None) -> Page[Sco
     return page_of(rows, PAGE, scored, "number")
 
 
-def count(tx: Transaction, wanted: GoodRunFilter) -> int:
+def count_good_runs(tx: Transaction, wanted: GoodRunFilter) -> int:
     return int(tx.run(_good(select(func.count()), wanted)).scalar_one())
 
 

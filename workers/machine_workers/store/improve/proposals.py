@@ -17,23 +17,23 @@ class WantedProposal(Record):
     spec: ProposalRequest
 
 
-def wanted(tx: Transaction, search: str) -> list[WantedProposal]:
+def wanted_proposals(tx: Transaction, search: str) -> list[WantedProposal]:
     open_ones = select(*jobs.c["id", "spec"]).where(_IS_ONE, jobs.c.root == search).order_by(jobs.c.key)
     rows = tx.all(open_ones.where(jobs.c.id.not_in(select(proposals.c.job))))
     return [WantedProposal(job=row.id, spec=ProposalRequest.model_validate_json(row.spec)) for row in rows]
 
 
-def spec_of(tx: Transaction, job: str) -> ProposalRequest:
+def proposal_request(tx: Transaction, job: str) -> ProposalRequest:
     if row := tx.first(select(jobs.c.spec).where(_IS_ONE, jobs.c.id == job)):
         return ProposalRequest.model_validate_json(row.spec)
     raise NotFound(f"No search waits for a proposal {excerpt(job)!r}.")
 
 
-def put(tx: Transaction, job: str, proposal: Proposal) -> None:
+def put_proposal(tx: Transaction, job: str, proposal: Proposal) -> None:
     """The first one stands."""
     tx.insert_new(proposals, {"job": job, "body": proposal.model_dump_json()})
 
 
-def get(tx: Transaction, job: str) -> Proposal | None:
+def get_proposal(tx: Transaction, job: str) -> Proposal | None:
     body = tx.run(select(proposals.c.body).where(proposals.c.job == job)).scalar()
     return Proposal.model_validate_json(body) if body else None

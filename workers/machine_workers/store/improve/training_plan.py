@@ -41,7 +41,7 @@ def plan(tx: Transaction, project: str, spec: TrainSpec, routing: Routing, above
     else:
         new_runs = spec.sampling.planned * fmean(bool(run.passed) for run in typical) if spec.sampling else 0
         wanted = good_runs.GoodRunFilter(project, spec.source, base_model=None if spec.any_model else base)
-        learned = round(min(good_runs.count(tx, wanted) + new_runs, MOST_RUNS) * spec.hyperparameters.epochs)
+        learned = round(min(good_runs.count_good_runs(tx, wanted) + new_runs, MOST_RUNS) * spec.hyperparameters.epochs)
         sampling_cost = _cost([spec.sampling] if spec.sampling else [], typical, routing)
     tokens = round(learned * fmean(run.usage.total for run in typical))
 
