@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 from machine_api import connect
-from machine_core.jobs import replay
+from machine_core.jobs.replay import replay
 from machine_workers import handlers
 from tests.api.improve.train.tool_run import TOOL
 from tests.support.project import JUDGED
@@ -172,7 +172,7 @@ def test_a_step_reads_no_more_for_coming_late_and_gaming_is_told(project, tinker
         return (late if steps >= 4 else early)(asked(prompt))
 
     tinker.script, read = script, []
-    monkeypatch.setattr(handlers, "replay", lambda spec, ended: read.append(len(ended)) or replay.replay(spec, ended))
+    monkeypatch.setattr(handlers, "replay", lambda spec, ended: read.append(len(ended)) or replay(spec, ended))
     result = project("train", "m", "--method", "rl", "--group-size", 2, "--steps", 7)
     warning = "The judged criterion good (0.00 to 0.50) rose while the checked criterion same (0.50 to 0.00) fell."
     assert warning in " ".join(result.out.split())

@@ -97,12 +97,12 @@ class ArchiveFolder:
         return pages.best_by_case({one.name: archive.scores_of(self._tx, one) for one in comparable})
 
     def _files_of(self, revision: Revision) -> Iterator[tuple[str, Reader]]:
-        name, detail = revision.name, archive.detail(self._tx, revision)
-        texts = {path: text for path, text in detail.files.items() if may_change(path)}  # any other is in the diff
+        name, whole = revision.name, archive.detail(self._tx, revision)
+        texts = {path: text for path, text in whole.files.items() if may_change(path)}  # any other is in the diff
         texts |= {
             "about.md": pages.about(revision),
-            "diff.patch": detail.diff,
-            "scores.csv": pages.scores(detail.scores),
+            "diff.patch": whole.diff,
+            "scores.csv": pages.scores(whole.scores),
         }
         yield from ((f"{name}/{path}", partial(str, text)) for path, text in sorted(texts.items()))
         if revision.suite:
@@ -116,12 +116,12 @@ class ArchiveFolder:
                 yield f"{name}/traces/{outcome}/{place}-{case}.md", partial(self._trace, run.id, suite.graded_by)
 
     def _trace(self, run: str, rubric: Manifest) -> str:
-        detail = runs.detail(self._tx, run)
-        if detail.run is None:
+        stored = runs.detail(self._tx, run)
+        if stored.run is None:
             return "This trace has been pruned.\n"
         secret = {name for name, criterion in rubric.criteria.items() if criterion.grader.runs_commands}
-        as_first_graded = detail.scorecards[-1] if detail.scorecards else None
-        return pages.trace(detail.run, as_first_graded, secret)
+        as_first_graded = stored.scorecards[-1] if stored.scorecards else None
+        return pages.trace(stored.run, as_first_graded, secret)
 
 
 def browse(tx: Transaction, job: JobInfo, held_out: str, action: str, path: str, text: str) -> str:

@@ -68,15 +68,15 @@ def plan_for(tx: Transaction, job: JobInfo, spec: TrainSpec) -> TrainPlan:
     return plan(tx, job.project, spec, job.routing, _above(tx, job).values())
 
 
-def require_budget(tx: Transaction, job: JobInfo, route: Route, base: str, training: Nanos, gate: Nanos) -> None:
+def require_budget(tx: Transaction, job: JobInfo, route: Route, base: str, cost: Nanos, gate: Nanos) -> None:
     """Pause a job whose budgets cannot pay for the rest of its training, and then for the gate."""
     tightest = tightest_of(_above(tx, job).values())
     try:
         require_training_price(route, base, tightest)
     except MachineError as error:
         raise PauseJob(str(error), "no_price") from None
-    parts = {"training": training, "the gate": gate}
-    if tightest and (shortfall := explain_shortfall(training + gate, parts, tightest)):
+    parts = {"training": cost, "the gate": gate}
+    if tightest and (shortfall := explain_shortfall(cost + gate, parts, tightest)):
         raise PauseJob(shortfall, tightest.reason_code)
 
 

@@ -24,10 +24,10 @@ def undoing(tx: Transaction, project: str, change: Manifest, base: str) -> str |
     def files(snapshot: str) -> dict[str, bytes]:
         return {path: sha256(data).digest() for path, data in snapshots.get_snapshot(tx, snapshot).files.items()}
 
-    history = versions.history(tx, project, change.name)
-    if not history:
+    known = versions.history(tx, project, change.name)
+    if not known:
         return None
-    found = [*_dropped_criteria(change, versions.ancestry(history)), *_older_files(change, base, history, files)]
+    found = [*_dropped_criteria(change, versions.ancestry(known)), *_older_files(change, base, known, files)]
     more = [f"And {len(found) - _MOST_NAMED:,} more."] if len(found) > _MOST_NAMED else []
     return " ".join([*found[:_MOST_NAMED], *more]) or None
 
@@ -42,9 +42,9 @@ def _dropped_criteria(change: Manifest, line: list[Version]) -> Iterator[str]:
         yield f"It drops the criterion '{excerpt(name)}', which {_named(origin(name))} added."
 
 
-def _older_files(change: Manifest, base: str, history: list[Version], files: _Files) -> Iterator[str]:
-    line = versions.ancestry(history)
-    reverted = [version for version in history if version.number not in {kept.number for kept in line}]
+def _older_files(change: Manifest, base: str, known: list[Version], files: _Files) -> Iterator[str]:
+    line = versions.ancestry(known)
+    reverted = [version for version in known if version.number not in {kept.number for kept in line}]
     live, own = files(line[0].manifest.snapshot), files(change.snapshot)
 
     def having(path: str, content: bytes | None) -> Callable[[Version], bool]:
