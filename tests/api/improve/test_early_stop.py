@@ -47,8 +47,10 @@ def test_a_wave_with_errors_is_resumed_and_the_waves_add_up(project, model):
 
 def test_the_waves_are_two_suites_to_results_diff_and_runs(project, model):
     gated(project, model, held_out=40)
+    project.json("suite", "m")
     model.script = lambda request: by_model(request) if int(request.input.split()[-1]) < 9 else "No."
-    job = project.json("propose", "m", "--model", "strong", "--early-stop")["job"]
+    project.write("machines/m/model.json", {"model": "strong"})  # The gate then begins with a trial of the live side.
+    job = project.json("propose", "m", "--early-stop")["job"]
     assert project.json("results", job, "--out", project.root / "runs.jsonl")["runs"] == 80
     rows = list(map(json.loads, project.read("runs.jsonl").splitlines()))
     assert Counter(row["cell"] for row in rows) == {"live": 40, "candidate": 40}
