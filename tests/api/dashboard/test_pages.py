@@ -4,7 +4,6 @@ import re
 import time
 from contextlib import closing
 
-from machine_api.dashboard.app import PAGES
 from machine_core.improve.evolve.revision import Measure, Revision, RevisionProblem
 from machine_workers.store.database.connection import Database
 from machine_workers.store.improve import archive
@@ -26,7 +25,7 @@ def look(word: str) -> str:
 def test_each_empty_page_says_what_to_run(serve):
     web = serve()
     menu = [link for link in links_of(web.get("/")) if not link.startswith("/static")]
-    assert len(menu) == len(PAGES)
+    assert len(menu) == 11
     for link in menu:
         assert "<code>machine " in web.get(link).text, link
     for link in (
