@@ -8,6 +8,7 @@ from http.client import HTTPConnection
 
 import httpx
 import pytest
+from sqlalchemy import text
 
 from machine_api.operations.case_choice import CaseChoice
 from machine_api.options import JobOptions
@@ -87,6 +88,9 @@ def test_an_idempotency_key_gives_one_job_however_often_it_arrives(team, api):
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda _: api("POST", "/v1/jobs", json=request).json(), range(4)))
     assert len({answer["job"] for answer in answers}) == 1
+    with team.database.write() as tx:  # A release that ordered the spec's fields otherwise stored another digest.
+        tx.run(text("UPDATE jobs SET digest = 'earlier' WHERE id = :job"), job=answers[0]["job"])
+    assert api("POST", "/v1/jobs", json=request).json()["job"] == answers[0]["job"]
     request["spec"]["trials"] = 2
     assert api("POST", "/v1/jobs", json=request).status_code == 409
 

@@ -18,6 +18,7 @@ from machine_core.cases.choices import doubt_about, offered
 from machine_core.cases.literals import literal_in
 from machine_core.cases.reading import parse_cases, read_cases
 from machine_core.grading.expected import EXPECTED
+from machine_core.improve.gate.propose import GateSpec
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import ModelOptions
 from machine_core.records.case import Case
@@ -151,6 +152,19 @@ def test_cases_that_come_straight_to_the_api_must_show_how_they_count(project, m
             SuiteSpec(machine=client.upload(client.load("m")), cases=client.upload_cases(cases)), JobOptions()
         )
     assert not model.requests
+
+
+def test_the_single_case_that_a_search_tries_first_need_not_show_how_its_set_counts(project, model):
+    project.machine(evaluator=CHOICE)
+    text = f"Which of {CITIES}?"
+    cases = [Case(id=str(one), input=text, expected=one, metadata={"choices": CITIES}) for one in (1, 0, 3)]
+    with project.client() as client:
+        machine = client.upload(client.load("m"))
+        whole, first = (client.upload_cases(some, held_out=True) for some in (cases, cases[:1]))
+        sides = dict.fromkeys(("live", "candidate", "current"), machine)
+        trial = SuiteSpec(machine=machine, cases=first, grade=False)
+        job = client.submit(GateSpec(**sides, cases=whole, trials=1, change="none", live_trial=trial), JobOptions())
+        assert client.wait(job.job).status == "done"
 
 
 @pytest.mark.parametrize("columns", [{"choices": CITIES}, dict(zip("ABCD", CITIES, strict=True))])
