@@ -210,7 +210,7 @@ def test_a_worker_killed_in_mid_step_loses_only_that_step(project, tinker, learn
     [
         (["--method", "rl", "--epochs", 2], "--epochs is not an option of --method rl"),
         (["--steps", 2], "--steps is not an option of --method supervised"),
-        (["--method", "rl", "--group-size", 1], "group_size"),
+        (["--method", "rl", "--group-size", 1], "--group-size"),
         (["--method", "rl", "--steps", 5000, "--budget", 1], "Or use fewer --steps"),
     ],
 )
