@@ -49,10 +49,12 @@ class Task(Protocol):
         *,
         temperature: float | None = None,
         max_output_tokens: int | None = None,
+        free_text: bool = False,
     ) -> Message:
         """The model's reply. Unless the first message is a system message, the instructions are put first.
 
         Temperature and output tokens default to the machine's, and the tokens cannot be raised above that.
+        If the machine has an output schema, the reply must follow it, unless you ask for `free_text`.
         """
 
     def use(self, call: ToolCall) -> Message:

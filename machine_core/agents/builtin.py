@@ -3,7 +3,7 @@
 from machine_core.agents.context import Agent, RunContext
 from machine_core.agents.window import WithinWindow
 from machine_core.definition.output import OutputSchema, fits, json_schema
-from machine_core.models.prompt import Prompt
+from machine_core.models.prompt import Model, Prompt
 from machine_core.records.faults import ProviderFault, StopReason
 from machine_core.records.messages import AssistantMessage, ToolCall
 from machine_core.records.run import Run
@@ -36,23 +36,34 @@ def run_agent(context: RunContext) -> StopReason:
     )
     model = WithinWindow(context.model, run) if machine.drop_old_results else context.model
     context.begin()
-    while True:
+    while not (answer := final_reply(run)):
         for call in unanswered_calls(run):
             context.record(toolbox.call(call))
         if len(run.replies) >= machine.max_steps:
             return "step_limit"
         if context.is_past_deadline:
             return "deadline"
+        if stop := record_reply(context, model, settings.model_copy(update={"messages": list(run.trajectory)})):
+            return stop
+    return stop_reason_of(answer, machine.output_schema)
 
-        try:
-            reply = model.complete(settings.model_copy(update={"messages": list(run.trajectory)}))
-        except ProviderFault as fault:
-            if fault.stop_reason:
-                return fault.stop_reason
-            raise
-        context.record(reply)
-        if not reply.tool_calls:
-            return stop_reason_of(reply, machine.output_schema)
+
+def final_reply(run: Run) -> AssistantMessage | None:
+    """A resumed run may hold its final reply already."""
+    last = run.trajectory[-1]
+    return last if isinstance(last, AssistantMessage) and not last.tool_calls else None
+
+
+def record_reply(context: RunContext, model: Model, prompt: Prompt) -> StopReason | None:
+    """Ask the model. Give the reason to stop if the agent's own fault kept it from replying."""
+    try:
+        reply = model.complete(prompt)
+    except ProviderFault as fault:
+        if fault.stop_reason:
+            return fault.stop_reason
+        raise
+    context.record(reply)
+    return None
 
 
 def stop_reason_of(last_reply: AssistantMessage, schema: OutputSchema | None = None) -> StopReason:

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from contextlib import closing
 from contextvars import copy_context
 
-from machine_core.agents.builtin import stop_reason_of
+from machine_core.agents.builtin import final_reply, record_reply, stop_reason_of
 from machine_core.agents.context import Agent, RunContext
 from machine_core.agents.gateway.server import Gateway
 from machine_core.agents.gateway.serving import AgentEnding, serve
@@ -32,14 +32,9 @@ class EndpointAgent(Agent):
                 call = [_post, agent, prompt, context.deadline, answer]
                 threading.Thread(target=with_keys, args=call, daemon=True).start()
                 return serve(context, gateway, answer, AgentEnding)
-        try:
-            reply = context.model.complete(_prompt(agent, context))
-        except ProviderFault as fault:
-            if fault.stop_reason:
-                return fault.stop_reason
-            raise
-        context.record(reply)
-        return stop_reason_of(reply, context.machine.output_schema)
+        prompt = _prompt(agent, context)
+        stop = None if final_reply(context.run) else record_reply(context, context.model, prompt)
+        return stop or stop_reason_of(context.run.replies[-1], context.machine.output_schema)
 
 
 def _prompt(agent: AgentEndpoint, context: RunContext, **more: str) -> Prompt:

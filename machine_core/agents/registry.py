@@ -29,20 +29,22 @@ AGENTS = Registry[Agent](
 )
 
 
-def agent_for(route: Route) -> RunAgent:
-    def run(context: RunContext) -> StopReason:
+def agent_for(route: Route, chosen: RunAgent | None = None) -> RunAgent:
+    def drive(context: RunContext) -> StopReason:
         machine = context.machine
         if route.program:
             require_builtin_loop(machine, route.program)
         if isinstance(agent := machine.agent, AgentEndpoint) and not agent.uses_gateway and route.provider != ENDPOINT:
             raise MachineError(f"{machine.name} is an endpoint, which only a job can pay for. Use `run` or `suite`.")
         own = machine.agent.kind if machine.agent else "own_loop" if machine.loop else "builtin"
-        stop = AGENTS[route.program or own].run(context)
+        stop = (chosen or AGENTS[route.program or own].run)(context)
         if machine.agent and not _has_sent_instructions(machine, context.run):
             context.run.trajectory[0] = SystemMessage()  # The record must not show what no model was told.
         return stop
 
-    return traced(route, run)
+    return lambda context: telemetry.of_agent(
+        route, context.machine, context.run, context.on_message, lambda hear: drive(replace(context, on_message=hear))
+    )
 
 
 def _has_sent_instructions(machine: Machine, run: Run) -> bool:
@@ -50,16 +52,6 @@ def _has_sent_instructions(machine: Machine, run: Run) -> bool:
         return agent.is_given_instructions
     sent = (message for reply in run.replies if reply.sent for message in reply.sent.added)
     return any(machine.instructions in message.text for message in sent if not isinstance(message, int))
-
-
-def traced(route: Route, agent: RunAgent) -> RunAgent:
-    def run(context: RunContext) -> StopReason:
-        def drive(on_message: telemetry.OnMessage) -> StopReason:
-            return agent(replace(context, on_message=on_message))
-
-        return telemetry.of_agent(route, context.machine, context.run, context.on_message, drive)
-
-    return run
 
 
 def require_builtin_loop(machine: Machine, program: str) -> None:

@@ -27,7 +27,7 @@ class RunStep(Record):
             run.sandbox_changes = run.sandbox_changes or {}
             run.sandbox_changes |= self.files
             for path in self.reverted:
-                del run.sandbox_changes[path]
+                run.sandbox_changes.pop(path, None)
         if self.counterpart and run.counterpart:
             self.counterpart.apply_to(run.counterpart)
 

@@ -11,13 +11,17 @@ from machine_core.definition.machine import check_name
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import RunStatus, RunSummary
 from machine_core.records.base import Record
-from machine_core.records.errors import Conflict
+from machine_core.records.errors import Conflict, NotFound
 from machine_core.records.run import Run
+from machine_core.records.steps import RunStep
+from machine_core.records.text import excerpt
 from machine_workers.store.database.pages import Cursor, Page, PageSize
 from machine_workers.store.runs import marks, reviews, runs
 from machine_workers.store.runs.marks import CaseSource, Cleared, Reason
 from machine_workers.store.runs.reviews import CriterionReview, CriterionVerdict
 from machine_workers.store.runs.runs import Feedback, Mark, Origin, RunDetail, RunFilter, RunRows
+from machine_workers.store.scheduling import sessions
+from machine_workers.store.scheduling.sessions import Process
 from machine_workers.store.team import events
 
 
@@ -27,12 +31,20 @@ class OutsideRun(Record):
     project: ProjectName
     run: Run
     scorecard: Scorecard | None = Field(None, description="If it was graded there too.")
+    made_by: Process | None = Field(None, description="If it is still under way. Its steps then follow, from 1.")
 
     @model_validator(mode="after")
     def _can_be_stored(self) -> Self:
         if not re.fullmatch("[0-9a-f]{16,32}", self.run.id):
             raise ValueError("a run's id is 16 to 32 hexadecimal digits; leave it out to get one")
         return self
+
+
+class OutsideStep(Record):
+    number: int = Field(ge=1, lt=2**31)
+    step: RunStep
+    made_by: Process
+    is_summary_due: bool = False
 
 
 class Runs(Resource):
@@ -59,12 +71,14 @@ class Runs(Resource):
             imperfect=imperfect,
             exchanges=exchanges,
         )
+        self.backend.notice_dead_runners()
         with self.backend.database.read() as tx:
             return runs.find(tx, wanted, cursor, limit)
 
     @endpoint("GET", "/runs/{run}", "viewer")
     def get(self, run: str) -> RunDetail:
         """One run whole, with every scorecard and all feedback."""
+        self.backend.notice_dead_runners()
         with self.backend.database.read() as tx:
             return runs.detail(tx, run)
 
@@ -73,13 +87,34 @@ class Runs(Resource):
         """Store a run made elsewhere. Sending it again replaces it."""
         check_name(outside.run.machine)
         origin = Origin(outside.project, self.member.name)
-        rows = RunRows.of(outside.run, origin, outside.scorecard, graded_in="")
+        rows = RunRows.of(outside.run, origin, outside.scorecard, graded_in="", is_running=bool(outside.made_by))
         with self.backend.database.write() as tx:
             if runs.origin_of(tx, outside.run.id) not in (None, origin):
                 raise Conflict(f"Run {outside.run.id} belongs to a job or to another member. Give yours another id.")
             runs.save(tx, [rows])
-            events.emit(tx, [runs.news(rows.summary)])
+            if outside.made_by:
+                sessions.renew_lease(tx, outside.run.id, outside.made_by, self.backend.settings.task_timeout)
+            else:
+                events.emit(tx, [runs.news(rows.summary)])
         return rows.summary
+
+    @endpoint("POST", "/runs/{run}/steps", "member")
+    def add_step(self, run: str, added: OutsideStep) -> bool:
+        """Add a step to your run under way. If the answer is false, the run was given up, so send it whole again."""
+        with self.backend.database.read() as tx:
+            origin = runs.origin_of(tx, run)
+            if origin is None or origin != Origin(origin.project, self.member.name):
+                raise NotFound(f"You have no run {excerpt(run)!r} outside a job. Store it first, with `made_by`.")
+            so_far = runs.whole(tx, run, before=added.number) if added.is_summary_due else None
+        summed_up = []
+        if so_far:
+            added.step.apply_to(so_far)
+            summed_up.append(RunRows.of(so_far, origin, None, graded_in="", with_trajectory=False, is_running=True))
+        with self.backend.database.write() as tx:
+            if is_kept := sessions.add_step(tx, run, added.number, added.step):
+                sessions.renew_lease(tx, run, added.made_by, self.backend.settings.task_timeout)
+                runs.save(tx, summed_up)
+        return is_kept
 
     @endpoint("POST", "/runs/{run}/feedback", "member", repeatable=False)
     def add_feedback(self, run: str, mark: Mark) -> Feedback:

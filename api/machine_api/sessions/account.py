@@ -1,35 +1,43 @@
-"""A session's dealings with the service: model calls, stored runs and grading, all under one budget."""
+"""A session's model calls, stored runs and grading go through the service, all under one budget."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from machine_api.client import Client
 from machine_api.options import JobOptions
 from machine_api.service.records import Balance, RunDetail
 from machine_api.service.relay import ModelCall
-from machine_api.service.runs import OutsideRun
+from machine_api.service.runs import OutsideRun, OutsideStep
 from machine_api.service.sessions import SessionGrading, SessionRequest
 from machine_core.definition.loading import Loaded
+from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.jobs.grade import GradeSpec
-from machine_core.models.metered import STOPPED
-from machine_core.models.prompt import OnDelta, Prompt
+from machine_core.models import metered
+from machine_core.models.prompt import Delta, Model, OnDelta, Prompt
 from machine_core.models.routing import Route
-from machine_core.records.errors import BudgetSpent, MachineError
+from machine_core.records.errors import BudgetSpent, MachineError, describe
 from machine_core.records.faults import BUDGET_CODES, ProviderFault
 from machine_core.records.interruptions import Interruption
-from machine_core.records.messages import AssistantMessage, ModelRequest
+from machine_core.records.messages import AssistantMessage, Message, ModelRequest
 from machine_core.records.run import Run
 from machine_core.records.stopwatch import Stopwatch
+from machine_core.run.recording import Entry
+from machine_workers.store.scheduling.sessions import Process
+
+STOPPED = "It was stopped before it ended."
 
 
 class SessionAccount:
     def __init__(self, client: Client, machines: Sequence[Loaded], options: JobOptions) -> None:
         self.client = client
+        self.speakers = [client.upload(loaded) for loaded in machines]
         self.options = client.model_options(options.models)
         request = SessionRequest(
             project=client.workspace.project,
-            machines=[client.upload(loaded) for loaded in machines],
+            machines=self.speakers,
             options=self.options,
             budget=client.budget(options),
         )
@@ -46,21 +54,6 @@ class SessionAccount:
 
     def balance(self) -> Balance:
         return self.client.service.sessions.balance(self.id)
-
-    def new_run(self, machine: Manifest, text: str) -> Run:
-        route = self.route(machine)
-        return Run(
-            machine=machine.name,
-            version=self.version(machine),
-            snapshot=machine.snapshot,
-            harness=route.harness,
-            model=route.name,
-            input=text,
-        )
-
-    def store(self, run: Run) -> RunDetail:
-        summary = self.client.service.runs.put(OutsideRun(project=self.client.workspace.project, run=run))
-        return RunDetail(summary=summary, run=run, scorecards=[], feedback=[])
 
     def grade(self, machine: Manifest, run: str) -> RunDetail:
         """The run with its new scorecard first, which names any criterion that could not be graded."""
@@ -84,12 +77,65 @@ class SessionAccount:
         return detail
 
 
+class SessionRecorder:
+    """This is both the `Recorder` and the `Models` of a run that is made here and stored through the service."""
+
+    blob: Callable[[str], bytes] | None = None  # Such a run is never resumed.
+
+    def __init__(self, account: SessionAccount, on_event: Callable[[Machine, Delta | Message], None]) -> None:
+        self.routes: Sequence[Route] = [account.route(speaker) for speaker in account.speakers]
+        self.stored: list[RunDetail] = []  # Each side has a run of its own at the end.
+        self._account = account
+        self._on_event = on_event
+        self._runs = account.client.service.runs
+        self._project = account.client.workspace.project
+        self._stored_whole_at = 0  # This is the number of the entry at which that was last done.
+
+    def model(self, speaker: Machine, route: Route, run: Run, clock: Stopwatch) -> Model:
+        return _RelayedModel(self._account, speaker, route, run, clock, partial(self._on_event, speaker))
+
+    def hear(self, speaker: Machine, message: Message) -> None:
+        self._on_event(speaker, message)
+
+    @contextmanager
+    def recording(self, new: Run) -> Iterator[Run]:
+        new.version = self._account.version(self._account.speakers[0])
+        try:
+            yield new
+        except BaseException as error:
+            is_stop = isinstance(error, KeyboardInterrupt | Interruption)
+            self.cut_short(new, STOPPED if is_stop else new.error or describe(error))
+            if isinstance(error, ProviderFault):
+                raise MachineError(str(error)) from None
+            raise
+        finally:
+            for side, speaker in zip(new.sides, self._account.speakers, strict=True):
+                run = side.model_copy(update={"version": self._account.version(speaker), "snapshot": speaker.snapshot})
+                summary = self._runs.put(OutsideRun(project=self._project, run=run))
+                self.stored.append(RunDetail(summary=summary, run=run, scorecards=[], feedback=[]))
+
+    def cut_short(self, run: Run, reason: str) -> None:
+        for side in run.sides:
+            side.error = reason
+
+    def add(self, run: Run, entry: Entry) -> None:
+        if number := entry.number - self._stored_whole_at:
+            step = OutsideStep(
+                number=number, step=entry.step, made_by=Process.this(), is_summary_due=entry.is_summary_due
+            )
+            if self._runs.add_step(run.id, step):
+                return
+        self._runs.put(OutsideRun(project=self._project, run=run, made_by=Process.this()))
+        self._stored_whole_at = entry.number
+
+
 @dataclass(frozen=True)
-class RelayedModel:
-    """Streams each call through the service, and keeps its requests on the run, by the run's clock."""
+class _RelayedModel:
+    """This streams each call through the service, and keeps its requests on the run, by the run's clock."""
 
     account: SessionAccount
-    machine: Manifest
+    machine: Machine
+    route: Route
     run: Run
     clock: Stopwatch
     on_delta: OnDelta
@@ -117,8 +163,10 @@ class RelayedModel:
 
     def _stopped(self, prompt: Prompt, started: float) -> ModelRequest:
         """We hung up before the service could say what it charged, which is the call's worst case."""
-        route = self.account.route(self.machine)
+        route = self.route
         with self.account.client.keys.in_use():  # an address among them may decide the wire format
             size = len(route.sender.encode(route, prompt, stream=True))
         cost = route.worst_case(size, prompt.max_output_tokens) or 0
-        return ModelRequest(started=started, ended=self.clock(), cost=cost, estimated=cost > 0, error=str(STOPPED))
+        return ModelRequest(
+            started=started, ended=self.clock(), cost=cost, estimated=cost > 0, error=str(metered.STOPPED)
+        )

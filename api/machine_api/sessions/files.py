@@ -26,10 +26,10 @@ class SandboxFiles:
         self._files = dict(files)
 
     @contextmanager
-    def recorded_in(self, run: Run) -> Iterator[None]:
+    def lend(self, run: Run) -> Iterator[InspectableSandbox]:
         run.files = self._files
         try:
-            yield
+            yield self.sandbox
         finally:
             run.file_changes = changes_in(self.sandbox, run.files)
             self._files = final_files(run)
@@ -49,10 +49,10 @@ class FolderFiles:
         self._seen: dict[str, _Seen] = {}
 
     @contextmanager
-    def recorded_in(self, run: Run) -> Iterator[None]:
+    def lend(self, run: Run) -> Iterator[InspectableSandbox]:
         before, run.has_all_files = self._look(), False
         try:
-            yield
+            yield self.sandbox
         finally:
             if tool_calls(run):
                 _record(run, before, self._look())

@@ -2,9 +2,8 @@
 
 import json
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing, nullcontext, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,29 +12,25 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from machine_api.client import Client
 from machine_api.options import JobOptions
 from machine_api.service.records import Feedback, Mark, RunDetail
-from machine_api.sessions.account import RelayedModel, SessionAccount
+from machine_api.sessions.account import STOPPED, SessionAccount, SessionRecorder
 from machine_api.sessions.files import FolderFiles, SandboxFiles
 from machine_api.state import State
 from machine_core.agents.builtin import unanswered_calls
-from machine_core.agents.context import RunAgent, RunContext
-from machine_core.agents.registry import agent_for
-from machine_core.agents.toolbox import Toolbox
-from machine_core.models.history import WithHistory
+from machine_core.agents.context import RunAgent
 from machine_core.models.prompt import Delta
 from machine_core.models.routing import ModelOptions
 from machine_core.records.base import Record
-from machine_core.records.errors import MachineError, NotFound, TooLarge, describe
-from machine_core.records.faults import ProviderFault
+from machine_core.records.case import Case
+from machine_core.records.errors import MachineError, NotFound, TooLarge
 from machine_core.records.interruptions import Interruption
 from machine_core.records.limits import MAX_CASE_BYTES, MIB
 from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolResult, UserMessage
 from machine_core.records.run import Run
-from machine_core.records.stopwatch import Stopwatch
 from machine_core.records.text import excerpt, well_formed
+from machine_core.run.execute import Workplace, execute_run
+from machine_core.run.recording import Entry
 from machine_core.sandbox.backend import sandbox_backend
 from machine_core.sandbox.undo import UndoableSandbox, Undone
-
-STOPPED = "It was stopped before it ended."
 
 
 class Progress(Record):
@@ -69,7 +64,7 @@ class Session:
         self.confirm = confirm
         self._models = options.models
         self._metadata = _as_stored(dict(metadata or {}), "metadata")
-        loaded = client.load(name, version)
+        loaded = self._loaded = client.load(name, version)
         self.machine, self.manifest = loaded.machine, loaded.manifest
         self.account = SessionAccount(client, [loaded], options)
         self.history: list[Message] = []
@@ -91,8 +86,8 @@ class Session:
     def continue_last(self) -> None:
         """Take up this member's latest talk with this machine."""
         service, project = self.client.service, self.client.workspace.project
-        found = service.runs.find(project, self.machine.name, member=service.team.me().name, limit=1, exchanges=True)
-        last = service.runs.get(found.items[0].id) if found.items else None
+        found = service.runs.find(project, self.machine.name, member=service.team.me().name, exchanges=True)
+        last = next((service.runs.get(run.id) for run in found.items if run.status != "running"), None)
         if last is None or last.run is None:
             raise NotFound(f"There is no earlier chat with {self.machine.name} to continue. Leave out --continue.")
         self.last, self.history = last, _history_after(last.run)
@@ -107,36 +102,22 @@ class Session:
 
         `agent` drives it in place of the route's own, and is shown this exchange alone.
         """
-        run = self.account.new_run(self.manifest, checked_input(text))
-        run.expected, run.history = _as_stored(expected, "expected"), self.history
-        run.metadata = self._metadata
-        run.trajectory = [SystemMessage(text=self.machine.instructions), UserMessage(text=run.input)]
-        exchange = self._exchange = _Exchange(self.client, self._models, run, self._ask, on_event)
+        text, expected = checked_input(text), _as_stored(expected, "expected")
+        chat = [*self.history, UserMessage(text=text)]
+        case = Case(id="input", input=text, input_messages=chat, expected=expected, metadata=self._metadata)
+        exchange = self._exchange = _Exchange(self.account, self._models, self._ask, on_event)
+        lend = self._files.lend if self._files else None
+        place = Workplace(self.client.settings.run_timeout, person=exchange, lend_sandbox=lend, agent=agent)
         if self._undoable:
-            self._undoable.begin_turn(excerpt(run.input, 60))
+            self._undoable.begin_turn(excerpt(text, 60))
         try:
-            self._make(exchange, agent or agent_for(self.account.route(self.manifest)))
-        except Interruption:
-            exchange.cut_short(STOPPED)
-        except BaseException as error:
-            exchange.cut_short(STOPPED if isinstance(error, KeyboardInterrupt) else describe(error))
-            raise
+            with suppress(Interruption):
+                execute_run(self._loaded, case, exchange, exchange, place)
         finally:
-            self.history = _history_after(run)
-            self.last = self.account.store(run)
-        return self.last
-
-    def _make(self, exchange: "_Exchange", agent: RunAgent) -> None:
-        run = exchange.run
-        with self._files.recorded_in(run) if self._files else nullcontext():
-            clock = Stopwatch()
-            model = WithHistory(RelayedModel(self.account, self.manifest, run, clock, exchange.hear), run.history)
-            toolbox = Toolbox(self.machine.tools, clock, self._files.sandbox if self._files else None, exchange)
-            deadline = self.client.settings.run_timeout
-            try:
-                run.stop_reason = agent(RunContext(self.machine, run, model, toolbox, exchange.hear, deadline))
-            except ProviderFault as fault:
-                raise MachineError(str(fault)) from None
+            if exchange.run.trajectory:
+                self.history = _history_after(exchange.run)
+            self.last = exchange.stored[0] if exchange.stored else self.last
+        return exchange.stored[0]
 
     def stop(self) -> None:
         """From any thread: end the exchange under way at its next word or step. `say` then returns."""
@@ -186,54 +167,70 @@ class Session:
         return self.last
 
 
-@dataclass
-class _Exchange:
-    """One exchange under way. To its tools, this is the `Person`."""
+class _Exchange(SessionRecorder):
+    """This records one exchange. To the tools, it is the `Person`."""
 
-    client: Client
-    models: ModelOptions
-    run: Run
-    ask: Callable[[str], bool]
-    on_event: OnEvent
-    stopped: threading.Event = field(default_factory=threading.Event)
-    words: list[str] = field(default_factory=list)  # of the reply now arriving
+    def __init__(
+        self, account: SessionAccount, models: ModelOptions, ask: Callable[[str], bool], on_event: OnEvent
+    ) -> None:
+        super().__init__(account, lambda speaker, event: self._show(event))
+        self.client = account.client
+        self.models = models
+        self.run = Run(input="")
+        self.stopped = threading.Event()
+        self._ask = ask
+        self._show_person = on_event
+        self._words: list[str] = []  # These are of the reply that is arriving.
 
     @property
     def messages(self) -> Sequence[Message]:
         return self.run.messages
 
     def confirm(self, question: str) -> bool:
-        return self.ask(question) and not self.stopped.is_set()
+        return self._ask(question) and not self.stopped.is_set()
 
     def tell(self, text: str) -> None:
-        self.hear(Progress(text=text))
+        self._show(Progress(text=text))
 
-    def hear(self, event: RunEvent | Message) -> None:
+    @contextmanager
+    def recording(self, new: Run) -> Iterator[Run]:
+        new.case_id = None
+        with super().recording(new) as self.run:
+            yield self.run
+
+    def add(self, run: Run, entry: Entry) -> None:
+        self._words.clear()
+        super().add(run, entry)
+
+    def _show(self, event: RunEvent | Message) -> None:
         if isinstance(event, SystemMessage | UserMessage):
             return
         if not isinstance(event, Delta) or event.kind == "restart":
-            self.words.clear()
+            self._words.clear()
         elif event.kind == "text":
-            self.words.append(event.text)
-        self.on_event(event)
+            self._words.append(event.text)
+        self._show_person(event)
         is_last = isinstance(event, AssistantMessage) and not event.tool_calls
         if self.stopped.is_set() and not is_last:
             raise Interruption
 
-    def cut_short(self, reason: str) -> None:
-        """Keep what the person saw, and leave no call unanswered, which servers would refuse in a later request."""
-        self.run.error = reason
-        self.run.trajectory += [
-            ToolResult(call_id=call.id, name=call.name, text=f"Error: {STOPPED}", is_error=True)
-            for call in unanswered_calls(self.run)
-        ]
-        if self.words:
-            self.run.trajectory.append(AssistantMessage(text="".join(self.words)))
+    def cut_short(self, run: Run, reason: str) -> None:
+        """Keep what the person saw."""
+        super().cut_short(run, reason)
+        run.trajectory += _missing_results(run)
+        if self._words:
+            run.trajectory.append(AssistantMessage(text="".join(self._words)))
+
+
+def _missing_results(run: Run) -> list[ToolResult]:
+    """Servers refuse a later request that leaves a call unanswered."""
+    text = f"Error: {STOPPED}"
+    return [ToolResult(call_id=call.id, name=call.name, text=text, is_error=True) for call in unanswered_calls(run)]
 
 
 def _history_after(run: Run) -> list[Message]:
     """A message that got no reply at all is forgotten, so that it can be said again."""
-    return run.messages[1:] if run.replies else run.history
+    return [*run.messages[1:], *_missing_results(run)] if run.replies else run.history
 
 
 def _as_stored(value: Any, name: str) -> Any:

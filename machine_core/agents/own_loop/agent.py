@@ -6,6 +6,7 @@ from machine_core.agents.builtin import stop_reason_of, unanswered_calls
 from machine_core.agents.context import Agent, RunContext
 from machine_core.agents.own_loop.process import LoopStopped, started, task_for
 from machine_core.agents.own_loop.requests import AskRequest, Finish, LoopMessage, LoopToolCall, UseRequest
+from machine_core.definition.output import json_schema
 from machine_core.models.prompt import Prompt, ToolSchema
 from machine_core.records.faults import ProviderFault, StopReason
 from machine_core.records.limits import MIB
@@ -171,6 +172,7 @@ class _Steps:
             tools=[ToolSchema(**dict(tool)) for tool in ask.tools],
             max_output_tokens=min(ask.max_output_tokens or machine.max_output_tokens, machine.max_output_tokens),
             temperature=machine.temperature if ask.temperature is None else ask.temperature,
+            output_schema=json_schema(machine.output_schema) if machine.output_schema and not ask.free_text else None,
             **machine.sampling,
         )
 

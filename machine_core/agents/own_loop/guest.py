@@ -40,10 +40,10 @@ class PipedTask:
         *,
         temperature: float | None = None,
         max_output_tokens: int | None = None,
+        free_text: bool = False,
     ) -> Message:
-        reply = self._pipe.exchange(
-            "ask", messages=[*messages], tools=[*tools], temperature=temperature, max_output_tokens=max_output_tokens
-        )
+        settings = {"temperature": temperature, "max_output_tokens": max_output_tokens, "free_text": free_text}
+        reply = self._pipe.exchange("ask", messages=[*messages], tools=[*tools], **settings)
         if reply is None:
             raise ContextFull
         return Message(**reply | {"tool_calls": [ToolCall(**call) for call in reply["tool_calls"]]})

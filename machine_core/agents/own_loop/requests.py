@@ -1,6 +1,7 @@
 """All that a loop may say to the worker. There is no field for a model, a usage or a cost."""
 
 import hashlib
+from operator import not_
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import ConfigDict, Field, TypeAdapter, model_validator
@@ -46,6 +47,7 @@ class AskRequest(_Strict):
     tools: list[OfferedTool]
     temperature: float | None = Field(ge=0, le=2)
     max_output_tokens: int | None = Field(ge=1)
+    free_text: bool = Field(False, exclude_if=not_)  # Stored digests were made without this field.
 
     @model_validator(mode="after")
     def _names_each_tool_once(self) -> Self:

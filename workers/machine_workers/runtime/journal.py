@@ -1,82 +1,122 @@
-"""Storing a run step by step as it is made, so that whatever ends its worker repeats at most the call in flight."""
+"""A trial's run is stored through its attempt, so the next attempt goes on from it and pays for nothing twice."""
 
-import time
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
+from machine_core.definition.machine import Machine
 from machine_core.models.prompt import Model, Prompt
-from machine_core.records.interruptions import Interruption
-from machine_core.records.messages import AssistantMessage
+from machine_core.models.routing import Route
+from machine_core.records.faults import ProviderFault
+from machine_core.records.interruptions import Interruption, Park
+from machine_core.records.messages import AssistantMessage, Message, ToolResult
 from machine_core.records.run import Run
-from machine_core.records.steps import StepCursor
-from machine_core.sandbox.file_states import FileTracker, blobs_of
-from machine_core.sandbox.protocol import InspectableSandbox
+from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.text import excerpt
+from machine_core.records.tokens import SampledTokens, token_data, with_token_data
+from machine_core.run.recording import Entry
 from machine_workers.runtime.attempt import Attempt
-from machine_workers.store.runs import shared_parts
+from machine_workers.store.database.batches import Batches
+from machine_workers.store.runs import shared_parts, tokens
 from machine_workers.store.runs.runs import Origin, RunRows
-from machine_workers.store.scheduling import tasks
+from machine_workers.store.scheduling import job_faults, tasks
+from machine_workers.store.scheduling.job_faults import ToolReport
 from machine_workers.store.scheduling.tasks import NewStep, TaskProgress
 
-_SUMMARY_FRESH_SECONDS = 2  # summing up takes time in proportion to the run so far
 
+class TrialRecorder:
+    """This is both the `Recorder` and the `Models` of a trial."""
 
-class Journal:
-    """An attempt's first entry is the whole run so far. Each later one is only what is new."""
-
-    def __init__(self, attempt: Attempt, run: Run, origin: Origin, *, is_free: bool) -> None:
+    def __init__(self, attempt: Attempt, origin: Origin, routes: Sequence[Route], stored: Run | None) -> None:
+        self.routes = routes
+        self.blob: Callable[[str], bytes] | None = attempt.environments.blob
         self._attempt = attempt
-        self._run = run
         self._origin = origin
-        self._is_free = is_free
-        self._cursor = StepCursor()
-        self._entries = 0
-        self._replies_at_start = _replies(run)
-        self._summed_up_at = 0.0
-        self._named_blobs = blobs_of(run.sides)
+        self._stored = stored
+        self._id = ""
 
-    def track(self, side: Run, sandbox: InspectableSandbox) -> FileTracker:
-        return FileTracker(side, sandbox, self._attempt.environments.blob)
+    def model(self, speaker: Machine, route: Route, run: Run, clock: Stopwatch) -> Model:
+        model = self._attempt.model(route, clock, run.note_request)
+        return _TokenKeeper(model, self._attempt.host.batches, self._id) if route.weights else model
 
-    def catch_up(self) -> None:
-        """Before a call: write whatever is not written yet, such as a reply that did not end the run after all."""
-        is_behind = self._cursor.is_behind(self._run) if self._entries else _replies(self._run) > self._replies_at_start
-        if is_behind:
-            self.write()
+    @contextmanager
+    def recording(self, new: Run) -> Iterator[Run]:
+        attempt, run = self._attempt, self._stored or new
+        self._id = run.id
+        if run is new:
+            run.version, run.trial = attempt.job.version, attempt.claim.trial
+            attempt.emit(
+                "run.started", run.id, machine=run.machine, case=run.case_id, trial=run.trial, harness=run.harness
+            )
+        for side in run.sides:
+            self._take_back_failed_call(side)
+        try:
+            yield run
+        finally:
+            if run.error or run.stop_reason or any(side.requests or side.replies for side in run.sides):
+                attempt.note(RunRows.of(run, self._origin, None, graded_in=attempt.job.id))
 
-    def write(self, files: FileTracker | None = None) -> None:
-        new_blobs, unused = {}, set[str]()
-        if files:
-            new_blobs, named = files.record(), blobs_of(self._run.sides)
-            unused, self._named_blobs = self._named_blobs - named, named
-        step = self._cursor.advance(self._run)
-        body, parts = shared_parts.split(step.model_dump_json()) if self._entries else (None, {})
-        new_blobs |= parts
-        entry = NewStep(self._progress(), self._run.id, self._entries, body, new_blobs, unused)
-        self._entries += 1
-        batches = self._attempt.host.batches
+    def add(self, run: Run, entry: Entry) -> None:
+        batches, progress = self._attempt.host.batches, TaskProgress(self._attempt.claim.fence)
+        if entry.is_summary_due:
+            rows = RunRows.of(run, self._origin, None, graded_in="", with_trajectory=not entry.number, is_running=True)
+            progress = TaskProgress(progress.fence, rows, rows.row["summary"])
+        body, parts = shared_parts.split(entry.step.model_dump_json()) if entry.number else (None, {})
+        step = NewStep(progress, run.id, entry.number, body, {**entry.new_blobs, **parts}, entry.unused_blobs)
         # A paid call's reservation is committed no earlier than this, and waits. Blobs must not pile up in memory.
-        if not (self._is_free or new_blobs or unused):
-            batches.post(tasks.add_steps, entry)
-        elif not batches.call(tasks.add_steps, entry):
+        if not (step.blobs or step.unused_blobs or any(route.is_free for route in self.routes)):
+            batches.post(tasks.add_steps, step)
+        elif not batches.call(tasks.add_steps, step):
             raise Interruption
 
-    def _progress(self) -> TaskProgress:
-        fence, is_first = self._attempt.claim.fence, not self._entries
-        if not is_first and time.monotonic() - self._summed_up_at < _SUMMARY_FRESH_SECONDS:
-            return TaskProgress(fence)
-        self._summed_up_at = time.monotonic()
-        rows = RunRows.of(self._run, self._origin, None, graded_in="", with_trajectory=is_first, is_running=True)
-        return TaskProgress(fence, rows, rows.row["summary"])
+    def hear(self, speaker: Machine, message: Message) -> None:
+        emit, name = self._attempt.emit, speaker.name
+        if isinstance(message, AssistantMessage):
+            calls = [excerpt(call.name) for call in message.tool_calls]
+            emit("run.replied", self._id, machine=name, text=excerpt(message.text), calls=calls)
+        elif isinstance(message, ToolResult):
+            emit("run.used_tool", self._id, machine=name, tool=excerpt(message.name), failed=message.is_error)
+            self._check_tool(message)
+
+    def _check_tool(self, result: ToolResult) -> None:
+        """Until some call of a tool has worked, a run whose call raised waits.
+
+        So the model is neither paid to cope with a broken tool nor graded on it. A `MachineError` shows nothing
+        either way, since it may only say that the arguments did not fit.
+        """
+        attempt = self._attempt
+        working = attempt.host.working_tools(attempt.job.id)
+        if result.name in working or (result.is_error and not result.exception):
+            return
+        report = ToolReport(attempt.claim.fence, result.name, result.traceback)
+        if attempt.host.batches.call(job_faults.check_tools, report) != "unproven":
+            working.add(result.name)
+        elif result.exception:
+            raise Park
+
+    def _take_back_failed_call(self, run: Run) -> None:
+        """If the job was paused so that this tool could be mended, the call is made again."""
+        last = run.trajectory[-1] if run.trajectory else None
+        if isinstance(last, ToolResult) and last.exception:
+            with self._attempt.host.database.read() as tx:
+                state, _ = job_faults.tool_state(tx, self._attempt.job.id, last.name)
+            if state == "reported":
+                run.trajectory.pop()
 
 
-def _replies(run: Run) -> int:
-    return sum(len(side.replies) for side in run.sides)
+class _TokenKeeper:
+    """This moves a rollout's token ids out of its replies and into blobs."""
 
-
-@dataclass(frozen=True)
-class JournaledModel:
-    model: Model
-    journal: Journal
+    def __init__(self, model: Model, batches: Batches, run: str) -> None:
+        self._model = model
+        self._batches = batches
+        self._run = run
+        self._last: tokens.TokenBlob | None = None
 
     def complete(self, prompt: Prompt) -> AssistantMessage:
-        self.journal.catch_up()
-        return self.model.complete(prompt)
+        reply = self._model.complete(prompt)
+        turn = SampledTokens.model_validate(data) if (data := token_data(reply)) else None
+        if turn is None or len(turn.logprobs) != len(turn.sampled):
+            raise ProviderFault("rejected", "The server sent no logprob for each token, so nothing can be learned.")
+        self._last = tokens.TokenBlob.of(self._run, turn, self._last)
+        self._batches.call(tokens.add, self._last)
+        return with_token_data(reply, {"blob": self._last.hash})

@@ -10,7 +10,7 @@ from machine_core.agents.programs import dialects
 from machine_core.agents.programs.agent import ProgramSteps
 from machine_core.agents.programs.launches import pi, pi_setup
 from machine_core.agents.programs.process import ProgramEnded, ProgramProcess, inherited, started
-from machine_core.agents.registry import require_builtin_loop, traced
+from machine_core.agents.registry import require_builtin_loop
 from machine_core.models.prompt import Delta
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import StopReason
@@ -76,11 +76,8 @@ class _PiChat:
             return self._steps.run()
 
         session, self._steps = self._session, None
-        traced_agent = traced(session.account.route(session.manifest), agent)
         try:
-            ending = session.say(
-                dialects.texts_of(chat, "user")[-1], self._show, agent=traced_agent
-            ).summary.stop_reason
+            ending = session.say(dialects.texts_of(chat, "user")[-1], self._show, agent=agent).summary.stop_reason
             self._why_it_ended = f"Stopped early: {(ending or 'interrupted').replace('_', ' ')}."
             if ending in ("cut_off", "filtered"):
                 self._notes.append(self._why_it_ended)

@@ -32,7 +32,7 @@ _RUNS_TO_GO_BY = 1000
 # In one statement, since a worker may fold the steps into the trajectory at any moment.
 _PARTS: Executable = union_all(
     select(literal(0).label("number"), trajectories.c.body).where(trajectories.c.run == bindparam("run")),
-    select(*steps.c["number", "body"]).where(steps.c.run == bindparam("run")),
+    select(*steps.c["number", "body"]).where(steps.c.run == bindparam("run"), steps.c.number > 0),
 ).order_by("number")
 _DROP_STEPS = steps.delete().where(one_of(steps.c.run, "runs"))
 _STILL_RUNNING = select(*runs.c["number", "id", "summary"]).where(one_of(runs.c.id, "runs"), runs.c.status == "running")
@@ -238,9 +238,9 @@ def scorecards_of(tx: Transaction, run: str) -> list[Scorecard]:
     return list(map(Scorecard.model_validate_json, bodies.scalars()))
 
 
-def whole(tx: Transaction, run: str) -> Run | None:
-    """None once it has been pruned."""
-    parts = tx.all(_PARTS, run=run)
+def whole(tx: Transaction, run: str, before: int | None = None) -> Run | None:
+    """Return None once it has been pruned. `before` leaves out the step of that number, and all later ones."""
+    parts = tx.all(_PARTS, run=run)[:before]
     if not parts:
         return None
     stored = Run.model_validate_json(shared_parts.joined(tx, parts[0].body))

@@ -1,0 +1,150 @@
+"""`execute_run` takes a machine through one case."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from machine_core.agents.chat_input import answer_case
+from machine_core.agents.context import RunAgent, RunContext
+from machine_core.agents.conversation import Side, converse
+from machine_core.agents.registry import agent_for
+from machine_core.agents.task_steps import work_through_steps
+from machine_core.agents.toolbox import Toolbox
+from machine_core.definition.loading import Loaded
+from machine_core.definition.machine import Machine
+from machine_core.definition.manifest import AgentSummary
+from machine_core.definition.person import Person
+from machine_core.models.prompt import Model
+from machine_core.models.routing import Route
+from machine_core.records.case import Case
+from machine_core.records.errors import MachineError
+from machine_core.records.faults import ProviderFault
+from machine_core.records.messages import AssistantMessage, Message, ToolResult
+from machine_core.records.run import Run
+from machine_core.records.stopwatch import Stopwatch
+from machine_core.run.recording import Journal, JournaledModel, Recorder
+from machine_core.sandbox.backend import sandbox_backend
+from machine_core.sandbox.changes import changes_in
+from machine_core.sandbox.environments.patch import recorded
+from machine_core.sandbox.file_states import FileTracker
+from machine_core.sandbox.protocol import Environments, InspectableSandbox, Sandboxes
+
+
+class Models(Protocol):
+    routes: Sequence[Route]  # The machine's comes first. With a second, its counterpart speaks too.
+
+    def model(self, speaker: Machine, route: Route, run: Run, clock: Stopwatch) -> Model:
+        """Give a metered model that notes each of its requests on the run."""
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """These are the things that differ between a worker and a person's own computer."""
+
+    deadline: float
+    sandboxes: Sandboxes = lambda files: sandbox_backend().open(files)
+    environments: Environments | None = None
+    check_in: Callable[[], None] = lambda: None
+    person: Person | None = None
+    # A session lends its sandbox, which outlasts the run, and records the changes itself.
+    lend_sandbox: Callable[[Run], AbstractContextManager[InspectableSandbox]] | None = None
+    agent: RunAgent | None = None  # It drives the run in place of the route's own.
+
+
+def new_run(machine: Machine, route: Route, case: Case) -> Run:
+    agent = AgentSummary.of(machine)
+    return Run(
+        machine=machine.name,
+        harness=route.harness,
+        model=route.recorded_name,
+        agent=agent.title if agent else None,
+        case_id=case.id,
+        input=case.input,
+        metadata=case.metadata,
+    )
+
+
+def execute_run(loaded: Loaded, case: Case, models: Models, recorder: Recorder, place: Workplace) -> Run:
+    """Take the run from wherever it stands to its end. A fault that stops it is raised once the run is stored."""
+    new = new_run(loaded.machine, models.routes[0], case)
+    new.snapshot, new.expected, new.files = loaded.manifest.snapshot, case.expected, dict(case.files)
+    if counterpart := loaded.counterpart if models.routes[1:] else None:
+        if case.input_messages or case.follow_ups:
+            raise MachineError("The input is a counterpart's brief, so it must be text, not messages or turns.")
+        new.counterpart = new_run(counterpart, models.routes[1], case)
+
+    with recorder.recording(new) as run:
+        run.error = None
+        side = _Execution(run, case, models, recorder, place).side
+        try:
+            with side(loaded.machine, models.routes[0], run) as main:
+                if counterpart and run.counterpart:
+                    with side(counterpart, models.routes[1], run.counterpart) as other:
+                        run.stop_reason = converse(main, other)
+                elif case.harbor and (case.harbor.later_steps or case.harbor.workdir) and main.machine.uses_files:
+                    run.stop_reason = work_through_steps(main, case)
+                else:
+                    run.stop_reason = answer_case(main, case)
+        except ProviderFault as fault:
+            run.error = str(fault)
+            raise
+    return run
+
+
+class _Execution:
+    """The sides of a run share its clock and its journal."""
+
+    def __init__(self, run: Run, case: Case, models: Models, recorder: Recorder, place: Workplace) -> None:
+        self._run = run
+        self._case = case
+        self._models = models
+        self._recorder = recorder
+        self._place = place
+        self._clock = Stopwatch.continuing(run)
+        self._journal = Journal(recorder, run)
+
+    @contextmanager
+    def side(self, machine: Machine, route: Route, run: Run) -> Iterator[Side]:
+        place, blob = self._place, self._recorder.blob
+        model = JournaledModel(self._models.model(machine, route, run, self._clock), self._journal)
+        environment = (self._case.environment or machine.environment) if run is self._run else None
+        opening: AbstractContextManager[InspectableSandbox | None]
+        if place.lend_sandbox:
+            opening = place.lend_sandbox(run)
+        elif environment and machine.uses_files and place.environments:
+            opening = recorded(run, place.environments.open(environment, run.files))
+        else:
+            opening = _fresh_sandbox(machine, run, place.sandboxes)
+        with opening as sandbox:
+            files = FileTracker(run, sandbox, blob) if sandbox and blob else None
+            toolbox = Toolbox(machine.tools, self._clock, sandbox, place.person)
+            on_message, save_files = partial(self._record, machine, files), partial(self._journal.write, files)
+            context = RunContext(machine, run, model, toolbox, on_message, place.deadline, place.check_in, save_files)
+            yield Side(agent_for(route, place.agent), context)
+            if environment and files:  # The run is graded from these, however its agent ended.
+                save_files()
+
+    def _record(self, machine: Machine, files: FileTracker | None, message: Message) -> None:
+        if isinstance(message, ToolResult):
+            uses_files = any(tool.sandbox_parameters for tool in machine.tools if tool.name == message.name)
+            self._journal.write(files if uses_files else None)
+        elif isinstance(message, AssistantMessage) and message.request and (machine.agent or machine.loop):
+            self._journal.write()  # The machine's own code may work for long on any reply.
+        elif isinstance(message, AssistantMessage) and message.tool_calls:
+            self._journal.write()
+        self._recorder.hear(machine, message)
+
+
+@contextmanager
+def _fresh_sandbox(machine: Machine, run: Run, sandboxes: Sandboxes) -> Iterator[InspectableSandbox | None]:
+    """It starts with the run's files, if the machine uses any. What it holds at the end goes on the run."""
+    if not machine.uses_files:
+        yield None
+        return
+    with sandboxes(run.files) as sandbox:
+        try:
+            yield sandbox
+        finally:
+            run.file_changes = changes_in(sandbox, run.files)
