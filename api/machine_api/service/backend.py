@@ -56,8 +56,8 @@ class Backend:
         if self.embedded and time.monotonic() >= self._tidy_at:
             self._tidy_at = time.monotonic() + 1
             with self.database.read() as tx:
-                abandoned = recovery.find_losses(tx).abandoned_jobs
-            if abandoned:
+                losses = recovery.find_losses(tx)
+            if losses.abandoned_jobs or losses.abandoned_runs:
                 with self.database.write() as tx:
                     recovery.recover(tx)
 

@@ -6,7 +6,7 @@ from machine_api.cli.views import runs as view
 from machine_api.cli.views.speech import Speech
 from machine_api.operations.converse import Converse
 from machine_api.sessions.conversation import Conversation
-from machine_core.definition.loading import Loaded
+from machine_core.definition.machine import Machine
 from machine_core.models.prompt import Delta
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
@@ -32,11 +32,11 @@ def _hold(shell: Shell, conversation: Conversation, case: Case) -> None:
     speech = Speech(shell.terminal)
     speaking = None
 
-    def show(speaker: Loaded, event: Delta | Message) -> None:
+    def show(speaker: Machine, event: Delta | Message) -> None:
         nonlocal speaking
         if speaker is not speaking:
             speaking = speaker
-            shell.terminal.heading(speaker.machine.name)
+            shell.terminal.heading(speaker.name)
         speech.show(event)
 
     try:

@@ -25,6 +25,7 @@ def runs(
     case: str = "",
     before: Cursor | None = None,
 ) -> Response:
+    visit.site.backend.notice_dead_runners()
     with visit.read() as store:
         job = job and store.job_row(job).id
         found = store.search_runs(

@@ -63,6 +63,7 @@ def _old_runs(cutoff: float, abandoned: Select[Any]) -> Select[Any]:
     return (
         select(trajectories.c.run)
         .join_from(trajectories, runs, runs.c.id == trajectories.c.run)
+        .where(runs.c.job.is_not(None) | (runs.c.status != "running"))
         .where(runs.c.started_at < cutoff, runs.c.id.not_in(select(tasks.c.run).where(*is_open)))
         .where(~exists().where(feedback.c.run == runs.c.id), ~exists().where(reviews.c.run == runs.c.id))
         .where(~exists().where(jobs.c.id == runs.c.job, root.c.id == jobs.c.root, is_needed))

@@ -11,7 +11,7 @@ from machine_workers.store.database.states import BACK_IN_LINE
 from machine_workers.store.database.tables import reservations
 from machine_workers.store.ledger import ledger
 from machine_workers.store.runs import runs
-from machine_workers.store.scheduling import jobs, tasks, workers
+from machine_workers.store.scheduling import jobs, sessions, tasks, workers
 from machine_workers.store.scheduling.tasks import Outcome, TaskProgress
 
 UNCLAIMED_SECONDS = 5
@@ -33,6 +33,7 @@ class Losses:
     orphans: dict[Fence, int]  # with the strikes they had
     expired_calls: list[str]
     abandoned_jobs: list[str]
+    abandoned_runs: list[str]
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -48,6 +49,7 @@ def find_losses(tx: Transaction) -> Losses:
         orphans={Fence(row.id, row.attempt): row.strikes for row in running if row.worker in dead},
         expired_calls=list(tx.run(_EXPIRED_CALLS, now=tx.now).scalars()),
         abandoned_jobs=[row.id for row in embedded if row.runner not in alive],
+        abandoned_runs=sessions.abandoned_runs(tx),
     )
 
 
@@ -66,4 +68,6 @@ def recover(tx: Transaction) -> None:
 
     for job in losses.abandoned_jobs:
         jobs.halt(tx, job, "paused", "The process that ran it ended.", "process_ended")
+    for run in losses.abandoned_runs:
+        sessions.give_up(tx, run)
     tx.run(tables.workers.delete().where(tables.workers.c.lease_until < tx.now - FORGET_WORKERS_AFTER))

@@ -8,13 +8,14 @@ from collections import Counter
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import psutil
 from pydantic import Field
 from sqlalchemy import Text, bindparam, cast, func, select
 
 from machine_core.records.base import Record
-from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.fences import Fence
 from machine_workers.store.database.tables import jobs, tasks, workers
 
@@ -81,7 +82,7 @@ def alive(tx: Transaction) -> list[WorkerInfo]:
     return [
         WorkerInfo(**{**row._mapping, "slots": json.loads(row.slots)}, **json.loads(row.about or "{}"))
         for row in rows
-        if not _known_dead(row)
+        if not known_dead(row)
     ]
 
 
@@ -95,7 +96,7 @@ def slots_for(runner: str | None, among: list[WorkerInfo]) -> Counter[str]:
     return sum((Counter(worker.slots) for worker in among if worker.serves(runner)), Counter())
 
 
-def _known_dead(worker: AnyRow) -> bool:
+def known_dead(worker: Any) -> bool:
     """On its own host we can see that a process is gone, and need not wait for its lease."""
     if worker.host != this_host() or worker.pid == os.getpid():
         return False
