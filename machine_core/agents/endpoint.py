@@ -1,12 +1,10 @@
 """A run whose agent is a deployed service."""
 
-import threading
-from concurrent.futures import Future
 from contextlib import closing
-from contextvars import copy_context
 
 from machine_core.agents.builtin import final_reply, record_reply, stop_reason_of
 from machine_core.agents.context import Agent, RunContext
+from machine_core.agents.driver import Driver
 from machine_core.agents.gateway.server import Gateway
 from machine_core.agents.gateway.serving import AgentEnding, serve
 from machine_core.agents.gateway.task import task_of, text_of
@@ -27,11 +25,8 @@ class EndpointAgent(Agent):
         if agent.uses_gateway:
             with closing(Gateway()) as gateway:
                 prompt = _prompt(agent, context, base_url=f"{gateway.url}/v1", token=gateway.token)
-                answer: Future[str] = Future()
-                with_keys = copy_context().run
-                call = [_post, agent, prompt, context.deadline, answer]
-                threading.Thread(target=with_keys, args=call, daemon=True).start()
-                return serve(context, gateway, answer, AgentEnding)
+                driver = Driver(gateway, lambda: _post(agent, prompt, context.deadline))
+                return serve(context, driver, lambda: AgentEnding(driver.ending.result()))
         prompt = _prompt(agent, context)
         stop = None if final_reply(context.run) else record_reply(context, context.model, prompt)
         return stop or stop_reason_of(context.run.replies[-1], context.machine.output_schema)
@@ -45,14 +40,14 @@ def _prompt(agent: AgentEndpoint, context: RunContext, **more: str) -> Prompt:
     return Prompt(messages=context.run.trajectory[:2], extra_body=settings, has_history=True)
 
 
-def _post(agent: AgentEndpoint, prompt: Prompt, timeout: float, answer: Future[str]) -> None:
-    """Unmetered, since what it spends passes the gateway."""
+def _post(agent: AgentEndpoint, prompt: Prompt, timeout: float) -> str:
+    """This call is not metered, since what it spends passes the gateway."""
     provider, route = PROVIDERS[ENDPOINT], agent.route
     try:
         route.require_key()
         request = ProviderRequest(route, prompt, provider.encode(route, prompt, stream=False), timeout, lambda _: None)
-        answer.set_result(provider.send(request, None).message.text)
+        return provider.send(request, None).message.text
     except ProviderFault as fault:
-        answer.set_exception(PauseJob(str(fault), fault.code) if fault.kind in ("blocked", "unreachable") else fault)
-    except Exception as error:
-        answer.set_exception(error)
+        if fault.kind in ("blocked", "unreachable"):
+            raise PauseJob(str(fault), fault.code) from None
+        raise

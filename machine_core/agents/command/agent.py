@@ -2,16 +2,16 @@
 
 import json
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from contextlib import closing
 from pathlib import PurePosixPath
 
 from machine_core.agents.command.presets import PRESETS, Preset
 from machine_core.agents.context import Agent, RunContext
+from machine_core.agents.driver import PROCESSES_AT_ONCE, Driver
 from machine_core.agents.gateway.server import Gateway
 from machine_core.agents.gateway.serving import AgentEnding, serve
 from machine_core.agents.gateway.task import task_of, text_of
-from machine_core.agents.programs.process import PROCESSES_AT_ONCE
 from machine_core.definition.agent import AgentCommand, filled, placeholders_in
 from machine_core.records.faults import StopReason
 from machine_core.records.interruptions import PauseJob
@@ -37,7 +37,7 @@ class CommandAgent(Agent):
         if context.run.history and not context.run.replies:  # a resumed run repeats only the turn that it was in
             context.save_files()
         unwanted = threading.Event()
-        with closing(Gateway(PORT)) as gateway, ThreadPoolExecutor(1) as thread:
+        with closing(Gateway(PORT)) as gateway:
             values = {"input": text, "instructions": task.instructions, "messages": json.dumps(task.messages)}
             values |= {"base_url": f"{gateway.url}/v1", "token": gateway.token}
             hosting = Hosting(
@@ -50,11 +50,13 @@ class CommandAgent(Agent):
                 serve=gateway.listen,
                 is_unwanted=unwanted.is_set,
             )
-            running = thread.submit(sandbox.run_hosted, agent.name, filled(agent.arguments[1:], values), hosting)
+            arguments = filled(agent.arguments[1:], values)
+            driver = Driver(gateway, lambda: sandbox.run_hosted(agent.name, arguments, hosting))
             try:
-                return serve(context, gateway, running, lambda result: _ending(result, context))
+                return serve(context, driver, lambda: _ending(driver.ending.result(), context))
             finally:
                 unwanted.set()
+                wait([driver.ending])
 
 
 def _ending(result: CommandResult, context: RunContext) -> AgentEnding:

@@ -1,10 +1,10 @@
 """A run whose agent is a function."""
 
 import signal
-from typing import Any
+from contextlib import closing
 
 from machine_core.agents.context import Agent, RunContext
-from machine_core.agents.function.pool import ProcessPool, cannot_start
+from machine_core.agents.function.pool import AgentProcess, ProcessPool, cannot_start, started
 from machine_core.agents.gateway.serving import AgentEnding, serve
 from machine_core.agents.gateway.task import task_of
 from machine_core.definition.machine import Machine
@@ -12,7 +12,6 @@ from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault, StopReason
 from machine_core.records.paths import tree_problem
 from machine_core.records.run import Run
-from machine_core.records.text import well_formed
 
 
 class FunctionAgent(Agent):
@@ -26,9 +25,9 @@ class FunctionAgent(Agent):
         task, pool = task_of(context), self._pool
         process, is_reusable = pool.take(context.machine, context.check_in), False
         try:
-            pending = process.ask(**vars(task))
-            stop = serve(context, process.gateway, pending, lambda reply: _ending(reply, context.run))
-            is_reusable = pending.done() and pending.result().get("is_busy") is False
+            process.begin(task)
+            stop = serve(context, process, lambda: _ending(process, context.run))
+            is_reusable = process.is_done and process.report.get("is_busy") is False
             return stop
         finally:
             if is_reusable:
@@ -38,17 +37,15 @@ class FunctionAgent(Agent):
 
     def takes_task(self, machine: Machine) -> bool:
         """Ask one of the function's own processes, since no other may import it."""
-        process = self._pool.take(machine, lambda: None)
-        try:
-            return process.ask(describe=True).result().get("takes_task") is True
-        finally:
-            process.close()
+        with closing(started(machine)) as process:
+            return process.report.get("takes_task") is True
 
     def close(self) -> None:
         self._pool.close_idle(0)
 
 
-def _ending(reply: dict[str, Any], run: Run) -> AgentEnding:
+def _ending(process: AgentProcess, run: Run) -> AgentEnding:
+    reply = process.report
     if "cannot_start" in reply:
         raise cannot_start(reply["cannot_start"])
     if "unfit" in reply:
@@ -57,12 +54,12 @@ def _ending(reply: dict[str, Any], run: Run) -> AgentEnding:
         raise ProviderFault("transient", "The agent's process was killed, perhaps for want of memory.")
     if "exit_code" in reply:
         return AgentEnding(
-            fault=f"{reply['output_tail']}\nIts process ended with exit code {reply['exit_code']}.".strip()
+            fault=f"{process.output_tail()}\nIts process ended with exit code {reply['exit_code']}.".strip()
         )
     if (files := reply.get("files")) is not None:
         if problem := tree_problem(files):
             return AgentEnding(fault=f"It left files that no folder could hold: {problem}.")
         run.file_changes.clear()  # in place, since a turn's run is a shallow copy of the whole
         run.file_changes.update(dict.fromkeys(run.files.keys() - files.keys()))
-        run.file_changes.update({path: well_formed(new) for path, new in files.items() if new != run.files.get(path)})
+        run.file_changes.update({path: new for path, new in files.items() if new != run.files.get(path)})
     return AgentEnding(reply.get("output", ""), reply.get("fault"))

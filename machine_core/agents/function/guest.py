@@ -1,11 +1,10 @@
-"""The agent's own process. It imports the function once, and then calls it for one task after another."""
+"""This runs in the agent's own process. It imports the function once, and then calls it for one task after another."""
 
 import asyncio
 import inspect
 import json
 import os
 import pkgutil
-import queue
 import signal
 import socket
 import sys
@@ -13,8 +12,11 @@ import sysconfig
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import is_dataclass
+from http.client import HTTPConnection
 from typing import Any
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -33,47 +35,44 @@ _loaded: list[object] = []  # a machine's modules are unloaded when it is droppe
 
 
 def main() -> None:
-    channel = socket.socket(fileno=int(sys.argv[1]))
-    channel.set_inheritable(False)
-    requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=[channel, requests], daemon=True).start()
+    setup = json.loads(sys.stdin.buffer.read())
+    address, headers = urlsplit(setup.pop("url")), {"Authorization": f"Bearer {setup.pop('token')}"}
+    lifeline = socket.create_connection((address.hostname, address.port))
+    threading.Thread(target=_end_with_worker, args=[lifeline], daemon=True).start()
 
-    def reply(**fields: Any) -> None:
-        channel.sendall(json.dumps(fields).encode() + b"\n")
+    def report(**fields: Any) -> AgentTask:
+        with closing(HTTPConnection(address.netloc, timeout=None)) as gateway:
+            gateway.request("POST", "/report", json.dumps(fields).encode(), headers)
+            return AgentTask(**json.load(gateway.getresponse()))
 
-    # One loop for all tasks, since a client made at import belongs to the loop that first uses it.
+    # One loop serves all tasks, since a client made at import belongs to the loop that first uses it.
     asyncio.set_event_loop(loop := asyncio.new_event_loop())
     try:
-        function = _imported(**requests.get())
+        function = _imported(**setup)
         wants_task = takes_task(function)
     except (Exception, SystemExit) as error:
-        reply(cannot_start=describe(error))
+        report(cannot_start=describe(error))
         return
-    reply()
+    task = report(takes_task=wants_task)
     while True:
-        if "describe" in (request := requests.get()):
-            reply(takes_task=wants_task)
-            continue
-        task, threads = AgentTask(**request), set(threading.enumerate())
+        threads = set(threading.enumerate())
         try:
             given = task if wants_task else text_of(task)
         except MachineError as error:
-            reply(unfit=str(error))
-            continue
-        outcome = _outcome(function, given, loop)
-        reply(**outcome, is_busy=_left_work(threads, loop))
+            task = report(unfit=str(error))
+        else:
+            task = report(**_outcome(function, given, loop), is_busy=_left_work(threads, loop))
 
 
-def _listen(channel: socket.socket, requests: queue.SimpleQueue[dict[str, Any]]) -> None:
-    """The channel closes when the worker is gone, however that came about."""
+def _end_with_worker(lifeline: socket.socket) -> None:
+    """The connection closes when the worker is gone, however that came about."""
     try:
-        for request in channel.makefile("rb"):
-            requests.put(json.loads(request))
+        lifeline.recv(1)
     finally:
         os.killpg(0, signal.SIGKILL)
 
 
-def _imported(snapshot: str, machine: str, target: str | None) -> Callable[..., Any]:
+def _imported(snapshot: str, machine: str, target: str) -> Callable[..., Any]:
     files = Snapshot.model_validate_json(snapshot)
     if not target:
         _loaded.append(loaded := load_snapshot(files))

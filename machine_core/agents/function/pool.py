@@ -1,22 +1,77 @@
-"""Agents' processes, kept between runs, since importing a framework takes seconds."""
+"""A function's processes are kept between runs, since importing a framework takes seconds."""
 
 import atexit
+import json
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import wait
+from typing import Any
 
-from machine_core.agents.function.process import AgentProcess
+from machine_core.agents.driver import LOOK_SECONDS, ProcessDriver
+from machine_core.agents.gateway.server import Gateway, GatewayRequest
+from machine_core.definition.agent import AgentFunction, AgentTask
 from machine_core.definition.machine import Machine
-from machine_core.models.registry import without_keys
+from machine_core.models.registry import key_variables, without_keys
 from machine_core.records.interruptions import PauseJob
 from machine_core.records.text import excerpt
 
 IDLE_SECONDS = 20.0
 SECONDS_TO_START = 300.0
 
-_LOOK_SECONDS = 0.25
+_OUR_SECRETS = ("MACHINE_TOKEN", "MACHINE_DATABASE_URL", "MACHINE_BROKER_URL", "MACHINE_FLOWER_PASSWORD")
+
+
+class AgentProcess(ProcessDriver):
+    """It has a gateway of its own, since a client made at import keeps the address and the token that it found.
+
+    After its import and after each task, it posts a report there. The answer to that is its next task.
+    """
+
+    def __init__(self, machine: Machine) -> None:
+        assert isinstance(machine.agent, AgentFunction) and machine.snapshot
+        self.machine = machine
+        self._report: GatewayRequest | None = None
+        gateway, target = Gateway(), machine.agent.target
+        setup = {"url": gateway.url, "token": gateway.token, "machine": machine.name}
+        setup |= {"snapshot": machine.snapshot.model_dump_json(), "target": target if isinstance(target, str) else ""}
+        command = [sys.executable, "-P", "-m", "machine_core.agents.function.guest"]
+        super().__init__(gateway, command, _environment(gateway), json.dumps(setup))
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self._report) or self.ending.done()
+
+    @property
+    def is_quiet(self) -> bool:
+        """Say whether it lives, and has asked for nothing since its last run ended."""
+        return self.gateway.asks.empty() and not self.ending.done()
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """Give what it said once it was done. If it died first, give its `exit_code`."""
+        return self._report.body if self._report else {"exit_code": self.ending.result()}
+
+    def begin(self, task: AgentTask) -> None:
+        assert self._report
+        self._log.truncate(0)
+        self._report.answer(vars(task))
+        self._report = None
+
+    def next_request(self, seconds: float, check_in: Callable[[], None] = lambda: None) -> GatewayRequest | None:
+        request = super().next_request(seconds, check_in)
+        if request and request.path == "/report":
+            self._report, request = request, None
+        return request
+
+
+def _environment(gateway: Gateway) -> dict[str, str]:
+    """It gets the worker's variables, less every key with which it could spend behind the ledger's back."""
+    hidden = {*key_variables(), *_OUR_SECRETS, "ANTHROPIC_AUTH_TOKEN"}
+    variables = {name: value for name, value in os.environ.copy().items() if name not in hidden}
+    direct = ",".join(filter(None, [variables.get("no_proxy") or variables.get("NO_PROXY"), "127.0.0.1"]))
+    return variables | gateway.variables | {"NO_PROXY": direct, "no_proxy": direct}
 
 
 class ProcessPool:
@@ -35,7 +90,7 @@ class ProcessPool:
                 return process
             process.close()
         try:
-            return _started(machine, check_in)
+            return started(machine, check_in)
         finally:
             with self._changed:
                 self._starting -= 1
@@ -57,7 +112,7 @@ class ProcessPool:
                 if self._starting < (os.cpu_count() or 1):
                     self._starting += 1
                     return None
-                self._changed.wait(_LOOK_SECONDS)
+                self._changed.wait(LOOK_SECONDS)
                 check_in()
 
     def _reap(self) -> None:
@@ -78,19 +133,17 @@ def cannot_start(cause: str) -> PauseJob:
     return PauseJob(f"The agent cannot start. {excerpt(without_keys(cause), 600)}")
 
 
-def _started(machine: Machine, check_in: Callable[[], None]) -> AgentProcess:
-    process, give_up_at = AgentProcess(machine), time.monotonic() + SECONDS_TO_START
+def started(machine: Machine, check_in: Callable[[], None] = lambda: None) -> AgentProcess:
+    process = AgentProcess(machine)
     try:
-        while not wait([process.started], _LOOK_SECONDS).done:
-            check_in()
-            if not process.gateway.asks.empty():
-                raise cannot_start("It calls a model as it is imported, outside any run. Move that into the function.")
-            if time.monotonic() > give_up_at:
-                raise cannot_start(f"Importing it took more than {SECONDS_TO_START:g} s.")
-        if failure := process.started.result():
-            raise cannot_start(
-                failure.get("cannot_start") or f"Exit code {failure['exit_code']}: {failure['output_tail'][-400:]}"
-            )
+        if process.next_request(SECONDS_TO_START, check_in):
+            raise cannot_start("It calls a model as it is imported, outside any run. Move that into the function.")
+        if not process.is_done:
+            raise cannot_start(f"Importing it took more than {SECONDS_TO_START:g} s.")
+        if "exit_code" in (report := process.report):
+            raise cannot_start(f"Exit code {report['exit_code']}: {process.output_tail()[-400:]}")
+        if "cannot_start" in report:
+            raise cannot_start(report["cannot_start"])
     except BaseException:
         process.close()
         raise

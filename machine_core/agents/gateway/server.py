@@ -42,15 +42,12 @@ class GatewayRequest:
         error = {"type": "error", "error": {"type": "invalid_request_error", "code": code, "message": message}}
         if self.has_begun:
             self.send_event(error)
-            self.end_events()
+            self.answer_in_events("data: [DONE]\n\n")
         else:
             self.answer(error, HTTPStatus.BAD_REQUEST)
 
     def send_event(self, event: Any) -> None:
         self._send(HTTPStatus.OK, "text/event-stream", f"data: {json.dumps(event)}\n\n")
-
-    def end_events(self) -> None:
-        self.answer_in_events("data: [DONE]\n\n")
 
     def _send(self, status: HTTPStatus, content_type: str, text: str) -> None:
         if not self.has_begun:

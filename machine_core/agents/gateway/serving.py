@@ -1,20 +1,17 @@
 """Answering an agent's model calls until it ends, and deciding whose fault it is if it does not end well."""
 
 import hashlib
-import queue
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
 from machine_core.agents.builtin import stop_reason_of
 from machine_core.agents.context import RunContext
+from machine_core.agents.driver import Driver
 from machine_core.agents.gateway.chat import ServedChat
 from machine_core.agents.gateway.messages import ServedMessages
 from machine_core.agents.gateway.responses import ServedResponses
-from machine_core.agents.gateway.server import Gateway, GatewayRequest
+from machine_core.agents.gateway.server import GatewayRequest
 from machine_core.agents.gateway.transcript import Transcript
 from machine_core.agents.gateway.wire import ServedFormat, Unsupported
 from machine_core.models.metered import BYTES_PER_TOKEN
@@ -27,9 +24,6 @@ from machine_core.records.interruptions import PauseJob
 from machine_core.records.messages import AssistantMessage
 from machine_core.records.text import excerpt, well_formed
 
-T = TypeVar("T")
-
-_LOOK_SECONDS = 0.25
 _SECONDS_TO_GIVE_UP = 1.0  # for an agent that was told of its step limit. Its process can then serve another run.
 _CODES = {"context_full": "context_length_exceeded", "filtered": "content_filter"}
 
@@ -40,22 +34,19 @@ class AgentEnding:
     fault: str | None = None
 
 
-def serve(context: RunContext, gateway: Gateway, ending: Future[T], read: Callable[[T], AgentEnding]) -> StopReason:
+def serve(context: RunContext, driver: Driver, ending: Callable[[], AgentEnding]) -> StopReason:
     """An agent always starts from the top. The requests that it repeats get a paused run's replies, at no cost.
 
     A spent budget or a provider's outage is raised here, so the agent never hears of it and cannot swallow it.
     """
-    ending.add_done_callback(lambda _: gateway.asks.put(None))
     calls = _Calls(context)
-    while not ending.done() and (seconds_left := calls.seconds_left) > 0:
-        context.check_in()
-        started, ask = time.monotonic(), None
-        with suppress(queue.Empty):
-            ask = gateway.asks.get(timeout=min(_LOOK_SECONDS, seconds_left))
+    while not driver.is_done and (seconds_left := calls.seconds_left) > 0:
+        started = time.monotonic()
+        ask = driver.next_request(seconds_left, context.check_in)
         calls.own_seconds += time.monotonic() - started
         if ask and not ask.was_abandoned:
             calls.answer(ask)
-    return calls.end(read(ending.result()) if ending.done() else None, gateway.token)
+    return calls.end(ending() if driver.is_done else None, driver.gateway.token)
 
 
 class _Calls:

@@ -6,8 +6,10 @@ from typing import Any
 
 from machine_core.agents.builtin import run_agent
 from machine_core.agents.context import RunContext
+from machine_core.agents.gateway.chat import ServedChat
 from machine_core.agents.gateway.server import GatewayRequest
-from machine_core.agents.programs import dialects
+from machine_core.agents.gateway.wire import ToldReply
+from machine_core.agents.programs.mcp import MCP, introduce, send_result
 from machine_core.agents.programs.process import ProgramProcess
 from machine_core.agents.toolbox import Toolbox
 from machine_core.models.prompt import Prompt
@@ -18,7 +20,8 @@ from machine_core.records.limits import MAX_NESTING
 from machine_core.records.messages import AssistantMessage, ToolCall, ToolResult
 from machine_core.records.stopwatch import Stopwatch
 from machine_core.records.text import excerpt, printable
-from machine_core.records.usage import Usage
+
+CHAT = "/v1/chat/completions"
 
 
 @dataclass
@@ -56,10 +59,11 @@ class ProgramSteps(Toolbox):
         reply = self._context.model.complete(prompt)
         self._now = reply.request.ended if reply.request else self._now
         self._told = [_Told(self._as_told(call)) for call in reply.tool_calls]
-        if not self.chat.has_begun:
-            dialects.send_words(self.chat, reasoning=reply.reasoning, text=reply.text)
-        usage = (reply.request and reply.request.usage) or Usage()
-        dialects.end_reply(self.chat, [told.call for told in self._told], usage)
+        # A program only shows these words, so they are made fit for a terminal.
+        words = {} if self.chat.has_begun else {"text": printable(reply.text), "reasoning": printable(reply.reasoning)}
+        shown = AssistantMessage(request=reply.request, tool_calls=[told.call for told in self._told], **words)
+        served, body = ServedChat(), self.chat.body
+        self.chat.answer_in_events(served.events(body, served.write(body, ToldReply(new_id(), shown))))
         self.chat = None
         return reply
 
@@ -104,22 +108,21 @@ class ProgramSteps(Toolbox):
         is_sound = call.name in {schema.name for schema in self.schemas} and call.parsed_arguments is not None
         if not (self.chat and is_sound):
             return None
-        text = (
-            dialects.result_told(self.chat, told.call.id)
-            or f"Error: {self._process.program.command} dropped this call."
-        )
+        results = (one for one in ServedChat().read(self.chat.body).messages if isinstance(one, ToolResult))
+        dropped = f"Error: {self._process.program.command} dropped this call."
+        text = next((result.text for result in results if result.call_id == told.call.id), None) or dropped
         return ToolResult(call_id=call.id, name=call.name, text=text, is_error=True, started=self._now, ended=self._now)
 
     def _listen(self) -> None:
-        ask = self._process.next_ask()
-        if ask.path == dialects.CHAT:
+        ask = self._process.next_ask(check_in=self._context.check_in)
+        if ask.path == CHAT:
             self.chat = ask
-        elif dialects.is_tool_call(ask):
+        elif ask.path == MCP and ask.body.get("method") == "tools/call":
             self._waiting.append(ask)
             self._hand_over_results()
-        elif ask.path == dialects.MCP:
-            dialects.introduce(ask, self.schemas)
-        elif ask.path == dialects.IDLE:  # a person stopped it
+        elif ask.path == MCP:
+            introduce(ask, self.schemas)
+        elif ask.path == "/idle":  # a person stopped it
             ask.answer({})
             raise Interruption
         else:
@@ -135,7 +138,7 @@ class ProgramSteps(Toolbox):
             elif told.result:
                 self._waiting.remove(ask)
                 self._told.remove(told)
-                dialects.send_result(ask, told.result)
+                send_result(ask, told.result)
 
     def _meant_by(self, ask: GatewayRequest) -> _Told | None:
         """pi gives the call's id. opencode gives only its arguments, and rounds large numbers in them."""
@@ -148,9 +151,10 @@ class ProgramSteps(Toolbox):
 
     def _require_our_machine(self, chat: GatewayRequest) -> None:
         """Nothing is paid for a call of the program's own, such as for a title or a summary."""
-        prompt = "".join(dialects.texts_of(chat, "system", "developer"))
+        asked = ServedChat().read(chat.body)
+        prompt = "".join(message.text for message in asked.messages if message.role == "system")
         tools = {self._prefix + schema.name for schema in self.schemas}
-        if prompt.strip() != self._context.machine.instructions.strip() or dialects.tools_offered(chat) != tools:
+        if prompt.strip() != self._context.machine.instructions.strip() or {t.name for t in asked.tools} != tools:
             program = self._process.program
             raise PauseJob(f"This {program.command} does not keep to the machine's prompt and tools. {program.remedy}")
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from machine_core.agents.driver import PROCESSES_AT_ONCE
 from machine_core.agents.gateway.server import Gateway
 from machine_core.agents.programs.installed import PI
 from machine_core.agents.programs.launches import pi
-from machine_core.agents.programs.process import PROCESSES_AT_ONCE, inherited, started
+from machine_core.agents.programs.process import inherited, started
 from machine_core.models.prompt import OnDelta
 from machine_core.models.provider import Completion, ProviderRequest, Send
 from machine_core.models.providers.chat.streaming import StreamAssembler

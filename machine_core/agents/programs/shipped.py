@@ -4,11 +4,12 @@ import json
 from abc import abstractmethod
 
 from machine_core.agents.context import Agent, RunContext
+from machine_core.agents.driver import PROCESSES_AT_ONCE
 from machine_core.agents.gateway.server import Gateway
 from machine_core.agents.programs import launches
 from machine_core.agents.programs.agent import ProgramSteps
 from machine_core.agents.programs.installed import OPENCODE, PI, Program
-from machine_core.agents.programs.process import PROCESSES_AT_ONCE, Launch, started
+from machine_core.agents.programs.process import Launch, started
 from machine_core.definition.machine import Machine
 from machine_core.records.faults import StopReason
 

@@ -1,7 +1,6 @@
 """The real SDKs on one side of the gateway, and on the other a stand-in that wants its own reasoning back."""
 
 import random
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import anthropic
@@ -12,6 +11,7 @@ from openai.types.responses import Response
 
 from machine_core import Criterion, Run, check, define_machine, tool_calls
 from machine_core.agents.context import RunContext
+from machine_core.agents.driver import Driver
 from machine_core.agents.gateway.chat import ServedChat
 from machine_core.agents.gateway.messages import ServedMessages
 from machine_core.agents.gateway.responses import ServedResponses
@@ -114,8 +114,9 @@ def test_any_format_reaches_any_provider_with_its_reasoning_sent_back(model, mon
     point_at(model, monkeypatch)
     model.script = stand_in(RULES[provider])
     context = context_for(Unmetered(provider))
-    with ThreadPoolExecutor() as pool, closing(Gateway()) as gateway, closing(context.model.provider):
-        assert serve(context, gateway, pool.submit(agent, gateway, stream), AgentEnding) == "finished"
+    with closing(Gateway()) as gateway, closing(context.model.provider):
+        driver = Driver(gateway, lambda: agent(gateway, stream))
+        assert serve(context, driver, lambda: AgentEnding(driver.ending.result())) == "finished"
     run = context.run
     assert (run.output, [use.result for use in tool_calls(run, "look")]) == (ANSWER, ["seen", "seen"])
     assert [example.messages for example in examples_as_sent(run)] == [run.trajectory[1:]]

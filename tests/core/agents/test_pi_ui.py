@@ -59,7 +59,7 @@ def screen(project):
     project.machine(code=TOOLS, settings="tools=[add, spend, toil], max_steps=2")
     with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
         screen = Screen(f"{folder}/tmux")
-        command = f"{sys.executable} -P -m machine_api.cli m --harness pi; echo left with $?; sleep 600"
+        command = f"{sys.executable} -P -m machine_api.cli run m --harness pi; echo left with $?; sleep 600"
         screen.tmux("new-session", "-d", "-x", 110, "-y", 120, "-c", project.root, "sh", "-c", command)
         try:
             yield screen
@@ -80,7 +80,7 @@ def script(request):
 
 def test_a_talk_in_pi_is_stored_and_takes_our_commands(project, model, screen):
     model.script = script
-    screen.shows("m v1")
+    screen.shows("of $1.00")
     screen.say("sum", then="Heard sum.")
     assert "42" in screen.text and "]0;title" in screen.text
     screen.say("/score", then="not passed")
@@ -111,7 +111,7 @@ def test_a_talk_in_pi_is_stored_and_takes_our_commands(project, model, screen):
 @pytest.mark.parametrize(("keys", "outcome"), [("Down Enter", "agreed"), ("Enter", "declined"), ("Escape", "declined")])
 def test_a_tool_asks_the_person_through_pi(model, screen, keys, outcome):
     model.script = script
-    screen.shows("m v1")
+    screen.shows("of $1.00")
     screen.say("buy", then="Spend it?")
     screen.tmux("send-keys", *keys.split())
     screen.shows("Heard buy.")
@@ -120,7 +120,7 @@ def test_a_tool_asks_the_person_through_pi(model, screen, keys, outcome):
 
 def test_a_tools_progress_shows_and_escape_stops_the_tool(model, screen):
     model.script = script
-    screen.shows("m v1")
+    screen.shows("of $1.00")
     screen.say("work", then="Still at it")
     screen.tmux("send-keys", "Escape")
     screen.shows("abort")

@@ -5,10 +5,11 @@ import math
 from machine_api.sessions import slash
 from machine_api.sessions.session import Progress, RunEvent, Session
 from machine_core.agents.context import RunContext
+from machine_core.agents.gateway.chat import ServedChat
 from machine_core.agents.gateway.server import Gateway, GatewayRequest
-from machine_core.agents.programs import dialects
-from machine_core.agents.programs.agent import ProgramSteps
+from machine_core.agents.programs.agent import CHAT, ProgramSteps
 from machine_core.agents.programs.launches import pi, pi_setup
+from machine_core.agents.programs.mcp import MCP
 from machine_core.agents.programs.process import ProgramEnded, ProgramProcess, inherited, started
 from machine_core.agents.registry import require_builtin_loop
 from machine_core.models.prompt import Delta
@@ -51,14 +52,14 @@ class _PiChat:
                 except MachineError as error:
                     ask.refuse(printable(str(error)))
         except ProgramEnded:
-            if self._process.child.returncode:
+            if self._process.ending.result():
                 raise
 
     def _answer(self, ask: GatewayRequest) -> None:
         session = self._session
-        if ask.path == dialects.CHAT and ask.body["messages"][-1]["role"] == "user":
+        if ask.path == CHAT and ask.body["messages"][-1]["role"] == "user":
             self._exchange(ask)
-        elif ask.path in (dialects.CHAT, dialects.MCP):  # pi would go on with a run that has ended
+        elif ask.path in (CHAT, MCP):  # pi would go on with a run that has ended
             ask.refuse(self._why_it_ended)
         else:
             if ask.path == "/new":
@@ -77,7 +78,9 @@ class _PiChat:
 
         session, self._steps = self._session, None
         try:
-            ending = session.say(dialects.texts_of(chat, "user")[-1], self._show, agent=agent).summary.stop_reason
+            ending = session.say(
+                ServedChat().read(chat.body).messages[-1].text, self._show, agent=agent
+            ).summary.stop_reason
             self._why_it_ended = f"Stopped early: {(ending or 'interrupted').replace('_', ' ')}."
             if ending in ("cut_off", "filtered"):
                 self._notes.append(self._why_it_ended)
@@ -104,7 +107,7 @@ class _PiChat:
             return
         if chat.was_abandoned:
             self._session.stop()
-        elif event.kind == "restart":
-            dialects.send_words(chat, text="\n\n[The reply begins again.]\n\n" if chat.has_begun else "")
-        else:
-            dialects.send_words(chat, **{event.kind: event.text})
+        elif event.kind != "restart" or chat.has_begun:
+            words = "\n\n[The reply begins again.]\n\n" if event.kind == "restart" else printable(event.text)
+            delta = {"reasoning_content" if event.kind == "reasoning" else "content": words}
+            chat.send_event({"choices": [{"index": 0, "delta": delta}]})

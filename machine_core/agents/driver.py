@@ -1,0 +1,105 @@
+"""A driver starts an outside agent, waits for its requests at a gateway, and ends it.
+
+A function, a command, an endpoint, pi and opencode are all driven this way.
+"""
+
+import os
+import queue
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, suppress
+from contextvars import copy_context
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from machine_core.agents.gateway.server import Gateway, GatewayRequest
+from machine_core.models.registry import without_keys
+
+PROCESSES_AT_ONCE = 4  # An agent program takes up to 500 MB.
+LOOK_SECONDS = 0.25
+
+_TAIL_BYTES = 2000
+
+
+class Driver:
+    """`work` runs on a thread of its own for as long as the agent does, and `ending` gets its result."""
+
+    def __init__(self, gateway: Gateway, work: Callable[[], Any]) -> None:
+        self.gateway = gateway
+        self.ending: Future[Any] = Future()
+        threading.Thread(target=copy_context().run, args=[self._watch, work], name="agent", daemon=True).start()
+
+    def _watch(self, work: Callable[[], Any]) -> None:
+        try:
+            self.ending.set_result(work())
+        except BaseException as error:
+            self.ending.set_exception(error)
+        self.gateway.asks.put(None)
+
+    @property
+    def is_done(self) -> bool:
+        return self.ending.done()
+
+    def next_request(self, seconds: float, check_in: Callable[[], None] = lambda: None) -> GatewayRequest | None:
+        """Return None if the agent is done, or has asked for nothing in so many seconds."""
+        give_up_at = time.monotonic() + seconds
+        while not self.is_done and (left := give_up_at - time.monotonic()) > 0:
+            check_in()
+            with suppress(queue.Empty):
+                if request := self.gateway.asks.get(timeout=min(LOOK_SECONDS, left)):
+                    return request
+        return None
+
+
+class ProcessDriver(Driver):
+    """The agent is a child process, and `ending` gets its exit code. Without `input`, it is given the terminal.
+
+    The child must hold a silent connection to the gateway, and end when that closes. Then it cannot outlive us.
+    """
+
+    def __init__(
+        self,
+        gateway: Gateway,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        input: str | None,
+        folder: Path | None = None,
+    ) -> None:
+        self._has_terminal = input is None
+        with ExitStack() as undo, tempfile.TemporaryFile() as stdin:
+            undo.callback(gateway.close)
+            self._log = undo.enter_context(tempfile.TemporaryFile("a+b"))
+            stdin.write((input or "").encode())
+            stdin.seek(0)
+            apart: dict[str, Any] = {"stdin": stdin, "stdout": self._log, "start_new_session": True}
+            self._child = subprocess.Popen(
+                command, cwd=folder, env=variables, stderr=self._log, **({} if self._has_terminal else apart)
+            )
+            self._held = undo.pop_all()
+        super().__init__(gateway, self._child.wait)
+
+    def output_tail(self) -> str:
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        return without_keys(self._log.read().decode(errors="replace")).replace(self.gateway.token, "[token]").strip()
+
+    def close(self) -> None:
+        """End the child with all that it started, and close its gateway."""
+        if self._has_terminal:  # It gets the time to put the terminal back as it was.
+            self._child.terminate()
+            wait([self.ending], 2)
+        with suppress(psutil.NoSuchProcess):
+            for process in () if self.ending.done() else psutil.Process(self._child.pid).children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._child.pid, signal.SIGKILL)  # This also ends those whose parent has gone.
+        self._child.kill()
+        self._child.wait()
+        self._held.close()
