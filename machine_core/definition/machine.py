@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypedDict, TypeGuard, Unpack
 
 from machine_core.definition.agent import AgentCommand, AgentLike, OutsideAgent, as_agent
 from machine_core.definition.awaiting import awaited
@@ -24,27 +24,25 @@ if TYPE_CHECKING:
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}(/[A-Za-z0-9][A-Za-z0-9_-]{0,63}){0,7}"
 DEFAULT_MODEL = "Qwen/Qwen3.6-35B-A3B"
-DEFAULT_MAX_STEPS = 20
-DEFAULT_MAX_TURNS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
-    """Made by `define_machine` or `define_child`. A child's fields include what it inherits."""
+    """`define_machine` or `define_child` makes one. A child's fields include what it inherits."""
 
     name: str
     intent: str
     instructions: str
-    model: str
+    model: str = DEFAULT_MODEL
     rubric: Mapping[str, Criterion]
     evaluator: Mapping[str, Grader]
     tools: Sequence[Tool]
-    max_steps: int
-    max_output_tokens: int
-    temperature: float | None
-    transform_reasoning: Callable[[str], str] | None
+    max_steps: int = 20
+    max_output_tokens: int = AGENT_OUTPUT_TOKENS
+    temperature: float | None = None
+    transform_reasoning: Callable[[str], str] | None = None
     counterpart: str | None = None
-    max_turns: int = DEFAULT_MAX_TURNS
+    max_turns: int = 10
     top_p: float | None = None
     seed: int | None = None
     stop: str | Sequence[str] = ()
@@ -55,9 +53,9 @@ class Machine:
     drop_old_results: bool = False
     parent: "Machine | None" = None
     input_template: str | None = None
-    loop: Mapping[str, str] = field(default_factory=dict)  # the files of its own agent loop, which loading fills in
+    loop: Mapping[str, str] = field(default_factory=dict)  # Loading fills in the files of its own agent loop.
     agent: OutsideAgent | None = None
-    snapshot: "Snapshot | None" = field(default=None, repr=False)  # filled in too, for an agent's process to load
+    snapshot: "Snapshot | None" = field(default=None, repr=False)  # An agent's process loads this.
 
     def __post_init__(self) -> None:
         if problems := [
@@ -74,7 +72,7 @@ class Machine:
 
     @property
     def sampling(self) -> dict[str, Any]:
-        """The settings that go into each of its prompts as they are."""
+        """These settings go into each of its prompts as they are."""
         return {name: getattr(self, name) for name in Sampling.model_fields}
 
     def rubric_for(self, case: Case) -> dict[str, Criterion]:
@@ -154,6 +152,27 @@ def check_name(name: str) -> str:
     return name
 
 
+class MachineSettings(TypedDict, total=False):
+    """`define_machine` and `define_child` take these. One that is left out or None keeps its default."""
+
+    model: str | None
+    input_template: str | None
+    max_steps: int | None  # The model replies to one message at most so many times.
+    max_output_tokens: int | None
+    temperature: float | None
+    transform_reasoning: Callable[[str], str] | None
+    counterpart: str | None  # This machine plays the other side of a conversation.
+    max_turns: int | None  # Each side of a conversation takes at most so many turns.
+    environment: Environment | None
+    drop_old_results: bool | None
+    top_p: float | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    extra_body: Mapping[str, Any] | None
+    output_schema: OutputSchema | None
+    agent: AgentLike | None  # A function, `command([...])` or `endpoint(url)` takes the place of our loop.
+
+
 def define_machine(
     *,
     name: str,
@@ -161,54 +180,20 @@ def define_machine(
     instructions: str = "",
     rubric: Mapping[str, Criterion],
     evaluator: Mapping[str, Grader],
-    model: str = DEFAULT_MODEL,
-    input_template: str | None = None,
     tools: Sequence[Tool] = (),
-    max_steps: int = DEFAULT_MAX_STEPS,
-    max_output_tokens: int = AGENT_OUTPUT_TOKENS,
-    temperature: float | None = None,
-    transform_reasoning: Callable[[str], str] | None = None,
-    counterpart: str | None = None,
-    max_turns: int = DEFAULT_MAX_TURNS,
-    environment: Environment | None = None,
-    drop_old_results: bool = False,
-    top_p: float | None = None,
-    seed: int | None = None,
-    stop: str | Sequence[str] = (),
-    extra_body: Mapping[str, Any] | None = None,
-    output_schema: OutputSchema | None = None,
     requires: str | Iterable[str] = (),
-    agent: AgentLike | None = None,
+    **settings: Unpack[MachineSettings],
 ) -> Machine:
-    """`evaluator` gives each criterion of `rubric` its grader. `max_steps` is the most model replies to one message.
-
-    `counterpart` names the machine that plays the other side of a conversation, of at most `max_turns` turns each.
-    `agent` is one that you already have, in place of our loop: a function, `command([...])` or `endpoint(url)`.
-    """
+    """`evaluator` gives each criterion of `rubric` its grader. `MachineSettings` lists the other keywords."""
     return Machine(
         name=check_name(name),
         intent=intent,
         instructions=instructions,
-        model=model,
-        input_template=input_template,
         rubric=dict(rubric),
         evaluator=dict(evaluator),
         tools=tuple(tools),
-        max_steps=max_steps,
-        max_output_tokens=max_output_tokens,
-        temperature=temperature,
-        transform_reasoning=transform_reasoning,
-        counterpart=counterpart,
-        max_turns=max_turns,
-        environment=environment,
-        drop_old_results=drop_old_results,
-        top_p=top_p,
-        seed=seed,
-        stop=stop or (),
-        extra_body=extra_body or {},
-        output_schema=output_schema,
         requires=_listed(requires),
-        agent=as_agent(agent),
+        **_given(settings),
     )
 
 
@@ -220,26 +205,11 @@ def define_child(
     instructions: str = "",
     rubric: Mapping[str, Criterion] | None = None,
     evaluator: Mapping[str, Grader] | None = None,
-    model: str | None = None,
-    input_template: str | None = None,
     tools: Sequence[Tool] = (),
-    max_steps: int | None = None,
-    max_output_tokens: int | None = None,
-    temperature: float | None = None,
-    transform_reasoning: Callable[[str], str] | None = None,
-    counterpart: str | None = None,
-    max_turns: int | None = None,
-    environment: Environment | None = None,
-    drop_old_results: bool | None = None,
-    top_p: float | None = None,
-    seed: int | None = None,
-    stop: str | Sequence[str] | None = None,
-    extra_body: Mapping[str, Any] | None = None,
-    output_schema: OutputSchema | None = None,
     requires: str | Iterable[str] = (),
-    agent: AgentLike | None = None,
+    **settings: Unpack[MachineSettings],
 ) -> Machine:
-    """A machine held to all that its parent is, and more. Settings it leaves out are the parent's."""
+    """A child is held to all that its parent is, and more. The settings that it leaves out are its parent's."""
     if not isinstance(parent, Machine):
         raise DefinitionError("define_child takes the parent first: from ..machine import machine as parent")
     if check_name(name).rpartition("/")[0] != parent.name:
@@ -252,28 +222,21 @@ def define_child(
         name=name,
         intent=intent,
         instructions=f"{parent.instructions}\n\n{instructions}" if instructions else parent.instructions,
-        model=model or parent.model,
-        input_template=input_template or parent.input_template,
         rubric={**parent.rubric, **rubric},
         evaluator={**parent.evaluator, **evaluator},
         tools=(*parent.tools, *tools),
-        max_steps=parent.max_steps if max_steps is None else max_steps,
-        max_output_tokens=parent.max_output_tokens if max_output_tokens is None else max_output_tokens,
-        temperature=parent.temperature if temperature is None else temperature,
-        transform_reasoning=transform_reasoning or parent.transform_reasoning,
-        counterpart=counterpart or parent.counterpart,
-        max_turns=parent.max_turns if max_turns is None else max_turns,
-        environment=environment or parent.environment,
-        drop_old_results=parent.drop_old_results if drop_old_results is None else drop_old_results,
-        top_p=parent.top_p if top_p is None else top_p,
-        seed=parent.seed if seed is None else seed,
-        stop=parent.stop if stop is None else stop,
-        extra_body=parent.extra_body if extra_body is None else extra_body,
-        output_schema=output_schema or parent.output_schema,
         requires=(*parent.requires, *_listed(requires)),
-        agent=as_agent(agent) or parent.agent,
         parent=parent,
+        **{setting: getattr(parent, setting) for setting in MachineSettings.__annotations__} | _given(settings),
     )
+
+
+def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
+    known = MachineSettings.__annotations__
+    if unknown := sorted(settings.keys() - known):
+        raise DefinitionError(f"A machine has no setting {unknown[0]!r}. Its settings are: {', '.join(known)}.")
+    given = {**settings, "agent": as_agent(settings.get("agent"))}
+    return {setting: value for setting, value in given.items() if value is not None}
 
 
 def _listed(tags: str | Iterable[str]) -> tuple[str, ...]:

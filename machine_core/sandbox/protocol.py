@@ -48,17 +48,11 @@ class Sandbox(Protocol):
 
 
 class WatchedSandbox:
-    """As a tool is given it. A fault of the set-up is remembered, since the tool may catch it."""
+    """A tool is given this. It remembers a fault of the set-up, since the tool may catch it."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._fault: SetupFault | None = None
-
-    def read(self, path: str) -> str:
-        return self._sandbox.read(path)
-
-    def write(self, path: str, text: str) -> None:
-        self._sandbox.write(path, text)
 
     def exec(self, command: str, args: Sequence[str] = (), *, timeout: float = 60) -> CommandResult:
         try:
@@ -66,9 +60,6 @@ class WatchedSandbox:
         except SetupFault as fault:
             self._fault = fault
             raise
-
-    def list(self, path: str = ".") -> list[str]:
-        return self._sandbox.list(path)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._sandbox, name)

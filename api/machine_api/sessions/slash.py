@@ -75,11 +75,8 @@ def execute(session: Session, name: str, text: str) -> str:
 
 def title(session: Session) -> str:
     route = session.account.route(session.manifest)
-    return " · ".join(
-        filter(
-            None, (f"{session.manifest.name} {session.account.version(session.manifest)}", route.name, route.program)
-        )
-    )
+    name = f"{session.manifest.name} {session.account.version(session.manifest)}".strip()
+    return " · ".join(filter(None, (name, route.name, route.program)))
 
 
 def spend(session: Session) -> str:

@@ -11,7 +11,7 @@ from machine_core.agents.gateway.wire import ToldReply
 from machine_core.models.prompt import Prompt
 from machine_core.records.evidence import answered_calls
 from machine_core.records.messages import AssistantMessage, Message, SentPrompt, ToolCall, ToolResult, UserMessage
-from machine_core.records.sent import prompts_sent
+from machine_core.records.sent import prompts_sent, shared_start
 
 NOT_SHOWN = "(The agent did not show the model a result.)"
 
@@ -62,7 +62,7 @@ class Transcript:
         follows = next(quoted, self._latest)
         before, offered = ([], []) if follows is None else self._prompts[follows]
         before = before if follows is None else [*before, self._reply(follows)]
-        kept, tools = _shared(messages, before), [tool.model_dump() for tool in prompt.tools]
+        kept, tools = shared_start(messages, before), [tool.model_dump() for tool in prompt.tools]
         sent = SentPrompt(
             digest=digest,
             follows=0 if follows is None else place - follows,
@@ -113,7 +113,7 @@ class Transcript:
         if not waiting or any(isinstance(message, ToolResult) for message in messages):
             return
         before = self._prompts[place][0]
-        is_next_step = len(messages) > len(before) and _shared(messages, before) >= min(2, len(before))
+        is_next_step = len(messages) > len(before) and shared_start(messages, before) >= min(2, len(before))
         if is_next_step and isinstance(last := messages[-1], UserMessage):
             for told in waiting:
                 text = last.text if told == waiting[0] else "(See the result above.)"
@@ -153,11 +153,3 @@ class Transcript:
 
     def _call_id(self, place: int, number: int) -> str:
         return f"call_{self._id(place)}_{number}"
-
-
-def _shared(messages: list[Message], others: list[Message]) -> int:
-    """How many both start with."""
-    pairs = enumerate(zip(messages, others, strict=False))
-    return next(
-        (at for at, (one, other) in pairs if one is not other and one != other), min(len(messages), len(others))
-    )

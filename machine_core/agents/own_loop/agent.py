@@ -19,6 +19,7 @@ from machine_core.records.messages import (
     ToolResult,
     UserMessage,
 )
+from machine_core.records.sent import shared_start
 
 TOOL_CALLS_PER_STEP = 50
 MOST_RECORDED_CHARACTERS = 64 * MIB
@@ -30,28 +31,24 @@ class OwnLoop(Agent):
     is_harness = False
 
     def run(self, context: RunContext) -> StopReason:
-        return _run(context)
-
-
-def _run(context: RunContext) -> StopReason:
-    """The loop always starts from the top. What a paused run has stored is handed to it again, at no cost."""
-    context.begin()
-    machine, run, steps = context.machine, context.run, _Steps(context)
-    try:
-        with started(machine) as loop:
-            request = loop.answer(task_for(machine, run.input, seed=run.id))
-            while isinstance(request, AskRequest | UseRequest):
-                answer = steps.ask(request) if isinstance(request, AskRequest) else steps.use(request.call)
-                request = loop.answer(answer and answer.model_dump())
-    except LoopStopped as stopped:
-        steps.speak(AssistantMessage(loop_fault=str(stopped)))
-        return stopped.stop_reason
-    assert isinstance(request, Finish)
-    last = run.trajectory[-1]
-    if isinstance(last, AssistantMessage) and not last.tool_calls and last.text == request.output:
-        return stop_reason_of(last, context.machine.output_schema)
-    steps.speak(output := AssistantMessage(text=request.output))
-    return stop_reason_of(output, context.machine.output_schema)
+        """The loop always starts from the top. What a paused run has stored is handed to it again, at no cost."""
+        context.begin()
+        machine, run, steps = context.machine, context.run, _Steps(context)
+        try:
+            with started(machine) as loop:
+                request = loop.answer(task_for(machine, run.input, seed=run.id))
+                while isinstance(request, AskRequest | UseRequest):
+                    answer = steps.ask(request) if isinstance(request, AskRequest) else steps.use(request.call)
+                    request = loop.answer(answer and answer.model_dump())
+        except LoopStopped as stopped:
+            steps.speak(AssistantMessage(loop_fault=str(stopped)))
+            return stopped.stop_reason
+        assert isinstance(request, Finish)
+        last = run.trajectory[-1]
+        if isinstance(last, AssistantMessage) and not last.tool_calls and last.text == request.output:
+            return stop_reason_of(last, machine.output_schema)
+        steps.speak(output := AssistantMessage(text=request.output))
+        return stop_reason_of(output, machine.output_schema)
 
 
 class _Steps:
@@ -79,7 +76,7 @@ class _Steps:
         self._last_messages: list[LoopMessage] = []
 
     def ask(self, ask: AskRequest) -> LoopMessage | None:
-        """None if the context is full."""
+        """Return None if the context is full."""
         stored = self._stored_replies[ask.digest]
         reply = stored.popleft() if stored else self._call_model(ask)
         if reply is None:
@@ -145,10 +142,7 @@ class _Steps:
             raise LoopStopped("deadline", f"The model and the tools took more than {self._context.deadline:g} s.")
 
     def _prompt_delta(self, ask: AskRequest) -> LoopPrompt:
-        pairs = enumerate(zip(ask.messages, self._last_messages, strict=False))
-        kept = next(
-            (place for place, (new, old) in pairs if new != old), min(len(ask.messages), len(self._last_messages))
-        )
+        kept = shared_start(ask.messages, self._last_messages)
         return LoopPrompt(digest=ask.digest, kept=kept, added=[(said.role, said.text) for said in ask.messages[kept:]])
 
     def _prompt(self, ask: AskRequest) -> Prompt:

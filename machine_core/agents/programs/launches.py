@@ -5,12 +5,13 @@ from typing import Any
 
 from machine_core.agents.gateway.server import Gateway
 from machine_core.agents.programs.installed import OPENCODE, PI
-from machine_core.agents.programs.process import SCRIPTS, Launch
+from machine_core.agents.programs.process import SCRIPTS, Launch, inherited
 from machine_core.definition.machine import Machine
 from machine_core.records.limits import MAX_TOOL_OUTPUT_CHARACTERS
 
 _A_DAY_IN_MS = 24 * 3600 * 1000  # our own limits come first
 
+_TERMINAL = ("TERM", "COLORTERM", "TERM_PROGRAM", "TMUX", "LANG", "LC_ALL", "NO_COLOR", "EDITOR", "VISUAL")
 _PI_ALONE = (
     *("--no-session", "--no-builtin-tools", "--no-extensions", "--no-skills", "--no-prompt-templates"),
     *("--no-context-files", "--no-approve"),
@@ -33,28 +34,22 @@ OPENCODE_OFFLINE = {
 }
 
 
-def pi_setup(machine: Machine) -> dict[str, Any]:
+def pi_agent(machine: Machine, script: str, text: str | None, commands: Mapping[str, str] | None = None) -> Launch:
     tools = [tool.schema.model_dump() for tool in machine.tools]
-    return {"instructions": machine.instructions, "tools": tools, "model": machine.name}
+    setup = {"instructions": machine.instructions, "tools": tools, "model": machine.name, "commands": commands}
+    return pi(script, f"machine/{machine.name}", setup, text, inherited(*_TERMINAL) if text is None else {})
 
 
-def pi(
-    script: str, model: str, setup: Mapping[str, Any], *, text: str | None, variables: Mapping[str, str] | None = None
-) -> Launch:
+def pi(script: str, model: str, setup: Mapping[str, Any], text: str | None, variables: Mapping[str, str]) -> Launch:
     """Without a text, it opens its terminal UI."""
     mode = [] if text is None else ["--print"]
-    return Launch(
-        PI,
-        [*mode, *_PI_ALONE, "--extension", str(SCRIPTS / script), "--model", model],
-        setup,
-        {"PI_OFFLINE": "1", **(variables or {})},
-        {".pi/agent/settings.json": _PI_SETTINGS},
-        text,
-    )
+    arguments = [*mode, *_PI_ALONE, "--extension", str(SCRIPTS / script), "--model", model]
+    files = {".pi/agent/settings.json": _PI_SETTINGS}
+    return Launch(PI, arguments, setup, {"PI_OFFLINE": "1", **variables}, files, text)
 
 
 def opencode_model(base_url: str, token: str) -> dict[str, Any]:
-    """The part of opencode's configuration that makes the gateway its only model."""
+    """This part of opencode's configuration makes the gateway its only model."""
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": base_url, "apiKey": token, "timeout": False, "headerTimeout": False},

@@ -10,10 +10,8 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from machine_core.records.text import excerpt
-from machine_core.sandbox.backend import SandboxFault
 from machine_core.sandbox.bubblewrap.command_line import User, as_options
-from machine_core.sandbox.bubblewrap.process import SandboxProcess
+from machine_core.sandbox.bubblewrap.process import SandboxProcess, run_on_host
 from machine_core.sandbox.folder import Folder
 from machine_core.sandbox.folder_sandbox import FolderSandbox
 from machine_core.sandbox.protocol import CommandResult, Hosting
@@ -74,9 +72,7 @@ def _listen_inside(process: SandboxProcess, port: int) -> socket.socket:
 
 
 def _in_network(process: SandboxProcess, task: str, stdin: int) -> None:
-    """In a process of its own, since one with threads cannot enter a user namespace."""
+    """This takes a process of its own, since one with threads cannot enter a user namespace."""
     script, network = Path(__file__).with_name("listener.py"), process.root.parent / "ns/net"
-    made = subprocess.run([sys.executable, "-I", "-S", script, network, task], stdin=stdin, capture_output=True)
-    if made.returncode:
-        complaint = excerpt(made.stderr.decode(errors="replace")[-200:], 200)
-        raise SandboxFault(f"A port could not be opened in the sandbox: {complaint}")
+    command: list[str | Path] = [sys.executable, "-I", "-S", script, network, task]
+    run_on_host(command, "A port could not be opened in the sandbox", stdin=stdin)

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -10,13 +9,13 @@ from dataclasses import replace
 
 from machine_core.records.errors import MachineError, TooLarge
 from machine_core.records.paths import tree_problem
-from machine_core.records.text import excerpt, well_formed
-from machine_core.sandbox.backend import CommandSlot, SandboxFault
+from machine_core.records.text import well_formed
+from machine_core.sandbox.backend import CommandSlot
 from machine_core.sandbox.bubblewrap.command_line import SCRATCH_MOUNTS, command_line, empty_folder, sandbox_user
 from machine_core.sandbox.bubblewrap.disk import overflow
 from machine_core.sandbox.bubblewrap.hosting import HostingSandbox, hosting_options, run_watched
 from machine_core.sandbox.bubblewrap.probe import require_isolation
-from machine_core.sandbox.bubblewrap.process import KILLED, ready_process
+from machine_core.sandbox.bubblewrap.process import KILLED, ready_process, run_on_host
 from machine_core.sandbox.bubblewrap.watch import excess
 from machine_core.sandbox.folder import MOUNT_POINT, Folder
 from machine_core.sandbox.limits import DEFAULT_LIMITS, Limits
@@ -82,18 +81,6 @@ class _OwnSandbox(HostingSandbox):
 
 def _copy(source: Folder, target: Folder) -> None:
     descriptors = [source.descriptor, target.descriptor]
-    copying = subprocess.run(
-        [
-            "cp",
-            "-R",
-            "-P",
-            "--preserve=mode,ownership,timestamps,links",
-            *(f"/proc/self/fd/{n}/." for n in descriptors),
-        ],
-        pass_fds=descriptors,
-        capture_output=True,
-        env={"PATH": os.defpath},
-    )
-    if copying.returncode:
-        complaint = excerpt(copying.stderr.decode(errors="replace"), 200)
-        raise SandboxFault(f"The files could not be put in the sandbox: {complaint}")
+    folders = [f"/proc/self/fd/{descriptor}/." for descriptor in descriptors]
+    command = ["cp", "-R", "-P", "--preserve=mode,ownership,timestamps,links", *folders]
+    run_on_host(command, "The files could not be put in the sandbox", pass_fds=descriptors, env={"PATH": os.defpath})

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -123,3 +124,9 @@ def _spawn(command_line: Sequence[str], info: int) -> subprocess.Popen[bytes]:
         if error.errno == errno.E2BIG:
             raise MachineError("The command is too long. Put long text in a file.") from None
         raise SandboxFault(f"The command could not start: {error.strerror}.") from None
+
+
+def run_on_host(command: Sequence[str | Path], failure: str, **how: Any) -> None:
+    """Run a helper of ours outside any sandbox. If it fails, that is the set-up's fault."""
+    if (done := subprocess.run(command, capture_output=True, **how)).returncode:
+        raise SandboxFault(f"{failure}: {excerpt(done.stderr.decode(errors='replace')[-300:], 300)}")

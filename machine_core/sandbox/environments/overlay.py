@@ -14,6 +14,7 @@ from pathlib import Path
 from machine_core.records.text import excerpt
 from machine_core.sandbox.backend import SandboxFault
 from machine_core.sandbox.bubblewrap.command_line import as_options, resource_limits, sandbox_user
+from machine_core.sandbox.bubblewrap.process import run_on_host
 from machine_core.sandbox.bubblewrap.programs import SYSTEM_PATH
 from machine_core.sandbox.folder import Folder
 from machine_core.sandbox.limits import Limits
@@ -118,9 +119,7 @@ class Overlay:
         ]
 
     def _on_host(self, command: Sequence[str], input: bytes = b"") -> None:
-        done = subprocess.run([*self.entering, *command], input=input, env=_HOST, capture_output=True)
-        if done.returncode:
-            raise SandboxFault(f"The environment failed: {excerpt(done.stderr.decode(errors='replace'), 300)}")
+        run_on_host([*self.entering, *command], "The environment failed", input=input, env=_HOST)
 
 
 def _program(name: str) -> str:

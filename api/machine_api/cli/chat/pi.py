@@ -8,9 +8,9 @@ from machine_core.agents.context import RunContext
 from machine_core.agents.gateway.chat import ServedChat
 from machine_core.agents.gateway.server import Gateway, GatewayRequest
 from machine_core.agents.programs.agent import CHAT, ProgramSteps
-from machine_core.agents.programs.launches import pi, pi_setup
+from machine_core.agents.programs.launches import pi_agent
 from machine_core.agents.programs.mcp import MCP
-from machine_core.agents.programs.process import ProgramEnded, ProgramProcess, inherited, started
+from machine_core.agents.programs.process import ProgramEnded, ProgramProcess, started
 from machine_core.agents.registry import require_builtin_loop
 from machine_core.models.prompt import Delta
 from machine_core.records.errors import MachineError
@@ -18,14 +18,11 @@ from machine_core.records.faults import StopReason
 from machine_core.records.interruptions import PauseJob
 from machine_core.records.text import printable
 
-_TERMINAL = ("TERM", "COLORTERM", "TERM_PROGRAM", "TMUX", "LANG", "LC_ALL", "NO_COLOR", "EDITOR", "VISUAL")
-
 
 def chat_in_pi(session: Session, *, grade: bool = False) -> None:
-    """Until the person leaves pi. With `grade`, every exchange is graded."""
+    """Talk until the person leaves pi. With `grade`, every exchange is graded."""
     require_builtin_loop(session.machine, "pi")
-    setup = pi_setup(session.machine) | {"commands": slash.SUMMARIES}
-    launch = pi("pi_chat.mjs", f"machine/{session.machine.name}", setup, text=None, variables=inherited(*_TERMINAL))
+    launch = pi_agent(session.machine, "pi_chat.mjs", None, slash.SUMMARIES)
     try:
         with started(launch, Gateway()) as process:
             _PiChat(session, process, grade).serve()
