@@ -1,4 +1,4 @@
-"""All that a machine's loop.py imports. It defines `run(task: Task) -> str`, and finishes by returning its answer.
+"""A machine's loop.py imports only this. It defines `run(task: Task) -> str`, and finishes by returning its answer.
 
 A loop runs in a sandbox that holds this module, the loop's own files and Python's standard library.
 """

@@ -1,1 +1,1 @@
-"""What drives a run: the built-in loop, the machine's own, or an outside agent program."""
+"""An agent drives a run. It is the built-in loop, the machine's own, or an outside one."""

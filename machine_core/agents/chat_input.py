@@ -14,7 +14,7 @@ from machine_core.records.parts import Image
 
 @dataclass(frozen=True)
 class _WithOpening:
-    """Adds what the agent does not know of: the case's earlier messages and, for a loop of text alone, its images."""
+    """This adds what the agent does not know of: the case's earlier messages and, for a loop, its images."""
 
     model: Model
     opening: Sequence[Message]

@@ -44,7 +44,7 @@ RunAgent: TypeAlias = Callable[[RunContext], StopReason]
 
 
 class Agent(Protocol):
-    """The seam for whatever drives a run. docs/how-to/plugins.md shows how a package adds one."""
+    """This is the seam for whatever drives a run. docs/how-to/plugins.md shows how a package adds one."""
 
     summary: str = ""  # for the list of harnesses
     is_harness: bool = True  # it is chosen by --harness, and so replaces a machine's own loop
@@ -56,5 +56,5 @@ class Agent(Protocol):
         """Take the run from wherever it stands to its end, through the context's model and toolbox."""
 
     def missing(self) -> str | None:
-        """What to do about it, if it cannot run on this computer."""
+        """Say what to do, if it cannot run on this computer."""
         return None

@@ -81,7 +81,7 @@ def _talk(main: Side, other: Side) -> StopReason:
 
 
 def _counterpart_speaks(main: Side, other: Side) -> bool:
-    """False if it has ended the conversation, which it cannot do before the machine has had a turn."""
+    """Return False if it has ended the conversation, which it cannot do before the machine has had a turn."""
     stop = other.take_turn("counterpart")
     words = _words(other.run)
     ended = END in other.run.output and main.heard > 0
@@ -96,7 +96,7 @@ def _counterpart_speaks(main: Side, other: Side) -> bool:
 
 
 def _take_back_turn(side: Side, fault: str) -> None:
-    """So that a resumed job tries the turn afresh. What it cost stays on the record."""
+    """A resumed job will then try the turn afresh. What it cost stays on the record."""
     start = side.turn_start + 1
     for message in side.run.trajectory[start:]:
         if isinstance(message, AssistantMessage) and message.request:

@@ -1,4 +1,4 @@
-"""A run whose agent is a deployed service."""
+"""A deployed service can be the agent."""
 
 from contextlib import closing
 

@@ -1,4 +1,4 @@
-"""Every agent, and which one drives a run."""
+"""The registry lists every agent, and chooses the one that drives a run."""
 
 from dataclasses import replace
 

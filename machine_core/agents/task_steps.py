@@ -11,7 +11,7 @@ from machine_core.sandbox.test_runners.harbor import begin_step
 
 
 def work_through_steps(side: Side, case: Case) -> StopReason:
-    """From wherever the run stands. A turn's end is stored with the next request, so no turn is taken twice."""
+    """Go on from where the run stands. A turn's end is stored with the next request, so none is taken twice."""
     assert case.harbor and case.environment
     run, context, steps, seconds = side.run, side.context, case.harbor.steps, case.environment.test_seconds
     sandbox = cast(EnvironmentSandbox, context.toolbox.sandbox)

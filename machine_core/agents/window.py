@@ -37,7 +37,7 @@ class WithinWindow:
             self.run.note_request(reply.request.model_copy(update={"error": "The window left no room for the reply."}))
 
     def _drop_more(self, messages: Sequence[Message]) -> bool:
-        """The older half, by size. What the model has not yet seen goes last."""
+        """Drop the older half, by size. What the model has not yet seen goes last."""
         sizes = [_size(one) for one in messages]
         seen = max((at for at, one in enumerate(messages) if isinstance(one, AssistantMessage)), default=0)
         sizes = sizes[:seen] if any(sizes[:seen]) else sizes
@@ -49,7 +49,7 @@ class WithinWindow:
 
 
 def _size(message: Message) -> int:
-    """What dropping it would save, roughly."""
+    """Estimate what dropping it would save."""
     if not isinstance(message, ToolResult):
         return 0
     return max(0, len(message.text) - len(DROPPED)) + 4000 * len(message.content[1:])
@@ -60,6 +60,6 @@ def _dropped(message: Message) -> Message:
 
 
 def _lacked_room(reply: AssistantMessage, prompt: Prompt) -> bool:
-    """It was cut off well short of its own cap."""
+    """Say whether it was cut off well short of its own cap."""
     written = reply.request.usage.output if reply.request and reply.request.usage else 0
     return reply.finish_reason in ("length", "model_length") and 0 < written < prompt.max_output_tokens / 2

@@ -1,1 +1,1 @@
-"""What a machine is, and how it is read from a folder."""
+"""This package says what a machine is, and reads one from a folder."""

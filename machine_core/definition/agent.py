@@ -1,4 +1,4 @@
-"""An agent that a team already has: a function, a command or an endpoint. `agents/` holds what drives each."""
+"""A team may already have an agent: a function, a command or an endpoint. `agents/` holds what drives each."""
 
 import json
 import re

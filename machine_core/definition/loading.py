@@ -1,4 +1,4 @@
-"""Importing a snapshot.
+"""A machine is imported from its snapshot.
 
 The client and the workers load the very same way, so a file that a snapshot lacks is missed before a job is sent.
 """

@@ -1,4 +1,4 @@
-"""A machine described as data, so that it can be planned for and shown without running its code."""
+"""A manifest describes a machine as data, so that it can be planned for and shown without running its code."""
 
 import re
 

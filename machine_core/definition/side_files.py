@@ -1,4 +1,4 @@
-"""The parts of a machine that live in files beside machine.py, where they can be rewritten without touching code."""
+"""Some parts of a machine live in files beside machine.py, where they can be rewritten without touching code."""
 
 import json
 from pathlib import Path

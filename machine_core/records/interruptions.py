@@ -1,10 +1,10 @@
-"""Reasons to put work down unfinished, to be taken up later from where it stands."""
+"""An interruption puts work down unfinished, to be taken up later from where it stands."""
 
 from machine_core.records.faults import ReasonCode
 
 
 class Interruption(BaseException):
-    """Not a failure, and not an `Exception`, so that a tool or grader which catches its own errors lets it pass."""
+    """This is no failure. It is no `Exception` either, so a tool or grader that catches its errors lets it pass."""
 
 
 class PauseJob(Interruption):

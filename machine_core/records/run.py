@@ -71,7 +71,7 @@ class Run(Record):
 
     @property
     def start_files(self) -> dict[str, str]:
-        """Those that the record knows: of an environment's, only the ones that changed."""
+        """Of an environment's files, the record knows only those that changed."""
         return self.replaced_files | self.files
 
     @property
@@ -80,7 +80,7 @@ class Run(Record):
 
     @property
     def messages(self) -> list[Message]:
-        """All that the model saw and said: the trajectory, with the history after its instructions."""
+        """The model saw and said these: the trajectory, with the history after its instructions."""
         return [*self.trajectory[:1], *self.history, *self.trajectory[1:]]
 
     @property
@@ -93,7 +93,7 @@ class Run(Record):
 
     @property
     def output(self) -> str:
-        """The text of the last reply, without its reasoning. It is empty if the run stopped before it answered."""
+        """This is the last reply's text, without reasoning. It is empty if the run stopped before it answered."""
         replies = self.replies
         if not replies or self.stop_reason in STOPPED_AT_WORK:
             return ""
@@ -108,7 +108,7 @@ class Run(Record):
 
     @property
     def parsed(self) -> Any:
-        """The output as the machine's pydantic `output_schema`, or else as JSON data. None if it does not fit."""
+        """Read the output as the machine's pydantic `output_schema`, or else as JSON. Give None if it does not fit."""
         if self.stop_reason == "invalid_output":
             return None
         try:
@@ -131,7 +131,7 @@ class Run(Record):
 
     @property
     def model_seconds(self) -> float:
-        """Of the requests that were answered. One that failed is the provider's time, not the run's."""
+        """Only answered requests count. One that failed is the provider's time, not the run's."""
         return sum(reply.request.ended - reply.request.started for reply in self.replies if reply.request)
 
     @property
@@ -140,10 +140,10 @@ class Run(Record):
 
     @property
     def seconds(self) -> float:
-        """Of the model and the tools. Waiting for a turn does not count."""
+        """The model's and the tools' time counts, but waiting for a turn does not."""
         return self.model_seconds + self.tool_seconds
 
 
 def reasoning_of(run: Run) -> str:
-    """All that the model thought, turn by turn."""
+    """Give all that the model thought, turn by turn."""
     return "\n\n".join(reply.reasoning for reply in run.replies if reply.reasoning)

@@ -1,4 +1,4 @@
-"""The whole prompts of an outside agent, from the differences that its replies hold."""
+"""An outside agent's whole prompts are rebuilt from the differences that its replies hold."""
 
 from collections.abc import Sequence
 from itertools import takewhile

@@ -34,7 +34,7 @@ class RunStep(Record):
 
 @dataclass
 class StepCursor:
-    """How much of a run its steps have told. The run may only grow meanwhile."""
+    """The cursor marks how much of a run its steps have told. The run may only grow meanwhile."""
 
     messages: int = 0
     failed_requests: int = 0
@@ -47,7 +47,7 @@ class StepCursor:
         return self.messages < len(run.trajectory) or bool(other_is)
 
     def advance(self, run: Run) -> RunStep:
-        """What is new since the last call."""
+        """Give what is new since the last call."""
         now, before = run.sandbox_changes or {}, self.files
         if run.counterpart and not self.counterpart:
             self.counterpart = StepCursor()

@@ -1,1 +1,1 @@
-"""Where a run's files live, and its commands run."""
+"""A sandbox holds a run's files, and runs its commands."""

@@ -1,4 +1,4 @@
-"""The seam for whatever isolates commands. docs/how-to/plugins.md shows how a package adds one."""
+"""This is the seam for whatever isolates commands. docs/how-to/plugins.md shows how a package adds one."""
 
 import os
 from abc import abstractmethod

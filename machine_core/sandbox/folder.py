@@ -1,4 +1,4 @@
-"""File operations that cannot leave a folder, whatever a command has put in it."""
+"""These file operations cannot leave a folder, whatever a command has put in it."""
 
 import errno
 import os

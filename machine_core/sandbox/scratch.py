@@ -1,4 +1,4 @@
-"""A private temporary folder for this process, which a later process sweeps if this one is killed."""
+"""This process has a private temporary folder, which a later process sweeps if this one is killed."""
 
 import atexit
 import os

@@ -1,1 +1,1 @@
-"""Runs in the formats that other tools read."""
+"""Runs are exported in the formats that other tools read."""

@@ -1,4 +1,4 @@
-"""Harbor's Agent Trajectory Interchange Format, 1.8. Its prompt tokens include the cached ones."""
+"""This writes Harbor's Agent Trajectory Interchange Format, 1.8. Its prompt tokens include the cached ones."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""DeepSeek Harness's session log, version 4. Its input tokens leave out the cached ones."""
+"""This writes DeepSeek Harness's session log, version 4. Its input tokens leave out the cached ones."""
 
 import json
 import re

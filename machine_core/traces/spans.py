@@ -1,4 +1,4 @@
-"""Spans by OpenTelemetry's GenAI conventions. They hold names, counts and times, and nobody's text."""
+"""Spans follow OpenTelemetry's GenAI conventions. They hold names, counts and times, and nobody's text."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping

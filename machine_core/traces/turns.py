@@ -1,4 +1,4 @@
-"""A trajectory as both formats want it: each reply with its calls and their results, on one clock."""
+"""Both formats want each reply with its calls and their results, on one clock."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

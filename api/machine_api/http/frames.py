@@ -1,4 +1,4 @@
-"""How an endpoint that reports as it goes is carried over HTTP."""
+"""Frames carry an endpoint that reports as it goes over HTTP."""
 
 from typing import Any
 

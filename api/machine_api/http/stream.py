@@ -28,14 +28,14 @@ def stream_events(
     last_event_id: Annotated[Cursor | None, Header()] = None,
     seconds: Annotated[float, Query(ge=0, le=86_400, description="How long to stay open.")] = 3600,
 ) -> StreamingResponse:
-    """Each event after `cursor` or `Last-Event-ID`. With neither: a job's events from its start, or all from now."""
+    """Send each event after `cursor` or `Last-Event-ID`. By default, send all of a job's, or else all new ones."""
     start = cursor if last_event_id is None else last_event_id
     if start is None:
         with caller_of(request).backend.database.read() as tx:
             start = 0 if job else events.latest_id(tx)
 
     def after(cursor: int) -> list[Event]:
-        """Authenticates each time, so that revoking a token ends its streams."""
+        """Authenticate each time, so that revoking a token ends its streams."""
         return Team(authenticate(request)).events(job=job, cursor=cursor, limit=MAX_PAGE).items
 
     async def follow(cursor: int, news: list[Event]) -> AsyncIterator[str]:

@@ -1,4 +1,4 @@
-"""Runs made in this process, each on a thread, so that its events can be read as they come."""
+"""The SDK makes each run on a thread of this process, so that its events can be read as they come."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ _SECONDS_TO_STOP = 10
 
 
 class Exchange:
-    """One run under way. Iterate it for its events, or `wait` for its end."""
+    """This is one run under way. Iterate it for its events, or `wait` for its end."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Exchange:
         self._thread.start()
 
     def __iter__(self) -> Iterator[RunEvent]:
-        """From the first event, however late one asks. A fault is raised at the end."""
+        """Start from the first event, however late one asks. A fault is raised at the end."""
         read = 0
         while self._wait_for_more_than(read):
             yield self._events[read]
@@ -51,14 +51,14 @@ class Exchange:
         self._outcome()
 
     def wait(self) -> Run:
-        """The stored run. Its `stop_reason` is None if it was stopped."""
+        """Return the stored run. Its `stop_reason` is None if it was stopped."""
         run = self._outcome().run
         assert run
         return run
 
     @property
     def scorecard(self) -> Scorecard | None:
-        """Once it has ended. None unless it was to be graded."""
+        """Wait for the run's end. The scorecard is None unless the run was to be graded."""
         return next(iter(self._outcome().scorecards), None)
 
     def stop(self) -> None:
@@ -121,7 +121,7 @@ class Exchange:
 
 
 class SessionHandle:
-    """A talk in one folder, under one budget."""
+    """This talk keeps to one folder and one budget."""
 
     def __init__(self, work: Work, session: Session, *, auto_grade: bool, timeout: float | None = None) -> None:
         self._timeout = timeout
@@ -134,7 +134,7 @@ class SessionHandle:
 
     @property
     def id(self) -> str:
-        """Its name in the ledger."""
+        """The ledger knows the session by this."""
         return self._session.account.id
 
     def run(self, input: str, *, expected: Any = None) -> Exchange:
@@ -172,7 +172,7 @@ class SessionHandle:
         return self._start(input, expected, then=self._release, deadline=deadline)
 
     def close(self) -> None:
-        """Stops any reply under way, and removes the session's own sandbox."""
+        """Stop any reply under way, and remove the session's own sandbox."""
         if (latest := self._latest) and latest._thread.is_alive() and self in self._work.sessions:
             log.warning("Stopping a run of %s that nobody waited for.", self._session.machine.name)
             latest.stop()

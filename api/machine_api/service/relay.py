@@ -33,7 +33,7 @@ class Fault(Record):
 
 
 class ModelAnswer(Record):
-    """A reply, or the provider's fault."""
+    """This holds a reply, or else the provider's fault."""
 
     harness: str
     model: str
@@ -45,12 +45,12 @@ class ModelAnswer(Record):
 class Relay(Resource):
     @endpoint("POST", "/model-calls", "member", repeatable=False)
     def complete(self, call: ModelCall) -> ModelAnswer:
-        """One metered call, within the member's and the team's budgets and the rate limits."""
+        """Make one metered call, within the member's and the team's budgets and the rate limits."""
         return self._relay(call, None)
 
     @endpoint("POST", "/model-calls/stream", "member", repeatable=False)
     def stream(self, call: ModelCall, on_delta: OnDelta) -> ModelAnswer:
-        """The same as server-sent events: each `delta`, then the `result`, or an error's `status` and `detail`.
+        """Do the same in server-sent events: each `delta`, then the `result`, or an error's `status` and `detail`.
 
         Hanging up stops the reply, which is then charged as an estimate.
         """

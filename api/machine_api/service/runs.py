@@ -1,4 +1,4 @@
-"""Runs, their scores and people's feedback."""
+"""These operations store and find runs, their scores and people's feedback."""
 
 import re
 from typing import Annotated, Self
@@ -26,7 +26,7 @@ from machine_workers.store.team import events
 
 
 class OutsideRun(Record):
-    """A run made elsewhere. Its costs are shown with it, but the ledger holds only calls that it metered."""
+    """This run was made elsewhere. Its costs are shown with it, but the ledger holds only calls that it metered."""
 
     project: ProjectName
     run: Run
@@ -61,7 +61,7 @@ class Runs(Resource):
         limit: PageSize = 50,
         exchanges: bool = False,
     ) -> Page[RunSummary]:
-        """Runs with their scores, newest first. `exchanges` keeps those of chats and sessions."""
+        """List runs with their scores, newest first. `exchanges` keeps those of chats and sessions."""
         wanted = RunFilter(
             project=project,
             machine=machine,
@@ -77,7 +77,7 @@ class Runs(Resource):
 
     @endpoint("GET", "/runs/{run}", "viewer")
     def get(self, run: str) -> RunDetail:
-        """One run whole, with every scorecard and all feedback."""
+        """Give one run whole, with every scorecard and all feedback."""
         self.backend.notice_dead_runners()
         with self.backend.database.read() as tx:
             return runs.detail(tx, run)
@@ -145,12 +145,12 @@ class Runs(Resource):
         since: Annotated[float, Field(ge=0, le=2**35, description="In seconds since the epoch.")] = 0,
         cursor: Cursor | None = None,
     ) -> Page[CaseSource]:
-        """Runs that were marked, corrected or failed, each as a case. Newest first."""
+        """List the runs that were marked, corrected or failed, each as a case, newest first."""
         with self.backend.database.read() as tx:
             return marks.case_sources(tx, project, machine, only, since, cursor)
 
     @endpoint("GET", "/feedback", "viewer")
     def feedback(self, run: str | None = None, cursor: Cursor | None = None, limit: PageSize = 50) -> Page[Feedback]:
-        """Newest first."""
+        """List them newest first."""
         with self.backend.database.read() as tx:
             return runs.find_feedback(tx, run, cursor, limit)

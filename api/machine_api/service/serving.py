@@ -1,4 +1,4 @@
-"""Running the live version on a worker, for an application in any language."""
+"""A worker runs the live version for an application in any language."""
 
 import time
 from typing import Any

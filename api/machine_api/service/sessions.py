@@ -59,7 +59,7 @@ class Sessions(Resource):
 
     @endpoint("GET", "/sessions/{session}", "viewer")
     def balance(self, session: str) -> Balance:
-        """What its model calls and its grading have cost, and what is left."""
+        """Say what its model calls and its grading have cost, and what is left."""
         with self.backend.database.read() as tx:
             return sessions.account(tx, session).balance("total")
 

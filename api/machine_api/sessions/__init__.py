@@ -1,1 +1,1 @@
-"""Using a machine where the person is: its loop and tools run here, and its model calls go through the service."""
+"""A session runs a machine's loop and tools where the person is. Its model calls go through the service."""

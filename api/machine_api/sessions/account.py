@@ -56,7 +56,7 @@ class SessionAccount:
         return self.client.service.sessions.balance(self.id)
 
     def grade(self, machine: Manifest, run: str) -> RunDetail:
-        """The run with its new scorecard first, which names any criterion that could not be graded."""
+        """Return the run with its new scorecard first, which names any criterion that could not be graded."""
         service = self.client.service
         spec = GradeSpec(machine=machine, runs=[run])
         request = SessionGrading(project=self.client.workspace.project, spec=spec, options=self.options)

@@ -30,6 +30,6 @@ class Conversation:
         execute_run(self.speakers[0], case, recorder, recorder, Workplace(self.account.client.settings.run_timeout))
 
     def grade(self) -> None:
-        """Each side by its own rubric."""
+        """Grade each side by its own rubric."""
         for place, speaker in enumerate(self.speakers):
             self.stored[place] = self.account.grade(speaker.manifest, self.stored[place].summary.id)

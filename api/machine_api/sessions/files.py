@@ -1,4 +1,4 @@
-"""The folder that a session's tools work in, and what each exchange did to it."""
+"""A session lends its folder to each exchange, and records what the exchange did to it."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ _MOST_REMEMBERED_BYTES = 128 * MIB
 
 
 class SandboxFiles:
-    """A sandbox made for the session. Each run holds all of its files."""
+    """This sandbox is made for the session. Each run holds all of its files."""
 
     def __init__(self, sandbox: InspectableSandbox, files: Mapping[str, str]) -> None:
         self.sandbox = sandbox
@@ -41,7 +41,7 @@ class _Seen(NamedTuple):
 
 
 class FolderFiles:
-    """A person's own folder. A run holds only the files that it changed, or that a tool call named."""
+    """This is a person's own folder. A run holds only the files that it changed, or that a tool call named."""
 
     def __init__(self, sandbox: InspectableSandbox, folder: Path) -> None:
         self.sandbox = sandbox
@@ -58,7 +58,7 @@ class FolderFiles:
                 _record(run, before, self._look())
 
     def _look(self) -> dict[str, str]:
-        """Every file's text. Only those that changed since the last look are read again."""
+        """Give every file's text. Only those that changed since the last look are read again."""
         seen, room = {}, _MOST_REMEMBERED_BYTES
         for path in self.sandbox.list():
             with suppress(OSError):

@@ -34,7 +34,7 @@ from machine_core.sandbox.undo import UndoableSandbox, Undone
 
 
 class Progress(Record):
-    """A line from a tool at work, for the person alone."""
+    """A tool at work sends this line to the person alone."""
 
     text: str
 
@@ -98,7 +98,7 @@ class Session:
     def say(
         self, text: str, on_event: OnEvent = lambda event: None, *, expected: Any = None, agent: RunAgent | None = None
     ) -> RunDetail:
-        """One exchange, on this thread. Its run is stored however it ends, and a fault is then raised.
+        """Make one exchange, on this thread. Its run is stored however it ends, and a fault is then raised.
 
         `agent` drives it in place of the route's own, and is shown this exchange alone.
         """
@@ -120,7 +120,7 @@ class Session:
         return exchange.stored[0]
 
     def stop(self) -> None:
-        """From any thread: end the exchange under way at its next word or step. `say` then returns."""
+        """End the exchange under way at its next word or step, from any thread. `say` then returns."""
         if self._exchange:
             self._exchange.stopped.set()
 

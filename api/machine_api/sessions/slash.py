@@ -1,4 +1,4 @@
-"""A chat's slash commands, as plain functions from a session and the rest of the line to text."""
+"""A chat's slash commands are plain functions from a session and the rest of the line to text."""
 
 import re
 from collections.abc import Callable
@@ -61,13 +61,13 @@ SUMMARIES = {name: getdoc(command) or "" for name, command in COMMANDS.items()}
 
 
 def parse(line: str) -> tuple[str, str] | None:
-    """A command's name and the rest of its line. A line that begins with a path, as /etc/hosts, is no command."""
+    """Split off a command's name. A line that begins with a path, such as /etc/hosts, is no command."""
     found = re.fullmatch(r"/([a-z]+)(?:\s+(.*))?", line.strip(), re.DOTALL)
     return (found[1], found[2] or "") if found else None
 
 
 def execute(session: Session, name: str, text: str) -> str:
-    """The command's answer, safe to print. Raises `MachineError` where it cannot be done."""
+    """Give the command's answer, safe to print. Raise `MachineError` where it cannot be done."""
     if name not in COMMANDS:
         raise MachineError(f"There is no command /{name}. /help lists those there are.")
     return printable(COMMANDS[name](session, text))

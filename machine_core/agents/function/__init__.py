@@ -1,1 +1,1 @@
-"""A Python function as the agent, in a process whose model clients all lead to the gateway."""
+"""A Python function can be the agent, in a process whose model clients all lead to the gateway."""

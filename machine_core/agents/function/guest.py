@@ -109,7 +109,7 @@ def _as_text(result: Any) -> str:
 
 
 def _left_work(before: set[threading.Thread], loop: asyncio.AbstractEventLoop) -> bool:
-    """Whether something that the agent set going may yet call a model, and so be taken for the next run's call."""
+    """Say whether something that the agent set going may yet call a model, and so be charged to the next run."""
     frames = sys._current_frames()
 
     def is_at_work(thread: threading.Thread) -> bool:

@@ -1,1 +1,1 @@
-"""Where an agent that we did not write sends its model calls, to be metered and recorded."""
+"""An agent that we did not write sends its model calls here, to be metered and recorded."""

@@ -1,4 +1,4 @@
-"""Serving Chat Completions."""
+"""The gateway serves Chat Completions."""
 
 import json
 import time

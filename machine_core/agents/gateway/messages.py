@@ -1,4 +1,4 @@
-"""Serving Anthropic's Messages."""
+"""The gateway serves Anthropic's Messages."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Serving Responses."""
+"""The gateway serves Responses."""
 
 import json
 import time
@@ -109,7 +109,7 @@ def _input(body: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _tools(body: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """By the name that the model knows. Other formats have no namespaces."""
+    """Give them by the name that the model knows. Other formats have no namespaces."""
     tools: dict[str, dict[str, Any]] = {}
     lists = [body, *(item for item in _input(body) if item.get("type") == "additional_tools")]
     for tool in (tool for listed in lists for tool in listed.get("tools") or ()):

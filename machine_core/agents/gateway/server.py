@@ -1,4 +1,4 @@
-"""A loopback server that only one agent can use. It does no work: each request waits for the thread that owns it.
+"""Only one agent can use this loopback server. It does no work: each request waits for the thread that owns it.
 
 So models and tools are called in the thread that was handed them, and whatever they raise is raised there.
 """
@@ -21,7 +21,7 @@ from machine_core.records.limits import MAX_REQUEST_BYTES
 
 @dataclass(eq=False)
 class GatewayRequest:
-    """One request of the agent's, and the way back to it."""
+    """This holds one request of the agent's, and the way back to it."""
 
     path: str
     body: dict[str, Any]
@@ -38,7 +38,7 @@ class GatewayRequest:
         self.outbox.put(None)
 
     def refuse(self, message: str, code: str | None = None) -> None:
-        """In a form that OpenAI's clients and Anthropic's both read, and that neither tries again."""
+        """Refuse in a form that OpenAI's clients and Anthropic's both read, and that neither tries again."""
         error = {"type": "error", "error": {"type": "invalid_request_error", "code": code, "message": message}}
         if self.has_begun:
             self.send_event(error)
@@ -70,7 +70,7 @@ class Gateway:
 
     @property
     def variables(self) -> dict[str, str]:
-        """What leads the usual clients here."""
+        """These variables lead the usual clients here."""
         return {
             **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{self.url}/v1"),
             **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), self.url),

@@ -1,4 +1,4 @@
-"""What an outside agent is given to answer."""
+"""An outside agent is given a task to answer."""
 
 from itertools import pairwise
 from typing import Any
@@ -25,7 +25,7 @@ def task_of(context: RunContext) -> AgentTask:
 
 
 def text_of(task: AgentTask) -> str:
-    """For an agent that takes one text. It would otherwise be graded on a conversation that it never saw."""
+    """An agent that takes one text gets the whole conversation, or it would be graded on what it never saw."""
     if any(isinstance(message["content"], list) for message in task.messages):
         raise MachineError("The input holds an image, but the agent takes only text. Give it the task's messages.")
     if len(task.messages) == 1:

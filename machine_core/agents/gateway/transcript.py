@@ -37,14 +37,14 @@ class Transcript:
                 self._results[self._call_id(place, number)] = result
 
     def stored(self, digest: str) -> int | None:
-        """A reply to this very request that has been paid for, and that the agent has not had."""
+        """Find a reply to this very request that has been paid for, and that the agent has not had."""
         return unused.popleft() if (unused := self._unused[digest]) else None
 
     def keep_for_later(self, place: int) -> None:
         self._unused[self._sent(place).digest].append(place)
 
     def tell(self, place: int) -> ToldReply:
-        """Under ids of our own: models repeat theirs, which agents do not all survive."""
+        """Tell it under ids of our own: models repeat theirs, which agents do not all survive."""
         reply, self._latest, self._since = self._reply(place), place, self._context.toolbox.clock()
         calls = [call.model_copy(update={"id": self._call_id(place, n)}) for n, call in enumerate(reply.tool_calls)]
         return ToldReply(self._id(place), reply.model_copy(update={"tool_calls": calls}))
@@ -148,7 +148,7 @@ class Transcript:
         return sent
 
     def _id(self, place: int) -> str:
-        """The same when a run is resumed, so that the agent repeats its requests exactly."""
+        """It is the same when a run is resumed, so that the agent repeats its requests exactly."""
         return f"{self._sent(place).digest[:12]}{place}"
 
     def _call_id(self, place: int, number: int) -> str:

@@ -1,4 +1,4 @@
-"""What the serving sides of the three wire formats share."""
+"""The serving sides of the three wire formats share these parts."""
 
 import json
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True)
 class ToldReply:
-    """A reply as the agent is told it."""
+    """This is a reply as the agent is told it."""
 
     id: str
     message: AssistantMessage
@@ -42,16 +42,16 @@ class ServedFormat(Protocol):
     """One instance serves one run."""
 
     def read(self, body: dict[str, Any]) -> Prompt:
-        """Raises LookupError, TypeError, AttributeError or ValueError if the body is no such request."""
+        """Raise LookupError, TypeError, AttributeError or ValueError if the body is no such request."""
 
     def write(self, body: dict[str, Any], told: ToldReply) -> dict[str, Any]: ...
 
     def events(self, body: dict[str, Any], whole: dict[str, Any]) -> str:
-        """What `write` gave, as a stream."""
+        """Turn what `write` gave into a stream."""
 
 
 def content_fields(parts: list[Text | Image]) -> dict[str, Any]:
-    """For a message. Texts that were sent as separate blocks stay apart."""
+    """Give a message's fields. Texts that were sent as separate blocks stay apart."""
     if images_in(parts):
         return {"content": parts}
     return {"text": "\n\n".join(part.text for part in parts if isinstance(part, Text))}

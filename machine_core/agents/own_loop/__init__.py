@@ -1,1 +1,1 @@
-"""A machine's own loop.py, which runs in a sandbox and reaches the model and the tools through a pipe."""
+"""A machine's own loop.py runs in a sandbox, and reaches the model and the tools through a pipe."""

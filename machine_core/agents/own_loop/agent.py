@@ -1,4 +1,4 @@
-"""The worker's end of the pipe: it makes each call that the loop asks for, and keeps the record."""
+"""The worker's end of the pipe makes each call that the loop asks for, and keeps the record."""
 
 from collections import defaultdict, deque
 

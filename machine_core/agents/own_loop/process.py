@@ -31,7 +31,7 @@ _INTERFACE = Path(__file__).parents[2] / "loop.py"
 
 
 class LoopStopped(Exception):
-    """By its own doing, so its run is graded."""
+    """The loop stopped by its own doing, so its run is graded."""
 
     def __init__(self, stop_reason: StopReason, cause: str) -> None:
         super().__init__(cause)

@@ -1,1 +1,1 @@
-"""Outside agent programs, which reach the model and the tools through a loopback gateway."""
+"""Outside agent programs reach the model and the tools through a loopback gateway."""

@@ -26,14 +26,14 @@ CHAT = "/v1/chat/completions"
 
 @dataclass
 class _Told:
-    """A tool call as the program knows it."""
+    """This is a tool call as the program knows it."""
 
     call: ToolCall
     result: ToolResult | None = None
 
 
 class ProgramSteps(Toolbox):
-    """The model and the tools, each held back until the program asks for it.
+    """This holds back the model and each tool until the program asks for it.
 
     The model is always sent the run's own record. So it sees what graders will see, and a program that was started
     for a paused run, or for a conversation's next turn, need not be taken through what went before.
@@ -80,7 +80,7 @@ class ProgramSteps(Toolbox):
             raise Interruption
 
     def _show_in_tool(self, news: dict[str, str]) -> dict[str, Any]:
-        """From inside a tool, in pi's UI. pi then asks for the call again, and says what the person did."""
+        """Show a tool's news in pi's UI. pi then asks for the call again, and says what the person did."""
         if not self._waiting:
             return {}
         self._waiting.pop().answer(news)

@@ -1,4 +1,4 @@
-"""Free models on OpenRouter that answer only agent programs. pi makes each such call, and is given that one key."""
+"""Some free models on OpenRouter answer only agent programs. pi makes each such call, and is given that one key."""
 
 import json
 from collections.abc import Iterator

@@ -21,7 +21,7 @@ class Program:
         return f"Install it{node}: npm install -g {self.package}"
 
     def missing(self) -> str | None:
-        """What to do about it, if it cannot run here."""
+        """Say what to do, if it cannot run here."""
         if not (path := shutil.which(self.command)):
             return f"{self.command} is not on PATH. {self.remedy}"
         is_script = Path(path).resolve().suffix == ".js"

@@ -1,4 +1,4 @@
-"""Sandboxes on this computer: a folder for each, and bubblewrap around every command."""
+"""On this computer, each sandbox has a folder, and bubblewrap isolates every command."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager

@@ -1,4 +1,4 @@
-"""A command that stays running in its sandbox, and is talked with a line at a time."""
+"""A command can stay running in its sandbox, while we talk with it a line at a time."""
 
 import os
 import selectors

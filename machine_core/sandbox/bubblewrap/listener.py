@@ -1,4 +1,4 @@
-"""A script: listen on a port of a sandbox's loopback, and hand the socket back. It is ours, and runs outside.
+"""This script listens on a port of a sandbox's loopback, and hands the socket back. It is ours, and runs outside.
 
 A socket stays in the network in which it was made, so the sandbox needs neither a route out nor a program of ours.
 """

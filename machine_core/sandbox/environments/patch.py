@@ -1,4 +1,4 @@
-"""What a run did to an environment's working folder, as text for graders and as a patch that `git apply` takes."""
+"""A run's changes to an environment's working folder are kept as text for graders, and as a patch for `git apply`."""
 
 import hashlib
 import os

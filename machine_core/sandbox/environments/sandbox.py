@@ -1,4 +1,4 @@
-"""A run's sandbox in an environment: a whole root of its own, of which only the changes take up room."""
+"""In an environment, a run's sandbox is a whole root of its own, of which only the changes take up room."""
 
 import os
 import posixpath

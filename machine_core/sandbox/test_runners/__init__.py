@@ -1,1 +1,1 @@
-"""Running a case's tests, and checking that a case is fit to use."""
+"""This package runs a case's tests, and checks that a case is fit to use."""

@@ -1,4 +1,4 @@
-"""Whether a case is fit to measure a machine with."""
+"""These checks tell whether a case is fit to measure a machine with."""
 
 from collections.abc import Iterator, Mapping
 

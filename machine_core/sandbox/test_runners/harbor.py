@@ -1,4 +1,4 @@
-"""A Harbor task's scripts: tests/test.sh, which writes a reward, and solution/solve.sh."""
+"""A Harbor task has two scripts: tests/test.sh, which writes a reward, and solution/solve.sh."""
 
 import json
 import re

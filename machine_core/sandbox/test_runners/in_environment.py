@@ -1,4 +1,4 @@
-"""Running a case's tests in its environment: on a fresh copy, with a run's changes or with the reference solution."""
+"""A case's tests run on a fresh copy of its environment, with a run's changes or with the reference solution."""
 
 import posixpath
 import stat

@@ -1,4 +1,4 @@
-"""The files that a case's tests run on: someone's work, with all that decides the verdict put back."""
+"""A case's tests run on someone's work, with all that decides the verdict put back."""
 
 import re
 import sys

@@ -1,4 +1,4 @@
-"""Environments as one attempt opens them: a build shows its progress, and is never taken for a hang."""
+"""When an attempt opens an environment, its build shows its progress, and is never taken for a hang."""
 
 import logging
 import time

@@ -133,6 +133,6 @@ class _Chat:
 
     @contextmanager
     def _waiting(self, what: str) -> Iterator[Callable[[], None]]:
-        """A spinner, and the way to take it down early."""
+        """Show a spinner, and give the way to take it down early."""
         with self._terminal.err.status(styled(what, "dim"), spinner_style="dim") as status:
             yield status.stop

@@ -31,7 +31,7 @@ class Keyboard:
             )
 
     def read(self) -> str:
-        """Raises EOFError when there is no more."""
+        """Raise EOFError when there is no more."""
         if self._prompt:
             return self._prompt.prompt()
         if line := sys.stdin.buffer.readline():

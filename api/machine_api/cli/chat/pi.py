@@ -1,4 +1,4 @@
-"""A session in pi's own terminal UI."""
+"""A chat can take place in pi's own terminal UI."""
 
 import math
 

@@ -1,1 +1,1 @@
-"""Runs, their steps and their scores."""
+"""The store keeps runs, their steps and their scores."""

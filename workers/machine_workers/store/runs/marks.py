@@ -1,4 +1,4 @@
-"""What people's marks come to: which one counts, taking them back, and the runs that are worth a case."""
+"""A run's last mark counts, and can be taken back. Marked and failed runs are worth a case."""
 
 from typing import Literal
 
@@ -61,7 +61,7 @@ def clear(tx: Transaction, typed_id: str, member: str, *, everyone: bool) -> Cle
 def case_sources(
     tx: Transaction, project: str, machine: str, only: Reason | None, since: float, before: int | None
 ) -> Page[CaseSource]:
-    """Newest first."""
+    """List them newest first."""
     query = (
         select(*runs.c["number", "id", "held_out"], jobs.c.kind, cases.c.body.label("case"))
         .add_columns(LAST_MARK.label("mark"), _LAST_CORRECTION.label("correction"))

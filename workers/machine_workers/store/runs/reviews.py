@@ -1,4 +1,4 @@
-"""People's verdicts on one criterion of a run, and the runs that await one."""
+"""People give verdicts on one criterion of a run, and take the runs that await one from a queue."""
 
 import json
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ def put(tx: Transaction, typed_id: str, member: str, verdict: CriterionVerdict) 
 
 
 def of_run(tx: Transaction, run: str) -> list[CriterionReview]:
-    """Newest first."""
+    """List them newest first."""
     rows = tx.all(select(reviews).where(reviews.c.run == run).order_by(reviews.c.at.desc()))
     return [CriterionReview(**row._mapping) for row in rows]
 

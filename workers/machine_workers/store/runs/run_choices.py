@@ -1,4 +1,4 @@
-"""Choosing among a machine's stored runs: those to grade again, to set graders against each other on, to learn from."""
+"""These queries choose a machine's stored runs: to grade again, to measure graders' agreement, or to learn from."""
 
 from collections.abc import Collection, Iterable
 from itertools import islice

@@ -1,4 +1,4 @@
-"""Runs, their scorecards and people's feedback on them."""
+"""The store keeps runs, their scorecards and people's feedback on them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -75,7 +75,7 @@ class RunFilter(Record):
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a run came from."""
+    """This says where a run came from."""
 
     project: str
     member: str
@@ -87,7 +87,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class RunRows:
-    """A run as it will be written, made beforehand so that no JSON is built under the writers' lock."""
+    """A run's rows are made beforehand, so that no JSON is built under the writers' lock."""
 
     summary: RunSummary
     row: dict[str, Any]
@@ -185,7 +185,7 @@ def save(tx: Transaction, saved: Sequence[RunRows]) -> None:
 
 
 def mark_stopped(tx: Transaction, errors: Mapping[str, str | None]) -> None:
-    """For runs whose attempt ended without a word: each is paused, or errored if it is given an error."""
+    """Pause each run whose attempt ended without a word, or mark it errored if it is given an error."""
     for row in tx.all(_STILL_RUNNING, runs=list(errors)) if errors else ():
         stopped = {"status": "errored" if errors[row.id] else "paused", "error": errors[row.id]}
         summary = RunSummary.model_validate_json(row.summary).model_copy(update=stopped)
@@ -199,7 +199,7 @@ def news(run: RunSummary, root: str | None = None, job: str | None = None) -> Ev
 
 
 def find(tx: Transaction, wanted: RunFilter, before: int | None, limit: int) -> Page[RunSummary]:
-    """Newest first."""
+    """List them newest first."""
     query = select(*runs.c["number", "summary"]).order_by(runs.c.number.desc()).limit(limit + 1)
     columns = {name: value for name, value in wanted if value and name in runs.c and name != "job"}
     query = query.where(*(runs.c[name] == value for name, value in columns.items()))
@@ -215,7 +215,7 @@ def find(tx: Transaction, wanted: RunFilter, before: int | None, limit: int) -> 
 
 
 def to_go_by(tx: Transaction, project: str, machine: str, model: str) -> list[RunSummary]:
-    """Its latest graded runs whose tokens were counted: those on this model, if there are any."""
+    """List its latest graded runs whose tokens were counted: those on this model, if there are any."""
     recent = find(tx, RunFilter(project=project, machine=machine, status="graded"), None, _RUNS_TO_GO_BY).items
     counted = [run for run in recent if run.usage.total]
     return [run for run in counted if is_same_model(run.model, model)] or counted
@@ -233,7 +233,7 @@ def detail(tx: Transaction, typed_id: str) -> RunDetail:
 
 
 def scorecards_of(tx: Transaction, run: str) -> list[Scorecard]:
-    """Newest first."""
+    """List them newest first."""
     bodies = tx.run(select(scorecards.c.body).where(scorecards.c.run == run).order_by(scorecards.c.at.desc()))
     return list(map(Scorecard.model_validate_json, bodies.scalars()))
 
@@ -271,7 +271,7 @@ def add_feedback(tx: Transaction, typed_id: str, member: str, mark: Mark) -> Fee
 
 
 def find_feedback(tx: Transaction, run: str | None, before: int | None, limit: int) -> Page[Feedback]:
-    """Newest first."""
+    """List them newest first."""
     query = select(feedback).order_by(feedback.c.id.desc()).limit(limit + 1)
     if run:
         query = query.where(feedback.c.run == run)

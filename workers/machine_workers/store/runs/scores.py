@@ -1,4 +1,4 @@
-"""How suites scored. Echo runs say nothing of quality, and are left out."""
+"""These queries say how suites scored. Echo runs say nothing of quality, and are left out."""
 
 import math
 from collections.abc import Collection

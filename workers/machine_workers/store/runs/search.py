@@ -1,4 +1,4 @@
-"""Finding runs by what became of them, and by what was said in them."""
+"""A search finds runs by what became of them, and by what was said in them."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Rollouts' token ids, with a blob for each reply. It leaves out what its prompt shares with the reply before."""
+"""A rollout's token ids go in a blob for each reply, less what its prompt shares with the reply before."""
 
 import hashlib
 from collections.abc import Iterator, Sequence

@@ -57,7 +57,7 @@ def exists(tx: Transaction, session: str) -> bool:
 
 
 def job_or_session(tx: Transaction, typed_id: str) -> str:
-    """A session by its whole id, or a job by the start of its id."""
+    """Find a session by its whole id, or a job by the start of its id."""
     return typed_id if exists(tx, typed_id) else str(progress.find_row(tx, typed_id).id)
 
 
@@ -69,7 +69,7 @@ def account(tx: Transaction, session: str) -> Account:
 
 
 def submit(tx: Transaction, session: str, spec: JobSpec, job_settings: jobs.JobSettings) -> str:
-    """A job with no budget but the session's."""
+    """Submit a job with no budget but the session's."""
     job = jobs.submit(tx, spec, job_settings, None, None)
     tx.update(tables.jobs, [{"id": job, "lineage": f"{session} {job}"}])
     return job
