@@ -1,4 +1,4 @@
-"""OpenTelemetry spans, where the usual variables ask for them. Where they do not, nothing is imported or wrapped."""
+"""OpenTelemetry spans are sent if the usual variables ask for them. Otherwise nothing is imported or wrapped."""
 
 import logging
 import os

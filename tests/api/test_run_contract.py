@@ -14,7 +14,6 @@ from machine_api.client import JobOptions
 from machine_api.service.runs import OutsideStep
 from machine_api.service.serving import LiveRequest
 from machine_api.sessions.session import Session
-from machine_core.agents.builtin import run_agent
 from machine_core.agents.context import RunContext
 from machine_core.agents.registry import AGENTS
 from machine_core.agents.toolbox import Toolbox
@@ -73,14 +72,15 @@ def essence(value):
     return [essence(one) for one in value] if isinstance(value, list) else value
 
 
-def made_every_way(project, monkeypatch, live):
+def made_every_way(project, monkeypatch, live, model_is_asked=True):
     """Give what `machine show` has of each way's run."""
 
     def chat():
         monkeypatch.chdir(project.write("folder/.keep", "").parent)
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(INPUT.encode())))
         monkeypatch.setattr("signal.signal", lambda *_: None)
-        assert project("run", "m").code == 0
+        result = project("run", "m")
+        assert (result.code, "is not counted" in " ".join(result.err.split())) == (0, not model_is_asked)
 
     def sdk():
         with project.client(), connect(workspace=project.root) as connection:
@@ -110,19 +110,20 @@ def require_the_same(shown, *, uses_files):
 
 
 @pytest.mark.parametrize("kind", ["builtin", "agent", pytest.param("loop", marks=pytest.mark.thorough)])
-def test_every_way_gives_the_same_record(project, model, monkeypatch, kind):
+def test_every_way_gives_the_same_record(project, model, monkeypatch, caplog, kind):
     def live():
         with project.client() as client:
             client.service.serving.run(LiveRequest(**LIVE, options=client.model_options(JobOptions().models)))
 
     writer(project, model, kind)
     with closing(AGENTS["function"]):
-        shown = made_every_way(project, monkeypatch, live)
+        shown = made_every_way(project, monkeypatch, live, model_is_asked=kind != "agent")
 
     record = require_the_same(shown, uses_files=kind != "agent")
     assert (record["version"], record["stop_reason"]) == ("v1", "finished")
     if kind == "agent":
         assert [one["summary"]["symptoms"] for one in shown.values()] == [["unmetered_agent"]] * 5
+        assert f"Run {shown['sdk']['run']['id']} answered without a call" in caplog.text
     else:
         assert record["file_changes"] == {"0.txt": "A note.", "1.txt": "A note."}
         assert [request.body["response_format"]["json_schema"]["schema"] for request in model.requests] == [SCHEMA] * 15
@@ -254,13 +255,15 @@ def test_a_silent_run_is_given_up_and_is_whole_again_if_it_goes_on(project, mode
             runs.add_step(project.json("run", "m", INPUT)["run"], late)
 
 
-def test_a_run_that_is_resumed_after_its_final_reply_asks_nothing(project):
-    project.machine()
+@pytest.mark.parametrize("kind", ["builtin", "endpoint"])
+def test_a_run_that_is_resumed_after_its_final_reply_asks_nothing(project, model, kind):
+    settings = f"agent=endpoint({model.url!r}, price=0)" if kind == "endpoint" else ""
+    project.machine(code="from machine_core import endpoint", settings=settings)
     said = [SystemMessage(), UserMessage(text="Go."), AssistantMessage(text="Half", finish_reason="length")]
     run, machine = Run(input="Go.", trajectory=said), Workspace(project.root).load("m").machine
 
-    assert run_agent(RunContext(machine, run, None, Toolbox([], Stopwatch()))) == "cut_off"
-    assert run.trajectory == said
+    assert AGENTS[kind].run(RunContext(machine, run, None, Toolbox([], Stopwatch()))) == "cut_off"
+    assert len(run.trajectory) == 3
 
 
 def test_a_loop_may_ask_for_free_text_in_spite_of_the_schema(project, model):

@@ -10,6 +10,7 @@ from machine_api.service.deadline import Deadline, TimedOut
 from machine_api.service.records import RunDetail
 from machine_api.sessions.session import RunEvent, Session, checked_input
 from machine_core.grading.scorecard import Scorecard
+from machine_core.jobs.symptoms import EXPLANATIONS
 from machine_core.records.errors import MachineError
 from machine_core.records.run import Run
 from machine_core.sandbox.undo import Undone
@@ -70,6 +71,8 @@ class Exchange:
             try:
                 with self._deadline.for_each_call():
                     self._detail = self._session.say(text, self._hear, expected=expected)
+                    if "unmetered_agent" in self._detail.summary.symptoms:
+                        log.warning("Run %s %s", self._detail.summary.id, EXPLANATIONS["unmetered_agent"])
                     if self._is_late and not self._detail.summary.stop_reason:
                         raise self._timed_out()
                     if grade and self._detail.summary.stop_reason and not self._is_stopping:

@@ -1,4 +1,4 @@
-"""This is the sandbox's end of the pipe. The loop shares this process, so the worker trusts nothing that is said here."""
+"""This is the sandbox's end of the pipe. The loop shares this process, so the worker trusts nothing said here."""
 
 import importlib
 import json

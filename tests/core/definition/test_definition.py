@@ -35,6 +35,7 @@ def parent(**changes):
         ({"tools": [len]}, "put @tool above it"),
         ({"tools": [search, search]}, "Two tools are named 'search'"),
         ({"max_steps": 0}, "max_steps"),
+        ({"loop": {}}, "no setting 'loop'. Its settings are: model, "),
         ({"instructions": " "}, "instructions must be text"),
         ({"name": "../p"}, "cannot name a machine"),
     ],

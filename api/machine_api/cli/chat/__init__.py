@@ -18,6 +18,7 @@ from machine_api.options import JobOptions
 from machine_api.sessions import slash
 from machine_api.sessions.session import RunEvent, Session
 from machine_core.agents.registry import AGENTS
+from machine_core.jobs.symptoms import EXPLANATIONS
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.text import excerpt, plural
 
@@ -119,6 +120,8 @@ class _Chat:
             speech.end_line()
         if run.stop_reason != "finished":
             self._terminal.line(styled(f"Stopped early: {str(run.stop_reason).replace('_', ' ')}.", "yellow"))
+        for symptom in run.symptoms:
+            self._terminal.note(f"This run {EXPLANATIONS[symptom]}", "yellow")
         self._terminal.note(f"run {run.id} · {formats.tokens(run.usage)} · {slash.spend(self._session)}")
         if self._grade:
             self._score()
