@@ -72,7 +72,7 @@ def run_pytest(report: Path, args: "list[str]", has_own_plugins: bool = False) -
 
     totals: Counter[str] = Counter()
 
-    class Recorder:
+    class Totals:
         def pytest_collectreport(self, report: Any) -> None:
             if not report.passed:
                 totals[report.outcome] += 1
@@ -93,7 +93,7 @@ def run_pytest(report: Path, args: "list[str]", has_own_plugins: bool = False) -
     sys.path.insert(0, str(Path.cwd()))
     if not has_own_plugins:  # the verdict must not depend on what a worker has installed
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    sys.exit(pytest.main(args, plugins=[Recorder()]))
+    sys.exit(pytest.main(args, plugins=[Totals()]))
 
 
 if __name__ == "__main__":

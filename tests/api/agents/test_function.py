@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 
+import psutil
 import pytest
 
 from machine_api.workspace.git_history import load_at
@@ -12,6 +13,7 @@ from machine_core.definition.workspace import Workspace
 from tests.support.agents import ADDED, ON_THE_SDK, PLAIN_CLIENT, adder, bill, runs_of, sums
 from tests.support.model_server import refuse, say, within_window
 from tests.support.project import CALL_COST
+from tests.support.waiting import until
 
 
 @pytest.fixture(autouse=True)
@@ -202,3 +204,28 @@ def test_an_installed_function_is_recorded_with_its_packages_version(project):
 def test_a_wrong_agent_is_refused_with_the_remedy(project, settings, complaint):
     project.machine(settings=settings)
     assert complaint in project("suite", "m").err
+
+
+def test_a_killed_job_ends_the_function_s_process_and_keeps_the_reply_that_it_was_working_on(project, model):
+    source = """
+import os, pathlib, time
+def answer(text):
+    said, marker = ask(text), pathlib.Path(os.environ["MARKER"])
+    if not marker.exists():
+        marker.write_text(str(os.getpid()))
+        time.sleep(600)
+    return said
+"""
+    with_agent(project, source, cases=1)
+    marker = project.root / "marker"
+    project.env["MARKER"] = str(marker)
+    suite = project.spawn("suite", "m")
+    agent = psutil.Process(int(until(lambda: marker.exists() and marker.read_text())))
+    until(lambda: project.json("runs"))
+
+    suite.kill()
+    suite.wait()
+
+    until(lambda: not agent.is_running() or agent.status() == psutil.STATUS_ZOMBIE)
+    assert project.json("resume", project.json("jobs")[0]["job"])["pass_rate"] == 1
+    assert len(model.requests) == 1
