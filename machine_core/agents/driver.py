@@ -34,6 +34,7 @@ class Driver:
     def __init__(self, gateway: Gateway, work: Callable[[], Any]) -> None:
         self.gateway = gateway
         self.ending: Future[Any] = Future()
+        self._check_in_at = 0.0
         threading.Thread(target=copy_context().run, args=[self._watch, work], name="agent", daemon=True).start()
 
     def _watch(self, work: Callable[[], Any]) -> None:
@@ -51,7 +52,9 @@ class Driver:
         """Return None if the agent is done, or has asked for nothing in so many seconds."""
         give_up_at = time.monotonic() + seconds
         while not self.is_done and (left := give_up_at - time.monotonic()) > 0:
-            check_in()
+            if time.monotonic() >= self._check_in_at:
+                check_in()
+                self._check_in_at = time.monotonic() + LOOK_SECONDS
             with suppress(queue.Empty):
                 if request := self.gateway.asks.get(timeout=min(LOOK_SECONDS, left)):
                     return request

@@ -121,18 +121,21 @@ class _Execution:
             files = FileTracker(run, sandbox, blob) if sandbox and blob else None
             toolbox = Toolbox(machine.tools, self._clock, sandbox, place.person)
             on_message, save_files = partial(self._record, machine, files), partial(self._journal.write, files)
-            context = RunContext(machine, run, model, toolbox, on_message, place.deadline, place.check_in, save_files)
+            context = RunContext(machine, run, model, toolbox, on_message, place.deadline, self._check_in, save_files)
             yield Side(agent_for(route, place.agent), context)
             if environment and files:  # The run is graded from these, however its agent ended.
                 save_files()
+
+    def _check_in(self) -> None:
+        """An outside agent may work for long on a reply that called no tool, so that is stored meanwhile."""
+        self._place.check_in()
+        self._journal.catch_up()
 
     def _record(self, machine: Machine, files: FileTracker | None, message: Message) -> None:
         if isinstance(message, ToolResult):
             uses_files = any(tool.sandbox_parameters for tool in machine.tools if tool.name == message.name)
             self._journal.write(files if uses_files else None)
-        elif isinstance(message, AssistantMessage) and message.request and (machine.agent or machine.loop):
-            self._journal.write()  # The machine's own code may work for long on any reply.
-        elif isinstance(message, AssistantMessage) and message.tool_calls:
+        elif isinstance(message, AssistantMessage) and (message.tool_calls or (machine.loop and message.request)):
             self._journal.write()
         self._recorder.hear(machine, message)
 
