@@ -20,7 +20,7 @@ import psutil
 from sqlalchemy import func, select
 
 from machine_core.agents.harnesses import choose_harness
-from machine_core.definition.grader import Score
+from machine_core.definition.rubric import Score
 from machine_core.definition.workspace import Workspace
 from machine_core.grading.scorecard import Scorecard
 from machine_core.improve.evolve.revision import Measure, Revision
@@ -30,8 +30,8 @@ from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import ModelOptions
+from machine_core.records.base import new_id
 from machine_core.records.case import Case
-from machine_core.records.ids import new_id
 from machine_core.records.messages import AssistantMessage, ModelRequest, SystemMessage, UserMessage
 from machine_core.records.run import Run
 from machine_workers.store.database import tables

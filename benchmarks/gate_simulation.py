@@ -11,9 +11,8 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import NamedTuple
 
-from machine_core.stats.early_stop import Look, is_settled, looks
 from machine_core.stats.evidence import Evidence, Expenses, GateSide
-from machine_core.stats.gate import Decision
+from machine_core.stats.gate import Decision, Look, is_settled, looks
 from machine_core.stats.gate import decide as decide_on
 from machine_core.stats.paired import Threshold
 from machine_core.stats.power import detectable_gain

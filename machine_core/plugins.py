@@ -8,7 +8,7 @@ from machine_core.models.providers.chat.client import ChatProvider
 from machine_core.models.refusals import refusal
 from machine_core.models.routing import Route
 from machine_core.records.faults import ProviderFault, StopReason
-from machine_core.records.parts import Image, Opaque, Reasoning, Text
+from machine_core.records.messages import Image, Opaque, Reasoning, Text
 from machine_core.records.usage import Usage
 from machine_core.sandbox.backend import CommandSlot, SandboxBackend, SandboxFault
 from machine_core.sandbox.folder import Folder

@@ -12,24 +12,21 @@ from machine_api.service import Service
 from machine_api.service.backend import Backend
 from machine_api.service.endpoints import Caller
 from machine_api.service.jobs import JobRequest
-from machine_api.service.machines import Cases
+from machine_api.service.versions import Cases
 from machine_api.state import Address, State
 from machine_core.agents.harnesses import choose_harness
-from machine_core.definition.keys import read_keys
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.workspace import Workspace
+from machine_core.definition.workspace import Workspace, read_keys
 from machine_core.grading.expected import require_gradable
 from machine_core.kinds import AnySpec
 from machine_core.models.routing import ModelOptions
 from machine_core.models.variables import Keys
-from machine_core.records.case import Case
-from machine_core.records.case_set import CaseSet
-from machine_core.records.errors import MachineError
-from machine_core.records.ids import new_id
+from machine_core.records.base import new_id
+from machine_core.records.case import Case, CaseSet
+from machine_core.records.errors import Caution, MachineError
 from machine_core.records.money import Nanos, parse_budget
-from machine_core.records.notices import Caution
 from machine_workers.settings import Settings
 from machine_workers.store.database.connection import Database
 from machine_workers.store.scheduling.progress import Job

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from machine_core.definition.grader import Score
+from machine_core.definition.rubric import Score
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.check_cases import CheckCasesSpec
 from machine_core.models.routing import Routing
+from machine_core.records.base import new_id
 from machine_core.records.case import Case
-from machine_core.records.ids import new_id
 from machine_core.records.messages import AssistantMessage
 from machine_core.records.run import Run
 from machine_core.records.usage import Usage

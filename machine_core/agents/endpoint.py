@@ -6,14 +6,12 @@ from machine_core.agents.builtin import final_reply, record_reply, stop_reason_o
 from machine_core.agents.context import Agent, RunContext
 from machine_core.agents.driver import Driver
 from machine_core.agents.gateway.server import Gateway
-from machine_core.agents.gateway.serving import AgentEnding, serve
-from machine_core.agents.gateway.task import task_of, text_of
+from machine_core.agents.gateway.serving import AgentEnding, serve, task_of, text_of
 from machine_core.definition.agent import AgentEndpoint, filled, placeholders_in
 from machine_core.models.prompt import Prompt
 from machine_core.models.provider import ProviderRequest
 from machine_core.models.registry import ENDPOINT, PROVIDERS
-from machine_core.records.faults import ProviderFault, StopReason
-from machine_core.records.interruptions import PauseJob
+from machine_core.records.faults import PauseJob, ProviderFault, StopReason
 
 
 class EndpointAgent(Agent):

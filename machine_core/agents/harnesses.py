@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 from machine_core.agents.registry import AGENTS
 from machine_core.definition.manifest import Manifest
-from machine_core.models.entries import NAMED
-from machine_core.models.names import model_name
 from machine_core.models.registry import DEFAULT_PROVIDER, PROVIDERS
 from machine_core.models.routing import ModelOptions, Route, Routing, provider_prefix
+from machine_core.models.services import NAMED, model_name
 from machine_core.records.errors import MachineError
 
 

@@ -21,7 +21,7 @@ AGENTS = Registry[Agent](
         "builtin": "machine_core.agents.builtin:BuiltinLoop",
         "own_loop": "machine_core.agents.own_loop.agent:OwnLoop",
         "function": "machine_core.agents.function.agent:FunctionAgent",
-        "command": "machine_core.agents.command.agent:CommandAgent",
+        "command": "machine_core.agents.command:CommandAgent",
         "endpoint": "machine_core.agents.endpoint:EndpointAgent",
         "pi": "machine_core.agents.programs.shipped:Pi",
         "opencode": "machine_core.agents.programs.shipped:Opencode",

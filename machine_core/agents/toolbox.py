@@ -6,15 +6,13 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from machine_core.definition.person import Person
-from machine_core.definition.tool import Tool
+from machine_core.definition.tool import Person, Tool
 from machine_core.models.registry import without_keys
 from machine_core.records.errors import MachineError, describe, traceback_of
 from machine_core.records.faults import SetupFault, blame_missing_package
 from machine_core.records.limits import MAX_TOOL_OUTPUT_CHARACTERS
-from machine_core.records.messages import ToolCall, ToolResult
-from machine_core.records.parts import Image, Text
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.messages import Image, Text, ToolCall, ToolResult
+from machine_core.records.run import Stopwatch
 from machine_core.records.text import excerpt, well_formed
 from machine_core.sandbox.protocol import Sandbox, WatchedSandbox
 

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from machine_core.cases.literals import literal_in
-from machine_core.cases.template import MISSING, lookup
-from machine_core.records.notices import Caution
+from machine_core.cases.template import MISSING, literal_in, lookup
+from machine_core.records.errors import Caution
 from machine_core.records.text import excerpt, plural
 
 EXPECTED_IS = "expected_is"  # in a case's metadata: whether a text such as ["a", "b"] is a "list" or one "text"

@@ -7,11 +7,20 @@ import re
 from pathlib import Path
 from typing import Any
 
-from machine_core.cases.errors import CaseFileError, quoted
+from machine_core.cases.nodes import CaseFileError, quoted
 from machine_core.records.errors import TooLarge
 from machine_core.records.limits import MAX_CASE_BYTES, MIB
-from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolResult, UserMessage
-from machine_core.records.parts import Image, Part, Text
+from machine_core.records.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Part,
+    SystemMessage,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 
 _ROLES = {"developer": "system", "human": "user", "gpt": "assistant"}
 _EXAMPLES = {"example_user": "user", "example_assistant": "assistant"}  # openai/evals names its few-shot messages so

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict
 
 from machine_core.cases.choices import WAYS
-from machine_core.cases.errors import CaseFileError, quoted
+from machine_core.cases.nodes import CaseFileError, quoted
 from machine_core.cases.problem_parts import choice_columns, is_part, may_be_a_choice
 from machine_core.cases.template import CHOICE_COLUMNS, MISSING, Template, folded, lookup, names_in
 from machine_core.records.environment import Environment
-from machine_core.records.notices import Caution
+from machine_core.records.errors import Caution
 
 _USUAL_NAMES = {"input": ("input", "question", "prompt"), "expected": ("expected", "target", "answer", "ideal")}
 _STRUCTURED = ("files", "metadata", "test", "solution", "hidden", "hidden_test", "environment", "harbor", "swe_bench")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from machine_core.cases.errors import CaseFileError, reported
+from machine_core.cases.nodes import CaseFileError, reported
 from machine_core.records.errors import MachineError, NotFound, TooLarge
 from machine_core.records.limits import MAX_CASE_SET_BYTES, MIB
 

@@ -12,16 +12,14 @@ from pydantic import ValidationError
 
 from machine_core.cases.chat import chat_fields
 from machine_core.cases.columns import Columns
-from machine_core.cases.environments import as_environment, is_environment
-from machine_core.cases.errors import CaseFileError, quoted
-from machine_core.cases.swe_bench import instance_row, is_instance
+from machine_core.cases.environments import as_environment, instance_row, is_environment, is_instance
+from machine_core.cases.nodes import CaseFileError, quoted
 from machine_core.records.base import Record
 from machine_core.records.case import Command
 from machine_core.records.environment import HarborTask, SweBenchInstance
 from machine_core.records.errors import describe
 from machine_core.records.limits import MAX_CASE_ID_LENGTH
-from machine_core.records.messages import Message
-from machine_core.records.parts import Image
+from machine_core.records.messages import Image, Message
 from machine_core.records.text import printable
 
 Fields = dict[str, Any]

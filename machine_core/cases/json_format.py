@@ -5,8 +5,16 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from machine_core.cases.errors import CaseFileError, quoted, too_deep, too_large
-from machine_core.cases.nodes import Node, Spool, checked_json, unique_members
+from machine_core.cases.nodes import (
+    CaseFileError,
+    Node,
+    Spool,
+    checked_json,
+    quoted,
+    too_deep,
+    too_large,
+    unique_members,
+)
 from machine_core.records.limits import MAX_CASE_BYTES, MAX_NESTING, MIB
 
 LOOKAHEAD = MIB  # a list or an object that is longer may be read part by part

@@ -1,7 +1,8 @@
-"""From a file, or from Python values, to a checked list of cases."""
+"""A file, or some Python values, become a checked list of cases, of which a job may choose some."""
 
+import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, count, islice
@@ -12,17 +13,20 @@ from typing import Unpack
 from machine_core.cases.answers import mark_lists, take_squad_answers
 from machine_core.cases.choices import mark_ways
 from machine_core.cases.columns import Columns, Reading
-from machine_core.cases.decoding import read_bytes, text_in_pieces
-from machine_core.cases.errors import CaseFileError, quoted, reported, too_many
-from machine_core.cases.fields import case_fields, fill_ids, images_in
-from machine_core.cases.json_format import json_in_pieces
-from machine_core.cases.nodes import Node, Spool, checked_json
-from machine_core.cases.swe_bench import is_instance
+from machine_core.cases.decoding import read_bytes, read_text, text_in_pieces
+from machine_core.cases.environments import is_instance
+from machine_core.cases.fields import as_command, as_files, case_fields, fill_ids, images_in
+from machine_core.cases.json_format import json_documents, json_in_pieces
+from machine_core.cases.nodes import CaseFileError, Node, Spool, checked_json, quoted, reported, too_many
 from machine_core.cases.tables import table_cases
+from machine_core.cases.template import MISSING, as_text, lookup
 from machine_core.cases.typed_formats import frame_cases, parquet_cases, require_parquet_within_limits
 from machine_core.records.case import Case, Command
 from machine_core.records.environment import Environment
+from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.limits import MAX_CASE_SET_BYTES, MAX_CASES
+
+_SHAPE = 'Map each case\'s id or input to {"files": {...}, "command": "...", "args": [...]}.'
 
 _DELIMITERS = {".csv": ",;\t|", ".tsv": "\t,;|", ".txt": "\t,;|"}  # Excel names its tab-separated files .txt
 _TABLES = (*_DELIMITERS, ".xlsx")
@@ -31,6 +35,59 @@ TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", *_DELIMITERS)
 SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".parquet", *(f"{suffix}.gz" for suffix in TEXT_SUFFIXES))
 
 Notify = Callable[[str], None]
+
+
+def attach_hidden(cases: list[Case], path: Path) -> list[Case]:
+    """The same cases, with the hidden tests that the file gives for their id or, failing that, their input."""
+    documents, entries, attached = json_documents(read_text(path)), {}, []
+    with reported(path):
+        if len(found := list(documents)) != 1 or not isinstance(found[0].value, dict):
+            raise CaseFileError(f"the file must hold one JSON object, with no key twice. {_SHAPE}")
+        for key, (entry, line, _) in zip(found[0].value, found[0].parts(), strict=True):
+            if not isinstance(entry, dict) or not entry or entry.keys() - {"files", "command", "args"}:
+                raise CaseFileError(f"the entry {quoted(key)} has the wrong form. {_SHAPE}", line)
+            checked_json(entry, line)
+            files = as_files(entry.pop("files", {}), f"files of {quoted(key)}")
+            entries[key] = files, as_command(entry, f"the entry {quoted(key)}") if any(entry.values()) else None
+        entries = {key.strip(): entry for key, entry in entries.items()} | entries  # a table's cells lose their padding
+        for case in cases:
+            files, test = entries.get(case.id) or entries.get(case.input) or entries.get(case.input.strip(), ({}, None))
+            if case.hidden | files != files | case.hidden or (test and case.hidden_test not in (None, test)):
+                raise CaseFileError(f"the case {quoted(case.id)} has other hidden tests of its own. Keep one version.")
+            update = {"hidden": case.hidden | files, "hidden_test": test or case.hidden_test}
+            attached.append(case.model_copy(update=update))
+    return attached
+
+
+def column_of(cases: Sequence[Case], name: str) -> list[str]:
+    """Each case's value as text, which is empty where it has none."""
+    if not cases:
+        raise NotFound("The job's case has been pruned, so it has no columns.")
+    values = [lookup({"id": case.id, "expected": case.expected, **case.metadata}, name) for case in cases]
+    if all(value is MISSING for value in values):
+        raise NotFound(f"No case has a column {quoted(name)}, only {quoted('id', 'expected', *cases[0].metadata)}.")
+    return ["" if value is MISSING or value is None else as_text(value) for value in values]
+
+
+def select(cases: list[Case], ids: Sequence[str], where: Sequence[str], sample: int | None) -> list[Case]:
+    """Conditions on one column are alternatives, and every column's must hold. The file's order is kept."""
+    if unknown := set(ids) - {case.id for case in cases}:
+        raise NotFound(f"There is no case {quoted(*sorted(unknown))}. The first has the id {quoted(cases[0].id)}.")
+    wanted = {"id": set(ids)} if ids else {}
+    for condition in where:
+        name, equals, value = condition.partition("=")
+        if not equals:
+            raise MachineError(f"--where {quoted(condition)}: write it as COLUMN=VALUE.")
+        wanted.setdefault(name.strip(), set()).add(value.strip())
+    for name, values in wanted.items():
+        column = column_of(cases, name)
+        if not (cases := [case for case, value in zip(cases, column, strict=True) if value in values]):
+            raise NotFound(f"No case is left with {name} {quoted(*values)}. There are: {quoted(*sorted(set(column)))}.")
+    if sample is None:
+        return cases
+    # By a hash, so that two commands draw the same cases, and a larger sample holds a smaller one.
+    drawn = set(sorted((case.id for case in cases), key=lambda id: hashlib.sha256(id.encode()).digest())[:sample])
+    return [case for case in cases if case.id in drawn]
 
 
 def read_cases(
@@ -58,7 +115,7 @@ def _nodes(path: Path, encoding: str | None, columns: Columns, notify: Notify | 
     if columns.header and suffix not in _TABLES:
         raise CaseFileError("--columns is for a table without a header row. Leave it out.")
     if suffix == ".xlsx":
-        from machine_core.cases.workbooks import workbook_cases
+        from machine_core.cases.typed_formats import workbook_cases
 
         return workbook_cases(read_bytes(path), columns)
     if suffix == ".parquet":

@@ -9,9 +9,8 @@ from itertools import chain, islice
 from typing import Any
 
 from machine_core.cases.columns import Columns
-from machine_core.cases.errors import CaseFileError, quoted
 from machine_core.cases.json_format import json_documents
-from machine_core.cases.nodes import Node
+from machine_core.cases.nodes import CaseFileError, Node, quoted
 from machine_core.records.errors import TooLarge
 from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASES, MIB
 from machine_core.records.text import plural

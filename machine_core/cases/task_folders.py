@@ -11,13 +11,10 @@ import yaml
 from pydantic import ByteSize, Field, ValidationError
 
 from machine_core.cases.decoding import read_bytes, read_text
-from machine_core.cases.errors import CaseFileError, quoted
-from machine_core.cases.nodes import Node
-from machine_core.records.archives import pack
+from machine_core.cases.nodes import CaseFileError, Node, quoted
 from machine_core.records.base import Record
-from machine_core.records.environment import DOWNLOADS
-from machine_core.records.errors import describe
-from machine_core.records.notices import Caution
+from machine_core.records.environment import DOWNLOADS, pack
+from machine_core.records.errors import Caution, describe
 from machine_core.records.text import plural, printable
 
 _MARKS = ("task.toml", "task.yaml")

@@ -1,5 +1,6 @@
-"""Building an input from a row's columns, as in "{{question}}\\n{{choices}}"."""
+"""An input is built from a row's columns, as in "{{question}}\\n{{choices}}"."""
 
+import ast
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -8,8 +9,13 @@ from functools import lru_cache
 from string import ascii_uppercase
 from typing import Any
 
-from machine_core.cases.errors import CaseFileError, quoted
-from machine_core.cases.literals import literal_in
+from machine_core.cases.nodes import CaseFileError, quoted
+
+_LONGEST = 100_000  # Python's parser takes hundreds of bytes for a character
+_STRING = r"""'(?>[^'\\\n]|\\.)*+'|"(?>[^"\\\n]|\\.)*+\""""
+_NUMPY = re.compile(rf"({_STRING}|\d\.?)(\s+(?=['\"]|-?\d))?|\barray(?=\()|,\s*dtype=[^)]*")
+_PLAIN = re.compile(rf"(?>{_STRING}|-?\d++(?:\.\d*+)?(?:e[-+]?\d++)?(?!\w)|None|True|False|[\[\]{{}}(),:\s])*+")
+
 
 _PLACE = re.compile(r"\{\{\s*([^{}]+?)\s*\}\}")
 _TYPED = re.compile(rf"{_PLACE.pattern}|\\\\n|\\n")  # a shell passes \n on as it was typed
@@ -17,6 +23,24 @@ _ESCAPES = {r"\n": "\n", r"\\n": r"\n"}
 _OWN_LABEL = re.compile(r"^\(?([A-Za-z])(?:\)|[.:] )\s*")
 MISSING: Any = object()
 CHOICE_COLUMNS = ("choices", "options", "endings", "question.choices")
+
+
+def literal_in(text: str) -> object:
+    """The text itself, if it holds no such thing."""
+    if not text.lstrip().startswith(("[", "{")):
+        return text
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    if len(text) <= _LONGEST and _PLAIN.fullmatch(source := _as_python(text.strip())):
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return json.loads(json.dumps(ast.literal_eval(source)))
+    return text
+
+
+def _as_python(text: str) -> str:
+    r"""NumPy prints no commas, so Python would join its strings. An unknown escape, as in \sqrt, is plain text."""
+    text = re.sub(r"""\\[\\'"nrtxuU]|(\\)""", lambda found: found[0] + (found[1] or ""), text)
+    return _NUMPY.sub(lambda found: (found[1] or "") + ("," if found[2] else ""), text)
 
 
 @lru_cache(maxsize=4096)

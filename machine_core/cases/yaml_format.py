@@ -8,8 +8,7 @@ from typing import Any
 
 import yaml
 
-from machine_core.cases.errors import CaseFileError, quoted, too_deep, too_large, too_many
-from machine_core.cases.nodes import Node, unique_members
+from machine_core.cases.nodes import CaseFileError, Node, quoted, too_deep, too_large, too_many, unique_members
 from machine_core.records.errors import TooLarge
 from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MAX_CASES, MAX_NESTING
 

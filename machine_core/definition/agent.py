@@ -12,12 +12,12 @@ from typing import Any, ClassVar, TypeAlias
 
 from pydantic import ValidationError
 
-from machine_core.models.entries import ProviderEntry, plain_http_url
 from machine_core.models.prices import Price
 from machine_core.models.registry import ENDPOINT, PROVIDERS
 from machine_core.models.routing import Route
+from machine_core.models.services import ProviderEntry, plain_http_url
 from machine_core.records.errors import DefinitionError, describe
-from machine_core.records.paths import tree_problem
+from machine_core.records.files import tree_problem
 
 PLACEHOLDER = re.compile(r"\{\{\s*(input|instructions|messages|base_url|token)\s*\}\}")
 FUNCTION_NAME = re.compile(r"(?!\d)\w+(\.\w+)*:\w+(\.\w+)*")

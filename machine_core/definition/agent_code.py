@@ -1,10 +1,12 @@
-"""Importing a machine that has an agent of its own, and telling which code that agent is."""
+"""This module tells which code a machine's agent is, and which installed packages that code imports."""
 
+import ast
 import hashlib
 import os
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import packages_distributions, version
 from importlib.util import find_spec
@@ -19,6 +21,23 @@ _WHILE_IMPORTING = {
     **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), UNSET_KEY),
     **dict.fromkeys(("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"), UNSET_URL),
 }
+
+
+def imported_packages(snapshot: Snapshot) -> dict[str, str]:
+    """Their versions on this computer, and our own."""
+    modules = set[str]()
+    for source in (source for path, source in snapshot.files.items() if path.endswith(".py")):
+        with suppress(SyntaxError, ValueError, RecursionError):
+            for node in ast.walk(ast.parse(source)):
+                if isinstance(node, ast.Import):
+                    modules.update(alias.name for alias in node.names)
+                elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                    modules.add(node.module)
+    tops = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names - {"machine_core"}
+    owners = packages_distributions() if tops else {}  # it reads every package's list of files
+    return {
+        name: version(name) for name in sorted({"machine-core", *(one for top in tops for one in owners.get(top, ()))})
+    }
 
 
 @contextmanager

@@ -7,9 +7,9 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, ValidationError
 
 from machine_core.cases.decoding import read_text
-from machine_core.models.entries import ProviderEntry, ProviderName
 from machine_core.models.prices import Price
 from machine_core.models.routing import ModelOptions
+from machine_core.models.services import ProviderEntry, ProviderName
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE

@@ -1,4 +1,6 @@
-"""A machine is imported from its snapshot.
+"""A machine is imported from its snapshot, unless a model wrote its code and no person has approved that yet.
+
+The mark is a line of the code itself, so that no copy, merge or checkout can part the two.
 
 The client and the workers load the very same way, so a file that a snapshot lacks is missed before a job is sent.
 """
@@ -11,23 +13,49 @@ import sys
 import threading
 import traceback
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
 
 from machine_core.definition.agent_code import clients_allowed
-from machine_core.definition.approval import require_approved
-from machine_core.definition.capture import MACHINE_FILE
 from machine_core.definition.loop_files import is_loop_file, loop_of, without_loops
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.snapshot import Snapshot
+from machine_core.definition.snapshot import MACHINE_FILE, Snapshot
 from machine_core.records.errors import SNAPSHOT_PACKAGE, DefinitionError, describe
 from machine_core.sandbox.scratch import scratch_folder
 
+_UNAPPROVED = b"# Written by a model. Not approved: nothing imports this before `machine approve`."
+_APPROVED = b"# Written by a model, and approved by a person."
+
 _importing = threading.RLock()
 _loads = itertools.count(1)
+
+
+class NotApproved(DefinitionError):
+    """The machine is sound as far as we know, but nobody has read its code."""
+
+
+def marked(code: str) -> str:
+    return f"{_UNAPPROVED.decode()}\n{code}"
+
+
+def approved(code: bytes) -> bytes:
+    return code.replace(_UNAPPROVED, _APPROVED)
+
+
+def unapproved_paths(files: Mapping[str, bytes]) -> list[str]:
+    return sorted(path for path, content in files.items() if path.endswith(".py") and _UNAPPROVED in content)
+
+
+def require_approved(snapshot: Snapshot) -> None:
+    if paths := unapproved_paths(snapshot.files):
+        raise NotApproved(
+            f"A model wrote machines/{paths[0]}, and nobody has approved it. "
+            f"Read it with: machine approve {snapshot.machine}"
+        )
 
 
 @dataclass(frozen=True)

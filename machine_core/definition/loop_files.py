@@ -6,8 +6,7 @@ A model may have written them, so they are held as text and never put where the 
 import re
 from pathlib import PurePosixPath
 
-from machine_core.definition.capture import MACHINE_FILE, lineage
-from machine_core.definition.snapshot import Snapshot
+from machine_core.definition.snapshot import MACHINE_FILE, Snapshot, lineage
 from machine_core.records.errors import DefinitionError
 from machine_core.records.limits import MIB
 

@@ -1,4 +1,4 @@
-"""One agent, together with the rubric it is held to."""
+"""A machine is one agent, together with the rubric that it is held to."""
 
 import re
 from collections import Counter
@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeGuard, Unpack
 
 from machine_core.definition.agent import AgentCommand, AgentLike, OutsideAgent, as_agent
 from machine_core.definition.awaiting import awaited
-from machine_core.definition.grader import Grader
 from machine_core.definition.output import OutputSchema, schema_problems
-from machine_core.definition.rubric import Criterion
-from machine_core.definition.tags import tag_problems
+from machine_core.definition.rubric import Criterion, Grader
 from machine_core.definition.tool import Tool
 from machine_core.models.prompt import AGENT_OUTPUT_TOKENS, Sampling, sampling_problems
 from machine_core.records.case import Case
@@ -22,8 +20,18 @@ from machine_core.records.text import excerpt
 if TYPE_CHECKING:
     from machine_core.definition.snapshot import Snapshot
 
+TAG_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}(/[A-Za-z0-9][A-Za-z0-9_-]{0,63}){0,7}"
 DEFAULT_MODEL = "Qwen/Qwen3.6-35B-A3B"
+
+
+def tag_problems(tags: Iterable[object]) -> list[str]:
+    return [
+        f"{tag!r} is no tag. Use up to 64 letters, digits, dots, dashes and underscores, as in gpu or eu-west."
+        for tag in tags
+        if not (isinstance(tag, str) and re.fullmatch(TAG_PATTERN, tag))
+    ]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,14 +6,13 @@ from pydantic import Field
 
 from machine_core.definition.agent import AgentEndpoint, AgentFunction
 from machine_core.definition.agent_code import installed_code
-from machine_core.definition.grader import GraderSummary
 from machine_core.definition.machine import Machine
+from machine_core.definition.rubric import GraderSummary
 from machine_core.definition.snapshot import MachineName
 from machine_core.models.prompt import ToolSchema
 from machine_core.models.routing import Name, Route, Routing
-from machine_core.records.base import Record
+from machine_core.records.base import Digest, Record
 from machine_core.records.errors import SNAPSHOT_PACKAGE
-from machine_core.records.ids import Digest
 
 
 class CriterionSummary(Record):

@@ -13,8 +13,7 @@ from typing import Any
 
 from machine_core.definition.awaiting import shared_loop
 from machine_core.definition.tool import Tool
-from machine_core.records.errors import DefinitionError, MachineError, describe
-from machine_core.records.extras import extra
+from machine_core.records.errors import DefinitionError, MachineError, describe, extra
 
 Server = str | Sequence[str | PathLike[str]]
 

@@ -6,7 +6,7 @@ from typing import Any, overload
 
 from machine_core.cases.decoding import read_text, text_in_pieces
 from machine_core.cases.environments import as_environment
-from machine_core.cases.errors import CaseFileError
+from machine_core.cases.nodes import CaseFileError
 from machine_core.records.environment import Environment
 from machine_core.records.errors import DefinitionError, MachineError
 

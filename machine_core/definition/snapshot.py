@@ -1,18 +1,41 @@
-"""A machine's files at one moment, known by their hash."""
+"""A snapshot holds a machine's files at one moment, and is known by their hash."""
 
+import ast
+import fnmatch
 import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import ConfigDict, Field, field_validator
 
-from machine_core.definition.machine import NAME_PATTERN
+from machine_core.cases.decoding import read_text
+from machine_core.cases.reading import SUFFIXES
+from machine_core.definition.machine import NAME_PATTERN, is_name
+from machine_core.definition.side_files import INSTRUCTIONS_FILE
+from machine_core.models.registry import known_keys
 from machine_core.records.base import Record
+from machine_core.records.errors import DefinitionError, TooLarge
+from machine_core.records.files import path_problem, tree_problem
 from machine_core.records.limits import MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_FILES, MIB
-from machine_core.records.paths import tree_problem
 
 MachineName = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
+
+MACHINE_FILE = "machine.py"
+SHARED_FOLDER = "_shared"
+HIDDEN_FILE = "hidden.json"
+CASE_FILES = {HIDDEN_FILE, *(stem + suffix for stem in ("cases", "holdout") for suffix in SUFFIXES)}
+
+_LITTER = ("__pycache__", "*.pyc", "*~", "node_modules", "venv", "thumbs.db")
+_SECRETS = (
+    *(".*", "*.env", "*.pem", "*.key", "*.p12", "*.pfx", "id_rsa*", "id_ecdsa*", "id_ed25519*"),
+    *(f"{stem}.{end}" for stem in ("*secret", "*secrets", "*credentials") for end in ("json", "toml", "y*ml", "txt")),
+    "credentials",
+)
+_LEFT_OUT = re.compile("|".join(map(fnmatch.translate, _LITTER + _SECRETS)), re.IGNORECASE)
 
 
 class Snapshot(Record):
@@ -43,3 +66,86 @@ class Snapshot(Record):
         for path, content in self.files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(content)
+
+
+def lineage(name: str) -> list[str]:
+    """`a/b` gives `a` and `a/b`."""
+    parts = name.split("/")
+    return ["/".join(parts[: depth + 1]) for depth in range(len(parts))]
+
+
+def counterparts(machines: Path, name: str) -> list[str]:
+    """Those that the machine and its ancestors name. Read from the source, since capturing must run none of it."""
+    named = []
+    for owner in lineage(name):
+        with suppress(OSError, SyntaxError, ValueError, RecursionError):  # loading will say what is wrong
+            if b"counterpart" in (source := (machines / owner / MACHINE_FILE).read_bytes()):
+                given = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.keyword))
+                values = (keyword.value for keyword in given if keyword.arg == "counterpart")
+                named += [value.value for value in values if isinstance(value, ast.Constant) and is_name(value.value)]
+    return named
+
+
+def capture(machines: Path, name: str) -> Snapshot:
+    """The folders of the machine, its counterpart and their ancestors, and the shared one if they import it.
+
+    No other machine, case file or secret.
+    """
+    files: dict[str, bytes] = {}
+    size = 0
+    owners = (machines / owner for named in (name, *counterparts(machines, name)) for owner in lineage(named))
+    for owner in [*dict.fromkeys(owners), shared := machines / SHARED_FOLDER]:
+        if not (shared.is_dir() and _import_shared(files) if owner == shared else (owner / MACHINE_FILE).is_file()):
+            continue
+        for path in _own_files(owner, machines.parent.resolve()):
+            if path.parent == owner and path.name.lower() in CASE_FILES:
+                continue
+            size += path.stat().st_size
+            if size > MAX_SNAPSHOT_BYTES or len(files) >= MAX_SNAPSHOT_FILES:
+                raise TooLarge(
+                    f"{name} holds more than {MAX_SNAPSHOT_BYTES // MIB} MiB or {MAX_SNAPSHOT_FILES:,} files "
+                    f"(at {path}). Move large data out of the machine's folder."
+                )
+            relative = path.relative_to(machines).as_posix()
+            if problem := path_problem(relative):
+                raise DefinitionError(f"{name}: {problem}. Rename the file.")
+            if path.parent == owner and path.name == INSTRUCTIONS_FILE:
+                read_text(path)  # This refuses text that is not Unicode.
+            files[relative] = _without_a_key(path)
+    return Snapshot(machine=name, files=files)
+
+
+def _import_shared(files: dict[str, bytes]) -> bool:
+    """So that a change to shared code makes no new version of a machine that does not use it."""
+    name = re.compile(rb"\b%b\b" % SHARED_FOLDER.encode())
+    return any(path.endswith(".py") and name.search(source) for path, source in files.items())
+
+
+def _own_files(folder: Path, workspace: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    above = (*above, folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if _LEFT_OUT.match(path.name) or not path.exists():
+            continue
+        if path.is_symlink() and not _is_harmless_link(path.resolve(), workspace, above):
+            raise DefinitionError(
+                f"{path} links to a secret, to itself or out of the workspace. Copy the file instead."
+            )
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not (path / MACHINE_FILE).is_file():
+            yield from _own_files(path, workspace, above)
+
+
+def _is_harmless_link(target: Path, workspace: Path, above: tuple[Path, ...]) -> bool:
+    if not target.is_relative_to(workspace) or any(folder.is_relative_to(target) for folder in above):
+        return False
+    return not any(_LEFT_OUT.match(part) for part in target.relative_to(workspace).parts)
+
+
+def _without_a_key(path: Path) -> bytes:
+    content = path.read_bytes()
+    for variable, key in known_keys():
+        # Placeholders such as "not-needed" are ordinary words; real keys hold a digit.
+        if re.search(r"\d", key) and key.encode() in content:
+            raise DefinitionError(f"{path} holds your {variable}, and would be stored and shared. Take the key out.")
+    return content

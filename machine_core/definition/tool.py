@@ -1,22 +1,45 @@
-"""Functions that the model may call."""
+"""A tool is a function that the model may call. In a chat or a session, it can also reach the person."""
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_type_hints, overload
+from typing import Any, Protocol, get_type_hints, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from machine_core.definition.awaiting import awaited
-from machine_core.definition.person import Person
 from machine_core.models.prompt import ToolSchema
+from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import DefinitionError, MachineError, describe
+from machine_core.records.messages import Message
 from machine_core.sandbox.protocol import Sandbox
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class Person(Protocol):
+    """A tool's parameter typed `Person | None` receives this, or None where nobody is there, as in a suite."""
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        """The whole talk so far. To get their agreement to something, use `confirm`."""
+
+    @property
+    def client(self) -> Any:
+        """For `machine_api.sdk.connection_of`, which gives their workspace and store."""
+
+    @property
+    def models(self) -> ModelOptions:
+        """The harness and models that they named for this talk."""
+
+    def confirm(self, question: str) -> bool:
+        """Ask them directly, not through the model. False where they cannot be asked."""
+
+    def tell(self, text: str) -> None:
+        """Show them a line of progress, which the model does not see."""
 
 
 @dataclass(frozen=True)

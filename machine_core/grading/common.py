@@ -1,27 +1,56 @@
-"""The free graders that most benchmarks need."""
+"""These free graders are plain functions, and cover what most benchmarks need."""
 
 import json
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, SupportsFloat
 
 from machine_core.cases.choices import offered
-from machine_core.definition.grader import GraderSummary, Score, UnreadableScore
+from machine_core.definition.awaiting import awaited
+from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score, UnreadableScore
 from machine_core.definition.tool import Tool
 from machine_core.grading.answers import Reply
-from machine_core.grading.check import Check
 from machine_core.grading.choices import final_choice
 from machine_core.grading.expected import EXPECTED
 from machine_core.grading.formulas import SECONDS, compare_formulas, final_formula
 from machine_core.grading.numbers import Number, final_number
 from machine_core.grading.texts import holds, is_exactly
-from machine_core.records.errors import DefinitionError
-from machine_core.records.extras import extra
+from machine_core.records.errors import DefinitionError, extra
 from machine_core.records.faults import GraderFault
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt, plural, unfenced
+
+CheckFunction = Callable[[Run], bool | float | Score | Awaitable[bool | float | Score]]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    function: CheckFunction
+
+    @property
+    def summary(self) -> GraderSummary:
+        return GraderSummary(kind="check", name=self.name)
+
+    def grade(self, criterion: Criterion, grading: Grading) -> Score:
+        result = awaited(self.function(grading.run))
+        score = result if isinstance(result, Score) else Score(result)
+        if not isinstance(score.value, SupportsFloat) or not 0 <= float(score.value) <= 1:
+            raise GraderFault(
+                f"Check {self.name} returned {score.value!r:.80}. Return a bool, a number from 0 to 1, or a Score."
+            )
+        value = float(score.value)
+        reason = score.reason or ("" if value == 1 else f"Check {self.name} gave {value:g}.")
+        return replace(score, value=value, reason=str(reason))
+
+
+def check(name: str, function: CheckFunction) -> Check:
+    """Grade with a function of the run that returns a bool, a number from 0 to 1, or a `Score`."""
+    if not isinstance(name, str) or not callable(function):
+        raise DefinitionError('A check takes a name and a function, as in check("short", lambda run: ...).')
+    return Check(name, function)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 from machine_core.grading.formulas import SECONDS
 from machine_core.grading.numbers import Number
-from machine_core.records.extras import extra
+from machine_core.records.errors import extra
 
 _MOST_BYTES = 2**30
 _DIGITS = 100

@@ -3,16 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from machine_core.definition.grader import GraderSummary, Grading, Score
-from machine_core.definition.rubric import Criterion
+from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score
 from machine_core.records.evidence import final_files
 from machine_core.records.faults import GraderFault
-from machine_core.records.paths import tree_problem
+from machine_core.records.files import tree_problem
 from machine_core.records.run import Run
 from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
-from machine_core.sandbox.test_runners.packages import missing_package
 from machine_core.sandbox.test_runners.project import overlaid, project_under_test
-from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, run_tests
+from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, missing_package, run_tests
 
 TEST_SECONDS = 60.0  # three times what the reference solution is allowed
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from machine_core.jobs.spec import FanOut, JobSpec
 from machine_core.records.base import Record
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case import CaseSet
 
 
 class CheckedCase(Record):

@@ -8,11 +8,10 @@ from typing import Self
 from pydantic import Field
 
 from machine_core.jobs.report import CaseResult
-from machine_core.models.names import is_same_model
+from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.text import plural
-from machine_core.stats.paired import Paired
-from machine_core.stats.permutation import Pair
+from machine_core.stats.paired import Pair, Paired
 
 ALPHA = 0.05
 

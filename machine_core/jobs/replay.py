@@ -1,11 +1,17 @@
-"""Finding where a job of many stages stands, by running it again over what its children gave."""
+"""A job of many stages finds where it stands by running again over what its children gave."""
 
+import queue
+import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
 
-from machine_core.jobs.spec import JobFailed, JobSpec, StagedSpec
+from machine_core.jobs.spec import JobFailed, JobSpec, StagedSpec, Stages
 from machine_core.records.base import Record
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -60,3 +66,42 @@ def _diverged(key: str) -> JobFailed:
         f"On replay the job no longer asks for the same {key!r} as it did. "
         "That can follow an upgrade in mid-job; its runs are kept, but the job must be submitted again."
     )
+
+
+class Perform(Protocol):
+    def __call__(self, stages: Stages[T]) -> T:
+        """Run some stages, and give what they end with."""
+
+
+class _Abandoned(BaseException):
+    """This unwinds the library, which may swallow any ordinary exception."""
+
+
+def calling_back(function: Callable[[Perform], T]) -> Stages[T]:
+    """The function gets a thread, but only as a second stack: the two never run at once, so a replay is exact."""
+    asked: queue.SimpleQueue[Stages[Any] | None] = queue.SimpleQueue()
+    answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    outcome: Future[T] = Future()
+
+    def perform(stages: Stages[Any]) -> Any:
+        asked.put(stages)
+        if (answer := answers.get()) is _Abandoned:
+            raise _Abandoned
+        return answer
+
+    def run() -> None:
+        try:
+            outcome.set_result(function(perform))
+        except BaseException as error:
+            outcome.set_exception(error)
+        asked.put(None)
+
+    thread = threading.Thread(target=run, name="stages", daemon=True)
+    thread.start()
+    try:
+        while stages := asked.get():
+            answers.put((yield from stages))
+    finally:
+        answers.put(_Abandoned)
+        thread.join()
+    return outcome.result()

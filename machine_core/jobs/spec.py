@@ -10,7 +10,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.models.prompt import UNPROVEN_OUTPUT_TOKENS
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case import CaseSet
 from machine_core.records.money import Nanos
 
 T = TypeVar("T")

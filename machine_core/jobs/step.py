@@ -15,12 +15,10 @@ from machine_core.models.metered import Meter
 from machine_core.models.prompt import Model
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
-from machine_core.records.case import Case
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case import Case, CaseSet
 from machine_core.records.messages import ModelRequest
 from machine_core.records.money import Nanos
-from machine_core.records.run import Run
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.run import Run, Stopwatch
 from machine_core.sandbox.protocol import Sandboxes
 
 P = ParamSpec("P")

@@ -1,25 +1,44 @@
-"""Suites: cases × trials of one machine, or of each machine in a family."""
+"""A suite is cases × trials of one machine, or of each machine in a family."""
 
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from machine_core.definition.manifest import Manifest
-from machine_core.jobs.checks import SuiteChecks
 from machine_core.jobs.report import CaseResult, Report, RunSummary
 from machine_core.jobs.spec import Failure, FanOut, JobSpec, Queue, StagedSpec, Stages
 from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
-from machine_core.records.case_set import CaseLocation, CaseSet, CorrectedSets
+from machine_core.records.case import CaseLocation, CaseSet, CorrectedSets
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
 from machine_core.records.money import MAX_AMOUNT, Nanos
+from machine_core.stats.agreement import passes
 from machine_core.stats.summary import Estimate, estimate
 
 _TOKENS_A_STEP_ADDS = 2_000
+
+
+class SuiteChecks(Record):
+    min_pass_rate: float | None = Field(None, ge=0, le=1, description="Exit 1 below this pass rate.")
+    min_mean: float | None = Field(None, ge=0, le=1, description="Exit 1 below this mean score.")
+    baseline: str | Path | None = Field(None, description="Exit 1 if worse than this suite's job, or file of results.")
+    max_regressions: int | None = Field(None, ge=0, description="Exit 1 above so many. By default, 0.")
+    junit: Path | None = Field(None, description="Write a JUnit XML report.")
+    out: Path | None = Field(None, description="Write every run to a .csv, .jsonl or .parquet file.")
+    by: list[str] = Field([], description="Give the figures for each value of this column. Repeatable.")
+
+    def shortfalls(self, report: Report) -> list[str]:
+        figures = {"pass rate": (report.pass_rate, self.min_pass_rate), "mean": (report.mean, self.min_mean)}
+        return [
+            f"The {name} of {report.machine} is {value:.6g}, below {least:g}."
+            for name, (value, least) in figures.items()
+            if value is not None and least is not None and not passes(value, least)
+        ]
 
 
 class SuiteSpec(JobSpec):

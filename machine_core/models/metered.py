@@ -7,18 +7,15 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Protocol
 
-from machine_core.models.bodies import Body
-from machine_core.models.context_window import ContextWindow, DoesNotFit
-from machine_core.models.health import Health
-from machine_core.models.images import most_prompt_tokens
+from machine_core.models.bodies import Body, most_prompt_tokens
+from machine_core.models.health import ContextWindow, DoesNotFit, Health
 from machine_core.models.prompt import Delta, OnDelta, Prompt, deltas_of
 from machine_core.models.provider import Completion, Provider, ProviderRequest, Send
 from machine_core.models.routing import Route
-from machine_core.records.faults import ProviderFault
-from machine_core.records.interruptions import Defer, Interruption, Outage, PauseJob
+from machine_core.records.faults import Defer, Interruption, Outage, PauseJob, ProviderFault
 from machine_core.records.messages import AssistantMessage, ModelRequest
 from machine_core.records.money import MAX_AMOUNT, Nanos
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.run import Stopwatch
 from machine_core.records.usage import Usage
 
 TRIES, TRIES_WHEN_BUSY = 5, 10

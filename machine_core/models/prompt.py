@@ -1,4 +1,4 @@
-"""What is asked of a model, and the ways in which asking fails."""
+"""A prompt is what is asked of a model."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Protocol
@@ -11,6 +11,9 @@ from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage, Message
 
+_MAPS_OF_SCHEMAS = ("properties", "$defs", "definitions")
+_SCHEMAS = ("items", "prefixItems", "anyOf", "oneOf")
+
 AGENT_OUTPUT_TOKENS = 8192
 JUDGE_OUTPUT_TOKENS = 4096
 UNPROVEN_OUTPUT_TOKENS = 64_000  # what a reply is taken to be able to cost, until the model has kept to a cap
@@ -20,6 +23,32 @@ _BOUND_THE_BILL = {
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict", "service_tier", "speed"),
     *("previous_response_id", "conversation", "background", "plugins", "web_search_options"),
 }
+
+
+def output_format(schema: dict[str, Any]) -> dict[str, Any]:
+    """In OpenAI's form. Its strict mode takes only objects that require all their properties and allow no others."""
+    loose: list[object] = []
+
+    def closed(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return [closed(one) for one in node] if isinstance(node, list) else node
+        node = node | {name: closed(node[name]) for name in _SCHEMAS if name in node}
+        for name in node.keys() & _MAPS_OF_SCHEMAS:
+            node[name] = {key: closed(one) for key, one in node[name].items()}
+        if "properties" in node:
+            node.setdefault("additionalProperties", False)
+        is_open = node.get("type") == "object" and node.get("additionalProperties") is not False
+        if (
+            is_open
+            or node.keys() & {"oneOf", "allOf"}
+            or set(node.get("required", ())) != set(node.get("properties", ()))
+        ):
+            loose.append(node)
+        return node
+
+    strict = closed(schema)
+    is_strict = not loose and schema.get("type") == "object"
+    return {"name": "output", "schema": strict if is_strict else schema, "strict": is_strict}
 
 
 class ToolSchema(Record):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal, TypeAlias
 
-from machine_core.models.context_window import read_overflow
+from machine_core.models.health import read_overflow
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
 from machine_core.records.faults import ProviderFault

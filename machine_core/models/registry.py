@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-from machine_core.models.entries import KEY_VARIABLES, ProviderEntry
 from machine_core.models.provider import Provider
-from machine_core.models.services import SERVICES
+from machine_core.models.services import KEY_VARIABLES, SERVICES, ProviderEntry
 from machine_core.models.variables import EVER_HELD, exported, variable
 from machine_core.records.registry import Registry
 

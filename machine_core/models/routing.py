@@ -6,11 +6,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from machine_core.models.entries import NAMED, BaseUrl, ProviderEntry, ProviderName
-from machine_core.models.names import model_name, respelt
 from machine_core.models.prices import Price
 from machine_core.models.provider import Provider
 from machine_core.models.registry import ENDPOINT, PROVIDERS
+from machine_core.models.services import NAMED, BaseUrl, ProviderEntry, ProviderName, model_name, respelt
 from machine_core.models.variables import variable
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError

@@ -1,11 +1,86 @@
-"""These hosted services need no entry in machine.toml. A new one needs only a row here."""
+"""A provider is one of these hosted services, or an entry in machine.toml. A model is named PROVIDER:MODEL."""
 
 import pkgutil
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, TypeAlias
+from urllib.parse import urlsplit
 
-from machine_core.models.entries import NAMED, Api
+from pydantic import AfterValidator, ConfigDict, Field, field_validator
+
 from machine_core.models.provider import Provider
+from machine_core.records.base import Record
+
+_WITH_A_SLASH = re.compile(r"([\w.-]+)/(.+)", re.DOTALL)
+
+Api: TypeAlias = Literal["chat", "responses", "messages"]
+
+NAMED = "named"  # makes the calls of entries that are no built-in provider's
+KEY_VARIABLES: set[str] = set()  # of the entries that this process has read, so that their keys are hidden too
+
+
+def model_name(provider: str, model: str) -> str:
+    """A path such as tinker://… names its provider already, and echo has only one model."""
+    return model if model.startswith(f"{provider}://") or provider == model == "echo" else f"{provider}:{model}"
+
+
+def respelt(name: str) -> str:
+    """Earlier releases wrote PROVIDER/MODEL in the ledger, in rate limits and in a job's prices."""
+    return model_name(*halves.groups()) if (halves := _WITH_A_SLASH.fullmatch(name)) else name
+
+
+def spellings(name: str) -> list[str]:
+    """List what the ledger may call this model. Its entries never change, so old ones keep their spelling."""
+    provider, _, model = (name := respelt(name)).partition(":")
+    return [name, f"{provider}/{name if model.startswith('//') else model}"]
+
+
+def is_same_model(one: str, other: str) -> bool:
+    """A machine may leave out the provider, and so did the runs and reports of earlier releases."""
+    return any(short in (*spellings(long), long.partition(":")[2]) for short, long in ((one, other), (other, one)))
+
+
+def plain_http_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not url.isprintable():
+        raise ValueError("give a URL such as http://127.0.0.1:8000/v1")
+    if parts.username or parts.password or parts.query:
+        raise ValueError("the URL is stored, so it may hold no password or query; put the key in its variable")
+    return url.rstrip("/")
+
+
+def _not_ours(name: str) -> str:
+    if name in (NAMED, "echo", "endpoint", "local", "typesafe"):
+        raise ValueError(f"{name} is built in; choose another name")
+    return name
+
+
+BaseUrl = Annotated[str, Field(min_length=1, max_length=500), AfterValidator(plain_http_url)]
+ProviderName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$"), AfterValidator(_not_ours)]
+_HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,100}$")]
+_HeaderValue = Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$")]
+
+
+class ProviderEntry(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    base_url: BaseUrl
+    api: Api = "chat"
+    key_env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]{0,99}$", description="No other key is sent to it.")
+    headers: dict[_HeaderName, _HeaderValue] = Field(default_factory=dict)
+    query: dict[_HeaderName, _HeaderValue] = Field(default_factory=dict, description="Such as Azure's api-version.")
+
+    @field_validator("headers", "query")
+    @classmethod
+    def _hold_no_key(cls, fields: dict[str, str]) -> dict[str, str]:
+        if any(name.lower().endswith(("authorization", "key")) for name in fields):
+            raise ValueError("these are stored, so they may hold no key; name its variable in key_env")
+        return fields
+
+    def model_post_init(self, context: Any) -> None:
+        if self.key_env:
+            KEY_VARIABLES.add(self.key_env)
 
 
 @dataclass(frozen=True)

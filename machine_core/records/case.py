@@ -1,13 +1,13 @@
-"""One input that a machine is tried on."""
+"""A case is one input that a machine is tried on. A set of them travels once, and is then named by its hash."""
 
 from operator import not_
 from typing import Any
 
 from pydantic import Field, field_serializer
 
-from machine_core.records.base import Record
+from machine_core.records.base import Digest, Record
 from machine_core.records.environment import Environment, HarborTask, SweBenchInstance
-from machine_core.records.limits import MAX_CASE_ID_LENGTH
+from machine_core.records.limits import MAX_CASE_ID_LENGTH, MAX_CASES
 from machine_core.records.messages import Message
 
 
@@ -52,3 +52,21 @@ class Case(Record):
     def _with_roles_and_types(self, messages: list[Message]) -> list[dict[str, Any]]:
         """Cases are stored without their defaults, which these would count as."""
         return [message.model_dump() for message in messages]
+
+
+class CaseSet(Record):
+    hash: Digest
+    size: int = Field(ge=1, le=MAX_CASES)
+    held_out: bool = False
+
+
+class CaseLocation(Record):
+    """This says where a suite's cases were read, so that grading its runs again can read them as they are by then."""
+
+    file: str | None = Field(None, description="Relative to the workspace, if inside it. Null for the machine's.")
+    reading: dict[str, Any] = Field(default_factory=dict, description="The options that it was read with.")
+    is_in_memory: bool = Field(False, description="A program gave the cases, so they cannot be read again.")
+
+
+# By the hash of a stored set: the same cases in the same places, as their author has since corrected them.
+CorrectedSets = dict[Digest, CaseSet]

@@ -1,15 +1,70 @@
-"""The file system that a sandbox starts from, and the tasks of other formats that come with one."""
+"""An environment is the file system that a sandbox starts from. Tasks of other formats come with one."""
 
+import base64
+import gzip
+import io
+import os
 import re
+import tarfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from machine_core.records.base import Record
+from machine_core.records.errors import MachineError, TooLarge
+from machine_core.records.limits import MAX_CASE_BYTES, MIB
+
+_LEFT_OUT = frozenset({".git", ".env", ".machine", ".venv", "node_modules", "__pycache__", ".DS_Store"})
+_MOST_PACKED = MAX_CASE_BYTES * 5 // 8  # base64 adds a third
 
 ROOT_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.xz")
 _FETCHES = r"apt(-get)? (update|install)|(pip3?|npm) install|uv (add|sync)|uvx|(curl|wget) .{0,200}https:"
 DOWNLOADS = re.compile(rf"^[^#\n]{{0,200}}?\b({_FETCHES})", re.MULTILINE)  # in a task's script
+
+
+def pack(folder: Path, only: Iterable[Path] | None = None) -> str:
+    packed = io.BytesIO()
+    try:
+        with gzip.GzipFile(fileobj=packed, mode="wb", mtime=0) as zipped, tarfile.open(fileobj=zipped, mode="w") as tar:
+            for path in only or _contents(folder):
+                tar.add(path, str(path.relative_to(folder)), recursive=False, filter=_anonymous)
+                if packed.tell() > _MOST_PACKED:
+                    remedy = 'Put large files in an image, or name a git "repo".'
+                    raise TooLarge(f"{folder} packs to more than {_MOST_PACKED // MIB} MiB. {remedy}")
+    except OSError as error:
+        raise MachineError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    return base64.b64encode(packed.getvalue()).decode()
+
+
+def tar_of(packed: str) -> bytes:
+    """Compressed."""
+    return base64.b64decode(packed)
+
+
+def files_in(packed: str) -> Iterator[tuple[str, bytes, bool]]:
+    """Each file's path, its content, and whether it is executable."""
+    with tarfile.open(fileobj=io.BytesIO(tar_of(packed))) as tar:
+        for member in tar:
+            if member.isfile() and (file := tar.extractfile(member)):
+                yield member.name, file.read(), bool(member.mode & 0o100)
+
+
+def _contents(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if path.name not in _LEFT_OUT and not (path.name.startswith(".env.") and not path.name.endswith("example")):
+            yield path
+            if path.is_dir() and not path.is_symlink():
+                yield from _contents(path)
+
+
+def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    member.mtime = 1_000_000_000  # zip, and so a wheel, refuses a date before 1980
+    member.mode = 0o755 if member.mode & os.X_OK << 6 else 0o644
+    return member
 
 
 class Environment(Record):

@@ -1,9 +1,11 @@
-"""Errors whose message is written for the person who must fix them."""
+"""These errors and notices are written for the person who must act on them."""
 
 import re
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -79,3 +81,17 @@ def checked() -> Iterator[None]:
         yield
     except ValidationError as error:
         raise MachineError(describe(error)) from None
+
+
+def extra(module: str, name: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise MachineError(f"This needs {module}. In machine's checkout, run: pip install '.[{name}]'") from None
+
+
+class Caution(str):
+    """A notice that the job may not be worth its money. Any other is a plain string."""
+
+    def __new__(cls, text: str) -> "Caution":
+        return super().__new__(cls, f"Warning: {text}")

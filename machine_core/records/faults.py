@@ -1,4 +1,4 @@
-"""Whose fault it is when work stops, and so what becomes of the run.
+"""When work stops, this says whose fault it is, and so what becomes of the run.
 
 | Owner | The run | Carried as |
 |---|---|---|
@@ -127,3 +127,41 @@ def blame_missing_package(error: BaseException, who: str) -> None:
     importers = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, ModuleNotFoundError) and error.name and "<string>" not in importers:  # or a model wrote it
         raise SetupFault(f"{who} imports {error.name}, which is not installed. Install it where the workers run.")
+
+
+class Interruption(BaseException):
+    """This is no failure. It is no `Exception` either, so a tool or grader that catches its errors lets it pass."""
+
+
+class PauseJob(Interruption):
+    """No task of this job can get further until a person acts: a bad key, a spent quota, a wrong address."""
+
+    def __init__(self, reason: str, code: ReasonCode = "setup") -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+class OutOfBudget(PauseJob):
+    """The next call does not fit a limit, even with nothing else in flight. Other tasks' calls still may."""
+
+
+class Defer(Interruption):
+    """The provider asked for a wait too long to hold a worker's slot for."""
+
+    def __init__(self, reason: str, seconds: float) -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+
+
+class Outage(Defer):
+    """A model is failing everyone. The job probes it with one call at a time, and pauses after `patience` seconds."""
+
+    def __init__(self, reason: str, model: str, seconds: float, patience: float, *, was_probe: bool) -> None:
+        super().__init__(reason, seconds)
+        self.model = model
+        self.patience = patience
+        self.was_probe = was_probe
+
+
+class Park(Interruption):
+    """Let the job's other trials go first, since they will show whose fault this was."""

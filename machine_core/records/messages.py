@@ -1,14 +1,66 @@
-"""The messages of a run. Times are seconds from the start of the attempt."""
+"""These are the messages of a run. Their times are seconds from the start of the attempt."""
 
 import json
+from base64 import b64encode
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from machine_core.records.base import Record
 from machine_core.records.money import Amount
-from machine_core.records.parts import Opaque, Part, Reasoning, Text
 from machine_core.records.usage import Usage
+
+_FORMAT = "tokens"
+
+
+class Text(Record):
+    type: Literal["text"] = "text"
+    text: str
+
+
+class Image(Record):
+    type: Literal["image"] = "image"
+    url: str = Field(description="An https: or data: URL.")
+
+    @classmethod
+    def of(cls, content: bytes, media_type: str = "image/png") -> "Image":
+        return cls(url=f"data:{media_type};base64,{b64encode(content).decode()}")
+
+    @property
+    def base64(self) -> str | None:
+        """None unless the URL holds the image itself."""
+        return self.url.partition(";base64,")[2] or None if self.url.startswith("data:") else None
+
+    @property
+    def media_type(self) -> str:
+        """Of a data URL."""
+        return self.url[:100].removeprefix("data:").partition(";")[0]
+
+
+class Reasoning(Record):
+    type: Literal["reasoning"] = "reasoning"
+    text: str
+
+
+class Opaque(Record):
+    """What a provider wants to see again, such as signed or encrypted reasoning. Only its own format reads it."""
+
+    type: Literal["opaque"] = "opaque"
+    format: str
+    data: dict[str, Any]
+
+
+Part = Annotated[Text | Image | Reasoning | Opaque, Field(discriminator="type")]
+
+
+def images_in(parts: Iterable[Part]) -> list[Image]:
+    return [part for part in parts if isinstance(part, Image)]
+
+
+def opaque_in(parts: Iterable[Part], format: str) -> dict[str, Any]:
+    return next((part.data for part in parts if isinstance(part, Opaque) and part.format == format), {})
+
 
 Content = Annotated[list[Part], Field(description="Every part in order, where the plain fields do not tell all.")]
 
@@ -143,3 +195,23 @@ class ToolResult(_WithContent):
 
 
 Message = Annotated[SystemMessage | UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]
+
+
+class SampledTokens(Record):
+    """It travels from the provider as an opaque part of the reply, and is stored as a blob that the part names."""
+
+    prompt: list[int]
+    sampled: list[int]
+    logprobs: list[float]
+
+    def put_on(self, reply: AssistantMessage) -> AssistantMessage:
+        return with_token_data(reply, dict(self))
+
+
+def token_data(reply: AssistantMessage) -> dict[str, Any]:
+    return opaque_in(reply.content, _FORMAT)
+
+
+def with_token_data(reply: AssistantMessage, data: dict[str, Any]) -> AssistantMessage:
+    others = [part for part in reply.parts if not (isinstance(part, Opaque) and part.format == _FORMAT)]
+    return reply.model_copy(update={"content": [*others, Opaque(format=_FORMAT, data=data)]})

@@ -1,4 +1,4 @@
-"""The record of one use of a machine."""
+"""A run is the record of one use of a machine."""
 
 import json
 import time
@@ -7,10 +7,9 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
-from machine_core.records.base import Record
+from machine_core.records.base import Record, new_id
 from machine_core.records.faults import STOPPED_AT_WORK, StopReason
 from machine_core.records.files import FileState
-from machine_core.records.ids import new_id
 from machine_core.records.messages import AssistantMessage, Message, ModelRequest, ToolResult
 from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage, total_usage
@@ -147,3 +146,18 @@ class Run(Record):
 def reasoning_of(run: Run) -> str:
     """Give all that the model thought, turn by turn."""
     return "\n\n".join(reply.reasoning for reply in run.replies if reply.reasoning)
+
+
+class Stopwatch:
+    def __init__(self, elapsed: float = 0.0) -> None:
+        self._zero = time.monotonic() - elapsed
+
+    @classmethod
+    def continuing(cls, run: Run) -> "Stopwatch":
+        """Time stands still while a run is paused."""
+        ends = [request.ended for side in run.sides for request in side.requests]
+        ends += [result.ended for side in run.sides for result in side.tool_results]
+        return cls(max(ends, default=0.0))
+
+    def __call__(self) -> float:
+        return round(time.monotonic() - self._zero, 6)

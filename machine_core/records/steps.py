@@ -1,13 +1,16 @@
-"""A run as a series of steps, each holding only what is new, so that storing them all takes time linear in the run."""
+"""A run is stored as a series of steps, each holding only what is new, so that storing it takes linear time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from operator import not_
+from typing import Any
 
 from pydantic import Field
 
 from machine_core.records.base import Record
 from machine_core.records.files import FileState
-from machine_core.records.messages import Message, ModelRequest
+from machine_core.records.messages import AssistantMessage, Message, ModelRequest
 from machine_core.records.run import Run
 
 
@@ -62,3 +65,21 @@ class StepCursor:
         self.messages, self.failed_requests, self.files = len(run.trajectory), len(run.failed_requests), dict(now)
         self.step_changes = len(run.step_changes)
         return step
+
+
+def prompts_sent(trajectory: list[Message]) -> dict[int, tuple[list[Message], list[dict[str, Any]]]]:
+    """Give the messages and the tools that each reply answered, by its place."""
+    prompts: dict[int, tuple[list[Message], list[dict[str, Any]]]] = {}
+    for place, reply in enumerate(trajectory):
+        if isinstance(reply, AssistantMessage) and (sent := reply.sent):
+            before, tools = prompts[place - sent.follows] if sent.follows else ([], [])
+            kept = [*before, trajectory[place - sent.follows]][: sent.kept]
+            added = [trajectory[place - one] if isinstance(one, int) else one for one in sent.added]
+            prompts[place] = kept + added, tools if sent.tools is None else sent.tools
+    return prompts
+
+
+def shared_start(messages: Sequence[object], others: Sequence[object]) -> int:
+    """Count the messages that both start with."""
+    pairs = zip(messages, others, strict=False)
+    return sum(takewhile(bool, (one is other or one == other for one, other in pairs)))

@@ -1,10 +1,16 @@
-"""Keeping text from users and models harmless."""
+"""These functions keep text from users and models harmless, in a terminal, in the store and in a spreadsheet."""
 
+import csv
 import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TextIO
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Control characters but tab and newline, and the overrides that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 def well_formed(text: str) -> str:
@@ -36,3 +42,21 @@ def unfenced(text: str) -> str:
 def shown_score(value: float) -> str:
     """Rounding must not make an imperfect score look perfect."""
     return f"{value if value == 1 else min(value, 0.99):.2f}"
+
+
+def write_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    # Every text is quoted, so that a spreadsheet that splits at semicolons cannot start a new cell inside one.
+    writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return ("'" if value.lstrip().startswith(_FORMULA_STARTS) else "") + printable(value)
+    return value
+
+
+def as_given(cell: str) -> str:
+    """Without the quote that `write_csv` may have put first."""
+    return cell.removeprefix("'") if cell[1:].lstrip().startswith(_FORMULA_STARTS) else cell

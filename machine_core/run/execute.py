@@ -6,29 +6,25 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from machine_core.agents.chat_input import answer_case
 from machine_core.agents.context import RunAgent, RunContext
-from machine_core.agents.conversation import Side, converse
 from machine_core.agents.registry import agent_for
-from machine_core.agents.task_steps import work_through_steps
 from machine_core.agents.toolbox import Toolbox
+from machine_core.agents.turns import Side, answer_case, converse, work_through_steps
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import AgentSummary
-from machine_core.definition.person import Person
+from machine_core.definition.tool import Person
 from machine_core.models.prompt import Model
 from machine_core.models.routing import Route
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage, Message, ToolResult
-from machine_core.records.run import Run
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.run import Run, Stopwatch
 from machine_core.run.recording import Journal, JournaledModel, Recorder
 from machine_core.sandbox.backend import sandbox_backend
-from machine_core.sandbox.changes import changes_in
+from machine_core.sandbox.changes import FileTracker, changes_in
 from machine_core.sandbox.environments.patch import recorded
-from machine_core.sandbox.file_states import FileTracker
 from machine_core.sandbox.protocol import Environments, InspectableSandbox, Sandboxes
 
 

@@ -11,7 +11,7 @@ from machine_core.models.prompt import Model, Prompt
 from machine_core.records.messages import AssistantMessage, Message
 from machine_core.records.run import Run
 from machine_core.records.steps import RunStep, StepCursor
-from machine_core.sandbox.file_states import FileTracker, blobs_of
+from machine_core.sandbox.changes import FileTracker, blobs_of
 
 _SUMMARY_FRESH_SECONDS = 2  # Summing up takes time in proportion to the run so far.
 

@@ -4,14 +4,17 @@ import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
 from machine_core.records.environment import Environment
 from machine_core.records.faults import SetupFault
+from machine_core.records.limits import MIB
 from machine_core.records.registry import Registry
-from machine_core.sandbox.limits import Limits
 from machine_core.sandbox.protocol import EnvironmentSandbox, InspectableSandbox
+
+LONGEST_TIMEOUT = 600.0
 
 BACKEND_VARIABLE = "MACHINE_SANDBOX"
 
@@ -19,6 +22,23 @@ CommandSlot: TypeAlias = Callable[[], AbstractContextManager[object]]
 # Told how a build is going, and given an empty line while a command runs. It may raise to end a build.
 Progress: TypeAlias = Callable[[str], None]
 WAITING = "Waiting for a build"  # which another task is making, and tells of
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_bytes: int = 2048 * MIB
+    processes: int = 256
+    disk_bytes: int = 128 * MIB
+    files: int = 10_000
+    output_bytes: int = 16 * MIB
+    command_seconds: float = LONGEST_TIMEOUT
+
+
+DEFAULT_LIMITS = Limits()
+
+
+def in_mib(size: int) -> str:
+    return f"{size / MIB:g} MiB"
 
 
 class SandboxFault(SetupFault):

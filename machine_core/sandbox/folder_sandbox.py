@@ -10,12 +10,10 @@ from machine_core.records.errors import MachineError, TooLarge
 from machine_core.records.files import FileState
 from machine_core.records.limits import MAX_CASE_BYTES
 from machine_core.records.text import well_formed
-from machine_core.sandbox.backend import CommandSlot
+from machine_core.sandbox.backend import DEFAULT_LIMITS, CommandSlot, Limits, in_mib
 from machine_core.sandbox.changes import is_cache
-from machine_core.sandbox.folder import Folder
-from machine_core.sandbox.limits import DEFAULT_LIMITS, Limits, in_mib
+from machine_core.sandbox.folder import Folder, restore
 from machine_core.sandbox.protocol import CommandResult, FileEntry, InspectableSandbox
-from machine_core.sandbox.restore import restore
 
 BULKY_FOLDERS = (".git", ".venv", "node_modules")
 

@@ -9,10 +9,8 @@ from typing import Literal, NamedTuple, Protocol
 
 from machine_core.records.errors import MachineError
 from machine_core.stats.distributions import t_upper_tail
-from machine_core.stats.paired import Paired, Threshold
-from machine_core.stats.permutation import Pair
+from machine_core.stats.paired import Pair, Paired, Threshold, unseen_failure_p
 from machine_core.stats.summary import estimate
-from machine_core.stats.unseen_failure import unseen_failure_p
 
 Verdict = Literal["better", "no_worse", "worse", "inconclusive"]
 PASSING: tuple[Verdict, ...] = ("better", "no_worse")

@@ -6,14 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from statistics import NormalDist
 
-from machine_core.records.errors import MachineError
+from machine_core.records.errors import Caution, MachineError
 from machine_core.records.limits import MAX_CASES
-from machine_core.records.notices import Caution
 from machine_core.records.text import plural
 from machine_core.stats.distributions import bisect, t_upper_tail
 from machine_core.stats.evidence import Gain
-from machine_core.stats.paired import Paired, Threshold
-from machine_core.stats.unseen_failure import unseen_failure_p
+from machine_core.stats.paired import Paired, Threshold, unseen_failure_p
 
 _POWER = 0.8
 _BAD_LUCK = 1.05  # standard errors: more than `_POWER` alone asks for, since the other tests must pass too

@@ -16,8 +16,7 @@ from machine_core.models.routing import Route
 from machine_core.records.faults import StopReason
 from machine_core.records.messages import Message, ModelRequest, ToolResult
 from machine_core.records.money import to_dollars
-from machine_core.records.run import Run
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.run import Run, Stopwatch
 from machine_core.traces.telemetry import OnMessage
 
 

@@ -12,8 +12,7 @@ from machine_core.definition.machine import Machine
 from machine_core.models.routing import Route
 from machine_core.records.faults import StopReason
 from machine_core.records.messages import Message, ModelRequest
-from machine_core.records.run import Run
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.run import Run, Stopwatch
 
 if TYPE_CHECKING:
     from machine_core.traces.spans import Spans

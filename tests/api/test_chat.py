@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from machine_api import cli
-from machine_api.cli.views.flow import Flow
+from machine_api.cli.views.speech import Flow
 from tests.support.model_server import say, verdict
 from tests.support.project import JUDGED
 from tests.support.screen import PROMPT, Screen

@@ -5,7 +5,7 @@ import pytest
 
 from machine_core.cases.reading import parse_cases, read_cases
 from machine_core.records.errors import MachineError
-from machine_core.records.parts import Image, Text
+from machine_core.records.messages import Image, Text
 from tests.support.model_server import refuse, say
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(8)

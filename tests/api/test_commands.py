@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from machine_api.cli import build
 from machine_api.cli.catalog import COMMANDS
 from machine_api.service.records import Schedule
-from machine_api.service.schedules import Schedules
+from machine_api.service.team import Schedules
 from tests.support.model_server import say, verdict
 from tests.support.project import CALL_COST, JUDGED
 

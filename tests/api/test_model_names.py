@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from machine_core.agents.harnesses import choose_harness, recorded_model
-from machine_core.models.names import is_same_model
 from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.services import is_same_model
 from machine_core.records.errors import MachineError
 from tests.support.model_server import ModelServer
 from tests.support.project import JUDGED

@@ -1,4 +1,4 @@
-from machine_core.definition.capture import capture
+from machine_core.definition.snapshot import capture
 from tests.support.model_server import say
 
 ASYNC = """

@@ -20,9 +20,8 @@ from machine_core.agents.toolbox import Toolbox
 from machine_core.definition.workspace import Workspace
 from machine_core.records.errors import NotFound
 from machine_core.records.messages import AssistantMessage, SystemMessage, ToolResult, UserMessage
-from machine_core.records.run import Run
+from machine_core.records.run import Run, Stopwatch
 from machine_core.records.steps import RunStep
-from machine_core.records.stopwatch import Stopwatch
 from machine_workers.store.scheduling import recovery, sessions
 from machine_workers.store.scheduling.pruning import prune
 from tests.support.model_server import say

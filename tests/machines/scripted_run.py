@@ -8,10 +8,10 @@ from machine_core import AssistantMessage, Run, ToolCall
 from machine_core.agents.builtin import run_agent
 from machine_core.agents.context import RunContext
 from machine_core.agents.toolbox import Toolbox
-from machine_core.definition.grader import Grading
+from machine_core.definition.rubric import Grading
 from machine_core.definition.workspace import Workspace
 from machine_core.grading.scorecard import Scorecard, fill
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.run import Stopwatch
 from machine_core.sandbox.bubblewrap import open_sandbox
 from machine_core.sandbox.changes import changes_in
 

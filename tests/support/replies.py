@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from hypothesis import strategies as st
 
 from machine_core import AssistantMessage, Run
-from machine_core.definition.grader import UnreadableScore
+from machine_core.definition.rubric import UnreadableScore
 
 FULLWIDTH = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
 

@@ -10,14 +10,14 @@ import pytest
 from sqlalchemy import func, select
 from sqlalchemy.exc import DBAPIError
 
+from machine_core.records.base import new_id
 from machine_core.records.errors import Conflict
-from machine_core.records.ids import new_id
 from machine_core.records.usage import Usage
 from machine_workers.store.database import tables
 from machine_workers.store.database.batches import Batches
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import reservations
-from machine_workers.store.ledger import accounts, ledger, spending, tally
+from machine_workers.store.ledger import accounts, ledger, spending
 from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.ledger.ledger import Call, Reservation, Settlement
 
@@ -171,7 +171,7 @@ def writing_at(database, monkeypatch):
 @pytest.mark.parametrize("seed", range(2))
 def test_totals_of_any_period_and_grouping_agree_with_the_budgets(database, writing_at, seed):
     rng, now = random.Random(seed), calendar.timegm((2026, 1, 27, 0, 0, 0))
-    running, jobs = tally.Tally(database), ["a" * 16, "b" * 16]
+    running, jobs = spending.Tally(database), ["a" * 16, "b" * 16]
     made_at, costs, estimated = {}, {}, []
 
     def really_spent(start):
@@ -212,11 +212,11 @@ def test_totals_of_any_period_and_grouping_agree_with_the_budgets(database, writ
                 assert budget == sum(entry.amount for entry in listed.items)
                 adas = accounts.load(tx, ["member:ada"])["member:ada"].balance(period).spent
                 assert adas == sum(total.spent for total in spending.totals(tx, "model", member="ada", since=start))
-            of_jobs = [item for job in jobs for item in tally.of_job(tx, job).items()]
+            of_jobs = [item for job in jobs for item in spending.of_job(tx, job).items()]
 
         by_hour = Counter()
         for one, cost in costs.items():
-            by_hour[made_at[one] // tally.HOUR, one.member] += cost
+            by_hour[made_at[one] // spending.HOUR, one.member] += cost
         for sums in (running.sums().items(), of_jobs):
             shown = Counter()
             for heading, amount in sums:

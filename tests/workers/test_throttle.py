@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from machine_core.models.routing import Route
-from machine_core.records.interruptions import Defer
+from machine_core.records.faults import Defer
 from machine_workers.runtime.throttle import RateLimiter
 from machine_workers.store.database.connection import Database
 from machine_workers.store.team import rate_limits

@@ -9,11 +9,10 @@ import threading
 from machine_core.models.variables import Keys
 from machine_workers.handlers import HANDLERS
 from machine_workers.runtime.host import Host
-from machine_workers.runtime.watchdog import watchdog
-from machine_workers.runtime.worker import Worker
+from machine_workers.runtime.worker import Worker, watchdog
 from machine_workers.settings import Settings
 from machine_workers.store.database.connection import Database
-from machine_workers.store.database.fences import Fence
+from machine_workers.store.database.states import Fence
 from machine_workers.store.scheduling import tasks
 from machine_workers.store.scheduling.workers import WorkerInfo
 

@@ -1,18 +1,111 @@
-"""Every command is handed a shell, which holds its terminal and its client."""
+"""Every command is handed a shell: its terminal, and a client that talks to the person and shows a job's progress."""
 
+import re
 import shlex
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
+from rich.progress import BarColumn, Progress, TextColumn
 from typer import Option
 
-from machine_api.cli.following import TerminalClient
+from machine_api import formats
+from machine_api.cli.process import ends_if_unresponsive, give_back_freed_memory
 from machine_api.cli.terminal import Terminal
+from machine_api.client import Client
 from machine_api.service import Service
+from machine_api.service.records import Job
 from machine_core.definition.workspace import Workspace
+from machine_core.records.errors import Caution
+from machine_core.records.text import plural
+from machine_workers.settings import Settings
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class TerminalClient(Client):
+    def __init__(self, workspace: Workspace, terminal: Terminal) -> None:
+        super().__init__(workspace, Settings.read())
+        self._terminal = terminal
+
+    def notify(self, notice: str) -> None:
+        self._terminal.note(notice, "yellow" if isinstance(notice, Caution) else "dim")
+
+    def ask(self, question: str) -> bool:
+        return self._terminal.ask(question)
+
+    def follow(self, job: Job) -> Job:
+        """Ctrl-C pauses the job, and waits for the calls that are already paid for."""
+        give_back_freed_memory()
+        guard = ends_if_unresponsive if self.service.is_embedded else lambda job: nullcontext()
+        try:
+            with guard(job.job):
+                return self.watch(job)
+        except KeyboardInterrupt:
+            job = self.service.jobs.pause(job.job)
+        if job.in_flight:
+            self.notify(f"Pausing. Waiting for {plural(job.in_flight, 'trial')} in flight; Ctrl-C again to leave now.")
+        with suppress(KeyboardInterrupt), guard(job.job):
+            return self.wait(job.job)
+        return self.service.jobs.get(job.job)
+
+    def watch(self, job: Job) -> Job:
+        display = _bar if self._terminal.err.is_terminal else _lines
+        said: set[str] = set()
+        headline = job.headline
+        with display(self._terminal, job) as update:
+
+            def show(job: Job) -> None:
+                nonlocal headline
+                update(job)
+                if job.headline and job.headline != headline:
+                    self.notify(headline := job.headline)
+                if job.warning and _is_news(job.warning, said):
+                    self._terminal.note(job.warning, "yellow")
+
+            return self.wait(job.job, show)
+
+
+def _is_news(text: str, said: set[str]) -> bool:
+    """A countdown, or another sum of money, is not."""
+    general = re.sub(r"[\d.,]+( trials?)?", "", text)
+    is_new = general not in said
+    said.add(general)
+    return is_new
+
+
+@contextmanager
+def _bar(terminal: Terminal, job: Job) -> Iterator[Callable[[Job], None]]:
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(24),
+        TextColumn("{task.fields[line]}", markup=False),
+    )
+    with Progress(*columns, console=terminal.err, transient=True, refresh_per_second=5) as progress:
+        task = progress.add_task(f"{job.machine} {job.job[:8]}", line="")
+        yield lambda job: progress.update(
+            task, completed=job.finished + job.errors, total=job.planned or None, line=formats.progress_line(job)
+        )
+
+
+@contextmanager
+def _lines(terminal: Terminal, job: Job) -> Iterator[Callable[[Job], None]]:
+    """For logs: a line now and then, and when something new holds the job back."""
+    terminal.note(f"Job {job.job}: {job.kind} {job.machine}")
+    said_at, said = time.monotonic(), {""}
+
+    def update(job: Job) -> None:
+        nonlocal said_at
+        if _is_news(job.waiting or "", said) or time.monotonic() - said_at > _SECONDS_BETWEEN_LINES:
+            terminal.note(formats.progress_line(job))
+            said_at = time.monotonic()
+
+    yield update
 
 
 class Exit(IntEnum):

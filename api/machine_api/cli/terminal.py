@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, TextIO
 
 from pydantic_core import to_jsonable_python
@@ -17,6 +18,13 @@ from machine_core.records.text import printable
 _WIDTH_IN_A_PIPE = 200
 
 Cell = str | Text
+
+
+@dataclass(frozen=True)
+class Shown:
+    document: dict[str, Any] = field(default_factory=dict)  # joins the job's own fields under --json
+    refused: bool = False  # finished, but below a threshold or refused by the gate
+    complete: bool = False  # even if trials errored on the way, since the result rests on none of them
 
 
 def styled(text: str, style: str = "") -> Text:

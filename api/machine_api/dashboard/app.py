@@ -28,7 +28,7 @@ from machine_api.dashboard.pages import (
 )
 from machine_api.dashboard.rendering import compile_shared_templates, render
 from machine_api.dashboard.site import Site, refuse_other_sites, with_strict_headers
-from machine_api.http.statuses import status_of
+from machine_api.http.wire import status_of
 from machine_api.service.backend import Backend
 from machine_api.service.records import Tally
 from machine_core.models.registry import placeholders

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from machine_core.definition.snapshot import Snapshot
-from machine_core.records.messages import AssistantMessage, Message, ToolCall, ToolResult
-from machine_core.records.parts import images_in
+from machine_core.records.messages import AssistantMessage, Message, ToolCall, ToolResult, images_in
 from machine_core.records.run import Run
 
 _MOST_LINES_TO_ALIGN = 2_000  # aligning takes quadratic time

@@ -15,12 +15,11 @@ from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from fastapi.security import HTTPBearer
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 
-from machine_api.http import live
-from machine_api.http.frames import LISTENER
+from machine_api.http import streams
 from machine_api.http.guard import ROLE, GuardedRoute, caller_of
 from machine_api.http.metrics import metrics
-from machine_api.http.statuses import status_of
-from machine_api.http.stream import stream_events
+from machine_api.http.streams import stream_events
+from machine_api.http.wire import LISTENER, status_of
 from machine_api.service import RESOURCES
 from machine_api.service.backend import Backend
 from machine_api.service.endpoints import PREFIX, Endpoint, Resource, endpoints_of
@@ -76,7 +75,7 @@ def _guarded_routes(app: FastAPI) -> APIRouter:
             router.add_api_route(
                 endpoint.path,
                 _route(resource, endpoint),
-                response_class=live.EventStream if live.is_live(endpoint) else Default(JSONResponse),
+                response_class=streams.EventStream if streams.is_live(endpoint) else Default(JSONResponse),
                 methods=[endpoint.method],
                 name=f"{group}_{name}",
                 tags=[group],
@@ -104,11 +103,11 @@ def _route(resource: type[Resource], endpoint: Endpoint) -> Callable[..., Any]:
             return endpoint.function(resource(caller_of(http_request)), **arguments)
 
     def live_route(http_request: Request, **arguments: Any) -> Response:
-        return live.EventStream(lambda on_delta: route(http_request, **arguments, on_delta=on_delta))
+        return streams.EventStream(lambda on_delta: route(http_request, **arguments, on_delta=on_delta))
 
     request = inspect.Parameter("http_request", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=Request)
     parameters = [request, *(one for name, one in endpoint.signature.parameters.items() if name != LISTENER)]
-    if live.is_live(endpoint):
+    if streams.is_live(endpoint):
         vars(live_route)["__signature__"] = inspect.Signature(parameters)
         return live_route
     vars(route)["__signature__"] = endpoint.signature.replace(parameters=parameters)

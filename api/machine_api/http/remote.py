@@ -9,12 +9,10 @@ from urllib.parse import quote
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from machine_api.http.frames import LISTENER, Frame
-from machine_api.http.statuses import ERRORS
-from machine_api.service.deadline import Deadline, seconds_allowed
-from machine_api.service.endpoints import Endpoint
+from machine_api.http.wire import ERRORS, LISTENER, Frame
+from machine_api.service.endpoints import Deadline, Endpoint, seconds_allowed
 from machine_core.models.prompt import OnDelta
-from machine_core.models.providers.chat.streaming import event_data
+from machine_core.models.providers.replies import event_data
 from machine_core.records.errors import MachineError, NotFound, TooLarge, Unauthorized, Unavailable, describe
 from machine_core.records.limits import MAX_REQUEST_BYTES, MIB
 from machine_core.records.text import excerpt

@@ -11,14 +11,12 @@ from machine_api.client import Client
 from machine_api.options import Flag, Options
 from machine_core.cases.choices import Way
 from machine_core.cases.columns import Reading
-from machine_core.cases.reading import parse_cases, preview
-from machine_core.cases.selection import select
+from machine_core.cases.reading import parse_cases, preview, select
 from machine_core.cases.template import as_text
+from machine_core.definition.agent_code import imported_packages
 from machine_core.definition.loading import Loaded
-from machine_core.definition.packages import imported_packages
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.records.case import Case
-from machine_core.records.case_set import CaseLocation
+from machine_core.records.case import Case, CaseLocation
 from machine_core.records.errors import MachineError
 
 

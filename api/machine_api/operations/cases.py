@@ -14,9 +14,9 @@ from machine_api.options import JobOptions, Options, QueueOptions, Since
 from machine_api.service.records import Job, Reason, every
 from machine_api.workspace.case_files import Added, CaseFile, own_cases
 from machine_core.definition.workspace import Workspace
-from machine_core.improve.gate.overlap import fingerprint, identity
-from machine_core.improve.specialize.brief import Brief
-from machine_core.improve.specialize.more_cases import DraftCasesSpec, Drafted, DraftOptions
+from machine_core.improve.gate.compare import fingerprint, identity
+from machine_core.improve.specialize.case_writing import DraftCasesSpec, Drafted, DraftOptions
+from machine_core.improve.specialize.draft import Brief
 from machine_core.jobs.check_cases import CheckCasesSpec
 from machine_core.records.case import Case
 from machine_core.records.errors import Conflict, MachineError

@@ -10,12 +10,11 @@ from pydantic import Field
 
 from machine_api.client import Client
 from machine_api.options import Flag, Options
-from machine_api.service.relay import ModelCall
+from machine_api.service.sessions import ModelCall
 from machine_api.workspace.case_files import own_cases
 from machine_core.agents.harnesses import choose_harness, default_provider, missing_for, programs
 from machine_core.agents.registry import AGENTS
-from machine_core.definition.approval import NotApproved
-from machine_core.definition.loading import Loaded
+from machine_core.definition.loading import Loaded, NotApproved
 from machine_core.models.prompt import Prompt, ToolSchema
 from machine_core.models.registry import PROVIDERS, keyed_providers
 from machine_core.models.routing import ModelOptions

@@ -10,21 +10,17 @@ from machine_api.operations.versions import AllowUndo
 from machine_api.options import JobOptions
 from machine_api.service.records import Job
 from machine_api.workspace.case_files import own_cases
-from machine_api.workspace.git_history import load_at
+from machine_api.workspace.git import load_at
 from machine_api.workspace.trying import require_agent_starts, require_real_difference
 from machine_api.workspace.versions import Versioning
 from machine_api.workspace.working_tree import named
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.manifest import Manifest
-from machine_core.improve.gate.compare import CompareSpec, ComparisonOptions
-from machine_core.improve.gate.overlap import also_in, fingerprint, identity
-from machine_core.improve.gate.propose import GateSpec
-from machine_core.improve.gate.revise import model_files, revised
+from machine_core.improve.gate.compare import CompareSpec, ComparisonOptions, also_in, fingerprint, identity
+from machine_core.improve.gate.propose import GateSpec, model_files, revised
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.records.case import Case
-from machine_core.records.case_set import CaseSet
-from machine_core.records.errors import MachineError
-from machine_core.records.notices import Caution
+from machine_core.records.case import Case, CaseSet
+from machine_core.records.errors import Caution, MachineError
 from machine_core.records.text import excerpt
 from machine_core.stats.power import power_notice, require_failable, require_passable
 

@@ -18,14 +18,14 @@ from machine_api.workspace import suite_files
 from machine_api.workspace.case_files import Added, CaseFile
 from machine_api.workspace.git import git
 from machine_core.cases.environments import as_environment, is_url
-from machine_core.cases.errors import reported
+from machine_core.cases.nodes import reported
 from machine_core.jobs.check_cases import CaseCheckReport, CheckCasesSpec
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.case import Case, Command
 from machine_core.records.environment import Environment
 from machine_core.records.errors import MachineError
+from machine_core.records.files import path_problem
 from machine_core.records.limits import MAX_CASE_BYTES
-from machine_core.records.paths import path_problem
 from machine_core.records.text import excerpt, plural
 from machine_core.sandbox.test_runners.project import is_named_as_test, is_part_of_tests
 

@@ -12,12 +12,10 @@ from machine_api.operations.suite import ADHOC, Grader, adhoc
 from machine_api.options import Flag, JobOptions, RunId, StoredVersion
 from machine_api.service.grading import Corrections, TodaysCases, UsedCases
 from machine_api.service.records import Job
-from machine_core.jobs.agree import AgreeSpec, Reference
-from machine_core.jobs.grade import GradeSpec
-from machine_core.records.case_set import CaseLocation
-from machine_core.records.errors import MachineError, NotFound
+from machine_core.jobs.grade import AgreeSpec, GradeSpec, Reference
+from machine_core.records.case import CaseLocation
+from machine_core.records.errors import Caution, MachineError, NotFound
 from machine_core.records.limits import MAX_TRIALS_PER_JOB
-from machine_core.records.notices import Caution
 from machine_core.records.text import excerpt, plural
 
 _HOW_TO_MARK = "Mark some: machine mark RUN good, or on the dashboard's Review page."

@@ -16,15 +16,14 @@ from machine_api.workspace import suite_files
 from machine_api.workspace.suite_files import Suite
 from machine_core.cases.columns import Columns
 from machine_core.cases.decoding import read_bytes, read_text, text_in_pieces
-from machine_core.cases.errors import reported
+from machine_core.cases.nodes import reported
 from machine_core.cases.tables import table_cases
 from machine_core.cases.typed_formats import parquet_cases
-from machine_core.jobs.checks import SuiteChecks
 from machine_core.jobs.diff import Diff, SuiteOutcome, diff
 from machine_core.jobs.report import CaseResult, Slices
+from machine_core.jobs.suite import SuiteChecks
 from machine_core.records.errors import MachineError, describe
-from machine_core.records.spreadsheets import as_given
-from machine_core.records.text import excerpt
+from machine_core.records.text import as_given, excerpt
 
 Side = Annotated[str | Path, Field(description="A suite's job, or a file that --out wrote.")]
 

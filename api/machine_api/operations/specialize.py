@@ -11,24 +11,23 @@ from machine_api.client import Client
 from machine_api.options import JobOptions
 from machine_api.service.records import Job
 from machine_api.workspace.working_tree import Rewrite
-from machine_core.definition.approval import approved, unapproved_paths
-from machine_core.definition.capture import CASE_FILES, MACHINE_FILE
+from machine_core.definition.loading import approved, unapproved_paths
 from machine_core.definition.machine import check_name
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import MODEL_FILE
+from machine_core.definition.snapshot import CASE_FILES, MACHINE_FILE
 from machine_core.definition.workspace import Workspace
 from machine_core.improve.specialize.author import AUTHOR_MODEL
-from machine_core.improve.specialize.brief import SLUG, Brief, hidden_test_criteria
-from machine_core.improve.specialize.draft import CODE_FILES, FILES
+from machine_core.improve.specialize.draft import CODE_FILES, FILES, SLUG, Brief, hidden_test_criteria
 from machine_core.improve.specialize.job import (
     Specialized,
     SpecializeOptions,
     SpecializeSpec,
 )
 from machine_core.improve.specialize.steps import Author
+from machine_core.records.base import new_id
 from machine_core.records.case import Case
 from machine_core.records.errors import Conflict, MachineError
-from machine_core.records.ids import new_id
 
 _CHILD_FILES = (*FILES, MODEL_FILE)  # an old model.json would override the model asked for
 _SMALL_CASE = 10_000

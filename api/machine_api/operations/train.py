@@ -17,17 +17,16 @@ from machine_api.operations.gate import GateSetup, prepare_gate
 from machine_api.options import DryRun, Flag, JobOptions, Options, Since
 from machine_api.service.records import Job, every
 from machine_api.workspace.case_files import own_cases
-from machine_core.definition.capture import lineage
-from machine_core.improve.gate.overlap import fingerprint, identity
-from machine_core.improve.train.example_sets import as_cases, read_examples
+from machine_core.definition.snapshot import lineage
+from machine_core.improve.gate.compare import fingerprint, identity
+from machine_core.improve.train.examples import as_cases, examples_for, read_examples
 from machine_core.improve.train.finetune import FinetuneSpec, Hyperparameters, TrainPlan
 from machine_core.improve.train.job import RlMethod, TrainOptions, TrainSpec, require_model_file
 from machine_core.improve.train.rl.steps import FEWEST_STEPS, RlSettings
-from machine_core.improve.train.selection import examples_for
 from machine_core.models.providers.tinker import CHECKPOINT_PREFIX
 from machine_core.models.rendering.example import Example
+from machine_core.records.base import new_id
 from machine_core.records.errors import MachineError
-from machine_core.records.ids import new_id
 from machine_core.records.limits import MAX_TRIALS_PER_CASE
 from machine_core.records.money import format_money
 from machine_core.records.text import plural

@@ -8,11 +8,9 @@ from pydantic import Field
 
 from machine_api.client import Client
 from machine_api.options import Flag, Options
-from machine_api.workspace.agent_scaffold import new_agent_machine
-from machine_api.workspace.scaffold import new_machine
+from machine_api.workspace.scaffold import new_agent_machine, new_machine
 from machine_api.workspace.versions import Moved, Versioning
-from machine_core.records.errors import MachineError
-from machine_core.records.notices import Caution
+from machine_core.records.errors import Caution, MachineError
 
 AllowUndo = Annotated[
     bool, Field(description="You mean to drop a live criterion, or to put back an older version's file.")

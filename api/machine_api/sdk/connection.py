@@ -14,11 +14,21 @@ from machine_api.operations.doctor import Doctor
 from machine_api.operations.git_cases import CasesFromGit
 from machine_api.operations.grading import Regrade
 from machine_api.operations.jobs import FindJobs
-from machine_api.operations.ledger import CorrectCost, ReadLedger, ReadPrices, SetBudget
 from machine_api.operations.results import DiffSuites, Results
 from machine_api.operations.runs import FindRuns, Trace
 from machine_api.operations.suite import RunMatrix, RunSuite
-from machine_api.operations.team import AddChannel, AddMember, AddSchedule, Prune, RotateToken, SetRateLimit
+from machine_api.operations.team import (
+    AddChannel,
+    AddMember,
+    AddSchedule,
+    CorrectCost,
+    Prune,
+    ReadLedger,
+    ReadPrices,
+    RotateToken,
+    SetBudget,
+    SetRateLimit,
+)
 from machine_api.operations.train import Finetune
 from machine_api.operations.versions import Checkout, CommitVersion, NewMachine, RevertVersion
 from machine_api.sdk.jobs import JobHandle
@@ -33,9 +43,8 @@ from machine_api.workspace.approval import Review
 from machine_api.workspace.scaffold import init_workspace
 from machine_api.workspace.versions import Moved
 from machine_core import MachineError, Person
-from machine_core.definition.keys import read_keys
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.workspace import Workspace
+from machine_core.definition.workspace import Workspace, read_keys
 from machine_core.improve.train.finetune import FinetuneReport
 from machine_core.jobs.check_cases import CaseCheckReport
 from machine_core.jobs.matrix import MatrixReport

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from machine_api.client import log
 from machine_api.sdk.work import Work
-from machine_api.service.deadline import Deadline, TimedOut
+from machine_api.service.endpoints import Deadline, TimedOut
 from machine_api.service.records import RunDetail
 from machine_api.sessions.session import RunEvent, Session, checked_input
 from machine_core.grading.scorecard import Scorecard

@@ -8,21 +8,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 from machine_api.operations.cases import CasesFromRuns, CheckCases, DraftCases
-from machine_api.operations.converse import Converse
 from machine_api.operations.evolve import Evolve, ShowArchive
 from machine_api.operations.gate import Compare, Propose
 from machine_api.operations.grading import Agree, GradeRun, Regrade
 from machine_api.operations.optimize import Optimize
 from machine_api.operations.runs import FindRuns
 from machine_api.operations.specialize import Specialize
-from machine_api.operations.suite import RunMatrix, RunSuite
+from machine_api.operations.suite import Converse, RunMatrix, RunSuite
 from machine_api.operations.train import Export, Train
 from machine_api.options import JobOptions, Options, QueueOptions, request_of
 from machine_api.sdk.exchanges import Exchange, SessionHandle
 from machine_api.sdk.jobs import CandidateHandle
 from machine_api.sdk.methods import Performer, Starts, job_method, method
 from machine_api.sdk.work import Work
-from machine_api.service.deadline import Deadline
+from machine_api.service.endpoints import Deadline
 from machine_api.service.records import Feedback, Mark, Version
 from machine_api.sessions.session import Session, checked_input
 from machine_api.workspace.case_files import own_cases
@@ -34,11 +33,11 @@ from machine_core.improve.evolve.job import Evolved
 from machine_core.improve.gate.compare import Comparison
 from machine_core.improve.gate.propose import GateReport
 from machine_core.improve.optimize.job import Optimized
+from machine_core.improve.specialize.case_writing import Drafted
 from machine_core.improve.specialize.job import Specialized
-from machine_core.improve.specialize.more_cases import Drafted
 from machine_core.improve.train.job import TrainReport
-from machine_core.jobs.agree import AgreementReport
 from machine_core.jobs.check_cases import CaseCheckReport
+from machine_core.jobs.grade import AgreementReport
 from machine_core.jobs.matrix import MatrixReport
 from machine_core.jobs.report import Report
 from machine_core.records.case import Case

@@ -2,24 +2,19 @@
 
 from typing import get_type_hints
 
-from machine_api.service.archive import Archive
 from machine_api.service.endpoints import Caller, Remote, Resource
 from machine_api.service.experiments import Experiments
 from machine_api.service.grading import Regrading
+from machine_api.service.improve import Archive, Proposals, Training
 from machine_api.service.jobs import Jobs
 from machine_api.service.ledger import Ledger
-from machine_api.service.machines import Machines
 from machine_api.service.notifications import Notifications
-from machine_api.service.prices import Prices
-from machine_api.service.proposals import Proposals
-from machine_api.service.relay import Relay
+from machine_api.service.pricing import Prices
 from machine_api.service.runs import Runs
-from machine_api.service.schedules import Schedules
 from machine_api.service.serving import Serving
-from machine_api.service.sessions import Sessions
-from machine_api.service.team import Team
-from machine_api.service.training import Training
-from machine_api.service.versions import Versions
+from machine_api.service.sessions import Relay, Sessions
+from machine_api.service.team import Schedules, Team
+from machine_api.service.versions import Machines, Versions
 
 
 class Service:

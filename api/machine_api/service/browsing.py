@@ -12,11 +12,11 @@ from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.improve import archive, finetunes
-from machine_workers.store.ledger import accounts, spending, tally
+from machine_workers.store.ledger import accounts, spending
 from machine_workers.store.runs import reviews, runs, scores, search, sides
 from machine_workers.store.runs.scores import Measurement
-from machine_workers.store.scheduling import grid, jobs, progress, queues, results, sessions, stages
-from machine_workers.store.team import events, feed, login_cookies, members
+from machine_workers.store.scheduling import jobs, progress, queues, results, sessions
+from machine_workers.store.team import events, members
 from machine_workers.store.versions import snapshots, versions
 
 _CASES_SAMPLED = 200
@@ -31,13 +31,13 @@ class Browsing:
         self.reports = partial(scores.reports, tx)
         self.score_so_far = partial(scores.so_far, tx)
         self.job_row = partial(progress.find_row, tx)
-        self.latest_events = partial(feed.latest, tx)
+        self.latest_events = partial(events.latest, tx)
         self.latest_event_id = partial(events.latest_id, tx)
-        self.trial_grid = partial(grid.grid, tx)
-        self.error_causes = partial(grid.error_causes, tx)
-        self.ancestors = partial(stages.ancestors, tx)
-        self.waves = partial(stages.waves, tx)
-        self.candidates_of = partial(stages.candidates_of, tx)
+        self.trial_grid = partial(progress.grid, tx)
+        self.error_causes = partial(progress.error_causes, tx)
+        self.ancestors = partial(progress.ancestors, tx)
+        self.waves = partial(progress.waves, tx)
+        self.candidates_of = partial(progress.candidates_of, tx)
         self.job_counts = partial(queues.job_counts, tx)
         self.is_session = partial(sessions.exists, tx)
         self.finetunes = partial(finetunes.find_trainings, tx)
@@ -46,15 +46,15 @@ class Browsing:
         self.marks = partial(search.marks, tx)
         self.archives = partial(archive.archives, tx)
         self.revisions = partial(archive.find, tx)
-        self.cookie_holder = partial(login_cookies.holder, tx)
-        self.issue_cookie = partial(login_cookies.issue, tx)
+        self.cookie_holder = partial(members.cookie_holder, tx)
+        self.issue_cookie = partial(members.issue_cookie, tx)
         self.token_holder = partial(members.authenticate, tx)
         self.find_jobs = partial(progress.find, tx)
         self.done_with_errors = partial(progress.done_with_errors, tx)
         self.job_or_session = partial(sessions.job_or_session, tx)
-        self.job_sums = partial(tally.of_job, tx)
+        self.job_sums = partial(spending.of_job, tx)
         self.ledger_entries = partial(spending.entries, tx)
-        self.start_of_run = partial(feed.start_of, tx)
+        self.start_of_run = partial(events.start_of, tx)
         self.run_detail = partial(runs.detail, tx)
         self.review_queue = partial(reviews.queue, tx)
         self._tx = tx
@@ -63,7 +63,7 @@ class Browsing:
         """Give its suites, oldest first. A side's first wave stands for all of its waves."""
         measured = scores.of_machine(self._tx, project, machine)
         whole: dict[str, Measurement | None] = {one.job: one for one in measured}
-        for comparison in stages.comparisons_in_waves(self._tx, list(whole)):
+        for comparison in progress.comparisons_in_waves(self._tx, list(whole)):
             result = results.stored_result(self._tx, comparison)
             for side in sides.find(self._tx, comparison):
                 first = whole.get(side.waves[0])
@@ -107,4 +107,4 @@ def browse(backend: Backend) -> Iterator[Browsing]:
 
 def sign_out(backend: Backend, cookie: str) -> None:
     with backend.database.write() as tx:
-        login_cookies.sign_out(tx, cookie)
+        members.sign_out(tx, cookie)

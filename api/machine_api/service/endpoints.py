@@ -4,20 +4,63 @@ A parameter named in the path is part of the path, one typed as a `Record` is th
 """
 
 import inspect
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast
 
 from machine_api.service.backend import Backend
 from machine_core.records.base import Record
+from machine_core.records.errors import Unavailable
 from machine_workers.store.team.members import Member, Role
+
+_allowance: ContextVar[Callable[[], float]] = ContextVar("allowance", default=lambda: math.inf)
 
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R", bound="Resource")
 
 PREFIX = "/v1"
+
+
+class TimedOut(Unavailable, TimeoutError):
+    """A run did not end within its caller's time-out."""
+
+
+class Deadline:
+    """So many seconds from now, or never."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self.seconds = math.inf if seconds is None else seconds
+        self._end = time.monotonic() + self.seconds
+
+    def left(self) -> float:
+        return max(self._end - time.monotonic(), 0)
+
+    def for_all_calls(self) -> AbstractContextManager[None]:
+        return _allowing(self.left)
+
+    def for_each_call(self) -> AbstractContextManager[None]:
+        """For work that goes on after the deadline, such as storing the run that missed it."""
+        return _allowing(lambda: self.seconds)
+
+
+def seconds_allowed() -> float:
+    """For a call that starts now, on this thread."""
+    return _allowance.get()()
+
+
+@contextmanager
+def _allowing(allowance: Callable[[], float]) -> Iterator[None]:
+    token = _allowance.set(allowance)
+    try:
+        yield
+    finally:
+        _allowance.reset(token)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import hashlib
 
 from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.jobs import Jobs
-from machine_core.cases.selection import column_of
+from machine_core.cases.reading import column_of
 from machine_core.jobs.diff import Diff, SuiteOutcome, diff
 from machine_core.jobs.matrix import MAX_CELLS, MatrixReport, MatrixSpec
 from machine_core.jobs.report import Report, Slices, joined

@@ -9,7 +9,7 @@ from machine_core.jobs.matrix import MatrixSpec
 from machine_core.jobs.report import RunSummary
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
-from machine_core.models.names import is_same_model
+from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.money import Nanos

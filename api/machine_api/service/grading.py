@@ -10,9 +10,8 @@ from machine_core.definition.config import ProjectName
 from machine_core.definition.snapshot import MachineName
 from machine_core.grading.regrading import as_of_today
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.records.base import Record
-from machine_core.records.case_set import CaseLocation, CorrectedSets
-from machine_core.records.ids import Digest
+from machine_core.records.base import Digest, Record
+from machine_core.records.case import CaseLocation, CorrectedSets
 from machine_core.records.limits import MAX_TRIALS_PER_JOB
 from machine_workers.store.runs import run_choices
 from machine_workers.store.runs.run_choices import ChosenRuns

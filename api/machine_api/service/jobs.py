@@ -15,19 +15,18 @@ from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
 from machine_core.grading.expected import require_clear_choices
 from machine_core.improve.gate.propose import EndsAtGate, stand_in
-from machine_core.jobs.checks import SuiteChecks
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.spec import JobInfo, JobSpec
-from machine_core.jobs.suite import FamilySpec, SuiteSpec
+from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec
 from machine_core.kinds import AnySpec, spec_class
 from machine_core.models.routing import ModelOptions, Routing
 from machine_core.records.base import Record
-from machine_core.records.case_set import CorrectedSets
+from machine_core.records.case import CorrectedSets
 from machine_core.records.errors import Conflict, MachineError
 from machine_core.records.limits import MAX_CONCURRENCY
 from machine_core.records.money import NANOS_PER_DOLLAR, Amount
 from machine_workers.store.database.connection import AnyRow, Transaction
-from machine_workers.store.database.pages import Cursor, Page, PageSize
+from machine_workers.store.database.lookup import Cursor, Page, PageSize
 from machine_workers.store.database.states import JobStatus
 from machine_workers.store.ledger import accounts
 from machine_workers.store.scheduling import jobs, progress, results, workers

@@ -8,7 +8,7 @@ from machine_api.service.endpoints import Resource, endpoint
 from machine_core.records.base import Record
 from machine_core.records.errors import Conflict
 from machine_core.records.money import Amount, Nanos
-from machine_workers.store.database.pages import Cursor, Page, PageSize, offset_page
+from machine_workers.store.database.lookup import Cursor, Page, PageSize, offset_page
 from machine_workers.store.ledger import accounts, ledger, spending
 from machine_workers.store.ledger.accounts import Balance, Period
 from machine_workers.store.ledger.spending import Dimension, LedgerEntry, Spending

@@ -8,7 +8,7 @@ from pydantic import Field
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
-from machine_workers.store.database.pages import Cursor, Page, PageSize, offset_page
+from machine_workers.store.database.lookup import Cursor, Page, PageSize, offset_page
 from machine_workers.store.team import channels
 from machine_workers.store.team.channels import TOPICS, Channel, Topic
 

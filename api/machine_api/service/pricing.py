@@ -4,14 +4,17 @@ import time
 from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
 
-from machine_api.service.endpoints import Resource
+from pydantic import Field
+
+from machine_api.service.endpoints import Resource, endpoint
 from machine_core.agents.harnesses import choose_harness, missing_for
-from machine_core.models.entries import NAMED
 from machine_core.models.prices import Price
 from machine_core.models.providers.tinker import price_list
 from machine_core.models.providers.tinker.price_list import TINKER_PRICES
 from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import ModelOptions, Route, Routing
+from machine_core.models.services import NAMED
+from machine_core.records.base import Record
 from machine_core.records.errors import Forbidden, MachineError
 from machine_workers.store.database.connection import Database
 from machine_workers.store.improve import checkpoints
@@ -115,3 +118,34 @@ def require_callable(resource: Resource, routes: Iterable[Route], above: Iterabl
             raise MachineError(remedy)
         if limited and route.price is None:
             raise MachineError(ledger.explain_unpriced(route.name, limited))
+
+
+class KnownPrices(Record):
+    """In dollars per million tokens."""
+
+    configured: dict[str, Price] = Field(description="In the server's machine.toml. They come before Tinker's.")
+    tinker: dict[str, Price]
+    listed: list[str] = Field(description="Which of Tinker's are from its list. The others came with this release.")
+    read_at: float | None = Field(description="When that list was read.")
+    checkpoints: dict[str, str] = Field(description="The base model as which each is priced.")
+
+
+class Prices(Resource):
+    @endpoint("GET", "/prices", "viewer")
+    def get(self) -> KnownPrices:
+        """The server's own prices, and Tinker's as last read."""
+        tinker = tinker_list(self.backend.database, needed=False)
+        with self.backend.database.read() as tx:
+            return KnownPrices(
+                configured=self.backend.defaults.prices,
+                tinker=tinker,
+                listed=list(tinker_prices.listed(tx)),
+                read_at=tinker_prices.read_at(tx),
+                checkpoints=checkpoints.bases(tx),
+            )
+
+    @endpoint("POST", "/prices/update", "member")
+    def update(self) -> KnownPrices:
+        """Read Tinker's list again. Jobs already submitted keep their prices."""
+        update_tinker_list(self.backend.database)
+        return self.get()

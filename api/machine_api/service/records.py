@@ -1,13 +1,12 @@
 """The store's types that the service gives and takes. Its callers import them from here."""
 
-from machine_workers.store.database.pages import Cursor, every
+from machine_workers.store.database.lookup import Cursor, every
 from machine_workers.store.database.states import JobStatus
+from machine_workers.store.improve.archive import WantedProposal
 from machine_workers.store.improve.candidates import Candidate
-from machine_workers.store.improve.proposals import WantedProposal
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Balance, Period
-from machine_workers.store.ledger.spending import Dimension, LedgerEntry, Spending
-from machine_workers.store.ledger.tally import HOUR, Heading, Tally
+from machine_workers.store.ledger.spending import HOUR, Dimension, Heading, LedgerEntry, Spending, Tally
 from machine_workers.store.runs.marks import Cleared, Reason
 from machine_workers.store.runs.reviews import CriterionVerdict
 from machine_workers.store.runs.runs import Feedback, Mark, RunDetail
@@ -18,8 +17,7 @@ from machine_workers.store.scheduling.pruning import Pruned
 from machine_workers.store.scheduling.workers import About
 from machine_workers.store.team.channels import TOPICS
 from machine_workers.store.team.events import Event
-from machine_workers.store.team.login_cookies import COOKIE_SECONDS
-from machine_workers.store.team.members import OWNER, Member, Role
+from machine_workers.store.team.members import COOKIE_SECONDS, OWNER, Member, Role
 from machine_workers.store.team.rate_limits import RateLimit
 from machine_workers.store.team.schedules import Schedule, ScheduledSuite
 from machine_workers.store.versions.versions import Version, ancestry

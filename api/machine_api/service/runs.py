@@ -15,7 +15,7 @@ from machine_core.records.errors import Conflict, NotFound
 from machine_core.records.run import Run
 from machine_core.records.steps import RunStep
 from machine_core.records.text import excerpt
-from machine_workers.store.database.pages import Cursor, Page, PageSize
+from machine_workers.store.database.lookup import Cursor, Page, PageSize
 from machine_workers.store.runs import marks, reviews, runs
 from machine_workers.store.runs.marks import CaseSource, Cleared, Reason
 from machine_workers.store.runs.reviews import CriterionReview, CriterionVerdict

@@ -1,4 +1,4 @@
-"""Sessions: runs made on a member's own computer, under one budget here."""
+"""A session makes runs on a member's own computer. Its model calls are made here, on the server's keys and ledger."""
 
 from pydantic import Field
 
@@ -7,10 +7,17 @@ from machine_api.service.jobs import EMBEDDED_CONCURRENCY
 from machine_api.service.pricing import choose_routing, require_callable
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
+from machine_core.definition.snapshot import MachineName
 from machine_core.jobs.grade import GradeSpec
-from machine_core.models.routing import ModelOptions, Route, Routing
+from machine_core.models.prompt import OnDelta, Prompt
+from machine_core.models.routing import ModelOptions, Name, Route, Routing
 from machine_core.records.base import Record
+from machine_core.records.errors import BudgetSpent
+from machine_core.records.faults import Defer, FaultKind, OutOfBudget, PauseJob, ProviderFault
+from machine_core.records.messages import AssistantMessage, ModelRequest
 from machine_core.records.money import NANOS_PER_DOLLAR, Amount
+from machine_core.records.run import Stopwatch
+from machine_workers.runtime.attempt import LedgerMeter, Payer
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Balance
@@ -18,6 +25,8 @@ from machine_workers.store.scheduling import progress, sessions
 from machine_workers.store.scheduling.jobs import JobSettings
 from machine_workers.store.scheduling.progress import Job
 from machine_workers.store.versions import snapshots, versions
+
+_SECONDS_TO_SETTLE = 60
 
 
 class SessionRequest(Record):
@@ -82,3 +91,61 @@ def require_payable(resource: Resource, tx: Transaction, routes: list[Route], se
     if session is not None:
         above.append(sessions.account(tx, session))
     require_callable(resource, routes, above)
+
+
+class ModelCall(Record):
+    machine: MachineName = Field(description="Which machine the ledger books it to.")
+    model: Name
+    prompt: Prompt
+    options: ModelOptions = Field(default_factory=ModelOptions)
+    session: str | None = Field(None, max_length=64, description="Whose budget it counts against too.")
+
+
+class Fault(Record):
+    kind: FaultKind
+    message: str
+
+
+class ModelAnswer(Record):
+    """This holds a reply, or else the provider's fault."""
+
+    harness: str
+    model: str
+    reply: AssistantMessage | None = None
+    fault: Fault | None = None
+    requests: list[ModelRequest] = Field(description="Every request made, with retries, timed from the call's start.")
+
+
+class Relay(Resource):
+    @endpoint("POST", "/model-calls", "member", repeatable=False)
+    def complete(self, call: ModelCall) -> ModelAnswer:
+        """Make one metered call, within the member's and the team's budgets and the rate limits."""
+        return self._relay(call, None)
+
+    @endpoint("POST", "/model-calls/stream", "member", repeatable=False)
+    def stream(self, call: ModelCall, on_delta: OnDelta) -> ModelAnswer:
+        """Do the same in server-sent events: each `delta`, then the `result`, or an error's `status` and `detail`.
+
+        Hanging up stops the reply, which is then charged as an estimate.
+        """
+        return self._relay(call, on_delta)
+
+    def _relay(self, call: ModelCall, on_delta: OnDelta | None) -> ModelAnswer:
+        route = choose_routing(self, call.options, lambda routing: [routing.agent(call.model)]).agent(call.model)
+        with self.backend.database.read() as tx:
+            require_payable(self, tx, [route], call.session)
+
+        host = self.backend.host
+        seconds = host.settings.call_timeout + _SECONDS_TO_SETTLE
+        meter = LedgerMeter(host.batches, Payer(self.member.name, call.machine, call.session or ""), seconds=seconds)
+        requests: list[ModelRequest] = []
+        reply = fault = None
+        try:
+            reply = host.model(route, meter, Stopwatch(), requests.append).complete(call.prompt, on_delta)
+        except OutOfBudget as refusal:
+            raise BudgetSpent(str(refusal)) from None
+        except ProviderFault as error:
+            fault = Fault(kind=error.kind, message=str(error))
+        except (PauseJob, Defer) as error:
+            fault = Fault(kind="busy" if isinstance(error, Defer) else "blocked", message=str(error))
+        return ModelAnswer(harness=route.provider, model=route.name, reply=reply, fault=fault, requests=requests)

@@ -1,4 +1,4 @@
-"""These operations read and change versions, and read candidates."""
+"""These operations store snapshots and cases, read and change versions, and read candidates."""
 
 import re
 from typing import Annotated
@@ -8,21 +8,50 @@ from pydantic import Field
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.snapshot import MachineName
-from machine_core.records.base import Record
+from machine_core.definition.snapshot import MachineName, Snapshot
+from machine_core.records.base import Digest, Record
+from machine_core.records.case import Case, CaseSet
 from machine_core.records.errors import Conflict, MachineError
-from machine_core.records.ids import Digest
+from machine_core.records.limits import MAX_CASES
 from machine_core.records.text import excerpt
-from machine_workers.store.database.pages import Cursor, Page, PageSize, offset_page
+from machine_workers.store.database.lookup import Cursor, Page, PageSize, offset_page
 from machine_workers.store.improve import candidates
 from machine_workers.store.improve.candidates import Candidate
 from machine_workers.store.versions import snapshots, versions
-from machine_workers.store.versions.undoing import undoing
-from machine_workers.store.versions.versions import Version, VersionNote
+from machine_workers.store.versions.versions import Version, VersionNote, undoing
 
 VersionNumber = Annotated[int, Field(ge=1, lt=2**31)]
 
 _UNMEASURED = "It was never put through the gate."
+
+
+class Cases(Record):
+    cases: list[Case] = Field(min_length=1, max_length=MAX_CASES)
+
+
+class Stored(Record):
+    hash: Digest
+
+
+class Machines(Resource):
+    @endpoint("POST", "/snapshots", "member")
+    def put_snapshot(self, snapshot: Snapshot) -> Stored:
+        """Store a machine's files. The server never imports them."""
+        with self.backend.database.write(locked=False) as tx:
+            snapshots.put_snapshot(tx, snapshot)
+        return Stored(hash=snapshot.hash)
+
+    @endpoint("GET", "/snapshots/{hash}", "viewer")
+    def get_snapshot(self, hash: str) -> Snapshot:
+        """A machine's files."""
+        with self.backend.database.read() as tx:
+            return snapshots.get_snapshot(tx, hash)
+
+    @endpoint("POST", "/case-sets", "member")
+    def put_cases(self, cases: Cases) -> CaseSet:
+        """Store cases, for jobs to name by their hash."""
+        with self.backend.database.write(locked=False) as tx:
+            return snapshots.put_cases(tx, cases.cases)
 
 
 class WorkingTree(VersionNote):

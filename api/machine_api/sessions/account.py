@@ -8,9 +8,8 @@ from functools import partial
 from machine_api.client import Client
 from machine_api.options import JobOptions
 from machine_api.service.records import Balance, RunDetail
-from machine_api.service.relay import ModelCall
 from machine_api.service.runs import OutsideRun, OutsideStep
-from machine_api.service.sessions import SessionGrading, SessionRequest
+from machine_api.service.sessions import ModelCall, SessionGrading, SessionRequest
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
@@ -19,11 +18,9 @@ from machine_core.models import metered
 from machine_core.models.prompt import Delta, Model, OnDelta, Prompt
 from machine_core.models.routing import Route
 from machine_core.records.errors import BudgetSpent, MachineError, describe
-from machine_core.records.faults import BUDGET_CODES, ProviderFault
-from machine_core.records.interruptions import Interruption
+from machine_core.records.faults import BUDGET_CODES, Interruption, ProviderFault
 from machine_core.records.messages import AssistantMessage, Message, ModelRequest
-from machine_core.records.run import Run
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.run import Run, Stopwatch
 from machine_core.run.recording import Entry
 from machine_workers.store.scheduling.sessions import Process
 

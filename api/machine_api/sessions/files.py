@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from machine_core.records.errors import MachineError
 from machine_core.records.evidence import final_files, tool_calls
+from machine_core.records.files import path_problem
 from machine_core.records.limits import MIB
-from machine_core.records.paths import path_problem
 from machine_core.records.run import Run
 from machine_core.sandbox.changes import MAX_CHANGED_BYTES, MAX_NEW_FILES, changes_in
 from machine_core.sandbox.protocol import InspectableSandbox

@@ -1,4 +1,4 @@
-"""A talk with one machine, free of any user interface. Each exchange is a run."""
+"""A session is a talk with one machine, free of any user interface. Each exchange is a run."""
 
 import json
 import threading
@@ -17,12 +17,14 @@ from machine_api.sessions.files import FolderFiles, SandboxFiles
 from machine_api.state import State
 from machine_core.agents.builtin import unanswered_calls
 from machine_core.agents.context import RunAgent
+from machine_core.definition.loading import Loaded
+from machine_core.definition.machine import Machine
 from machine_core.models.prompt import Delta
 from machine_core.models.routing import ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError, NotFound, TooLarge
-from machine_core.records.interruptions import Interruption
+from machine_core.records.faults import Interruption
 from machine_core.records.limits import MAX_CASE_BYTES, MIB
 from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolResult, UserMessage
 from machine_core.records.run import Run
@@ -248,3 +250,23 @@ def checked_input(text: str) -> str:
     if len(text) > MAX_CASE_BYTES:
         raise TooLarge(f"An input holds at most {MAX_CASE_BYTES // MIB} MiB. Put long text in a file.")
     return well_formed(text)
+
+
+class Conversation:
+    def __init__(self, client: Client, loaded: Loaded, options: JobOptions) -> None:
+        if not loaded.machine.counterpart:
+            raise MachineError(f'{loaded.machine.name} has no counterpart. Give it one: counterpart="NAME"')
+        self.speakers = (loaded, client.workspace.load(loaded.machine.counterpart))
+        self.account = SessionAccount(client, self.speakers, options)
+        self.stored: list[RunDetail] = []
+
+    def hold(self, case: Case, on_speech: Callable[[Machine, Delta | Message], None]) -> None:
+        """Both sides' runs are stored however it ends, and a fault is then raised."""
+        recorder = SessionRecorder(self.account, on_speech)
+        self.stored = recorder.stored
+        execute_run(self.speakers[0], case, recorder, recorder, Workplace(self.account.client.settings.run_timeout))
+
+    def grade(self) -> None:
+        """Grade each side by its own rubric."""
+        for place, speaker in enumerate(self.speakers):
+            self.stored[place] = self.account.grade(speaker.manifest, self.stored[place].summary.id)

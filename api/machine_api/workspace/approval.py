@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from machine_api.workspace.working_tree import Rewrite
-from machine_core.definition.approval import approved, unapproved_paths
-from machine_core.definition.capture import capture
+from machine_core.definition.loading import approved, unapproved_paths
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
-from machine_core.definition.snapshot import Snapshot
+from machine_core.definition.snapshot import Snapshot, capture
 from machine_core.definition.workspace import Workspace
 from machine_core.records.text import printable
 

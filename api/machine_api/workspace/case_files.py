@@ -10,10 +10,10 @@ from typing import Self
 from machine_core.cases.decoding import read_text
 from machine_core.cases.reading import read_cases
 from machine_core.definition.workspace import Workspace
-from machine_core.improve.gate.overlap import identity
+from machine_core.improve.gate.compare import identity
+from machine_core.records.base import new_id
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
-from machine_core.records.ids import new_id
 
 _LINES = (".jsonl", ".ndjson")
 

@@ -16,13 +16,10 @@ from machine_api.service import Service
 from machine_api.service.records import Job, RunDetail, every
 from machine_core.cases.template import as_text
 from machine_core.jobs.report import Report, RunSummary
-from machine_core.records.errors import MachineError
-from machine_core.records.extras import extra
+from machine_core.records.errors import Caution, MachineError, extra
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import to_dollars
-from machine_core.records.notices import Caution
-from machine_core.records.spreadsheets import write_csv
-from machine_core.records.text import excerpt, plural, printable
+from machine_core.records.text import excerpt, plural, printable, write_csv
 
 _COLUMNS = (
     *("run", "machine", "version", "model", "case", "trial", "status", "stop_reason", "error", "score", "passed"),

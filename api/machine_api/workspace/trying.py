@@ -5,9 +5,9 @@ from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import Snapshot
-from machine_core.improve.gate.revise import differing_paths
+from machine_core.improve.gate.propose import differing_paths
 from machine_core.records.errors import MachineError
-from machine_core.records.interruptions import PauseJob
+from machine_core.records.faults import PauseJob
 
 
 def require_instructions_reach_agent(machine: Machine) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from machine_core.definition.snapshot import Snapshot
 from machine_core.definition.workspace import Workspace
+from machine_core.records.base import new_id
 from machine_core.records.errors import Conflict
-from machine_core.records.ids import new_id
 from machine_core.records.text import excerpt, printable
 
 _MOST_NAMED = 5

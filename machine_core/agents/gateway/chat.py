@@ -14,8 +14,16 @@ from machine_core.agents.gateway.wire import (
     tool_schema,
 )
 from machine_core.models.prompt import Prompt, ToolChoice
-from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolResult, UserMessage
-from machine_core.records.parts import Image, Text
+from machine_core.records.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    SystemMessage,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 
 _PASSED_ON = ("frequency_penalty", "presence_penalty", "logit_bias", "top_k", "min_p", "repetition_penalty")
 

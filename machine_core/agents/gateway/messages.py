@@ -15,8 +15,16 @@ from machine_core.agents.gateway.wire import (
     tool_schema,
 )
 from machine_core.models.prompt import Prompt, ToolChoice
-from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolResult, UserMessage
-from machine_core.records.parts import Image, Text
+from machine_core.records.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    SystemMessage,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 
 _CHOICES: dict[str, Any] = {"auto": "auto", "any": "required", "none": "none"}
 _READ_APART = ("tool_use", "tool_result", "thinking", "redacted_thinking")

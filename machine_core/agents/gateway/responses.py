@@ -16,8 +16,16 @@ from machine_core.agents.gateway.wire import (
     tool_schema,
 )
 from machine_core.models.prompt import Prompt, ToolChoice, ToolSchema
-from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolResult, UserMessage
-from machine_core.records.parts import Image, Text
+from machine_core.records.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    SystemMessage,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 
 # A custom tool takes free text. To the model it is a function of that one argument.
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}

@@ -1,9 +1,11 @@
-"""Answering an agent's model calls until it ends, and deciding whose fault it is if it does not end well."""
+"""An outside agent is given its task, and its model calls are answered until it ends."""
 
 import hashlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 from machine_core.agents.builtin import stop_reason_of
 from machine_core.agents.context import RunContext
@@ -14,18 +16,52 @@ from machine_core.agents.gateway.responses import ServedResponses
 from machine_core.agents.gateway.server import GatewayRequest
 from machine_core.agents.gateway.transcript import Transcript
 from machine_core.agents.gateway.wire import ServedFormat, Unsupported
+from machine_core.definition.agent import AgentTask
 from machine_core.models.metered import BYTES_PER_TOKEN
 from machine_core.models.prompt import Prompt
 from machine_core.models.providers.chat.wire import encode_json
 from machine_core.models.registry import without_keys
-from machine_core.records.errors import describe
-from machine_core.records.faults import ProviderFault, StopReason
-from machine_core.records.interruptions import PauseJob
-from machine_core.records.messages import AssistantMessage
+from machine_core.records.errors import MachineError, describe
+from machine_core.records.faults import PauseJob, ProviderFault, StopReason
+from machine_core.records.messages import AssistantMessage, Image, Message, Text, images_in
 from machine_core.records.text import excerpt, well_formed
 
 _SECONDS_TO_GIVE_UP = 1.0  # for an agent that was told of its step limit. Its process can then serve another run.
 _CODES = {"context_full": "context_length_exceeded", "filtered": "content_filter"}
+
+
+def task_of(context: RunContext) -> AgentTask:
+    """Of earlier turns it gets what was said to the user, and not the steps on the way there."""
+    context.begin()
+    run = context.run
+    talk = [*run.history, run.trajectory[1]]
+    said = [
+        message
+        for message, following in pairwise(talk)
+        if message.role in ("system", "user") or (message.role == "assistant" and following.role == "user")
+    ]
+    messages = [_in_chat_form(message) for message in [*said, talk[-1]]]
+    return AgentTask(input=run.input, instructions=context.machine.instructions, messages=messages, files=run.files)
+
+
+def text_of(task: AgentTask) -> str:
+    """An agent that takes one text gets the whole conversation, or it would be graded on what it never saw."""
+    if any(isinstance(message["content"], list) for message in task.messages):
+        raise MachineError("The input holds an image, but the agent takes only text. Give it the task's messages.")
+    if len(task.messages) == 1:
+        return task.input
+    return "\n\n".join(f"{message['role']}: {message['content']}" for message in task.messages)
+
+
+def _in_chat_form(message: Message) -> dict[str, Any]:
+    parts = [
+        {"type": "text", "text": part.text}
+        if isinstance(part, Text)
+        else {"type": "image_url", "image_url": {"url": part.url}}
+        for part in message.content
+        if isinstance(part, Text | Image)
+    ]
+    return {"role": message.role, "content": parts if images_in(message.content) else message.text}
 
 
 @dataclass(frozen=True)

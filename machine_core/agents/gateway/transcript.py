@@ -11,7 +11,7 @@ from machine_core.agents.gateway.wire import ToldReply
 from machine_core.models.prompt import Prompt
 from machine_core.records.evidence import answered_calls
 from machine_core.records.messages import AssistantMessage, Message, SentPrompt, ToolCall, ToolResult, UserMessage
-from machine_core.records.sent import prompts_sent, shared_start
+from machine_core.records.steps import prompts_sent, shared_start
 
 NOT_SHOWN = "(The agent did not show the model a result.)"
 

@@ -7,8 +7,7 @@ from typing import Any, Protocol
 
 from machine_core.agents.builtin import stop_reason_of
 from machine_core.models.prompt import Prompt, ToolSchema
-from machine_core.records.messages import AssistantMessage
-from machine_core.records.parts import Image, Text, images_in
+from machine_core.records.messages import AssistantMessage, Image, Text, images_in
 from machine_core.records.usage import Usage
 
 NO_CAP = 10**7

@@ -4,8 +4,16 @@ from collections import defaultdict, deque
 
 from machine_core.agents.builtin import stop_reason_of, unanswered_calls
 from machine_core.agents.context import Agent, RunContext
-from machine_core.agents.own_loop.process import LoopStopped, started, task_for
-from machine_core.agents.own_loop.requests import AskRequest, Finish, LoopMessage, LoopToolCall, UseRequest
+from machine_core.agents.own_loop.process import (
+    AskRequest,
+    Finish,
+    LoopMessage,
+    LoopStopped,
+    LoopToolCall,
+    UseRequest,
+    started,
+    task_for,
+)
 from machine_core.definition.output import json_schema
 from machine_core.models.prompt import Prompt, ToolSchema
 from machine_core.records.faults import ProviderFault, StopReason
@@ -19,7 +27,7 @@ from machine_core.records.messages import (
     ToolResult,
     UserMessage,
 )
-from machine_core.records.sent import shared_start
+from machine_core.records.steps import shared_start
 
 TOOL_CALLS_PER_STEP = 50
 MOST_RECORDED_CHARACTERS = 64 * MIB

@@ -1,24 +1,25 @@
-"""A loop's process, and the limits on it. docs/how-to/evolve.md lists them."""
+"""A loop's process may say only these things, within the limits that docs/how-to/evolve.md lists."""
 
+import hashlib
 import json
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from operator import not_
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
-from machine_core.agents.own_loop.requests import REQUESTS, Fail, Request
 from machine_core.definition.machine import Machine
+from machine_core.records.base import Record
 from machine_core.records.errors import describe
 from machine_core.records.faults import StopReason
 from machine_core.records.limits import MIB
 from machine_core.records.text import excerpt
-from machine_core.sandbox.backend import Dialogue, NoReply, SandboxFault, sandbox_backend
-from machine_core.sandbox.limits import Limits
+from machine_core.sandbox.backend import Dialogue, Limits, NoReply, SandboxFault, sandbox_backend
 
 CPU_SECONDS = 10
 OWN_SECONDS = 120.0  # of waiting for the loop, as against the model or a tool
@@ -28,6 +29,78 @@ _LIMITS = Limits(memory_bytes=512 * MIB, processes=1, disk_bytes=16 * MIB, files
 _OPEN_FILES = 32
 _SECONDS_TO_START = 120.0
 _INTERFACE = Path(__file__).parents[2] / "loop.py"
+
+
+class _Strict(Record):
+    model_config = ConfigDict(extra="forbid")
+
+
+class LoopToolCall(_Strict):
+    id: str
+    name: str
+    arguments: str
+
+
+class LoopMessage(_Strict):
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str
+    tool_calls: list[LoopToolCall] = Field(default_factory=list)
+    cut_off: bool = False
+    call_id: str = ""
+    is_error: bool = False
+
+
+class OfferedTool(_Strict):
+    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    description: str
+    input_schema: dict[str, Any]
+
+    @model_validator(mode="after")
+    def _describes_arguments(self) -> Self:
+        schema = self.input_schema
+        if schema.get("type") != "object" or not isinstance(schema.get("properties", {}), dict):
+            raise ValueError(f'the input_schema of {self.name} must be a JSON Schema with "type": "object"')
+        return self
+
+
+class AskRequest(_Strict):
+    kind: Literal["ask"]
+    messages: list[LoopMessage] = Field(min_length=1)
+    tools: list[OfferedTool]
+    temperature: float | None = Field(ge=0, le=2)
+    max_output_tokens: int | None = Field(ge=1)
+    free_text: bool = Field(False, exclude_if=not_)  # Stored digests were made without this field.
+
+    @model_validator(mode="after")
+    def _names_each_tool_once(self) -> Self:
+        if len({tool.name for tool in self.tools}) < len(self.tools):
+            raise ValueError("two tools have the same name")
+        return self
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:32]
+
+
+class UseRequest(_Strict):
+    kind: Literal["use"]
+    call: LoopToolCall
+
+
+class Finish(_Strict):
+    kind: Literal["finish"]
+    output: str
+
+
+class Fail(_Strict):
+    kind: Literal["fail"]
+    trace: str = Field(max_length=4000)
+    context_full: bool
+
+
+Request: TypeAlias = AskRequest | UseRequest | Finish | Fail
+
+REQUESTS: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
 
 
 class LoopStopped(Exception):

@@ -7,14 +7,13 @@ from typing import Any
 
 from machine_core.agents.driver import PROCESSES_AT_ONCE
 from machine_core.agents.gateway.server import Gateway
-from machine_core.agents.programs.installed import PI
-from machine_core.agents.programs.launches import pi
-from machine_core.agents.programs.process import inherited, started
+from machine_core.agents.programs.process import PI, inherited, started
+from machine_core.agents.programs.shipped import pi
 from machine_core.models.prompt import OnDelta
 from machine_core.models.provider import Completion, ProviderRequest, Send
-from machine_core.models.providers.chat.streaming import StreamAssembler
 from machine_core.models.providers.chat.wire import decode_completion
 from machine_core.models.providers.hosted import OpenRouter
+from machine_core.models.providers.replies import StreamAssembler
 from machine_core.models.refusals import refusal
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route

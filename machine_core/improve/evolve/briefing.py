@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from machine_core.improve.evolve.steps import SearchSetup
-from machine_core.jobs.ask import described
+from machine_core.jobs.shared_steps import described
 
 _BRIEFING = """\
 You improve an AI agent by changing the code around its model.

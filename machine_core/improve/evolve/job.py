@@ -20,7 +20,7 @@ from machine_core.improve.evolve.steps import (
 from machine_core.improve.evolve.validation import build_revision
 from machine_core.improve.gate.compare import GateOptions
 from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec
-from machine_core.jobs.ask import asked_route
+from machine_core.jobs.shared_steps import asked_route
 from machine_core.jobs.spec import Failure, JobFailed, JobSpec, Stages, result_of
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record

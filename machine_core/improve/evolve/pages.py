@@ -9,8 +9,7 @@ from machine_core.improve.evolve.revision import Revision
 from machine_core.records.messages import AssistantMessage, ToolResult
 from machine_core.records.money import format_money
 from machine_core.records.run import Run
-from machine_core.records.spreadsheets import write_csv
-from machine_core.records.text import excerpt
+from machine_core.records.text import excerpt, write_csv
 
 Scores = Mapping[str, Sequence[float]]
 

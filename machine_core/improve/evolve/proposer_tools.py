@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import ConfigDict, Field
 
-from machine_core.improve.evolve.sources import Gain, Hunk, Hypothesis, Text
+from machine_core.improve.evolve.revision import Gain, Hunk, Hypothesis, Text
 from machine_core.models.prompt import ToolSchema
 from machine_core.records.base import Record
 

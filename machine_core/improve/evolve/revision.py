@@ -1,15 +1,104 @@
-"""These records hold what the archive keeps of each loop that was tried. The frontier picks the best of them."""
+"""A revision holds the files that a search may change, and how they did. The frontier picks the best revisions."""
 
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from machine_core.definition.loop_files import LOOP_FILE, is_loop_file, loop_of
+from machine_core.definition.side_files import INSTRUCTIONS_FILE
+from machine_core.definition.snapshot import Snapshot
+from machine_core.improve.gate.propose import revised
 from machine_core.records.base import Record
 from machine_core.records.money import Amount
+from machine_core.records.text import excerpt, well_formed
+
+Text = Annotated[str, AfterValidator(well_formed)]
+Hypothesis = Annotated[Text, Field(min_length=1, max_length=2000)]
+Gain = Annotated[float, Field(ge=-1, le=1)]
+
+_DEFAULT_LOOP = Path(__file__).parents[2] / "agents" / "own_loop" / "default.py"
 
 # `unscored`: trials errored, which says nothing of the loop. Every other kind makes it invalid.
 ProblemKind = Literal["frozen", "invalid", "leak", "network", "git_history", "duplicate", "smoke", "unscored"]
+
+
+class ToolRefusal(Exception):
+    """The proposer is told of this, and its trace keeps it with its kind."""
+
+    def __init__(self, kind: str, text: str) -> None:
+        super().__init__(f"Refused ({kind}): {text}")
+        self.kind, self.text = kind, text
+
+
+class Hunk(Record):
+    path: Text
+    search: Text = Field(description="Must occur exactly once in the file. Empty makes a new file.")
+    replace: Text
+
+
+class RevisionDraft(Record):
+    """A draft holds either whole files, or edits to the parent's."""
+
+    parent: int = Field(ge=1, lt=2**31)
+    hypothesis: Hypothesis
+    predicted: Gain
+    files: dict[Text, Text] | None = None
+    edits: list[Hunk] = Field(default_factory=list)
+
+    def applied_to(self, parent: Mapping[str, str]) -> dict[str, str]:
+        if self.files is not None:
+            return {path: text for path, text in parent.items() if path == INSTRUCTIONS_FILE} | self.files
+        by_path: dict[str, list[Hunk]] = {}
+        for hunk in self.edits:
+            by_path.setdefault(hunk.path, []).append(hunk)
+        return {**parent, **{path: _edited(parent.get(path, ""), hunks) for path, hunks in by_path.items()}}
+
+
+def _edited(text: str, hunks: Sequence[Hunk]) -> str:
+    """Every hunk is matched against the text as it was, so their order does not matter."""
+    spans = []
+    for hunk in hunks:
+        start = text.find(hunk.search)
+        if start < 0 or text.find(hunk.search, start + 1) >= 0:
+            how_often = "nowhere" if start < 0 else "more than once"
+            raise ToolRefusal("hunk", f"{excerpt(hunk.search)!r} occurs {how_often} in {excerpt(hunk.path)}.")
+        spans.append((start, start + len(hunk.search), hunk.replace))
+    spans.sort()
+    if any(later[0] < earlier[1] or later[0] == earlier[0] for earlier, later in pairwise(spans)):
+        raise ToolRefusal("hunk", f"Two hunks overlap in {excerpt(hunks[0].path)}. Join them into one.")
+    for start, end, replacement in reversed(spans):
+        text = text[:start] + replacement + text[end:]
+    return text
+
+
+def may_change(path: str) -> bool:
+    return path == INSTRUCTIONS_FILE or is_loop_file(path)
+
+
+def sources_of(snapshot: Snapshot) -> dict[str, str]:
+    """Where the machine has no loop of its own, the built-in one is given as a loop.py."""
+    sources = loop_of(snapshot, snapshot.machine) or {LOOP_FILE: _DEFAULT_LOOP.read_text()}
+    if (instructions := snapshot.files.get(f"{snapshot.machine}/{INSTRUCTIONS_FILE}")) is not None:
+        sources[INSTRUCTIONS_FILE] = instructions.decode(errors="replace")
+    return sources
+
+
+def with_sources(base: Snapshot, sources: Mapping[str, str]) -> Snapshot:
+    """A loop that is built in or inherited stays so until it changes."""
+    before = sources_of(base)
+    changed = {path for path in {*before, *sources} if before.get(path) != sources.get(path)}
+    if any(map(is_loop_file, changed)):
+        changed |= set(filter(is_loop_file, sources))
+    return revised(base, {path: sources.get(path) for path in changed})
+
+
+def frozen_hash(snapshot: Snapshot) -> str:
+    """Hash all that a search may not change."""
+    own = (path.removeprefix(f"{snapshot.machine}/") for path in snapshot.files)
+    return revised(snapshot, dict.fromkeys(filter(may_change, own))).hash
 
 
 class RevisionProblem(Record):

@@ -1,25 +1,47 @@
 """A comparison runs two snapshots of a machine afresh on the same cases, and gives the gate's verdict."""
 
+import hashlib
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from machine_core.definition.manifest import Manifest
-from machine_core.jobs.pick import Waves, deal
 from machine_core.jobs.report import Report, joined
+from machine_core.jobs.shared_steps import Waves, deal
 from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, result_of
 from machine_core.jobs.suite import FamilySpec, SuiteSpec
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case import Case, CaseSet
 from machine_core.records.limits import MAX_TRIALS_PER_CASE
 from machine_core.records.money import Nanos
-from machine_core.stats.early_stop import Look, is_settled, looks
 from machine_core.stats.evidence import MAX_MARGIN, Evidence, Expenses
-from machine_core.stats.gate import Decision, decide
+from machine_core.stats.gate import Decision, Look, decide, is_settled, looks
 from machine_core.stats.paired import Threshold
 
 Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_CASE, description="Runs of each case.")]
+
+
+def plain(text: str) -> str:
+    """Remove the differences of letter case and spacing."""
+    return " ".join(text.casefold().split())
+
+
+def fingerprint(case: Case) -> bytes:
+    """Hash what the agent is given."""
+    return hashlib.sha256(ascii((plain(case.input), sorted(case.files.items()))).encode()).digest()
+
+
+def identity(case: Case) -> bytes:
+    """This is finer than the fingerprint. The same words after another chat, or by another image, are another case."""
+    chat = [(message.role, plain(message.text), [*map(repr, message.content)]) for message in case.input_messages]
+    return hashlib.sha256(ascii((fingerprint(case), chat, case.follow_ups)).encode()).digest()
+
+
+def also_in(cases: Iterable[Case], others: Iterable[Case], by: Callable[[Case], bytes] = fingerprint) -> list[Case]:
+    known = set(map(by, others))
+    return [case for case in cases if by(case) in known]
 
 
 class GateOptions(Record):

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from machine_core.improve.optimize.rewriting import Round
 from machine_core.improve.optimize.search import Found, Search
-from machine_core.jobs.callbacks import Perform, calling_back
-from machine_core.jobs.pick import pick_cases
+from machine_core.jobs.replay import Perform, calling_back
+from machine_core.jobs.shared_steps import pick_cases
 from machine_core.jobs.spec import Stages, result_of
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from machine_core.grading.judge import parts_of
 from machine_core.grading.scorecard import Scorecard
-from machine_core.improve.gate.overlap import plain
+from machine_core.improve.gate.compare import plain
 from machine_core.jobs.step import StepContext, step
 from machine_core.records.base import Record
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case import CaseSet
 from machine_core.records.run import Run
 
 _LONGEST_PART = 2_000

@@ -1,5 +1,7 @@
-"""Asking a model for better instructions, and reading its answer."""
+"""A model is asked for better instructions. A rewrite that remembers the cases instead of learning is caught."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 
 from pydantic import Field
@@ -7,11 +9,14 @@ from pydantic import Field
 from machine_core.definition.manifest import Manifest
 from machine_core.grading.judge import marked_up
 from machine_core.improve.optimize.lessons import Lesson
-from machine_core.jobs.ask import described
+from machine_core.jobs.shared_steps import described
 from machine_core.models.prompt import Prompt
 from machine_core.records.base import Record
 from machine_core.records.messages import AssistantMessage, SystemMessage, UserMessage
-from machine_core.records.text import unfenced
+from machine_core.records.text import excerpt, unfenced
+
+_TELLING_LENGTH = 12  # a shorter text may stand in a rewrite by chance
+_QUOTED_WORDS = 10
 
 _INSTRUCTIONS = """\
 You improve the instructions of an AI agent.
@@ -31,6 +36,40 @@ Keep what already works. Never quote an input or give the answer to one: a rewri
 End your reply with the whole of the new instructions, between <instructions> and </instructions>."""
 
 _OPENING, _CLOSING = "<instructions>", "</instructions>"
+
+
+def leak_in(rewrite: str, original: str, lessons: Sequence[Lesson]) -> str | None:
+    """Say what the rewrite took from the cases that it was shown. What the original already said does not count."""
+    new, old = _words(rewrite), _words(original)
+
+    def was_pasted(text: str) -> bool:
+        words = _words(text)
+        return len(words.strip()) > 1 and words in new and words not in old
+
+    for lesson in lessons:
+        answers = [answer for answer in lesson.answers if was_pasted(answer)]
+        if was_pasted(lesson.input) and (answers or len(lesson.input) >= _TELLING_LENGTH):
+            return f"it quotes the case {excerpt(lesson.input, 60)!r}"
+    pasted = list(dict.fromkeys(answer for lesson in lessons for answer in lesson.answers if was_pasted(answer)))
+    if len(pasted) > 1 or any(len(answer) >= _TELLING_LENGTH for answer in pasted):
+        return f"it holds the answer to a case, {excerpt(pasted[0], 60)!r}"
+
+    # Words that several cases share are their template, which instructions may well speak of.
+    texts = {text for lesson in lessons for text in (lesson.input, *lesson.answers)}
+    sources = Counter(passage for text in texts for passage in _passages(_words(text)))
+    quoted = sorted(passage for passage in _passages(new) - _passages(old) if sources[passage] == 1)
+    return f"it quotes from a case, {excerpt(quoted[0], 60)!r}" if quoted else None
+
+
+def _words(text: str) -> str:
+    """Put a space on each side of every word, so that only whole words match."""
+    words = re.findall(r"\w+", text.casefold())
+    return f" {' '.join(words)} "
+
+
+def _passages(words: str) -> set[str]:
+    listed = words.split()
+    return {" ".join(listed[start : start + _QUOTED_WORDS]) for start in range(len(listed) - _QUOTED_WORDS + 1)}
 
 
 class Round(Record):

@@ -1,18 +1,17 @@
-"""What both strategies do: measure some instructions, read their failures, and ask for a rewrite."""
+"""A search measures some instructions, reads their failures, and asks for a rewrite. The greedy one keeps the best."""
 
 from dataclasses import dataclass, field
 
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
-from machine_core.improve.gate.revise import revise
-from machine_core.improve.optimize.leaks import leak_in
+from machine_core.improve.gate.propose import revise
 from machine_core.improve.optimize.lessons import Lesson, Lessons, lessons
-from machine_core.improve.optimize.rewriting import Round, read_rewrite, rewrite_prompt
-from machine_core.jobs.ask import ask
+from machine_core.improve.optimize.rewriting import Round, leak_in, read_rewrite, rewrite_prompt
 from machine_core.jobs.report import Report
+from machine_core.jobs.shared_steps import ask
 from machine_core.jobs.spec import JobFailed, Stages, result_of
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case import CaseSet
 
 
 @dataclass(frozen=True)
@@ -74,3 +73,19 @@ def require_complete(key: str, *reports: Report) -> None:
         if not report.is_complete:
             cause = next(iter(report.error_causes), "")
             raise JobFailed(f"{key}: {report.errors:,} of {report.planned:,} trials ended without a score. {cause}")
+
+
+def greedy(search: Search, rounds: int, trials: int) -> Stages[Found]:
+    best, best_key = search.start, "baseline"
+    baseline = highest = (yield from search.measure(best_key, best, search.cases, trials)).mean or 0
+    while len(search.rounds) < rounds and highest < 1:
+        name = f"round {len(search.rounds) + 1}"
+        tried = yield from search.rewrite(name, best, best_key, search.rounds)
+        if not tried.problem:
+            variant = yield from search.revise(name, tried.instructions)
+            mean = (yield from search.measure(name, variant, search.cases, trials)).mean or 0
+            tried = Round(instructions=tried.instructions, mean=mean)
+            if mean > highest:
+                best, best_key, highest = variant, name, mean
+        search.rounds.append(tried)
+    return Found(baseline, None if best is search.start else best.machine)

@@ -9,8 +9,8 @@ from string import Template
 from machine_core.definition.machine import Machine, define_machine
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.rubric import Criterion
-from machine_core.grading.check import check
-from machine_core.improve.specialize.brief import SLUG, Brief, hidden_test_criteria
+from machine_core.grading.common import check
+from machine_core.improve.specialize.draft import SLUG, Brief, hidden_test_criteria
 from machine_core.improve.specialize.lint import ALLOWED_MODULES
 from machine_core.records.case import Case
 from machine_core.records.text import excerpt

@@ -1,14 +1,22 @@
-"""A child as the author wrote it, read from its reply."""
+"""A brief says what a child is asked to be, and a draft is the child as the author wrote it."""
 
 import re
 from collections.abc import Iterator
-from typing import Self
+from typing import Annotated, Self
 
-from machine_core.definition.capture import MACHINE_FILE
+from pydantic import Field
+
+from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
-from machine_core.improve.specialize.brief import SLUG, Brief
+from machine_core.definition.snapshot import MACHINE_FILE
+from machine_core.models.routing import Name
 from machine_core.records.base import Record
+from machine_core.records.case import Case
 from machine_core.records.text import excerpt, printable, unfenced
+
+SLUG = re.compile(r"[a-z][a-z0-9-]{1,30}")
+
+Slug = Annotated[str, Field(pattern=f"^{SLUG.pattern}$")]
 
 CODE_FILES = ("rubric.py", MACHINE_FILE)
 FILES = (INSTRUCTIONS_FILE, *CODE_FILES)
@@ -16,6 +24,30 @@ FILES = (INSTRUCTIONS_FILE, *CODE_FILES)
 _FEWEST_TOPICS, _MOST_TOPICS = 8, 12
 _LONGEST_FILE = 20_000  # a person has to read it
 _BULLET = re.compile(r"^(?:[-*]|\d+[.)])\s+")
+
+
+class Brief(Record):
+    parent: Manifest
+    focus: str = Field(min_length=1, max_length=4000)
+    examples: list[Case] = Field(
+        min_length=1, max_length=3, description="Training cases of the parent. New cases take the first one's shape."
+    )
+    slug: Slug | None = Field(None, description="By default the author chooses.")
+    taken: list[str] = Field(default_factory=list, description="Slugs that the author may not choose.")
+    model: Name | None = Field(None, description="The child's. By default it follows its parent.")
+    reused_have_hidden_tests: bool | None = Field(None, description="Null unless the child keeps the cases it has.")
+
+    @property
+    def has_hidden_tests(self) -> bool:
+        """Tell whether the child's cases will have hidden tests."""
+        return self.examples[0].is_code if self.reused_have_hidden_tests is None else self.reused_have_hidden_tests
+
+    def child_name(self, slug: str) -> str:
+        return f"{self.parent.name}/{slug}"
+
+
+def hidden_test_criteria(machine: Manifest) -> list[str]:
+    return [name for name, criterion in machine.criteria.items() if criterion.grader.kind == "hidden_tests"]
 
 
 class ChildDraft(Record):

@@ -6,20 +6,18 @@ from typing import Literal
 
 from pydantic import Field
 
-from machine_core.definition.approval import marked
+from machine_core.definition.loading import marked
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.specialize.author import child_request, revision_request
-from machine_core.improve.specialize.brief import Brief
 from machine_core.improve.specialize.case_writing import CasePool, CaseWriter, why_stopped
-from machine_core.improve.specialize.draft import CODE_FILES, ChildDraft
-from machine_core.improve.specialize.selection import split
+from machine_core.improve.specialize.draft import CODE_FILES, Brief, ChildDraft
+from machine_core.improve.specialize.screening import split
 from machine_core.improve.specialize.steps import Author, Study, Written, author, study, validate_child
 from machine_core.improve.specialize.validation import Validation
 from machine_core.jobs.spec import JobFailed, StagedSpec, Stages, result_of
 from machine_core.models.routing import Route, Routing
-from machine_core.records.base import Record
+from machine_core.records.base import Digest, Record
 from machine_core.records.case import Case
-from machine_core.records.ids import Digest
 from machine_core.records.text import plural
 
 TRAIN_CASES, HOLDOUT_CASES = 20, 8

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from machine_core.definition.capture import MACHINE_FILE
-from machine_core.definition.snapshot import Snapshot
+from machine_core.definition.snapshot import MACHINE_FILE, Snapshot
 from machine_core.improve.specialize.draft import CODE_FILES
 from machine_core.records.base import Record
 from machine_core.records.errors import describe

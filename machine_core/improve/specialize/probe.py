@@ -13,13 +13,12 @@ from typing import Any, NoReturn
 
 from pydantic import Field
 
-from machine_core.definition.grader import Grading
 from machine_core.definition.loading import load_snapshot
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.rubric import Criterion
+from machine_core.definition.rubric import Criterion, Grading
 from machine_core.definition.snapshot import Snapshot
-from machine_core.grading.check import Check
+from machine_core.grading.common import Check
 from machine_core.records.base import Record
 from machine_core.records.errors import DefinitionError, describe
 from machine_core.records.faults import GraderFault

@@ -9,30 +9,25 @@ from pydantic import Field
 from machine_core.agents.builtin import run_agent
 from machine_core.agents.context import RunContext
 from machine_core.agents.toolbox import Toolbox
-from machine_core.definition.capture import MACHINE_FILE
-from machine_core.definition.grader import Grading
-from machine_core.definition.snapshot import Snapshot
+from machine_core.agents.turns import WithHistory
+from machine_core.definition.rubric import Grading
+from machine_core.definition.snapshot import MACHINE_FILE, Snapshot
 from machine_core.grading.scorecard import Scorecard, fill
-from machine_core.improve.gate.overlap import fingerprint
+from machine_core.improve.gate.compare import fingerprint
 from machine_core.improve.specialize.author import AUTHOR_EFFORT, AUTHOR_MODEL, AUTHOR_OUTPUT_TOKENS, author_machine
-from machine_core.improve.specialize.brief import Brief
-from machine_core.improve.specialize.draft import ChildDraft
+from machine_core.improve.specialize.draft import Brief, ChildDraft
 from machine_core.improve.specialize.probe import Sample, unavailable
-from machine_core.improve.specialize.screening import Unusable, drafted_in, screened
-from machine_core.improve.specialize.selection import NEAR_DUPLICATE, TOPIC, Distinct
+from machine_core.improve.specialize.screening import NEAR_DUPLICATE, TOPIC, Distinct, Unusable, drafted_in, screened
 from machine_core.improve.specialize.validation import Validation, idle_sample, load_problem, validate
 from machine_core.jobs.report import RunSummary
 from machine_core.jobs.spec import JobFailed
 from machine_core.jobs.step import StepContext, step
-from machine_core.models.history import WithHistory
 from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
-from machine_core.records.case import Case
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case import Case, CaseSet
 from machine_core.records.faults import ProviderFault, StopReason
-from machine_core.records.run import Run
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.run import Run, Stopwatch
 
 _SAMPLES_OF_A_KIND = 3
 _MOST_SOURCE_BYTES = 24_000

@@ -5,19 +5,18 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
 
 from machine_core.definition.manifest import Manifest
+from machine_core.improve.train.examples import ScoredRun
 from machine_core.improve.train.finetune import TrainPlan
 from machine_core.improve.train.rl.steps import RlProgress, RlReport
-from machine_core.improve.train.selection import ScoredRun
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.step import StepContext
 from machine_core.models.providers.tinker.session import TinkerSession
 from machine_core.models.routing import Route
 from machine_core.records.base import Record
-from machine_core.records.faults import ProviderFault
-from machine_core.records.interruptions import PauseJob
+from machine_core.records.faults import PauseJob, ProviderFault
+from machine_core.records.messages import SampledTokens
 from machine_core.records.money import Nanos
 from machine_core.records.run import Run
-from machine_core.records.tokens import SampledTokens
 
 if TYPE_CHECKING:
     from machine_core.improve.train.job import TrainSpec

@@ -1,5 +1,9 @@
 """This job fine-tunes a LoRA on a set of examples."""
 
+import hashlib
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
@@ -8,9 +12,11 @@ from machine_core.definition.manifest import Manifest
 from machine_core.improve.train.rl.steps import Weights
 from machine_core.jobs.spec import Queue
 from machine_core.jobs.step import TaskSpec
+from machine_core.models.rendering.example import Example
+from machine_core.models.rendering.renderer import Datum, Renderer
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case import CaseSet
 from machine_core.records.money import Amount, Nanos
 
 
@@ -79,3 +85,33 @@ class FinetuneSpec(TaskSpec):
         from machine_core.improve.train.trainer import finetune  # Only a worker needs the renderers.
 
         return finetune(context, self)
+
+
+@dataclass(frozen=True)
+class TrainingStep:
+    data: list[Datum]
+    learning_rate: float
+
+    @property
+    def tokens(self) -> int:
+        return sum(datum.size for datum in self.data)
+
+    def cost(self, route: Route) -> Nanos | None:
+        return route.price.training_cost(self.tokens) if route.price else None
+
+
+def render(examples: Iterable[Example], renderer: Renderer) -> Iterator[Datum]:
+    """Make one datum for each different reply, since a file written turn by turn repeats a run's early replies."""
+    turns = (turn for example in examples for turn in example.turns())
+    different = {hashlib.sha256(turn.to_json().encode()).digest(): turn for turn in turns}
+    return map(renderer.datum, different.values())
+
+
+def plan_steps(data: list[Datum], settings: Hyperparameters) -> list[TrainingStep]:
+    batches = []
+    for epoch in range(settings.epochs):
+        shuffled = random.Random(epoch).sample(data, len(data))
+        batches += [shuffled[start : start + settings.batch_size] for start in range(0, len(data), settings.batch_size)]
+    return [
+        TrainingStep(batch, settings.learning_rate * (1 - done / len(batches))) for done, batch in enumerate(batches)
+    ]

@@ -10,14 +10,20 @@ from machine_core.definition.loading import load_snapshot
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import MachineName, Snapshot
 from machine_core.improve.gate.compare import GateOptions, Trials
-from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec, require_own_model
-from machine_core.improve.gate.revise import model_files, revise, revised
+from machine_core.improve.gate.propose import (
+    EndsAtGate,
+    GateReport,
+    GateSpec,
+    model_files,
+    require_own_model,
+    revise,
+    revised,
+)
 from machine_core.improve.train.context import TrainingContext, open_session, pausing_on_faults
-from machine_core.improve.train.example_sets import as_cases
+from machine_core.improve.train.examples import as_cases, examples_for
 from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec, Hyperparameters, TrainPlan
 from machine_core.improve.train.rl.job import rl
 from machine_core.improve.train.rl.steps import RlProgress, RlReport, RlSettings
-from machine_core.improve.train.selection import examples_for
 from machine_core.jobs.report import Report
 from machine_core.jobs.spec import JobFailed, Stages, result_of
 from machine_core.jobs.step import step
@@ -27,7 +33,7 @@ from machine_core.models.rendering.example import Example
 from machine_core.models.rendering.renderer import renderer_for
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case import CaseSet
 from machine_core.records.errors import MachineError
 from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolCall, UserMessage
 from machine_core.records.money import MAX_AMOUNT, Nanos

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from machine_core.improve.train.batches import TrainingStep
-from machine_core.improve.train.rl.data import Loss, RlDatum
+from machine_core.improve.train.finetune import TrainingStep
+from machine_core.improve.train.rl.steps import Loss, RlDatum
 from machine_core.models.providers.tinker.session import TinkerSession
 
 if TYPE_CHECKING:

@@ -6,18 +6,23 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from machine_core.improve.train.batches import TrainingStep, plan_steps, render
 from machine_core.improve.train.context import TrainingContext, open_session, pausing_on_faults
-from machine_core.improve.train.example_sets import from_cases
-from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec, SavedState
+from machine_core.improve.train.examples import from_cases
+from machine_core.improve.train.finetune import (
+    FinetuneReport,
+    FinetuneSpec,
+    SavedState,
+    TrainingStep,
+    plan_steps,
+    render,
+)
 from machine_core.improve.train.lora import Lora
 from machine_core.jobs.spec import JobFailed
 from machine_core.models.metered import Meter
 from machine_core.models.providers.tinker.session import TinkerSession
 from machine_core.models.rendering.renderer import renderer_for
 from machine_core.models.routing import Route
-from machine_core.records.faults import ProviderFault
-from machine_core.records.interruptions import Interruption
+from machine_core.records.faults import Interruption, ProviderFault
 from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage
 

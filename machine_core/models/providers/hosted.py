@@ -7,19 +7,16 @@ from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
-from machine_core.models.bodies import Body
-from machine_core.models.entries import Api
-from machine_core.models.images import most_prompt_tokens
+from machine_core.models.bodies import Body, most_prompt_tokens
 from machine_core.models.prices import FREE, Price, published_price
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, ProviderRequest, Send
 from machine_core.models.providers.chat.client import ChatProvider
-from machine_core.models.providers.messages.client import MessagesFormat
-from machine_core.models.providers.messages.wire import without_cache_mark
-from machine_core.models.providers.responses.client import ResponsesFormat
+from machine_core.models.providers.messages import MessagesFormat, without_cache_mark
+from machine_core.models.providers.responses import ResponsesFormat
 from machine_core.models.providers.sdk import SdkFormat
 from machine_core.models.routing import Route
-from machine_core.models.services import Service
+from machine_core.models.services import Api, Service
 from machine_core.models.variables import exported, variable
 from machine_core.records.faults import ProviderFault
 

@@ -1,18 +1,139 @@
-"""This reads a server's reply, in any wire format."""
+"""This reads a server's reply in any wire format, and passes on its words as they come."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
-from machine_core.models.prompt import Delta, OnDelta
+from machine_core.models.inline_reasoning import ReasoningSplitter, split_reasoning
+from machine_core.models.prompt import Delta, OnDelta, deltas_of
 from machine_core.models.provider import Completion
-from machine_core.models.providers.chat.streaming import event_data
-from machine_core.models.providers.chat.wire import decode_json, decode_usage, reported_cost
+from machine_core.models.providers.chat.wire import (
+    decode_completion,
+    decode_json,
+    decode_usage,
+    extras_of,
+    reported_cost,
+    split_chunks,
+)
 from machine_core.models.refusals import refusal
 from machine_core.models.routing import Route
 from machine_core.records.faults import ProviderFault
 from machine_core.records.limits import MAX_REPLY_BYTES, MIB
+
+_THOUGHTS = ("reasoning_content", "reasoning", "thinking")
+
+
+def event_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the data lines of server-sent events. They are split as bytes, since JSON may hold Unicode line breaks."""
+    line = bytearray()
+    for chunk in chunks:
+        *ended, rest = chunk.split(b"\n")
+        for piece in ended:
+            line += piece
+            if line.startswith(b"data:") and (data := bytes(line[5:].strip())):
+                yield data
+            line.clear()
+        line += rest
+
+
+class StreamAssembler:
+    """This takes chunks, and gives the body that the same reply would have had unstreamed."""
+
+    def __init__(self) -> None:
+        self.finish_reason: str | None = None
+        self._usage: Any = None
+        self._texts: dict[str, list[str]] = defaultdict(list)
+        self._calls: list[dict[str, Any]] = []
+        self._call_at: dict[object, dict[str, Any]] = {}
+        self._details: list[dict[str, Any]] = []
+        self._extras: dict[str, Any] = {}
+        self._thinking = ReasoningSplitter()
+        self._passed_on: list[Delta] = []
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._texts or self._calls)
+
+    def add(self, chunk: dict[str, Any]) -> list[Delta]:
+        """It raises LookupError, TypeError, AttributeError or ValueError if it is no chunk."""
+        self._usage = chunk.get("usage") or self._usage
+        if not chunk.get("choices"):
+            return []
+        choice = chunk["choices"][0]
+        self.finish_reason = choice.get("finish_reason") or self.finish_reason
+        delta = choice.get("delta") or {}
+        if isinstance(delta.get("content"), list):
+            delta = delta | dict(zip(("content", "thinking"), split_chunks(delta["content"]), strict=True))
+        self._extras |= {name: delta[name] for name in ("extra_content", "provider_specific_fields") if delta.get(name)}
+        for name in ("content", "refusal", *_THOUGHTS):
+            if delta.get(name):
+                self._texts[name].append(delta[name])
+        for call in delta.get("tool_calls") or ():
+            self._add_call(call)
+        for detail in delta.get("reasoning_details") or ():
+            self._add_detail(detail)
+        thought = Delta(kind="reasoning", text=next(filter(None, map(delta.get, _THOUGHTS)), ""))
+        said = self._thinking.split(delta.get("content") or delta.get("refusal") or "")
+        if self.finish_reason:
+            said.append(self._thinking.flush())
+        self._passed_on += said
+        deltas = [piece for piece in (thought, *said) if piece.text]
+        return deltas + self._correction() if choice.get("finish_reason") else deltas
+
+    def _add_call(self, piece: dict[str, Any]) -> None:
+        call = self._call_at.get(piece.get("index"))
+        # Some servers give every call the same index, or none, and tell them apart by id.
+        if call is None or (piece.get("id") and call["id"] and piece["id"] != call["id"]):
+            call = self._call_at[piece.get("index")] = {"id": None, "name": "", "arguments": [], "extras": {}}
+            self._calls.append(call)
+        function = piece.get("function") or {}
+        call["extras"] |= extras_of(piece)
+        call["id"] = call["id"] or piece.get("id")
+        call["name"] = call["name"] or function.get("name")
+        call["arguments"].append(function.get("arguments") or "")
+
+    def _add_detail(self, piece: dict[str, Any]) -> None:
+        last = self._details[-1] if self._details else {}
+        field = next((name for name in ("text", "summary") if name in last), None)
+        if field and all(last.get(name) == piece.get(name) for name in ("type", "index")):
+            joined = (last[field] or "") + (piece.get(field) or "")
+            last |= {name: value for name, value in piece.items() if value} | {field: joined}
+        else:
+            self._details.append(dict(piece))
+
+    def _correction(self) -> list[Delta]:
+        """Only the whole reply shows some reasoning for what it is, as when the template opened the block."""
+        content = "".join(self._texts.get("content", ()))
+        is_split = any(name in self._texts for name in _THOUGHTS)
+        text, reasoning = (
+            "".join(delta.text for delta in self._passed_on if delta.kind == kind) for kind in ("text", "reasoning")
+        )
+        if not content or split_reasoning(content, is_split=is_split) == (text, reasoning.strip()):
+            return []
+        return [Delta(kind="restart"), *deltas_of(decode_completion(self.body()).message)]
+
+    def completion(self) -> Completion | None:
+        return decode_completion(self.body()) if self.finish_reason else None
+
+    def body(self) -> dict[str, Any]:
+        message: dict[str, Any] = {name: "".join(pieces) for name, pieces in self._texts.items()}
+        message |= self._extras
+        if thought := message.pop("thinking", None):
+            said = [{"type": "text", "text": message["content"]}] if "content" in message else []
+            message["content"] = [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}, *said]
+        message["reasoning_details"] = self._details
+        message["tool_calls"] = [
+            {"id": call["id"], "function": {"name": call["name"], "arguments": _joined(call["arguments"])}}
+            | call["extras"]
+            for call in self._calls
+        ]
+        return {"choices": [{"message": message, "finish_reason": self.finish_reason}], "usage": self._usage}
+
+
+def _joined(arguments: list[Any]) -> Any:
+    return arguments[-1] if isinstance(arguments[-1], dict) else "".join(arguments)
 
 
 def bounded(route: Route, chunks: Iterable[bytes], deadline: float) -> Iterator[bytes]:

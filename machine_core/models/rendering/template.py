@@ -1,17 +1,38 @@
-"""Rendering by the chat template that comes with a model's tokenizer."""
+"""This renders by the chat template that comes with a model's tokenizer."""
 
+import json
 from array import array
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from pydantic import ValidationError
+
 from machine_core.models.inline_reasoning import split_reasoning
 from machine_core.models.rendering.example import Example, chat_message
 from machine_core.models.rendering.renderer import Datum
-from machine_core.models.rendering.tagged_calls import with_tagged_calls
+from machine_core.records.base import Record, new_id
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.messages import AssistantMessage, Message, ToolCall, UserMessage
 from machine_core.records.text import excerpt
+
+
+class _Written(Record):
+    name: str
+    arguments: dict[str, Any]
+
+
+def with_tagged_calls(reply: AssistantMessage) -> AssistantMessage:
+    text, *tagged = reply.text.split("<tool_call>")
+    try:
+        written = [_Written.model_validate_json(one.partition("</tool_call>")[0]) for one in tagged]
+    except ValidationError:
+        return reply.model_copy(update={"finish_reason": "malformed_function_call"})
+    calls = [
+        ToolCall(id=f"call_{new_id()}", name=call.name, arguments=json.dumps(call.arguments, ensure_ascii=False))
+        for call in written
+    ]
+    return reply.model_copy(update={"text": text.rstrip(), "tool_calls": calls}) if calls else reply
 
 
 class TemplateRenderer:

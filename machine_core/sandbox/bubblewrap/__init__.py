@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager
 
 from machine_core.records.environment import Environment
 from machine_core.sandbox.backend import CommandSlot, Progress, SandboxBackend
+from machine_core.sandbox.bubblewrap.command_line import isolation_problem
 from machine_core.sandbox.bubblewrap.dialogue import open_dialogue
 from machine_core.sandbox.bubblewrap.existing_folder import open_folder
 from machine_core.sandbox.bubblewrap.own_folder import open_sandbox
-from machine_core.sandbox.bubblewrap.probe import isolation_problem
 from machine_core.sandbox.protocol import EnvironmentSandbox
 
 __all__ = ["Bubblewrap", "isolation_problem", "open_folder", "open_sandbox"]

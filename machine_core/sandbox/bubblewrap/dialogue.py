@@ -7,14 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from machine_core.records.text import excerpt
-from machine_core.sandbox.backend import Dialogue, NoReply
-from machine_core.sandbox.bubblewrap.command_line import SCRATCH_MOUNTS, command_line, empty_folder, sandbox_user
-from machine_core.sandbox.bubblewrap.output import Output
-from machine_core.sandbox.bubblewrap.probe import require_isolation
-from machine_core.sandbox.bubblewrap.process import WATCH_SECONDS, SandboxProcess, ready_process
+from machine_core.sandbox.backend import Dialogue, Limits, NoReply, in_mib
+from machine_core.sandbox.bubblewrap.command_line import (
+    SCRATCH_MOUNTS,
+    command_line,
+    empty_folder,
+    require_isolation,
+    sandbox_user,
+)
+from machine_core.sandbox.bubblewrap.process import WATCH_SECONDS, Output, SandboxProcess, ready_process
 from machine_core.sandbox.bubblewrap.watch import excess
 from machine_core.sandbox.folder import MOUNT_POINT, Folder
-from machine_core.sandbox.limits import Limits, in_mib
 
 _CHUNK = 65536
 

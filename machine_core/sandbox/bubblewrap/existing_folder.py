@@ -9,15 +9,18 @@ from typing import BinaryIO
 
 from machine_core.records.errors import MachineError, NotFound, TooLarge
 from machine_core.records.text import excerpt
-from machine_core.sandbox.backend import CommandSlot
-from machine_core.sandbox.bubblewrap.command_line import SCRATCH_MOUNTS, User, command_line, host_folder
-from machine_core.sandbox.bubblewrap.disk import Growth
-from machine_core.sandbox.bubblewrap.hosting import HostingSandbox, hosting_options, run_watched
-from machine_core.sandbox.bubblewrap.probe import require_isolation
+from machine_core.sandbox.backend import DEFAULT_LIMITS, CommandSlot, Limits, in_mib
+from machine_core.sandbox.bubblewrap.command_line import (
+    SCRATCH_MOUNTS,
+    User,
+    command_line,
+    host_folder,
+    require_isolation,
+)
+from machine_core.sandbox.bubblewrap.own_folder import HostingSandbox, hosting_options, run_watched
 from machine_core.sandbox.bubblewrap.process import KILLED, ready_process
-from machine_core.sandbox.bubblewrap.watch import excess
+from machine_core.sandbox.bubblewrap.watch import Growth, excess
 from machine_core.sandbox.folder import Folder
-from machine_core.sandbox.limits import DEFAULT_LIMITS, Limits, in_mib
 from machine_core.sandbox.protection import REASON, Protection, is_private
 from machine_core.sandbox.protocol import CommandResult, Hosting, InspectableSandbox
 

@@ -1,26 +1,98 @@
-"""A run's own sandbox, which lasts as long as the run."""
+"""A run's own sandbox lasts as long as the run. It can host an agent's program, which reaches only one port."""
 
+import math
 import os
 import shutil
+import socket
+import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from machine_core.records.errors import MachineError, TooLarge
-from machine_core.records.paths import tree_problem
+from machine_core.records.files import tree_problem
 from machine_core.records.text import well_formed
-from machine_core.sandbox.backend import CommandSlot
-from machine_core.sandbox.bubblewrap.command_line import SCRATCH_MOUNTS, command_line, empty_folder, sandbox_user
-from machine_core.sandbox.bubblewrap.disk import overflow
-from machine_core.sandbox.bubblewrap.hosting import HostingSandbox, hosting_options, run_watched
-from machine_core.sandbox.bubblewrap.probe import require_isolation
-from machine_core.sandbox.bubblewrap.process import KILLED, ready_process, run_on_host
-from machine_core.sandbox.bubblewrap.watch import excess
+from machine_core.sandbox.backend import DEFAULT_LIMITS, CommandSlot, Limits
+from machine_core.sandbox.bubblewrap.command_line import (
+    SCRATCH_MOUNTS,
+    User,
+    as_options,
+    command_line,
+    empty_folder,
+    require_isolation,
+    sandbox_user,
+)
+from machine_core.sandbox.bubblewrap.process import KILLED, SandboxProcess, ready_process, run_on_host
+from machine_core.sandbox.bubblewrap.watch import excess, overflow
 from machine_core.sandbox.folder import MOUNT_POINT, Folder
-from machine_core.sandbox.limits import DEFAULT_LIMITS, Limits
+from machine_core.sandbox.folder_sandbox import FolderSandbox
 from machine_core.sandbox.protocol import CommandResult, Hosting, InspectableSandbox
 from machine_core.sandbox.scratch import scratch_folder
+
+HOME = "/tmp/home"
+
+
+class HostingSandbox(FolderSandbox):
+    """One whose `run_command` can also run an agent's program."""
+
+    def run_hosted(self, command: str, args: Sequence[str], hosting: Hosting) -> CommandResult:
+        with self._turn():
+            return self.run_command(command, args, math.inf, hosting)
+
+    @abstractmethod
+    def run_command(
+        self, command: str, args: Sequence[str], timeout: float, hosting: Hosting | None = None
+    ) -> CommandResult: ...
+
+
+def hosting_options(hosting: Hosting | None, home: str = HOME) -> list[str]:
+    return as_options({"HOME": home, **hosting.variables} if hosting else {})
+
+
+def run_watched(
+    process: SandboxProcess,
+    hosting: Hosting | None,
+    user: User,
+    timeout: float,
+    most_output: int,
+    excess: Callable[[], str | None],
+    home_inside: str = HOME,
+) -> CommandResult:
+    if not hosting:
+        return process.run(timeout, most_output, excess)
+    home = Path(f"{process.root}{home_inside}")
+    home.mkdir(exist_ok=True)
+    os.chown(home, *user)
+    with closing(Folder(str(home))) as folder:
+        for path, content in hosting.home.items():
+            folder.write(path, content)
+    hosting.serve(_listen_inside(process, hosting.port))
+    return process.run(
+        timeout, most_output, lambda: "its run has ended" if hosting.is_unwanted() else excess(), hosting.input
+    )
+
+
+def allow_low_ports(process: SandboxProcess) -> None:
+    """As a container engine does, since an image's services expect port 80."""
+    _in_network(process, "low-ports", subprocess.DEVNULL)
+
+
+def _listen_inside(process: SandboxProcess, port: int) -> socket.socket:
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        _in_network(process, str(port), theirs.fileno())
+        return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+
+
+def _in_network(process: SandboxProcess, task: str, stdin: int) -> None:
+    """This takes a process of its own, since one with threads cannot enter a user namespace."""
+    script, network = Path(__file__).with_name("listener.py"), process.root.parent / "ns/net"
+    command: list[str | Path] = [sys.executable, "-I", "-S", script, network, task]
+    run_on_host(command, "A port could not be opened in the sandbox", stdin=stdin)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""One command's life, from an empty sandbox to the end of its last process."""
+"""This follows one command from an empty sandbox to the end of its last process."""
 
 import errno
 import json
@@ -17,14 +17,32 @@ import psutil
 
 from machine_core.records.errors import MachineError
 from machine_core.records.text import excerpt
-from machine_core.sandbox.backend import SandboxFault
-from machine_core.sandbox.bubblewrap.output import Output
-from machine_core.sandbox.limits import in_mib
+from machine_core.sandbox.backend import SandboxFault, in_mib
 from machine_core.sandbox.protocol import CommandResult
+
+KEPT_AT_EACH_END = 32 * 1024
 
 KILLED = 128 + signal.SIGKILL
 
 WATCH_SECONDS = 0.05
+
+
+class Output:
+    def __init__(self) -> None:
+        self.size = 0
+        self._head = b""
+        self._tail = b""
+
+    def add(self, chunk: bytes) -> None:
+        self.size += len(chunk)
+        room = KEPT_AT_EACH_END - len(self._head)
+        self._head += chunk[:room]
+        self._tail = (self._tail + chunk[room:])[-KEPT_AT_EACH_END:]
+
+    def text(self) -> str:
+        cut = self.size - len(self._head) - len(self._tail)
+        gap = f"\n[{cut:,} bytes were cut]\n".encode() if cut else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
 
 
 class SandboxProcess:

@@ -11,13 +11,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from machine_core.records.archives import tar_of
-from machine_core.records.environment import ROOT_ARCHIVES, Environment
-from machine_core.records.ids import new_id
+from machine_core.records.base import new_id
+from machine_core.records.environment import ROOT_ARCHIVES, Environment, tar_of
 from machine_core.sandbox.backend import BuildFailed
 from machine_core.sandbox.bubblewrap.command_line import HOSTS, sandbox_user
-from machine_core.sandbox.environments.build_log import BuildLog
-from machine_core.sandbox.environments.cache import Layer
+from machine_core.sandbox.environments.cache import BuildLog, Layer
 from machine_core.sandbox.folder import Folder
 
 _ENGINES = ("podman", "buildah", "docker")

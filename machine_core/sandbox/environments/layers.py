@@ -1,10 +1,10 @@
-"""From an environment to its layers: the base, and over it the project with whatever its set-up command wrote.
+"""An environment has layers: the base, and over it the project with whatever its set-up command wrote.
 
 So a hundred commits of one project share one base on disk.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,17 +13,16 @@ from string import Template
 
 from machine_core.records.environment import Environment
 from machine_core.records.limits import MIB
-from machine_core.sandbox.backend import Progress, SetupCommandFailed
-from machine_core.sandbox.bubblewrap.command_line import USUAL_VARIABLES
-from machine_core.sandbox.bubblewrap.programs import SYSTEM_PATH
-from machine_core.sandbox.environments.build_log import BuildLog
-from machine_core.sandbox.environments.cache import Cache, Layer
-from machine_core.sandbox.environments.host_programs import host_options, python_path
+from machine_core.sandbox.backend import Limits, Progress, SetupCommandFailed
+from machine_core.sandbox.bubblewrap.command_line import USUAL_VARIABLES, as_options
+from machine_core.sandbox.bubblewrap.programs import SYSTEM_PATH, is_system, programs_for
+from machine_core.sandbox.environments.cache import BuildLog, Cache, Layer
 from machine_core.sandbox.environments.images import base_recipe, build_base, give_to_sandbox_user, unpack_text
 from machine_core.sandbox.environments.overlay import UPPER, Overlay
 from machine_core.sandbox.environments.settings import EnvironmentSettings
 from machine_core.sandbox.folder import MOUNT_POINT
-from machine_core.sandbox.limits import Limits
+
+_LINKS = "/dev/programs"
 
 _OF_THE_PROJECT = {"source", "commit", "setup", "variables"}
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
@@ -36,6 +35,31 @@ cd "$0"; git reset -q --hard "$1"; git branch -qf machine-base "$1"
 git clone -q --bare --depth 1 --no-tags --branch machine-base "file://$PWD" /dev/shm/git
 rm -rf .git; mv /dev/shm/git .git; git config core.bare false; git remote remove origin; git reset -q
 """
+
+
+def python_path() -> str:
+    """For the front of PATH, where the worker's programs are the base."""
+    return ":".join([_LINKS, *map(str, programs_for("python", []).search_path)])
+
+
+def host_options(
+    overlay: Overlay, command: Sequence[str], *, as_base: bool, path: str, links: Collection[str] = ()
+) -> list[str]:
+    """Unless `as_base`, the image's programs and libraries come first. Nothing is mounted through one of `links`."""
+    programs, options = programs_for(command[0], command[1:]), list[str]()
+    folders = [folder for folder in programs.folders if not any(map(folder.is_relative_to, links))]
+    system = [folder for folder in folders if is_system(folder)]
+    others = [folder for folder in folders if folder not in system]
+    for folder in system if as_base else ():
+        options += ["--ro-bind", str(folder), str(folder)]
+    for folder, shared in zip(others, overlay.share(others), strict=True):
+        options += ["--ro-bind", shared, str(folder)]
+    for folder in programs.concealed:
+        if any(map(folder.is_relative_to, folders if as_base else others)):
+            options += ["--tmpfs", str(folder), "--remount-ro", str(folder)]
+    for name, file in programs.links.items():
+        options += ["--symlink", str(file), f"{_LINKS}/{name}"]
+    return options + as_options(programs.environment | {"PATH": path if as_base else f"{path}:{python_path()}"})
 
 
 @dataclass(frozen=True)

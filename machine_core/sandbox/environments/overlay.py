@@ -12,12 +12,11 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from machine_core.records.text import excerpt
-from machine_core.sandbox.backend import SandboxFault
+from machine_core.sandbox.backend import Limits, SandboxFault
 from machine_core.sandbox.bubblewrap.command_line import as_options, resource_limits, sandbox_user
 from machine_core.sandbox.bubblewrap.process import run_on_host
 from machine_core.sandbox.bubblewrap.programs import SYSTEM_PATH
 from machine_core.sandbox.folder import Folder
-from machine_core.sandbox.limits import Limits
 
 STAGE = "/dev/shm"  # any folder that every user can reach would do: the mounts cover it only in their own namespace
 ROOT = f"{STAGE}/root"

@@ -10,20 +10,15 @@ from typing import BinaryIO
 
 from machine_core.records.environment import Environment
 from machine_core.records.errors import MachineError, NotFound, TooLarge
-from machine_core.records.files import REMOVED
-from machine_core.records.paths import folders_above, tree_problem
-from machine_core.sandbox.backend import CommandSlot, Progress, SandboxFault
-from machine_core.sandbox.bubblewrap.command_line import HANDSHAKE, sandbox_user
-from machine_core.sandbox.bubblewrap.disk import overflow
-from machine_core.sandbox.bubblewrap.hosting import HostingSandbox, allow_low_ports, hosting_options, run_watched
-from machine_core.sandbox.bubblewrap.probe import require_isolation
+from machine_core.records.files import REMOVED, folders_above, tree_problem
+from machine_core.sandbox.backend import DEFAULT_LIMITS, CommandSlot, Limits, Progress, SandboxFault
+from machine_core.sandbox.bubblewrap.command_line import HANDSHAKE, require_isolation, sandbox_user
+from machine_core.sandbox.bubblewrap.own_folder import HostingSandbox, allow_low_ports, hosting_options, run_watched
 from machine_core.sandbox.bubblewrap.process import KILLED, ready_process
-from machine_core.sandbox.bubblewrap.watch import excess
-from machine_core.sandbox.environments.host_programs import host_options
-from machine_core.sandbox.environments.layers import LayerStack, built
+from machine_core.sandbox.bubblewrap.watch import excess, overflow
+from machine_core.sandbox.environments.layers import LayerStack, built, host_options
 from machine_core.sandbox.environments.overlay import SPARE, Overlay
 from machine_core.sandbox.environments.settings import EnvironmentSettings
-from machine_core.sandbox.limits import DEFAULT_LIMITS, Limits
 from machine_core.sandbox.protocol import CommandResult, EnvironmentSandbox, FileEntry, Hosting
 
 _AGENTS_HOME = "/dev/home"  # it holds the gateway's token, and so is no part of the run's changes

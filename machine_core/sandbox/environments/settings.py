@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from machine_core.records.environment import Environment
 from machine_core.records.faults import SetupFault
 from machine_core.records.limits import MIB
-from machine_core.sandbox.limits import Limits
+from machine_core.sandbox.backend import Limits
 
 
 class EnvironmentSettings(BaseSettings):

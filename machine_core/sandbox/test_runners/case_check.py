@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from machine_core.records.case import Case, Command
 from machine_core.records.faults import GraderFault
-from machine_core.records.paths import tree_problem
+from machine_core.records.files import tree_problem
 from machine_core.sandbox.backend import SetupCommandFailed
 from machine_core.sandbox.protocol import Environments, Sandboxes
 from machine_core.sandbox.test_runners.in_environment import EnvironmentTests

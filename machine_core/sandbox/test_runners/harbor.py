@@ -7,8 +7,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from machine_core.records.archives import files_in
-from machine_core.records.environment import DOWNLOADS, HarborTask
+from machine_core.records.environment import DOWNLOADS, HarborTask, files_in
 from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.faults import GraderFault
 from machine_core.records.text import excerpt

@@ -10,8 +10,7 @@ from machine_core.records.case import Case
 from machine_core.records.environment import Environment, HarborTask
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import GraderFault, SetupFault
-from machine_core.records.files import FileState
-from machine_core.records.paths import folders_above
+from machine_core.records.files import FileState, folders_above
 from machine_core.records.text import plural
 from machine_core.sandbox.protocol import Environments, EnvironmentSandbox
 from machine_core.sandbox.test_runners import harbor, swe_bench

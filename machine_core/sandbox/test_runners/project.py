@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
 from machine_core.records.case import Case
-from machine_core.records.paths import folders_above
+from machine_core.records.files import folders_above
 
 _TEST_FOLDERS = frozenset({"test", "tests", "__tests__"})
 _TEST_NAME = re.compile(r"(tests?([_-].*)?|.*[._-](tests?|spec)|run_?tests)\.\w+|.*Tests?\.(java|kt|cs)")

@@ -1,15 +1,16 @@
-"""Running a test command once, and saying whether the tests passed."""
+"""This runs a test command once, and says whether the tests passed."""
 
 import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Literal
 
 from pydantic import Field, ValidationError
 
 from machine_core.records.base import Record
-from machine_core.records.case import Command
+from machine_core.records.case import Case, Command
 from machine_core.records.errors import MachineError
 from machine_core.records.text import plural, printable
 from machine_core.sandbox.protocol import CommandResult, Sandbox, Sandboxes
@@ -23,6 +24,10 @@ _ASKS_TO_SKIP = re.compile(
 _MODULE_NOT_FOUND = re.compile(r"(?:No module named|Cannot find (?:module|package)) '((?:@[\w-]+/)?[A-Za-z_][\w-]*)")
 _SKIPS_WITHOUT = re.compile(r"""importorskip\(\s*["'](\w+)""")
 _QUOTED_CHARACTERS = 600
+
+
+_MOST_NAMES = 5
+_CAN_IMPORT = 'python -P -c "import $0" || node -e "require.resolve(process.argv[1])" "$0"'
 
 
 class MissingProgram(MachineError):
@@ -138,3 +143,26 @@ def _require_program(invocation: Invocation, sandbox: Sandbox) -> None:
         name, found = invocation.command, sandbox.exec("sh", ["-c", 'command -v "$0"', invocation.command])
     if found.exit_code:
         raise MissingProgram(f"The test command needs {name!r}, which the sandbox lacks. Install it where tests run.")
+
+
+def missing_package(case: Case, outcome: RunnerResult, sandboxes: Sandboxes) -> str | None:
+    """The code under test may forge the output, so the case's own files must need it, and we must miss it too."""
+    files = [*case.files.items(), *case.solution.items(), *case.hidden.items()]
+    own = {PurePosixPath(part).stem for path, _ in files for part in path.split("/")}
+    needed = [
+        name
+        for name in sorted(outcome.not_found - own)
+        if not re.search(rf"\b{name}(\.py\b|/)", case.input) and any(_imports(text, name) for _, text in files)
+    ]
+    if not needed:
+        return None
+    with sandboxes({}) as sandbox:
+        return next(
+            (name for name in needed[:_MOST_NAMES] if sandbox.exec("sh", ["-c", _CAN_IMPORT, name]).exit_code), None
+        )
+
+
+def _imports(source: str, name: str) -> bool:
+    python = rf"^[ \t]*(from|import( [\w., ]{{1,200}},)?) +{name}\b"
+    quoted = rf"""(from|import|require|importorskip)[ (]+["']{name}["'/.]"""
+    return re.search(f"{python}|{quoted}", source, re.MULTILINE) is not None

@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from machine_api.workspace.git_history import load_at
+from machine_api.workspace.git import load_at
 from machine_core.agents.registry import AGENTS
 from machine_core.definition.workspace import Workspace
 from tests.support.agents import ADDED, ON_THE_SDK, PLAIN_CLIENT, adder, bill, runs_of, sums

@@ -11,7 +11,7 @@ from machine_api.dashboard.app import PAGES
 from machine_api.dashboard.sign_in import link
 from machine_api.service.browsing import Browsing
 from machine_workers.store.database.connection import Database
-from machine_workers.store.team import login_cookies
+from machine_workers.store.team import members
 from tests.support.model_server import agreeable, refuse
 from tests.support.pages import text_of
 
@@ -51,7 +51,7 @@ def test_every_page_and_action_needs_a_sign_in_that_is_still_good(project, serve
         header = name.encode() + b"=" + (forged if isinstance(forged, bytes) else forged.encode())
         assert web.get("/", headers={"Cookie": header}).status_code == 303
     with mock.patch("machine_workers.store.database.dialects.sqlite.time") as clock:
-        clock.time.return_value = time.time() + login_cookies.COOKIE_SECONDS + 1
+        clock.time.return_value = time.time() + members.COOKIE_SECONDS + 1
         assert web.get("/").status_code == 303
 
     with web.stream("GET", "/changes") as stream:

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from machine_api.workspace.approval import Review
-from machine_core.definition.approval import marked
+from machine_core.definition.loading import marked
 from machine_core.definition.workspace import Workspace
 from machine_core.records.errors import Conflict
 from tests.support.author import (

@@ -20,18 +20,25 @@ from machine_core.agents.gateway.serving import AgentEnding, serve
 from machine_core.agents.gateway.transcript import Transcript
 from machine_core.agents.gateway.wire import Unsupported
 from machine_core.agents.toolbox import Toolbox
-from machine_core.improve.train.sent_examples import examples_as_sent
+from machine_core.improve.train.examples import examples_as_sent
 from machine_core.models.prompt import Prompt, ToolChoice, ToolSchema
 from machine_core.models.provider import ProviderRequest
+from machine_core.models.providers import messages as messages
+from machine_core.models.providers import responses as responses
 from machine_core.models.providers.chat import wire as chat
-from machine_core.models.providers.messages import wire as messages
-from machine_core.models.providers.responses import wire as responses
 from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import Route
-from machine_core.records.messages import AssistantMessage, SystemMessage, ToolCall, ToolResult, UserMessage
-from machine_core.records.parts import Image, Text
-from machine_core.records.sent import prompts_sent
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.messages import (
+    AssistantMessage,
+    Image,
+    SystemMessage,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from machine_core.records.run import Stopwatch
+from machine_core.records.steps import prompts_sent
 from tests.support.services import ANSWER, RULES, point_at, stand_in
 
 MACHINE = define_machine(

@@ -11,8 +11,7 @@ import psutil
 import pytest
 
 from machine_core.agents.gateway.server import Gateway
-from machine_core.agents.programs.installed import OPENCODE
-from machine_core.agents.programs.process import Launch, started
+from machine_core.agents.programs.process import OPENCODE, Launch, started
 from machine_core.records.faults import ProviderFault
 from tests.support.waiting import until
 

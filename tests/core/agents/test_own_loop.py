@@ -7,7 +7,7 @@ from machine_core import AssistantMessage, Criterion, Run, check, define_machine
 from machine_core.agents.context import RunContext
 from machine_core.agents.own_loop.agent import OwnLoop
 from machine_core.agents.toolbox import Toolbox
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.run import Stopwatch
 
 MACHINE = define_machine(
     name="m", intent="Test.", instructions="Go.", rubric={"a": Criterion("A.")}, evaluator={"a": check("a", bool)}

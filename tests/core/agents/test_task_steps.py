@@ -3,14 +3,14 @@ from types import SimpleNamespace
 import pytest
 
 from machine_core import AssistantMessage, Case, Criterion, Run, check, define_machine
-from machine_core.agents import task_steps
+from machine_core.agents import turns
 from machine_core.agents.builtin import run_agent
 from machine_core.agents.context import RunContext
-from machine_core.agents.conversation import Side
 from machine_core.agents.toolbox import Toolbox
+from machine_core.agents.turns import Side
 from machine_core.records.environment import Environment, HarborTask
-from machine_core.records.interruptions import Interruption
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.faults import Interruption
+from machine_core.records.run import Stopwatch
 
 MACHINE = define_machine(
     name="m", intent="Test.", instructions="Go.", rubric={"a": Criterion("A.")}, evaluator={"a": check("a", bool)}
@@ -38,9 +38,9 @@ def test_a_run_that_stops_while_a_step_is_set_up_takes_no_turn_twice(monkeypatch
 
         model, toolbox = SimpleNamespace(complete=complete), Toolbox([], Stopwatch())
         context = RunContext(MACHINE, run, model, toolbox, save_files=save_files)
-        return task_steps.work_through_steps(Side(run_agent, context), CASE)
+        return turns.work_through_steps(Side(run_agent, context), CASE)
 
-    monkeypatch.setattr(task_steps, "begin_step", begin_step)
+    monkeypatch.setattr(turns, "begin_step", begin_step)
     with pytest.raises(Interruption):
         work_on(Run(input="A"))
     assert work_on(resumed := stored[-1]) == "finished"

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from machine_api.options import JobOptions
 from machine_api.service.serving import LiveRequest
 from machine_core.cases.choices import doubt_about, offered
-from machine_core.cases.literals import literal_in
 from machine_core.cases.reading import parse_cases, read_cases
+from machine_core.cases.template import literal_in
 from machine_core.grading.expected import EXPECTED
 from machine_core.improve.gate.propose import GateSpec
 from machine_core.jobs.suite import SuiteSpec

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 
 from machine_core.cases import decoding, json_format, reading
 from machine_core.cases.decoding import read_text
-from machine_core.cases.hidden import attach_hidden
-from machine_core.cases.reading import TEXT_SUFFIXES, parse_cases, read_cases
+from machine_core.cases.reading import TEXT_SUFFIXES, attach_hidden, parse_cases, read_cases
 from machine_core.records.case import Case, Command
 from machine_core.records.errors import MachineError, NotFound, TooLarge
 from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MAX_NESTING

@@ -6,8 +6,7 @@ import openpyxl
 import pandas
 import pytest
 
-from machine_core.cases.reading import parse_cases, read_cases
-from machine_core.cases.selection import select
+from machine_core.cases.reading import parse_cases, read_cases, select
 from machine_core.records.errors import MachineError
 
 CLEAN = "question,answer,day,level\nHalf of 5?,2.5,2024-01-02,1\n12,18,2024-03-04,2\n"

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from machine_core import Case, Criterion, Run, hidden_tests
-from machine_core.definition.grader import Grading
+from machine_core.definition.rubric import Grading
 from machine_core.records.case import Command
 from machine_core.records.faults import GraderFault
 from machine_core.sandbox.backend import NoIsolation

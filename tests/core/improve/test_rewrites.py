@@ -2,9 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from machine_core.improve.optimize.leaks import leak_in
 from machine_core.improve.optimize.lessons import Lesson
-from machine_core.improve.optimize.rewriting import read_rewrite
+from machine_core.improve.optimize.rewriting import leak_in, read_rewrite
 from machine_core.records.messages import AssistantMessage
 from tests.support.seeded import seeded
 

@@ -1,8 +1,8 @@
 import pytest
 
 from machine_core import AssistantMessage, Criterion, Image, Run, SystemMessage, UserMessage, check, define_machine
-from machine_core.improve.train.selection import ScoredRun, examples_for
-from machine_core.records.parts import Text
+from machine_core.improve.train.examples import ScoredRun, examples_for
+from machine_core.records.messages import Text
 
 MACHINE = define_machine(
     name="m", intent="Test.", instructions="Go.", rubric={"a": Criterion("A.")}, evaluator={"a": check("a", bool)}

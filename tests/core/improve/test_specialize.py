@@ -9,15 +9,12 @@ from hypothesis import strategies as st
 
 from machine_core import Case
 from machine_core.definition.workspace import Workspace
-from machine_core.improve.specialize.brief import Brief
-from machine_core.improve.specialize.draft import CODE_FILES, ChildDraft
+from machine_core.improve.specialize.draft import CODE_FILES, Brief, ChildDraft
 from machine_core.improve.specialize.lint import broken_rules
 from machine_core.improve.specialize.probe import Observations
-from machine_core.improve.specialize.sandboxed import NoReport, Request, ask
-from machine_core.improve.specialize.screening import Unusable, drafted_in, screened
-from machine_core.improve.specialize.selection import Distinct, split
+from machine_core.improve.specialize.screening import Distinct, Unusable, drafted_in, screened, split
 from machine_core.improve.specialize.steps import Author
-from machine_core.improve.specialize.validation import idle_sample, problems_in
+from machine_core.improve.specialize.validation import NoReport, Request, ask, idle_sample, problems_in
 from machine_core.models.providers import local
 from machine_core.models.routing import ModelOptions, Routing
 from machine_core.sandbox.bubblewrap import open_sandbox

@@ -13,12 +13,12 @@ from socketserver import StreamRequestHandler, ThreadingTCPServer
 import pytest
 import trustme
 
-from machine_core.models.entries import ProviderEntry
 from machine_core.models.prompt import Prompt
 from machine_core.models.provider import ProviderRequest
 from machine_core.models.providers import connections
 from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import Route
+from machine_core.models.services import ProviderEntry
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import SystemMessage, UserMessage
 from tests.support.model_server import ModelServer, Reply

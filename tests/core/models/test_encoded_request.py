@@ -8,13 +8,20 @@ from hypothesis import strategies as st
 
 from machine_core.models.prices import Price
 from machine_core.models.prompt import Prompt
+from machine_core.models.providers import messages as anthropic
+from machine_core.models.providers import responses as responses
 from machine_core.models.providers.chat import wire as chat
-from machine_core.models.providers.messages import wire as anthropic
-from machine_core.models.providers.responses import wire as responses
 from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import Route
-from machine_core.records.messages import AssistantMessage, SystemMessage, ToolCall, ToolResult, UserMessage
-from machine_core.records.parts import Image, Text
+from machine_core.records.messages import (
+    AssistantMessage,
+    Image,
+    SystemMessage,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 from tests.support.seeded import seeded
 
 PRICE = Price(input=1, output=2, above={300: {"input": 3, "output": 4}})

@@ -7,18 +7,16 @@ from datetime import UTC, datetime
 
 import pytest
 
-from machine_core.models.entries import ProviderEntry
 from machine_core.models.health import Health
 from machine_core.models.metered import MeteredModel, Patience
 from machine_core.models.prices import Price, published_price
 from machine_core.models.prompt import Prompt, ToolSchema
 from machine_core.models.registry import PROVIDERS, keyed_providers
 from machine_core.models.routing import ModelOptions, Routing
-from machine_core.records.faults import ProviderFault
-from machine_core.records.interruptions import Interruption, PauseJob
-from machine_core.records.messages import SystemMessage, ToolResult, UserMessage
-from machine_core.records.parts import Image, Text
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.models.services import ProviderEntry
+from machine_core.records.faults import Interruption, PauseJob, ProviderFault
+from machine_core.records.messages import Image, SystemMessage, Text, ToolResult, UserMessage
+from machine_core.records.run import Stopwatch
 from machine_core.records.usage import Usage
 from tests.support.model_server import HANG_UP, USAGE, Reply, refuse, say
 from tests.support.services import ANSWER, CACHED, FRESH, OUTPUT, RULES, SCHEMA, Rules, point_at, stand_in

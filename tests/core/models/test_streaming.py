@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from machine_core.models.providers.chat.streaming import StreamAssembler, event_data
 from machine_core.models.providers.chat.wire import decode_completion
+from machine_core.models.providers.replies import StreamAssembler, event_data
 from tests.support.seeded import seeded
 
 ANALYSIS, FINAL = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"

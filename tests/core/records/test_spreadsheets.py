@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from machine_core.records.spreadsheets import write_csv
+from machine_core.records.text import write_csv
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1+2", "@SUM(A1)", "\t=1", " =1", "\r=1", "\uff1d1"])

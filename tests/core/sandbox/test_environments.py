@@ -16,9 +16,9 @@ from machine_core.records.environment import Environment
 from machine_core.records.limits import MIB
 from machine_core.records.run import Run
 from machine_core.sandbox.backend import BuildFailed
+from machine_core.sandbox.changes import FileTracker
 from machine_core.sandbox.environments.patch import recorded
 from machine_core.sandbox.environments.sandbox import open_environment
-from machine_core.sandbox.file_states import FileTracker
 from machine_core.sandbox.protocol import Hosting
 from tests.core.sandbox import test_sandbox as plain
 from tests.support.environments import commit, git, tiny_root, write

@@ -15,10 +15,9 @@ import pytest
 
 from machine_core import MachineError
 from machine_core.records.limits import MIB
-from machine_core.sandbox.backend import NoIsolation
+from machine_core.sandbox.backend import Limits, NoIsolation
 from machine_core.sandbox.bubblewrap import isolation_problem, open_folder, open_sandbox
 from machine_core.sandbox.changes import changes_in
-from machine_core.sandbox.limits import Limits
 from tests.support.sandboxes import sh, without_bubblewrap
 from tests.support.waiting import until
 

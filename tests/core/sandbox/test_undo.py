@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from machine_core import MachineError
-from machine_core.sandbox import copies
+from machine_core.sandbox import undo
 from machine_core.sandbox.bubblewrap import open_folder
 from machine_core.sandbox.undo import UndoableSandbox
 from tests.support.sandboxes import sh
@@ -156,24 +156,24 @@ def test_a_change_is_undone_though_ctrl_c_came_while_it_was_being_noted(folder, 
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(copies.Copies, "as_they_are", interrupted)
+        patched.setattr(undo.Copies, "as_they_are", interrupted)
         sh(sandbox, "rm untracked.txt")
     sandbox.begin_turn("second")
     assert str(sandbox.undo()) == 'The changes to files in the turn "first" were undone. Restored untracked.txt.'
 
 
 def test_only_what_changed_is_read_again(folder, sandbox, monkeypatch):
-    monkeypatch.setattr(copies, "_CLOCK_TICK", 0)
+    monkeypatch.setattr(undo, "_CLOCK_TICK", 0)
     sh(sandbox, "true")
-    read, keep = [], copies.Copies._keep
-    monkeypatch.setattr(copies.Copies, "_keep", lambda self, piece: read.append(piece) or keep(self, piece))
+    read, keep = [], undo.Copies._keep
+    monkeypatch.setattr(undo.Copies, "_keep", lambda self, piece: read.append(piece) or keep(self, piece))
     sh(sandbox, "echo three >src/a.py")
     assert read == [b"three\n"]
 
 
 @pytest.mark.parametrize(("limit", "said"), [("MOST_BYTES", "hold more than"), ("MOST_ENTRIES", "more than 10 files")])
 def test_past_a_limit_no_command_runs_unless_the_person_agrees(folder, monkeypatch, limit, said):
-    monkeypatch.setattr(copies, limit, 10)
+    monkeypatch.setattr(undo, limit, 10)
     answers = [True, False]
     with opened(folder, lambda question: said in question and answers.pop()) as sandbox:
         for _ in range(2):  # it asks once in a turn

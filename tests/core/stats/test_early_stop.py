@@ -4,8 +4,8 @@ from random import Random
 import pytest
 
 from benchmarks.gate_simulation import Case, Side, gaining, measure, sides
-from machine_core.stats.early_stop import is_settled, looks
 from machine_core.stats.evidence import Evidence
+from machine_core.stats.gate import is_settled, looks
 from machine_core.stats.paired import Threshold
 
 BAR = Threshold.at(1, 2)

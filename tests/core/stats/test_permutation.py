@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from machine_core.stats import tail
-from machine_core.stats.permutation import Pair, permutation_p
+from machine_core.stats.paired import Pair, permutation_p
 from tests.support.seeded import seeded
 
 quick = settings(seeded, max_examples=80)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from machine_core.stats.unseen_failure import unseen_failure_p
+from machine_core.stats.paired import unseen_failure_p
 from tests.support.seeded import seeded
 
 

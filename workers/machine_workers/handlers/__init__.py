@@ -9,7 +9,7 @@ from machine_core.jobs.replay import NextChildren, replay
 from machine_core.jobs.spec import StagedSpec
 from machine_core.jobs.step import TaskSpec
 from machine_core.records.base import Record
-from machine_workers.handlers.jobs import agree, check_cases, grade, suite
+from machine_workers.handlers import grade, suite
 from machine_workers.runtime.attempt import Attempt, Handler
 from machine_workers.store.scheduling import results
 
@@ -31,8 +31,8 @@ HANDLERS: dict[str, Handler] = defaultdict(
     rollouts=suite.report,
     grading=grade.grade_stored,
     grade=suite.report,
-    case_check=check_cases.case_check,
-    check_cases=check_cases.checked_cases,
-    opinion=agree.opinion,
-    agree=agree.agreement,
+    case_check=suite.case_check,
+    check_cases=suite.checked_cases,
+    opinion=grade.opinion,
+    agree=grade.agreement,
 )

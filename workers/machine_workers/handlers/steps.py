@@ -12,16 +12,16 @@ from machine_core.improve.gate.propose import GateContext
 from machine_core.improve.optimize.lessons import LessonsContext, Marks
 from machine_core.improve.specialize.steps import AuthorContext
 from machine_core.improve.train.context import TrainingContext
-from machine_core.improve.train.selection import ScoredRun
+from machine_core.improve.train.examples import ScoredRun
 from machine_core.jobs.report import Report, RunSummary
 from machine_core.jobs.spec import Failure
 from machine_core.jobs.step import Sibling
 from machine_core.records.base import Record
+from machine_core.records.messages import SampledTokens
 from machine_core.records.run import Run
-from machine_core.records.tokens import SampledTokens
 from machine_workers.runtime.attempt import Attempt
 from machine_workers.store.database.connection import Database, Transaction
-from machine_workers.store.database.pages import Page, every
+from machine_workers.store.database.lookup import Page, every
 from machine_workers.store.improve import (
     archive,
     archive_folder,
@@ -29,7 +29,6 @@ from machine_workers.store.improve import (
     checkpoints,
     finetunes,
     good_runs,
-    proposals,
     training_plan,
 )
 from machine_workers.store.improve.good_runs import GoodRunFilter
@@ -87,7 +86,7 @@ class AttemptContext(GateContext, LessonsContext, AuthorContext, SearchContext, 
     add_revision = _method(archive.register, Database.write)
     amend_revision = _method(archive.amend, Database.write)
     browse = _method(archive_folder.browse)
-    proposal = _method(proposals.get_proposal)
+    proposal = _method(archive.get_proposal)
 
     set_headline = _method(jobs.set_headline, Database.write)
     base_of = _method(checkpoints.base_of)

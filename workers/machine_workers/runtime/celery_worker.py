@@ -12,13 +12,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from machine_core.kinds import every_kind
-from machine_core.records.ids import new_id
+from machine_core.records.base import new_id
 from machine_core.sandbox.scratch import sweep
 from machine_workers.runtime.attempt import Handler
 from machine_workers.runtime.broker import TASK_PREFIX, celery_app, own_queue
 from machine_workers.runtime.host import Host, require_open_files
-from machine_workers.runtime.watchdog import watchdog
-from machine_workers.runtime.worker import Worker
+from machine_workers.runtime.worker import Worker, watchdog
 from machine_workers.store.scheduling.workers import About, WorkerInfo
 
 log = logging.getLogger(__name__)

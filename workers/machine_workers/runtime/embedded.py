@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from machine_core.jobs.spec import QUEUES
+from machine_core.records.base import new_id
 from machine_core.records.errors import Unavailable
-from machine_core.records.ids import new_id
 from machine_core.records.limits import MAX_CONCURRENCY
 from machine_workers.runtime.attempt import Handler
 from machine_workers.runtime.dispatcher import Dispatcher

@@ -1,12 +1,16 @@
-"""What all the threads of one worker or connection share."""
+"""All the threads of one worker or connection share a host."""
 
+import gc
 import resource
 import threading
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakValueDictionary
 
+from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.jobs.spec import JobInfo
 from machine_core.models.health import Health
 from machine_core.models.metered import Meter, MeteredModel, Patience
@@ -16,21 +20,85 @@ from machine_core.models.routing import Route
 from machine_core.models.variables import Keys
 from machine_core.records.errors import MachineError
 from machine_core.records.messages import ModelRequest
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.run import Stopwatch
 from machine_core.records.text import plural
 from machine_core.traces import telemetry
-from machine_workers.runtime.loaded_machines import LoadedMachines
-from machine_workers.runtime.open_loras import OpenLoras
 from machine_workers.runtime.throttle import RateLimiter
 from machine_workers.settings import Settings
 from machine_workers.store.database.batches import Batches
 from machine_workers.store.database.connection import Database
 from machine_workers.store.scheduling import results
+from machine_workers.store.versions import snapshots
+
+if TYPE_CHECKING:
+    from machine_core.improve.train.lora import Lora
+
+_KEPT_WHILE_IDLE = 4
+
+_IDLE_SECONDS = 3600  # by then the job has paused, or gone on with another worker
 
 T = TypeVar("T")
 
 _OPEN_FILES = 25_000
 _FILES_FOR_A_TASK, _FILES_OF_OUR_OWN = 2, 100
+
+
+class LoadedMachines:
+    """A machine stays loaded while a task holds it, and between tasks if it is among the last few used."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._in_use: WeakValueDictionary[tuple[str, int, str], Loaded] = WeakValueDictionary()
+        self._recent: OrderedDict[tuple[str, int, str], Loaded] = OrderedDict()
+        self._listing = threading.Lock()
+        self._loading = threading.Lock()
+
+    def get(self, job: str, revision: int, snapshot: str) -> Loaded:
+        key = job, revision, snapshot
+        if (loaded := self._in_use.get(key)) is None:
+            with self._loading:  # hundreds of threads start on a job at once
+                loaded = self._in_use.get(key) or self._load(key)
+        with self._listing:
+            self._recent[key] = loaded
+            self._recent.move_to_end(key)
+            if len(self._recent) > _KEPT_WHILE_IDLE:
+                self._recent.popitem(last=False)
+        return loaded
+
+    def _load(self, key: tuple[str, int, str]) -> Loaded:
+        if len(self._recent) == _KEPT_WHILE_IDLE:
+            gc.collect()  # modules refer to themselves, and Python counts objects, not the megabytes in them
+        with self._database.read() as tx:
+            stored = snapshots.get_snapshot(tx, key[-1])
+        loaded = self._in_use[key] = load_snapshot(stored)
+        return loaded
+
+
+class OpenLoras:
+    """Each is known by the path of the state that it last saved, so that none is taken at the wrong step."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, tuple[Lora, threading.Timer]] = {}
+
+    def put(self, state: str, lora: "Lora") -> None:
+        expiry = threading.Timer(_IDLE_SECONDS, self._close, [state])
+        expiry.daemon = True
+        self._waiting[state] = lora, expiry
+        expiry.start()
+
+    def take(self, state: str) -> "Lora | None":
+        if not (found := self._waiting.pop(state, None)):
+            return None
+        found[1].cancel()
+        return found[0]
+
+    def _close(self, state: str) -> None:
+        if lora := self.take(state):
+            lora.session.close()
+
+    def close(self) -> None:
+        for state in list(self._waiting):
+            self._close(state)
 
 
 class Host:

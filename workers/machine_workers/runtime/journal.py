@@ -6,17 +6,21 @@ from contextlib import contextmanager
 from machine_core.definition.machine import Machine
 from machine_core.models.prompt import Model, Prompt
 from machine_core.models.routing import Route
-from machine_core.records.faults import ProviderFault
-from machine_core.records.interruptions import Interruption, Park
-from machine_core.records.messages import AssistantMessage, Message, ToolResult
-from machine_core.records.run import Run
-from machine_core.records.stopwatch import Stopwatch
+from machine_core.records.faults import Interruption, Park, ProviderFault
+from machine_core.records.messages import (
+    AssistantMessage,
+    Message,
+    SampledTokens,
+    ToolResult,
+    token_data,
+    with_token_data,
+)
+from machine_core.records.run import Run, Stopwatch
 from machine_core.records.text import excerpt
-from machine_core.records.tokens import SampledTokens, token_data, with_token_data
 from machine_core.run.recording import Entry
 from machine_workers.runtime.attempt import Attempt
 from machine_workers.store.database.batches import Batches
-from machine_workers.store.runs import shared_parts, tokens
+from machine_workers.store.runs import blobs, tokens
 from machine_workers.store.runs.runs import Origin, RunRows
 from machine_workers.store.scheduling import job_faults, tasks
 from machine_workers.store.scheduling.job_faults import ToolReport
@@ -60,7 +64,7 @@ class TrialRecorder:
         if entry.is_summary_due:
             rows = RunRows.of(run, self._origin, None, graded_in="", with_trajectory=not entry.number, is_running=True)
             progress = TaskProgress(progress.fence, rows, rows.row["summary"])
-        body, parts = shared_parts.split(entry.step.model_dump_json()) if entry.number else (None, {})
+        body, parts = blobs.split_off(entry.step.model_dump_json()) if entry.number else (None, {})
         step = NewStep(progress, run.id, entry.number, body, {**entry.new_blobs, **parts}, entry.unused_blobs)
         # A paid call's reservation is committed no earlier than this, and waits. Blobs must not pile up in memory.
         if not (step.blobs or step.unused_blobs or any(route.is_free for route in self.routes)):

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from machine_core.models.metered import LONGEST_HELD_WAIT
 from machine_core.models.routing import Route
+from machine_core.records.base import new_id
 from machine_core.records.errors import Unavailable
-from machine_core.records.ids import new_id
-from machine_core.records.interruptions import Defer
+from machine_core.records.faults import Defer
 from machine_workers.runtime.broker import connect_redis
 from machine_workers.runtime.traffic import Hold, LocalTraffic, SharedTraffic, Traffic, TrafficUnknown
 from machine_workers.store.database.connection import Database

@@ -1,6 +1,11 @@
 """A worker takes tasks: it claims each, runs its handler, and holds one lease over all of them."""
 
+import faulthandler
+import json
 import logging
+import signal
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -10,24 +15,69 @@ from dataclasses import replace
 from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import JobFailed
 from machine_core.models.registry import without_keys
+from machine_core.records.base import new_id
 from machine_core.records.errors import MachineError, Unavailable, describe
-from machine_core.records.faults import ProviderFault, SetupFault
-from machine_core.records.ids import new_id
-from machine_core.records.interruptions import Interruption, PauseJob
+from machine_core.records.faults import Interruption, PauseJob, ProviderFault, SetupFault
 from machine_core.traces import telemetry
-from machine_workers.runtime import subprocess_runner
 from machine_workers.runtime.attempt import Attempt, Handler, TaskFailed
 from machine_workers.runtime.host import Host
+from machine_workers.settings import Settings
 from machine_workers.store.database.connection import Database
-from machine_workers.store.database.fences import Fence
+from machine_workers.store.database.states import Fence
 from machine_workers.store.scheduling import tasks, workers
 from machine_workers.store.scheduling.recovery import STRIKES_TO_ISOLATE
 from machine_workers.store.scheduling.tasks import Claim, ClaimRequest, Outcome, TaskProgress
 from machine_workers.store.scheduling.workers import WorkerInfo
 
+_STDERR = 2
+_LONGEST_OUTAGE_STALL = 30  # a heartbeat can wait this long for a store that is away
+
+_at_a_time = threading.Semaphore(4)
+
 WATCH_SECONDS = 0.4
 
 log = logging.getLogger(__name__)
+
+
+def watchdog(settings: Settings) -> Callable[[], None]:
+    """A function to call regularly. Its timer is a C thread, which runs when no Python can."""
+    seconds = max(settings.task_timeout, settings.lease_seconds) + _LONGEST_OUTAGE_STALL
+    return lambda: faulthandler.dump_traceback_later(seconds, exit=True, file=_STDERR)
+
+
+def run_apart(attempt: Attempt, worker: WorkerInfo) -> Outcome:
+    """The child finishes the task itself, under our lease. The outcome given here counts only if it did not."""
+    try:
+        while not _at_a_time.acquire(timeout=0.5):
+            attempt.meter.wait(0)
+    except Interruption as interruption:
+        return Outcome(attempt.progress, interruption=interruption)
+    try:
+        exit_code = _run_child(attempt, worker)
+    finally:
+        _at_a_time.release()
+    if attempt.meter.halted.is_set():
+        return Outcome(attempt.progress, interruption=Interruption())
+    how = signal.strsignal(-exit_code) if exit_code < 0 else f"exit code {exit_code}"
+    reason = f"Quarantined: this task crashed its worker twice, and then a process of its own ({how})."
+    return Outcome(attempt.progress, error=reason)
+
+
+def _run_child(attempt: Attempt, worker: WorkerInfo) -> int:
+    settings = attempt.host.settings.model_copy(update={"database_url": attempt.host.database.url})
+    keys = dict(attempt.host.keys.values)
+    # These go on stdin, since they hold keys and passwords.
+    arguments: str | None = json.dumps([settings.model_dump(), keys, worker.model_dump(), attempt.claim.fence])
+    command = [sys.executable, "-P", "-m", "machine_workers.task_process"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, text=True, start_new_session=True) as child:
+        while child.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                child.communicate(arguments, timeout=0.5)
+            arguments = None
+            attempt.meter.stay_alive()  # the child watches for its own hang
+            if attempt.meter.halted.is_set():
+                child.terminate()
+        return child.returncode
 
 
 class Worker:
@@ -92,7 +142,7 @@ class Worker:
         try:
             if self.info.draining:
                 attempt.meter.halted.set()
-            outcome = subprocess_runner.run(attempt, self.info) if in_subprocess else _handle(attempt, self._handlers)
+            outcome = run_apart(attempt, self.info) if in_subprocess else _handle(attempt, self._handlers)
             self.host.batches.call(tasks.finish, outcome)
         except Unavailable:
             raise

@@ -1,15 +1,20 @@
-"""The terminal chat."""
+"""A chat talks with a machine in the terminal."""
 
 import signal
 import sys
+import termios
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.input.typeahead import clear_typeahead
+from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.shortcuts import CompleteStyle
 from pydantic import ValidationError
 
 from machine_api import formats
-from machine_api.cli.chat.keyboard import Keyboard
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import Terminal, styled
 from machine_api.cli.views import runs as view
@@ -20,10 +25,52 @@ from machine_api.sessions.session import RunEvent, Session
 from machine_core.agents.registry import AGENTS
 from machine_core.jobs.symptoms import EXPLANATIONS
 from machine_core.records.errors import MachineError, describe
-from machine_core.records.text import excerpt, plural
+from machine_core.records.text import excerpt, plural, printable
 
 _COMMANDS = {**slash.SUMMARIES, "help": "Show this list.", "quit": "Leave, as Ctrl-D does."}
 _KEYS = "Ctrl-C stops a reply. Alt-Enter starts a new line. Tab completes a command."
+
+
+class Keyboard:
+    def __init__(self, commands: dict[str, str]) -> None:
+        self.is_person = sys.stdin.isatty()
+        keys = KeyBindings()
+        keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+        slashed = {f"/{name}": summary for name, summary in commands.items()}
+        completer = WordCompleter([*slashed], meta_dict=slashed, sentence=True)
+        self._prompt: PromptSession[str] | None = None
+        if self.is_person:
+            self._prompt = PromptSession(
+                [("bold ansicyan", "> ")],
+                completer=completer,
+                complete_while_typing=False,
+                reserve_space_for_menu=0,
+                complete_style=CompleteStyle.READLINE_LIKE,
+                key_bindings=keys,
+            )
+
+    def read(self) -> str:
+        """Raise EOFError when there is no more."""
+        if self._prompt:
+            return self._prompt.prompt()
+        if line := sys.stdin.buffer.readline():
+            return line.decode(errors="replace").rstrip("\r\n")
+        raise EOFError
+
+    def confirm(self, question: str) -> bool:
+        """Only a typed yes counts, and nothing that was typed before the question stood there."""
+        if not self.is_person:
+            return False
+        preamble, _, last_line = printable(question).rpartition("\n")
+        if preamble:  # a prompt cannot be taller than the screen
+            print(preamble, file=sys.stderr, flush=True)
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        asking: PromptSession[str] = PromptSession(f"{last_line} [y/N] ")
+        clear_typeahead(asking.input)
+        try:
+            return asking.prompt().strip().lower() in ("y", "yes")
+        except EOFError:
+            return False
 
 
 def open_chat(

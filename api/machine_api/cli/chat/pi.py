@@ -7,15 +7,13 @@ from machine_api.sessions.session import Progress, RunEvent, Session
 from machine_core.agents.context import RunContext
 from machine_core.agents.gateway.chat import ServedChat
 from machine_core.agents.gateway.server import Gateway, GatewayRequest
-from machine_core.agents.programs.agent import CHAT, ProgramSteps
-from machine_core.agents.programs.launches import pi_agent
-from machine_core.agents.programs.mcp import MCP
 from machine_core.agents.programs.process import ProgramEnded, ProgramProcess, started
+from machine_core.agents.programs.shipped import pi_agent
+from machine_core.agents.programs.steps import CHAT, MCP, ProgramSteps
 from machine_core.agents.registry import require_builtin_loop
 from machine_core.models.prompt import Delta
 from machine_core.records.errors import MachineError
-from machine_core.records.faults import StopReason
-from machine_core.records.interruptions import PauseJob
+from machine_core.records.faults import PauseJob, StopReason
 from machine_core.records.text import printable
 
 

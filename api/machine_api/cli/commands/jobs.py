@@ -1,4 +1,4 @@
-"""These commands start, list, follow and halt jobs."""
+"""These commands start, list, follow and halt jobs, and show or write out what jobs have left."""
 
 from dataclasses import replace
 from itertools import islice
@@ -9,17 +9,20 @@ from typer import Argument
 from machine_api import formats
 from machine_api.cli import colours
 from machine_api.cli.shell import Detach, Exit, Limit, Shell, Verbose
+from machine_api.cli.terminal import Shown
+from machine_api.cli.views import experiments, searches, training
 from machine_api.cli.views import experiments as experiment_views
-from machine_api.cli.views import training
-from machine_api.cli.views.forecasts import show_forecast
 from machine_api.cli.views.jobs import jobs_table, queues_table
 from machine_api.cli.views.outcome import View, present, view_of
-from machine_api.cli.views.shown import Shown
+from machine_api.cli.views.reports import show_forecast
+from machine_api.operations.evolve import ShowArchive
 from machine_api.operations.jobs import FindJobs
-from machine_api.operations.results import check_suite
+from machine_api.operations.results import DiffSuites, Results, check_suite
+from machine_api.operations.train import Export
 from machine_api.service.forecast import Forecast
 from machine_api.service.records import Job, JobStatus, every
 from machine_core.records.errors import MachineError
+from machine_core.records.text import plural
 
 JobArgument = Annotated[str, Argument(help="A job's id, or the start of it.")]
 
@@ -120,3 +123,45 @@ def cancel(shell: Shell, job: JobArgument) -> None:
 def _halted(shell: Shell, job: Job, wanted: JobStatus) -> None:
     shell.terminal.line(f"Job {job.job} is {'' if job.status == wanted else 'already '}{job.status}.")
     shell.terminal.document(job)
+
+
+def diff(shell: Shell, request: DiffSuites) -> Exit:
+    found = shell.client.perform(request)
+    experiments.findings(shell.terminal, found)
+    shell.terminal.document(found.diff)
+    return Exit.REFUSED if found.shortfalls else Exit.FINISHED
+
+
+def results(shell: Shell, request: Results) -> None:
+    found = shell.client.perform(request)
+    experiments.findings(shell.terminal, found)
+    if request.out:
+        shell.terminal.line(f"Wrote {plural(found.written, 'run')} to {request.out}.")
+    shell.terminal.document({"out": request.out, "runs": found.written, "slices": found.slices})
+
+
+def export(shell: Shell, request: Export) -> None:
+    if shell.as_json and request.out is None:
+        raise MachineError("With --json, stdout holds the summary. Give --out FILE for the examples.")
+    lines = shell.client.perform(request)
+    count = lines if isinstance(lines, int) else sum(bool(shell.terminal.stdout.write(line)) for line in lines)
+    shell.terminal.stdout.flush()
+    if count:
+        shell.terminal.note(f"Wrote {plural(count, 'example')}{f' to {request.out}' if request.out else ''}.")
+    else:
+        source = request.from_parent or request.name
+        shell.terminal.note(f"No run qualifies. Make some with `machine suite {source}`, or lower --min-score.")
+    shell.terminal.document({"examples": count, "out": str(request.out)})
+
+
+def archive(shell: Shell, request: ShowArchive) -> None:
+    found, terminal = shell.client.perform(request), shell.terminal
+    if isinstance(found, int):
+        terminal.line(f"Wrote {plural(found, 'file')} to {request.to}.")
+    elif not isinstance(found, list):
+        searches.one_revision(terminal, found)
+    elif found:
+        searches.revisions(terminal, found)
+    else:
+        terminal.line(f"The archive of {request.name} is empty. Start a search with: machine evolve {request.name}")
+    terminal.document({"folder": str(request.to), "files": found} if request.to else found)

@@ -11,16 +11,15 @@ from typer import Option
 from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import styled
-from machine_api.operations.ledger import CorrectCost, ReadLedger, ReadPrices, SetBudget
-from machine_api.service.prices import KnownPrices
+from machine_api.operations.team import CorrectCost, ReadLedger, ReadPrices, SetBudget
+from machine_api.service.pricing import KnownPrices
 from machine_api.service.records import Dimension, LedgerEntry, Spending, every
 from machine_core.models.prices import Price
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import format_money, to_dollars
-from machine_core.records.spreadsheets import write_csv
-from machine_core.records.text import plural
+from machine_core.records.text import plural, write_csv
 
 _ENTRIES_ON_SCREEN = 50
 _RATES = ("input", "cached_input", "output", "train")

@@ -11,7 +11,7 @@ from machine_api.cli.shell import Shell
 from machine_api.client import open_backend
 from machine_api.service.records import About
 from machine_api.state import LOOPBACK, State
-from machine_core.definition.tags import tag_problems
+from machine_core.definition.machine import tag_problems
 from machine_core.jobs.spec import QUEUES
 from machine_core.models.registry import keyed_providers
 from machine_core.records.errors import MachineError

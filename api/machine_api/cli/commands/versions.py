@@ -8,7 +8,7 @@ from machine_api.operations.versions import Checkout, CommitVersion, RevertVersi
 from machine_api.service.records import Candidate, Version
 from machine_api.workspace.versions import Moved, Refused, Versioning, margins_given
 from machine_api.workspace.working_tree import listed, named
-from machine_core.models.names import is_same_model
+from machine_core.models.services import is_same_model
 from machine_core.records.text import excerpt, plural
 
 

@@ -3,10 +3,9 @@
 from machine_api import formats
 from machine_api.cli import colours
 from machine_api.cli.shell import Shell
-from machine_api.cli.terminal import styled
-from machine_api.cli.views.shown import Shown
+from machine_api.cli.terminal import Shown, styled
 from machine_api.service.records import Job
-from machine_core.jobs.agree import AgreementReport
+from machine_core.jobs.grade import AgreementReport
 from machine_core.records.text import excerpt, plural
 from machine_core.stats.agreement import Agreement
 

@@ -2,12 +2,12 @@
 
 from machine_api import formats
 from machine_api.cli.shell import Shell
-from machine_api.cli.views.shown import Shown
+from machine_api.cli.terminal import Shown
 from machine_api.operations.specialize import write_child
 from machine_api.service.records import Job
-from machine_core.improve.specialize.brief import hidden_test_criteria
+from machine_core.improve.specialize.draft import hidden_test_criteria
 from machine_core.improve.specialize.job import CaseTally, Specialized
-from machine_core.records.notices import Caution
+from machine_core.records.errors import Caution
 from machine_core.records.text import excerpt
 from machine_core.stats.power import power_notice
 

@@ -8,8 +8,7 @@ from rich.text import Text
 from machine_api import formats
 from machine_api.cli import colours
 from machine_api.cli.shell import Shell
-from machine_api.cli.terminal import Cell, Terminal, styled
-from machine_api.cli.views.shown import Shown
+from machine_api.cli.terminal import Cell, Shown, Terminal, styled
 from machine_api.service.records import Job
 from machine_core.improve.gate.compare import Comparison
 from machine_core.improve.gate.propose import GateReport

@@ -2,8 +2,7 @@
 
 from machine_api import formats
 from machine_api.cli.shell import Shell
-from machine_api.cli.terminal import Cell, Terminal, styled
-from machine_api.cli.views.shown import Shown
+from machine_api.cli.terminal import Cell, Shown, Terminal, styled
 from machine_api.operations.results import Findings
 from machine_api.service.records import Job
 from machine_core.jobs.diff import CaseOutcome, Diff, Difference

@@ -1,17 +1,29 @@
-"""Cases that were added to a file."""
+"""These views show which cases were kept, and which were added to a file."""
 
 from pathlib import Path
 from typing import Any
 
 from machine_api import formats
 from machine_api.cli.shell import Shell
-from machine_api.cli.terminal import Terminal
-from machine_api.cli.views.shown import Shown
+from machine_api.cli.terminal import Shown, Terminal, styled
 from machine_api.operations.cases import add_drafted
 from machine_api.service.records import Job
 from machine_api.workspace.case_files import Added
-from machine_core.improve.specialize.more_cases import Drafted
-from machine_core.records.text import plural
+from machine_core.improve.specialize.case_writing import Drafted
+from machine_core.jobs.check_cases import CaseCheckReport
+from machine_core.records.text import excerpt, plural
+
+
+def checked(shell: Shell, job: Job, result: CaseCheckReport | None, verbose: bool) -> Shown:
+    if result is None:
+        return Shown()
+    for case in result.discarded:
+        shell.terminal.line(styled("discarded ", "red"), f"{excerpt(case.id)}: {excerpt(case.input, 70)}")
+        shell.terminal.line("  " + case.reason.replace("\n", "\n  ") if case.reason else "")
+    shell.terminal.line(f"Kept {result.kept:,} of {plural(result.checked, 'case')}.")
+    if job.errors:
+        shell.terminal.line(styled(f"{plural(job.errors, 'case')} could not be checked.", "yellow"))
+    return Shown(result.model_dump(), refused=bool(result.discarded))
 
 
 def drafted(shell: Shell, job: Job, result: Drafted | None, verbose: bool, out: Path | None = None) -> Shown:

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from machine_api import formats
 from machine_api.cli.shell import Shell
-from machine_api.cli.terminal import Cell, styled
+from machine_api.cli.terminal import Cell, Shown, styled
 from machine_api.cli.views import comparisons
-from machine_api.cli.views.shown import Shown
 from machine_api.service.records import Job
 from machine_api.workspace.versions import Versioning
 from machine_api.workspace.working_tree import named

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from machine_api.cli.shell import Exit, Shell
-from machine_api.cli.terminal import styled
-from machine_api.cli.views.shown import Shown
+from machine_api.cli.terminal import Shown, styled
 from machine_api.service.records import Job, every
 from machine_core.records.base import Record
 
@@ -21,7 +20,7 @@ VIEWS = {
     "family": "machine_api.cli.views.reports:family",
     "matrix": "machine_api.cli.views.experiments:matrix",
     "run": "machine_api.cli.views.runs:single",
-    "check_cases": "machine_api.cli.views.case_checks:checked",
+    "check_cases": "machine_api.cli.views.new_cases:checked",
     "compare": "machine_api.cli.views.comparisons:compare",
     "propose": "machine_api.cli.views.comparisons:gate",
     "train": "machine_api.cli.views.training:train",

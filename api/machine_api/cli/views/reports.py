@@ -1,4 +1,4 @@
-"""These views show the report of a suite or of a family."""
+"""These views show what a suite would cost, and the report of a suite or of a family."""
 
 from itertools import islice
 from textwrap import indent
@@ -6,8 +6,8 @@ from textwrap import indent
 from machine_api import formats
 from machine_api.cli import colours
 from machine_api.cli.shell import Shell
-from machine_api.cli.terminal import Cell, Terminal, styled
-from machine_api.cli.views.shown import Shown
+from machine_api.cli.terminal import Cell, Shown, Terminal, styled
+from machine_api.service.forecast import Forecast
 from machine_api.service.records import Job, every
 from machine_core.jobs.report import CaseResult, Report
 from machine_core.jobs.suite import FamilyReport, pooled_figures
@@ -170,3 +170,17 @@ def family(shell: Shell, job: Job, result: FamilyReport | None, verbose: bool) -
             "suites": documents,
         }
     )
+
+
+def show_forecast(terminal: Terminal, forecast: Forecast) -> None:
+    basis = plural(forecast.based_on, "earlier run") + ("" if forecast.same_model else " of other models")
+    unknown = "unknown: a model has no price" if forecast.based_on else "unknown"
+    terminal.facts(
+        [
+            ("trials", f"{forecast.planned:,}, {forecast.concurrency:,} at a time"),
+            ("cost", unknown if forecast.cost is None else f"about {format_money(forecast.cost)}"),
+            ("time", "unknown" if forecast.seconds is None else f"about {formats.duration(forecast.seconds)}"),
+            ("from", basis if forecast.based_on else "no earlier runs; make a few with --limit 5"),
+        ]
+    )
+    terminal.document({**dict(forecast), "cost_usd": forecast.cost and to_dollars(forecast.cost)})

@@ -3,8 +3,7 @@
 from machine_api import formats
 from machine_api.cli import colours
 from machine_api.cli.shell import Shell
-from machine_api.cli.terminal import Cell, Terminal, styled
-from machine_api.cli.views.shown import Shown
+from machine_api.cli.terminal import Cell, Shown, Terminal, styled
 from machine_api.service.records import Job, RunDetail
 from machine_core.agents.harnesses import is_program, recorded_model
 from machine_core.grading.scorecard import Scorecard

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from machine_api import formats
 from machine_api.cli.shell import Shell
-from machine_api.cli.terminal import Cell, Terminal, styled
+from machine_api.cli.terminal import Cell, Shown, Terminal, styled
 from machine_api.cli.views import comparisons
-from machine_api.cli.views.shown import Shown
 from machine_api.service.records import Job, every
 from machine_core.improve.evolve import pages
 from machine_core.improve.evolve.job import Evolved

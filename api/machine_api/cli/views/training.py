@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 from machine_api import formats
 from machine_api.cli.shell import Shell
-from machine_api.cli.terminal import Terminal, styled
+from machine_api.cli.terminal import Shown, Terminal, styled
 from machine_api.cli.views import comparisons
-from machine_api.cli.views.shown import Shown
 from machine_api.service.records import Job
 from machine_core.improve.train.finetune import FinetuneReport, TrainPlan
 from machine_core.improve.train.rl.curve import criteria_in

@@ -7,7 +7,7 @@ from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot, interval
 from machine_api.dashboard.rendering import url
 from machine_api.dashboard.site import Visiting
 from machine_api.service.records import Measurement, Version
-from machine_core.models.names import is_same_model
+from machine_core.models.services import is_same_model
 from machine_core.records.errors import NotFound
 
 router = APIRouter(prefix="/machines")

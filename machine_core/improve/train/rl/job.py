@@ -8,9 +8,9 @@ from machine_core.definition.manifest import Manifest
 from machine_core.improve.train.context import TrainingContext, open_session, pausing_on_faults
 from machine_core.improve.train.lora import Lora
 from machine_core.improve.train.rl.curve import WINDOW, Step, gaming_warning, why_stalled
-from machine_core.improve.train.rl.data import RlDatum, advantages_by_group, data_of
 from machine_core.improve.train.rl.steps import (
     VALIDATION_TRIALS,
+    RlDatum,
     RlProgress,
     RlReport,
     RlSettings,
@@ -18,14 +18,16 @@ from machine_core.improve.train.rl.steps import (
     Update,
     ValidationScore,
     Weights,
+    advantages_by_group,
+    data_of,
 )
 from machine_core.improve.train.trainer import settling
-from machine_core.jobs.pick import pick_cases
 from machine_core.jobs.report import Report
+from machine_core.jobs.shared_steps import pick_cases
 from machine_core.jobs.spec import JobFailed, JobSpec, Stages, result_of
 from machine_core.jobs.step import staged_step, step
 from machine_core.models.routing import Route
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case import CaseSet
 from machine_core.records.money import Nanos, format_money
 
 _COST_MARGIN = 1.25  # Later rollouts may be longer.

@@ -13,11 +13,10 @@ from urllib3.exceptions import HTTPError
 from machine_core.models.bodies import Body, blocks_of
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
-from machine_core.models.providers.chat.streaming import StreamAssembler
 from machine_core.models.providers.chat.wire import decode_completion, request_body
 from machine_core.models.providers.connections import CONNECT_SECONDS, Connections
 from machine_core.models.providers.encoded_request import EncodedRequest
-from machine_core.models.providers.replies import bounded, read_stream, read_whole
+from machine_core.models.providers.replies import StreamAssembler, bounded, read_stream, read_whole
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
 from machine_core.records.errors import describe

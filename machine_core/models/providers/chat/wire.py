@@ -6,13 +6,20 @@ from itertools import pairwise
 from typing import Any, TypeGuard
 
 from machine_core.models.inline_reasoning import split_reasoning
-from machine_core.models.prompt import Prompt
+from machine_core.models.prompt import Prompt, output_format
 from machine_core.models.provider import Completion
-from machine_core.models.schemas import output_format
-from machine_core.records.ids import new_id
-from machine_core.records.messages import AssistantMessage, Message, ToolCall, ToolResult
+from machine_core.records.base import new_id
+from machine_core.records.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Text,
+    ToolCall,
+    ToolResult,
+    images_in,
+    opaque_in,
+)
 from machine_core.records.money import MAX_AMOUNT, Nanos, from_dollars
-from machine_core.records.parts import Image, Text, images_in, opaque_in
 from machine_core.records.text import well_formed
 from machine_core.records.usage import Usage
 

@@ -12,8 +12,7 @@ from machine_core.models.rendering.renderer import renderer_for
 from machine_core.models.routing import Route
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault
-from machine_core.records.parts import images_in
-from machine_core.records.tokens import SampledTokens
+from machine_core.records.messages import SampledTokens, images_in
 from machine_core.records.usage import Usage
 
 if TYPE_CHECKING:

@@ -15,8 +15,7 @@ from machine_core.models.refusals import refusal
 from machine_core.models.registry import PROVIDERS, without_keys
 from machine_core.models.routing import Route
 from machine_core.records.errors import describe
-from machine_core.records.faults import ProviderFault
-from machine_core.records.interruptions import Interruption
+from machine_core.records.faults import Interruption, ProviderFault
 from machine_core.records.text import excerpt
 
 if TYPE_CHECKING:

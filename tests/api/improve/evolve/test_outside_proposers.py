@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from machine_api.operations.outside_proposer import _reported_cost
+from machine_api.operations.evolve import _reported_cost
 from tests.support.searches import agent, asking, searchable
 
 STAND_IN = """\

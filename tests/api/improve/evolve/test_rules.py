@@ -2,9 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from machine_core.improve.evolve.audit import audit
-from machine_core.improve.evolve.revision import Measure, Revision, frontier
-from machine_core.improve.evolve.sources import Hunk, RevisionDraft, ToolRefusal, may_change
+from machine_core.improve.evolve.revision import (
+    Hunk,
+    Measure,
+    Revision,
+    RevisionDraft,
+    ToolRefusal,
+    frontier,
+    may_change,
+)
+from machine_core.improve.evolve.validation import audit
 from machine_core.records.case import Case
 from tests.support.seeded import seeded
 

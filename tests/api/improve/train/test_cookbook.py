@@ -5,16 +5,16 @@ from itertools import compress
 
 import pytest
 
-from machine_core.improve.train.batches import render
-from machine_core.improve.train.example_sets import read_examples
+from machine_core.improve.train.examples import read_examples
+from machine_core.improve.train.finetune import render
 from machine_core.improve.train.lora import for_the_sdk
-from machine_core.improve.train.rl.data import advantages_by_group, data_of
+from machine_core.improve.train.rl.steps import advantages_by_group, data_of
 from machine_core.jobs.report import RunSummary
 from machine_core.models.rendering.cookbook import CookbookRenderer
 from machine_core.models.rendering.example import Example
 from machine_core.models.rendering.renderer import renderer_for
 from machine_core.models.rendering.template import TemplateRenderer
-from machine_core.records.tokens import SampledTokens
+from machine_core.records.messages import SampledTokens
 from tests.api.improve.train.tool_run import make_tool_run
 from tests.support.model_server import say
 from tests.support.tinker_server import write_tokenizer

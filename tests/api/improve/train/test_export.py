@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from machine_core import AssistantMessage, Run, SystemMessage, ToolCall, ToolResult, UserMessage
 from machine_core.definition.workspace import Workspace
-from machine_core.improve.train.selection import ScoredRun, examples_for
+from machine_core.improve.train.examples import ScoredRun, examples_for
 from machine_core.models.prompt import ToolSchema
 from machine_core.models.rendering.example import Example
 from machine_workers.store.improve import good_runs

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from machine_api.operations.train import Finetune
-from machine_core.improve.train.example_sets import read_examples
+from machine_core.improve.train.examples import read_examples
 from machine_core.models.providers.tinker import session
 from tests.support.waiting import until
 

@@ -6,7 +6,7 @@ from itertools import compress
 import pytest
 
 from machine_core import AssistantMessage, MachineError, ToolCall, UserMessage
-from machine_core.improve.train.batches import render
+from machine_core.improve.train.finetune import render
 from machine_core.models.prompt import ToolSchema
 from machine_core.models.rendering.example import Example
 from machine_core.models.rendering.template import TemplateRenderer

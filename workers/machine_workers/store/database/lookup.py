@@ -1,12 +1,21 @@
-"""Finding a row by as much of its id as a person typed."""
+"""A row is found by as much of its id as a person typed, and a long list comes a page at a time."""
 
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any, Generic, TypeVar
 
+from pydantic import Field
 from sqlalchemy import Select, Table
 
+from machine_core.records.base import Record
 from machine_core.records.errors import MachineError, NotFound
+from machine_core.records.limits import MAX_PAGE
 from machine_core.records.text import excerpt
 from machine_workers.store.database.connection import AnyRow, Transaction
+
+T = TypeVar("T")
+
+PageSize = Annotated[int, Field(ge=1, le=MAX_PAGE)]
+Cursor = Annotated[int, Field(ge=0, lt=2**62, description="The `next` of the page before.")]
 
 
 def by_id(tx: Transaction, query: Select[*tuple[Any, ...]], table: Table, typed: str, listed_by: str = "") -> AnyRow:
@@ -21,3 +30,28 @@ def by_id(tx: Transaction, query: Select[*tuple[Any, ...]], table: Table, typed:
     if len(matches) > 1:
         raise MachineError(f"More than one {noun} starts with {typed!r}. Give more of its id.")
     return matches[0]
+
+
+class Page(Record, Generic[T]):
+    items: list[T]
+    next: int | None = None
+
+
+def page_of(rows: Sequence[AnyRow], limit: int, read: Callable[[AnyRow], T], cursor: str) -> Page[T]:
+    """`rows` was fetched with a limit one larger, which tells whether more follow."""
+    following = getattr(rows[limit - 1], cursor) if len(rows) > limit else None
+    return Page(items=[read(row) for row in rows[:limit]], next=following)
+
+
+def offset_page(items: Sequence[T], offset: int | None, limit: int) -> Page[T]:
+    """For lists short enough to fetch whole."""
+    end = (offset or 0) + limit
+    return Page(items=list(items[offset or 0 : end]), next=end if end < len(items) else None)
+
+
+def every(fetch: Callable[[int | None], Page[T]]) -> Iterator[T]:
+    page = fetch(None)
+    yield from page.items
+    while page.next is not None:
+        page = fetch(page.next)
+        yield from page.items

@@ -1,10 +1,13 @@
-"""The states of jobs and tasks."""
+"""These are the states of jobs and tasks. A fence says whether an attempt still speaks for its task."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, case
+from sqlalchemy import ColumnElement, case, select
 
-from machine_workers.store.database.tables import tasks
+from machine_workers.store.database.columns import one_of
+from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.tables import jobs, tasks
 
 JobStatus = Literal["running", "paused", "done", "failed", "cancelled"]
 ENDED = ("done", "failed")
@@ -20,7 +23,25 @@ OWN_TASK = -1  # the position of the task that concludes a job, or takes it to i
 
 BACK_IN_LINE = {"state": case((tasks.c.strikes > 0, "suspect"), else_="pending"), "worker": None, "sent_at": None}
 
+_TASKS = (
+    select(*tasks.c["id", "attempt", "state", "job", "position", "strikes", "run", "worker"], *jobs.c["status", "root"])
+    .join_from(tasks, jobs, jobs.c.id == tasks.c.job)
+    .where(one_of(tasks.c.id, "ids"))
+)
+
 
 def tasks_of(job: str) -> ColumnElement[bool]:
     """Naming every state lets the query use the one index that tasks have."""
     return tasks.c.state.in_(TASK_STATES) & (tasks.c.job == job)
+
+
+class Fence(NamedTuple):
+    task: int
+    attempt: int
+
+
+def still_held(tx: Transaction, fences: Iterable[Fence]) -> dict[Fence, AnyRow]:
+    """Look a fence up in the answer: it is there, with its task and its job's status, unless it is stale."""
+    ids = [fence.task for fence in fences]
+    rows = tx.all(_TASKS, ids=ids) if ids else ()
+    return {Fence(row.id, row.attempt): row for row in rows if row.state == "running"}

@@ -1,4 +1,4 @@
-"""Every revision of a machine's loop that any search has tried."""
+"""The archive holds every revision of a machine's loop that a search has tried, and what outside proposers hand in."""
 
 import difflib
 import json
@@ -8,10 +8,15 @@ from typing import Any
 from sqlalchemy import ColumnElement, func, select
 
 from machine_core.improve.evolve.revision import Revision, RevisionDetail, RevisionProblem, with_frontier
+from machine_core.improve.evolve.steps import Proposal, ProposalRequest
 from machine_core.jobs.spec import JobInfo
+from machine_core.records.base import Record
 from machine_core.records.errors import NotFound
+from machine_core.records.text import excerpt
 from machine_workers.store.database.connection import AnyRow, Transaction
-from machine_workers.store.database.tables import revisions
+from machine_workers.store.database.tables import jobs, proposals, revisions
+
+_IS_ONE = jobs.c.kind == "outside_proposal"
 
 
 def find(tx: Transaction, project: str, machine: str) -> list[Revision]:
@@ -90,3 +95,30 @@ def archives(tx: Transaction) -> list[AnyRow]:
     """Each one's `project` and `machine`, and how many `revisions` it holds."""
     whose = revisions.c["project", "machine"]
     return list(tx.all(select(*whose, func.count().label("revisions")).group_by(*whose).order_by(*whose)))
+
+
+class WantedProposal(Record):
+    job: str
+    spec: ProposalRequest
+
+
+def wanted_proposals(tx: Transaction, search: str) -> list[WantedProposal]:
+    open_ones = select(*jobs.c["id", "spec"]).where(_IS_ONE, jobs.c.root == search).order_by(jobs.c.key)
+    rows = tx.all(open_ones.where(jobs.c.id.not_in(select(proposals.c.job))))
+    return [WantedProposal(job=row.id, spec=ProposalRequest.model_validate_json(row.spec)) for row in rows]
+
+
+def proposal_request(tx: Transaction, job: str) -> ProposalRequest:
+    if row := tx.first(select(jobs.c.spec).where(_IS_ONE, jobs.c.id == job)):
+        return ProposalRequest.model_validate_json(row.spec)
+    raise NotFound(f"No search waits for a proposal {excerpt(job)!r}.")
+
+
+def put_proposal(tx: Transaction, job: str, proposal: Proposal) -> None:
+    """The first one stands."""
+    tx.insert_new(proposals, {"job": job, "body": proposal.model_dump_json()})
+
+
+def get_proposal(tx: Transaction, job: str) -> Proposal | None:
+    body = tx.run(select(proposals.c.body).where(proposals.c.job == job)).scalar()
+    return Proposal.model_validate_json(body) if body else None

@@ -9,9 +9,8 @@ from sqlalchemy import select
 
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.evolve import pages
-from machine_core.improve.evolve.revision import Revision
-from machine_core.improve.evolve.sources import may_change
-from machine_core.improve.gate.overlap import also_in
+from machine_core.improve.evolve.revision import Revision, may_change
+from machine_core.improve.gate.compare import also_in
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.base import Record
@@ -20,7 +19,7 @@ from machine_core.records.limits import MAX_TRIALS_PER_JOB
 from machine_core.records.text import excerpt
 from machine_workers.store.database import tables
 from machine_workers.store.database.connection import Transaction
-from machine_workers.store.database.pages import Page
+from machine_workers.store.database.lookup import Page
 from machine_workers.store.improve import archive
 from machine_workers.store.runs import runs
 from machine_workers.store.scheduling import results

@@ -8,7 +8,7 @@ from pydantic import Field
 from sqlalchemy import exists, func, select
 
 from machine_core.definition.manifest import Manifest
-from machine_core.improve.gate.overlap import fingerprint
+from machine_core.improve.gate.compare import fingerprint
 from machine_core.improve.gate.propose import stand_in
 from machine_core.jobs.spec import JobInfo
 from machine_core.models.registry import is_placeholder, placeholders
@@ -17,8 +17,7 @@ from machine_core.records.base import Record
 from machine_core.stats.evidence import PASSING
 from machine_core.stats.gate import Decision
 from machine_workers.store.database.connection import AnyRow, Transaction
-from machine_workers.store.database.lookup import by_id
-from machine_workers.store.database.pages import Page, page_of
+from machine_workers.store.database.lookup import Page, by_id, page_of
 from machine_workers.store.database.tables import candidates, jobs, machines, versions
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event

@@ -5,13 +5,13 @@ from typing import Any
 
 from sqlalchemy import Select, case, func, select
 
-from machine_core.improve.train.selection import ScoredRun
+from machine_core.improve.train.examples import ScoredRun
 from machine_core.models.registry import placeholders
 from machine_core.records.run import Run
 from machine_workers.store.database.connection import Transaction
-from machine_workers.store.database.pages import Page, page_of
+from machine_workers.store.database.lookup import Page, page_of
 from machine_workers.store.database.tables import checkpoints, runs, trajectories
-from machine_workers.store.runs import shared_parts
+from machine_workers.store.runs import blobs
 from machine_workers.store.runs.marks import LAST_MARK
 
 PAGE = 100  # runs come whole
@@ -36,7 +36,7 @@ def find_good_runs(tx: Transaction, wanted: GoodRunFilter, before: int | None) -
     rows = tx.all(query.order_by(runs.c.number.desc()).limit(PAGE + 1))
 
     def scored(row: Any) -> ScoredRun:
-        return ScoredRun(run=Run.model_validate_json(shared_parts.joined(tx, row.body)), score=row.score)
+        return ScoredRun(run=Run.model_validate_json(blobs.joined(tx, row.body)), score=row.score)
 
     return page_of(rows, PAGE, scored, "number")
 

@@ -11,7 +11,7 @@ from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.metered import BYTES_PER_TOKEN
 from machine_core.models.routing import Route, Routing
 from machine_core.records.errors import MachineError
-from machine_core.records.interruptions import PauseJob
+from machine_core.records.faults import PauseJob
 from machine_core.records.money import MAX_AMOUNT, Nanos, format_money
 from machine_core.records.usage import Usage
 from machine_workers.store.database.connection import Transaction

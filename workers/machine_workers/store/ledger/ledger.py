@@ -14,7 +14,7 @@ from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage
 from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import AnyRow, Transaction
-from machine_workers.store.database.fences import Fence, still_held
+from machine_workers.store.database.states import Fence, still_held
 from machine_workers.store.database.tables import ledger, reservations
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account

@@ -1,18 +1,19 @@
-"""Reading the ledger."""
+"""These queries read the ledger."""
 
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, Table, case, exists, func, literal_column, select, true
+from sqlalchemy import BigInteger, ColumnElement, Table, case, cast, exists, func, literal_column, select, true
 
-from machine_core.models.names import respelt, spellings
+from machine_core.models.services import respelt, spellings
 from machine_core.records.base import Record
 from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage
-from machine_workers.store.database.connection import AnyRow, Transaction
-from machine_workers.store.database.pages import Page, page_of
+from machine_workers.store.database.connection import AnyRow, Database, Transaction
+from machine_workers.store.database.lookup import Page, page_of
 from machine_workers.store.database.tables import ledger, reservations
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.ledger import EntryKind
@@ -26,6 +27,9 @@ _FIRST_AT = select(func.min(_OTHER.c.at)).where(_OTHER.c.call == ledger.c.call).
 _WAS_REVERSED = ledger.c.call.in_(select(_OTHER.c.call).where(_OTHER.c.kind == "reversal"))
 # Budgets count a correction, a reversal or a late charge from its call's first entry, so every total must too.
 COUNTS_AT = case(((ledger.c.kind == "correction") | _WAS_REVERSED, _FIRST_AT), else_=ledger.c.at)
+
+
+HOUR = 3600
 
 
 class LedgerEntry(Record):
@@ -132,3 +136,41 @@ def totals(
         books = accounts.load(tx, map(scope_of, found))
         found = {group: one.model_copy(update={"left": books[scope_of(group)].left}) for group, one in found.items()}
     return sorted(found.values(), key=lambda spending: (-spending.spent, spending.name))
+
+
+class Heading(NamedTuple):
+    hour: int  # since the epoch
+    member: str
+    machine: str
+    model: str
+    purpose: str
+
+
+class Tally:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._sums: Counter[Heading] = Counter()
+        self._counted = 0
+        self._counting = threading.Lock()
+
+    def sums(self) -> dict[Heading, Nanos]:
+        with self._counting, self._database.read() as tx:
+            latest = tx.run(select(func.max(ledger.c.id))).scalar() or 0
+            self._sums.update(_by_heading(tx, ledger.c.id.between(self._counted + 1, latest)))
+            self._counted = latest
+            return dict(self._sums)
+
+
+def of_job(tx: Transaction, job: str) -> dict[Heading, Nanos]:
+    """This counts its children too. Jobs are too many to keep a tally of each."""
+    return _by_heading(tx, ledger.c.lineage.contains(job, autoescape=True))
+
+
+def _by_heading(tx: Transaction, wanted: ColumnElement[bool]) -> dict[Heading, Nanos]:
+    hour = cast(func.floor(COUNTS_AT / literal_column(str(HOUR))), BigInteger).label("hour")
+    names = ledger.c[Heading._fields[1:]]
+    rows = tx.all(select(hour, *names, func.sum(ledger.c.amount)).where(wanted).group_by("hour", *names))
+    sums = Counter[Heading]()
+    for *heading, model, purpose, amount in rows:
+        sums[Heading._make((*heading, respelt(model), purpose))] += int(amount)
+    return sums

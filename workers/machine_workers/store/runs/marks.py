@@ -11,8 +11,7 @@ from machine_core.records.case import Case
 from machine_core.records.messages import AssistantMessage, UserMessage
 from machine_core.records.run import Run
 from machine_workers.store.database.connection import AnyRow, Transaction
-from machine_workers.store.database.lookup import by_id
-from machine_workers.store.database.pages import Page, page_of
+from machine_workers.store.database.lookup import Page, by_id, page_of
 from machine_workers.store.database.tables import cases, feedback, jobs, reviews, runs
 from machine_workers.store.runs.runs import whole
 from machine_workers.store.team import events

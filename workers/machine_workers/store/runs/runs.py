@@ -10,7 +10,7 @@ from sqlalchemy import Executable, bindparam, literal, select, union_all
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import RunStatus, RunSummary, UnreadableReply
 from machine_core.jobs.symptoms import exceptions_in, symptoms_of
-from machine_core.models.names import is_same_model
+from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.run import Run
@@ -19,10 +19,9 @@ from machine_core.records.text import excerpt
 from machine_core.records.usage import total_usage
 from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import Transaction
-from machine_workers.store.database.lookup import by_id
-from machine_workers.store.database.pages import Page, page_of
+from machine_workers.store.database.lookup import Page, by_id, page_of
 from machine_workers.store.database.tables import feedback, runs, scorecards, steps, trajectories
-from machine_workers.store.runs import blobs, reviews, shared_parts, sides
+from machine_workers.store.runs import blobs, reviews, sides
 from machine_workers.store.runs.reviews import CriterionReview
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
@@ -110,7 +109,7 @@ class RunRows:
         summary = summary.model_copy(update={"status": "running"}) if is_running else summary
         row = {name: getattr(summary, name) for name in _SUMMARY_COLUMNS} | vars(origin)
         row |= {"rubric": scorecard and scorecard.snapshot, "summary": summary.model_dump_json(exclude_defaults=True)}
-        body, parts = shared_parts.split(run.model_dump_json() if with_trajectory else "", run)
+        body, parts = blobs.split_off(run.model_dump_json() if with_trajectory else "", run)
         return cls(
             summary,
             row,
@@ -243,11 +242,11 @@ def whole(tx: Transaction, run: str, before: int | None = None) -> Run | None:
     parts = tx.all(_PARTS, run=run)[:before]
     if not parts:
         return None
-    stored = Run.model_validate_json(shared_parts.joined(tx, parts[0].body))
+    stored = Run.model_validate_json(blobs.joined(tx, parts[0].body))
     for expected, step in enumerate(parts[1:], 1):
         if step.number != expected:  # one was lost, and the rest build on it
             break
-        RunStep.model_validate_json(shared_parts.joined(tx, step.body)).apply_to(stored)
+        RunStep.model_validate_json(blobs.joined(tx, step.body)).apply_to(stored)
     return stored
 
 

@@ -11,9 +11,9 @@ from machine_core.jobs.report import RunSummary
 from machine_core.records.base import Record
 from machine_core.records.messages import AssistantMessage, ToolResult, UserMessage
 from machine_workers.store.database.connection import AnyRow, Transaction
-from machine_workers.store.database.pages import Page, page_of
+from machine_workers.store.database.lookup import Page, page_of
 from machine_workers.store.database.tables import feedback, jobs, run_blobs, runs, scorecards, steps, trajectories
-from machine_workers.store.runs import shared_parts, sides
+from machine_workers.store.runs import blobs, sides
 from machine_workers.store.runs.runs import scorecards_of, whole
 
 Outcome = Literal["passed", "failed", "errored", "ungraded", "good", "bad", "correct"]
@@ -98,7 +98,7 @@ def _may_hold(text: str) -> ColumnElement[bool]:
     holds = runs.c.summary.icontains(stored, autoescape=True)
     for table in (trajectories, scorecards, steps):
         holds |= exists().where(table.c.run == runs.c.id, table.c.body.icontains(stored, autoescape=True))
-    has_parts = exists().where(trajectories.c.run == runs.c.id, trajectories.c.body.contains(shared_parts.MARK))
+    has_parts = exists().where(trajectories.c.run == runs.c.id, trajectories.c.body.contains(blobs.PART_MARK))
     return holds | (exists().where(run_blobs.c.run == runs.c.id) & has_parts)  # a large input is stored elsewhere
 
 

@@ -6,7 +6,7 @@ from sqlalchemy import select
 from machine_core.improve.gate.compare import TwoSidesSpec
 from machine_core.kinds import spec_class
 from machine_core.records.base import Record
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case import CaseSet
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import jobs
 

@@ -10,8 +10,8 @@ from typing import Self
 
 import zstandard
 
+from machine_core.records.messages import SampledTokens, token_data
 from machine_core.records.run import Run
-from machine_core.records.tokens import SampledTokens, token_data
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.runs import blobs
 

@@ -15,7 +15,7 @@ from machine_workers.store.database.states import IN_FLIGHT
 from machine_workers.store.database.tables import tasks
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
-from machine_workers.store.scheduling import job_faults, jobs, limit_shares, placement, workers
+from machine_workers.store.scheduling import job_faults, jobs, limit_shares, workers
 from machine_workers.store.scheduling.fair_share import ScheduledJob, likely_task_cost, share_out
 
 HEAD_START = 8  # tasks of a new job, so that a small one is hardly slowed by whatever else is running
@@ -103,7 +103,7 @@ class DispatchPass:
         fanned_out = job.planned - job.finished - job.errors
         is_held = job.pausing or job.not_before > self._tx.now or job_faults.is_rejected(job)
         wanted = 1 if job.outage_model else fanned_out or 1
-        fit = placement.fit_workers(job, self._alive)
+        fit = workers.fit_workers(job, self._alive)
         targets = limit_shares.targets_of(job) if self._shares and job.id in self._jobs else ()
         started = job.finished + job.errors + in_flight
         return ScheduledJob(

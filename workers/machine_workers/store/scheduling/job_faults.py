@@ -7,11 +7,11 @@ from typing import Literal
 
 from sqlalchemy import select
 
-from machine_core.records.interruptions import Outage
+from machine_core.records.faults import Outage
 from machine_workers.store.database import tables
 from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import AnyRow, Transaction
-from machine_workers.store.database.fences import Fence, still_held
+from machine_workers.store.database.states import Fence, still_held
 from machine_workers.store.database.tables import tool_checks
 from machine_workers.store.scheduling import jobs
 

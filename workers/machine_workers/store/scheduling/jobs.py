@@ -11,16 +11,16 @@ from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import FanOut, JobSpec, StagedSpec
 from machine_core.kinds import spec_class
 from machine_core.models.routing import Routing
+from machine_core.records.base import new_id
 from machine_core.records.errors import Conflict, NotFound
 from machine_core.records.faults import ReasonCode
-from machine_core.records.ids import new_id
 from machine_core.records.money import Nanos
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.states import BACK_IN_LINE, ENDED, OWN_TASK, JobStatus, tasks_of
 from machine_workers.store.database.tables import cases, jobs, runs, tasks, trajectories
 from machine_workers.store.ledger import accounts
 from machine_workers.store.scheduling import first_version
-from machine_workers.store.team import events, feed
+from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 from machine_workers.store.versions import snapshots
 
@@ -207,7 +207,7 @@ def halt(tx: Transaction, root: str, status: JobStatus, reason: str, code: Reaso
     )
     halted = tx.all(JOB_ROWS.where(still_open))
     # A process's end may be noticed days later.
-    _stop_the_clock(tx, jobs.c.root == root, feed.last_heard(tx, root) if code == "process_ended" else tx.now)
+    _stop_the_clock(tx, jobs.c.root == root, events.last_heard(tx, root) if code == "process_ended" else tx.now)
     tx.run(
         jobs.update()
         .where(still_open)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from machine_core.models.names import respelt
+from machine_core.models.services import respelt
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.tables import rate_limits
 from machine_workers.store.scheduling.workers import WorkerInfo

@@ -1,7 +1,9 @@
-"""Jobs as people see them."""
+"""These queries show jobs as people see them."""
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import Field, computed_field
 from sqlalchemy import ColumnElement, bindparam, func, select
@@ -11,16 +13,16 @@ from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.faults import ReasonCode
 from machine_core.records.money import Nanos, format_money, to_dollars
+from machine_workers.store.database import tables
 from machine_workers.store.database.connection import AnyRow, Transaction
-from machine_workers.store.database.lookup import by_id
-from machine_workers.store.database.pages import Page
-from machine_workers.store.database.states import IN_FLIGHT, JobStatus
-from machine_workers.store.database.tables import jobs, tasks
+from machine_workers.store.database.lookup import Page, by_id
+from machine_workers.store.database.states import IN_FLIGHT, JobStatus, tasks_of
+from machine_workers.store.database.tables import candidates, jobs, runs, tasks
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.runs import scores
-from machine_workers.store.scheduling import limit_shares, placement, workers
-from machine_workers.store.scheduling.jobs import JOB_ROWS
+from machine_workers.store.scheduling import limit_shares, workers
+from machine_workers.store.scheduling.jobs import JOB_ROWS, spec_of
 from machine_workers.store.scheduling.workers import WorkerInfo
 
 _COUNTS, _BELOW = ("planned", "finished", "errors"), jobs.alias("below")
@@ -36,6 +38,9 @@ _IN_FLIGHT_BY_JOB = _IN_FLIGHT.add_columns(func.count().label("tasks")).group_by
 _OPEN_RELATIVES = JOB_ROWS.where(
     jobs.c.root.in_(bindparam("roots", expanding=True)), (jobs.c.status == "running") | jobs.c.id.in_(_IN_FLIGHT)
 )
+
+_MOST_CELLS, _MOST_CASES, _MOST_TRIALS = 1_000, 200, 40
+_MOST_CAUSES = 20
 
 
 class Job(Record):
@@ -188,7 +193,7 @@ def _warning(row: AnyRow, running: list[AnyRow], in_flight: Counter[str], books:
 def _hindrance(job: AnyRow, alive: list[WorkerInfo], now: float) -> str | None:
     if not workers.slots_for(job.runner, alive)[job.queue]:
         return f"no worker serves the {job.queue} queue; start one with `machine worker --queues {job.queue}`"
-    if unplaced := placement.why_none_fits(job, alive):
+    if unplaced := workers.why_none_fits(job, alive):
         return unplaced
     if job.pausing:
         return "the budget is spent; trials under way are ending"
@@ -208,3 +213,93 @@ def _seconds_left(job: AnyRow, now: float) -> float | None:
 
 def _seconds_worked(job: AnyRow, now: float) -> float | None:
     return None if job.worked is None else job.worked + (now - job.resumed_at if job.status == "running" else 0)
+
+
+def ancestors(tx: Transaction, job: AnyRow) -> list[AnyRow]:
+    """List them from the root down."""
+    above = job.lineage.split()[:-1]
+    rows = tx.all(select(*jobs.c["id", "kind", "key"]).where(jobs.c.id.in_(above)))
+    return sorted(rows, key=lambda row: above.index(row.id))
+
+
+def waves(tx: Transaction, job: AnyRow) -> dict[str, int]:
+    """Give the stage in which each of its children was made, counting from 1."""
+    children = select(*jobs.c["id", "wave"]).where(jobs.c.root == job.root, jobs.c.parent == job.id)
+    return {row.id: row.wave for row in tx.all(children)}
+
+
+def candidates_of(tx: Transaction, job: AnyRow) -> list[str]:
+    """A candidate has the id of the job that entered it."""
+    entered = select(candidates.c.id).join_from(candidates, jobs, jobs.c.id == candidates.c.id)
+    return list(tx.run(entered.where(jobs.c.root == job.root, jobs.c.lineage.contains(job.id))).scalars())
+
+
+def comparisons_in_waves(tx: Transaction, suites: list[str]) -> Sequence[str]:
+    """Give those parents of some suites that dealt their cases into waves."""
+    parents = select(jobs.c.parent).where(jobs.c.id.in_(suites)).correlate(None)
+    return tx.run(select(jobs.c.parent).where(jobs.c.kind == "deal", jobs.c.parent.in_(parents))).scalars().all()
+
+
+class Cell(NamedTuple):
+    state: str
+    case_id: str | None
+    trial: int
+    run: str | None = None
+    score: float | None = None
+
+
+@dataclass(frozen=True)
+class Grid:
+    """This is a window on a job's tasks. Cases and trials count from 0."""
+
+    all_cases: int
+    all_trials: int
+    cases: range
+    trials: range
+    rows: list[list[Cell]]
+
+    @property
+    def window(self) -> tuple[int, int]:
+        return _window(self.all_trials)
+
+
+def _window(all_trials: int) -> tuple[int, int]:
+    trials = min(all_trials, _MOST_TRIALS)
+    return min(_MOST_CASES, _MOST_CELLS // trials), trials
+
+
+def grid(tx: Transaction, job: AnyRow, first_case: int, first_trial: int) -> Grid | None:
+    """This gives None for a job that fans out no tasks, or whose tasks have been pruned."""
+    is_pruned = job.finished and not tx.first(select(tasks.c.id).where(tasks_of(job.id)).limit(1))
+    if is_pruned or not (fan_out := job.planned and spec_of(tx, job.id).fan_out):
+        return None
+    size = job.planned // fan_out.trials
+    most_cases, most_trials = _window(fan_out.trials)
+    cases, trials = range(size)[first_case:][:most_cases], range(fan_out.trials)[first_trial:][:most_trials]
+    query = (
+        select(tasks.c.position, *tasks.c["state", "case_id", "trial", "run"], runs.c.score)
+        .outerjoin_from(tasks, runs, runs.c.id == tasks.c.run)
+        .where(tasks_of(job.id), tasks.c.position.in_([trial * size + case for trial in trials for case in cases]))
+    )
+    listed = {position: Cell(*rest) for position, *rest in tx.all(query)}
+    in_view = (tables.cases.c.case_set == (fan_out.cases and fan_out.cases.hash)) & tables.cases.c.position.in_(cases)
+    ids = {row.position: row.id for row in tx.all(select(*tables.cases.c["position", "id"]).where(in_view))}
+
+    def cell(case: int, trial: int) -> Cell:
+        return listed.get(trial * size + case) or Cell("pending", ids.get(case), trial + 1)
+
+    return Grid(
+        size, fan_out.trials, cases, trials, [[cell(case, trial) for trial in trials] for case in cases if trials]
+    )
+
+
+def error_causes(tx: Transaction, job: AnyRow) -> list[AnyRow]:
+    """List each `error` in the job and below it, commonest first, with how many `tasks` had it and a `run` to see."""
+    below = select(jobs.c.id).where(jobs.c.root == job.root, jobs.c.lineage.contains(job.id))
+    count = func.count().label("tasks")
+    query = (
+        select(tasks.c.error, count, func.min(tasks.c.run).label("run"))
+        .where(tasks.c.state == "errored", tasks.c.job.in_(below))
+        .group_by(tasks.c.error)
+    )
+    return list(tx.all(query.order_by(count.desc(), tasks.c.error).limit(_MOST_CAUSES)))

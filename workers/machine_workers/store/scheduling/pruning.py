@@ -1,18 +1,117 @@
-"""Dropping old events, trajectories and finished tasks. Scores, feedback and the ledger stay."""
+"""Pruning drops old events, trajectories and finished tasks. Scores, feedback and the ledger stay."""
 
+import json
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlalchemy import Column, Select, exists, func, select
+from sqlalchemy import Column, ColumnElement, Select, exists, func, select
 
 from machine_core.records.base import Record
 from machine_workers.store.database.connection import Database, Transaction
 from machine_workers.store.database.states import IN_FLIGHT
-from machine_workers.store.database.tables import events, feedback, jobs, reviews, runs, steps, tasks, trajectories
+from machine_workers.store.database.tables import (
+    case_sets,
+    cases,
+    events,
+    feedback,
+    jobs,
+    reviews,
+    runs,
+    schedules,
+    scorecards,
+    steps,
+    tasks,
+    trajectories,
+)
 from machine_workers.store.runs import blobs
-from machine_workers.store.scheduling import erasing
+
+ERASED = "(pruned)"
+
+_QUOTING = {"input", "output", "ending", "reason", "error"}  # the fields of a stored record that can quote a run
+_QUOTING_LISTS = {"exceptions", "error_causes", "tracebacks"}
+_BY_CRITERION = {"faults": "error", "scores": "score"}  # a user names their keys, so this says what the values are
+_OF_ONE_CASE = '"size":1,'  # as in the JSON of a `CaseSet`
+_SETS_AT_A_TIME = 2_000
+_LONGEST_SUBMISSION = 60  # seconds from a job's `created_at` to its commit
+
+_IS_WHOLE = exists().where(trajectories.c.run == runs.c.id)
+_IS_SINGLE = runs.c.job.is_(None) | exists().where(jobs.c.id == runs.c.job, jobs.c.kind == "run")
+
+# A suite's runs keep their beginnings and their reasons, since its cases stay in any event.
+RUNS_WITH_TEXT = select(runs.c.id).where(_IS_SINGLE, ~_IS_WHOLE, ~runs.c.summary.contains(f'"input":"{ERASED}"'))
+
 
 _ROWS_AT_A_TIME = 2_000  # so that other writers get their turn
+
+
+def erase_runs(tx: Transaction, ids: Sequence[str]) -> None:
+    """Their text is erased in their own records, and in the results of the jobs that made or graded them."""
+    found = tx.all(select(*runs.c["id", "job", "case_id"]).where(runs.c.id.in_(ids)))
+    _rewrite(tx, runs.c.summary, runs.c.id.in_(ids), _erased)
+    _rewrite(tx, scorecards.c.body, scorecards.c.run.in_(ids), _erased)
+    _rewrite(tx, tasks.c.result, tasks.c.run.in_(ids), _erased)
+    made_them = jobs.c.id.in_([run.job for run in found if run.job])
+    _rewrite(tx, jobs.c.result, made_them, _erased)
+    tx.run(jobs.update().where(made_them).values(rejection=None))
+    names = {name for run in found for name in (run.id, run.case_id) if name}
+
+    def without_these(report: dict[str, Any]) -> dict[str, Any]:
+        field, key = ("cases", "id") if "cases" in report else ("differences", "run")
+        entries = [_erased(one) if one[key] in names else one for one in report[field]]
+        return report if entries == report[field] else _erased(report) | {field: entries}
+
+    graded_in = select(scorecards.c.job).where(scorecards.c.run.in_(ids))
+    read_them = (jobs.c.kind == "agree") | ((jobs.c.kind == "grade") & jobs.c.id.in_(graded_in))
+    _rewrite(tx, jobs.c.result, read_them, without_these)
+
+
+def _rewrite(tx: Transaction, column: Column[Any], wanted: ColumnElement[bool], change: Callable[[Any], Any]) -> None:
+    keys = column.table.primary_key.columns
+    for *key, body in tx.all(select(*keys, column).where(wanted, column.is_not(None))):
+        changed = json.dumps(change(json.loads(body)), ensure_ascii=False, separators=(",", ":"))
+        if changed != body:
+            is_this_row = (one == value for one, value in zip(keys, key, strict=True))
+            tx.run(column.table.update().where(*is_this_row).values({column: changed}))
+
+
+def _erased(value: Any, name: str = "") -> Any:
+    match value:
+        case str() if name in _QUOTING:
+            return ERASED
+        case dict() if name in _QUOTING_LISTS:
+            return {}
+        case dict():
+            return {key: _erased(part, _BY_CRITERION.get(name) or key) for key, part in value.items()}
+        case list():
+            return list(map(_erased, value))
+    return value
+
+
+def drop_single_inputs(database: Database, abandoned: Select[Any]) -> None:
+    """A served request or a `machine run` stores its input as a set of one case, even if it is then refused."""
+    singles = select(case_sets.c.hash).join_from(case_sets, cases, cases.c.case_set == case_sets.c.hash)
+    with database.read() as tx:
+        began = tx.now
+        unused = set(tx.run(singles.where(case_sets.c.size == 1, cases.c.id == "input")).scalars())
+        if not unused:
+            return
+        unused -= _singles_in(tx, jobs.c.spec, jobs.c.id.not_in(abandoned)) | _singles_in(tx, schedules.c.body)
+        unused.difference_update(tx.run(select(runs.c.case_set).where(_IS_WHOLE).distinct()).scalars())
+    is_recent = jobs.c.resumed_at > began - _LONGEST_SUBMISSION, jobs.c.id.not_in(abandoned)
+    hashes = sorted(unused)
+    for start in range(0, len(hashes), _SETS_AT_A_TIME):
+        with database.write() as tx:
+            named = _singles_in(tx, jobs.c.spec, *is_recent)
+            batch = [hash for hash in hashes[start : start + _SETS_AT_A_TIME] if hash not in named]
+            tx.run(cases.delete().where(cases.c.case_set.in_(batch)))
+            tx.run(case_sets.delete().where(case_sets.c.hash.in_(batch)))
+
+
+def _singles_in(tx: Transaction, column: Column[Any], *wanted: ColumnElement[bool]) -> set[str]:
+    """Find the hashes of the sets of one case that some stored specs name."""
+    bodies = tx.run(select(column).where(column.contains(_OF_ONE_CASE), *wanted)).scalars()
+    return {hash for body in bodies for hash in re.findall(f'"hash":"([0-9a-f]+)",{_OF_ONE_CASE}', body)}
 
 
 class Pruned(Record):
@@ -40,8 +139,8 @@ def prune(database: Database, older_than: float, *, dry_run: bool) -> Pruned:
     if dry_run:
         return Pruned(**{name: _count(database, rows) for name, (_, rows) in old.items()})
     pruned = Pruned(**{name: _in_batches(database, key, rows, _drop) for name, (key, rows) in old.items()})
-    _in_batches(database, runs.c.id, erasing.RUNS_WITH_TEXT, lambda tx, _, ids: erasing.erase_runs(tx, ids))
-    erasing.drop_single_inputs(database, abandoned)
+    _in_batches(database, runs.c.id, RUNS_WITH_TEXT, lambda tx, _, ids: erase_runs(tx, ids))
+    drop_single_inputs(database, abandoned)
     return pruned
 
 

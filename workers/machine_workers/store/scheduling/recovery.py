@@ -6,8 +6,7 @@ from sqlalchemy import bindparam, select
 
 from machine_workers.store.database import tables
 from machine_workers.store.database.connection import Transaction
-from machine_workers.store.database.fences import Fence
-from machine_workers.store.database.states import BACK_IN_LINE
+from machine_workers.store.database.states import BACK_IN_LINE, Fence
 from machine_workers.store.database.tables import reservations
 from machine_workers.store.ledger import ledger
 from machine_workers.store.runs import runs

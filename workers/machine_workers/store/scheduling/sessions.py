@@ -9,9 +9,8 @@ from pydantic import Field
 from sqlalchemy import select
 
 from machine_core.jobs.spec import JobSpec
-from machine_core.records.base import Record
+from machine_core.records.base import Record, new_id
 from machine_core.records.errors import NotFound
-from machine_core.records.ids import new_id
 from machine_core.records.money import Nanos
 from machine_core.records.steps import RunStep
 from machine_core.records.text import excerpt
@@ -19,7 +18,7 @@ from machine_workers.store.database import tables
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
-from machine_workers.store.runs import blobs, runs, shared_parts
+from machine_workers.store.runs import blobs, runs
 from machine_workers.store.runs.runs import RunRows
 from machine_workers.store.scheduling import jobs, progress, workers
 from machine_workers.store.team import events
@@ -84,7 +83,7 @@ def add_step(tx: Transaction, run: str, number: int, step: RunStep) -> bool:
     """Return False if the run is not under way, as when it was given up for dead."""
     if not tx.first(_LEASES.where(tables.steps.c.run == run)):
         return False
-    body, parts = shared_parts.split(step.model_dump_json())
+    body, parts = blobs.split_off(step.model_dump_json())
     tx.upsert(tables.steps, [{"run": run, "number": number, "body": body}], "run", "number")
     blobs.put(tx, run, parts)
     return True

@@ -7,17 +7,16 @@ from typing import Any
 from sqlalchemy import bindparam, select
 
 from machine_core.jobs.replay import NextChildren
-from machine_core.records.interruptions import Defer, Interruption, Outage, OutOfBudget, Park, PauseJob
+from machine_core.records.faults import Defer, Interruption, Outage, OutOfBudget, Park, PauseJob
 from machine_workers.store.database import tables
 from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import AnyRow, Transaction
-from machine_workers.store.database.fences import Fence, still_held
-from machine_workers.store.database.states import OWN_TASK
+from machine_workers.store.database.states import OWN_TASK, Fence, still_held
 from machine_workers.store.database.tables import cases, scorecards, tasks
 from machine_workers.store.ledger import ledger
 from machine_workers.store.runs import blobs, runs
 from machine_workers.store.runs.runs import RunRows
-from machine_workers.store.scheduling import job_faults, jobs, placement
+from machine_workers.store.scheduling import job_faults, jobs, workers
 from machine_workers.store.team import events
 
 _WITH_ALL_IT_NEEDS = (
@@ -223,7 +222,7 @@ def _pass_on(tx: Transaction, task: AnyRow, interruption: Interruption) -> None:
     if isinstance(interruption, OutOfBudget):
         jobs.pause_when_idle(tx, task.root, str(interruption), interruption.code)
     elif isinstance(interruption, PauseJob):
-        if not placement.pass_on(tx, task, interruption):
+        if not workers.pass_on(tx, task, interruption):
             jobs.halt(tx, task.root, "paused", str(interruption), interruption.code)
     elif isinstance(interruption, Outage):
         job_faults.wait_out(tx, task, interruption)

@@ -1,10 +1,11 @@
-"""Which workers are alive. A worker's lease covers every task it holds, so one write renews them all."""
+"""This knows which workers are alive, and which of them may run a job."""
 
 import json
 import os
 import socket
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -15,8 +16,10 @@ from pydantic import Field
 from sqlalchemy import Text, bindparam, cast, func, select
 
 from machine_core.records.base import Record
-from machine_workers.store.database.connection import Transaction
-from machine_workers.store.database.fences import Fence
+from machine_core.records.faults import PauseJob
+from machine_core.records.text import excerpt
+from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.states import Fence
 from machine_workers.store.database.tables import jobs, tasks, workers
 
 _ALIVE = select(workers).where(workers.c.lease_until > bindparam("now")).order_by(workers.c.name)
@@ -26,6 +29,9 @@ _MAY_GO_ON = (
     .join_from(tasks, jobs, jobs.c.id == tasks.c.job)
     .where(tasks.c.state == "running", tasks.c.worker == bindparam("worker"), jobs.c.status == "running")
 )
+
+
+_MAY_DIFFER_BY_WORKER = ("key", "no_sandbox", "setup")
 
 
 @cache
@@ -105,3 +111,49 @@ def known_dead(worker: Any) -> bool:
     with suppress(psutil.Error):
         return psutil.Process(worker.pid).status() == psutil.STATUS_ZOMBIE
     return False
+
+
+def fit_workers(job: AnyRow, alive: Sequence[WorkerInfo]) -> list[WorkerInfo] | None:
+    """This gives None if any worker of its queue will do. An embedded job runs where it is, whatever its tags."""
+    tags, unfit = _tags(job), _unfit(job)
+    if job.runner or not (tags or unfit):
+        return None
+    return [worker for worker in _serving(job, alive) if tags <= set(worker.tags) and worker.id not in unfit]
+
+
+def why_none_fits(job: AnyRow, alive: Sequence[WorkerInfo]) -> str | None:
+    if fit_workers(job, alive) != []:
+        return None
+    unfit = _unfit(job)
+    if lacking := [worker for worker in _serving(job, alive) if worker.id in unfit]:
+        return f"no worker can run it. On {lacking[0].name}: {unfit[lacking[0].id].removesuffix('.')}"
+    options = " ".join(f"--tag {tag}" for tag in sorted(_tags(job)))
+    return f"no worker of the {job.queue} queue has its tags; start one with `machine worker {options}`"
+
+
+def pass_on(tx: Transaction, task: AnyRow, fault: PauseJob) -> bool:
+    """Keep the job from the worker that met this fault, if another is left to try. Else the job must pause."""
+    if fault.code not in _MAY_DIFFER_BY_WORKER:
+        return False
+    job = tx.run(select(*jobs.c["runner", "queue", "tags", "unfit"]).where(jobs.c.id == task.job)).one()
+    if task.worker in (unfit := _unfit(job)):
+        return True
+    living = alive(tx)
+    fit = fit_workers(job, living)
+    if not any(worker.id != task.worker for worker in (_serving(job, living) if fit is None else fit)):
+        return False
+    tx.update(jobs, [{"id": task.job, "unfit": json.dumps({**unfit, task.worker: excerpt(str(fault), 300)})}])
+    return True
+
+
+def _serving(job: AnyRow, alive: Sequence[WorkerInfo]) -> list[WorkerInfo]:
+    return [worker for worker in alive if worker.serves(job.runner) and job.queue in worker.slots]
+
+
+def _tags(job: AnyRow) -> set[str]:
+    """A report needs none of what the trials did."""
+    return set(json.loads(job.tags)) if job.tags and job.queue != "control" else set()
+
+
+def _unfit(job: AnyRow) -> dict[str, str]:
+    return json.loads(job.unfit) if job.unfit else {}

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from sqlalchemy import select
 
-from machine_core.records.ids import new_id
+from machine_core.records.base import new_id
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.tables import channels, events

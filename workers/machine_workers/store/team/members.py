@@ -1,6 +1,7 @@
-"""Who may use a server, and in what role."""
+"""Members may use a server, each in a role. A browser holds a cookie in place of its member's token."""
 
 import hashlib
+import hmac
 import secrets
 from typing import Annotated, Literal, get_args
 
@@ -9,8 +10,8 @@ from sqlalchemy import select
 
 from machine_core.records.base import Record
 from machine_core.records.errors import Conflict, Forbidden, NotFound, Unauthorized
-from machine_workers.store.database.connection import Transaction
-from machine_workers.store.database.tables import members
+from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.tables import members, sign_outs
 
 Role = Literal["viewer", "member", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -18,6 +19,9 @@ ROLES: tuple[Role, ...] = get_args(Role)
 MemberName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}$")]
 
 OWNER = "owner"  # whoever can open the store itself
+
+
+COOKIE_SECONDS = 14 * 86_400
 
 
 class Member(Record):
@@ -88,3 +92,31 @@ def authenticate(tx: Transaction, token: str) -> Member:
     if row is None:
         raise Unauthorized("The token is missing, unknown or revoked. Set MACHINE_TOKEN to one from an admin.")
     return Member(**row._mapping)
+
+
+def issue_cookie(tx: Transaction, member: str) -> str:
+    """No two are alike, so signing out of one browser leaves the others signed in."""
+    row = tx.run(select(members).where(members.c.name == member)).one()
+    claim = f"{member}~{int(tx.now + COOKIE_SECONDS)}~{secrets.token_hex(8)}"
+    return f"{claim}~{_signature(row, claim)}"
+
+
+def cookie_holder(tx: Transaction, shown: str) -> Member:
+    claim, _, signature = shown.rpartition("~")
+    name, _, rest = claim.partition("~")
+    row = tx.first(select(members).where(members.c.name == name, members.c.revoked_at.is_(None)))
+    if row and shown.isascii() and hmac.compare_digest(signature, _signature(row, claim)):
+        is_given_up = tx.first(select(sign_outs).where(sign_outs.c.signature == signature))
+        if int(rest.partition("~")[0]) > tx.now and not is_given_up:
+            return Member(**row._mapping)
+    raise Unauthorized("That sign-in is no longer good. Sign in with your token.")
+
+
+def sign_out(tx: Transaction, shown: str) -> None:
+    """Every copy of the cookie stops working."""
+    tx.run(sign_outs.delete().where(sign_outs.c.expires_at < tx.now))
+    tx.insert_new(sign_outs, {"signature": shown.rpartition("~")[2], "expires_at": tx.now + COOKIE_SECONDS})
+
+
+def _signature(member: AnyRow, claim: str) -> str:
+    return hmac.digest(member.token_hash.encode(), claim.encode(), "sha256").hex()[:32]

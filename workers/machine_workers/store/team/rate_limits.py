@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 from sqlalchemy import select
 
-from machine_core.models.names import respelt, spellings
+from machine_core.models.services import respelt, spellings
 from machine_core.records.base import Record
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import rate_limits

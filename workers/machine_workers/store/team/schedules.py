@@ -10,9 +10,8 @@ from sqlalchemy import select
 from machine_core.definition.config import ProjectName
 from machine_core.definition.snapshot import MachineName
 from machine_core.models.routing import ModelOptions
-from machine_core.records.base import Record
-from machine_core.records.case_set import CaseSet
-from machine_core.records.ids import new_id
+from machine_core.records.base import Record, new_id
+from machine_core.records.case import CaseSet
 from machine_core.records.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
 from machine_core.records.money import Amount
 from machine_workers.store.database.connection import AnyRow, Transaction

@@ -8,8 +8,7 @@ from sqlalchemy import select
 
 from machine_core.definition.snapshot import Snapshot
 from machine_core.jobs.spec import JobSpec
-from machine_core.records.case import Case
-from machine_core.records.case_set import CaseSet
+from machine_core.records.case import Case, CaseSet
 from machine_core.records.errors import MachineError, NotFound, TooLarge
 from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MIB
 from machine_workers.store.database.columns import one_of

@@ -1,1 +1,0 @@
-"""Any program as the agent, in the run's sandbox."""

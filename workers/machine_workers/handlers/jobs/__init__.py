@@ -1,1 +1,0 @@
-"""The tasks of `machine_core.jobs`."""

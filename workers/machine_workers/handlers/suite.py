@@ -1,0 +1,77 @@
+"""These handlers make a suite's runs and its report, and check its cases."""
+
+from dataclasses import replace
+from functools import partial
+
+from machine_core.grading.expected import require_gradable
+from machine_core.jobs.check_cases import CaseCheckReport, CheckCasesSpec, CheckedCase
+from machine_core.jobs.grade import GradeSpec
+from machine_core.jobs.report import Report
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.records.case import Case
+from machine_core.records.faults import PauseJob, ProviderFault
+from machine_core.records.run import Run
+from machine_core.run.execute import Workplace, execute_run
+from machine_core.sandbox.test_runners.case_check import check_case
+from machine_workers.handlers.grade import grade
+from machine_workers.runtime.attempt import Attempt, TaskFailed
+from machine_workers.runtime.journal import TrialRecorder
+from machine_workers.store.runs.runs import Origin
+from machine_workers.store.scheduling import first_version, results
+
+
+def trial(attempt: Attempt, spec: SuiteSpec) -> None:
+    claim, job = attempt.claim, attempt.job
+    assert attempt.case
+    origin = Origin(job.project, job.member, job.id, claim.case_set, claim.case_position, spec.cases.held_out)
+    if spec.grade and not claim.run:  # Our clients have checked this, but a job may also come straight to the API.
+        require_gradable(attempt.machine(spec.graded_by.snapshot), [attempt.case])
+    run = attempt.stored_run()
+    if run is None or run.stop_reason is None:
+        run = _make(attempt, spec, attempt.case, origin, run)
+        if spec.grade:
+            attempt.keep()
+    if spec.grade:
+        grade(attempt, spec, run, origin)
+
+
+def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:
+    job, database = attempt.job, attempt.host.database
+    if isinstance(spec, SuiteSpec) and first_version.may_make(spec, job.routing):
+        with database.write() as tx:
+            job = replace(job, version=first_version.settle(tx, job.id, spec))
+    return results.report_so_far(database, job, spec)
+
+
+def _make(attempt: Attempt, spec: SuiteSpec, case: Case, origin: Origin, stored: Run | None) -> Run:
+    loaded = attempt.loaded(spec.machine.snapshot)
+    if (here := loaded.manifest.agent) and (asked := spec.machine.agent) and here.installed != asked.installed:
+        raise PauseJob(f"The job is to measure {asked.title}, but a worker has {here.installed}. Install the same.")
+    deadline = (case.harbor and case.harbor.agent_seconds) or attempt.host.settings.run_timeout
+    place = Workplace(deadline, attempt.sandbox, attempt.environments, partial(attempt.meter.wait, 0))
+    recorder = TrialRecorder(attempt, origin, spec.speaker_routes(attempt.job.routing), stored)
+    try:
+        return execute_run(loaded, case, recorder, recorder, place)
+    except ProviderFault as fault:
+        raise TaskFailed(str(fault), is_rejection=not fault.is_passing) from None
+
+
+def case_check(attempt: Attempt, spec: CheckCasesSpec) -> CheckedCase:
+    case = attempt.case
+    assert case
+    reason = check_case(case, attempt.sandbox, environments=attempt.environments)
+    return CheckedCase(id=case.id, input=case.input, reason=reason)
+
+
+def checked_cases(attempt: Attempt, spec: CheckCasesSpec) -> CaseCheckReport:
+    """A case whose check errored is neither kept nor discarded."""
+    checked, discarded = 0, []
+    first_with: dict[str, str] = {}
+    for case in results.Outcomes(attempt.host.database, attempt.job.id, CheckedCase):
+        checked += 1
+        first = case.id if case.reason else first_with.setdefault(" ".join(case.input.split()), case.id)
+        if first != case.id:
+            case = case.model_copy(update={"reason": f"its input repeats that of case {first}", "repeats": first})
+        if case.reason:
+            discarded.append(case)
+    return CaseCheckReport(checked=checked, kept=checked - len(discarded), discarded=discarded)
