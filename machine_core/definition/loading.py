@@ -20,10 +20,9 @@ from importlib.util import module_from_spec
 from pathlib import Path
 
 from machine_core.definition.agent_code import clients_allowed
-from machine_core.definition.loop_files import is_loop_file, loop_of, without_loops
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.snapshot import MACHINE_FILE, Snapshot
+from machine_core.definition.snapshot import MACHINE_FILE, Snapshot, is_loop_file, loop_of, without_loops
 from machine_core.records.errors import SNAPSHOT_PACKAGE, DefinitionError, describe
 from machine_core.sandbox.scratch import scratch_folder
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
-from machine_core.stats.tail import NOISE
+from machine_core.stats.distributions import NOISE
 
 THRESHOLDS = (0.25, 0.5, 0.75, 0.9, 1.0)
 

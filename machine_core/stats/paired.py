@@ -14,9 +14,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from machine_core.records.errors import MachineError
-from machine_core.stats.distributions import t_upper_tail
+from machine_core.stats.distributions import NOISE, Term, t_upper_tail, upper_tail
 from machine_core.stats.summary import estimate
-from machine_core.stats.tail import NOISE, Term, upper_tail
 
 # A case with more ways to deal out its scores than this is shuffled in blocks, which keeps the time linear in trials.
 _MOST_DEALS = 512

@@ -11,7 +11,7 @@ import xllamacpp
 from gguf.utility import SafetensorsLocal
 from huggingface_hub import snapshot_download
 
-from machine_core.models.providers.local.convert import Llama, _as_float32, _interleaved
+from machine_core.models.providers.local.hub import Llama, _as_float32, _interleaved
 from machine_core.models.providers.local.shared import cache_folder
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"

@@ -26,10 +26,9 @@ from machine_api.service import Service
 from machine_api.service.improve import MAX_PROPOSER_SECONDS, HandIn, Start
 from machine_api.service.records import Job, WantedProposal, every
 from machine_api.workspace.versions import Versioning
-from machine_core.definition.loop_files import MAX_LOOP_BYTES
-from machine_core.improve.evolve.briefing import briefing
+from machine_core.definition.snapshot import MAX_LOOP_BYTES
 from machine_core.improve.evolve.job import EvolveOptions, EvolveSpec
-from machine_core.improve.evolve.proposer_tools import Prediction, RevisionName
+from machine_core.improve.evolve.proposer_tools import Prediction, RevisionName, briefing
 from machine_core.improve.evolve.revision import Revision, RevisionDetail, RevisionDraft
 from machine_core.improve.evolve.steps import Proposal, ProposalRequest, SearchOptions, SearchSetup
 from machine_core.models.registry import without_keys

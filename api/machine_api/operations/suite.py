@@ -10,7 +10,7 @@ from machine_api.client import Client
 from machine_api.operations.case_choice import SomeCases
 from machine_api.operations.results import outcome_of
 from machine_api.options import DryRun, Flag, JobOptions, StoredVersion
-from machine_api.service.forecast import Forecast
+from machine_api.service.jobs import Forecast
 from machine_api.service.records import Job, RunDetail
 from machine_api.sessions.session import Conversation
 from machine_api.workspace import suite_files

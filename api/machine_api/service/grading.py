@@ -8,7 +8,7 @@ from pydantic import Field
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.definition.config import ProjectName
 from machine_core.definition.snapshot import MachineName
-from machine_core.grading.regrading import as_of_today
+from machine_core.grading.scorecard import as_of_today
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.base import Digest, Record
 from machine_core.records.case import CaseLocation, CorrectedSets

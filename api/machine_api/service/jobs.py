@@ -1,14 +1,15 @@
-"""Submitting, watching, halting and resuming jobs."""
+"""These operations forecast, submit, watch, halt and resume jobs."""
 
+import math
 from dataclasses import replace
 from functools import partial
+from statistics import fmean
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 from sqlalchemy.exc import IntegrityError
 
 from machine_api.service.endpoints import Resource, endpoint
-from machine_api.service.forecast import Forecast, forecast
 from machine_api.service.pricing import choose_routing, require_callable
 from machine_core.agents.harnesses import usual_concurrency
 from machine_core.definition.config import ProjectName
@@ -16,19 +17,23 @@ from machine_core.definition.manifest import Manifest
 from machine_core.grading.expected import require_clear_choices
 from machine_core.improve.gate.propose import EndsAtGate, stand_in
 from machine_core.jobs.grade import GradeSpec
+from machine_core.jobs.matrix import MatrixSpec
+from machine_core.jobs.report import RunSummary
 from machine_core.jobs.spec import JobInfo, JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec
 from machine_core.kinds import AnySpec, spec_class
 from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.case import CorrectedSets
 from machine_core.records.errors import Conflict, MachineError
 from machine_core.records.limits import MAX_CONCURRENCY
-from machine_core.records.money import NANOS_PER_DOLLAR, Amount
+from machine_core.records.money import NANOS_PER_DOLLAR, Amount, Nanos
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import Cursor, Page, PageSize
 from machine_workers.store.database.states import JobStatus
 from machine_workers.store.ledger import accounts
+from machine_workers.store.runs import runs
 from machine_workers.store.scheduling import jobs, progress, results, workers
 from machine_workers.store.scheduling.jobs import JobSettings
 from machine_workers.store.scheduling.progress import Job
@@ -41,6 +46,47 @@ Priority = Literal["low", "normal", "high"]
 
 _RANKS: dict[Priority, int] = {"low": -1, "normal": 0, "high": 1}
 _SINGLE_RUN = 2  # someone is waiting for it, and it holds nobody up
+
+
+class Forecast(Record):
+    planned: int
+    concurrency: int
+    based_on: int = Field(description="How many earlier runs.")
+    same_model: bool = Field(description="False if another model's token counts had to stand in.")
+    cost: Nanos | None = Field(description="At today's prices. Null without earlier runs, or without a price.")
+    seconds: float | None
+
+
+def forecast(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> Forecast:
+    if isinstance(spec, MatrixSpec):
+        spec = FamilySpec(suites=[cell.suite for cell in spec.cells])
+    if not isinstance(spec, SuiteSpec | FamilySpec):
+        raise MachineError("Only a suite can be forecast.")
+    suites = spec.suites if isinstance(spec, FamilySpec) else [spec]
+    planned = sum(suite.planned for suite in suites)
+    slots = workers.slots_for(None, workers.alive(tx))[suites[0].fan_out.queue]
+    concurrency = min(job_settings.concurrency, slots or job_settings.concurrency, planned)
+
+    def model_of(suite: SuiteSpec) -> str:
+        return suite.agent_route(job_settings.routing).name
+
+    samples = [
+        (suite, runs.to_go_by(tx, job_settings.project, suite.machine.name, model_of(suite))) for suite in suites
+    ]
+    costs = [suite.likely_cost(job_settings.routing, sample) for suite, sample in samples]
+    work = sum(suite.planned * fmean(map(_seconds, sample)) for suite, sample in samples if sample)
+    return Forecast(
+        planned=planned,
+        concurrency=concurrency,
+        based_on=sum(len(sample) for _, sample in samples),
+        same_model=all(is_same_model(run.model, model_of(suite)) for suite, sample in samples for run in sample),
+        cost=None if None in costs else sum(filter(None, costs)),
+        seconds=work / planned * math.ceil(planned / concurrency) if all(sample for _, sample in samples) else None,
+    )
+
+
+def _seconds(run: RunSummary) -> float:
+    return run.model_seconds + run.tool_seconds + run.judge_seconds
 
 
 class JobRequest(Record):

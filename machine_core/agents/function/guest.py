@@ -24,8 +24,7 @@ from pydantic_core import to_json
 from machine_core.agents.gateway.serving import text_of
 from machine_core.definition.agent import AgentFunction, AgentTask, takes_task
 from machine_core.definition.loading import load_snapshot
-from machine_core.definition.loop_files import without_loops
-from machine_core.definition.snapshot import SHARED_FOLDER, Snapshot, lineage
+from machine_core.definition.snapshot import SHARED_FOLDER, Snapshot, lineage, without_loops
 from machine_core.records.errors import SNAPSHOT_PACKAGE, MachineError, describe, traceback_of
 from machine_core.sandbox.scratch import scratch_folder
 

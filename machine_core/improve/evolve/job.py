@@ -5,8 +5,8 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from machine_core.definition.manifest import Manifest
-from machine_core.improve.evolve.briefing import assignment
 from machine_core.improve.evolve.proposer import proposer
+from machine_core.improve.evolve.proposer_tools import assignment
 from machine_core.improve.evolve.revision import Revision, frontier
 from machine_core.improve.evolve.steps import (
     BuildResult,

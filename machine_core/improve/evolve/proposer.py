@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
-from machine_core.definition.loop_files import LOOP_FILE
+from machine_core.definition.snapshot import LOOP_FILE
 from machine_core.improve.evolve import proposer_tools as tools
-from machine_core.improve.evolve.briefing import briefing
-from machine_core.improve.evolve.proposer_tools import READING, TOOLS
+from machine_core.improve.evolve.proposer_tools import READING, TOOLS, briefing
 from machine_core.improve.evolve.revision import Revision, RevisionDraft, ToolRefusal
 from machine_core.improve.evolve.steps import (
     BuildResult,

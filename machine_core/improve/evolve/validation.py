@@ -13,8 +13,8 @@ from pathlib import PurePosixPath
 
 from machine_core.agents.own_loop.process import LoopStopped, started, task_for
 from machine_core.definition.loading import Loaded, load_snapshot
-from machine_core.definition.loop_files import LOOP_FILE, MAX_LOOP_BYTES, is_loop_file
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
+from machine_core.definition.snapshot import LOOP_FILE, MAX_LOOP_BYTES, is_loop_file
 from machine_core.improve.evolve.revision import (
     Revision,
     RevisionDraft,

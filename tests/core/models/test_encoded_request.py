@@ -40,7 +40,7 @@ messages = st.one_of(
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("machine_core.models.providers.encoded_request.BLOCK_BYTES", BLOCK_BYTES)
+    monkeypatch.setattr("machine_core.models.providers.chat.client.BLOCK_BYTES", BLOCK_BYTES)
 
 
 def encode(provider, history, memo):

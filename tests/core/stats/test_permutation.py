@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from machine_core.stats import tail
+from machine_core.stats import distributions
 from machine_core.stats.paired import Pair, permutation_p
 from tests.support.seeded import seeded
 
@@ -111,8 +111,8 @@ def test_the_extremes_do_not_overflow(wins, expected):
 def test_the_bound_is_never_below_the_exact_value(pairs, copies):
     exact = permutation_p(pairs * copies)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tail, "_MOST_MULTIPLICATIONS", 0)
-        patch.setattr(tail, "_MOST_LISTED", 1)
+        patch.setattr(distributions, "_MOST_MULTIPLICATIONS", 0)
+        patch.setattr(distributions, "_MOST_LISTED", 1)
         bound = permutation_p(pairs * copies)
     assert bound >= exact * (1 - 1e-9)
 
@@ -130,8 +130,8 @@ def test_rounding_a_hundred_cases_is_close_to_random_shuffling():
 
 
 def test_even_a_coarse_grid_gives_a_valid_p_value(monkeypatch):
-    monkeypatch.setattr(tail, "_MOST_LISTED", 1)
-    monkeypatch.setattr(tail, "_AMPLE_MULTIPLICATIONS", 0)
+    monkeypatch.setattr(distributions, "_MOST_LISTED", 1)
+    monkeypatch.setattr(distributions, "_AMPLE_MULTIPLICATIONS", 0)
     p_values = sorted(map(permutation_p, product(*map(shuffles, continuous(4, 2, 0)))))
     assert p_values[0] < 0.01
     assert all(rank / len(p_values) <= p + 1e-9 for rank, p in enumerate(p_values, 1))

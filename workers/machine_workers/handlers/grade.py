@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score
-from machine_core.grading.regrading import fingerprints, keep_unchanged, take_corrections
-from machine_core.grading.scorecard import Scorecard, fill
+from machine_core.grading.scorecard import Scorecard, fill, fingerprints, keep_unchanged, take_corrections
 from machine_core.jobs.grade import AgreementReport, AgreeSpec, GradeSpec, Opinions
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.prompt import Model

@@ -19,7 +19,7 @@ from machine_api.operations.evolve import ShowArchive
 from machine_api.operations.jobs import FindJobs
 from machine_api.operations.results import DiffSuites, Results, check_suite
 from machine_api.operations.train import Export
-from machine_api.service.forecast import Forecast
+from machine_api.service.jobs import Forecast
 from machine_api.service.records import Job, JobStatus, every
 from machine_core.records.errors import MachineError
 from machine_core.records.text import plural

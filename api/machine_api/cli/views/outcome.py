@@ -28,7 +28,7 @@ VIEWS = {
     "evolve": "machine_api.cli.views.searches:evolved",
     "specialize": "machine_api.cli.views.children:specialized",
     "draft_cases": "machine_api.cli.views.new_cases:drafted",
-    "optimize": "machine_api.cli.views.optimizations:optimized",
+    "optimize": "machine_api.cli.views.searches:optimized",
     "agree": "machine_api.cli.views.agreements:agreed",
 }
 

@@ -7,7 +7,7 @@ from machine_api import formats
 from machine_api.cli import colours
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Shown, Terminal, styled
-from machine_api.service.forecast import Forecast
+from machine_api.service.jobs import Forecast
 from machine_api.service.records import Job, every
 from machine_core.jobs.report import CaseResult, Report
 from machine_core.jobs.suite import FamilyReport, pooled_figures

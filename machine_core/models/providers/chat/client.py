@@ -1,31 +1,65 @@
-"""This sends one request to an OpenAI-compatible server."""
+"""This sends one request to an OpenAI-compatible server, and encodes only what is new since the run's last."""
 
 import re
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
 from urllib3 import BaseHTTPResponse, Timeout
 from urllib3.exceptions import HTTPError
 
-from machine_core.models.bodies import Body, blocks_of
+from machine_core.models.bodies import Blocks, Body, blocks_of
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
-from machine_core.models.providers.chat.wire import decode_completion, request_body
+from machine_core.models.providers.chat.wire import decode_completion, encode_json, request_body
 from machine_core.models.providers.connections import CONNECT_SECONDS, Connections
-from machine_core.models.providers.encoded_request import EncodedRequest
 from machine_core.models.providers.replies import StreamAssembler, bounded, read_stream, read_whole
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
 from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
+from machine_core.records.messages import AssistantMessage, Message
+
+# One piece that grew at every step would be copied each time, and leave holes that double a long run's memory.
+BLOCK_BYTES = 262_144
 
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "machine"}
 _READ_BYTES = 65_536
 _ASKS_FOR_NEWER_CAP = re.compile(r"use \W?max_completion_tokens", re.IGNORECASE)
 _BLAMES_THE_SCHEMA = re.compile(r"response_format|json.schema|structured.output|(text|output)\S*.format", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class EncodedRequest:
+    """A body that starts with its history, which is a list of items."""
+
+    messages: Sequence[Message] = ()
+    body: Body = b""
+    last_item: dict[str, Any] | None = None  # the next request may put it otherwise, as without a mark for the cache
+    before_last_item: tuple[bytes, ...] = ()
+
+    def leads_to(self, messages: Sequence[Message]) -> bool:
+        """A reply must come next, and stand alone, since the formats group the messages on either side of one."""
+        known = len(self.messages)
+        reply = messages[known] if known < len(messages) else None
+        if not isinstance(reply, AssistantMessage) or not (reply.tool_calls or reply.text.strip()):
+            return False
+        return bool(self.last_item and self.last_item.get("role") != "assistant") and messages[:known] == self.messages
+
+    def extended(self, messages: Sequence[Message], body: dict[str, Any], history_field: str) -> "EncodedRequest":
+        """The history in `body` starts at this one's last item."""
+        if not body[history_field]:
+            return EncodedRequest(body=encode_json(body))
+        *items, last = body[history_field]
+        *full, filling = self.before_last_item or [b'{"%b": [' % history_field.encode()]
+        between = encode_json(items)[1:-1] + b", " if items else b""
+        start = (*full, filling + between) if len(filling) < BLOCK_BYTES else (*full, filling, between)
+        rest = encode_json({name: value for name, value in body.items() if name != history_field})
+        whole = Blocks((*start, b"".join([encode_json(last), b"], ", rest[1:]])))
+        return EncodedRequest(messages, whole if len(whole) > BLOCK_BYTES else bytes(whole), last, start)
 
 
 class ChatProvider(Provider):

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 from pydantic import Field
 from sqlalchemy import ColumnElement, exists, func, select
 
-from machine_core.definition.loop_files import is_loop_file
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
+from machine_core.definition.snapshot import is_loop_file
 from machine_core.improve.gate.propose import differing_paths
 from machine_core.jobs.report import RunSummary
 from machine_core.models.registry import placeholders
