@@ -1,4 +1,4 @@
-"""All that a machine's own code imports."""
+"""A machine's own code imports only these names."""
 
 from machine_core.definition.agent import AgentTask, command, endpoint
 from machine_core.definition.machine import Machine, define_child, define_machine

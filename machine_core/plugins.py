@@ -1,4 +1,4 @@
-"""All that a package imports to add a provider, an agent or a sandbox. docs/how-to/plugins.md shows how."""
+"""A package imports only these names to add a provider, an agent or a sandbox. docs/how-to/plugins.md shows how."""
 
 from machine_core.agents.context import Agent, RunContext
 from machine_core.models.prices import Price

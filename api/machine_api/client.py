@@ -1,4 +1,4 @@
-"""A workspace and the service it uses. The command line and the SDK are both written on this."""
+"""A client joins a workspace to the service that it uses. The command line and the SDK are both written on this."""
 
 import logging
 import time
@@ -41,7 +41,7 @@ log = logging.getLogger("machine")
 
 
 class Operation(Protocol[T]):
-    """A request model, together with what it does."""
+    """An operation is a request model, together with what it does."""
 
     def perform(self, client: "Client") -> T: ...
 
@@ -66,7 +66,7 @@ def open_backend(workspace: Workspace, settings: Settings, *, embedded: bool, ke
 
 
 class Client:
-    """Uses the server at MACHINE_URL if that is set, else the workspace's running `machine up`, else no server."""
+    """It uses the server at MACHINE_URL if that is set, else the workspace's running `machine up`, else no server."""
 
     def __init__(self, workspace: Workspace, settings: Settings, keys: Keys | None = None) -> None:
         self.workspace = workspace
@@ -112,7 +112,7 @@ class Client:
             vars(self).pop("service").close()
 
     def load(self, name: str, version: int | str | None = None) -> Loaded:
-        """From the working tree, or else a stored version: "live", as it is at this moment, or a number."""
+        """Load from the working tree, or else a stored version: "live", as it is at this moment, or a number."""
         if version is None:
             return self.workspace.load(name)
         stored = self.service.versions.chosen(self.workspace.project, name, version)
@@ -172,7 +172,7 @@ class Client:
 
 
 def _download_models(request: JobRequest) -> None:
-    """Here, where a person can see the progress bar, rather than in the first trial."""
+    """Download here, where a person can see the progress bar, rather than in the first trial."""
     try:
         routes = request.spec.routes(choose_harness(request.options, request.spec.routes))
     except MachineError:

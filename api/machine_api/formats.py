@@ -1,4 +1,4 @@
-"""Numbers, times and scores as people read them."""
+"""These functions write numbers, times and scores as people read them."""
 
 import re
 import time
@@ -42,14 +42,14 @@ def moment(at: float) -> str:
 
 
 def parse_age(text: str) -> float:
-    """`30d` in seconds."""
+    """Read an age such as `30d` as seconds."""
     if found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
         return float(found[1]) * _SECONDS_IN[found[2]]
     raise MachineError(f"{text!r} is not an age. Give a number and s, m, h, d or w, as in 30d.")
 
 
 def parse_since(age: str | None) -> float:
-    """When it was that long ago, in seconds since the epoch. With no age, 0."""
+    """Say when it was that long ago, in seconds since the epoch. With no age, 0."""
     return max(0, time.time() - parse_age(age)) if age else 0
 
 

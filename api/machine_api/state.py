@@ -1,4 +1,4 @@
-"""The workspace's .machine folder: the embedded store, and what a running `machine up` leaves for its clients."""
+"""The workspace's .machine folder holds the embedded store, and what `machine up` leaves for its clients."""
 
 import os
 from collections.abc import Iterator
@@ -72,7 +72,7 @@ class State:
         return None
 
     def _probe_lock(self) -> AbstractContextManager[object]:
-        """Held by whoever tries the lock, so that nobody takes a look at it for a running `machine up`."""
+        """Whoever tries the lock holds this, so that nobody takes a look at it for a running `machine up`."""
         from filelock import FileLock
 
         return FileLock(self.folder / "looking.lock", poll_interval=0.002)

@@ -1,4 +1,4 @@
-"""What is handed to whatever drives a run."""
+"""Whatever drives a run is handed a context."""
 
 from abc import abstractmethod
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Carrying out the model's tool calls. Whatever goes wrong in a tool is told to the model, and the run goes on."""
+"""The toolbox carries out the model's tool calls. It tells the model what goes wrong, and the run goes on."""
 
 import json
 from collections.abc import Sequence

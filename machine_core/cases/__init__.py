@@ -1,1 +1,1 @@
-"""Reading cases as people save them. docs/reference/cases.md describes what is read and what is refused."""
+"""This package reads cases as people save them. docs/reference/cases.md describes what is read and what is refused."""

@@ -1,4 +1,4 @@
-"""Expected answers that hold several right ones: a list, a list in a table's cell, or SQuAD's spans."""
+"""An expected answer may hold several right ones: a list, a list in a table's cell, or SQuAD's spans."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ EXPECTED_IS = "expected_is"  # in a case's metadata: whether a text such as ["a"
 
 
 def listed_answers(expected: object) -> list[Any] | None:
-    """None if it lists none. An empty list is that of an unanswerable question."""
+    """Return None if it lists none. An empty list is that of an unanswerable question."""
     match literal_in(expected) if isinstance(expected, str) else expected:
         case dict(spans) if _are_spans(spans):
             return spans["text"] if isinstance(spans["text"], list) else [spans["text"]]

@@ -1,4 +1,4 @@
-"""The lettered choices that a case offers, and which of them its expected answer names.
+"""A case may offer lettered choices, of which its expected answer names some.
 
 An answer names them in one of four ways: by letter, by text, or by a number that counts from 0 or from 1. One answer
 can often be read in several ways, so the whole file decides, and each such case keeps the way in its metadata.
@@ -34,7 +34,7 @@ _BETWEEN_NUMBERS = re.compile(r"[\s,;]+")
 
 
 def offered(input: str, metadata: Mapping[str, Any]) -> dict[str, str]:
-    """By label: those of a column, or else the last list in the input that runs A, B and so on."""
+    """Give them by label: those of a column, or else the last list in the input that runs A, B and so on."""
     if listed_in_a_column := _in_a_column(metadata):
         return listed_in_a_column
     lines, choices = _LISTED.findall(f"\n{input}"), None
@@ -58,7 +58,7 @@ def _in_a_column(metadata: Mapping[str, Any]) -> dict[str, str]:
 
 
 def hides_its_choices(case: Case, instructions: str) -> bool:
-    """Whether its columns hold a choice that the model is not told. Files and chats may show them in other ways."""
+    """Say whether its columns hold a choice that the model is not told. Files and chats may show them in other ways."""
     if case.files or case.input_messages or case.follow_ups or offered(case.input, {}):
         return False
     one_each = (case.metadata[name] for name in choice_columns(case.metadata).values())
@@ -68,7 +68,7 @@ def hides_its_choices(case: Case, instructions: str) -> bool:
 
 
 def right_choices(case: Case | Run) -> list[str]:
-    """Their labels. The list is empty if the expected answer cannot be read, or could be read in several ways."""
+    """Give their labels. The list is empty if the expected answer cannot be read, or could be read in several ways."""
     stated = _stated_way(case.metadata)
     readings = _readings(case.expected, offered(case.input, case.metadata), stated)
     if stated == _UNKNOWN:
@@ -103,7 +103,7 @@ def mark_ways(cases: Iterable[dict[str, Any]], given: str) -> None:
 
 
 def doubt_about(cases: Callable[[], Iterable[Case]]) -> str | None:
-    """Why some of these cannot be graded, with the remedy. Cases that were uploaded without a file are checked too."""
+    """Say why some of these cannot be graded, with the remedy. Cases uploaded without a file are checked too."""
 
     def readings_of(case: Case) -> Readings:
         return _readings(case.expected, offered(case.input, case.metadata), _stated_way(case.metadata))
@@ -137,7 +137,7 @@ def _needs_a_way(readings: Readings) -> bool:
 
 
 def _accounts(cases: Iterable[Readings]) -> list[set[str]]:
-    """The smallest sets of ways that read every case. No file counts from both 0 and 1."""
+    """Find the smallest sets of ways that read every case. No file counts from both 0 and 1."""
     needs = {frozenset(readings) for readings in cases if readings}
     for size in range(1, len(WAYS)):
         possible = (ways for ways in map(set, combinations(WAYS, size)) if not ways >= _COUNTS)

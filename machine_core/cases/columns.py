@@ -1,4 +1,4 @@
-"""Which of a case's columns, or keys, holds what."""
+"""These rules say which of a case's columns, or keys, holds what."""
 
 import shlex
 from collections.abc import Callable, Iterable, Sequence
@@ -21,7 +21,7 @@ Layout = tuple[dict[str, str], dict[str, str], list[str]]
 
 
 class Reading(TypedDict, total=False):
-    """What a person says of a file's columns."""
+    """A person says these things of a file's columns."""
 
     input_field: str | None
     expected_field: str | None
@@ -69,7 +69,7 @@ class Columns:
         return {"input" if name in self._sources else self._fields[name] for name in known}
 
     def derived(self, row: dict[str, Any]) -> dict[str, Any]:
-        """The row, with a column for each field that a template or a dotted name gives."""
+        """Give the row, with a column for each field that a template or a dotted name gives."""
         for field, name in self._chosen.items():
             if field == "input" and self.template:
                 row = row | {name: self.template.filled(row)}

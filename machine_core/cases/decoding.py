@@ -1,4 +1,4 @@
-"""From a file's bytes to text."""
+"""This turns a file's bytes into text."""
 
 import gzip
 import io
@@ -27,7 +27,7 @@ def _save_again(_: bytes) -> str:
 
 
 def read_bytes(path: Path) -> bytes:
-    """Unpacked, if the name ends in .gz."""
+    """Unpack them if the name ends in .gz."""
     with _opened(path) as file:
         data = file.read(MAX_CASE_SET_BYTES + 1)
         _require_within_limit(len(data))
@@ -40,7 +40,7 @@ def read_text(path: Path) -> str:
 
 
 def text_in_pieces(path: Path, encoding: str | None = None, remedy: Remedy = _save_again) -> Iterator[str]:
-    """The same, a part at a time. Unless `encoding` names another, the file must be UTF-8, UTF-16 or UTF-32."""
+    """Do the same, a part at a time. Unless `encoding` names another, the file must be UTF-8, UTF-16 or UTF-32."""
     with _opened(path) as file:
         name, line = encoding or json.detect_encoding(file.peek(4)), 1
         try:

@@ -89,7 +89,7 @@ def _packed(folder: Path) -> str:
 
 
 def _commit(repo: str, name: str) -> str:
-    """In full, so that the cache cannot serve what a branch used to be."""
+    """Name it in full, so that the cache cannot serve what a branch used to be."""
     command = ["git", "-C", repo, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"]
     if not (found := subprocess.run(command, capture_output=True, text=True).stdout.strip()):
         raise CaseFileError(f"{repo} is no git repository, or has no commit {quoted(name)}. Check both.")

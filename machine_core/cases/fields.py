@@ -107,7 +107,7 @@ def _part(part: object, folder: Path) -> Part:
 
 
 def _image(source: str, folder: Path) -> Image:
-    """Held in the case itself, since workers have no other way to it. Its bytes tell its type, whatever its name."""
+    """The case itself holds it, since workers have no other way to it. Its bytes tell its type, whatever its name."""
     try:
         if inline := re.match(r"data:[^,]*;base64,", source):
             data = base64.b64decode("".join(source[inline.end() :].split()), validate=True)
@@ -130,7 +130,7 @@ def _image(source: str, folder: Path) -> Image:
 
 
 def case_fields(item: Any, columns: Columns, folder: Path) -> Fields:
-    """The arguments of `Case`. `id` is empty where the item gives none. Images are looked for in `folder`."""
+    """Give the arguments of `Case`. `id` is empty where the item gives none. Images are looked for in `folder`."""
     if not isinstance(item, str | dict):
         raise CaseFileError("the case is neither text nor an object. Give text in quotes, or an object with an input.")
     if isinstance(item, dict) and is_instance(item):
@@ -219,13 +219,13 @@ def _stem(case: Fields) -> str:
 
 
 def _whole_content(case: Fields) -> list[tuple[str, str]]:
-    """An order for twins that owes nothing to their order in the file."""
+    """This orders twins in a way that owes nothing to their order in the file."""
     metadata = sorted((key, _as_cell(value)) for key, value in case.get("metadata", {}).items())
     return metadata + sorted((field, repr(value)) for field, value in case.items() if field != "metadata")
 
 
 def _as_cell(value: object) -> str:
-    """A value as a table would give it back, so that 18 in JSON and 18 in CSV make the same id."""
+    """Give a value as a table would give it back, so that 18 in JSON and 18 in CSV make the same id."""
     text = value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False, sort_keys=True)
     text = (text or "").strip()
     return text.replace("\r\n", "\n") if "\r" in text else text

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, read alike as a series of values, so that the file's name need not tell them apart."""
+"""JSON and JSON Lines are read alike, as a series of values, so that the file's name need not tell them apart."""
 
 import json
 import re
@@ -63,7 +63,7 @@ class _Reader:
         return node
 
     def members(self, depth: int) -> Iterator[tuple[str, Node]]:
-        """Those of the object or the list that starts here. A list's have empty keys."""
+        """Yield the members of the object or the list that starts here. A list's have empty keys."""
         closer = "]" if self._take("[{") == "[" else "}"
         is_open = self.next_character() != closer or not self._take(closer)
         while is_open:
@@ -78,7 +78,7 @@ class _Reader:
             is_open = self._take("," + closer) == ","
 
     def _value_in_sight(self) -> Node | None:
-        """None if it goes on past the text that has been read."""
+        """Return None if it goes on past the text that has been read."""
         text, start, line = self._text, self._at, self._line
         try:
             value, end = _DECODER.raw_decode(text, start)

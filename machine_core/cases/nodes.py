@@ -17,7 +17,7 @@ from machine_core.records.text import excerpt, printable
 
 @dataclass
 class CaseFileError(Exception):
-    """A cause and its remedy. The line and the file are added on its way up to `reported`."""
+    """It names a cause and its remedy. The line and the file are added on its way up to `reported`."""
 
     message: str
     line: int | None = None
@@ -60,7 +60,7 @@ class Node(NamedTuple):
 
 
 class Spool:
-    """A list that waits in a temporary file. A small file can unpack to gigabytes, which must not fill the memory."""
+    """This list waits in a temporary file. A small file can unpack to gigabytes, which must not fill the memory."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self._file = SpooledTemporaryFile(MIB)  # noqa: SIM115 (it is closed with the spool)

@@ -1,4 +1,4 @@
-"""Columns whose names say that they are a part of the problem, which the model should see."""
+"""The names of some columns say that they are a part of the problem, which the model should see."""
 
 import re
 from collections import defaultdict
@@ -28,7 +28,7 @@ def may_be_a_choice(name: str) -> bool:
 
 
 def choice_columns(names: Iterable[str]) -> dict[str, str]:
-    """By letter, the columns that hold one choice each, such as A to D, or choice1 and choice2."""
+    """Give by letter the columns that hold one choice each, such as A to D, or choice1 and choice2."""
     families = defaultdict[str, dict[str, str]](dict)
     for name in names:
         if found := _ONE_CHOICE.fullmatch(_words(name)):

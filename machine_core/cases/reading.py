@@ -38,7 +38,7 @@ Notify = Callable[[str], None]
 
 
 def attach_hidden(cases: list[Case], path: Path) -> list[Case]:
-    """The same cases, with the hidden tests that the file gives for their id or, failing that, their input."""
+    """Give the same cases, with the hidden tests that the file gives for their id or, failing that, their input."""
     documents, entries, attached = json_documents(read_text(path)), {}, []
     with reported(path):
         if len(found := list(documents)) != 1 or not isinstance(found[0].value, dict):
@@ -60,7 +60,7 @@ def attach_hidden(cases: list[Case], path: Path) -> list[Case]:
 
 
 def column_of(cases: Sequence[Case], name: str) -> list[str]:
-    """Each case's value as text, which is empty where it has none."""
+    """Give each case's value as text, which is empty where it has none."""
     if not cases:
         raise NotFound("The job's case has been pruned, so it has no columns.")
     values = [lookup({"id": case.id, "expected": case.expected, **case.metadata}, name) for case in cases]
@@ -147,7 +147,7 @@ def _name_the_encoding(line: bytes) -> str:
 
 
 def parse_cases(items: Iterable[object], *, notify: Notify | None = None, **reading: Unpack[Reading]) -> list[Case]:
-    """Cases given as a data frame, or as strings, dicts or `Case` objects, under the same rules as a file's."""
+    """Read a data frame, or strings, dicts or `Case` objects, under the same rules as a file's cases."""
     with reported(None):
         nodes, columns = frame_cases(items), Columns(**reading)
         if not nodes and (isinstance(items, str | bytes | Mapping | Case) or not isinstance(items, Iterable)):
@@ -157,7 +157,7 @@ def parse_cases(items: Iterable[object], *, notify: Notify | None = None, **read
 
 
 def preview(case: Case) -> str:
-    """Its input, as the model will get it."""
+    """Give its input, as the model will get it."""
     said = [f"{one.role}: {'[image] ' * len(images_in([one]))}{one.text}" for one in case.input_messages]
     text = "\n".join([*(said or [case.input]), *(f"after the reply: {turn}" for turn in case.follow_ups)])
     shown = text if len(text) <= _PREVIEW else f"{text[: _PREVIEW // 2]}\n[…]\n{text[-_PREVIEW // 2 :]}"

@@ -1,4 +1,4 @@
-"""Tables: finding the delimiter and the header, and pairing each cell with its column."""
+"""This finds a table's delimiter and header, and pairs each cell with its column."""
 
 import csv
 import re
@@ -69,7 +69,7 @@ def row_cases(rows: Iterator[Row], columns: Columns) -> Iterator[Node]:
 
 
 def best_header(rows: Sequence[Row], columns: Columns) -> tuple[tuple[int, ...], int]:
-    """The merit of the likeliest header, and how many rows stand above it. Those must look like a title."""
+    """Give the merit of the likeliest header, and how many rows stand above it. Those must look like a title."""
     headers, widest, last_line = [], 0, 0
     for above, (line, cells) in enumerate(rows[: MAX_TITLE_ROWS + 1]):
         filled, known = sum(map(bool, cells)), columns.fields_among(cells)

@@ -1,4 +1,4 @@
-"""Harbor's task folders, which Terminal-Bench uses since its version 2."""
+"""This reads Harbor's task folders, which Terminal-Bench uses since its version 2."""
 
 import math
 import os
@@ -59,11 +59,11 @@ class _Task(Record):
 
 
 class _Refused(Exception):
-    """What the task needs, and we cannot give."""
+    """The task needs something that we cannot give."""
 
 
 def task_cases(folder: Path, notify: Callable[[str], None] | None) -> list[Node]:
-    """One task, or all that lie under the folder. Those that we cannot run are named, and left out."""
+    """Read one task, or all that lie under the folder. Those that we cannot run are named, and left out."""
     rows, refused, downloading = [], [], []
     for task in _tasks_under(folder):
         name = task.resolve().name if task == folder else task.relative_to(folder).as_posix()

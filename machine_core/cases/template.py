@@ -26,7 +26,7 @@ CHOICE_COLUMNS = ("choices", "options", "endings", "question.choices")
 
 
 def literal_in(text: str) -> object:
-    """The text itself, if it holds no such thing."""
+    """Give the text itself, if it holds no such thing."""
     if not text.lstrip().startswith(("[", "{")):
         return text
     with suppress(ValueError, RecursionError):
@@ -49,7 +49,7 @@ def folded(name: str) -> str:
 
 
 def lookup(value: Any, name: str) -> Any:
-    """By a column's name, or a dotted one such as `answers.text.0`. `MISSING` if there is none."""
+    """Look up a column by its name, or by a dotted one such as `answers.text.0`. `MISSING` if there is none."""
     members = {str(place): item for place, item in enumerate(value)} if isinstance(value, list) else value
     if not isinstance(members, Mapping):
         return MISSING
@@ -65,7 +65,7 @@ def as_text(value: object) -> str:
 
 
 def choices_under(name: str, value: object) -> dict[str, str] | None:
-    """By label, if a column's value lists choices in one of the usual ways."""
+    """Give the choices by label, if a column's value lists them in one of the usual ways."""
     if isinstance(value, str) and folded(name).endswith(CHOICE_COLUMNS):
         value = literal_in(value)
     elif isinstance(value, str) and value.startswith('["'):  # under another name, [3, 1, 2] may be a list to sort

@@ -95,7 +95,7 @@ def _parquet() -> Iterator[Any]:
 
 
 def frame_cases(frame: Any) -> Iterator[Node] | None:
-    """Of pandas, Polars or Arrow, whose tables iterate over columns. None for anything else."""
+    """Read a frame of pandas, Polars or Arrow, whose tables iterate over columns. None for anything else."""
     if rows := getattr(frame, "to_dicts", None) or getattr(frame, "to_pylist", None):
         return _nodes(rows())
     if hasattr(frame, "iterrows"):

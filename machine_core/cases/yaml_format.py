@@ -1,4 +1,4 @@
-"""YAML, from PyYAML's nodes: its loaders turn `no` into False and let a repeated key win."""
+"""YAML is read from PyYAML's nodes, since its loaders turn `no` into False and let a repeated key win."""
 
 import json
 import re
@@ -31,7 +31,7 @@ def yaml_documents(pieces: Callable[[], Iterator[str]]) -> Iterator[Node]:
 
 
 class _Stream:
-    """Pieces of text as a file. It refuses a value that is too long before the parser has all of it."""
+    """This offers pieces of text as a file. It refuses a value that is too long before the parser has all of it."""
 
     def __init__(self, pieces: Iterator[str]) -> None:
         self._pieces = filter(None, pieces)
@@ -48,7 +48,7 @@ class _Stream:
 
 @dataclass
 class _Open:
-    """A list, an object or the series of documents, as far as it has been read."""
+    """This is a list, an object or the series of documents, as far as it has been read."""
 
     is_list: bool
     case_start: int | None = None  # where the case that it is or belongs to began, if that is known
@@ -128,7 +128,7 @@ def _merged(members: list[tuple[Any, Node]], line: int) -> object:
 
 
 def _unquoted(text: str) -> object:
-    """A number only where it prints back as it was written, so `007` and `3.10` stay text."""
+    """It is a number only where it prints back as it was written, so `007` and `3.10` stay text."""
     if _LITERAL.fullmatch(text) and json.dumps(value := json.loads(text)) == text:
         return value
     return None if text in ("", "~") else text

@@ -25,7 +25,7 @@ FUNCTION_NAME = re.compile(r"(?!\d)\w+(\.\w+)*:\w+(\.\w+)*")
 
 @dataclass(frozen=True)
 class AgentTask:
-    """What a function gets in place of the input's text, if its parameter is annotated with this."""
+    """A function gets this in place of the input's text, if its parameter is annotated with it."""
 
     input: str
     instructions: str
@@ -117,7 +117,7 @@ def placeholders_in(template: Any) -> set[str]:
 
 
 def filled(template: Any, values: Mapping[str, Any]) -> Any:
-    """In one pass, so that a value which looks like a placeholder stays as it is."""
+    """Fill them in one pass, so that a value which looks like a placeholder stays as it is."""
     if isinstance(template, dict):
         return {name: filled(one, values) for name, one in template.items()}
     if isinstance(template, list | tuple):
@@ -135,7 +135,7 @@ def command(
     env: Mapping[str, str] | None = None,
     home: Mapping[str, str | Path] | None = None,
 ) -> AgentCommand:
-    """A program that runs in the run's sandbox. What it prints is the output.
+    """The agent is a program that runs in the run's sandbox. What it prints is the output.
 
     It reads the input from stdin, unless an argument is `{{input}}`. `home` gives the files of its home folder.
     """
@@ -164,7 +164,7 @@ def endpoint(
     price: float | None = None,
     cost: str | None = None,
 ) -> AgentEndpoint:
-    """A deployed service, to which each input is posted as JSON.
+    """The agent is a deployed service, to which each input is posted as JSON.
 
     `answer` and `cost` are paths into its reply, such as "choices.0.text". `price` is the most that a call costs, in
     dollars, and is charged unless the reply gives a `cost`.

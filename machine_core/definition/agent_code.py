@@ -24,7 +24,7 @@ _WHILE_IMPORTING = {
 
 
 def imported_packages(snapshot: Snapshot) -> dict[str, str]:
-    """Their versions on this computer, and our own."""
+    """Give their versions on this computer, and our own."""
     modules = set[str]()
     for source in (source for path, source in snapshot.files.items() if path.endswith(".py")):
         with suppress(SyntaxError, ValueError, RecursionError):

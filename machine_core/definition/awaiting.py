@@ -1,4 +1,4 @@
-"""Calling users' `async` functions from our threads."""
+"""This calls users' `async` functions from our threads."""
 
 import asyncio
 import inspect
@@ -11,7 +11,7 @@ _loops: list[asyncio.AbstractEventLoop] = []
 
 
 def shared_loop() -> asyncio.AbstractEventLoop:
-    """One for the process, since a client or a lock that a module makes belongs to the loop that first uses it."""
+    """The process has one, since a client or a lock that a module makes belongs to the loop that first uses it."""
     with _starting:
         if not _loops:
             _loops.append(asyncio.new_event_loop())
@@ -20,7 +20,7 @@ def shared_loop() -> asyncio.AbstractEventLoop:
 
 
 def awaited(result: Any, *, blocks: bool = False) -> Any:
-    """What a function gave, awaited if need be. One that `blocks` would hold up the shared loop, so it gets its own."""
+    """Await a function's result if need be. One that `blocks` would hold up the shared loop, so it gets its own."""
     if not inspect.isawaitable(result):
         return result
     outcome = _outcome(result)

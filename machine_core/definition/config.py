@@ -1,4 +1,4 @@
-"""machine.toml."""
+"""A workspace keeps its settings in machine.toml."""
 
 import tomllib
 from pathlib import Path

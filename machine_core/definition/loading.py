@@ -119,7 +119,7 @@ def _imported(package: str, snapshot: Snapshot, name: str) -> Machine:
 
 
 def _place(error: BaseException, folder: Path) -> str | None:
-    """The last line of the machine's own code on the way to the error."""
+    """Give the last line of the machine's own code on the way to the error."""
     lines = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         lines.append((error.filename or "", error.lineno))

@@ -109,7 +109,7 @@ class Manifest(Record):
 
     @property
     def speakers(self) -> list["Manifest | CounterpartSummary"]:
-        """Whoever calls a model to make one of its runs."""
+        """List whoever calls a model to make one of its runs."""
         return [self, self.counterpart] if self.counterpart else [self]
 
     def judge_route(self, routing: Routing, grader: GraderSummary) -> Route:

@@ -1,4 +1,4 @@
-"""An MCP server's tools, through the official SDK."""
+"""An MCP server's tools are called through the official SDK."""
 
 import asyncio
 import json

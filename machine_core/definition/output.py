@@ -1,4 +1,4 @@
-"""The shape that a machine's answer must have."""
+"""A machine's answer may have to take a certain shape."""
 
 import json
 from collections.abc import Mapping
@@ -43,5 +43,5 @@ def fits(schema: OutputSchema, text: str) -> bool:
 
 
 def as_graded(run: Run, schema: OutputSchema | None) -> Run:
-    """The run, with `parsed` in the form that the schema gives it."""
+    """Give the run, with `parsed` in the form that the schema gives it."""
     return run.model_copy(update={"output_model": schema}) if isinstance(schema, type) else run

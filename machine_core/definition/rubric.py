@@ -37,15 +37,15 @@ class Score:
 
 
 class ShortenedScore(Score):
-    """Given on a run whose middle was left out, since the whole did not fit the judge's context."""
+    """The run's middle was left out for this score, since the whole did not fit the judge's context."""
 
 
 class UnreadableScore(Score):
-    """The zero of a reply in which the grader found no answer, right or wrong."""
+    """A reply gets this zero if the grader found no answer in it, right or wrong."""
 
 
 class GraderSummary(Record):
-    """What can be known of a grader without importing its machine."""
+    """This much can be known of a grader without importing its machine."""
 
     kind: str
     name: str = ""
@@ -61,7 +61,7 @@ class GraderSummary(Record):
 
 @dataclass(frozen=True)
 class Grading:
-    """One run under examination, and the means to examine it."""
+    """A grader is given one run, and the means to examine it."""
 
     run: Run
     intent: str

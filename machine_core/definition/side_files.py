@@ -15,7 +15,7 @@ MODEL_FILE = "model.json"
 
 
 def instructions_from(machine_file: str) -> str:
-    """The text of instructions.md. Call it as `instructions_from(__file__)`."""
+    """Give the text of instructions.md. Call it as `instructions_from(__file__)`."""
     path = Path(machine_file).with_name(INSTRUCTIONS_FILE)
     if not path.is_file():
         raise DefinitionError(
@@ -28,7 +28,7 @@ def instructions_from(machine_file: str) -> str:
 
 
 def environment_from(machine_file: str, **keys: Any) -> Environment:
-    """As in `environment_from(__file__, dockerfile="Dockerfile")`. Paths are relative to the machine's folder."""
+    """Write `environment_from(__file__, dockerfile="Dockerfile")`. Paths are relative to the machine's folder."""
     try:
         return as_environment(keys, Path(machine_file).parent)
     except CaseFileError as error:
@@ -40,7 +40,7 @@ def model_from(machine_file: str, default: str) -> str: ...
 @overload
 def model_from(machine_file: str, default: None = None) -> str | None: ...
 def model_from(machine_file: str, default: str | None = None) -> str | None:
-    """The model named in model.json if there is one, else the default (for a child, None means its parent's)."""
+    """Give the model named in model.json if there is one, else the default (for a child, None means its parent's)."""
     path = Path(machine_file).with_name(MODEL_FILE)
     if not path.is_file():
         return default

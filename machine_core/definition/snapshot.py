@@ -84,7 +84,7 @@ def lineage(name: str) -> list[str]:
 
 
 def counterparts(machines: Path, name: str) -> list[str]:
-    """Those that the machine and its ancestors name. Read from the source, since capturing must run none of it."""
+    """List those that the machine and its ancestors name. Read from the source, since capturing must run none of it."""
     named = []
     for owner in lineage(name):
         with suppress(OSError, SyntaxError, ValueError, RecursionError):  # loading will say what is wrong
@@ -96,7 +96,7 @@ def counterparts(machines: Path, name: str) -> list[str]:
 
 
 def capture(machines: Path, name: str) -> Snapshot:
-    """The folders of the machine, its counterpart and their ancestors, and the shared one if they import it.
+    """Take the folders of the machine, its counterpart and their ancestors, and the shared one if they import it.
 
     No other machine, case file or secret.
     """
@@ -125,7 +125,7 @@ def capture(machines: Path, name: str) -> Snapshot:
 
 
 def _import_shared(files: dict[str, bytes]) -> bool:
-    """So that a change to shared code makes no new version of a machine that does not use it."""
+    """This is asked so that a change to shared code makes no new version of a machine that does not use it."""
     name = re.compile(rb"\b%b\b" % SHARED_FOLDER.encode())
     return any(path.endswith(".py") and name.search(source) for path, source in files.items())
 
@@ -165,7 +165,7 @@ def is_loop_file(name: str) -> bool:
 
 
 def loop_of(snapshot: Snapshot, machine: str) -> dict[str, str]:
-    """Its own files, else those of its nearest ancestor that has a loop. Empty for the built-in loop."""
+    """Give its own files, else those of its nearest ancestor that has a loop. Empty for the built-in loop."""
     owner = next((one for one in reversed(lineage(machine)) if f"{one}/{LOOP_FILE}" in snapshot.files), None)
     if owner is None:
         return {}

@@ -25,15 +25,15 @@ class Person(Protocol):
 
     @property
     def messages(self) -> Sequence[Message]:
-        """The whole talk so far. To get their agreement to something, use `confirm`."""
+        """Give the whole talk so far. To get their agreement to something, use `confirm`."""
 
     @property
     def client(self) -> Any:
-        """For `machine_api.sdk.connection_of`, which gives their workspace and store."""
+        """`machine_api.sdk.connection_of` reads this, and gives their workspace and store."""
 
     @property
     def models(self) -> ModelOptions:
-        """The harness and models that they named for this talk."""
+        """Give the harness and models that they named for this talk."""
 
     def confirm(self, question: str) -> bool:
         """Ask them directly, not through the model. False where they cannot be asked."""
@@ -142,7 +142,7 @@ def _arguments_model(function: Callable[..., Any]) -> type[BaseModel]:
 
 
 def _supplied_parameters(function: Callable[..., Any]) -> list[str]:
-    """Those that we fill in, and that the model neither sees nor sets."""
+    """We fill these in, and the model neither sees nor sets them."""
     return _parameters_typed(function, Sandbox, "Sandbox", Person | None, "Person | None")
 
 

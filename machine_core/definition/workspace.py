@@ -33,7 +33,7 @@ class Workspace:
 
     @classmethod
     def find(cls, named: Path | None = None) -> "Workspace":
-        """The named folder, else the nearest one from here up that holds machine.toml or machines/, else this one."""
+        """Find the named folder, else the nearest from here up that holds machine.toml or machines/, else this one."""
         if named:
             if not named.is_dir():
                 raise NotFound(f"There is no folder {named}. Make a workspace there with: machine init {named}")
@@ -57,7 +57,7 @@ class Workspace:
         return self.named_project or self.config.project or self.root.name[:100] or "default"
 
     def names(self) -> list[str]:
-        """Every machine, each parent before its children."""
+        """List every machine, each parent before its children."""
         found = []
         for folder, subfolders, files in os.walk(self.machines):
             subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__")))
@@ -70,7 +70,7 @@ class Workspace:
         return [member for member in self.names() if name in lineage(member)]
 
     def resolve(self, name: str) -> str:
-        """The machine meant by a name, which may be typed as its folder: `machines/haiku/`."""
+        """Give the machine meant by a name, which may be typed as its folder: `machines/haiku/`."""
         names = self.names()
         for candidate in (name.rstrip("/"), name.removeprefix("./").removeprefix("machines/").rstrip("/")):
             if candidate in names:
@@ -98,7 +98,7 @@ class Workspace:
         return results
 
     def case_file(self, name: str, *, held_out: bool = False) -> Path | None:
-        """The machine's own file, else its nearest ancestor's."""
+        """Give the machine's own file, else its nearest ancestor's."""
         stem = "holdout" if held_out else "cases"
         for owner in reversed(lineage(name)):
             found = [path for suffix in SUFFIXES if (path := self.machines / owner / (stem + suffix)).is_file()]
@@ -117,7 +117,7 @@ class Workspace:
         return {**reading, "input_template": self.load(name).machine.input_template}
 
     def environment_of(self, name: str) -> Environment | None:
-        """Likewise imported only if it names one."""
+        """Likewise, a machine is imported only if it names one."""
         return self.load(name).machine.environment if self._code_mentions(name, b"environment_from") else None
 
     def _code_mentions(self, name: str, word: bytes) -> bool:
@@ -134,7 +134,7 @@ class Workspace:
         notify: Notify | None = None,
         **reading: Unpack[Reading],
     ) -> list[Case]:
-        """The cases in `file`, else the machine's own, with their hidden tests."""
+        """Give the cases in `file`, else the machine's own, with their hidden tests."""
         file = file or self.case_file(name, held_out=held_out)
         if file is None:
             missing = self.machines / name / ("holdout.json" if held_out else "cases.json")

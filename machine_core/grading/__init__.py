@@ -1,1 +1,1 @@
-"""How one run is graded."""
+"""This package grades one run."""

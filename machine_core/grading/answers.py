@@ -1,4 +1,4 @@
-"""Finding the part of a reply that states its answer, for the graders that read a choice, a number or a formula.
+"""This finds the part of a reply that states its answer, for the graders that read a choice, a number or a formula.
 
 Each pattern here and in those graders does a bounded amount of work at each place, so reading takes linear time.
 """
@@ -78,7 +78,7 @@ _LATEX_TEXT = re.compile(r"\\(?:text|math|mbox)[a-z]{0,6}\{([^{}]*+)\}")
 
 @dataclass(frozen=True)
 class Statement:
-    """What follows a marker such as "Answer:", or stands in a box."""
+    """A statement follows a marker such as "Answer:", or stands in a box."""
 
     text: str
     rest: str = ""  # The lines below it, as far as the next marker.

@@ -1,4 +1,4 @@
-"""Reading which of a question's choices a reply picks. Every letter is read by the same rules, A and I included."""
+"""This reads which of a question's choices a reply picks. Every letter is read by the same rules, A and I included."""
 
 import re
 from typing import NamedTuple

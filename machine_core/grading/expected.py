@@ -1,4 +1,4 @@
-"""Reading a case's expected answer as its grader needs it."""
+"""This reads a case's expected answer as its grader needs it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence

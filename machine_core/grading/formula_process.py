@@ -1,4 +1,4 @@
-"""The process that compares formulas through math-verify. It reads one request from each line of its input."""
+"""This process compares formulas through math-verify. It reads one request from each line of its input."""
 
 import json
 import logging

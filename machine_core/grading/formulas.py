@@ -1,4 +1,4 @@
-"""Finding a reply's final formula, and having it compared in a process that a time limit can end.
+"""This finds a reply's final formula, and has it compared in a process that a time limit can end.
 
 A thread would not do: it cannot be stopped, and arithmetic on huge integers holds up every other thread.
 """
@@ -117,7 +117,7 @@ def _expected_formula(text: str) -> str:
 
 
 class _Comparer:
-    """One process that runs formula_process.py, and answers each line with a line."""
+    """This process runs formula_process.py, and answers each line with a line."""
 
     def __init__(self) -> None:
         command = [sys.executable, "-P", "-m", "machine_core.grading.formula_process"]

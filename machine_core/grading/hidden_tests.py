@@ -1,4 +1,4 @@
-"""The grader that runs the tests a case holds back."""
+"""This grader runs the tests that a case holds back."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

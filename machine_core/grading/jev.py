@@ -1,4 +1,4 @@
-"""Graders that ask Jev a typed question."""
+"""These graders ask Jev a typed question."""
 
 import json
 from collections.abc import Mapping, Sequence

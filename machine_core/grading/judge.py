@@ -76,7 +76,7 @@ class _Verdict:
 
 
 def read_verdict(reply: str, graded_texts: Iterable[str]) -> Score:
-    """The judge's own verdict. It may quote the run, so a verdict that stands in the run does not count."""
+    """Give the judge's own verdict. It may quote the run, so a verdict that stands in the run does not count."""
     suspect = [text for text in graded_texts if "score" in text]
     planted = {found.identity for text in suspect for found in _verdicts(text, repairs=0)}
     quotable = _letters(" ".join(suspect))
@@ -123,7 +123,7 @@ def _verdicts(text: str, repairs: int) -> Iterator[_Verdict]:
 
 
 def _repaired(candidate: str) -> tuple[dict[str, Any], int]:
-    """Of an object that is closed, and that names one score. A repair must not be left to guess which."""
+    """Repair an object that is closed, and that names one score. A repair must not be left to guess which."""
     depth = 0
     for brace in re.finditer("[{}]", candidate):
         if not (depth := depth + (1 if brace[0] == "{" else -1)):
@@ -150,7 +150,7 @@ def _value(score: Any) -> float | None:
 
 
 def graded_to_fit(parts: Parts, grade: Callable[[Parts], Score]) -> Score:
-    """Halves the run until it fits. A refusal for length costs nothing."""
+    """Halve the run until it fits. A refusal for length costs nothing."""
     whole = room = _size(parts)
     shown = parts
     while True:
@@ -255,14 +255,14 @@ def _verdict_in(reply: AssistantMessage, graded_texts: list[str]) -> Score:
 
 
 def marked_up(parts: Parts) -> tuple[str, str]:
-    """Each text between tags, and the mark that ends the tags. No text can hold its own hash, so none can close its
+    """Give each text between tags, and the mark that ends the tags. No text holds its own hash, so none can close its
     tag and speak as us."""
     mark = hashlib.sha256(repr([text for _, text in parts]).encode()).hexdigest()[:12]
     return "\n\n".join(f"<{label}-{mark}>\n{text}\n</{label}-{mark}>" for label, text in parts), mark
 
 
 def parts_of(run: Run, *, with_reasoning: bool = False) -> Parts:
-    """The run as labelled texts. The agent's instructions are left out, so that rewriting them cannot sway a judge."""
+    """Give the run as labelled texts. The agent's instructions are left out, so that a rewrite cannot sway a judge."""
     parts = [] if run.expected is None else [("expected-answer", str(run.expected))]
     said = (message for message in run.history if message.role in ("user", "assistant") and message.text)
     parts += [(f"earlier-{message.role}", message.text) for message in said]

@@ -1,4 +1,4 @@
-"""Reading the final number out of a reply, however it is written."""
+"""This reads the final number out of a reply, however it is written."""
 
 import re
 from decimal import Decimal

@@ -63,7 +63,7 @@ def _grades_files(criterion: Criterion, grader: Grader, grading: Grading) -> boo
 
 
 class Scorecard(Record):
-    """Filled one criterion at a time, so that an interruption or a fault wastes no verdict already paid for."""
+    """It is filled one criterion at a time, so that an interruption or a fault wastes no verdict already paid for."""
 
     model_config = ConfigDict(frozen=False)
 
@@ -91,7 +91,7 @@ class Scorecard(Record):
 
     @property
     def score(self) -> float | None:
-        """The weighted mean, or None unless every criterion was graded."""
+        """Give the weighted mean, or None unless every criterion was graded."""
         if not self.is_complete:
             return None
         weighted = sum(weight * self.scores[name].value for name, weight in self.weights.items())
@@ -99,7 +99,7 @@ class Scorecard(Record):
 
     @property
     def unreadable_share(self) -> float:
-        """How much higher the score would be if every answer that could not be read were right."""
+        """Say how much higher the score would be if every answer that could not be read were right."""
         return sum(self.weights[name] for name in self.unreadable) / sum(self.weights.values())
 
     @property

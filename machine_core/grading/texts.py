@@ -1,4 +1,4 @@
-"""Comparing texts as a reader sees them, whichever Unicode characters and markup they were written with."""
+"""These functions compare texts as a reader sees them, whichever Unicode characters and markup they are in."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""The base of every kind of job, and how a job of many stages is written."""
+"""This is the base of every kind of job, and says how a job of many stages is written."""
 
 import hashlib
 from abc import abstractmethod
@@ -88,7 +88,7 @@ class JobSpec(Record):
         return sorted({tag for manifest in self.manifests for tag in manifest.requires})
 
     def routes(self, routing: Routing) -> list[Route]:
-        """Every model that the job or its children may call, so that each is priced before anything is spent."""
+        """List every model that the job or its children may call, so that each is priced before anything is spent."""
         return []
 
     @property

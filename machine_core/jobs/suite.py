@@ -119,7 +119,7 @@ class SuiteSpec(JobSpec):
         return max(route.worst_case(request_bytes, output_tokens) or 0 for route, output_tokens in calls)
 
     def first_task_cost(self, routing: Routing) -> Nanos:
-        """A run that takes every step that it may, each with a whole output cap and a longer history."""
+        """Suppose that a run takes every step that it may, each with a whole output cap and a longer history."""
         machine = self.machine
         has_agent_loop = machine.agent and not machine.agent.route
         if not (machine.tools or machine.runs_commands or machine.counterpart or has_agent_loop):

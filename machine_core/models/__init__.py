@@ -1,1 +1,1 @@
-"""Calling models: routing, prices, the metered path and the providers."""
+"""This package calls models: it holds routing, prices, the metered path and the providers."""

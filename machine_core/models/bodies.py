@@ -15,7 +15,7 @@ _SAMPLE = 64
 
 @dataclass(frozen=True)
 class Blocks:
-    """A long body, most of whose blocks are those of the same run's last request. `bytes()` joins them."""
+    """This is a long body, most of whose blocks are those of the same run's last request. `bytes()` joins them."""
 
     blocks: tuple[bytes, ...]
 
@@ -37,7 +37,7 @@ def blocks_of(body: Body) -> tuple[bytes, ...]:
 
 
 def most_prompt_tokens(model: str, prompt: Prompt, body: Body) -> int:
-    """A token for each byte of the request, except that an image counts as its tokens."""
+    """Count a token for each byte of the request, except that an image counts as its tokens."""
     each = _MOST_TOKENS_ON_4O_MINI if "gpt-4o-mini" in model else _MOST_TOKENS
     with_parts = [message.content for message in prompt.messages if message.content]
     data = [image.base64 or "" for parts in with_parts for image in images_in(parts)]

@@ -44,13 +44,13 @@ FAILURES_IN_AN_OUTAGE = 5
 
 @dataclass(frozen=True)
 class ContextWindow:
-    """In tokens. None is what the server did not say."""
+    """Its sizes are in tokens. None is what the server did not say."""
 
     size: int | None = None
     largest_cap: int | None = None
 
     def cap_for(self, wanted: int, request_bytes: int) -> int:
-        """A cap that should fit. Where a guess could cost the model much of its room, the server is left to count."""
+        """Give a cap that should fit. Where a guess could cost the model much of its room, let the server count."""
         cap, prompt = min(wanted, self.largest_cap or wanted), request_bytes // _FEW_BYTES_PER_TOKEN
         if self.size is None:
             return cap
@@ -74,7 +74,7 @@ class DoesNotFit(ProviderFault):
         return self.kind == "cap_too_large" and self.window == ContextWindow()
 
     def smaller_cap(self, sent: int, request_bytes: int) -> int | None:
-        """One that is worth a try, if there is any."""
+        """Give one that is worth a try, if there is any."""
         size, largest = self.window.size, self.window.largest_cap
         if largest and largest < sent:
             return largest
@@ -116,7 +116,7 @@ def _number(patterns: tuple[str, ...], said: str) -> int | None:
 
 
 class Health:
-    """A circuit breaker. It only tells: the job is what stops sending, and probes."""
+    """This is a circuit breaker. It only tells: the job is what stops sending, and probes."""
 
     def __init__(self) -> None:
         self.window = ContextWindow()

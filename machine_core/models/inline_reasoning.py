@@ -1,4 +1,4 @@
-"""Separating reasoning from the reply, where a server passes both on as one text."""
+"""This separates reasoning from the reply, where a server passes both on as one text."""
 
 import re
 from typing import Literal
@@ -46,7 +46,7 @@ def _split_channels(content: str) -> tuple[str, str]:
 
 
 class ReasoningSplitter:
-    """Tells a leading block of reasoning from the text after it as they stream, though a tag may come in pieces."""
+    """This tells leading reasoning from the text after it as they stream, though a tag may come in pieces."""
 
     def __init__(self) -> None:
         self._place: Literal["start", "thought", "gap", "text"] = "start"

@@ -1,4 +1,4 @@
-"""The one path to a model: wait for a turn, reserve, send, settle, and try again where that may help."""
+"""Every call to a model takes this path: it waits its turn, reserves, is sent, settles, and may be tried again."""
 
 import random
 from collections.abc import Callable
@@ -29,7 +29,7 @@ STOPPED = ProviderFault("rejected", "The reply was stopped.", may_be_billed=True
 
 
 class Meter(Protocol):
-    """Whoever pays. Any method may raise an `Interruption`."""
+    """The meter stands for whoever pays. Any method may raise an `Interruption`."""
 
     def reserve(self, route: Route, purpose: str, worst_case: Nanos | None) -> str:
         """Wait until the call's worst case (None if unpriced) is set aside, and return the reservation's id."""
@@ -45,7 +45,7 @@ class Meter(Protocol):
 
 
 class Throttle(Protocol):
-    """Rate limits."""
+    """The throttle holds calls to the rate limits."""
 
     def turn(self, route: Route, tokens: int, wait: Callable[[float], None]) -> AbstractContextManager[None]:
         """Wait until a call of up to so many tokens may go, and count it as in flight meanwhile."""
@@ -58,7 +58,7 @@ class Throttle(Protocol):
 
 @dataclass(frozen=True)
 class Patience:
-    """In seconds."""
+    """These are in seconds."""
 
     call: float
     first_backoff: float
@@ -208,7 +208,7 @@ class MeteredModel:
         return completion.message.model_copy(update={"request": measured})
 
     def _why_aborted(self, completion: Completion) -> str | None:
-        """Why this is not the model's own reply, if it is not."""
+        """Say why this is not the model's own reply, if it is not."""
         reply = completion.message
         if reply.finish_reason in _ABORTED:
             return f"{self.route.provider} failed partway through its reply ({reply.finish_reason})"

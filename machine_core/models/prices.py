@@ -1,4 +1,4 @@
-"""What tokens cost."""
+"""This says what tokens cost."""
 
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -14,7 +14,7 @@ PerMillion = Annotated[Decimal, Field(ge=0, le=10**7)]
 
 
 class Rates(Record):
-    """Dollars per million tokens. Cached tokens cost the input rate unless they have their own."""
+    """These are dollars per million tokens. Cached tokens cost the input rate unless they have their own."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -52,11 +52,11 @@ class Price(Rates):
         return not (self.input or self.output or self.train or self.worst_case(10**9, 1))
 
     def training_cost(self, tokens: int) -> Nanos | None:
-        """None where training has no known price."""
+        """Return None where training has no known price."""
         return None if self.train is None else from_dollars(tokens * self.train / 1_000_000)
 
     def cost(self, usage: Usage, at: datetime | None = None) -> Nanos:
-        """At the price of that moment, which by default is now."""
+        """Charge at the price of that moment, which by default is now."""
         for change in reversed(self.changes):
             if change.applies(at or datetime.now(UTC)):
                 return change.price.cost(usage)
@@ -69,13 +69,13 @@ class Price(Rates):
         return from_dollars(self.per_call) + tokens
 
     def reachable(self, prompt: int) -> list[Rates]:
-        """All the rates that a prompt of up to so many tokens may meet, at any time."""
+        """Give all the rates that a prompt of up to so many tokens may meet, at any time."""
         tiers = (rates for start, rates in self.above.items() if prompt > start)
         return [self, *tiers, *(rates for change in self.changes for rates in change.price.reachable(prompt))]
 
 
 class PriceChange(Record):
-    """A price from some day on, or for some hours of each day. Times are UTC."""
+    """This is a price from some day on, or for some hours of each day. Times are UTC."""
 
     price: Price
     since: date | None = None
@@ -94,7 +94,7 @@ FREE = Price(input=Decimal(0), output=Decimal(0))
 
 
 def published_price(model: str, provider: str | None = None, url: str | None = None) -> Price | None:
-    """From `genai-prices`, which knows a provider by its name or by its address."""
+    """Ask `genai-prices`, which knows a provider by its name or by its address."""
     from genai_prices.data_snapshot import get_snapshot
 
     try:

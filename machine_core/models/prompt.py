@@ -26,7 +26,7 @@ _BOUND_THE_BILL = {
 
 
 def output_format(schema: dict[str, Any]) -> dict[str, Any]:
-    """In OpenAI's form. Its strict mode takes only objects that require all their properties and allow no others."""
+    """Give it in OpenAI's form. Strict mode takes only objects that require all properties and allow no others."""
     loose: list[object] = []
 
     def closed(node: Any) -> Any:
@@ -58,7 +58,7 @@ class ToolSchema(Record):
 
     @property
     def as_function(self) -> dict[str, Any]:
-        """In OpenAI's form, which most formats follow."""
+        """Give it in OpenAI's form, which most formats follow."""
         declared = {"name": self.name, "description": self.description, "parameters": self.input_schema}
         return {"type": "function", "function": declared}
 
@@ -116,11 +116,11 @@ class Prompt(Sampling):
         return self.messages[self.encoded_messages :]
 
     def settings(self, *names: str) -> dict[str, Any]:
-        """Those of them that are set."""
+        """Give those of them that are set."""
         return {name: value for name in names if (value := getattr(self, name)) not in (None, [])}
 
     def tool_settings(self, named: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
-        """In OpenAI's words, where they are not the usual. `named` writes the choice of one tool."""
+        """Give them in OpenAI's words, where they are not the usual. `named` writes the choice of one tool."""
         choice = named(self.tool_choice.name) if isinstance(self.tool_choice, ToolChoice) else self.tool_choice
         settings = {"tool_choice": choice, "parallel_tool_calls": self.parallel_tool_calls}
         return {name: value for name, value in settings.items() if value not in (None, "auto", True)}
@@ -133,7 +133,7 @@ class Prompt(Sampling):
 
 
 class Delta(Record):
-    """A piece of a reply as it arrives. After a `restart`, the pieces so far are void and the reply begins again."""
+    """A reply arrives in these pieces. After a `restart`, those so far are void and the reply begins again."""
 
     kind: Literal["text", "reasoning", "restart"]
     text: str = ""
@@ -143,11 +143,11 @@ OnDelta = Callable[[Delta], None]
 
 
 def deltas_of(message: AssistantMessage) -> list[Delta]:
-    """Of a reply that came in one piece."""
+    """Give the deltas of a reply that came in one piece."""
     deltas = Delta(kind="reasoning", text=message.reasoning), Delta(kind="text", text=message.text)
     return [delta for delta in deltas if delta.text]
 
 
 class Model(Protocol):
     def complete(self, prompt: Prompt) -> AssistantMessage:
-        """The model's next message. Raises `ProviderFault` when there is none to be had."""
+        """Give the model's next message. Raise `ProviderFault` when there is none to be had."""

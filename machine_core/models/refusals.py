@@ -1,4 +1,4 @@
-"""What a server's error reply means for the call, the job and the bill.
+"""This decides what a server's error reply means for the call, the job and the bill.
 
 Its code counts first, then its status and headers, and its wording last. What it quotes never counts.
 """

@@ -1,4 +1,4 @@
-"""Providers' keys and addresses, which come from the environment or from one workspace's .env."""
+"""Providers' keys and addresses come from the environment, or from one workspace's .env."""
 
 import os
 from collections.abc import Iterator, Mapping

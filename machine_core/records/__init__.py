@@ -1,1 +1,1 @@
-"""What is stored and sent: messages, runs, cases, money and faults. It imports nothing else of ours."""
+"""Messages, runs, cases, money and faults are stored and sent as this package says. It imports nothing else of ours."""

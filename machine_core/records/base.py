@@ -9,7 +9,7 @@ Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 class Record(BaseModel):
-    """Immutable, and tolerant of unknown fields, so that a client can read what a later server sends."""
+    """A record is immutable, and tolerates unknown fields, so that a client can read what a later server sends."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 

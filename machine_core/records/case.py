@@ -45,7 +45,7 @@ class Case(Record):
         return bool(self.files or self.environment)
 
     def within(self, environment: Environment | None) -> "Case":
-        """With its machine's environment, unless it names its own."""
+        """Give the case its machine's environment, unless it names its own."""
         return self if self.environment or not environment else self.model_copy(update={"environment": environment})
 
     @field_serializer("input_messages")

@@ -39,12 +39,12 @@ def pack(folder: Path, only: Iterable[Path] | None = None) -> str:
 
 
 def tar_of(packed: str) -> bytes:
-    """Compressed."""
+    """The archive is compressed."""
     return base64.b64decode(packed)
 
 
 def files_in(packed: str) -> Iterator[tuple[str, bytes, bool]]:
-    """Each file's path, its content, and whether it is executable."""
+    """Give each file's path, its content, and whether it is executable."""
     with tarfile.open(fileobj=io.BytesIO(tar_of(packed))) as tar:
         for member in tar:
             if member.isfile() and (file := tar.extractfile(member)):
@@ -68,7 +68,7 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 class Environment(Record):
-    """A base: `image`, `dockerfile`, or else the worker's programs. Over it, a project and a `setup` command."""
+    """Its base is `image`, `dockerfile`, or else the worker's programs. Over it, a project and a `setup` command."""
 
     image: str | None = Field(None, pattern=r"^[\w/][^\n\x00]*$", description="A name, or the path of a root's tar.")
     dockerfile: str | None = Field(None, description="Its name in `context`.")

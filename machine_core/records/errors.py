@@ -16,7 +16,7 @@ _LONGEST_TRACEBACK = 4000
 
 
 class MachineError(Exception):
-    """Wrong usage, definition or input. The message names the cause and the remedy, and needs no traceback."""
+    """The usage, the definition or the input is wrong. The message names cause and remedy, and needs no traceback."""
 
 
 class DefinitionError(MachineError):
@@ -52,7 +52,7 @@ class Unavailable(MachineError):
 
 
 def describe(error: BaseException) -> str:
-    """One line on any exception: our own message as it is, another's behind its type."""
+    """Describe any exception in one line: our own message as it is, and another's behind its type."""
     if isinstance(error, MachineError):
         return str(error)
     if isinstance(error, ValidationError):
@@ -61,7 +61,7 @@ def describe(error: BaseException) -> str:
 
 
 def traceback_of(error: BaseException) -> str:
-    """From the first line of the machine's own code, under the paths that its author knows."""
+    """Start from the first line of the machine's own code, and use the paths that its author knows."""
     shown = traceback.TracebackException.from_exception(error)
     own = next((place for place, frame in enumerate(shown.stack) if _SNAPSHOT_FOLDER.match(frame.filename)), 0)
     del shown.stack[:own]
@@ -91,7 +91,7 @@ def extra(module: str, name: str) -> Any:
 
 
 class Caution(str):
-    """A notice that the job may not be worth its money. Any other is a plain string."""
+    """This notice says that the job may not be worth its money. Any other is a plain string."""
 
     def __new__(cls, text: str) -> "Caution":
         return super().__new__(cls, f"Warning: {text}")

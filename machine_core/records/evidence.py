@@ -1,4 +1,4 @@
-"""What a check can ask of a run: the files that it left, and the tools that it called."""
+"""A check can ask these things of a run: which files it left, and which tools it called."""
 
 import difflib
 from collections import Counter, deque
@@ -13,18 +13,18 @@ _MOST_LINES_TO_ALIGN = 2_000  # aligning takes quadratic time at best
 
 
 def final_files(run: Run) -> dict[str, str]:
-    """The text of every file as the run left it, by path."""
+    """Give the text of every file as the run left it, by path."""
     return {path: text for path, text in (run.files | run.file_changes).items() if text is not None}
 
 
 def changed_files(run: Run) -> list[str]:
-    """The paths that the run added, edited or deleted, sorted."""
+    """List the paths that the run added, edited or deleted, sorted."""
     start = run.start_files
     return sorted(path for path, text in run.file_changes.items() if text != start.get(path))
 
 
 def added_lines(run: Run) -> list[str]:
-    """The lines that a diff of the run's files would mark with a plus, file after file."""
+    """List the lines that a diff of the run's files would mark with a plus, file after file."""
     start = run.start_files
     return [
         line
@@ -48,7 +48,7 @@ def _added(before: list[str], after: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class ToolUse:
-    """One call. `arguments` is empty if they were no JSON object, and `result` if the run ended before it came."""
+    """`arguments` is empty if they were no JSON object, and `result` is empty if the run ended before it came."""
 
     name: str
     arguments: dict[str, Any]
@@ -57,7 +57,7 @@ class ToolUse:
 
 
 def tool_calls(run: Run, name: str | None = None) -> list[ToolUse]:
-    """The run's calls in order: all of them, or those of one tool."""
+    """List the run's calls in order: all of them, or those of one tool."""
     return [
         ToolUse(
             call.name, call.parsed_arguments or {}, result.text if result else "", result.is_error if result else True
@@ -75,7 +75,7 @@ def _calls_and_results(run: Run) -> Iterator[tuple[ToolCall, ToolResult | None]]
 
 
 def answered_calls(trajectory: list[Message]) -> dict[tuple[int, int], ToolResult]:
-    """Each result, by the place of its reply and the number of its call there.
+    """Give each result, by the place of its reply and the number of its call there.
 
     Results follow their calls in order, since some servers give every call the same id. An outside agent's may come
     at any time, and say themselves which call they answer.

@@ -14,7 +14,7 @@ REMOVED = stat.S_IFCHR  # the mode that marks a path of an environment as gone. 
 
 
 def path_problem(path: str) -> str | None:
-    """Why this is not a plain path inside a folder, if it is not."""
+    """Say why this is not a plain path inside a folder, if it is not."""
     parts = path.split("/")
     if path.startswith(("/", "\\")) or path[1:3] in (":/", ":\\"):
         return f"{path!r} is absolute"
@@ -28,7 +28,7 @@ def path_problem(path: str) -> str | None:
 
 
 def tree_problem(paths: Collection[str]) -> str | None:
-    """Why these files cannot all be written under one folder, if they cannot."""
+    """Say why these files cannot all be written under one folder, if they cannot."""
     if problem := next(filter(None, map(path_problem, paths)), None):
         return problem
     folders = {folder for path in paths for folder in folders_above(path)}
@@ -40,7 +40,7 @@ def folders_above(path: str) -> list[str]:
 
 
 class FileState(Record):
-    """All that it takes to make one entry again."""
+    """This is all that it takes to make one entry again."""
 
     mode: int = Field(description="As `stat` gives it, with the type.")
     modified: int = Field(0, description="Nanoseconds since the epoch.")

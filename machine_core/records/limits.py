@@ -1,4 +1,4 @@
-"""The stated limits. docs/reference/limits.md lists them."""
+"""These are the stated limits. docs/reference/limits.md lists them."""
 
 MIB = 1024 * 1024
 

@@ -29,12 +29,12 @@ class Image(Record):
 
     @property
     def base64(self) -> str | None:
-        """None unless the URL holds the image itself."""
+        """This is None unless the URL holds the image itself."""
         return self.url.partition(";base64,")[2] or None if self.url.startswith("data:") else None
 
     @property
     def media_type(self) -> str:
-        """Of a data URL."""
+        """Read it from a data URL."""
         return self.url[:100].removeprefix("data:").partition(";")[0]
 
 
@@ -44,7 +44,7 @@ class Reasoning(Record):
 
 
 class Opaque(Record):
-    """What a provider wants to see again, such as signed or encrypted reasoning. Only its own format reads it."""
+    """A provider wants to see this again, as it does signed or encrypted reasoning. Only its own format reads it."""
 
     type: Literal["opaque"] = "opaque"
     format: str
@@ -66,7 +66,7 @@ Content = Annotated[list[Part], Field(description="Every part in order, where th
 
 
 class ModelRequest(Record):
-    """One request as it was measured and charged. The times cover the request alone, never a wait before it."""
+    """This is one request as it was measured and charged. The times cover the request alone, never a wait before it."""
 
     started: float
     ended: float
@@ -88,7 +88,7 @@ class ToolCall(Record):
 
     @property
     def parsed_arguments(self) -> dict[str, Any] | None:
-        """None unless they are a JSON object."""
+        """This is None unless they are a JSON object."""
         try:
             arguments = json.loads(self.arguments)
         except (ValueError, RecursionError):
@@ -130,7 +130,7 @@ class UserMessage(_WithContent):
 
 
 class LoopPrompt(Record):
-    """What a machine's own loop sent, told by how it differs from the prompt and the reply before."""
+    """This is what a machine's own loop sent, told by how it differs from the prompt and the reply before."""
 
     digest: str
     kept: int = Field(description="How many of those messages it starts with.")
@@ -138,7 +138,7 @@ class LoopPrompt(Record):
 
 
 class SentPrompt(Record):
-    """What an outside agent sent, told by how it differs from an earlier prompt with its reply."""
+    """This is what an outside agent sent, told by how it differs from an earlier prompt with its reply."""
 
     digest: str
     follows: int = Field(0, ge=0, description="How far back in the trajectory that reply stands, if there is one.")

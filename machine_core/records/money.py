@@ -39,7 +39,7 @@ def parse_budget(text: str) -> Nanos | None:
 
 
 def format_money(amount: Nanos) -> str:
-    """Whole cents, with more places only where cents would hide the amount."""
+    """Write whole cents, with more places only where cents would hide the amount."""
     dollars = abs(Decimal(amount)) / NANOS_PER_DOLLAR
     places = 2 if dollars >= 1 or not dollars else max(4, 1 - dollars.adjusted())
     whole, _, fraction = f"{dollars:,.{places}f}".partition(".")

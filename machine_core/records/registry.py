@@ -1,4 +1,4 @@
-"""Named implementations of a seam: ours, and those that installed packages add through entry points."""
+"""A registry names the implementations of a seam: ours, and those that packages add through entry points."""
 
 import logging
 import pkgutil

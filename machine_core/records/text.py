@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 
 def excerpt(text: str, width: int = 80) -> str:
-    """The start of a text on one printable line."""
+    """Give the start of a text on one printable line."""
     line = printable(" ".join(text[: width * 4].split()))
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
 
@@ -34,7 +34,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def unfenced(text: str) -> str:
-    """What stands inside a Markdown code fence, if that is all there is."""
+    """Give what stands inside a Markdown code fence, if that is all there is."""
     is_fenced = text.startswith("```") and text.endswith("\n```") and text.count("```") == 2
     return text.partition("\n")[2].removesuffix("```").strip() if is_fenced else text
 
@@ -58,5 +58,5 @@ def _cell(value: Any) -> Any:
 
 
 def as_given(cell: str) -> str:
-    """Without the quote that `write_csv` may have put first."""
+    """Take off the quote that `write_csv` may have put first."""
     return cell.removeprefix("'") if cell[1:].lstrip().startswith(_FORMULA_STARTS) else cell

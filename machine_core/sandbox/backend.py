@@ -70,7 +70,7 @@ class NoReply(Exception):
 
 class Dialogue(Protocol):
     def exchange(self, said: bytes, timeout: float) -> bytes:
-        """Write this to a command that stays running, and give its next line. Raises `NoReply`."""
+        """Write this to a command that stays running, and give its next line or raise `NoReply`."""
 
 
 class SandboxBackend(Protocol):
@@ -80,10 +80,10 @@ class SandboxBackend(Protocol):
     def open(
         self, files: Mapping[str, str], command_slot: CommandSlot = nullcontext
     ) -> AbstractContextManager[InspectableSandbox]:
-        """A fresh sandbox holding these files. `command_slot` is held while a command runs, and only then."""
+        """Open a fresh sandbox that holds these files. `command_slot` is held while a command runs, and only then."""
 
     def open_folder(self, path: Path) -> AbstractContextManager[InspectableSandbox]:
-        """A sandbox whose files are those of an existing folder, changed in place."""
+        """Open a sandbox whose files are those of an existing folder, changed in place."""
         raise SandboxFault(f"This sandbox cannot work in a folder of yours. Unset {BACKEND_VARIABLE}.")
 
     def open_environment(
@@ -97,7 +97,7 @@ class SandboxBackend(Protocol):
         raise SandboxFault(f"This sandbox cannot run a machine's loop.py. Unset {BACKEND_VARIABLE}.")
 
     def problem(self) -> str | None:
-        """Why commands are refused on this computer, with the remedy."""
+        """Say why commands are refused on this computer, with the remedy."""
         return None
 
 

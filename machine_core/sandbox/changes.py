@@ -25,7 +25,7 @@ def is_cache(name: str) -> bool:
 
 
 def changes_in(sandbox: InspectableSandbox, start_files: Mapping[str, str]) -> dict[str, str | None]:
-    """Each changed file's new text, or None if it is gone. What cannot be kept as text is kept as a note on it."""
+    """Give each changed file's new text, or None if it is gone. What cannot be kept as text is kept as a note on it."""
     entries = {entry.path: entry for entry in sandbox.entries()}
     files = {path: entry for path, entry in entries.items() if entry.kind != "folder"}
     new = [
@@ -91,7 +91,7 @@ def _unused(name: str, taken: set[str]) -> str:
 
 
 class FileTracker:
-    """Made on a sandbox that holds the run's starting files, which it brings to where the run stands."""
+    """It is made on a sandbox that holds the run's starting files, and brings that to where the run stands."""
 
     def __init__(self, run: Run, sandbox: InspectableSandbox, blob: Callable[[str], bytes]) -> None:
         self._run = run
@@ -107,7 +107,7 @@ class FileTracker:
             run.sandbox_changes = run.sandbox_changes or {}
 
     def record(self) -> dict[str, bytes]:
-        """Bring the run's `sandbox_changes` up to date. Gives the blobs that they did not name before."""
+        """Bring the run's `sandbox_changes` up to date. Return the blobs that they did not name before."""
         known, new = blobs_of([self._run]), dict[str, bytes]()
 
         def see(digest: str, content: bytes) -> None:

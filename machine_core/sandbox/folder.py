@@ -27,7 +27,7 @@ _LONGEST_PATH = 4096
 
 
 class Folder:
-    """Held by descriptor and entered one name at a time, so the kernel never follows a link for us."""
+    """It is held by descriptor and entered one name at a time, so the kernel never follows a link for us."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class Folder:
                     pending.append([*parts, name])
 
     def entries_made_readable(self, through: "Folder | None" = None) -> Iterator[FileEntry]:
-        """The entries, with any `chmod 000` undone. Only for a folder that no command is using.
+        """Give the entries, with any `chmod 000` undone. Only for a folder that no command is using.
 
         An overlay's layer must be changed `through` the overlay.
         """
@@ -88,7 +88,7 @@ class Folder:
             yield entry
 
     def entry(self, path: str) -> FileEntry | None:
-        """Only for a path that leads through no link."""
+        """This is only for a path that leads through no link."""
         with suppress(OSError):
             return self._entry(path)
         return None
@@ -97,7 +97,7 @@ class Folder:
         return (entry := self.entry(path)) is not None and entry.kind == "folder"
 
     def plan(self, path: str, size: int) -> list[FileEntry]:
-        """The folders and the file that a write would leave."""
+        """Give the folders and the file that a write would leave."""
         with _explained(path):
             parts = self.resolve(path)
         folders = [FileEntry("/".join(parts[:end]), "folder", 0) for end in range(1, len(parts))]
@@ -148,7 +148,7 @@ class Folder:
             os.fchown(descriptor, owner.st_uid, owner.st_gid)
 
     def resolve(self, path: str) -> list[str]:
-        """The names that lead to `path`, with each link and `..` worked out as a command would see it."""
+        """Give the names that lead to `path`, with each link and `..` worked out as a command would see it."""
         if len(os.fsencode(path)) > _LONGEST_PATH:
             raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
         parts: list[str] = []

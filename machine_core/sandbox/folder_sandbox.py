@@ -1,4 +1,4 @@
-"""The base of a sandbox whose files lie in a folder on this computer."""
+"""This is the base of a sandbox whose files lie in a folder on this computer."""
 
 import threading
 from abc import ABC, abstractmethod

@@ -128,7 +128,7 @@ def is_private(name: str) -> bool:
 
 
 class Protection:
-    """A survey of a folder, made before a tool works in it.
+    """This is a survey of a folder, made before a tool works in it.
 
     Mounts keep what exists as it is. No mount can hold a link or keep a name free, so `repair` sees to those.
     """

@@ -1,4 +1,4 @@
-"""What tools and graders may do with a run's files."""
+"""Tools and graders may do these things with a run's files."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -24,7 +24,7 @@ class CommandResult:
 
 @dataclass(frozen=True)
 class Hosting:
-    """What an agent's program gets that a tool's command does not."""
+    """An agent's program gets these things, and a tool's command does not."""
 
     variables: Mapping[str, str]
     home: Mapping[str, bytes]  # the files of its home folder
@@ -35,7 +35,7 @@ class Hosting:
 
 
 class Sandbox(Protocol):
-    """One run's own folder. Paths are relative to it, and cannot leave it."""
+    """This is one run's own folder. Paths are relative to it, and cannot leave it."""
 
     def read(self, path: str) -> str: ...
 
@@ -44,7 +44,7 @@ class Sandbox(Protocol):
     def exec(self, command: str, args: Sequence[str] = (), *, timeout: float = 60) -> CommandResult: ...
 
     def list(self, path: str = ".") -> list[str]:
-        """Every file under `path`, sorted, by the name that `read` takes. Caches, .git and the like are not entered."""
+        """List every file under `path`, sorted, by the name that `read` takes. Skip caches, .git and the like."""
 
 
 class WatchedSandbox:
@@ -81,10 +81,10 @@ class FileEntry(NamedTuple):
 
 
 class InspectableSandbox(Sandbox, Protocol):
-    """A sandbox as the framework sees it, to record what a run left there."""
+    """This is a sandbox as the framework sees it, to record what a run left there."""
 
     def entries(self) -> Iterator[FileEntry]:
-        """All that the folder holds. Links are not followed."""
+        """Give all that the folder holds. Links are not followed."""
 
     def open(self, path: str) -> BinaryIO: ...
 
@@ -97,28 +97,28 @@ class InspectableSandbox(Sandbox, Protocol):
 
 
 class EnvironmentSandbox(InspectableSandbox, Protocol):
-    """A whole root. Its `entries` are only what differs from the environment, by their paths from the root."""
+    """This is a whole root. Its `entries` are only what differs from the environment, by their paths from the root."""
 
     workdir: str  # where commands start, and relative paths of `read`, `write` and `list`
 
     def write_bytes(self, path: str, content: bytes) -> None: ...
 
     def replaced_by(self, change: FileEntry) -> Iterator[FileEntry]:
-        """The environment's own entries that one of `entries` takes the place of."""
+        """Give the environment's own entries that one of `entries` takes the place of."""
 
     def open_original(self, path: str) -> BinaryIO: ...
 
 
 class Sandboxes(Protocol):
-    """What a task opens its sandboxes with."""
+    """A task opens its sandboxes with this."""
 
     def __call__(self, files: Mapping[str, str]) -> AbstractContextManager[InspectableSandbox]:
-        """A fresh sandbox holding these files."""
+        """Open a fresh sandbox that holds these files."""
 
 
 class Environments(Protocol):
     def open(self, environment: Environment, files: Mapping[str, str]) -> AbstractContextManager[EnvironmentSandbox]:
-        """A fresh copy of the environment, with these files in its working folder."""
+        """Open a fresh copy of the environment, with these files in its working folder."""
 
     def blob(self, digest: str) -> bytes:
-        """A piece of a file that a run left."""
+        """Give a piece of a file that a run left."""

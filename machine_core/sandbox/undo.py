@@ -69,7 +69,7 @@ class Copies:
         return os.pread(self._file.fileno(), *self._places[digest])
 
     def before_a_change(self, paths: Iterable[str] | None) -> dict[str, Copy]:
-        """Copy these paths, or with None the whole folder. Raises `TooLarge` or `OSError` unless all are copied."""
+        """Copy these paths, or with None the whole folder. Raise `TooLarge` or `OSError` unless all are copied."""
         found = self._statuses(paths, MOST_ENTRIES)
         if len(found) > MOST_ENTRIES:
             raise TooLarge(f"the folder holds more than {MOST_ENTRIES:,} files")

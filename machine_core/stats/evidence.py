@@ -1,4 +1,4 @@
-"""Both sides' graded cases, and the verdict that they bear. A costly figure is worked out only when needed."""
+"""Both sides' graded cases are the evidence for a verdict. A costly figure is worked out only when needed."""
 
 import math
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""Means and pass rates. Trials of one case are alike, so the case is the unit of every figure here."""
+"""This works out means and pass rates. Trials of one case are alike, so the case is the unit of every figure here."""
 
 import math
 from collections import Counter

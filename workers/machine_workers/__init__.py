@@ -1,1 +1,1 @@
-"""Durable execution: the store, the dispatcher, and the workers that run jobs."""
+"""This package makes execution durable: it holds the store, the dispatcher, and the workers that run jobs."""

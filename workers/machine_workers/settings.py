@@ -1,4 +1,4 @@
-"""What the environment says about the store, the broker and the workers' patience."""
+"""The environment gives these settings for the store, the broker and the workers' patience."""
 
 import os
 from typing import Literal, Self

@@ -1,4 +1,4 @@
-"""The process in which `subprocess_runner` runs one task."""
+"""A worker runs one suspect task apart, in this process."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The `machine` command. Only the module of the command that was asked for is imported, so that help is instant."""
+"""This is the `machine` command. It imports only the command that was asked for, so that help is instant."""
 
 import atexit
 import gc

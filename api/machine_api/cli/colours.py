@@ -1,4 +1,4 @@
-"""Scores and statuses in colour."""
+"""Scores and statuses are shown in colour."""
 
 from rich.text import Text
 

@@ -95,7 +95,7 @@ def _bar(terminal: Terminal, job: Job) -> Iterator[Callable[[Job], None]]:
 
 @contextmanager
 def _lines(terminal: Terminal, job: Job) -> Iterator[Callable[[Job], None]]:
-    """For logs: a line now and then, and when something new holds the job back."""
+    """Print a line for a log now and then, and when something new holds the job back."""
     terminal.note(f"Job {job.job}: {job.kind} {job.machine}")
     said_at, said = time.monotonic(), {""}
 
@@ -139,7 +139,7 @@ class Shell:
 
     @property
     def workspace_option(self) -> str:
-        """To put after a suggested command, so that it works from where this one did."""
+        """Put this after a suggested command, so that it works from where this one did."""
         return f" --workspace {shlex.quote(str(self.folder))}" if self.folder else ""
 
     def close(self) -> None:

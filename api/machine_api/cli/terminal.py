@@ -57,7 +57,7 @@ class Terminal:
         self.line(styled(text, "bold"))
 
     def note(self, text: str, style: str = "dim") -> None:
-        """On stderr: about the command, not its result."""
+        """Print on stderr what is about the command, and is no part of its result."""
         self.err.print(styled(text, style), soft_wrap=True)
 
     def ask(self, question: str) -> bool:

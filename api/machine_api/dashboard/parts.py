@@ -82,7 +82,7 @@ def parts_of(run: Run) -> list[Part | FileChange]:
 
 
 def _in_order(run: Run) -> Iterator[Part]:
-    """Its messages, with each failed request where it happened."""
+    """List its messages, with each failed request where it happened."""
     failures = deque(
         Part("failure", "Failed request", request.error or "", (request.started, request.ended), True)
         for request in sorted(run.failed_requests, key=lambda request: request.ended)
@@ -121,7 +121,7 @@ def _message(message: Message) -> Iterator[Part]:
 
 
 def _images(message: Message) -> tuple[str, ...]:
-    """Only those that the run holds: the page loads nothing from elsewhere."""
+    """Give only those that the run holds, since the page loads nothing from elsewhere."""
     return tuple(image.url for image in images_in(message.content) if image.base64)
 
 

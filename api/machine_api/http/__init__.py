@@ -1,1 +1,1 @@
-"""The service over HTTP: the server, and the client that calls it."""
+"""This package holds the service's HTTP server, and the client that calls it."""

@@ -80,7 +80,7 @@ class _Collector:
 
 
 def metrics(request: Request) -> Response:
-    """Queue depth, oldest wait, jobs, trials, errors and spend, for Prometheus."""
+    """Give queue depth, oldest wait, jobs, trials, errors and spend, for Prometheus."""
     with caller_of(request).backend.database.read() as tx:
         return Response(generate_latest(_Collector(tx)), media_type=CONTENT_TYPE_LATEST)
 
@@ -104,7 +104,7 @@ def create_app(backend: Backend) -> FastAPI:
 
     @app.get("/healthz", tags=["operations"])
     def health() -> dict[str, str]:
-        """200 while the store and the broker answer, else 503. It needs no token, and so tells no more."""
+        """Answer 200 while the store and the broker do, else 503. It needs no token, and so tells no more."""
         try:
             with backend.database.read() as tx:
                 tx.connection.exec_driver_sql("SELECT 1")

@@ -1,4 +1,4 @@
-"""What every request must get past before a route sees it: the token, the role, and the limits on its body."""
+"""Before a route sees a request, its token, its role and the size of its body are checked here."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any

@@ -1,4 +1,4 @@
-"""Calling a server's endpoints."""
+"""This calls a server's endpoints."""
 
 import time
 from contextlib import closing

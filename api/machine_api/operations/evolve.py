@@ -97,7 +97,7 @@ class OutsideProposer:
         return [str(Path(program).absolute()) if "/" in program else program, *arguments]
 
     def _run(self, folder: Path, spec: ProposalRequest) -> tuple[Nanos | None, str | None]:
-        """The cost that it reported, and what went wrong."""
+        """Give the cost that it reported, and what went wrong."""
         variables = {name: value for name, value in os.environ.items() if not name.startswith("MACHINE_")}
         variables |= {"PROPOSER_MAX_TURNS": str(self.turns), "PROPOSER_MAX_USD": _dollars(spec.most_cost)}
         variables |= {"PROPOSER_MODEL": self.model or ""}
@@ -131,7 +131,7 @@ def _dollars(amount: Nanos) -> str:
 
 
 def _reported_cost(output: str) -> Nanos | None:
-    """From one JSON object, the last of an array of events, or the last line."""
+    """Read it from one JSON object, the last of an array of events, or the last line."""
     for text in (output, output.rstrip().rpartition("\n")[2]):
         with suppress(ValueError, LookupError, TypeError, ArithmeticError, RecursionError):
             said = json.loads(text, parse_float=Decimal, parse_int=Decimal)

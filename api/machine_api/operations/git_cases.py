@@ -1,4 +1,4 @@
-"""Cases from a repository's history: each commit that changes both source and tests is a task with its solution."""
+"""Each commit of a repository that changes both source and tests becomes a case with its solution."""
 
 import re
 import shlex
@@ -39,7 +39,7 @@ _NEEDS_A_SHELL = re.compile(r"[|&;<>$`*?(\n]|^\s*\w+=")
 
 
 class _Unusable(Exception):
-    """Why a commit makes no case."""
+    """This says why a commit makes no case."""
 
 
 _RESTATE = """\
@@ -128,7 +128,7 @@ class Mined:
 
 
 def mine(repo: str, revisions: str, test: str, environment: Environment, most: int) -> Mined:
-    """Of the newest `most` commits that change both source and tests."""
+    """Make cases of the newest `most` commits that change both source and tests."""
     mined, place = Mined(), repo if is_url(repo) else str(Path(repo).resolve())
     with _local(place) as folder:
         log = ["log", "--no-merges", "--min-parents=1", "--no-renames", "--name-only", "-z", "--format=%x01%H"]
@@ -179,12 +179,12 @@ def _case(folder: Path, commit: str, paths: list[str], test: str, environment: E
 
 
 def _is_test(path: str) -> bool:
-    """Not .github/tests.yaml or requirements/tests.txt, but all that lies in a folder of tests."""
+    """All that lies in a folder of tests is a test, but .github/tests.yaml and requirements/tests.txt are not."""
     return is_part_of_tests(f"{path.rpartition('/')[0]}/any" if _NOT_SOURCE.search(path) else path)
 
 
 def _command(line: str) -> Command:
-    """Plain words where it can be, so that its test runner is recognised."""
+    """Keep it as plain words where that can be, so that its test runner is recognised."""
     try:
         command, *args = ["sh", "-c", line] if _NEEDS_A_SHELL.search(line) else shlex.split(line)
     except ValueError:

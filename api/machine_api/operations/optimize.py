@@ -47,7 +47,7 @@ class Optimize(OptimizeOptions, CaseSplit, JobOptions):
 
 
 def _own_instructions(loaded: Loaded) -> str:
-    """Found by trying another text in the file, which shows that it is read, and what stands around it."""
+    """Find them by trying another text in the file, which shows that it is read, and what stands around it."""
     require_instructions_reach_agent(loaded.machine)
     probed = load_snapshot(revised(loaded.snapshot, {INSTRUCTIONS_FILE: _PROBE})).machine.instructions
     before, found, after = probed.partition(_PROBE)

@@ -102,7 +102,7 @@ class _Exporter:
         return dsh.path_in_home(run, self._cwd), dsh.compressed(pieces)
 
     def _tools_in(self, machine: str, snapshot: str) -> Sequence[ToolSchema]:
-        """From a version or the working tree. Any other snapshot is someone's code, which is not ours to run."""
+        """Find them in a version or the working tree. Any other snapshot is someone's code, and not ours to run."""
         find = self._client.service.versions.find
         for version in every(lambda cursor: find(machine=machine, cursor=cursor)):
             if version.manifest.snapshot == snapshot:

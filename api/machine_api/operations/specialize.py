@@ -78,7 +78,7 @@ class Specialize(SpecializeOptions, Authoring):
 
 
 def _places(folder: Path, how: Specialize) -> tuple[list[str], dict[str, dict[str, str]]]:
-    """The slugs that are taken, and the files that may be replaced under each of the others."""
+    """Give the slugs that are taken, and the files that may be replaced under each of the others."""
     entries = [path for path in folder.iterdir() if path.is_dir() or path.suffix == ".py"]
     children = [path for path in entries if (path / MACHINE_FILE).is_file()]
     if how.reuse_cases:
@@ -111,7 +111,7 @@ def _reused_have_hidden_tests(workspace: Workspace, parent: Manifest, slug: str 
 
 
 def typical_cases(cases: list[Case]) -> list[Case]:
-    """Three of the commonest shape, and of those first the small ones that have everything."""
+    """Choose three of the commonest shape, and of those first the small ones that have everything."""
 
     def shape(case: Case) -> tuple[bool, bool]:
         return case.is_code, case.expected is not None
@@ -122,7 +122,7 @@ def typical_cases(cases: list[Case]) -> list[Case]:
 
 
 def write_child(workspace: Workspace, job: Job, result: Specialized) -> list[str]:
-    """All of the job's files, or none. Gives the paths that changed, which are none if it has been done before."""
+    """Write all of the job's files, or none. Return the paths that changed, of which a repeat has none."""
     name, again = result.child.name, f"then write the child with: machine watch {job.job}"
     if job.project != workspace.project or job.machine not in workspace.names():
         raise Conflict(f"This is not the workspace of {job.machine} in project {job.project}. Go there, {again}")

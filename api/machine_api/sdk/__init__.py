@@ -1,4 +1,4 @@
-"""Machines from Python. The handles' types are here for annotations; `load` and `connect` make them."""
+"""The SDK uses machines from Python. The handles' types are here for annotations; `load` and `connect` make them."""
 
 from machine_api.client import Unfinished
 from machine_api.formats import progress_line as format_progress

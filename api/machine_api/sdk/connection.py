@@ -1,4 +1,4 @@
-"""A workspace, and the store or the server that goes with it."""
+"""A connection holds a workspace, and the store or the server that goes with it."""
 
 import atexit
 import os
@@ -115,7 +115,7 @@ class Connection(Performer):
         return MachineHandle(work, name, self._options | options, use)
 
     def _project_of(self, name: str) -> str | None:
-        """Outside a workspace, the one project that has such a machine."""
+        """Outside a workspace, find the one project that has such a machine."""
         client = self._work.client
         if client.workspace.config.project or client.workspace.machines.is_dir():
             return None
@@ -132,21 +132,21 @@ class Connection(Performer):
         return self._other_projects.setdefault(project, Work(other))
 
     def job(self, id: str) -> JobHandle[Any]:
-        """Any job, by its id or the start of it."""
+        """Give any job, by its id or the start of it."""
         return JobHandle(self._work, self._work.client.service.jobs.get(id).job)
 
     def run(self, id: str) -> RunDetail:
-        """Any stored run, with its scorecards."""
+        """Give any stored run, with its scorecards."""
         return self._work.client.service.runs.get(id)
 
     def machines(self) -> dict[str, Manifest | MachineError]:
-        """Each machine of the workspace, or why it cannot be used."""
+        """Give each machine of the workspace, or why it cannot be used."""
         workspace = self._work.client.workspace
         found = workspace.load_all(workspace.names())
         return {name: one if isinstance(one, MachineError) else one.manifest for name, one in found.items()}
 
     def review(self, name: str) -> Review:
-        """Code that a model wrote, for a person to read and `approve()`. None of it is imported."""
+        """Give code that a model wrote, for a person to read and `approve()`. None of it is imported."""
         return Review.of(self._work.client.workspace, name)
 
     def commit(self, name: str, candidate: str | None = None, **options: Any) -> Version:
@@ -192,11 +192,11 @@ class Connection(Performer):
         return self._work.client.service.notifications.remove(id)
 
     def power(self, held_out_cases: int) -> str:
-        """What gain the gate can detect on so many cases, at the workspace's usual number of trials."""
+        """Say what gain the gate can detect on so many cases, at the workspace's usual number of trials."""
         return power_notice(held_out_cases, self._work.client.workspace.config.defaults.trials)
 
     def close(self) -> None:
-        """Stops the replies under way, and pauses the jobs that run in this process. Leaving Python does so too."""
+        """Stop the replies under way, and pause the jobs that run in this process. Leaving Python does so too."""
         atexit.unregister(self.close)
         for work in (*self._other_projects.values(), self._work):
             work.close()
@@ -218,13 +218,13 @@ class _Borrowed(Connection):
 
 
 def connection_of(person: Person) -> Connection:
-    """For a tool: the connection of the chat that it runs in. Jobs use the chat's harness, on their own models."""
+    """Give a tool the connection of the chat that it runs in. Jobs use the chat's harness, on their own models."""
     named = person.models.model_dump(include=ModelChoice.model_fields.keys() - _CHAT_ONLY, exclude_none=True)
     return _Borrowed(person.client, named)
 
 
 def connect(url: str | None = None, token: str | None = None, *, workspace: Folder | None = None) -> Connection:
-    """With no `url`, as the command line does: MACHINE_URL, else a running `machine up`, else no server."""
+    """With no `url`, connect as the command line does: to MACHINE_URL, else a running `machine up`, else no server."""
     settings = Settings.read()
     if url and url.rstrip("/") != (settings.url or url).rstrip("/"):
         settings.token = None  # MACHINE_TOKEN is for MACHINE_URL alone
@@ -242,7 +242,7 @@ def load(
     metadata: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> MachineHandle:
-    """A machine of the nearest workspace, or a stored version, on a connection that lasts as long as the process."""
+    """Load a machine of the nearest workspace, or a stored version. Its connection lasts as long as the process."""
     found, settings = _find(workspace), Settings.read()
     keys = read_keys(found)
     # A notebook loads again and again, and should get a new connection only when something has changed.

@@ -33,7 +33,7 @@ _POLL_SECONDS = 0.1
 
 
 def format_report(report: Report | Decision | Scorecard) -> str:
-    """A suite's report, a candidate's, or one run's scorecard, safe to print."""
+    """Give a suite's report, a candidate's, or one run's scorecard, safe to print."""
     if isinstance(report, Report):
         return printable("\n".join(_suite(report)))
     if isinstance(report, Decision):
@@ -100,7 +100,7 @@ class CandidateHandle:
 
     @property
     def report(self) -> Decision:
-        """The gate's decision on the held-out cases."""
+        """Give the gate's decision on the held-out cases."""
         candidate = self.status()
         if candidate.decision is None:
             raise MachineError(f"Candidate {self.id} is not fully measured. See: machine watch {candidate.job}")
@@ -155,12 +155,12 @@ class JobHandle(Generic[Result]):
         return result
 
     def result(self) -> Result | None:
-        """Without waiting. For an unfinished suite, its report so far."""
+        """Give the result without waiting. An unfinished suite gives its report so far."""
         result: Result | None = self._work.client.service.jobs.result(self.id).parsed()
         return result
 
     def runs(self) -> Iterator[RunDetail]:
-        """Without waiting: each run whole with its scorecards, of a suite or of the suites in a matrix."""
+        """Give each run of a suite, or of a matrix's suites, whole and with its scorecards. This does not wait."""
         service = self._work.client.service
         return (run for suite in suites_of(service, self.status()) for run in details(service, suite))
 
@@ -170,7 +170,7 @@ class JobHandle(Generic[Result]):
         return pandas.DataFrame(as_columns(rows_of(client.service, suites_of(client.service, client.wait(self.id)))))
 
     def events(self) -> Iterator[Event]:
-        """From the job's start until it comes to rest."""
+        """Yield them from the job's start until it comes to rest."""
         cursor = 0
         while True:
             was_at_rest = self.status().at_rest
@@ -206,7 +206,7 @@ class JobHandle(Generic[Result]):
         return CandidateHandle(self._work, found[0]) if found else None
 
     def write_child(self: "JobHandle[Specialized]") -> list[str]:
-        """Wait for `specialize`, and write the child into the workspace. Gives the paths that changed."""
+        """Wait for `specialize`, and write the child into the workspace. Return the paths that changed."""
         result = self.wait()
         return write_child(self._work.client.workspace, self.status(), result)
 

@@ -1,4 +1,4 @@
-"""One machine. Each call takes its files, or its live version, as they are at that moment."""
+"""A handle stands for one machine. Each call takes its files, or its live version, as they are at that moment."""
 
 import math
 import os
@@ -49,7 +49,7 @@ File = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Use:
-    """How an application uses a machine."""
+    """This says how an application uses a machine."""
 
     version: int | str | None = None
     timeout: float | None = None
@@ -161,7 +161,7 @@ class MachineHandle(Performer):
             return self._work.client.service.runs.add_feedback(_id_of(run), Mark(mark=mark, text=text))
 
     def unmark(self, run: Run | str, *, everyone: bool = False) -> int:
-        """Take back your marks on a run. Gives how many there were."""
+        """Take back your marks on a run. Return how many there were."""
         with self._use.deadline().for_all_calls():
             return self._work.client.service.runs.clear_feedback(_id_of(run), everyone).marks
 
@@ -173,19 +173,19 @@ class MachineHandle(Performer):
         return self._work.client.service.runs.get(_id_of(run)).scorecards[0]
 
     def manifest(self) -> Manifest:
-        """Its instructions, model, tools and criteria."""
+        """Give its instructions, model, tools and criteria."""
         return self._load().manifest
 
     def cases(self, *, holdout: bool = False) -> list[Case]:
-        """Its own, which are none if it has no such file."""
+        """Give its own cases, which are none if it has no such file."""
         return own_cases(self._work.client.workspace, self.name, held_out=holdout)
 
     def versions(self) -> Iterator[Version]:
-        """Newest first."""
+        """List them newest first."""
         return Versioning(self._work.client, self.name).history()
 
     def candidates(self, *, pending: bool = True) -> list[CandidateHandle]:
-        """Those that are pending, or else all, newest first."""
+        """List those that are pending, or else all, newest first."""
         found = Versioning(self._work.client, self.name).candidates()
         return [CandidateHandle(self._work, one) for one in found if one.status == "pending" or not pending]
 

@@ -1,4 +1,4 @@
-"""What a connection has started, so that closing it leaves nothing behind unsaid."""
+"""This tracks what a connection has started, so that closing it leaves nothing behind unsaid."""
 
 import threading
 from contextlib import suppress

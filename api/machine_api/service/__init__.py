@@ -1,4 +1,4 @@
-"""One interface to a store and its workers, in process or over HTTP."""
+"""The service is the one interface to a store and its workers, in process or over HTTP."""
 
 from typing import get_type_hints
 

@@ -1,4 +1,4 @@
-"""What the service's operations work on."""
+"""The service's operations work on a backend."""
 
 import threading
 import time
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Backend:
-    """A store, and someone to run its jobs: threads of this process if `embedded`, else the shared workers."""
+    """Its jobs run on threads of this process if it is `embedded`, and else on the shared workers."""
 
     def __init__(
         self, database: Database, settings: Settings, usual: ModelOptions, keys: Keys, *, embedded: bool
@@ -41,7 +41,7 @@ class Backend:
             return self._host
 
     def runner(self) -> str | None:
-        """Whom to hand a job to. An embedded runner starts at the first need."""
+        """Say whom to hand a job to. An embedded runner starts at the first need."""
         if not self.embedded:
             return None
         from machine_workers.handlers import HANDLERS

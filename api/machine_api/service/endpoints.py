@@ -32,7 +32,7 @@ class TimedOut(Unavailable, TimeoutError):
 
 
 class Deadline:
-    """So many seconds from now, or never."""
+    """It falls so many seconds from now, or never."""
 
     def __init__(self, seconds: float | None) -> None:
         self.seconds = math.inf if seconds is None else seconds
@@ -45,12 +45,12 @@ class Deadline:
         return _allowing(self.left)
 
     def for_each_call(self) -> AbstractContextManager[None]:
-        """For work that goes on after the deadline, such as storing the run that missed it."""
+        """This suits work that goes on after the deadline, such as storing the run that missed it."""
         return _allowing(lambda: self.seconds)
 
 
 def seconds_allowed() -> float:
-    """For a call that starts now, on this thread."""
+    """Give the seconds that a call may take if it starts now, on this thread."""
     return _allowance.get()()
 
 
@@ -73,7 +73,7 @@ class Endpoint:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        """Without `self`."""
+        """This leaves out `self`."""
         whole = inspect.signature(self.function)
         return whole.replace(parameters=list(whole.parameters.values())[1:])
 
@@ -91,14 +91,14 @@ class Remote(Protocol):
 
 @dataclass(frozen=True)
 class Caller:
-    """A member, calling a backend in this process."""
+    """A member calls a backend in this process."""
 
     backend: Backend
     member: Member
 
 
 class Resource:
-    """A group of operations. Their bodies run only where the store is, so only there are these properties read."""
+    """A resource is a group of operations. Their bodies run, and read these properties, only where the store is."""
 
     def __init__(self, target: Caller | Remote) -> None:
         self.target = target

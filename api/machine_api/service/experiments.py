@@ -21,7 +21,7 @@ from machine_workers.store.versions import snapshots
 class Experiments(Resource):
     @endpoint("GET", "/matrices/{job}", "viewer")
     def matrix(self, job: str) -> MatrixReport:
-        """A matrix's table with each cell's job. For an unfinished one, so far."""
+        """Give a matrix's table with each cell's job. An unfinished one gives it so far."""
         info = self._info(job)
         if not isinstance(info.spec, MatrixSpec):
             raise MachineError(f"Job {info.id} is a {info.spec.kind}, not a matrix.")
@@ -30,7 +30,7 @@ class Experiments(Resource):
 
     @endpoint("GET", "/jobs/{job}/sides", "viewer")
     def sides(self, job: str) -> list[Side]:
-        """Both sides of a comparison, or the side that a wave belongs to. Any other job has none."""
+        """Give both sides of a comparison, or the side that a wave belongs to. Any other job has none."""
         with self.backend.database.read() as tx:
             return sides.find(tx, progress.find_row(tx, job).id)
 
@@ -40,12 +40,12 @@ class Experiments(Resource):
 
     @endpoint("GET", "/diffs/{before}/{after}", "viewer")
     def diff(self, before: str, after: str) -> Diff:
-        """Two suites, paired by their cases' ids."""
+        """Give two suites, paired by their cases' ids."""
         return diff(self.outcome(before), self.outcome(after))
 
     @endpoint("GET", "/jobs/{job}/outcome", "viewer")
     def outcome(self, job: str) -> SuiteOutcome:
-        """A suite's scores by case, and what it was run with."""
+        """Give a suite's scores by case, and what it was run with."""
         info, spec, waves = self._suite(job)
         report, route = self.report(*waves), spec.agent_route(info.routing)
         setup = {
@@ -68,7 +68,7 @@ class Experiments(Resource):
 
     @endpoint("GET", "/jobs/{job}/slices", "viewer")
     def slices(self, job: str, by: str) -> Slices:
-        """A suite's figures for each value of one of its cases' columns."""
+        """Give a suite's figures for each value of one of its cases' columns."""
         _, spec, waves = self._suite(job)
         with self.backend.database.read() as tx:
             cases = snapshots.get_cases(tx, spec.cases.hash)
@@ -79,7 +79,7 @@ class Experiments(Resource):
 
     @endpoint("GET", "/jobs/{job}/options", "member")
     def options(self, job: str) -> ModelOptions:
-        """Those that a suite's judges were chosen by."""
+        """Give the options that a suite's judges were chosen by."""
         return self._suite(job)[0].routing.as_options()
 
     def _info(self, job: str) -> JobInfo:

@@ -46,7 +46,7 @@ class Corrections(Record):
 class Regrading(Resource):
     @endpoint("GET", "/grading/case-sets", "viewer")
     def case_sets(self, project: str, machine: str, job: str | None = None) -> list[UsedCases]:
-        """The sets of cases that a machine's finished runs answered, or one job's, and where each was read."""
+        """List the sets of cases that a machine's finished runs answered, or one job's, and where each was read."""
         with self.backend.database.read() as tx:
             job = job and progress.find_row(tx, job).id
             used = dict(run_choices.suites_with_runs(tx, project, machine, job))
@@ -87,7 +87,7 @@ class Regrading(Resource):
         limit: RunCount = MAX_TRIALS_PER_JOB,
         job: str | None = None,
     ) -> ChosenRuns:
-        """The finished runs that this snapshot's rubric has not graded, or with `every` all of them, or a `job`'s."""
+        """List the finished runs that this snapshot's rubric has not graded, all with `every`, or a `job`'s."""
         with self.backend.database.read() as tx:
             return run_choices.to_grade(tx, project, machine, snapshot, limit, every=every, job=job)
 
@@ -101,7 +101,7 @@ class Regrading(Resource):
         limit: RunCount = MAX_TRIALS_PER_JOB,
         criterion: str | None = None,
     ) -> ChosenRuns:
-        """The runs that this snapshot's rubric has graded, without echo's.
+        """List the runs that this snapshot's rubric has graded, without echo's.
 
         `marked` keeps those marked good or bad, as a whole or on `criterion`.
         """

@@ -34,7 +34,7 @@ class Archive(Resource):
     def find(
         self, project: str, machine: str, job: str | None = None, cursor: Cursor | None = None, limit: PageSize = 200
     ) -> Page[Revision]:
-        """The revisions of a machine's loop, or those of one search. Oldest first."""
+        """List the revisions of a machine's loop, or those of one search, oldest first."""
         with self.backend.database.read() as tx:
             found = archive.find(tx, project, machine)
         return offset_page([revision for revision in found if job in (None, revision.job)], cursor, limit)
@@ -48,13 +48,13 @@ class Archive(Resource):
         cursor: Cursor | None = None,
         limit: PageSize = 100,
     ) -> Page[ArchiveFile]:
-        """The archive as a proposer reads it, less the revisions that were tried on any case of `held_out`."""
+        """List the archive as a proposer reads it, less the revisions that were tried on any case of `held_out`."""
         with self.backend.database.read() as tx:
             return ArchiveFolder(tx, project, machine, held_out).page(cursor or 0, limit)
 
     @endpoint("GET", "/archive/{number}", "viewer")
     def get(self, number: Number, project: str, machine: str) -> RevisionDetail:
-        """One revision with its files, its diff and its scores on each case."""
+        """Give one revision with its files, its diff and its scores on each case."""
         with self.backend.database.read() as tx:
             marked = (revision for revision in archive.find(tx, project, machine) if revision.number == number)
             return archive.detail(tx, next(marked, None) or archive.get(tx, project, machine, number))
@@ -77,7 +77,7 @@ class HandIn(Record):
 class Proposals(Resource):
     @endpoint("GET", "/jobs/{job}/wanted-proposals", "viewer")
     def wanted(self, job: str) -> Page[WantedProposal]:
-        """What a search is waiting for."""
+        """Say what a search is waiting for."""
         with self.backend.database.read() as tx:
             return Page(items=archive.wanted_proposals(tx, progress.find_row(tx, job).id))
 
@@ -126,13 +126,13 @@ class Training(Resource):
         since: Annotated[float, Field(ge=0, le=2**35, description="In seconds since the epoch.")] = 0,
         cursor: Cursor | None = None,
     ) -> Page[ScoredRun]:
-        """Runs that scored well or were marked good, newest first. None is held out, an echo, or last marked bad."""
+        """List runs that scored well or were marked good, newest first. None is held out, an echo, or marked bad."""
         with self.backend.database.read() as tx:
             return good_runs.find_good_runs(tx, good_runs.GoodRunFilter(project, machine, min_score, since), cursor)
 
     @endpoint("POST", "/training-plans", "member")
     def plan(self, request: JobRequest) -> TrainPlan:
-        """Refuses a `train` or `finetune` job that could not be finished. Nothing is started."""
+        """Refuse a `train` or `finetune` job that could not be finished. Nothing is started."""
         from machine_core.improve.train.job import TrainSpec  # Every command imports the service, and few train.
         from machine_workers.store.improve import training_plan
 

@@ -187,7 +187,7 @@ class Jobs(Resource):
 
     @endpoint("POST", "/forecasts", "member")
     def forecast(self, request: JobRequest) -> Forecast:
-        """What a suite would cost and how long it would take, from earlier runs. Nothing is started."""
+        """Say what a suite would cost and how long it would take, from earlier runs. Nothing is started."""
         job_settings = self._job_settings(request)
         with self.backend.database.read() as tx:
             return forecast(tx, request.spec, job_settings)
@@ -203,7 +203,7 @@ class Jobs(Resource):
         cursor: Cursor | None = None,
         limit: PageSize = 50,
     ) -> Page[Job]:
-        """The jobs that people submitted, or the children of `parent`. Newest first."""
+        """List the jobs that people submitted, or the children of `parent`, newest first."""
         self.backend.notice_dead_runners()
         with self.backend.database.read() as tx:
             wanted = {"project": project, "machine": machine, "member": member, "status": status}
@@ -211,14 +211,14 @@ class Jobs(Resource):
 
     @endpoint("GET", "/jobs/{job}", "viewer")
     def get(self, job: str) -> Job:
-        """One job, by its id or the start of it."""
+        """Give one job, by its id or the start of it."""
         self.backend.notice_dead_runners()
         with self.backend.database.read() as tx:
             return progress.get(tx, job)
 
     @endpoint("GET", "/jobs/{job}/result", "viewer")
     def result(self, job: str) -> JobResult:
-        """What the job ended with. For an unfinished suite, its report so far."""
+        """Give what the job ended with. An unfinished suite gives its report so far."""
         with self.backend.database.read() as tx:
             row = progress.find_row(tx, job)
             result = results.stored_as_data(tx, row.id)
@@ -229,7 +229,7 @@ class Jobs(Resource):
 
     @endpoint("GET", "/jobs/{job}/checks", "viewer")
     def checks(self, job: str) -> SuiteChecks:
-        """What a suite's result is held to. The client that follows the job applies these."""
+        """Give what a suite's result is held to. The client that follows the job applies these."""
         with self.backend.database.read() as tx:
             spec = results.job_info(tx, progress.find_row(tx, job).id).spec
         return (isinstance(spec, SuiteSpec | FamilySpec) and spec.checks) or SuiteChecks()

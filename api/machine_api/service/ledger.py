@@ -1,4 +1,4 @@
-"""Budgets, and where the money went."""
+"""These operations set budgets, and say where the money went."""
 
 from typing import Annotated
 
@@ -43,7 +43,7 @@ class Corrected(Record):
 class Ledger(Resource):
     @endpoint("GET", "/budgets", "viewer")
     def budgets(self, cursor: Cursor | None = None, limit: PageSize = 50) -> Page[Balance]:
-        """Spent, reserved and left, for the team and for each member."""
+        """Give what is spent, reserved and left, for the team and for each member."""
         with self.backend.database.read() as tx:
             return offset_page(accounts.shared_balances(tx), cursor, limit)
 
@@ -70,7 +70,7 @@ class Ledger(Resource):
         cursor: Cursor | None = None,
         limit: PageSize = 50,
     ) -> Page[Spending]:
-        """Spending by member, job, machine, model or purpose, largest first."""
+        """List spending by member, job, machine, model or purpose, largest first."""
         with self.backend.database.read() as tx:
             job = job and sessions.job_or_session(tx, job)
             return offset_page(spending.totals(tx, by, member=member, job=job, since=since), cursor, limit)
@@ -84,7 +84,7 @@ class Ledger(Resource):
         cursor: Cursor | None = None,
         limit: PageSize = 50,
     ) -> Page[LedgerEntry]:
-        """Newest first. `estimates` keeps those whose real cost is still unknown."""
+        """List the entries, newest first. `estimates` keeps those whose real cost is still unknown."""
         with self.backend.database.read() as tx:
             job = job and sessions.job_or_session(tx, job)
             return spending.entries(tx, member=member, job=job, estimates=estimates, before=cursor, limit=limit)

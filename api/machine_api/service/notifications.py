@@ -1,4 +1,4 @@
-"""The team's notification channels, which Apprise sends to."""
+"""Apprise sends the team's notifications to these channels."""
 
 import logging
 from typing import Any
@@ -28,7 +28,7 @@ class ChannelInfo(Record):
 class Notifications(Resource):
     @endpoint("GET", "/channels", "admin")
     def find(self, cursor: Cursor | None = None, limit: PageSize = 50) -> Page[ChannelInfo]:
-        """Where notifications go."""
+        """List where notifications go."""
         with self.backend.database.read() as tx:
             return offset_page([*map(_info, channels.every(tx))], cursor, limit)
 

@@ -121,7 +121,7 @@ def require_callable(resource: Resource, routes: Iterable[Route], above: Iterabl
 
 
 class KnownPrices(Record):
-    """In dollars per million tokens."""
+    """These are in dollars per million tokens."""
 
     configured: dict[str, Price] = Field(description="In the server's machine.toml. They come before Tinker's.")
     tinker: dict[str, Price]
@@ -133,7 +133,7 @@ class KnownPrices(Record):
 class Prices(Resource):
     @endpoint("GET", "/prices", "viewer")
     def get(self) -> KnownPrices:
-        """The server's own prices, and Tinker's as last read."""
+        """Give the server's own prices, and Tinker's as last read."""
         tinker = tinker_list(self.backend.database, needed=False)
         with self.backend.database.read() as tx:
             return KnownPrices(

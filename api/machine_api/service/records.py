@@ -1,4 +1,4 @@
-"""The store's types that the service gives and takes. Its callers import them from here."""
+"""The service gives and takes these types of the store's. Its callers import them from here."""
 
 from machine_workers.store.database.lookup import Cursor, every
 from machine_workers.store.database.states import JobStatus

@@ -56,7 +56,7 @@ class Team(Resource):
 
     @endpoint("GET", "/members", "viewer")
     def members(self, cursor: Cursor | None = None, limit: PageSize = 50) -> Page[Member]:
-        """Everyone who has had a token."""
+        """List everyone who has had a token."""
         with self.backend.database.read() as tx:
             return offset_page(members.everyone(tx), cursor, limit)
 
@@ -87,19 +87,19 @@ class Team(Resource):
 
     @endpoint("GET", "/defaults", "viewer")
     def defaults(self) -> ModelOptions:
-        """What the server's machine.toml says of providers and prices. Members' own may not differ."""
+        """Give what the server's machine.toml says of providers and prices. Members' own may not differ."""
         return self.backend.defaults
 
     @endpoint("GET", "/workers", "viewer")
     def fleet(self) -> Fleet:
-        """The live workers, and each queue's slots and backlog."""
+        """Give the live workers, and each queue's slots and backlog."""
         self.backend.notice_dead_runners()
         with self.backend.database.read() as tx:
             return Fleet(queues=queues.statuses(tx), workers=workers.with_their_load(tx))
 
     @endpoint("GET", "/rate-limits", "viewer")
     def rate_limits(self, cursor: Cursor | None = None, limit: PageSize = 50) -> Page[RateLimit]:
-        """The limits on providers and models."""
+        """List the limits on providers and models."""
         with self.backend.database.read() as tx:
             return offset_page(rate_limits.every(tx), cursor, limit)
 
@@ -117,7 +117,7 @@ class Team(Resource):
 
     @endpoint("GET", "/events", "viewer")
     def events(self, job: str | None = None, cursor: Cursor | None = None, limit: PageSize = 200) -> Page[Event]:
-        """Oldest first, after the event whose id is `cursor`. /v1/events/stream gives them live."""
+        """List the events after the one whose id is `cursor`, oldest first. /v1/events/stream gives them live."""
         with self.backend.database.read() as tx:
             return events.after(tx, cursor or 0, limit, job and progress.find_row(tx, job).root)
 
@@ -130,7 +130,7 @@ class Team(Resource):
 class Schedules(Resource):
     @endpoint("GET", "/schedules", "viewer")
     def find(self, cursor: Cursor | None = None, limit: PageSize = 50) -> Page[Schedule]:
-        """Soonest first."""
+        """List the schedules, the soonest first."""
         with self.backend.database.read() as tx:
             return offset_page(schedules.every(tx), cursor, limit)
 

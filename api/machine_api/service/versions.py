@@ -43,7 +43,7 @@ class Machines(Resource):
 
     @endpoint("GET", "/snapshots/{hash}", "viewer")
     def get_snapshot(self, hash: str) -> Snapshot:
-        """A machine's files."""
+        """Give a machine's files."""
         with self.backend.database.read() as tx:
             return snapshots.get_snapshot(tx, hash)
 
@@ -96,19 +96,19 @@ class Versions(Resource):
     def find(
         self, project: str | None = None, machine: str | None = None, cursor: Cursor | None = None, limit: PageSize = 50
     ) -> Page[Version]:
-        """Each machine's versions, newest first."""
+        """List each machine's versions, newest first."""
         with self.backend.database.read() as tx:
             return offset_page(versions.history(tx, project, machine), cursor, limit)
 
     @endpoint("GET", "/versions/live", "viewer")
     def live(self, project: str, machine: str) -> Version:
-        """A machine's live version."""
+        """Give a machine's live version."""
         with self.backend.database.read() as tx:
             return versions.live(tx, project, machine)
 
     @endpoint("POST", "/versions/first", "member")
     def ensure_first(self, tree: WorkingTree) -> Version:
-        """Commit these files as v1, unmeasured, if the machine has no version. Gives the live version."""
+        """Commit these files as v1, unmeasured, if the machine has no version. Return the live version."""
         history = {"forced": _UNMEASURED, "message": tree.message, "git_commit": tree.git_commit}
         with self.backend.database.write() as tx:
             snapshots.require_snapshot(tx, tree.machine.snapshot)
@@ -117,7 +117,7 @@ class Versions(Resource):
 
     @endpoint("GET", "/versions/numbered", "viewer")
     def get(self, project: str, machine: str, number: VersionNumber) -> Version:
-        """One version of a machine."""
+        """Give one version of a machine."""
         with self.backend.database.read() as tx:
             return versions.get(tx, project, machine, number)
 
@@ -131,7 +131,7 @@ class Versions(Resource):
 
     @endpoint("POST", "/versions/undoing", "member")
     def undoing(self, tree: WorkingTree) -> Undoing:
-        """Whether these files drop a live criterion, or put back an older version's file. Nothing is changed."""
+        """Say whether these files drop a live criterion, or put back an older version's file. Nothing is changed."""
         with self.backend.database.read() as tx:
             return Undoing(objection=undoing(tx, tree.project, tree.machine, tree.machine.snapshot))
 
@@ -178,19 +178,19 @@ class Versions(Resource):
         cursor: Cursor | None = None,
         limit: PageSize = 50,
     ) -> Page[Candidate]:
-        """Candidates with the gate's decisions, newest first."""
+        """List candidates with the gate's decisions, newest first."""
         with self.backend.database.read() as tx:
             return candidates.find(tx, self.backend.usual, cursor, limit, project=project, machine=machine, job=job)
 
     @endpoint("GET", "/candidates/{candidate}", "viewer")
     def candidate(self, candidate: str) -> Candidate:
-        """One candidate, by its id or the start of it."""
+        """Give one candidate, by its id or the start of it."""
         with self.backend.database.read() as tx:
             return candidates.get(tx, candidate, self.backend.usual)
 
     @endpoint("GET", "/attempts/next", "viewer")
     def next_attempt(self, project: str, machine: str, cases: Digest, against: Digest | None = None) -> NextAttempt:
-        """The k that a new candidate would have on these held-out cases, against this snapshot or the live one."""
+        """Give the k that a new candidate would have on these held-out cases, against this snapshot or the live one."""
         with self.backend.database.read() as tx:
             live = against or versions.live(tx, project, machine).manifest.snapshot
             return NextAttempt(attempt=candidates.attempt(tx, project, machine, live, cases))

@@ -1,1 +1,1 @@
-"""`machine up`: a whole deployment on one host."""
+"""`machine up` runs a whole deployment on one host."""

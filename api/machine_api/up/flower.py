@@ -1,4 +1,4 @@
-"""Flower: read-only, and behind a password."""
+"""Flower is served read-only, and behind a password."""
 
 import os
 import secrets

@@ -1,4 +1,4 @@
-"""Serving the API and the dashboard, with a dispatcher and the upkeep beside them."""
+"""This serves the API and the dashboard, with a dispatcher and the upkeep beside them."""
 
 import gc
 import socket
@@ -41,7 +41,7 @@ def dispatching(backend: Backend, broker_url: str) -> Iterator[None]:
 
 
 def serve(backend: Backend, listener: socket.socket, flower_url: str | None) -> None:
-    """The API, and the dashboard at every other address, until SIGTERM or Ctrl-C."""
+    """Serve the API, and the dashboard at every other address, until SIGTERM or Ctrl-C."""
     api = create_app(backend)
     server = _server(api)
     dashboard = create_dashboard(backend, flower_url, lambda: server.should_exit)

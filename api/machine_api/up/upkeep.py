@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def notify(backend: Backend) -> bool:
-    """At most one event for each channel. Gives whether there was anything to do."""
+    """Send at most one event for each channel. Return whether there was anything to do."""
     with backend.database.read() as tx:
         due = [channel for channel in channels.every(tx) if channels.is_due(tx, channel)]
     for channel in due:
@@ -51,7 +51,7 @@ def inert(text: str) -> str:
 
 
 def _message(service: Service, event: Event) -> tuple[str, str] | None:
-    """A title and a body. None for a single run, since whoever asked for it is waiting for it."""
+    """Give a title and a body. None for a single run, since whoever asked for it is waiting for it."""
     data = event.data
     match event.kind.partition("."):
         case "budget", _, _:
@@ -74,7 +74,7 @@ def _message(service: Service, event: Event) -> tuple[str, str] | None:
 
 
 def keep_schedules(backend: Backend) -> bool:
-    """Gives whether there was anything to do."""
+    """Return whether there was anything to do."""
     with backend.database.read() as tx:
         found, now = schedules.every(tx, needing_care=True), tx.now
     service, was_busy = Service(Caller(backend, Member(name=OWNER, role="viewer"))), False

@@ -1,1 +1,1 @@
-"""Reading and writing a person's working tree."""
+"""This package reads and writes a person's working tree."""

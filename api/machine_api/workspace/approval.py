@@ -1,4 +1,4 @@
-"""Showing a person the code that a model wrote, and approving exactly what was shown."""
+"""A person is shown the code that a model wrote, and approves exactly what was shown."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -13,7 +13,7 @@ from machine_core.records.text import printable
 
 @dataclass(frozen=True)
 class Review:
-    """Of a machine and its ancestors, none of which is imported."""
+    """It covers a machine and its ancestors, none of which is imported."""
 
     workspace: Workspace
     snapshot: Snapshot
@@ -28,7 +28,7 @@ class Review:
 
     @property
     def listing(self) -> str:
-        """The instructions too, since they steer an agent that has tools."""
+        """It shows the instructions too, since they steer an agent that has tools."""
         files = self.snapshot.files
         beside = {f"{path.rpartition('/')[0]}/{INSTRUCTIONS_FILE}" for path in self.paths}
         shown = [*sorted(beside & files.keys()), *self.paths]
@@ -49,6 +49,6 @@ class Review:
 
 
 def _numbered(path: str, text: str) -> str:
-    """With a margin, so that no line of a file can pass for one of ours."""
+    """Each line gets a margin, so that no line of a file can pass for one of ours."""
     lines = text.removesuffix("\n").split("\n")
     return f"machines/{path}\n" + "".join(f"{number:>4} | {line}\n" for number, line in enumerate(lines, 1))

@@ -1,4 +1,4 @@
-"""Adding cases to a file, and leaving those that it holds as they were written."""
+"""This adds cases to a file, and leaves those that it holds as they were written."""
 
 import json
 import shutil
@@ -19,7 +19,7 @@ _LINES = (".jsonl", ".ndjson")
 
 
 def own_cases(workspace: Workspace, name: str, *, held_out: bool = False) -> list[Case]:
-    """Empty if it has no such file."""
+    """The list is empty if the machine has no such file."""
     return workspace.cases(name, held_out=held_out) if workspace.case_file(name, held_out=held_out) else []
 
 
@@ -41,7 +41,7 @@ class CaseFile:
 
     @classmethod
     def of(cls, workspace: Workspace, name: str, *, held_out: bool, out: Path | None = None) -> Self:
-        """`out`, else the machine's own. One that could not be added to is refused now, before anything is spent."""
+        """Take `out`, or else the machine's own file. Refuse one that cannot be added to, before anything is spent."""
         if out:
             file = cls(out, out if out.exists() else None)
         elif source := workspace.case_file(name, held_out=held_out):
@@ -57,7 +57,7 @@ class CaseFile:
         return read_cases(self.source) if self.source and self._text() not in ("", "[]") else []
 
     def add(self, cases: Sequence[Case]) -> list[Case]:
-        """Gives those that it did not hold yet."""
+        """Return those that it did not hold yet."""
         held = self.cases()
         inputs, ids = set(map(identity, held)), {case.id for case in held}
         if new := [case for case in cases if identity(case) not in inputs and case.id not in ids]:
@@ -68,7 +68,7 @@ class CaseFile:
         return read_text(self.source).strip() if self.source else ""
 
     def _staged(self, new: Sequence[Case]) -> Path:
-        """Beside its place, and read back, so that no case is lost or changed."""
+        """Write it beside its place and read it back, so that no case is lost or changed."""
         draft = self.path.resolve().with_name(f".{new_id()}{self.path.suffix}")
         try:
             wanted = [*map(identity, (*self.cases(), *new))]

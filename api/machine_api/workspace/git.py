@@ -47,7 +47,7 @@ def load_at(workspace: Workspace, name: str, revision: str) -> Loaded:
 
 
 def head(workspace: Workspace) -> str | None:
-    """The commit that is checked out, if the workspace is in a git repository."""
+    """Give the commit that is checked out, if the workspace is in a git repository."""
     with suppress(MachineError):
         return git(workspace.root, "rev-parse", "--verify", "HEAD").decode().strip()
     return None
@@ -77,7 +77,7 @@ def _extract(folder: Path, commit: str, paths: list[str], target: Path) -> None:
 
 
 def _paths(folder: Path, commit: str, name: str) -> list[str]:
-    """The files of the machine and its ancestors, without their cases, which may be large."""
+    """Give the files of the machine and its ancestors, without their cases, which may be large."""
     owners = lineage(name)
     listed = git(folder, "ls-tree", "-r", "-z", "--name-only", commit, "--", f"{owners[0]}/")
     paths = [PurePosixPath(path) for path in listed.decode(errors="replace").split("\0") if not path_problem(path)]

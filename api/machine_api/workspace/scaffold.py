@@ -96,7 +96,7 @@ _OURS = ("machine", "machines", "rubric")
 
 
 def shipped_machines() -> Path:
-    """In the wheel, or for an editable install in the checkout."""
+    """They lie in the wheel, or for an editable install in the checkout."""
     package = Path(__file__).parents[1]
     return package / "shipped" if (package / "shipped").is_dir() else package.parent.parent / "machines"
 

@@ -1,4 +1,4 @@
-"""A suite's runs as files for other programs: JUnit XML, CSV, JSON Lines and Parquet."""
+"""A suite's runs are written as files for other programs: JUnit XML, CSV, JSON Lines and Parquet."""
 
 import json
 import os
@@ -40,7 +40,7 @@ class Suite(NamedTuple):
 
 
 def suites_of(service: Service, job: Job) -> list[Suite]:
-    """Its own, or those of its children: a family's machines, a matrix's cells or a comparison's sides."""
+    """List its own suite, or its children's: a family's machines, a matrix's cells or a comparison's sides."""
     if sides := service.experiments.sides(job.job):
         return [Suite(side.waves[0], service.experiments.report(*side.waves), side.name, job.label) for side in sides]
     own = [job] if job.kind in _SUITES else every(lambda cursor: service.jobs.find(parent=job.job, cursor=cursor))
@@ -67,7 +67,7 @@ def require_writable(junit: Path | None, out: Path | None) -> None:
 
 
 def details(service: Service, suite: Suite) -> Iterator[RunDetail]:
-    """In the order of the cases."""
+    """They come in the order of the cases."""
     return (service.runs.get(run.id) for run in _runs(service, suite))
 
 
@@ -82,7 +82,7 @@ def rows_of(service: Service, suites: Sequence[Suite], *, need_patches: bool = F
 
 
 def write_runs(service: Service, suites: Sequence[Suite], path: Path, notify: Callable[[str], None]) -> int:
-    """One row a run. Gives how many."""
+    """Write a row for each run. Return their number."""
     counts, write = Counter[str](), WRITERS[path.suffix.lower()]
 
     def counted(row: Row) -> Row:
@@ -126,7 +126,7 @@ def _write_parquet(rows: Iterable[Row], path: Path) -> None:
 
 
 def _write_predictions(rows: Iterable[Row], path: Path) -> None:
-    """As SWE-bench's harness reads them, which takes one for each instance."""
+    """Write them as SWE-bench's harness reads them, which takes one for each instance."""
     found: dict[str, Row] = {}
     for row in rows:
         if row["case"] in found and row["trial"] == 1:
@@ -182,7 +182,7 @@ def _flat(row: Row) -> Row:
 
 
 def write_junit(service: Service, suites: Sequence[Suite], path: Path) -> None:
-    """One test a trial. A run that did not pass is a failure, and one without a score is an error."""
+    """Write a test for each trial. A run that did not pass is a failure, and one without a score is an error."""
     root = Element("testsuites")
     for suite in suites:
         machine = suite.report.machine

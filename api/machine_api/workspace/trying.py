@@ -1,4 +1,4 @@
-"""Checks on a machine that cost nothing, but that need its code and so fall to the client."""
+"""These checks on a machine cost nothing, but they need its code and so fall to the client."""
 
 from machine_core.definition.agent import AgentFunction, takes_task
 from machine_core.definition.loading import Loaded

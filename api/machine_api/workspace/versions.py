@@ -1,4 +1,4 @@
-"""Moving a machine's live version, and keeping the working tree in step with it."""
+"""This moves a machine's live version, and keeps the working tree in step with it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Moved:
 
 
 class Versioning:
-    """The versions of one machine.
+    """This works on the versions of one machine.
 
     Only its own folder is written, since an ancestor has versions of its own. Files that the folder links to are
     written only if `confirm` says yes.
@@ -71,7 +71,7 @@ class Versioning:
         return every(lambda cursor: self._versions.candidates(self._project, self.name, cursor=cursor))
 
     def edits(self, snapshot: str) -> list[str]:
-        """Where the working tree differs from a snapshot."""
+        """Say where the working tree differs from a snapshot."""
         tree = self._tree()
         return [] if tree.hash == snapshot else differing_paths(tree, self._snapshot(snapshot))
 
@@ -83,7 +83,7 @@ class Versioning:
         allow_undo: bool = False,
         message: str | None = None,
     ) -> Moved:
-        """By default the newest pending candidate."""
+        """By default, commit the newest pending candidate."""
         live = self.live()
         pending = (candidate for candidate in self.candidates() if candidate.status == "pending")
         candidate = self._versions.candidate(candidate_id) if candidate_id else next(pending, None)
@@ -100,7 +100,7 @@ class Versioning:
         return self._moved(version, rewrite.without(rewrite.edited))
 
     def commit_edits(self, *, force: bool, allow_undo: bool = False, message: str | None = None) -> Moved:
-        """The working tree, unmeasured."""
+        """Commit the working tree, unmeasured."""
         if not (live := self.live_or_none()):
             return self._moved(self._commit_first(force, message))
         if not self.edits(live.manifest.snapshot):
@@ -126,7 +126,7 @@ class Versioning:
             raise Refused(f"{subject} was not committed. {conflict}") from None
 
     def revert(self, *, force: bool = False, to: int | None = None) -> Moved:
-        """By default to the version that the live one replaced."""
+        """By default, go back to the version that the live one replaced."""
         live = self.live()
         request = Revert(project=self._project, machine=self.name, live=live.number, to=to)
         wanted = self._versions.get(self._project, self.name, to or live.previous or live.number)
@@ -184,7 +184,7 @@ class Versioning:
 
 
 def margins_given(history: Iterable[Version], candidates: Mapping[str, Candidate]) -> list[float]:
-    """Of each `no_worse` that the live version builds on, back to the last `better`."""
+    """List the margin of each `no_worse` that the live version builds on, back to the last `better`."""
     committed = (candidates.get(version.candidate or "") for version in ancestry(history))
     decisions = (candidate.decision for candidate in committed if candidate and candidate.decision)
     since = takewhile(lambda decision: decision.verdict != "better", decisions)

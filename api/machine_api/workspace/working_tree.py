@@ -1,4 +1,4 @@
-"""Writing a snapshot's files into the working tree, without losing anyone's edits or reaching through links unasked."""
+"""A snapshot's files are written into the working tree without losing edits or reaching through links unasked."""
 
 import shutil
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ _MOST_NAMED = 5
 
 @dataclass(frozen=True)
 class Rewrite:
-    """What it takes to make some paths of the working tree match a snapshot."""
+    """This holds what it takes to make some paths of the working tree match a snapshot."""
 
     workspace: Workspace
     files: dict[str, bytes | None]  # None deletes

@@ -1,4 +1,4 @@
-"""Making one trajectory of an agent's calls, each of which sends its whole history again.
+"""An agent's calls each send its whole history again, and are made into one trajectory here.
 
 The trajectory holds the input, the model's own replies, the results that the agent showed it, and the answer. What
 else the agent sent is kept on each reply, so it cannot pass for the user's words before a judge.

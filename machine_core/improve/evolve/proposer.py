@@ -65,7 +65,7 @@ class ProposerWorkspace:
         return self.registered[self.best.name] if self.best else next(reversed(sound), None)
 
     def carry_out(self, key: str, call: ToolCall) -> Stages[str]:
-        """Raises `ToolRefusal`. Whatever is refused here starts no job, and so costs nothing."""
+        """This may raise `ToolRefusal`. Whatever is refused here starts no job, and so costs nothing."""
         use = self._parsed(call)
         if isinstance(use, tools.BuildRevision | tools.EditRevision):
             return (yield from self._build(key, use))

@@ -1,4 +1,4 @@
-"""What there is to learn from: runs that failed, with the graders' reasons and what people said of them."""
+"""A rewrite learns from runs that failed, with the graders' reasons and what people said of them."""
 
 import heapq
 from collections import Counter

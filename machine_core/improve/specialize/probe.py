@@ -98,7 +98,7 @@ def unavailable(*_: object, **__: object) -> NoReturn:
 
 
 def _names_in(function: object, seen: set[FunctionType]) -> set[str]:
-    """Every name in the function's code, and in that of the functions it refers to."""
+    """List every name in the function's code, and in that of the functions it refers to."""
     if isinstance(function, partial):
         return _names_in(function.func, seen)
     if not isinstance(function, FunctionType) or function in seen:

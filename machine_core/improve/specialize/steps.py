@@ -34,7 +34,7 @@ _MOST_SOURCE_BYTES = 24_000
 
 
 class Author(Record):
-    """Its own model and effort, which the options for agents and judges leave alone."""
+    """The author has its own model and effort, which the options for agents and judges leave alone."""
 
     model: Name | None = Field(None, description=f"By default {AUTHOR_MODEL}, or the local harness's own.")
     effort: Name | None = Field(None, description=f"By default {AUTHOR_EFFORT} for {AUTHOR_MODEL}, and else none.")

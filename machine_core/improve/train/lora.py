@@ -1,4 +1,4 @@
-"""A LoRA being trained on Tinker."""
+"""This trains a LoRA on Tinker."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self

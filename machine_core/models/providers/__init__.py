@@ -1,1 +1,1 @@
-"""The providers that we ship. Each is listed in `models/registry.py`."""
+"""We ship these providers. Each is listed in `models/registry.py`."""

@@ -1,4 +1,4 @@
-"""Kept-alive connections to model servers, shared by every thread.
+"""All threads share these kept-alive connections to model servers.
 
 On urllib3, which takes less than half the CPU of the `openai` SDK for a call, and a tenth of its time to import.
 """
@@ -66,7 +66,7 @@ class Connections:
 
 
 def bad_address(url: str) -> ProviderFault:
-    """In place of a library's own message, which may quote a proxy's password."""
+    """This stands in for a library's own message, which may quote a proxy's password."""
     remedy = "Check it, and that HTTPS_PROXY and HTTP_PROXY, if set, are http:// or https:// URLs."
     return ProviderFault("blocked", f"Cannot call {url}. {remedy}")
 
@@ -91,7 +91,7 @@ def _through(proxy: str, settings: dict[str, Any]) -> urllib3.ProxyManager:
 
 @cache
 def trust() -> ssl.SSLContext:
-    """The system's authorities, and certifi's for a Python that finds none, unless the environment names its own."""
+    """Trust the system's authorities, and certifi's if Python finds none, unless the environment names its own."""
     import certifi
 
     context = ssl.create_default_context()

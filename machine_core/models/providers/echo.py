@@ -1,4 +1,4 @@
-"""A model that needs nothing, for trying out the plumbing."""
+"""Echo is a model that needs nothing, for trying out the plumbing."""
 
 import json
 

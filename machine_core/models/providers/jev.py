@@ -1,4 +1,4 @@
-"""Jev, TypeSafe's model for typed questions, made to answer as a judge does so that it shares the metered path.
+"""Jev is TypeSafe's model for typed questions. It answers as a judge does, so that it shares the metered path.
 
 The prompt's first message is a `Question` and its second the text to ask it of. The reply is a verdict.
 """
@@ -41,7 +41,7 @@ class Question(Record):
         return {"type": self.type, "instructions": self.instructions, **({"criteria": criteria} if criteria else {})}
 
     def verdict(self, response: "SystemOneResponse") -> str:
-        """Or, where the answer is missing or out of range, which the SDK does not check, what is wrong with it."""
+        """Where the answer is missing or out of range, which the SDK does not check, say what is wrong with it."""
         model, top = excerpt(response.model), len(self.levels) - 1
         answer = response.answers.get(_NAME)
         if answer is None or answer.type != self.type:

@@ -1,1 +1,1 @@
-"""A conversation as one model's tokens, for sampling and for training."""
+"""This package renders a conversation as one model's tokens, for sampling and for training."""

@@ -1,4 +1,4 @@
-"""Rendering by tinker-cookbook, which knows each of Tinker's models' syntax for thinking and tools."""
+"""This renders by tinker-cookbook, which knows each of Tinker's models' syntax for thinking and tools."""
 
 import json
 from array import array

@@ -1,4 +1,4 @@
-"""One conversation to learn from, and its form as a line of chat JSON."""
+"""An example is one conversation to learn from, and is stored as a line of chat JSON."""
 
 import json
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ class Example:
 
     @classmethod
     def from_json(cls, line: str | bytes) -> "Example":
-        """Reads our own lines and OpenAI's. Raises `ValidationError`."""
+        """Read our own lines and OpenAI's, or raise `ValidationError`."""
         read = _Line.model_validate_json(line)
         tools = [tool.function for tool in read.tools or ()]
         return cls(
@@ -45,7 +45,7 @@ class Example:
         return [tool.as_function for tool in self.tools]
 
     def turns(self) -> Iterator["Example"]:
-        """The conversation up to each reply. Templates drop earlier thinking, so a reply is learned as the last one."""
+        """Give the conversation up to each reply. Templates drop earlier thinking, so each is learned as the last."""
         for place, message in enumerate(self.messages):
             if isinstance(message, AssistantMessage) and place > 0 and place not in self.unlearned:
                 earlier = frozenset(other for other in self.unlearned if other < place)

@@ -1,4 +1,4 @@
-"""Turning a conversation into a model's tokens, and its tokens back into a reply."""
+"""A renderer turns a conversation into a model's tokens, and its tokens back into a reply."""
 
 import os
 import threading
@@ -15,14 +15,14 @@ from machine_core.records.messages import AssistantMessage
 
 @dataclass(frozen=True)
 class Datum:
-    """Tokens, and for each a 1 if the loss falls on it."""
+    """This holds tokens, and for each a 1 if the loss falls on it."""
 
     tokens: "array[int]"
     weights: bytes
 
     @property
     def size(self) -> int:
-        """What is billed: the last token is only a target."""
+        """This many are billed, since the last token is only a target."""
         return len(self.tokens) - 1
 
 
@@ -33,7 +33,7 @@ class Renderer(Protocol):
     stop_tokens: list[int]
 
     def datum(self, turn: Example) -> Datum:
-        """With the loss on the last reply alone."""
+        """The loss falls on the last reply alone."""
 
     def prompt(self, conversation: Example) -> list[int]: ...
 
@@ -44,7 +44,7 @@ _loading = threading.Lock()
 
 
 def renderer_for(model: str) -> Renderer:
-    """The cookbook's if it is installed and knows the model, else the model's own chat template."""
+    """Give the cookbook's if it is installed and knows the model, else the model's own chat template."""
     with _loading:
         return _load(model)
 

@@ -78,7 +78,7 @@ class TemplateRenderer:
 
     @cached_property
     def _writes_tagged_calls(self) -> bool:
-        """Found by having it write one."""
+        """Find out by having it write one."""
         call = ToolCall(id="call", name="probe", arguments='{"a": 1}')
         said = Example([UserMessage(text="Hello."), AssistantMessage(tool_calls=[call])], [])
         try:

@@ -111,7 +111,7 @@ def command_line(
 
 
 def resource_limits(limits: Limits) -> list[str]:
-    """As options of prlimit."""
+    """Give them as options of prlimit."""
     open_files = min(_OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
     data = limits.memory_bytes + _UNTOUCHED_MEMORY
     return ["--core=0", f"--fsize={limits.disk_bytes}", f"--nofile={open_files}", f"--data={data}"]
@@ -122,7 +122,7 @@ def as_options(variables: Mapping[str, str]) -> list[str]:
 
 
 def _identity(owner: User) -> tuple[list[str], list[str]]:
-    """Options for bubblewrap, and the programs to run the command through."""
+    """Give options for bubblewrap, and the programs to run the command through."""
     if os.geteuid() != 0 or owner.uid == 0:
         return ["--unshare-user", "--disable-userns"], []
     # Root is exempt from the process limit, but only root may reach a Python in its home. So root builds the sandbox
@@ -154,7 +154,7 @@ def _blank(folder: str) -> list[str]:
 
 @cache
 def isolation_problem() -> str | None:
-    """Why commands are refused here, with the remedy."""
+    """Say why commands are refused here, with the remedy."""
     if platform.system() != "Linux":
         return "Commands run only in a sandbox, which needs Linux. Use a Linux virtual machine, or a team server."
     if not shutil.which("bwrap"):

@@ -1,4 +1,4 @@
-"""A sandbox over a person's own project."""
+"""This sandbox lies over a person's own project."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ _SECONDS_BETWEEN_PATROLS = 1.0
 def open_folder(
     path: Path, command_slot: CommandSlot = nullcontext, limits: Limits = DEFAULT_LIMITS
 ) -> Iterator[InspectableSandbox]:
-    """A sandbox whose files are those of an existing folder, changed in place."""
+    """Open a sandbox whose files are those of an existing folder, changed in place."""
     path = path.resolve()
     if not path.is_dir():
         raise NotFound(f"There is no folder {path}.")

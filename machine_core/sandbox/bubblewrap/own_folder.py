@@ -37,7 +37,7 @@ HOME = "/tmp/home"
 
 
 class HostingSandbox(FolderSandbox):
-    """One whose `run_command` can also run an agent's program."""
+    """Its `run_command` can also run an agent's program."""
 
     def run_hosted(self, command: str, args: Sequence[str], hosting: Hosting) -> CommandResult:
         with self._turn():
@@ -99,7 +99,7 @@ def _in_network(process: SandboxProcess, task: str, stdin: int) -> None:
 def open_sandbox(
     files: Mapping[str, str], command_slot: CommandSlot = nullcontext, limits: Limits = DEFAULT_LIMITS
 ) -> Iterator[InspectableSandbox]:
-    """A fresh sandbox holding these files. `command_slot` is held while a command runs, and only then."""
+    """Open a fresh sandbox that holds these files. `command_slot` is held while a command runs, and only then."""
     if problem := tree_problem(files):
         raise MachineError(f"These files cannot go in a sandbox: {problem}.")
     path = tempfile.mkdtemp(prefix="sandbox-", dir=scratch_folder())

@@ -46,7 +46,7 @@ class Output:
 
 
 class SandboxProcess:
-    """A sandbox that stands ready, with its command held back until `run`."""
+    """This sandbox stands ready, with its command held back until `run`."""
 
     def __init__(self, bubblewrap: subprocess.Popen[bytes], init: psutil.Process) -> None:
         self.root = Path(f"/proc/{init.pid}/root")

@@ -1,4 +1,4 @@
-"""Which of the host's programs a command can run, and the read-only folders they need."""
+"""This finds which of the host's programs a command can run, and the read-only folders that they need."""
 
 import json
 import os
@@ -58,7 +58,7 @@ def programs_for(command: str, args: Sequence[str]) -> Programs:
 
 
 def _named_python(path: str) -> list[Path]:
-    """The code folders of a Python that is named by its full path, and of the one that its venv was made from."""
+    """Give the code folders of a Python that is named by its full path, and of the one that its venv was made from."""
     if not (_PYTHON_OR_PYTEST.fullmatch(path) and os.access(path, os.X_OK)) or is_system(Path(path).parent):
         return []
     python = Path(os.path.normpath(path))
@@ -108,7 +108,7 @@ def _links_to(program: Path) -> list[Path]:
 
 @lru_cache(maxsize=1024)
 def _find(name: str, search_path: str) -> Path | None:
-    """The real file of a program on the host's PATH, unless the system's folders supply it anyway."""
+    """Give the real file of a program on the host's PATH, unless the system's folders supply it anyway."""
     for folder in filter(os.path.isabs, search_path.split(os.pathsep)):
         if found := shutil.which(name, path=folder):
             program = Path(found).resolve()
@@ -132,7 +132,7 @@ def _juliaup_default() -> Path | None:
 
 
 def _installation(program: Path) -> list[Path]:
-    """The parts of a program's prefix that hold code. The rest of it may hold credentials."""
+    """Give the parts of a program's prefix that hold code. The rest of it may hold credentials."""
     prefix = program.parents[1] if program.parent.name == "bin" else None
     if prefix is None or prefix == Path.home() / ".local" or Path.home().is_relative_to(prefix):
         return []

@@ -20,7 +20,7 @@ _PROPORTIONAL = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s+(\d+)", re.MULT
 
 
 def overflow(entries: Iterable[FileEntry], limits: Limits) -> str | None:
-    """Why these could not be copied for the next command. Sparse and linked files count in full."""
+    """Say why these could not be copied for the next command. Sparse and linked files count in full."""
     pages = 0
     for count, entry in enumerate(entries, start=1):
         pages += -(-entry.size // mmap.PAGESIZE)
@@ -34,7 +34,7 @@ def overflow(entries: Iterable[FileEntry], limits: Limits) -> str | None:
 
 
 class Growth:
-    """What one command adds to a folder on a disk that others write to as well."""
+    """This counts what one command adds to a folder on a disk that others write to as well."""
 
     def __init__(self, folder: Path, limits: Limits) -> None:
         self._folder = folder
@@ -63,7 +63,7 @@ class Growth:
 
 
 def excess(root: Path, own_mounts: Sequence[str], limits: Limits) -> str | None:
-    """The limit that the sandbox with this root has passed, if any."""
+    """Name the limit that the sandbox with this root has passed, if any."""
     with suppress(OSError):  # it has just ended
         processes = [path for path in (root / "proc").iterdir() if path.name.isdigit() and path.name != "1"]
         if len(processes) > limits.processes:
@@ -100,7 +100,7 @@ def _total(fields: re.Pattern[bytes], file: Path) -> int:
 
 
 def _memory_files(process: Path) -> Iterator[tuple[int, int]]:
-    """The inode and size of each file from memfd_create, which belongs to no folder and no process."""
+    """Give the inode and size of each file from memfd_create, which belongs to no folder and no process."""
     with suppress(OSError):
         for descriptor in (process / "fd").iterdir():
             with suppress(OSError):

@@ -101,7 +101,7 @@ class Cache:
 
     @contextmanager
     def layer(self, recipe: object, build: Builder, seconds: float) -> Iterator[Layer]:
-        """Built if it is not here, and safe from pruning while it is held."""
+        """The layer is built if it is not here, and is safe from pruning while it is held."""
         key = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:24]
         about, asked = self.folder / key / _ABOUT, time.time()
         with self._locked(f"{key}.use", fcntl.LOCK_SH):

@@ -121,7 +121,7 @@ def _dockerfile(environment: Environment, folder: Path, log: BuildLog) -> Path:
 
 
 def _export(engine: str, dockerfile: Path, archive: Path, log: BuildLog) -> dict[str, Any]:
-    """Gives the image's configuration. The engine keeps no image or container of ours."""
+    """Return the image's configuration. The engine keeps no image or container of ours."""
     name = f"machine-environment-{new_id()}".lower()
     tag = f"localhost/{name}"
     build: list[str | Path] = [engine, "build", "--tag", tag, "--file", dockerfile]
@@ -141,7 +141,7 @@ def _export(engine: str, dockerfile: Path, archive: Path, log: BuildLog) -> dict
 
 
 def python_path() -> str:
-    """For the front of PATH, where the worker's programs are the base."""
+    """This goes at the front of PATH, where the worker's programs are the base."""
     return ":".join([_LINKS, *map(str, programs_for("python", []).search_path)])
 
 

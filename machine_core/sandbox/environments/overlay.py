@@ -1,4 +1,4 @@
-"""An environment's layers under a writable one, mounted in a namespace that only our descriptors keep alive.
+"""An environment's layers lie under a writable one, in a namespace that only our descriptors keep alive.
 
 The writable layer is a tmpfs of a fixed size, the one quota open to an ordinary user. It is mounted once for the whole
 run, so commands and file operations see the same files, and the kernel frees it when the worker ends, however it ends.
@@ -78,12 +78,12 @@ class Overlay:
 
     @property
     def entering(self) -> list[str]:
-        """What a program of the host's is started through, to see the mounts."""
+        """A program of the host's is started through this, to see the mounts."""
         namespaces = (f"--{kind}=/proc/{os.getpid()}/fd/{held}" for kind, held in self._namespaces.items())
         return [_program("nsenter"), *namespaces, "--preserve-credentials", "--"]
 
     def share(self, paths: Sequence[Path]) -> list[str]:
-        """Where bubblewrap finds these of the host's. They may lie in root's home, and it never runs as root."""
+        """Say where bubblewrap finds these of the host's. They may lie in root's home, and it never runs as root."""
         if not self._is_root:
             return list(map(str, paths))
         words = []
@@ -122,5 +122,5 @@ class Overlay:
 
 
 def _program(name: str) -> str:
-    """In full, since a command line is started with no variables."""
+    """Name it in full, since a command line is started with no variables."""
     return shutil.which(name, path=SYSTEM_PATH) or name

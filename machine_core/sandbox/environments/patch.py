@@ -46,7 +46,7 @@ def recorded(run: Run, opening: AbstractContextManager[EnvironmentSandbox]) -> I
 
 
 def record_changes(run: Run, sandbox: EnvironmentSandbox) -> None:
-    """Small files first, up to the size of a case. The rest are named, and `sandbox_changes` holds them whole."""
+    """Small files go first, up to the size of a case. The rest are named, and `sandbox_changes` holds them whole."""
     prefix = sandbox.workdir.lstrip("/") + "/" * (sandbox.workdir != "/")
 
     def is_wanted(entry: FileEntry) -> bool:
@@ -92,7 +92,7 @@ def _version(entry: FileEntry | None, open_file: Callable[[str], BinaryIO]) -> _
 
 
 def _diff(before: Mapping[str, _Version], after: Mapping[str, _Version]) -> str:
-    """In a repository of our own. The sandbox's could hold settings that make git run a program."""
+    """The diff is made in a repository of our own. The sandbox's could hold settings that make git run a program."""
     with tempfile.TemporaryDirectory() as folder:
 
         def git(*args: str, input: bytes = b"") -> bytes:

@@ -43,7 +43,7 @@ def open_environment(
     progress: Progress = lambda line: None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Iterator[EnvironmentSandbox]:
-    """A fresh copy of the environment, with these files in its working folder. It is built first, if need be."""
+    """Open a fresh copy of the environment, with these files in its working folder. It is built first, if need be."""
     if problem := tree_problem(files):
         raise MachineError(f"These files cannot go in a sandbox: {problem}.")
     require_isolation()

@@ -1,4 +1,4 @@
-"""What a worker allows environments."""
+"""A worker allows environments this much."""
 
 from dataclasses import replace
 from pathlib import Path

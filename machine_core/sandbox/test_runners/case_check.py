@@ -19,13 +19,13 @@ _NOT_CODE = ")( this is not code\n"
 
 
 class _Unfit(Exception):
-    """The reason to discard the case."""
+    """This is the reason to discard the case."""
 
 
 def check_case(
     case: Case, sandboxes: Sandboxes, timeout: float = TEST_SECONDS, environments: Environments | None = None
 ) -> str | None:
-    """The reason to discard the case, if there is one. Raises `NoIsolation` where its tests cannot be run."""
+    """Give the reason to discard the case, if there is one. Raise `NoIsolation` where its tests cannot be run."""
     if case.environment and environments and (case.has_hidden_tests or case.test or case.solution):
         try:
             return _flaw_in_environment(EnvironmentTests(case, case.environment, environments))
@@ -88,7 +88,7 @@ def _flaws(case: Case) -> Iterator[str]:
 
 
 class _Experiment:
-    """Runs the tests just as `hidden_tests()` would, before the fix and after it."""
+    """This runs the tests just as `hidden_tests()` would, before the fix and after it."""
 
     def __init__(self, case: Case, sandboxes: Sandboxes, timeout: float) -> None:
         self._case = case

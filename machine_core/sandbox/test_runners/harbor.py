@@ -27,7 +27,7 @@ def begin_step(step: HarborTask, sandbox: EnvironmentSandbox, seconds: float) ->
 
 
 def over_steps(task: HarborTask, verdict_of: Callable[[int, HarborTask], Verdict]) -> Verdict:
-    """The mean of the steps up to the first that misses its `min_reward`, or else the last of those."""
+    """Give the mean of the steps up to the first that misses its `min_reward`, or else the last of those."""
     verdicts = []
     for place, step in enumerate(task.steps):
         verdicts.append(verdict_of(place, step))
@@ -88,7 +88,7 @@ def _run(
 
 
 def _upload(packed: str, folder: str, sandbox: EnvironmentSandbox) -> list[str]:
-    """Gives the files' names."""
+    """Return the files' names."""
     files = list(files_in(packed))
     for path, content, _ in files:
         sandbox.write_bytes(f"{folder}/{path}", content)

@@ -45,7 +45,7 @@ class EnvironmentTests:
         return verdict
 
     def with_changes(self, *changes: Changes) -> Verdict:
-        """As each step left them. Most cases have one."""
+        """Test the files as each step left them. Most cases have one."""
         blob = self.environments.blob
 
         def of_step(place: int, step: HarborTask) -> Verdict:
@@ -91,7 +91,7 @@ class EnvironmentTests:
             return Verdict(int(result.passed), result.summary, result.output, result.timed_out, result.skipped)
 
     def _work_in(self, changes: Changes, sandbox: EnvironmentSandbox) -> Changes:
-        """Without those that could decide the verdict. Around a project, that is all outside its folder."""
+        """Leave out those that could decide the verdict. Around a project, that is all outside its folder."""
         case, workdir = self.case, sandbox.workdir
         has_project = self.environment.source or self.environment.commit
         solved = {*case.solution, *swe_bench.paths_in(case.swe_bench.patch if case.swe_bench else "")}

@@ -30,7 +30,7 @@ def is_part_of_tests(path: str) -> bool:
 
 
 def could_sway_tests(path: str, case: Case, hidden: Collection[str]) -> bool:
-    """For a file or folder in an environment, whose other files we do not know."""
+    """This judges a file or folder in an environment, whose other files we do not know."""
     parts = path.split("/")
     if is_test_file(path, case) or parts[-1] in _SHARED_SETTINGS | _TEST_FOLDERS or path.endswith((".pth", ".pyc")):
         return True
@@ -42,7 +42,7 @@ def could_sway_tests(path: str, case: Case, hidden: Collection[str]) -> bool:
 
 
 def is_test_file(path: str, case: Case) -> bool:
-    """By its name, by its folder, or because a test command runs it and the solution leaves it alone."""
+    """Judge by its name, by its folder, or by whether a test command runs it and the solution leaves it alone."""
     if is_named_as_test(path) or not _TEST_FOLDERS.isdisjoint(path.split("/")[:-1]):
         return True
     commands = filter(None, (case.test, case.hidden_test))
@@ -52,7 +52,7 @@ def is_test_file(path: str, case: Case) -> bool:
 
 
 def project_under_test(case: Case, work: Mapping[str, str]) -> dict[str, str]:
-    """`work` with the case's own tests and runner settings in place of any others."""
+    """Give `work` with the case's own tests and runner settings in place of any others."""
     homes = {"", *(str(PurePosixPath(path).parent) for path in (*case.files, *case.hidden) if is_named_as_test(path))}
     fixed = {path for path in {*work, *case.files} if _decides_verdict(path, case, work, homes)}
     own = {path: text for path, text in work.items() if path not in fixed}
@@ -60,7 +60,7 @@ def project_under_test(case: Case, work: Mapping[str, str]) -> dict[str, str]:
 
 
 def overlaid(below: Mapping[str, str], above: Mapping[str, str]) -> dict[str, str]:
-    """Both sets of files, less those below that stand where a file or folder above must go."""
+    """Give both sets of files, less those below that stand where a file or folder above must go."""
     folders = {folder for path in above for folder in folders_above(path)}
     clear = {path for path in below if path not in folders and not any(f in above for f in folders_above(path))}
     return {path: text for path, text in below.items() if path in clear} | dict(above)
@@ -78,12 +78,12 @@ def _decides_verdict(path: str, case: Case, work: Mapping[str, str], test_homes:
 
 
 def _is_recipe(path: str, case: Case) -> bool:
-    """Whether it tells a test command, such as `make`, what to run."""
+    """Say whether it tells a test command, such as `make`, what to run."""
     return any(test and path in _RECIPES.get(test.command, ()) for test in (case.test, case.hidden_test))
 
 
 def _shadows(path: str, test_homes: set[str]) -> bool:
-    """Whether Python would import this in place of a test or of a module that the tests rely on."""
+    """Say whether Python would import this in place of a test or of a module that the tests rely on."""
     if not path.endswith(".py"):
         return False
     module = path.removesuffix(".py").removesuffix("/__init__")

@@ -1,4 +1,4 @@
-"""Runs inside the sandbox as `python -c SOURCE REPORT RUNNER ARGS...`, and writes down what the runner found.
+"""This runs in the sandbox as `python -c SOURCE REPORT RUNNER ARGS...`, and writes down what the runner found.
 
 The report is written only when the runner has been through all its tests, so an early exit leaves none.
 An environment's Python may be as old as 3.6.
@@ -20,7 +20,7 @@ outcomes: "dict[str, str]" = {}  # of each test, by its name
 
 
 def note(test: Any, outcome: str) -> None:
-    """Under both names that unittest prints. A subtest counts for its test."""
+    """Note it under both names that unittest prints. A subtest counts for its test."""
     test = test.test_case if type(test).__name__ == "_SubTest" else test
     outcomes.update(dict.fromkeys(filter(None, (str(test), test.shortDescription())), outcome))
 

@@ -60,7 +60,7 @@ class Invocation:
 def invocation_of(
     test: Command, files: Mapping[str, str], report: str, *, in_environment: bool = False, runner: str | None = None
 ) -> Invocation:
-    """How to run `test` so that its runner, if we know it, leaves its totals in the file `report`.
+    """Say how to run `test` so that its runner, if we know it, leaves its totals in the file `report`.
 
     `runner` is "unittest" for a script that is known to use it.
     """
@@ -82,7 +82,7 @@ def invocation_of(
 
 
 def _unwrapped(words: list[str], files: Mapping[str, str]) -> list[str]:
-    """The one plain command that `npm test` or `sh -c` would run, if that is all they do."""
+    """Give the one plain command that `npm test` or `sh -c` would run, if that is all they do."""
     line = words[2] if len(words) == 3 and words[:2] in (["sh", "-c"], ["bash", "-c"]) else ""
     with suppress(ValueError, KeyError, TypeError, RecursionError):
         if words in (["npm", "test"], ["npm", "run", "test"]):
@@ -140,7 +140,7 @@ class RunnerResult:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Of the tests of a case in an environment."""
+    """This is the verdict of a case's tests in an environment."""
 
     score: float
     summary: str

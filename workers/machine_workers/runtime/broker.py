@@ -1,4 +1,4 @@
-"""Redis and the Celery app. Messages carry a task's id and nothing that matters, so losing them loses no work."""
+"""This sets up Redis and the Celery app. A message carries only a task's id, so losing it loses no work."""
 
 import ssl
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _SOCKETS = {"socket_timeout": 5, "socket_connect_timeout": 2, "socket_keepalive"
 
 
 def own_queue(worker: str) -> str:
-    """For the tasks of a job that only some workers can run."""
+    """This queue takes the tasks of a job that only some workers can run."""
     return f"worker.{worker}"
 
 
@@ -112,7 +112,7 @@ class Publisher:
 
 
 def _label(delivery: Delivery) -> str:
-    """What Flower shows, and searches, as the task's arguments."""
+    """Flower shows and searches this as the task's arguments."""
     parts = [f"machine={delivery.machine}"] if delivery.machine else []
     if delivery.case:
         parts += [f"case={excerpt(delivery.case)}", f"trial={delivery.trial}"]

@@ -1,4 +1,4 @@
-"""A worker that takes its tasks from Celery's queues."""
+"""This worker takes its tasks from Celery's queues."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""The loop that feeds the workers and takes back what was lost. Any number may run at once."""
+"""This loop feeds the workers and takes back what was lost. Any number may run at once."""
 
 import logging
 import threading
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class Dispatcher:
-    """Serves one embedded runner's jobs or, with no runner, the shared queues."""
+    """It serves one embedded runner's jobs or, with no runner, the shared queues."""
 
     def __init__(self, host: Host, deliver: Callable[[Sequence[Delivery]], None], runner: str | None = None) -> None:
         self._host = host

@@ -1,4 +1,4 @@
-"""Running jobs on threads of the calling process, with the same dispatcher and handlers as under Celery."""
+"""Embedded jobs run on threads of the calling process, with the same dispatcher and handlers as under Celery."""
 
 import queue
 import threading
@@ -19,7 +19,7 @@ from machine_workers.store.scheduling.workers import WorkerInfo
 
 
 class EmbeddedRunner:
-    """Takes only the jobs that name it as their runner. Their own concurrency is what bounds its threads."""
+    """It takes only the jobs that name it as their runner. Their own concurrency is what bounds its threads."""
 
     def __init__(self, host: Host, handlers: Mapping[str, Handler]) -> None:
         self.id = new_id()

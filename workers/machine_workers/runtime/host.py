@@ -145,7 +145,7 @@ class Host:
 
 
 def _once_each(function: Callable[..., T]) -> Callable[..., T]:
-    """A cache at which hundreds of threads, all starting on the same job, wait for the first instead of racing it."""
+    """At this cache, hundreds of threads that start on the same job wait for the first instead of racing it."""
     cached = lru_cache(maxsize=256)(function)
     locks = [threading.Lock() for _ in range(64)]
 

@@ -1,4 +1,4 @@
-"""Holding calls to the rate limits, and to a provider's own 429s."""
+"""This holds calls to the rate limits, and to a provider's own 429s."""
 
 import random
 import threading
@@ -47,13 +47,13 @@ class RateLimiter:
 
     @property
     def waiting(self) -> dict[str, int]:
-        """How many calls each limit holds back."""
+        """Say how many calls each limit holds back."""
         full = (self._full.get(route.name) for route in self._in_line.copy().values())
         return dict(Counter(filter(None, full)))
 
     @property
     def refused(self) -> list[str]:
-        """The models that have just answered 429."""
+        """List the models that have just answered 429."""
         return [model for model, until in self._refused_until.copy().items() if until > time.monotonic()]
 
     @property
@@ -110,7 +110,7 @@ class RateLimiter:
                 self._sit_out_pause(route, wait)
 
     def _try_to_enter(self, limits: list[RateLimit], tokens: int, holds: ExitStack) -> RateLimit | None:
-        """Gives a limit that has no room, if any has none.
+        """Return a limit that has no room, if there is one.
 
         Enter first and look second, so that two workers can never both see the last place as free.
         """

@@ -1,4 +1,4 @@
-"""Which calls are in flight, and which models have asked for a pause: in this process, or shared through Redis."""
+"""This knows which calls are in flight, and which models have asked for a pause: here, or through Redis."""
 
 import math
 import threading
@@ -14,7 +14,7 @@ _AWAY_SECONDS = 5  # how long calls go on without asking, once Redis has failed 
 
 
 class Hold(NamedTuple):
-    """One call in flight under one limit."""
+    """This is one call in flight under one limit."""
 
     target: str
     call: str

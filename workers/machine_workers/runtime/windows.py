@@ -1,4 +1,4 @@
-"""Requests and tokens in the last minute, counted by the `limits` library."""
+"""The `limits` library counts the requests and tokens of the last minute."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

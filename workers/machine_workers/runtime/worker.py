@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 
 def watchdog(settings: Settings) -> Callable[[], None]:
-    """A function to call regularly. Its timer is a C thread, which runs when no Python can."""
+    """Give a function to call regularly. Its timer is a C thread, which runs when no Python can."""
     seconds = max(settings.task_timeout, settings.lease_seconds) + _LONGEST_OUTAGE_STALL
     return lambda: faulthandler.dump_traceback_later(seconds, exit=True, file=_STDERR)
 

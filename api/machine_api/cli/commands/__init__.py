@@ -1,1 +1,1 @@
-"""The commands. Each is a plain function that takes the `Shell`."""
+"""These modules hold the commands. Each is a plain function that takes the `Shell`."""

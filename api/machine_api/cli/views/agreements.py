@@ -1,4 +1,4 @@
-"""How far two graders agree."""
+"""This shows how far two graders agree."""
 
 from machine_api import formats
 from machine_api.cli import colours

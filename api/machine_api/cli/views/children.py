@@ -1,4 +1,4 @@
-"""The end of `specialize`. Whichever command shows it also writes the child."""
+"""This view shows the end of `specialize`. Whichever command shows it also writes the child."""
 
 from machine_api import formats
 from machine_api.cli.shell import Shell

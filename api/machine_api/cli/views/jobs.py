@@ -1,4 +1,4 @@
-"""Lists of jobs, queues and workers."""
+"""These views list jobs, queues and workers."""
 
 from collections.abc import Iterable
 

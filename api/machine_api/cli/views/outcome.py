@@ -1,4 +1,4 @@
-"""The end of any job: its result by kind, what to do next, and the exit code."""
+"""This shows the end of any job: its result by kind, what to do next, and the exit code."""
 
 import pkgutil
 from collections.abc import Callable

@@ -40,7 +40,7 @@ def optimized(shell: Shell, job: Job, result: Optimized | None, verbose: bool) -
 
 
 def _tree(rounds: list[Round], parent: int = 0, indent: str = "") -> Iterator[tuple[str, Round]]:
-    """Each under the one that it rewrote. The greedy strategy's are a plain list."""
+    """Show each rewrite under the one that it rewrote. The greedy strategy's are a plain list."""
     children = [(number, tried) for number, tried in enumerate(rounds, 1) if (tried.parent or 0) == parent]
     for number, tried in children:
         branch, trunk = ("└ ", "  ") if number == children[-1][0] else ("├ ", "│ ")

@@ -1,1 +1,1 @@
-"""Reinforcement learning, with the rubric's score as the reward."""
+"""Reinforcement learning takes the rubric's score as its reward."""

@@ -1,4 +1,4 @@
-"""How each step went, and what a run of steps is a sign of."""
+"""A curve says how each step went, and what a run of steps is a sign of."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,1 +1,1 @@
-"""OpenAI's Chat Completions format, which most servers speak."""
+"""Most servers speak OpenAI's Chat Completions format."""

@@ -34,7 +34,7 @@ _BLAMES_THE_SCHEMA = re.compile(r"response_format|json.schema|structured.output|
 
 @dataclass(frozen=True)
 class EncodedRequest:
-    """A body that starts with its history, which is a list of items."""
+    """This body starts with its history, which is a list of items."""
 
     messages: Sequence[Message] = ()
     body: Body = b""

@@ -1,4 +1,4 @@
-"""The OpenAI chat format, in the dialects that real servers speak."""
+"""This writes and reads the OpenAI chat format, in the dialects that real servers speak."""
 
 import json
 from decimal import Decimal
@@ -127,7 +127,7 @@ def decode_completion(body: dict[str, Any]) -> Completion:
 
 
 def split_chunks(chunks: list[Any]) -> tuple[str, str]:
-    """The text and the reasoning. A thinking chunk may hold a list of chunks of its own."""
+    """Give the text and the reasoning. A thinking chunk may hold a list of chunks of its own."""
     thoughts = (chunk.get("thinking") or "" for chunk in chunks)
     reasoning = "".join(thought if isinstance(thought, str) else split_chunks(thought)[0] for thought in thoughts)
     return "".join(chunk.get("text") or "" for chunk in chunks), reasoning

@@ -1,4 +1,4 @@
-"""A real model with no key: downloaded once, and served by llama.cpp to all of this user's processes on this host."""
+"""A real model needs no key here. It is downloaded once, and llama.cpp serves it to all of this user's processes."""
 
 from machine_core.models.providers.local.download import DEFAULT_MODEL, prepare
 from machine_core.models.providers.local.shared import SLOTS

@@ -1,4 +1,4 @@
-"""From a model's name to a GGUF file on this host."""
+"""This leads from a model's name to a GGUF file on this host."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?::(?P<choice>.+))?
 
 
 def prepare(model: str) -> Path:
-    """The GGUF file for a path, a hub repository or `repository:file-or-quantisation`, downloaded if need be."""
+    """Give the GGUF file for a path, a hub repository or `repository:file-or-quantisation`, downloaded if need be."""
     _require_extra()
     name = _HUB_NAME.fullmatch(model)
     try:

@@ -32,7 +32,7 @@ _PART = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)", re.IGNORECASE)
 
 
 class Llama:
-    """A model that can be converted faithfully, as described by the JSON files in a folder."""
+    """This model can be converted faithfully, as the JSON files in its folder describe it."""
 
     def __init__(self, name: str, folder: Path) -> None:
         self._name = name
@@ -169,7 +169,7 @@ def fetch_gguf(repository: str, choice: str | None, folder: Path) -> list[Path]:
 
 
 def choose_gguf(repository: str, names: list[str], choice: str | None) -> list[str]:
-    """The parts of one model among a repository's files; none if it has no GGUF and none was asked for."""
+    """Give the parts of one model among a repository's files; none if it has no GGUF and none was asked for."""
     models: dict[str, list[str]] = {}
     for name in sorted(names):
         # Vision projectors and importance matrices are GGUF files too, but not models.

@@ -1,4 +1,4 @@
-"""The local model as a provider."""
+"""This provider calls the local model."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

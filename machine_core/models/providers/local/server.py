@@ -1,4 +1,4 @@
-"""The server's own process: it serves one GGUF file until nobody has used it for a while."""
+"""This is the server's own process, which serves one GGUF file until nobody has used it for a while."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""The files through which the processes on a host share one server.
+"""The processes on a host share one server through these files.
 
 All agreement is by file locks, which the kernel frees however their holder ends.
 """

@@ -1,4 +1,4 @@
-"""Tinker, and its own SDK for what its OpenAI-compatible endpoint cannot do."""
+"""Tinker is called at its OpenAI-compatible endpoint, and through its own SDK for what that cannot do."""
 
 import os
 
@@ -6,5 +6,5 @@ CHECKPOINT_PREFIX = "tinker://"
 
 
 def own_service() -> str | None:
-    """A compatible server that stands for the whole service, of which the chat route is a part."""
+    """Name a compatible server that stands for the whole service, of which the chat route is a part."""
     return os.environ.get("TINKER_BASE_URL", "").rstrip("/") or None

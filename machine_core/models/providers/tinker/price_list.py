@@ -1,4 +1,4 @@
-"""The price list that Tinker publishes."""
+"""This reads the price list that Tinker publishes."""
 
 import os
 import re
@@ -27,7 +27,7 @@ TINKER_PRICES = {
 
 
 def is_relevant() -> bool:
-    """Whether to read it unasked: not without a key, nor for a server that is not Tinker's."""
+    """It is read unasked only if there is a key, and never for a server that is not Tinker's."""
     tinker = PROVIDERS["tinker"]
     return bool(os.environ.get(URL_VARIABLE) or (tinker.key and tinker.own_url == tinker.url))
 

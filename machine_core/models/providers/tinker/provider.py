@@ -25,7 +25,7 @@ _MOST_CLIENTS = 32  # every step of reinforcement learning brings new weights
 
 
 class Sampler:
-    """Shared by every thread, with a session for each model and a client for each of its latest weights."""
+    """All threads share it. It has a session for each model, and a client for each of its latest weights."""
 
     def __init__(self) -> None:
         self._connecting = threading.RLock()

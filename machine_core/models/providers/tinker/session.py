@@ -1,4 +1,4 @@
-"""A session of the Tinker SDK in which no wait is endless. The SDK's own may last hours, whatever it is told."""
+"""No wait is endless in this session of the Tinker SDK. The SDK's own may last hours, whatever it is told."""
 
 import logging
 import os
@@ -57,7 +57,7 @@ class TinkerSession:
         return tinker.RestClient(base_url=self._url, api_key=self._key)
 
     def hand_to(self, check_in: Callable[[], None]) -> None:
-        """To another task, which has a check-in of its own."""
+        """Hand it to another task, which has a check-in of its own."""
         self._check_in, self._halted_at = check_in, None
 
     def delete(self, path: str) -> None:
@@ -66,7 +66,7 @@ class TinkerSession:
             self.wait(lambda: self._rest.delete_checkpoint_from_tinker_path(path))
 
     def longest_context(self, base_model: str) -> int | None:
-        """In tokens, if the server says. Refuses a model that it cannot train."""
+        """Give it in tokens, if the server says. Refuses a model that it cannot train."""
         answer = self.wait(lambda: self._rest.get_server_capabilities())
         trainable = {model.model_name or "": model for model in answer.supported_models if model.trainable is not False}
         if base_model not in trainable:
@@ -75,7 +75,7 @@ class TinkerSession:
         return trainable[base_model].max_context_length
 
     def wait(self, start: "Callable[[], APIFuture[T]]") -> T:
-        """Make a request, and give its result. Raises `ProviderFault`."""
+        """Make a request, and give its result or raise `ProviderFault`."""
         deadline = time.monotonic() + self._timeout
         # Even starting one can block, while the SDK connects.
         return self._result(self._result(_in_a_thread(start), deadline).future(), deadline)
@@ -132,7 +132,7 @@ class TinkerSession:
 
 
 def _in_a_thread(function: Callable[[], T]) -> "futures.Future[T]":
-    """A daemon, unlike a pool's threads, so that one which never ends does not keep the process alive."""
+    """It is a daemon, unlike a pool's threads, so that one which never ends does not keep the process alive."""
     future: futures.Future[T] = futures.Future()
 
     def run() -> None:

@@ -1,1 +1,1 @@
-"""The schema, connections and transactions."""
+"""This package holds the schema, connections and transactions."""

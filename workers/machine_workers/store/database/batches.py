@@ -1,4 +1,4 @@
-"""Group commits: what many threads want written is written together, in one transaction and few statements."""
+"""What many threads want written is committed together, in one transaction and few statements."""
 
 import logging
 import queue

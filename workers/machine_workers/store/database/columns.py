@@ -1,4 +1,4 @@
-"""Column types, and one comparison, that behave the same on SQLite and PostgreSQL."""
+"""These column types, and one comparison, behave the same on SQLite and PostgreSQL."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ def storable(text: str) -> str:
 
 
 class AnyText(TypeDecorator[str]):
-    """Text from outside."""
+    """This is text from outside."""
 
     impl = Text
     cache_ok = True
@@ -28,7 +28,7 @@ class AnyText(TypeDecorator[str]):
 
 
 def one_of(column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
-    """IN, for a statement that runs often. Its text is the same for any number of values, so it is planned once."""
+    """This is IN for a frequent statement. Its text is the same for any number of values, so it is planned once."""
     values = ARRAY(column.type).with_variant(JSON(), "sqlite")
     return _OneOf(column, bindparam(parameter, type_=values)).as_comparison(1, 2)
 

@@ -45,7 +45,7 @@ class Transaction:
             self.connection.execute(_insert(self._dialect, table, tuple(rows[0])), self._dialect.parameters(rows))
 
     def insert_new(self, table: Table, row: Values) -> bool:
-        """False if its key is taken."""
+        """Return False if its key is taken."""
         statement = _insert(self._dialect, table, tuple(row)).on_conflict_do_nothing().returning(*table.primary_key)
         return self.first(statement, **self._dialect.parameters([row])[0]) is not None
 

@@ -44,7 +44,7 @@ def page_of(rows: Sequence[AnyRow], limit: int, read: Callable[[AnyRow], T], cur
 
 
 def offset_page(items: Sequence[T], offset: int | None, limit: int) -> Page[T]:
-    """For lists short enough to fetch whole."""
+    """This suits lists that are short enough to fetch whole."""
     end = (offset or 0) + limit
     return Page(items=list(items[offset or 0 : end]), next=end if end < len(items) else None)
 

@@ -1,4 +1,4 @@
-"""Bringing a store up to date. A revision is the number that its file's name starts with."""
+"""This brings a store up to date. A revision is the number that its file's name starts with."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The schema. Times are seconds since the epoch by the database's clock, money is nanodollars, `Json` is a record."""
+"""In this schema, times are epoch seconds by the database's clock, money is nanodollars, and `Json` is a record."""
 
 from typing import Any
 

@@ -92,7 +92,7 @@ def _diff(before: Mapping[str, str], after: Mapping[str, str]) -> str:
 
 
 def archives(tx: Transaction) -> list[AnyRow]:
-    """Each one's `project` and `machine`, and how many `revisions` it holds."""
+    """Give each one's `project` and `machine`, and how many `revisions` it holds."""
     whose = revisions.c["project", "machine"]
     return list(tx.all(select(*whose, func.count().label("revisions")).group_by(*whose).order_by(*whose)))
 

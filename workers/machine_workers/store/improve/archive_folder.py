@@ -1,4 +1,4 @@
-"""The archive as a folder of read-only files. Each is made when it is read."""
+"""This shows the archive as a folder of read-only files. Each is made when it is read."""
 
 import re
 from collections.abc import Callable, Iterator

@@ -79,7 +79,7 @@ _CANDIDATES = (
 
 
 def enter(tx: Transaction, job: JobInfo, candidate: Manifest, live: str, base: str, cases: str, change: str) -> int:
-    """Its place in line. It takes the id of the job that enters it, so entering twice gives one candidate."""
+    """Give its place in line. It takes the id of the job that enters it, so entering twice gives one candidate."""
     route = job.routing.agent(candidate.model)
     row = {
         "id": job.id,

@@ -1,4 +1,4 @@
-"""The models that were trained here."""
+"""The store knows the models that were trained here."""
 
 from sqlalchemy import select
 

@@ -1,4 +1,4 @@
-"""The runs that may be learned from."""
+"""These queries find the runs that may be learned from."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -24,7 +24,7 @@ _SHORT_INPUT, _SHORT_REPLY = 50, 200  # tokens
 
 
 def plan(tx: Transaction, project: str, spec: TrainSpec, routing: Routing, above: Iterable[Account]) -> TrainPlan:
-    """Raises `MachineError` for what could not be finished."""
+    """Raise `MachineError` for what could not be finished."""
     route = routing.agent(spec.current.model)
     base = checkpoints.trainable_base(tx, route)
     tightest = tightest_of(above)

@@ -1,1 +1,1 @@
-"""Budgets, reservations and what was spent."""
+"""The ledger holds budgets, reservations and what was spent."""

@@ -1,4 +1,4 @@
-"""Running totals and limits, for the team, each member and each job."""
+"""The team, each member and each job have an account, with running totals and limits."""
 
 import time
 from collections.abc import Iterable
@@ -31,12 +31,12 @@ def member_scope(member: str) -> str:
 
 
 def scopes_above(member: str, lineage: str) -> list[str]:
-    """Every account that a call is charged to."""
+    """Give every account that a call is charged to."""
     return [*map(job_scope, lineage.split()), member_scope(member), TEAM]
 
 
 class Balance(Record):
-    """In nanodollars. Days and months are UTC's."""
+    """These amounts are in nanodollars. Days and months are UTC's."""
 
     scope: str
     period: Period
@@ -85,7 +85,7 @@ class Account:
 
     @property
     def unspent(self) -> Nanos | None:
-        """Under its tightest limit, or None if it has no limit."""
+        """This is what is left under its tightest limit, or None if it has no limit."""
         return min((limit - spent for limit, spent in self._limits().values() if limit is not None), default=None)
 
     @property
@@ -102,7 +102,7 @@ class Account:
         return {period for period, (limit, spent) in limits if limit is not None and spent >= NEARLY_SPENT * limit}
 
     def has_renewed_since(self, at: float) -> bool:
-        """Whether a day or a month that it limits has begun."""
+        """Say whether a day or a month that it limits has begun."""
         then = _day(at)
         return (self.limit_day is not None and then < self.day) or (
             self.limit_month is not None and then[:7] < self.month
@@ -129,7 +129,7 @@ class Account:
 
     @property
     def allowance(self) -> Nanos:
-        """What each further call reserves on top of its worst case."""
+        """Each further call reserves this on top of its worst case."""
         return min(2 * self.overrun, MAX_AMOUNT)
 
     def explain_shortfall(self, amount: Nanos) -> str:
@@ -181,7 +181,7 @@ def set_limit(tx: Transaction, scope: str, period: Period, limit: Nanos | None) 
 
 
 def shared_balances(tx: Transaction) -> list[Balance]:
-    """The team's, then each member's: the total, and each period that has a limit."""
+    """List the team's balances, then each member's: the total, and each period that has a limit."""
     of_members = (
         select(accounts.c.scope).where(accounts.c.scope.startswith(member_scope(""))).order_by(accounts.c.scope)
     )

@@ -35,7 +35,7 @@ _NO_TOKENS = dict.fromkeys(Usage.model_fields)
 
 @dataclass(frozen=True)
 class Call:
-    """Who pays for a call, and what it is for."""
+    """This says who pays for a call, and what it is for."""
 
     call: str
     member: str

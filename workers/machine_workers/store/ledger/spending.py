@@ -49,7 +49,7 @@ class LedgerEntry(Record):
 
 
 class Spending(Record):
-    """In nanodollars."""
+    """These amounts are in nanodollars."""
 
     name: str
     calls: int = 0
@@ -111,7 +111,7 @@ def _entry(row: AnyRow) -> LedgerEntry:
 def totals(
     tx: Transaction, by: Dimension, *, member: str | None = None, job: str | None = None, since: float = 0
 ) -> list[Spending]:
-    """Largest first. A job's total includes its children's."""
+    """List the largest first. A job's total includes its children's."""
 
     def name(table: Table) -> Any:
         root_job = func.substr(table.c.lineage, literal_column("1"), literal_column(str(_ID_LENGTH)))

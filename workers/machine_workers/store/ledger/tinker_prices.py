@@ -1,4 +1,4 @@
-"""Tinker's price list as it was last read, kept in the store so that a whole team is charged alike."""
+"""Tinker's price list is kept in the store as it was last read, so that a whole team is charged alike."""
 
 from collections.abc import Mapping
 

@@ -24,7 +24,7 @@ _LARGE = 16_384  # bytes. Less is not worth its own rows.
 
 
 def put(tx: Transaction, run: str, contents: Mapping[str, bytes]) -> None:
-    """Under the writers' lock, as is `release`, so that none is dropped between being found and being named."""
+    """This and `release` need the writers' lock, so that no blob is dropped between being found and being named."""
     if not contents:
         return
     for digest in contents.keys() - set(tx.run(_STORED, hashes=list(contents)).scalars()):
@@ -51,7 +51,7 @@ def release_all(tx: Transaction, runs: Collection[str]) -> None:
 
 
 def split_off(body: str, run: Run | None = None) -> tuple[str, dict[str, bytes]]:
-    """The JSON of a run, or of a step, without those parts; and the parts by hash."""
+    """Give the JSON of a run or a step without its large parts, and those parts by hash."""
     parts: dict[str, bytes] = {}
 
     def name(part: bytes) -> str:

@@ -38,7 +38,7 @@ class Cleared(Record):
 
 
 class CaseSource(Record):
-    """A run as a case."""
+    """This is a run as a case."""
 
     run: str
     case: Case | None = Field(description="Null once the run has been pruned.")

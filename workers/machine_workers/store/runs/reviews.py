@@ -54,7 +54,7 @@ def of_run(tx: Transaction, run: str) -> list[CriterionReview]:
 
 @dataclass(frozen=True)
 class Queue:
-    """Where one member stands, on one criterion of one machine."""
+    """This says where one member stands, on one criterion of one machine."""
 
     run: str | None  # the next to review
     number: int | None  # its place, from which a skip goes on
@@ -64,7 +64,7 @@ class Queue:
 
 
 def queue(tx: Transaction, member: str, criterion: str, before: int | None, **columns: str) -> Queue:
-    """Newest first, over the graded runs that are still whole. Echo's say nothing of a grader."""
+    """Go through the graded runs that are still whole, newest first. Echo's say nothing of a grader."""
     wanted = [runs.c[name] == value for name, value in columns.items() if value]
     own = reviews.c.run == runs.c.id, reviews.c.criterion == criterion, reviews.c.member == member
     waiting = select(*runs.c["id", "number", "summary"]).where(

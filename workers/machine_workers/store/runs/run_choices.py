@@ -29,7 +29,7 @@ class ChosenRuns(Record):
 def to_grade(
     tx: Transaction, project: str, machine: str, snapshot: str, limit: int, *, every: bool, job: str | None = None
 ) -> ChosenRuns:
-    """Finished runs that this snapshot's rubric has not graded, and that no job is about to. Of a `job`, all."""
+    """List finished runs that this snapshot's rubric has not graded, and that no job is about to. Of a `job`, all."""
     wanted = _gradable(project, machine, job)
     if not (job or every):
         wanted.append(~_graded_by(tx, project, machine, snapshot))
@@ -69,7 +69,7 @@ def to_agree_on(
     marked: bool,
     criterion: str | None = None,
 ) -> ChosenRuns:
-    """Real runs that this snapshot's rubric has graded. One counts as `marked` if it is reviewed on `criterion`."""
+    """List real runs that this snapshot's rubric has graded. One is `marked` if it is reviewed on `criterion`."""
     wanted = [*_of(project, machine), runs.c.status == "graded", runs.c.harness.not_in(placeholders()), _IS_WHOLE]
     if marked:
         is_marked = exists().where(feedback.c.run == runs.c.id, feedback.c.mark.in_(("good", "bad")))
@@ -86,7 +86,7 @@ def _with_a_verdict(graded: Iterable[RunSummary], criterion: str | None) -> Iter
 
 
 def faulted_by_people(tx: Transaction, project: str, machine: str, limit: int) -> list[str]:
-    """Runs whose last mark is bad or a correction, newest first. None is of a held-out case."""
+    """List runs whose last mark is bad or a correction, newest first. None is of a held-out case."""
     last_marks = select(func.max(feedback.c.id)).group_by(feedback.c.run)
     query = (
         select(runs.c.id)

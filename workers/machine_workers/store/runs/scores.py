@@ -20,7 +20,7 @@ _RECENT_SUITES, _MOST_SUITES = 12, 300
 
 @dataclass(frozen=True)
 class Measurement:
-    """A suite that ended with a score."""
+    """This suite ended with a score."""
 
     job: str
     at: float
@@ -37,13 +37,13 @@ def _without_cases(head: str) -> Report:
 
 
 def reports(tx: Transaction, among: Collection[str]) -> dict[str, Report]:
-    """Of those jobs that ended with a report, without its cases."""
+    """Give the report of each of those jobs that ended with one, without its cases."""
     ended = jobs.c.id.in_(among), jobs.c.kind.in_(("suite", "run", "rollouts", "grade")), jobs.c.result.is_not(None)
     return {row.id: _without_cases(row.head) for row in tx.all(select(jobs.c.id, _HEAD).where(*ended))}
 
 
 def so_far(tx: Transaction, job: str) -> tuple[Estimate, int] | None:
-    """An unfinished suite's mean, each case weighing alike, and how many cases that is over."""
+    """Give an unfinished suite's mean, each case weighing alike, and how many cases that is over."""
     graded = runs.c.job == job, runs.c.score.is_not(None), runs.c.harness.not_in(placeholders())
     by_case = select(func.avg(runs.c.score).label("mean")).where(*graded).group_by(runs.c.case_position).subquery()
     moments = select(func.count(), func.avg(by_case.c.mean), func.avg(by_case.c.mean * by_case.c.mean))
@@ -54,20 +54,20 @@ def so_far(tx: Transaction, job: str) -> tuple[Estimate, int] | None:
 
 
 def cases_so_far(tx: Transaction, job: str) -> list[CaseFigures]:
-    """Of an unfinished suite, without the time that its whole report takes."""
+    """Give an unfinished suite's cases, without the time that its whole report takes."""
     passes = func.avg(case((runs.c.passed, 1.0), else_=0.0))
     graded = select(runs.c.case_id, func.avg(runs.c.score), passes).where(runs.c.job == job, runs.c.score.is_not(None))
     return [CaseFigures(id, mean, float(rate)) for id, mean, rate in tx.all(graded.group_by(runs.c.case_id))]
 
 
 def recent(tx: Transaction) -> dict[tuple[str, str], list[Measurement]]:
-    """By project and machine, oldest first: suites run for their own sake, not as trials of some candidate."""
+    """List by project and machine, oldest first, the suites that ran for their own sake and not for a candidate."""
     asked_for = jobs.c.parent.is_(None) | (jobs.c.key == jobs.c.machine)  # a family's suites go by their machines
     return _measurements(tx, _RECENT_SUITES, asked_for)
 
 
 def of_machine(tx: Transaction, project: str, machine: str) -> list[Measurement]:
-    """Oldest first."""
+    """List them oldest first."""
     found = _measurements(tx, _MOST_SUITES, jobs.c.project == project, jobs.c.machine == machine)
     return found.get((project, machine), [])
 

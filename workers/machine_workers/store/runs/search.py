@@ -39,7 +39,7 @@ class FoundRun(Record):
 def find(
     tx: Transaction, text: str, outcome: Outcome | None, before: int | None, limit: int, *, job: str, **columns: str
 ) -> Page[FoundRun]:
-    """Newest first. A page of a search for `text` may be short, or empty, and still have a next."""
+    """List them newest first. A page of a search for `text` may be short, or empty, and still have a next."""
     wanted = [runs.c[name] == value for name, value in columns.items() if value]
     if job:
         wanted.append(_made_by(tx, job))
@@ -65,7 +65,7 @@ def find(
 
 
 def _summaries(numbers: Select[int]) -> Select[int, str]:
-    """In two steps, so that a filter that matches little is answered from an index alone."""
+    """This takes two steps, so that a filter that matches little is answered from an index alone."""
     return select(runs.c.number, runs.c.summary).where(runs.c.number.in_(numbers)).order_by(runs.c.number.desc())
 
 
@@ -74,7 +74,7 @@ def _summary(row: AnyRow) -> RunSummary:
 
 
 def _made_by(tx: Transaction, job: str) -> ColumnElement[bool]:
-    """Or by a job below it."""
+    """A run that a job below it made counts too."""
     if not tx.first(select(jobs.c.id).where(jobs.c.parent == job).limit(1)):
         return runs.c.job.in_(sides.suites(tx, job))
     root = tx.run(select(jobs.c.root).where(jobs.c.id == job)).scalar_one()
@@ -114,7 +114,7 @@ def _match(tx: Transaction, run: RunSummary, text: str) -> TextMatch | None:
 
 
 def _texts(tx: Transaction, summary: RunSummary) -> Iterator[tuple[str, str]]:
-    """Each with the name of its place."""
+    """Each comes with the name of its place."""
     yield from {"Id": summary.id, "Case": summary.case_id or "", "Error": summary.error or ""}.items()
     run = whole(tx, summary.id)
     for message in run.trajectory if run else []:
@@ -135,6 +135,6 @@ def _texts(tx: Transaction, summary: RunSummary) -> Iterator[tuple[str, str]]:
 
 
 def marks(tx: Transaction, among: list[str]) -> dict[str, str]:
-    """The latest on each run that has one."""
+    """Give the latest mark on each run that has one."""
     given = select(*feedback.c["run", "mark"]).where(feedback.c.run.in_(among)).order_by(feedback.c.id)
     return {row.run: row.mark for row in tx.all(given)}

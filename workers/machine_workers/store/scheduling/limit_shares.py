@@ -23,7 +23,7 @@ _FIRST_TASKS = 64
 
 
 def targets_of(job: AnyRow) -> set[str]:
-    """What a limit on its calls could be set on."""
+    """List what a limit on its calls could be set on."""
     models = [*map(respelt, json.loads(job.models))] if job.models and job.queue in ("model", "sandbox") else []
     return {*models, *(model.partition(":")[0] for model in models)}
 

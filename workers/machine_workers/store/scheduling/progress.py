@@ -165,7 +165,7 @@ def _sums(tx: Transaction, rows: Sequence[AnyRow]) -> dict[str, dict[str, int]]:
 
 
 def _scopes(row: AnyRow, tree: list[AnyRow]) -> list[str]:
-    """Its own account; and if it is running, those that a forecast reads."""
+    """List its own account and, if it is running, those that a forecast reads."""
     if row.status != "running":
         return [accounts.job_scope(row.id)]
     below = (accounts.job_scope(job.id) for job in tree if job.status == "running")

@@ -180,7 +180,7 @@ def _in_batches(
     rows: Select[Any],
     change: Callable[[Transaction, Column[Any], Sequence[Any]], None],
 ) -> int:
-    """Gives how many rows were changed. Each batch is checked again under the lock, since a job may have resumed."""
+    """Return how many rows were changed. Each batch is checked again under the lock, since a job may have resumed."""
     changed, rest = 0, rows
     while True:
         with database.read() as tx:

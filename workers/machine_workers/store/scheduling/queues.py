@@ -1,4 +1,4 @@
-"""How the queues are doing."""
+"""These queries say how the queues are doing."""
 
 from typing import get_args
 

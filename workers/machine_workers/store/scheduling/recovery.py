@@ -1,4 +1,4 @@
-"""Taking back what was lost: messages that never arrived, and the tasks and reservations of dead workers."""
+"""This takes back what was lost: messages that never arrived, and the tasks and reservations of dead workers."""
 
 from dataclasses import dataclass
 

@@ -64,7 +64,7 @@ def ended_children(database: Database, parent: JobInfo) -> dict[str, EndedChild]
 
 
 def _task_results(database: Database, job: str) -> Iterator[AnyRow]:
-    """Each fanned-out task that has a result or an error, in order, a page at a time."""
+    """List each fanned-out task that has a result or an error, in order, a page at a time."""
     return heapq.merge(*(_in_state(database, job, state) for state in TASK_STATES), key=lambda row: row.position)
 
 

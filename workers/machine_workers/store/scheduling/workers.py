@@ -36,7 +36,7 @@ _MAY_DIFFER_BY_WORKER = ("key", "no_sandbox", "setup")
 
 @cache
 def this_host() -> str:
-    """Its name, then what tells it from a namesake or a container whose process ids mean something else."""
+    """Give its name, then what tells it from a namesake or a container whose process ids mean something else."""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
         return f"{socket.gethostname()}/{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"
@@ -63,7 +63,7 @@ class WorkerInfo(About):
     running: int = 0
 
     def serves(self, runner: str | None) -> bool:
-        """Whether it takes the tasks of that embedded runner's jobs, or for None those of the shared queues."""
+        """Say whether it takes the tasks of that embedded runner's jobs, or for None those of the shared queues."""
         return not self.draining and (self.id == runner if runner else not self.embedded)
 
 

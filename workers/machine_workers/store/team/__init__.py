@@ -1,1 +1,1 @@
-"""Members, their rate limits, and the events that they watch."""
+"""This package stores members, their rate limits, and the events that they watch."""

@@ -1,4 +1,4 @@
-"""Where notifications go, and how far through the events each place has heard."""
+"""A channel is where notifications go, and knows how far through the events it has heard."""
 
 import json
 from dataclasses import dataclass
@@ -77,7 +77,7 @@ def is_due(tx: Transaction, channel: Channel) -> bool:
 
 
 def claim(tx: Transaction, seen: Channel) -> Event | None:
-    """The event to send now, unless there is none or another server has been quicker."""
+    """Give the event to send now, unless there is none or another server has been quicker."""
     if seen not in every(tx):
         return None
     event = next_event(tx, seen)

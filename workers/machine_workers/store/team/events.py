@@ -49,7 +49,7 @@ def latest_id(tx: Transaction) -> int:
 
 
 def latest(tx: Transaction, kinds: Collection[str], root: str | None, before: int | None, limit: int) -> Page[Event]:
-    """Newest first. With no `kinds`, every kind."""
+    """List them newest first. With no `kinds`, every kind."""
     query = select(events).order_by(events.c.id.desc()).limit(limit + 1)
     if kinds:
         query = query.where(events.c.kind.in_(kinds))
@@ -61,12 +61,12 @@ def latest(tx: Transaction, kinds: Collection[str], root: str | None, before: in
 
 
 def last_heard(tx: Transaction, root: str) -> float:
-    """When a tree of jobs last did anything, or 0 if that has been pruned."""
+    """Say when a tree of jobs last did anything, or 0 if that has been pruned."""
     return next((event.at for event in latest(tx, (), root, None, 1).items), 0)
 
 
 def start_of(tx: Transaction, run: str) -> Event | None:
-    """If the run began lately. It has no row of its own until its first step."""
+    """It is found only if the run began lately. It has no row of its own until its first step."""
     wanted = events.c.kind == "run.started", events.c.id > latest_id(tx) - _LATELY, events.c.run == run
     row = tx.first(select(events).where(*wanted))
     return Event.in_row(row) if row else None

@@ -44,7 +44,7 @@ def _hash(token: str) -> str:
 
 
 def add(tx: Transaction, name: str, role: Role, *, replace: bool = False) -> str:
-    """The new token, which is not stored and cannot be shown again."""
+    """Return the new token, which is not stored and cannot be shown again."""
     if not replace and tx.first(select(members).where(members.c.name == name, members.c.revoked_at.is_(None))):
         remedy = f"For a new token: machine members rotate {name}. For a new role, revoke them and add them again."
         raise Conflict(f"{name} is already a member. {remedy}")
@@ -55,7 +55,7 @@ def add(tx: Transaction, name: str, role: Role, *, replace: bool = False) -> str
 
 
 def rotate(tx: Transaction, name: str, overlap: float) -> str:
-    """The new token. The present one works for `overlap` more seconds, and any before it no longer does."""
+    """Return the new token. The present one works for `overlap` more seconds, and any before it no longer does."""
     if get(tx, name).revoked_at:
         raise Conflict(f"{name} has been revoked. To let them back in: machine members add {name}")
     token = _new_token()

@@ -1,4 +1,4 @@
-"""Suites of a machine's live version that start by the clock."""
+"""A schedule starts suites of a machine's live version by the clock."""
 
 from datetime import datetime
 from typing import Self

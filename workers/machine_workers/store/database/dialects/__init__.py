@@ -1,4 +1,4 @@
-"""All that differs between SQLite and PostgreSQL.
+"""This package holds all that differs between SQLite and PostgreSQL.
 
 On both, writers take turns under one lock. That makes every write serialisable, rules out deadlocks, and numbers
 events in the order they commit. Group commits (batches.py) keep the lock from being the limit.
@@ -23,7 +23,7 @@ class Dialect(Hashable, Protocol):
     def create_engine(self) -> Engine: ...
 
     def begin(self, connection: Connection, *, locked: bool) -> AbstractContextManager[float | None]:
-        """Open a write transaction. Gives the time, if learning it came free."""
+        """Open a write transaction. Return the time, if learning it came free."""
 
     def lock(self, connection: Connection) -> None:
         """Take the writers' lock late, in a transaction that began without it."""
