@@ -23,7 +23,10 @@ _STOPS: dict[str, StopReason] = {
 
 @dataclass
 class WithinWindow:
-    """Only the server knows what fits. Half goes at once, so the prompt's start seldom changes, and stays cached."""
+    """This drops old tool results from a prompt that does not fit the window. The run's record keeps them all.
+
+    Only the server knows what fits. Half goes at once, so the prompt's start seldom changes, and stays cached.
+    """
 
     model: Model
     run: Run

@@ -1,7 +1,4 @@
-"""A command can be the agent. Presets lead well-known programs to the gateway, and keep them off the network.
-
-Their prompts and tools are left as they are. A command's own `env` and `home` come first.
-"""
+"""A command can be the agent. Presets lead well-known programs to the gateway, and keep them off the network."""
 
 import json
 import threading
@@ -46,6 +43,7 @@ stream_idle_timeout_ms = 86400000
 """
 _PI = {"baseUrl": "{{base_url}}", "apiKey": "{{token}}", "api": "openai-completions", "models": [{"id": "model"}]}
 
+# A program's prompts and tools are left as they are. A command's own `env` and `home` come first.
 PRESETS = {
     "claude": Preset({"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_ATTRIBUTION_HEADER": "0"}),
     "codex": Preset(home={".codex/config.toml": _CODEX}),

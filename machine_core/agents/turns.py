@@ -36,6 +36,8 @@ class WithHistory:
 
 @dataclass(frozen=True)
 class Side:
+    """Each side of a conversation has a run of its own, in which the other side is the user."""
+
     agent: RunAgent
     context: RunContext
 

@@ -1,7 +1,5 @@
 """A machine is imported from its snapshot, unless a model wrote its code and no person has approved that yet.
 
-The mark is a line of the code itself, so that no copy, merge or checkout can part the two.
-
 The client and the workers load the very same way, so a file that a snapshot lacks is missed before a job is sent.
 """
 
@@ -26,6 +24,7 @@ from machine_core.definition.snapshot import MACHINE_FILE, Snapshot, is_loop_fil
 from machine_core.records.errors import SNAPSHOT_PACKAGE, DefinitionError, describe
 from machine_core.sandbox.scratch import scratch_folder
 
+# The mark is a line of the code itself, so that no copy, merge or checkout can part the two.
 _UNAPPROVED = b"# Written by a model. Not approved: nothing imports this before `machine approve`."
 _APPROVED = b"# Written by a model, and approved by a person."
 

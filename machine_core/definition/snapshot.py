@@ -1,7 +1,4 @@
-"""A snapshot holds a machine's files at one moment, and is known by their hash.
-
-A model may have written them, so they are held as text and never put where the machine's other code could import them.
-"""
+"""A snapshot holds a machine's files at one moment, and is known by their hash."""
 
 import ast
 import fnmatch
@@ -165,7 +162,10 @@ def is_loop_file(name: str) -> bool:
 
 
 def loop_of(snapshot: Snapshot, machine: str) -> dict[str, str]:
-    """Give its own files, else those of its nearest ancestor that has a loop. Empty for the built-in loop."""
+    """Give its own loop's files, else its nearest ancestor's. The built-in loop has none.
+
+    A model may have written them, so they are held as text, where the machine's other code cannot import them.
+    """
     owner = next((one for one in reversed(lineage(machine)) if f"{one}/{LOOP_FILE}" in snapshot.files), None)
     if owner is None:
         return {}

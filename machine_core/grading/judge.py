@@ -150,7 +150,10 @@ def _value(score: Any) -> float | None:
 
 
 def graded_to_fit(parts: Parts, grade: Callable[[Parts], Score]) -> Score:
-    """Halve the run until it fits. A refusal for length costs nothing."""
+    """Halve the run until it fits. A refusal for length costs nothing.
+
+    If they were left ungraded, the longest runs would drop out of the score.
+    """
     whole = room = _size(parts)
     shown = parts
     while True:

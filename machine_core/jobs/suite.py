@@ -24,6 +24,8 @@ _TOKENS_A_STEP_ADDS = 2_000
 
 
 class SuiteChecks(Record):
+    """These are stored with a suite, so that a resumed suite is held to the same."""
+
     min_pass_rate: float | None = Field(None, ge=0, le=1, description="Exit 1 below this pass rate.")
     min_mean: float | None = Field(None, ge=0, le=1, description="Exit 1 below this mean score.")
     baseline: str | Path | None = Field(None, description="Exit 1 if worse than this suite's job, or file of results.")

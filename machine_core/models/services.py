@@ -117,6 +117,7 @@ _VERCEL = Service(
 )
 _MISTRAL_FIELDS = {"seed": "random_seed", "stream_options": None}  # It refuses unknown fields, and always gives usage.
 
+# These need no entry in machine.toml. A new one needs only a row here.
 SERVICES = {
     "openrouter": _OPENROUTER,
     "openai": Service(

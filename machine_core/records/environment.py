@@ -25,6 +25,7 @@ DOWNLOADS = re.compile(rf"^[^#\n]{{0,200}}?\b({_FETCHES})", re.MULTILINE)  # in 
 
 
 def pack(folder: Path, only: Iterable[Path] | None = None) -> str:
+    """Pack a folder as text that can travel in a case. The same files always give the same text."""
     packed = io.BytesIO()
     try:
         with gzip.GzipFile(fileobj=packed, mode="wb", mtime=0) as zipped, tarfile.open(fileobj=zipped, mode="w") as tar:

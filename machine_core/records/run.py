@@ -149,6 +149,8 @@ def reasoning_of(run: Run) -> str:
 
 
 class Stopwatch:
+    """It counts the seconds since the start of an attempt."""
+
     def __init__(self, elapsed: float = 0.0) -> None:
         self._zero = time.monotonic() - elapsed
 

@@ -26,6 +26,8 @@ WAITING = "Waiting for a build"  # which another task is making, and tells of
 
 @dataclass(frozen=True)
 class Limits:
+    """One command may use this much. docs/reference/sandbox.md says how each limit is enforced."""
+
     memory_bytes: int = 2048 * MIB
     processes: int = 256
     disk_bytes: int = 128 * MIB

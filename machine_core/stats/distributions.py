@@ -1,8 +1,4 @@
-"""These distributions and tail bounds are too little to bring in SciPy for. Tests hold them to it.
-
-Three methods, the most precise that is affordable. The choice never depends on what was observed, so the result is a
-valid p-value whichever is used. None draws a random number, so none has a least p-value that it can resolve.
-"""
+"""These distributions and tail bounds are too little to bring in SciPy for. Tests hold them to it."""
 
 import itertools
 import math
@@ -90,6 +86,11 @@ Terms = Mapping[Term, int]
 
 
 def upper_tail(terms: Terms) -> float:
+    """Give the chance that a sum of independent, finite random terms comes to at least what was observed.
+
+    Of three methods, it takes the most precise that is affordable. The choice never depends on what was observed, so
+    each gives a valid p-value. None draws a random number, so none has a least p-value that it can resolve.
+    """
     # Narrow terms first keeps a convolution short for longest, and a fixed order fixes the rounding of floats.
     terms = {term: terms[term] for term in sorted(terms, key=lambda term: (term.span, term)) if term.span > NOISE}
     if not terms:

@@ -1,8 +1,4 @@
-"""A difference between two sides must pass these three tests, for the score or for one criterion.
-
-A Bayesian bootstrap: each case's difference gets an Exp(1) weight, and half a case that failed outright joins them
-with a Gamma(1/2) weight. The p-value is the chance that the weighted sum is not positive.
-"""
+"""A difference between two sides must pass these three tests, for the score or for one criterion."""
 
 import math
 from collections import Counter, defaultdict
@@ -117,7 +113,12 @@ def _sums_of_repeated(scores: list[float], taken: int) -> dict[float, int]:
 
 
 def unseen_failure_p(differences: Mapping[float, float], failure: float = -1.0) -> float:
-    """`differences` says how many cases have each. `failure` is the worst difference that a case could have."""
+    """Test whether the candidate would still be ahead if the cases that were not drawn hid an outright failure.
+
+    `differences` says how many cases have each, and `failure` is the worst that a case could have. This is a Bayesian
+    bootstrap: each case's difference gets an Exp(1) weight, and half a case that failed outright joins them with a
+    Gamma(1/2) weight. The p-value is the chance that the weighted sum is not positive.
+    """
     terms = [*((value, count) for value, count in differences.items() if value), (failure, UNSEEN_CASES)]
     if all(value < 0 for value, _ in terms):
         return 1.0

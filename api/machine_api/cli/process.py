@@ -22,6 +22,7 @@ def share_one_heap() -> None:
 
 
 def give_back_freed_memory() -> None:
+    """Otherwise glibc holds on to freed memory, such as a file of cases."""
     if hasattr(_libc, "malloc_trim"):
         _libc.malloc_trim(0)
 

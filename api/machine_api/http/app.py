@@ -52,6 +52,8 @@ _THREADS = 512  # a relayed model call holds one for as long as the model takes
 
 @dataclass(frozen=True)
 class _Collector:
+    """The metrics are read from the store, so every server gives the same figures for the whole team."""
+
     tx: Transaction
 
     def collect(self) -> Iterator[Metric]:

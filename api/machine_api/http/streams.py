@@ -73,6 +73,8 @@ def is_live(endpoint: Endpoint) -> bool:
 
 
 class EventStream(StreamingResponse):
+    """The endpoint works on a thread, and is stopped when its caller hangs up."""
+
     media_type = "text/event-stream"
 
     def __init__(self, work: Work, status_code: int = 200) -> None:

@@ -54,6 +54,8 @@ class _Note(Prediction):
 
 @dataclass(frozen=True)
 class OutsideProposer:
+    """This agent program runs on this computer, with the network and its own key, and in no sandbox."""
+
     command: str | None  # None is Claude Code
     model: str | None
     turns: int

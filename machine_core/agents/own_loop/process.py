@@ -64,6 +64,8 @@ class OfferedTool(_Strict):
 
 
 class AskRequest(_Strict):
+    """It has no field for a model, a usage or a cost, so a loop can choose or claim none of them."""
+
     kind: Literal["ask"]
     messages: list[LoopMessage] = Field(min_length=1)
     tools: list[OfferedTool]

@@ -1,7 +1,4 @@
-"""This step builds a revision, and checks it before anything is spent on it.
-
-This catches the plain cases early. What is hidden from it is left to the sandbox and the held-out cases.
-"""
+"""This step builds a revision, and checks it before anything is spent on it."""
 
 import ast
 import hashlib
@@ -65,7 +62,10 @@ class _Reading:
 
 
 def audit(sources: Mapping[str, str], original: Mapping[str, str], cases: Sequence[Case]) -> RevisionProblem | None:
-    """What `original` already held does not count."""
+    """Parse a revision, without running it, for what it should not hold and `original` did not.
+
+    This catches the plain cases early. What is hidden from it is left to the sandbox and the held-out cases.
+    """
     new, old = _Reading.of(sources), _Reading.of(original)
 
     def added(pattern: re.Pattern[str]) -> list[str]:

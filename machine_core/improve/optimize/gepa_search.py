@@ -1,4 +1,4 @@
-"""GEPA (Agrawal et al. 2025), by its own library.
+"""This runs GEPA (Agrawal et al. 2025) by its own library.
 
 The library chooses which candidate to rewrite, on which few cases, and whether to keep the rewrite. Every measurement
 and reflection is a child job of ours. To the library a case is only its position, so no text passes through it.

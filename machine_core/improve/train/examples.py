@@ -129,6 +129,7 @@ def _transformed(message: Message, machine: Machine) -> Message:
 
 
 def as_cases(examples: Iterable[Example]) -> list[Case]:
+    """Each case's input is one line of chat JSON."""
     return [Case(id=str(number), input=example.to_json()) for number, example in enumerate(examples, 1)]
 
 

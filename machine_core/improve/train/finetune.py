@@ -108,6 +108,7 @@ def render(examples: Iterable[Example], renderer: Renderer) -> Iterator[Datum]:
 
 
 def plan_steps(data: list[Datum], settings: Hyperparameters) -> list[TrainingStep]:
+    """The same examples always give the same steps, so a fine-tune can go on from any of them."""
     batches = []
     for epoch in range(settings.epochs):
         shuffled = random.Random(epoch).sample(data, len(data))

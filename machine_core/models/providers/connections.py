@@ -1,6 +1,6 @@
 """All threads share these kept-alive connections to model servers.
 
-On urllib3, which takes less than half the CPU of the `openai` SDK for a call, and a tenth of its time to import.
+They use urllib3, which takes under half the CPU of the `openai` SDK for a call, and a tenth of its time to import.
 """
 
 import os

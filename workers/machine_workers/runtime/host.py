@@ -44,7 +44,10 @@ _FILES_FOR_A_TASK, _FILES_OF_OUR_OWN = 2, 100
 
 
 class LoadedMachines:
-    """A machine stays loaded while a task holds it, and between tasks if it is among the last few used."""
+    """A machine stays loaded while a task holds it, and between tasks if it is among the last few used.
+
+    Each job has its own modules, so that none inherits another's state.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -75,7 +78,10 @@ class LoadedMachines:
 
 
 class OpenLoras:
-    """Each is known by the path of the state that it last saved, so that none is taken at the wrong step."""
+    """A LoRA stays open between two steps of reinforcement learning, so that the next need not load its state.
+
+    Each is known by the path of the state that it last saved, so that none is taken at the wrong step.
+    """
 
     def __init__(self) -> None:
         self._waiting: dict[str, tuple[Lora, threading.Timer]] = {}

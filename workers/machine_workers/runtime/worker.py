@@ -40,13 +40,19 @@ log = logging.getLogger(__name__)
 
 
 def watchdog(settings: Settings) -> Callable[[], None]:
-    """Give a function to call regularly. Its timer is a C thread, which runs when no Python can."""
+    """Give a function that must be called regularly, or the process is ended.
+
+    A runaway regular expression can seize the interpreter, so the timer is a C thread, which runs when no Python can.
+    """
     seconds = max(settings.task_timeout, settings.lease_seconds) + _LONGEST_OUTAGE_STALL
     return lambda: faulthandler.dump_traceback_later(seconds, exit=True, file=_STDERR)
 
 
 def run_apart(attempt: Attempt, worker: WorkerInfo) -> Outcome:
-    """The child finishes the task itself, under our lease. The outcome given here counts only if it did not."""
+    """Run a suspect task in a process of its own. If that dies, the task did it, and no neighbour is harmed.
+
+    The child finishes the task itself, under our lease. The outcome given here counts only if it did not.
+    """
     try:
         while not _at_a_time.acquire(timeout=0.5):
             attempt.meter.wait(0)

@@ -147,6 +147,8 @@ class Heading(NamedTuple):
 
 
 class Tally:
+    """This sums the ledger by the hour. Entries never change and are numbered as they commit, so each is read once."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._sums: Counter[Heading] = Counter()

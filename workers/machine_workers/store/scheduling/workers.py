@@ -68,6 +68,7 @@ class WorkerInfo(About):
 
 
 def renew(tx: Transaction, worker: WorkerInfo, seconds: float) -> None:
+    """A worker's lease covers every task that it holds, so one write renews them all."""
     encoded = {"slots": json.dumps(worker.slots), "about": worker.model_dump_json(include=set(About.model_fields))}
     row = {**worker.model_dump(exclude={"running", *About.model_fields}), **encoded, "lease_until": tx.now + seconds}
     tx.upsert(workers, [row], "id")

@@ -102,6 +102,7 @@ def issue_cookie(tx: Transaction, member: str) -> str:
 
 
 def cookie_holder(tx: Transaction, shown: str) -> Member:
+    """A cookie opens only the dashboard, and dies with the token that it stands for."""
     claim, _, signature = shown.rpartition("~")
     name, _, rest = claim.partition("~")
     row = tx.first(select(members).where(members.c.name == name, members.c.revoked_at.is_(None)))

@@ -168,7 +168,10 @@ def _version(row: AnyRow) -> Version:
 
 
 def undoing(tx: Transaction, project: str, change: Manifest, base: str) -> str | None:
-    """`base` is the working tree from which it was made. What a job or --model then changed was meant."""
+    """Say what a change would take back from the live version, as one from a clone that is behind may.
+
+    `base` is the working tree from which it was made. What a job or --model then changed was meant.
+    """
 
     @cache
     def files(snapshot: str) -> dict[str, bytes]:
