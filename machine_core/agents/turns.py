@@ -17,7 +17,7 @@ from machine_core.sandbox.test_runners.harbor import begin_step
 
 END = "[END]"
 BRIEFING = f"""\
-Your brief, which the other side cannot see:
+Your brief, which the other speaker cannot see:
 {{brief}}
 
 You speak first. Write only what you say to them. When the conversation is over, finish your message with {END}"""
@@ -35,7 +35,7 @@ class WithHistory:
 
 
 @dataclass(frozen=True)
-class Side:
+class Speaker:
     """Each side of a conversation has a run of its own, in which the other side is the user."""
 
     agent: RunAgent
@@ -75,7 +75,7 @@ class Side:
         return stop
 
 
-def converse(main: Side, other: Side) -> StopReason:
+def converse(main: Speaker, other: Speaker) -> StopReason:
     """Take the conversation from wherever it stands to its end. `main.run.input` is the counterpart's brief."""
     if not main.run.trajectory:
         briefing = BRIEFING.format(brief=main.run.input)
@@ -86,7 +86,7 @@ def converse(main: Side, other: Side) -> StopReason:
     return stop
 
 
-def _talk(main: Side, other: Side) -> StopReason:
+def _talk(main: Speaker, other: Speaker) -> StopReason:
     while True:
         if main.heard < other.heard and not _counterpart_speaks(main, other):
             return "finished"
@@ -99,7 +99,7 @@ def _talk(main: Side, other: Side) -> StopReason:
             return "turn_limit"
 
 
-def _counterpart_speaks(main: Side, other: Side) -> bool:
+def _counterpart_speaks(main: Speaker, other: Speaker) -> bool:
     """Return False if it has ended the conversation, which it cannot do before the machine has had a turn."""
     stop = other.take_turn("counterpart")
     words = _words(other.run)
@@ -114,13 +114,13 @@ def _counterpart_speaks(main: Side, other: Side) -> bool:
     return not ended
 
 
-def _take_back_turn(side: Side, fault: str) -> None:
+def _take_back_turn(speaker: Speaker, fault: str) -> None:
     """A resumed job will then try the turn afresh. What it cost stays on the record."""
-    start = side.turn_start + 1
-    for message in side.run.trajectory[start:]:
+    start = speaker.turn_start + 1
+    for message in speaker.run.trajectory[start:]:
         if isinstance(message, AssistantMessage) and message.request:
-            side.run.note_request(message.request.model_copy(update={"error": fault}))
-    del side.run.trajectory[start:]
+            speaker.run.note_request(message.request.model_copy(update={"error": fault}))
+    del speaker.run.trajectory[start:]
 
 
 def _words(run: Run) -> str:
@@ -153,38 +153,40 @@ def with_history(system: Message, history: Sequence[Message]) -> list[Message]:
     return [system, *earlier]
 
 
-def answer_case(side: Side, case: Case) -> StopReason:
+def answer_case(speaker: Speaker, case: Case) -> StopReason:
     """Take the run from wherever it stands to the reply to the case's last turn."""
-    run = side.run
+    run = speaker.run
     if case.input_messages:
         if not run.trajectory:
             *run.history, asked = case.input_messages
-            run.trajectory += [SystemMessage(text=side.machine.instructions), asked]
-        side = Side(side.agent, replace(side.context, model=_WithOpening(side.context.model, case.input_messages)))
+            run.trajectory += [SystemMessage(text=speaker.machine.instructions), asked]
+        speaker = Speaker(
+            speaker.agent, replace(speaker.context, model=_WithOpening(speaker.context.model, case.input_messages))
+        )
     if not case.follow_ups:
-        return side.agent(side.context)
-    side.context.begin()
-    while (stop := side.take_turn("agent")) in ("finished", "cut_off") and side.heard <= len(case.follow_ups):
-        run.trajectory.append(UserMessage(text=case.follow_ups[side.heard - 1]))
+        return speaker.agent(speaker.context)
+    speaker.context.begin()
+    while (stop := speaker.take_turn("agent")) in ("finished", "cut_off") and speaker.heard <= len(case.follow_ups):
+        run.trajectory.append(UserMessage(text=case.follow_ups[speaker.heard - 1]))
     return "cut_off" if stop == "finished" and "cut_off" in map(stop_reason_of, run.replies) else stop
 
 
-def work_through_steps(side: Side, case: Case) -> StopReason:
+def work_through_steps(speaker: Speaker, case: Case) -> StopReason:
     """Go on from where the run stands. A turn's end is stored with the next request, so none is taken twice."""
     assert case.harbor and case.environment
-    run, context, steps, seconds = side.run, side.context, case.harbor.steps, case.environment.test_seconds
+    run, context, steps, seconds = speaker.run, speaker.context, case.harbor.steps, case.environment.test_seconds
     sandbox = cast(EnvironmentSandbox, context.toolbox.sandbox)
     if not run.trajectory:
         begin_step(steps[0], sandbox, seconds)
         context.begin()
         context.save_files()
     while True:
-        if len(run.step_changes) < side.heard - 1:  # this step was asked for, but is not set up yet
-            begin_step(steps[side.heard - 1], sandbox, seconds)
+        if len(run.step_changes) < speaker.heard - 1:  # this step was asked for, but is not set up yet
+            begin_step(steps[speaker.heard - 1], sandbox, seconds)
             run.step_changes.append(dict(run.sandbox_changes or {}))
             context.save_files()
-        stop = side.take_turn("agent")
-        if stop not in ("finished", "cut_off", "step_limit") or side.heard >= len(steps):
+        stop = speaker.take_turn("agent")
+        if stop not in ("finished", "cut_off", "step_limit") or speaker.heard >= len(steps):
             return stop
-        run.trajectory.append(UserMessage(text=case.follow_ups[side.heard - 1]))
+        run.trajectory.append(UserMessage(text=case.follow_ups[speaker.heard - 1]))
         context.save_files()

@@ -84,7 +84,7 @@ class ProviderEntry(Record):
 
 
 @dataclass(frozen=True)
-class Service:
+class ModelService:
     title: str
     variables: str | None = None  # With `_API_KEY` this names its key, and with `_BASE_URL` its address.
     url: str = ""
@@ -101,7 +101,7 @@ class Service:
         return provider
 
 
-_OPENROUTER = Service(
+_OPENROUTER = ModelService(
     "OpenRouter",
     "OPENROUTER",
     "https://openrouter.ai/api/v1",
@@ -109,7 +109,7 @@ _OPENROUTER = Service(
     nests_effort=True,
     client="machine_core.models.providers.hosted:OpenRouter",
 )
-_VERCEL = Service(
+_VERCEL = ModelService(
     "Vercel's AI Gateway, through our own loop (not libfx)",
     "AI_GATEWAY",
     "https://ai-gateway.vercel.sh/v1",
@@ -120,30 +120,34 @@ _MISTRAL_FIELDS = {"seed": "random_seed", "stream_options": None}  # It refuses 
 # These need no entry in machine.toml. A new one needs only a row here.
 SERVICES = {
     "openrouter": _OPENROUTER,
-    "openai": Service(
+    "openai": ModelService(
         "OpenAI, or any compatible server with --base-url",
         "OPENAI",
         "https://api.openai.com/v1",
         client="machine_core.models.providers.hosted:OpenAI",
     ),
-    "azure": Service(
+    "azure": ModelService(
         "Azure OpenAI, at AZURE_OPENAI_ENDPOINT",
         "AZURE_OPENAI",
         listed_as="azure",
         api="responses",
         client="machine_core.models.providers.hosted:Azure",
     ),
-    "anthropic": Service("Anthropic", "ANTHROPIC", "https://api.anthropic.com", "anthropic", api="messages"),
-    "gemini": Service("Google's Gemini", "GEMINI", "https://generativelanguage.googleapis.com/v1beta/openai", "google"),
-    "deepseek": Service("DeepSeek", "DEEPSEEK", "https://api.deepseek.com/v1", "deepseek", has_structured_output=False),
-    "xai": Service("xAI", "XAI", "https://api.x.ai/v1", "x-ai"),
-    "mistral": Service("Mistral", "MISTRAL", "https://api.mistral.ai/v1", "mistral", renames=_MISTRAL_FIELDS),
-    "groq": Service("Groq", "GROQ", "https://api.groq.com/openai/v1", "groq"),
-    "together": Service("Together AI", "TOGETHER", "https://api.together.xyz/v1", "together"),
-    "ollama": Service("Ollama", "OLLAMA", "http://127.0.0.1:11434/v1", needs_key=False),
-    "vllm": Service("vLLM", "VLLM", "http://127.0.0.1:8000/v1", needs_key=False),
+    "anthropic": ModelService("Anthropic", "ANTHROPIC", "https://api.anthropic.com", "anthropic", api="messages"),
+    "gemini": ModelService(
+        "Google's Gemini", "GEMINI", "https://generativelanguage.googleapis.com/v1beta/openai", "google"
+    ),
+    "deepseek": ModelService(
+        "DeepSeek", "DEEPSEEK", "https://api.deepseek.com/v1", "deepseek", has_structured_output=False
+    ),
+    "xai": ModelService("xAI", "XAI", "https://api.x.ai/v1", "x-ai"),
+    "mistral": ModelService("Mistral", "MISTRAL", "https://api.mistral.ai/v1", "mistral", renames=_MISTRAL_FIELDS),
+    "groq": ModelService("Groq", "GROQ", "https://api.groq.com/openai/v1", "groq"),
+    "together": ModelService("Together AI", "TOGETHER", "https://api.together.xyz/v1", "together"),
+    "ollama": ModelService("Ollama", "OLLAMA", "http://127.0.0.1:11434/v1", needs_key=False),
+    "vllm": ModelService("vLLM", "VLLM", "http://127.0.0.1:8000/v1", needs_key=False),
     "vercel": _VERCEL,
     "fx": _VERCEL,
     "openrouter-by-pi": replace(_OPENROUTER, client="machine_core.agents.programs.free_models:OpenRouterByPi"),
-    NAMED: Service("", has_structured_output=False, client="machine_core.models.providers.hosted:Named"),
+    NAMED: ModelService("", has_structured_output=False, client="machine_core.models.providers.hosted:Named"),
 }

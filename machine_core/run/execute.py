@@ -9,7 +9,7 @@ from typing import Protocol
 from machine_core.agents.context import RunAgent, RunContext
 from machine_core.agents.registry import agent_for
 from machine_core.agents.toolbox import Toolbox
-from machine_core.agents.turns import Side, answer_case, converse, work_through_steps
+from machine_core.agents.turns import Speaker, answer_case, converse, work_through_steps
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import AgentSummary
@@ -73,11 +73,11 @@ def execute_run(loaded: Loaded, case: Case, models: Models, recorder: Recorder, 
 
     with recorder.recording(new) as run:
         run.error = None
-        side = _Execution(run, case, models, recorder, place).side
+        speaker = _Execution(run, case, models, recorder, place).speaker
         try:
-            with side(loaded.machine, models.routes[0], run) as main:
+            with speaker(loaded.machine, models.routes[0], run) as main:
                 if counterpart and run.counterpart:
-                    with side(counterpart, models.routes[1], run.counterpart) as other:
+                    with speaker(counterpart, models.routes[1], run.counterpart) as other:
                         run.stop_reason = converse(main, other)
                 elif case.harbor and (case.harbor.later_steps or case.harbor.workdir) and main.machine.uses_files:
                     run.stop_reason = work_through_steps(main, case)
@@ -102,7 +102,7 @@ class _Execution:
         self._journal = Journal(recorder, run)
 
     @contextmanager
-    def side(self, machine: Machine, route: Route, run: Run) -> Iterator[Side]:
+    def speaker(self, machine: Machine, route: Route, run: Run) -> Iterator[Speaker]:
         place, blob = self._place, self._recorder.blob
         model = JournaledModel(self._models.model(machine, route, run, self._clock), self._journal)
         environment = (self._case.environment or machine.environment) if run is self._run else None
@@ -118,7 +118,7 @@ class _Execution:
             toolbox = Toolbox(machine.tools, self._clock, sandbox, place.person)
             on_message, save_files = partial(self._record, machine, files), partial(self._journal.write, files)
             context = RunContext(machine, run, model, toolbox, on_message, place.deadline, self._check_in, save_files)
-            yield Side(agent_for(route, place.agent), context)
+            yield Speaker(agent_for(route, place.agent), context)
             if environment and files:  # The run is graded from these, however its agent ended.
                 save_files()
 

@@ -104,7 +104,7 @@ def test_a_swe_bench_instance_is_graded_by_its_lists_and_gives_a_prediction(dev,
     assert report["criteria"]["works"] == 1
 
     dev.json("results", report["job"], "--out", dev.root / "predictions.json")
-    prediction = {"instance_id": "o__lib-1", "model_name_or_path": "dev__m", "model_patch": instance["patch"]}
+    prediction = {"instance_id": "o__lib-1", "model_name_or_path": "dev__openai__m", "model_patch": instance["patch"]}
     assert json.loads(dev.read("predictions.json")) == [prediction]
 
 

@@ -156,7 +156,7 @@ def test_a_model_that_would_not_be_the_one_called_is_refused_before_spending(pro
 
 
 def test_a_verdict_cannot_be_submitted():
-    with pytest.raises(ValueError, match="does not match any of the expected tags"):
+    with pytest.raises(ValueError, match="its kind must be one of"):
         JobRequest(project="test", spec={"kind": "decide"})
 
 

@@ -131,7 +131,7 @@ def _write_predictions(rows: Iterable[Row], path: Path) -> None:
     for row in rows:
         if row["case"] in found and row["trial"] == 1:
             raise MachineError("Predictions are of one suite, and this job has several. Name one of its suites.")
-        model = f"{row['machine']}__{row['model']}".replace("/", "__")
+        model = re.sub("[/:]", "__", f"{row['machine']}__{row['model']}")  # The harness names a folder after it.
         prediction = {"instance_id": row["case"], "model_name_or_path": model, "model_patch": row.get("patch", "")}
         found.setdefault(row["case"], prediction)
     path.write_text(json.dumps(list(found.values()), indent=2) + "\n", encoding="utf-8")

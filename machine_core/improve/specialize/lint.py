@@ -22,16 +22,16 @@ _DIRECTIVE = re.compile(r"#\s*(?:type:\s*ignore|mypy:)|\A(?:.*\n)?[ \t]*#.*codin
 _FROM_SIDE_FILES = {"instructions": "instructions_from", "model": "model_from"}
 
 
-class Findings(Record):
+class LintReport(Record):
     compiles: bool
     errors: list[str]
 
 
-def examine(child: Snapshot) -> Findings:
+def examine(child: Snapshot) -> LintReport:
     code = {name: child.files[f"{child.machine}/{name}"].decode() for name in CODE_FILES}
     if errors := [error for name, text in code.items() if (error := _syntax_error(name, text))]:
-        return Findings(compiles=False, errors=errors)
-    return Findings(compiles=True, errors=[*broken_rules(code), *_type_errors(child)])
+        return LintReport(compiles=False, errors=errors)
+    return LintReport(compiles=True, errors=[*broken_rules(code), *_type_errors(child)])
 
 
 def _syntax_error(name: str, text: str) -> str | None:

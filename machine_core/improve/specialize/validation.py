@@ -13,7 +13,7 @@ from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import Snapshot
 from machine_core.improve.specialize import lint, probe
 from machine_core.improve.specialize.draft import Brief, ChildDraft
-from machine_core.improve.specialize.lint import Findings
+from machine_core.improve.specialize.lint import LintReport
 from machine_core.improve.specialize.probe import CheckTrial, Observations, Sample
 from machine_core.records.base import Record
 from machine_core.records.case import Case
@@ -110,7 +110,7 @@ def validate(
     errors: list[str] = []
     seen = Observations()
     try:
-        findings = ask(sandboxes, Request(task="lint", **subject), Findings)
+        findings = ask(sandboxes, Request(task="lint", **subject), LintReport)
         errors += findings.errors
         if findings.compiles:
             seen = ask(sandboxes, Request(task="probe", samples=samples, **subject), Observations)

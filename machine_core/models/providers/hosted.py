@@ -16,7 +16,7 @@ from machine_core.models.providers.messages import MessagesFormat, without_cache
 from machine_core.models.providers.responses import ResponsesFormat
 from machine_core.models.providers.sdk import SdkFormat
 from machine_core.models.routing import Route
-from machine_core.models.services import Api, Service
+from machine_core.models.services import Api, ModelService
 from machine_core.models.variables import exported, variable
 from machine_core.records.faults import ProviderFault
 
@@ -27,7 +27,7 @@ _FREE_TO_PROGRAMS_ONLY = "thinkingmachines/inkling"
 class Hosted(ChatProvider):
     takes_entry = True
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: ModelService) -> None:
         super().__init__()
         self._service = service
         self.url, self.needs_key = service.url, service.needs_key

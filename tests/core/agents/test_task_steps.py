@@ -7,7 +7,7 @@ from machine_core.agents import turns
 from machine_core.agents.builtin import run_agent
 from machine_core.agents.context import RunContext
 from machine_core.agents.toolbox import Toolbox
-from machine_core.agents.turns import Side
+from machine_core.agents.turns import Speaker
 from machine_core.records.environment import Environment, HarborTask
 from machine_core.records.faults import Interruption
 from machine_core.records.run import Stopwatch
@@ -38,7 +38,7 @@ def test_a_run_that_stops_while_a_step_is_set_up_takes_no_turn_twice(monkeypatch
 
         model, toolbox = SimpleNamespace(complete=complete), Toolbox([], Stopwatch())
         context = RunContext(MACHINE, run, model, toolbox, save_files=save_files)
-        return turns.work_through_steps(Side(run_agent, context), CASE)
+        return turns.work_through_steps(Speaker(run_agent, context), CASE)
 
     monkeypatch.setattr(turns, "begin_step", begin_step)
     with pytest.raises(Interruption):

@@ -25,7 +25,7 @@ _TRAINS = jobs.c.kind.in_(("finetune", "rl"))
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingProgress:
     job: Job
     root: str
     report: RlReport | FinetuneReport | None  # A fine-tune has none until its examples have been counted.
@@ -34,16 +34,16 @@ class Training:
     steps: int | None
 
 
-def find_trainings(tx: Transaction, offset: int, limit: int) -> tuple[list[Training], int]:
+def find_trainings(tx: Transaction, offset: int, limit: int) -> tuple[list[TrainingProgress], int]:
     """Give those of both methods, newest first, and how many there are in all."""
     ids = tx.run(select(jobs.c.id).where(_TRAINS).order_by(jobs.c.created_at.desc())).scalars().all()
     return [get_training(tx, job) for job in ids[offset : offset + limit]], len(ids)
 
 
-def get_training(tx: Transaction, job: str) -> Training:
+def get_training(tx: Transaction, job: str) -> TrainingProgress:
     if not (row := tx.first(select(*jobs.c["kind", "root", "result"]).where(_TRAINS, jobs.c.id == job))):
         raise NotFound(f"Job {job} trains no model. The Training page lists those that do.")
-    found = partial(Training, progress.get(tx, job), row.root)
+    found = partial(TrainingProgress, progress.get(tx, job), row.root)
     if row.kind == "rl":
         rl = rl_so_far(tx, job)[0]
         return found(rl, "reward", [step.reward for step in rl.steps], rl.settings.steps)
