@@ -300,8 +300,11 @@ class Routing(Record):
         named = self._named_in(model)
         if named and (price := self._own_price(self._route_on(*named, None).model_copy(update={"base_url": None}))):
             return price
-        for candidate in sorted(_PRICE_LISTS, key=lambda name: name != provider):
-            if price := PROVIDERS[candidate].price(model, None):
+        # A provider's own list counts here even if a variable has moved its address.
+        listings = [named] if named and named[0] in PROVIDERS else []
+        listings += [(name, model) for name in sorted(_PRICE_LISTS, key=lambda name: name != provider)]
+        for name, listed in listings:
+            if price := PROVIDERS[name].price(listed, None):
                 return price
         raise MachineError(
             f"--price-as {model}: that model has no known price either. "

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from machine_core.agents.harnesses import choose_harness, recorded_model
+from machine_core.models.prices import published_price
 from machine_core.models.routing import ModelOptions, Routing
 from machine_core.models.services import is_same_model
 from machine_core.records.errors import MachineError
@@ -70,6 +71,12 @@ def test_a_judge_goes_to_its_own_provider_and_every_record_names_it(project, mod
     assert {report["model"], project.json("jobs")[0]["model"], project.json("runs")[0]["model"]} == {"openai:m"}
     assert report["judges"] == run["scorecards"][0]["judges"] == ["groq:m"]
     assert {entry["model"] for entry in project.json("ledger", "--entries")} == {"openai:m", "groq:m"}
+
+
+@pytest.mark.parametrize("written", ["gpt-4o-mini", "openai:gpt-4o-mini"])
+def test_a_price_is_borrowed_from_a_provider_whose_address_was_moved(written):
+    routing = choose_harness(ModelOptions(harness="openai", price_as=written))
+    assert routing.priced([routing.agent("own")]).prices == {"openai:own": published_price("gpt-4o-mini", "openai")}
 
 
 def test_a_job_of_an_earlier_release_keeps_sending_every_name_to_its_base_url():
