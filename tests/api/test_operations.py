@@ -10,7 +10,7 @@ import typer
 from pydantic import Field
 from typer.testing import CliRunner
 
-from machine_api import Connection, FellShort, JobHandle, MachineHandle, connect
+from machine_api import Connection, FellShort, JobHandle, MachineHandle, connect, format_report
 from machine_api.cli.catalog import COMMANDS
 from machine_api.cli.registration import register
 from machine_api.options import JobOptions
@@ -100,8 +100,10 @@ def test_one_field_makes_an_option_and_a_keyword(project, team):
 def test_matrix_diff_results_and_compare_from_python(project, model, team):
     gated(project, model)
     machine = team.load("m")
-    cells = machine.matrix(model=["weak", "strong"], limit=3).wait().cells
-    assert [cell.report.mean for cell in cells] == [1, 0]
+    matrix = machine.matrix(model=["weak", "strong"], limit=3).wait()
+    assert [cell.report.mean for cell in matrix.cells] == [1, 0]
+    assert [part.partition(":")[0] for part in format_report(matrix).split("\n\n")] == ["strong", "weak"]
+    assert machine.matrix.__qualname__ == "MachineHandle.matrix"
 
     before, after = (machine.suite(model=name) for name in ("strong", "weak"))
     before.wait(), after.wait()
@@ -112,7 +114,8 @@ def test_matrix_diff_results_and_compare_from_python(project, model, team):
     for words in (["init"], ["add", "."], ["-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-m", "1"]):
         subprocess.run(["git", *words], cwd=project.root, check=True, capture_output=True)
     project.write("machines/m/model.json", {"model": "strong"})
-    assert machine.compare(holdout=True).wait().decision.verdict == "better"
+    comparison = machine.compare(holdout=True).wait()
+    assert comparison.decision.verdict == "better" and "0.000 → 1.000" in format_report(comparison)
     assert sum(total.calls for total in team.ledger()) == len(model.requests)
 
 

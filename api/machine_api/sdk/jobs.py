@@ -17,8 +17,10 @@ from machine_api.service.records import Candidate, Event, Job, RunDetail, Versio
 from machine_api.workspace.case_files import Added
 from machine_api.workspace.suite_files import as_columns, details, rows_of, suites_of
 from machine_core.grading.scorecard import Scorecard
+from machine_core.improve.gate.compare import Comparison
 from machine_core.improve.specialize.case_writing import Drafted
 from machine_core.improve.specialize.job import Specialized
+from machine_core.jobs.matrix import MatrixReport
 from machine_core.jobs.report import Report
 from machine_core.models.registry import is_placeholder
 from machine_core.records.errors import MachineError, extra
@@ -32,15 +34,19 @@ Result = TypeVar("Result")
 _POLL_SECONDS = 0.1
 
 
-def format_report(report: Report | Decision | Scorecard) -> str:
-    """Give a suite's report, a candidate's, or one run's scorecard, safe to print."""
+def format_report(report: Report | MatrixReport | Comparison | Decision | Scorecard) -> str:
+    """Give the report of a suite, a matrix, a comparison or a candidate, or a run's scorecard, safe to print."""
+    if isinstance(report, MatrixReport):
+        return "\n\n".join(f"{printable(cell.key)}: {format_report(cell.report)}" for cell in report.cells)
+    if isinstance(report, Comparison):
+        return format_report(report.decision)
     if isinstance(report, Report):
         return printable("\n".join(_suite(report)))
     if isinstance(report, Decision):
         return printable("\n".join(_decision(report)))
     if isinstance(report, Scorecard):
         return printable(format_scorecard(report))
-    raise MachineError(f"A {type(report).__name__} is no report. Give a suite's wait(), or a candidate's report.")
+    raise MachineError(f"A {type(report).__name__} is no report. Give the result of a suite, a matrix or a comparison.")
 
 
 def _suite(report: Report) -> list[str]:

@@ -22,6 +22,12 @@ class Performer:
     _work: Work
     _options: dict[str, Any]
 
+    def __init_subclass__(cls) -> None:
+        """`help()` and tracebacks then show each generated method under its own name."""
+        for name, one in vars(cls).items():
+            if hasattr(one, "model"):
+                one.__name__, one.__qualname__ = name, f"{cls.__name__}.{name}"
+
     def _request(self, model: type[R], given: Mapping[str, Any]) -> R:
         usual = {name: value for name, value in self._options.items() if name in model.model_fields}
         return request_of(model, {**usual, **given})
