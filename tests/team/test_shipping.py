@@ -43,7 +43,7 @@ def test_from_a_stale_clone_to_a_corrected_run(project, model, start_team, tmp_p
             run = live.run("Hello.").wait()
             return run.version, run.model, run.output
 
-        assert served() == ("v1", "m", "No.")
+        assert served() == ("v1", "openai:m", "No.")
 
         project.edit("machines/m/machine.py", '{"same":', '{"kind": check("kind", lambda run: True), "same":')
         git(project, "commit", "-qam", "kind")
@@ -59,15 +59,15 @@ def test_from_a_stale_clone_to_a_corrected_run(project, model, start_team, tmp_p
         git(clone, "pull", "-q")
         assert clone.json("propose", "m")["verdict"] == "better"
         clone.json("commit", "m")
-        assert served() == ("v3", "m", "Hello.")
+        assert served() == ("v3", "openai:m", "Hello.")
 
         cheaper = clone.json("propose", "m", "--model", "cheap", "--margin", 0.2)
         assert (cheaper["verdict"], cheaper["savings"]["cheaper"]) == ("no_worse", pytest.approx(0.9))
         assert clone.json("commit", "m")["forced"] is None
-        assert served() == ("v4", "cheap", "Hello.")
+        assert served() == ("v4", "openai:cheap", "Hello.")
         assert "admin role" in clone.json("revert", "m", code=2)["error"]
         project.json("revert", "m", "--to", 2)
-        assert served() == ("v2", "m", "No.")
+        assert served() == ("v2", "openai:m", "No.")
 
         def over_http(**more):
             body = {"project": "test", "machine": "m", "input": "Hi.", **more}
