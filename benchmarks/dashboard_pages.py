@@ -252,7 +252,7 @@ def main():
 
         with closing(Database.open(url)) as database:
             machine("init")
-            machine("run", "wordmath", "1", "--harness=echo")
+            machine("commit", "wordmath", "--edits", "--force")
             Path(folder, "machines/wordmath/instructions.md").write_text("Think first.")
             machine("propose", "wordmath", "--harness=echo", "--trials=1", expected=1)  # for a candidate to look at
             pages = fill(database, Workspace(Path(folder)), max(given.runs, 10_000))
