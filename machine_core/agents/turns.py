@@ -17,7 +17,7 @@ from machine_core.sandbox.test_runners.harbor import begin_step
 
 END = "[END]"
 BRIEFING = f"""\
-Your brief, which the other speaker cannot see:
+Your brief, which the other side cannot see:
 {{brief}}
 
 You speak first. Write only what you say to them. When the conversation is over, finish your message with {END}"""
