@@ -20,7 +20,7 @@ from machine_core.cases.json_format import json_documents, json_in_pieces
 from machine_core.cases.nodes import CaseFileError, Node, Spool, checked_json, quoted, reported, too_many
 from machine_core.cases.tables import table_cases
 from machine_core.cases.template import MISSING, as_text, lookup
-from machine_core.cases.typed_formats import frame_cases, parquet_cases, require_parquet_within_limits
+from machine_core.cases.typed_formats import frame_cases, parquet_cases, require_parquet_within_limits, workbook_cases
 from machine_core.records.case import Case, Command
 from machine_core.records.environment import Environment
 from machine_core.records.errors import MachineError, NotFound
@@ -115,8 +115,6 @@ def _nodes(path: Path, encoding: str | None, columns: Columns, notify: Notify | 
     if columns.header and suffix not in _TABLES:
         raise CaseFileError("--columns is for a table without a header row. Leave it out.")
     if suffix == ".xlsx":
-        from machine_core.cases.typed_formats import workbook_cases
-
         return workbook_cases(read_bytes(path), columns)
     if suffix == ".parquet":
         require_parquet_within_limits(data := read_bytes(path))
