@@ -23,6 +23,8 @@ def pytest_configure():
     tracing = [name for name in os.environ if name.startswith("OTEL_")]
     for name in filter(None, [*ours, *theirs, "TINKER_BASE_URL", "TINKER_PRICES_URL", "MACHINE_SANDBOX", *tracing]):
         os.environ.pop(name, None)
+    # A job that a test runs in this process stays here, with its imports and the test's patches.
+    os.environ["MACHINE_PROCESSES"] = "0"
 
 
 def pytest_runtest_setup():

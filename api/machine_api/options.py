@@ -12,7 +12,7 @@ from machine_api.service.jobs import Priority
 from machine_core.models.routing import ModelChoice, ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError, describe
-from machine_core.records.limits import MAX_CONCURRENCY
+from machine_core.records.limits import MAX_CONCURRENCY, MAX_PROCESSES
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,9 @@ class Options(Record):
 
 class QueueOptions(Options):
     concurrency: int | None = Field(None, ge=1, le=MAX_CONCURRENCY, description="The most trials in flight.")
+    processes: int | None = Field(
+        None, ge=0, le=MAX_PROCESSES, description="Worker processes of an embedded job. By default, its size decides."
+    )
     label: str | None = Field(None, description="A name for a new job, shown by `machine jobs`.")
     priority: Priority | None = Field(None, description="Higher jobs get the team's free slots first.")
 

@@ -1,12 +1,14 @@
-"""Prints each figure beside its target. Ratios are between measurements made together."""
+"""This prints each figure. Ratios are between measurements that were made together."""
 
 import argparse
 import json
+import math
 import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -20,16 +22,20 @@ STANDARD = Work(cases=200, trials=5)
 ONE = Work(1, 1)
 
 
-def target(what: str, figure: float, *, at_least: float | None = None, at_most: float | None = None) -> None:
-    is_met = figure >= at_least if at_least else at_most is not None and figure <= at_most
-    wanted = f"at least {at_least:.3g}" if at_least else f"at most {at_most:.3g}"
-    print(f"{'met   ' if is_met else 'MISSED'} {what}: {figure:.3g} (target {wanted})", flush=True)
+def show(what: str, figure: float) -> None:
+    print(f"{figure:8.3g}  {what}", flush=True)
 
 
 @contextmanager
-def bench_with(latency: float) -> Iterator[Bench]:
-    with tempfile.TemporaryDirectory() as folder, closing(Model(latency)) as model:
+def bench_with(latency: float, most_in_flight: float = math.inf) -> Iterator[Bench]:
+    with tempfile.TemporaryDirectory() as folder, closing(Model(latency, most_in_flight)) as model:
         yield Bench(Path(folder), options.peers, model)
+
+
+def in_turns(*runs: Callable[[], Cost]) -> list[Cost]:
+    """Give each one's medians. They take turns, so that a busy minute falls on all alike."""
+    rounds = [[run() for run in runs] for _ in range(options.repeats)]
+    return list(map(medians, zip(*rounds, strict=True)))
 
 
 def peers() -> None:
@@ -50,35 +56,77 @@ def peers() -> None:
         start_up, whole = (medians(round[name][which] for round in rounds) for which in (0, 1))
         wall[name], cpu[name] = whole.wall, (whole.cpu - start_up.cpu) / (STANDARD.size - 1)
         print(f"{name:20}{whole.wall:6.1f} s{cpu[name] * 1000:31.1f} ms{whole.memory:10.0f} MiB")
-    target("Inspect's wall time over ours", wall["Inspect"] / wall["machine, embedded"], at_least=9)
-    target("Or ours over the 4 s that the calls take", wall["machine, embedded"] / 4, at_most=1.4)
-    target("pydantic-evals' wall time over ours", wall["pydantic-evals"] / wall["machine, embedded"], at_least=3)
-    target("Our CPU per trial on Celery over Inspect's", cpu["machine, Celery"] / cpu["Inspect"], at_most=0.2)
+    show("Inspect's wall time over ours", wall["Inspect"] / wall["machine, embedded"])
+    show("1,000 judged trials, over the 4 s that the calls take", wall["machine, embedded"] / 4)
+    show("pydantic-evals' wall time over ours", wall["pydantic-evals"] / wall["machine, embedded"])
+    show("Our CPU per trial on Celery over Inspect's", cpu["machine, Celery"] / cpu["Inspect"])
 
 
 def steps() -> None:
     work = Work(cases=128, trials=1, steps=20, step_bytes=5_000)
     with bench_with(latency=0.25) as bench:
-        rounds = [(bench.embedded(work), bench.inspect(work)) for _ in range(options.repeats)]
-    ours, theirs = map(medians, zip(*rounds, strict=True))
+        ours, theirs = in_turns(partial(bench.embedded, work), partial(bench.inspect, work))
     print(f"machine: {ours}\nInspect: {theirs}")
-    target("Inspect's CPU over ours, on 128 runs of 20 tool steps", theirs.cpu / ours.cpu, at_least=10)
+    show("128 runs of 20 steps, over the 5.25 s that the calls take", ours.wall / 5.25)
+    show("The same, Inspect's CPU over that of all our processes", theirs.cpu / ours.cpu)
+
+
+def budget() -> None:
+    work = Work(cases=100, trials=1, steps=2, step_bytes=200)
+    with bench_with(latency=1) as bench:
+        usual, unlimited = in_turns(
+            partial(bench.with_defaults, work), partial(bench.with_defaults, work, "--budget=none")
+        )
+    print(f"The default budget: {usual}\nNo budget: {unlimited}")
+    show(
+        "100 runs of 3 calls of 1 s at $0.25 and $2 a million, the default budget over none",
+        usual.wall / unlimited.wall,
+    )
+
+
+def processes() -> None:
+    work = Work(cases=4_000, trials=5)
+    with bench_with(latency=0) as bench:
+        one, two = in_turns(*(partial(bench.embedded, work, f"--processes={count}") for count in (1, 2)))
+    print(f"1 process: {one}\n2 processes: {two}")
+    show("20,000 judged trials on an instant model, the speed of 2 processes over 1", one.wall / two.wall)
+
+
+def serving() -> None:
+    with bench_with(latency=5) as bench, bench.team(workers=1) as team:
+        team.celery(Work(8, 1))  # This makes the live version.
+        team.team.project.json("budget", "set", 20, "--member", "admin", "--per", "day")
+        team.live_requests(8)
+        seconds = median(median(team.live_requests(200)) for _ in range(options.repeats))
+    show("200 live requests at once under $20 a day, their median over the 5 s that a call takes", seconds / 5)
+
+
+def congestion() -> None:
+    latency, most, work, refused, used = 0.25, 20, Work(cases=1_000, trials=1), [], []
+    with bench_with(latency, most) as bench:
+        for _ in range(options.repeats):
+            bench.new_store()
+            bench.suite(work)
+            calls = bench.model.calls()
+            refused.append(bench.model.refused / (bench.model.refused + len(calls)))
+            used.append(len(calls) * latency / (most * (max(calls) + latency - min(calls))))
+    show("2,000 calls to a server that takes 20 at once, started at 256: the share refused", median(refused))
+    show("The same, the share of its capacity used", median(used))
 
 
 def long_runs() -> None:
     """As many steps on both sides, net of start-up."""
     works = ONE, Work(160, 1, 16, steps=20, step_bytes=10_000), Work(16, 1, 16, steps=200, step_bytes=10_000)
     with bench_with(latency=0.02) as bench:
-        rounds = [[bench.embedded(work) for work in works] for _ in range(options.repeats)]
-    start_up, *costs = map(medians, zip(*rounds, strict=True))
+        start_up, *costs = in_turns(*(partial(bench.embedded, work) for work in works))
     short, long = ((cost.cpu - start_up.cpu) / work.calls for cost, work in zip(costs, works[1:], strict=True))
     print(f"CPU per step: {short * 1000:.2f} ms at 20 steps of 10 kB, {long * 1000:.2f} ms at 200")
-    target("CPU per step, at 200 steps over 20", long / short, at_most=1.3)
+    show("CPU per step, at 200 steps over 20", long / short)
 
     with bench_with(latency=0.25) as bench:
         work = Work(cases=256, trials=1, steps=60, step_bytes=20_000)
         peak = medians(bench.embedded(work) for _ in range(options.repeats)).memory
-    target("Peak MB, 256 runs of 60 steps of 20 kB", peak * MIB / 1e6, at_most=700)
+    show("Peak MB, 256 runs of 60 steps of 20 kB", peak * MIB / 1e6)
 
 
 def large_cases() -> None:
@@ -96,11 +144,11 @@ def large_cases() -> None:
     with bench_with(latency=0) as bench:
         path = cases_file(15_000, 10_000)
         peak = medians(suite(path, 1)[0] for _ in range(options.repeats)).memory
-        target("Peak MB for a 150 MB JSON Lines file", peak * MIB / 1e6, at_most=250)
+        show("Peak MB for a 150 MB JSON Lines file", peak * MIB / 1e6)
         path = cases_file(20, 1_000_000)
         once, often = (suite(path, trials)[1] for trials in (1, 10))
     print(f"Twenty 1 MB cases take {once / 1e6:.1f} MB of store at 1 trial, and {often / 1e6:.1f} MB at 10")
-    target("The store, 10 trials over 1", often / once, at_most=1.2)
+    show("The store, 10 trials over 1", often / once)
 
 
 def startup() -> None:
@@ -113,8 +161,8 @@ def startup() -> None:
         _, *rounds = [{name: run() for name, run in commands.items()} for _ in range(options.repeats + 1)]
     wall = {name: medians(round[name] for round in rounds).wall for name in commands}
     print(", ".join(f"{name} {seconds:.2f} s" for name, seconds in wall.items()))
-    target("--help over inspect --version", wall["machine --help"] / wall["inspect --version"], at_most=0.04)
-    target("An echo suite over inspect --version", wall["an echo suite"] / wall["inspect --version"], at_most=0.38)
+    show("--help over inspect --version", wall["machine --help"] / wall["inspect --version"])
+    show("An echo suite over inspect --version", wall["an echo suite"] / wall["inspect --version"])
 
 
 def slots() -> None:
@@ -124,12 +172,12 @@ def slots() -> None:
         team.suite(work)
         calls = bench.model.calls()
         busy = len(calls) * latency / (work.in_flight * (max(calls) + latency - min(calls)))
-        target("Share of 512 slots busy, from the first call to the last reply", busy, at_least=0.9)
+        show("Share of 512 slots busy, from the first call to the last reply", busy)
 
         submitted = team.suite(Work(cases=20_000, trials=5), "--detach")
         returned = time.time()
-        target("Seconds to submit 100,000 trials", submitted.wall, at_most=5)
-        target("Seconds more to the first call", min(until(bench.model.calls)) - returned, at_most=2)
+        show("Seconds to submit 100,000 trials", submitted.wall)
+        show("Seconds more to the first call", min(until(bench.model.calls)) - returned)
 
 
 def scale() -> None:
@@ -152,8 +200,8 @@ def compare_sizes(how: str, run: Callable[[Work], Cost], most: int) -> None:
     for trials, cost in costs.items():
         print(f"{trials:,} trials {how}: {cost}")
     small, large = costs.values()
-    target(f"Time per trial {how}, {most:,} over 10,000", large.wall / most / (small.wall / 10_000), at_most=1.2)
-    target(f"Peak memory {how}, {most:,} over 10,000", large.memory / small.memory, at_most=1.25)
+    show(f"Time per trial {how}, {most:,} over 10,000", large.wall / most / (small.wall / 10_000))
+    show(f"Peak memory {how}, {most:,} over 10,000", large.memory / small.memory)
 
 
 def capacity() -> None:
@@ -174,9 +222,8 @@ def capacity() -> None:
             print(f"The writers' lock, in groups of {group}: {held * 1000:.2f} ms a trial")
 
 
-PARTS = {
-    part.__name__: part for part in (peers, steps, long_runs, large_cases, startup, slots, scale, team_scale, capacity)
-}
+EMBEDDED = (peers, steps, budget, processes, congestion, startup, long_runs, large_cases, scale)
+PARTS = {part.__name__: part for part in (*EMBEDDED, serving, slots, team_scale, capacity)}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"some of: {', '.join(PARTS)}")

@@ -1,11 +1,16 @@
 """The same work, as each tool runs it."""
 
+import json
+import math
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
 
 import httpx
@@ -47,15 +52,20 @@ class Work:
 
 
 class Model:
-    def __init__(self, latency: float) -> None:
+    def __init__(self, latency: float, most_in_flight: float = math.inf) -> None:
         port = free_port()
         self.url = f"http://127.0.0.1:{port}/v1"
-        self._process = subprocess.Popen([sys.executable, HERE / "model_server.py", str(port), str(latency)])
+        self._process = subprocess.Popen(
+            [sys.executable, HERE / "model_server.py", *map(str, (port, latency, most_in_flight))]
+        )
+        self.refused = 0
         until(lambda: accepts(port))
 
     def calls(self) -> list[float]:
-        """When each call began, since this was last asked."""
-        return list(httpx.get(f"{self.url}/stats", trust_env=False, timeout=60).json())
+        """Say when each answered call began, since this was last asked. `refused` then counts the others."""
+        stats = httpx.get(f"{self.url}/stats", trust_env=False, timeout=60).json()
+        self.refused = stats["refused"]
+        return list(stats["began"])
 
     def close(self) -> None:
         self._process.kill()
@@ -109,9 +119,17 @@ class Bench:
         self.suite(Work(1, 1), "--harness", "echo")  # makes it, as a user's first command has
         return store
 
-    def embedded(self, work: Work) -> Cost:
+    def embedded(self, work: Work, *more: str) -> Cost:
         self.new_store()
-        return self.checked(work, self.suite(work))
+        return self.checked(work, self.suite(work, *more))
+
+    def with_defaults(self, work: Work, *more: str) -> Cost:
+        """Run a machine that has no stored runs, at a small hosted model's prices."""
+        self.new_store()
+        project = self.project(work)
+        project.edit("machine.toml", "input = 1\n", "input = 0.25\n")
+        project.edit("machines/m/machine.py", f", max_steps={work.steps + 1}", "")
+        return self.checked(work, measure([MACHINE, "suite", "m", *more], project.root))
 
     @contextmanager
     def team(self, workers: int) -> Iterator["TeamBench"]:
@@ -121,7 +139,7 @@ class Bench:
                 stack.enter_context(closing(Redis())),
             )
             team = stack.enter_context(closing(Team(self.project(Work(1, 1)), postgres.new_database(), redis)))
-            started = team.start_workers(workers, "--queues", "model,control")
+            started = team.start_workers(workers, "--queues", "model,control", "--processes", 1)
             servers = {
                 "PostgreSQL": [postgres.process.pid],
                 "Redis": [redis.process.pid],
@@ -143,6 +161,25 @@ class TeamBench:
 
     def celery(self, work: Work) -> Cost:
         return self.bench.checked(work, self.suite(work))
+
+    def live_requests(self, count: int) -> list[float]:
+        """Send so many at once, and give the seconds that each took."""
+        body = json.dumps({"project": "test", "machine": "m", "input": "Question?"})
+        headers = {
+            "Authorization": f"Bearer {self.team.project.env['MACHINE_TOKEN']}",
+            "Content-Type": "application/json",
+        }
+
+        def seconds(_: int) -> float:
+            began = time.monotonic()
+            with closing(HTTPConnection(self.team.url.removeprefix("http://"))) as api:
+                api.request("POST", "/v1/live-runs", body, headers)
+                if (reply := api.getresponse()).status != 200:
+                    raise SystemExit(f"A live request failed: {reply.read().decode()}")
+            return time.monotonic() - began
+
+        with ThreadPoolExecutor(count) as threads:
+            return list(threads.map(seconds, range(count)))
 
     def store_bytes(self) -> int:
         return int(self.team.scalar("SELECT pg_database_size(current_database())"))

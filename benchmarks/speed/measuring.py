@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -30,28 +31,37 @@ def medians(costs: Iterable[Cost]) -> Cost:
 
 
 def measure(command: Sequence[object], folder: Path, **variables: str) -> Cost:
+    """Its CPU and its memory include those of all the processes that it starts."""
     with tempfile.TemporaryFile() as output:
         started = time.monotonic()
         process = subprocess.Popen(
             list(map(str, command)), cwd=folder, env=os.environ | variables, stdout=output, stderr=output
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        wall = time.monotonic() - started
+        with sampled(partial(memory_of, [process.pid]), every=0.25) as sizes:
+            _, status, usage = os.wait4(process.pid, 0)
+            wall = time.monotonic() - started
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             output.seek(0)
             raise SystemExit(f"{command} failed:\n{output.read().decode()[-3000:]}")
-    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    # A short peak can fall between two samples, but the largest single process's is known exactly.
+    return Cost(wall, usage.ru_utime + usage.ru_stime, max(usage.ru_maxrss / 1024, max(sizes) / MIB))
 
 
 def total(pids: Iterable[int], figure: Callable[[psutil.Process], float]) -> float:
     """Over these processes and their children."""
     found = 0.0
-    for parent in map(psutil.Process, pids):
-        for process in (parent, *parent.children(recursive=True)):
-            with suppress(psutil.NoSuchProcess):
-                found += figure(process)
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess):
+            for process in (parent := psutil.Process(pid), *parent.children(recursive=True)):
+                with suppress(psutil.NoSuchProcess):
+                    found += figure(process)
     return found
+
+
+def memory_of(pids: Iterable[int]) -> float:
+    """Add up their proportional sizes, since forked processes share much of theirs."""
+    return total(pids, lambda process: process.memory_full_info().pss)
 
 
 def cpu_so_far(pids: Iterable[int]) -> float:
@@ -78,7 +88,6 @@ def sampled(figure: Callable[[], float], every: float) -> Iterator[list[float]]:
 def with_servers(pids: Sequence[int], client: Callable[[], Cost]) -> Cost:
     """The client's cost, and all that the servers used meanwhile."""
     before = cpu_so_far(pids)
-    # Proportional sizes, since PostgreSQL's processes share most of theirs.
-    with sampled(lambda: total(pids, lambda process: process.memory_full_info().pss), every=2) as sizes:
+    with sampled(partial(memory_of, pids), every=2) as sizes:
         own = client()
     return Cost(own.wall, own.cpu + cpu_so_far(pids) - before, own.memory + max(sizes) / MIB)

@@ -1,6 +1,6 @@
-"""A loopback model that answers after a fixed delay, and costs next to no CPU: python model_server.py PORT SECONDS
+"""A loopback model that answers after a fixed delay, and costs next to no CPU: python model_server.py PORT SECONDS MOST
 
-GET /stats gives, and forgets, when each call since the last time began.
+Past MOST calls in flight it answers 429. GET /stats gives, and forgets, when each call began and how many it refused.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ import sys
 import time
 
 VERDICT = json.dumps({"reason": "It is right.", "score": 1, "pass": True})
+HEAD = b"HTTP/1.1 %b\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 USAGE = {"prompt_tokens": 120, "completion_tokens": 30, "total_tokens": 150}
 
 
@@ -39,24 +40,31 @@ def answer(request: bytes) -> bytes:
     return completion({"content": VERDICT if b"You grade one run" in request else "The answer is 42."})
 
 
-async def serve(port: int, latency: float) -> None:
+async def serve(port: int, latency: float, most_in_flight: float) -> None:
     began: list[float] = []
+    in_flight = refused = 0
+
+    async def reply_to(request: bytes | None) -> tuple[bytes, bytes]:
+        nonlocal in_flight, refused
+        if request is None:
+            stats, refused = json.dumps({"began": began, "refused": refused}).encode(), 0
+            began.clear()
+            return b"200 OK", stats
+        if in_flight >= most_in_flight:
+            refused += 1
+            return b"429 Too Many Requests", b'{"error": {"message": "Too many requests at once."}}'
+        began.append(time.time())
+        in_flight += 1
+        await asyncio.sleep(latency)
+        in_flight -= 1
+        return b"200 OK", answer(request)
 
     async def talk(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             while True:
-                head = await reader.readuntil(b"\r\n\r\n")
-                if length := re.search(rb"content-length: *(\d+)", head, re.IGNORECASE):
-                    body = answer(await reader.readexactly(int(length[1])))
-                    began.append(time.time())
-                    await asyncio.sleep(latency)
-                else:
-                    body = json.dumps(began).encode()
-                    began.clear()
-                writer.write(
-                    b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
-                    % (len(body), body)
-                )
+                length = re.search(rb"content-length: *(\d+)", await reader.readuntil(b"\r\n\r\n"), re.IGNORECASE)
+                status, body = await reply_to(await reader.readexactly(int(length[1])) if length else None)
+                writer.write(HEAD % (status, len(body)) + body)
         except (asyncio.IncompleteReadError, ConnectionError):
             writer.close()
 
@@ -64,4 +72,4 @@ async def serve(port: int, latency: float) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(int(sys.argv[1]), float(sys.argv[2])))
+    asyncio.run(serve(int(sys.argv[1]), float(sys.argv[2]), float(sys.argv[3])))

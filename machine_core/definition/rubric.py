@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -69,6 +70,8 @@ class Grading:
     judge_model: Callable[[GraderSummary], Model]
     sandboxes: Sandboxes
     environments: Environments | None = None
+    # A grader that is not a judge runs inside this, which is given its criterion's name.
+    guard: Callable[[str, GraderSummary], AbstractContextManager[object]] = lambda criterion, grader: nullcontext()
 
 
 @runtime_checkable

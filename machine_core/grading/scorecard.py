@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from pydantic import ConfigDict, Field
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.output import as_graded, fits
-from machine_core.definition.rubric import Criterion, Grader, Grading, Score, ShortenedScore, UnreadableScore
+from machine_core.definition.rubric import Criterion, Grading, Score, ShortenedScore, UnreadableScore
 from machine_core.grading.jev import JevGrader
 from machine_core.grading.judge import Judge
 from machine_core.models.registry import without_keys
@@ -29,7 +30,7 @@ from machine_core.records.text import well_formed
 _NO_CHANGES: dict[str, object] = {"file_changes": {}, "sandbox_changes": None, "step_changes": [], "patch": ""}
 
 
-def forfeit(graders: list[tuple[Criterion, Grader]], grading: Grading) -> Score | None:
+def forfeit(machine: Machine, criteria: Iterable[str], grading: Grading) -> Score | None:
     """Return the zero that such a run gets on every criterion, or None if the run is to be graded.
 
     No grader is asked, because many are content with silence: an empty reply is short, and leaks no card number.
@@ -40,14 +41,21 @@ def forfeit(graders: list[tuple[Criterion, Grader]], grading: Grading) -> Score 
     if run.has_answer:
         return None
     has_changed_files = run.file_changes or run.sandbox_changes or any(run.step_changes)
-    if has_changed_files and any(_grades_files(criterion, grader, grading) for criterion, grader in graders):
+    if has_changed_files and any(_grades_files(machine, name, grading) for name in criteria):
         return None
     why = "its reply is empty" if run.stop_reason == "finished" else f"it stopped as {run.stop_reason}"
     return Score(0, f"The run gave no answer: {why}.")
 
 
-def _grades_files(criterion: Criterion, grader: Grader, grading: Grading) -> bool:
+def _graded(machine: Machine, name: str, grading: Grading) -> Score:
+    grader = machine.evaluator[name]
+    with nullcontext() if (summary := grader.summary).is_paid else grading.guard(name, summary):
+        return grader.grade(machine.rubric[name], grading)
+
+
+def _grades_files(machine: Machine, name: str, grading: Grading) -> bool:
     """Tests do. A check does if it would score the run otherwise without the changes that it made to its files."""
+    grader = machine.evaluator[name]
     if grader.summary.is_paid:
         return False
     if grader.summary.runs_commands:
@@ -55,7 +63,7 @@ def _grades_files(criterion: Criterion, grader: Grader, grading: Grading) -> boo
 
     def score(grading: Grading) -> float | None:
         try:
-            return grader.grade(criterion, grading).value
+            return _graded(machine, name, grading).value
         except (Exception, SystemExit):  # It may well look for a file that is not there.
             return None
 
@@ -118,8 +126,7 @@ class Scorecard(Record):
 def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
     """Grade each criterion that applies to the run's case and has no score yet."""
     scorecard.faults, scorecard.tracebacks, scorecard.broken, scorecard.was_rejected = {}, {}, [], False
-    schema = machine.output_schema
-    grading = replace(grading, run=as_graded(grading.run, schema))
+    grading = replace(grading, run=as_graded(grading.run, machine.output_schema))
     try:
         rubric = _rubric_for(machine, grading)
     except DefinitionError as error:
@@ -127,31 +134,36 @@ def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
         return
     scorecard.weights = {name: criterion.weight for name, criterion in rubric.items()}
     scorecard.scores = {name: score for name, score in scorecard.scores.items() if name in rubric}
-    if zero := forfeit([(rubric[name], machine.evaluator[name]) for name in rubric], grading):
+    if zero := forfeit(machine, rubric, grading):
         scorecard.scores, scorecard.is_forfeit = dict.fromkeys(rubric, zero), True
-    for name, criterion in rubric.items():
-        if name in scorecard.scores:
-            continue
-        grader = machine.evaluator[name]
-        try:
-            score = grader.grade(criterion, grading)
-            scorecard.scores[name] = Score(score.value, well_formed(score.reason))
-            scorecard.shortened += [name] * isinstance(score, ShortenedScore)
-            scorecard.unreadable += [name] * isinstance(score, UnreadableScore)
-        except SetupFault:
-            raise
-        except (GraderFault, ProviderFault) as fault:
-            scorecard.faults[name] = well_formed(str(fault))
-            scorecard.broken += [name] * (grader.summary.kind == "check")
-            scorecard.was_rejected |= isinstance(fault, ProviderFault) and not fault.is_passing
-        except (Exception, SystemExit) as error:
-            blame_missing_package(error, f"The grader of {name}")
-            if schema and not fits(schema, grading.run.output):  # left ungraded, the model's failure would not count
-                scorecard.scores[name] = Score(0, "The reply does not fit output_schema.")
-                continue
-            scorecard.faults[name] = well_formed(without_keys(f"The grader raised {describe(error)}"))
-            scorecard.tracebacks[name] = well_formed(without_keys(traceback_of(error)))
-            scorecard.broken.append(name)
+    # Judges go first, since a worker then stores the run as it reserves the judge's call.
+    for name in sorted(rubric, key=lambda name: not machine.evaluator[name].summary.is_paid):
+        if name not in scorecard.scores:
+            _fill_one(scorecard, machine, name, grading)
+    scorecard.scores = {name: scorecard.scores[name] for name in rubric if name in scorecard.scores}
+
+
+def _fill_one(scorecard: Scorecard, machine: Machine, name: str, grading: Grading) -> None:
+    try:
+        score = _graded(machine, name, grading)
+        scorecard.scores[name] = Score(score.value, well_formed(score.reason))
+        scorecard.shortened += [name] * isinstance(score, ShortenedScore)
+        scorecard.unreadable += [name] * isinstance(score, UnreadableScore)
+    except SetupFault:
+        raise
+    except (GraderFault, ProviderFault) as fault:
+        scorecard.faults[name] = well_formed(str(fault))
+        scorecard.broken += [name] * (machine.evaluator[name].summary.kind == "check")
+        scorecard.was_rejected |= isinstance(fault, ProviderFault) and not fault.is_passing
+    except (Exception, SystemExit) as error:
+        blame_missing_package(error, f"The grader of {name}")
+        schema = machine.output_schema
+        if schema and not fits(schema, grading.run.output):  # left ungraded, the model's failure would not count
+            scorecard.scores[name] = Score(0, "The reply does not fit output_schema.")
+            return
+        scorecard.faults[name] = well_formed(without_keys(f"The grader raised {describe(error)}"))
+        scorecard.tracebacks[name] = well_formed(without_keys(traceback_of(error)))
+        scorecard.broken.append(name)
 
 
 def _rubric_for(machine: Machine, grading: Grading) -> dict[str, Criterion]:

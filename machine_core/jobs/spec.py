@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, get_args
 
 from machine_core.definition.manifest import Manifest
+from machine_core.jobs.report import RunSummary
 from machine_core.models.prompt import UNPROVEN_OUTPUT_TOKENS
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
@@ -65,13 +66,17 @@ class JobSpec(Record):
         """Estimate the most that one of its tasks will reserve at a time. The dispatcher admits tasks by this."""
         return 0
 
-    def uncapped_call(self, routing: Routing) -> Nanos:
-        """Give what a call might cost if its model ignored the output cap. That is assumed until a task has ended."""
+    def uncapped_call(self, routing: Routing, like: Sequence[RunSummary]) -> Nanos:
+        """Give what a call might cost if its model ignored the output cap. That is assumed until it has answered."""
         routes = self.routes(routing) if self.fan_out else []
         return max((route.worst_case(0, UNPROVEN_OUTPUT_TOKENS) or 0 for route in routes), default=0)
 
+    def run_costs(self, routing: Routing, like: Sequence[RunSummary]) -> list[Nanos]:
+        """Say what each of these stored runs would cost as one of its tasks, at today's prices."""
+        return []
+
     def first_task_cost(self, routing: Routing) -> Nanos:
-        """Guess high at what a task of many calls costs in all. The dispatcher learns better as they end."""
+        """Guess modestly at what a task of many calls costs in all, for want of any run to go by."""
         return 0
 
     @property

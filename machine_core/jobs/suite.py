@@ -10,8 +10,9 @@ from pydantic import Field, model_validator
 from machine_core.definition.manifest import Manifest
 from machine_core.jobs.report import CaseResult, Report, RunSummary
 from machine_core.jobs.spec import Failure, FanOut, JobSpec, Queue, StagedSpec, Stages
-from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
+from machine_core.models.prompt import AGENT_OUTPUT_TOKENS, JUDGE_OUTPUT_TOKENS
 from machine_core.models.routing import Name, Route, Routing
+from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.case import CaseLocation, CaseSet, CorrectedSets
 from machine_core.records.errors import MachineError
@@ -19,8 +20,6 @@ from machine_core.records.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
 from machine_core.records.money import MAX_AMOUNT, Nanos
 from machine_core.stats.agreement import passes
 from machine_core.stats.summary import Estimate, estimate
-
-_TOKENS_A_STEP_ADDS = 2_000
 
 
 class SuiteChecks(Record):
@@ -98,12 +97,16 @@ class SuiteSpec(JobSpec):
 
     def likely_cost(self, routing: Routing, like: Sequence[RunSummary]) -> Nanos | None:
         """Estimate it at today's prices, if its runs are like these. It is None without a price or a run to go by."""
-        routes = self.routes(routing)
-        if all(route.is_free for route in routes):
+        if all(route.is_free for route in self.routes(routing)):
             return 0
+        costs = self.run_costs(routing, like)
+        return min(round(self.planned * fmean(costs)), MAX_AMOUNT) if costs else None
+
+    def run_costs(self, routing: Routing, like: Sequence[RunSummary]) -> list[Nanos]:
+        routes = self.routes(routing)
         prices = [route.price for route in routes if route.price]
-        if len(prices) < len(routes) or not like:
-            return None
+        if len(prices) < len(routes):
+            return []
         speakers, judges = prices[: len(self.machine.speakers)], prices[len(self.machine.speakers) :]
 
         def cost(run: RunSummary) -> Nanos:
@@ -111,7 +114,17 @@ class SuiteSpec(JobSpec):
             judging = max((judge.cost(run.judge_usage) for judge in judges), default=0)
             return max(speaker.cost(run.usage) for speaker in speakers) + judging
 
-        return min(round(self.planned * fmean(map(cost, like))), MAX_AMOUNT)
+        return [cost(run) for run in like]
+
+    def uncapped_call(self, routing: Routing, like: Sequence[RunSummary]) -> Nanos:
+        """Stored runs on the same model can show that it keeps to the cap."""
+        model, cap = self.agent_route(routing).name, self.machine.max_output_tokens
+
+        def kept_to_caps(run: RunSummary) -> bool:
+            is_within = run.usage.output <= cap and run.judge_usage.output <= JUDGE_OUTPUT_TOKENS
+            return is_within and is_same_model(run.model, model)
+
+        return 0 if like and all(map(kept_to_caps, like)) else super().uncapped_call(routing, like)
 
     def max_call_cost(self, routing: Routing) -> Nanos:
         request_bytes = len(self.machine.model_dump_json(include={"instructions", "tools"}))
@@ -121,14 +134,12 @@ class SuiteSpec(JobSpec):
         return max(route.worst_case(request_bytes, output_tokens) or 0 for route, output_tokens in calls)
 
     def first_task_cost(self, routing: Routing) -> Nanos:
-        """Suppose that a run takes every step that it may, each with a whole output cap and a longer history."""
+        """Suppose that all of a run's steps together write as much as one reply usually may."""
         machine = self.machine
         has_agent_loop = machine.agent and not machine.agent.route
         if not (machine.tools or machine.runs_commands or machine.counterpart or has_agent_loop):
             return 0
-        average_history = machine.max_steps * _TOKENS_A_STEP_ADDS // 2
-        average_call = self.agent_route(routing).worst_case(average_history, machine.max_output_tokens)
-        return min(machine.max_steps * (average_call or 0), MAX_AMOUNT)
+        return self.agent_route(routing).worst_case(0, AGENT_OUTPUT_TOKENS) or 0
 
 
 class FamilyFigure(Record):

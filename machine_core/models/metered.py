@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Protocol
@@ -31,10 +30,16 @@ STOPPED = ProviderFault("rejected", "The reply was stopped.", may_be_billed=True
 class Meter(Protocol):
     """The meter stands for whoever pays. Any method may raise an `Interruption`."""
 
-    def reserve(self, route: Route, purpose: str, worst_case: Nanos | None) -> str:
-        """Wait until the call's worst case (None if unpriced) is set aside, and return the reservation's id."""
+    def reserve(self, route: Route, purpose: str, worst_case: Nanos | None, tokens: int | None = None) -> str:
+        """Wait until the call's worst case (None if unpriced) is set aside, and return the reservation's id.
+
+        A call that gives the most `tokens` that it may use also waits its turn under the rate limits.
+        """
 
     def settle(self, reservation: str, cost: Nanos, usage: Usage | None = None, *, estimated: bool = False) -> None: ...
+
+    def settle_failed(self, reservation: str, failed: ModelRequest, pause: float | None) -> None:
+        """Settle a call that gave no reply. A `pause` is what the provider asked for with a 429."""
 
     def wait(self, seconds: float) -> None: ...
 
@@ -42,18 +47,6 @@ class Meter(Protocol):
         """Tell whether the payer's job is waiting out an outage of this model, which has not answered since."""
 
     def heard_from(self, route: Route) -> None: ...
-
-
-class Throttle(Protocol):
-    """The throttle holds calls to the rate limits."""
-
-    def turn(self, route: Route, tokens: int, wait: Callable[[float], None]) -> AbstractContextManager[None]:
-        """Wait until a call of up to so many tokens may go, and count it as in flight meanwhile."""
-
-    def count_tokens(self, route: Route, tokens: int) -> None:
-        """Count what a call really used, before its turn ends."""
-
-    def slow_down(self, route: Route, seconds: float) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -70,7 +63,6 @@ class MeteredModel:
     route: Route
     provider: Provider
     meter: Meter
-    throttle: Throttle
     health: Health
     patience: Patience
     clock: Stopwatch
@@ -157,20 +149,17 @@ class MeteredModel:
             request = self._encode(prompt, on_delta)
         size = most_prompt_tokens(self.route.model, prompt, request)
         worst_case = self.route.worst_case(size, cap)
-        most_tokens = size // BYTES_PER_TOKEN + cap
         self.route.require_key()
         prepared = self.provider.prepare(
             ProviderRequest(self.route, prompt, request, self.patience.call, self.meter.wait)
         )
-        with self.throttle.turn(self.route, most_tokens, self.meter.wait), prepared as send:
-            reservation = self.meter.reserve(self.route, prompt.purpose, worst_case)
+        with prepared as send:
+            reservation = self.meter.reserve(self.route, prompt.purpose, worst_case, size // BYTES_PER_TOKEN + cap)
             started = self.clock()
             try:
                 completion = _streamed(send, on_delta) if on_delta else send(None)
             except (ProviderFault, Interruption, KeyboardInterrupt) as end:
                 fault = end if isinstance(end, ProviderFault) else STOPPED
-                if fault.kind == "busy":  # told to all before this call's place goes to the next
-                    self.throttle.slow_down(self.route, fault.retry_after or self.patience.first_backoff)
                 known = self._real_cost(fault.usage, fault.reported_cost)
                 guess = (worst_case or 0) if known is None and fault.may_be_billed else 0
                 failed = ModelRequest(
@@ -183,10 +172,10 @@ class MeteredModel:
                     error=str(fault),
                 )
                 self.on_request(failed)
-                self.meter.settle(reservation, failed.cost, fault.usage, estimated=failed.estimated)
+                pause = fault.retry_after or self.patience.first_backoff
+                self.meter.settle_failed(reservation, failed, pause if fault.kind == "busy" else None)
                 raise
             ended, usage = self.clock(), completion.usage
-            self.throttle.count_tokens(self.route, usage.total if usage else most_tokens)
 
         real_cost, aborted = self._real_cost(usage, completion.reported_cost), self._why_aborted(completion)
         measured = ModelRequest(

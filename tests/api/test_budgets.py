@@ -1,8 +1,12 @@
 """What a budget buys, and how it holds when a provider does not keep to the output cap."""
 
+import threading
+
 import pytest
 
+from machine_api.operations.suite import RunSuite
 from tests.support.model_server import HANG_UP, say
+from tests.support.waiting import until
 
 THINK = '@tool\ndef think() -> str:\n    return "x" * 4000'
 
@@ -34,6 +38,52 @@ def test_a_budget_buys_finished_runs_and_says_early_that_it_will_not_do(project,
     assert "so the job will pause before its end" in result.err
 
 
+def test_the_default_budget_holds_back_a_cheap_job_only_until_its_first_reply(project, model):
+    def script(request):
+        (go_on if request.tool_results or len(model.requests) > 7 else first_replies).wait(90)
+        return say(request.input, calls=[] if len(request.tool_results) == 2 else [("think", {})])
+
+    project.machine(code=THINK, settings="tools=[think]", cases=100)
+    priced(project, model, input=0.25, output=2)
+    model.script = script
+    with project.client() as client:
+        for has_stored_runs in (False, True):
+            first_replies, go_on = threading.Event(), threading.Event()
+            job = client.perform(RunSuite(name="m")).job
+            if not has_stored_runs:
+                until(lambda: model.in_flight == 7)
+                assert "until openai:m has answered" in client.service.jobs.get(job).waiting
+                first_replies.set()
+            until(lambda: model.in_flight >= 28)  # Their worst cases are half of the budget.
+            waiting = until(lambda job=job: client.service.jobs.get(job).waiting)
+            assert "Raise" not in waiting
+            go_on.set()
+            assert client.wait(job).finished == 100
+
+
+def test_stored_runs_say_how_many_a_small_budget_can_finish(project, model):
+    project.machine(code=THINK, settings="tools=[think], max_output_tokens=500", cases=40)
+    priced(project, model, input=0, output=20)
+    usage = {"prompt_tokens": 1, "completion_tokens": 500}
+    model.script = lambda one: say(one.input, calls=[("think", {})] * (len(one.tool_results) < 9), usage=usage)
+    project.json("suite", "m", "--limit", 2)
+    assert project.json("suite", "m", code=3)["graded"] == 10  # Each costs $0.10, so nothing is wasted.
+
+
+def test_one_member_s_hanging_first_call_stops_nobody_else(project, model, start_team):
+    team, answer = start_team(), threading.Event()
+    team.start_workers(1, "--processes", 1)
+    project.json("budget", "set", 17)
+    project.machine("long", code=THINK, settings="tools=[think], max_steps=5000", cases=2)
+    project.machine("small", cases=20)
+    model.script = lambda request: (request.input.startswith("small") or answer.wait(90)) and request.input
+    project.json("suite", "long", "--budget", "none", "--detach", **team.member("ada"))
+    until(lambda: model.in_flight)
+    assert project.json("suite", "small", "--budget", 0.1, **team.member("ben"))["passed"] == 20
+    assert model.in_flight == 2
+    answer.set()
+
+
 def test_the_cap_holds_when_a_provider_bills_past_the_output_cap(project, model, database_url):
     project.env["MACHINE_DATABASE_URL"] = database_url
     project.machine(cases=64, settings="max_output_tokens=256")
@@ -43,6 +93,7 @@ def test_the_cap_holds_when_a_provider_bills_past_the_output_cap(project, model,
     job = project.json("suite", "m", "--budget", 2, code=3)
     assert 1 < job["spent_usd"] <= 2
     assert "bills past the output cap" in job["reason"]
+    assert project.json("suite", "m", "--budget", 2, code=3)["spent_usd"] <= 2  # It now has stored runs to go by.
 
 
 def test_a_provider_known_to_do_so_reserves_an_allowance_from_the_start(project, model):

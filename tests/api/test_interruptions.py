@@ -11,7 +11,6 @@ from contextlib import closing
 import psutil
 import pytest
 
-from machine_api.cli import ctrl_c_guard
 from tests.support.long_runs import outputs, stepping, write_machine
 from tests.support.model_server import say
 from tests.support.waiting import until
@@ -143,25 +142,6 @@ def test_storing_a_run_s_steps_takes_room_in_proportion_to_the_run(project, mode
     with closing(sqlite3.connect(project.root / ".machine/store.db")) as store:
         steps, size = store.execute("SELECT count(*), sum(length(body)) FROM steps").fetchone()
     assert (steps, size < 60 * 6500) == (119, True)
-
-
-def test_a_runaway_check_yields_to_ctrl_c(project, model):
-    runaway = 'check("slow", lambda run: bool(Path("began").touch() or re.match("(a+)+b", "a" * 99)))'
-    project.machine(code="import re; from pathlib import Path", evaluator=f'{{"slow": {runaway}}}', cases=1)
-    suite = project.spawn("suite", "m")
-    until((project.root / "began").exists)
-    used = psutil.Process(suite.pid).cpu_times().user
-    until(lambda: psutil.Process(suite.pid).cpu_times().user > used + 0.3)
-    suite.send_signal(signal.SIGINT)
-    assert suite.wait(60) != 0
-    until(lambda: "machine resume" in suite.err.read_text())
-    assert [job["reason_code"] for job in project.json("jobs")] == ["process_ended"]
-
-
-def test_the_guard_of_a_process_that_has_gone_spares_whoever_adopted_it():
-    guard = [sys.executable, ctrl_c_guard.__file__, "0", "job"]
-    adopter = f"import subprocess; subprocess.run({guard}, input=bytes([{signal.SIGINT}]), check=True)"
-    assert subprocess.run([sys.executable, "-c", adopter], check=False).returncode == 0
 
 
 def test_whoever_waits_on_a_stopped_process_is_told_which(project):

@@ -14,7 +14,7 @@ from tests.support.waiting import free_port, until
 @pytest.mark.thorough
 def test_machine_up_shows_trials_in_flower_restarts_a_worker_and_stops_whole(project, model):
     project.machine()
-    up = Up(project, "--workers", 1)
+    up = Up(project, "--workers", 1, "--processes", 1)
     assert stat.S_IMODE((project.root / ".machine/up.json").stat().st_mode) == 0o600
     assert "already running" in project("up", "--port", free_port()).err
 
@@ -37,8 +37,8 @@ def test_machine_up_shows_trials_in_flower_restarts_a_worker_and_stops_whole(pro
     model.open.set()
     assert project.json("watch", job)["passed"] == 4
 
-    children = psutil.Process(up.process.pid).children()
+    children = psutil.Process(up.process.pid).children(recursive=True)
     up.process.send_signal(signal.SIGINT)
     assert up.process.wait(60) == 0
-    assert not any(child.is_running() for child in children)
+    assert not any(child.is_running() and child.status() != "zombie" for child in children)
     assert project.json("status", job)["status"] == "done"  # embedded again, on the same store

@@ -39,6 +39,13 @@ ECHOES = '{"same": check("same", lambda run: run.output == run.input)}'
 JUDGED = '{"same": check("same", lambda run: run.output == run.input), "good": judge()}'
 
 
+def worker_pids(command):
+    """Give the processes that a spawned command's supervisor has forked."""
+    with suppress(psutil.NoSuchProcess):
+        return {worker.pid for supervisor in psutil.Process(command.pid).children() for worker in supervisor.children()}
+    return set()
+
+
 @dataclass
 class Result:
     code: int
@@ -115,7 +122,7 @@ class Project:
             process = subprocess.Popen(
                 [*prefix, *self.command, *map(str, arguments)],
                 cwd=self.root,
-                env=os.environ | self.env | env,
+                env=os.environ | {"MACHINE_PROCESSES": ""} | self.env | env,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,

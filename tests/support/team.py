@@ -7,7 +7,7 @@ from sqlalchemy import text
 
 from machine_workers.store.database.connection import Database
 from machine_workers.store.scheduling import workers
-from tests.support.project import Project
+from tests.support.project import Project, worker_pids
 from tests.support.waiting import free_port, until
 
 # For a server on which every route is tried: some would otherwise fetch a model or a price list.
@@ -42,7 +42,8 @@ class Team:
 
     def start_workers(self, count, *arguments, **how):
         started = [self.host.spawn("worker", *arguments, **how) for _ in range(count)]
-        until(lambda: {process.pid for process in started} <= {worker.pid for worker in self.workers()})
+        for process in started:
+            until(lambda one=process: (pids := worker_pids(one)) and pids <= {worker.pid for worker in self.workers()})
         return started
 
     def workers(self):

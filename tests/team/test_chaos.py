@@ -7,17 +7,18 @@ import time
 from collections import Counter
 from contextlib import ExitStack, closing
 
+import psutil
 import pytest
 
 from tests.support.long_runs import outputs, stepping, write_machine
 from tests.support.model_server import ModelServer, refuse, say
 from tests.support.network import OtherHost
-from tests.support.project import CALL_COST, Project
+from tests.support.project import CALL_COST, Project, worker_pids
 from tests.support.servers import PostgreSQL, Redis
 from tests.support.team import Team
 from tests.support.waiting import until
 
-BACKTRACKS = '{"slow": check("slow", lambda run: bool(re.match("(a+)+b", "a" * 99)))}'
+BACKTRACKS = '{"slow": check("slow", lambda run: run.input != "m 9" or bool(re.match("(a+)+b", "a" * 99)))}'
 
 
 def sizes(small, full):
@@ -30,10 +31,22 @@ def finished(team):
     return team.scalar("SELECT coalesce(sum(finished), 0) FROM jobs")
 
 
-def calls_held_by(team, process):
+def tasks_of(team, command, state):
+    """Count those of all the processes that one `machine worker` has had."""
+    query = (
+        "SELECT count(*) FROM tasks JOIN workers ON workers.id = worker WHERE state = :state AND workers.name ~ :name"
+    )
+    return team.scalar(query, state=state, name=f"^worker-{command.pid}[.@]")
+
+
+def calls_held_by(team, command):
     """A trial of these machines has at most one call in flight."""
-    held = "SELECT count(*) FROM tasks JOIN workers ON workers.id = worker WHERE state = 'running' AND pid = :pid"
-    return team.scalar(held, pid=process.pid)
+    return tasks_of(team, command, "running")
+
+
+def signal_all(pids, how):
+    for pid in pids:
+        os.kill(pid, how)
 
 
 def assert_whole(team, model, trials, most_estimates):
@@ -62,17 +75,21 @@ def test_three_members_finish_through_every_fault(project, model, redis, size):
         before = finished(team)
         until(lambda: finished(team) >= before + size["trials"] // 25)
 
-    def strike(worker, how):
+    def strike(worker, pids, how):
         """With the writers' lock held, so that what it holds cannot change while we count."""
         until(lambda: calls_held_by(team, worker))
         with team.database.write():
-            worker.send_signal(how)
+            struck = [psutil.Process(pid) for pid in (worker_pids(worker) if worker.pid in pids else pids)]
+            signal_all(pids, how)
+            if how == signal.SIGKILL:
+                until(lambda: not any(one.is_running() and one.status() != "zombie" for one in struck))
             return calls_held_by(team, worker)
 
     with ExitStack() as stack:
         postgres = stack.enter_context(closing(PostgreSQL()))
         team = stack.enter_context(closing(Team(project, postgres.new_database(), redis, MACHINE_LEASE_SECONDS="6")))
-        workers = team.start_workers(3, "--slots", size["slots"])
+        options = "--slots", size["slots"], "--processes", 2
+        workers = team.start_workers(3, *options)
         project.machine(cases=size["trials"] // 20, settings="max_output_tokens=100")
         model.latency = 0.5
         members = [team.member(name) for name in ("ada", "ben", "cy")]
@@ -84,14 +101,17 @@ def test_three_members_finish_through_every_fault(project, model, redis, size):
         in_flight_at_faults = 0
         for _ in range(size["kills"]):
             make_progress()
-            in_flight_at_faults += strike(workers.pop(0), signal.SIGKILL)
-            workers.append(team.host.spawn("worker", "--slots", size["slots"]))
+            in_flight_at_faults += strike(workers[1], [worker_pids(workers[1]).pop()], signal.SIGKILL)
+            killed = workers.pop(0)
+            in_flight_at_faults += strike(killed, [killed.pid], signal.SIGKILL)
+            workers.append(team.host.spawn("worker", *options))
 
         make_progress()
         frozen = workers[0]
-        in_flight_at_faults += strike(frozen, signal.SIGSTOP)
+        until(lambda: len(worker_pids(frozen) & {worker.pid for worker in team.workers()}) == 2)
+        in_flight_at_faults += strike(frozen, stopped := worker_pids(frozen), signal.SIGSTOP)
         until(lambda: not calls_held_by(team, frozen))
-        frozen.send_signal(signal.SIGCONT)
+        signal_all(stopped, signal.SIGCONT)
 
         make_progress()
         redis.close()
@@ -167,7 +187,7 @@ def test_long_runs_in_sandboxes_outlast_an_outage_and_the_workers_that_die_in_it
     write_machine(project, trials, steps, settings="max_output_tokens=100")
     model.script, model.latency = script, 0.1
     team = start_team(MACHINE_LEASE_SECONDS="6", MACHINE_FIRST_BACKOFF="0.5")
-    workers = team.start_workers(2, "--slots", 12)
+    workers = team.start_workers(2, "--slots", 12, "--processes", 2)
     job = project.json("suite", "m", "--detach", "--budget", 100)["job"]
     for kills_in_the_outage in (False, True):
         make_progress()
@@ -179,7 +199,7 @@ def test_long_runs_in_sandboxes_outlast_an_outage_and_the_workers_that_die_in_it
             make_progress()
         killed += calls_held_by(team, workers[0]) + 1
         workers.pop(0).kill()
-        workers += team.start_workers(1, "--slots", 12)
+        workers += team.start_workers(1, "--slots", 12, "--processes", 2)
         is_down = False
 
     report = project.json("watch", job)
@@ -204,14 +224,44 @@ def test_a_trial_of_several_leases_runs_and_is_billed_once(project, model, start
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_a_worker_whose_interpreter_is_seized_ends_itself(project, start_team):
-    project.machine(code="import re", evaluator=BACKTRACKS, cases=1)
-    team = start_team(MACHINE_LEASE_SECONDS="3", MACHINE_TASK_TIMEOUT="3")
+def test_with_every_default_a_check_that_seizes_its_worker_leaves_one_run_ungraded(project, model, start_team):
+    project.machine(code="import re", evaluator=BACKTRACKS, cases=200)
+    team = start_team()
     (worker,) = team.start_workers(1)
-    project.json("suite", "m", "--detach")
-    assert worker.wait() == 1
-    assert "machine.py" in worker.err.read_text()
-    assert team.scalar("SELECT state FROM tasks") == "suspect"
+    report = project.json("suite", "m", code=3)
+    assert (report["passed"], report["errors"], worker.poll()) == (199, 1, None)
+    assert "slow: The grader ran for more than 60 s" in next(iter(report["error_causes"]))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_an_embedded_job_finishes_whichever_of_its_processes_are_killed(project, model):
+    def make_progress():
+        before = len(model.billed)
+        until(lambda: len(model.billed) >= before + trials // 10 and len(worker_pids(command)) == 3)
+
+    trials, options = 6000, ("--processes", 3, "--budget", 100)
+    project.machine(cases=trials, settings="max_output_tokens=100")
+    model.latency = 0.1
+    command = project.spawn("suite", "m", *options)
+    for kills_supervisor in (False, True):
+        for _ in range(2):
+            make_progress()
+            os.kill(worker_pids(command).pop(), signal.SIGKILL)
+        make_progress()
+        supervisor, *_ = tree = psutil.Process(command.pid).children(recursive=True)
+        (supervisor if kills_supervisor else command).kill()
+        command.wait(60)
+        until(lambda tree=tree: not any(one.is_running() and one.status() != "zombie" for one in tree), seconds=10)
+        (job,) = project.json("jobs", "--status", "paused")
+        command = project.spawn("resume", job["job"], *options)
+    assert command.wait(600) == 0
+
+    report, estimates = project.json("watch", job["job"]), project.json("ledger", "--estimates")
+    assert (report["passed"], report["reserved"]) == (trials, 0)
+    assert len(model.billed) * CALL_COST <= report["spent"]
+    assert len(model.billed) - trials <= 4 * 22 + 2 * 64 >= len(estimates)  # So many were in flight at the kills.
+    print(f"{trials} trials, {len(model.billed)} calls billed, and {len(estimates)} estimates after six kills.")
 
 
 @pytest.mark.skipif(os.geteuid() != 0 and not os.environ.get("CI"), reason="making a network namespace takes root")
@@ -219,8 +269,7 @@ def test_a_worker_whose_interpreter_is_seized_ends_itself(project, start_team):
 @pytest.mark.thorough
 def test_a_worker_on_another_host_does_its_share_and_outlasts_a_cut_link(tmp_path, wheel, size):
     def done_there():
-        there = "SELECT count(*) FROM tasks JOIN workers ON workers.id = worker WHERE state = 'done' AND pid = :pid"
-        return team.scalar(there, pid=remote.pid)
+        return tasks_of(team, remote, "done")
 
     with ExitStack() as stack:
         other = stack.enter_context(closing(OtherHost()))

@@ -1,11 +1,11 @@
 """Many people on one deployment: turns, rate limits, draining, and tasks that misbehave."""
 
 import signal
-import time
 
 import pytest
 
-from tests.support.model_server import refuse
+from tests.support.model_server import refuse, say
+from tests.support.project import worker_pids
 from tests.support.waiting import until
 
 MISBEHAVES = """
@@ -14,9 +14,11 @@ MISBEHAVES = """
     def grade(run):
         if run.input == "kills":
             os.kill(os.getpid(), 9)
-        if run.input == "hangs":
-            time.sleep(3600)
         return True
+
+    @tool
+    def hang() -> str:
+        time.sleep(3600)
 """
 
 
@@ -57,10 +59,9 @@ def test_limits_and_429s_hold_across_workers_and_sigterm_drains_one(project, mod
     assert model.most_in_flight <= 3
     assert team.scalar("SELECT count(DISTINCT worker) FROM tasks WHERE name = 'trial'") == 2
 
-    # With one call at a time, whichever worker makes the next has only Redis to learn of the 429 from.
+    # With one call at a time, whichever worker makes the next has only the store to learn of the 429 from.
     project.json("rate-limit", "set", "openai/m")
     project.json("rate-limit", "set", "openai", "--in-flight", 1)
-    time.sleep(2.1)  # workers read the limits every two seconds
     model.requests.clear()
     model.script = lambda request: refuse(429, Retry_After=2) if request is model.requests[0] else request.input
     assert project.json("suite", "m", "--limit", 12)["passed"] == 12
@@ -83,24 +84,24 @@ def test_limits_and_429s_hold_across_workers_and_sigterm_drains_one(project, mod
 @pytest.mark.thorough
 def test_a_task_that_hangs_or_keeps_killing_its_worker_is_quarantined(project, model, start_team):
     team = start_team(MACHINE_TASK_TIMEOUT="5")
-    project.machine(code=MISBEHAVES, evaluator='{"ok": check("ok", grade)}', cases=["kills", *map(str, range(12))])
+    project.machine(
+        code=MISBEHAVES,
+        evaluator='{"ok": check("ok", grade)}',
+        settings="tools=[hang]",
+        cases=["kills", *map(str, range(12))],
+    )
     project.write("hanging.json", ["hangs", "a", "b"])
     (worker,) = team.start_workers(1, "--slots", 8)
     job = project.json("suite", "m", "--detach")["job"]
 
-    deaths = 0
-    while project.json("status", job)["status"] == "running":
-        if worker.poll() is not None:
-            deaths += 1
-            worker = team.host.spawn("worker", "--slots", 8)
-        time.sleep(0.2)
     report = project.json("watch", job, code=3)
-    assert (report["passed"], report["errors"], deaths) == (12, 1, 2)
-    assert "Quarantined: this task crashed its worker" in next(iter(report["error_causes"]))
+    assert (report["passed"], report["errors"], worker.poll()) == (12, 1, None)
+    assert "Quarantined: the grader of ok crashed its worker" in next(iter(report["error_causes"]))
     assert [request.input for request in model.requests].count("kills") == 1
 
     (before,) = team.workers()
+    model.script = lambda request: say(calls=[("hang", {})]) if request.input == "hangs" else request.input
     report = project.json("suite", "m", "--cases", project.root / "hanging.json", code=3)
     assert (report["passed"], report["errors"]) == (2, 1)
     assert "hung for 5 s" in next(iter(report["error_causes"]))
-    until(lambda: [now for now in team.workers() if now.id != before.id and now.pid == worker.pid])
+    until(lambda: [now for now in team.workers() if now.id != before.id] and before.pid not in worker_pids(worker))

@@ -92,6 +92,16 @@ def test_reservations_hold_at_most_half_but_one_call_may_always_go(database):
         assert (large, too_large.kind) == (None, "out_of_budget")
 
 
+def test_a_waiting_call_closes_a_shared_budget_only_if_its_own_job_has_no_call_in_flight(database):
+    with database.write() as tx:
+        accounts.set_limit(tx, "team", "total", 100)
+        ledger.reserve(tx, [Reservation(call(lineage="a"), 40) for _ in range(2)])
+        assert team(tx).why_calls_wait(tx.now) is None
+        ledger.reserve(tx, [Reservation(call(lineage="b"), 40)])
+        assert "another job's call is waiting" in team(tx).why_calls_wait(tx.now)
+        assert "Other jobs' calls hold" in accounts.load(tx, ["job:b"])["job:b"].why_calls_wait(tx.now)
+
+
 def test_many_threads_of_two_processes_cannot_overspend(database):
     def spend(batches):
         while True:

@@ -27,6 +27,7 @@ from machine_workers.store.database.connection import Database
 from machine_workers.store.ledger import ledger
 from machine_workers.store.ledger.ledger import Call, Reservation, Settlement
 from machine_workers.store.scheduling import dispatch, jobs, progress, recovery, tasks, workers
+from machine_workers.store.scheduling.dispatch import Share, ShareRequest
 from machine_workers.store.scheduling.jobs import JobSettings
 from machine_workers.store.scheduling.tasks import ClaimRequest, Outcome, TaskProgress
 from machine_workers.store.scheduling.workers import WorkerInfo
@@ -35,9 +36,9 @@ from machine_workers.store.versions import snapshots
 from tests.support.waiting import free_port, until
 
 
-def submit(tx, cases):
+def submit(tx, cases, runner=None):
     case_set = snapshots.put_cases(tx, [Case(id=str(n), input="x") for n in range(cases)])
-    job_settings = JobSettings("test", "ada", Routing(provider="echo"), 100, None)
+    job_settings = JobSettings("test", "ada", Routing(provider="echo"), 100, runner)
     return jobs.submit(tx, CheckCasesSpec(cases=case_set), job_settings, None, None)
 
 
@@ -47,6 +48,15 @@ def join(tx, name, slots=1, lease=60):
 
 def send(tx):
     return [delivery.task for delivery in dispatch.dispatch(tx, [None])[0]]
+
+
+def test_an_embedded_worker_s_request_can_be_repeated_and_takes_only_its_share(database):
+    with database.write() as tx:
+        submit(tx, 5, runner="r")
+        workers.renew(tx, WorkerInfo.of_runner("r"), 60)
+        first, second = (ShareRequest(Share("r", number, 2), f"worker {number}", str(number)) for number in (0, 1))
+        claims, again, others = dispatch.take_share(tx, [first, first, second])
+    assert (len(claims), again, len(others)) == (3, claims, 2)
 
 
 def test_the_migrations_make_the_schema(database):
@@ -133,14 +143,14 @@ def test_the_heartbeat_outlives_any_error(database, monkeypatch, caplog):
 
     monkeypatch.setattr(workers, "renew", renew_badly)
     with closing(Host(database, Settings(lease_seconds=1), Keys())) as host:
-        worker = Worker(host, WorkerInfo(id="w", name="w", slots={}), {}, on_beat=lambda: 1 / 0)
+        worker = Worker(host, WorkerInfo(id="w", name="w", slots={}), {})
         worker.start()
         try:
             until(lambda: len(renewed) > 1)
         finally:
             worker.stop()
     logged = [record.exc_info[0] for record in caplog.records if record.exc_info]
-    assert logged == [ZeroDivisionError, KeyError, SystemExit]
+    assert logged == [KeyError, SystemExit]
 
 
 def test_ctrl_c_in_one_caller_of_a_group_keeps_no_other_from_its_answer(database):

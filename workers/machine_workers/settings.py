@@ -8,6 +8,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from machine_core.agents.context import RUN_SECONDS
 from machine_core.records.errors import MachineError
+from machine_core.records.limits import MAX_PROCESSES
 
 
 class Settings(BaseSettings):
@@ -24,11 +25,21 @@ class Settings(BaseSettings):
 
     lease_seconds: float = Field(30, ge=1)
     task_timeout: float = Field(900, gt=0)
+    grader_timeout: float = Field(60, gt=0)
     call_timeout: float = Field(600, gt=0)
     run_timeout: float = Field(RUN_SECONDS, gt=0)
     outage_timeout: float = Field(1800, ge=0)
     first_backoff: float = Field(1, ge=0)
     command_slots: int = Field(default_factory=lambda: os.cpu_count() or 1, ge=1)
+    processes: int | None = Field(None, ge=0, le=MAX_PROCESSES)
+
+    @property
+    def renewal_seconds(self) -> float:
+        return min(self.lease_seconds / 5, 2)
+
+    def shared_by(self, processes: int) -> Self:
+        """Give the settings of one of so many processes on this computer."""
+        return self.model_copy(update={"command_slots": max(1, self.command_slots // processes)})
 
     @classmethod
     def read(cls) -> Self:

@@ -25,8 +25,10 @@ def main() -> None:
     arguments = sys.argv[1:]
     if arguments and _means_a_machine(arguments):
         arguments.insert(0, "run")
-    app = build(arguments[0] if arguments else None)
+    app = build(asked := arguments[0] if arguments else None)
     _collect_garbage_less_often()
+    if asked in COMMANDS:
+        _prepare_for_threads_and_workers(asked)
     app(arguments, prog_name="machine")
 
 
@@ -43,6 +45,15 @@ def _collect_garbage_less_often() -> None:
     gc.set_threshold(30_000)
     gc.enable()
     atexit.register(gc.freeze)
+
+
+def _prepare_for_threads_and_workers(command: str) -> None:
+    from machine_api.cli.process import share_one_heap
+    from machine_workers.processes.handle import fork_supervisor_ahead
+
+    share_one_heap()
+    if command in ("run", "worker") or COMMANDS[command][0].startswith("operations."):
+        fork_supervisor_ahead()
 
 
 def _means_a_machine(arguments: list[str]) -> bool:

@@ -4,12 +4,6 @@ import ctypes
 import os
 import signal
 import stat
-import subprocess
-import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 _M_ARENA_MAX = -8  # from malloc.h
 _libc = ctypes.CDLL(None)
@@ -42,28 +36,3 @@ def _on_hangup(*_: object) -> None:
             os.dup2(nowhere, descriptor)
     os.close(nowhere)
     signal.raise_signal(signal.SIGTERM)  # for which a server or a worker has its own handler
-
-
-@contextmanager
-def ends_if_unresponsive(job: str) -> Iterator[None]:
-    """A thread that seizes the interpreter, as a runaway regular expression does, keeps us from handling Ctrl-C.
-
-    The signal still reaches Python's wake-up pipe, where a small process listens.
-    """
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("ctrl_c_guard.py")), str(os.getpid()), job]
-    # It gets none of our keys, only what Python may need to start.
-    variables = {name: value for name, value in os.environ.items() if name.endswith("LD_LIBRARY_PATH")}
-    with subprocess.Popen(
-        command, env=variables, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
-    ) as guard:
-        assert guard.stdin
-        os.set_blocking(guard.stdin.fileno(), False)
-        before = signal.set_wakeup_fd(guard.stdin.fileno())
-        try:
-            yield
-        finally:
-            signal.set_wakeup_fd(before)
-            guard.kill()

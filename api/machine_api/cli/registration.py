@@ -16,7 +16,7 @@ from pydantic.fields import FieldInfo
 from typer import Argument, Option
 
 from machine_api.cli.commands.jobs import start_job
-from machine_api.cli.process import share_one_heap, treat_as_ctrl_c
+from machine_api.cli.process import treat_as_ctrl_c
 from machine_api.cli.shell import Exit, Shell
 from machine_api.options import Flag, Options
 from machine_core.definition.config import Defaults
@@ -94,7 +94,6 @@ def _parameter(name: str, field: FieldInfo, is_argument: bool) -> Parameter:
 def _guarded(shell: Shell, work: Callable[[], Exit | None]) -> Exit:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s: %(message)s")
     treat_as_ctrl_c()
-    share_one_heap()
     try:
         # What a machine's own code prints must not land in the middle of a result.
         with redirect_stdout(sys.stderr), closing(shell):

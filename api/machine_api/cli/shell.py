@@ -4,7 +4,7 @@ import re
 import shlex
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -15,7 +15,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from typer import Option
 
 from machine_api import formats
-from machine_api.cli.process import ends_if_unresponsive, give_back_freed_memory
+from machine_api.cli.process import give_back_freed_memory
 from machine_api.cli.terminal import Terminal
 from machine_api.client import Client
 from machine_api.service import Service
@@ -42,15 +42,13 @@ class TerminalClient(Client):
     def follow(self, job: Job) -> Job:
         """Ctrl-C pauses the job, and waits for the calls that are already paid for."""
         give_back_freed_memory()
-        guard = ends_if_unresponsive if self.service.is_embedded else lambda job: nullcontext()
         try:
-            with guard(job.job):
-                return self.watch(job)
+            return self.watch(job)
         except KeyboardInterrupt:
             job = self.service.jobs.pause(job.job)
         if job.in_flight:
             self.notify(f"Pausing. Waiting for {plural(job.in_flight, 'trial')} in flight; Ctrl-C again to leave now.")
-        with suppress(KeyboardInterrupt), guard(job.job):
+        with suppress(KeyboardInterrupt):
             return self.wait(job.job)
         return self.service.jobs.get(job.job)
 

@@ -2,6 +2,8 @@
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from machine_core.models.routing import ModelOptions
@@ -12,11 +14,12 @@ from machine_workers.store.scheduling import recovery
 
 if TYPE_CHECKING:
     from machine_workers.runtime.embedded import EmbeddedRunner
+    from machine_workers.runtime.embedded_worker import EmbeddedWorker
     from machine_workers.runtime.host import Host
 
 
 class Backend:
-    """Its jobs run on threads of this process if it is `embedded`, and else on the shared workers."""
+    """Its jobs run in workers of its own if it is `embedded`, and else on the shared workers."""
 
     def __init__(
         self, database: Database, settings: Settings, usual: ModelOptions, keys: Keys, *, embedded: bool
@@ -30,6 +33,7 @@ class Backend:
         self._starting = threading.RLock()
         self._host: Host | None = None
         self._runner: EmbeddedRunner | None = None
+        self._own_worker: EmbeddedWorker | None = None
         self._tidy_at = 0.0
 
     @property
@@ -40,16 +44,33 @@ class Backend:
             self._host = self._host or Host(self.database, self.settings, self.keys)
             return self._host
 
-    def runner(self) -> str | None:
-        """Say whom to hand a job to. An embedded runner starts at the first need."""
+    @contextmanager
+    def handing_over(self, processes: int | None = None) -> Iterator[str | None]:
+        """Say whom to hand a job to, and tell them once it is stored. An embedded runner starts at the first need."""
+        processes = self.settings.processes if processes is None else processes
         if not self.embedded:
-            return None
-        from machine_workers.handlers import HANDLERS
+            yield None
+        elif processes == 0:
+            yield self._worker_on_threads().runner
+        else:
+            yield (runner := self._living_runner()).id
+            runner.take_on(processes)
+
+    def _living_runner(self) -> "EmbeddedRunner":
         from machine_workers.runtime.embedded import EmbeddedRunner
 
         with self._starting:
-            self._runner = self._runner or EmbeddedRunner(self.host, HANDLERS)
-            return self._runner.id
+            if not (self._runner and self._runner.is_alive):
+                self._runner = EmbeddedRunner(self.database, self.settings, self.keys)
+            return self._runner
+
+    def _worker_on_threads(self) -> "EmbeddedWorker":
+        from machine_workers.handlers import HANDLERS
+        from machine_workers.runtime.embedded_worker import EmbeddedWorker
+
+        with self._starting:
+            self._own_worker = self._own_worker or EmbeddedWorker.as_its_own_runner(self.host, HANDLERS)
+            return self._own_worker
 
     def notice_dead_runners(self) -> None:
         """With no dispatcher running, nobody else would see that the process behind a "running" job was killed."""
@@ -62,6 +83,6 @@ class Backend:
                     recovery.recover(tx)
 
     def close(self) -> None:
-        for part in (self._runner, self._host, self.database):
+        for part in (self._runner, self._own_worker, self._host, self.database):
             if part:
                 part.close()

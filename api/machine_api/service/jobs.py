@@ -27,7 +27,7 @@ from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.case import CorrectedSets
 from machine_core.records.errors import Conflict, MachineError
-from machine_core.records.limits import MAX_CONCURRENCY
+from machine_core.records.limits import MAX_CONCURRENCY, MAX_PROCESSES
 from machine_core.records.money import NANOS_PER_DOLLAR, Amount, Nanos
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import Cursor, Page, PageSize
@@ -42,6 +42,7 @@ from machine_workers.store.versions import snapshots
 EMBEDDED_CONCURRENCY = 64
 
 Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY, description="The most trials in flight.")]
+Processes = Annotated[int, Field(ge=0, le=MAX_PROCESSES, description="Only an embedded job heeds this.")]
 Priority = Literal["low", "normal", "high"]
 
 _RANKS: dict[Priority, int] = {"low": -1, "normal": 0, "high": 1}
@@ -95,6 +96,7 @@ class JobRequest(Record):
     options: ModelOptions = Field(default_factory=ModelOptions)
     budget: Amount | None = Field(NANOS_PER_DOLLAR, description="In nanodollars. Null lifts the job's own limit.")
     concurrency: Concurrency | None = None
+    processes: Processes | None = None
     priority: Priority | None = None
     label: ProjectName | None = Field(None, description="A name of your own, for lists of jobs.")
     idempotency_key: str | None = Field(
@@ -107,6 +109,7 @@ class ResumeRequest(Record):
 
     budget: Amount | Literal["none"] | None = Field(None, description="The new total, with what is already spent.")
     concurrency: Concurrency | None = None
+    processes: Processes | None = None
     priority: Priority | None = None
     options: ModelOptions = Field(default_factory=ModelOptions, description="Only the address and prices may change.")
     rubric: Manifest | None = Field(None, description="Grade all of a suite's runs again, by this snapshot's rubric.")
@@ -149,9 +152,12 @@ class Jobs(Resource):
             require_callable(self, request.spec.routes(job_settings.routing), above)
         is_single = (fan_out := request.spec.fan_out) is not None and fan_out.size == 1 and request.priority != "low"
         priority = _SINGLE_RUN if is_single else _RANKS[request.priority or "normal"]
-        job_settings = replace(job_settings, runner=self.backend.runner(), priority=priority)
         try:
-            with self.backend.database.write(locked=False) as tx:
+            with (
+                self.backend.handing_over(request.processes) as runner,
+                self.backend.database.write(locked=False) as tx,
+            ):
+                job_settings = replace(job_settings, runner=runner, priority=priority)
                 job = jobs.submit(tx, request.spec, job_settings, request.budget, request.idempotency_key)
                 if isinstance(request.spec, EndsAtGate) and (challenger := request.spec.challenger):
                     jobs.set_headline(tx, job, None, stand_in(job_settings.routing, self.backend.usual, challenger))
@@ -264,8 +270,7 @@ class Jobs(Resource):
             options = routing.as_options()
             repriced = choose_routing(self, request.options.over(options), info.spec.routes)
             routing = repriced.model_copy(update={"prices": {**repriced.prices, **routing.prices}})
-        runner = self.backend.runner()
-        with self.backend.database.write() as tx:
+        with self.backend.handing_over(request.processes) as runner, self.backend.database.write() as tx:
             root = jobs.get(tx, info.id)
             self._require_open_files(info.spec, request.concurrency or root.concurrency)
             if request.rubric:

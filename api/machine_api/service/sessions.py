@@ -17,7 +17,7 @@ from machine_core.records.faults import Defer, FaultKind, OutOfBudget, PauseJob,
 from machine_core.records.messages import AssistantMessage, ModelRequest
 from machine_core.records.money import NANOS_PER_DOLLAR, Amount
 from machine_core.records.run import Stopwatch
-from machine_workers.runtime.attempt import LedgerMeter, Payer
+from machine_workers.runtime.meter import LedgerMeter, Payer
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Balance
@@ -77,10 +77,8 @@ class Sessions(Resource):
         """Start a grade job that the session pays for."""
         spec = request.spec
         routing = choose_routing(self, request.options, spec.routes)
-        job_settings = JobSettings(
-            request.project, self.member.name, routing, EMBEDDED_CONCURRENCY, self.backend.runner()
-        )
-        with self.backend.database.write() as tx:
+        with self.backend.handing_over() as runner, self.backend.database.write() as tx:
+            job_settings = JobSettings(request.project, self.member.name, routing, EMBEDDED_CONCURRENCY, runner)
             snapshots.require_uploaded(tx, spec)
             require_payable(self, tx, spec.routes(routing), session)
             return progress.get(tx, sessions.submit(tx, session, spec, job_settings))
@@ -137,7 +135,7 @@ class Relay(Resource):
 
         host = self.backend.host
         seconds = host.settings.call_timeout + _SECONDS_TO_SETTLE
-        meter = LedgerMeter(host.batches, Payer(self.member.name, call.machine, call.session or ""), seconds=seconds)
+        meter = LedgerMeter(host, Payer(self.member.name, call.machine, call.session or ""), seconds=seconds)
         requests: list[ModelRequest] = []
         reply = fault = None
         try:

@@ -1,6 +1,7 @@
 """A deployment starts its parts in order, restarts any that dies, and stops them in reverse."""
 
 import logging
+import math
 import os
 import secrets
 import shutil
@@ -25,6 +26,7 @@ from machine_core.definition.workspace import Workspace
 from machine_core.records.errors import MachineError
 from machine_core.records.text import printable
 from machine_workers.runtime import broker
+from machine_workers.runtime.pool import usable_cores
 from machine_workers.settings import Settings
 from machine_workers.store.scheduling import workers
 from machine_workers.store.team import members
@@ -98,6 +100,7 @@ class Plan:
     flower_port: int
     workers: int
     slots: int | None
+    processes: int | None = None
     tags: Sequence[str] = ()
 
 
@@ -122,7 +125,10 @@ def run_deployment(
         environment = {
             "MACHINE_BROKER_URL": broker_url,
             "MACHINE_DATABASE_URL": backend.database.url,
-            "MACHINE_COMMAND_SLOTS": str(max(1, settings.command_slots // plan.workers)),
+            "MACHINE_COMMAND_SLOTS": str(settings.shared_by(plan.workers).command_slots),
+            "MACHINE_PROCESSES": str(
+                math.ceil((plan.processes or settings.processes or usable_cores()) / plan.workers)
+            ),
         }
         watcher = start("flower", _machine(state, "flower", f"--port={plan.flower_port}"), environment)
         watcher.wait_until(lambda: _accepts(plan.flower_port))

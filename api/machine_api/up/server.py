@@ -16,6 +16,7 @@ from machine_api.up.upkeep import running_upkeep
 from machine_core.records.errors import MachineError
 from machine_workers.runtime.broker import Publisher
 from machine_workers.runtime.dispatcher import Dispatcher
+from machine_workers.store.scheduling import dispatch
 
 
 def bind(host: str, port: int, option: str = "--port") -> socket.socket:
@@ -33,7 +34,14 @@ def bind(host: str, port: int, option: str = "--port") -> socket.socket:
 @contextmanager
 def dispatching(backend: Backend, broker_url: str) -> Iterator[None]:
     with ExitStack() as stack:
-        dispatcher = Dispatcher(backend.host, stack.enter_context(closing(Publisher(broker_url))))
+        publish = stack.enter_context(closing(Publisher(broker_url)))
+
+        def send() -> bool:
+            if deliveries := backend.host.batches.call(dispatch.dispatch, None):
+                publish(deliveries)
+            return bool(deliveries)
+
+        dispatcher = Dispatcher(backend.host, send)
         dispatcher.start()
         stack.callback(dispatcher.stop)
         stack.enter_context(running_upkeep(backend))

@@ -1,7 +1,7 @@
 """Every provider against a stand-in that keeps its rules."""
 
 import json
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -34,21 +34,21 @@ def on_loopback(model, monkeypatch):
 
 
 class Payer:
-    """A meter that keeps a list, and a throttle with no limits."""
+    """A meter that keeps a list."""
 
     def __init__(self):
         self.reserved, self.settled = [], []
 
-    def reserve(self, route, purpose, worst_case):
+    def reserve(self, route, purpose, worst_case, tokens):
         self.reserved.append(worst_case)
 
     def settle(self, reservation, cost, usage=None, *, estimated=False):
         self.settled.append(cost)
 
-    def turn(self, *arguments):
-        return nullcontext()
+    def settle_failed(self, reservation, failed, pause):
+        self.settled.append(failed.cost)
 
-    wait = is_probing = heard_from = count_tokens = slow_down = lambda *arguments: None
+    wait = is_probing = heard_from = lambda *arguments: None
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def connect(payer):
         routing = Routing(provider="local", options=ModelOptions(providers=entries), prices={f"{name}:m": PRICE})
         route = routing.route(f"{name}:m", "low")
         opened.append(provider := PROVIDERS.new(route.sent_by or name))
-        return MeteredModel(route, provider, payer, payer, Health(), Patience(30, 0, 1), Stopwatch(), lambda _: None)
+        return MeteredModel(route, provider, payer, Health(), Patience(30, 0, 1), Stopwatch(), lambda _: None)
 
     yield connect
     for provider in opened:

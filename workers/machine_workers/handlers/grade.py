@@ -1,6 +1,7 @@
 """These handlers grade a run, or get a second opinion on it. A stored verdict is not paid for again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score
@@ -63,23 +64,36 @@ def grade(
     keep_unchanged(scorecard, earlier)
     clock = Stopwatch(max((request.ended for request in scorecard.requests), default=Stopwatch.continuing(run)()))
 
-    def note() -> None:
-        attempt.note(RunRows.of(run, origin, scorecard, graded_in=attempt.job.id, with_trajectory=is_corrected))
+    def rows() -> RunRows:
+        with_trajectory = is_corrected or attempt.progress.run is not None
+        return RunRows.of(run, origin, scorecard, graded_in=attempt.job.id, with_trajectory=with_trajectory)
+
+    @contextmanager
+    def guard(criterion: str, grader: GraderSummary) -> Iterator[None]:
+        """A grader's code may end this process, so the run is stored first. For a suspect, so are the verdicts."""
+        if claim.strikes and scorecard.requests:
+            attempt.note(rows())
+        if attempt.progress.run:
+            attempt.keep()
+        with nullcontext() if grader.runs_commands else attempt.timing(criterion, rows):  # Commands have their own.
+            yield
 
     def judge_model(grader: GraderSummary) -> Model:
         if scorecard.requests:  # an earlier verdict was paid for
-            note()
-            attempt.keep()
+            attempt.note(rows())
+        if attempt.progress.run:
+            attempt.keep_with_next_call()
         route = manifest.judge_route(attempt.job.routing, grader)
         if route.name not in scorecard.judges:
             scorecard.judges.append(route.name)
         return attempt.model(route, clock, scorecard.requests.append)
 
     case = case and case.within(machine.environment)
+    grading = Grading(run, machine.intent, case, judge_model, attempt.sandbox, attempt.environments, guard)
     try:
-        fill(scorecard, machine, Grading(run, machine.intent, case, judge_model, attempt.sandbox, attempt.environments))
+        fill(scorecard, machine, grading)
     finally:
-        note()
+        attempt.note(rows())
     if scorecard.fault:
         raise TaskFailed(scorecard.fault, is_rejection=scorecard.was_rejected)
 

@@ -29,8 +29,6 @@ def trial(attempt: Attempt, spec: SuiteSpec) -> None:
     run = attempt.stored_run()
     if run is None or run.stop_reason is None:
         run = _make(attempt, spec, attempt.case, origin, run)
-        if spec.grade:
-            attempt.keep()
     if spec.grade:
         grade(attempt, spec, run, origin)
 

@@ -1,7 +1,6 @@
-"""An attempt is one try at one task, as its handler sees it. Its meter charges each model call to the ledger."""
+"""An attempt is one try at one task, as its handler sees it."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -15,100 +14,28 @@ from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import JobInfo
 from machine_core.models.metered import MeteredModel
 from machine_core.models.routing import Route
-from machine_core.models.services import respelt
-from machine_core.records.base import Record, new_id
+from machine_core.records.base import Record
 from machine_core.records.case import Case
 from machine_core.records.environment import Environment
 from machine_core.records.errors import DefinitionError
-from machine_core.records.faults import Interruption, OutOfBudget, PauseJob
+from machine_core.records.faults import Interruption, PauseJob
 from machine_core.records.messages import ModelRequest
-from machine_core.records.money import Nanos
 from machine_core.records.run import Run, Stopwatch
-from machine_core.records.usage import Usage
 from machine_core.sandbox.backend import WAITING, CommandSlot, sandbox_backend
 from machine_core.sandbox.protocol import EnvironmentSandbox, InspectableSandbox
 from machine_workers.runtime.host import Host
-from machine_workers.store.database.batches import Batches
+from machine_workers.runtime.meter import LedgerMeter, Payer
 from machine_workers.store.database.connection import Database
-from machine_workers.store.database.states import Fence
-from machine_workers.store.ledger import ledger
-from machine_workers.store.ledger.ledger import Call, Reservation, Settlement
 from machine_workers.store.runs import blobs, runs
 from machine_workers.store.runs.runs import RunRows
-from machine_workers.store.scheduling import job_faults, tasks
+from machine_workers.store.scheduling import tasks
 from machine_workers.store.scheduling.tasks import Claim, TaskProgress
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
-_FIRST_WAIT, _LONGEST_WAIT = 0.02, 0.25
-
 _SECONDS_BETWEEN_LINES = 3
 
 log = logging.getLogger("machine.environment")
-
-
-@dataclass(frozen=True)
-class Payer:
-    member: str
-    machine: str
-    lineage: str = ""
-
-
-class LedgerMeter:
-    """Its reservations last as long as the fence holds or, outside a task, for `seconds`."""
-
-    def __init__(
-        self, batches: Batches, payer: Payer, fence: Fence | None = None, seconds: float | None = None
-    ) -> None:
-        self._batches = batches
-        self._payer = payer
-        self._fence = fence
-        self._seconds = seconds
-        self._open: dict[str, Reservation] = {}
-        self.probed: str | None = None  # the model whose outage the payer's job is waiting out
-        self.halted = threading.Event()
-        self.last_active = time.monotonic()
-
-    def reserve(self, route: Route, purpose: str, worst_case: Nanos | None) -> str:
-        self.wait(0)
-        call = Call(call=new_id(), model=route.name, purpose=purpose, **vars(self._payer))
-        if route.is_free:
-            return call.call
-        wanted, pause = Reservation(call, worst_case, self._fence, self._seconds), _FIRST_WAIT
-        while refusal := self._batches.call(ledger.reserve, wanted):
-            if refusal.kind == "out_of_budget":
-                raise OutOfBudget(refusal.reason, refusal.code)
-            if refusal.kind == "halted":
-                raise Interruption
-            self.wait(pause)
-            pause = min(pause * 2, _LONGEST_WAIT)
-        self._open[call.call] = wanted
-        self.stay_alive()
-        return call.call
-
-    def settle(self, reservation: str, cost: Nanos, usage: Usage | None = None, *, estimated: bool = False) -> None:
-        if held := self._open.pop(reservation, None):
-            # A task need not wait: whatever it writes next, its end at the latest, is committed no earlier.
-            write = self._batches.post if self._fence else self._batches.call
-            write(ledger.settle, Settlement(held.call, cost, usage, estimated, held.amount))
-        self.stay_alive()
-
-    def is_probing(self, route: Route) -> bool:
-        return self.probed is not None and respelt(self.probed) == route.name
-
-    def heard_from(self, route: Route) -> None:
-        if self.is_probing(route):
-            self.probed = None
-            self._batches.post(job_faults.end_outages, self._payer.lineage.split()[-1])
-
-    def stay_alive(self, seconds: float = 0) -> None:
-        """Show that the work is not hung. Waiting for a turn is not hanging."""
-        self.last_active = time.monotonic() + seconds
-
-    def wait(self, seconds: float) -> None:
-        self.stay_alive(seconds)
-        if self.halted.wait(seconds) if seconds else self.halted.is_set():
-            raise Interruption
 
 
 @dataclass
@@ -147,16 +74,24 @@ class TaskFailed(Exception):
         self.is_rejection = is_rejection
 
 
+@dataclass(frozen=True)
+class TimedGrader:
+    criterion: str
+    progress: Callable[[], TaskProgress]  # It gives what to store if the grader never returns.
+
+
 class Attempt:
     def __init__(self, host: Host, claim: Claim) -> None:
         self.host = host
         self.claim = claim
         self.job: JobInfo = host.job(claim.job, claim.revision)
         payer = Payer(self.job.member, self.job.machine, self.job.lineage)
-        self.meter = LedgerMeter(host.batches, payer, claim.fence)
+        self.meter = LedgerMeter(host, payer, claim.fence, spent=claim.spent)
         self.meter.probed = claim.outage_model
         self._loaded: dict[str, Loaded] = {}
         self.progress = TaskProgress(claim.fence)  # stored when the attempt ends, however it ends
+        self.grader: TimedGrader | None = None
+        self._lost_writes: list[Exception] = []
 
     @cached_property
     def case(self) -> Case | None:
@@ -203,13 +138,34 @@ class Attempt:
             self.host.command_slots.release()
 
     def note(self, run: RunRows) -> None:
-        self.progress = TaskProgress(self.claim.fence, run, run.row["summary"])
+        self.progress = TaskProgress.of_run(self.claim.fence, run)
+
+    @contextmanager
+    def timing(self, criterion: str, graded_so_far: Callable[[], RunRows]) -> Iterator[None]:
+        """Hold a grader to its time limit. The heartbeat sees to that or, if it cannot run, the supervisor."""
+        fence = self.claim.fence
+        self.meter.stay_alive()
+        self.grader = TimedGrader(criterion, lambda: TaskProgress.of_run(fence, graded_so_far()))
+        try:
+            with self.host.graders.entry(fence.task, criterion):
+                yield
+        finally:
+            self.grader = None
 
     def keep(self) -> None:
         """Store the progress now, so that not even a crash loses it."""
         if not self.host.batches.call(tasks.keep, self.progress):
             raise Interruption
         self.progress = TaskProgress(self.claim.fence)
+
+    def keep_with_next_call(self) -> None:
+        """Store the progress no later than the next reservation, and without a wait of its own."""
+        self.host.batches.post(tasks.keep, self.progress, self._lost_writes.append)
+        self.progress = TaskProgress(self.claim.fence)
+
+    def require_stored(self) -> None:
+        if self._lost_writes:
+            raise self._lost_writes[0]
 
     def emit(self, kind: str, run: str | None = None, **data: Any) -> None:
         self.meter.stay_alive()

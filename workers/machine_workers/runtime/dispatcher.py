@@ -3,12 +3,12 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from machine_core.records.errors import Unavailable
 from machine_workers.runtime.host import Host
 from machine_workers.store.scheduling import dispatch, recovery
-from machine_workers.store.scheduling.dispatch import Delivery
+from machine_workers.store.scheduling.dispatch import Share
 
 BUSY_SECONDS = 0.01
 IDLE_SECONDS = 0.2
@@ -18,12 +18,16 @@ log = logging.getLogger(__name__)
 
 
 class Dispatcher:
-    """It serves one embedded runner's jobs or, with no runner, the shared queues."""
+    """It serves the shared queues or, for one `worker`, a share of an embedded runner's jobs.
 
-    def __init__(self, host: Host, deliver: Callable[[Sequence[Delivery]], None], runner: str | None = None) -> None:
+    `send` hands out what is due, and says whether there was any.
+    """
+
+    def __init__(self, host: Host, send: Callable[[], bool], share: Share | None = None, worker: str = "") -> None:
         self._host = host
-        self._deliver = deliver
-        self._runner = runner
+        self._send = send
+        self._share = share
+        self._worker = worker
         self._next_recovery = 0.0
         self._stopped = threading.Event()
         self._nudged = threading.Event()
@@ -44,11 +48,12 @@ class Dispatcher:
     def _loop(self) -> None:
         pause = 0.0
         while not self._stopped.wait(BUSY_SECONDS):
-            self._nudged.wait(pause)
+            is_due = self._nudged.wait(pause)
             self._nudged.clear()
             try:
                 self._recover()
-                pause = 0 if self._send() else min(pause * 1.3 + BUSY_SECONDS, IDLE_SECONDS)
+                has_sent = not self._stopped.is_set() and (is_due or self._has_work()) and self._send()
+                pause = 0 if has_sent else min(pause * 1.3 + BUSY_SECONDS, IDLE_SECONDS)
             except Unavailable as error:
                 log.warning("%s Trying again.", error)
                 pause = 1
@@ -69,11 +74,7 @@ class Dispatcher:
         grace = min(5, self._host.settings.lease_seconds) if was_away else RECOVERY_SECONDS
         self._next_recovery = time.monotonic() + grace
 
-    def _send(self) -> bool:
+    def _has_work(self) -> bool:
+        """Look without taking the writers' lock."""
         with self._host.database.read() as tx:
-            if not dispatch.DispatchPass(tx, self._runner).has_work:
-                return False  # without ever taking the writers' lock
-        deliveries = self._host.batches.call(dispatch.dispatch, self._runner)
-        if deliveries:
-            self._deliver(deliveries)
-        return bool(deliveries)
+            return dispatch.DispatchPass(tx, self._share, self._worker).has_work

@@ -1,56 +1,107 @@
-"""Embedded jobs run on threads of the calling process, with the same dispatcher and handlers as under Celery."""
+"""An embedded runner holds the lease on its jobs, and keeps as many worker processes as those jobs repay."""
 
-import queue
+import logging
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import time
+from contextlib import closing, suppress
 
-from machine_core.jobs.spec import QUEUES
+from machine_core.models.variables import Keys
 from machine_core.records.base import new_id
-from machine_core.records.errors import Unavailable
-from machine_core.records.limits import MAX_CONCURRENCY
-from machine_workers.runtime.attempt import Handler
-from machine_workers.runtime.dispatcher import Dispatcher
-from machine_workers.runtime.host import Host
-from machine_workers.runtime.worker import Worker
-from machine_workers.store.scheduling import recovery
-from machine_workers.store.scheduling.dispatch import Delivery
+from machine_core.records.errors import MachineError, Unavailable
+from machine_workers.runtime.launch import Launch, Surroundings
+from machine_workers.runtime.pool import FEWEST_SLOTS, WorkerPool, usable_cores
+from machine_workers.settings import Settings
+from machine_workers.store.database.connection import Database
+from machine_workers.store.scheduling import queues, recovery, workers
+from machine_workers.store.scheduling.dispatch import Share
 from machine_workers.store.scheduling.workers import WorkerInfo
+
+_TASKS_TO_REPAY_A_PROCESS = 64
+_LOOK_SECONDS = 0.5
+_SECONDS_KEPT_IDLE = 60
+
+log = logging.getLogger(__name__)
 
 
 class EmbeddedRunner:
-    """It takes only the jobs that name it as their runner. Their own concurrency is what bounds its threads."""
+    """Its workers take only the jobs that name it as their runner."""
 
-    def __init__(self, host: Host, handlers: Mapping[str, Handler]) -> None:
+    def __init__(self, database: Database, settings: Settings, keys: Keys) -> None:
         self.id = new_id()
-        info = WorkerInfo(id=self.id, name="embedded", embedded=True, slots=dict.fromkeys(QUEUES, MAX_CONCURRENCY))
-        self._worker = Worker(host, info, handlers)
-        self._dispatcher = Dispatcher(host, self._deliver, runner=self.id)
-        self._tasks: queue.SimpleQueue[int | None] = queue.SimpleQueue()
-        self._idle_threads = threading.Semaphore(0)
-        self._worker.start()
-        self._dispatcher.start()
+        self._info = WorkerInfo.of_runner(self.id)
+        self._database = Database(database.url)  # The lease never waits for a connection.
+        self._settings = settings
+        self._keys = keys
+        self._asked: int | None = None
+        self._processes = 0
+        self._surroundings = Surroundings.here()
+        self._busy_at = self._renew_at = self._look_at = 0.0
+        self._planning = threading.Lock()
+        self._closing = threading.Event()
+        self._renew()
+        self._pool = WorkerPool(self._database)
+        self._thread = threading.Thread(target=self._serve, name="runner", daemon=True)
+        self._thread.start()
 
-    def _deliver(self, deliveries: Sequence[Delivery]) -> None:
-        for delivery in deliveries:
-            self._tasks.put(delivery.task)
-            if not self._idle_threads.acquire(blocking=False):
-                # Not an executor, whose threads would keep the process from exiting if a task hung.
-                threading.Thread(target=self._serve, name="task", daemon=True).start()
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def take_on(self, processes: int | None) -> None:
+        """Call this when a job has been handed over. Without a number of `processes`, its size decides."""
+        with self._planning:
+            here, self._asked = Surroundings.here(), processes
+            has_moved, self._surroundings = here != self._surroundings, here
+            self._plan(anew=has_moved)
+
+    def _plan(self, *, anew: bool = False) -> None:
+        with self._database.read() as tx:
+            left = queues.work_left(tx, self.id)
+        if left:
+            self._busy_at = time.monotonic()
+            repaid = min(usable_cores(), left.tasks // _TASKS_TO_REPAY_A_PROCESS, left.at_once // FEWEST_SLOTS)
+            processes = self._asked or max(repaid, self._processes, 1)
+        else:
+            processes = self._processes if time.monotonic() - self._busy_at < _SECONDS_KEPT_IDLE else 0
+        if anew or processes != self._processes:
+            self._processes = processes
+            self._pool.run([self._launch(Share(self.id, number, processes)) for number in range(processes)])
+
+    def _launch(self, share: Share) -> Launch:
+        info = WorkerInfo(id="", name="embedded", embedded=True, slots={}, runner=self.id)
+        settings = self._settings.shared_by(share.workers)
+        return Launch(self._database.url, settings, self._keys, info, share, surroundings=self._surroundings)
+
+    def _renew(self) -> None:
+        if time.monotonic() >= self._renew_at:
+            with self._database.write(locked=False) as tx:
+                workers.renew(tx, self._info, self._settings.lease_seconds)
+            self._renew_at = time.monotonic() + self._settings.renewal_seconds
+
+    def _look(self) -> None:
+        """A job of stages grows and shrinks as it goes."""
+        if time.monotonic() >= self._look_at:
+            self._look_at = time.monotonic() + _LOOK_SECONDS
+            with self._planning:
+                self._plan()
 
     def _serve(self) -> None:
-        while (task := self._tasks.get()) is not None:
-            with suppress(Unavailable):  # we are closing
-                self._worker.take(task)
-            self._idle_threads.release()
-            self._dispatcher.nudge()
-        self._tasks.put(None)
+        try:
+            with closing(self._pool):
+                while not self._closing.is_set():
+                    self._pool.attend(_LOOK_SECONDS)
+                    with suppress(Unavailable):
+                        self._renew()
+                        self._look()
+        except MachineError as error:
+            log.error("%s", error)
+        finally:
+            with closing(self._database), suppress(Unavailable), self._database.write() as tx:
+                workers.leave(tx, self.id)
+                recovery.recover(tx)
 
     def close(self) -> None:
         """Jobs still running are left paused, and calls still in flight are charged as estimates."""
-        self._dispatcher.stop()
-        self._tasks.put(None)
-        self._worker.drain()
-        self._worker.stop()
-        with suppress(Unavailable), self._worker.host.database.write() as tx:
-            recovery.recover(tx)
+        self._closing.set()
+        self._pool.quit()
+        self._thread.join()

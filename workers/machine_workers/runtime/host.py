@@ -23,7 +23,8 @@ from machine_core.records.messages import ModelRequest
 from machine_core.records.run import Stopwatch
 from machine_core.records.text import plural
 from machine_core.traces import telemetry
-from machine_workers.runtime.throttle import RateLimiter
+from machine_workers.processes.link import GraderBoard
+from machine_workers.runtime.lines import Lines
 from machine_workers.settings import Settings
 from machine_workers.store.database.batches import Batches
 from machine_workers.store.database.connection import Database
@@ -108,13 +109,14 @@ class OpenLoras:
 
 
 class Host:
-    def __init__(self, database: Database, settings: Settings, keys: Keys) -> None:
+    def __init__(self, database: Database, settings: Settings, keys: Keys, graders: GraderBoard | None = None) -> None:
         self.database = database
         self.settings = settings
         self.keys = keys
+        self.graders = graders or GraderBoard()
         self.batches = Batches(database)
         self.command_slots = threading.Semaphore(settings.command_slots)
-        self.throttle = RateLimiter(database, settings.broker_url)
+        self.lines = Lines()
         self._opened: list[Provider] = []
         self._provider = _once_each(self._open_provider)
         self.job = _once_each(self._read_job)
@@ -139,11 +141,10 @@ class Host:
         on_request = telemetry.of_requests(route, clock, on_request)
         patience = Patience(self.settings.call_timeout, self.settings.first_backoff, self.settings.outage_timeout)
         provider, health = self._provider(route.sent_by or route.provider), self._health(route.url, route.model)
-        return MeteredModel(route, provider, meter, self.throttle, health, patience, clock, on_request)
+        return MeteredModel(route, provider, meter, health, patience, clock, on_request)
 
     def close(self) -> None:
         self.batches.close()
-        self.throttle.close()
         self.loras.close()
         for provider in self._opened:
             provider.close()

@@ -63,11 +63,11 @@ class TrialRecorder:
         batches, progress = self._attempt.host.batches, TaskProgress(self._attempt.claim.fence)
         if entry.is_summary_due:
             rows = RunRows.of(run, self._origin, None, graded_in="", with_trajectory=not entry.number, is_running=True)
-            progress = TaskProgress(progress.fence, rows, rows.row["summary"])
+            progress = TaskProgress.of_run(progress.fence, rows)
         body, parts = blobs.split_off(entry.step.model_dump_json()) if entry.number else (None, {})
         step = NewStep(progress, run.id, entry.number, body, {**entry.new_blobs, **parts}, entry.unused_blobs)
-        # A paid call's reservation is committed no earlier than this, and waits. Blobs must not pile up in memory.
-        if not (step.blobs or step.unused_blobs or any(route.is_free for route in self.routes)):
+        # The next call's reservation is committed no earlier than this, and waits. Blobs must not pile up in memory.
+        if not (step.blobs or step.unused_blobs):
             batches.post(tasks.add_steps, step)
         elif not batches.call(tasks.add_steps, step):
             raise Interruption

@@ -1,6 +1,6 @@
 """These commands each keep a server or a worker running in the foreground."""
 
-import logging
+import os
 from contextlib import closing, suppress
 from importlib.metadata import version
 from typing import Annotated
@@ -15,6 +15,8 @@ from machine_core.definition.machine import tag_problems
 from machine_core.jobs.spec import QUEUES
 from machine_core.models.registry import keyed_providers
 from machine_core.records.errors import MachineError
+from machine_core.records.limits import MAX_PROCESSES
+from machine_core.sandbox.scratch import sweep
 from machine_workers.runtime.broker import required_broker_url
 from machine_workers.settings import Settings
 
@@ -23,6 +25,7 @@ DEFAULT_SLOTS = {"model": 256, "sandbox": 64, "train": 4, "control": 4}
 Host = Annotated[str, Option(help="The address to listen on. Anything but loopback belongs behind TLS.")]
 Port = Annotated[int, Option(min=1, max=65535)]
 Slots = Annotated[int | None, Option(min=1, max=4096, help="Tasks at a time on each of the model and sandbox queues.")]
+Processes = Annotated[int | None, Option(min=1, max=MAX_PROCESSES, help="Worker processes. By default, one a core.")]
 Tags = Annotated[list[str] | None, Option("--tag", help="What it has that a machine may require. Repeatable.")]
 
 
@@ -30,8 +33,9 @@ def up(
     shell: Shell,
     port: Port = 8420,
     flower_port: Port = 5555,
-    workers: Annotated[int, Option(min=1, max=64, help="Worker processes.")] = 2,
+    workers: Annotated[int, Option(min=1, max=64, help="Workers, which divide the processes between them.")] = 2,
     slots: Slots = None,
+    processes: Processes = None,
     tags: Tags = None,
 ) -> None:
     """It stays in the foreground. Meanwhile, commands in this workspace use it."""
@@ -42,7 +46,8 @@ def up(
         shell.terminal.line("Ready. Commands in this workspace now use these workers. Ctrl-C stops everything.")
         shell.terminal.document(addresses)
 
-    run_deployment(shell.workspace, Settings.read(), Plan(port, flower_port, workers, slots, _checked(tags)), announce)
+    plan = Plan(port, flower_port, workers, slots, processes, _checked(tags))
+    run_deployment(shell.workspace, Settings.read(), plan, announce)
 
 
 def serve(
@@ -82,25 +87,27 @@ def worker(
     shell: Shell,
     queues: Annotated[str, Option("--queues", "-Q", help="With commas between.")] = ",".join(QUEUES),
     slots: Slots = None,
+    processes: Processes = None,
     name: Annotated[str | None, Option(help="As Flower and `machine workers` show it.")] = None,
     tags: Tags = None,
 ) -> None:
     """It needs MACHINE_DATABASE_URL, MACHINE_BROKER_URL and the providers' keys, but no checkout. SIGTERM drains it."""
-    from machine_workers.handlers import HANDLERS
-    from machine_workers.runtime import celery_worker
+    from machine_workers.runtime.team_workers import keep_workers
 
     wanted = [queue.strip() for queue in queues.split(",")]
     if unknown := [queue for queue in wanted if queue not in QUEUES]:
         raise MachineError(f"There is no queue {unknown[0]!r}. The queues are {', '.join(QUEUES)}.")
     sizes = DEFAULT_SLOTS | ({"model": slots, "sandbox": slots} if slots else {})
     settings = Settings.read()
-    broker_url = required_broker_url(settings)
-    logging.getLogger("machine_workers").setLevel(logging.INFO)
+    settings.processes = processes or settings.processes
+    required_broker_url(settings)
+    sweep()
     with closing(open_backend(shell.workspace, settings, embedded=False)) as backend:
         with backend.keys.in_use():
             keyed = keyed_providers(backend.defaults.providers)
         about = About(release=version("machine-core"), tags=_checked(tags), providers=keyed)
-        celery_worker.serve(backend.host, HANDLERS, broker_url, {queue: sizes[queue] for queue in wanted}, name, about)
+        own = {queue: sizes[queue] for queue in wanted}
+        keep_workers(backend.database, settings, backend.keys, own, name or f"worker-{os.getpid()}", about)
 
 
 def _checked(tags: list[str] | None) -> list[str]:

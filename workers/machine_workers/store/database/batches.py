@@ -33,6 +33,7 @@ class _Request:
     item: Any
     answer: "queue.SimpleQueue[tuple[Any, _Answers]] | None" = None  # gets its own or a `_Failed`, and the others'
     may_leave: bool = False  # without its answer, as the main thread does at Ctrl-C
+    on_failure: Callable[[Exception], None] = lambda error: None
 
 
 _Answers: TypeAlias = Iterator[tuple[_Request, Any]]
@@ -72,9 +73,11 @@ class Batches:
             raise given.error
         return given
 
-    def post(self, operation: Operation[Item, Any], item: Item) -> None:
+    def post(
+        self, operation: Operation[Item, Any], item: Item, on_failure: Callable[[Exception], None] = lambda error: None
+    ) -> None:
         """This does not wait. The item is written no later than whatever this thread calls next."""
-        self._requests.put(_Request(operation, item))
+        self._requests.put(_Request(operation, item, on_failure=on_failure))
 
     def close(self) -> None:
         with self._accepting:
@@ -103,6 +106,8 @@ class Batches:
                 return
             if not all(request.answer for request in requests):
                 log.warning("Could not write to the store: %s", error)
+            for request in requests:
+                request.on_failure(error)
             answers = [(request, _Failed(error)) for request in requests]
         _wake_next(iter(answers))
 

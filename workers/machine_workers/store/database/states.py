@@ -24,7 +24,8 @@ OWN_TASK = -1  # the position of the task that concludes a job, or takes it to i
 BACK_IN_LINE = {"state": case((tasks.c.strikes > 0, "suspect"), else_="pending"), "worker": None, "sent_at": None}
 
 _TASKS = (
-    select(*tasks.c["id", "attempt", "state", "job", "position", "strikes", "run", "worker"], *jobs.c["status", "root"])
+    select(*tasks.c["id", "attempt", "state", "job", "position", "strikes", "run", "worker", "spent"])
+    .add_columns(*jobs.c["status", "root"])
     .join_from(tasks, jobs, jobs.c.id == tasks.c.job)
     .where(one_of(tasks.c.id, "ids"))
 )

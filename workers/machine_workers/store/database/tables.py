@@ -130,6 +130,7 @@ jobs = Table(
     optional("paused_at", Double),
     counter("uncapped_call"),
     counter("first_task_cost"),
+    optional("run_costs", Json),  # of its latest runs or, until one has ended, of its machine's stored runs
     counter("unlisted"),  # how many of its planned tasks have no row yet
     optional("rejection"),  # what its latest trials all ended with
     counter("rejections"),  # how many of them
@@ -159,6 +160,7 @@ tasks = Table(
     required("state"),
     required("attempt", Integer),  # the fencing number
     required("strikes", Integer),  # how many workers died holding it
+    counter("spent"),  # on replies, over all its attempts
     optional("worker"),
     optional("claim"),
     optional("sent_at", Double),
@@ -280,6 +282,7 @@ accounts = Table(
     optional("limit_day", BigInteger),
     optional("limit_month", BigInteger),
     required("contended_until", Double),
+    optional("waits_for"),
     counter("overrun"),
     Column("is_session", Boolean, nullable=False, server_default=false()),
 )
@@ -336,6 +339,12 @@ rate_limits = Table(
     *(optional(limit, BigInteger) for limit in ("requests_per_minute", "tokens_per_minute", "in_flight")),
     optional("most_tasks", Integer),  # that the dispatcher lets run under it for now
     optional("adjusted_at", Double),
+    optional("congestion", Json),  # what a model's 429s have shown
+)
+
+# These began in the last minute, under a limit by the minute.
+recent_calls = Table(
+    "recent_calls", metadata, key("call"), required("model"), required("at", Double), required("tokens", BigInteger)
 )
 
 channels = Table(

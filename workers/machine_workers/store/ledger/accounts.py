@@ -18,6 +18,7 @@ Period = Literal["total", "day", "month"]
 PERIODS: tuple[Period, ...] = get_args(Period)
 TEAM = "team"
 NEARLY_SPENT = 0.8
+CONTENDED_SECONDS = 0.5
 
 _BY_SCOPE = select(accounts).where(one_of(accounts.c.scope, "scopes"))
 
@@ -59,6 +60,7 @@ class Account:
     limit_day: Nanos | None = None
     limit_month: Nanos | None = None
     contended_until: float = 0  # a trial under way is waiting for room, so no new one should start
+    waits_for: str | None = None  # Until then, this says why.
     overrun: Nanos = 0  # of a job or a session: the most by which a call has cost more than its worst case
     is_session: bool = False
 
@@ -97,6 +99,12 @@ class Account:
         unspent = self.unspent
         return unspent is None or (held + amount) * 2 <= unspent or (held == 0 and amount <= unspent)
 
+    def make_wait(self, reason: str, now: float) -> None:
+        self.contended_until, self.waits_for = now + CONTENDED_SECONDS, reason
+
+    def why_calls_wait(self, now: float) -> str | None:
+        return self.waits_for if self.contended_until > now else None
+
     def nearly_spent(self) -> set[Period]:
         limits = self._limits().items()
         return {period for period, (limit, spent) in limits if limit is not None and spent >= NEARLY_SPENT * limit}
@@ -132,6 +140,17 @@ class Account:
         """Each further call reserves this on top of its worst case."""
         return min(2 * self.overrun, MAX_AMOUNT)
 
+    @property
+    def what_is_left(self) -> str:
+        return f"the {format_money(max(self.unspent or 0, 0))} left in {self.owner}'s budget"
+
+    def explain_turns(self, amount: Nanos, payer: "Account") -> str:
+        others = self.reserved - payer.reserved
+        return (
+            f"calls take turns, since each reserves {format_money(amount)} and those in flight may hold half of "
+            f"{self.what_is_left}" + (f". Other jobs' calls hold {format_money(others)}" if others else "")
+        )
+
     def explain_shortfall(self, amount: Nanos) -> str:
         limited = (
             (limit - spent, limit, period) for period, (limit, spent) in self._limits().items() if limit is not None
@@ -163,6 +182,11 @@ def load(tx: Transaction, scopes: Iterable[str]) -> dict[str, Account]:
     for account in found.values():
         account.turn_calendar(tx.now)
     return found
+
+
+def tightest(above: Iterable[Account]) -> Account | None:
+    """Find the account that has the least left, if any has a limit."""
+    return min((one for one in above if one.unspent is not None), key=lambda one: one.unspent or 0, default=None)
 
 
 def above_a_new_job(tx: Transaction, member: str, budget: Nanos | None) -> list[Account]:

@@ -1,7 +1,7 @@
 """This reserves and settles, which keeps a budget from being overspent."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -23,8 +23,6 @@ from machine_workers.store.team.events import Event
 
 # A `reversal` takes back an estimate once the real cost is known. A `correction` is an admin's.
 EntryKind = Literal["charge", "estimate", "reversal", "correction"]
-
-CONTENDED_SECONDS = 0.5
 
 _THESE_CALLS = one_of(reservations.c.call, "calls")
 _OPEN = select(reservations.c.call).where(_THESE_CALLS)
@@ -58,16 +56,22 @@ class Reservation:
     """It lasts while its fence holds or, for a call outside any task, for `seconds`."""
 
     call: Call
-    amount: Nanos | None  # None where the model has no price
+    amount: Nanos | None  # None where the model has no price, and 0 where it is free
     fence: Fence | None = None
     seconds: float | None = None
+    tokens: int | None = None  # This is the most that it may use, if rate limits apply to it.
 
 
 @dataclass(frozen=True)
 class ReservationRefusal:
-    kind: Literal["wait", "out_of_budget", "halted"]
+    kind: Literal["wait", "rate_limit", "out_of_budget", "halted"]
     reason: str = ""
     code: ReasonCode = "job_budget"
+    seconds: float = 0  # The provider has asked for so long a pause.
+
+
+# It is given a call that the budgets have room for, with its task and its accounts. If it has none, the call goes.
+Objection = Callable[[Reservation, AnyRow | None, list[Account]], ReservationRefusal | None]
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,7 @@ class _Books:
     def __init__(self, tx: Transaction, calls: Iterable[Call]) -> None:
         self._tx = tx
         self._accounts = accounts.load(tx, {scope for call in calls for scope in call.scopes})
+        self._as_loaded = {scope: vars(account).copy() for scope, account in self._accounts.items()}
         self._entries: list[dict[str, Any]] = []
         self._known = {one.scope: one.nearly_spent() for one in self._accounts.values() if one.is_shared}
 
@@ -115,7 +120,7 @@ class _Books:
         self._entries.append({**vars(call), **tokens, "at": self._tx.now, "kind": kind, "amount": amount, "note": note})
 
     def save(self) -> None:
-        accounts.save(self._tx, self._accounts.values())
+        accounts.save(self._tx, (one for scope, one in self._accounts.items() if vars(one) != self._as_loaded[scope]))
         self._tx.insert(ledger, self._entries)
         for scope, known in self._known.items():
             for period in self._accounts[scope].nearly_spent() - known:
@@ -123,7 +128,9 @@ class _Books:
                 events.emit(self._tx, [Event(kind="budget.nearly_spent", data=data)])
 
 
-def reserve(tx: Transaction, wanted: Sequence[Reservation]) -> list[ReservationRefusal | None]:
+def reserve(
+    tx: Transaction, wanted: Sequence[Reservation], objection: Objection = lambda *_: None
+) -> list[ReservationRefusal | None]:
     """Hold each amount against every limit above it. None means granted."""
     books = _Books(tx, (reservation.call for reservation in wanted))
     held = still_held(tx, (reservation.fence for reservation in wanted if reservation.fence))
@@ -136,8 +143,11 @@ def reserve(tx: Transaction, wanted: Sequence[Reservation]) -> list[ReservationR
             return None
         if fence and (fence not in held or held[fence].status != "running"):
             return ReservationRefusal("halted")
-        amount += books.payer(call).allowance
-        if refusal := _refusal(call, None if reservation.amount is None else amount, books, tx.now):
+        if reservation.amount != 0:
+            amount += books.payer(call).allowance
+            if refusal := _refusal(call, None if reservation.amount is None else amount, books, tx.now):
+                return refusal
+        if refusal := objection(reservation, fence and held[fence], books.above(call)):
             return refusal
         books.hold(call, amount)
         expires_at = tx.now + reservation.seconds if reservation.seconds else None
@@ -160,10 +170,12 @@ def _refusal(call: Call, amount: Nanos | None, books: _Books, now: float) -> Res
         if amount > unspent:
             cause = f"{payer.explain_overrun()} " if payer.overrun else ""
             return ReservationRefusal("out_of_budget", cause + account.explain_shortfall(amount), account.reason_code)
-    full = [account for account in above if not account.has_room(amount or 0, account.reserved)]
-    for account in full:
-        account.contended_until = now + CONTENDED_SECONDS
-    return ReservationRefusal("wait") if full else None
+    if not (full := next((account for account in above if not account.has_room(amount or 0, account.reserved)), None)):
+        return None
+    payer.make_wait(full.explain_turns(amount or 0, payer), now)
+    if full is not payer and not payer.reserved:  # Otherwise cheaper calls could take the room for ever.
+        full.make_wait(f"another job's call is waiting for room in {full.owner}'s budget", now)
+    return ReservationRefusal("wait")
 
 
 def explain_unpriced(model: str, account: Account) -> str:

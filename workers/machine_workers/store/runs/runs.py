@@ -27,7 +27,6 @@ from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
 _PREVIEW = 160
-_RUNS_TO_GO_BY = 1000
 # In one statement, since a worker may fold the steps into the trajectory at any moment.
 _PARTS: Executable = union_all(
     select(literal(0).label("number"), trajectories.c.body).where(trajectories.c.run == bindparam("run")),
@@ -213,9 +212,9 @@ def find(tx: Transaction, wanted: RunFilter, before: int | None, limit: int) -> 
     return page_of(tx.all(query), limit, lambda row: RunSummary.model_validate_json(row.summary), "number")
 
 
-def to_go_by(tx: Transaction, project: str, machine: str, model: str) -> list[RunSummary]:
+def to_go_by(tx: Transaction, project: str, machine: str, model: str, most: int = 1000) -> list[RunSummary]:
     """List its latest graded runs whose tokens were counted: those on this model, if there are any."""
-    recent = find(tx, RunFilter(project=project, machine=machine, status="graded"), None, _RUNS_TO_GO_BY).items
+    recent = find(tx, RunFilter(project=project, machine=machine, status="graded"), None, most).items
     counted = [run for run in recent if run.usage.total]
     return [run for run in counted if is_same_model(run.model, model)] or counted
 

@@ -1,9 +1,12 @@
 """This module chooses the tasks to send next. It sends no more than there are free slots, so the rest stay in SQL."""
 
+import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
+from typing import TypeVar
 
 from sqlalchemy import bindparam, func, select
 
@@ -16,7 +19,11 @@ from machine_workers.store.database.tables import tasks
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.scheduling import job_faults, jobs, limit_shares, workers
-from machine_workers.store.scheduling.fair_share import ScheduledJob, likely_task_cost, share_out
+from machine_workers.store.scheduling.fair_share import ScheduledJob, share_out
+from machine_workers.store.scheduling.pacing import RunCosts
+from machine_workers.store.scheduling.tasks import Claim, claim_at_once
+
+T = TypeVar("T")
 
 HEAD_START = 8  # tasks of a new job, so that a small one is hardly slowed by whatever else is running
 SUSPECT_SHARE = 4  # so that if one of them kills another worker, few are there to be suspected twice
@@ -25,12 +32,12 @@ _job = tables.jobs.c
 _RUNNING = select(
     *_job["id", "root", "lineage", "member", "machine", "runner", "queue", "concurrency", "max_call_cost", "turn"],
     *_job["planned", "finished", "errors", "not_before", "pausing", "held_back", "reason_code"],
-    *_job["uncapped_call", "first_task_cost", "unlisted", "rejection", "rejections", "outage_model"],
+    *_job["uncapped_call", "first_task_cost", "run_costs", "unlisted", "rejection", "rejections", "outage_model"],
     *_job["parent", "priority", "models", "tags", "unfit"],
 ).where(_job.status == "running")
 _HOLDERS = (*tasks.c["job", "strikes", "worker"], *_job["queue", "runner"])
 _IN_FLIGHT = (
-    select(*_HOLDERS, func.count().label("tasks"), func.min(tasks.c.position).label("oldest"))
+    select(*_HOLDERS, func.count().label("tasks"), func.max(tasks.c.spent).label("spent"))
     .join_from(tasks, tables.jobs, _job.id == tasks.c.job)
     .where(tasks.c.state.in_(IN_FLIGHT))
     .group_by(*_HOLDERS)
@@ -58,11 +65,37 @@ class Delivery:
     worker: str | None = None  # which alone may take it
 
 
-class DispatchPass:
-    """A pass looks once at the running jobs of the shared queues (`runner` is None) or of one embedded runner."""
+def part_of(whole: int, number: int, parts: int) -> int:
+    """Divide evenly, with the rest going to the first."""
+    return (whole + parts - 1 - number) // parts
 
-    def __init__(self, tx: Transaction, runner: str | None) -> None:
+
+@dataclass(frozen=True)
+class Share:
+    """One of an embedded runner's workers has this part of its tasks in flight. Jobs' own tasks go to the first."""
+
+    runner: str
+    number: int = 0
+    workers: int = 1
+
+    def of(self, whole: int) -> int:
+        return part_of(whole, self.number, self.workers)
+
+
+@dataclass(frozen=True)
+class ShareRequest:
+    share: Share
+    worker: str
+    token: str  # It finds the tasks of this very request, if that is repeated after a lost connection.
+
+
+class DispatchPass:
+    """A pass looks once at the running jobs of the shared queues, or at one worker's share of a runner's."""
+
+    def __init__(self, tx: Transaction, share: Share | None = None, worker: str = "") -> None:
         self._tx = tx
+        self._share = share
+        runner = share.runner if share else None
         running = tx.all(_RUNNING)
         self._jobs = {job.id: job for job in running if job.runner == runner}
         self._scheduled: list[ScheduledJob] = []
@@ -72,16 +105,18 @@ class DispatchPass:
             return
 
         alive = self._alive = workers.alive(tx)
-        serving = [worker for worker in alive if worker.serves(runner)]
+        serving = [one for one in alive if one.serves(runner)]
         self._slots = workers.slots_for(runner, alive)
         self._shares = limit_shares.load(tx, serving)
-        own_slots = Counter({(worker.id, queue): n for worker in serving for queue, n in worker.slots.items()})
-        taking = {None, *(worker.id for worker in alive if not worker.draining)}
+        own_slots = Counter({(one.id, queue): n for one in serving for queue, n in one.slots.items()})
+        taking = {None, *(one.id for one in alive if not one.draining)}
         busy, by_job, self._suspects = Counter[str](), Counter[str](), Counter[str]()
-        self._oldest: dict[str, int] = {}
+        self._answered: set[str] = set()
+        self._workers_own = Counter[str]()
         for held in tx.all(_IN_FLIGHT):
-            self._oldest[held.job] = min(self._oldest.get(held.job, held.oldest), held.oldest)
+            self._answered |= {held.job} if held.spent else set()
             by_job[held.job] += held.tasks
+            self._workers_own[held.job] += held.tasks if held.worker == worker else 0
             self._suspects[held.job] += held.tasks if held.strikes else 0
             busy[held.queue] += held.tasks if held.runner == runner and held.worker in taking else 0
             own_slots[held.worker, held.queue] -= held.tasks
@@ -89,7 +124,7 @@ class DispatchPass:
         paid = (job for job in running if job.queue and job.max_call_cost)
         books = accounts.load(tx, {scope for job in paid for scope in accounts.scopes_above(job.member, job.lineage)})
         scheduled = [self._scheduled_job(job, by_job[job.id], books) for job in running if job.queue]
-        share_out(scheduled, {**(self._slots - busy), **own_slots}, books, tx.now)
+        share_out(scheduled, {**(self._slots - busy), **own_slots}, books, tx.now, self._room_in_all())
         self._new_shares = limit_shares.changes(self._shares.values(), tx.now)
         self._scheduled = [job for job in scheduled if job.id in self._jobs]
         active = {job.root for job in scheduled if job.in_flight}
@@ -106,22 +141,42 @@ class DispatchPass:
         fit = workers.fit_workers(job, self._alive)
         targets = limit_shares.targets_of(job) if self._shares and job.id in self._jobs else ()
         started = job.finished + job.errors + in_flight
+        unproven = self._unproven_model(job)
         return ScheduledJob(
             id=job.id,
             root=job.root,
             member=job.member,
             queue=job.queue,
             scopes=accounts.scopes_above(job.member, job.lineage),
-            task_cost=_task_cost(job, in_flight, self._oldest.get(job.id, job.finished), books),
+            task_cost=_task_cost(job, books, is_unproven=bool(unproven)),
+            unproven=unproven,
             concurrency=job.concurrency,
             in_flight=in_flight,
             waiting=wanted - in_flight if job.id in self._jobs and not is_held else 0,
+            room=self._room(min(wanted, job.concurrency), self._workers_own[job.id]),
             turn=job.turn,
             priority=job.priority,
             head_start=0 if job.parent else max(HEAD_START - started, 0),
             limits=[share for target, share in self._shares.items() if target in targets],
             workers=None if fit is None else [worker.id for worker in fit],
         )
+
+    def _room(self, whole: int, held: int) -> int | None:
+        return self._share.of(whole) - held if self._share else None
+
+    def _room_in_all(self) -> int | None:
+        """The suites of one matrix share its concurrency, so a part of each could add up to the whole."""
+        at_once = sum({job.root: job.concurrency for job in self._jobs.values()}.values())
+        return self._room(at_once, self._workers_own.total())
+
+    def _unproven_model(self, job: AnyRow) -> str | None:
+        """One reply shows whether a job's only model bills past its output cap. For several, that takes a whole run."""
+        if job.finished or not job.uncapped_call:
+            return None
+        models = json.loads(job.models or "[]")
+        if len(models) != 1:
+            return "each model"
+        return None if job.id in self._answered else str(models[0])
 
     def _changed(self) -> list[ScheduledJob]:
         return [job for job in self._scheduled if job.granted or job.held_back != self._jobs[job.id].held_back]
@@ -130,21 +185,18 @@ class DispatchPass:
     def has_work(self) -> bool:
         return bool(self._to_pause or self._new_shares or self._changed())
 
-    def carry_out(self) -> list[Delivery]:
+    def carry_out(self, hand_over: Callable[[list[Delivery]], T]) -> T:
         self._tx.update(
             tables.jobs, [{"id": job.id, "turn": job.turn, "held_back": job.held_back} for job in self._changed()]
         )
-        deliveries = [delivery for job in self._scheduled if job.granted for delivery in self._next_of(job)]
-        if deliveries:
-            self._tx.run(_SEND, ids=[delivery.task for delivery in deliveries], now=self._tx.now)
-            self._tx.update(tasks, [{"id": one.task, "worker": one.worker} for one in deliveries if one.worker])
+        handed = hand_over([delivery for job in self._scheduled if job.granted for delivery in self._next_of(job)])
         self._tx.update(tables.rate_limits, self._new_shares)
         for job in self._to_pause.values():  # last, since it takes back what was just sent
             if job.pausing:
                 jobs.halt(self._tx, job.root, "paused", job.pausing, job.reason_code)
             else:
                 job_faults.pause_for_rejections(self._tx, job)
-        return deliveries
+        return handed
 
     def _next_of(self, job: ScheduledJob) -> list[Delivery]:
         most_suspects = max(1, min(job.concurrency, self._slots[job.queue]) // SUSPECT_SHARE)
@@ -169,15 +221,30 @@ class DispatchPass:
         return self._tx.all(_NEXT, state="pending", job=job.id, most=most)
 
 
-def _task_cost(job: AnyRow, in_flight: int, oldest: int, books: Mapping[str, Account]) -> Nanos:
+def _task_cost(job: AnyRow, books: Mapping[str, Account], *, is_unproven: bool) -> Nanos:
     if job.queue == "control" or not job.max_call_cost:
         return 0
-    above = [books[scope] for scope in accounts.scopes_above(job.member, job.lineage)]
-    # Cap the guess at half the remaining budget. That already admits one task at a time, and more would fade slowly.
-    guess = min([job.first_task_cost, *(max(one.unspent, 0) // 2 for one in above if one.unspent is not None)])
-    whole = likely_task_cost(guess, books[accounts.job_scope(job.id)].spent, job.finished, in_flight, max(oldest, 0))
-    return int(max(job.max_call_cost + above[0].allowance, whole, 0 if job.finished else job.uncapped_call))
+    payer = books[accounts.scopes_above(job.member, job.lineage)[0]]
+    dearest_call = max(job.max_call_cost + payer.allowance, job.uncapped_call if is_unproven else 0)
+    return int(max(dearest_call, RunCosts(job).likely_rest(0)))
 
 
-def dispatch(tx: Transaction, runners: Sequence[str | None]) -> list[list[Delivery]]:
-    return [DispatchPass(tx, runner).carry_out() for runner in runners]
+def dispatch(tx: Transaction, requests: Sequence[None]) -> list[list[Delivery]]:
+    """Put the shared queues' next tasks on offer."""
+
+    def offer(deliveries: list[Delivery]) -> list[Delivery]:
+        if deliveries:
+            tx.run(_SEND, ids=[delivery.task for delivery in deliveries], now=tx.now)
+            tx.update(tasks, [{"id": one.task, "worker": one.worker} for one in deliveries if one.worker])
+        return deliveries
+
+    return [DispatchPass(tx).carry_out(offer) for _ in requests]
+
+
+def take_share(tx: Transaction, requests: Sequence[ShareRequest]) -> list[list[Claim]]:
+    """An embedded worker claims its tasks as it chooses them, so none of its threads waits for a claim."""
+
+    def claim(request: ShareRequest, deliveries: list[Delivery]) -> list[Claim]:
+        return claim_at_once(tx, [delivery.task for delivery in deliveries], request.worker, request.token)
+
+    return [DispatchPass(tx, one.share, one.worker).carry_out(partial(claim, one)) for one in requests]

@@ -1,5 +1,6 @@
 """Free slots go by priority, then to members in turn and to each one's jobs in turn, as far as limits admit."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,12 +26,14 @@ class ScheduledJob:
     member: str
     queue: str
     scopes: list[str]
-    task_cost: Nanos  # what each task in flight holds of the budgets
+    task_cost: Nanos  # Each task in flight counts for so much. It is a guess, so it holds back no other job.
     concurrency: int
     in_flight: int
     waiting: int
     turn: int
     priority: int = 0
+    room: int | None = None  # The embedded worker that asks may take so many more of its tasks.
+    unproven: str | None = None  # This model has yet to show that it keeps to its output cap.
     head_start: int = 0  # how many of its tasks go ahead of the turns, and of rate limits' shares
     limits: Sequence[LimitShare] = ()
     workers: Sequence[str] | None = None  # those that it may run on, unless any will do
@@ -39,15 +42,11 @@ class ScheduledJob:
     held_back: str | None = None
 
 
-def likely_task_cost(first_guess: Nanos, spent: Nanos, finished: int, in_flight: int, oldest: int) -> Nanos:
-    """Cheap runs end first. So the guess fades only with the tasks that came before the `oldest` still in flight."""
-    learned = 2 * spent // (2 * finished + in_flight) if finished else 0  # those under way are about half done
-    return first_guess // (1 + min(finished, oldest)) + learned
-
-
-def share_out(jobs: list[ScheduledJob], free: FreeSlots, accounts: Mapping[str, Account], now: float) -> None:
-    """`jobs` includes those that may start nothing, since what they have in flight counts against the budgets."""
-    admission = _Admission(jobs, free, accounts, now)
+def share_out(
+    jobs: list[ScheduledJob], free: FreeSlots, accounts: Mapping[str, Account], now: float, most: int | None = None
+) -> None:
+    """`jobs` includes those that may start nothing, since what they have in flight counts against their limits."""
+    admission = _Admission(jobs, free, accounts, now, most)
     turns = count(max((job.turn for job in jobs), default=0) + 1)
     for priority in sorted({job.priority for job in jobs}, reverse=True):
         equals = [job for job in jobs if job.priority == priority]
@@ -76,12 +75,15 @@ def _by_member(jobs: Iterable[ScheduledJob]) -> list[deque[ScheduledJob]]:
 
 
 class _Admission:
-    def __init__(self, jobs: list[ScheduledJob], free: FreeSlots, accounts: Mapping[str, Account], now: float) -> None:
+    def __init__(
+        self, jobs: list[ScheduledJob], free: FreeSlots, accounts: Mapping[str, Account], now: float, most: int | None
+    ) -> None:
+        self._left = math.inf if most is None else most
         self._free = Counter(free)
         self._accounts = accounts
-        self._closed = {scope for scope, account in accounts.items() if account.contended_until > now}
+        self._now = now
         self._in_tree: Counter[str] = Counter()
-        self._held: Counter[str] = Counter()
+        self._likely_cost: Counter[str] = Counter()
         for job in jobs:
             self._count(job, job.in_flight)
 
@@ -89,22 +91,25 @@ class _Admission:
         self._in_tree[job.root] += tasks
         for share in job.limits:
             share.tasks += tasks
-        for scope in job.scopes:
-            self._held[scope] += tasks * job.task_cost
+        self._likely_cost[job.root] += tasks * job.task_cost
 
     def admit(self, job: ScheduledJob) -> bool:
-        if job.granted >= job.waiting or self._in_tree[job.root] >= job.concurrency or self._free[job.queue] <= 0:
+        if job.granted >= job.waiting or self._in_tree[job.root] >= job.concurrency:
             return False
         worker = max(job.workers or (), key=lambda worker: self._free[worker, job.queue], default=None)
-        if job.workers is not None and self._free[worker, job.queue] <= 0:
+        if self._free[job.queue] <= 0 or (job.workers is not None and self._free[worker, job.queue] <= 0):
+            job.held_back = None if self._in_tree[job.root] else f"other jobs fill the {job.queue} queue's slots"
             return False
         if job.granted >= job.head_start and (used := [one for one in job.limits if one.tasks >= one.most_tasks]):
-            used[0].is_wanted, job.held_back = True, limit_shares.explain(used[0].limit.target)
+            used[0].is_wanted, job.held_back = True, limit_shares.explain(used[0].limit)
             return False
-        if full := self._full_account(job):
-            job.held_back = _explain(full, job.task_cost, self._in_tree[job.root])
+        if reason := self._want_of_money(job):
+            job.held_back = reason
+            return False
+        if self._left <= 0 or (job.room is not None and job.granted >= job.room):
             return False
         job.granted += 1
+        self._left -= 1
         self._free[job.queue] -= 1
         if worker:
             self._free[worker, job.queue] -= 1
@@ -112,24 +117,20 @@ class _Admission:
         self._count(job, 1)
         return True
 
-    def _full_account(self, job: ScheduledJob) -> Account | None:
-        if not job.task_cost:
+    def _want_of_money(self, job: ScheduledJob) -> str | None:
+        """One task may always start, and learns from the ledger whether its real call fits."""
+        if not job.task_cost or not (running := self._in_tree[job.root]):
             return None
         above = [self._accounts[scope] for scope in job.scopes]
         for account in above:
-            if not account.has_room(job.task_cost, held=0):
-                # Probably out of money. One task goes, to learn from the ledger whether its real call fits.
-                return account if self._in_tree[job.root] else None
-        for account in above:
-            if account.scope in self._closed or not account.has_room(job.task_cost, self._held[account.scope]):
-                self._closed.add(account.scope)  # or cheaper jobs would take the room for ever
-                return account
+            if reason := account.why_calls_wait(self._now):
+                return reason
+            if account.unspent is None:
+                continue
+            others = account.reserved - above[0].reserved
+            if self._likely_cost[job.root] + job.task_cost + others > account.unspent:
+                at_a_time = f"running {plural(running, 'trial')} at a time"
+                if job.unproven:
+                    return f"{at_a_time} until {job.unproven} has answered, and shown that it keeps to its output cap"
+                return f"{at_a_time}, since each may cost {format_money(job.task_cost)} of {account.what_is_left}"
         return None
-
-
-def _explain(full: Account, task_cost: Nanos, running: int) -> str:
-    remedy = "An admin can raise it" if full.is_shared else "Raise --budget"
-    return (
-        f"running {plural(running, 'trial')} at a time, since each may cost {format_money(task_cost)} "
-        f"of the {format_money(max(full.unspent or 0, 0))} left in {full.owner}'s budget. {remedy} to run more"
-    )

@@ -8,7 +8,9 @@ from typing import Any, Literal, Self
 from sqlalchemy import ColumnElement, bindparam, exists, func, literal, select
 
 from machine_core.jobs.replay import NextChildren
+from machine_core.jobs.report import RunSummary
 from machine_core.jobs.spec import FanOut, JobSpec, StagedSpec
+from machine_core.jobs.suite import SuiteSpec
 from machine_core.kinds import spec_class
 from machine_core.models.routing import Routing
 from machine_core.records.base import new_id
@@ -19,7 +21,9 @@ from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.states import BACK_IN_LINE, ENDED, OWN_TASK, JobStatus, tasks_of
 from machine_workers.store.database.tables import cases, jobs, runs, tasks, trajectories
 from machine_workers.store.ledger import accounts
+from machine_workers.store.runs.runs import to_go_by
 from machine_workers.store.scheduling import first_version
+from machine_workers.store.scheduling.pacing import RUNS_TO_GO_BY
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 from machine_workers.store.versions import snapshots
@@ -97,7 +101,7 @@ def add_children(tx: Transaction, parent: AnyRow, wanted: NextChildren) -> None:
 
 def _create(tx: Transaction, spec: JobSpec, job_settings: JobSettings, place: dict[str, Any]) -> None:
     subject = next(iter(spec.manifests), None)
-    fan_out = spec.fan_out
+    fan_out, like = spec.fan_out, _runs_like(tx, spec, job_settings)
     row = {
         **vars(job_settings),
         **dict.fromkeys(("revision", "finished", "errors", "ended_before_resume", "turn", "not_before"), 0),
@@ -114,8 +118,9 @@ def _create(tx: Transaction, spec: JobSpec, job_settings: JobSettings, place: di
         "worked": 0,
         "queue": fan_out and fan_out.queue,
         "max_call_cost": spec.max_call_cost(job_settings.routing),
-        "uncapped_call": spec.uncapped_call(job_settings.routing),
+        "uncapped_call": spec.uncapped_call(job_settings.routing, like),
         "first_task_cost": spec.first_task_cost(job_settings.routing),
+        "run_costs": json.dumps(spec.run_costs(job_settings.routing, like)),
         "models": json.dumps(sorted({route.name for route in spec.routes(job_settings.routing)})),
         "tags": json.dumps(tags) if fan_out and (tags := spec.required_tags) else None,
         "unlisted": fan_out.size if fan_out and fan_out.cases else 0,
@@ -126,6 +131,13 @@ def _create(tx: Transaction, spec: JobSpec, job_settings: JobSettings, place: di
         add_own_task(tx, place["id"], spec.kind)
     elif not fan_out.cases:
         _add_run_tasks(tx, place["id"], fan_out)
+
+
+def _runs_like(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> list[RunSummary]:
+    if not isinstance(spec, SuiteSpec) or spec.planned == 1 or not spec.max_call_cost(job_settings.routing):
+        return []
+    model = spec.agent_route(job_settings.routing).name
+    return to_go_by(tx, job_settings.project, spec.machine.name, model, RUNS_TO_GO_BY)
 
 
 def list_more_tasks(tx: Transaction, job: AnyRow, wanted: int) -> None:

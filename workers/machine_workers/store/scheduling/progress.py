@@ -24,6 +24,8 @@ from machine_workers.store.runs import scores
 from machine_workers.store.scheduling import limit_shares, workers
 from machine_workers.store.scheduling.jobs import JOB_ROWS, spec_of
 from machine_workers.store.scheduling.workers import WorkerInfo
+from machine_workers.store.team import rate_limits
+from machine_workers.store.team.rate_limits import LimitInForce
 
 _COUNTS, _BELOW = ("planned", "finished", "errors"), jobs.alias("below")
 _SUMS = (
@@ -129,13 +131,14 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
         trees[relative.root].append(relative)
     sums = _sums(tx, rows)
     books = accounts.load(tx, {scope for row in rows for scope in _scopes(row, trees[row.root])})
-    alive = workers.alive(tx)
+    alive, limits = workers.alive(tx), rate_limits.in_force(tx)
     reports = scores.reports(tx, ended) if (ended := [row.id for row in rows if row.status == "done"]) else {}
 
     def describe(row: AnyRow, account: Account) -> Job:
         tree = [job for job in trees[row.root] if row.id in job.lineage]
         running = [job for job in tree if job.status == "running" and job.queue]
-        hindrances = (_hindrance(job, alive, tx.now) for job in running)
+        payer = books.get(accounts.scopes_above(row.member, row.lineage)[0], account)
+        hindrances = (_hindrance(job, payer, alive, limits, tx.now) for job in running)
         stages = [(job.created_at, job.key) for job in tree if job.parent == row.id and job.status == "running"]
         routing, report = Routing.model_validate_json(row.routing), reports.get(row.id)
         is_of_several = row.kind == "matrix" or row.parent
@@ -190,7 +193,9 @@ def _warning(row: AnyRow, running: list[AnyRow], in_flight: Counter[str], books:
     return " ".join(filter(None, [*warnings[:1], *overruns, row.caution])) or None
 
 
-def _hindrance(job: AnyRow, alive: list[WorkerInfo], now: float) -> str | None:
+def _hindrance(
+    job: AnyRow, payer: Account, alive: list[WorkerInfo], limits: dict[str, LimitInForce], now: float
+) -> str | None:
     if not workers.slots_for(job.runner, alive)[job.queue]:
         return f"no worker serves the {job.queue} queue; start one with `machine worker --queues {job.queue}`"
     if unplaced := workers.why_none_fits(job, alive):
@@ -202,7 +207,7 @@ def _hindrance(job: AnyRow, alive: list[WorkerInfo], now: float) -> str | None:
         return f"{lasted}, and is tried with one call at a time until it is back ({job.outage_cause})"
     if job.not_before > now:
         return f"the provider asked us to wait {job.not_before - now:.0f} s more"
-    return limit_shares.why_calls_wait(job, alive) or job.held_back or None
+    return limit_shares.why_calls_wait(job, alive, limits) or payer.why_calls_wait(now) or job.held_back or None
 
 
 def _seconds_left(job: AnyRow, now: float) -> float | None:

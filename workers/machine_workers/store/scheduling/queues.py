@@ -1,9 +1,9 @@
 """These queries say how the queues are doing."""
 
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from pydantic import Field
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from machine_core.jobs.spec import QUEUES, Queue
 from machine_core.records.base import Record
@@ -13,6 +13,11 @@ from machine_workers.store.database.tables import jobs
 from machine_workers.store.scheduling import workers
 from machine_workers.store.scheduling.jobs import JOB_ROWS
 from machine_workers.store.scheduling.progress import in_flight_by_job
+
+_TASKS_LEFT = (jobs.c.planned - jobs.c.finished - jobs.c.errors).label("tasks")
+_WORK_LEFT = select(*jobs.c["root", "concurrency"], _TASKS_LEFT).where(
+    jobs.c.status == "running", jobs.c.runner == bindparam("runner")
+)
 
 
 class QueueStatus(Record):
@@ -43,6 +48,18 @@ def statuses(tx: Transaction) -> list[QueueStatus]:
         )
 
     return [status(queue) for queue in QUEUES]
+
+
+class WorkLeft(NamedTuple):
+    tasks: int
+    at_once: int
+
+
+def work_left(tx: Transaction, runner: str) -> WorkLeft | None:
+    """This gives None if the runner has no running job."""
+    if not (running := tx.all(_WORK_LEFT, runner=runner)):
+        return None
+    return WorkLeft(sum(job.tasks for job in running), sum({job.root: job.concurrency for job in running}.values()))
 
 
 def job_counts(tx: Transaction) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """This takes back what was lost: messages that never arrived, and the tasks and reservations of dead workers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import bindparam, select
@@ -50,6 +51,12 @@ def find_losses(tx: Transaction) -> Losses:
         abandoned_jobs=[row.id for row in embedded if row.runner not in alive],
         abandoned_runs=sessions.abandoned_runs(tx),
     )
+
+
+def isolate(tx: Transaction, suspects: Sequence[int]) -> None:
+    """Have these tasks run alone from their next attempt on."""
+    struck = _task.id.in_(suspects), _task.strikes < STRIKES_TO_ISOLATE
+    tx.run(tables.tasks.update().where(*struck).values(strikes=STRIKES_TO_ISOLATE))
 
 
 def recover(tx: Transaction) -> None:

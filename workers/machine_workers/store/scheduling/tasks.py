@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, select
 
 from machine_core.jobs.replay import NextChildren
 from machine_core.records.faults import Defer, Interruption, Outage, OutOfBudget, Park, PauseJob
+from machine_core.records.money import Nanos
 from machine_workers.store.database import tables
 from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import AnyRow, Transaction
@@ -16,7 +17,7 @@ from machine_workers.store.database.tables import cases, scorecards, tasks
 from machine_workers.store.ledger import ledger
 from machine_workers.store.runs import blobs, runs
 from machine_workers.store.runs.runs import RunRows
-from machine_workers.store.scheduling import job_faults, jobs, workers
+from machine_workers.store.scheduling import job_faults, jobs, pacing, workers
 from machine_workers.store.team import events
 
 _WITH_ALL_IT_NEEDS = (
@@ -29,8 +30,14 @@ _WITH_ALL_IT_NEEDS = (
     .join_from(tasks, tables.jobs, tables.jobs.c.id == tasks.c.job)
     .outerjoin(cases, (cases.c.case_set == tasks.c.case_set) & (cases.c.position == tasks.c.case_position))
     .outerjoin(scorecards, (scorecards.c.run == tasks.c.run) & (scorecards.c.job == tasks.c.job))
-    .where(one_of(tasks.c.id, "ids"))
 )
+_BY_ID = _WITH_ALL_IT_NEEDS.where(one_of(tasks.c.id, "ids"))
+_CLAIM = (
+    tasks.update()
+    .where(one_of(tasks.c.id, "ids"))
+    .values(state="running", attempt=tasks.c.attempt + 1, worker=bindparam("by"), claim=bindparam("token"))
+)
+_CLAIMED_WITH = _WITH_ALL_IT_NEEDS.where(tasks.c.state == "running", tasks.c.claim == bindparam("token"))
 _COUNT_ENDED = (
     tables.jobs.update()
     .where(tables.jobs.c.id == bindparam("job"))
@@ -38,7 +45,8 @@ _COUNT_ENDED = (
         finished=tables.jobs.c.finished + bindparam("done"),
         errors=tables.jobs.c.errors + bindparam("errored"),
     )
-    .returning(*tables.jobs.c["id", "kind", "planned", "finished", "errors", "rejection", "rejections", "outage_model"])
+    .returning(*tables.jobs.c["id", "kind", "planned", "finished", "errors", "rejection", "rejections"])
+    .returning(*tables.jobs.c["outage_model", "run_costs"])
 )
 
 
@@ -60,6 +68,7 @@ class Claim:
     name: str
     trial: int
     strikes: int
+    spent: Nanos
     case_set: str | None
     case_position: int | None
     case: str | None
@@ -80,6 +89,10 @@ class TaskProgress:
     fence: Fence
     run: RunRows | None = None
     result: str | None = None
+
+    @classmethod
+    def of_run(cls, fence: Fence, run: RunRows) -> "TaskProgress":
+        return cls(fence, run, run.row["summary"])
 
 
 @dataclass(frozen=True)
@@ -107,7 +120,7 @@ class Outcome:
 
 def claim(tx: Transaction, requests: Sequence[ClaimRequest]) -> list[Claim | None]:
     """The answer is None for a task that is not on offer: taken already, withdrawn, or gone."""
-    rows = {row.id: row for row in tx.all(_WITH_ALL_IT_NEEDS, ids=[request.task for request in requests])}
+    rows = {row.id: row for row in tx.all(_BY_ID, ids=[request.task for request in requests])}
     taken: dict[int, dict[str, Any]] = {}
 
     def answer(request: ClaimRequest) -> Claim | None:
@@ -133,8 +146,15 @@ def claim(tx: Transaction, requests: Sequence[ClaimRequest]) -> list[Claim | Non
     return claims
 
 
+def claim_at_once(tx: Transaction, chosen: Sequence[int], worker: str, token: str) -> list[Claim]:
+    """Claim tasks that were never on offer. The answer includes any that this token has claimed before."""
+    if chosen:
+        tx.run(_CLAIM, ids=list(chosen), by=worker, token=token)
+    return [Claim.in_row(row, row.attempt) for row in tx.all(_CLAIMED_WITH, token=token)]
+
+
 def claimed(tx: Transaction, fence: Fence) -> Claim:
-    return Claim.in_row(tx.run(_WITH_ALL_IT_NEEDS, ids=[fence.task]).one(), fence.attempt)
+    return Claim.in_row(tx.run(_BY_ID, ids=[fence.task]).one(), fence.attempt)
 
 
 def keep(tx: Transaction, batch: Sequence[TaskProgress]) -> list[bool]:
@@ -173,23 +193,25 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[None]:
     runs.mark_stopped(tx, {task.run: one.error for task, one in accepted if task.run and not one.progress.run})
     ledger.charge_what_is_open(tx, tasks=[task.id for task, _ in accepted])
 
-    fanned_out: dict[str, list[Outcome]] = {}
+    fanned_out: dict[str, list[tuple[AnyRow, Outcome]]] = {}
     for task, outcome in accepted:
         if outcome.interruption:
             _pass_on(tx, task, outcome.interruption)
         elif task.position == OWN_TASK:
             _conclude(tx, task, outcome)
         else:
-            fanned_out.setdefault(task.job, []).append(outcome)
+            fanned_out.setdefault(task.job, []).append((task, outcome))
     for job, ended in fanned_out.items():
         _count_ended(tx, job, ended)
     return [None] * len(outcomes)
 
 
-def _count_ended(tx: Transaction, job_id: str, ended: list[Outcome]) -> None:
-    done = sum(outcome.error is None for outcome in ended)
-    job = tx.run(_COUNT_ENDED, job=job_id, done=done, errored=len(ended) - done).one()
-    job_faults.count_rejections(tx, job, [outcome.error if outcome.is_rejection else None for outcome in ended])
+def _count_ended(tx: Transaction, job_id: str, ended: list[tuple[AnyRow, Outcome]]) -> None:
+    done = [task for task, outcome in ended if outcome.error is None]
+    job = tx.run(_COUNT_ENDED, job=job_id, done=len(done), errored=len(ended) - len(done)).one()
+    if any(costs := [task.spent for task in done]):
+        tx.update(tables.jobs, [{"id": job.id, "run_costs": pacing.with_ended_runs(job, costs)}])
+    job_faults.count_rejections(tx, job, [outcome.error if outcome.is_rejection else None for _, outcome in ended])
     is_last = job.finished + job.errors == job.planned
     if job.outage_model and (done or is_last):
         job_faults.end_outages(tx, [job.id])

@@ -9,20 +9,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
 from pydantic import Field
 from sqlalchemy import Text, bindparam, cast, func, select
 
+from machine_core.jobs.spec import QUEUES
 from machine_core.records.base import Record
 from machine_core.records.faults import PauseJob
+from machine_core.records.limits import MAX_CONCURRENCY
 from machine_core.records.text import excerpt
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.states import Fence
 from machine_workers.store.database.tables import jobs, tasks, workers
 
-_ALIVE = select(workers).where(workers.c.lease_until > bindparam("now")).order_by(workers.c.name)
+_ALIVE = select(workers).where((workers.c.lease_until > bindparam("now")) | workers.c.embedded).order_by(workers.c.name)
 # As one text: SQLite's driver lets go of the interpreter at every row, and must then queue behind hundreds of threads.
 _MAY_GO_ON = (
     select(func.aggregate_strings(cast(tasks.c.id, Text) + ":" + cast(tasks.c.attempt, Text), " "))
@@ -48,7 +50,7 @@ class About(Record):
     tags: list[str] = Field(default_factory=list)
     providers: list[str] = Field(default_factory=list, description="Those that it has a key for.")
     waiting: dict[str, int] = Field(default_factory=dict, description="How many calls each rate limit holds back.")
-    refused: list[str] = Field(default_factory=list, description="The models that have just answered 429.")
+    runner: str | None = Field(None, description="The embedded runner whose process it is.")
 
 
 class WorkerInfo(About):
@@ -62,9 +64,13 @@ class WorkerInfo(About):
     started_at: float = Field(default_factory=time.time)
     running: int = 0
 
+    @classmethod
+    def of_runner(cls, runner: str) -> Self:
+        return cls(id=runner, name="embedded", embedded=True, slots=dict.fromkeys(QUEUES, MAX_CONCURRENCY))
+
     def serves(self, runner: str | None) -> bool:
         """Say whether it takes the tasks of that embedded runner's jobs, or for None those of the shared queues."""
-        return not self.draining and (self.id == runner if runner else not self.embedded)
+        return not self.draining and (runner in (self.id, self.runner) if runner else not self.embedded)
 
 
 def renew(tx: Transaction, worker: WorkerInfo, seconds: float) -> None:
@@ -89,13 +95,16 @@ def alive(tx: Transaction) -> list[WorkerInfo]:
     return [
         WorkerInfo(**{**row._mapping, "slots": json.loads(row.slots)}, **json.loads(row.about or "{}"))
         for row in rows
-        if not known_dead(row)
+        if (not known_dead(row) if row.lease_until > tx.now else _runs_here(row))
     ]
 
 
 def with_their_load(tx: Transaction) -> list[WorkerInfo]:
-    load = Counter(tx.run(select(tasks.c.worker).where(tasks.c.state == "running")).scalars())
-    return [worker.model_copy(update={"running": load[worker.id]}) for worker in alive(tx)]
+    """An embedded runner stands for its processes."""
+    living = alive(tx)
+    shown_as = {worker.id: worker.runner or worker.id for worker in living}
+    load = Counter(map(shown_as.get, tx.run(select(tasks.c.worker).where(tasks.c.state == "running")).scalars()))
+    return [worker.model_copy(update={"running": load[worker.id]}) for worker in living if not worker.runner]
 
 
 def slots_for(runner: str | None, among: list[WorkerInfo]) -> Counter[str]:
@@ -111,6 +120,15 @@ def known_dead(worker: Any) -> bool:
         return True
     with suppress(psutil.Error):
         return psutil.Process(worker.pid).status() == psutil.STATUS_ZOMBIE
+    return False
+
+
+def _runs_here(worker: AnyRow) -> bool:
+    """An embedded worker that we can see at work needs no lease. One call of a tool may have kept it from renewing."""
+    with suppress(psutil.Error):
+        process = psutil.Process(worker.pid)
+        is_it = worker.host == this_host() and process.create_time() < worker.started_at + 1
+        return is_it and process.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
     return False
 
 
@@ -137,6 +155,8 @@ def pass_on(tx: Transaction, task: AnyRow, fault: PauseJob) -> bool:
     if fault.code not in _MAY_DIFFER_BY_WORKER:
         return False
     job = tx.run(select(*jobs.c["runner", "queue", "tags", "unfit"]).where(jobs.c.id == task.job)).one()
+    if job.runner:  # Its workers are all alike.
+        return False
     if task.worker in (unfit := _unfit(job)):
         return True
     living = alive(tx)

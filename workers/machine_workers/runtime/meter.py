@@ -1,0 +1,100 @@
+"""A meter charges each model call of one task, or of one session, to the ledger."""
+
+import threading
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from machine_core.models.routing import Route
+from machine_core.models.services import respelt
+from machine_core.records.base import new_id
+from machine_core.records.faults import Interruption, OutOfBudget
+from machine_core.records.messages import ModelRequest
+from machine_core.records.money import Nanos
+from machine_core.records.usage import Usage
+from machine_workers.runtime.host import Host
+from machine_workers.store.database.states import Fence
+from machine_workers.store.ledger.ledger import Call, Reservation, Settlement
+from machine_workers.store.scheduling import calls, job_faults
+from machine_workers.store.scheduling.calls import EndedCall
+
+_FIRST_WAIT, _LONGEST_WAIT = 0.02, 0.25
+
+
+@dataclass(frozen=True)
+class Payer:
+    member: str
+    machine: str
+    lineage: str = ""
+
+
+class LedgerMeter:
+    """Its reservations last as long as the fence holds or, outside a task, for `seconds`."""
+
+    def __init__(
+        self, host: Host, payer: Payer, fence: Fence | None = None, *, seconds: float | None = None, spent: Nanos = 0
+    ) -> None:
+        self._batches = host.batches
+        self._lines = host.lines
+        self._payer = payer
+        self._fence = fence
+        self._seconds = seconds
+        self._spent = spent
+        self._open: dict[str, Reservation] = {}
+        self.probed: str | None = None  # the model whose outage the payer's job is waiting out
+        self.halted = threading.Event()
+        self.last_active = time.monotonic()
+
+    def reserve(self, route: Route, purpose: str, worst_case: Nanos | None, tokens: int | None = None) -> str:
+        self.wait(0)
+        call = Call(call=new_id(), model=route.name, purpose=purpose, **vars(self._payer))
+        wanted = Reservation(call, worst_case, self._fence, self._seconds, tokens)
+        ask, pause = partial(self._batches.call, calls.begin, wanted), _FIRST_WAIT
+        while refusal := self._lines.in_turn(call.model, ask, self.wait):
+            if refusal.kind == "out_of_budget":
+                raise OutOfBudget(refusal.reason, refusal.code)
+            if refusal.kind == "halted":
+                raise Interruption
+            self.wait(pause)
+            pause = min(pause * 2, _LONGEST_WAIT)
+        self._open[call.call] = wanted
+        self.stay_alive()
+        return call.call
+
+    def settle(self, reservation: str, cost: Nanos, usage: Usage | None = None, *, estimated: bool = False) -> None:
+        self._spent += cost
+        self._end(reservation, cost, usage, estimated, is_answered=True, pause=None)
+
+    def settle_failed(self, reservation: str, failed: ModelRequest, pause: float | None) -> None:
+        self._end(reservation, failed.cost, failed.usage, failed.estimated, is_answered=False, pause=pause)
+
+    def _end(
+        self, call: str, cost: Nanos, usage: Usage | None, estimated: bool, *, is_answered: bool, pause: float | None
+    ) -> None:
+        if held := self._open.pop(call, None):
+            tokens = usage.total if usage else (held.tokens or 0) * is_answered
+            is_free = held.amount == 0  # Such a call makes no entry.
+            settlement = Settlement(held.call, cost, None if is_free else usage, estimated, held.amount)
+            task = self._fence.task if self._fence else None
+            # A task need not wait: whatever it writes next, its end at the latest, is committed no earlier.
+            write = self._batches.post if task else self._batches.call
+            write(calls.end, EndedCall(settlement, tokens, is_answered, pause, task, self._spent))
+            self._lines.call_ended(held.call.model)
+        self.stay_alive()
+
+    def is_probing(self, route: Route) -> bool:
+        return self.probed is not None and respelt(self.probed) == route.name
+
+    def heard_from(self, route: Route) -> None:
+        if self.is_probing(route):
+            self.probed = None
+            self._batches.post(job_faults.end_outages, self._payer.lineage.split()[-1])
+
+    def stay_alive(self, seconds: float = 0) -> None:
+        """Show that the work is not hung. Waiting for a turn is not hanging."""
+        self.last_active = time.monotonic() + seconds
+
+    def wait(self, seconds: float) -> None:
+        self.stay_alive(seconds)
+        if self.halted.wait(seconds) if seconds else self.halted.is_set():
+            raise Interruption

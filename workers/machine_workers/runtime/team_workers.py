@@ -1,0 +1,38 @@
+"""`machine worker` keeps Celery workers on this computer, which divide its slots between them."""
+
+import socket
+from collections.abc import Mapping
+from contextlib import closing, suppress
+
+from machine_core.models.variables import Keys
+from machine_workers.runtime.host import require_open_files
+from machine_workers.runtime.launch import Launch
+from machine_workers.runtime.pool import FEWEST_SLOTS, WorkerPool, usable_cores
+from machine_workers.settings import Settings
+from machine_workers.store.database.connection import Database
+from machine_workers.store.scheduling.dispatch import part_of
+from machine_workers.store.scheduling.workers import About, WorkerInfo
+
+
+def keep_workers(
+    database: Database, settings: Settings, keys: Keys, slots: Mapping[str, int], name: str, about: About
+) -> None:
+    """Work until Ctrl-C, and then drain. A second Ctrl-C does not wait for the calls in flight."""
+    most_slots = max(slots.values())
+    count = min(settings.processes or max(min(usable_cores(), most_slots // FEWEST_SLOTS), 1), most_slots)
+
+    def launch(number: int) -> Launch:
+        own = {queue: part for queue, all_slots in slots.items() if (part := part_of(all_slots, number, count))}
+        require_open_files(sum(own.values()), "--slots")
+        own_name = f"{name}.{number + 1}" if number else name
+        info = WorkerInfo(id="", name=f"{own_name}@{socket.gethostname()}", slots=own, **dict(about))
+        return Launch(database.url, settings.shared_by(count), keys, info)
+
+    with closing(WorkerPool(database)) as pool:
+        pool.run([launch(number) for number in range(count)])
+        with suppress(KeyboardInterrupt):
+            while True:
+                pool.attend(1)
+        pool.run([])
+        while not pool.is_empty:
+            pool.attend(1)
