@@ -4,14 +4,15 @@ import gc
 import logging
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from typing import NoReturn
 
 from machine_workers.handlers import HANDLERS
 from machine_workers.processes.link import Link, WorkerState
+from machine_workers.processes.supervisor import end_worker
 from machine_workers.runtime.embedded_worker import EmbeddedWorker
 from machine_workers.runtime.host import Host
 from machine_workers.runtime.launch import Launch
@@ -20,11 +21,8 @@ from machine_workers.store.database.connection import Database
 from machine_workers.store.database.states import Fence
 from machine_workers.store.scheduling import tasks
 
-# Python flushes the files that a machine's code has left open only if that machine is still loaded at exit.
-_kept_to_the_end: list[Host] = []
 
-
-def work(launch: Launch, link: Link) -> None:
+def work(launch: Launch, link: Link) -> NoReturn:
     launch.surroundings.enter()
     logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
     gc.set_threshold(30_000)  # At Python's own rate, walking all that is in flight takes a fifth of the time.
@@ -39,8 +37,6 @@ def work(launch: Launch, link: Link) -> None:
     else:
         _serve_celery(worker, link)
     _close(worker)
-    _kept_to_the_end.append(host)
-    gc.freeze()  # Otherwise Python would walk everything once more as it exits.
 
 
 def _attend(worker: Worker, link: Link, finish: Callable[[], None]) -> None:
@@ -75,7 +71,7 @@ def _serve_celery(worker: Worker, link: Link) -> None:
     def attend() -> None:
         _attend(worker, link, drain)
         if not has_ended.wait(1):
-            _close(worker, at_once=True)
+            _close(worker)
 
     has_ended = threading.Event()
     threading.Thread(target=attend, name="link", daemon=True).start()
@@ -87,10 +83,8 @@ def _serve_celery(worker: Worker, link: Link) -> None:
         has_ended.set()
 
 
-def _close(worker: Worker, *, at_once: bool = False) -> None:
+def _close(worker: Worker) -> NoReturn:
     worker.stop()
     worker.host.close()
     worker.host.database.close()
-    if at_once or worker.has_stuck_threads or not worker.is_idle:
-        sys.stdout.flush()
-        os._exit(0)
+    end_worker()

@@ -3,8 +3,10 @@
 It has one thread, opens no store and imports nobody's code. So it is always safe to fork, and nothing can hold it up.
 """
 
+import atexit
 import ctypes
 import gc
+import io
 import os
 import pkgutil
 import signal
@@ -22,6 +24,7 @@ from machine_workers.processes.link import PULSE_SECONDS, GraderBoard, Link, Ord
 # A terminal sends these to all our processes at once. What they mean is for the caller to decide.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
+_BUFFERED_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _SECONDS_TO_HEAR, _SECONDS_TO_QUIT = 2, 15
 _PR_SET_PDEATHSIG = 1  # from prctl.h
 
@@ -150,8 +153,18 @@ def supervise(caller: Connection) -> NoReturn:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)  # Ignoring it would pass on to the programs that tools start.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    atexit._clear()  # Any that we inherited are the caller's to run.
     _Supervisor(caller).serve()()
-    sys.exit()  # A worker ends as any program does, so the files that its tools left open are flushed.
+    end_worker()
+
+
+def end_worker() -> NoReturn:
+    """Run users' exit handlers and flush the files that they left open, but wait for none of their threads."""
+    atexit._run_exitfuncs()
+    for file in (*(one for one in gc.get_objects() if type(one) in _BUFFERED_FILES), sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            file.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":
