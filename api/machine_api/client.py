@@ -12,7 +12,7 @@ from machine_api.service import Service
 from machine_api.service.backend import Backend
 from machine_api.service.endpoints import Caller
 from machine_api.service.jobs import JobRequest
-from machine_api.service.versions import Cases
+from machine_api.service.machines import Cases
 from machine_api.state import Address, State
 from machine_core.agents.harnesses import choose_harness
 from machine_core.definition.loading import Loaded, load_snapshot
@@ -32,7 +32,8 @@ from machine_workers.store.database.connection import Database
 from machine_workers.store.scheduling.progress import Job
 from machine_workers.store.team.members import OWNER, Member
 
-_FIRST_POLL, _LONGEST_POLL = 0.02, 0.2
+_FIRST_POLL, _LONGEST_POLL = 0.02, 0.25
+_SHARE_OF_THE_WAIT = 0.03  # The pause between two looks adds at most so much to a job's time.
 _VERSIONS_KEPT = 16
 
 T = TypeVar("T", covariant=True)
@@ -128,7 +129,7 @@ class Client:
         """Refuse any case that the machine `graded_by` could not grade."""
         for unused in require_gradable(graded_by, cases) if graded_by else ():
             self.notify(Caution(f"{unused} applies to none of these {len(cases):,} cases, so it is not measured."))
-        return self.service.machines.put_cases(Cases(cases=list(cases))).model_copy(update={"held_out": held_out})
+        return self.service.machines.put_cases(Cases.unread(cases)).model_copy(update={"held_out": held_out})
 
     def model_options(self, given: ModelOptions) -> ModelOptions:
         options = given.over(default_options(self.workspace, self.settings))
@@ -162,13 +163,12 @@ class Client:
         return job.project == self.workspace.project and job.member == self.service.team.me().name
 
     def wait(self, job: str, on_progress: Callable[[Job], None] = lambda job: None) -> Job:
-        pause = _FIRST_POLL
+        began = time.monotonic()
         while True:
             on_progress(latest := self.service.jobs.get(job))
             if latest.at_rest:
                 return latest
-            time.sleep(pause)
-            pause = min(pause * 1.5, _LONGEST_POLL)
+            time.sleep(min(_FIRST_POLL + (time.monotonic() - began) * _SHARE_OF_THE_WAIT, _LONGEST_POLL))
 
 
 def _download_models(request: JobRequest) -> None:

@@ -1,6 +1,6 @@
 """An expected answer may hold several right ones: a list, a list in a table's cell, or SQuAD's spans."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from machine_core.cases.template import MISSING, literal_in, lookup
@@ -34,38 +34,49 @@ def _are_spans(value: object) -> bool:
     return False
 
 
-def take_squad_answers(cases: Sequence[dict[str, Any]]) -> None:
+def with_squad_answers(cases: Sequence[dict[str, Any]]) -> Iterable[dict[str, Any]]:
     """SQuAD's `answers` is the expected answer. Another column of that name may hold a question's choices."""
-    if any("expected" in case for case in cases):
-        return
-    given = [lookup(case["metadata"], "answers") if case.get("metadata") else MISSING for case in cases]
-    values = (literal_in(one) if isinstance(one, str) else one for one in given)
-    if any(_are_spans(value[0] if isinstance(value, list) and value else value) for value in values):
-        for case, answers in zip(cases, given, strict=True):
-            if answers is not MISSING:
-                case["expected"] = literal_in(answers) if isinstance(answers, str) else answers
+
+    def answers_of(case: dict[str, Any]) -> Any:
+        given = lookup(case["metadata"], "answers") if case.get("metadata") else MISSING
+        return literal_in(given) if isinstance(given, str) else given
+
+    firsts = (value[0] if isinstance(value, list) and value else value for value in map(answers_of, cases))
+    if any("expected" in case for case in cases) or not any(map(_are_spans, firsts)):
+        return cases
+    return (case if (answers := answers_of(case)) is MISSING else case | {"expected": answers} for case in cases)
 
 
-def mark_lists(cases: Sequence[dict[str, Any]], is_table: bool, notify: Callable[[str], None] | None) -> None:
+def with_lists_marked(
+    cases: Sequence[dict[str, Any]], is_table: bool, notify: Callable[[str], None] | None
+) -> Iterable[dict[str, Any]]:
     """A table has no other way to hold a list, so there a list of texts is several answers.
 
     A list of numbers, such as [1, 2], is more often an interval or a program's output. It is several answers only where
     every answer is a list, and some are of texts.
     """
-    answered = [case for case in cases if isinstance(case.get("expected"), str)]
-    listed = ((case, listed_answers(case["expected"])) for case in answered if case["expected"][:1] in "[{ ")
-    lists = [(case, items) for case, items in listed if items is not None and _is_flat(items)]
-    of_texts = [case for case, items in lists if str in map(type, items) or "{" in case["expected"]]
-    several = [case for case, _ in lists] if of_texts and len(lists) == len(answered) else of_texts
-    if not (several := [case for case in several if not stated_form(case.get("metadata", {}))]):
-        return
-    for case in several if is_table else ():
-        case["metadata"] = case.get("metadata", {}) | {EXPECTED_IS: "list"}
+    lists, of_texts, stated, answered = set(), set(), set(), 0
+    for position, case in enumerate(cases):
+        if not isinstance(expected := case.get("expected"), str):
+            continue
+        answered += 1
+        if expected[:1] in "[{ " and (items := listed_answers(expected)) is not None and _is_flat(items):
+            lists.add(position)
+            of_texts |= {position} if str in map(type, items) or "{" in expected else set()
+            stated |= {position} if stated_form(case.get("metadata", {})) else set()
+    if not (several := (lists if of_texts and len(lists) == answered else of_texts) - stated):
+        return cases
     if notify:
-        found = f"{plural(len(several), 'case')}, such as {excerpt(several[0]['expected'], 60)}"
+        found = f"{plural(len(several), 'case')}, such as {excerpt(cases[min(several)]['expected'], 60)}"
         as_list = f"Any item of the expected list is right in {found}. If the list itself is the answer, add a column"
         as_text = f"the expected answer is one text in {found}. If any item of it is right, add a key"
         notify(f'{as_list} "{EXPECTED_IS}" of "text".' if is_table else Caution(f'{as_text} "{EXPECTED_IS}": "list".'))
+    marked = several if is_table else ()
+    return (with_metadata(case, EXPECTED_IS, "list") if n in marked else case for n, case in enumerate(cases))
+
+
+def with_metadata(case: dict[str, Any], key: str, value: str) -> dict[str, Any]:
+    return case | {"metadata": case.get("metadata", {}) | {key: value}}
 
 
 def _is_flat(items: list[Any]) -> bool:

@@ -7,11 +7,11 @@ can often be read in several ways, so the whole file decides, and each such case
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, starmap
 from string import ascii_uppercase
 from typing import Any, Literal, get_args
 
-from machine_core.cases.answers import listed_answers
+from machine_core.cases.answers import listed_answers, with_metadata
 from machine_core.cases.problem_parts import choice_columns
 from machine_core.cases.template import CHOICE_COLUMNS, MISSING, as_text, choices_under, folded, lookup
 from machine_core.records.case import Case
@@ -83,23 +83,27 @@ def right_choices(case: Case | Run) -> list[str]:
     return list(meanings.pop()) if len(meanings) == 1 else []
 
 
-def mark_ways(cases: Iterable[dict[str, Any]], given: str) -> None:
+def with_ways_marked(cases: Sequence[dict[str, Any]], given: str) -> Iterable[dict[str, Any]]:
     """Write the way into each case whose answer is a number or has several meanings. `given` is a person's word."""
-    alike = defaultdict[tuple[str, tuple[tuple[str, Labels], ...]], list[dict[str, Any]]](list)
-    for case in cases:
+    alike = defaultdict[tuple[str, tuple[tuple[str, Labels], ...]], list[int]](list)
+    for position, case in enumerate(cases):
         metadata = case.get("metadata", {})
         if case.get("expected") is not None and (choices := offered(case["input"], metadata)):
             every = _readings(case["expected"], choices, "")
             applies = given in every or _narrowed(every, given) != every
-            alike[given if applies else _stated_way(metadata), tuple(every.items())].append(case)
-    accounts = _accounts(_narrowed(dict(items), stated) for stated, items in alike)
+            alike[given if applies else _stated_way(metadata), tuple(every.items())].append(position)
+    accounts, ways = _accounts(_narrowed(dict(items), stated) for stated, items in alike), dict[int, str]()
     for (stated, items), members in alike.items():
         if _needs_a_way(dict(items)):
             readings = _narrowed(dict(items), stated)
             way = stated if stated in readings or not readings else _way_in(readings, accounts)
-            for case in members:
-                if _stated_way(metadata := case.get("metadata", {})) != way:
-                    case["metadata"] = metadata | {CHOICES_FROM: way}
+            ways |= dict.fromkeys(members, way)
+
+    def marked(position: int, case: dict[str, Any]) -> dict[str, Any]:
+        is_stated = position not in ways or _stated_way(case.get("metadata", {})) == ways[position]
+        return case if is_stated else with_metadata(case, CHOICES_FROM, ways[position])
+
+    return starmap(marked, enumerate(cases)) if ways else cases
 
 
 def doubt_about(cases: Callable[[], Iterable[Case]]) -> str | None:

@@ -5,8 +5,8 @@ import hashlib
 import json
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -195,16 +195,21 @@ def as_command(value: object, field: str) -> Command:
     raise CaseFileError(f'{field} is not a command. Write it as {{"command": "pytest", "args": ["-q"]}}.')
 
 
-def fill_ids(cases: list[Fields]) -> None:
+def with_ids(cases: Sequence[Fields], taken: Container[str]) -> Iterable[Fields]:
     """Derive each missing id from the case's content. Cases that would share one get -2, -3 and so on."""
-    taken, twins = {case["id"] for case in cases}, defaultdict[str, list[Fields]](list)
-    for case in cases:
-        if not case["id"]:
-            twins[_stem(case)].append(case)
+    if "" not in taken:
+        return cases
+    ids = [case["id"] or _stem(case) for case in cases]
+    shared = {stem for stem, cases_with_it in Counter(ids).items() if cases_with_it > 1}
+    twins = defaultdict[str, list[tuple[object, int]]](list)
+    for position, case in enumerate(cases if shared else ()):
+        if not case["id"] and ids[position] in shared:
+            twins[ids[position]].append((_whole_content(case), position))
     for stem, alike in twins.items():
         names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-        for case in sorted(alike, key=_whole_content) if len(alike) > 1 else alike:
-            case["id"] = next(name for name in names if name not in taken)
+        for _, position in sorted(alike):
+            ids[position] = next(name for name in names if name not in taken)
+    return (case | {"id": id} for case, id in zip(cases, ids, strict=True))
 
 
 def _stem(case: Fields) -> str:

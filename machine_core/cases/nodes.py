@@ -1,15 +1,14 @@
 """Every format is parsed into nodes, which know their place in the file, so that a problem can name it."""
 
 import json
-import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
 from typing import Any, NamedTuple
 
+from machine_core.cases.shelf import Shelf
 from machine_core.records.errors import MachineError, TooLarge
 from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_SET_BYTES, MAX_CASES, MAX_NESTING, MIB
 from machine_core.records.text import excerpt, printable
@@ -63,26 +62,19 @@ class Spool:
     """This list waits in a temporary file. A small file can unpack to gigabytes, which must not fill the memory."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
-        self._file = SpooledTemporaryFile(MIB)  # noqa: SIM115 (it is closed with the spool)
-        weakref.finalize(self, self._file.close)
         self.count = self.size = 0
-        try:
-            for value, line, _ in nodes:
-                written = checked_json(value, line)
-                self.count, self.size = self.count + 1, self.size + len(written)
-                may_be_in_a_case = self.size + 2 * self.count <= MAX_CASE_BYTES
-                if self.size > MAX_CASE_SET_BYTES or (self.count > MAX_CASES and not may_be_in_a_case):
-                    raise too_many(line)
-                self._file.write(b"%d %b\n" % (line, written))
-        except OSError as error:
-            problem = f"a temporary file cannot be written ({error}). Set TMPDIR to a folder with room."
-            raise CaseFileError(problem) from None
+        self._rows = Shelf(map(self._checked, nodes))
+
+    def _checked(self, node: Node) -> tuple[bytes, int]:
+        written = checked_json(node.value, node.line)
+        self.count, self.size = self.count + 1, self.size + len(written)
+        may_be_in_a_case = self.size + 2 * self.count <= MAX_CASE_BYTES
+        if self.size > MAX_CASE_SET_BYTES or (self.count > MAX_CASES and not may_be_in_a_case):
+            raise too_many(node.line)
+        return written, node.line
 
     def __iter__(self) -> Iterator[Node]:
-        self._file.seek(0)
-        for row in self._file:
-            line, _, written = row.decode().partition(" ")
-            yield Node(_DECODER.raw_decode(written)[0], int(line))
+        return (Node(_DECODER.raw_decode(written.decode())[0], line) for written, line in self._rows)
 
 
 def _unspooled(value: object) -> list[Any]:

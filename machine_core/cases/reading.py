@@ -10,14 +10,15 @@ from pathlib import Path
 from textwrap import indent
 from typing import Unpack
 
-from machine_core.cases.answers import mark_lists, take_squad_answers
-from machine_core.cases.choices import mark_ways
+from machine_core.cases.answers import with_lists_marked, with_squad_answers
+from machine_core.cases.choices import with_ways_marked
 from machine_core.cases.columns import Columns, Reading
 from machine_core.cases.decoding import read_bytes, read_text, text_in_pieces
 from machine_core.cases.environments import is_instance
-from machine_core.cases.fields import as_command, as_files, case_fields, fill_ids, images_in
+from machine_core.cases.fields import Fields, as_command, as_files, case_fields, images_in, with_ids
 from machine_core.cases.json_format import json_documents, json_in_pieces
 from machine_core.cases.nodes import CaseFileError, Node, Spool, checked_json, quoted, reported, too_many
+from machine_core.cases.shelf import Shelf, shelved
 from machine_core.cases.tables import table_cases
 from machine_core.cases.template import MISSING, as_text, lookup
 from machine_core.cases.typed_formats import frame_cases, parquet_cases, require_parquet_within_limits, workbook_cases
@@ -37,9 +38,9 @@ SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".parquet", *(f"{suffix}.gz" for suffix in 
 Notify = Callable[[str], None]
 
 
-def attach_hidden(cases: list[Case], path: Path) -> list[Case]:
+def attach_hidden(cases: Sequence[Case], path: Path) -> Sequence[Case]:
     """Give the same cases, with the hidden tests that the file gives for their id or, failing that, their input."""
-    documents, entries, attached = json_documents(read_text(path)), {}, []
+    documents, entries = json_documents(read_text(path)), {}
     with reported(path):
         if len(found := list(documents)) != 1 or not isinstance(found[0].value, dict):
             raise CaseFileError(f"the file must hold one JSON object, with no key twice. {_SHAPE}")
@@ -50,13 +51,15 @@ def attach_hidden(cases: list[Case], path: Path) -> list[Case]:
             files = as_files(entry.pop("files", {}), f"files of {quoted(key)}")
             entries[key] = files, as_command(entry, f"the entry {quoted(key)}") if any(entry.values()) else None
         entries = {key.strip(): entry for key, entry in entries.items()} | entries  # a table's cells lose their padding
-        for case in cases:
+
+        def attached(case: Case) -> Case:
             files, test = entries.get(case.id) or entries.get(case.input) or entries.get(case.input.strip(), ({}, None))
             if case.hidden | files != files | case.hidden or (test and case.hidden_test not in (None, test)):
                 raise CaseFileError(f"the case {quoted(case.id)} has other hidden tests of its own. Keep one version.")
             update = {"hidden": case.hidden | files, "hidden_test": test or case.hidden_test}
-            attached.append(case.model_copy(update=update))
-    return attached
+            return case.model_copy(update=update)
+
+        return Shelf(map(attached, cases))
 
 
 def column_of(cases: Sequence[Case], name: str) -> list[str]:
@@ -69,9 +72,9 @@ def column_of(cases: Sequence[Case], name: str) -> list[str]:
     return ["" if value is MISSING or value is None else as_text(value) for value in values]
 
 
-def select(cases: list[Case], ids: Sequence[str], where: Sequence[str], sample: int | None) -> list[Case]:
+def select(cases: Sequence[Case], ids: Sequence[str], where: Sequence[str], sample: int | None) -> Sequence[Case]:
     """Conditions on one column are alternatives, and every column's must hold. The file's order is kept."""
-    if unknown := set(ids) - {case.id for case in cases}:
+    if ids and (unknown := set(ids).difference(case.id for case in cases)):
         raise NotFound(f"There is no case {quoted(*sorted(unknown))}. The first has the id {quoted(cases[0].id)}.")
     wanted = {"id": set(ids)} if ids else {}
     for condition in where:
@@ -81,18 +84,18 @@ def select(cases: list[Case], ids: Sequence[str], where: Sequence[str], sample: 
         wanted.setdefault(name.strip(), set()).add(value.strip())
     for name, values in wanted.items():
         column = column_of(cases, name)
-        if not (cases := [case for case, value in zip(cases, column, strict=True) if value in values]):
+        if not (cases := Shelf(case for case, value in zip(cases, column, strict=True) if value in values)):
             raise NotFound(f"No case is left with {name} {quoted(*values)}. There are: {quoted(*sorted(set(column)))}.")
     if sample is None:
         return cases
     # By a hash, so that two commands draw the same cases, and a larger sample holds a smaller one.
     drawn = set(sorted((case.id for case in cases), key=lambda id: hashlib.sha256(id.encode()).digest())[:sample])
-    return [case for case in cases if case.id in drawn]
+    return Shelf(case for case in cases if case.id in drawn)
 
 
 def read_cases(
     path: Path, *, encoding: str | None = None, notify: Notify | None = None, **reading: Unpack[Reading]
-) -> list[Case]:
+) -> Sequence[Case]:
     with reported(path):
         columns = Columns(**reading)
         nodes = _nodes(path, encoding, columns, notify)
@@ -144,7 +147,7 @@ def _name_the_encoding(line: bytes) -> str:
     )
 
 
-def parse_cases(items: Iterable[object], *, notify: Notify | None = None, **reading: Unpack[Reading]) -> list[Case]:
+def parse_cases(items: Iterable[object], *, notify: Notify | None = None, **reading: Unpack[Reading]) -> Sequence[Case]:
     """Read a data frame, or strings, dicts or `Case` objects, under the same rules as a file's cases."""
     with reported(None):
         nodes, columns = frame_cases(items), Columns(**reading)
@@ -199,30 +202,33 @@ def _unwrapped(documents: Iterator[Node], columns: Columns) -> Iterable[Node]:
 
 def _build(
     nodes: Iterable[Node], columns: Columns, path: Path | None, notify: Notify | None, *, is_table: bool
-) -> list[Case]:
+) -> Sequence[Case]:
     unit, folder = ("line", Path(os.path.normpath(path.absolute().parent))) if path else ("case", Path.cwd())
-    cases, lines, size = [], dict[str, int](), nodes.size if isinstance(nodes, Spool) else 0
-    for item, line, _ in nodes:
-        try:
-            size += 0 if isinstance(nodes, Spool) else len(checked_json(item))
-            cases.append(case := case_fields(item, columns, folder))
-            size += sum(map(len, images_in(case.get("input_messages", ()))))
-            size += len(f"{given.context}{given.source}") if (given := case.get("environment")) else 0
-        except CaseFileError as error:
-            raise replace(error, line=line) from None
-        if len(cases) > MAX_CASES or size > MAX_CASE_SET_BYTES:
-            raise too_many(line)
-        if case["id"] and (first := lines.get(case["id"])):
-            raise CaseFileError(f"the id {quoted(case['id'])} is already used by {unit} {first}. Change one.", line)
-        lines[case["id"]] = line
-    if not cases:
+    lines = dict[str, int]()
+
+    def checked() -> Iterator[Fields]:
+        size = nodes.size if isinstance(nodes, Spool) else 0
+        for number, (item, line, _) in enumerate(nodes, 1):
+            try:
+                size += 0 if isinstance(nodes, Spool) else len(checked_json(item))
+                case = case_fields(item, columns, folder)
+                size += sum(map(len, images_in(case.get("input_messages", ()))))
+                size += len(f"{given.context}{given.source}") if (given := case.get("environment")) else 0
+            except CaseFileError as error:
+                raise replace(error, line=line) from None
+            if number > MAX_CASES or size > MAX_CASE_SET_BYTES:
+                raise too_many(line)
+            if case["id"] and (first := lines.get(case["id"])):
+                raise CaseFileError(f"the id {quoted(case['id'])} is already used by {unit} {first}. Change one.", line)
+            lines[case["id"]] = line
+            yield case
+
+    if not (cases := shelved(checked())):
         raise CaseFileError("there are no cases. Add at least one.")
     columns.require_chosen()
     if notify:
         columns.warn_of_unused(notify)
-    fill_ids(cases)  # first, so that an id owes nothing to what the other cases show
-    take_squad_answers(cases)
-    mark_lists(cases, is_table, notify)
-    mark_ways(cases, columns.choices_from)
-    cases.reverse()
-    return [Case.model_validate(cases.pop()) for _ in range(len(cases))]  # so that none is held twice
+    cases = shelved(with_ids(cases, lines))  # first, so that an id owes nothing to what the other cases show
+    cases = shelved(with_squad_answers(cases))
+    cases = shelved(with_lists_marked(cases, is_table, notify))
+    return Shelf(map(Case.model_validate, with_ways_marked(cases, columns.choices_from)))

@@ -4,7 +4,7 @@ import ast
 import fnmatch
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -185,3 +185,13 @@ def without_loops(snapshot: Snapshot) -> Snapshot:
 
     kept = {path: data for path, data in snapshot.files.items() if not is_of_a_loop(PurePosixPath(path))}
     return Snapshot(machine=snapshot.machine, files=kept)
+
+
+def revised(base: Snapshot, files: Mapping[str, str | None]) -> Snapshot:
+    changes = {f"{base.machine}/{path}": None if text is None else text.encode() for path, text in files.items()}
+    merged = {**base.files, **changes}
+    return Snapshot(machine=base.machine, files={path: data for path, data in merged.items() if data is not None})
+
+
+def differing_paths(one: Snapshot, other: Snapshot) -> list[str]:
+    return sorted(path for path in {*one.files, *other.files} if one.files.get(path) != other.files.get(path))

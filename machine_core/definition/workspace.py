@@ -4,7 +4,7 @@ import difflib
 import io
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -133,7 +133,7 @@ class Workspace:
         encoding: str | None = None,
         notify: Notify | None = None,
         **reading: Unpack[Reading],
-    ) -> list[Case]:
+    ) -> Sequence[Case]:
         """Give the cases in `file`, else the machine's own, with their hidden tests."""
         file = file or self.case_file(name, held_out=held_out)
         if file is None:
@@ -153,7 +153,7 @@ def read_keys(workspace: Workspace) -> Keys:
     found = _values_in(path)
     EVER_HELD.update(found.items())  # a key that the environment overrides is still a secret
     taken = {name: value for name, value in found.items() if not exported(name)}
-    for provider in PROVIDERS.usable.values():
+    for provider in PROVIDERS.usable.values() if taken else ():
         key, url = provider.key_variable or "", provider.url_variable or ""
         garbled = [name for name in (key, url) if name in taken and not _is_plain(taken[name])]
         if garbled and key in taken:

@@ -1,26 +1,27 @@
-"""These free graders are plain functions, and cover what most benchmarks need."""
+"""These free graders are plain functions, and cover what most benchmarks need.
+
+Each imports its reader when it is made, since compiling all their patterns would slow every command.
+"""
 
 import json
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from typing import Any, SupportsFloat
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from machine_core.cases.choices import offered
 from machine_core.definition.awaiting import awaited
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score, UnreadableScore
 from machine_core.definition.tool import Tool
-from machine_core.grading.answers import Reply
-from machine_core.grading.choices import final_choice
 from machine_core.grading.expected import EXPECTED
-from machine_core.grading.formulas import SECONDS, compare_formulas, final_formula
-from machine_core.grading.numbers import Number, final_number
-from machine_core.grading.texts import holds, is_exactly
 from machine_core.records.errors import DefinitionError, extra
 from machine_core.records.faults import GraderFault
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt, plural, unfenced
+
+if TYPE_CHECKING:
+    from machine_core.grading.answers import Reply
 
 CheckFunction = Callable[[Run], bool | float | Score | Awaitable[bool | float | Score]]
 
@@ -71,7 +72,9 @@ def _against(name: str, expects: str, compare: Callable[[Run, Any], Score]) -> C
     return _Comparison(name, grade, expects)
 
 
-def _reply(run: Run) -> Reply:
+def _reply(run: Run) -> "Reply":
+    from machine_core.grading.answers import Reply
+
     # A chat is marked as cut off when any of its replies was, though the last one may be whole.
     is_whole = bool(run.replies) and run.replies[-1].finish_reason == "stop"
     return Reply(run.output, run.input, is_cut_off=run.stop_reason == "cut_off" and not is_whole)
@@ -83,13 +86,14 @@ def _verdict(is_right: bool, answer: str, expected: list[str]) -> Score:
     )
 
 
-def _unreadable(reply: Reply, expected: list[str]) -> Score:
+def _unreadable(reply: "Reply", expected: list[str]) -> Score:
     said = "Was cut off before it stated an answer" if reply.is_cut_off else "Gave no answer that could be read"
     return UnreadableScore(0, f"{said}; expected {excerpt(' or '.join(expected))}.")
 
 
 def exact(*, ignore_case: bool = True) -> Check:
     """The reply is the expected text, apart from spacing, markup around it and a last full stop."""
+    from machine_core.grading.texts import is_exactly
 
     def compare(run: Run, texts: list[str]) -> Score:
         return _verdict(any(is_exactly(run.output, text, ignore_case) for text in texts), run.output, texts)
@@ -99,6 +103,7 @@ def exact(*, ignore_case: bool = True) -> Check:
 
 def contains(text: str | None = None, *, ignore_case: bool = True) -> Check:
     """The reply holds this text, or else the expected one, and not as a part of a longer word or number."""
+    from machine_core.grading.texts import holds
 
     def compare(run: Run, texts: list[str]) -> Score:
         for one in texts:
@@ -125,6 +130,8 @@ def matches(pattern: str | re.Pattern[str]) -> Check:
 
 def number(*, tolerance: float = 0, symbolic: bool = False) -> Check:
     """The reply's final number is the expected one. `symbolic` compares formulas instead, through math-verify."""
+    from machine_core.grading.formulas import SECONDS, compare_formulas, final_formula
+    from machine_core.grading.numbers import Number, final_number
 
     def compare_numbers(run: Run, numbers: list[Number]) -> Score:
         reply, expected = _reply(run), [one.written for one in numbers]
@@ -150,6 +157,7 @@ def number(*, tolerance: float = 0, symbolic: bool = False) -> Check:
 
 def choice() -> Check:
     """The reply picks an expected one of some lettered choices, and no other."""
+    from machine_core.grading.choices import final_choice
 
     def compare(run: Run, labels: list[str]) -> Score:
         if not (pick := final_choice(reply := _reply(run), offered(run.input, run.metadata))):

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import compress
 from typing import Any
 
 from machine_core.cases.answers import listed_answers, stated_form
@@ -9,7 +11,6 @@ from machine_core.cases.choices import doubt_about, hides_its_choices, right_cho
 from machine_core.cases.template import as_text
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
-from machine_core.grading.numbers import Number, stated_number
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from machine_core.records.run import Run
@@ -33,8 +34,10 @@ def _texts(case: Case | Run) -> list[str]:
     return list(dict.fromkeys(text for one in given if one is not None and (text := as_text(one).strip())))
 
 
-def _numbers(case: Case | Run) -> list[Number]:
+def _numbers(case: Case | Run) -> list[Any]:
     """No list is one number, so any is several answers."""
+    from machine_core.grading.numbers import stated_number  # Its patterns are slow to compile.
+
     listed = None if stated_form(case.metadata) == "text" else listed_answers(case.expected)
     numbers = [stated_number(one) for one in ([case.expected] if listed is None else listed)]
     return list(filter(None, numbers)) if all(numbers) else []
@@ -65,15 +68,15 @@ def require_clear_choices(machine: Manifest, cases: Callable[[], Iterable[Case]]
 
 def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
     """Refuse cases that the rubric cannot grade, before anything is spent. Return the criteria that apply to none."""
-    held_to = defaultdict[str, list[Case]](list)
-    for case in cases:
+    held_to = defaultdict[str, bytearray](lambda: bytearray(len(cases)))
+    for position, case in enumerate(cases):
         if not (rubric := machine.rubric_for(case)):
             raise MachineError(_why_none_applies(machine, case))
         for name in rubric:
-            held_to[name].append(case)
-    for name, its_cases in held_to.items():
+            held_to[name][position] = True
+    for name, applies in held_to.items():
         kind = machine.evaluator[name].summary.expects
-        if kind and (problem := _problem(kind, machine.instructions, its_cases)):
+        if kind and (problem := _problem(kind, machine.instructions, partial(compress, cases, applies))):
             raise MachineError(f"{name} {problem}")
     return [name for name in machine.rubric if name not in held_to]
 
@@ -87,15 +90,15 @@ def _why_none_applies(machine: Machine, case: Case) -> str:
     )
 
 
-def _problem(kind: str, instructions: str, cases: Sequence[Case]) -> str | None:
+def _problem(kind: str, instructions: str, cases: Callable[[], Iterable[Case]]) -> str | None:
     unfit, untold = [], []
-    for case in cases:
+    for case in cases():
         if not EXPECTED[kind](case):
             unfit.append(case)
         elif _listed(case) == []:
             told = " ".join([instructions, case.input, *(message.text for message in case.input_messages)])
             untold += [case.id] * (_NO_ANSWER not in told.casefold())
-    if unfit and kind == "one of the choices" and (doubt := doubt_about(lambda: cases)):
+    if unfit and kind == "one of the choices" and (doubt := doubt_about(cases)):
         return doubt
     if unfit:
         return (

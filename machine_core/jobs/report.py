@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from statistics import fmean, median
@@ -235,54 +235,83 @@ class Report(Record):
     def program(self) -> str | None:
         return self.harness if is_program(self.harness) else None
 
-    def with_runs(self, runs: Iterable[RunSummary]) -> "Report":
-        """This report, filled in from its runs, which are read once and not kept."""
-        cases: dict[str, CaseResult] = {}
-        stop_reasons, symptoms, exceptions = Counter[str](), Counter[Symptom](), Counter[str]()
-        harnesses, models, latencies = set(), set(), array("d")
-        groups, unreadable = _Groups(), _UnreadableReplies()
-        usage, judge_usage, agent_cost, judge_cost, model_seconds = Usage(), Usage(), 0, 0, 0.0
-        for run in runs:
-            case_id = run.case_id or run.id
-            cases.setdefault(case_id, CaseResult(case_id, run.input)).add(run)
-            if run.stop_reason:
-                stop_reasons[run.stop_reason] += 1
-                latencies.append(run.model_seconds + run.tool_seconds)
-            if run.score is not None and not self.model:
-                groups.add(run, case_id, run.score)
-            if run.score is not None and run.unreadable:
-                unreadable.add(case_id, run.unreadable)
-            if run.symptoms or run.exceptions:
-                symptoms.update(run.symptoms)
-                exceptions.update(run.exceptions)
-            harnesses.add(run.harness)
-            models.add(recorded_model(run.harness, run.model))
-            usage, judge_usage = total_usage([usage, run.usage]), total_usage([judge_usage, run.judge_usage])
-            agent_cost += run.cost
-            judge_cost += run.judge_cost
-            model_seconds += run.model_seconds
-        results, ordered = list(cases.values()), sorted(latencies)
-        graded = [case for case in results if case.scores]
-        return self.model_copy(
-            update={
-                **_figures(graded, self),
-                **unreadable.figures(graded),
-                **groups.figures(),
-                "cases": results,
-                "harness": self.harness or ", ".join(sorted(harnesses)),
-                "model": self.model or ", ".join(sorted(models)),
-                "stop_reasons": dict(stop_reasons),
-                "symptoms": dict(symptoms),
-                "exceptions": dict(exceptions.most_common(_MOST_CAUSES)),
-                "usage": usage,
-                "judge_usage": judge_usage,
-                "agent_cost": agent_cost,
-                "judge_cost": judge_cost,
-                "model_seconds": model_seconds,
-                "latency_median": median(ordered) if ordered else None,
-                "latency_p95": ordered[math.ceil(0.95 * len(ordered)) - 1] if ordered else None,
-            }
-        )
+    def with_runs(
+        self, pages: Iterable[Iterable[RunSummary]], keep_page: Callable[[list[CaseResult]], None] | None = None
+    ) -> "Report":
+        """Fill this report in from its runs, which are read once and not kept. A page has all the runs of its cases.
+
+        With `keep_page`, only the first page's cases stay in the report.
+        """
+        kept, tally, totals = list[CaseResult](), _CaseTally(), _RunTotals(self)
+        for runs in pages:
+            cases: dict[str, CaseResult] = {}
+            for run in runs:
+                case_id = run.case_id or run.id
+                cases.setdefault(case_id, CaseResult(case_id, run.input)).add(run)
+                totals.add(run, case_id)
+            tally.add(cases.values(), totals.lost_to_unreadable)
+            if not (kept and keep_page):
+                kept += cases.values()
+            elif cases:
+                keep_page(list(cases.values()))
+        figures = {**tally.figures(self), **totals.figures(), "cases": kept}
+        return self.model_copy(update=figures | {"mean_at_most": tally.mean_at_most if figures["unreadable"] else None})
+
+
+class _RunTotals:
+    """This adds up what needs no regard to cases."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._stop_reasons, self._symptoms, self._exceptions = Counter[str](), Counter[Symptom](), Counter[str]()
+        self._harnesses, self._models, self._latencies = set[str](), set[str](), array("d")
+        self._usage = self._judge_usage = Usage()
+        self._agent_cost = self._judge_cost = self._unreadable = 0
+        self._model_seconds = 0.0
+        self._groups = _Groups()
+        self._examples: list[UnreadableReply] = []
+        self.lost_to_unreadable = defaultdict[str, float](float)  # by case
+
+    def add(self, run: RunSummary, case: str) -> None:
+        if run.stop_reason:
+            self._stop_reasons[run.stop_reason] += 1
+            self._latencies.append(run.model_seconds + run.tool_seconds)
+        if run.score is not None and not self._report.model:
+            self._groups.add(run, case, run.score)
+        if run.score is not None and run.unreadable:
+            self._unreadable += 1
+            self.lost_to_unreadable[case] += run.unreadable.share
+            self._examples = [*self._examples, run.unreadable][:_MOST_EXAMPLES]
+        if run.symptoms or run.exceptions:
+            self._symptoms.update(run.symptoms)
+            self._exceptions.update(run.exceptions)
+        self._harnesses.add(run.harness)
+        self._models.add(recorded_model(run.harness, run.model))
+        self._usage = total_usage([self._usage, run.usage])
+        self._judge_usage = total_usage([self._judge_usage, run.judge_usage])
+        self._agent_cost += run.cost
+        self._judge_cost += run.judge_cost
+        self._model_seconds += run.model_seconds
+
+    def figures(self) -> dict[str, object]:
+        ordered = sorted(self._latencies)
+        return {
+            **self._groups.figures(),
+            "harness": self._report.harness or ", ".join(sorted(self._harnesses)),
+            "model": self._report.model or ", ".join(sorted(self._models)),
+            "stop_reasons": dict(self._stop_reasons),
+            "symptoms": dict(self._symptoms),
+            "exceptions": dict(self._exceptions.most_common(_MOST_CAUSES)),
+            "unreadable": self._unreadable,
+            "unreadable_examples": self._examples,
+            "usage": self._usage,
+            "judge_usage": self._judge_usage,
+            "agent_cost": self._agent_cost,
+            "judge_cost": self._judge_cost,
+            "model_seconds": self._model_seconds,
+            "latency_median": median(ordered) if ordered else None,
+            "latency_p95": ordered[math.ceil(0.95 * len(ordered)) - 1] if ordered else None,
+        }
 
 
 class _Groups:
@@ -309,23 +338,49 @@ class _Groups:
         return {"groups": groups if len(groups) > 1 else [], "by_model": by_model if len(by_model) > 1 else {}}
 
 
-class _UnreadableReplies:
+class _CaseTally:
+    """This keeps a few numbers for each graded case."""
+
     def __init__(self) -> None:
-        self._count = 0
-        self._examples: list[UnreadableReply] = []
-        self._lost = defaultdict[str, float](float)
+        self._means, self._means_at_most = array("d"), array("d")
+        self._criteria = defaultdict[str, "array[float]"](lambda: array("d"))
+        self._passes = Counter[Passes]()
 
-    def add(self, case: str, reply: UnreadableReply) -> None:
-        self._count += 1
-        self._lost[case] += reply.share
-        if len(self._examples) < _MOST_EXAMPLES:
-            self._examples.append(reply)
+    def add(self, cases: Iterable[CaseResult], lost_to_unreadable: Mapping[str, float]) -> None:
+        for case in (case for case in cases if case.scores):
+            self._means.append(fmean(case.scores))
+            self._means_at_most.append((math.fsum(case.scores) + lost_to_unreadable.get(case.id, 0)) / len(case.scores))
+            self._passes[Passes(case.passed, len(case.scores))] += 1
+            for name, scores in case.criteria.items():
+                self._criteria[name].append(fmean(scores))
 
-    def figures(self, cases: list[CaseResult]) -> dict[str, object]:
-        if not self._count:
+    @property
+    def mean_at_most(self) -> float:
+        return fmean(self._means_at_most)
+
+    def figures(self, report: Report) -> dict[str, object]:
+        if not (passes := list(self._passes.elements())):
             return {}
-        most = fmean((math.fsum(case.scores) + self._lost.get(case.id, 0)) / len(case.scores) for case in cases)
-        return {"unreadable": self._count, "unreadable_examples": self._examples, "mean_at_most": most}
+        overall = estimate(self._means)
+        applied = {name: len(self._criteria.get(name, ())) for name in (*report.criteria_cases, *self._criteria)}
+        criteria = {name: estimate(self._criteria[name]) for name, cases in applied.items() if cases}
+        pass_rate = fmean(case.passed / case.trials for case in passes)
+        fewest_trials = min(case.trials for case in passes)  # so that every figure is over the same cases
+        ks = sorted(k for k in {*_SHOWN_KS, report.trials} if k <= fewest_trials)
+        return {
+            "graded": sum(case.trials for case in passes),
+            "graded_cases": len(passes),
+            "passed": sum(case.passed for case in passes),
+            "mean": overall.mean,
+            "stderr": overall.stderr,
+            "pass_rate": pass_rate,
+            "pass_rate_interval": rate_interval(pass_rate, len(passes)),
+            "pass_at_k": {k: pass_at_k(passes, k) for k in ks},
+            "pass_all_k": {k: pass_all_k(passes, k) for k in ks},
+            "criteria": {name: figure.mean for name, figure in criteria.items()},
+            "criteria_stderr": {name: figure.stderr for name, figure in criteria.items()},
+            "criteria_cases": applied,
+        }
 
 
 def joined(parts: Sequence[Report]) -> Report:
@@ -333,7 +388,9 @@ def joined(parts: Sequence[Report]) -> Report:
     if len(parts) == 1:
         return parts[0]
     cases = [case for part in parts for case in part.cases]
-    whole: dict[str, object] = {"cases": cases, **_figures([case for case in cases if case.scores], parts[0])}
+    tally = _CaseTally()
+    tally.add(cases, {})
+    whole: dict[str, object] = {"cases": cases, **tally.figures(parts[0])}
     whole |= {"latency_median": None, "latency_p95": None}  # the parts' own do not tell the whole's
     if examples := [example for part in parts for example in part.unreadable_examples]:
         most = [part.mean_at_most or part.mean or 0 for part in parts]
@@ -346,32 +403,3 @@ def joined(parts: Sequence[Report]) -> Report:
     for name in ("usage", "judge_usage"):
         whole[name] = total_usage(getattr(part, name) for part in parts)
     return parts[0].model_copy(update=whole)
-
-
-def _figures(cases: list[CaseResult], report: Report) -> dict[str, object]:
-    if not cases:
-        return {}
-    overall = estimate([fmean(case.scores) for case in cases])
-    applied = Counter(dict.fromkeys(report.criteria_cases, 0))
-    applied.update(name for case in cases for name in case.criteria)
-    criteria = {
-        name: estimate([fmean(case.criteria[name]) for case in cases if name in case.criteria]) for name in +applied
-    }
-    passes = [Passes(case.passed, len(case.scores)) for case in cases]
-    pass_rate = fmean(case.passed / case.trials for case in passes)
-    fewest_trials = min(case.trials for case in passes)  # so that every figure is over the same cases
-    ks = sorted(k for k in {*_SHOWN_KS, report.trials} if k <= fewest_trials)
-    return {
-        "graded": sum(case.trials for case in passes),
-        "graded_cases": len(cases),
-        "passed": sum(case.passed for case in passes),
-        "mean": overall.mean,
-        "stderr": overall.stderr,
-        "pass_rate": pass_rate,
-        "pass_rate_interval": rate_interval(pass_rate, len(cases)),
-        "pass_at_k": {k: pass_at_k(passes, k) for k in ks},
-        "pass_all_k": {k: pass_all_k(passes, k) for k in ks},
-        "criteria": {name: figure.mean for name, figure in criteria.items()},
-        "criteria_stderr": {name: figure.stderr for name, figure in criteria.items()},
-        "criteria_cases": dict(applied),
-    }

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, get_args
 from machine_core.definition.manifest import Manifest
 from machine_core.jobs.report import RunSummary
 from machine_core.models.prompt import UNPROVEN_OUTPUT_TOKENS
-from machine_core.models.routing import Route, Routing
+from machine_core.models.routing import ModelOptions, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case import CaseSet
 from machine_core.records.money import Nanos
@@ -78,6 +78,10 @@ class JobSpec(Record):
     def first_task_cost(self, routing: Routing) -> Nanos:
         """Guess modestly at what a task of many calls costs in all, for want of any run to go by."""
         return 0
+
+    def caution(self, routing: Routing, usual: ModelOptions) -> str | None:
+        """Say what its watchers should know from the start. `usual` holds the options that apply by default."""
+        return None
 
     @property
     def manifests(self) -> list[Manifest]:

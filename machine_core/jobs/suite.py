@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -20,6 +20,8 @@ from machine_core.records.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
 from machine_core.records.money import MAX_AMOUNT, Nanos
 from machine_core.stats.agreement import passes
 from machine_core.stats.summary import Estimate, estimate
+
+Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_CASE, description="Runs of each case.")]
 
 
 class SuiteChecks(Record):

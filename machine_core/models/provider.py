@@ -16,6 +16,8 @@ from machine_core.records.messages import AssistantMessage
 from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage
 
+CONNECT_SECONDS = 15
+
 if TYPE_CHECKING:
     from machine_core.models.routing import Route
 

@@ -1,10 +1,12 @@
 """This lists every provider, and knows their keys."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from machine_core.models.provider import Provider
 from machine_core.models.services import KEY_VARIABLES, SERVICES, ProviderEntry
 from machine_core.models.variables import EVER_HELD, exported, variable
+from machine_core.records.faults import SetupFault
 from machine_core.records.registry import Registry
 
 DEFAULT_PROVIDER = "tinker"  # where its key is set
@@ -28,7 +30,9 @@ _SHORTEST_SECRET = 8  # placeholders such as "x" and "none" would match ordinary
 
 def is_placeholder(provider: str) -> bool:
     """Tell whether the runs that it made say nothing of quality."""
-    return provider in placeholders()
+    with suppress(SetupFault):  # There is no such provider, or its plug-in is broken.
+        return provider in PROVIDERS and PROVIDERS[provider].is_placeholder
+    return False
 
 
 def placeholders() -> list[str]:

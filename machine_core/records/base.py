@@ -1,11 +1,19 @@
 """Everything that is stored or sent is a record, and many have an id that is short enough to type."""
 
-import secrets
-from typing import Annotated
+import os
+import random
+import threading
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+_building = threading.RLock()
+
+# An id is no secret, and asking the system for each would hand the interpreter to another thread.
+_ids = random.Random()
+os.register_at_fork(after_in_child=_ids.seed)
 
 
 class Record(BaseModel):
@@ -13,6 +21,12 @@ class Record(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
+    @classmethod
+    def model_rebuild(cls, *, _parent_namespace_depth: int = 2, **options: Any) -> bool | None:
+        """Hundreds of threads may meet a record for the first time at once, and only one need build it."""
+        with _building:
+            return super().model_rebuild(_parent_namespace_depth=_parent_namespace_depth + 1, **options)
+
 
 def new_id() -> str:
-    return secrets.token_hex(8)
+    return _ids.randbytes(8).hex()

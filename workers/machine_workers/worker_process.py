@@ -8,8 +8,17 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from importlib import import_module
 from typing import NoReturn
 
+from machine_core.definition.manifest import Manifest
+from machine_core.jobs.report import Report, RunSummary
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.models.prompt import Prompt
+from machine_core.models.routing import Routing
+from machine_core.records.case import Case
+from machine_core.records.messages import AssistantMessage
+from machine_core.records.run import Run
 from machine_workers.handlers import HANDLERS
 from machine_workers.processes.link import Link, WorkerState
 from machine_workers.processes.supervisor import end_worker
@@ -20,12 +29,24 @@ from machine_workers.runtime.worker import Worker
 from machine_workers.store.database.connection import Database
 from machine_workers.store.database.states import Fence
 from machine_workers.store.scheduling import tasks
+from machine_workers.store.scheduling.workers import WorkerInfo
+
+_USED_BY_ALL = ("machine_workers.store.database.dialects.sqlite", "machine_core.models.providers.connections")
+
+
+def prepare() -> None:
+    """The supervisor does this once for all its workers, while its caller is still reading the job."""
+    for module in _USED_BY_ALL:
+        import_module(module)
+    for record in (WorkerInfo, SuiteSpec, Routing, Manifest, Case, Run, Prompt, AssistantMessage, RunSummary, Report):
+        record.model_rebuild()
 
 
 def work(launch: Launch, link: Link) -> NoReturn:
     launch.surroundings.enter()
     logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
     gc.set_threshold(30_000)  # At Python's own rate, walking all that is in flight takes a fifth of the time.
+    gc.enable()
     host = Host(Database(launch.database_url), launch.settings, launch.keys, link.graders)
     info = launch.info.model_copy(update={"pid": os.getpid(), "started_at": time.time()})
     worker = Worker(host, info, HANDLERS, is_alone=bool(launch.alone))

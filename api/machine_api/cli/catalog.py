@@ -34,13 +34,13 @@ HEADINGS = {
     "Improving": {
         "compare": ("operations.gate:Compare", "Compare the working tree with a git revision."),
         "optimize": ("operations.optimize:Optimize", "Have a model rewrite the instructions."),
-        "export": ("cli.commands.jobs:export", "Write good runs as training data."),
+        "export": ("cli.commands.improve:export", "Write good runs as training data."),
         "train": ("operations.train:Train", "Fine-tune on a machine's good runs, and measure the result."),
         "finetune": ("operations.train:Finetune", "Fine-tune a model on a given file."),
         "specialize": ("operations.specialize:Specialize", "Have a model write a child machine with checked cases."),
         "approve": ("cli.commands.workspace:approve", "Read a model-written machine's code, and let it be used."),
         "evolve": ("operations.evolve:Evolve", "Search over a machine's agent loop."),
-        "archive": ("cli.commands.jobs:archive", "Show every loop that was tried."),
+        "archive": ("cli.commands.improve:archive", "Show every loop that was tried."),
     },
     "Versions": {
         "versions": ("cli.commands.versions:versions", "List a machine's versions and pending candidates."),

@@ -15,9 +15,9 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from typer import Argument, Option
 
-from machine_api.cli.commands.jobs import start_job
 from machine_api.cli.process import treat_as_ctrl_c
 from machine_api.cli.shell import Exit, Shell
+from machine_api.cli.starting import start_job
 from machine_api.options import Flag, Options
 from machine_core.definition.config import Defaults
 from machine_core.records.errors import MachineError, describe, field_problem

@@ -11,7 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
-from rich.progress import BarColumn, Progress, TextColumn
 from typer import Option
 
 from machine_api import formats
@@ -79,6 +78,8 @@ def _is_news(text: str, said: set[str]) -> bool:
 
 @contextmanager
 def _bar(terminal: Terminal, job: Job) -> Iterator[Callable[[Job], None]]:
+    from rich.progress import BarColumn, Progress, TextColumn
+
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(24),

@@ -2,9 +2,10 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from textwrap import indent
 from typing import Any, TextIO
 
 from pydantic_core import to_jsonable_python
@@ -38,6 +39,10 @@ def _text(cell: Cell) -> Text:
 def _console(file: TextIO, *, quiet: bool = False) -> Console:
     width = None if file.isatty() else _WIDTH_IN_A_PIPE
     return Console(file=file, width=width, markup=False, emoji=False, highlight=False, quiet=quiet)
+
+
+def _as_json(content: Any) -> str:
+    return json.dumps(to_jsonable_python(content), indent=2)
 
 
 class Terminal:
@@ -89,8 +94,17 @@ class Terminal:
             self.line(styled(label.ljust(width), "dim"), value)
 
     def document(self, content: Any) -> None:
-        if self.as_json:
-            self.raw(json.dumps(to_jsonable_python(content), indent=2) + "\n")
+        """An iterator under `cases` is written last, and one case at a time."""
+        if not self.as_json:
+            return
+        if not (isinstance(content, dict) and isinstance(cases := content.get("cases"), Iterator)):
+            self.raw(_as_json(content) + "\n")
+            return
+        others = {name: value for name, value in content.items() if name != "cases"}
+        self.stdout.write(_as_json(others).removesuffix("\n}") + ',\n  "cases": [')
+        for number, case in enumerate(cases):
+            self.stdout.write(("," if number else "") + "\n" + indent(_as_json(case), "    "))
+        self.raw("\n  ]\n}\n")
 
     def raw(self, text: str) -> None:
         self.stdout.write(text)

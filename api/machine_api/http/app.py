@@ -22,7 +22,7 @@ from machine_api.http import streams
 from machine_api.http.guard import ROLE, GuardedRoute, caller_of
 from machine_api.http.streams import stream_events
 from machine_api.http.wire import LISTENER, status_of
-from machine_api.service import RESOURCES
+from machine_api.service import resources
 from machine_api.service.backend import Backend
 from machine_api.service.endpoints import PREFIX, Endpoint, Resource, endpoints_of
 from machine_core.records.base import Record
@@ -126,7 +126,7 @@ def _guarded_routes(app: FastAPI) -> APIRouter:
         dependencies=[Depends(HTTPBearer(auto_error=False))],  # only to say so in the OpenAPI document
         responses={"4XX": {"model": ErrorBody}, 503: {"model": ErrorBody}},
     )
-    for group, resource in RESOURCES.items():
+    for group, resource in resources().items():
         for name, endpoint in endpoints_of(resource).items():
             router.add_api_route(
                 endpoint.path,

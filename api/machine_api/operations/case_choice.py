@@ -49,7 +49,7 @@ class CaseChoice(CaseReading):
     def held_out(self) -> Self:
         return self.model_copy(update={"holdout": True})
 
-    def read(self, client: Client, name: str) -> list[Case]:
+    def read(self, client: Client, name: str) -> Sequence[Case]:
         given: Any = {option: getattr(self, option) for option in Reading.__annotations__}
         reading = client.workspace.with_own_template(name, given)
         if self.cases is None or isinstance(self.cases, str | os.PathLike):
@@ -63,7 +63,7 @@ class CaseChoice(CaseReading):
             client.notify(preview(cases[0]))
         return cases
 
-    def _narrowed(self, client: Client, cases: list[Case]) -> list[Case]:
+    def _narrowed(self, client: Client, cases: Sequence[Case]) -> Sequence[Case]:
         return cases
 
     def suite(self, client: Client, loaded: Loaded, trials: int = 1, cases: Sequence[Case] | None = None) -> SuiteSpec:
@@ -102,7 +102,7 @@ class SomeCases(CaseChoice):
         listed = {name: values if isinstance(values, list) else [values] for name, values in where.items()}
         return [f"{name}={as_text(value)}" for name, values in listed.items() for value in values]
 
-    def _narrowed(self, client: Client, cases: list[Case]) -> list[Case]:
+    def _narrowed(self, client: Client, cases: Sequence[Case]) -> Sequence[Case]:
         if self.failed_in:
             failed = client.service.experiments.outcome(self.failed_in).failed
             if not (cases := [case for case in cases if case.id in failed]):

@@ -32,7 +32,7 @@ class CheckCases(CaseChoice, QueueOptions):
         if self.name is None and self.cases is None:
             raise MachineError("Name a machine, or give --cases FILE.")
         name = client.workspace.resolve(self.name) if self.name else ""
-        found = self.read(client, name)
+        found = list(self.read(client, name))
         if self.cases is None and not self.holdout and client.workspace.case_file(name, held_out=True):
             held_out = self.held_out().read(client, name)
             found += [case.model_copy(update={"id": f"holdout/{case.id}"[:MAX_CASE_ID_LENGTH]}) for case in held_out]

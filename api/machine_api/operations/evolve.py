@@ -24,7 +24,8 @@ from machine_api.operations.jobs import Resume
 from machine_api.options import JobOptions, Options
 from machine_api.service import Service
 from machine_api.service.improve import MAX_PROPOSER_SECONDS, HandIn, Start
-from machine_api.service.records import Job, WantedProposal, every
+from machine_api.service.improve_records import WantedProposal
+from machine_api.service.records import Job, every
 from machine_api.workspace.versions import Versioning
 from machine_core.definition.snapshot import MAX_LOOP_BYTES
 from machine_core.improve.evolve.job import EvolveOptions, EvolveSpec

@@ -1,5 +1,6 @@
 """These operations set two sides of a machine against each other. Every improvement prepares its gate here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pydantic import Field
@@ -16,8 +17,9 @@ from machine_api.workspace.versions import Versioning
 from machine_api.workspace.working_tree import named
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.manifest import Manifest
+from machine_core.definition.snapshot import revised
 from machine_core.improve.gate.compare import CompareSpec, ComparisonOptions, also_in, fingerprint, identity
-from machine_core.improve.gate.propose import GateSpec, model_files, revised
+from machine_core.improve.gate.propose import GateSpec, model_files
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.case import Case, CaseSet
 from machine_core.records.errors import Caution, MachineError
@@ -104,10 +106,10 @@ class GateSetup:
     live: Manifest
     version: int | None  # None if the machine has none, so that the working tree stands for the live side.
     live_trial: SuiteSpec | None
-    held_out: list[Case]
+    held_out: Sequence[Case]
     cases: CaseSet
 
-    def not_held_out(self, client: Client, training: list[Case]) -> list[Case]:
+    def not_held_out(self, client: Client, training: Sequence[Case]) -> Sequence[Case]:
         """Leave out the training cases that repeat a held-out one, and say so."""
         held_out = set(map(fingerprint, self.held_out))
         if not (usable := [case for case in training if fingerprint(case) not in held_out]):
@@ -145,7 +147,7 @@ def prepare_gate(
     return GateSetup(current, live, version.number if version else None, live_trial, cases, case_set)
 
 
-def _require_unseen(held_out: list[Case], training: list[Case]) -> None:
+def _require_unseen(held_out: Sequence[Case], training: Sequence[Case]) -> None:
     """A job never learns from held-out cases, but a person made these edits with the training cases in view."""
     if shared := also_in(held_out, training, by=identity):
         raise MachineError(

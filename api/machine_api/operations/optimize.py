@@ -8,7 +8,7 @@ from machine_api.service.records import Job
 from machine_api.workspace.trying import require_instructions_reach_agent
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
-from machine_core.improve.gate.propose import revised
+from machine_core.definition.snapshot import revised
 from machine_core.improve.optimize.job import OptimizeOptions, OptimizeSpec
 from machine_core.records.errors import Caution, MachineError
 

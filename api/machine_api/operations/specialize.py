@@ -66,7 +66,7 @@ class Specialize(SpecializeOptions, Authoring):
         brief = Brief(
             parent=parent,
             focus=self.focus.strip(),
-            examples=typical_cases(workspace.cases(parent.name)),
+            examples=typical_cases(list(workspace.cases(parent.name))),
             slug=self.slug,
             taken=taken,
             model=self.model and self.model.strip(),

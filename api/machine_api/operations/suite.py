@@ -1,4 +1,4 @@
-"""These operations measure a machine: on one input, in a conversation, in a suite, or in a matrix."""
+"""These operations measure a machine: on one input, in a suite, or in a matrix."""
 
 import os
 from pathlib import Path
@@ -11,8 +11,7 @@ from machine_api.operations.case_choice import SomeCases
 from machine_api.operations.results import outcome_of
 from machine_api.options import DryRun, Flag, JobOptions, StoredVersion
 from machine_api.service.jobs import Forecast
-from machine_api.service.records import Job, RunDetail
-from machine_api.sessions.session import Conversation
+from machine_api.service.records import Job
 from machine_api.workspace import suite_files
 from machine_api.workspace.trying import require_instructions_reach_agent
 from machine_core.cases.decoding import read_text
@@ -21,19 +20,15 @@ from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.machine import DEFAULT_MODEL
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
-from machine_core.definition.snapshot import MACHINE_FILE, Snapshot
-from machine_core.definition.workspace import Workspace
-from machine_core.improve.gate.compare import Trials
-from machine_core.improve.gate.propose import revised
+from machine_core.definition.snapshot import MACHINE_FILE, Snapshot, revised
 from machine_core.jobs.diff import SuiteOutcome
 from machine_core.jobs.matrix import MatrixCell, MatrixSpec
-from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec
+from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec, Trials
 from machine_core.kinds import AnySpec
 from machine_core.models.routing import ModelOptions, Name
 from machine_core.records.case import Case
-from machine_core.records.errors import Caution, MachineError, NotFound
+from machine_core.records.errors import Caution, MachineError
 from machine_core.records.money import format_money
-from machine_core.records.text import excerpt, well_formed
 
 GraderName = Literal["choice", "number", "math", "exact", "contains", "valid_json", "judge"]
 
@@ -208,44 +203,3 @@ def _instructed(loaded: Loaded, file: Path) -> Loaded:
         remedy = "The file must hold text, and the machine must say instructions=instructions_from(__file__)."
         raise MachineError(f"{loaded.machine.name} would not use {file}. {remedy}")
     return variant
-
-
-class Converse(JobOptions):
-    arguments = ("name", "case")
-
-    name: str
-    case: str | None = Field(
-        None, description="A case's id or number, or a brief in a sentence. By default, the first case."
-    )
-    grade: Annotated[bool, Flag("--eval")] = Field(False, description="Grade both sides, each by its own rubric.")
-
-    def perform(self, client: Client) -> list[RunDetail]:
-        """Give each side's run."""
-        conversation, case = self.begin(client)
-        conversation.hold(case, lambda speaker, event: None)
-        if self.grade:
-            conversation.grade()
-        return conversation.stored
-
-    def begin(self, client: Client) -> tuple[Conversation, Case]:
-        loaded = client.workspace.load(self.name)
-        conversation, case = Conversation(client, loaded, self), _case(client.workspace, loaded.machine.name, self.case)
-        if self.grade and case.has_hidden_tests:
-            raise MachineError(
-                f"The case has hidden tests, which only a suite runs: machine suite {loaded.machine.name}"
-            )
-        client.notify(f"Brief: {case.input}")
-        return conversation, case
-
-
-def _case(workspace: Workspace, name: str, typed: str | None) -> Case:
-    cases = workspace.cases(name) if typed is None or workspace.case_file(name) else []
-    if typed is None:
-        return cases[0]
-    by_number = {str(number): case for number, case in enumerate(cases, 1)}
-    if found := (by_number | {case.id: case for case in cases}).get(typed):
-        return found
-    if len(typed.split()) < 2:
-        ids = excerpt(", ".join(case.id for case in cases[:50]), 400)
-        raise NotFound(f"{name} has no case {typed!r}. Give a brief in a sentence, or one of: {ids}")
-    return Case(id="input", input=well_formed(typed))

@@ -28,7 +28,7 @@ from machine_api.service.records import (
 )
 from machine_api.service.team import Invitation, NewMember, PruneRequest, Rotation
 from machine_api.workspace.versions import Versioning
-from machine_core.improve.gate.compare import Trials
+from machine_core.jobs.suite import Trials
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import parse_amount, parse_budget

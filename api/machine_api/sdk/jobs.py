@@ -13,7 +13,8 @@ from machine_api.operations.specialize import write_child
 from machine_api.operations.versions import CommitVersion
 from machine_api.options import Options, request_of
 from machine_api.sdk.work import Work
-from machine_api.service.records import Candidate, Event, Job, RunDetail, Version
+from machine_api.service.improve_records import Candidate
+from machine_api.service.records import Event, Job, RunDetail, Version
 from machine_api.workspace.case_files import Added
 from machine_api.workspace.suite_files import as_columns, details, rows_of, suites_of
 from machine_core.grading.scorecard import Scorecard

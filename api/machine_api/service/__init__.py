@@ -1,52 +1,76 @@
 """The service is the one interface to a store and its workers, in process or over HTTP."""
 
-from typing import get_type_hints
+import pkgutil
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from machine_api.service.endpoints import Caller, Remote, Resource
-from machine_api.service.experiments import Experiments
-from machine_api.service.grading import Regrading
-from machine_api.service.improve import Archive, Proposals, Training
-from machine_api.service.jobs import Jobs
-from machine_api.service.ledger import Ledger
-from machine_api.service.notifications import Notifications
-from machine_api.service.pricing import Prices
-from machine_api.service.runs import Runs
-from machine_api.service.serving import Serving
-from machine_api.service.sessions import Relay, Sessions
-from machine_api.service.team import Schedules, Team
-from machine_api.service.versions import Machines, Versions
+
+if TYPE_CHECKING:
+    from machine_api.service.experiments import Experiments
+    from machine_api.service.grading import Regrading
+    from machine_api.service.improve import Archive, Proposals, Training
+    from machine_api.service.jobs import Jobs
+    from machine_api.service.ledger import Ledger
+    from machine_api.service.machines import Machines
+    from machine_api.service.notifications import Notifications
+    from machine_api.service.pricing import Prices
+    from machine_api.service.runs import Runs
+    from machine_api.service.serving import Serving
+    from machine_api.service.sessions import Relay, Sessions
+    from machine_api.service.team import Schedules, Team
+    from machine_api.service.versions import Versions
+
+R = TypeVar("R", bound=Resource)
+
+
+class _Imported(Generic[R]):
+    """A resource is imported at its first use, so a command loads only those that it calls."""
+
+    def __init__(self, place: str) -> None:
+        self._place = f"{__name__}.{place}"
+
+    def __set_name__(self, owner: object, name: str) -> None:
+        self._name = name
+
+    @property
+    def resource(self) -> type[R]:
+        found: type[R] = pkgutil.resolve_name(self._place)
+        return found
+
+    def __get__(self, service: "Service", owner: object) -> R:
+        made = vars(service)[self._name] = self.resource(service.target)
+        return made
 
 
 class Service:
-    jobs: Jobs
-    runs: Runs
-    grading: Regrading
-    experiments: Experiments
-    machines: Machines
-    versions: Versions
-    archive: Archive
-    proposals: Proposals
-    ledger: Ledger
-    relay: Relay
-    serving: Serving
-    sessions: Sessions
-    team: Team
-    training: Training
-    prices: Prices
-    notifications: Notifications
-    schedules: Schedules
+    jobs: "_Imported[Jobs]" = _Imported("jobs:Jobs")
+    runs: "_Imported[Runs]" = _Imported("runs:Runs")
+    grading: "_Imported[Regrading]" = _Imported("grading:Regrading")
+    experiments: "_Imported[Experiments]" = _Imported("experiments:Experiments")
+    machines: "_Imported[Machines]" = _Imported("machines:Machines")
+    versions: "_Imported[Versions]" = _Imported("versions:Versions")
+    archive: "_Imported[Archive]" = _Imported("improve:Archive")
+    proposals: "_Imported[Proposals]" = _Imported("improve:Proposals")
+    ledger: "_Imported[Ledger]" = _Imported("ledger:Ledger")
+    relay: "_Imported[Relay]" = _Imported("sessions:Relay")
+    serving: "_Imported[Serving]" = _Imported("serving:Serving")
+    sessions: "_Imported[Sessions]" = _Imported("sessions:Sessions")
+    team: "_Imported[Team]" = _Imported("team:Team")
+    training: "_Imported[Training]" = _Imported("improve:Training")
+    prices: "_Imported[Prices]" = _Imported("pricing:Prices")
+    notifications: "_Imported[Notifications]" = _Imported("notifications:Notifications")
+    schedules: "_Imported[Schedules]" = _Imported("team:Schedules")
 
     def __init__(self, target: Caller | Remote) -> None:
-        self._target = target
-        for name, resource in RESOURCES.items():
-            setattr(self, name, resource(target))
+        self.target = target
 
     @property
     def is_embedded(self) -> bool:
-        return isinstance(self._target, Caller) and self._target.backend.embedded
+        return isinstance(self.target, Caller) and self.target.backend.embedded
 
     def close(self) -> None:
-        (self._target.backend if isinstance(self._target, Caller) else self._target).close()
+        (self.target.backend if isinstance(self.target, Caller) else self.target).close()
 
 
-RESOURCES: dict[str, type[Resource]] = get_type_hints(Service)
+def resources() -> dict[str, type[Resource]]:
+    return {name: one.resource for name, one in vars(Service).items() if isinstance(one, _Imported)}

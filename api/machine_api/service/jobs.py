@@ -15,10 +15,9 @@ from machine_core.agents.harnesses import usual_concurrency
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
 from machine_core.grading.expected import require_clear_choices
-from machine_core.improve.gate.propose import EndsAtGate, stand_in
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.matrix import MatrixSpec
-from machine_core.jobs.report import RunSummary
+from machine_core.jobs.report import CaseResult, Report, RunSummary
 from machine_core.jobs.spec import JobInfo, JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec
 from machine_core.kinds import AnySpec, spec_class
@@ -27,14 +26,14 @@ from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.case import CorrectedSets
 from machine_core.records.errors import Conflict, MachineError
-from machine_core.records.limits import MAX_CONCURRENCY, MAX_PROCESSES
+from machine_core.records.limits import MAX_CASES, MAX_CONCURRENCY, MAX_PROCESSES
 from machine_core.records.money import NANOS_PER_DOLLAR, Amount, Nanos
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import Cursor, Page, PageSize
 from machine_workers.store.database.states import JobStatus
 from machine_workers.store.ledger import accounts
 from machine_workers.store.runs import runs
-from machine_workers.store.scheduling import jobs, progress, results, workers
+from machine_workers.store.scheduling import jobs, progress, reports, results, workers
 from machine_workers.store.scheduling.jobs import JobSettings
 from machine_workers.store.scheduling.progress import Job
 from machine_workers.store.versions import snapshots
@@ -159,8 +158,8 @@ class Jobs(Resource):
             ):
                 job_settings = replace(job_settings, runner=runner, priority=priority)
                 job = jobs.submit(tx, request.spec, job_settings, request.budget, request.idempotency_key)
-                if isinstance(request.spec, EndsAtGate) and (challenger := request.spec.challenger):
-                    jobs.set_headline(tx, job, None, stand_in(job_settings.routing, self.backend.usual, challenger))
+                if caution := request.spec.caution(job_settings.routing, self.backend.usual):
+                    jobs.set_headline(tx, job, None, caution)
         except IntegrityError:  # the same request, arriving twice at once
             if not (job := self._submitted_before(request) or ""):
                 raise
@@ -223,15 +222,28 @@ class Jobs(Resource):
             return progress.get(tx, job)
 
     @endpoint("GET", "/jobs/{job}/result", "viewer")
-    def result(self, job: str) -> JobResult:
-        """Give what the job ended with. An unfinished suite gives its report so far."""
+    def result(self, job: str, paged: bool = False) -> JobResult:
+        """Give what the job ended with. An unfinished suite gives its report so far.
+
+        With `paged`, a large suite's report holds only its first cases, and `/jobs/{job}/cases` has the others.
+        """
         with self.backend.database.read() as tx:
             row = progress.find_row(tx, job)
             result = results.stored_as_data(tx, row.id)
             info = None if result else results.job_info(tx, row.id)
+            if result and not paged and spec_class(row.kind).Result is Report:
+                result["cases"] += results.later_cases(tx, row.id)
         if info and isinstance(info.spec, SuiteSpec | GradeSpec):
-            result = results.report_so_far(self.backend.database, info, info.spec).model_dump(mode="json")
+            result = reports.so_far(self.backend.database, info, info.spec).model_dump(mode="json")
         return JobResult(kind=row.kind, result=result)
+
+    @endpoint("GET", "/jobs/{job}/cases", "viewer")
+    def later_cases(self, job: str, cursor: Cursor | None = None) -> Page[CaseResult]:
+        """List the cases that a `paged` result leaves out."""
+        with self.backend.database.read() as tx:
+            row, number = progress.find_row(tx, job), min(cursor or 1, MAX_CASES)
+            cases = results.page_of_cases(tx, row.id, number) if row.status == "done" else []
+        return Page(items=[CaseResult(**case) for case in cases], next=number + 1 if cases else None)
 
     @endpoint("GET", "/jobs/{job}/checks", "viewer")
     def checks(self, job: str) -> SuiteChecks:

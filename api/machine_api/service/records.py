@@ -2,8 +2,6 @@
 
 from machine_workers.store.database.lookup import Cursor, every
 from machine_workers.store.database.states import JobStatus
-from machine_workers.store.improve.archive import WantedProposal
-from machine_workers.store.improve.candidates import Candidate
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Balance, Period
 from machine_workers.store.ledger.spending import HOUR, Dimension, Heading, LedgerEntry, Spending, Tally
@@ -29,7 +27,6 @@ __all__ = [
     "TOPICS",
     "About",
     "Balance",
-    "Candidate",
     "Cleared",
     "CriterionVerdict",
     "Cursor",
@@ -55,7 +52,6 @@ __all__ = [
     "Spending",
     "Tally",
     "Version",
-    "WantedProposal",
     "accounts",
     "ancestry",
     "every",

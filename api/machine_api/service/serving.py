@@ -7,8 +7,9 @@ from pydantic import Field
 
 from machine_api.service.endpoints import Deadline, Resource, TimedOut, endpoint
 from machine_api.service.jobs import JobRequest, Jobs
+from machine_api.service.machines import Cases, Machines
 from machine_api.service.runs import Runs
-from machine_api.service.versions import Cases, Machines, Versions
+from machine_api.service.versions import Versions
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import MachineName

@@ -8,11 +8,9 @@ from pydantic import Field
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.snapshot import MachineName, Snapshot
+from machine_core.definition.snapshot import MachineName
 from machine_core.records.base import Digest, Record
-from machine_core.records.case import Case, CaseSet
 from machine_core.records.errors import Conflict, MachineError
-from machine_core.records.limits import MAX_CASES
 from machine_core.records.text import excerpt
 from machine_workers.store.database.lookup import Cursor, Page, PageSize, offset_page
 from machine_workers.store.improve import candidates
@@ -23,35 +21,6 @@ from machine_workers.store.versions.versions import Version, VersionNote, undoin
 VersionNumber = Annotated[int, Field(ge=1, lt=2**31)]
 
 _UNMEASURED = "It was never put through the gate."
-
-
-class Cases(Record):
-    cases: list[Case] = Field(min_length=1, max_length=MAX_CASES)
-
-
-class Stored(Record):
-    hash: Digest
-
-
-class Machines(Resource):
-    @endpoint("POST", "/snapshots", "member")
-    def put_snapshot(self, snapshot: Snapshot) -> Stored:
-        """Store a machine's files. The server never imports them."""
-        with self.backend.database.write(locked=False) as tx:
-            snapshots.put_snapshot(tx, snapshot)
-        return Stored(hash=snapshot.hash)
-
-    @endpoint("GET", "/snapshots/{hash}", "viewer")
-    def get_snapshot(self, hash: str) -> Snapshot:
-        """Give a machine's files."""
-        with self.backend.database.read() as tx:
-            return snapshots.get_snapshot(tx, hash)
-
-    @endpoint("POST", "/case-sets", "member")
-    def put_cases(self, cases: Cases) -> CaseSet:
-        """Store cases, for jobs to name by their hash."""
-        with self.backend.database.write(locked=False) as tx:
-            return snapshots.put_cases(tx, cases.cases)
 
 
 class WorkingTree(VersionNote):

@@ -20,7 +20,7 @@ _LINES = (".jsonl", ".ndjson")
 
 def own_cases(workspace: Workspace, name: str, *, held_out: bool = False) -> list[Case]:
     """The list is empty if the machine has no such file."""
-    return workspace.cases(name, held_out=held_out) if workspace.case_file(name, held_out=held_out) else []
+    return list(workspace.cases(name, held_out=held_out)) if workspace.case_file(name, held_out=held_out) else []
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class CaseFile:
         return file
 
     def cases(self) -> list[Case]:
-        return read_cases(self.source) if self.source and self._text() not in ("", "[]") else []
+        return list(read_cases(self.source)) if self.source and self._text() not in ("", "[]") else []
 
     def add(self, cases: Sequence[Case]) -> list[Case]:
         """Return those that it did not hold yet."""

@@ -4,8 +4,7 @@ from machine_core.definition.agent import AgentFunction, takes_task
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
-from machine_core.definition.snapshot import Snapshot
-from machine_core.improve.gate.propose import differing_paths
+from machine_core.definition.snapshot import Snapshot, differing_paths
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import PauseJob
 

@@ -6,14 +6,14 @@ from itertools import chain, takewhile
 from typing import Any
 
 from machine_api.client import Client
-from machine_api.service.records import Candidate, Version, ancestry, every
+from machine_api.service.improve_records import Candidate
+from machine_api.service.records import Version, ancestry, every
 from machine_api.service.versions import Commit, Revert, WorkingTree, how_to_catch_up
 from machine_api.workspace.git import head
 from machine_api.workspace.working_tree import Rewrite, listed, named
 from machine_core.definition.machine import check_name
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.snapshot import MACHINE_FILE, Snapshot, capture, lineage
-from machine_core.improve.gate.propose import differing_paths
+from machine_core.definition.snapshot import MACHINE_FILE, Snapshot, capture, differing_paths, lineage
 from machine_core.records.errors import Conflict, MachineError, NotFound
 
 _FORCE_REMEDY = "Put them aside first, or give --force to overwrite them."

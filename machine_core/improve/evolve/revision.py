@@ -8,8 +8,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
-from machine_core.definition.snapshot import LOOP_FILE, Snapshot, is_loop_file, loop_of
-from machine_core.improve.gate.propose import revised
+from machine_core.definition.snapshot import LOOP_FILE, Snapshot, is_loop_file, loop_of, revised
 from machine_core.records.base import Record
 from machine_core.records.money import Amount
 from machine_core.records.text import excerpt, well_formed

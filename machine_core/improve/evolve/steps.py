@@ -8,12 +8,11 @@ from pydantic import Field
 
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.evolve.revision import Measure, Revision, RevisionDraft, RevisionProblem
-from machine_core.improve.gate.compare import Trials
 from machine_core.jobs.report import Report
 from machine_core.jobs.shared_steps import asked_route
 from machine_core.jobs.spec import Failure, JobFailed, JobInfo, Stages, result_of
 from machine_core.jobs.step import StepContext, staged_step, step
-from machine_core.jobs.suite import SuiteSpec
+from machine_core.jobs.suite import SuiteSpec, Trials
 from machine_core.records.base import Record
 from machine_core.records.case import CaseSet
 from machine_core.records.errors import NotFound

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,17 +10,14 @@ from machine_core.definition.manifest import Manifest
 from machine_core.jobs.report import Report, joined
 from machine_core.jobs.shared_steps import Waves, deal
 from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, result_of
-from machine_core.jobs.suite import FamilySpec, SuiteSpec
+from machine_core.jobs.suite import FamilySpec, SuiteSpec, Trials
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case, CaseSet
-from machine_core.records.limits import MAX_TRIALS_PER_CASE
 from machine_core.records.money import Nanos
 from machine_core.stats.evidence import MAX_MARGIN, Evidence, Expenses
 from machine_core.stats.gate import Decision, Look, decide, is_settled, looks
 from machine_core.stats.paired import Threshold
-
-Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_CASE, description="Runs of each case.")]
 
 
 def plain(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Mapping
 from typing import ClassVar, Literal, Protocol
 
 from pydantic import Field, field_validator
@@ -11,7 +10,7 @@ from machine_core.agents.harnesses import choose_harness
 from machine_core.definition.loading import load_snapshot
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import MODEL_FILE
-from machine_core.definition.snapshot import Snapshot
+from machine_core.definition.snapshot import revised
 from machine_core.improve.gate.compare import Comparison, TwoSidesSpec
 from machine_core.jobs.report import Report
 from machine_core.jobs.spec import JobFailed, JobInfo, StagedSpec, Stages, result_of
@@ -38,16 +37,6 @@ def revise(context: StepContext, *, machine: Manifest, files: dict[str, str | No
     manifest = load_snapshot(snapshot).manifest
     context.put_snapshot(snapshot)
     return manifest
-
-
-def revised(base: Snapshot, files: Mapping[str, str | None]) -> Snapshot:
-    changes = {f"{base.machine}/{path}": None if text is None else text.encode() for path, text in files.items()}
-    merged = {**base.files, **changes}
-    return Snapshot(machine=base.machine, files={path: data for path, data in merged.items() if data is not None})
-
-
-def differing_paths(one: Snapshot, other: Snapshot) -> list[str]:
-    return sorted(path for path in {*one.files, *other.files} if one.files.get(path) != other.files.get(path))
 
 
 def model_files(model: str) -> dict[str, str | None]:
@@ -96,6 +85,9 @@ class EndsAtGate(StagedSpec):
     @abstractmethod
     def challenger(self) -> Manifest | None:
         """This is the candidate, or what it will be made from. It is None if the job stops short of the gate."""
+
+    def caution(self, routing: Routing, usual: ModelOptions) -> str | None:
+        return stand_in(routing, usual, self.challenger) if self.challenger else None
 
     def try_live_side(self) -> Stages[None]:
         """A search first calls the live version's model at its end, too late to learn that nobody serves it."""

@@ -5,13 +5,14 @@ from typing import Literal
 from pydantic import Field
 
 from machine_core.definition.manifest import Manifest
-from machine_core.improve.gate.compare import CompareSpec, Comparison, GateOptions, Trials
+from machine_core.improve.gate.compare import CompareSpec, Comparison, GateOptions
 from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec
 from machine_core.improve.optimize.gepa_search import gepa_search
 from machine_core.improve.optimize.rewriting import Round
 from machine_core.improve.optimize.search import Found, Search, Variant, greedy, require_complete
 from machine_core.jobs.shared_steps import asked_route
 from machine_core.jobs.spec import Stages, result_of
+from machine_core.jobs.suite import Trials
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case import CaseSet

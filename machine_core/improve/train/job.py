@@ -8,17 +8,9 @@ from pydantic import Field, model_validator
 
 from machine_core.definition.loading import load_snapshot
 from machine_core.definition.manifest import Manifest
-from machine_core.definition.snapshot import MachineName, Snapshot
-from machine_core.improve.gate.compare import GateOptions, Trials
-from machine_core.improve.gate.propose import (
-    EndsAtGate,
-    GateReport,
-    GateSpec,
-    model_files,
-    require_own_model,
-    revise,
-    revised,
-)
+from machine_core.definition.snapshot import MachineName, Snapshot, revised
+from machine_core.improve.gate.compare import GateOptions
+from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec, model_files, require_own_model, revise
 from machine_core.improve.train.context import TrainingContext, open_session, pausing_on_faults
 from machine_core.improve.train.examples import as_cases, examples_for
 from machine_core.improve.train.finetune import FinetuneReport, FinetuneSpec, Hyperparameters, TrainPlan
@@ -27,7 +19,7 @@ from machine_core.improve.train.rl.steps import RlProgress, RlReport, RlSettings
 from machine_core.jobs.report import Report
 from machine_core.jobs.spec import JobFailed, Stages, result_of
 from machine_core.jobs.step import step
-from machine_core.jobs.suite import SuiteSpec
+from machine_core.jobs.suite import SuiteSpec, Trials
 from machine_core.models.prompt import ToolSchema
 from machine_core.models.rendering.example import Example
 from machine_core.models.rendering.renderer import renderer_for

@@ -7,6 +7,9 @@ import os
 import socket
 import ssl
 import threading
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from functools import cache
 from queue import LifoQueue
 from typing import Any
@@ -14,14 +17,19 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
+from urllib3 import BaseHTTPResponse, Timeout
 from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.exceptions import HTTPError
 
+from machine_core.models.bodies import blocks_of
+from machine_core.models.provider import CONNECT_SECONDS, ProviderRequest
+from machine_core.models.providers.replies import bounded
 from machine_core.models.registry import without_keys
 from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
 from machine_core.records.limits import MAX_CONCURRENCY
 
-CONNECT_SECONDS = 15
+_READ_BYTES = 65_536
 
 # Routers forget a connection that is silent for minutes, as ours are between jobs and while a model thinks.
 _IDLE_OPTION = getattr(socket, "TCP_KEEPIDLE", None) or vars(socket)["TCP_KEEPALIVE"]  # the second is macOS's name
@@ -33,11 +41,34 @@ SOCKET_OPTIONS = [
 
 
 class Connections:
+    Broken = HTTPError
+
     def __init__(self) -> None:
         self._pools: dict[str, urllib3.PoolManager] = {}
         self._opening = threading.Lock()
 
-    def to(self, url: str) -> urllib3.PoolManager:
+    @contextmanager
+    def posted(
+        self, request: ProviderRequest, url: str, headers: dict[str, str]
+    ) -> Iterator[tuple[BaseHTTPResponse, Iterator[bytes]]]:
+        route, deadline = request.route, time.monotonic() + request.timeout
+        try:
+            response = self._to(route.url).urlopen(
+                "POST",
+                url,
+                body=blocks_of(request.body),
+                headers=headers | {"Content-Length": str(len(request.body))},
+                timeout=Timeout(connect=CONNECT_SECONDS, read=request.timeout),
+                redirect=False,
+                preload_content=False,
+            )
+            with closing(_chunks(response, deadline)) as received:
+                yield response, bounded(route, received, deadline)
+        except HTTPError as error:
+            cause = without_keys(describe(error.__cause__ or error))
+            raise ProviderFault("transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True) from None
+
+    def _to(self, url: str) -> urllib3.PoolManager:
         with self._opening:
             if url not in self._pools:
                 self._pools[url] = self._open(url)
@@ -63,6 +94,18 @@ class Connections:
             manager = self._pools.popitem()[1]
             for key in manager.pools.keys():  # noqa: SIM118
                 manager.pools[key].close()
+
+
+def _chunks(response: BaseHTTPResponse, deadline: float) -> Generator[bytes, None, None]:
+    try:
+        while True:
+            if socket := getattr(response.connection, "sock", None):
+                socket.settimeout(max(deadline - time.monotonic(), 0.001))
+            if not (chunk := response.read1(_READ_BYTES)):
+                return
+            yield chunk
+    finally:
+        response.close()  # of a reply that was read to its end, the connection is back in the pool already
 
 
 def bad_address(url: str) -> ProviderFault:
@@ -105,7 +148,7 @@ class _Connection(HTTPConnection):
         """Only here is a failure sure to have sent nothing, and so to cost nothing."""
         try:
             super().connect()
-        except (OSError, urllib3.exceptions.HTTPError) as error:
+        except (OSError, HTTPError) as error:
             cause = without_keys(describe(error.__cause__ or error))
             raise ProviderFault("unreachable", f"Cannot reach {self.host}:{self.port} ({cause}).") from None
 

@@ -29,7 +29,7 @@ class EndpointProvider(ChatProvider):
         if not route.key or settings["key_header"] != "Authorization":
             del headers["Authorization"]
             headers |= {str(settings["key_header"]): self.key_for(route)} if route.key else {}
-        with self.posted(request, route.model, headers) as (response, chunks):
+        with self.connections.posted(request, route.model, headers) as (response, chunks):
             content = b"".join(chunks)
         body = json_or_text(content)
         if not 200 <= response.status < 300:

@@ -11,8 +11,7 @@ from typing import Any
 
 from machine_core.models.bodies import blocks_of
 from machine_core.models.prompt import OnDelta, Prompt
-from machine_core.models.provider import Completion, ProviderRequest
-from machine_core.models.providers.connections import CONNECT_SECONDS, SOCKET_OPTIONS, bad_address, proxy_for, trust
+from machine_core.models.provider import CONNECT_SECONDS, Completion, ProviderRequest
 from machine_core.models.providers.replies import Assembler, bounded, read_stream, read_whole
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
@@ -97,6 +96,8 @@ def no_reply(route: Route, error: Exception) -> ProviderFault:
 def _http_client(url: str) -> Any:
     """It has the same proxies, authorities and keep-alive as Chat Completions, and it too follows no redirect."""
     import httpx2
+
+    from machine_core.models.providers.connections import SOCKET_OPTIONS, bad_address, proxy_for, trust
 
     try:
         httpx2.URL(url)

@@ -17,7 +17,7 @@ from machine_workers.handlers.grade import grade
 from machine_workers.runtime.attempt import Attempt, TaskFailed
 from machine_workers.runtime.journal import TrialRecorder
 from machine_workers.store.runs.runs import Origin
-from machine_workers.store.scheduling import first_version, results
+from machine_workers.store.scheduling import first_version, reports, results
 
 
 def trial(attempt: Attempt, spec: SuiteSpec) -> None:
@@ -38,7 +38,7 @@ def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:
     if isinstance(spec, SuiteSpec) and first_version.may_make(spec, job.routing):
         with database.write() as tx:
             job = replace(job, version=first_version.settle(tx, job.id, spec))
-    return results.report_so_far(database, job, spec)
+    return reports.to_store(database, job, spec, attempt.claim.fence)
 
 
 def _make(attempt: Attempt, spec: SuiteSpec, case: Case, origin: Origin, stored: Run | None) -> Run:

@@ -1,5 +1,6 @@
 """A caller starts its supervisor, and talks to it, through this handle."""
 
+import atexit
 import os
 import signal
 import subprocess
@@ -59,6 +60,7 @@ def fork_supervisor_ahead() -> None:
             supervisor.supervise(theirs)
     theirs.close()
     _forked_ahead.append(SupervisorHandle(ours, lambda: os.waitpid(pid, 0)))
+    atexit.register(lambda: _forked_ahead and os.kill(pid, signal.SIGKILL))  # It was never needed.
 
 
 def start_supervisor() -> SupervisorHandle:

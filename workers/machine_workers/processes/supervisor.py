@@ -8,7 +8,6 @@ import ctypes
 import gc
 import io
 import os
-import pkgutil
 import signal
 import sys
 import time
@@ -16,6 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NoReturn
 
@@ -24,6 +24,7 @@ from machine_workers.processes.link import PULSE_SECONDS, GraderBoard, Link, Ord
 # A terminal sends these to all our processes at once. What they mean is for the caller to decide.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
+_WORKER_PROGRAM = "machine_workers.worker_process"
 _BUFFERED_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _SECONDS_TO_HEAR, _SECONDS_TO_QUIT = 2, 15
 _PR_SET_PDEATHSIG = 1  # from prctl.h
@@ -31,11 +32,8 @@ _PR_SET_PDEATHSIG = 1  # from prctl.h
 
 @dataclass(frozen=True)
 class StartWorker:
-    """The new process calls the function at `entry` with the `argument` and its `Link`."""
-
     worker: str
-    entry: str
-    argument: Any
+    launch: Any
     patience: float  # It is killed once its interpreter has been held for so many seconds.
     patience_with_graders: float
 
@@ -77,7 +75,8 @@ class _Forked:
 
 
 class _Supervisor:
-    def __init__(self, caller: Connection) -> None:
+    def __init__(self, caller: Connection, work: Callable[[Any, Link], None]) -> None:
+        self._work = work
         self._caller = caller
         self._workers: dict[str, _Forked] = {}
 
@@ -112,7 +111,7 @@ class _Supervisor:
         return None
 
     def _fork(self, start: StartWorker) -> Callable[[], None] | None:
-        entry, (ours, theirs), graders = pkgutil.resolve_name(start.entry), Pipe(), GraderBoard()
+        (ours, theirs), graders = Pipe(), GraderBoard()
         gc.freeze()  # A collection would write to every page that the workers share with us.
         if pid := os.fork():
             theirs.close()
@@ -122,7 +121,7 @@ class _Supervisor:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         for pipe in (self._caller, ours, *(worker.pipe for worker in self._workers.values())):
             pipe.close()
-        return partial(entry, start.argument, Link(theirs, graders))
+        return partial(self._work, start.launch, Link(theirs, graders))
 
     def _watch(self, worker: _Forked, waited: float, *, has_spoken: bool) -> None:
         worker.silence += waited
@@ -154,7 +153,10 @@ def supervise(caller: Connection) -> NoReturn:
             signal.signal(number, lambda *_: None)  # Ignoring it would pass on to the programs that tools start.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     atexit._clear()  # Any that we inherited are the caller's to run.
-    _Supervisor(caller).serve()()
+    gc.disable()  # Importing makes next to no garbage.
+    program = import_module(_WORKER_PROGRAM)
+    program.prepare()
+    _Supervisor(caller, program.work).serve()()
     end_worker()
 
 

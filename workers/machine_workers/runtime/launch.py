@@ -58,4 +58,4 @@ class Launch:
         if not self.alone:
             with_graders = min(with_graders, _SHARE_OF_A_LEASE * settings.lease_seconds)
         patience = max(settings.task_timeout, settings.lease_seconds, with_graders)
-        return StartWorker(self.info.id, "machine_workers.worker_process:work", self, patience, with_graders)
+        return StartWorker(self.info.id, self, patience, with_graders)

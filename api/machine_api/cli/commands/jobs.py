@@ -1,63 +1,22 @@
-"""These commands start, list, follow and halt jobs, and show or write out what jobs have left."""
+"""These commands list, follow and halt jobs, and show or write out what jobs have left."""
 
-from dataclasses import replace
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument
 
 from machine_api import formats
 from machine_api.cli import colours
-from machine_api.cli.shell import Detach, Exit, Limit, Shell, Verbose
-from machine_api.cli.terminal import Shown
-from machine_api.cli.views import experiments, searches, training
-from machine_api.cli.views import experiments as experiment_views
+from machine_api.cli.shell import Exit, Limit, Shell, Verbose
+from machine_api.cli.views import experiments
 from machine_api.cli.views.jobs import jobs_table, queues_table
-from machine_api.cli.views.outcome import View, present, view_of
-from machine_api.cli.views.reports import show_forecast
-from machine_api.operations.evolve import ShowArchive
+from machine_api.cli.views.outcome import present
 from machine_api.operations.jobs import FindJobs
-from machine_api.operations.results import DiffSuites, Results, check_suite
-from machine_api.operations.train import Export
-from machine_api.service.jobs import Forecast
+from machine_api.operations.results import DiffSuites, Results
 from machine_api.service.records import Job, JobStatus, every
-from machine_core.records.errors import MachineError
 from machine_core.records.text import plural
 
 JobArgument = Annotated[str, Argument(help="A job's id, or the start of it.")]
-
-
-def start_job(
-    shell: Shell, request: Any, verbose: Verbose = False, detach: Detach = False, view: View | None = None
-) -> Exit:
-    """Every operation that starts a job is followed to its end, and then shown by its kind."""
-    if detach and request.must_stay:
-        raise MachineError(f"{request.must_stay}, so the command must stay. Leave out --detach.")
-    if detach and shell.client.address is None:
-        raise MachineError("--detach needs a server to run the job. Start `machine up`, or set MACHINE_URL.")
-    match started := shell.client.perform(request):
-        case Job():
-            job = started if detach or started.at_rest else shell.client.follow(started)
-            return present(shell, job, verbose=verbose, view=view or _checked)
-        case Forecast():
-            show_forecast(shell.terminal, started)
-        case None:
-            shell.terminal.line("No stored run needs grading.")
-            shell.terminal.document({"job": None, "status": "done", "planned": 0, "graded": 0, "errors": 0})
-        case _:
-            training.plan(shell.terminal, started)
-    return Exit.FINISHED
-
-
-def _checked(shell: Shell, job: Job, result: Any, verbose: bool) -> Shown:
-    """Show the usual report, and then how a suite fared against its checks."""
-    shown = view_of(job)(shell, job, result, verbose)
-    if not (found := check_suite(shell.client, job)):
-        return shown
-    experiment_views.findings(shell.terminal, found)
-    parts = {"slices": any(found.slices.values()) and found.slices, "diff": found.diff}
-    document = shown.document | {name: part for name, part in parts.items() if part} | {"shortfalls": found.shortfalls}
-    return replace(shown, document=document, refused=shown.refused or bool(found.shortfalls))
 
 
 def jobs(shell: Shell, request: FindJobs, limit: Limit = 50) -> None:
@@ -138,30 +97,3 @@ def results(shell: Shell, request: Results) -> None:
     if request.out:
         shell.terminal.line(f"Wrote {plural(found.written, 'run')} to {request.out}.")
     shell.terminal.document({"out": request.out, "runs": found.written, "slices": found.slices})
-
-
-def export(shell: Shell, request: Export) -> None:
-    if shell.as_json and request.out is None:
-        raise MachineError("With --json, stdout holds the summary. Give --out FILE for the examples.")
-    lines = shell.client.perform(request)
-    count = lines if isinstance(lines, int) else sum(bool(shell.terminal.stdout.write(line)) for line in lines)
-    shell.terminal.stdout.flush()
-    if count:
-        shell.terminal.note(f"Wrote {plural(count, 'example')}{f' to {request.out}' if request.out else ''}.")
-    else:
-        source = request.from_parent or request.name
-        shell.terminal.note(f"No run qualifies. Make some with `machine suite {source}`, or lower --min-score.")
-    shell.terminal.document({"examples": count, "out": str(request.out)})
-
-
-def archive(shell: Shell, request: ShowArchive) -> None:
-    found, terminal = shell.client.perform(request), shell.terminal
-    if isinstance(found, int):
-        terminal.line(f"Wrote {plural(found, 'file')} to {request.to}.")
-    elif not isinstance(found, list):
-        searches.one_revision(terminal, found)
-    elif found:
-        searches.revisions(terminal, found)
-    else:
-        terminal.line(f"The archive of {request.name} is empty. Start a search with: machine evolve {request.name}")
-    terminal.document({"folder": str(request.to), "files": found} if request.to else found)

@@ -9,14 +9,15 @@ from typer import Argument, Option
 
 from machine_api import formats
 from machine_api.cli import colours
-from machine_api.cli.commands.jobs import start_job
 from machine_api.cli.shell import Exit, Limit, Shell
+from machine_api.cli.starting import start_job
 from machine_api.cli.terminal import Shown
 from machine_api.cli.views import runs as view
 from machine_api.cli.views.speech import Speech
+from machine_api.operations.converse import Converse
 from machine_api.operations.grading import GradeRun
 from machine_api.operations.runs import FindRuns, MarkRun, Trace
-from machine_api.operations.suite import Converse, RunOnce
+from machine_api.operations.suite import RunOnce
 from machine_api.service.records import Feedback, Job
 from machine_api.sessions.session import Conversation
 from machine_core.definition.machine import Machine

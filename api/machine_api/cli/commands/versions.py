@@ -5,7 +5,8 @@ from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import Cell, styled
 from machine_api.cli.views.comparisons import verdict
 from machine_api.operations.versions import Checkout, CommitVersion, RevertVersion
-from machine_api.service.records import Candidate, Version
+from machine_api.service.improve_records import Candidate
+from machine_api.service.records import Version
 from machine_api.workspace.versions import Moved, Refused, Versioning, margins_given
 from machine_api.workspace.working_tree import listed, named
 from machine_core.models.services import is_same_model

@@ -9,9 +9,9 @@ from rich.text import Text
 from rich.tree import Tree
 from typer import Argument, Option
 
-from machine_api.cli.commands.jobs import start_job
 from machine_api.cli.registration import Command
 from machine_api.cli.shell import Exit, Shell
+from machine_api.cli.starting import start_job
 from machine_api.cli.terminal import styled
 from machine_api.cli.views import new_cases
 from machine_api.cli.views.outcome import present

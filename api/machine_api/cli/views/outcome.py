@@ -40,7 +40,8 @@ def present(shell: Shell, job: Job, *, verbose: bool = False, view: View | None 
         shell.terminal.line(f"Job {job.job} is running. Follow it with: machine watch {job.job}")
         shell.terminal.document(job)
         return Exit.FINISHED
-    shown = (view or view_of(job))(shell, job, shell.service.jobs.result(job.job).parsed(), verbose)
+    result = shell.service.jobs.result(job.job, paged=True).parsed()
+    shown = (view or view_of(job))(shell, job, result, verbose)
     shell.terminal.document({**job.model_dump(), **shown.document})
     if job.status == "done" and (shown.complete or not job.errors):
         return Exit.REFUSED if shown.refused else Exit.FINISHED
@@ -83,6 +84,6 @@ def _say_how_to_go_on(shell: Shell, job: Job) -> None:
 def _has_broken_grader(shell: Shell, job: Job) -> bool:
     """Look in the job, and in every job below it."""
     if job.kind in _SUITES:
-        return "broken_grader" in (shell.service.jobs.result(job.job).result or {}).get("symptoms", {})
+        return "broken_grader" in (shell.service.jobs.result(job.job, paged=True).result or {}).get("symptoms", {})
     children = every(lambda cursor: shell.service.jobs.find(parent=job.job, cursor=cursor))
     return any(child.errors and _has_broken_grader(shell, child) for child in children)

@@ -1,5 +1,8 @@
 """These views show what a suite would cost, and the report of a suite or of a family."""
 
+from collections import Counter
+from collections.abc import Callable, Iterator
+from heapq import nsmallest
 from itertools import islice
 from textwrap import indent
 
@@ -14,6 +17,7 @@ from machine_core.jobs.suite import FamilyReport, pooled_figures
 from machine_core.models.registry import is_placeholder
 from machine_core.records.money import format_money, to_dollars
 from machine_core.records.text import excerpt, plural
+from machine_core.stats.summary import Passes
 
 MOST_CASES = 40
 CASES_WHEN_FOLDED = 10
@@ -21,17 +25,25 @@ MOST_REASONS = 50
 
 
 def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
+    """The report holds only its first page of cases."""
+
+    def cases() -> Iterator[CaseResult]:
+        yield from report.cases
+        if job.status == "done" and report.planned > report.trials * len(report.cases):
+            yield from every(lambda cursor: shell.service.jobs.later_cases(job.job, cursor))
+
     terminal = shell.terminal
+    passes = Counter(Passes(case.passed, len(case.scores)) for case in cases() if case.scores)
     terminal.heading(" · ".join(filter(None, (f"{report.machine} {report.version}", report.model, report.program))))
     if report.groups:
         rows = ([one.title, f"{one.cases:,}", formats.with_error(one.mean, one.stderr)] for one in report.groups)
         terminal.table(["~runs of", ">cases", ">mean"], rows)
     elif report.graded:
-        _cases(terminal, report)
+        _cases(terminal, cases, passes)
         terminal.line()
         terminal.table(["criterion", ">mean"], formats.criteria_rows(report))
     terminal.line()
-    terminal.facts(_figures(report, job))
+    terminal.facts(_figures(report, job, passes))
     for cause, count in report.error_causes.items():
         terminal.line(styled(f"{count:,} × ", "red"), cause)
     for warning in report.warnings:
@@ -43,21 +55,22 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
     if verbose and not shell.as_json:
         _reasons(shell, job, report)
     costs = {f"{name}_usd": to_dollars(getattr(report, name)) for name in ("agent_cost", "judge_cost")}
-    document = {**report.model_dump(), **costs, "warnings": report.warnings} if shell.as_json else {}
+    document = {**report.model_dump(), "cases": cases(), **costs, "warnings": report.warnings} if shell.as_json else {}
     return Shown(document, refused="loop_failed_at_start" in report.symptoms)
 
 
-def _cases(terminal: Terminal, report: Report) -> None:
-    folded = len(report.cases) > MOST_CASES
-    graded = [case for case in report.cases if case.scores]
-    cases = sorted(graded, key=lambda case: case.mean or 0)[:CASES_WHEN_FOLDED] if folded else report.cases
-    terminal.table(["case", "~input", ">passed", ">mean"], map(_case_row, cases))
-    if folded:
-        always = sum(case.passed == len(case.scores) for case in graded)
-        never = sum(case.passed == 0 for case in graded)
-        spread = f"{always:,} always passed, {len(graded) - always - never:,} sometimes, {never:,} never"
+def _cases(terminal: Terminal, cases: Callable[[], Iterator[CaseResult]], passes: Counter[Passes]) -> None:
+    shown = list(islice(cases(), MOST_CASES + 1))
+    if is_folded := len(shown) > MOST_CASES:
+        shown = nsmallest(CASES_WHEN_FOLDED, (case for case in cases() if case.scores), key=lambda case: case.mean or 0)
+    terminal.table(["case", "~input", ">passed", ">mean"], map(_case_row, shown))
+    if is_folded:
+        graded = passes.total()
+        always = sum(count for one, count in passes.items() if one.passed == one.trials)
+        never = sum(count for one, count in passes.items() if not one.passed)
+        spread = f"{always:,} always passed, {graded - always - never:,} sometimes, {never:,} never"
         terminal.line(
-            styled(f"These are the lowest {len(cases)} of {len(graded):,} cases: {spread}. --json has all.", "dim")
+            styled(f"These are the lowest {len(shown)} of {graded:,} cases: {spread}. --json has all.", "dim")
         )
 
 
@@ -70,16 +83,16 @@ def _case_row(case: CaseResult) -> list[Cell]:
     ]
 
 
-def _figures(report: Report, job: Job) -> list[tuple[str, Cell | None]]:
+def _figures(report: Report, job: Job, passes: Counter[Passes]) -> list[tuple[str, Cell | None]]:
     graded = f"{report.graded:,} of {report.planned:,} graded" + (
         f", {plural(report.errors, 'error')}" * bool(report.errors)
     )
     figures: list[tuple[str, Cell | None]] = [("runs", styled(graded, "" if report.is_complete else "yellow"))]
     if report.mean is not None and report.pass_rate_interval and not report.groups:
-        cases = plural(sum(bool(case.scores) for case in report.cases), "case")
+        cases = plural(passes.total(), "case")
         error = f" (standard error over {cases})" if report.stderr is not None else " (one case, so no standard error)"
         low, high = report.pass_rate_interval
-        is_even = len({len(case.scores) for case in report.cases if case.scores}) == 1
+        is_even = len({one.trials for one in passes}) == 1
         basis = f"{report.passed:,} of {report.graded:,}" if is_even else f"the mean of {cases}, with unequal trials"
         passed = f" ({basis}; 95% interval {low:.1%} to {high:.1%})"
         figures += [
@@ -151,7 +164,7 @@ def family(shell: Shell, job: Job, result: FamilyReport | None, verbose: bool) -
     jobs = shell.service.jobs
     members = sorted(every(lambda cursor: jobs.find(parent=job.job, cursor=cursor)), key=lambda child: child.machine)
     reports: list[Report] = [jobs.result(child.job).parsed() for child in members]
-    documents = [suite(shell, child, report, verbose).document for child, report in zip(members, reports, strict=True)]
+    documents = [suite(shell, one, jobs.result(one.job, paged=True).parsed(), verbose).document for one in members]
     if result and result.inherited:
         shell.terminal.heading(f"{job.machine}'s criteria across the family")
         rows: list[list[Cell]] = [

@@ -1,33 +1,28 @@
 """This sends one request to an OpenAI-compatible server, and encodes only what is new since the run's last."""
 
 import re
-import time
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
-from urllib3 import BaseHTTPResponse, Timeout
-from urllib3.exceptions import HTTPError
-
-from machine_core.models.bodies import Blocks, Body, blocks_of
+from machine_core.models.bodies import Blocks, Body
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
 from machine_core.models.providers.chat.wire import decode_completion, encode_json, request_body
-from machine_core.models.providers.connections import CONNECT_SECONDS, Connections
-from machine_core.models.providers.replies import StreamAssembler, bounded, read_stream, read_whole
-from machine_core.models.registry import without_keys
+from machine_core.models.providers.replies import StreamAssembler, read_stream, read_whole
 from machine_core.models.routing import Route
-from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage, Message
+
+if TYPE_CHECKING:
+    from machine_core.models.providers.connections import Connections
 
 # One piece that grew at every step would be copied each time, and leave holes that double a long run's memory.
 BLOCK_BYTES = 262_144
 
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "machine"}
-_READ_BYTES = 65_536
 _ASKS_FOR_NEWER_CAP = re.compile(r"use \W?max_completion_tokens", re.IGNORECASE)
 _BLAMES_THE_SCHEMA = re.compile(r"response_format|json.schema|structured.output|(text|output)\S*.format", re.IGNORECASE)
 
@@ -68,7 +63,6 @@ class ChatProvider(Provider):
     has_structured_output = False  # whether a judge asks for it
 
     def __init__(self) -> None:
-        self._connections = Connections()
         self._want_newer_cap: set[tuple[str, str]] = set()  # each an address and a model
         self._take_no_schema: set[tuple[str, str]] = set()
 
@@ -136,49 +130,25 @@ class ChatProvider(Provider):
     def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
         route = request.route
         url = f"{route.url.rstrip('/')}/chat/completions?{urlencode(route.query)}".removesuffix("?")
-        with self.posted(request, url, self.headers(route)) as (response, chunks):
+        with self.connections.posted(request, url, self.headers(route)) as (response, chunks):
             if on_delta and response.status == 200 and "text/event-stream" in response.headers.get("content-type", ""):
-                return read_stream(route, response.headers, chunks, StreamAssembler(), on_delta, HTTPError)
+                return read_stream(
+                    route, response.headers, chunks, StreamAssembler(), on_delta, self.connections.Broken
+                )
             content = b"".join(chunks)
         return read_whole(route, response.status, response.headers, content, decode_completion)
 
-    @contextmanager
-    def posted(
-        self, request: ProviderRequest, url: str, headers: dict[str, str]
-    ) -> Iterator[tuple[BaseHTTPResponse, Iterator[bytes]]]:
-        route, deadline = request.route, time.monotonic() + request.timeout
-        try:
-            response = self._connections.to(route.url).urlopen(
-                "POST",
-                url,
-                body=blocks_of(request.body),
-                headers=headers | {"Content-Length": str(len(request.body))},
-                timeout=Timeout(connect=CONNECT_SECONDS, read=request.timeout),
-                redirect=False,
-                preload_content=False,
-            )
-            with closing(_chunks(response, deadline)) as received:
-                yield response, bounded(route, received, deadline)
-        except HTTPError as error:
-            cause = without_keys(describe(error.__cause__ or error))
-            raise ProviderFault("transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True) from None
+    @cached_property
+    def connections(self) -> "Connections":
+        from machine_core.models.providers.connections import Connections  # Most commands call no model.
+
+        return Connections()
 
     def close(self) -> None:
-        self._connections.close()
+        if "connections" in vars(self):
+            self.connections.close()
 
 
 def _merged(body: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
     shared = (name for name in more if isinstance(more[name], dict) and isinstance(body.get(name), dict))
     return body | more | {name: _merged(body[name], more[name]) for name in shared}
-
-
-def _chunks(response: BaseHTTPResponse, deadline: float) -> Generator[bytes, None, None]:
-    try:
-        while True:
-            if socket := getattr(response.connection, "sock", None):
-                socket.settimeout(max(deadline - time.monotonic(), 0.001))
-            if not (chunk := response.read1(_READ_BYTES)):
-                return
-            yield chunk
-    finally:
-        response.close()  # of a reply that was read to its end, the connection is back in the pool already

@@ -3,6 +3,7 @@
 import logging
 import queue
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ Answer = TypeVar("Answer")
 Operation: TypeAlias = Callable[[Transaction, Sequence[Item]], Sequence[Answer]]
 
 MAX_BATCH = 2_000
+_GATHER_SECONDS = 0.01  # While several threads write, commits are this far apart, so that each serves more.
 
 log = logging.getLogger(__name__)
 
@@ -91,10 +93,13 @@ class Batches:
             batch = [self._requests.get()]
             while len(batch) < MAX_BATCH and not self._requests.empty():
                 batch.append(self._requests.get())
+            next_at = time.monotonic() + _GATHER_SECONDS
             if requests := [request for request in batch if request]:
                 self._write(sorted(requests, key=lambda request: request.answer is not None))
             if len(requests) < len(batch):
                 return
+            if sum(request.answer is not None for request in requests) > 1:
+                time.sleep(max(next_at - time.monotonic(), 0))
 
     def _write(self, requests: list[_Request]) -> None:
         try:

@@ -170,6 +170,9 @@ tasks = Table(
     sqlite_autoincrement=True,
 )
 
+# A suite's result holds its first page of cases. These are the later ones.
+report_pages = Table("report_pages", metadata, key("job"), key("number", Integer), required("cases", Json))
+
 workers = Table(
     "workers",
     metadata,

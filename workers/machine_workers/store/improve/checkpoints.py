@@ -2,7 +2,6 @@
 
 from sqlalchemy import select
 
-from machine_core.improve.train.rl.steps import Weights
 from machine_core.jobs.spec import JobInfo
 from machine_core.models.providers.tinker import CHECKPOINT_PREFIX
 from machine_core.models.routing import Route, Routing
@@ -34,14 +33,6 @@ def trainable_base(tx: Transaction, route: Route) -> str:
     if (base := base_of(tx, route.model)).startswith(CHECKPOINT_PREFIX):
         raise MachineError(f"{base} was not trained here, so its base model is unknown. Name a base model instead.")
     return base
-
-
-def weights_of(tx: Transaction, model: str) -> Weights:
-    """Give the weights to train on from."""
-    row = tx.first(select(checkpoints.c.state).where(checkpoints.c.path == model))
-    if row and row.state is None:
-        raise MachineError(f"{model} was saved for sampling only, so training cannot go on from it. Give --from-base.")
-    return Weights(model=model, state=row.state if row else None)
 
 
 def bases(tx: Transaction) -> dict[str, str]:

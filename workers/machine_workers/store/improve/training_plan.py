@@ -3,8 +3,11 @@
 from collections.abc import Iterable, Mapping
 from statistics import fmean
 
+from sqlalchemy import select
+
 from machine_core.improve.train.finetune import TrainPlan
 from machine_core.improve.train.job import MOST_RUNS, TrainSpec
+from machine_core.improve.train.rl.steps import Weights
 from machine_core.jobs.report import RunSummary
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
@@ -14,6 +17,7 @@ from machine_core.records.errors import MachineError
 from machine_core.records.faults import PauseJob
 from machine_core.records.money import MAX_AMOUNT, Nanos, format_money
 from machine_core.records.usage import Usage
+from machine_workers.store.database import tables
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.improve import checkpoints, good_runs
 from machine_workers.store.ledger import accounts
@@ -34,7 +38,7 @@ def plan(tx: Transaction, project: str, spec: TrainSpec, routing: Routing, above
     typical = earlier or [_short_run(spec)]
     start = None
     if rl := spec.rl:
-        start = checkpoints.weights_of(tx, base if rl.from_base else route.model)
+        start = _weights_of(tx, base if rl.from_base else route.model)
         learned, validating = rl.settings.planned_rollouts(rl.validation)
         rollouts = SuiteSpec(machine=spec.current, cases=rl.validation)
         sampling_cost = _cost([rollouts], typical, routing, times=(learned + validating) / rollouts.planned)
@@ -128,3 +132,11 @@ def _short_run(spec: TrainSpec) -> RunSummary:
 def _cost(suites: list[SuiteSpec], typical: list[RunSummary], routing: Routing, times: float = 1) -> Nanos | None:
     costs = [suite.likely_cost(routing, typical) for suite in suites]
     return None if None in costs else min(round(sum(filter(None, costs)) * times), MAX_AMOUNT)
+
+
+def _weights_of(tx: Transaction, model: str) -> Weights:
+    """Give the weights to train on from."""
+    row = tx.first(select(tables.checkpoints.c.state).where(tables.checkpoints.c.path == model))
+    if row and row.state is None:
+        raise MachineError(f"{model} was saved for sampling only, so training cannot go on from it. Give --from-base.")
+    return Weights(model=model, state=row.state if row else None)

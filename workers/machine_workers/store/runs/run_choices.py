@@ -8,8 +8,7 @@ from pydantic import Field
 from sqlalchemy import ColumnElement, exists, func, select
 
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
-from machine_core.definition.snapshot import is_loop_file
-from machine_core.improve.gate.propose import differing_paths
+from machine_core.definition.snapshot import differing_paths, is_loop_file
 from machine_core.jobs.report import RunSummary
 from machine_core.models.registry import placeholders
 from machine_core.records.base import Record

@@ -3,7 +3,6 @@
 from pydantic import Field
 from sqlalchemy import select
 
-from machine_core.improve.gate.compare import TwoSidesSpec
 from machine_core.kinds import spec_class
 from machine_core.records.base import Record
 from machine_core.records.case import CaseSet
@@ -25,6 +24,8 @@ def find(tx: Transaction, job: str) -> list[Side]:
     comparing = jobs.c.kind.in_(_COMPARISONS), (jobs.c.id == job) | (jobs.c.id == parent)
     if not (row := tx.first(select(*jobs.c["id", "kind", "spec"]).where(*comparing))):
         return []
+    from machine_core.improve.gate.compare import TwoSidesSpec  # A plain suite loads no way to improve.
+
     spec = spec_class(row.kind).model_validate_json(row.spec)
     assert isinstance(spec, TwoSidesSpec)
     ids = {child.key: child.id for child in tx.all(select(*jobs.c["key", "id"]).where(jobs.c.parent == row.id))}

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, count, groupby
+from itertools import count
 
 from sqlalchemy import select
 
@@ -32,21 +32,30 @@ def get_snapshot(tx: Transaction, hash: str) -> Snapshot:
 
 
 def put_cases(tx: Transaction, given: Sequence[Case], held_out: bool = False) -> CaseSet:
-    if len({case.id for case in given}) < len(given):
+    digest, ids, largest, size = hashlib.sha256(), set[str](), 0, 0
+    for case in given:  # Each body is made again below, since keeping them would fill the memory.
+        digest.update((body := _stored(case)).encode())
+        ids.add(case.id)
+        largest, size = max(largest, len(body)), size + len(body)
+    if len(ids) < len(given):
         raise MachineError("Two cases have the same id. Give each its own.")
-    digest, sizes = hashlib.sha256(), list[int]()
-    for body in map(_stored, given):  # made again below, since keeping them would double the memory
-        digest.update(body.encode())
-        sizes.append(len(body))
-    if max(sizes) > MAX_CASE_BYTES or sum(sizes) > MAX_CASE_SET_BYTES:
+    if largest > MAX_CASE_BYTES or size > MAX_CASE_SET_BYTES:
         raise TooLarge(f"A case holds at most {MAX_CASE_BYTES // MIB} MiB, and a set {MAX_CASE_SET_BYTES // MIB} MiB.")
     case_set = CaseSet(hash=digest.hexdigest(), size=len(given), held_out=held_out)
     if tx.insert_new(case_sets, {"hash": case_set.hash, "size": case_set.size}):
-        batches = [(total + _ROW_BYTES * n) // _BYTES_AT_A_TIME for n, total in enumerate(accumulate(sizes))]
-        for _, positions in groupby(range(len(given)), key=batches.__getitem__):
-            rows = [{"position": n, "id": given[n].id, "body": _stored(given[n])} for n in positions]
-            tx.insert(cases, [{"case_set": case_set.hash, **row} for row in rows])
+        for rows in _in_batches(case_set.hash, given):
+            tx.insert(cases, rows)
     return case_set
+
+
+def _in_batches(case_set: str, given: Sequence[Case]) -> Iterator[list[dict[str, object]]]:
+    rows, size = list[dict[str, object]](), 0
+    for position, case in enumerate(given):
+        rows.append({"case_set": case_set, "position": position, "id": case.id, "body": (body := _stored(case))})
+        if (size := size + len(body) + _ROW_BYTES) >= _BYTES_AT_A_TIME:
+            yield rows
+            rows, size = [], 0
+    yield rows
 
 
 def _stored(case: Case) -> str:

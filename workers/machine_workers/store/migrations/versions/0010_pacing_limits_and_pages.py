@@ -1,4 +1,4 @@
-"""What each task has spent, the calls of the last minute, and the limits that 429s reveal."""
+"""What each task has spent, the calls of the last minute, the limits that 429s reveal, and reports in pages."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -24,4 +24,10 @@ def upgrade() -> None:
         sa.Column("model", sa.Text, nullable=False),
         sa.Column("at", sa.Double, nullable=False),
         sa.Column("tokens", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "report_pages",
+        sa.Column("job", sa.Text, primary_key=True),
+        sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("cases", sa.Text, nullable=False),
     )

@@ -1,0 +1,6 @@
+"""These types of the store's stand apart from the others, since they import the ways to improve."""
+
+from machine_workers.store.improve.archive import WantedProposal
+from machine_workers.store.improve.candidates import Candidate
+
+__all__ = ["Candidate", "WantedProposal"]

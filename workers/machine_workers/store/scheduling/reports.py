@@ -1,0 +1,65 @@
+"""A suite's report is made, stored and read a page of cases at a time, so its size does not bound a suite's."""
+
+from collections.abc import Callable, Iterator
+from itertools import count
+
+from pydantic_core import to_json
+
+from machine_core.jobs.grade import GradeSpec
+from machine_core.jobs.report import CaseResult, Report, RunSummary
+from machine_core.jobs.spec import FanOut, JobInfo
+from machine_core.jobs.suite import SuiteSpec
+from machine_core.records.faults import Interruption
+from machine_workers.store.database.connection import Database
+from machine_workers.store.database.states import Fence, still_held
+from machine_workers.store.database.tables import report_pages
+from machine_workers.store.scheduling.results import Outcomes
+
+CASES_ON_A_PAGE = 1_000
+
+
+def so_far(
+    database: Database,
+    job: JobInfo,
+    spec: SuiteSpec | GradeSpec,
+    keep_page: Callable[[list[CaseResult]], None] | None = None,
+) -> Report:
+    """With `keep_page`, the report holds only its first page of cases, and each later one is handed to that."""
+    outcomes = Outcomes(database, job.id, RunSummary)
+    agent = spec.agent_route(job.routing) if isinstance(spec, SuiteSpec) else None  # else the runs tell
+    judges = spec.judge_routes(job.routing) if isinstance(spec, SuiteSpec) else spec.routes(job.routing)
+    report = Report(
+        machine=job.machine,
+        version=job.version,
+        harness=agent.harness if agent else "",
+        model=agent.recorded_name if agent else "",
+        judges=list(dict.fromkeys(judge.name for judge in judges)),
+        unpriced=list({route.name: None for route in spec.routes(job.routing) if route.price is None}),
+        trials=spec.fan_out.trials,
+        planned=spec.fan_out.size,
+        criteria_cases=dict.fromkeys(spec.graded_by.criteria, 0),
+    ).with_runs(map(outcomes.at, _pages(spec.fan_out)), keep_page)
+    return report.model_copy(update={"errors": outcomes.errors, "error_causes": outcomes.commonest_causes})
+
+
+def _pages(fan_out: FanOut) -> Iterator[list[range]]:
+    """Give the positions of each page's tasks. Stored runs of one case may stand anywhere, so they make one page."""
+    if not fan_out.cases or (size := fan_out.cases.size) <= CASES_ON_A_PAGE:
+        yield [range(fan_out.size)]
+        return
+    for first in range(0, size, CASES_ON_A_PAGE):
+        yield [range(before, before + size)[first:][:CASES_ON_A_PAGE] for before in range(0, fan_out.size, size)]
+
+
+def to_store(database: Database, job: JobInfo, spec: SuiteSpec | GradeSpec, fence: Fence) -> Report:
+    """Store the later pages of cases, and give the report that goes on the job."""
+    numbers = count(1)
+
+    def keep_page(cases: list[CaseResult]) -> None:
+        row = {"job": job.id, "number": next(numbers), "cases": to_json(cases).decode()}
+        with database.write() as tx:
+            if fence not in still_held(tx, [fence]):
+                raise Interruption
+            tx.upsert(report_pages, [row], "job", "number")
+
+    return so_far(database, job, spec, keep_page)
