@@ -32,8 +32,7 @@ from machine_workers.store.database.connection import Database
 from machine_workers.store.scheduling.progress import Job
 from machine_workers.store.team.members import OWNER, Member
 
-_FIRST_POLL, _LONGEST_POLL = 0.02, 0.25
-_SHARE_OF_THE_WAIT = 0.03  # The pause between two looks adds at most so much to a job's time.
+_SECONDS_BETWEEN_LOOKS, _SECONDS_WHILE_ENDING = 0.4, 0.05
 _VERSIONS_KEPT = 16
 
 T = TypeVar("T", covariant=True)
@@ -163,12 +162,14 @@ class Client:
         return job.project == self.workspace.project and job.member == self.service.team.me().name
 
     def wait(self, job: str, on_progress: Callable[[Job], None] = lambda job: None) -> Job:
-        began = time.monotonic()
+        latest = self.service.jobs.get(job)
         while True:
-            on_progress(latest := self.service.jobs.get(job))
+            on_progress(latest)
             if latest.at_rest:
                 return latest
-            time.sleep(min(_FIRST_POLL + (time.monotonic() - began) * _SHARE_OF_THE_WAIT, _LONGEST_POLL))
+            if latest.status != "running":  # Its last calls are ending.
+                time.sleep(_SECONDS_WHILE_ENDING)
+            latest = self.service.jobs.get(latest.job, _SECONDS_BETWEEN_LOOKS)
 
 
 def _download_models(request: JobRequest) -> None:

@@ -93,7 +93,7 @@ def processes() -> None:
 
 
 def serving() -> None:
-    with bench_with(latency=5) as bench, bench.team(workers=1) as team:
+    with bench_with(latency=5) as bench, bench.team(workers=1, processes=2) as team:
         team.celery(Work(8, 1))  # This makes the live version.
         team.team.project.json("budget", "set", 20, "--member", "admin", "--per", "day")
         team.live_requests(8)

@@ -132,14 +132,14 @@ class Bench:
         return self.checked(work, measure([MACHINE, "suite", "m", *more], project.root))
 
     @contextmanager
-    def team(self, workers: int) -> Iterator["TeamBench"]:
+    def team(self, workers: int, processes: int = 1) -> Iterator["TeamBench"]:
         with ExitStack() as stack:
             postgres, redis = (
                 stack.enter_context(closing(PostgreSQL(on_disk=True))),
                 stack.enter_context(closing(Redis())),
             )
             team = stack.enter_context(closing(Team(self.project(Work(1, 1)), postgres.new_database(), redis)))
-            started = team.start_workers(workers, "--queues", "model,control", "--processes", 1)
+            started = team.start_workers(workers, "--queues", "model,control", "--processes", processes)
             servers = {
                 "PostgreSQL": [postgres.process.pid],
                 "Redis": [redis.process.pid],

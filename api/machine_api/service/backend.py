@@ -2,10 +2,11 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from machine_api.service.waiting import JobWaiters
 from machine_core.models.routing import ModelOptions
 from machine_core.models.variables import Keys
 from machine_workers.settings import Settings
@@ -30,6 +31,8 @@ class Backend:
         self.defaults = ModelOptions() if embedded else usual  # An embedded client has added them to its requests.
         self.keys = keys
         self.embedded = embedded
+        self.waiters = JobWaiters(database)
+        self.wake_dispatcher: Callable[[], None] = lambda: None
         self._starting = threading.RLock()
         self._host: Host | None = None
         self._runner: EmbeddedRunner | None = None
@@ -50,6 +53,7 @@ class Backend:
         processes = self.settings.processes if processes is None else processes
         if not self.embedded:
             yield None
+            self.wake_dispatcher()
         elif processes == 0:
             yield self._worker_on_threads().runner
         else:

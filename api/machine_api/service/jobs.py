@@ -24,7 +24,7 @@ from machine_core.kinds import AnySpec, spec_class
 from machine_core.models.routing import ModelOptions, Routing
 from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
-from machine_core.records.case import CorrectedSets
+from machine_core.records.case import Case, CorrectedSets
 from machine_core.records.errors import Conflict, MachineError
 from machine_core.records.limits import MAX_CASES, MAX_CONCURRENCY, MAX_PROCESSES
 from machine_core.records.money import NANOS_PER_DOLLAR, Amount, Nanos
@@ -34,7 +34,7 @@ from machine_workers.store.database.states import JobStatus
 from machine_workers.store.ledger import accounts
 from machine_workers.store.runs import runs
 from machine_workers.store.scheduling import jobs, progress, reports, results, workers
-from machine_workers.store.scheduling.jobs import JobSettings
+from machine_workers.store.scheduling.jobs import JobSettings, Submission
 from machine_workers.store.scheduling.progress import Job
 from machine_workers.store.versions import snapshots
 
@@ -142,21 +142,17 @@ class Jobs(Resource):
         """Start a job of any kind. Upload its snapshots and cases first."""
         if earlier := self._submitted_before(request):
             return self.get(earlier)
-        job_settings = self._job_settings(request)
-        self._require_open_files(request.spec, job_settings.concurrency)
+        self._require_open_files(request.spec, (job_settings := self._job_settings(request)).concurrency)
         with self.backend.database.read() as tx:
             snapshots.require_uploaded(tx, request.spec)
             _require_clear_choices(tx, request.spec)
-            above = accounts.above_a_new_job(tx, self.member.name, request.budget)
-            require_callable(self, request.spec.routes(job_settings.routing), above)
-        is_single = (fan_out := request.spec.fan_out) is not None and fan_out.size == 1 and request.priority != "low"
-        priority = _SINGLE_RUN if is_single else _RANKS[request.priority or "normal"]
+            self._require_payable(tx, request, job_settings)
         try:
             with (
                 self.backend.handing_over(request.processes) as runner,
                 self.backend.database.write(locked=False) as tx,
             ):
-                job_settings = replace(job_settings, runner=runner, priority=priority)
+                job_settings = replace(job_settings, runner=runner)
                 job = jobs.submit(tx, request.spec, job_settings, request.budget, request.idempotency_key)
                 if caution := request.spec.caution(job_settings.routing, self.backend.usual):
                     jobs.set_headline(tx, job, None, caution)
@@ -182,7 +178,24 @@ class Jobs(Resource):
         most = EMBEDDED_CONCURRENCY if self.backend.embedded else MAX_CONCURRENCY
         usual = usual_concurrency(routing, request.spec.routes(routing), request.spec.manifests)
         concurrency = request.concurrency or usual or most
-        return JobSettings(request.project, self.member.name, routing, concurrency, runner=None, label=request.label)
+        is_single = (fan_out := request.spec.fan_out) is not None and fan_out.size == 1 and request.priority != "low"
+        priority = _SINGLE_RUN if is_single else _RANKS[request.priority or "normal"]
+        return JobSettings(
+            request.project, self.member.name, routing, concurrency, None, request.label, priority=priority
+        )
+
+    def _require_payable(self, tx: Transaction, request: JobRequest, job_settings: JobSettings) -> None:
+        above = accounts.above_a_new_job(tx, self.member.name, request.budget)
+        require_callable(self, request.spec.routes(job_settings.routing), above)
+
+    def submit_one_case(self, request: JobRequest, case: Case) -> str:
+        """Store the case with its job, in one commit with all the other requests of this moment."""
+        job_settings = self._job_settings(request)
+        with self.backend.database.read() as tx:
+            self._require_payable(tx, request, job_settings)
+        with self.backend.handing_over() as runner:
+            submission = Submission(request.spec, replace(job_settings, runner=runner), request.budget)
+            return self.backend.host.batches.call(jobs.submit_with_cases, (submission, case))
 
     def _require_open_files(self, spec: JobSpec, concurrency: int) -> None:
         if self.backend.embedded:
@@ -215,8 +228,10 @@ class Jobs(Resource):
             return progress.find(tx, cursor or 0, limit, parent=parent, **wanted)
 
     @endpoint("GET", "/jobs/{job}", "viewer")
-    def get(self, job: str) -> Job:
-        """Give one job, by its id or the start of it."""
+    def get(self, job: str, wait: Annotated[float, Field(ge=0, le=60)] = 0) -> Job:
+        """Give one job, by its id or the start of it. Given its whole id, it can first `wait` for the job to stop."""
+        if wait:
+            self.backend.waiters.wait(job, wait)
         self.backend.notice_dead_runners()
         with self.backend.database.read() as tx:
             return progress.get(tx, job)

@@ -1,14 +1,12 @@
 """A worker runs the live version for an application in any language."""
 
-import time
+import threading
 from typing import Any
 
 from pydantic import Field
 
 from machine_api.service.endpoints import Deadline, Resource, TimedOut, endpoint
 from machine_api.service.jobs import JobRequest, Jobs
-from machine_api.service.machines import Cases, Machines
-from machine_api.service.runs import Runs
 from machine_api.service.versions import Versions
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
@@ -17,12 +15,15 @@ from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.case import Case
-from machine_core.records.errors import BudgetSpent, MachineError, NotFound, Unavailable
+from machine_core.records.errors import BudgetSpent, MachineError, Unavailable
 from machine_core.records.faults import BUDGET_CODES, StopReason
 from machine_core.records.money import NANOS_PER_DOLLAR, Amount
-from machine_workers.store.scheduling.progress import Job
+from machine_workers.store.ledger import accounts
+from machine_workers.store.runs import runs
+from machine_workers.store.versions import snapshots
 
-_POLL_SECONDS = 0.05
+# In a burst, the first requests are then on their way while the later ones wait, and do not all start last.
+_submitting = threading.Semaphore(24)
 
 
 class LiveRequest(Record):
@@ -48,39 +49,35 @@ class Serving(Resource):
     @endpoint("POST", "/live-runs", "member", repeatable=False)
     def run(self, request: LiveRequest) -> LiveReply:
         """Run a machine's live version once, and wait for its reply. The run is stored, and is not graded."""
-        deadline, runs = Deadline(request.timeout), Runs(self.target)
-        live = Versions(self.target).live(request.project, request.machine)
-        try:
+        deadline = Deadline(request.timeout)
+        with _submitting:
+            live = Versions(self.target).live(request.project, request.machine)
             job = self._submit(request, live.manifest)
-        except NotFound:  # a prune dropped its case just before it had a job
-            job = self._submit(request, live.manifest)
-        job = self._finished(job, deadline)
-        found = runs.find(job=job.job, limit=1).items
-        run = runs.get(found[0].id).run if found else None
+        self.backend.waiters.wait(job, deadline.left(), only_for_trials=True)
+        with self.backend.database.read() as tx:
+            run, account = (
+                next(runs.of_job(tx, job), None),
+                accounts.load(tx, [scope := accounts.job_scope(job)])[scope],
+            )
         if run is None or run.stop_reason is None:
-            cause = " ".join(Jobs(self.target).result(job.job).parsed().error_causes)
-            raise Unavailable(f"The run of job {job.job} did not end. {cause}")
+            raise self._why_unfinished(job, deadline)
         return LiveReply(
-            run=run.id, version=live.number, output=run.output, stop_reason=run.stop_reason, cost=job.spent
+            run=run.id, version=live.number, output=run.output, stop_reason=run.stop_reason, cost=account.spent
         )
 
-    def _submit(self, request: LiveRequest, machine: Manifest) -> Job:
+    def _submit(self, request: LiveRequest, machine: Manifest) -> str:
         case = Case(id="input", input=request.input, files=request.files, metadata=request.metadata)
-        cases = Machines(self.target).put_cases(Cases(cases=[case]))
-        spec = SuiteSpec(kind="run", machine=machine, cases=cases, grade=False)
+        spec = SuiteSpec(kind="run", machine=machine, cases=snapshots.case_set_of([case]), grade=False)
         asked = JobRequest(project=request.project, spec=spec, options=request.options, budget=request.budget)
-        return Jobs(self.target).submit(asked)
+        return Jobs(self.target).submit_one_case(asked, case)
 
-    def _finished(self, job: Job, deadline: Deadline) -> Job:
+    def _why_unfinished(self, id: str, deadline: Deadline) -> MachineError:
         jobs = Jobs(self.target)
-        while job.status == "running" and deadline.left():
-            time.sleep(min(_POLL_SECONDS, deadline.left()))
-            job = jobs.get(job.job)
-        if job.status == "done":
-            return job
-        jobs.cancel(job.job)  # nobody would come back for it
-        if job.status == "running":
+        if (job := jobs.get(id)).errors:
+            return Unavailable(f"The run of job {id} did not end. {' '.join(jobs.result(id).parsed().error_causes)}")
+        jobs.cancel(id)  # Nobody would come back for it.
+        if job.status in ("running", "done"):
             why = f": {job.waiting}" if job.waiting else ""
-            raise TimedOut(f"Job {job.job} did not end within {deadline.seconds:g} s, and was cancelled{why}.")
+            return TimedOut(f"Job {id} did not end within {deadline.seconds:g} s, and was cancelled{why}.")
         kind = BudgetSpent if job.reason_code in BUDGET_CODES else MachineError
-        raise kind(f"The run of job {job.job} did not end. {job.reason}")
+        return kind(f"The run of job {id} did not end. {job.reason}")

@@ -42,6 +42,7 @@ def dispatching(backend: Backend, broker_url: str) -> Iterator[None]:
             return bool(deliveries)
 
         dispatcher = Dispatcher(backend.host, send)
+        backend.wake_dispatcher = dispatcher.nudge
         dispatcher.start()
         stack.callback(dispatcher.stop)
         stack.enter_context(running_upkeep(backend))

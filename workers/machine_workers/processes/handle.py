@@ -60,7 +60,13 @@ def fork_supervisor_ahead() -> None:
             supervisor.supervise(theirs)
     theirs.close()
     _forked_ahead.append(SupervisorHandle(ours, lambda: os.waitpid(pid, 0)))
-    atexit.register(lambda: _forked_ahead and os.kill(pid, signal.SIGKILL))  # It was never needed.
+    atexit.register(_end_if_unused, pid)
+
+
+def _end_if_unused(pid: int) -> None:
+    if _forked_ahead:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
 
 
 def start_supervisor() -> SupervisorHandle:

@@ -105,8 +105,11 @@ class Attempt:
             return runs.whole(tx, self.claim.run)
 
     def loaded(self, snapshot: str) -> Loaded:
+        is_single = self.job.spec.kind == "run"
         try:
-            self._loaded[snapshot] = self.host.machines.get(self.job.id, self.claim.revision, snapshot)
+            self._loaded[snapshot] = self.host.machines.get(
+                None if is_single else (self.job.id, self.claim.revision), snapshot
+            )
         except DefinitionError as error:
             raise PauseJob(f"A worker cannot load the machine. {error}") from None
         return self._loaded[snapshot]

@@ -39,6 +39,7 @@ _KEPT_WHILE_IDLE = 4
 _IDLE_SECONDS = 3600  # by then the job has paused, or gone on with another worker
 
 T = TypeVar("T")
+_Key = tuple[tuple[str, int] | None, str]  # It names a job's revision, and a snapshot.
 
 _OPEN_FILES = 25_000
 _FILES_FOR_A_TASK, _FILES_OF_OUR_OWN = 2, 100
@@ -47,18 +48,19 @@ _FILES_FOR_A_TASK, _FILES_OF_OUR_OWN = 2, 100
 class LoadedMachines:
     """A machine stays loaded while a task holds it, and between tasks if it is among the last few used.
 
-    Each job has its own modules, so that none inherits another's state.
+    Each job has its own modules, so that none inherits another's state. Single runs, such as served requests, give no
+    job. They share a snapshot's modules, and with them a function agent's processes.
     """
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._in_use: WeakValueDictionary[tuple[str, int, str], Loaded] = WeakValueDictionary()
-        self._recent: OrderedDict[tuple[str, int, str], Loaded] = OrderedDict()
+        self._in_use: WeakValueDictionary[_Key, Loaded] = WeakValueDictionary()
+        self._recent: OrderedDict[_Key, Loaded] = OrderedDict()
         self._listing = threading.Lock()
         self._loading = threading.Lock()
 
-    def get(self, job: str, revision: int, snapshot: str) -> Loaded:
-        key = job, revision, snapshot
+    def get(self, job: tuple[str, int] | None, snapshot: str) -> Loaded:
+        key = job, snapshot
         if (loaded := self._in_use.get(key)) is None:
             with self._loading:  # hundreds of threads start on a job at once
                 loaded = self._in_use.get(key) or self._load(key)
@@ -69,7 +71,7 @@ class LoadedMachines:
                 self._recent.popitem(last=False)
         return loaded
 
-    def _load(self, key: tuple[str, int, str]) -> Loaded:
+    def _load(self, key: _Key) -> Loaded:
         if len(self._recent) == _KEPT_WHILE_IDLE:
             gc.collect()  # modules refer to themselves, and Python counts objects, not the megabytes in them
         with self._database.read() as tx:

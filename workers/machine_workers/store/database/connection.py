@@ -1,17 +1,19 @@
 """This opens connections and transactions, and tells an outage from a statement that can never work."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from operator import itemgetter
 from typing import Any, Self, TypeAlias
 
 from sqlalchemy import Connection, CursorResult, Executable, Row, Table, exc
 
 from machine_core.records.errors import MachineError, Unavailable
-from machine_workers.store.database.dialects import Dialect, Values, dialect_for
+from machine_workers.store.database.dialects import POOL, Dialect, Values, dialect_for
 
 AnyRow: TypeAlias = Row[*tuple[Any, ...]]
+
+_SECONDS_FOR_A_KEPT_CONNECTION = 0.5
 
 
 class Transaction:
@@ -42,24 +44,21 @@ class Transaction:
     def insert(self, table: Table, rows: Sequence[Values]) -> None:
         """The rows all give the same columns, here and in `upsert` and `update`."""
         if rows:
-            self.connection.execute(_insert(self._dialect, table, tuple(rows[0])), self._dialect.parameters(rows))
+            self._dialect.insert(self.connection, table, rows)
 
     def insert_new(self, table: Table, row: Values) -> bool:
         """Return False if its key is taken."""
-        statement = _insert(self._dialect, table, tuple(row)).on_conflict_do_nothing().returning(*table.primary_key)
-        return self.first(statement, **self._dialect.parameters([row])[0]) is not None
+        return self._dialect.insert_new(self.connection, table, row)
 
     def upsert(self, table: Table, rows: Sequence[Values], *unique: str) -> None:
         if rows:
-            statement = _upsert(self._dialect, table, tuple(rows[0]), unique)
-            self.connection.execute(statement, self._dialect.parameters(_last_of_each(rows, *unique)))
+            self._dialect.insert(self.connection, table, _last_of_each(rows, *unique), unique)
 
     def update(self, table: Table, rows: Sequence[Values]) -> None:
         """Set the given columns of each row, which is found by its primary key."""
         if rows:
             (key,) = table.primary_key.columns.keys()
-            statement = _update(self._dialect, table, key, tuple(rows[0]))
-            self.connection.execute(statement, self._dialect.parameters(_last_of_each(rows, key), key))
+            self._dialect.update(self.connection, table, key, _last_of_each(rows, key))
 
 
 def _last_of_each(rows: Sequence[Values], *unique: str) -> list[Values]:
@@ -68,29 +67,12 @@ def _last_of_each(rows: Sequence[Values], *unique: str) -> list[Values]:
     return list({key(row): row for row in rows}.values())
 
 
-# Building a statement costs more than running it.
-@cache
-def _insert(dialect: Dialect, table: Table, columns: tuple[str, ...]) -> Any:
-    return dialect.insert(table, columns)
-
-
-@cache
-def _upsert(dialect: Dialect, table: Table, columns: tuple[str, ...], unique: tuple[str, ...]) -> Any:
-    insert = dialect.insert(table, columns)
-    changes = {name: insert.excluded[name] for name in columns if name not in unique}
-    return insert.on_conflict_do_update(index_elements=unique, set_=changes)
-
-
-@cache
-def _update(dialect: Dialect, table: Table, key: str, columns: tuple[str, ...]) -> Executable:
-    return dialect.update(table, key, [name for name in columns if name != key])
-
-
 class Database:
     def __init__(self, url: str) -> None:
         self.url = url
         self._dialect = dialect_for(url)
         self._engine = self._dialect.create_engine()
+        self._kept_connections = threading.Semaphore(POOL["pool_size"])
 
     @classmethod
     def open(cls, url: str) -> Self:
@@ -122,6 +104,8 @@ class Database:
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
+        # A burst of threads waits briefly for the pool's own connections. Each further one is opened for a single use.
+        is_kept = self._kept_connections.acquire(timeout=_SECONDS_FOR_A_KEPT_CONNECTION)
         try:
             with self._engine.connect() as connection:
                 yield connection
@@ -138,6 +122,9 @@ class Database:
             raise Unavailable(f"The store at {self.address} cannot be used: {cause}") from None
         except exc.TimeoutError:
             raise Unavailable(f"The store at {self.address} is overloaded. Try again.") from None
+        finally:
+            if is_kept:
+                self._kept_connections.release()
 
     @property
     def address(self) -> str:

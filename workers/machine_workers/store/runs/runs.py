@@ -32,6 +32,7 @@ _PARTS: Executable = union_all(
     select(literal(0).label("number"), trajectories.c.body).where(trajectories.c.run == bindparam("run")),
     select(*steps.c["number", "body"]).where(steps.c.run == bindparam("run"), steps.c.number > 0),
 ).order_by("number")
+_OF_JOB = select(runs.c.id).where(runs.c.job == bindparam("job"))
 _DROP_STEPS = steps.delete().where(one_of(steps.c.run, "runs"))
 _STILL_RUNNING = select(*runs.c["number", "id", "summary"]).where(one_of(runs.c.id, "runs"), runs.c.status == "running")
 
@@ -250,7 +251,7 @@ def whole(tx: Transaction, run: str, before: int | None = None) -> Run | None:
 
 
 def of_job(tx: Transaction, job: str) -> Iterator[Run]:
-    ids = tx.run(select(runs.c.id).where(runs.c.job == job)).scalars().all()
+    ids = tx.run(_OF_JOB, job=job).scalars().all()
     return filter(None, (whole(tx, run) for run in ids))
 
 

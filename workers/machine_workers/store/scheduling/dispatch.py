@@ -48,6 +48,9 @@ _NEXT = (
     .order_by(tasks.c.position)
     .limit(bindparam("most"))
 )
+_LAST_TASKS = select(*tasks.c["id", "name", "case_id", "trial", "job"]).where(
+    tasks.c.state == "pending", one_of(tasks.c.job, "jobs")
+)
 _SEND = tasks.update().where(one_of(tasks.c.id, "ids")).values(state="queued", worker=None, sent_at=bindparam("now"))
 
 
@@ -121,13 +124,15 @@ class DispatchPass:
             busy[held.queue] += held.tasks if held.runner == runner and held.worker in taking else 0
             own_slots[held.worker, held.queue] -= held.tasks
 
-        paid = (job for job in running if job.queue and job.max_call_cost)
+        # A served request that is under way has nothing more to start, and there may be hundreds.
+        open_jobs = [job for job in running if job.queue and (self._shares or not _is_all_sent(job, by_job))]
+        paid = filter(_is_weighed, open_jobs)
         books = accounts.load(tx, {scope for job in paid for scope in accounts.scopes_above(job.member, job.lineage)})
-        scheduled = [self._scheduled_job(job, by_job[job.id], books) for job in running if job.queue]
+        scheduled = [self._scheduled_job(job, by_job[job.id], books) for job in open_jobs]
         share_out(scheduled, {**(self._slots - busy), **own_slots}, books, tx.now, self._room_in_all())
         self._new_shares = limit_shares.changes(self._shares.values(), tx.now)
         self._scheduled = [job for job in scheduled if job.id in self._jobs]
-        active = {job.root for job in scheduled if job.in_flight}
+        active = {job.root for job in running if job.id in by_job}
         self._to_pause = {
             job.root: job
             for job in self._jobs.values()
@@ -135,9 +140,8 @@ class DispatchPass:
         }
 
     def _scheduled_job(self, job: AnyRow, in_flight: int, books: Mapping[str, Account]) -> ScheduledJob:
-        fanned_out = job.planned - job.finished - job.errors
         is_held = job.pausing or job.not_before > self._tx.now or job_faults.is_rejected(job)
-        wanted = 1 if job.outage_model else fanned_out or 1
+        wanted = 1 if job.outage_model else _tasks_left(job) or 1
         fit = workers.fit_workers(job, self._alive)
         targets = limit_shares.targets_of(job) if self._shares and job.id in self._jobs else ()
         started = job.finished + job.errors + in_flight
@@ -171,7 +175,7 @@ class DispatchPass:
 
     def _unproven_model(self, job: AnyRow) -> str | None:
         """One reply shows whether a job's only model bills past its output cap. For several, that takes a whole run."""
-        if job.finished or not job.uncapped_call:
+        if job.finished or not (job.uncapped_call and _is_weighed(job)):
             return None
         models = json.loads(job.models or "[]")
         if len(models) != 1:
@@ -189,7 +193,7 @@ class DispatchPass:
         self._tx.update(
             tables.jobs, [{"id": job.id, "turn": job.turn, "held_back": job.held_back} for job in self._changed()]
         )
-        handed = hand_over([delivery for job in self._scheduled if job.granted for delivery in self._next_of(job)])
+        handed = hand_over(self._deliveries([job for job in self._scheduled if job.granted]))
         self._tx.update(tables.rate_limits, self._new_shares)
         for job in self._to_pause.values():  # last, since it takes back what was just sent
             if job.pausing:
@@ -198,16 +202,21 @@ class DispatchPass:
                 job_faults.pause_for_rejections(self._tx, job)
         return handed
 
-    def _next_of(self, job: ScheduledJob) -> list[Delivery]:
+    def _deliveries(self, granted: list[ScheduledJob]) -> list[Delivery]:
+        """Served requests come by the hundred, so one query serves all jobs that have a single task left."""
+        singles = [job.id for job in granted if _tasks_left(self._jobs[job.id]) <= 1]
+        last = {row.job: [row] for row in self._tx.all(_LAST_TASKS, jobs=singles)} if singles else {}
+        return [
+            Delivery(row.id, row.name, job.queue, job.id, self._jobs[job.id].machine, row.case_id, row.trial, worker)
+            for job in granted
+            for row, worker in zip(last.get(job.id) or self._next_of(job), job.placed or repeat(None), strict=False)
+        ]
+
+    def _next_of(self, job: ScheduledJob) -> list[AnyRow]:
         most_suspects = max(1, min(job.concurrency, self._slots[job.queue]) // SUSPECT_SHARE)
         room = min(job.granted, max(0, most_suspects - self._suspects[job.id]))
-        rows = [*self._tx.all(_NEXT, state="suspect", job=job.id, most=room)]
-        rows += self._pending(job, job.granted - len(rows), is_idle=not (rows or job.in_flight))
-        machine = self._jobs[job.id].machine
-        return [
-            Delivery(row.id, row.name, job.queue, job.id, machine, row.case_id, row.trial, worker)
-            for row, worker in zip(rows, job.placed or repeat(None), strict=False)
-        ]
+        rows = self._tx.all(_NEXT, state="suspect", job=job.id, most=room)
+        return [*rows, *self._pending(job, job.granted - len(rows), is_idle=not (rows or job.in_flight))]
 
     def _pending(self, job: ScheduledJob, most: int, *, is_idle: bool) -> Sequence[AnyRow]:
         rows = self._tx.all(_NEXT, state="pending", job=job.id, most=most)
@@ -221,8 +230,21 @@ class DispatchPass:
         return self._tx.all(_NEXT, state="pending", job=job.id, most=most)
 
 
+def _tasks_left(job: AnyRow) -> int:
+    return int(job.planned - job.finished - job.errors)
+
+
+def _is_all_sent(job: AnyRow, in_flight: Counter[str]) -> bool:
+    return bool(job.planned == 1 and in_flight[job.id] and not (job.parent or job.held_back))
+
+
+def _is_weighed(job: AnyRow) -> bool:
+    """A job's only task always starts, so its cost need not be guessed."""
+    return bool(job.queue and job.queue != "control" and job.max_call_cost and (job.parent or _tasks_left(job) > 1))
+
+
 def _task_cost(job: AnyRow, books: Mapping[str, Account], *, is_unproven: bool) -> Nanos:
-    if job.queue == "control" or not job.max_call_cost:
+    if not _is_weighed(job):
         return 0
     payer = books[accounts.scopes_above(job.member, job.lineage)[0]]
     dearest_call = max(job.max_call_cost + payer.allowance, job.uncapped_call if is_unproven else 0)

@@ -1,5 +1,7 @@
 """A machine gets v1 from the first suite that grades real answers of it."""
 
+from collections.abc import Callable
+
 from sqlalchemy import func, select
 
 from machine_core.jobs.spec import JobSpec
@@ -13,11 +15,19 @@ from machine_workers.store.versions import versions
 FIRST = "v1"
 
 
-def label(tx: Transaction, project: str, spec: JobSpec, routing: Routing) -> str:
-    """Label a new job. One that is about to make v1 is called so from its start, since its runs carry the label."""
-    if not spec.manifests:
-        return ""
-    return versions.label(tx, project, spec.manifests[0]) or (FIRST if may_make(spec, routing) else "")
+def labeller(tx: Transaction) -> Callable[[str, JobSpec, Routing], str]:
+    """Give a function that labels new jobs, and asks the store once for each snapshot."""
+    known: dict[tuple[str, str], str] = {}
+
+    def label(project: str, spec: JobSpec, routing: Routing) -> str:
+        """A job that is about to make v1 is called so from its start, since its runs carry the label."""
+        if not (manifests := spec.manifests):
+            return ""
+        if (key := (project, manifests[0].snapshot)) not in known:
+            known[key] = versions.label(tx, project, manifests[0])
+        return known[key] or (FIRST if may_make(spec, routing) else "")
+
+    return label
 
 
 def may_make(spec: JobSpec, routing: Routing) -> bool:

@@ -1,7 +1,7 @@
 """These functions create a job, take it from stage to stage, and halt, resume and end it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -14,13 +14,16 @@ from machine_core.jobs.suite import SuiteSpec
 from machine_core.kinds import spec_class
 from machine_core.models.routing import Routing
 from machine_core.records.base import new_id
+from machine_core.records.case import Case
 from machine_core.records.errors import Conflict, NotFound
 from machine_core.records.faults import ReasonCode
 from machine_core.records.money import Nanos
+from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.states import BACK_IN_LINE, ENDED, OWN_TASK, JobStatus, tasks_of
 from machine_workers.store.database.tables import cases, jobs, runs, tasks, trajectories
 from machine_workers.store.ledger import accounts
+from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.runs.runs import to_go_by
 from machine_workers.store.scheduling import first_version
 from machine_workers.store.scheduling.pacing import RUNS_TO_GO_BY
@@ -30,6 +33,8 @@ from machine_workers.store.versions import snapshots
 
 # Without the columns that can run to megabytes.
 JOB_ROWS = select(*(column for column in jobs.c if column.name not in ("spec", "result")))
+_BY_ID = JOB_ROWS.where(jobs.c.id == bindparam("job"))
+_AMONG = JOB_ROWS.where(one_of(jobs.c.id, "ids"))
 
 NO_OUTAGE = {**dict.fromkeys(("outage_model", "outage_since", "outage_cause")), "not_before": 0}
 
@@ -56,8 +61,17 @@ class JobSettings:
         return cls(job.project, job.member, routing, job.concurrency, job.runner, priority=job.priority)
 
 
+@dataclass(frozen=True)
+class Submission:
+    spec: JobSpec
+    settings: JobSettings
+    budget: Nanos | None
+    idempotency_key: str | None = None
+    job: str = field(default_factory=new_id)
+
+
 def get(tx: Transaction, job: str) -> AnyRow:
-    return tx.run(JOB_ROWS.where(jobs.c.id == job)).one()
+    return tx.run(_BY_ID, job=job).one()
 
 
 def spec_of(tx: Transaction, job: str) -> JobSpec:
@@ -72,14 +86,36 @@ def with_key(tx: Transaction, member: str, idempotency_key: str) -> AnyRow | Non
 def submit(
     tx: Transaction, spec: JobSpec, job_settings: JobSettings, budget: Nanos | None, idempotency_key: str | None
 ) -> str:
-    job = new_id()
-    place = {"id": job, "root": job, "lineage": job, "wave": 0, "idempotency_key": idempotency_key}
-    _create(tx, spec, job_settings, place)
-    accounts.set_limit(tx, accounts.job_scope(job), "total", budget)
+    _add(tx, [submission := Submission(spec, job_settings, budget, idempotency_key)])
     tx.lock()
     snapshots.require_cases(tx, spec)  # under the lock, since pruning drops the input of a single run that has no job
-    announce(tx, get(tx, job), "submitted")
-    return job
+    announce(tx, get(tx, submission.job), "submitted")
+    return submission.job
+
+
+def submit_with_cases(tx: Transaction, given: Sequence[tuple[Submission, Case]]) -> list[str]:
+    """Submit many runs of one case each, in as few statements as one takes."""
+    ids = [submission.job for submission, _ in given]
+    stored = {job.id for job in tx.all(_AMONG, ids=ids)}
+    new = [
+        (submission, case, submission.spec.case_sets[0].hash)
+        for submission, case in given
+        if submission.job not in stored
+    ]
+    snapshots.put_single_cases(tx, {hash: case for _, case, hash in new})
+    _add(tx, [submission for submission, _, _ in new], unlisted=0)
+    trial = {**_FRESH_TASK, "name": "trial", "position": 0, "trial": 1, "case_position": 0}
+    tx.insert(tasks, [{**trial, "job": one.job, "case_set": hash, "case_id": case.id} for one, case, hash in new])
+    events.emit(tx, [_news(job, "submitted") for job in tx.all(_AMONG, ids=[one.job for one, _, _ in new])])
+    return ids
+
+
+def _add(tx: Transaction, submissions: Sequence[Submission], **columns: object) -> None:
+    def place(one: Submission) -> dict[str, Any]:
+        return {**dict.fromkeys(("id", "root", "lineage"), one.job), "wave": 0, "idempotency_key": one.idempotency_key}
+
+    _create(tx, [(one.spec, one.settings, place(one) | columns) for one in submissions])
+    accounts.save(tx, [Account(accounts.job_scope(one.job), limit_total=one.budget) for one in submissions])
 
 
 def add_children(tx: Transaction, parent: AnyRow, wanted: NextChildren) -> None:
@@ -94,20 +130,34 @@ def add_children(tx: Transaction, parent: AnyRow, wanted: NextChildren) -> None:
         halted["reason_code"] = parent.reason_code
         if not spec.manifests:  # It works for its parent's machine.
             place |= {"machine": parent.machine, "version": parent.version}
-        _create(tx, spec, job_settings, {**place, **halted, "key": key, "wave": wave})
+        _create(tx, [(spec, job_settings, {**place, **halted, "key": key, "wave": wave})])
         announce(tx, get(tx, child), "submitted")
     tx.update(jobs, [{"id": parent.id, "queue": None}])
 
 
-def _create(tx: Transaction, spec: JobSpec, job_settings: JobSettings, place: dict[str, Any]) -> None:
+def _create(tx: Transaction, new: Sequence[tuple[JobSpec, JobSettings, dict[str, Any]]]) -> None:
+    """Each job comes with the columns that say where it stands in its tree."""
+    label = first_version.labeller(tx)
+    rows = [
+        {**_row(tx, spec, job_settings), "version": label(job_settings.project, spec, job_settings.routing), **place}
+        for spec, job_settings, place in new
+    ]
+    tx.insert(jobs, rows)
+    for spec, _, place in new:
+        if (fan_out := spec.fan_out) is None:
+            add_own_tasks(tx, {place["id"]: spec.kind})
+        elif not fan_out.cases:
+            _add_run_tasks(tx, place["id"], fan_out)
+
+
+def _row(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> dict[str, Any]:
     subject = next(iter(spec.manifests), None)
     fan_out, like = spec.fan_out, _runs_like(tx, spec, job_settings)
-    row = {
+    return {
         **vars(job_settings),
         **dict.fromkeys(("revision", "finished", "errors", "ended_before_resume", "turn", "not_before"), 0),
         "kind": spec.kind,
         "machine": subject.name if subject else "",
-        "version": first_version.label(tx, job_settings.project, spec, job_settings.routing),
         "digest": spec.digest,
         "spec": spec.model_dump_json(),
         "routing": job_settings.routing.model_dump_json(),
@@ -124,13 +174,7 @@ def _create(tx: Transaction, spec: JobSpec, job_settings: JobSettings, place: di
         "models": json.dumps(sorted({route.name for route in spec.routes(job_settings.routing)})),
         "tags": json.dumps(tags) if fan_out and (tags := spec.required_tags) else None,
         "unlisted": fan_out.size if fan_out and fan_out.cases else 0,
-        **place,
     }
-    tx.insert(jobs, [row])
-    if fan_out is None:
-        add_own_task(tx, place["id"], spec.kind)
-    elif not fan_out.cases:
-        _add_run_tasks(tx, place["id"], fan_out)
 
 
 def _runs_like(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> list[RunSummary]:
@@ -178,9 +222,13 @@ def _add_run_tasks(tx: Transaction, job: str, fan_out: FanOut) -> None:
         tx.insert(tasks, [{**common, **found[run], "position": n} for n, run in enumerate(wanted, start)])
 
 
-def add_own_task(tx: Transaction, job: str, kind: str) -> None:
-    tx.insert(tasks, [{**_FRESH_TASK, "job": job, "name": kind, "position": OWN_TASK, "trial": 1}])
-    tx.update(jobs, [{"id": job, "queue": spec_class(kind).own_queue, "held_back": None}])
+def add_own_tasks(tx: Transaction, kinds: Mapping[str, str]) -> None:
+    """`kinds` gives each job's, by its id."""
+    own = {**_FRESH_TASK, "position": OWN_TASK, "trial": 1}
+    tx.insert(tasks, [{**own, "job": job, "name": kind} for job, kind in kinds.items()])
+    tx.update(
+        jobs, [{"id": job, "queue": spec_class(kind).own_queue, "held_back": None} for job, kind in kinds.items()]
+    )
 
 
 def end(tx: Transaction, job: AnyRow, *, result: str | None = None, failure: str | None = None) -> None:
@@ -193,7 +241,7 @@ def end(tx: Transaction, job: AnyRow, *, result: str | None = None, failure: str
     if job.parent:
         parent = get(tx, job.parent)
         if all(child.status in ENDED for child in _last_wave(tx, parent)):
-            add_own_task(tx, parent.id, parent.kind)
+            add_own_tasks(tx, {parent.id: parent.kind})
 
 
 def _stop_the_clock(tx: Transaction, which: ColumnElement[bool], at: float) -> None:
@@ -306,7 +354,7 @@ def _reopen(tx: Transaction, job: AnyRow) -> bool:
             tx.run(tasks.delete().where(tasks.c.id == own_task.id))
         tx.update(jobs, [{"id": job.id, "queue": fan_out and fan_out.queue}])
     elif own_task is None:
-        add_own_task(tx, job.id, job.kind)
+        add_own_tasks(tx, {job.id: job.kind})
     announce(tx, job, "resumed")
     return True
 
@@ -325,8 +373,12 @@ def set_headline(tx: Transaction, lineage: str, headline: str | None, caution: s
 
 
 def announce(tx: Transaction, job: AnyRow, what: str, reason: str | None = None) -> None:
+    events.emit(tx, [_news(job, what, reason)])
+
+
+def _news(job: AnyRow, what: str, reason: str | None = None) -> Event:
     data = {"kind": job.kind, "machine": job.machine, "member": job.member, "reason": reason}
-    events.emit(tx, [Event(kind=f"job.{what}", root=job.root, job=job.id, data=data)])
+    return Event(kind=f"job.{what}", root=job.root, job=job.id, data=data)
 
 
 def sibling(tx: Transaction, job: str, key: str) -> AnyRow:

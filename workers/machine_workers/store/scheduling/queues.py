@@ -1,5 +1,6 @@
 """These queries say how the queues are doing."""
 
+from collections.abc import Collection
 from typing import NamedTuple, get_args
 
 from pydantic import Field
@@ -7,6 +8,7 @@ from sqlalchemy import bindparam, func, select
 
 from machine_core.jobs.spec import QUEUES, Queue
 from machine_core.records.base import Record
+from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.states import JobStatus
 from machine_workers.store.database.tables import jobs
@@ -17,6 +19,9 @@ from machine_workers.store.scheduling.progress import in_flight_by_job
 _TASKS_LEFT = (jobs.c.planned - jobs.c.finished - jobs.c.errors).label("tasks")
 _WORK_LEFT = select(*jobs.c["root", "concurrency"], _TASKS_LEFT).where(
     jobs.c.status == "running", jobs.c.runner == bindparam("runner")
+)
+_MOVED_ON = select(*jobs.c["id", "status"]).where(
+    one_of(jobs.c.id, "ids"), (jobs.c.status != "running") | (_TASKS_LEFT == 0)
 )
 
 
@@ -60,6 +65,11 @@ def work_left(tx: Transaction, runner: str) -> WorkLeft | None:
     if not (running := tx.all(_WORK_LEFT, runner=runner)):
         return None
     return WorkLeft(sum(job.tasks for job in running), sum({job.root: job.concurrency for job in running}.values()))
+
+
+def moved_on(tx: Transaction, among: Collection[str]) -> dict[str, bool]:
+    """Find those jobs whose trials have all ended or that have stopped running, and say whether each has stopped."""
+    return {job.id: job.status != "running" for job in tx.all(_MOVED_ON, ids=list(among))}
 
 
 def job_counts(tx: Transaction) -> dict[str, int]:

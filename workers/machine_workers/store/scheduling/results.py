@@ -26,6 +26,7 @@ R = TypeVar("R", bound=Record)
 
 _ROWS_AT_A_TIME = 2_000
 _MOST_CAUSES = 20
+_INFO = select(*jobs.c[("kind", *JobInfo.__annotations__)]).where(jobs.c.id == bindparam("job"))
 _ENDED = select(*tasks.c["position", "state", "error", "result"]).where(
     tasks.c.state.in_(TASK_STATES),
     tasks.c.job == bindparam("job"),
@@ -37,7 +38,7 @@ _PAGE = select(report_pages.c.cases).where(
 
 
 def job_info(tx: Transaction, job: str) -> JobInfo:
-    row = tx.run(select(*jobs.c[("kind", *JobInfo.__annotations__)]).where(jobs.c.id == job)).one()
+    row = tx.run(_INFO, job=job).one()
     columns: dict[str, Any] = {name: getattr(row, name) for name in JobInfo.__annotations__}
     columns |= {
         "spec": spec_class(row.kind).model_validate_json(row.spec),

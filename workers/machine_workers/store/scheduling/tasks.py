@@ -201,22 +201,24 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[None]:
             _conclude(tx, task, outcome)
         else:
             fanned_out.setdefault(task.job, []).append((task, outcome))
-    for job, ended in fanned_out.items():
-        _count_ended(tx, job, ended)
+    counted = [_count_ended(tx, job, ended) for job, ended in fanned_out.items()]
+    jobs.add_own_tasks(tx, {job.id: job.kind for job in counted if _has_no_task_left(job)})
     return [None] * len(outcomes)
 
 
-def _count_ended(tx: Transaction, job_id: str, ended: list[tuple[AnyRow, Outcome]]) -> None:
+def _count_ended(tx: Transaction, job_id: str, ended: list[tuple[AnyRow, Outcome]]) -> AnyRow:
     done = [task for task, outcome in ended if outcome.error is None]
     job = tx.run(_COUNT_ENDED, job=job_id, done=len(done), errored=len(ended) - len(done)).one()
-    if any(costs := [task.spent for task in done]):
+    if any(costs := [task.spent for task in done]) and job.planned > 1:
         tx.update(tables.jobs, [{"id": job.id, "run_costs": pacing.with_ended_runs(job, costs)}])
     job_faults.count_rejections(tx, job, [outcome.error if outcome.is_rejection else None for _, outcome in ended])
-    is_last = job.finished + job.errors == job.planned
-    if job.outage_model and (done or is_last):
+    if job.outage_model and (done or _has_no_task_left(job)):
         job_faults.end_outages(tx, [job.id])
-    if is_last:
-        jobs.add_own_task(tx, job.id, job.kind)
+    return job
+
+
+def _has_no_task_left(job: AnyRow) -> bool:
+    return bool(job.finished + job.errors == job.planned)
 
 
 def _worth_keeping(task: AnyRow, outcome: Outcome) -> TaskProgress:

@@ -13,6 +13,7 @@ from machine_workers.store.database.lookup import Page, page_of
 from machine_workers.store.database.tables import events
 
 _LATELY = 20_000
+_LATEST_ID = select(func.max(events.c.id))
 
 
 class Event(Record):
@@ -45,7 +46,7 @@ def after(tx: Transaction, cursor: int, limit: int, root: str | None = None) -> 
 
 
 def latest_id(tx: Transaction) -> int:
-    return tx.run(select(func.max(events.c.id))).scalar() or 0
+    return tx.run(_LATEST_ID).scalar() or 0
 
 
 def latest(tx: Transaction, kinds: Collection[str], root: str | None, before: int | None, limit: int) -> Page[Event]:

@@ -6,7 +6,7 @@ import secrets
 from typing import Annotated, Literal, get_args
 
 from pydantic import Field
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from machine_core.records.base import Record
 from machine_core.records.errors import Conflict, Forbidden, NotFound, Unauthorized
@@ -22,6 +22,11 @@ OWNER = "owner"  # whoever can open the store itself
 
 
 COOKIE_SECONDS = 14 * 86_400
+
+_BY_TOKEN = select(members).where(
+    (members.c.token_hash == bindparam("hash")) | (members.c.old_token_hash == bindparam("hash")),
+    members.c.revoked_at.is_(None),
+)
 
 
 class Member(Record):
@@ -85,11 +90,8 @@ def everyone(tx: Transaction) -> list[Member]:
 
 
 def authenticate(tx: Transaction, token: str) -> Member:
-    is_old = (members.c.old_token_hash == _hash(token)) & (members.c.old_token_until > tx.now)
-    row = tx.first(
-        select(members).where((members.c.token_hash == _hash(token)) | is_old, members.c.revoked_at.is_(None))
-    )
-    if row is None:
+    row = tx.first(_BY_TOKEN, hash=(hash := _hash(token)))
+    if row is None or (row.token_hash != hash and row.old_token_until <= tx.now):
         raise Unauthorized("The token is missing, unknown or revoked. Set MACHINE_TOKEN to one from an admin.")
     return Member(**row._mapping)
 

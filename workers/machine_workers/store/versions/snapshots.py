@@ -1,8 +1,9 @@
 """Each snapshot and case set is stored once, under its hash."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
+from typing import Any
 
 from sqlalchemy import select
 
@@ -31,9 +32,9 @@ def get_snapshot(tx: Transaction, hash: str) -> Snapshot:
     return Snapshot.model_validate_json(row.body)
 
 
-def put_cases(tx: Transaction, given: Sequence[Case], held_out: bool = False) -> CaseSet:
+def case_set_of(given: Sequence[Case], held_out: bool = False) -> CaseSet:
     digest, ids, largest, size = hashlib.sha256(), set[str](), 0, 0
-    for case in given:  # Each body is made again below, since keeping them would fill the memory.
+    for case in given:  # Each body is made again when it is stored, since keeping them would fill the memory.
         digest.update((body := _stored(case)).encode())
         ids.add(case.id)
         largest, size = max(largest, len(body)), size + len(body)
@@ -41,7 +42,17 @@ def put_cases(tx: Transaction, given: Sequence[Case], held_out: bool = False) ->
         raise MachineError("Two cases have the same id. Give each its own.")
     if largest > MAX_CASE_BYTES or size > MAX_CASE_SET_BYTES:
         raise TooLarge(f"A case holds at most {MAX_CASE_BYTES // MIB} MiB, and a set {MAX_CASE_SET_BYTES // MIB} MiB.")
-    case_set = CaseSet(hash=digest.hexdigest(), size=len(given), held_out=held_out)
+    return CaseSet(hash=digest.hexdigest(), size=len(given), held_out=held_out)
+
+
+def put_single_cases(tx: Transaction, by_hash: Mapping[str, Case]) -> None:
+    """Store many sets of one case each."""
+    tx.upsert(case_sets, [{"hash": hash, "size": 1} for hash in by_hash], "hash")
+    tx.upsert(cases, [_row(hash, 0, case) for hash, case in by_hash.items()], "case_set", "position")
+
+
+def put_cases(tx: Transaction, given: Sequence[Case], held_out: bool = False) -> CaseSet:
+    case_set = case_set_of(given, held_out)
     if tx.insert_new(case_sets, {"hash": case_set.hash, "size": case_set.size}):
         for rows in _in_batches(case_set.hash, given):
             tx.insert(cases, rows)
@@ -51,11 +62,15 @@ def put_cases(tx: Transaction, given: Sequence[Case], held_out: bool = False) ->
 def _in_batches(case_set: str, given: Sequence[Case]) -> Iterator[list[dict[str, object]]]:
     rows, size = list[dict[str, object]](), 0
     for position, case in enumerate(given):
-        rows.append({"case_set": case_set, "position": position, "id": case.id, "body": (body := _stored(case))})
-        if (size := size + len(body) + _ROW_BYTES) >= _BYTES_AT_A_TIME:
+        rows.append(row := _row(case_set, position, case))
+        if (size := size + len(row["body"]) + _ROW_BYTES) >= _BYTES_AT_A_TIME:
             yield rows
             rows, size = [], 0
     yield rows
+
+
+def _row(case_set: str, position: int, case: Case) -> dict[str, Any]:
+    return {"case_set": case_set, "position": position, "id": case.id, "body": _stored(case)}
 
 
 def _stored(case: Case) -> str:

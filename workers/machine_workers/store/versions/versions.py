@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Annotated
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, bindparam, func, select
 
 from machine_core.definition.manifest import Manifest
 from machine_core.records.base import Record
@@ -54,6 +54,11 @@ class Version(VersionNote):
 _VERSIONS = select(versions, (machines.c.live == versions.c.number).label("live")).join_from(
     versions, machines, (machines.c.project == versions.c.project) & (machines.c.name == versions.c.machine)
 )
+_LIVE = _VERSIONS.where(
+    versions.c.project == bindparam("project"),
+    versions.c.machine == bindparam("machine"),
+    machines.c.live == versions.c.number,
+)
 
 
 def ensure_first(tx: Transaction, project: str, manifest: Manifest, member: str, **history: str | None) -> None:
@@ -76,7 +81,7 @@ def _row(tx: Transaction, project: str, manifest: Manifest, member: str, number:
 
 def live(tx: Transaction, project: str, machine: str, expected: int | None = None) -> Version:
     """`expected` is the compare of compare-and-swap. It holds for as long as `tx` has the writers' lock."""
-    row = tx.first(_VERSIONS.where(*_of(project, machine), machines.c.live == versions.c.number))
+    row = tx.first(_LIVE, project=project, machine=machine)
     if row is None:
         raise NotFound(
             f"Project {project} has no version of {machine}. It gets v1 from its first suite on a real model: "

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-from sqlalchemy import URL, Connection, Engine, Executable, Table, make_url
+from sqlalchemy import URL, Connection, Engine, Table, make_url
 from sqlalchemy.exc import ArgumentError
 
 from machine_core.records.errors import MachineError
@@ -33,14 +33,14 @@ class Dialect(Hashable, Protocol):
     def is_permanent(self, error: BaseException | None) -> bool:
         """Tell whether the statement itself is at fault, though the driver calls the error operational."""
 
-    def insert(self, table: Table, columns: Sequence[str]) -> Any:
-        """Build an INSERT of many rows, which knows ON CONFLICT."""
+    def insert(
+        self, connection: Connection, table: Table, rows: Sequence[Values], unique: tuple[str, ...] = ()
+    ) -> None:
+        """Write many rows in few statements. A row whose `unique` columns are taken changes the one that has them."""
 
-    def update(self, table: Table, key: str, columns: Sequence[str]) -> Executable:
-        """Build an UPDATE of these columns in many rows, each found by its key."""
+    def insert_new(self, connection: Connection, table: Table, row: Values) -> bool: ...
 
-    def parameters(self, rows: Sequence[Values], key: str | None = None) -> Sequence[Values]:
-        """Give the rows as those two statements take them. `key` is an update's."""
+    def update(self, connection: Connection, table: Table, key: str, rows: Sequence[Values]) -> None: ...
 
 
 def dialect_for(address: str) -> Dialect:

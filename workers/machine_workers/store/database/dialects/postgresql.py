@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from pydantic_core import to_json
 from sqlalchemy import URL, Connection, Engine, Executable, Table, create_engine, event, func, select, text
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.dialects.postgresql import Insert, insert
 from sqlalchemy.exc import OperationalError
 
 from machine_core.records.limits import MIB
@@ -83,25 +84,46 @@ class PostgreSQL:
         state = getattr(error, "sqlstate", None)
         return state is not None and not state.startswith(_PASSING_STATES)
 
-    def insert(self, table: Table, columns: Sequence[str]) -> Any:
-        return insert(table).from_select(columns, select(_given_rows(table, columns)))
+    def insert(
+        self, connection: Connection, table: Table, rows: Sequence[Values], unique: tuple[str, ...] = ()
+    ) -> None:
+        connection.execute(_insert(table, tuple(rows[0]), unique), _as_json_lists(rows))
 
-    def update(self, table: Table, key: str, columns: Sequence[str]) -> Executable:
-        given = _given_rows(table, [key, *columns])
-        return table.update().where(table.c[key] == given.c[key]).values({name: given.c[name] for name in columns})
+    def insert_new(self, connection: Connection, table: Table, row: Values) -> bool:
+        statement = _insert(table, tuple(row), ()).on_conflict_do_nothing().returning(*table.primary_key)
+        return connection.execute(statement, _as_json_lists([row])[0]).first() is not None
 
-    def parameters(self, rows: Sequence[Values], key: str | None = None) -> Sequence[Values]:
-        """Send JSON lists. Sent one by one, each row would wait for the interpreter under the writers' lock."""
-        lists: list[list[bytes]] = []
-        room = 0
-        for row in rows:
-            if room <= 0:
-                lists.append([])
-                room = _BYTES_IN_A_STATEMENT
-            encoded = to_json({name: storable(v) if isinstance(v, str) else v for name, v in row.items()})
-            lists[-1].append(encoded)
-            room -= len(encoded)
-        return [{"rows": f"[{b','.join(some).decode()}]"} for some in lists]
+    def update(self, connection: Connection, table: Table, key: str, rows: Sequence[Values]) -> None:
+        connection.execute(_update(table, key, tuple(rows[0])), _as_json_lists(rows))
+
+
+# Building a statement costs more than running it.
+@cache
+def _insert(table: Table, columns: tuple[str, ...], unique: tuple[str, ...]) -> Insert:
+    statement = insert(table).from_select(columns, select(_given_rows(table, columns)))
+    changes = {name: statement.excluded[name] for name in columns if name not in unique}
+    return statement.on_conflict_do_update(index_elements=unique, set_=changes) if unique else statement
+
+
+@cache
+def _update(table: Table, key: str, columns: tuple[str, ...]) -> Executable:
+    given = _given_rows(table, columns)
+    changes = {name: given.c[name] for name in columns if name != key}
+    return table.update().where(table.c[key] == given.c[key]).values(changes)
+
+
+def _as_json_lists(rows: Sequence[Values]) -> list[Values]:
+    """Sent one by one, each row would wait for the interpreter under the writers' lock."""
+    lists: list[list[bytes]] = []
+    room = 0
+    for row in rows:
+        if room <= 0:
+            lists.append([])
+            room = _BYTES_IN_A_STATEMENT
+        encoded = to_json({name: storable(v) if isinstance(v, str) else v for name, v in row.items()})
+        lists[-1].append(encoded)
+        room -= len(encoded)
+    return [{"rows": f"[{b','.join(some).decode()}]"} for some in lists]
 
 
 def _given_rows(table: Table, columns: Sequence[str]) -> Any:

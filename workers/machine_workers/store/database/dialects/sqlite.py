@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -11,14 +11,14 @@ from typing import Any
 
 import psutil
 from filelock import lock_descriptor, unlock_descriptor
-from sqlalchemy import URL, Connection, Engine, Executable, Table, bindparam, create_engine, event
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event
 
 from machine_core.records.errors import MachineError
 from machine_core.records.text import excerpt
+from machine_workers.store.database.columns import storable
 from machine_workers.store.database.dialects import POOL, Values
 
-_KEY = "_key"  # a parameter named after a column would set it
+_ROWS_IN_A_STATEMENT = 64
 _POLL_SECONDS = 0.001
 _SILENT_POLLS = 3_000
 
@@ -36,7 +36,11 @@ class SQLite:
                 self._path.touch(0o600)
         except OSError as error:
             raise MachineError(f"Cannot make the store {self._path}: {error.strerror}.") from None
-        engine = create_engine(URL.create("sqlite", database=str(self._path)), connect_args={"timeout": 60}, **POOL)
+        engine = create_engine(
+            URL.create("sqlite", database=str(self._path)),
+            connect_args={"timeout": 60, "cached_statements": 512},
+            **POOL,
+        )
         event.listen(engine, "connect", self._use_write_ahead_log)
         return engine
 
@@ -89,11 +93,34 @@ class SQLite:
     def is_permanent(self, error: BaseException | None) -> bool:
         return getattr(error, "sqlite_errorname", None) in ("SQLITE_ERROR", "SQLITE_RANGE")
 
-    def insert(self, table: Table, columns: Sequence[str]) -> Any:
-        return insert(table)
+    def insert(
+        self, connection: Connection, table: Table, rows: Sequence[Values], unique: tuple[str, ...] = ()
+    ) -> None:
+        changes = ", ".join(f'"{name}" = excluded."{name}"' for name in rows[0] if name not in unique)
+        conflict = f"ON CONFLICT ({_quoted(unique)}) DO UPDATE SET {changes}" if unique else ""
+        _write(connection, f'INSERT INTO "{table.name}" ({_quoted(rows[0])})', rows, conflict)
 
-    def update(self, table: Table, key: str, columns: Sequence[str]) -> Executable:
-        return table.update().where(table.c[key] == bindparam(_KEY))
+    def insert_new(self, connection: Connection, table: Table, row: Values) -> bool:
+        return bool(_write(connection, f'INSERT INTO "{table.name}" ({_quoted(row)})', [row], "ON CONFLICT DO NOTHING"))
 
-    def parameters(self, rows: Sequence[Values], key: str | None = None) -> Sequence[Values]:
-        return [{_KEY if name == key else name: value for name, value in row.items()} for row in rows] if key else rows
+    def update(self, connection: Connection, table: Table, key: str, rows: Sequence[Values]) -> None:
+        given = {name: f"given.column{number}" for number, name in enumerate(rows[0], 1)}
+        changes = ", ".join(f'"{name}" = {value}' for name, value in given.items() if name != key)
+        matching = f') AS given WHERE "{table.name}"."{key}" = {given[key]}'
+        _write(connection, f'UPDATE "{table.name}" SET {changes} FROM (', rows, matching)
+
+
+def _quoted(columns: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in columns)
+
+
+def _write(connection: Connection, before: str, rows: Sequence[Values], after: str) -> int:
+    """One statement takes many rows, since the driver lets go of the interpreter at each. Count those written."""
+    columns, written = list(rows[0]), 0
+    places = f"({', '.join('?' * len(columns))})"
+    for start in range(0, len(rows), _ROWS_IN_A_STATEMENT):
+        some = rows[start : start + _ROWS_IN_A_STATEMENT]
+        values = [storable(value) if type(value := row[name]) is str else value for row in some for name in columns]
+        statement = f"{before} VALUES {', '.join([places] * len(some))} {after}"
+        written += connection.exec_driver_sql(statement, tuple(values)).rowcount
+    return written

@@ -1,0 +1,48 @@
+"""Many requests to /v1/live-runs at once."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+
+from tests.support.project import CALL_COST
+from tests.support.waiting import until
+
+NAMES_ITS_PROCESS = """
+    import os
+
+    def answer(input):
+        return str(os.getpid())
+"""
+
+
+def ask(project, input="Hi."):
+    body, token = {"project": "test", "machine": "m", "input": input}, project.env["MACHINE_TOKEN"]
+    url, headers = f"{project.env['MACHINE_URL']}/v1/live-runs", {"Authorization": f"Bearer {token}"}
+    return httpx.post(url, json=body, headers=headers, trust_env=False, timeout=120).json()
+
+
+def test_all_are_in_flight_under_a_daily_limit_and_each_gets_its_own_reply(project, model, start_team):
+    project.machine(code='@tool\ndef look() -> str:\n    return "x"', settings="tools=[look], max_steps=100")
+    team = start_team()
+    team.start_workers(1)
+    project.json("suite", "m")
+    project.json("budget", "set", 20, "--member", "admin", "--per", "day")
+    inputs = [f"Question {number % 50}?" for number in range(60)]
+    model.open.clear()
+    with ThreadPoolExecutor(len(inputs)) as threads:
+        replies = threads.map(lambda input: ask(project, input), inputs)
+        until(lambda: model.in_flight == len(inputs))
+        model.open.set()
+        assert [(reply["output"], reply["cost"]) for reply in replies] == [(input, CALL_COST) for input in inputs]
+    until(lambda: team.scalar("SELECT count(*) FROM jobs WHERE kind = 'run' AND status = 'done'") == len(inputs))
+
+
+def test_requests_share_a_function_agent_s_process_until_the_live_version_changes(project, start_team):
+    project.machine(code=NAMES_ITS_PROCESS, settings="agent=answer", cases=1)
+    start_team().start_workers(1, "--processes", 1)
+    project.json("suite", "m")
+    (first,) = {ask(project)["output"] for _ in range(3)}
+    project.edit("machines/m/machine.py", "str(os.getpid())", "f'{os.getpid()} v2'")
+    project.json("commit", "m", "--edits", "--force")
+    process, version = ask(project)["output"].split()
+    assert (process != first, version) == (True, "v2")
