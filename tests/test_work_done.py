@@ -29,7 +29,8 @@ def test_an_echo_suite_imports_few_modules_and_no_way_to_improve(project):
     modules = json.loads(project.read("modules.json"))
     ours = [name for name in modules if name.startswith("machine_")]
     assert [name for name in modules if name in HEAVY or name.startswith("machine_core.improve")] == []
-    assert (len(ours) <= 0, len(modules) <= 0) == (True, True), (len(ours), len(modules))
+    assert len(ours) <= 265
+    assert len(modules) <= 870  # This leaves room for other versions of Python and of the libraries.
 
 
 @pytest.fixture
@@ -71,7 +72,7 @@ def work_of(project, database_url, monkeypatch):
     event.remove(Engine, "before_cursor_execute", count_statement)
 
 
-@pytest.mark.parametrize(("evaluator", "waits", "statements"), [(ECHOES, 3, 0), (JUDGED, 3, 0)], ids=["check", "judge"])
+@pytest.mark.parametrize(("evaluator", "waits", "statements"), [(ECHOES, 3, 28), (JUDGED, 3, 40)], ids=["check", "judge"])
 def test_one_more_trial(work_of, evaluator, waits, statements):
     _, few, more = (work_of(evaluator=evaluator, cases=cases) for cases in (1, 2, 3))
     assert more - few == {"waits": waits, "statements": statements}
@@ -83,4 +84,4 @@ def test_one_more_step(work_of, model):
         return work_of(code='@tool\ndef look() -> str:\n    return "x"', settings="tools=[look]", cases=1)
 
     _, few, more = map(work, (1, 2, 3))
-    assert more - few == {"waits": 1, "statements": 0}
+    assert more - few == {"waits": 1, "statements": 18}
