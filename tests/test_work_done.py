@@ -72,7 +72,9 @@ def work_of(project, database_url, monkeypatch):
     event.remove(Engine, "before_cursor_execute", count_statement)
 
 
-@pytest.mark.parametrize(("evaluator", "waits", "statements"), [(ECHOES, 3, 28), (JUDGED, 3, 40)], ids=["check", "judge"])
+@pytest.mark.parametrize(
+    ("evaluator", "waits", "statements"), [(ECHOES, 3, 28), (JUDGED, 3, 40)], ids=["check", "judge"]
+)
 def test_one_more_trial(work_of, evaluator, waits, statements):
     _, few, more = (work_of(evaluator=evaluator, cases=cases) for cases in (1, 2, 3))
     assert more - few == {"waits": waits, "statements": statements}

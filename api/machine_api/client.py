@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar, cast
 from machine_api.options import JobOptions, Options, QueueOptions
 from machine_api.service import Service
 from machine_api.service.backend import Backend
-from machine_api.service.endpoints import Caller
+from machine_api.service.endpoints import Caller, seconds_allowed
 from machine_api.service.jobs import JobRequest
 from machine_api.service.machines import Cases
 from machine_api.state import Address, State
@@ -169,7 +169,7 @@ class Client:
                 return latest
             if latest.status != "running":  # Its last calls are ending.
                 time.sleep(_SECONDS_WHILE_ENDING)
-            latest = self.service.jobs.get(latest.job, _SECONDS_BETWEEN_LOOKS)
+            latest = self.service.jobs.get(latest.job, min(_SECONDS_BETWEEN_LOOKS, seconds_allowed() / 2))
 
 
 def _download_models(request: JobRequest) -> None:

@@ -72,6 +72,11 @@ class SuiteSpec(JobSpec):
     def graded_by(self) -> Manifest:
         return self.rubric or self.machine
 
+    @property
+    def may_share_modules(self) -> bool:
+        """A served request that calls no tool and no check runs nothing on the worker that could keep state."""
+        return self.kind == "run" and not self.grade and not (self.machine.tools or self.machine.counterpart)
+
     def agent_route(self, routing: Routing) -> Route:
         if self.machine.agent and (endpoint := self.machine.agent.route):
             if self.model:

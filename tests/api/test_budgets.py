@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from machine_api.operations.suite import RunSuite
+from machine_workers.store.scheduling import progress
 from tests.support.model_server import HANG_UP, say
 from tests.support.waiting import until
 
@@ -38,7 +39,7 @@ def test_a_budget_buys_finished_runs_and_says_early_that_it_will_not_do(project,
     assert "so the job will pause before its end" in result.err
 
 
-def test_the_default_budget_holds_back_a_cheap_job_only_until_its_first_reply(project, model):
+def test_the_default_budget_holds_back_a_cheap_job_only_until_its_first_reply(project, model, monkeypatch):
     def script(request):
         (go_on if request.tool_results or len(model.requests) > 7 else first_replies).wait(90)
         return say(request.input, calls=[] if len(request.tool_results) == 2 else [("think", {})])
@@ -53,6 +54,9 @@ def test_the_default_budget_holds_back_a_cheap_job_only_until_its_first_reply(pr
             if not has_stored_runs:
                 until(lambda: model.in_flight == 7)
                 assert "until openai:m has answered" in client.service.jobs.get(job).waiting
+                with monkeypatch.context() as later:
+                    later.setattr(progress, "_LONG_SILENCE", 0)
+                    assert "the model has answered none" in client.service.jobs.get(job).waiting
                 first_replies.set()
             until(lambda: model.in_flight >= 28)  # Their worst cases are half of the budget.
             waiting = until(lambda job=job: client.service.jobs.get(job).waiting)

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
+from tests.support.model_server import say
 from tests.support.project import CALL_COST
 from tests.support.waiting import until
 
@@ -46,3 +47,13 @@ def test_requests_share_a_function_agent_s_process_until_the_live_version_change
     project.json("commit", "m", "--edits", "--force")
     process, version = ask(project)["output"].split()
     assert (process != first, version) == (True, "v2")
+
+
+def test_no_request_sees_what_a_tool_kept_from_another(project, model, start_team):
+    project.machine(
+        code="seen = []\n@tool\ndef count() -> int:\n    return len(seen.append(1) or seen)", settings="tools=[count]"
+    )
+    model.script = lambda request: request.tool_results[0] if request.tool_results else say(calls=[("count", {})])
+    start_team().start_workers(1, "--processes", 1)
+    project.json("suite", "m")
+    assert [ask(project)["output"] for _ in range(3)] == ["1"] * 3

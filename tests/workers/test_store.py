@@ -59,6 +59,17 @@ def test_an_embedded_worker_s_request_can_be_repeated_and_takes_only_its_share(d
     assert (len(claims), again, len(others)) == (3, claims, 2)
 
 
+def test_a_worker_s_other_tasks_get_no_strike_when_its_grader_is_known_to_blame(database):
+    with database.write() as tx:
+        submit(tx, 3)
+        join(tx, "a", slots=3)
+        culprit, *_ = sent = send(tx)
+        tasks.claim(tx, [ClaimRequest(task, "a", str(task)) for task in sent])
+        recovery.blame(tx, "a", [culprit])
+        found = tx.all(select(*tables.tasks.c["state", "strikes"]).order_by(tables.tasks.c.id))
+    assert list(map(tuple, found)) == [("suspect", recovery.STRIKES_TO_ISOLATE), ("pending", 0), ("pending", 0)]
+
+
 def test_the_migrations_make_the_schema(database):
     with database.read() as tx:
         assert compare_metadata(MigrationContext.configure(tx.connection), tables.metadata) == []

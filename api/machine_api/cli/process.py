@@ -3,7 +3,8 @@
 import ctypes
 import os
 import signal
-import stat
+
+from machine_workers.processes.supervisor import leave_closed_terminal
 
 _M_ARENA_MAX = -8  # from malloc.h
 _libc = ctypes.CDLL(None)
@@ -28,11 +29,7 @@ def treat_as_ctrl_c() -> None:
 
 
 def _on_hangup(*_: object) -> None:
-    """A closing terminal says so more than once, and can no longer be written to."""
+    """A closing terminal says so more than once."""
     signal.signal(signal.SIGHUP, lambda *_: None)
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    for descriptor in (1, 2):
-        if stat.S_ISCHR(os.fstat(descriptor).st_mode):
-            os.dup2(nowhere, descriptor)
-    os.close(nowhere)
+    leave_closed_terminal()
     signal.raise_signal(signal.SIGTERM)  # for which a server or a worker has its own handler

@@ -26,7 +26,7 @@ from machine_core.definition.workspace import Workspace
 from machine_core.records.errors import MachineError
 from machine_core.records.text import printable
 from machine_workers.runtime import broker
-from machine_workers.runtime.pool import usable_cores
+from machine_workers.runtime.team_workers import DEFAULT_SLOTS, usual_processes
 from machine_workers.settings import Settings
 from machine_workers.store.scheduling import workers
 from machine_workers.store.team import members
@@ -122,13 +122,16 @@ def run_deployment(
         stack.enter_context(server.dispatching(backend, broker_url))
 
         password = flower.password(state, settings)
+        processes = (
+            plan.processes
+            or settings.processes
+            or usual_processes(plan.workers * (plan.slots or DEFAULT_SLOTS["model"]))
+        )
         environment = {
             "MACHINE_BROKER_URL": broker_url,
             "MACHINE_DATABASE_URL": backend.database.url,
             "MACHINE_COMMAND_SLOTS": str(settings.shared_by(plan.workers).command_slots),
-            "MACHINE_PROCESSES": str(
-                math.ceil((plan.processes or settings.processes or usable_cores()) / plan.workers)
-            ),
+            "MACHINE_PROCESSES": str(math.ceil(processes / plan.workers)),
         }
         watcher = start("flower", _machine(state, "flower", f"--port={plan.flower_port}"), environment)
         watcher.wait_until(lambda: _accepts(plan.flower_port))

@@ -9,6 +9,7 @@ import gc
 import io
 import os
 import signal
+import stat
 import sys
 import time
 from collections.abc import Callable
@@ -134,7 +135,9 @@ class _Supervisor:
         if pid:
             self._workers.pop(name := worker.start.worker).pipe.close()
             code = os.waitstatus_to_exitcode(status)
-            self._caller.send(WorkerNews(name, worker.state, code, worker.was_seized, worker.graders.read()))
+            self._caller.send(
+                WorkerNews(name, worker.state, code, worker.was_seized, worker.graders.read() if code else {})
+            )
 
     def _hear(self, worker: _Forked) -> None:
         try:
@@ -147,10 +150,24 @@ class _Supervisor:
             self._caller.send(WorkerNews(worker.start.worker, state))
 
 
+def leave_closed_terminal() -> None:
+    """It can no longer be written to, so a print would raise."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    for descriptor in (1, 2):
+        if stat.S_ISCHR(os.fstat(descriptor).st_mode):
+            os.dup2(nowhere, descriptor)
+    os.close(nowhere)
+
+
+def _carry_on(number: int, _: object) -> None:
+    if number == signal.SIGHUP:
+        leave_closed_terminal()
+
+
 def supervise(caller: Connection) -> NoReturn:
     for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: None)  # Ignoring it would pass on to the programs that tools start.
+            signal.signal(number, _carry_on)  # Ignoring it would pass on to the programs that tools start.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     atexit._clear()  # Any that we inherited are the caller's to run.
     gc.disable()  # Importing makes next to no garbage.

@@ -12,6 +12,7 @@ from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
 from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import JobInfo
+from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.metered import MeteredModel
 from machine_core.models.routing import Route
 from machine_core.records.base import Record
@@ -105,11 +106,10 @@ class Attempt:
             return runs.whole(tx, self.claim.run)
 
     def loaded(self, snapshot: str) -> Loaded:
-        is_single = self.job.spec.kind == "run"
+        spec, revision = self.job.spec, self.claim.revision
+        may_share = isinstance(spec, SuiteSpec) and spec.may_share_modules and not revision
         try:
-            self._loaded[snapshot] = self.host.machines.get(
-                None if is_single else (self.job.id, self.claim.revision), snapshot
-            )
+            self._loaded[snapshot] = self.host.machines.get(None if may_share else (self.job.id, revision), snapshot)
         except DefinitionError as error:
             raise PauseJob(f"A worker cannot load the machine. {error}") from None
         return self._loaded[snapshot]

@@ -9,7 +9,7 @@ from machine_core.models.variables import Keys
 from machine_core.records.base import new_id
 from machine_core.records.errors import MachineError, Unavailable
 from machine_workers.runtime.launch import Launch, Surroundings
-from machine_workers.runtime.pool import FEWEST_SLOTS, WorkerPool, usable_cores
+from machine_workers.runtime.pool import WorkerPool, usable_cores
 from machine_workers.settings import Settings
 from machine_workers.store.database.connection import Database
 from machine_workers.store.scheduling import queues, recovery, workers
@@ -17,6 +17,7 @@ from machine_workers.store.scheduling.dispatch import Share
 from machine_workers.store.scheduling.workers import WorkerInfo
 
 _TASKS_TO_REPAY_A_PROCESS = 64
+_FEWEST_AT_ONCE = 16  # A process with fewer tasks in flight would mostly wait.
 _LOOK_SECONDS = 0.5
 _SECONDS_KEPT_IDLE = 60
 
@@ -59,7 +60,7 @@ class EmbeddedRunner:
             left = queues.work_left(tx, self.id)
         if left:
             self._busy_at = time.monotonic()
-            repaid = min(usable_cores(), left.tasks // _TASKS_TO_REPAY_A_PROCESS, left.at_once // FEWEST_SLOTS)
+            repaid = min(usable_cores(), left.tasks // _TASKS_TO_REPAY_A_PROCESS, left.at_once // _FEWEST_AT_ONCE)
             processes = self._asked or max(repaid, self._processes, 1)
         else:
             processes = self._processes if time.monotonic() - self._busy_at < _SECONDS_KEPT_IDLE else 0

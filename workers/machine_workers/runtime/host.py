@@ -3,6 +3,7 @@
 import gc
 import resource
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from machine_core.improve.train.lora import Lora
 
 _KEPT_WHILE_IDLE = 4
+_SHARE_FOR_COLLECTING = 0.05  # Served requests may load hundreds of machines a second.
 
 _IDLE_SECONDS = 3600  # by then the job has paused, or gone on with another worker
 
@@ -48,8 +50,8 @@ _FILES_FOR_A_TASK, _FILES_OF_OUR_OWN = 2, 100
 class LoadedMachines:
     """A machine stays loaded while a task holds it, and between tasks if it is among the last few used.
 
-    Each job has its own modules, so that none inherits another's state. Single runs, such as served requests, give no
-    job. They share a snapshot's modules, and with them a function agent's processes.
+    Each job has its own modules, so that none inherits another's state. Those that give no job share a
+    snapshot's modules, and with them a function agent's processes.
     """
 
     def __init__(self, database: Database) -> None:
@@ -58,6 +60,7 @@ class LoadedMachines:
         self._recent: OrderedDict[_Key, Loaded] = OrderedDict()
         self._listing = threading.Lock()
         self._loading = threading.Lock()
+        self._collect_at = 0.0
 
     def get(self, job: tuple[str, int] | None, snapshot: str) -> Loaded:
         key = job, snapshot
@@ -72,8 +75,10 @@ class LoadedMachines:
         return loaded
 
     def _load(self, key: _Key) -> Loaded:
-        if len(self._recent) == _KEPT_WHILE_IDLE:
+        if len(self._recent) == _KEPT_WHILE_IDLE and time.monotonic() >= self._collect_at:
+            began = time.monotonic()
             gc.collect()  # modules refer to themselves, and Python counts objects, not the megabytes in them
+            self._collect_at = began + (time.monotonic() - began) / _SHARE_FOR_COLLECTING
         with self._database.read() as tx:
             stored = snapshots.get_snapshot(tx, key[-1])
         loaded = self._in_use[key] = load_snapshot(stored)

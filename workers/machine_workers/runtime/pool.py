@@ -16,8 +16,6 @@ from machine_workers.runtime.launch import Launch
 from machine_workers.store.database.connection import Database
 from machine_workers.store.scheduling import recovery
 
-FEWEST_SLOTS = 16  # A process with fewer tasks at a time would mostly wait.
-
 log = logging.getLogger(__name__)
 
 
@@ -86,7 +84,8 @@ class WorkerPool:
         else:
             log.warning("A worker process ended (%s). Its runs go on in another.", news.how_it_ended)
         with suppress(Unavailable), self._database.write() as tx:  # Otherwise a dispatcher takes them back.
-            recovery.isolate(tx, list(news.graders))
+            if news.graders:
+                recovery.blame(tx, news.worker, list(news.graders))
             recovery.recover(tx)
 
     def quit(self) -> None:

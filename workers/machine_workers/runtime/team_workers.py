@@ -7,11 +7,19 @@ from contextlib import closing, suppress
 from machine_core.models.variables import Keys
 from machine_workers.runtime.host import require_open_files
 from machine_workers.runtime.launch import Launch
-from machine_workers.runtime.pool import FEWEST_SLOTS, WorkerPool, usable_cores
+from machine_workers.runtime.pool import WorkerPool, usable_cores
 from machine_workers.settings import Settings
 from machine_workers.store.database.connection import Database
 from machine_workers.store.scheduling.dispatch import part_of
 from machine_workers.store.scheduling.workers import About, WorkerInfo
+
+DEFAULT_SLOTS = {"model": 256, "sandbox": 64, "train": 4, "control": 4}
+
+_SLOTS_FOR_A_PROCESS = 64  # Each holds its own connections to the store, so a large host must not start too many.
+
+
+def usual_processes(slots: int) -> int:
+    return max(min(usable_cores(), slots // _SLOTS_FOR_A_PROCESS), 1)
 
 
 def keep_workers(
@@ -19,7 +27,7 @@ def keep_workers(
 ) -> None:
     """Work until Ctrl-C, and then drain. A second Ctrl-C does not wait for the calls in flight."""
     most_slots = max(slots.values())
-    count = min(settings.processes or max(min(usable_cores(), most_slots // FEWEST_SLOTS), 1), most_slots)
+    count = min(settings.processes or usual_processes(most_slots), most_slots)
 
     def launch(number: int) -> Launch:
         own = {queue: part for queue, all_slots in slots.items() if (part := part_of(all_slots, number, count))}

@@ -20,12 +20,12 @@ from machine_core.sandbox.scratch import sweep
 from machine_workers.runtime.broker import required_broker_url
 from machine_workers.settings import Settings
 
-DEFAULT_SLOTS = {"model": 256, "sandbox": 64, "train": 4, "control": 4}
-
 Host = Annotated[str, Option(help="The address to listen on. Anything but loopback belongs behind TLS.")]
 Port = Annotated[int, Option(min=1, max=65535)]
 Slots = Annotated[int | None, Option(min=1, max=4096, help="Tasks at a time on each of the model and sandbox queues.")]
-Processes = Annotated[int | None, Option(min=1, max=MAX_PROCESSES, help="Worker processes. By default, one a core.")]
+Processes = Annotated[
+    int | None, Option(min=1, max=MAX_PROCESSES, help="Worker processes. By default, up to one a core.")
+]
 Tags = Annotated[list[str] | None, Option("--tag", help="What it has that a machine may require. Repeatable.")]
 
 
@@ -92,7 +92,7 @@ def worker(
     tags: Tags = None,
 ) -> None:
     """It needs MACHINE_DATABASE_URL, MACHINE_BROKER_URL and the providers' keys, but no checkout. SIGTERM drains it."""
-    from machine_workers.runtime.team_workers import keep_workers
+    from machine_workers.runtime.team_workers import DEFAULT_SLOTS, keep_workers
 
     wanted = [queue.strip() for queue in queues.split(",")]
     if unknown := [queue for queue in wanted if queue not in QUEUES]:

@@ -24,7 +24,7 @@ from machine_workers.store.runs import scores
 from machine_workers.store.scheduling import limit_shares, workers
 from machine_workers.store.scheduling.jobs import JOB_ROWS, spec_of
 from machine_workers.store.scheduling.workers import WorkerInfo
-from machine_workers.store.team import rate_limits
+from machine_workers.store.team import events, rate_limits
 from machine_workers.store.team.rate_limits import LimitInForce
 
 _COUNTS, _BELOW = ("planned", "finished", "errors"), jobs.alias("below")
@@ -43,6 +43,7 @@ _OPEN_RELATIVES = JOB_ROWS.where(
 
 _MOST_CELLS, _MOST_CASES, _MOST_TRIALS = 1_000, 200, 40
 _MOST_CAUSES = 20
+_LONG_SILENCE = 30
 
 
 class Job(Record):
@@ -138,7 +139,7 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
         tree = [job for job in trees[row.root] if row.id in job.lineage]
         running = [job for job in tree if job.status == "running" and job.queue]
         payer = books.get(accounts.scopes_above(row.member, row.lineage)[0], account)
-        hindrances = (_hindrance(job, payer, alive, limits, tx.now) for job in running)
+        hindrances = (_hindrance(tx, job, payer, alive, limits) for job in running)
         stages = [(job.created_at, job.key) for job in tree if job.parent == row.id and job.status == "running"]
         routing, report = Routing.model_validate_json(row.routing), reports.get(row.id)
         is_of_several = row.kind == "matrix" or row.parent
@@ -194,8 +195,9 @@ def _warning(row: AnyRow, running: list[AnyRow], in_flight: Counter[str], books:
 
 
 def _hindrance(
-    job: AnyRow, payer: Account, alive: list[WorkerInfo], limits: dict[str, LimitInForce], now: float
+    tx: Transaction, job: AnyRow, payer: Account, alive: list[WorkerInfo], limits: dict[str, LimitInForce]
 ) -> str | None:
+    now = tx.now
     if not workers.slots_for(job.runner, alive)[job.queue]:
         return f"no worker serves the {job.queue} queue; start one with `machine worker --queues {job.queue}`"
     if unplaced := workers.why_none_fits(job, alive):
@@ -207,7 +209,15 @@ def _hindrance(
         return f"{lasted}, and is tried with one call at a time until it is back ({job.outage_cause})"
     if job.not_before > now:
         return f"the provider asked us to wait {job.not_before - now:.0f} s more"
-    return limit_shares.why_calls_wait(job, alive, limits) or payer.why_calls_wait(now) or job.held_back or None
+    calls_wait = limit_shares.why_calls_wait(job, alive, limits)
+    return calls_wait or _silence(tx, job, payer) or payer.why_calls_wait(now) or job.held_back or None
+
+
+def _silence(tx: Transaction, job: AnyRow, payer: Account) -> str | None:
+    """A budget that hanging calls have filled is not what the job waits for."""
+    if not (payer.reserved and job.planned) or (seconds := tx.now - events.last_heard(tx, job.root)) < _LONG_SILENCE:
+        return None
+    return f"its calls are in flight, and the model has answered none for {seconds:.0f} s"
 
 
 def _seconds_left(job: AnyRow, now: float) -> float | None:

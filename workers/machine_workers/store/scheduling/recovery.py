@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, select
 
+from machine_core.records.faults import Interruption
 from machine_workers.store.database import tables
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.states import BACK_IN_LINE, Fence
@@ -57,6 +58,13 @@ def isolate(tx: Transaction, suspects: Sequence[int]) -> None:
     """Have these tasks run alone from their next attempt on."""
     struck = _task.id.in_(suspects), _task.strikes < STRIKES_TO_ISOLATE
     tx.run(tables.tasks.update().where(*struck).values(strikes=STRIKES_TO_ISOLATE))
+
+
+def blame(tx: Transaction, dead_worker: str, culprits: Sequence[int]) -> None:
+    """Isolate these of its tasks, and put its others back in line without a strike."""
+    isolate(tx, culprits)
+    held = (Fence(row.id, row.attempt) for row in tx.all(_RUNNING.where(_task.worker == dead_worker)))
+    tasks.finish(tx, [Outcome(TaskProgress(fence), interruption=Interruption()) for fence in held])
 
 
 def recover(tx: Transaction) -> None:
