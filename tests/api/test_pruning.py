@@ -141,6 +141,6 @@ def test_a_request_is_served_although_its_case_is_pruned_before_its_job_is_made(
         pruning.prune(store, 0, dry_run=False)
         return runner(*given)
 
-    runner = Backend.runner
-    monkeypatch.setattr(Backend, "runner", prune_once)
+    runner = Backend.handing_over
+    monkeypatch.setattr(Backend, "handing_over", prune_once)
     assert serve(project, "Just now.").output == "Just now."

@@ -141,7 +141,7 @@ def test_every_expected_answer_follows_from_its_working():
     assert len(training) >= 30
     assert len(held_out) >= 36
     assert not {case.input for case in training} & {case.input for case in held_out}
-    for case in training + held_out:
+    for case in (*training, *held_out):
         exact = re.sub(r"[\d.]+", r"Fraction('\g<0>')", case.metadata["working"])
         assert eval(exact) == Fraction(str(case.expected)), case.id
 

@@ -24,7 +24,7 @@ from machine_workers.processes.link import Link, WorkerState
 from machine_workers.processes.supervisor import end_worker
 from machine_workers.runtime.embedded_worker import EmbeddedWorker
 from machine_workers.runtime.host import Host
-from machine_workers.runtime.launch import Launch
+from machine_workers.runtime.launch import WorkerLaunch
 from machine_workers.runtime.worker import Worker
 from machine_workers.store.database.connection import Database
 from machine_workers.store.database.states import Fence
@@ -42,7 +42,7 @@ def prepare() -> None:
         record.model_rebuild()
 
 
-def work(launch: Launch, link: Link) -> NoReturn:
+def work(launch: WorkerLaunch, link: Link) -> NoReturn:
     launch.surroundings.enter()
     logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
     gc.set_threshold(30_000)  # At Python's own rate, walking all that is in flight takes a fifth of the time.

@@ -99,7 +99,7 @@ def test_what_could_be_either_is_refused_with_remedies_that_work(rows, remedies)
         assert f"--choices-from {way}" in letters(rows)
         assert letters(rows, choices_from=way) == letters(parse_cases(rows), choices_from=way) == meant
         assert letters([row | {"Choices_From": way} for row in rows]) == meant
-    assert "cannot tell" in doubt_about(lambda: parse_cases(rows)[:1] + parse_cases(rows)[1:2])
+    assert "cannot tell" in doubt_about(lambda: parse_cases(rows)[:2])
 
 
 def test_one_case_may_speak_for_its_file():

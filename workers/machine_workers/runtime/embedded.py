@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from machine_core.models.variables import Keys
 from machine_core.records.base import new_id
 from machine_core.records.errors import MachineError, Unavailable
-from machine_workers.runtime.launch import Launch, Surroundings
+from machine_workers.runtime.launch import Surroundings, WorkerLaunch
 from machine_workers.runtime.pool import WorkerPool, usable_cores
 from machine_workers.settings import Settings
 from machine_workers.store.database.connection import Database
@@ -68,10 +68,10 @@ class EmbeddedRunner:
             self._processes = processes
             self._pool.run([self._launch(Share(self.id, number, processes)) for number in range(processes)])
 
-    def _launch(self, share: Share) -> Launch:
+    def _launch(self, share: Share) -> WorkerLaunch:
         info = WorkerInfo(id="", name="embedded", embedded=True, slots={}, runner=self.id)
         settings = self._settings.shared_by(share.workers)
-        return Launch(self._database.url, settings, self._keys, info, share, surroundings=self._surroundings)
+        return WorkerLaunch(self._database.url, settings, self._keys, info, share, surroundings=self._surroundings)
 
     def _renew(self) -> None:
         if time.monotonic() >= self._renew_at:

@@ -7,7 +7,7 @@ from machine_core.records.faults import Interruption
 from machine_workers.processes.handle import SupervisorGone, start_supervisor
 from machine_workers.processes.supervisor import WorkerNews
 from machine_workers.runtime.attempt import Attempt
-from machine_workers.runtime.launch import Launch
+from machine_workers.runtime.launch import WorkerLaunch
 from machine_workers.runtime.pool import usable_cores
 from machine_workers.settings import Settings
 from machine_workers.store.scheduling.tasks import Outcome
@@ -47,7 +47,9 @@ def run_alone(attempt: Attempt, worker: WorkerInfo) -> Outcome:
 def _its_end(attempt: Attempt, worker: WorkerInfo) -> WorkerNews | None:
     host = attempt.host
     with closing(start_supervisor()) as supervisor, suppress(SupervisorGone):
-        supervisor.start(Launch(host.database.url, host.settings, host.keys, worker, alone=attempt.claim.fence).start())
+        supervisor.start(
+            WorkerLaunch(host.database.url, host.settings, host.keys, worker, alone=attempt.claim.fence).start()
+        )
         while not (news := supervisor.news(0.5)) or news.exit_code is None:
             attempt.meter.stay_alive()  # That process is watched for a hang.
             if attempt.meter.halted.is_set():

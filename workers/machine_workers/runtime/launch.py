@@ -41,7 +41,7 @@ class Surroundings:
 
 
 @dataclass(frozen=True)
-class Launch:
+class WorkerLaunch:
     """The worker takes its `share` of an embedded runner's jobs, or does one task `alone`, or else serves Celery."""
 
     database_url: str = field(repr=False)

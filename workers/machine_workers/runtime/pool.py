@@ -12,7 +12,7 @@ from machine_core.records.errors import MachineError, Unavailable
 from machine_workers.processes.handle import SupervisorGone, start_supervisor
 from machine_workers.processes.link import Order
 from machine_workers.processes.supervisor import WorkerNews
-from machine_workers.runtime.launch import Launch
+from machine_workers.runtime.launch import WorkerLaunch
 from machine_workers.store.database.connection import Database
 from machine_workers.store.scheduling import recovery
 
@@ -29,7 +29,7 @@ class WorkerPool:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._supervisor = start_supervisor()
-        self._wanted: dict[str, Launch] = {}
+        self._wanted: dict[str, WorkerLaunch] = {}
         self._living: set[str] = set()
         self._is_quitting = False
         self._changing = threading.Lock()
@@ -38,7 +38,7 @@ class WorkerPool:
     def is_empty(self) -> bool:
         return not self._living
 
-    def run(self, launches: Sequence[Launch]) -> None:
+    def run(self, launches: Sequence[WorkerLaunch]) -> None:
         """These take over from the present workers, which finish what they hold."""
         with self._changing:
             self._order(list(self._wanted), "finish")
@@ -46,7 +46,7 @@ class WorkerPool:
             for launch in launches:
                 self._start(launch)
 
-    def _start(self, launch: Launch) -> None:
+    def _start(self, launch: WorkerLaunch) -> None:
         """Each process is a new worker, so that nobody takes it for the holder of a dead one's tasks."""
         launch = replace(launch, info=launch.info.model_copy(update={"id": new_id()}))
         self._wanted[launch.info.id] = launch

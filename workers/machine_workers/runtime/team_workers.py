@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 from machine_core.models.variables import Keys
 from machine_workers.runtime.host import require_open_files
-from machine_workers.runtime.launch import Launch
+from machine_workers.runtime.launch import WorkerLaunch
 from machine_workers.runtime.pool import WorkerPool, usable_cores
 from machine_workers.settings import Settings
 from machine_workers.store.database.connection import Database
@@ -26,15 +26,18 @@ def keep_workers(
     database: Database, settings: Settings, keys: Keys, slots: Mapping[str, int], name: str, about: About
 ) -> None:
     """Work until Ctrl-C, and then drain. A second Ctrl-C does not wait for the calls in flight."""
-    most_slots = max(slots.values())
+    most_slots = max(1 if queue == "train" else size for queue, size in slots.items())
     count = min(settings.processes or usual_processes(most_slots), most_slots)
 
-    def launch(number: int) -> Launch:
-        own = {queue: part for queue, all_slots in slots.items() if (part := part_of(all_slots, number, count))}
+    def launch(number: int) -> WorkerLaunch:
+        # The first does all the training, since a LoRA stays open in one process from step to step.
+        parts = {queue: part_of(size, number, count) for queue, size in slots.items()}
+        parts["train"] = 0 if number else slots.get("train", 0)
+        own = {queue: size for queue, size in parts.items() if size}
         require_open_files(sum(own.values()), "--slots")
         own_name = f"{name}.{number + 1}" if number else name
         info = WorkerInfo(id="", name=f"{own_name}@{socket.gethostname()}", slots=own, **dict(about))
-        return Launch(database.url, settings.shared_by(count), keys, info)
+        return WorkerLaunch(database.url, settings.shared_by(count), keys, info)
 
     with closing(WorkerPool(database)) as pool:
         pool.run([launch(number) for number in range(count)])
