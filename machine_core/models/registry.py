@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 
 from machine_core.models.provider import Provider
 from machine_core.models.services import KEY_VARIABLES, SERVICES, ProviderEntry
@@ -50,11 +51,17 @@ def key_variables() -> set[str]:
     return {provider.key_variable for provider in PROVIDERS.usable.values() if provider.key_variable} | KEY_VARIABLES
 
 
+@cache
+def _finding_their_own_keys() -> list[Provider]:
+    """A plug-in may look for its key elsewhere than in its variable."""
+    return [provider for provider in PROVIDERS.usable.values() if type(provider).key is not Provider.key]
+
+
 def known_keys() -> list[tuple[str, str]]:
     """List each variable with each key that it has in this process. The longest come first, as one may hold another."""
     names = key_variables()
     found = {(name, exported(name)) for name in names} | EVER_HELD
-    found |= {(provider.key_variable or "", provider.key) for provider in PROVIDERS.usable.values()}
+    found |= {(provider.key_variable or "", provider.key) for provider in _finding_their_own_keys()}
     keys = [(name, key) for name, key in found if name in names and key and len(key) >= _SHORTEST_SECRET]
     return sorted(keys, key=lambda pair: (-len(pair[1]), pair))
 

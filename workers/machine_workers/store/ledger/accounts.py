@@ -88,7 +88,9 @@ class Account:
     @property
     def unspent(self) -> Nanos | None:
         """This is what is left under its tightest limit, or None if it has no limit."""
-        return min((limit - spent for limit, spent in self._limits().values() if limit is not None), default=None)
+        if self.limit_day is None and self.limit_month is None:  # This is asked a dozen times for each call.
+            return None if self.limit_total is None else self.limit_total - self.spent
+        return min(limit - spent for limit, spent in self._limits().values() if limit is not None)
 
     @property
     def left(self) -> Nanos | None:

@@ -88,17 +88,19 @@ class _Books:
 
     def __init__(self, tx: Transaction, calls: Iterable[Call]) -> None:
         self._tx = tx
-        self._accounts = accounts.load(tx, {scope for call in calls for scope in call.scopes})
+        scopes = {payer: accounts.scopes_above(*payer) for payer in {(call.member, call.lineage) for call in calls}}
+        self._accounts = accounts.load(tx, set().union(*scopes.values()))
+        self._above = {payer: [self._accounts[scope] for scope in own] for payer, own in scopes.items()}
         self._as_loaded = {scope: vars(account).copy() for scope, account in self._accounts.items()}
         self._entries: list[dict[str, Any]] = []
         self._known = {one.scope: one.nearly_spent() for one in self._accounts.values() if one.is_shared}
 
     def above(self, call: Call) -> list[Account]:
-        return [self._accounts[scope] for scope in call.scopes]
+        return self._above[call.member, call.lineage]
 
     def payer(self, call: Call) -> Account:
         """The submitted job or the session pays. A call outside both has only its member."""
-        return self._accounts[call.scopes[0]]
+        return self.above(call)[0]
 
     def hold(self, call: Call, amount: Nanos) -> None:
         for account in self.above(call):
