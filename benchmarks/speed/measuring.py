@@ -37,7 +37,7 @@ def measure(command: Sequence[object], folder: Path, **variables: str) -> Cost:
         process = subprocess.Popen(
             list(map(str, command)), cwd=folder, env=os.environ | variables, stdout=output, stderr=output
         )
-        with sampled(partial(memory_of, [process.pid]), every=0.25) as sizes:
+        with sampled(partial(memory_of, [process.pid]), every=1) as sizes:
             _, status, usage = os.wait4(process.pid, 0)
             wall = time.monotonic() - started
         process.returncode = os.waitstatus_to_exitcode(status)

@@ -77,7 +77,7 @@ def test_no_order_of_events_overspends_or_unbalances_the_ledger(database, seed):
 
         ledger.settle(tx, [Settlement(one.call, 0) for one in in_flight])
         assert {scope: account.spent for scope, account in accounts.load(tx, limits).items()} == really_spent
-    assert refusals == {"wait", "out_of_budget"}
+    assert refusals == {"no_room", "out_of_budget"}
 
 
 def test_reservations_hold_at_most_half_but_one_call_may_always_go(database):
@@ -86,7 +86,7 @@ def test_reservations_hold_at_most_half_but_one_call_may_always_go(database):
         kinds = [
             refusal and refusal.kind for refusal in ledger.reserve(tx, [Reservation(call(), 20) for _ in range(3)])
         ]
-        assert kinds == [None, None, "wait"]
+        assert kinds == [None, None, "no_room"]
         abandon_all(tx)
         large, too_large = ledger.reserve(tx, [Reservation(call(), 60), Reservation(call(), 61)])
         assert (large, too_large.kind) == (None, "out_of_budget")

@@ -117,7 +117,7 @@ def test_the_found_limit_follows_a_capacity_that_changes(seed):
 
 def test_a_long_pause_frees_the_slot():
     with pytest.raises(Defer):
-        Lines().in_turn("m", lambda: ReservationRefusal("rate_limit", "m", seconds=300), time.sleep)
+        Lines("rate_limit").in_turn("m", lambda: ReservationRefusal("rate_limit", "m", seconds=300), time.sleep)
 
 
 def test_all_of_a_job_s_processes_find_a_server_s_limit_together(project, model):

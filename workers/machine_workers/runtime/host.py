@@ -123,7 +123,7 @@ class Host:
         self.graders = graders or GraderBoard()
         self.batches = Batches(database)
         self.command_slots = threading.Semaphore(settings.command_slots)
-        self.lines = Lines()
+        self.rate_lines, self.budget_lines = Lines("rate_limit"), Lines("no_room")
         self._opened: list[Provider] = []
         self._provider = _once_each(self._open_provider)
         self.job = _once_each(self._read_job)

@@ -35,7 +35,7 @@ class LedgerMeter:
         self, host: Host, payer: Payer, fence: Fence | None = None, *, seconds: float | None = None, spent: Nanos = 0
     ) -> None:
         self._batches = host.batches
-        self._lines = host.lines
+        self._rate_lines, self._budget_lines = host.rate_lines, host.budget_lines
         self._payer = payer
         self._fence = fence
         self._seconds = seconds
@@ -49,8 +49,9 @@ class LedgerMeter:
         self.wait(0)
         call = Call(call=new_id(), model=route.name, purpose=purpose, **vars(self._payer))
         wanted = Reservation(call, worst_case, self._fence, self._seconds, tokens)
-        ask, pause = partial(self._batches.call, calls.begin, wanted), _FIRST_WAIT
-        while refusal := self._lines.in_turn(call.model, ask, self.wait):
+        ask = partial(self._rate_lines.in_turn, call.model, partial(self._batches.call, calls.begin, wanted), self.wait)
+        pause = _FIRST_WAIT
+        while refusal := self._budget_lines.in_turn(call.scopes[0], ask, self.wait):
             if refusal.kind == "out_of_budget":
                 raise OutOfBudget(refusal.reason, refusal.code)
             if refusal.kind == "halted":
@@ -79,7 +80,8 @@ class LedgerMeter:
             # A task need not wait: whatever it writes next, its end at the latest, is committed no earlier.
             write = self._batches.post if task else self._batches.call
             write(calls.end, EndedCall(settlement, tokens, is_answered, pause, task, self._spent))
-            self._lines.call_ended(held.call.model)
+            self._rate_lines.call_ended(held.call.model)
+            self._budget_lines.call_ended(held.call.scopes[0])
         self.stay_alive()
 
     def is_probing(self, route: Route) -> bool:

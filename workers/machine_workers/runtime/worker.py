@@ -121,7 +121,7 @@ class Worker:
                         log.exception("The heartbeat met an error, and goes on.")
 
     def _renew(self) -> None:
-        if (waiting := self.host.lines.waiting) != self._waiting:
+        if (waiting := self.host.rate_lines.waiting) != self._waiting:
             self._waiting, self._renew_at = waiting, 0
         if not self.is_alone and time.monotonic() >= self._renew_at:
             with self._database.write(locked=False) as tx:

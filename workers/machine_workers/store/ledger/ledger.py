@@ -64,7 +64,7 @@ class Reservation:
 
 @dataclass(frozen=True)
 class ReservationRefusal:
-    kind: Literal["wait", "rate_limit", "out_of_budget", "halted"]
+    kind: Literal["no_room", "behind_others", "rate_limit", "out_of_budget", "halted"]
     reason: str = ""
     code: ReasonCode = "job_budget"
     seconds: float = 0  # The provider has asked for so long a pause.
@@ -177,7 +177,7 @@ def _refusal(call: Call, amount: Nanos | None, books: _Books, now: float) -> Res
     payer.make_wait(full.explain_turns(amount or 0, payer), now)
     if full is not payer and not payer.reserved:  # Otherwise cheaper calls could take the room for ever.
         full.make_wait(f"another job's call is waiting for room in {full.owner}'s budget", now)
-    return ReservationRefusal("wait")
+    return ReservationRefusal("no_room")
 
 
 def explain_unpriced(model: str, account: Account) -> str:

@@ -34,7 +34,7 @@ def begin(tx: Transaction, wanted: Sequence[Reservation]) -> list[ReservationRef
             if pacing.is_short(payer.spent, unspent) and needs(task.root).get(task.id, 0) > unspent:
                 reason = f"the runs that are furthest along go first, since {tightest.what_is_left} may not pay for all"
                 payer.make_wait(reason, tx.now)
-                return ReservationRefusal("wait")
+                return ReservationRefusal("behind_others")
         return None if reservation.tokens is None else turns.take(reservation.call, reservation.tokens)
 
     answers = ledger.reserve(tx, wanted, objection)

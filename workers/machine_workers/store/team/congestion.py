@@ -23,11 +23,11 @@ class Congestion:
 
     def refused(self, others_in_flight: int, pause: float, now: float) -> None:
         most = self.most_in_flight(now)
+        is_near = most and others_in_flight >= _NEAR * ((self.found or 0) if self.answers else self.before)
         if self.answers or most is None:
             self.before = others_in_flight + 1
-        if most and self.found and self.answers and others_in_flight >= _NEAR * self.found:
-            # We only went a little past the limit that we knew, so the other calls need not pause.
-            self.found = max(1, min(most - 1, max(self.found, others_in_flight)))
+        if most and is_near:  # We only went a little past the limit that we knew, so the other calls need not pause.
+            self.found = max(1, min(most - 1, others_in_flight))
         else:
             self.paused_until = max(self.paused_until, now + pause)
             # A model that takes no call at all is out of something else, such as its requests for this minute.
