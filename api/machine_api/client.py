@@ -167,9 +167,11 @@ class Client:
             on_progress(latest)
             if latest.at_rest:
                 return latest
-            if latest.status != "running":  # Its last calls are ending.
+            if latest.status == "running":
+                latest = self.service.jobs.get(latest.job, min(_SECONDS_BETWEEN_LOOKS, seconds_allowed() / 2))
+            else:  # Its last calls are ending.
                 time.sleep(_SECONDS_WHILE_ENDING)
-            latest = self.service.jobs.get(latest.job, min(_SECONDS_BETWEEN_LOOKS, seconds_allowed() / 2))
+                latest = self.service.jobs.get(latest.job)
 
 
 def _download_models(request: JobRequest) -> None:

@@ -2,10 +2,9 @@
 
 import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 
-from machine_core.records.errors import Unavailable
+from machine_core.records.errors import MachineError
 from machine_workers.store.database.connection import Database
 from machine_workers.store.scheduling import queues
 from machine_workers.store.team import events
@@ -25,6 +24,7 @@ class JobWaiters:
         self._database = database
         self._waiters: set[_Waiter] = set()
         self._has_new_waiter = self._is_watching = False
+        self._last_event = 0
         self._changing = threading.Lock()
 
     def wait(self, job: str, seconds: float, *, only_for_trials: bool = False) -> bool:
@@ -43,19 +43,23 @@ class JobWaiters:
                 self._waiters.discard(waiter)
 
     def _watch(self) -> None:
-        seen = None
         while True:
             time.sleep(_LOOK_SECONDS)
             with self._changing:
-                waiters, is_due, self._has_new_waiter = self._waiters.copy(), self._has_new_waiter, False
+                waiters, has_new_waiter, self._has_new_waiter = self._waiters.copy(), self._has_new_waiter, False
                 if not waiters:
                     self._is_watching = False
                     return
-            with suppress(Unavailable), self._database.read() as tx:
-                if (latest := events.latest_id(tx)) != seen or is_due:
-                    seen = None  # If the next query fails, it is tried again.
-                    has_stopped = queues.moved_on(tx, {waiter.job for waiter in waiters})
-                    for waiter in waiters:
-                        if waiter.job in has_stopped and (waiter.only_for_trials or has_stopped[waiter.job]):
-                            waiter.woken.set()
-                    seen = latest
+            try:
+                self._wake(waiters, has_new_waiter=has_new_waiter)
+            except MachineError:  # The store is away.
+                self._has_new_waiter = True
+
+    def _wake(self, waiters: set[_Waiter], *, has_new_waiter: bool) -> None:
+        with self._database.read() as tx:
+            seen, self._last_event = self._last_event, events.latest_id(tx)
+            is_due = has_new_waiter or seen != self._last_event
+            has_stopped = queues.moved_on(tx, {waiter.job for waiter in waiters}) if is_due else {}
+        for waiter in waiters:
+            if waiter.job in has_stopped and (waiter.only_for_trials or has_stopped[waiter.job]):
+                waiter.woken.set()

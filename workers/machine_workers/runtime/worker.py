@@ -49,7 +49,8 @@ class Worker:
         self._heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
 
     def start(self) -> None:
-        self._renew()
+        with suppress(Unavailable):  # A replacement may start while the store is away. The heartbeat tries again.
+            self._renew()
         self._heart.start()
 
     def drain(self) -> None:
