@@ -17,22 +17,28 @@ def priced(project, model, input, output):
     project.write("machine.toml", f'[defaults]\nbase_url = "{model.url}"\ntrials = 1\n{prices}')
 
 
-@pytest.mark.parametrize(("settings", "quick_every"), [("", 0), (", max_output_tokens=500", 0), ("", 3)])
-def test_a_budget_buys_finished_runs_and_says_early_that_it_will_not_do(project, model, settings, quick_every):
+LOW_CAP = ", max_output_tokens=500"
+STEPS = {"all": lambda case: 19, "most": lambda case: 19 * bool(case % 3), "some": lambda case: case * 7 % 20}
+
+
+@pytest.mark.parametrize(
+    ("settings", "long", "at_once"),
+    [("", "all", 64), (LOW_CAP, "all", 64), ("", "most", 64), (LOW_CAP, "most", 256), (LOW_CAP, "some", 256)],
+)
+def test_a_budget_buys_finished_runs_and_says_early_that_it_will_not_do(project, model, settings, long, at_once):
     """Runs of 20 steps cost about $0.80. Some quick ones, which end first, must not make the rest look cheap."""
 
     def script(request):
         usage = {"prompt_tokens": int(request.headers["content-length"]) // 4, "completion_tokens": 500}
-        is_quick = quick_every and int(request.input.split()[1]) % quick_every == 0
-        is_done = is_quick or len(request.tool_results) == 19
+        is_done = len(request.tool_results) == STEPS[long](int(request.input.split()[1]))
         return say(request.input, calls=[] if is_done else [("think", {})], usage=usage)
 
-    project.machine(code=THINK, settings=f"tools=[think]{settings}", cases=100)
+    project.machine(code=THINK, settings=f"tools=[think]{settings}", cases=300)
     priced(project, model, input=3, output=15)
     model.script, model.latency = script, 0.01
-    result = project("suite", "m", "--budget", 20, "--json")
+    result = project("suite", "m", "--budget", 20, "--concurrency", at_once, "--json")
 
-    report, runs = result.json, project.json("runs", "--limit", 100)
+    report, runs = result.json, project.json("runs", "--limit", 300)
     assert (result.code, report["reason_code"]) == (3, "job_budget")
     assert 0.75e9 < max(run["cost"] for run in runs) < 0.85e9
     assert 0.8 * 20e9 <= sum(run["cost"] for run in runs if run["status"] == "graded") <= report["spent"] <= 20e9

@@ -1,14 +1,14 @@
 """This module chooses the tasks to send next. It sends no more than there are free slots, so the rest stay in SQL."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from typing import TypeVar
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import Text, bindparam, cast, func, select
 
 from machine_core.records.money import Nanos
 from machine_workers.store.database import tables
@@ -20,7 +20,7 @@ from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.scheduling import job_faults, jobs, limit_shares, workers
 from machine_workers.store.scheduling.fair_share import ScheduledJob, share_out
-from machine_workers.store.scheduling.pacing import RunCosts
+from machine_workers.store.scheduling.pacing import likely_rests
 from machine_workers.store.scheduling.tasks import Claim, claim_at_once
 
 T = TypeVar("T")
@@ -37,7 +37,9 @@ _RUNNING = select(
 ).where(_job.status == "running")
 _HOLDERS = (*tasks.c["job", "strikes", "worker"], *_job["queue", "runner"])
 _IN_FLIGHT = (
-    select(*_HOLDERS, func.count().label("tasks"), func.max(tasks.c.spent).label("spent"))
+    select(
+        *_HOLDERS, func.count().label("tasks"), func.aggregate_strings(cast(tasks.c.spent, Text), " ").label("spent")
+    )
     .join_from(tasks, tables.jobs, _job.id == tasks.c.job)
     .where(tasks.c.state.in_(IN_FLIGHT))
     .group_by(*_HOLDERS)
@@ -114,10 +116,10 @@ class DispatchPass:
         own_slots = Counter({(one.id, queue): n for one in serving for queue, n in one.slots.items()})
         taking = {None, *(one.id for one in alive if not one.draining)}
         busy, by_job, self._suspects = Counter[str](), Counter[str](), Counter[str]()
-        self._answered: set[str] = set()
+        self._spent = defaultdict[str, Counter[Nanos]](Counter)  # For each job, how many tasks have spent each amount.
         self._workers_own = Counter[str]()
         for held in tx.all(_IN_FLIGHT):
-            self._answered |= {held.job} if held.spent else set()
+            self._spent[held.job].update(map(int, held.spent.split()))
             by_job[held.job] += held.tasks
             self._workers_own[held.job] += held.tasks if held.worker == worker else 0
             self._suspects[held.job] += held.tasks if held.strikes else 0
@@ -152,7 +154,7 @@ class DispatchPass:
             member=job.member,
             queue=job.queue,
             scopes=accounts.scopes_above(job.member, job.lineage),
-            task_cost=_task_cost(job, books, is_unproven=bool(unproven)),
+            task_cost=_task_cost(job, books, self._spent[job.id], is_unproven=bool(unproven)),
             unproven=unproven,
             concurrency=job.concurrency,
             in_flight=in_flight,
@@ -180,7 +182,7 @@ class DispatchPass:
         models = json.loads(job.models or "[]")
         if len(models) != 1:
             return "each model"
-        return None if job.id in self._answered else str(models[0])
+        return None if any(self._spent[job.id]) else str(models[0])
 
     def _changed(self) -> list[ScheduledJob]:
         return [job for job in self._scheduled if job.granted or job.held_back != self._jobs[job.id].held_back]
@@ -243,12 +245,14 @@ def _is_weighed(job: AnyRow) -> bool:
     return bool(job.queue and job.queue != "control" and job.max_call_cost and (job.parent or _tasks_left(job) > 1))
 
 
-def _task_cost(job: AnyRow, books: Mapping[str, Account], *, is_unproven: bool) -> Nanos:
+def _task_cost(
+    job: AnyRow, books: Mapping[str, Account], under_way: Mapping[Nanos, int], *, is_unproven: bool
+) -> Nanos:
     if not _is_weighed(job):
         return 0
     payer = books[accounts.scopes_above(job.member, job.lineage)[0]]
     dearest_call = max(job.max_call_cost + payer.allowance, job.uncapped_call if is_unproven else 0)
-    return int(max(dearest_call, RunCosts(job).likely_rest(0)))
+    return int(max(dearest_call, likely_rests(job, under_way)[0]))
 
 
 def dispatch(tx: Transaction, requests: Sequence[None]) -> list[list[Delivery]]:

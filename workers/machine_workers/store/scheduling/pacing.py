@@ -1,8 +1,8 @@
 """A budget should buy finished runs. When money gets short, it goes to those that are furthest along."""
 
 import json
-from bisect import bisect_right
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 from sqlalchemy import Text, bindparam, cast, func, select
@@ -19,27 +19,34 @@ _STILL_TO_COME = 9
 # Each job's tasks come as one text, since SQLite's driver lets go of the interpreter at every row.
 _SPENDING = func.aggregate_strings(cast(tasks.c.spent, Text) + ":" + cast(tasks.c.id, Text), " ").label("tasks")
 _UNDER_WAY = (
-    select(*jobs.c["run_costs", "first_task_cost"], _SPENDING)
+    select(*jobs.c["run_costs", "first_task_cost", "finished"], _SPENDING)
     .join_from(tasks, jobs, jobs.c.id == tasks.c.job)
     .where(tasks.c.state == "running", tasks.c.position >= 0, jobs.c.root == bindparam("root"))
     .group_by(jobs.c.id)
 )
 
 
-class RunCosts:
-    """These are the costs of a job's latest runs or, until one has ended, of its machine's stored runs."""
+def likely_rests(job: AnyRow, under_way: Mapping[Nanos, int]) -> dict[Nanos, Nanos]:
+    """Estimate what a run will still cost, by what it has spent: 0, or any amount that runs `under_way` have.
 
-    def __init__(self, job: AnyRow) -> None:
-        self._costs: list[Nanos] = sorted(json.loads(job.run_costs or "[]"))
-        self._sums = [0, *accumulate(self._costs)]
-        self._guess: Nanos = 0 if self._costs else job.first_task_cost
-
-    def likely_rest(self, spent: Nanos) -> Nanos:
-        """Go by the runs that cost more than this one has so far. Cheap runs end first, and say nothing about it."""
-        cheaper = bisect_right(self._costs, spent)
-        if dearer := len(self._costs) - cheaper:
-            return (self._sums[-1] - self._sums[cheaper]) // dearer - spent
-        return max(self._guess, _STILL_TO_COME * (spent - max(self._costs, default=0)))
+    Cheap runs end first, so their mean would mislead. This is Kaplan and Meier's estimate, which counts each run under
+    way as one that costs at least so much.
+    """
+    ended: list[Nanos] = json.loads(job.run_costs or "[]")
+    stands_for = max(job.finished / len(ended), 1) if ended else 0
+    runs = sorted([*((cost, False) for cost in ended), *((spent, True) for spent in {0, *under_way})], reverse=True)
+    above, dearer = runs[0][0], 0.0
+    rest: float = max(job.first_task_cost, _STILL_TO_COME * above)
+    rests = {}
+    for amount, is_under_way in runs:
+        rest, above = rest + above - amount, amount
+        if is_under_way:
+            rests[amount] = round(rest)
+            dearer += under_way.get(amount, 0)
+        else:
+            rest *= dearer / (dearer + stands_for)
+            dearer += stands_for
+    return rests
 
 
 def with_ended_runs(job: AnyRow, costs: Sequence[Nanos]) -> str:
@@ -56,9 +63,9 @@ def needs(tx: Transaction, root: str) -> dict[int, Nanos]:
     """Say for each task under way what it and all those ahead of it may yet cost. The very first needs no proof."""
     under_way = []
     for job in tx.all(_UNDER_WAY, root=root):
-        costs = RunCosts(job)
-        spending = (map(int, task.split(":")) for task in job.tasks.split())
-        under_way += [(-spent, task, costs.likely_rest(spent)) for spent, task in spending]
+        spending = [tuple(map(int, task.split(":"))) for task in job.tasks.split()]
+        rests = likely_rests(job, Counter(spent for spent, _ in spending))
+        under_way += [(-spent, task, rests[spent]) for spent, task in spending]
     under_way.sort()
     totals = accumulate(rest for _, _, rest in under_way)
     return dict([(task, total) for (_, task, _), total in zip(under_way, totals, strict=True)][1:])
