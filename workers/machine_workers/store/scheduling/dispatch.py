@@ -1,25 +1,25 @@
 """This module chooses the tasks to send next. It sends no more than there are free slots, so the rest stay in SQL."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from typing import TypeVar
 
-from sqlalchemy import Text, bindparam, cast, func, select
+from sqlalchemy import bindparam, select
 
 from machine_core.records.money import Nanos
 from machine_workers.store.database import tables
 from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import AnyRow, Transaction
-from machine_workers.store.database.states import IN_FLIGHT
 from machine_workers.store.database.tables import tasks
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.scheduling import job_faults, jobs, limit_shares, workers
 from machine_workers.store.scheduling.fair_share import ScheduledJob, share_out
+from machine_workers.store.scheduling.in_flight import TasksInFlight
 from machine_workers.store.scheduling.pacing import likely_rests
 from machine_workers.store.scheduling.tasks import Claim, claim_at_once
 
@@ -35,15 +35,6 @@ _RUNNING = select(
     *_job["uncapped_call", "first_task_cost", "run_costs", "unlisted", "rejection", "rejections", "outage_model"],
     *_job["parent", "priority", "models", "tags", "unfit"],
 ).where(_job.status == "running")
-_HOLDERS = (*tasks.c["job", "strikes", "worker"], *_job["queue", "runner"])
-_IN_FLIGHT = (
-    select(
-        *_HOLDERS, func.count().label("tasks"), func.aggregate_strings(cast(tasks.c.spent, Text), " ").label("spent")
-    )
-    .join_from(tasks, tables.jobs, _job.id == tasks.c.job)
-    .where(tasks.c.state.in_(IN_FLIGHT))
-    .group_by(*_HOLDERS)
-)
 _NEXT = (
     select(*tasks.c["id", "name", "case_id", "trial"])
     .where(tasks.c.state == bindparam("state"), tasks.c.job == bindparam("job"))
@@ -110,28 +101,17 @@ class DispatchPass:
             return
 
         alive = self._alive = workers.alive(tx)
-        serving = [one for one in alive if one.serves(runner)]
         self._slots = workers.slots_for(runner, alive)
-        self._shares = limit_shares.load(tx, serving)
-        own_slots = Counter({(one.id, queue): n for one in serving for queue, n in one.slots.items()})
-        taking = {None, *(one.id for one in alive if not one.draining)}
-        busy, by_job, self._suspects = Counter[str](), Counter[str](), Counter[str]()
-        self._spent = defaultdict[str, Counter[Nanos]](Counter)  # For each job, how many tasks have spent each amount.
-        self._workers_own = Counter[str]()
-        for held in tx.all(_IN_FLIGHT):
-            self._spent[held.job].update(map(int, held.spent.split()))
-            by_job[held.job] += held.tasks
-            self._workers_own[held.job] += held.tasks if held.worker == worker else 0
-            self._suspects[held.job] += held.tasks if held.strikes else 0
-            busy[held.queue] += held.tasks if held.runner == runner and held.worker in taking else 0
-            own_slots[held.worker, held.queue] -= held.tasks
+        self._shares = limit_shares.load(tx, (one for one in alive if one.serves(runner)))
+        self._in_flight = TasksInFlight(tx, worker)
+        by_job = self._in_flight.by_job
 
         # A served request that is under way has nothing more to start, and there may be hundreds.
         open_jobs = [job for job in running if job.queue and (self._shares or not _is_all_sent(job, by_job))]
         paid = filter(_is_weighed, open_jobs)
         books = accounts.load(tx, {scope for job in paid for scope in accounts.scopes_above(job.member, job.lineage)})
         scheduled = [self._scheduled_job(job, by_job[job.id], books) for job in open_jobs]
-        share_out(scheduled, {**(self._slots - busy), **own_slots}, books, tx.now, self._room_in_all())
+        share_out(scheduled, self._in_flight.free_slots(runner, alive), books, tx.now, self._room_in_all())
         self._new_shares = limit_shares.changes(self._shares.values(), tx.now)
         self._scheduled = [job for job in scheduled if job.id in self._jobs]
         active = {job.root for job in running if job.id in by_job}
@@ -154,12 +134,12 @@ class DispatchPass:
             member=job.member,
             queue=job.queue,
             scopes=accounts.scopes_above(job.member, job.lineage),
-            task_cost=_task_cost(job, books, self._spent[job.id], is_unproven=bool(unproven)),
+            task_cost=_task_cost(job, books, self._in_flight.spent[job.id], is_unproven=bool(unproven)),
             unproven=unproven,
             concurrency=job.concurrency,
             in_flight=in_flight,
             waiting=wanted - in_flight if job.id in self._jobs and not is_held else 0,
-            room=self._room(min(wanted, job.concurrency), self._workers_own[job.id]),
+            room=self._room(min(wanted, job.concurrency), self._in_flight.of_worker[job.id]),
             turn=job.turn,
             priority=job.priority,
             head_start=0 if job.parent else max(HEAD_START - started, 0),
@@ -173,7 +153,7 @@ class DispatchPass:
     def _room_in_all(self) -> int | None:
         """The suites of one matrix share its concurrency, so a part of each could add up to the whole."""
         at_once = sum({job.root: job.concurrency for job in self._jobs.values()}.values())
-        return self._room(at_once, self._workers_own.total())
+        return self._room(at_once, self._in_flight.of_worker.total())
 
     def _unproven_model(self, job: AnyRow) -> str | None:
         """One reply shows whether a job's only model bills past its output cap. For several, that takes a whole run."""
@@ -182,7 +162,7 @@ class DispatchPass:
         models = json.loads(job.models or "[]")
         if len(models) != 1:
             return "each model"
-        return None if any(self._spent[job.id]) else str(models[0])
+        return None if any(self._in_flight.spent[job.id]) else str(models[0])
 
     def _changed(self) -> list[ScheduledJob]:
         return [job for job in self._scheduled if job.granted or job.held_back != self._jobs[job.id].held_back]
@@ -216,7 +196,7 @@ class DispatchPass:
 
     def _next_of(self, job: ScheduledJob) -> list[AnyRow]:
         most_suspects = max(1, min(job.concurrency, self._slots[job.queue]) // SUSPECT_SHARE)
-        room = min(job.granted, max(0, most_suspects - self._suspects[job.id]))
+        room = min(job.granted, max(0, most_suspects - self._in_flight.suspects[job.id]))
         rows = self._tx.all(_NEXT, state="suspect", job=job.id, most=room)
         return [*rows, *self._pending(job, job.granted - len(rows), is_idle=not (rows or job.in_flight))]
 
