@@ -39,7 +39,7 @@ from machine_workers.store.database.connection import Database
 from machine_workers.store.improve import archive
 from machine_workers.store.runs import runs
 from machine_workers.store.runs.runs import Origin, RunRows
-from machine_workers.store.scheduling import jobs
+from machine_workers.store.scheduling import jobs, new_jobs
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 from machine_workers.store.versions import snapshots, versions
@@ -100,7 +100,7 @@ def add_suite(tx, project, manifest, size, at, *, ended):
 def add_matrix(tx, project, manifest, at):
     cells = [MatrixCell(suite=suite_spec(tx, manifest, 1000, f"model-{n}")) for n in range(CELLS)]
     job = submit(tx, project, MatrixSpec(machine=manifest, cells=cells))
-    jobs.add_children(tx, jobs.get(tx, job), NextChildren({cell.key: cell.suite for cell in cells}))
+    new_jobs.add_children(tx, jobs.get(tx, job), NextChildren({cell.key: cell.suite for cell in cells}))
     for cell in tx.run(select(tables.jobs.c.id).where(tables.jobs.c.parent == job)).scalars().all():
         add_runs(tx, cell, at, ended=True)
     jobs.end(tx, jobs.get(tx, job))
@@ -111,7 +111,7 @@ def add_runs(tx, job, at, *, ended):
     """Each run has its task, three events and two ledger entries, as it would with one judge."""
     row, spec = jobs.get(tx, job), jobs.spec_of(tx, job)
     project, member, size, manifest, cases = row.project, row.member, row.planned, spec.machine, spec.cases
-    jobs.list_more_tasks(tx, jobs.get(tx, job), size)
+    new_jobs.list_more_tasks(tx, jobs.get(tx, job), size)
     tasks = tx.all(select(tables.tasks).where(tables.tasks.c.state == "pending", tables.tasks.c.job == job))
     made = [made_up_run(manifest, t, Origin(project, member, job, cases.hash, t.case_position), at) for t in tasks]
     runs.save(tx, made)
@@ -158,7 +158,7 @@ def add_archive(tx, project, job):
 
 def add_finetune(tx, project):
     spec = FinetuneSpec(model="m", examples=snapshots.put_cases(tx, [Case(id="1", input="{}")]))
-    job = jobs.submit(tx, spec, jobs.JobSettings(project, "owner", ROUTING, 1, None), None, None)
+    job = new_jobs.submit(tx, spec, jobs.JobSettings(project, "owner", ROUTING, 1, None), None, None)
     sizes = {"replies": 10_000, "steps": 2_000, "tokens": 10**7, "losses": [chance.random() for _ in range(2_000)]}
     report = FinetuneReport(base_model="m", hyperparameters=spec.hyperparameters, renderer="", **sizes)
     jobs.end(tx, jobs.get(tx, job), result=report.model_dump_json())

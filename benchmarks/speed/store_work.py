@@ -18,7 +18,7 @@ from machine_workers.store.database.batches import Operation
 from machine_workers.store.database.connection import Database
 from machine_workers.store.ledger import ledger
 from machine_workers.store.runs.runs import Origin, RunRows
-from machine_workers.store.scheduling import dispatch, jobs, tasks, workers
+from machine_workers.store.scheduling import dispatch, jobs, new_jobs, tasks, workers
 from machine_workers.store.team import events
 from machine_workers.store.versions import snapshots
 
@@ -54,7 +54,7 @@ def seconds_under_the_lock(url: str, group: int, trials: int) -> float:
         with database.write() as tx:
             cases = snapshots.put_cases(tx, [Case(id=str(number), input="Why?") for number in range(trials)])
             job_settings = jobs.JobSettings("bench", "ada", Routing(provider="echo"), group, None)
-            job = jobs.submit(tx, CheckCasesSpec(cases=cases), job_settings, 10**12, None)
+            job = new_jobs.submit(tx, CheckCasesSpec(cases=cases), job_settings, 10**12, None)
             workers.renew(tx, workers.WorkerInfo(id="w", name="w", slots={"sandbox": group}), 3600)
         while deliveries := write(dispatch.dispatch, [None])[0]:
             claims = write(tasks.claim, [tasks.ClaimRequest(delivery.task, "w", new_id()) for delivery in deliveries])

@@ -26,7 +26,7 @@ from machine_workers.store.database.batches import Batches
 from machine_workers.store.database.connection import Database
 from machine_workers.store.ledger import ledger
 from machine_workers.store.ledger.ledger import Call, Reservation, Settlement
-from machine_workers.store.scheduling import dispatch, jobs, progress, recovery, tasks, workers
+from machine_workers.store.scheduling import dispatch, new_jobs, progress, recovery, tasks, workers
 from machine_workers.store.scheduling.dispatch import Share, ShareRequest
 from machine_workers.store.scheduling.jobs import JobSettings
 from machine_workers.store.scheduling.tasks import ClaimRequest, Outcome, TaskProgress
@@ -39,7 +39,7 @@ from tests.support.waiting import free_port, until
 def submit(tx, cases, runner=None):
     case_set = snapshots.put_cases(tx, [Case(id=str(n), input="x") for n in range(cases)])
     job_settings = JobSettings("test", "ada", Routing(provider="echo"), 100, runner)
-    return jobs.submit(tx, CheckCasesSpec(cases=case_set), job_settings, None, None)
+    return new_jobs.submit(tx, CheckCasesSpec(cases=case_set), job_settings, None, None)
 
 
 def join(tx, name, slots=1, lease=60):

@@ -7,9 +7,10 @@ from machine_api.service.jobs import Jobs
 from machine_core.cases.reading import column_of
 from machine_core.jobs.diff import Diff, SuiteOutcome, diff
 from machine_core.jobs.matrix import MAX_CELLS, MatrixReport, MatrixSpec
-from machine_core.jobs.report import Report, Slices, joined
+from machine_core.jobs.report import Report, Slices
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
+from machine_core.jobs.tally import joined
 from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import MachineError
 from machine_workers.store.runs import scores, sides

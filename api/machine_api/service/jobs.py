@@ -33,8 +33,9 @@ from machine_workers.store.database.lookup import Cursor, Page, PageSize
 from machine_workers.store.database.states import JobStatus
 from machine_workers.store.ledger import accounts
 from machine_workers.store.runs import runs
-from machine_workers.store.scheduling import jobs, progress, reports, results, workers
-from machine_workers.store.scheduling.jobs import JobSettings, Submission
+from machine_workers.store.scheduling import jobs, new_jobs, progress, reports, results, workers
+from machine_workers.store.scheduling.jobs import JobSettings
+from machine_workers.store.scheduling.new_jobs import Submission
 from machine_workers.store.scheduling.progress import Job
 from machine_workers.store.versions import snapshots
 
@@ -153,7 +154,7 @@ class Jobs(Resource):
                 self.backend.database.write(locked=False) as tx,
             ):
                 job_settings = replace(job_settings, runner=runner)
-                job = jobs.submit(tx, request.spec, job_settings, request.budget, request.idempotency_key)
+                job = new_jobs.submit(tx, request.spec, job_settings, request.budget, request.idempotency_key)
                 if caution := request.spec.caution(job_settings.routing, self.backend.usual):
                     jobs.set_headline(tx, job, None, caution)
         except IntegrityError:  # the same request, arriving twice at once
@@ -195,7 +196,7 @@ class Jobs(Resource):
             self._require_payable(tx, request, job_settings)
         with self.backend.handing_over() as runner:
             submission = Submission(request.spec, replace(job_settings, runner=runner), request.budget)
-            return self.backend.host.batches.call(jobs.submit_with_cases, (submission, case))
+            return self.backend.host.batches.call(new_jobs.submit_with_cases, (submission, case))
 
     def _require_open_files(self, spec: JobSpec, concurrency: int) -> None:
         if self.backend.embedded:

@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from machine_core.definition.manifest import Manifest
-from machine_core.jobs.report import Report, joined
+from machine_core.jobs.report import Report
 from machine_core.jobs.shared_steps import Waves, deal
 from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, result_of
 from machine_core.jobs.suite import FamilySpec, SuiteSpec, Trials
+from machine_core.jobs.tally import joined
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case, CaseSet

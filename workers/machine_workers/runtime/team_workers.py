@@ -1,8 +1,9 @@
 """`machine worker` keeps Celery workers on this computer, which divide its slots between them."""
 
+import signal
 import socket
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 
 from machine_core.models.variables import Keys
 from machine_workers.runtime.host import require_open_files
@@ -15,6 +16,7 @@ from machine_workers.store.scheduling.workers import About, WorkerInfo
 
 DEFAULT_SLOTS = {"model": 256, "sandbox": 64, "train": 4, "control": 4}
 
+_LOOK_SECONDS = 0.1
 _SLOTS_FOR_A_PROCESS = 64  # Each holds its own connections to the store, so a large host must not start too many.
 
 
@@ -25,7 +27,7 @@ def usual_processes(slots: int) -> int:
 def keep_workers(
     database: Database, settings: Settings, keys: Keys, slots: Mapping[str, int], name: str, about: About
 ) -> None:
-    """Work until Ctrl-C, and then drain. A second Ctrl-C does not wait for the calls in flight."""
+    """Work until SIGTERM or Ctrl-C, and then drain. A second Ctrl-C does not wait for the calls in flight."""
     most_slots = max(1 if queue == "train" else size for queue, size in slots.items())
     count = min(settings.processes or usual_processes(most_slots), most_slots)
 
@@ -39,11 +41,14 @@ def keep_workers(
         info = WorkerInfo(id="", name=f"{own_name}@{socket.gethostname()}", slots=own, **dict(about))
         return WorkerLaunch(database.url, settings.shared_by(count), keys, info)
 
+    # An exception could strike between a worker's end and our noting it, so the handlers only keep a list.
+    stops: list[int] = []
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda number, _: stops.append(number))
     with closing(WorkerPool(database)) as pool:
         pool.run([launch(number) for number in range(count)])
-        with suppress(KeyboardInterrupt):
-            while True:
-                pool.attend(1)
+        while not stops:
+            pool.attend(_LOOK_SECONDS)
         pool.run([])
-        while not pool.is_empty:
-            pool.attend(1)
+        while not pool.is_empty and signal.SIGINT not in stops[1:]:
+            pool.attend(_LOOK_SECONDS)

@@ -140,9 +140,8 @@ class Worker:
         settings = self.host.settings
         for attempt in attempts.values():
             grader = attempt.grader
-            if time.monotonic() - attempt.meter.last_active > (
-                settings.grader_timeout if grader else settings.task_timeout
-            ):
+            limit = settings.grader_timeout if grader else settings.task_timeout
+            if time.monotonic() - attempt.meter.last_active > limit:
                 self._give_up_on(attempt, grader)
 
     def _give_up_on(self, attempt: Attempt, grader: TimedGrader | None) -> None:
@@ -156,10 +155,8 @@ class Worker:
                 recovery.isolate(tx, [fence.task])
                 tasks.finish(tx, [Outcome(progress, interruption=Interruption())])
             else:
-                tasks.finish(
-                    tx,
-                    [Outcome(progress, error=explain_hang(self.host.settings, grader.criterion if grader else None))],
-                )
+                reason = explain_hang(self.host.settings, grader.criterion if grader else None)
+                tasks.finish(tx, [Outcome(progress, error=reason)])
         self._attempts.pop(fence, None)
 
 

@@ -17,7 +17,7 @@ from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.tables import tasks
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
-from machine_workers.store.scheduling import job_faults, jobs, limit_shares, workers
+from machine_workers.store.scheduling import job_faults, jobs, limit_shares, new_jobs, workers
 from machine_workers.store.scheduling.fair_share import ScheduledJob, share_out
 from machine_workers.store.scheduling.in_flight import TasksInFlight
 from machine_workers.store.scheduling.pacing import likely_rests
@@ -203,7 +203,7 @@ class DispatchPass:
     def _pending(self, job: ScheduledJob, most: int, *, is_idle: bool) -> Sequence[AnyRow]:
         rows = self._tx.all(_NEXT, state="pending", job=job.id, most=most)
         if len(rows) < most and self._jobs[job.id].unlisted:
-            jobs.list_more_tasks(self._tx, self._jobs[job.id], most)
+            new_jobs.list_more_tasks(self._tx, self._jobs[job.id], most)
         elif is_idle and not rows:
             if not jobs.release(self._tx, job.id, "probed"):
                 jobs.release(self._tx, job.id, "parked")

@@ -9,6 +9,7 @@ from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import CaseResult, Report, RunSummary
 from machine_core.jobs.spec import FanOut, JobInfo
 from machine_core.jobs.suite import SuiteSpec
+from machine_core.jobs.tally import with_runs
 from machine_core.records.faults import Interruption
 from machine_workers.store.database.connection import Database
 from machine_workers.store.database.states import Fence, still_held
@@ -28,7 +29,7 @@ def so_far(
     outcomes = Outcomes(database, job.id, RunSummary)
     agent = spec.agent_route(job.routing) if isinstance(spec, SuiteSpec) else None  # else the runs tell
     judges = spec.judge_routes(job.routing) if isinstance(spec, SuiteSpec) else spec.routes(job.routing)
-    report = Report(
+    blank = Report(
         machine=job.machine,
         version=job.version,
         harness=agent.harness if agent else "",
@@ -38,7 +39,8 @@ def so_far(
         trials=spec.fan_out.trials,
         planned=spec.fan_out.size,
         criteria_cases=dict.fromkeys(spec.graded_by.criteria, 0),
-    ).with_runs(map(outcomes.at, _pages(spec.fan_out)), keep_page)
+    )
+    report = with_runs(blank, map(outcomes.at, _pages(spec.fan_out)), keep_page)
     return report.model_copy(update={"errors": outcomes.errors, "error_causes": outcomes.commonest_causes})
 
 

@@ -20,7 +20,7 @@ from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.runs import blobs, runs
 from machine_workers.store.runs.runs import RunRows
-from machine_workers.store.scheduling import jobs, progress, workers
+from machine_workers.store.scheduling import jobs, new_jobs, progress, workers
 from machine_workers.store.team import events
 
 ABANDONED = "The process that made it ended, or was silent for too long."
@@ -69,7 +69,7 @@ def account(tx: Transaction, session: str) -> Account:
 
 def submit(tx: Transaction, session: str, spec: JobSpec, job_settings: jobs.JobSettings) -> str:
     """Submit a job with no budget but the session's."""
-    job = jobs.submit(tx, spec, job_settings, None, None)
+    job = new_jobs.submit(tx, spec, job_settings, None, None)
     tx.update(tables.jobs, [{"id": job, "lineage": f"{session} {job}"}])
     return job
 

@@ -17,7 +17,7 @@ from machine_workers.store.database.tables import cases, scorecards, tasks
 from machine_workers.store.ledger import ledger
 from machine_workers.store.runs import blobs, runs
 from machine_workers.store.runs.runs import RunRows
-from machine_workers.store.scheduling import job_faults, jobs, pacing, workers
+from machine_workers.store.scheduling import job_faults, jobs, new_jobs, pacing, workers
 from machine_workers.store.team import events
 
 _WITH_ALL_IT_NEEDS = (
@@ -258,6 +258,6 @@ def _conclude(tx: Transaction, task: AnyRow, outcome: Outcome) -> None:
     tx.run(tasks.delete().where(tasks.c.id == task.id))
     job = jobs.get(tx, task.job)
     if outcome.children:
-        jobs.add_children(tx, job, outcome.children)
+        new_jobs.add_children(tx, job, outcome.children)
     else:
         jobs.end(tx, job, result=outcome.progress.result if outcome.error is None else None, failure=outcome.error)
