@@ -29,6 +29,7 @@ from machine_core.jobs.matrix import MatrixCell, MatrixSpec
 from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
+from machine_core.jobs.tally import with_runs
 from machine_core.models.routing import ModelOptions
 from machine_core.records.base import new_id
 from machine_core.records.case import Case
@@ -130,7 +131,7 @@ def add_runs(tx, job, at, *, ended):
     tx.insert(tables.ledger, [{**charge, **call, "call": new_id()} for _ in made for call in calls])
     if ended:
         report = Report(machine=manifest.name, harness="openai", model="m", trials=TRIALS, planned=len(made))
-        jobs.end(tx, jobs.get(tx, job), result=report.with_runs(rows.summary for rows in made).model_dump_json())
+        jobs.end(tx, jobs.get(tx, job), result=with_runs(report, [[rows.summary for rows in made]]).model_dump_json())
     return job
 
 
