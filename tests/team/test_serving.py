@@ -3,7 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 
+from machine_api.operations.suite import RunSuite
+from machine_core.records.errors import NotFound
 from tests.support.model_server import say
 from tests.support.project import CALL_COST
 from tests.support.waiting import until
@@ -57,3 +60,16 @@ def test_no_request_sees_what_a_tool_kept_from_another(project, model, start_tea
     start_team().start_workers(1, "--processes", 1)
     project.json("suite", "m")
     assert [ask(project)["output"] for _ in range(3)] == ["1"] * 3
+
+
+def test_a_look_at_a_job_waits_only_while_that_job_runs(project, model):
+    project.machine(cases=1)
+    model.open.clear()
+    with project.client() as client, ThreadPoolExecutor(1) as thread:
+        jobs, job = client.service.jobs, client.perform(RunSuite(name="m")).job
+        look = thread.submit(jobs.get, job[:8], 3600)
+        assert (jobs.get(job, 0.2).status, look.done()) == ("running", False)
+        model.open.set()
+        assert look.result(90).status == jobs.get(job, 3600).status == "done"
+        with pytest.raises(NotFound):
+            jobs.get("none", 3600)

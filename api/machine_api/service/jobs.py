@@ -230,9 +230,12 @@ class Jobs(Resource):
 
     @endpoint("GET", "/jobs/{job}", "viewer")
     def get(self, job: str, wait: Annotated[float, Field(ge=0, le=60)] = 0) -> Job:
-        """Give one job, by its id or the start of it. Given its whole id, it can first `wait` for the job to stop."""
+        """Give one job, by its id or the start of it. With `wait`, first give it so many seconds to stop running."""
         if wait:
-            self.backend.waiters.wait(job, wait)
+            with self.backend.database.read() as tx:
+                row = progress.find_row(tx, job)
+            if row.status == "running":
+                self.backend.waiters.wait(row.id, wait)
         self.backend.notice_dead_runners()
         with self.backend.database.read() as tx:
             return progress.get(tx, job)

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from tests.support.model_server import refuse, say, verdict
-from tests.support.project import CALL_COST
+from tests.support.project import CALL_COST, worker_pids
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -133,7 +133,7 @@ def test_a_refused_key_pauses_the_job_and_never_reaches_the_program(project, mod
     model.script = lambda request: refuse(401)
     suite = project.spawn("suite", "m", "--harness", program, OPENAI_API_KEY="sk-kept-from-programs")
     until(lambda: model.requests)
-    environments = [child.environ() for child in programs_under(psutil.Process(suite.pid))]
+    environments = [child.environ() for pid in worker_pids(suite) for child in programs_under(psutil.Process(pid))]
     assert environments and "sk-kept" not in repr(environments)
     model.open.set()
     assert suite.wait() == 3 and len(model.requests) == 1
