@@ -229,7 +229,7 @@ class Jobs(Resource):
             return progress.find(tx, cursor or 0, limit, parent=parent, **wanted)
 
     @endpoint("GET", "/jobs/{job}", "viewer")
-    def get(self, job: str, wait: Annotated[float, Field(ge=0, le=60)] = 0) -> Job:
+    def get(self, job: str, wait: Annotated[float, Field(ge=0, le=5)] = 0) -> Job:
         """Give one job, by its id or the start of it. With `wait`, first give it so many seconds to stop running."""
         if wait:
             with self.backend.database.read() as tx:
