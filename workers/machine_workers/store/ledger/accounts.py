@@ -186,7 +186,7 @@ def load(tx: Transaction, scopes: Iterable[str]) -> dict[str, Account]:
     return found
 
 
-def tightest(above: Iterable[Account]) -> Account | None:
+def tightest_of(above: Iterable[Account]) -> Account | None:
     """Find the account that has the least left, if any has a limit."""
     return min((one for one in above if one.unspent is not None), key=lambda one: one.unspent or 0, default=None)
 

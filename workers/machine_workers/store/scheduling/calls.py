@@ -29,7 +29,7 @@ def begin(tx: Transaction, wanted: Sequence[Reservation]) -> list[ReservationRef
 
     def objection(reservation: Reservation, task: AnyRow | None, above: list[Account]) -> ReservationRefusal | None:
         payer = above[0]
-        if task and reservation.amount and (tightest := accounts.tightest(above)):
+        if task and reservation.amount and (tightest := accounts.tightest_of(above)):
             unspent = tightest.unspent or 0
             if pacing.is_short(payer.spent, unspent) and needs(task.root).get(task.id, 0) > unspent:
                 reason = f"the runs that are furthest along go first, since {tightest.what_is_left} may not pay for all"

@@ -9,8 +9,8 @@ from typing import Any
 
 from machine_core.records.money import Nanos, format_money
 from machine_core.records.text import plural
-from machine_workers.store.ledger.accounts import Account
-from machine_workers.store.scheduling import limit_shares
+from machine_workers.store.ledger.accounts import Account, tightest_of
+from machine_workers.store.scheduling import limit_shares, pacing
 from machine_workers.store.scheduling.limit_shares import LimitShare
 
 # By queue, and by worker and queue.
@@ -122,12 +122,15 @@ class _Admission:
         if not job.task_cost or not (running := self._in_tree[job.root]):
             return None
         above = [self._accounts[scope] for scope in job.scopes]
+        payer, tightest = above[0], tightest_of(above)
+        is_short = tightest is not None and pacing.is_short(payer.spent, tightest.unspent or 0)
         for account in above:
-            if reason := account.why_calls_wait(self._now):
+            # While money is plentiful, a few of the job's own calls in line leave no room unused.
+            if (is_short or account is not payer) and (reason := account.why_calls_wait(self._now)):
                 return reason
             if account.unspent is None:
                 continue
-            others = account.reserved - above[0].reserved
+            others = account.reserved - payer.reserved
             if self._likely_cost[job.root] + job.task_cost + others > account.unspent:
                 at_a_time = f"running {plural(running, 'trial')} at a time"
                 if job.unproven:

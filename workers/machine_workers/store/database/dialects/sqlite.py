@@ -38,7 +38,7 @@ class SQLite:
             raise MachineError(f"Cannot make the store {self._path}: {error.strerror}.") from None
         engine = create_engine(
             URL.create("sqlite", database=str(self._path)),
-            connect_args={"timeout": 60, "cached_statements": 512},
+            connect_args={"timeout": 60},
             **POOL,
         )
         event.listen(engine, "connect", self._use_write_ahead_log)
