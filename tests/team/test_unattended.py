@@ -108,7 +108,7 @@ def test_a_rate_limit_is_shared_in_turns_and_by_priority(project, model, start_t
     team.start_workers(1)
     model.open.clear()
     big = project.json("suite", "big", "--budget", 100, "--detach", **team.member("ada"))["job"]
-    until(lambda: model.in_flight == 4 and team.workers()[0].waiting)
+    until(lambda: model.in_flight == 4 and any(worker.waiting for worker in team.workers()))
     assert "rate limit on openai" in project.json("status", big)["waiting"]
     assert project.json("workers")["queues"][0]["backlog"] >= 180
 
