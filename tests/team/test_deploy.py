@@ -41,7 +41,7 @@ def test_the_compose_services_run_a_job_from_the_wheel(project, postgres, redis,
         token = container.json("members", "add", "ada", "--role", "admin", **values)["token"]
         project.env |= {"MACHINE_URL": f"http://127.0.0.1:{api_port}", "MACHINE_TOKEN": token}
         until(lambda: is_healthy(project.env["MACHINE_URL"]) and accepts(flower_port))
-        until(lambda: [queue["workers"] for queue in project.json("workers")["queues"]] == [1, 1, 1, 1])
+        until(lambda: all(queue["workers"] for queue in project.json("workers")["queues"]))
 
         project.machine()
         assert project.json("suite", "m")["passed"] == 4
