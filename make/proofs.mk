@@ -70,7 +70,7 @@ test-harnesses: $(INSTALLED)
 	scripts/outside-programs $(OUTSIDE) agents
 	PATH="$(OUTSIDE)/node/bin:$(OUTSIDE)/agents/node_modules/.bin:$$PATH" $(BIN)/pytest -m slow tests/core/agents
 
-# The frameworks run in an environment that holds this project too, since a function agent uses its worker's Python.
+# The frameworks run in an environment of their own, which lacks this project. Downloads the default local model once.
 test-agents: setup
 	scripts/outside-programs $(OUTSIDE) agents
 	scripts/outside-programs $(OUTSIDE) frameworks

@@ -25,6 +25,12 @@ def money(amount: Nanos | None, unpriced: bool = False) -> str:
     return "–" if amount is None else format_money(amount)
 
 
+def cost_by_model(report: Report) -> str | None:
+    """It is None unless the agent called several."""
+    costs = [f"{model} {money(cost, model in report.unpriced)}" for model, cost in report.cost_by_model.items()]
+    return ", ".join(costs) if costs[1:] else None
+
+
 def tokens(usage: Usage) -> str:
     counts = {"in": usage.input, "cache read": usage.cache_read, "cache write": usage.cache_write, "out": usage.output}
     return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count or name in ("in", "out"))

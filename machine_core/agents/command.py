@@ -10,8 +10,9 @@ from pathlib import PurePosixPath
 from machine_core.agents.context import Agent, RunContext
 from machine_core.agents.driver import PROCESSES_AT_ONCE, Driver
 from machine_core.agents.gateway.server import Gateway
-from machine_core.agents.gateway.serving import AgentEnding, serve, task_of, text_of
+from machine_core.agents.gateway.serving import AgentEnding, serve
 from machine_core.agents.programs.shipped import OPENCODE_OFFLINE, opencode_model
+from machine_core.agents.task import task_of, text_of
 from machine_core.definition.agent import AgentCommand, filled, placeholders_in
 from machine_core.records.faults import PauseJob, StopReason
 from machine_core.records.text import excerpt

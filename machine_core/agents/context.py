@@ -3,16 +3,20 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypeVar, cast
 
+from machine_core.agents.names import AgentModels
 from machine_core.agents.toolbox import Toolbox
 from machine_core.definition.machine import Machine
 from machine_core.models.prompt import Model
+from machine_core.models.registry import known_keys, without_keys
 from machine_core.records.faults import StopReason
 from machine_core.records.messages import Message, SystemMessage, UserMessage
 from machine_core.records.run import Run
 
 RUN_SECONDS = 1800.0
+
+M = TypeVar("M", bound=Message)
 
 
 @dataclass(frozen=True)
@@ -25,19 +29,37 @@ class RunContext:
     deadline: float = RUN_SECONDS  # of model and tool time
     check_in: Callable[[], None] = lambda: None  # shows that a wait is no hang. It raises once the run is unwanted.
     save_files: Callable[[], None] = lambda: None  # a resumed run's sandbox will start as this one now stands
+    purpose: str = "agent"  # The ledger books the calls under this.
+    # Only the gateway needs the rest. Its calls run side by side, so it says itself when the run is to be stored.
+    models: AgentModels | None = None
+    catch_up: Callable[[], None] = lambda: None
+    on_start_over: Callable[[int], None] = lambda steps: None
 
     def begin(self) -> None:
         """A run that was paused has begun already."""
         if not self.run.trajectory:
             self.run.trajectory += [SystemMessage(text=self.machine.instructions), UserMessage(text=self.run.input)]
 
-    def record(self, message: Message) -> None:
-        self.run.trajectory.append(message)
+    def start_over(self) -> None:
+        if steps := self.run.set_aside():
+            self.on_start_over(steps)
+
+    def record(self, message: M) -> M:
+        """Every message of every kind of run passes here. Use what this returns, in which any key is masked."""
+        self.run.trajectory.append(message := _masked(message))
         self.on_message(message)
+        return message
 
     @property
     def is_past_deadline(self) -> bool:
         return self.run.seconds >= self.deadline
+
+
+def _masked(message: M) -> M:
+    if not known_keys():
+        return message
+    masked = without_keys(whole := message.model_dump_json())
+    return message if masked == whole else cast(M, message.model_validate_json(masked))
 
 
 RunAgent: TypeAlias = Callable[[RunContext], StopReason]

@@ -8,19 +8,17 @@ import queue
 import signal
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import ExitStack, suppress
-from contextvars import copy_context
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 from typing import Any
 
 import psutil
 
 from machine_core.agents.gateway.server import Gateway, GatewayRequest
-from machine_core.models.registry import without_keys
 
 PROCESSES_AT_ONCE = 4  # An agent program takes up to 500 MB.
 LOOK_SECONDS = 0.25
@@ -33,25 +31,19 @@ class Driver:
 
     def __init__(self, gateway: Gateway, work: Callable[[], Any]) -> None:
         self.gateway = gateway
-        self.ending: Future[Any] = Future()
+        self.ending = gateway.in_background(work)
         self._check_in_at = 0.0
-        threading.Thread(target=copy_context().run, args=[self._watch, work], name="agent", daemon=True).start()
-
-    def _watch(self, work: Callable[[], Any]) -> None:
-        try:
-            self.ending.set_result(work())
-        except BaseException as error:
-            self.ending.set_exception(error)
-        self.gateway.asks.put(None)
 
     @property
     def is_done(self) -> bool:
         return self.ending.done()
 
-    def next_request(self, seconds: float, check_in: Callable[[], None] = lambda: None) -> GatewayRequest | None:
-        """Return None if the agent is done, or has asked for nothing in so many seconds."""
+    def next_request(
+        self, seconds: float, check_in: Callable[[], None] = lambda: None, has_news: Callable[[], bool] = lambda: False
+    ) -> GatewayRequest | None:
+        """Return None if the agent is done, if there is other news, or if it has asked for nothing in so long."""
         give_up_at = time.monotonic() + seconds
-        while not self.is_done and (left := give_up_at - time.monotonic()) > 0:
+        while not (self.is_done or has_news()) and (left := give_up_at - time.monotonic()) > 0:
             if time.monotonic() >= self._check_in_at:
                 check_in()
                 self._check_in_at = time.monotonic() + LOOK_SECONDS
@@ -76,21 +68,31 @@ class ProcessDriver(Driver):
         folder: Path | None = None,
     ) -> None:
         self._has_terminal = input is None
+        self._tail = b""
         with ExitStack() as undo, tempfile.TemporaryFile() as stdin:
             undo.callback(gateway.close)
-            self._log = undo.enter_context(tempfile.TemporaryFile("a+b"))
             stdin.write((input or "").encode())
             stdin.seek(0)
-            apart: dict[str, Any] = {"stdin": stdin, "stdout": self._log, "start_new_session": True}
+            apart: dict[str, Any] = {"stdin": stdin, "stdout": PIPE, "stderr": STDOUT, "start_new_session": True}
             self._child = subprocess.Popen(
-                command, cwd=folder, env=variables, stderr=self._log, **({} if self._has_terminal else apart)
+                command, cwd=folder, env=variables, **({"stderr": PIPE} if self._has_terminal else apart)
             )
             self._held = undo.pop_all()
+        self._printing = gateway.in_background(self._keep_tail)
         super().__init__(gateway, self._child.wait)
 
+    def _keep_tail(self) -> None:
+        """However much it prints, only the end is kept."""
+        pipe = self._child.stdout or self._child.stderr
+        assert pipe
+        with pipe:
+            while printed := os.read(pipe.fileno(), 65_536):
+                self._tail = (self._tail + printed)[-2 * _TAIL_BYTES :]
+
     def output_tail(self) -> str:
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        return without_keys(self._log.read().decode(errors="replace")).replace(self.gateway.token, "[token]").strip()
+        """It is masked before it is cut, so that the cut leaves no part of a key."""
+        wait([self._printing], LOOK_SECONDS)
+        return self.gateway.masked(self._tail.decode(errors="replace"))[-_TAIL_BYTES:].strip()
 
     def close(self) -> None:
         """End the child with all that it started, and close its gateway."""

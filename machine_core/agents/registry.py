@@ -5,6 +5,7 @@ from dataclasses import replace
 from machine_core.agents.context import Agent, RunAgent, RunContext
 from machine_core.definition.agent import AgentEndpoint
 from machine_core.definition.machine import Machine
+from machine_core.grading.agent_context import fixed_pieces
 from machine_core.models.registry import ENDPOINT
 from machine_core.models.routing import Route
 from machine_core.records.errors import MachineError
@@ -51,7 +52,8 @@ def _has_sent_instructions(machine: Machine, run: Run) -> bool:
     if isinstance(agent := machine.agent, AgentEndpoint) and not agent.uses_gateway:
         return agent.is_given_instructions
     sent = (message for reply in run.replies if reply.sent for message in reply.sent.added)
-    return any(machine.instructions in message.text for message in sent if not isinstance(message, int))
+    texts = (message.text for message in sent if not isinstance(message, int))
+    return any(all(piece in text for piece in fixed_pieces(machine.instructions)) for text in texts)
 
 
 def require_builtin_loop(machine: Machine, program: str) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from machine_core.definition.tool import Person, Tool
-from machine_core.models.registry import without_keys
 from machine_core.records.errors import MachineError, describe, traceback_of
 from machine_core.records.faults import SetupFault, blame_missing_package
 from machine_core.records.limits import MAX_TOOL_OUTPUT_CHARACTERS
@@ -40,7 +39,7 @@ class Toolbox:
             blame_missing_package(error, f"The tool {call.name}")
             text, is_error = f"Error: {describe(error)}", True
             if not isinstance(error, MachineError):
-                exception, trace = excerpt(_stored(describe(error)), 200), _stored(traceback_of(error))
+                exception, trace = excerpt(well_formed(describe(error)), 200), well_formed(traceback_of(error))
         if self.sandbox:
             self.sandbox.raise_swallowed_fault()
         ended = self.clock()
@@ -49,8 +48,8 @@ class Toolbox:
         return ToolResult(
             call_id=call.id,
             name=call.name,
-            text=_stored(text),
-            content=[Text(text=_stored(text)), *images] if images else [],
+            text=well_formed(text),
+            content=[Text(text=well_formed(text)), *images] if images else [],
             is_error=is_error,
             started=started,
             ended=ended,
@@ -62,10 +61,6 @@ class Toolbox:
         if name not in self._tools:
             raise MachineError(f"there is no tool named {name!r}. The tools are: {', '.join(self._tools) or 'none'}.")
         return self._tools[name]
-
-
-def _stored(text: str) -> str:
-    return well_formed(without_keys(text))
 
 
 def _parse(arguments: str) -> dict[str, Any]:

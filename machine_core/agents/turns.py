@@ -67,12 +67,22 @@ class Speaker:
             self.context,
             run=turn,
             model=WithHistory(self.context.model, whole[1:start], purpose),
-            on_message=self.context.record,
+            on_message=self._record,
+            on_start_over=self._take_back,
+            purpose=purpose,
             deadline=self.context.deadline - (self.run.seconds - turn.seconds),
         )
         stop = self.agent(context)
         whole[0] = turn.trajectory[0]  # The instructions are blanked if they were never sent.
         return stop
+
+    def _record(self, message: Message) -> None:
+        self.run.trajectory.append(message)
+        self.context.on_message(message)
+
+    def _take_back(self, steps: int) -> None:
+        del self.run.trajectory[-steps:]
+        self.context.on_start_over(steps)
 
 
 def converse(main: Speaker, other: Speaker) -> StopReason:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from inspect import signature
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from pydantic import ValidationError
 
@@ -21,6 +21,9 @@ from machine_core.records.files import tree_problem
 
 PLACEHOLDER = re.compile(r"\{\{\s*(input|instructions|messages|base_url|token)\s*\}\}")
 FUNCTION_NAME = re.compile(r"(?!\d)\w+(\.\w+)*:\w+(\.\w+)*")
+ONE_ARGUMENT = "The agent must be a function of one argument: the input, `messages`, or an AgentTask."
+
+Argument: TypeAlias = Literal["text", "messages", "task"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class AgentTask:
 @dataclass(frozen=True)
 class AgentFunction:
     kind: ClassVar[str] = "function"
+    uses_gateway: ClassVar[bool] = True
 
     target: Callable[..., Any] | str  # as "module:function", only the agent's own processes import it
 
@@ -44,7 +48,7 @@ class AgentFunction:
             return
         if not callable(self.target):
             raise DefinitionError('agent must be a function, "module:function", command([...]) or endpoint(url).')
-        takes_task(self.target)
+        argument_of(self.target)
 
     @property
     def name(self) -> str:
@@ -57,6 +61,7 @@ class AgentFunction:
 @dataclass(frozen=True)
 class AgentCommand:
     kind: ClassVar[str] = "command"
+    uses_gateway: ClassVar[bool] = True
 
     arguments: Sequence[str]
     env: Mapping[str, str]
@@ -103,13 +108,19 @@ def as_agent(given: AgentLike | None) -> OutsideAgent | None:
     return given if given is None or isinstance(given, OutsideAgent) else AgentFunction(given)
 
 
-def takes_task(function: Callable[..., Any]) -> bool:
+def argument_of(function: Callable[..., Any]) -> Argument:
     try:
         (first,) = (shape := signature(function)).bind("").arguments
     except (TypeError, ValueError):
-        raise DefinitionError("The agent must be a function of one argument: the input, or an AgentTask.") from None
-    annotation = shape.parameters[first].annotation
-    return annotation is AgentTask or (isinstance(annotation, str) and annotation.strip("'\"").endswith("AgentTask"))
+        raise DefinitionError(ONE_ARGUMENT) from None
+    return argument_for(first, str(shape.parameters[first].annotation))
+
+
+def argument_for(parameter: str, annotation: str) -> Argument:
+    """A function's parameter says what it is to be given. The annotation is text, as another interpreter reports it."""
+    if annotation.rstrip("'\">").endswith("AgentTask"):
+        return "task"
+    return "messages" if parameter == "messages" else "text"
 
 
 def placeholders_in(template: Any) -> set[str]:

@@ -1,21 +1,24 @@
 """This module tells which code a machine's agent is, and which installed packages that code imports."""
 
 import ast
-import hashlib
 import os
 import re
+import shutil
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import packages_distributions, version
-from importlib.util import find_spec
+from inspect import getsource
 from pathlib import Path
 
+from machine_core.definition import installed
 from machine_core.definition.agent import AgentFunction
 from machine_core.definition.snapshot import Snapshot
-from machine_core.models.variables import UNSET_KEY, UNSET_URL
+from machine_core.models.variables import UNSET_KEY, UNSET_URL, keys_in_use
 from machine_core.records.errors import SNAPSHOT_PACKAGE, DefinitionError
+from machine_core.records.text import excerpt
 
 _WHILE_IMPORTING = {
     **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), UNSET_KEY),
@@ -40,12 +43,16 @@ def imported_packages(snapshot: Snapshot) -> dict[str, str]:
     }
 
 
+def has_agent(snapshot: Snapshot) -> bool:
+    sources = (source for path, source in snapshot.files.items() if path.endswith("/machine.py"))
+    return any(re.search(rb"\bagent\s*=", source) for source in sources)
+
+
 @contextmanager
 def clients_allowed(snapshot: Snapshot) -> Iterator[None]:
     """An agent may make its client at import, which fails without a key. Only its own process ever uses that client."""
-    sources = (source for path, source in snapshot.files.items() if path.endswith("/machine.py"))
-    has_agent = any(re.search(rb"\bagent\s*=", source) for source in sources)
-    added = {name: value for name, value in _WHILE_IMPORTING.items() if has_agent and name not in os.environ}
+    wanted = _WHILE_IMPORTING if has_agent(snapshot) else {}
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
     os.environ.update(added)
     try:
         yield
@@ -55,22 +62,38 @@ def clients_allowed(snapshot: Snapshot) -> Iterator[None]:
                 del os.environ[name]
 
 
-def installed_code(agent: AgentFunction, snapshot: Snapshot) -> str | None:
-    """The version of what holds the function. None if the snapshot does."""
+def installed_code(agent: AgentFunction, snapshot: Snapshot, python: str | None) -> str | None:
+    """Give the version of what holds the function. It is None if the snapshot does, or if its Python is not here."""
     top = re.split("[.:]", agent.name)[0]
     parts = {part for path in snapshot.files for part in path.split("/")[1:]}
     if top.startswith(SNAPSHOT_PACKAGE) or (isinstance(agent.target, str) and parts & {top, f"{top}.py"}):
         return None
-    return _version_of(top)
+    if (found := version_under(python, top)) == "":
+        raise DefinitionError(
+            f"The agent's module {top} is neither in the machine's folder nor installed. Give python= if it has an "
+            "environment of its own. `machine new NAME --agent MODULE:FUNCTION` links a workspace's code."
+        )
+    return found
+
+
+def version_under(python: str | None, module: str) -> str | None:
+    """It is empty if the module is not installed, and None if there is no such interpreter."""
+    path = interpreter(python) if python else None
+    return None if python and not path else _version_of(module, path)
 
 
 @cache
-def _version_of(module: str) -> str:
-    if not (found := find_spec(module)):
-        raise DefinitionError(f"The agent's module {module} is neither in the machine's folder nor installed.")
-    places = [Path(place) for place in found.submodule_search_locations or [found.origin or ""]]
-    if "site-packages" in places[0].parts and (owners := packages_distributions().get(module)):
-        return f"{owners[0]} {version(owners[0])}"
-    # A checkout changes without a new version.
-    files = sorted(file for place in places for file in ([place] if place.is_file() else place.rglob("*.py")))
-    return f"{module} sha256:{hashlib.sha256(b''.join(file.read_bytes() for file in files)).hexdigest()[:12]}"
+def _version_of(module: str, python: Path | None) -> str:
+    if not python:
+        return installed.version_of(module)
+    done = subprocess.run([python, "-c", getsource(installed), module], cwd="/", capture_output=True, text=True)
+    if done.returncode:
+        raise DefinitionError(f"{python} must be Python 3.10 or later. It said: {excerpt(done.stderr[-300:], 300)}")
+    return done.stdout.strip()
+
+
+def interpreter(python: str) -> Path | None:
+    """It may be a path from the workspace, a virtual environment's folder, or a program on PATH."""
+    place = keys_in_use().folder / os.path.expanduser(python)  # noqa: PTH111
+    found = next(filter(None, map(shutil.which, (str(place.absolute()), str(place / "bin/python"), python))), None)
+    return Path(found).absolute() if found else None

@@ -17,7 +17,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
 
-from machine_core.definition.agent_code import clients_allowed
+from machine_core.definition.agent_code import clients_allowed, has_agent
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import MACHINE_FILE, Snapshot, is_loop_file, loop_of, without_loops
@@ -129,6 +129,8 @@ def _place(error: BaseException, folder: Path) -> str | None:
 def _cause(error: BaseException, snapshot: Snapshot, package: str) -> str:
     if isinstance(error, SyntaxError):
         return f"SyntaxError: {error.msg}"
+    if type(error).__name__ == "APIConnectionError" and has_agent(snapshot):
+        return 'It calls a model as it is imported. Put the agent in a module of its own: agent="module:function"'
     if not isinstance(error, ModuleNotFoundError) or not error.name:
         return describe(error)
     top = error.name.partition(".")[0]

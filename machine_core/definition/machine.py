@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, TypedDict, TypeGuard, Unpack
 
-from machine_core.definition.agent import AgentCommand, AgentLike, OutsideAgent, as_agent
+from machine_core.definition.agent import AgentCommand, AgentFunction, AgentLike, OutsideAgent, as_agent
 from machine_core.definition.awaiting import awaited
 from machine_core.definition.output import OutputSchema, schema_problems
 from machine_core.definition.rubric import Criterion, Grader
@@ -24,6 +25,7 @@ TAG_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}(/[A-Za-z0-9][A-Za-z0-9_-]{0,63}){0,7}"
 DEFAULT_MODEL = "Qwen/Qwen3.6-35B-A3B"
+OUTSIDE_AGENT_STEPS = 1000  # A coding agent takes hundreds, and the budget and the deadline bound it.
 
 
 def tag_problems(tags: Iterable[object]) -> list[str]:
@@ -63,6 +65,9 @@ class Machine:
     input_template: str | None = None
     loop: Mapping[str, str] = field(default_factory=dict)  # Loading fills in the files of its own agent loop.
     agent: OutsideAgent | None = None
+    models: Mapping[str, str] = field(default_factory=dict)
+    python: str | None = None
+    stated: frozenset[str] = frozenset()  # These settings were given, and are not merely their defaults.
     snapshot: "Snapshot | None" = field(default=None, repr=False)  # An agent's process loads this.
 
     def __post_init__(self) -> None:
@@ -139,6 +144,14 @@ class Machine:
     def _agent_problems(self) -> list[str]:
         if self.agent and (ours := "tools" if self.tools else self.loop and "a loop.py"):
             return [f"An agent brings its own loop and tools, so a machine with one cannot have {ours}."]
+        pairs = self.models.items() if isinstance(self.models, Mapping) else [("", "")]
+        if not all(isinstance(name, str) and name.strip() for pair in pairs for name in pair):
+            return ['models must map each name that the agent asks for to a model, as in {"small": "openai:MODEL"}.']
+        if self.models and not (self.agent and self.agent.uses_gateway):
+            return ["models maps the names that an agent asks the gateway for, and this machine has no such agent."]
+        is_named = isinstance(self.agent, AgentFunction) and isinstance(self.agent.target, str)
+        if self.python is not None and not (is_named and isinstance(self.python, str)):
+            return ['python is the path of an interpreter, and goes with agent="module:function".']
         return []
 
     def _tool_problems(self) -> list[str]:
@@ -179,6 +192,8 @@ class MachineSettings(TypedDict, total=False):
     extra_body: Mapping[str, Any] | None
     output_schema: OutputSchema | None
     agent: AgentLike | None  # A function, `command([...])` or `endpoint(url)` takes the place of our loop.
+    models: Mapping[str, str] | None  # This says where each name goes that the agent asks for.
+    python: str | PathLike[str] | None  # A function runs under this interpreter. The path may start at the workspace.
 
 
 def define_machine(
@@ -201,7 +216,7 @@ def define_machine(
         evaluator=dict(evaluator),
         tools=tuple(tools),
         requires=_listed(requires),
-        **_given(settings),
+        **_given(settings, {}),
     )
 
 
@@ -235,16 +250,20 @@ def define_child(
         tools=(*parent.tools, *tools),
         requires=(*parent.requires, *_listed(requires)),
         parent=parent,
-        **{setting: getattr(parent, setting) for setting in MachineSettings.__annotations__} | _given(settings),
+        **_given(settings, {setting: getattr(parent, setting) for setting in parent.stated}),
     )
 
 
-def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _given(settings: Mapping[str, Any], inherited: Mapping[str, Any]) -> dict[str, Any]:
     known = MachineSettings.__annotations__
     if unknown := sorted(settings.keys() - known):
         raise DefinitionError(f"A machine has no setting {unknown[0]!r}. Its settings are: {', '.join(known)}.")
     given = {**settings, "agent": as_agent(settings.get("agent"))}
-    return {setting: value for setting, value in given.items() if value is not None}
+    if isinstance(python := given.get("python"), PathLike):
+        given["python"] = fspath(python)
+    given = {**inherited, **{setting: value for setting, value in given.items() if value is not None}}
+    usual = {"max_steps": OUTSIDE_AGENT_STEPS} if "agent" in given else {}
+    return {**usual, **given, "stated": frozenset(given)}
 
 
 def _listed(tags: str | Iterable[str]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """A manifest describes a machine as data, so that it can be planned for and shown without running its code."""
 
 import re
+from operator import not_
 
 from pydantic import Field
 
@@ -12,7 +13,7 @@ from machine_core.definition.snapshot import MachineName
 from machine_core.models.prompt import ToolSchema
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Digest, Record
-from machine_core.records.errors import SNAPSHOT_PACKAGE
+from machine_core.records.errors import SNAPSHOT_PACKAGE, MachineError
 
 
 class CriterionSummary(Record):
@@ -30,12 +31,14 @@ class CounterpartSummary(Record):
     name: MachineName
     model: Name
     max_output_tokens: int = Field(ge=1, le=10**7)
+    models: dict[Name, Name] = Field(default_factory=dict, exclude_if=not_)
 
 
 class AgentSummary(Record):
     kind: str
     name: str
     installed: str | None = Field(None, description="The version of its code, unless the snapshot holds that.")
+    python: str | None = Field(None, exclude_if=not_, description="A function's own interpreter.")
     route: Route | None = Field(None, description="An endpoint's, which is paid for in place of a model.")
 
     @classmethod
@@ -45,9 +48,10 @@ class AgentSummary(Record):
         return cls(
             kind=agent.kind,
             name=re.sub(rf"^{SNAPSHOT_PACKAGE}\w+", "machines", agent.name),
-            installed=installed_code(agent, machine.snapshot)
+            installed=installed_code(agent, machine.snapshot, machine.python)
             if isinstance(agent, AgentFunction) and machine.snapshot
             else None,
+            python=machine.python,
             route=agent.route if isinstance(agent, AgentEndpoint) and not agent.uses_gateway else None,
         )
 
@@ -71,6 +75,9 @@ class Manifest(Record):
     counterpart: CounterpartSummary | None = None
     requires: list[str] = Field(default_factory=list, description="The tags that a worker must have to run it.")
     agent: AgentSummary | None = Field(None, exclude_if=lambda agent: agent is None)
+    models: dict[Name, Name] = Field(
+        default_factory=dict, exclude_if=not_, description="Where each name goes that its agent asks for."
+    )
 
     @classmethod
     def of(cls, machine: Machine, snapshot: str, counterpart: Machine | None = None) -> "Manifest":
@@ -105,12 +112,22 @@ class Manifest(Record):
             or any(criterion.grader.runs_commands for criterion in criteria.values()),
             counterpart=CounterpartSummary.model_validate(vars(counterpart)) if counterpart else None,
             agent=AgentSummary.of(machine),
+            models=dict(machine.models),
         )
 
     @property
     def speakers(self) -> list["Manifest | CounterpartSummary"]:
         """List whoever calls a model to make one of its runs."""
         return [self, self.counterpart] if self.counterpart else [self]
+
+    def route(self, routing: Routing) -> Route:
+        """Give the route of its own model, with those of its agent's other models."""
+        options, kind = routing.options, self.agent and self.agent.kind
+        if options.map and not kind:
+            raise MachineError(f"--map is for an outside agent, and {self.name} has none. Use --model.")
+        if options.python and (kind != "function" or (self.agent and self.agent.name.startswith("machines."))):
+            raise MachineError(f'--python goes with agent="module:function", which {self.name} does not have.')
+        return routing.speaker(self.model, self.models)
 
     def judge_route(self, routing: Routing, grader: GraderSummary) -> Route:
         """Off Tinker a judge defaults to this machine's model, so whatever is graded by one rubric has one judge."""

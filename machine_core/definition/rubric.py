@@ -45,6 +45,10 @@ class UnreadableScore(Score):
     """A reply gets this zero if the grader found no answer in it, right or wrong."""
 
 
+class UnsureScore(Score):
+    """A tool's call counted as a success, though its agent had no way to say that it failed."""
+
+
 class GraderSummary(Record):
     """This much can be known of a grader without importing its machine."""
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Annotated
 
@@ -36,6 +37,7 @@ _SECRETS = (
     "credentials",
 )
 _LEFT_OUT = re.compile("|".join(map(fnmatch.translate, _LITTER + _SECRETS)), re.IGNORECASE)
+_SECRET = re.compile("|".join(map(fnmatch.translate, _SECRETS)), re.IGNORECASE)
 
 LOOP_FILE = "loop.py"
 MAX_LOOP_BYTES = MIB // 4
@@ -119,6 +121,20 @@ def capture(machines: Path, name: str) -> Snapshot:
                 read_text(path)  # This refuses text that is not Unicode.
             files[relative] = _without_a_key(path)
     return Snapshot(machine=name, files=files)
+
+
+def is_secret(name: str) -> bool:
+    return _SECRET.match(name) is not None
+
+
+def size_in_snapshot(place: Path, workspace: Path) -> tuple[int, int] | None:
+    """Give the files and the bytes that this would add to a snapshot, or None if no snapshot could take it."""
+    try:
+        files = [*islice(_own_files(place, workspace), MAX_SNAPSHOT_FILES + 1)] if place.is_dir() else [place]
+    except (DefinitionError, OSError):
+        return None
+    is_harmless = _is_harmless_link(place.resolve(), workspace, ())
+    return (len(files), sum(file.stat().st_size for file in files)) if is_harmless else None
 
 
 def _import_shared(files: dict[str, bytes]) -> bool:

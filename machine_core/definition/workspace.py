@@ -5,7 +5,7 @@ import io
 import logging
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Unpack
@@ -18,7 +18,7 @@ from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.machine import check_name
 from machine_core.definition.snapshot import HIDDEN_FILE, MACHINE_FILE, capture, lineage
 from machine_core.models.registry import PROVIDERS
-from machine_core.models.variables import EVER_HELD, Keys, exported
+from machine_core.models.variables import EVER_HELD, Keys, exported, keys_in_use
 from machine_core.records.case import Case
 from machine_core.records.environment import Environment
 from machine_core.records.errors import DefinitionError, MachineError, NotFound, describe
@@ -83,7 +83,8 @@ class Workspace:
 
     def load(self, name: str) -> Loaded:
         try:
-            return load_snapshot(capture(self.machines, self.resolve(name)))
+            with replace(keys_in_use(), folder=self.root).in_use():  # An agent's interpreter is found from there.
+                return load_snapshot(capture(self.machines, self.resolve(name)))
         except OSError as error:
             raise DefinitionError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
@@ -161,7 +162,7 @@ def read_keys(workspace: Workspace) -> Keys:
             del taken[key]
         if key not in taken:
             taken.pop(url, None)
-    return Keys(taken)
+    return Keys(taken, workspace.root.resolve())
 
 
 def _values_in(path: Path) -> dict[str, str]:

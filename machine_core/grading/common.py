@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from machine_core.cases.choices import offered
 from machine_core.definition.awaiting import awaited
-from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score, UnreadableScore
+from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score, UnreadableScore, UnsureScore
 from machine_core.definition.tool import Tool
 from machine_core.grading.expected import EXPECTED
 from machine_core.records.errors import DefinitionError, extra
@@ -189,7 +189,10 @@ def called(tool: str | Tool) -> Check:
 
     def grade(run: Run) -> Score:
         results = [result for result in run.tool_results if result.name == name]
-        worked = sum(not result.is_error for result in results)
-        return Score(float(worked > 0), f"Called {name} {plural(len(results), 'time')}, {worked} without an error.")
+        worked = [result for result in results if not result.is_error]
+        reason = f"Called {name} {plural(len(results), 'time')}, {len(worked)} without an error"
+        if worked and all(result.is_unmarked for result in worked):
+            return UnsureScore(1, f"{reason} that could be recognized.")
+        return Score(float(bool(worked)), f"{reason}.")
 
     return Check("called", grade)

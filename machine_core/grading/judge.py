@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, TypeAlias
 
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score, ShortenedScore
+from machine_core.grading.agent_context import AgentContext
 from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS, Prompt
 from machine_core.records.faults import GraderFault, ProviderFault
 from machine_core.records.messages import (
@@ -269,6 +270,7 @@ def parts_of(run: Run, *, with_reasoning: bool = False) -> Parts:
     parts = [] if run.expected is None else [("expected-answer", str(run.expected))]
     said = (message for message in run.history if message.role in ("user", "assistant") and message.text)
     parts += [(f"earlier-{message.role}", message.text) for message in said]
+    context = AgentContext(run)
     for message in run.trajectory:
         if isinstance(message, UserMessage):
             parts.append(("user", message.text))
@@ -276,6 +278,7 @@ def parts_of(run: Run, *, with_reasoning: bool = False) -> Parts:
             cut = "\n[the rest is left out]" if len(message.text) > _LONGEST_TOOL_RESULT else ""
             parts.append(("tool-result", message.text[:_LONGEST_TOOL_RESULT] + cut))
         elif isinstance(message, AssistantMessage):
+            parts += context.added_for(message)
             if with_reasoning and message.reasoning:
                 parts.append(("agent-reasoning", message.reasoning))
             if message.text or not message.tool_calls:

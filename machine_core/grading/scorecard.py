@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from operator import not_
 from typing import Annotated
 
 from pydantic import ConfigDict, Field
@@ -13,7 +14,7 @@ from pydantic import ConfigDict, Field
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.output import as_graded, fits
-from machine_core.definition.rubric import Criterion, Grading, Score, ShortenedScore, UnreadableScore
+from machine_core.definition.rubric import Criterion, Grading, Score, ShortenedScore, UnreadableScore, UnsureScore
 from machine_core.grading.jev import JevGrader
 from machine_core.grading.judge import Judge
 from machine_core.models.registry import without_keys
@@ -84,6 +85,9 @@ class Scorecard(Record):
     was_rejected: bool = Field(False, description="A provider refused a judge's call for good.")
     shortened: list[str] = Field(default_factory=list, description="Criteria graded on a shortened transcript.")
     unreadable: list[str] = Field(default_factory=list, description="Criteria whose grader found no answer to read.")
+    unsure: list[str] = Field(
+        default_factory=list, exclude_if=not_, description="Criteria that took a tool's call for a success, unproven."
+    )
     is_forfeit: bool = Field(False, description="The run crashed or gave no answer, so no grader was asked.")
     fingerprints: dict[str, str] = Field(default_factory=dict, description="Of how each judge was asked.")
     judges: list[str] = Field(default_factory=list)
@@ -149,6 +153,7 @@ def _fill_one(scorecard: Scorecard, machine: Machine, name: str, grading: Gradin
         scorecard.scores[name] = Score(score.value, well_formed(score.reason))
         scorecard.shortened += [name] * isinstance(score, ShortenedScore)
         scorecard.unreadable += [name] * isinstance(score, UnreadableScore)
+        scorecard.unsure += [name] * isinstance(score, UnsureScore)
     except SetupFault:
         raise
     except (GraderFault, ProviderFault) as fault:

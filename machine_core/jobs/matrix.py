@@ -20,10 +20,11 @@ MAX_CELLS = 100
 class MatrixCell(Record):
     instructions: Name | None = Field(None, description="The name of their file. Null for the machine's own.")
     suite: SuiteSpec
+    varied: list[Name] = Field(default_factory=list, description="The part of its `map` that other cells do not share.")
 
     @property
     def key(self) -> str:
-        return " · ".join(filter(None, (self.suite.model, self.instructions))) or self.suite.machine.name
+        return " · ".join(filter(None, (self.suite.model, *self.varied, self.instructions))) or self.suite.machine.name
 
 
 class CellResult(Record):
@@ -101,4 +102,6 @@ class MatrixSpec(StagedSpec):
 
 def _cost_per_run(report: Report) -> float | None:
     runs = sum(report.stop_reasons.values())
-    return report.agent_cost / runs if runs and report.model not in report.unpriced else None
+    return (
+        report.agent_cost / runs if runs and {report.model, *report.cost_by_model}.isdisjoint(report.unpriced) else None
+    )

@@ -33,6 +33,11 @@ class UnreadableReply(Record):
     share: float = Field(description="How much of the run's score those graders decide.")
 
 
+class ModelUse(Record):
+    usage: Usage
+    cost: Amount
+
+
 class RunSummary(Record):
     """A summary holds a run without its trajectory."""
 
@@ -59,6 +64,7 @@ class RunSummary(Record):
     judge_usage: Usage = Field(default_factory=Usage)
     cost: Amount = Field(0, description="Of the agent's calls, in nanodollars.")
     judge_cost: Amount = 0
+    models: dict[str, ModelUse] = Field(default_factory=dict, description="What an outside agent used of each.")
     unpriced: bool = Field(False, description="The cost of some of the agent's calls is unknown.")
     judge_unpriced: bool = False
     model_seconds: float = 0
@@ -185,6 +191,8 @@ class Report(Record):
     judge_usage: Usage = Field(default_factory=Usage)
     agent_cost: int = 0
     judge_cost: int = 0
+    cost_by_model: dict[str, int] = Field(default_factory=dict, description="Of an outside agent, in nanodollars.")
+    uncalled: list[str] = Field(default_factory=list, description="Its models that no run called.")
     model_seconds: float = 0
     latency_median: float | None = Field(None, description="Of finished runs: seconds of the model and the tools.")
     latency_p95: float | None = None
@@ -205,6 +213,10 @@ class Report(Record):
             f"{name} applies to none of these cases, so the figures say nothing about it."
             for name, cases in self.criteria_cases.items()
             if self.graded and not cases
+        ]
+        unused += [
+            f"No run called {model}, so the figures say nothing about it. Check the names that the agent asks for."
+            for model in self.uncalled
         ]
         return [*unused, *self._unreadable_lines(), *symptoms, *exceptions]
 

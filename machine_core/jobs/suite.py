@@ -1,6 +1,7 @@
 """A suite is cases × trials of one machine, or of each machine in a family."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import starmap
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Literal, Self
@@ -18,6 +19,7 @@ from machine_core.records.case import CaseLocation, CaseSet, CorrectedSets
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
 from machine_core.records.money import MAX_AMOUNT, Nanos
+from machine_core.records.usage import Usage
 from machine_core.stats.agreement import passes
 from machine_core.stats.summary import Estimate, estimate
 
@@ -54,6 +56,7 @@ class SuiteSpec(JobSpec):
     grade: bool = Field(True, description="False only makes the runs.")
     rubric: Manifest | None = Field(None, description="Grade by another snapshot's rubric than the machine's own.")
     model: Name | None = Field(None, description="For the agent alone, over the job's options, as in a matrix.")
+    map: list[Name] = Field(default_factory=list, description="Likewise, in place of the job's own `map`.")
     packages: dict[Name, Name] = Field(default_factory=dict, description="The versions of those that it imports.")
     location: CaseLocation = CaseLocation()
     checks: SuiteChecks | None = None
@@ -78,24 +81,25 @@ class SuiteSpec(JobSpec):
         return self.kind == "run" and not self.grade and not (self.machine.tools or self.machine.counterpart)
 
     def agent_route(self, routing: Routing) -> Route:
-        if self.machine.agent and (endpoint := self.machine.agent.route):
-            if self.model:
-                raise MachineError(
-                    f"{self.machine.name} is an endpoint that chooses its own model, so none can be tried."
-                )
+        machine = self.machine
+        if machine.agent and (endpoint := machine.agent.route):
+            if self.model or routing.options.map:
+                raise MachineError(f"{machine.name} is an endpoint that chooses its own model, so none can be tried.")
             return endpoint
-        if self.model:
-            routing = routing.model_copy(update={"options": routing.options.model_copy(update={"model": self.model})})
-        return routing.agent(self.machine.model)
+        if own := self.model_dump(include={"model", "map"}, exclude_defaults=True):
+            routing = routing.model_copy(update={"options": routing.options.model_copy(update=own)})
+        return machine.route(routing)
 
     def speaker_routes(self, routing: Routing) -> list[Route]:
-        return [self.agent_route(routing), *(routing.agent(side.model) for side in self.machine.speakers[1:])]
+        others = self.machine.speakers[1:]
+        return [self.agent_route(routing), *(routing.without_map().speaker(side.model, side.models) for side in others)]
 
     def judge_routes(self, routing: Routing) -> list[Route]:
         return self.graded_by.judge_routes(routing) if self.grade else []
 
     def routes(self, routing: Routing) -> list[Route]:
-        return [*self.speaker_routes(routing), *self.judge_routes(routing)]
+        speakers = (route for speaker in self.speaker_routes(routing) for route in speaker.with_mapped)
+        return [*speakers, *self.judge_routes(routing)]
 
     @property
     def fan_out(self) -> FanOut:
@@ -110,16 +114,21 @@ class SuiteSpec(JobSpec):
         return min(round(self.planned * fmean(costs)), MAX_AMOUNT) if costs else None
 
     def run_costs(self, routing: Routing, like: Sequence[RunSummary]) -> list[Nanos]:
-        routes = self.routes(routing)
-        prices = [route.price for route in routes if route.price]
-        if len(prices) < len(routes):
+        if not all(route.price for route in self.routes(routing)):
             return []
-        speakers, judges = prices[: len(self.machine.speakers)], prices[len(self.machine.speakers) :]
+        own = self.speaker_routes(routing)
+        speakers = [route.price for route in own if route.price]
+        judges = [route.price for route in self.judge_routes(routing) if route.price]
+        mapped = {one.name: one.price for route in own for one in route.mapped.values() if one.price}
+
+        def spoken(model: str, usage: Usage) -> Nanos:
+            """Where a summary does not say which of several models used what, the dearest stands for all."""
+            return max(price.cost(usage) for price in ([mapped[model]] if model in mapped else speakers))
 
         def cost(run: RunSummary) -> Nanos:
-            """A summary does not say which of several models used what, so the dearest stands for all."""
+            usages = {model: use.usage for model, use in run.models.items()} or {run.model: run.usage}
             judging = max((judge.cost(run.judge_usage) for judge in judges), default=0)
-            return max(speaker.cost(run.usage) for speaker in speakers) + judging
+            return sum(starmap(spoken, usages.items())) + judging
 
         return [cost(run) for run in like]
 
@@ -136,7 +145,8 @@ class SuiteSpec(JobSpec):
     def max_call_cost(self, routing: Routing) -> Nanos:
         request_bytes = len(self.machine.model_dump_json(include={"instructions", "tools"}))
         caps = (side.max_output_tokens for side in self.machine.speakers)
-        calls = list(zip(self.speaker_routes(routing), caps, strict=True))
+        speakers = zip(self.speaker_routes(routing), caps, strict=True)
+        calls = [(route, cap) for speaker, cap in speakers for route in speaker.with_mapped]
         calls += [(judge, JUDGE_OUTPUT_TOKENS) for judge in self.judge_routes(routing)]
         return max(route.worst_case(request_bytes, output_tokens) or 0 for route, output_tokens in calls)
 

@@ -15,6 +15,8 @@ Symptom = Literal[
     "cut_off_at_lowered_cap",
     "loop_failed_at_start",
     "unmetered_agent",
+    "took_another_path",
+    "tool_success_unknown",
     "shortened_for_judge",
     "broken_grader",
 ]
@@ -29,6 +31,10 @@ EXPLANATIONS: dict[Symptom, str] = {
     "cut_off_at_lowered_cap": "ran out of room, with max_output_tokens lowered to fit the server's context window.",
     "loop_failed_at_start": "failed in loop.py or in the machine's agent before calling the model.",
     "unmetered_agent": "answered without a call through the gateway. What the agent spent elsewhere is not counted.",
+    "took_another_path": "started again after a pause or a crash, and took another path. Only the last attempt is "
+    "graded, and every attempt is in the cost.",
+    "tool_success_unknown": "passed called() on a call whose success cannot be known, since the agent gives a tool's "
+    "errors to the model as plain text. To be sure, check the result with tool_calls(run).",
     "shortened_for_judge": "did not fit the judge's context, and had the middle left out.",
     "broken_grader": "could not be graded because of a fault in a grader's code.",
 }
@@ -45,8 +51,10 @@ def symptoms_of(run: Run, scorecard: Scorecard | None) -> list[Symptom]:
         "unparsed_tool_call": last and not last.tool_calls and _TOOL_CALL_SYNTAX.search(last.text),
         "schema_ignored": run.stop_reason == "invalid_output" and not run.output.lstrip().startswith(("{", "[")),
         "cut_off_at_lowered_cap": last and run.stop_reason == "cut_off" and last.request and last.request.lowered_cap,
-        "loop_failed_at_start": run.stop_reason == "loop_failed" and not run.requests,
+        "loop_failed_at_start": run.stop_reason == "loop_failed" and not (run.failed_requests or run.model_seconds),
         "unmetered_agent": run.agent and run.stop_reason == "finished" and not run.requests,
+        "took_another_path": run.stop_reason and any(side.earlier_attempts for side in run.sides),
+        "tool_success_unknown": scorecard and scorecard.unsure,
         "shortened_for_judge": scorecard and scorecard.shortened,
         "broken_grader": scorecard and scorecard.broken,
     }

@@ -49,7 +49,7 @@ class _RunTotals:
         self._harnesses, self._models, self._latencies = set[str](), set[str](), array("d")
         self._usage = self._judge_usage = Usage()
         self._agent_cost = self._judge_cost = self._unreadable = 0
-        self._model_seconds = 0.0
+        self._model_seconds, self._cost_by_model = 0.0, Counter[str]()
         self._groups = _Groups()
         self._examples: list[UnreadableReply] = []
         self.lost_to_unreadable = defaultdict[str, float](float)  # by case
@@ -72,6 +72,8 @@ class _RunTotals:
         self._usage = total_usage([self._usage, run.usage])
         self._judge_usage = total_usage([self._judge_usage, run.judge_usage])
         self._agent_cost += run.cost
+        for model, use in run.models.items():
+            self._cost_by_model[model] += use.cost
         self._judge_cost += run.judge_cost
         self._model_seconds += run.model_seconds
 
@@ -90,6 +92,7 @@ class _RunTotals:
             "judge_usage": self._judge_usage,
             "agent_cost": self._agent_cost,
             "judge_cost": self._judge_cost,
+            "cost_by_model": dict(self._cost_by_model.most_common()),
             "model_seconds": self._model_seconds,
             "latency_median": median(ordered) if ordered else None,
             "latency_p95": ordered[math.ceil(0.95 * len(ordered)) - 1] if ordered else None,
@@ -182,6 +185,9 @@ def joined(parts: Sequence[Report]) -> Report:
         whole[name] = sum(getattr(part, name) for part in parts)
     for name in ("stop_reasons", "error_causes", "symptoms", "exceptions"):
         whole[name] = dict(sum((Counter(getattr(part, name)) for part in parts), Counter()).most_common(_MOST_CAUSES))
+    models = dict.fromkeys(model for part in parts for model in part.cost_by_model)
+    whole["cost_by_model"] = {model: sum(part.cost_by_model.get(model, 0) for part in parts) for model in models}
+    whole["uncalled"] = [model for model in parts[0].uncalled if model not in models]
     for name in ("usage", "judge_usage"):
         whole[name] = total_usage(getattr(part, name) for part in parts)
     return parts[0].model_copy(update=whole)

@@ -42,4 +42,5 @@ def most_prompt_tokens(model: str, prompt: Prompt, body: Body) -> int:
     with_parts = [message.content for message in prompt.messages if message.content]
     data = [image.base64 or "" for parts in with_parts for image in images_in(parts)]
     sent = sum(len(one) for one in data if any(one[:_SAMPLE].encode() in block for block in blocks_of(body)))
-    return max(0, len(body) - sent) + each * len(data)
+    earlier = prompt.written.earlier_tokens if prompt.written else 0
+    return max(0, len(body) - sent) + each * len(data) + earlier

@@ -71,7 +71,7 @@ class MeteredModel:
 
     def complete(self, prompt: Prompt, on_delta: OnDelta | None = None) -> AssistantMessage:
         """With `on_delta` the reply is streamed, and whatever `on_delta` raises stops it."""
-        prompt = prompt.model_copy(update={"memo": self.memo})
+        prompt = self._for_provider(prompt).model_copy(update={"memo": self.memo})
         if (most := self.provider.most_output_tokens(self.route.model)) and most < prompt.max_output_tokens:
             prompt = prompt.model_copy(update={"max_output_tokens": most})
         if self.route.temperature is not None and prompt.purpose == "agent":
@@ -97,12 +97,26 @@ class MeteredModel:
             self.health.window = self.health.window.with_news(ContextWindow(largest_cap=cap))
         return reply
 
+    def _for_provider(self, prompt: Prompt) -> Prompt:
+        """An agent's request goes on as it was written if it can. Otherwise all of it must survive translation."""
+        if not (written := prompt.written):
+            return prompt
+        try:
+            written.require_bounded()
+            if self.provider.speaks(self.route, written.api):
+                return prompt
+            if not self.provider.is_placeholder:
+                written.require_translatable(self.route.name)
+        except ProviderFault as fault:
+            raise _escalated(fault) from None
+        return prompt.model_copy(update={"written": None})
+
     def _encode(self, prompt: Prompt, on_delta: OnDelta | None) -> Body:
-        route = self.route
-        if prompt.effort and not route.effort:
+        route, written = self.route, prompt.written
+        if prompt.effort and not (route.effort or written):
             route = route.model_copy(update={"effort": prompt.effort})
         try:
-            return self.provider.encode(route, prompt, stream=on_delta is not None)
+            return self.provider.encode(route, prompt, stream=written.is_streamed if written else on_delta is not None)
         except ProviderFault as fault:
             raise _escalated(fault) from None
 
@@ -148,13 +162,15 @@ class MeteredModel:
             prompt = prompt.model_copy(update={"max_output_tokens": cap})
             request = self._encode(prompt, on_delta)
         size = most_prompt_tokens(self.route.model, prompt, request)
-        worst_case = self.route.worst_case(size, cap)
+        most_output = cap * (prompt.written.choices if prompt.written else 1)
+        worst_case = self.route.worst_case(size, most_output)
         self.route.require_key()
         prepared = self.provider.prepare(
             ProviderRequest(self.route, prompt, request, self.patience.call, self.meter.wait)
         )
         with prepared as send:
-            reservation = self.meter.reserve(self.route, prompt.purpose, worst_case, size // BYTES_PER_TOKEN + cap)
+            tokens = size // BYTES_PER_TOKEN + most_output
+            reservation = self.meter.reserve(self.route, prompt.purpose, worst_case, tokens)
             started = self.clock()
             try:
                 completion = _streamed(send, on_delta) if on_delta else send(None)
@@ -163,6 +179,7 @@ class MeteredModel:
                 known = self._real_cost(fault.usage, fault.reported_cost)
                 guess = (worst_case or 0) if known is None and fault.may_be_billed else 0
                 failed = ModelRequest(
+                    model=self.route.recorded_name,
                     started=started,
                     ended=self.clock(),
                     usage=fault.usage,
@@ -179,6 +196,7 @@ class MeteredModel:
 
         real_cost, aborted = self._real_cost(usage, completion.reported_cost), self._why_aborted(completion)
         measured = ModelRequest(
+            model=self.route.recorded_name,
             started=started,
             ended=ended,
             usage=usage,
@@ -194,7 +212,9 @@ class MeteredModel:
             raise ProviderFault("transient", aborted)
         self.health.answered()
         self.meter.heard_from(self.route)
-        return completion.message.model_copy(update={"request": measured})
+        return completion.message.model_copy(
+            update={"request": measured, "body": completion.body if prompt.written else None}
+        )
 
     def _why_aborted(self, completion: Completion) -> str | None:
         """Say why this is not the model's own reply, if it is not."""

@@ -101,11 +101,12 @@ def published_price(model: str, provider: str | None = None, url: str | None = N
         _, found = get_snapshot().find_provider_model(model, None, None if url else provider, url)
     except LookupError:
         return None
+    usual = {"output_mtok": Decimal(0)} if "embed" in found.id else {}  # Such a model writes no tokens.
     if not isinstance(found.prices, list):
-        return _from_genai_prices(vars(found.prices))
+        return _from_genai_prices(vars(found.prices), usual)
     changes: list[PriceChange] = []
     for listed in found.prices:
-        if not (price := _from_genai_prices(vars(listed.prices))):
+        if not (price := _from_genai_prices(vars(listed.prices), usual)):
             return None
         when = vars(listed.constraint) if listed.constraint else {}
         hours = (_in_utc(when["start_time"]), _in_utc(when["end_time"])) if "start_time" in when else None
@@ -127,8 +128,9 @@ _GENAI_FIELDS = {
 }
 
 
-def _from_genai_prices(listed: dict[str, Any]) -> Price | None:
-    rates = {ours: listed[theirs] for ours, theirs in _GENAI_FIELDS.items() if listed.get(theirs) is not None}
+def _from_genai_prices(listed: dict[str, Any], usual: dict[str, Any]) -> Price | None:
+    known = usual | {name: rate for name, rate in listed.items() if rate is not None}
+    rates = {ours: known[theirs] for ours, theirs in _GENAI_FIELDS.items() if theirs in known}
     if not {"input", "output"} <= rates.keys():
         return None
 

@@ -1,11 +1,13 @@
 """A prompt is what is asked of a model."""
 
 from collections.abc import Callable, Mapping
+from operator import not_
 from typing import Any, Literal, Protocol
 
 from pydantic import Field, JsonValue, ValidationError, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from machine_core.models.written import WrittenRequest
 from machine_core.records.base import Record
 from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
@@ -55,12 +57,13 @@ class ToolSchema(Record):
     name: str
     description: str
     input_schema: dict[str, Any]
+    strict: bool = Field(False, exclude_if=not_, description="The provider is to hold calls to the schema.")
 
     @property
     def as_function(self) -> dict[str, Any]:
         """Give it in OpenAI's form, which most formats follow."""
         declared = {"name": self.name, "description": self.description, "parameters": self.input_schema}
-        return {"type": "function", "function": declared}
+        return {"type": "function", "function": declared | self.model_dump(include={"strict"})}
 
 
 class Sampling(Record):
@@ -99,13 +102,17 @@ class Prompt(Sampling):
     tools: list[ToolSchema] = Field(default_factory=list)
     max_output_tokens: int = Field(AGENT_OUTPUT_TOKENS, ge=1, le=10**7)
     temperature: float | None = None
+    top_p: float | None = Field(None, ge=0, le=1)
     purpose: str = Field("agent", pattern=r"^[a-z_]{1,30}$")
     output_schema: dict[str, Any] | None = None
+    schema_settings: dict[str, Any] | None = Field(None, description="An agent's own `name` and `strict` for it.")
     schema_is_optional: bool = Field(False, description="It is left out for a model that may not take one.")
     wants_json: bool = Field(False, description="Any JSON object, where there is no schema.")
     tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
     parallel_tool_calls: bool = True
     effort: str | None = Field(None, max_length=100, description="Of reasoning, unless the route gives one.")
+    verbosity: str | None = Field(None, max_length=100)
+    written: WrittenRequest | None = Field(None, description="The request of an outside agent that this was read from.")
     has_history: bool = Field(False, description="Its messages hold all that the model is to know of earlier turns.")
     # Where a provider may keep what it worked out for the same run's last request.
     memo: SkipJsonSchema[dict[type, Any]] = Field(default_factory=dict, exclude=True, repr=False)
@@ -115,9 +122,19 @@ class Prompt(Sampling):
     def new_messages(self) -> list[Message]:
         return self.messages[self.encoded_messages :]
 
+    @property
+    def schema_format(self) -> dict[str, Any]:
+        """Give the output schema in OpenAI's form."""
+        assert self.output_schema
+        if self.schema_settings is None:
+            return output_format(self.output_schema)
+        return {"name": "output", **self.schema_settings, "schema": self.output_schema}
+
     def settings(self, *names: str) -> dict[str, Any]:
         """Give those of them that are set."""
-        return {name: value for name in names if (value := getattr(self, name)) not in (None, [])}
+        return {
+            name: value for name in names if (value := getattr(self, name)) not in (None, []) and value is not False
+        }
 
     def tool_settings(self, named: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
         """Give them in OpenAI's words, where they are not the usual. `named` writes the choice of one tool."""
@@ -128,14 +145,17 @@ class Prompt(Sampling):
     def refuse(self, *names: str, api: str) -> None:
         """Dropped in silence, a setting would seem to have been measured."""
         if given := " or ".join(self.settings(*names)):
-            remedy = 'Remove it from the machine, or use a provider with api = "chat".'
+            remedy = 'Remove it from the machine or its agent, or use a provider with api = "chat".'
             raise ProviderFault("blocked", f"The {api} API takes no {given}. {remedy}")
 
 
 class Delta(Record):
-    """A reply arrives in these pieces. After a `restart`, those so far are void and the reply begins again."""
+    """A reply arrives in these pieces. After a `restart`, those so far are void and the reply begins again.
 
-    kind: Literal["text", "reasoning", "restart"]
+    The reply to a request that went on as it was written also brings each `event` of the provider's stream.
+    """
+
+    kind: Literal["text", "reasoning", "restart", "event"]
     text: str = ""
 
 
@@ -151,3 +171,8 @@ def deltas_of(message: AssistantMessage) -> list[Delta]:
 class Model(Protocol):
     def complete(self, prompt: Prompt) -> AssistantMessage:
         """Give the model's next message. Raise `ProviderFault` when there is none to be had."""
+
+
+class StreamingModel(Protocol):
+    def complete(self, prompt: Prompt, on_delta: OnDelta | None = None) -> AssistantMessage:
+        """Several threads may call this at once. Whatever `on_delta` raises stops the reply."""

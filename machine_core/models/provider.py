@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from machine_core.models.bodies import Body
 from machine_core.models.prices import Price
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.variables import variable
+from machine_core.models.written import AskedApi
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage
 from machine_core.records.money import Nanos
@@ -38,6 +39,7 @@ class Completion:
     message: AssistantMessage
     usage: Usage | None
     reported_cost: Nanos | None = None
+    body: dict[str, Any] | None = None  # This is the whole reply in the provider's own format.
 
 
 # Makes one call, and tells the pieces of the reply as they come if it is given somewhere to.
@@ -74,6 +76,10 @@ class Provider(Protocol):
     def prepare(self, request: ProviderRequest) -> Iterator[Send]:
         """Do any setting up that should be neither reserved for nor timed as the model's."""
         yield partial(self.send, request)
+
+    def speaks(self, route: "Route", api: AskedApi) -> bool:
+        """Say whether it takes an agent's request in this format. Only then is it given a prompt that is `written`."""
+        return False
 
     def learn(self, route: "Route", fault: ProviderFault) -> None:
         """Hear why a request was rejected. If `encode` then gives another body, that one is tried."""

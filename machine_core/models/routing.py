@@ -1,10 +1,11 @@
 """A job's routing gives the server, the model and the price of each of its calls."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from operator import not_
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from machine_core.models.prices import Price
 from machine_core.models.provider import Provider
@@ -39,6 +40,34 @@ class ModelChoice(Record):
     judge_model: Name | None = Field(None, description="Instead of each judge's own.")
     judge_effort: Name | None = Field(None, description="The judges' reasoning effort.")
     price_as: Name | None = Field(None, description="Charge the model at this other model's price.")
+    map: list[Name] = Field(
+        [], max_length=1000, description="ASKED=MODEL: where a name that the agent asks for goes. Repeatable."
+    )
+    python: Name | None = Field(None, description="The interpreter of a function agent, instead of the machine's own.")
+
+    @field_validator("map", mode="before")
+    @classmethod
+    def _as_pairs(cls, given: Any) -> Any:
+        """A program may give a mapping, in which `matrix` takes a list of models for a name."""
+        if not isinstance(given, Mapping):
+            return [given] if isinstance(given, str) else given
+        return [f"{name}={one}" for name, to in given.items() for one in (to if isinstance(to, list | tuple) else [to])]
+
+    @field_validator("map")
+    @classmethod
+    def _name_both_sides(cls, pairs: list[str]) -> list[str]:
+        for pair in pairs:
+            if not all(side.strip() for side in pair.partition("=")):
+                raise ValueError(f"write ASKED=MODEL, such as small=openai:MODEL, and not {pair!r}")
+        return pairs
+
+    @property
+    def mapped_models(self) -> dict[str, list[str]]:
+        """Give the models that `map` names, by the name that an agent asks for."""
+        models: dict[str, list[str]] = {}
+        for name, _, model in (pair.partition("=") for pair in self.map):
+            models.setdefault(name.strip(), []).append(model.strip())
+        return models
 
 
 class ModelOptions(ModelChoice):
@@ -68,6 +97,10 @@ class ModelOptions(ModelChoice):
             return model
         return model_name(provider, model)
 
+    def without_map(self) -> Self:
+        """--map and --python are for the machine that is measured, and not for its counterpart."""
+        return self.model_copy(update={"map": [], "python": None})
+
     def over(self, defaults: "ModelOptions") -> "ModelOptions":
         """Fill in the defaults wherever these options say nothing."""
         given = {name: value for name, value in self if value not in (None, {}, [])}
@@ -94,6 +127,14 @@ class Route(Record):
     entry: ProviderEntry | None = Field(None, description="The provider, if machine.toml is what names it.")
     temperature: float | None = None
     weights: str | None = Field(None, description="For a rollout: the model's weights to sample from, keeping tokens.")
+    python: str | None = Field(None, exclude_if=not_, description="The interpreter that the job gives its agent.")
+    mapped: dict[str, "Route"] = Field(
+        default_factory=dict, exclude_if=not_, description="The agent's other models, by the name that it asks for."
+    )
+
+    @property
+    def with_mapped(self) -> list["Route"]:
+        return [self, *self.mapped.values()]
 
     @property
     def name(self) -> str:
@@ -212,6 +253,20 @@ class Routing(Record):
         model = PROVIDERS[self.provider].model_for(machine_model)
         route = self.route(self.options.model or model, self.options.effort)
         return route.model_copy(update={"program": self.program, "temperature": self.options.temperature})
+
+    def speaker(self, machine_model: str, models: Mapping[str, str]) -> Route:
+        """Add an outside agent's other models. A name that the machine maps to its own model follows that one."""
+        usual = PROVIDERS[self.provider].model_for
+        chosen = {name: usual(model) for name, model in models.items() if model != machine_model}
+        for name, (model, *others) in self.options.mapped_models.items():
+            if others:
+                raise MachineError(f"--map gives {name} several models. Give one, or compare them with: machine matrix")
+            chosen[name] = model
+        mapped = {name: self.route(model) for name, model in chosen.items()}
+        return self.agent(machine_model).model_copy(update={"mapped": mapped, "python": self.options.python})
+
+    def without_map(self) -> Self:
+        return self.model_copy(update={"options": self.options.without_map()})
 
     def judge(self, agent: Route, model: str | None = None, effort: str | None = None) -> Route:
         named = self.options.judge_model or model or self.options.default_judge_model

@@ -4,17 +4,16 @@ import pkgutil
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
 from machine_core.models.provider import Provider
+from machine_core.models.written import Api
 from machine_core.records.base import Record
 
 _WITH_A_SLASH = re.compile(r"([\w.-]+)/(.+)", re.DOTALL)
-
-Api: TypeAlias = Literal["chat", "responses", "messages"]
 
 NAMED = "named"  # makes the calls of entries that are no built-in provider's
 KEY_VARIABLES: set[str] = set()  # of the entries that this process has read, so that their keys are hidden too
@@ -89,7 +88,8 @@ class ModelService:
     variables: str | None = None  # With `_API_KEY` this names its key, and with `_BASE_URL` its address.
     url: str = ""
     listed_as: str | None = None  # This is its name in `genai-prices`.
-    api: Api = "chat"
+    api: Api = "chat"  # Our own prompts are written in this format.
+    other_apis: tuple[Api, ...] = ()  # An outside agent's request may also go on in one of these.
     needs_key: bool = True
     has_structured_output: bool = True
     nests_effort: bool = False  # It takes {"reasoning": {"effort": …}}.
@@ -124,6 +124,7 @@ SERVICES = {
         "OpenAI, or any compatible server with --base-url",
         "OPENAI",
         "https://api.openai.com/v1",
+        other_apis=("chat",),
         client="machine_core.models.providers.hosted:OpenAI",
     ),
     "azure": ModelService(
@@ -131,6 +132,7 @@ SERVICES = {
         "AZURE_OPENAI",
         listed_as="azure",
         api="responses",
+        other_apis=("chat",),
         client="machine_core.models.providers.hosted:Azure",
     ),
     "anthropic": ModelService("Anthropic", "ANTHROPIC", "https://api.anthropic.com", "anthropic", api="messages"),

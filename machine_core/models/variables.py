@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
 
 # These stand there while an agent's module is imported, and other threads must not take them for real.
 UNSET_KEY = "unset-outside-the-agent"
@@ -13,7 +14,7 @@ UNSET_URL = "http://127.0.0.1:0/unset-outside-the-agent"
 # This has each name and value that any workspace has held. It serves to hide keys, and never to send one.
 EVER_HELD: set[tuple[str, str]] = set()
 
-_in_use: ContextVar[Mapping[str, str]] = ContextVar("keys")
+_in_use: ContextVar["Keys"] = ContextVar("keys")
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Keys:
     """A connection or a worker holds its workspace's keys here, because `os.environ` is shared by all workspaces."""
 
     values: Mapping[str, str] = field(default_factory=dict, repr=False)
+    folder: Path = Path()  # This is the workspace, where its agents' interpreters and data files lie too.
 
     def __post_init__(self) -> None:
         EVER_HELD.update(self.values.items())
@@ -28,16 +30,23 @@ class Keys:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Hand these keys, and no other workspace's, to the calls that this thread makes."""
-        token = _in_use.set(self.values)
+        token = _in_use.set(self)
         try:
             yield
         finally:
             _in_use.reset(token)
 
 
+_NO_KEYS = Keys()
+
+
+def keys_in_use() -> Keys:
+    return _in_use.get(_NO_KEYS)
+
+
 def variable(name: str | None) -> str | None:
     """Held values come first, so that a key which is exported later cannot go to an address from a .env."""
-    return _in_use.get({}).get(name or "") or exported(name)
+    return keys_in_use().values.get(name or "") or exported(name)
 
 
 def exported(name: str | None) -> str | None:

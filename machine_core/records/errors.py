@@ -65,7 +65,11 @@ def traceback_of(error: BaseException) -> str:
     shown = traceback.TracebackException.from_exception(error)
     own = next((place for place, frame in enumerate(shown.stack) if _SNAPSHOT_FOLDER.match(frame.filename)), 0)
     del shown.stack[:own]
-    return _SNAPSHOT_FOLDER.sub("machines/", "".join(shown.format()))[-_LONGEST_TRACEBACK:].rstrip()
+    return with_own_paths("".join(shown.format()))
+
+
+def with_own_paths(trace: str) -> str:
+    return _SNAPSHOT_FOLDER.sub("machines/", trace)[-_LONGEST_TRACEBACK:].rstrip()
 
 
 def field_problem(location: Iterable[int | str], message: str) -> str:

@@ -95,6 +95,7 @@ class ProviderFault(Exception):
         self.code: ReasonCode = "unreachable" if kind == "unreachable" else code
         self.may_be_billed = may_be_billed
         self.retry_after = retry_after
+        self.status: int | None = None  # of the server's answer
         self.usage: Usage | None = None  # what the provider counted all the same
         self.reported_cost: Nanos | None = None
 

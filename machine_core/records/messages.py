@@ -3,6 +3,7 @@
 import json
 from base64 import b64encode
 from collections.abc import Iterable
+from operator import not_
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -68,6 +69,7 @@ Content = Annotated[list[Part], Field(description="Every part in order, where th
 class ModelRequest(Record):
     """This is one request as it was measured and charged. The times cover the request alone, never a wait before it."""
 
+    model: str | None = Field(None, description="Earlier releases did not record it.")
     started: float
     ended: float
     usage: Usage | None = None
@@ -140,7 +142,8 @@ class LoopPrompt(Record):
 class SentPrompt(Record):
     """This is what an outside agent sent, told by how it differs from an earlier prompt with its reply."""
 
-    digest: str
+    digest: str = Field(description="Of the name that it asked for, and of its settings.")
+    is_mapped: bool = Field(False, exclude_if=not_, description="It went to another model than the machine's own.")
     follows: int = Field(0, ge=0, description="How far back in the trajectory that reply stands, if there is one.")
     kept: int = Field(0, ge=0, description="How many of those messages it starts with.")
     added: "list[int | Message]" = Field(description="Each further message, or how far back in the trajectory it is.")
@@ -158,6 +161,9 @@ class AssistantMessage(_WithContent):
     send_back: dict[str, Any] = Field(default_factory=dict, description="The data of its opaque part in chat format.")
     loop_prompt: LoopPrompt | None = None
     sent: SentPrompt | None = Field(None, exclude_if=lambda sent: sent is None)
+    body: dict[str, Any] | None = Field(
+        None, exclude_if=not_, description="As its provider sent it to an outside agent. It is kept until the run ends."
+    )
     loop_fault: str | None = Field(None, description="Why the machine's own loop or agent ended without an answer.")
 
     def with_text(self, text: str) -> Self:
@@ -183,6 +189,7 @@ class ToolResult(_WithContent):
     text: str = ""
     content: Content = Field(default_factory=list)
     is_error: bool = False
+    is_unmarked: bool = Field(False, exclude_if=not_, description="Its agent's format cannot say whether it failed.")
     started: float = 0
     ended: float = 0
     exception: str | None = Field(None, description="What the tool raised, unless that was a `MachineError`.")
@@ -195,6 +202,15 @@ class ToolResult(_WithContent):
 
 
 Message = Annotated[SystemMessage | UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]
+
+
+class SideCall(Record):
+    """An outside agent's call is no step of its run if it asks for embeddings, or is made as the agent is imported."""
+
+    digest: str
+    at_import: bool = False
+    request: ModelRequest
+    body: dict[str, Any] | None = Field(None, exclude_if=not_, description="The reply, until the run ends.")
 
 
 class SampledTokens(Record):

@@ -1,7 +1,10 @@
 """A run is the record of one use of a machine."""
 
 import json
+import math
 import time
+from collections.abc import Iterable
+from operator import not_
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,7 +13,7 @@ from pydantic.json_schema import SkipJsonSchema
 from machine_core.records.base import Record, new_id
 from machine_core.records.faults import STOPPED_AT_WORK, StopReason
 from machine_core.records.files import FileState
-from machine_core.records.messages import AssistantMessage, Message, ModelRequest, ToolResult
+from machine_core.records.messages import AssistantMessage, Message, ModelRequest, SideCall, ToolResult
 from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage, total_usage
 
@@ -45,6 +48,12 @@ class Run(Record):
     history: list[Message] = Field(default_factory=list, description="A session's earlier exchanges, as context.")
     trajectory: list[Message] = Field(default_factory=list)
     failed_requests: list[ModelRequest] = Field(default_factory=list)
+    side_calls: list[SideCall] = Field(default_factory=list, exclude_if=not_)
+    earlier_attempts: list[list[Message]] = Field(
+        default_factory=list,
+        exclude_if=not_,
+        description="Trajectories that an outside agent did not repeat when it started again.",
+    )
     file_changes: dict[str, str | None] = Field(default_factory=dict, description="New text, or None if deleted.")
     sandbox_changes: dict[str, FileState | None] | None = Field(
         None, description="The same exactly, to go on from. Paths are percent-encoded."
@@ -67,6 +76,30 @@ class Run(Record):
         """An answered request is kept on its reply, and a failed one has no other place."""
         if request.error:
             self.failed_requests.append(request)
+
+    def set_aside(self) -> int:
+        """An outside agent starts from the top, so its steps so far become an earlier attempt. Return their number."""
+        self._drop_repeated_attempts()
+        if steps := len(self.trajectory[2:]):
+            self.earlier_attempts.append(self.trajectory.copy())
+            del self.trajectory[2:]
+            self._drop_repeated_attempts()
+        return steps
+
+    def forget_bodies(self) -> None:
+        """Let go of what served only to answer an outside agent again, once the run has ended."""
+        self._drop_repeated_attempts()
+        for kept in (self.trajectory, *self.earlier_attempts):
+            kept[:] = [one.model_copy(update={"body": None}) if getattr(one, "body", None) else one for one in kept]
+        self.side_calls[:] = [call.model_copy(update={"body": None}) for call in self.side_calls]
+
+    def _drop_repeated_attempts(self) -> None:
+        seen, kept = set(_answered(self.trajectory)), []
+        for attempt in reversed(self.earlier_attempts):
+            if not seen.issuperset(requests := _answered(attempt)):
+                kept.append(attempt)
+                seen.update(requests)
+        self.earlier_attempts[:] = reversed(kept)  # in place, since a turn's run is a shallow copy of the whole
 
     @property
     def start_files(self) -> dict[str, str]:
@@ -117,8 +150,11 @@ class Run(Record):
 
     @property
     def requests(self) -> list[ModelRequest]:
-        answered = [reply.request for reply in self.replies if reply.request]
-        return sorted([*answered, *self.failed_requests], key=lambda request: request.started)
+        answered = _answered(self.trajectory)
+        if self.earlier_attempts:  # A reply that was used again stands in several.
+            answered += {one for attempt in self.earlier_attempts for one in _answered(attempt)} - set(answered)
+        others = [*(call.request for call in self.side_calls), *self.failed_requests]
+        return sorted([*answered, *others], key=lambda request: request.started)
 
     @property
     def usage(self) -> Usage:
@@ -131,16 +167,33 @@ class Run(Record):
     @property
     def model_seconds(self) -> float:
         """Only answered requests count. One that failed is the provider's time, not the run's."""
-        return sum(reply.request.ended - reply.request.started for reply in self.replies if reply.request)
+        return _covered(self._timed_requests)
 
     @property
     def tool_seconds(self) -> float:
-        return sum(result.ended - result.started for result in self.tool_results)
+        return max(0.0, self.seconds - self.model_seconds)
 
     @property
     def seconds(self) -> float:
-        """The model's and the tools' time counts, but waiting for a turn does not."""
-        return self.model_seconds + self.tool_seconds
+        """The model's and the tools' time counts, but waiting for a turn does not. Overlapping times count once."""
+        return _covered([*self._timed_requests, *self.tool_results])
+
+    @property
+    def _timed_requests(self) -> list[ModelRequest]:
+        return [*_answered(self.trajectory), *(call.request for call in self.side_calls if not call.at_import)]
+
+
+def _answered(trajectory: list[Message]) -> list[ModelRequest]:
+    return [one.request for one in trajectory if isinstance(one, AssistantMessage) and one.request]
+
+
+def _covered(spans: Iterable[ModelRequest | ToolResult]) -> float:
+    """Count the seconds in which at least one of them was under way."""
+    seconds, reached = 0.0, -math.inf
+    for started, ended in sorted((span.started, span.ended) for span in spans):
+        seconds += max(0.0, ended - max(started, reached))
+        reached = max(reached, ended)
+    return seconds
 
 
 def reasoning_of(run: Run) -> str:

@@ -10,13 +10,14 @@ from pydantic import Field
 
 from machine_core.records.base import Record
 from machine_core.records.files import FileState
-from machine_core.records.messages import AssistantMessage, Message, ModelRequest
+from machine_core.records.messages import AssistantMessage, Message, ModelRequest, SideCall
 from machine_core.records.run import Run
 
 
 class RunStep(Record):
     messages: list[Message] = Field(default_factory=list)
     failed_requests: list[ModelRequest] = Field(default_factory=list)
+    side_calls: list[SideCall] = Field(default_factory=list, exclude_if=not_)
     files: dict[str, FileState | None] = Field(default_factory=dict, description="Joins the run's `sandbox_changes`.")
     reverted: list[str] = Field(default_factory=list, description="Paths that are as they started again.")
     step_changes: list[dict[str, FileState | None]] = Field(default_factory=list, exclude_if=not_)
@@ -25,6 +26,7 @@ class RunStep(Record):
     def apply_to(self, run: Run) -> None:
         run.trajectory += self.messages
         run.failed_requests += self.failed_requests
+        run.side_calls += self.side_calls
         run.step_changes += self.step_changes
         if self.files or self.reverted:
             run.sandbox_changes = run.sandbox_changes or {}
@@ -41,13 +43,14 @@ class StepCursor:
 
     messages: int = 0
     failed_requests: int = 0
+    side_calls: int = 0
     step_changes: int = 0
     files: dict[str, FileState | None] = field(default_factory=dict)
     counterpart: "StepCursor | None" = None
 
     def is_behind(self, run: Run) -> bool:
         other_is = self.counterpart and run.counterpart and self.counterpart.is_behind(run.counterpart)
-        return self.messages < len(run.trajectory) or bool(other_is)
+        return self.messages < len(run.trajectory) or self.side_calls < len(run.side_calls) or bool(other_is)
 
     def advance(self, run: Run) -> RunStep:
         """Give what is new since the last call."""
@@ -57,12 +60,14 @@ class StepCursor:
         step = RunStep(
             messages=run.trajectory[self.messages :],
             failed_requests=run.failed_requests[self.failed_requests :],
+            side_calls=run.side_calls[self.side_calls :],
             files={path: state for path, state in now.items() if path not in before or before[path] != state},
             reverted=[path for path in before if path not in now],
             step_changes=run.step_changes[self.step_changes :],
             counterpart=self.counterpart.advance(run.counterpart) if self.counterpart and run.counterpart else None,
         )
-        self.messages, self.failed_requests, self.files = len(run.trajectory), len(run.failed_requests), dict(now)
+        self.messages, self.side_calls, self.files = len(run.trajectory), len(run.side_calls), dict(now)
+        self.failed_requests += len(step.failed_requests)  # Another call's thread may have added one meanwhile.
         self.step_changes = len(run.step_changes)
         return step
 

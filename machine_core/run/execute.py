@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
 from machine_core.agents.context import RunAgent, RunContext
+from machine_core.agents.names import AgentModels
 from machine_core.agents.registry import agent_for
 from machine_core.agents.toolbox import Toolbox
 from machine_core.agents.turns import Speaker, answer_case, converse, work_through_steps
@@ -14,7 +15,7 @@ from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import AgentSummary
 from machine_core.definition.tool import Person
-from machine_core.models.prompt import Model
+from machine_core.models.prompt import StreamingModel
 from machine_core.models.routing import Route
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
@@ -31,8 +32,11 @@ from machine_core.sandbox.protocol import Environments, InspectableSandbox, Sand
 class Models(Protocol):
     routes: Sequence[Route]  # The machine's comes first. With a second, its counterpart speaks too.
 
-    def model(self, speaker: Machine, route: Route, run: Run, clock: Stopwatch) -> Model:
+    def model(self, speaker: Machine, route: Route, run: Run, clock: Stopwatch) -> StreamingModel:
         """Give a metered model that notes each of its requests on the run."""
+
+    def first_unmapped(self, speaker: Machine, name: str) -> str:
+        """Give the first name without a mapping that its agent asked for in this job or session, which may be this."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,8 @@ def execute_run(loaded: Loaded, case: Case, models: Models, recorder: Recorder, 
         except ProviderFault as fault:
             run.error = str(fault)
             raise
+        for side in run.sides if loaded.machine.agent or counterpart else ():
+            side.forget_bodies()
     return run
 
 
@@ -118,12 +124,28 @@ class _Execution:
             toolbox = Toolbox(machine.tools, self._clock, sandbox, place.person)
             on_message, save_files = partial(self._record, machine, files), partial(self._journal.write, files)
             context = RunContext(machine, run, model, toolbox, on_message, place.deadline, self._check_in, save_files)
-            yield Speaker(agent_for(route, place.agent), context)
+            yield Speaker(
+                agent_for(route, place.agent), self._for_gateway(context, route) if machine.agent else context
+            )
             if environment and files:  # The run is graded from these, however its agent ended.
                 save_files()
 
+    def _for_gateway(self, context: RunContext, route: Route) -> RunContext:
+        machine, run = context.machine, context.run
+        opened: dict[int, StreamingModel] = {}
+
+        def open(route: Route) -> StreamingModel:
+            return opened.setdefault(id(route), self._models.model(machine, route, run, self._clock))
+
+        return replace(
+            context,
+            models=AgentModels(machine, route, open, partial(self._models.first_unmapped, machine)),
+            catch_up=self._journal.catch_up,
+            on_start_over=lambda steps: self._journal.start_over(),
+        )
+
     def _check_in(self) -> None:
-        """An outside agent may work for long on a reply that called no tool, so that is stored meanwhile."""
+        """An agent program may work for long on a reply that called no tool, so that is stored meanwhile."""
         self._place.check_in()
         self._journal.catch_up()
 

@@ -64,6 +64,11 @@ class Journal:
         if is_behind:
             self.write()
 
+    def start_over(self) -> None:
+        """The run has shrunk, which no step can tell, so it is stored whole again."""
+        self._cursor, self._entries, self._summary_due_at = StepCursor(), 0, 0.0
+        self.write()
+
     def write(self, files: FileTracker | None = None) -> None:
         new_blobs, unused = {}, set[str]()
         if files:
@@ -77,7 +82,7 @@ class Journal:
 
 
 def _replies(run: Run) -> int:
-    return sum(len(side.replies) for side in run.sides)
+    return sum(len(side.replies) + len(side.side_calls) for side in run.sides)
 
 
 @dataclass(frozen=True)

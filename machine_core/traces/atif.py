@@ -55,7 +55,7 @@ def _step(run: Run, step: TraceStep) -> dict[str, Any]:
     return _known(
         timestamp=_time(run, step.answered),
         source="agent",
-        model_name=run.model,
+        model_name=(step.reply.request and step.reply.request.model) or run.model,
         message=step.reply.text,
         reasoning_content=step.reply.reasoning or None,
         tool_calls=[_call(call) for call, _ in step.calls] or None,

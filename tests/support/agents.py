@@ -57,9 +57,14 @@ def post(path="/chat/completions", url=None, token=None, **body):
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
         return json.load(response)
 
-def ask(text, **more):
-    return post(messages=[{"role": "user", "content": text}], **more)["choices"][0]["message"]["content"]
+def ask(text, system=None, **more):
+    messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": text}]
+    return post(messages=messages, **more)["choices"][0]["message"]["content"]
 """
+
+
+def with_agent(project, source, settings="", **more):
+    project.machine(code=PLAIN_CLIENT + source, settings=f"agent=answer, {settings}", **more)
 
 
 def runs_of(project, machine="m"):

@@ -74,6 +74,9 @@ def parts_of(run: Run) -> list[Part | FileChange]:
     if run.history:
         earlier = (part for message in run.history for part in _message(message))
         parts.append(Part("system", "Earlier exchanges", "\n\n".join(f"{p.label}: {p.text}" for p in earlier)))
+    for attempt in run.earlier_attempts:
+        steps = (f"{part.label}: {part.text}" for message in attempt[2:] for part in _message(message))
+        parts.append(Part("system", "An earlier attempt, which is not graded", "\n\n".join(steps)))
     parts += _in_order(run)
     if run.expected is not None:
         expected = run.expected if isinstance(run.expected, str) else json.dumps(run.expected, ensure_ascii=False)

@@ -12,7 +12,7 @@ from machine_api.options import JobOptions
 from machine_api.service.records import Job
 from machine_api.workspace.case_files import own_cases
 from machine_api.workspace.git import load_at
-from machine_api.workspace.trying import require_agent_starts, require_real_difference
+from machine_api.workspace.trying import AgentChecks
 from machine_api.workspace.versions import Versioning
 from machine_api.workspace.working_tree import named
 from machine_core.definition.loading import Loaded, load_snapshot
@@ -41,7 +41,7 @@ class Compare(Comparing):
         loaded = client.workspace.load(self.name)
         suite = self.suite(client, loaded, self.trials)
         tree, revision = suite.machine, load_at(client.workspace, suite.machine.name, self.ref)
-        require_real_difference(loaded, revision.snapshot)
+        AgentChecks(client.keys, self.python).require_real_difference(loaded, revision.snapshot)
         require_failable(suite.cases.size, self.trials, min_z=self.min_z)
         earlier = client.upload(revision)
         client.notify(power_notice(suite.cases.size, self.trials, min_z=self.min_z))
@@ -84,7 +84,8 @@ class Propose(Comparing):
                 f"There is nothing to propose: the files of {name} are those of v{gate.version}. "
                 "Edit them, or give --model."
             )
-        require_real_difference(gate.current, client.service.machines.get_snapshot(gate.live.snapshot))
+        live = client.service.machines.get_snapshot(gate.live.snapshot)
+        AgentChecks(client.keys, self.python).require_real_difference(gate.current, live)
         return gate.current.manifest, "edits"
 
     def _with_model(self, client: Client, current: Loaded) -> tuple[Manifest, str]:
@@ -158,7 +159,7 @@ def _require_unseen(held_out: Sequence[Case], training: Sequence[Case]) -> None:
 
 def _require_runnable(client: Client, name: str, version: int) -> None:
     try:
-        require_agent_starts(client.load(name, version).machine)
+        AgentChecks(client.keys).require_start(client.load(name, version).machine)
     except MachineError as error:
         raise MachineError(
             f"The gate cannot run v{version}, the live version of {name}. {error} "

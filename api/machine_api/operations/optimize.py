@@ -5,7 +5,7 @@ from machine_api.operations.case_choice import CaseSplit
 from machine_api.operations.gate import prepare_gate
 from machine_api.options import JobOptions
 from machine_api.service.records import Job
-from machine_api.workspace.trying import require_instructions_reach_agent
+from machine_api.workspace.trying import AgentChecks
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import revised
@@ -25,6 +25,7 @@ class Optimize(OptimizeOptions, CaseSplit, JobOptions):
         if self.rollouts and self.strategy != "gepa":
             raise MachineError("--rollouts is an option of --strategy gepa. The greedy strategy takes --rounds.")
         current = client.workspace.load(self.name)
+        AgentChecks(client.keys, self.python).require_instructions_reach(current.machine)
         name, instructions = current.machine.name, _own_instructions(current)
         cases, gate = self.training.read(client, name), None
         if self.has_held_out(client, name):
@@ -48,7 +49,6 @@ class Optimize(OptimizeOptions, CaseSplit, JobOptions):
 
 def _own_instructions(loaded: Loaded) -> str:
     """Find them by trying another text in the file, which shows that it is read, and what stands around it."""
-    require_instructions_reach_agent(loaded.machine)
     probed = load_snapshot(revised(loaded.snapshot, {INSTRUCTIONS_FILE: _PROBE})).machine.instructions
     before, found, after = probed.partition(_PROBE)
     if not found:

@@ -1,6 +1,8 @@
 """These operations measure a machine: on one input, in a suite, or in a matrix."""
 
 import os
+from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,7 +15,7 @@ from machine_api.options import DryRun, Flag, JobOptions, StoredVersion
 from machine_api.service.jobs import Forecast
 from machine_api.service.records import Job
 from machine_api.workspace import suite_files
-from machine_api.workspace.trying import require_instructions_reach_agent
+from machine_api.workspace.trying import AgentChecks
 from machine_core.cases.decoding import read_text
 from machine_core.cases.reading import column_of
 from machine_core.definition.loading import Loaded, load_snapshot
@@ -22,7 +24,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import MACHINE_FILE, Snapshot, revised
 from machine_core.jobs.diff import SuiteOutcome
-from machine_core.jobs.matrix import MatrixCell, MatrixSpec
+from machine_core.jobs.matrix import MAX_CELLS, MatrixCell, MatrixSpec
 from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec, Trials
 from machine_core.kinds import AnySpec
 from machine_core.models.routing import ModelOptions, Name
@@ -160,17 +162,20 @@ class RunSuite(SuiteChecks, Experiment):
 
 
 class RunMatrix(Experiment):
-    """Repeat --model and --instructions. Every pair runs on the same cases, under one budget and one judge."""
+    """Repeat --model, --instructions, or --map for one name. Each mix runs on the same cases, with one judge."""
 
     instructions: list[Path] = Field([], description="A file to use as instructions.md. Repeatable.")
 
     def perform(self, client: Client) -> Job | Forecast:
         files, first = self.instructions, next(iter(self.model), None)
-        if max(len(self.model), 1) * max(len(files), 1) < 2:
-            raise MachineError("A matrix needs two cells or more. Repeat --model or --instructions.")
+        choices = [[f"{name}={model}" for model in models] for name, models in self.mapped_models.items()]
+        if not 2 <= max(len(self.model), 1) * max(len(files), 1) * prod(map(len, choices)) <= MAX_CELLS:
+            raise MachineError(
+                f"A matrix needs two cells or more, up to {MAX_CELLS}. Repeat --model, --map or --instructions."
+            )
         loaded = self._load(client, self.name, first)
         if files:
-            require_instructions_reach_agent(loaded.machine)
+            AgentChecks(client.keys, self.python).require_instructions_reach(loaded.machine)
         base = self.suite(client, loaded, self.trials)
         has_twins = len({file.name for file in files}) < len(files)
         variants: list[tuple[str | None, Manifest]] = [
@@ -180,9 +185,13 @@ class RunMatrix(Experiment):
         cells = [
             MatrixCell(
                 instructions=name,
-                suite=base.model_copy(update={"machine": machine, "model": model, "rubric": base.machine}),
+                varied=[pair for pair, among in zip(pairs, choices, strict=True) if len(among) > 1],
+                suite=base.model_copy(
+                    update={"machine": machine, "model": model, "map": [*pairs], "rubric": base.machine}
+                ),
             )
             for model in named or [None]
+            for pairs in product(*choices)
             for name, machine in variants or [(None, base.machine)]
         ]
         # The first model is then the default judge of every cell.

@@ -22,10 +22,13 @@ class NewMachine(Options):
     agent: Annotated[str | None, Flag(metavar="MODULE:FUNCTION")] = Field(
         None, description="An agent that you already have."
     )
+    python: Annotated[str | None, Flag(metavar="PATH")] = Field(None, description="That agent's own interpreter.")
 
     def perform(self, client: Client) -> Path:
         if self.agent:
-            return new_agent_machine(client.workspace, self.name, self.agent)
+            return new_agent_machine(client.workspace, self.name, self.agent, self.python)
+        if self.python:
+            raise MachineError("--python is the interpreter of an agent. Give --agent MODULE:FUNCTION too.")
         return new_machine(client.workspace, self.name)
 
 

@@ -57,7 +57,7 @@ from machine_workers.settings import Settings
 
 Folder = str | os.PathLike[str]
 
-_CHAT_ONLY = {"model", "effort", "price_as"}
+_CHAT_ONLY = {"model", "effort", "price_as", "map", "python"}
 
 _shared: dict[str, "Connection"] = {}
 _sharing = threading.Lock()

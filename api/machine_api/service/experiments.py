@@ -60,6 +60,7 @@ class Experiments(Resource):
             "judges": ", ".join(report.judges),
             **route.model_dump(exclude={"price", "sent_by"}),
             "model": route.name,
+            **{f"model {name}": mapped.name for name, mapped in route.mapped.items()},
             **{f"package {name}": version for name, version in spec.packages.items()},
         }
         plain = {

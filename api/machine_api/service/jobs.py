@@ -331,7 +331,10 @@ class Jobs(Resource):
             return info.routing
         routing = choose_routing(self, given.over(info.routing.as_options()), info.spec.routes)
         models = [
-            [(route.program, route.name, route.effort, route.temperature) for route in info.spec.routes(one)]
+            [
+                (route.program, route.name, route.effort, route.temperature, [*route.mapped])
+                for route in info.spec.routes(one)
+            ]
             for one in (info.routing, routing)
         ]
         if models[0] != models[1]:

@@ -53,13 +53,17 @@ class Sessions(Resource):
     def open(self, request: SessionRequest) -> OpenedSession:
         """Open an account for model calls to name. Upload the snapshots first."""
 
-        def routes(routing: Routing) -> list[Route]:
-            return [routing.agent(machine.model) for machine in request.machines]
+        def speakers(routing: Routing) -> list[Route]:
+            first, *others = request.machines
+            return [first.route(routing), *(other.route(routing.without_map()) for other in others)]
 
-        chosen = routes(choose_routing(self, request.options, routes))
+        def routes(routing: Routing) -> list[Route]:
+            return [route for speaker in speakers(routing) for route in speaker.with_mapped]
+
+        chosen = speakers(routing := choose_routing(self, request.options, routes))
         with self.backend.database.write() as tx:
             session = sessions.begin(tx, request.budget)
-            require_payable(self, tx, chosen, session)
+            require_payable(self, tx, routes(routing), session)
             for machine in request.machines:
                 snapshots.get_snapshot(tx, machine.snapshot)
             labels = {machine.name: versions.label(tx, request.project, machine) for machine in request.machines}
@@ -96,6 +100,8 @@ class ModelCall(Record):
     model: Name
     prompt: Prompt
     options: ModelOptions = Field(default_factory=ModelOptions)
+    models: dict[Name, Name] = Field(default_factory=dict, max_length=1000, description="The machine's own map.")
+    asked: Name | None = Field(None, description="The mapped name to call, in place of `model`.")
     session: str | None = Field(None, max_length=64, description="Whose budget it counts against too.")
 
 
@@ -129,7 +135,9 @@ class Relay(Resource):
         return self._relay(call, on_delta)
 
     def _relay(self, call: ModelCall, on_delta: OnDelta | None) -> ModelAnswer:
-        route = choose_routing(self, call.options, lambda routing: [routing.agent(call.model)]).agent(call.model)
+        routing = choose_routing(self, call.options, lambda one: one.speaker(call.model, call.models).with_mapped)
+        route = routing.speaker(call.model, call.models)
+        route = route.mapped.get(call.asked or "", route)
         with self.backend.database.read() as tx:
             require_payable(self, tx, [route], call.session)
 

@@ -1,5 +1,6 @@
 """A session's model calls, stored runs and grading go through the service, all under one budget."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,10 +16,10 @@ from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.jobs.grade import GradeSpec
 from machine_core.models import metered
-from machine_core.models.prompt import Delta, Model, OnDelta, Prompt
+from machine_core.models.prompt import Delta, OnDelta, Prompt, StreamingModel
 from machine_core.models.routing import Route
 from machine_core.records.errors import BudgetSpent, MachineError, describe
-from machine_core.records.faults import BUDGET_CODES, Interruption, ProviderFault
+from machine_core.records.faults import BUDGET_CODES, Defer, Interruption, PauseJob, ProviderFault
 from machine_core.records.messages import AssistantMessage, Message, ModelRequest
 from machine_core.records.run import Run, Stopwatch
 from machine_core.run.recording import Entry
@@ -40,8 +41,10 @@ class SessionAccount:
         )
         self._opened = client.service.sessions.open(request)
         self.id = self._opened.session
-        for route in () if client.settings.url else self._opened.routes.values():
-            route.sender.download(route.model)
+        self.unmapped_names: dict[str, str] = {}
+        for speaker in () if client.settings.url else self._opened.routes.values():
+            for route in speaker.with_mapped:
+                route.sender.download(route.model)
 
     def route(self, machine: Manifest) -> Route:
         return self._opened.routes[machine.name]
@@ -86,10 +89,15 @@ class SessionRecorder:
         self._on_event = on_event
         self._runs = account.client.service.runs
         self._project = account.client.workspace.project
+        self._speaking = threading.Lock()
         self._stored_whole_at = 0  # This is the number of the entry at which that was last done.
 
-    def model(self, speaker: Machine, route: Route, run: Run, clock: Stopwatch) -> Model:
-        return _RelayedModel(self._account, speaker, route, run, clock, partial(self._on_event, speaker))
+    def model(self, speaker: Machine, route: Route, run: Run, clock: Stopwatch) -> StreamingModel:
+        account, show = self._account, partial(self._on_event, speaker)
+        return _RelayedModel(account, speaker, route, run, clock, show, self._speaking)
+
+    def first_unmapped(self, speaker: Machine, name: str) -> str:
+        return self._account.unmapped_names.setdefault(speaker.name, name)
 
     def hear(self, speaker: Machine, message: Message) -> None:
         self._on_event(speaker, message)
@@ -100,6 +108,9 @@ class SessionRecorder:
         try:
             yield new
         except BaseException as error:
+            if isinstance(error, PauseJob | Defer):  # No job is here to pause, or to try again.
+                self.cut_short(new, str(error))
+                raise MachineError(str(error)) from None
             is_stop = isinstance(error, KeyboardInterrupt | Interruption)
             self.cut_short(new, STOPPED if is_stop else new.error or describe(error))
             if isinstance(error, ProviderFault):
@@ -135,18 +146,26 @@ class _RelayedModel:
     route: Route
     run: Run
     clock: Stopwatch
-    on_delta: OnDelta
+    show: OnDelta
+    speaking: threading.Lock  # Of an agent's calls in flight, only one at a time shows the person its words.
 
-    def complete(self, prompt: Prompt) -> AssistantMessage:
-        account, machine, started = self.account, self.machine, self.clock()
-        call = ModelCall(
-            machine=machine.name, model=machine.model, prompt=prompt, options=account.options, session=account.id
-        )
+    def complete(self, prompt: Prompt, on_delta: OnDelta | None = None) -> AssistantMessage:
+        started, is_shown = self.clock(), self.speaking.acquire(blocking=False)
+
+        def hear(delta: Delta) -> None:
+            if on_delta:
+                on_delta(delta)
+            if is_shown and delta.kind != "event":
+                self.show(delta)
+
         try:
-            answer = account.client.service.relay.stream(call, self.on_delta)
+            answer = self.account.client.service.relay.stream(self._call(prompt), hear)
         except (Interruption, KeyboardInterrupt):
             self.run.note_request(self._stopped(prompt, started))
             raise
+        finally:
+            if is_shown:
+                self.speaking.release()
         requests = [
             request.model_copy(update={"started": started + request.started, "ended": started + request.ended})
             for request in answer.requests
@@ -158,12 +177,30 @@ class _RelayedModel:
         assert answer.reply
         return answer.reply.model_copy(update={"request": requests[-1]})
 
+    def _call(self, prompt: Prompt) -> ModelCall:
+        account, machine, options = self.account, self.machine, self.account.options
+        place, speaker = next((at, one) for at, one in enumerate(account.speakers) if one.name == machine.name)
+        return ModelCall(
+            machine=machine.name,
+            model=machine.model,
+            prompt=prompt,
+            options=options.without_map() if place else options,
+            models=speaker.models,
+            asked=next((name for name, one in account.route(speaker).mapped.items() if one is self.route), None),
+            session=account.id,
+        )
+
     def _stopped(self, prompt: Prompt, started: float) -> ModelRequest:
         """We hung up before the service could say what it charged, which is the call's worst case."""
         route = self.route
         with self.account.client.keys.in_use():  # an address among them may decide the wire format
-            size = len(route.sender.encode(route, prompt, stream=True))
+            size = len(route.sender.encode(route, prompt.model_copy(update={"written": None}), stream=True))
         cost = route.worst_case(size, prompt.max_output_tokens) or 0
         return ModelRequest(
-            started=started, ended=self.clock(), cost=cost, estimated=cost > 0, error=str(metered.STOPPED)
+            model=route.name,
+            started=started,
+            ended=self.clock(),
+            cost=cost,
+            estimated=cost > 0,
+            error=str(metered.STOPPED),
         )

@@ -6,15 +6,18 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 from machine_core.definition.agent import FUNCTION_NAME
+from machine_core.definition.agent_code import interpreter, version_under
 from machine_core.definition.config import CONFIG_FILE
 from machine_core.definition.machine import DEFAULT_MODEL, check_name
-from machine_core.definition.snapshot import MACHINE_FILE
+from machine_core.definition.side_files import MODEL_FILE
+from machine_core.definition.snapshot import CASE_FILES, MACHINE_FILE, size_in_snapshot
 from machine_core.definition.workspace import Workspace
+from machine_core.models.variables import Keys
 from machine_core.records.errors import Conflict, MachineError, NotFound
+from machine_core.records.limits import MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_FILES
 
 _CONFIG = """\
 project = {project}
@@ -93,6 +96,7 @@ rubric = {{"{slug}": Criterion("A beginner could follow it.")}}
 }
 
 _OURS = ("machine", "machines", "rubric")
+_NO_DATA = {"machines", "src", CONFIG_FILE, MODEL_FILE, *CASE_FILES}
 
 
 def shipped_machines() -> Path:
@@ -129,20 +133,39 @@ def new_machine(workspace: Workspace, name: str) -> Path:
     return folder
 
 
-def new_agent_machine(workspace: Workspace, name: str, agent: str) -> Path:
-    """The workspace's own code is linked into the machine's folder, so that each snapshot carries it as it then is."""
+def new_agent_machine(workspace: Workspace, name: str, agent: str, python: str | None) -> Path:
+    """The agent's code and data are linked into the machine's folder, so that each snapshot carries them."""
     if not FUNCTION_NAME.fullmatch(agent):
         raise MachineError(f"--agent takes MODULE:FUNCTION, such as support.agent:answer, not {agent!r}.")
-    top = agent.partition(":")[0].partition(".")[0]
-    sources = _own_modules(top, workspace.root)
-    if not sources and (top in _OURS or not find_spec(top)):
-        raise NotFound(f"There is no module {top} in {workspace.root}, and none is installed. Give --workspace.")
-    folder = new_machine(workspace, name)
-    for source in sources:
-        (folder / source.name).symlink_to(os.path.relpath(source, folder))
+    root, top = workspace.root.resolve(), agent.partition(":")[0].partition(".")[0]
+    sources = _own_modules(top, root)
+    with Keys(folder=root).in_use():
+        if python and not interpreter(python):
+            raise NotFound(f"There is no interpreter {python}. Give its path from {root}, such as .venv/bin/python.")
+        if not sources and (top in _OURS or not version_under(python, top)):
+            raise NotFound(f"There is no module {top} in {root}, and none is installed. Give --workspace or --python.")
+    folder = new_machine(workspace, name).resolve()
+    for source in [*sources, *_data_of(sources, root)]:
+        (link := folder / source.relative_to(root)).parent.mkdir(exist_ok=True)
+        link.unlink(missing_ok=True)  # The agent's own instructions.md takes the place of ours.
+        link.symlink_to(os.path.relpath(source, link.parent))
+    settings = {"agent": agent, "python": python}
+    lines = "".join(f"    {key}={json.dumps(value, ensure_ascii=False)},\n" for key, value in settings.items() if value)
     definition = folder / MACHINE_FILE
-    definition.write_text(definition.read_text().replace("    rubric=", f'    agent="{agent}",\n    rubric=', 1))
+    definition.write_text(definition.read_text().replace("    rubric=", f"{lines}    rubric=", 1))
     return folder
+
+
+def _data_of(sources: list[Path], root: Path) -> Iterator[Path]:
+    """List the workspace's files and folders that the code names, while they take at most half of a snapshot."""
+    nodes = (node for source in sources for file in _python_files(source) for node in _nodes_of(file))
+    texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    named = {text.lstrip("./").partition("/")[0] for text in texts} - _NO_DATA - {source.name for source in sources}
+    files, size = MAX_SNAPSHOT_FILES // 2, MAX_SNAPSHOT_BYTES // 2
+    for place in sorted(entry for entry in root.iterdir() if entry.name in named and entry.suffix != ".py"):
+        if place.exists() and (needs := size_in_snapshot(place, root)) and needs[0] <= files and needs[1] <= size:
+            files, size = files - needs[0], size - needs[1]
+            yield place
 
 
 def _own_modules(top: str, root: Path) -> list[Path]:
@@ -163,10 +186,14 @@ def _python_files(place: Path) -> list[Path]:
     return [place] if place.suffix == ".py" and place.is_file() else list(place.rglob("*.py"))
 
 
-def _imported_by(file: Path) -> Iterator[str]:
+def _nodes_of(file: Path) -> Iterator[ast.AST]:
     with suppress(OSError, SyntaxError, ValueError, RecursionError):  # running it will say what is wrong
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module.partition(".")[0]
+        yield from ast.walk(ast.parse(file.read_bytes()))
+
+
+def _imported_by(file: Path) -> Iterator[str]:
+    for node in _nodes_of(file):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]

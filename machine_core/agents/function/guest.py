@@ -1,6 +1,11 @@
-"""This runs in the agent's own process. It imports the function once, and then calls it for one task after another."""
+"""This runs in the agent's own process. It imports the function once, and then calls it for one task after another.
+
+Any Python from 3.10 on may run it, with or without our package, so it needs only the standard library.
+"""
 
 import asyncio
+import dataclasses
+import enum
 import inspect
 import json
 import os
@@ -10,23 +15,15 @@ import socket
 import sys
 import sysconfig
 import threading
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import closing
-from dataclasses import is_dataclass
 from http.client import HTTPConnection
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
-
-from pydantic import BaseModel
-from pydantic_core import to_json
-
-from machine_core.agents.gateway.serving import text_of
-from machine_core.definition.agent import AgentFunction, AgentTask, takes_task
-from machine_core.definition.loading import load_snapshot
-from machine_core.definition.snapshot import SHARED_FOLDER, Snapshot, lineage, without_loops
-from machine_core.records.errors import SNAPSHOT_PACKAGE, MachineError, describe, traceback_of
-from machine_core.sandbox.scratch import scratch_folder
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
 _loaded: list[object] = []  # a machine's modules are unloaded when it is dropped
@@ -34,32 +31,28 @@ _loaded: list[object] = []  # a machine's modules are unloaded when it is droppe
 
 def main() -> None:
     setup = json.loads(sys.stdin.buffer.read())
-    address, headers = urlsplit(setup.pop("url")), {"Authorization": f"Bearer {setup.pop('token')}"}
+    address, reached = urlsplit(setup["url"]), set[str]()
     lifeline = socket.create_connection((address.hostname, address.port))
     threading.Thread(target=_end_with_worker, args=[lifeline], daemon=True).start()
+    _hold_variables(setup["stand_ins"])
+    _keep_from_providers(setup["providers"], reached)
 
-    def report(**fields: Any) -> AgentTask:
+    def report(**fields: Any) -> Any:
         with closing(HTTPConnection(address.netloc, timeout=None)) as gateway:
-            gateway.request("POST", "/report", json.dumps(fields).encode(), headers)
-            return AgentTask(**json.load(gateway.getresponse()))
+            gateway.request("POST", f"{address.path}/report", json.dumps(fields | {"reached": sorted(reached)}))
+            return json.load(gateway.getresponse())
 
     # One loop serves all tasks, since a client made at import belongs to the loop that first uses it.
     asyncio.set_event_loop(loop := asyncio.new_event_loop())
     try:
-        function = _imported(**setup)
-        wants_task = takes_task(function)
+        function = _imported(setup)
     except (Exception, SystemExit) as error:
-        report(cannot_start=describe(error))
+        report(cannot_start=_described(error))
         return
-    task = report(takes_task=wants_task)
+    task = report(parameter=_parameter_of(function))
     while True:
         threads = set(threading.enumerate())
-        try:
-            given = task if wants_task else text_of(task)
-        except MachineError as error:
-            task = report(unfit=str(error))
-        else:
-            task = report(**_outcome(function, given, loop), is_busy=_left_work(threads, loop))
+        task = report(**_outcome(function, task, loop, setup["most_bytes"]), is_busy=_left_work(threads, loop))
 
 
 def _end_with_worker(lifeline: socket.socket) -> None:
@@ -70,40 +63,122 @@ def _end_with_worker(lifeline: socket.socket) -> None:
         os.killpg(0, signal.SIGKILL)
 
 
-def _imported(snapshot: str, machine: str, target: str) -> Callable[..., Any]:
-    files = Snapshot.model_validate_json(snapshot)
-    if not target:
-        _loaded.append(loaded := load_snapshot(files))
-        side = loaded.counterpart if loaded.counterpart and loaded.counterpart.name == machine else loaded.machine
-        assert isinstance(side.agent, AgentFunction) and callable(side.agent.target)
-        return side.agent.target
-    without_loops(files).unpack(folder := scratch_folder() / f"{SNAPSHOT_PACKAGE}agent")
-    sys.path[:0] = [str(folder / owner) for owner in (*reversed(lineage(machine)), SHARED_FOLDER)]
-    function: Callable[..., Any] = pkgutil.resolve_name(target)
-    return function
+def _hold_variables(stand_ins: dict[str, dict[str, str]]) -> None:
+    """`load_dotenv` would put a real key or address back. Setting such a variable sets its stand-ins instead."""
+    set_variable = type(os.environ).__setitem__
+
+    def set_stand_ins(environ: Any, name: str, value: str) -> None:
+        for one, text in stand_ins.get(name, {name: value}).items():
+            set_variable(environ, one, text)
+
+    type(os.environ).__setitem__ = set_stand_ins  # type: ignore[method-assign]
 
 
-def _outcome(function: Callable[..., Any], given: AgentTask | str, loop: asyncio.AbstractEventLoop) -> dict[str, Any]:
+def _keep_from_providers(addresses: list[str], reached: set[str]) -> None:
+    """An agent that finds a key by other means still cannot spend behind the ledger's back."""
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("socket.getaddrinfo", "socket.connect"):
+            place = arguments if event == "socket.getaddrinfo" else arguments[1]
+            host = place[0].decode() if isinstance(place, tuple) and isinstance(place[0], bytes) else place[0]
+            if isinstance(place, tuple) and (address := f"{host}:{place[1]}".lower()) in addresses:
+                reached.add(address)
+                raise PermissionError(f"Calls to {address} must go through the gateway.")
+
+    sys.addaudithook(audit)
+
+
+def _imported(setup: dict[str, Any]) -> Any:
+    sys.path[:] = [*setup["import_path"], *(place for place in sys.path if place != str(Path(__file__).parent))]
+    if setup["target"]:
+        return pkgutil.resolve_name(setup["target"])
+    # The function stands in its machine.py, so this is the worker's own interpreter.
+    from machine_core.definition.loading import load_snapshot
+    from machine_core.definition.snapshot import Snapshot
+
+    _loaded.append(loaded := load_snapshot(Snapshot.model_validate_json(setup["snapshot"])))
+    side = loaded.counterpart if loaded.counterpart and loaded.counterpart.name == setup["machine"] else loaded.machine
+    return vars(side.agent)["target"]
+
+
+def _parameter_of(function: Any) -> tuple[str, str] | None:
+    try:
+        (name,) = (shape := inspect.signature(function)).bind("").arguments
+    except (TypeError, ValueError):
+        return None
+    return name, str(shape.parameters[name].annotation)
+
+
+def _outcome(
+    function: Callable[..., Any], task: dict[str, Any], loop: asyncio.AbstractEventLoop, most_bytes: dict[str, int]
+) -> dict[str, Any]:
+    task_type = getattr(sys.modules.get("machine_core.definition.agent"), "AgentTask", SimpleNamespace)
+    given, began = task_type(**task["given"]) if task["is_task"] else task["given"], time.time()
     try:
         result = function(given)
-        result = loop.run_until_complete(result) if inspect.isawaitable(result) else result
-        files = given.files if isinstance(given, AgentTask) else None
-        if not all(isinstance(text, str) for pair in (files or {}).items() for text in pair):
+        if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
+            result = loop.run_until_complete(_awaited(result))
+        answer, files = _as_text(result), given.files if task["is_task"] else {}
+        if not all(isinstance(text, str) for pair in files.items() for text in pair):
             raise TypeError("task.files must hold text, by path")
-        return {"output": _as_text(result), "files": files}
-    except ImportError as error:
-        return {"cannot_start": describe(error)}
+        for name, texts in {"answer": [answer], "files": files.values()}.items():
+            if sum(len(text.encode(errors="replace")) for text in texts) > most_bytes[name]:
+                raise ValueError(f"An agent's {name} may hold at most {most_bytes[name] >> 20} MiB.")
+        return {"answer": answer, "files": files if task["is_task"] else None}
     except BaseException as error:
-        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-        return {"fault": traceback_of(error)}
+        return _failure(error, began)
+
+
+async def _awaited(result: Any) -> Any:
+    result = await result if inspect.isawaitable(result) else result
+    return "".join([piece async for piece in result]) if isinstance(result, AsyncIterator) else result
 
 
 def _as_text(result: Any) -> str:
-    if isinstance(result, str):
-        return str(result)
-    if isinstance(result, dict | list | int | float | BaseModel) or is_dataclass(result):
-        return to_json(result).decode()
+    """An agent that streams its answer yields it in pieces."""
+    if isinstance(result, str | Iterator):
+        return "".join([result] if isinstance(result, str) else result)
+    if (
+        isinstance(result, dict | list | int | float)
+        or dataclasses.is_dataclass(result)
+        or hasattr(result, "model_dump")
+    ):
+        return json.dumps(result, default=_as_data, ensure_ascii=False, separators=(",", ":"))
     raise TypeError(f"The agent must return its answer as text or JSON data, not {type(result).__name__}.")
+
+
+def _as_data(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, set | frozenset):
+        return list(value)
+    if isinstance(value, enum.Enum):
+        return value.value
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def _failure(error: BaseException, began: float) -> dict[str, Any]:
+    if isinstance(error, ImportError) and _is_of_installed_code(error, began):
+        return {"cannot_start": _described(error)}
+    if type(error).__name__ == "AuthenticationError":  # The providers' SDKs all call a refused key this.
+        return {"refused_key": _described(error)}
+    shown = traceback.TracebackException.from_exception(error)
+    shown.stack[:] = [frame for frame in shown.stack if frame.filename != __file__]
+    return {"fault": "".join(shown.format())[-100_000:]}
+
+
+def _is_of_installed_code(error: ImportError, began: float) -> bool:
+    """Code that a model wrote has no file, or a new one, or has its imports made for it by name."""
+    frames = [one for one in traceback.extract_tb(error.__traceback__) if "importlib" not in one.filename]
+    files = [Path(frame.filename) for frame in frames]
+    is_written_out = (frames[-1].line or "").startswith(("import ", "from ", "raise"))
+    return is_written_out and all(file.is_file() and file.stat().st_ctime < began - 0.01 for file in files)
+
+
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:2000]
 
 
 def _left_work(before: set[threading.Thread], loop: asyncio.AbstractEventLoop) -> bool:

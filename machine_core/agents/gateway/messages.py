@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from machine_core.agents.gateway.wire import (
+    LABELS,
     NO_CAP,
+    ServedFormat,
     ToldReply,
-    Unsupported,
     content_fields,
     given,
+    lost_parts,
     named_events,
-    refuse_fields,
+    others,
     tool_schema,
+    unread,
 )
 from machine_core.models.prompt import Prompt, ToolChoice
 from machine_core.records.messages import (
@@ -28,18 +31,24 @@ from machine_core.records.messages import (
 
 _CHOICES: dict[str, Any] = {"auto": "auto", "any": "required", "none": "none"}
 _READ_APART = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+_CARRIED = (
+    *LABELS,
+    *("system", "messages", "tools", "tool_choice", "max_tokens", "output_config", "output_format", "thinking"),
+    *("context_management", "temperature", "top_p", "stop_sequences"),
+)
+_OF_A_TOOL = ("type", "name", "description", "input_schema", "strict", "cache_control", "eager_input_streaming")
+_PARTS = ("text", "image", *_READ_APART)
 
 
-class ServedMessages:
+class ServedMessages(ServedFormat):
+    api = "messages"
+
     def read(self, body: dict[str, Any]) -> Prompt:
-        refuse_fields(body, "mcp_servers", "container")
-        if other := next((tool for tool in body.get("tools") or () if "input_schema" not in tool), None):
-            raise Unsupported(f"the provider's own tool {other['type']}")
         system = [SystemMessage(**_said(body["system"]))] if body.get("system") else []
         choice, config = body.get("tool_choice") or {}, body.get("output_config") or {}
         return Prompt(
             messages=[*system, *(message for turn in body["messages"] for message in _messages(turn))],
-            tools=[tool_schema(tool, "input_schema") for tool in body.get("tools") or ()],
+            tools=[tool_schema(tool, "input_schema") for tool in body.get("tools") or () if "name" in tool],
             tool_choice=ToolChoice(name=choice["name"]) if "name" in choice else _CHOICES.get(choice.get("type", "")),
             parallel_tool_calls=not choice.get("disable_parallel_tool_use"),
             max_output_tokens=body.get("max_tokens") or NO_CAP,
@@ -48,6 +57,26 @@ class ServedMessages:
             stop=body.get("stop_sequences") or [],
             **given(body, "temperature", "top_p"),
         )
+
+    def lost(self, body: dict[str, Any]) -> Iterator[str]:
+        """Adaptive thinking is carried, since it is what other providers' models do unasked."""
+        yield from others(body, _CARRIED)
+        yield from others(body.get("output_config"), ("effort", "format"))
+        if (body.get("thinking") or {}).get("budget_tokens"):
+            yield "a thinking budget"
+        edits = (body.get("context_management") or {}).get("edits") or ()
+        yield from (f"the edit {edit['type']}" for edit in edits if not edit["type"].startswith("clear_thinking"))
+        for tool in body.get("tools") or ():
+            yield from others(tool, _OF_A_TOOL) if "input_schema" in tool else [f"a tool of type {tool['type']}"]
+        for turn in body["messages"]:
+            for block in _blocks(turn["content"]):
+                yield from lost_parts([block], _PARTS)
+                yield from lost_parts(block.get("content") if block["type"] == "tool_result" else None, _PARTS)
+        if body["messages"][-1]["role"] == "assistant":
+            yield "a reply that is begun for the model"
+
+    def is_closing(self, event: dict[str, Any]) -> bool:
+        return event["type"] in ("message_delta", "message_stop")
 
     def write(self, body: dict[str, Any], told: ToldReply) -> dict[str, Any]:
         reply, usage = told.message, told.usage
@@ -73,26 +102,26 @@ class ServedMessages:
         }
 
     def events(self, body: dict[str, Any], whole: dict[str, Any]) -> str:
-        begun: dict[str, Any] = whole | {
-            "content": [],
-            "stop_reason": None,
-            "usage": whole["usage"] | {"output_tokens": 0},
-        }
+        usage = whole.get("usage") or {}
+        begun: dict[str, Any] = whole | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
         events: list[dict[str, Any]] = [{"type": "message_start", "message": begun}]
         for index, block in enumerate(whole["content"]):
-            if block["type"] == "text":
-                opened, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
-            else:
-                opened = block | {"input": {}}
-                delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-            events += [
-                {"type": "content_block_start", "index": index, "content_block": opened},
-                {"type": "content_block_delta", "index": index, "delta": delta},
-                {"type": "content_block_stop", "index": index},
-            ]
-        ending = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
-        events += [{"type": "message_delta", "delta": ending, "usage": whole["usage"]}, {"type": "message_stop"}]
+            opened, deltas = _in_deltas(block)
+            events.append({"type": "content_block_start", "index": index, "content_block": opened})
+            events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+            events.append({"type": "content_block_stop", "index": index})
+        ending = {name: whole.get(name) for name in ("stop_reason", "stop_sequence")}
+        events += [{"type": "message_delta", "delta": ending, "usage": usage}, {"type": "message_stop"}]
         return named_events(events)
+
+
+def _in_deltas(block: dict[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Give a block as a stream opens it, and the deltas that fill it."""
+    if block["type"] == "tool_use":
+        written = block["input"] if isinstance(block["input"], str) else json.dumps(block["input"])
+        return block | {"input": {}}, [{"type": "input_json_delta", "partial_json": written}]
+    texts = given(block, "text", "thinking", "signature")
+    return block | dict.fromkeys(texts, ""), [{"type": f"{name}_delta", name: text} for name, text in texts.items()]
 
 
 def _messages(turn: dict[str, Any]) -> Iterator[Message]:
@@ -127,4 +156,6 @@ def _part(block: dict[str, Any]) -> Text | Image:
         return Text(text=block["text"])
     if block["type"] == "image" and (source := block["source"])["type"] in ("base64", "url"):
         return Image(url=source.get("url") or f"data:{source['media_type']};base64,{source['data']}")
-    raise Unsupported(f"content of type {block['type']}")
+    if block["type"] == "document" and (source := block["source"])["type"] in ("text", "content"):
+        return Text(text=source.get("data") or _said(source["content"]).get("text", ""))
+    return Text(text=_said(block["content"]).get("text", "")) if block["type"] == "search_result" else unread(block)

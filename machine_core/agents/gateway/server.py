@@ -1,7 +1,4 @@
-"""Only one agent can use this loopback server. It does no work: each request waits for the thread that owns it.
-
-So models and tools are called in the thread that was handed them, and whatever they raise is raised there.
-"""
+"""Only one agent can use this loopback server. It does no work: each request waits for the thread that owns it."""
 
 import hmac
 import json
@@ -9,14 +6,21 @@ import queue
 import secrets
 import socket
 import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any
+from typing import Any, TypeVar
 
 from machine_core.models.providers.chat.wire import decode_json
-from machine_core.records.limits import MAX_REQUEST_BYTES
+from machine_core.models.registry import without_keys
+from machine_core.records.limits import MAX_AGENT_REQUEST_BYTES, MAX_REQUEST_BYTES, MIB
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -24,30 +28,55 @@ class GatewayRequest:
     """This holds one request of the agent's, and the way back to it."""
 
     path: str
-    body: dict[str, Any]
+    body: dict[str, Any]  # It is empty unless it came as plain JSON.
+    method: str = "POST"
+    headers: Mapping[str, str] = field(default_factory=dict)
+    connection: socket.socket | None = None
     outbox: queue.SimpleQueue[str | None] = field(default_factory=queue.SimpleQueue)
     has_begun: bool = False
-    was_abandoned: bool = False
+    arrived_at: float = field(default_factory=time.monotonic)
+    abandoned_at: float | None = None
+
+    @property
+    def is_for_a_provider(self) -> bool:
+        return self.path.startswith("/v1/")
+
+    @property
+    def was_abandoned(self) -> bool:
+        """Look whether the agent has hung up."""
+        try:
+            if self.connection and not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT):
+                self.abandon()
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.abandon()
+        return self.abandoned_at is not None
+
+    def abandon(self) -> None:
+        self.abandoned_at = self.abandoned_at or time.monotonic()
 
     def answer(self, body: Any, status: HTTPStatus = HTTPStatus.OK) -> None:
         self._send(status, "application/json", json.dumps(body))
         self.outbox.put(None)
 
     def answer_in_events(self, events: str) -> None:
-        self._send(HTTPStatus.OK, "text/event-stream", events)
+        self.send_events(events)
         self.outbox.put(None)
 
-    def refuse(self, message: str, code: str | None = None) -> None:
+    def refuse(self, message: str, code: str | None = None, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> None:
         """Refuse in a form that OpenAI's clients and Anthropic's both read, and that neither tries again."""
         error = {"type": "error", "error": {"type": "invalid_request_error", "code": code, "message": message}}
         if self.has_begun:
-            self.send_event(error)
-            self.answer_in_events("data: [DONE]\n\n")
+            self.answer_in_events(f"event: error\ndata: {json.dumps(error)}\n\ndata: [DONE]\n\n")
         else:
-            self.answer(error, HTTPStatus.BAD_REQUEST)
+            self.answer(error, status)
 
     def send_event(self, event: Any) -> None:
-        self._send(HTTPStatus.OK, "text/event-stream", f"data: {json.dumps(event)}\n\n")
+        self.send_events(f"data: {json.dumps(event)}\n\n")
+
+    def send_events(self, events: str) -> None:
+        self._send(HTTPStatus.OK, "text/event-stream", events)
 
     def _send(self, status: HTTPStatus, content_type: str, text: str) -> None:
         if not self.has_begun:
@@ -64,20 +93,46 @@ class Gateway:
         self.closed = threading.Event()
         self._listening: socket.socket | None = None
         if not (port := sandbox_port):
-            self.listen(own := socket.create_server(("127.0.0.1", 0), backlog=128))
+            self.listen(own := socket.create_server(("127.0.0.1", 0), backlog=1024))
             port = own.getsockname()[1]
         self.url = f"http://127.0.0.1:{port}"
+
+    @property
+    def open_url(self) -> str:
+        """This address holds the token, so it serves a client whatever key that sends."""
+        return f"{self.url}/{self.token}"
 
     @property
     def variables(self) -> dict[str, str]:
         """These variables lead the usual clients here."""
         return {
-            **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{self.url}/v1"),
-            **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), self.url),
+            **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{self.open_url}/v1"),
+            **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), self.open_url),
             **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), self.token),
             "OPENAI_AGENTS_DISABLE_TRACING": "1",  # it would post each trace to OpenAI, with this token
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         }
+
+    def take_requests(self) -> list[GatewayRequest]:
+        """Empty the queue, in which a wake-up may still lie."""
+        return [ask for _ in range(self.asks.qsize()) if (ask := self.asks.get())]
+
+    def masked(self, text: str) -> str:
+        return without_keys(text).replace(self.token, "[token]")
+
+    def in_background(self, work: Callable[[], T]) -> Future[T]:
+        """Do the work on a thread of its own, and wake whoever reads the requests when it is done."""
+        outcome = Future[T]()
+
+        def watch() -> None:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+            self.asks.put(None)
+
+        threading.Thread(target=copy_context().run, args=[watch], name="agent", daemon=True).start()
+        return outcome
 
     def listen(self, listening: socket.socket) -> None:
         self._listening = listening
@@ -107,45 +162,53 @@ class _Handler(BaseHTTPRequestHandler):
     connection: socket.socket
     disable_nagle_algorithm = True
 
-    def do_GET(self) -> None:
-        self.send_error(HTTPStatus.METHOD_NOT_ALLOWED)  # how MCP says that there is no stream to listen to
-
     def do_POST(self) -> None:
-        given = self.headers.get("Authorization", "").removeprefix("Bearer "), self.headers.get("X-Api-Key", "")
-        if not any(hmac.compare_digest(token.encode(), self.server.token.encode()) for token in given):
+        path = self.path.partition("?")[0]
+        _, first, rest = f"{path}//".split("/", 2)
+        given = first, self.headers.get("Authorization", "").removeprefix("Bearer "), self.headers.get("X-Api-Key", "")
+        is_token = [hmac.compare_digest(token.encode(), self.server.token.encode()) for token in given]
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        ask = GatewayRequest(f"/{rest[:-2]}" if is_token[0] else path, {}, self.command, headers, self.connection)
+        if self.command != "POST" and not ask.is_for_a_provider:
+            self.send_error(HTTPStatus.METHOD_NOT_ALLOWED)  # how MCP says that there is no stream to listen to
+        elif not any(is_token):
             self.send_error(HTTPStatus.UNAUTHORIZED)
-        elif (body := self._body()) is None:
-            self.send_error(HTTPStatus.BAD_REQUEST)
         else:
-            ask = GatewayRequest(self.path.partition("?")[0], body)
-            self.server.asks.put(ask)
-            try:
-                self._pass_back(ask)
-            except ConnectionError:
-                ask.was_abandoned = True
+            self._hand_over(ask)
+            self._pass_back(ask)
+
+    do_GET = do_PUT = do_PATCH = do_DELETE = do_POST
+
+    def _hand_over(self, ask: GatewayRequest) -> None:
+        """A provider's path with any other body than JSON is handed over too, so that it can be refused by name."""
+        length, most = self.headers.get("Content-Length", ""), MAX_REQUEST_BYTES
+        most = MAX_AGENT_REQUEST_BYTES if ask.is_for_a_provider else most
+        if (size := int(length) if length.isdecimal() else 0) > most and "json" in ask.headers.get("content-type", ""):
+            return ask.refuse(f"A request holds at most {most // MIB} MiB.", status=HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+        body = self._body(size) if size <= most else None
+        if body is None and not ask.is_for_a_provider:
+            return ask.refuse("The body must be a JSON object.")
+        ask.body = body or {}
+        return self.server.asks.put(ask)
+
+    def _body(self, size: int) -> dict[str, Any] | None:
+        """A key that one of the agent's tools has read must reach no model."""
+        with suppress(ValueError, RecursionError):
+            body = decode_json(self.server.masked(self.rfile.read(size).decode(errors="replace")).encode())
+            return body if isinstance(body, dict) else None
+        return None
 
     def _pass_back(self, ask: GatewayRequest) -> None:
         while not self.server.closed.is_set():
             try:
                 text = ask.outbox.get(timeout=0.2)
             except queue.Empty:
-                self._require_listener()
+                if ask.was_abandoned:
+                    return
                 continue
             if text is None:
                 return
             self.wfile.write(text.encode())
-
-    def _require_listener(self) -> None:
-        with suppress(BlockingIOError):
-            if not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT):
-                raise ConnectionAbortedError
-
-    def _body(self) -> dict[str, Any] | None:
-        with suppress(ValueError, RecursionError):
-            if 0 <= (length := int(self.headers.get("Content-Length", ""))) <= MAX_REQUEST_BYTES:
-                body = decode_json(self.rfile.read(length))
-                return body if isinstance(body, dict) else None
-        return None
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

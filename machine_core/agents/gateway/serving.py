@@ -1,67 +1,35 @@
-"""An outside agent is given its task, and its model calls are answered until it ends."""
+"""An outside agent's requests are answered until it ends.
 
-import hashlib
+Its calls are made side by side, but only the run's own thread records a reply, answers the agent, or raises a fault.
+So a spent budget or an outage unwinds the run as in our own loop, and the agent cannot swallow it.
+"""
+
 import time
 from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
 from machine_core.agents.builtin import stop_reason_of
 from machine_core.agents.context import RunContext
 from machine_core.agents.driver import Driver
-from machine_core.agents.gateway.chat import ServedChat
-from machine_core.agents.gateway.messages import ServedMessages
-from machine_core.agents.gateway.responses import ServedResponses
+from machine_core.agents.gateway.call import AgentCall
+from machine_core.agents.gateway.requests import Reader
 from machine_core.agents.gateway.server import GatewayRequest
+from machine_core.agents.gateway.stored_replies import StoredReplies
 from machine_core.agents.gateway.transcript import Transcript
-from machine_core.agents.gateway.wire import ServedFormat, Unsupported
-from machine_core.definition.agent import AgentTask
-from machine_core.models.metered import BYTES_PER_TOKEN
-from machine_core.models.prompt import Prompt
-from machine_core.models.providers.chat.wire import encode_json
-from machine_core.models.registry import without_keys
-from machine_core.records.errors import MachineError, describe
-from machine_core.records.faults import PauseJob, ProviderFault, StopReason
-from machine_core.records.messages import AssistantMessage, Image, Message, Text, images_in
-from machine_core.records.text import excerpt, well_formed
+from machine_core.agents.gateway.wire import ToldReply
+from machine_core.records.base import new_id
+from machine_core.records.faults import Defer, Interruption, ProviderFault, StopReason
+from machine_core.records.messages import AssistantMessage, SideCall
+from machine_core.records.text import well_formed
 
 _SECONDS_TO_GIVE_UP = 1.0  # for an agent that was told of its step limit. Its process can then serve another run.
+_MOST_LOST_ATTEMPTS = 5
 _CODES = {"context_full": "context_length_exceeded", "filtered": "content_filter"}
-
-
-def task_of(context: RunContext) -> AgentTask:
-    """Of earlier turns it gets what was said to the user, and not the steps on the way there."""
-    context.begin()
-    run = context.run
-    talk = [*run.history, run.trajectory[1]]
-    said = [
-        message
-        for message, following in pairwise(talk)
-        if message.role in ("system", "user") or (message.role == "assistant" and following.role == "user")
-    ]
-    messages = [_in_chat_form(message) for message in [*said, talk[-1]]]
-    return AgentTask(input=run.input, instructions=context.machine.instructions, messages=messages, files=run.files)
-
-
-def text_of(task: AgentTask) -> str:
-    """An agent that takes one text gets the whole conversation, or it would be graded on what it never saw."""
-    if any(isinstance(message["content"], list) for message in task.messages):
-        raise MachineError("The input holds an image, but the agent takes only text. Give it the task's messages.")
-    if len(task.messages) == 1:
-        return task.input
-    return "\n\n".join(f"{message['role']}: {message['content']}" for message in task.messages)
-
-
-def _in_chat_form(message: Message) -> dict[str, Any]:
-    parts = [
-        {"type": "text", "text": part.text}
-        if isinstance(part, Text)
-        else {"type": "image_url", "image_url": {"url": part.url}}
-        for part in message.content
-        if isinstance(part, Text | Image)
-    ]
-    return {"role": message.role, "content": parts if images_in(message.content) else message.text}
+_HUNG_UP = "The agent hung up before the reply came."
 
 
 @dataclass(frozen=True)
@@ -71,110 +39,153 @@ class AgentEnding:
 
 
 def serve(context: RunContext, driver: Driver, ending: Callable[[], AgentEnding]) -> StopReason:
-    """An agent always starts from the top. The requests that it repeats get a paused run's replies, at no cost.
-
-    A spent budget or a provider's outage is raised here, so the agent never hears of it and cannot swallow it.
-    """
-    calls = _Calls(context)
-    while not driver.is_done and (seconds_left := calls.seconds_left) > 0:
-        started = time.monotonic()
-        ask = driver.next_request(seconds_left, context.check_in)
-        calls.own_seconds += time.monotonic() - started
-        if ask and not ask.was_abandoned:
-            calls.answer(ask)
-    return calls.end(ending() if driver.is_done else None, driver.gateway.token)
+    context.start_over()
+    serving = _Serving(context, driver, context.deadline, at_import=False)
+    return serving.end(ending() if serving.run() else None)
 
 
-class _Calls:
-    def __init__(self, context: RunContext) -> None:
-        self.own_seconds = 0.0  # the agent's, between calls
+def serve_import(context: RunContext, driver: Driver, seconds: float) -> None:
+    """An agent may build its index as it is imported. The run that needed the process pays for that."""
+    _Serving(context, driver, seconds, at_import=True).run()
+
+
+class _Serving:
+    def __init__(self, context: RunContext, driver: Driver, seconds: float, *, at_import: bool) -> None:
+        assert context.models
         self._context = context
-        self._machine = context.machine
+        self._driver = driver
+        self._models = context.models
+        self._at_import = at_import
+        self._reader = Reader(context, context.models, at_import=at_import)
         self._transcript = Transcript(context)
-        self._formats: dict[str, ServedFormat] = {
-            "/chat/completions": ServedChat(),
-            "/responses": ServedResponses(),
-            "/messages": ServedMessages(),
-        }
+        self._stored = StoredReplies(context.run)
+        self._in_flight: list[AgentCall] = []
+        self._seconds = seconds  # This goes down while the agent works and no call is in flight.
         self._steps = 0
         self._limit_told_at: float | None = None
         self._refused: StopReason | None = None  # why the last call got no reply
 
+    def run(self) -> bool:
+        """Return whether the agent ended by itself. However this ends, every reply that was paid for is recorded."""
+        try:
+            while not self._driver.is_done and (seconds_left := self._seconds_left) > 0:
+                self._take_turn(seconds_left)
+            is_done = self._driver.is_done
+            for call in self._in_flight:
+                call.waiting.abandon()
+            while self._in_flight:
+                self._finish(self._next_to_end())
+        except (Exception, Interruption):
+            while self._in_flight:
+                call = self._next_to_end()
+                with suppress(Exception, Interruption):
+                    self._record(call, call.reply.result())
+            raise
+        return is_done
+
     @property
-    def seconds_left(self) -> float:
+    def _seconds_left(self) -> float:
         if self._limit_told_at is not None:
             return self._limit_told_at + _SECONDS_TO_GIVE_UP - time.monotonic()
-        return self._context.deadline - self._context.run.model_seconds - self.own_seconds
+        return self._seconds - (0 if self._at_import else self._context.run.model_seconds)
 
-    def answer(self, ask: GatewayRequest) -> None:
-        path = ask.path.removeprefix("/v1")
-        if path in ("/messages/count_tokens", "/responses/input_tokens"):
-            ask.answer({"input_tokens": len(encode_json(ask.body)) // BYTES_PER_TOKEN})
-        elif path in self._formats:
-            self._answer_in(self._formats[path], ask)
-        elif ask.path.startswith("/v1/"):
-            raise _unsupported(excerpt(ask.path))
-        else:  # such as a program's telemetry
-            ask.refuse("The gateway serves only model calls.")
+    def _take_turn(self, seconds: float) -> None:
+        started = time.monotonic()
+        ask = self._driver.next_request(seconds, self._context.check_in, self._has_ended_call)
+        self._seconds -= 0 if self._in_flight else time.monotonic() - started
+        while self._has_ended_call():
+            self._finish(self._next_to_end())
+        if ask and not ask.was_abandoned and not self._joins_its_first_try(ask):
+            self._begin(ask)
 
-    def _answer_in(self, format: ServedFormat, ask: GatewayRequest) -> None:
-        try:
-            asked = format.read(ask.body)
-        except Unsupported as what:
-            raise _unsupported(excerpt(str(what))) from None
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            ask.refuse(f"The request is not valid: {describe(error)}")
-            return
-        digest = hashlib.sha256(asked.model_dump_json().encode()).hexdigest()
-        prompt = self._within_settings(asked)
-        if self._steps >= self._machine.max_steps:
+    def _has_ended_call(self) -> bool:
+        return any(call.reply.done() for call in self._in_flight)
+
+    def _next_to_end(self) -> AgentCall:
+        done, _ = wait([call.reply for call in self._in_flight], return_when=FIRST_COMPLETED)
+        self._in_flight.remove(call := next(call for call in self._in_flight if call.reply in done))
+        return call
+
+    def _joins_its_first_try(self, ask: GatewayRequest) -> bool:
+        """A client that times out asks again, and that must not be paid for twice."""
+        for call in self._in_flight:
+            if call.ask.body == ask.body and call.waiting.was_abandoned and not call.ask.has_begun:
+                call.asked_again = ask
+                return True
+        return False
+
+    def _begin(self, ask: GatewayRequest) -> None:
+        if not (found := self._reader.call_for(ask, self._transcript)):
+            return None
+        call, route = found
+        if not call.is_step:
+            if (side_call := self._stored.side_call(call.digest)) and side_call.body:
+                return self._answer(call, side_call.body)
+        elif self._steps >= (most := self._context.machine.max_steps):
             self._limit_told_at = self._limit_told_at or time.monotonic()
-            ask.refuse(f"The run has made its {self._machine.max_steps} model calls (max_steps).")
-            return
-        self._steps += 1
-        if (place := self._transcript.stored(digest)) is None:
-            if not (reply := self._call_model(prompt, ask)):
-                return
-            place = self._transcript.add(prompt, digest, reply)
-        self._refused = None
-        if ask.was_abandoned:  # its client timed out, perhaps while we waited for a turn, and will ask again
-            self._steps -= 1
-            self._transcript.keep_for_later(place)
-            return
-        whole = format.write(ask.body, self._transcript.tell(place))
-        if ask.body.get("stream"):
-            ask.answer_in_events(format.events(ask.body, whole))
+            return ask.refuse(f"The run has made its {most} model calls (max_steps).")
+        else:
+            self._steps += 1
+            if reply := self._stored.step(call.prompt.messages, call.digest):
+                return self._answer(call, self._record(call, reply))
+        self._context.catch_up()
+        call.reply = self._driver.gateway.in_background(partial(call.make, self._models.open(route)))
+        self._in_flight.append(call)
+        return None
+
+    def _finish(self, call: AgentCall) -> None:
+        try:
+            reply = call.reply.result()
+        except ProviderFault as fault:
+            return self._pass_on(fault, call.waiting)
+        assert reply.request
+        is_missed = call.waiting.was_abandoned and call.was_held_up(reply.request)
+        if call.waiting.was_abandoned and not (is_missed or call.ask.has_begun):
+            return self._context.run.note_request(reply.request.model_copy(update={"error": _HUNG_UP}))
+        whole = self._record(call, reply)
+        self._context.catch_up()
+        if call.is_broken:
+            raise self._start_again("The provider broke off a reply that the agent had begun to read.")
+        if is_missed:
+            raise self._start_again("The agent's client gave up while its call waited for a turn or a retry.")
+        return self._answer(call, whole)
+
+    def _start_again(self, cause: str) -> BaseException:
+        """The reply is stored by now, so the next attempt gets it at once."""
+        if len(self._context.run.earlier_attempts) >= _MOST_LOST_ATTEMPTS:
+            return ProviderFault("transient", f"{cause} It takes another path each time that it starts again.")
+        return Defer(cause, 0)
+
+    def _record(self, call: AgentCall, reply: AssistantMessage) -> dict[str, Any]:
+        """Return the reply in the agent's format."""
+        assert reply.request
+        told = self._transcript.add(call, reply) if call.is_step else ToldReply(new_id(), reply)
+        whole = reply.body or (call.format.write(call.ask.body, told) if call.format else {})
+        if not call.is_step:
+            side_call = SideCall(digest=call.digest, at_import=self._at_import, request=reply.request, body=whole)
+            self._context.run.side_calls.append(side_call)
+        return whole
+
+    def _answer(self, call: AgentCall, whole: dict[str, Any]) -> None:
+        ask, self._refused = call.waiting, None
+        if call.format:
+            call.format.remember(ask.body, whole)
+        if call.format and ask.body.get("stream"):
+            ask.answer_in_events(call.rest_of_stream or call.format.events(ask.body, whole))
         else:
             ask.answer(whole)
 
-    def _within_settings(self, asked: Prompt) -> Prompt:
-        """Whatever the machine sets replaces what the agent asked for."""
-        machine = self._machine
-        own = {"temperature": machine.temperature, **machine.sampling}
-        settings = {**dict(asked), **{name: value for name, value in own.items() if value not in (None, (), [], {})}}
-        settings |= {
-            "messages": self._transcript.hear(asked.messages),
-            "max_output_tokens": min(asked.max_output_tokens, machine.max_output_tokens),
-            "extra_body": {**asked.extra_body, **machine.extra_body},
-            "has_history": True,
-        }
-        return Prompt(**settings)
-
-    def _call_model(self, prompt: Prompt, ask: GatewayRequest) -> AssistantMessage | None:
+    def _pass_on(self, fault: ProviderFault, ask: GatewayRequest) -> None:
         """A fault of the agent's own is passed on as a provider would, since it may know how to recover."""
-        try:
-            return self._context.model.complete(prompt)
-        except ProviderFault as fault:
-            self._refused = "context_full" if fault.is_overflow and self._context.run.replies else fault.stop_reason
-            if not self._refused:
-                raise
-            too_long = "The prompt is too long for the context window. " if self._refused == "context_full" else ""
-            ask.refuse(f"{too_long}{fault}", _CODES.get(self._refused))
-            return None
+        self._refused = "context_full" if fault.is_overflow and self._context.run.replies else fault.stop_reason
+        if not self._refused:
+            raise fault
+        too_long = "The prompt is too long for the context window. " if self._refused == "context_full" else ""
+        ask.refuse(f"{too_long}{fault}", _CODES.get(self._refused))
 
-    def end(self, ending: AgentEnding | None, token: str) -> StopReason:
+    def end(self, ending: AgentEnding | None) -> StopReason:
         def stored(text: str) -> str:
-            return well_formed(without_keys(text).replace(token, "[token]"))
+            return well_formed(self._driver.gateway.masked(text))
 
         is_stopped = self._limit_told_at is not None
         self._transcript.close(has_answered=bool(ending and ending.fault is None and not is_stopped))
@@ -188,8 +199,4 @@ class _Calls:
             self._context.record(answer)
         if isinstance(last, AssistantMessage) and last.text.strip() == answer.text.strip():
             answer = last  # which knows whether it was cut off
-        return stop_reason_of(answer, self._machine.output_schema)
-
-
-def _unsupported(what: str) -> PauseJob:
-    return PauseJob(f"The agent asked for {what}, which the gateway does not serve. Switch that off in the agent.")
+        return stop_reason_of(answer, self._context.machine.output_schema)

@@ -4,67 +4,75 @@ The trajectory holds the input, the model's own replies, the results that the ag
 else the agent sent is kept on each reply, so it cannot pass for the user's words before a judge.
 """
 
+import json
+import re
 from collections import defaultdict, deque
+from collections.abc import Hashable
+from typing import TypeAlias
 
 from machine_core.agents.context import RunContext
+from machine_core.agents.gateway.call import AgentCall
 from machine_core.agents.gateway.wire import ToldReply
-from machine_core.models.prompt import Prompt
-from machine_core.records.evidence import answered_calls
 from machine_core.records.messages import AssistantMessage, Message, SentPrompt, ToolCall, ToolResult, UserMessage
-from machine_core.records.steps import prompts_sent, shared_start
+from machine_core.records.steps import shared_start
 
 NOT_SHOWN = "(The agent did not show the model a result.)"
 
+# Only Messages has a field for a tool's failure. In the other formats, frameworks say it in these words.
+_FAILURE = re.compile(
+    r"""\A\s*(
+        An\ error\ occurred\ while\ (running|parsing)  # the OpenAI Agents SDK
+      | (Call\ id:.*\s)?Error(:|\ executing\ tool|\ invoking\ tool)  # smolagents, LangChain, and most by hand
+      | Traceback\ \(most\ recent\ call\ last\)
+      | \{\s*"error"\s*:\s*(true|"[^"]|\{\s*")
+    ) | Fix\ the\ errors\ and\ try\ again\.\s*\Z  # Pydantic AI
+    """,
+    re.VERBOSE,
+)
+
+_Call: TypeAlias = tuple[int, int]  # It gives a reply's place in the trajectory, and the call's number there.
+
 
 class Transcript:
-    """Replies are known by their place in the trajectory, and calls by the id that the agent was told."""
-
     def __init__(self, context: RunContext) -> None:
         self._context = context
         self._trajectory = context.run.trajectory
-        self._prompts = prompts_sent(self._trajectory)
-        self._calls: dict[str, tuple[int, int]] = {}  # a reply's place, and the call's number there
-        self._texts: dict[str, int] = {}
-        self._results: dict[str, ToolResult] = {}
-        self._unused: dict[str, deque[int]] = defaultdict(deque)
+        self._prompts: dict[int, tuple[list[Message], list[dict[str, object]]]] = {}
+        self._told: dict[int, AssistantMessage] = {}  # each reply with the ids that the agent was told
+        self._places = defaultdict[Hashable, list[int]](list)
+        self._calls: dict[str, _Call] = {}  # the latest call with each of those ids
+        self._results: dict[_Call, ToolResult] = {}
         self._latest: int | None = None
         self._since = context.toolbox.clock()  # when the agent last had something to work on
-        for place in self._prompts:
-            self._index(place)
-            self.keep_for_later(place)
-        for (place, number), result in answered_calls(self._trajectory).items():
-            if place in self._prompts:
-                self._results[self._call_id(place, number)] = result
-
-    def stored(self, digest: str) -> int | None:
-        """Find a reply to this very request that has been paid for, and that the agent has not had."""
-        return unused.popleft() if (unused := self._unused[digest]) else None
-
-    def keep_for_later(self, place: int) -> None:
-        self._unused[self._sent(place).digest].append(place)
-
-    def tell(self, place: int) -> ToldReply:
-        """Tell it under ids of our own: models repeat theirs, which agents do not all survive."""
-        reply, self._latest, self._since = self._reply(place), place, self._context.toolbox.clock()
-        calls = [call.model_copy(update={"id": self._call_id(place, n)}) for n, call in enumerate(reply.tool_calls)]
-        return ToldReply(self._id(place), reply.model_copy(update={"tool_calls": calls}))
 
     def hear(self, messages: list[Message]) -> list[Message]:
-        """Record the results that are new, and put back our own replies, which hold what a provider wants again."""
+        """Record the results that are new, and put back our own replies, which a translation needs whole."""
         if self._latest is not None:
             self._hear_results_in_prose(self._latest, messages)
-        return [self._as_ours(message) for message in messages]
+        heard: list[Message] = []
+        waiting = defaultdict[str, deque[_Call]](deque)
+        for message in messages:
+            if isinstance(message, AssistantMessage) and (place := self._place_of(message, heard)) is not None:
+                waiting.clear()
+                for number, call in enumerate(self._told[place].tool_calls):
+                    waiting[call.id].append((place, number))
+                message = self._own_reply(message, place)
+            elif isinstance(message, ToolResult) and (told := message.call_id) in self._calls:
+                message = self._own_result(message, waiting[told].popleft() if waiting[told] else self._calls[told])
+            heard.append(self._trajectory[1] if message == self._trajectory[1] else message)
+        return heard
 
-    def add(self, prompt: Prompt, digest: str, reply: AssistantMessage) -> int:
-        place, messages = len(self._trajectory), prompt.messages
+    def add(self, call: AgentCall, reply: AssistantMessage) -> ToldReply:
+        place, messages = len(self._trajectory), call.prompt.messages
         places = {id(message): at for at, message in enumerate(self._trajectory)}
         quoted = (at for message in reversed(messages) if (at := places.get(id(message))) in self._prompts)
         follows = next(quoted, self._latest)
         before, offered = ([], []) if follows is None else self._prompts[follows]
         before = before if follows is None else [*before, self._reply(follows)]
-        kept, tools = shared_start(messages, before), [tool.model_dump() for tool in prompt.tools]
+        kept, tools = shared_start(messages, before), [tool.model_dump() for tool in call.prompt.tools]
         sent = SentPrompt(
-            digest=digest,
+            digest=call.digest,
+            is_mapped=call.is_mapped,
             follows=0 if follows is None else place - follows,
             kept=kept,
             added=[place - places[id(one)] if id(one) in places else one for one in messages[kept:]],
@@ -72,84 +80,93 @@ class Transcript:
         )
         self._prompts[place] = [*before[:kept], *messages[kept:]], offered if tools == offered else tools
         self._context.record(reply.model_copy(update={"sent": sent}))
-        self._index(place)
-        return place
+        self._latest, self._since = place, self._context.toolbox.clock()
+        return self._tell(place, f"{call.digest[:12]}{place}")
+
+    def _tell(self, place: int, id: str) -> ToldReply:
+        """A translated reply's calls get ids of our own, since one format may refuse another's."""
+        told = self._reply(place)
+        if not told.body:
+            calls = [call.model_copy(update={"id": f"call_{id}_{n}"}) for n, call in enumerate(told.tool_calls)]
+            told = told.model_copy(update={"tool_calls": calls})
+        self._told[place] = told
+        self._calls |= {call.id: (place, number) for number, call in enumerate(told.tool_calls)}
+        for key in _keys(told, len(self._prompts[place][0])):
+            self._places[key].append(place)
+        return ToldReply(id, told)
 
     def close(self, *, has_answered: bool) -> None:
         """A call that ends the agent's work, such as `final_answer`, has no result that we could see."""
-        for told, (place, _) in self._calls.items():
-            if told not in self._results:
+        for place in self._told:
+            for call in self._unanswered(place):
                 is_error = not (has_answered and place == self._latest)
-                self._record_result(told, ToolResult(call_id=told, name="", text=NOT_SHOWN, is_error=is_error))
+                self._record_result(call, ToolResult(call_id="", name="", text=NOT_SHOWN, is_error=is_error))
 
-    def _as_ours(self, message: Message) -> Message:
-        if isinstance(message, ToolResult) and (told := message.call_id) in self._calls:
-            known = self._results.get(told) or self._record_result(told, message)
-            is_same = (known.text, known.content) == (message.text, message.content)
-            return known if is_same else message.model_copy(update={"call_id": known.call_id, "name": known.name})
-        if isinstance(message, AssistantMessage):
-            return self._own_reply(message)
-        return self._trajectory[1] if message == self._trajectory[1] else message
+    def _place_of(self, said: AssistantMessage, before: list[Message]) -> int | None:
+        """Models repeat their ids, so a reply is known first by all that it says and by what came before it."""
+        places = next(filter(None, map(self._places.get, _keys(said, len(before)))), [])
+        if len(places) > 1:
+            places = [place for place in places if self._prompts[place][0] == before] or places
+        return places[-1] if places else None
 
-    def _own_reply(self, said: AssistantMessage) -> AssistantMessage:
-        known = (self._calls[call.id][0] for call in said.tool_calls if call.id in self._calls)
-        if (place := next(known, None) if said.tool_calls else self._texts.get(said.text)) is None:
-            return said
-        reply, calls = self._reply(place), [self._own_call(call) for call in said.tool_calls]
-        if said.text.strip() == reply.text.strip() and calls == reply.tool_calls:
+    def _own_reply(self, said: AssistantMessage, place: int) -> AssistantMessage:
+        reply = self._reply(place)
+        if said.text.strip() == reply.text.strip() and _calls_key(said) == _calls_key(self._told[place]):
             return reply
-        return reply.with_text(said.text).model_copy(update={"tool_calls": calls, "request": None, "sent": None})
+        calls = [self._own_call(call) for call in said.tool_calls]
+        return reply.with_text(said.text).model_copy(
+            update={"tool_calls": calls, "request": None, "sent": None, "body": None}
+        )
 
     def _own_call(self, said: ToolCall) -> ToolCall:
         if said.id not in self._calls:
             return said
-        own = self._call(said.id)
-        is_same = (said.name, said.parsed_arguments or {}) == (own.name, own.parsed_arguments or {})
-        return own if is_same else own.model_copy(update={"name": said.name, "arguments": said.arguments})
+        return self._call(self._calls[said.id]).model_copy(update={"name": said.name, "arguments": said.arguments})
+
+    def _own_result(self, said: ToolResult, call: _Call) -> ToolResult:
+        known = self._results.get(call) or self._record_result(call, said)
+        is_same = (known.text, known.content) == (said.text, said.content)
+        return known if is_same else said.model_copy(update={"call_id": known.call_id, "name": known.name})
 
     def _hear_results_in_prose(self, place: int, messages: list[Message]) -> None:
         """Some agents, as smolagents does, write a reply's calls out as text, and their results as the user's words."""
-        waiting = [told for told, (at, _) in self._calls.items() if at == place and told not in self._results]
+        waiting = self._unanswered(place)
         if not waiting or any(isinstance(message, ToolResult) for message in messages):
             return
         before = self._prompts[place][0]
         is_next_step = len(messages) > len(before) and shared_start(messages, before) >= min(2, len(before))
         if is_next_step and isinstance(last := messages[-1], UserMessage):
-            for told in waiting:
-                text = last.text if told == waiting[0] else "(See the result above.)"
-                self._record_result(told, ToolResult(call_id=told, name="", text=text))
+            first = self._record_result(waiting[0], ToolResult(call_id="", name="", text=last.text, is_unmarked=True))
+            for call in waiting[1:]:
+                self._record_result(call, first.model_copy(update={"text": "(See the result above.)"}))
 
-    def _record_result(self, told: str, result: ToolResult) -> ToolResult:
-        call, (place, number) = self._call(told), self._calls[told]
+    def _unanswered(self, place: int) -> list[_Call]:
+        calls = ((place, number) for number in range(len(self._reply(place).tool_calls)))
+        return [call for call in calls if call not in self._results]
+
+    def _record_result(self, answered: _Call, result: ToolResult) -> ToolResult:
+        call, (place, number) = self._call(answered), answered
         started, self._since = self._since, self._context.toolbox.clock()
         fields = {"call_id": call.id, "name": call.name, "answers": (len(self._trajectory) - place, number)}
-        result = self._results[told] = result.model_copy(update=fields | {"started": started, "ended": self._since})
-        self._context.record(result)
-        return result
-
-    def _index(self, place: int) -> None:
-        reply = self._reply(place)
-        self._calls |= {self._call_id(place, number): (place, number) for number in range(len(reply.tool_calls))}
-        if not reply.tool_calls:
-            self._texts[reply.text] = place
+        if result.is_unmarked and _FAILURE.search(result.text):
+            result = result.model_copy(update={"is_error": True, "is_unmarked": False})
+        timed = result.model_copy(update=fields | {"started": started, "ended": self._since})
+        return self._results.setdefault(answered, self._context.record(timed))
 
     def _reply(self, place: int) -> AssistantMessage:
         reply = self._trajectory[place]
         assert isinstance(reply, AssistantMessage)
         return reply
 
-    def _call(self, told: str) -> ToolCall:
-        place, number = self._calls[told]
-        return self._reply(place).tool_calls[number]
+    def _call(self, call: _Call) -> ToolCall:
+        return self._reply(call[0]).tool_calls[call[1]]
 
-    def _sent(self, place: int) -> SentPrompt:
-        sent = self._reply(place).sent
-        assert sent
-        return sent
 
-    def _id(self, place: int) -> str:
-        """It is the same when a run is resumed, so that the agent repeats its requests exactly."""
-        return f"{self._sent(place).digest[:12]}{place}"
+def _calls_key(reply: AssistantMessage) -> tuple[tuple[str, str, str], ...]:
+    return tuple((one.id, one.name, json.dumps(one.parsed_arguments or {}, sort_keys=True)) for one in reply.tool_calls)
 
-    def _call_id(self, place: int, number: int) -> str:
-        return f"call_{self._id(place)}_{number}"
+
+def _keys(reply: AssistantMessage, messages_before: int) -> list[Hashable]:
+    """List what a reply may be known by, the surest first."""
+    whole = reply.text.strip(), _calls_key(reply)
+    return [(messages_before, whole), whole, *whole[1], *(call.id for call in reply.tool_calls)]

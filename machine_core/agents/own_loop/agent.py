@@ -139,8 +139,7 @@ class _Steps:
             self.speak(AssistantMessage(tool_calls=[call]))
         result = self._context.toolbox.call(call)
         self._recorded += len(result.text)
-        self._context.record(result)
-        return result
+        return self._context.record(result)
 
     def _admit(self, characters: int) -> None:
         self._recorded += characters

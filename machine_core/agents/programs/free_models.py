@@ -17,6 +17,7 @@ from machine_core.models.providers.replies import StreamAssembler
 from machine_core.models.refusals import refusal
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
+from machine_core.models.written import AskedApi
 from machine_core.records.faults import ProviderFault
 from machine_core.records.text import excerpt
 
@@ -27,6 +28,9 @@ class OpenRouterByPi(OpenRouter):
     drives_agents = False
     is_model_prefix = False
     usual_concurrency = PROCESSES_AT_ONCE
+
+    def speaks(self, route: Route, api: AskedApi) -> bool:
+        return False
 
     @contextmanager
     def prepare(self, request: ProviderRequest) -> Iterator[Send]:

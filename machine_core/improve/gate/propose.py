@@ -179,6 +179,12 @@ def stand_in(measured: Routing, usual: ModelOptions, machine: Manifest) -> str |
             f"It is measured on {ran.name}, but would go live on {would}. To make it live, measure it on that "
             f"model, or change its model: machine propose {machine.name} --model {ran.name}"
         )
+    if option := next((name for name in ("map", "python") if getattr(measured.options, name)), None):
+        setting = "models" if option == "map" else option
+        return (
+            f"It is measured with --{option}, which it would not have when live. To make it live, set {setting}= in "
+            f"its machine.py, and measure it without --{option}."
+        )
     for setting in ("effort", "temperature"):
         if (value := getattr(ran, setting)) != getattr(live, setting):
             place = "under [defaults] in machine.toml" if setting == "effort" else "in its machine.py"

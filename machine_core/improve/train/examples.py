@@ -33,7 +33,9 @@ def examples_as_sent(run: Run) -> list[Example]:
     Empty if a reply was cut off or made a call that no tool could take, since that would be learned too.
     """
     unlearned = {id(run.trajectory[place]): (place, *sent) for place, sent in prompts_sent(run.trajectory).items()}
-    examples = []
+    # What the agent's other models wrote is not for the machine's own to learn.
+    mapped = {id(reply) for reply in run.replies if reply.sent and reply.sent.is_mapped}
+    unlearned, examples = {key: sent for key, sent in unlearned.items() if key not in mapped}, []
     while unlearned:
         place, prompt, tools = next(reversed(unlearned.values()))
         messages, names, context = [*prompt, run.trajectory[place]], {tool["name"] for tool in tools}, set()

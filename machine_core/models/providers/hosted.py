@@ -16,8 +16,9 @@ from machine_core.models.providers.messages import MessagesFormat, without_cache
 from machine_core.models.providers.responses import ResponsesFormat
 from machine_core.models.providers.sdk import SdkFormat
 from machine_core.models.routing import Route
-from machine_core.models.services import Api, ModelService
+from machine_core.models.services import ModelService
 from machine_core.models.variables import exported, variable
+from machine_core.models.written import Api, AskedApi
 from machine_core.records.faults import ProviderFault
 
 _OPENAI_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
@@ -37,10 +38,21 @@ class Hosted(ChatProvider):
             self.url_variable = self.url_variable or f"{service.variables}_BASE_URL"
         where = f"; set {self.key_variable}" if self.needs_key else f", on this computer or at {self.url_variable}"
         self.summary = service.title + where
-        self._formats: dict[Api, SdkFormat] = {"responses": ResponsesFormat(), "messages": MessagesFormat()}
+        self._formats: dict[AskedApi, SdkFormat] = {"responses": ResponsesFormat(), "messages": MessagesFormat()}
 
     def api_for(self, route: Route) -> Api:
         return route.entry.api if route.entry else self._service.api
+
+    def speaks(self, route: Route, api: AskedApi) -> bool:
+        own = self.api_for(route)
+        return (
+            own != "messages"
+            if api == "embeddings"
+            else api in (own, *(() if route.entry else self._service.other_apis))
+        )
+
+    def _sdk_for(self, route: Route, prompt: Prompt) -> SdkFormat | None:
+        return self._formats.get(prompt.written.api if prompt.written else self.api_for(route))
 
     def price(self, model: str, url: str | None) -> Price | None:
         return published_price(model, self._service.listed_as) if self._service.listed_as else None
@@ -57,21 +69,24 @@ class Hosted(ChatProvider):
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
         if remedy := self.missing(route):
             raise ProviderFault("blocked", remedy)
-        sdk = self._formats.get(self.api_for(route))
+        sdk = self._sdk_for(route, prompt)
         body = sdk.body(route, prompt, stream=stream) if sdk else super().body(route, prompt, stream=stream)
+        return self.in_own_words(body)
+
+    def in_own_words(self, body: dict[str, Any]) -> dict[str, Any]:
         return {theirs: value for name, value in body.items() if (theirs := self._service.renames.get(name, name))}
 
     @contextmanager
     def prepare(self, request: ProviderRequest) -> Iterator[Send]:
         """An SDK takes a second to load, which is not the model's time."""
-        if sdk := self._formats.get(self.api_for(request.route)):
+        if sdk := self._sdk_for(request.route, request.prompt):
             sdk.client(request.route.url, self.key_for(request.route))
         yield partial(self.send, request)
 
     def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
         route = request.route
-        if sdk := self._formats.get(self.api_for(route)):
-            return sdk.send(sdk.client(route.url, self.key_for(route)), request, self.headers(route), on_delta)
+        if sdk := self._sdk_for(route, request.prompt):
+            return sdk.send(sdk.client(route.url, self.key_for(route)), request, self.headers_of(request), on_delta)
         return super().send(request, on_delta)
 
     def missing(self, route: Route) -> str | None:

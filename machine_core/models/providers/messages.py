@@ -4,9 +4,10 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from machine_core.models.prompt import Delta, Prompt
+from machine_core.models.prompt import Delta, Prompt, ToolSchema
 from machine_core.models.provider import Completion
 from machine_core.models.providers.chat.wire import decode_usage
 from machine_core.models.providers.sdk import SdkFormat
@@ -54,7 +55,7 @@ def request_body(model: str, prompt: Prompt, *, effort: str | None = None, strea
     if prompt.stop:
         body["stop_sequences"] = prompt.stop
     if prompt.tools:
-        body["tools"] = [tool.model_dump(include={"name", "description", "input_schema"}) for tool in prompt.tools]
+        body["tools"] = [tool.model_dump(include=set(ToolSchema.model_fields)) for tool in prompt.tools]
         body |= _tool_choice(prompt)
     config: dict[str, Any] = {"effort": effort} if effort else {}
     if prompt.output_schema:
@@ -152,7 +153,7 @@ class MessageAssembler:
         self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
 
     def completion(self) -> Completion | None:
-        return decode_completion(self._body) if self._body else None
+        return replace(decode_completion(self._body), body=self._body) if self._body else None
 
     def add(self, event: dict[str, Any]) -> list[Delta]:
         self.has_begun = True
@@ -165,6 +166,9 @@ class MessageAssembler:
                 delta = event["delta"]
                 for name in delta.keys() & {"text", "thinking", "signature", "partial_json"}:
                     self._pieces[event["index"], name].append(delta[name])
+                if "citation" in delta:
+                    block = self._blocks[event["index"]]
+                    block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
                 said = (
                     Delta(kind="reasoning", text=delta.get("thinking", "")),
                     Delta(kind="text", text=delta.get("text", "")),
@@ -195,7 +199,7 @@ class MessagesFormat(SdkFormat):
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
         from anthropic import transform_schema
 
-        prompt.refuse("seed", api="Messages")
+        prompt.refuse("seed", "verbosity", "wants_json", api="Messages")
         if prompt.output_schema:  # constraints that the service refuses move into descriptions
             with suppress(ValueError, AssertionError):
                 prompt = prompt.model_copy(update={"output_schema": transform_schema(prompt.output_schema)})

@@ -4,11 +4,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any, Protocol
 
 from machine_core.models.inline_reasoning import ReasoningSplitter, split_reasoning
 from machine_core.models.prompt import Delta, OnDelta, deltas_of
-from machine_core.models.provider import Completion
+from machine_core.models.provider import Completion, ProviderRequest
 from machine_core.models.providers.chat.wire import (
     decode_completion,
     decode_json,
@@ -44,6 +46,7 @@ class StreamAssembler:
     def __init__(self) -> None:
         self.finish_reason: str | None = None
         self._usage: Any = None
+        self._head: dict[str, Any] = {}
         self._texts: dict[str, list[str]] = defaultdict(list)
         self._calls: list[dict[str, Any]] = []
         self._call_at: dict[object, dict[str, Any]] = {}
@@ -59,6 +62,7 @@ class StreamAssembler:
     def add(self, chunk: dict[str, Any]) -> list[Delta]:
         """It raises LookupError, TypeError, AttributeError or ValueError if it is no chunk."""
         self._usage = chunk.get("usage") or self._usage
+        self._head |= {name: chunk[name] for name in ("id", "created", "model") if chunk.get(name)}
         if not chunk.get("choices"):
             return []
         choice = chunk["choices"][0]
@@ -115,7 +119,7 @@ class StreamAssembler:
         return [Delta(kind="restart"), *deltas_of(decode_completion(self.body()).message)]
 
     def completion(self) -> Completion | None:
-        return decode_completion(self.body()) if self.finish_reason else None
+        return replace(decode_completion(body := self.body()), body=body) if self.finish_reason else None
 
     def body(self) -> dict[str, Any]:
         message: dict[str, Any] = {name: "".join(pieces) for name, pieces in self._texts.items()}
@@ -123,13 +127,15 @@ class StreamAssembler:
         if thought := message.pop("thinking", None):
             said = [{"type": "text", "text": message["content"]}] if "content" in message else []
             message["content"] = [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}, *said]
-        message["reasoning_details"] = self._details
-        message["tool_calls"] = [
-            {"id": call["id"], "function": {"name": call["name"], "arguments": _joined(call["arguments"])}}
+        calls = [
+            {"id": call["id"], "type": "function"}
+            | {"function": {"name": call["name"], "arguments": _joined(call["arguments"])}}
             | call["extras"]
             for call in self._calls
         ]
-        return {"choices": [{"message": message, "finish_reason": self.finish_reason}], "usage": self._usage}
+        message |= {name: some for name, some in (("reasoning_details", self._details), ("tool_calls", calls)) if some}
+        choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": self.finish_reason}
+        return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage}
 
 
 def _joined(arguments: list[Any]) -> Any:
@@ -162,13 +168,14 @@ class Assembler(Protocol):
 
 
 def read_stream(
-    route: Route,
+    request: ProviderRequest,
     headers: Mapping[str, str],
     chunks: Iterable[bytes],
     reply: Assembler,
     on_delta: OnDelta,
     line_error: type[Exception],
 ) -> Completion:
+    route = request.route
     with suppress(line_error):  # A reply that reached its end is whole, however the line then fares.
         for data in event_data(chunks):
             if data == b"[DONE]":
@@ -179,6 +186,10 @@ def read_stream(
                 if failed.get("error") or event.get("type") == "error":
                     raise failure(route, 200, failed, headers, has_begun=reply.has_begun)
                 deltas = reply.add(event)
+            if request.prompt.written:
+                # To the agent's stream, a restart means that the call is being tried again.
+                words = takewhile(lambda delta: delta.kind != "restart", deltas)
+                deltas = [Delta(kind="event", text=data.decode(errors="replace")), *words]
             for delta in deltas:
                 on_delta(delta)
     with reading(route):
@@ -203,7 +214,7 @@ def read_whole(
     if isinstance(body, str) and body.lstrip().startswith("<"):
         raise ProviderFault("transient", f"{route.url} answered with a web page, not a completion; check --base-url.")
     with reading(route):
-        return decode(body)
+        return replace(decode(body), body=body)
 
 
 def failure(
@@ -211,6 +222,7 @@ def failure(
 ) -> ProviderFault:
     """Make the fault, with any usage that came with it."""
     fault = refusal(route, status, body, headers)
+    fault.status = status
     fault.may_be_billed |= has_begun
     if isinstance(body, dict) and isinstance(usage := body.get("usage"), dict) and (counted := decode_usage(usage)):
         fault.usage, fault.reported_cost = counted, reported_cost(usage)

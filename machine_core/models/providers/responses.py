@@ -1,10 +1,11 @@
 """This speaks OpenAI's Responses, through the `openai` SDK."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from machine_core.models.prompt import Delta, OnDelta, Prompt, output_format
+from machine_core.models.prompt import Delta, OnDelta, Prompt
 from machine_core.models.provider import Completion, ProviderRequest
 from machine_core.models.providers.chat.wire import decode_usage, resendable
 from machine_core.models.providers.sdk import SdkFormat
@@ -24,7 +25,9 @@ from machine_core.records.messages import (
 )
 
 FORMAT = "responses"
+CALL_ITEMS = ("function_call", "custom_tool_call", "local_shell_call", "apply_patch_call")
 
+_USUAL_NAMESPACE = "functions"
 _INCOMPLETE = {"max_output_tokens": "length", "content_filter": "content_filter"}
 _DELTAS: dict[str, Any] = {
     "response.output_text.delta": "text",
@@ -45,15 +48,19 @@ def request_body(model: str, prompt: Prompt, *, effort: str | None = None, strea
     if stream:
         body["stream"] = True
     if prompt.tools:
-        body["tools"] = [{"type": "function", **tool.as_function["function"], "strict": False} for tool in prompt.tools]
+        body["tools"] = [
+            {"type": "function", **tool.as_function["function"], "strict": tool.strict} for tool in prompt.tools
+        ]
         body |= prompt.tool_settings(lambda name: {"type": "function", "name": name})
     if effort:
         # OpenAI sends encrypted reasoning unasked. Some models without reasoning refuse to be asked.
         body |= {"reasoning": {"effort": effort}, "include": ["reasoning.encrypted_content"]}
     if prompt.output_schema:
-        body["text"] = {"format": {"type": "json_schema", **output_format(prompt.output_schema)}}
+        body["text"] = {"format": {"type": "json_schema", **prompt.schema_format}}
     elif prompt.wants_json:
         body["text"] = {"format": {"type": "json_object"}}
+    if prompt.verbosity:
+        body["text"] = body.get("text", {}) | prompt.settings("verbosity")
     return body
 
 
@@ -96,8 +103,21 @@ def _text_of(items: list[dict[str, Any]]) -> str:
 
 
 def _calls_of(items: list[dict[str, Any]]) -> list[ToolCall]:
-    calls = (item for item in items if item["type"] == "function_call")
-    return [ToolCall(id=call["call_id"], name=call["name"], arguments=call.get("arguments") or "{}") for call in calls]
+    return [call_in(item) for item in items if item["type"] in CALL_ITEMS]
+
+
+def call_in(item: dict[str, Any]) -> ToolCall:
+    """Only an outside agent offers tools that are not functions. Each is recorded as a function of what it is given."""
+    given = {name: item[name] for name in ("input", "action", "operation") if name in item}
+    arguments = item.get("arguments") or json.dumps(given)
+    name = full_name(item) if "name" in item else item["type"].removesuffix("_call")
+    return ToolCall(id=item["call_id"], name=name, arguments=arguments)
+
+
+def full_name(tool: dict[str, Any]) -> str:
+    """Other formats have no namespaces."""
+    namespace = tool.get("namespace") or _USUAL_NAMESPACE
+    return str(tool["name"]) if namespace == _USUAL_NAMESPACE else f"{namespace}__{tool['name']}"
 
 
 def decode_completion(body: dict[str, Any]) -> Completion:
@@ -125,7 +145,7 @@ class ResponseAssembler:
         self._done: list[dict[str, Any]] = []
 
     def completion(self) -> Completion | None:
-        return decode_completion(self._body) if self._body else None
+        return replace(decode_completion(self._body), body=self._body) if self._body else None
 
     def add(self, event: dict[str, Any]) -> list[Delta]:
         self.has_begun = True

@@ -71,7 +71,7 @@ class SdkFormat(ABC):
             with closing(opened.response) as response:
                 chunks = bounded(route, response.iter_bytes(), deadline)
                 if on_delta and "text/event-stream" in response.headers.get("content-type", ""):
-                    return read_stream(route, {}, chunks, self.assembler(), on_delta, httpx2.HTTPError)
+                    return read_stream(request, {}, chunks, self.assembler(), on_delta, httpx2.HTTPError)
                 return read_whole(route, response.status_code, response.headers, b"".join(chunks), self.decode)
         except sdk.APIStatusError as error:
             return read_whole(route, error.status_code, error.response.headers, error.response.content, self.decode)

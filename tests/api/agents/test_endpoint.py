@@ -58,3 +58,20 @@ def test_a_service_that_is_sent_the_token_is_metered_by_the_gateway(project, ser
     with_endpoint(project, service, body='{"text": "{{input}}", "url": "{{base_url}}", "token": "{{token}}"}')
     assert project.json("suite", "m")["pass_rate"] == 1
     assert project.json("jobs")[0]["spent"] == bill(model) == 4 * CALL_COST
+
+
+def test_a_service_on_the_gateway_that_crashes_on_the_models_reply_is_graded(project, service, model):
+    exec(PLAIN_CLIENT, client := {})
+
+    def answer(request):
+        said = client["ask"](**request.body)
+        return refuse(500, "JSONDecodeError") if said == "m 0" else Reply({"data": [{"text": said}]})
+
+    service.script = answer
+    body = '{"text": "{{input}}", "url": "{{base_url}}", "token": "{{token}}"}'
+    with_endpoint(project, service, body=body, cases=2)
+    report = project.json("suite", "m")
+    assert (report["mean"], report["stop_reasons"]) == (0.5, {"loop_failed": 1, "finished": 1})
+
+    service.script = lambda request: refuse(503)
+    assert project.json("suite", "m", code=3)["graded"] == 0

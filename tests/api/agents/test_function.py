@@ -8,22 +8,11 @@ import psutil
 import pytest
 
 from machine_api.workspace.git import load_at
-from machine_core.agents.registry import AGENTS
 from machine_core.definition.workspace import Workspace
-from tests.support.agents import ADDED, ON_THE_SDK, PLAIN_CLIENT, adder, bill, runs_of, sums
+from tests.support.agents import ADDED, ON_THE_SDK, PLAIN_CLIENT, adder, bill, runs_of, sums, with_agent
 from tests.support.model_server import refuse, say, within_window
 from tests.support.project import CALL_COST
 from tests.support.waiting import until
-
-
-@pytest.fixture(autouse=True)
-def no_process_is_left():
-    yield
-    AGENTS["function"].close()
-
-
-def with_agent(project, source, settings="", **more):
-    project.machine(code=PLAIN_CLIENT + source, settings=f"agent=answer, {settings}", **more)
 
 
 def test_an_unchanged_agent_is_metered_recorded_and_exported(project, model):
@@ -172,12 +161,6 @@ def test_new_scaffolds_a_machine_whose_snapshot_carries_the_workspaces_code(proj
         subprocess.run(["git", *words.split()], cwd=project.root, check=True)
     workspace = Workspace(project.root)
     assert load_at(workspace, "help", "HEAD").snapshot == workspace.load("help").snapshot
-
-
-def test_what_the_gateway_cannot_meter_pauses_the_job(project, model):
-    with_agent(project, 'def answer(text): return post("/embeddings", input=text)', cases=1)
-    project("suite", "m")
-    assert "/v1/embeddings" in project.json("jobs")[0]["reason"] and not model.requests
 
 
 def test_an_installed_function_is_recorded_with_its_packages_version(project):

@@ -1,7 +1,8 @@
 """The real SDKs on one side of the gateway, and on the other a stand-in that wants its own reasoning back."""
 
 import random
-from contextlib import closing, suppress
+from contextlib import suppress
+from types import SimpleNamespace
 
 import anthropic
 import openai
@@ -9,25 +10,17 @@ import pytest
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 
-from machine_core import Criterion, Run, check, define_machine, tool_calls
-from machine_core.agents.context import RunContext
-from machine_core.agents.driver import Driver
+from machine_core import Run, tool_calls
 from machine_core.agents.gateway.chat import ServedChat
 from machine_core.agents.gateway.messages import ServedMessages
 from machine_core.agents.gateway.responses import ServedResponses
-from machine_core.agents.gateway.server import Gateway
-from machine_core.agents.gateway.serving import AgentEnding, serve
 from machine_core.agents.gateway.transcript import Transcript
 from machine_core.agents.gateway.wire import Unsupported
-from machine_core.agents.toolbox import Toolbox
 from machine_core.improve.train.examples import examples_as_sent
 from machine_core.models.prompt import Prompt, ToolChoice, ToolSchema
-from machine_core.models.provider import ProviderRequest
 from machine_core.models.providers import messages as messages
 from machine_core.models.providers import responses as responses
 from machine_core.models.providers.chat import wire as chat
-from machine_core.models.registry import PROVIDERS
-from machine_core.models.routing import Route
 from machine_core.records.messages import (
     AssistantMessage,
     Image,
@@ -37,30 +30,12 @@ from machine_core.records.messages import (
     ToolResult,
     UserMessage,
 )
-from machine_core.records.run import Stopwatch
 from machine_core.records.steps import prompts_sent
+from tests.support.gateway import context_for, served
 from tests.support.services import ANSWER, RULES, point_at, stand_in
 
-MACHINE = define_machine(
-    name="m", intent="Test.", agent="json:loads", rubric={"a": Criterion("A.")}, evaluator={"a": check("a", bool)}
-)
 LOOK = {"name": "look", "parameters": {"type": "object", "properties": {}}}
 ASKED = {"role": "user", "content": "Look twice."}
-
-
-def context_for(model):
-    context = RunContext(MACHINE, Run(input=ASKED["content"]), model, Toolbox([], Stopwatch()))
-    context.begin()
-    return context
-
-
-class Unmetered:
-    def __init__(self, name):
-        self.provider, self.route = PROVIDERS.new(name), Route(provider=name, model="m")
-
-    def complete(self, prompt):
-        body = self.provider.encode(self.route, prompt, stream=False)
-        return self.provider.send(ProviderRequest(self.route, prompt, body, 30, print), None).message
 
 
 def on_chat(gateway, stream):
@@ -114,17 +89,16 @@ def on_messages(gateway, stream):
             ]
 
 
-@pytest.mark.parametrize("provider", ["gemini", "openai", "anthropic"])
+OWN_FORMATS = [(on_chat, "gemini"), (on_chat, "openai"), (on_responses, "openai"), (on_messages, "anthropic")]
+PAIRS = [(agent, name) for agent in (on_chat, on_responses, on_messages) for name in ("gemini", "openai", "anthropic")]
+
+
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("agent", [on_chat, on_responses, on_messages])
-def test_any_format_reaches_any_provider_with_its_reasoning_sent_back(model, monkeypatch, agent, stream, provider):
+@pytest.mark.parametrize(("agent", "provider"), [pair for pair in PAIRS if pair not in OWN_FORMATS])
+def test_a_translated_request_has_the_providers_reasoning_sent_back(model, monkeypatch, agent, stream, provider):
     point_at(model, monkeypatch)
     model.script = stand_in(RULES[provider])
-    context = context_for(Unmetered(provider))
-    with closing(Gateway()) as gateway, closing(context.model.provider):
-        driver = Driver(gateway, lambda: agent(gateway, stream))
-        assert serve(context, driver, lambda: AgentEnding(driver.ending.result())) == "finished"
-    run = context.run
+    run = served(lambda gateway: agent(gateway, stream), provider)
     assert (run.output, [use.result for use in tool_calls(run, "look")]) == (ANSWER, ["seen", "seen"])
     assert [example.messages for example in examples_as_sent(run)] == [run.trajectory[1:]]
 
@@ -147,11 +121,13 @@ RICH = Prompt(
 
 
 @pytest.mark.parametrize("choice", [None, "none", "required", ToolChoice(name="look")])
-@pytest.mark.parametrize(("wire", "served"), FORMATS)
-def test_a_request_reads_back_as_the_prompt_that_wrote_it(wire, served, choice):
+@pytest.mark.parametrize(("wire", "format"), FORMATS)
+def test_a_request_reads_back_as_the_prompt_that_wrote_it(wire, format, choice):
     prompt = RICH.model_copy(update={"tool_choice": choice, "parallel_tool_calls": choice == "none"})
-    read = served().read(wire.request_body("m", prompt))
-    assert read.model_copy(update={"tool_choice": None if read.tool_choice == "auto" else read.tool_choice}) == prompt
+    read = format().read(body := wire.request_body("m", prompt))
+    read = read.model_copy(update={"tool_choice": None if read.tool_choice == "auto" else read.tool_choice})
+    differing = {"schema_settings": True, "messages": {3: {"is_unmarked"}}}
+    assert read.model_dump(exclude=differing) == prompt.model_dump(exclude=differing) and not [*format().lost(body)]
 
 
 def damaged(value, chance):
@@ -162,26 +138,29 @@ def damaged(value, chance):
     return [damaged(one, chance) for one in value] if isinstance(value, list) else value
 
 
-@pytest.mark.parametrize(("wire", "served"), FORMATS)
-def test_a_damaged_request_raises_only_what_the_gateway_answers_for(wire, served):
+@pytest.mark.parametrize(("wire", "format"), FORMATS)
+def test_a_damaged_request_raises_only_what_the_gateway_answers_for(wire, format):
     chance, read = random.Random(1), []
     for _ in range(300):
         with suppress(Unsupported, LookupError, TypeError, AttributeError, ValueError):
-            read.append(served().read(damaged(wire.request_body("m", RICH), chance)).model_dump_json())
+            body = damaged(wire.request_body("m", RICH), chance)
+            read.append([format().read(body).model_dump_json(), *format().lost(body)])
     assert 0 < len(read) < 300
 
 
+@pytest.mark.parametrize("body", [None, {"passed on": "with the model's own ids"}])
 @pytest.mark.parametrize("seed", range(10))
-def test_every_prompt_is_rebuilt_from_the_stored_run_however_the_agent_edits_its_history(seed):
-    chance, context, sent = random.Random(seed), context_for(None), []
+def test_every_prompt_is_rebuilt_from_the_stored_run_however_the_agent_edits_its_history(seed, body):
+    chance, context, sent = random.Random(seed), context_for(), []
     transcript, talks = Transcript(context), [[SystemMessage(text=name), UserMessage(text="Go.")] for name in "ab"]
     for step in range(30):
         talk = chance.choice(talks)
         if chance.random() < 0.2:
             del talk[2 : chance.randrange(2, len(talk) + 1, 2)]
         prompt = Prompt(messages=transcript.hear(talk), tools=RICH.tools)
-        reply = AssistantMessage(text=f"Step {step}.", tool_calls=[ToolCall(id="same", name="look", arguments="{}")])
-        told = transcript.tell(transcript.add(prompt, f"{step:012}", reply)).message
+        calls = [ToolCall(id="same", name="look", arguments="{}")]
+        call = SimpleNamespace(prompt=prompt, digest="", is_mapped=False)
+        told = transcript.add(call, AssistantMessage(text=f"Step {step}.", tool_calls=calls, body=body)).message
         talk += [told, ToolResult(call_id=told.tool_calls[0].id, name="", text=f"Result {step}.")]
         sent.append(prompt.messages)
 

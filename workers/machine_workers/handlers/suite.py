@@ -43,7 +43,8 @@ def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:
 
 def _make(attempt: Attempt, spec: SuiteSpec, case: Case, origin: Origin, stored: Run | None) -> Run:
     loaded = attempt.loaded(spec.machine.snapshot)
-    if (here := loaded.manifest.agent) and (asked := spec.machine.agent) and here.installed != asked.installed:
+    here, asked = loaded.manifest.agent, spec.machine.agent
+    if here and asked and here.installed and asked.installed not in (None, here.installed):
         raise PauseJob(f"The job is to measure {asked.title}, but a worker has {here.installed}. Install the same.")
     deadline = (case.harbor and case.harbor.agent_seconds) or attempt.host.settings.run_timeout
     place = Workplace(deadline, attempt.sandbox, attempt.environments, partial(attempt.meter.wait, 0))

@@ -130,6 +130,7 @@ class Host:
         self.machines = LoadedMachines(database)
         self.loras = OpenLoras()
         self.working_tools = _once_each(lambda job: set[str]())  # those that a job need no longer ask the store about
+        self.unmapped_names = _once_each(lambda job: dict[str, str]())
         self._health = _once_each(lambda url, model: Health())
         _allow_many_sockets()
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from machine_core.definition.machine import Machine
-from machine_core.models.prompt import Model, Prompt
+from machine_core.models.prompt import OnDelta, Prompt, StreamingModel
 from machine_core.models.routing import Route
 from machine_core.records.faults import Interruption, Park, ProviderFault
 from machine_core.records.messages import (
@@ -23,7 +23,7 @@ from machine_workers.store.database.batches import Batches
 from machine_workers.store.runs import blobs, tokens
 from machine_workers.store.runs.runs import Origin, RunRows
 from machine_workers.store.scheduling import job_faults, tasks
-from machine_workers.store.scheduling.job_faults import ToolReport
+from machine_workers.store.scheduling.job_faults import ToolReport, UnmappedName
 from machine_workers.store.scheduling.tasks import NewStep, TaskProgress
 
 
@@ -38,9 +38,16 @@ class TrialRecorder:
         self._stored = stored
         self._id = ""
 
-    def model(self, speaker: Machine, route: Route, run: Run, clock: Stopwatch) -> Model:
+    def model(self, speaker: Machine, route: Route, run: Run, clock: Stopwatch) -> StreamingModel:
         model = self._attempt.model(route, clock, run.note_request)
         return _TokenKeeper(model, self._attempt.host.batches, self._id) if route.weights else model
+
+    def first_unmapped(self, speaker: Machine, name: str) -> str:
+        host, asked = self._attempt.host, UnmappedName(self._attempt.job.id, speaker.name, name)
+        known = host.unmapped_names(asked.job)
+        if speaker.name not in known:
+            known[speaker.name] = host.batches.call(job_faults.first_unmapped, asked)
+        return known[speaker.name]
 
     @contextmanager
     def recording(self, new: Run) -> Iterator[Run]:
@@ -110,17 +117,17 @@ class TrialRecorder:
 class _TokenKeeper:
     """This moves a rollout's token ids out of its replies and into blobs."""
 
-    def __init__(self, model: Model, batches: Batches, run: str) -> None:
+    def __init__(self, model: StreamingModel, batches: Batches, run: str) -> None:
         self._model = model
         self._batches = batches
         self._run = run
         self._last: tokens.TokenBlob | None = None
 
-    def complete(self, prompt: Prompt) -> AssistantMessage:
-        reply = self._model.complete(prompt)
+    def complete(self, prompt: Prompt, on_delta: OnDelta | None = None) -> AssistantMessage:
+        reply = self._model.complete(prompt, on_delta)
         turn = SampledTokens.model_validate(data) if (data := token_data(reply)) else None
         if turn is None or len(turn.logprobs) != len(turn.sampled):
             raise ProviderFault("rejected", "The server sent no logprob for each token, so nothing can be learned.")
-        self._last = tokens.TokenBlob.of(self._run, turn, self._last)
-        self._batches.call(tokens.add, self._last)
-        return with_token_data(reply, {"blob": self._last.hash})
+        self._batches.call(tokens.add, blob := tokens.TokenBlob.of(self._run, turn, self._last))
+        self._last = blob
+        return with_token_data(reply, {"blob": blob.hash})

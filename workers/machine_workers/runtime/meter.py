@@ -40,6 +40,7 @@ class LedgerMeter:
         self._fence = fence
         self._seconds = seconds
         self._spent = spent
+        self._counting = threading.Lock()  # An outside agent's calls end on threads of their own.
         self._open: dict[str, Reservation] = {}
         self.probed: str | None = None  # the model whose outage the payer's job is waiting out
         self.halted = threading.Event()
@@ -63,7 +64,8 @@ class LedgerMeter:
         return call.call
 
     def settle(self, reservation: str, cost: Nanos, usage: Usage | None = None, *, estimated: bool = False) -> None:
-        self._spent += cost
+        with self._counting:
+            self._spent += cost
         self._end(reservation, cost, usage, estimated, is_answered=True, pause=None)
 
     def settle_failed(self, reservation: str, failed: ModelRequest, pause: float | None) -> None:

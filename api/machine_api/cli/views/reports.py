@@ -34,7 +34,8 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
 
     terminal = shell.terminal
     passes = Counter(Passes(case.passed, len(case.scores)) for case in cases() if case.scores)
-    terminal.heading(" · ".join(filter(None, (f"{report.machine} {report.version}", report.model, report.program))))
+    model = ", ".join(report.cost_by_model) if report.model in report.uncalled else report.model
+    terminal.heading(" · ".join(filter(None, (f"{report.machine} {report.version}", model, report.program))))
     if report.groups:
         rows = ([one.title, f"{one.cases:,}", formats.with_error(one.mean, one.stderr)] for one in report.groups)
         terminal.table(["~runs of", ">cases", ">mean"], rows)
@@ -122,6 +123,7 @@ def _figures(report: Report, job: Job, passes: Counter[Passes]) -> list[tuple[st
         ),
         ("tokens", formats.tokens(report.usage) + judged),
         ("cost", unpriced or formats.money(job.spent, job.unpriced) + budget + of_judges),
+        ("by model", formats.cost_by_model(report)),
         ("job", job.job),
     ]
 

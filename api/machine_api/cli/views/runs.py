@@ -97,6 +97,12 @@ def _trajectory(terminal: Terminal, run: Run) -> None:
         terminal.line(run.input)
     for message in run.trajectory:
         _message(terminal, message)
+    if run.side_calls:
+        made = plural(len(run.side_calls), "call")
+        terminal.line(styled(f"\nThe agent also made {made} for embeddings, or as it was imported.", "dim"))
+    if run.earlier_attempts:
+        apart = plural(len(run.earlier_attempts), "earlier attempt")
+        terminal.line(styled(f"\nThe agent started again and took another path. --json has the {apart}.", "dim"))
     for request in run.failed_requests:
         terminal.heading(f"failed request {_span(request.started, request.ended)}")
         terminal.line(styled(request.error or "", "red"))
@@ -113,9 +119,9 @@ def _trajectory(terminal: Terminal, run: Run) -> None:
 
 def _message(terminal: Terminal, message: Message) -> None:
     if isinstance(message, AssistantMessage):
-        terminal.heading(
-            "assistant " + (_span(message.request.started, message.request.ended) if message.request else "")
-        )
+        request = message.request
+        other = f"on {request.model} " if request and message.sent and message.sent.is_mapped else ""
+        terminal.heading(f"assistant {other}{_span(request.started, request.ended) if request else ''}")
         for role, text in message.loop_prompt.added if message.loop_prompt else ():
             terminal.line(styled(f"(the loop sent, as {role}) {text}", "dim"))
         for one in message.sent.added if message.sent else ():

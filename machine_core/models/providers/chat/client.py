@@ -10,9 +10,10 @@ from urllib.parse import urlencode
 from machine_core.models.bodies import Blocks, Body
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
-from machine_core.models.providers.chat.wire import decode_completion, encode_json, request_body
+from machine_core.models.providers.chat.wire import decode_completion, decode_embeddings, encode_json, request_body
 from machine_core.models.providers.replies import StreamAssembler, read_stream, read_whole
 from machine_core.models.routing import Route
+from machine_core.models.written import AskedApi, WrittenRequest
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage, Message
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 # One piece that grew at every step would be copied each time, and leave holes that double a long run's memory.
 BLOCK_BYTES = 262_144
 
+_NO_CONTENT: dict[str, Any] = {"messages": [], "tools": [], "output_schema": None, "wants_json": False}
+_LEFT_TO_THE_AGENT = ("messages", "input", "store", "include", "thinking")
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "machine"}
 _ASKS_FOR_NEWER_CAP = re.compile(r"use \W?max_completion_tokens", re.IGNORECASE)
 _BLAMES_THE_SCHEMA = re.compile(r"response_format|json.schema|structured.output|(text|output)\S*.format", re.IGNORECASE)
@@ -66,7 +69,12 @@ class ChatProvider(Provider):
         self._want_newer_cap: set[tuple[str, str]] = set()  # each an address and a model
         self._take_no_schema: set[tuple[str, str]] = set()
 
+    def speaks(self, route: Route, api: AskedApi) -> bool:
+        return api in ("chat", "embeddings")
+
     def encode(self, route: Route, prompt: Prompt, *, stream: bool) -> Body:
+        if prompt.written:
+            return self._as_written(route, prompt, prompt.written)
         if prompt.schema_is_optional and (
             not self.takes_schema(route) or (route.url, route.model) in self._take_no_schema
         ):
@@ -84,6 +92,24 @@ class ChatProvider(Provider):
 
         plain = encoded(body)
         return encoded(_merged(body, fields)) if (fields := self.price_fields(route, prompt, plain)) else plain
+
+    def _as_written(self, route: Route, prompt: Prompt, written: WrittenRequest) -> Body:
+        """Only the model, what bounds the bill, and the settings that the machine or the job gives are changed."""
+        if written.api == "embeddings":
+            return encode_json(written.body | {"model": route.model})
+        settings = prompt.model_copy(update=_NO_CONTENT)
+        usual = self.body(route, settings, stream=written.is_streamed)
+        ours = _merged({name: one for name, one in usual.items() if name not in _LEFT_TO_THE_AGENT}, prompt.extra_body)
+        theirs = self.in_own_words(written.without_billing)
+        changed = (
+            name for name in ours if ours[name] not in (theirs.get(name), [theirs.get(name)])
+        )  # `stop` is either
+        plain = encode_json(body := _merged(theirs, {name: ours[name] for name in changed}))
+        return encode_json(_merged(body, fields)) if (fields := self.price_fields(route, prompt, plain)) else plain
+
+    def in_own_words(self, body: dict[str, Any]) -> dict[str, Any]:
+        """Rename the fields that this service calls otherwise."""
+        return body
 
     def history_field(self, route: Route) -> str:
         return "messages"
@@ -127,16 +153,22 @@ class ChatProvider(Provider):
             _HEADERS | (route.entry.headers if route.entry else {}) | {"Authorization": f"Bearer {self.key_for(route)}"}
         )
 
+    def headers_of(self, request: ProviderRequest) -> dict[str, str]:
+        written = request.prompt.written
+        return (written.feature_headers if written else {}) | self.headers(request.route)
+
     def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
-        route = request.route
-        url = f"{route.url.rstrip('/')}/chat/completions?{urlencode(route.query)}".removesuffix("?")
-        with self.connections.posted(request, url, self.headers(route)) as (response, chunks):
+        route, written = request.route, request.prompt.written
+        is_embedding = written and written.api == "embeddings"
+        path, decode = ("embeddings", decode_embeddings) if is_embedding else ("chat/completions", decode_completion)
+        url = f"{route.url.rstrip('/')}/{path}?{urlencode(route.query)}".removesuffix("?")
+        with self.connections.posted(request, url, self.headers_of(request)) as (response, chunks):
             if on_delta and response.status == 200 and "text/event-stream" in response.headers.get("content-type", ""):
                 return read_stream(
-                    route, response.headers, chunks, StreamAssembler(), on_delta, self.connections.Broken
+                    request, response.headers, chunks, StreamAssembler(), on_delta, self.connections.Broken
                 )
             content = b"".join(chunks)
-        return read_whole(route, response.status, response.headers, content, decode_completion)
+        return read_whole(route, response.status, response.headers, content, decode)
 
     @cached_property
     def connections(self) -> "Connections":

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, TypeGuard
 
 from machine_core.models.inline_reasoning import split_reasoning
-from machine_core.models.prompt import Prompt, output_format
+from machine_core.models.prompt import Prompt
 from machine_core.models.provider import Completion
 from machine_core.records.base import new_id
 from machine_core.records.messages import (
@@ -40,10 +40,10 @@ def request_body(model: str, prompt: Prompt, *, stream: bool = False, cap_name: 
         body["tools"] = [tool.as_function for tool in prompt.tools]
         body |= prompt.tool_settings(lambda name: {"type": "function", "function": {"name": name}})
     if prompt.output_schema:
-        body["response_format"] = {"type": "json_schema", "json_schema": output_format(prompt.output_schema)}
+        body["response_format"] = {"type": "json_schema", "json_schema": prompt.schema_format}
     elif prompt.wants_json:
         body["response_format"] = {"type": "json_object"}
-    return body | prompt.settings("temperature", "top_p", "seed", "stop")
+    return body | prompt.settings("temperature", "top_p", "seed", "stop", "verbosity")
 
 
 def encode_json(body: object) -> bytes:
@@ -124,6 +124,15 @@ def decode_completion(body: dict[str, Any]) -> Completion:
     if not isinstance(usage, dict):
         return Completion(reply, None)
     return Completion(reply, decode_usage(usage), reported_cost(usage))
+
+
+def decode_embeddings(body: dict[str, Any]) -> Completion:
+    """It raises LookupError, TypeError, AttributeError or ValueError if the body holds no embeddings."""
+    if not all("embedding" in one for one in body["data"]):
+        raise ValueError("an item holds no embedding")
+    done, usage = AssistantMessage(finish_reason="stop"), body.get("usage") or {}
+    counts = {"prompt_tokens": usage.get("total_tokens"), **usage, "completion_tokens": 0}
+    return Completion(done, decode_usage(counts), reported_cost(usage))
 
 
 def split_chunks(chunks: list[Any]) -> tuple[str, str]:

@@ -9,6 +9,8 @@ from machine_core.models.prices import FREE, Price
 from machine_core.models.provider import ProviderRequest, Send
 from machine_core.models.providers.chat.client import ChatProvider
 from machine_core.models.providers.local import DEFAULT_MODEL, SLOTS, prepare, slot
+from machine_core.models.routing import Route
+from machine_core.models.written import AskedApi
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault
 
@@ -20,6 +22,9 @@ class Local(ChatProvider):
     is_model_prefix = True
     has_structured_output = True
     usual_concurrency = 2 * SLOTS
+
+    def speaks(self, route: Route, api: AskedApi) -> bool:
+        return api == "chat"
 
     @contextmanager
     def prepare(self, request: ProviderRequest) -> Iterator[Send]:

@@ -13,6 +13,7 @@ from machine_core.models.providers.tinker.session import TinkerSession
 from machine_core.models.rendering.example import Example
 from machine_core.models.rendering.renderer import renderer_for
 from machine_core.models.routing import Route
+from machine_core.models.written import AskedApi
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import SampledTokens, images_in
@@ -102,6 +103,7 @@ class Sampler:
 def _unusable(route: Route, asked: Prompt) -> str:
     given = {
         "--effort": route.effort,
+        **dict.fromkeys(asked.written.lost if asked.written else (), True),
         "stop": asked.stop,
         "extra_body": asked.extra_body,
         "output_schema": asked.output_schema and not asked.schema_is_optional,
@@ -127,6 +129,9 @@ class Tinker(ChatProvider):
     def own_url(self) -> str:
         url, service = super().own_url, own_service()
         return f"{service}/oai/api/v1" if service and url == self.url else url
+
+    def speaks(self, route: Route, api: AskedApi) -> bool:
+        return api == "chat" and not route.weights and route.url not in self._without_chat
 
     def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
         if request.route.weights:

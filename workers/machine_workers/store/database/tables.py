@@ -137,6 +137,7 @@ jobs = Table(
     optional("outage_model"),  # which it probes with one task at a time
     optional("outage_since", Double),
     optional("outage_cause"),
+    optional("unmapped_names", Json),  # for each outside agent, the name that goes to its machine's model
     Index("jobs_by_status", "status"),
     Index("jobs_by_root", "root"),
     Index("jobs_by_wave", "parent", "wave"),

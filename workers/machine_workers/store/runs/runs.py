@@ -1,5 +1,6 @@
 """The store keeps runs, their scorecards and people's feedback on them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -8,11 +9,12 @@ from pydantic import Field, model_validator
 from sqlalchemy import Executable, bindparam, literal, select, union_all
 
 from machine_core.grading.scorecard import Scorecard
-from machine_core.jobs.report import RunStatus, RunSummary, UnreadableReply
+from machine_core.jobs.report import ModelUse, RunStatus, RunSummary, UnreadableReply
 from machine_core.jobs.symptoms import exceptions_in, symptoms_of
 from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
+from machine_core.records.messages import ModelRequest
 from machine_core.records.run import Run
 from machine_core.records.steps import RunStep
 from machine_core.records.text import excerpt
@@ -144,6 +146,7 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
         usage=total_usage(request.usage for request in requests),
         cost=sum(request.cost for request in requests),
         **{name: sum(getattr(side, name) for side in run.sides) for name in ("model_seconds", "tool_seconds")},
+        models=_by_model(run, requests) if run.agent else {},
         unpriced=any(request.unpriced for request in requests),
         status=_status(run, scorecard),
         error=run.error or (scorecard.fault if scorecard else None),
@@ -152,6 +155,16 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
         input=excerpt(run.input, _PREVIEW),
         output=excerpt(run.output, _PREVIEW),
     )
+
+
+def _by_model(run: Run, requests: list[ModelRequest]) -> dict[str, ModelUse]:
+    own = defaultdict[str, list[ModelRequest]](list)
+    for request in requests:
+        own[request.model or run.model].append(request)
+    return {
+        model: ModelUse(usage=total_usage(one.usage for one in made), cost=sum(one.cost for one in made))
+        for model, made in own.items()
+    }
 
 
 def _unreadable(run: Run, scorecard: Scorecard) -> UnreadableReply | None:

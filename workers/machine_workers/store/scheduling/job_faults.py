@@ -1,5 +1,6 @@
-"""No single trial can tell these faults from bad luck: an outage, a rejection of every call, and a broken tool."""
+"""No single trial can see these faults: an outage, a rejection of every call, a broken tool, and a second model."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -107,3 +108,25 @@ def _check_tool(tx: Transaction, task: AnyRow, report: ToolReport) -> ToolState:
 def tool_state(tx: Transaction, job: str, tool: str) -> tuple[ToolState, int]:
     row = tx.first(select(tool_checks).where(tool_checks.c.job == job, tool_checks.c.tool == tool))
     return (row.state, row.raised) if row else ("unproven", 0)
+
+
+@dataclass(frozen=True)
+class UnmappedName:
+    """An outside agent has asked for a model by this name, which nothing maps."""
+
+    job: str
+    machine: str
+    name: str
+
+
+def first_unmapped(tx: Transaction, asked: Sequence[UnmappedName]) -> list[str]:
+    """A router may ask for only one model in each run, so the job remembers the first name that any run asked for."""
+
+    def first(one: UnmappedName) -> str:
+        names = json.loads(tx.run(select(_job.unmapped_names).where(_job.id == one.job)).scalar() or "{}")
+        if one.machine not in names:
+            names[one.machine] = one.name
+            tx.update(tables.jobs, [{"id": one.job, "unmapped_names": json.dumps(names)}])
+        return str(names[one.machine])
+
+    return [*map(first, asked)]

@@ -41,7 +41,11 @@ def so_far(
         criteria_cases=dict.fromkeys(spec.graded_by.criteria, 0),
     )
     report = with_runs(blank, map(outcomes.at, _pages(spec.fan_out)), keep_page)
-    return report.model_copy(update={"errors": outcomes.errors, "error_causes": outcomes.commonest_causes})
+    offered = {route.recorded_name for route in agent.with_mapped} if agent and agent.mapped else set()
+    uncalled = sorted(offered - report.cost_by_model.keys()) if report.is_complete else []
+    return report.model_copy(
+        update={"errors": outcomes.errors, "error_causes": outcomes.commonest_causes, "uncalled": uncalled}
+    )
 
 
 def _pages(fan_out: FanOut) -> Iterator[list[range]]:

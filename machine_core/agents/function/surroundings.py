@@ -1,0 +1,74 @@
+"""A function's process gets its files and its variables as it would without us, but no way to a provider but ours."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from machine_core.agents.gateway.server import Gateway
+from machine_core.definition.machine import Machine
+from machine_core.definition.snapshot import SHARED_FOLDER, is_secret, lineage, without_loops
+from machine_core.models.registry import PROVIDERS, key_variables
+from machine_core.models.variables import keys_in_use
+
+_OUR_SECRETS = ("MACHINE_TOKEN", "MACHINE_DATABASE_URL", "MACHINE_BROKER_URL", "MACHINE_FLOWER_PASSWORD")
+
+
+def lay_out(machine: Machine, folder: Path) -> list[Path]:
+    """Unpack the snapshot, and give the places to import from. The first is the machine's folder."""
+    assert machine.snapshot
+    without_loops(machine.snapshot).unpack(folder)
+    owners = [folder / owner for owner in reversed(lineage(machine.name))]
+    for owner in owners:
+        _link_what_is_missing(keys_in_use().folder.resolve(), owner, is_top=True)
+    sources = [source for owner in owners if (source := owner / "src").is_dir() and not source.is_symlink()]
+    return [*owners, *sources, folder / SHARED_FOLDER]
+
+
+def _link_what_is_missing(real: Path, copy: Path, *, is_top: bool) -> None:
+    """The workspace's other data is within reach, but not its other code, which a version must hold.
+
+    A folder that the snapshot holds gains only the secrets that no snapshot may.
+    """
+    for entry in real.iterdir() if os.access(real, os.R_OK | os.X_OK) else ():
+        if not (place := copy / entry.name).exists():
+            if (is_top and not _is_code(entry)) or is_secret(entry.name):
+                place.symlink_to(entry)
+        elif place.is_dir() and entry.is_dir():
+            _link_what_is_missing(entry, place, is_top=False)
+
+
+def _is_code(entry: Path) -> bool:
+    return entry.suffix == ".py" or entry.name == "__pycache__" or os.path.isfile(entry / "__init__.py")  # noqa: PTH113
+
+
+def stand_ins(gateway: Gateway) -> dict[str, dict[str, str]]:
+    """Say what is set in place of each variable with which the agent could spend behind the ledger's back."""
+    found = {name: {name: gateway.token} for name in (*key_variables(), "ANTHROPIC_AUTH_TOKEN")}
+    for provider in PROVIDERS.usable.values():
+        if provider.key_variable and provider.url_variable:
+            found[provider.key_variable][provider.url_variable] = address = f"{gateway.open_url}/v1"
+            found |= {provider.url_variable: {provider.url_variable: address}} if provider.needs_key else {}
+    found |= {name: {name: value} for name, value in gateway.variables.items()}
+    return found | {name: {} for name in _OUR_SECRETS}
+
+
+def provider_addresses() -> list[str]:
+    """List the host and port of each paid provider."""
+    paid = (provider for provider in PROVIDERS.usable.values() if provider.key_variable and provider.needs_key)
+    urls = {urlsplit(url) for provider in paid for url in (provider.url, provider.own_url) if url}
+    return sorted(f"{url.hostname}:{url.port or (443 if url.scheme == 'https' else 80)}" for url in urls)
+
+
+def environment(gateway: Gateway, python: Path | None) -> dict[str, str]:
+    """It gets the worker's variables and those of the workspace's .env, which its copy of the code could not find."""
+    given, replaced = {**keys_in_use().values, **os.environ}, stand_ins(gateway)
+    variables = {name: value for name, value in given.items() if name not in replaced}
+    for name in given.keys() & replaced:
+        variables |= replaced[name] if given[name] else {}
+    if python:
+        variables.pop("VIRTUAL_ENV", None)
+        variables["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path()])
+    # Behind a proxy, the agent's process would not see that it is calling a provider.
+    hosts = (address.rpartition(":")[0] for address in provider_addresses())
+    direct = ",".join(filter(None, [given.get("no_proxy") or given.get("NO_PROXY"), "127.0.0.1", *hosts]))
+    return variables | gateway.variables | {"NO_PROXY": direct, "no_proxy": direct}

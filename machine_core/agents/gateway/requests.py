@@ -1,0 +1,117 @@
+"""This reads what an outside agent asks of the gateway. It answers what is free, and refuses what cannot be metered."""
+
+import hashlib
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from machine_core.agents.context import RunContext
+from machine_core.agents.gateway.call import AgentCall
+from machine_core.agents.gateway.chat import ServedChat
+from machine_core.agents.gateway.messages import ServedMessages
+from machine_core.agents.gateway.responses import ServedResponses
+from machine_core.agents.gateway.server import GatewayRequest
+from machine_core.agents.gateway.stored_replies import lasting_digest
+from machine_core.agents.gateway.transcript import Transcript
+from machine_core.agents.gateway.wire import NO_CAP, ServedFormat, Unsupported
+from machine_core.agents.names import AgentModels
+from machine_core.models.metered import BYTES_PER_TOKEN
+from machine_core.models.prompt import Prompt
+from machine_core.models.providers.chat.wire import encode_json
+from machine_core.models.routing import Route
+from machine_core.models.written import FEATURE_HEADERS, WrittenRequest
+from machine_core.records.errors import describe
+from machine_core.records.faults import PauseJob
+from machine_core.records.text import excerpt
+
+# Clients put different words before these, as Azure's does with /openai/deployments/NAME.
+_CALL = re.compile(r".*/(chat/completions|responses|messages|embeddings)/?")
+_COUNT = re.compile(r".*/(messages/count_tokens|responses/input_tokens)")
+_MODELS = re.compile(r".*?/models(?:/(.+))?/?")
+_LONGEST_NAME = 500
+
+
+class Reader:
+    def __init__(self, context: RunContext, models: AgentModels, *, at_import: bool) -> None:
+        self._context = context
+        self._models = models
+        self._at_import = at_import
+        self._formats: dict[str, ServedFormat] = {
+            "chat/completions": ServedChat(),
+            "responses": ServedResponses(),
+            "messages": ServedMessages(),
+        }
+
+    def call_for(self, ask: GatewayRequest, transcript: Transcript) -> tuple[AgentCall, Route] | None:
+        """Give None if the request needs no model, and has been answered."""
+        if not ask.is_for_a_provider:  # such as a program's telemetry
+            ask.refuse("The gateway serves only model calls.")
+        elif ask.method == "GET" and (found := _MODELS.fullmatch(ask.path)):
+            ask.answer(_listed(unquote(found[1])) if found[1] else self._list_of_models())
+        elif ask.body and _COUNT.fullmatch(ask.path):
+            ask.answer({"input_tokens": len(encode_json(ask.body)) // BYTES_PER_TOKEN})
+        elif ask.body and (found := _CALL.fullmatch(ask.path)):
+            return self._read(ask, self._formats.get(found[1]), transcript)
+        else:
+            form = ", with a body that is not plain JSON" if ask.method == "POST" and not ask.body else ""
+            raise _unsupported(f"{ask.method} {excerpt(ask.path)}{form}")
+        return None
+
+    def _list_of_models(self) -> dict[str, Any]:
+        return {"object": "list", "data": [*map(_listed, self._models.names)], "has_more": False}
+
+    def _read(
+        self, ask: GatewayRequest, format: ServedFormat | None, transcript: Transcript
+    ) -> tuple[AgentCall, Route] | None:
+        try:
+            asked = _prompt(ask, format)
+        except Unsupported as what:
+            raise _unsupported(excerpt(str(what))) from None
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            ask.refuse(f"The request is not valid: {describe(error)}")
+            return None
+        assert asked.written
+        name = str(ask.body.get("model") or "")[:_LONGEST_NAME]
+        route = self._models.route_for(name, asked.written.api)
+        is_step, is_mapped = bool(format) and not self._at_import, route is not self._models.route
+        if is_step:
+            settings = asked.model_dump_json(exclude={"messages", "written", "seed"})
+            digest = lasting_digest(f"{asked.written.api} {settings}") + _digest(name)[:8]
+            asked = asked.model_copy(update={"messages": transcript.hear(asked.messages)})
+        else:  # Each turn of a conversation pays for its own.
+            digest = _digest([len(self._context.run.history), ask.body])
+        return AgentCall(ask, format, self._within_settings(asked, is_mapped), digest, is_step, is_mapped), route
+
+    def _within_settings(self, asked: Prompt, is_mapped: bool) -> Prompt:
+        """What the machine sets replaces what the agent asked for. Its sampling settings are for its own model."""
+        machine, cap = self._context.machine, asked.max_output_tokens
+        own = {} if is_mapped else {"temperature": machine.temperature, **machine.sampling}
+        settings = {name: value for name, value in own.items() if value not in (None, (), [], {})}
+        if cap == NO_CAP or "max_output_tokens" in machine.stated:
+            settings["max_output_tokens"] = min(cap, machine.max_output_tokens)
+        return Prompt(**dict(asked) | settings | {"purpose": self._context.purpose, "has_history": True})
+
+
+def _prompt(ask: GatewayRequest, format: ServedFormat | None) -> Prompt:
+    body, headers = ask.body, {name: ask.headers[name] for name in FEATURE_HEADERS if name in ask.headers}
+    if not format:
+        if not body["input"]:
+            raise ValueError("`input` is empty")
+        return Prompt(messages=[], max_output_tokens=1, written=WrittenRequest(api="embeddings", body=body))
+    prompt, lost, earlier = format.read(body), list(format.lost(body)), format.earlier_tokens(body)
+    written = WrittenRequest(api=format.api, body=body, headers=headers, lost=lost, earlier_tokens=earlier)
+    return prompt.model_copy(update={"written": written})
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(encode_json(value)).hexdigest()
+
+
+def _listed(name: str) -> dict[str, Any]:
+    """Describe a model in a form that OpenAI's clients and Anthropic's both read."""
+    for_anthropic = {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+    return {"id": name, "object": "model", "created": 0, "owned_by": "machine", **for_anthropic}
+
+
+def _unsupported(what: str) -> PauseJob:
+    return PauseJob(f"The agent asked for {what}, which the gateway does not serve. Switch that off in the agent.")
