@@ -13,6 +13,7 @@ from tests.support.model_server import Reply, refuse
 KEY = "sk-real-0123456789"
 PROMPT, OUTPUT, EMBEDDED = 100, 50, 10  # the tokens of every call
 RATES = {"m": (1, 2), "small": (0.1, 0.2), "large": (10, 20), "embed": (0.01, 0)}
+RATES |= {"gpt-6-luna": (0.1, 0.5), "gpt-6-sol": (2, 10), "text-embedding-3-small": (0.02, 0)}
 PRICES = "".join(f'[prices."{name}"]\ninput = {rates[0]}\noutput = {rates[1]}\n' for name, rates in RATES.items())
 
 

@@ -48,7 +48,7 @@ class ServedMessages(ServedFormat):
         choice, config = body.get("tool_choice") or {}, body.get("output_config") or {}
         return Prompt(
             messages=[*system, *(message for turn in body["messages"] for message in _messages(turn))],
-            tools=[tool_schema(tool, "input_schema") for tool in body.get("tools") or () if "name" in tool],
+            tools=[tool_schema(tool, "input_schema") for tool in _shown_tools(body) if "name" in tool],
             tool_choice=ToolChoice(name=choice["name"]) if "name" in choice else _CHOICES.get(choice.get("type", "")),
             parallel_tool_calls=not choice.get("disable_parallel_tool_use"),
             max_output_tokens=body.get("max_tokens") or NO_CAP,
@@ -66,7 +66,7 @@ class ServedMessages(ServedFormat):
             yield "a thinking budget"
         edits = (body.get("context_management") or {}).get("edits") or ()
         yield from (f"the edit {edit['type']}" for edit in edits if not edit["type"].startswith("clear_thinking"))
-        for tool in body.get("tools") or ():
+        for tool in _shown_tools(body):
             yield from others(tool, _OF_A_TOOL) if "input_schema" in tool else [f"a tool of type {tool['type']}"]
         for turn in body["messages"]:
             for block in _blocks(turn["content"]):
@@ -113,6 +113,11 @@ class ServedMessages(ServedFormat):
         ending = {name: whole.get(name) for name in ("stop_reason", "stop_sequence")}
         events += [{"type": "message_delta", "delta": ending, "usage": usage}, {"type": "message_stop"}]
         return named_events(events)
+
+
+def _shown_tools(body: dict[str, Any]) -> list[dict[str, Any]]:
+    """The model is not shown a deferred tool until a block refers to it, and no translation carries such a block."""
+    return [tool for tool in body.get("tools") or () if not tool.get("defer_loading")]
 
 
 def _in_deltas(block: dict[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any]]]:

@@ -24,8 +24,8 @@ _FAILURE = re.compile(
         An\ error\ occurred\ while\ (running|parsing)  # the OpenAI Agents SDK
       | (Call\ id:.*\s)?Error(:|\ executing\ tool|\ invoking\ tool)  # smolagents, LangChain, and most by hand
       | Traceback\ \(most\ recent\ call\ last\)
-      | \{\s*"error"\s*:\s*(true|"[^"]|\{\s*")
-    ) | Fix\ the\ errors\ and\ try\ again\.\s*\Z  # Pydantic AI
+      | \{\s*"error"\s*:\s*(true|"[^"]|[{\[]\s*[^\s\]}])  # Pydantic AI
+    ) | Fix\ the\ errors\ and\ try\ again\.\s*\Z  # its earlier releases
     """,
     re.VERBOSE,
 )

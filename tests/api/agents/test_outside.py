@@ -2,13 +2,22 @@
 
 import json
 import os
-from pathlib import Path
+import re
+import socket
+import subprocess
+import threading
+from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
 from machine_api.workspace.scaffold import shipped_machines
+from machine_core.agents.gateway.server import Gateway
 from tests.support.agents import ADDED, ON_THE_SDK, adder, bill, sums
-from tests.support.model_server import say
+from tests.support.all_formats import KEY, PRICES, as_written, speaking
+from tests.support.model_server import refuse, say
+from tests.support.project import CALL_COST
+from tests.support.services import point_at
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
@@ -42,6 +51,33 @@ def add(a: int, b: int) -> str:
 def answer(question):
     return agent.run_sync(question).output
 """,
+    "pydantic-ai on Messages": """
+from pydantic_ai import Agent
+
+thinking = {"type": "enabled", "budget_tokens": 1024}
+settings = {"anthropic_cache_instructions": True, "anthropic_thinking": thinking, "max_tokens": 2000}
+agent = Agent("anthropic:claude-haiku-4-5", instructions="Use the tool.", model_settings=settings)
+
+@agent.tool_plain
+def add(a: int, b: int) -> str:
+    return f"sum={a + b}"
+
+def answer(question):
+    return agent.run_sync(question).output
+""",
+    "langchain": """
+from langchain.agents import create_agent
+from langchain_openai import ChatOpenAI
+
+def add(a: int, b: int) -> str:
+    "Add two numbers."
+    return f"sum={a + b}"
+
+agent = create_agent(ChatOpenAI(model="gpt-4o", streaming=True, frequency_penalty=0.1), [add], system_prompt="Use it.")
+
+def answer(question):
+    return agent.invoke({"messages": [{"role": "user", "content": question}]})["messages"][-1].content
+""",
     "smolagents": '''
 from smolagents import OpenAIServerModel, ToolCallingAgent, tool
 
@@ -63,22 +99,69 @@ def answer(question):
 }
 
 
-@pytest.fixture
-def outside():
-    return Path(os.environ["MACHINE_TEST_OUTSIDE"])
+def around(project, outside, source, settings="", **more):
+    python = str(outside / "their-own/bin/python")
+    project.machine(settings=f'agent="theirs:answer", python={python!r}, {settings}', **more)
+    project.write("machines/m/theirs.py", source)
+
+
+def on_their_own_providers(project, model, monkeypatch):
+    """OpenAI and Anthropic are both at the stand-in's address."""
+    point_at(model, monkeypatch)
+    project.write("machine.toml", f"[defaults]\ntrials = 1\n{PRICES}")
+    project.env |= {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
+
+
+def adds(asked):
+    if not (result := re.search(r"sum=(\d+)", asked.text)):
+        return "add", {"a": 1000, "b": 5000}
+    return ("final_answer", {"answer": result[1]}) if "final_answer" in asked.tools else result[1]
+
+
+def without_our_tier(requests):
+    return [{name: value for name, value in as_written(one).items() if name != "service_tier"} for one in requests]
+
+
+STRAIGHT = "import asyncio, theirs\nsaid = theirs.answer({!r})\nasyncio.iscoroutine(said) and asyncio.run(said)"
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_frameworks_requests_are_the_same_with_us_as_without(project, model, outside, monkeypatch, framework):
+    on_their_own_providers(project, model, monkeypatch)
+    speaking(model, adds)
+    around(project, outside, FRAMEWORKS[framework], evaluator=ADDED, cases=(cases := sums(1)))
+    addresses = {"OPENAI_BASE_URL": model.url, "ANTHROPIC_BASE_URL": model.url.removesuffix("/v1")}
+    subprocess.run(
+        [outside / "their-own/bin/python", "-B", "-c", STRAIGHT.format(cases[0]["input"])],
+        cwd=project.root / "machines/m",
+        env=os.environ | project.env | addresses | {"OPENAI_AGENTS_DISABLE_TRACING": "1"},
+        check=True,
+    )
+    straight = without_our_tier(model.requests)
+    model.requests.clear()
+
+    provider = "anthropic" if "Messages" in framework else "openai"
+    assert project.json("suite", "m", "--model", f"{provider}:m")["pass_rate"] == 1
+    assert without_our_tier(model.requests) == straight and len(straight) == 2
+
+
+@pytest.mark.parametrize("framework", ["openai-agents", "pydantic-ai", "langchain", "smolagents"])
+def test_a_tool_that_fails_inside_a_framework_is_no_success(project, model, outside, monkeypatch, framework):
+    on_their_own_providers(project, model, monkeypatch)
+    giving_up = ("final_answer", {"answer": "No."}) if framework == "smolagents" else "No."
+    speaking(model, lambda asked: giving_up if model.requests[1:] else ("add", {"a": "many", "b": 1}))
+    around(project, outside, FRAMEWORKS[framework], evaluator='{"added": called("add")}', cases=1)
+    report = project.json("suite", "m", "--model", "openai:m")
+    assert (report["stop_reasons"], report["pass_rate"]) == ({"finished": 1}, 0), project.newest_run()["run"]
 
 
 @pytest.mark.parametrize("where", ["embedded", "celery"])
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("framework", ["openai", "openai-agents", "pydantic-ai", "smolagents"])
 def test_a_framework_is_billed_exactly_and_stopped_by_a_budget(project, model, outside, request, framework, where):
     in_flight = 32
-    project.command = [outside / "frameworks/bin/python", *project.command[1:]]
-    project.machine(settings='agent="theirs:answer", max_output_tokens=50', evaluator=ADDED, cases=sums(2 * in_flight))
-    project.write("machines/m/theirs.py", FRAMEWORKS[framework])
+    around(project, outside, FRAMEWORKS[framework], "max_output_tokens=50", evaluator=ADDED, cases=sums(2 * in_flight))
     if where == "celery":
-        team = request.getfixturevalue("start_team")()
-        team.host.command = project.command
-        team.start_workers(1, "--slots", in_flight)
+        request.getfixturevalue("start_team")().start_workers(1, "--slots", in_flight)
 
     model.script = adder
     model.open.clear()
@@ -141,6 +224,81 @@ def test_a_program_fixes_a_dev_case_with_its_own_prompt_and_tools(project, model
     assert list(run["file_changes"]) == ["years.py"] and project.json("jobs")[0]["spent"] == bill(model)
     assert any("OK" in message["text"] for message in run["trajectory"] if message["role"] == "tool")
     assert len(json.dumps(run)) < 1.5 * len(json.dumps(model.requests[-1].body)) + 10_000  # the history is held once
+
+
+def runs_a_command(asked):
+    name = next(name for name in asked.tools if name.lower() in ("bash", "exec"))
+    steps = ["echo one > made.txt", "cat made.txt"]
+    steps += ["echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"] * ("COMPLETE_TASK" in asked.text)
+    if asked.results == len(steps):
+        return "Done."
+    if name == "exec":
+        return name, {"input": f"text(await tools.exec_command({json.dumps({'cmd': steps[asked.results]})}))"}
+    schema = asked.tools[name].get("parameters") or asked.tools[name]["input_schema"]
+    return name, dict.fromkeys(schema["required"], "Do it.") | {"command": steps[asked.results]}
+
+
+@pytest.fixture
+def program_suite(project, model, outside, monkeypatch, program):
+    on_their_own_providers(project, model, monkeypatch)
+    speaking(model, runs_a_command)
+    arguments = PROGRAMS[program].format(outside=outside, bin=outside / "agents/node_modules/.bin")
+    made = '{"made": check("made", lambda run: final_files(run).get("made.txt") == "one\\n")}'
+    project.machine(settings=f"agent=command({arguments})", evaluator=made, cases=["Make the file."])
+    project.env["MACHINE_SANDBOX_FOLDERS"] = str(outside / ("mini" if program == "mini" else "agents"))
+    return "suite", "m", "--model", "anthropic:m" if program == "claude" else "openai:m"
+
+
+def wired_to(server):
+    """This stands in for `Gateway.listen`, and only copies bytes, since the sandbox has no network of its own."""
+
+    def copy(source, target):
+        with suppress(OSError), source:
+            while data := source.recv(65_536):
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    def accept(listening):
+        with suppress(OSError):
+            while near := listening.accept()[0]:
+                far = socket.create_connection(server.server_address)
+                for ends in ((near, far), (far, near)):
+                    threading.Thread(target=copy, args=ends, daemon=True).start()
+
+    def listen(gateway, listening):
+        gateway._listening = listening
+        threading.Thread(target=accept, args=[listening], daemon=True).start()
+
+    return listen
+
+
+# These differ between any two runs of a program: ids of its session, and the time that things took.
+BY_CHANCE = re.compile(
+    r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{64}|ses_\w+|\d+\.\d+(e-\d+)?|\b\d{13}\b|(?<=chunk_id..:..)\w+"
+)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_programs_requests_are_the_same_with_us_as_without(project, model, monkeypatch, program_suite):
+    def requests():
+        assert project.json(*program_suite)["pass_rate"] == 1, project.newest_run()["run"]["trajectory"][-1]
+        sent = [one | {"path": one["path"].rpartition("/v1")[2]} for one in without_our_tier(model.requests)]
+        model.requests.clear()
+        return [json.loads(BY_CHANCE.sub("0", json.dumps(one))) for one in sent]
+
+    through_us = requests()
+    monkeypatch.setattr(Gateway, "listen", wired_to(model))
+    monkeypatch.setattr("machine_core.agents.gateway.server.secrets", SimpleNamespace(token_hex=lambda size: KEY))
+    assert requests() == through_us and len(through_us) == 3
+    assert project.json("jobs")[0]["spent"] == 0
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_paused_program_pays_for_no_reply_twice(project, model, program_suite):
+    speaking(model, lambda asked: refuse(401) if len(model.requests) == 3 else runs_a_command(asked))
+    project(*program_suite)
+    report = project.json("resume", project.json("jobs")[0]["job"])
+    assert (report["pass_rate"], len(model.billed), report["agent_cost"]) == (1, 3, 3 * CALL_COST)
 
 
 TUNABLE = """
