@@ -9,7 +9,7 @@ from machine_core.agents.names import AgentModels
 from machine_core.agents.toolbox import Toolbox
 from machine_core.definition.machine import Machine
 from machine_core.models.prompt import Model
-from machine_core.models.registry import known_keys, without_keys
+from machine_core.models.registry import without_keys
 from machine_core.records.faults import StopReason
 from machine_core.records.messages import Message, SystemMessage, UserMessage
 from machine_core.records.run import Run
@@ -56,8 +56,6 @@ class RunContext:
 
 
 def _masked(message: M) -> M:
-    if not known_keys():
-        return message
     masked = without_keys(whole := message.model_dump_json())
     return message if masked == whole else cast(M, message.model_validate_json(masked))
 

@@ -51,7 +51,7 @@ def symptoms_of(run: Run, scorecard: Scorecard | None) -> list[Symptom]:
         "unparsed_tool_call": last and not last.tool_calls and _TOOL_CALL_SYNTAX.search(last.text),
         "schema_ignored": run.stop_reason == "invalid_output" and not run.output.lstrip().startswith(("{", "[")),
         "cut_off_at_lowered_cap": last and run.stop_reason == "cut_off" and last.request and last.request.lowered_cap,
-        "loop_failed_at_start": run.stop_reason == "loop_failed" and not (run.failed_requests or run.model_seconds),
+        "loop_failed_at_start": run.stop_reason == "loop_failed" and not run.requests,
         "unmetered_agent": run.agent and run.stop_reason == "finished" and not run.requests,
         "took_another_path": run.stop_reason and any(side.earlier_attempts for side in run.sides),
         "tool_success_unknown": scorecard and scorecard.unsure,

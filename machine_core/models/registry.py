@@ -1,5 +1,6 @@
 """This lists every provider, and knows their keys."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -26,7 +27,8 @@ PROVIDERS = Registry[Provider](
     },
 )
 
-_SHORTEST_SECRET = 8  # placeholders such as "x" and "none" would match ordinary text
+# A placeholder such as "x", "anything" or "not-needed" would match ordinary text, such as a model's answer.
+_PLACEHOLDER = re.compile(r".{0,7}|[A-Za-z]{,15}([-_][A-Za-z]{,15})?")
 
 
 def is_placeholder(provider: str) -> bool:
@@ -62,7 +64,7 @@ def known_keys() -> list[tuple[str, str]]:
     names = key_variables()
     found = {(name, exported(name)) for name in names} | EVER_HELD
     found |= {(provider.key_variable or "", provider.key) for provider in _finding_their_own_keys()}
-    keys = [(name, key) for name, key in found if name in names and key and len(key) >= _SHORTEST_SECRET]
+    keys = [(name, key) for name, key in found if name in names and key and not _PLACEHOLDER.fullmatch(key)]
     return sorted(keys, key=lambda pair: (-len(pair[1]), pair))
 
 

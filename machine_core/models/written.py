@@ -1,7 +1,7 @@
 """An outside agent's request goes on as it was written, to any provider that speaks its format."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
@@ -41,7 +41,7 @@ _TOOLS_OF_THE_AGENT = (
 class WrittenRequest(Record):
     api: AskedApi
     body: dict[str, Any]
-    headers: dict[str, str] = Field(default_factory=dict)
+    headers: dict[str, Annotated[str, Field(pattern=r"^[ -~]*$")]] = Field(default_factory=dict)
     lost: list[str] = Field(default_factory=list, description="What a translation could not carry.")
     earlier_tokens: int = Field(0, ge=0, description="Of the stored response that it continues, which is billed again.")
 

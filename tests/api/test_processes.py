@@ -79,7 +79,8 @@ def test_a_job_s_size_or_its_option_decides_how_many_share_its_trials(project, m
         ("crashes", "the grader of ok crashed its worker, and then a process of its own (exit code 7)"),
     ],
 )
-def test_a_grader_that_never_returns_leaves_only_its_own_run_ungraded(project, model, case, cause):
+def test_a_grader_that_never_returns_leaves_only_its_own_run_ungraded(project, model, case, cause, monkeypatch):
+    monkeypatch.chdir(project.root)  # The grader leaves files where it runs.
     project.machine(code=MISBEHAVES, evaluator='{"ok": check("ok", grade), "good": judge()}', cases=[case, "a", "b"])
     report = ended(project.spawn("suite", "m", "--json", "--concurrency", 1, MACHINE_GRADER_TIMEOUT="1.5"), code=3)
     assert (report["status"], report["passed"], report["errors"], report["mean"]) == ("done", 2, 1, 1)

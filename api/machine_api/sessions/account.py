@@ -1,5 +1,6 @@
 """A session's model calls, stored runs and grading go through the service, all under one budget."""
 
+import json
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -194,7 +195,8 @@ class _RelayedModel:
         """We hung up before the service could say what it charged, which is the call's worst case."""
         route = self.route
         with self.account.client.keys.in_use():  # an address among them may decide the wire format
-            size = len(route.sender.encode(route, prompt.model_copy(update={"written": None}), stream=True))
+            written = prompt.written
+            size = len(json.dumps(written.body) if written else route.sender.encode(route, prompt, stream=True))
         cost = route.worst_case(size, prompt.max_output_tokens) or 0
         return ModelRequest(
             model=route.name,

@@ -30,7 +30,7 @@ def _link_what_is_missing(real: Path, copy: Path, *, is_top: bool) -> None:
     A folder that the snapshot holds gains only the secrets that no snapshot may.
     """
     for entry in real.iterdir() if os.access(real, os.R_OK | os.X_OK) else ():
-        if not (place := copy / entry.name).exists():
+        if not os.path.lexists(place := copy / entry.name):
             if (is_top and not _is_code(entry)) or is_secret(entry.name):
                 place.symlink_to(entry)
         elif place.is_dir() and entry.is_dir():

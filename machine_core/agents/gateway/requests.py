@@ -1,6 +1,7 @@
 """This reads what an outside agent asks of the gateway. It answers what is free, and refuses what cannot be metered."""
 
 import hashlib
+import json
 import re
 from typing import Any
 from urllib.parse import unquote
@@ -11,9 +12,9 @@ from machine_core.agents.gateway.chat import ServedChat
 from machine_core.agents.gateway.messages import ServedMessages
 from machine_core.agents.gateway.responses import ServedResponses
 from machine_core.agents.gateway.server import GatewayRequest
-from machine_core.agents.gateway.stored_replies import lasting_digest
+from machine_core.agents.gateway.stored_replies import lasting_text
 from machine_core.agents.gateway.transcript import Transcript
-from machine_core.agents.gateway.wire import NO_CAP, ServedFormat, Unsupported
+from machine_core.agents.gateway.wire import LABELS, NO_CAP, ServedFormat, Unsupported
 from machine_core.agents.names import AgentModels
 from machine_core.models.metered import BYTES_PER_TOKEN
 from machine_core.models.prompt import Prompt
@@ -28,6 +29,7 @@ from machine_core.records.text import excerpt
 _CALL = re.compile(r".*/(chat/completions|responses|messages|embeddings)/?")
 _COUNT = re.compile(r".*/(messages/count_tokens|responses/input_tokens)")
 _MODELS = re.compile(r".*?/models(?:/(.+))?/?")
+_HISTORY = ("messages", "input", "system", "instructions", "previous_response_id")
 _LONGEST_NAME = 500
 
 
@@ -75,8 +77,8 @@ class Reader:
         route = self._models.route_for(name, asked.written.api)
         is_step, is_mapped = bool(format) and not self._at_import, route is not self._models.route
         if is_step:
-            settings = asked.model_dump_json(exclude={"messages", "written", "seed"})
-            digest = lasting_digest(f"{asked.written.api} {settings}") + _digest(name)[:8]
+            settings = {field: value for field, value in ask.body.items() if field not in (*_HISTORY, *LABELS)}
+            digest = _digest([asked.written.api, name, lasting_text(json.dumps(settings, sort_keys=True))])
             asked = asked.model_copy(update={"messages": transcript.hear(asked.messages)})
         else:  # Each turn of a conversation pays for its own.
             digest = _digest([len(self._context.run.history), ask.body])

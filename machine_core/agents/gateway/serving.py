@@ -61,6 +61,7 @@ class _Serving:
         self._stored = StoredReplies(context.run)
         self._in_flight: list[AgentCall] = []
         self._seconds = seconds  # This goes down while the agent works and no call is in flight.
+        self._accepted: set[str] = set()  # the digests of settings that went on as written, and were answered
         self._steps = 0
         self._limit_told_at: float | None = None
         self._refused: StopReason | None = None  # why the last call got no reply
@@ -137,7 +138,7 @@ class _Serving:
         try:
             reply = call.reply.result()
         except ProviderFault as fault:
-            return self._pass_on(fault, call.waiting)
+            return self._pass_on(fault, call)
         assert reply.request
         is_missed = call.waiting.was_abandoned and call.was_held_up(reply.request)
         if call.waiting.was_abandoned and not (is_missed or call.ask.has_begun):
@@ -161,6 +162,8 @@ class _Serving:
         assert reply.request
         told = self._transcript.add(call, reply) if call.is_step else ToldReply(new_id(), reply)
         whole = reply.body or (call.format.write(call.ask.body, told) if call.format else {})
+        if reply.body:
+            self._accepted.add(call.digest)
         if not call.is_step:
             side_call = SideCall(digest=call.digest, at_import=self._at_import, request=reply.request, body=whole)
             self._context.run.side_calls.append(side_call)
@@ -175,13 +178,17 @@ class _Serving:
         else:
             ask.answer(whole)
 
-    def _pass_on(self, fault: ProviderFault, ask: GatewayRequest) -> None:
-        """A fault of the agent's own is passed on as a provider would, since it may know how to recover."""
+    def _pass_on(self, fault: ProviderFault, call: AgentCall) -> None:
+        """A fault of the agent's own is passed on as a provider would, since it may know how to recover.
+
+        Once the provider has taken the same settings as written, what it rejects is the history that the agent built.
+        """
         self._refused = "context_full" if fault.is_overflow and self._context.run.replies else fault.stop_reason
-        if not self._refused:
+        is_its_history = fault.kind == "rejected" and fault.status and call.digest in self._accepted
+        if not (self._refused or is_its_history):
             raise fault
         too_long = "The prompt is too long for the context window. " if self._refused == "context_full" else ""
-        ask.refuse(f"{too_long}{fault}", _CODES.get(self._refused))
+        call.waiting.refuse(f"{too_long}{fault}", _CODES.get(self._refused or ""))
 
     def end(self, ending: AgentEnding | None) -> StopReason:
         def stored(text: str) -> str:

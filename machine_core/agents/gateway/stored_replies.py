@@ -3,7 +3,6 @@
 A request counts as repeated if it differs only in the time of day, a random id, or how long a tool took.
 """
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -38,9 +37,9 @@ _IN_INSTRUCTIONS = re.compile("|".join(_IDS_AND_INSTANTS + _DATES + _LONG_NUMBER
 _CHANGING = {"system": _IN_INSTRUCTIONS, "tool": re.compile("|".join(_IDS_AND_INSTANTS + _DURATIONS))}
 
 
-def lasting_digest(text: str) -> str:
-    """Hash an agent's settings and tools, without what may change in them when it starts again."""
-    return hashlib.sha256(_IN_INSTRUCTIONS.sub("", text).encode()).hexdigest()
+def lasting_text(text: str) -> str:
+    """Take out of an agent's settings and tools whatever may change in them when it starts again."""
+    return _IN_INSTRUCTIONS.sub("", text)
 
 
 class _Likeness(NamedTuple):

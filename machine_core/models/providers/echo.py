@@ -40,8 +40,10 @@ class Echo(Provider):
 
 def _embeddings(asked: dict[str, Any]) -> dict[str, Any]:
     """The same text always gets the same vector, which means nothing."""
-    given, size = asked["input"], min(asked.get("dimensions") or _DIMENSIONS, _MOST_DIMENSIONS)
-    texts = given if isinstance(given, list) and not isinstance(given[0], int) else [given]
+    given, size = asked.get("input"), asked.get("dimensions")
+    size = size if isinstance(size, int) and 0 < size <= _MOST_DIMENSIONS else _DIMENSIONS
+    is_many = isinstance(given, list) and not all(isinstance(token, int) for token in given)
+    texts = given if isinstance(given, list) and is_many else [given]
     vectors = ([byte / 255 - 0.5 for byte in shake_128(repr(text).encode()).digest(size)] for text in texts)
     data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]
     return {"object": "list", "model": "echo", "data": data, "usage": {"prompt_tokens": 0, "total_tokens": 0}}

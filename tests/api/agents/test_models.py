@@ -1,5 +1,8 @@
 """An agent that asks for several models, and for embeddings."""
 
+import os
+from unittest import mock
+
 import pytest
 
 import machine_api
@@ -121,3 +124,22 @@ def test_an_embedding_model_has_its_published_price():
     from machine_core.models.prices import published_price
 
     assert published_price("text-embedding-3-small", "openai").worst_case(10**6, 1) == 20_000_000
+
+
+STREAMS = """
+import openai
+
+def answer(text):
+    post("/embeddings", model="e", input=text)
+    messages = [{"role": "user", "content": text}]
+    chunks = openai.OpenAI().chat.completions.create(model="x", messages=messages, stream=True)
+    return [chunk.choices[0].delta.content for chunk in chunks]
+"""
+
+
+def test_a_members_own_run_gets_the_providers_stream_through_the_teams_server(project, model, start_team):
+    with_agent(project, STREAMS, 'models={"e": "embed"}')
+    start_team(OPENAI_API_KEY=KEY)
+    with mock.patch.dict(os.environ, project.env), machine_api.connect(workspace=project.root) as connection:
+        assert connection.load("m").run("One. Two.").wait().output == '["One."," Two.",null]'
+    assert project.json("runs")[0]["cost"] == sum(bill(model).values()) and list(bill(model)) == ["embed", "m"]

@@ -223,3 +223,17 @@ def test_an_answer_a_request_and_prints_have_limits(project, model):
     faults = {name: run["trajectory"][-1]["loop_fault"] for name, run in runs_of(project).items()}
     assert "at most 8 MiB" in faults["answers"] and "The end." in faults["prints"] and not model.requests
     assert all(len(fault) < 5000 for fault in faults.values())
+
+
+def test_a_history_that_the_provider_rejects_is_the_agents_fault_and_a_rejected_setting_is_not(project, model):
+    model.script = lambda request: refuse(400) if request.input == "bad" or "seed" in request.body else request.input
+    source = 'def answer(text): return ask("First.") and ask(text, **{"seed": 1} if text == "seeded" else {})'
+    with_agent(project, source, cases=["good", "bad", "seeded"])
+    report = project.json("suite", "m", "--concurrency", 1, code=3)
+    assert (report["mean"], report["graded"], report["errors"]) == (0.5, 2, 1)
+
+
+@pytest.mark.parametrize("placeholder", ["anything", "not-needed", "lm-studio"])
+def test_a_placeholder_for_a_key_is_not_masked_in_an_answer(project, placeholder):
+    with_agent(project, "def answer(text): return ask(text)", cases=[f"Say {placeholder}."])
+    assert project.json("suite", "m", OPENAI_API_KEY=placeholder)["pass_rate"] == 1

@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from machine_core.improve.evolve.revision import Revision
 from machine_workers.store.improve import archive
+from tests.support.agents import with_agent
 from tests.support.gated import gated
 
 LONG = "an-organisation/a-model-whose-name-is-long-35B-A3B-Instruct-2507"
@@ -68,3 +69,10 @@ def test_a_score_stands_beside_the_model_that_earned_it_and_both_fit_a_phone(pro
         assert page.evaluate("document.documentElement.scrollWidth") == 375, path
         if path.startswith(("/machines", "/jobs")):
             expect(page.locator("td:visible", has_text=LONG)).to_contain_text("1.000")
+
+
+def test_a_suite_of_an_agent_with_two_models_shows_the_cost_of_each(project, page, visit):
+    project.write("machine.toml", project.read("machine.toml") + "[prices.dear]\ninput = 10\noutput = 20\n")
+    with_agent(project, 'def answer(text): return ask(ask(text, model="a"))', 'models={"a": "dear"}', cases=1)
+    visit(f"/jobs/{project.json('suite', 'm')['job']}")
+    expect(page.locator("tr", has_text="openai:dear")).to_contain_text("$0.002")
