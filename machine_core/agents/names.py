@@ -39,5 +39,6 @@ def _unmapped(what: str, name: str) -> PauseJob:
     name = excerpt(name)
     return PauseJob(
         f"The agent asked for {what}. Say where each name goes, and start a new job: give "
-        f'--map {name}=PROVIDER:MODEL, or put models={{"{name}": "PROVIDER:MODEL"}} in its machine.py.'
+        f'--map {name}=PROVIDER:MODEL, or put models={{"{name}": "PROVIDER:MODEL"}} in its machine.py.',
+        "unmapped_model",
     )

@@ -41,6 +41,7 @@ ReasonCode = Literal[
     "key",
     "quota",
     "unknown_model",
+    "unmapped_model",
     "unreachable",
     "output_cap",
     "rejected",

@@ -70,7 +70,7 @@ def test_a_chat_is_mapped_and_metered_alike(project, model, monkeypatch):
 )
 def test_a_second_name_that_is_not_mapped_pauses_the_job_even_in_another_run(project, model, source, remedy, calls):
     with_agent(project, source, cases=2)
-    project("suite", "m", "--concurrency", 1)
+    assert "machine resume" not in project("suite", "m", "--concurrency", 1).out
     job = project.json("jobs")[0]
     project("resume", job["job"])  # Its new worker knows only what the store holds.
     assert remedy in job["reason"] == project.json("jobs")[0]["reason"] and len(model.requests) == calls

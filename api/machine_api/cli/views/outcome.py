@@ -66,7 +66,7 @@ def _say_how_to_go_on(shell: Shell, job: Job) -> None:
     say("", "")
     if job.status != "done":
         say(f"The job {'failed' if job.status == 'failed' else f'is {job.status}'}. {job.reason}", "yellow")
-    if job.reason_code == "failed_for_good":
+    if job.reason_code in ("failed_for_good", "unmapped_model"):
         return
     if job.reason_code == "shared_budget" and not shell.service.is_embedded:
         say("It goes on by itself when that limit is raised, or a new day or month begins for it.", "bold")

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 from sqlalchemy import Executable, bindparam, literal, select, union_all
 
+from machine_core.agents.harnesses import recorded_model
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import ModelUse, RunStatus, RunSummary, UnreadableReply
 from machine_core.jobs.symptoms import exceptions_in, symptoms_of
@@ -160,7 +161,7 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
 def _by_model(run: Run, requests: list[ModelRequest]) -> dict[str, ModelUse]:
     own = defaultdict[str, list[ModelRequest]](list)
     for request in requests:
-        own[request.model or run.model].append(request)
+        own[request.model or recorded_model(run.harness, run.model)].append(request)
     return {
         model: ModelUse(usage=total_usage(one.usage for one in made), cost=sum(one.cost for one in made))
         for model, made in own.items()
