@@ -45,7 +45,7 @@ def milliseconds_a_trial(root: Path, port: int, name: str, agent: str) -> float:
     calls, marks = 0, []
     with subprocess.Popen(suite, cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
-            calls += len(json.loads(urllib3.request("GET", f"http://127.0.0.1:{port}/stats").data))
+            calls += len(urllib3.request("GET", f"http://127.0.0.1:{port}/stats").json()["began"])
             if TRIALS / 2 < calls < TRIALS:
                 marks.append((calls, cpu_so_far([process.pid])))
             time.sleep(0.2)
@@ -57,7 +57,7 @@ def milliseconds_a_trial(root: Path, port: int, name: str, agent: str) -> float:
 
 def main() -> None:
     port = free_port()
-    server = [sys.executable, str(Path(__file__).parent / "speed/model_server.py"), str(port), "0"]
+    server = [sys.executable, str(Path(__file__).parent / "speed/model_server.py"), str(port), "0", "inf"]
     with subprocess.Popen(server) as model, tempfile.TemporaryDirectory() as folder:
         try:
             until(lambda: accepts(port))
