@@ -28,7 +28,7 @@ PROVIDERS = Registry[Provider](
 )
 
 # A placeholder such as "x", "anything" or "not-needed" would match ordinary text, such as a model's answer.
-_PLACEHOLDER = re.compile(r".{0,7}|[A-Za-z]{,15}([-_][A-Za-z]{,15})?")
+_PLACEHOLDER = re.compile(r"(?i).{0,7}|anything|whatever|placeholder|lm-studio|no-key-required|not[-_ ](needed|used)")
 
 
 def is_placeholder(provider: str) -> bool:

@@ -24,13 +24,8 @@ _UNBOUNDED_FIELDS = (
 )
 _USUAL_VALUES = {"inference_geo": "global", "speed": "standard", "best_of": 1}
 _UNBOUNDED_CONTENT = (
-    "file",
-    "input_file",
-    "input_audio",
-    "audio_url",
-    "video_url",
-    "item_reference",
-    "container_upload",
+    *("file", "input_file", "input_audio", "audio_url", "video_url"),
+    *("item_reference", "container_upload"),
 )
 _TOOLS_OF_THE_AGENT = (
     *("function", "custom", "namespace", "local_shell", "apply_patch"),

@@ -74,7 +74,7 @@ class CaseChoice(CaseReading):
             machine=client.upload(loaded),
             cases=client.upload_cases(cases, held_out=self.is_held_out, graded_by=loaded.machine),
             trials=trials,
-            packages=imported_packages(loaded.snapshot),
+            packages={} if loaded.machine.python else imported_packages(loaded.snapshot),  # It has its own.
             location=CaseLocation(
                 file=str(file.relative_to(root) if file.is_relative_to(root) else file) if file else None,
                 reading=self.given(CaseReading),

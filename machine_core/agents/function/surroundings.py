@@ -61,7 +61,8 @@ def provider_addresses() -> list[str]:
 
 def environment(gateway: Gateway, python: Path | None) -> dict[str, str]:
     """It gets the worker's variables and those of the workspace's .env, which its copy of the code could not find."""
-    given, replaced = {**keys_in_use().values, **os.environ}, stand_ins(gateway)
+    held = {name: os.fsdecode(value.encode()) for name, value in keys_in_use().values.items()}
+    given, replaced = {**held, **os.environ}, stand_ins(gateway)
     variables = {name: value for name, value in given.items() if name not in replaced}
     for name in given.keys() & replaced:
         variables |= replaced[name] if given[name] else {}

@@ -164,11 +164,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         path = self.path.partition("?")[0]
-        _, first, rest = f"{path}//".split("/", 2)
+        first, _, rest = path.removeprefix("/").partition("/")
         given = first, self.headers.get("Authorization", "").removeprefix("Bearer "), self.headers.get("X-Api-Key", "")
         is_token = [hmac.compare_digest(token.encode(), self.server.token.encode()) for token in given]
         headers = {name.lower(): value for name, value in self.headers.items()}
-        ask = GatewayRequest(f"/{rest[:-2]}" if is_token[0] else path, {}, self.command, headers, self.connection)
+        ask = GatewayRequest(f"/{rest}" if is_token[0] else path, {}, self.command, headers, self.connection)
         if self.command != "POST" and not ask.is_for_a_provider:
             self.send_error(HTTPStatus.METHOD_NOT_ALLOWED)  # how MCP says that there is no stream to listen to
         elif not any(is_token):
@@ -181,9 +181,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _hand_over(self, ask: GatewayRequest) -> None:
         """A provider's path with any other body than JSON is handed over too, so that it can be refused by name."""
-        length, most = self.headers.get("Content-Length", ""), MAX_REQUEST_BYTES
-        most = MAX_AGENT_REQUEST_BYTES if ask.is_for_a_provider else most
-        if (size := int(length) if length.isdecimal() else 0) > most and "json" in ask.headers.get("content-type", ""):
+        size = int(length) if (length := ask.headers.get("content-length", "")).isdecimal() else 0
+        most = MAX_AGENT_REQUEST_BYTES if ask.is_for_a_provider else MAX_REQUEST_BYTES
+        if size > most and not ask.headers.get("content-type", "").startswith("multipart/"):
             return ask.refuse(f"A request holds at most {most // MIB} MiB.", status=HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         body = self._body(size) if size <= most else None
         if body is None and not ask.is_for_a_provider:

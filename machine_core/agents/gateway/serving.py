@@ -96,7 +96,7 @@ class _Serving:
         self._seconds -= 0 if self._in_flight else time.monotonic() - started
         while self._has_ended_call():
             self._finish(self._next_to_end())
-        if ask and not ask.was_abandoned and not self._joins_its_first_try(ask):
+        if ask and not self._joins_its_first_try(ask):
             self._begin(ask)
 
     def _has_ended_call(self) -> bool:

@@ -44,12 +44,9 @@ class Hosted(ChatProvider):
         return route.entry.api if route.entry else self._service.api
 
     def speaks(self, route: Route, api: AskedApi) -> bool:
-        own = self.api_for(route)
-        return (
-            own != "messages"
-            if api == "embeddings"
-            else api in (own, *(() if route.entry else self._service.other_apis))
-        )
+        if api == "embeddings":
+            return self.api_for(route) != "messages"
+        return api == self.api_for(route) or (api in self._service.other_apis and not route.entry)
 
     def _sdk_for(self, route: Route, prompt: Prompt) -> SdkFormat | None:
         return self._formats.get(prompt.written.api if prompt.written else self.api_for(route))

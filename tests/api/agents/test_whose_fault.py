@@ -111,6 +111,23 @@ def test_what_is_wrong_with_the_set_up_pauses_the_job_whatever_the_agent_swallow
     assert (job["status"], job["finished"], other.requests) == ("paused", 0, []) and reason in job["reason"]
 
 
+def test_a_key_that_some_other_server_refuses_pauses_the_job(project, model, other):
+    with ModelServer() as unknown:
+        unknown.script = lambda request: refuse(401)
+        client = f'__import__("openai").OpenAI(base_url="{unknown.url}", api_key=os.environ["GROQ_API_KEY"])'
+        in_its_own_module(
+            project, f'def answer(text): return {client}.responses.create(model="x", input=text)', cases=1
+        )
+        project("suite", "m")
+    assert project.json("jobs")[0]["reason_code"] == "key" and "gsk-" not in str(unknown.requests)
+
+
+def test_a_machine_py_that_calls_a_model_as_it_loads_is_refused_with_the_remedy(project):
+    source = 'import openai\nopenai.OpenAI(max_retries=0).embeddings.create(model="e", input="a")\nanswer = str'
+    with_agent(project, source)
+    assert "a module of its own" in project("suite", "m").err
+
+
 USES_A_TOOL = """
 def answer(text):
     messages = [{"role": "user", "content": text}]

@@ -101,9 +101,8 @@ class ChatProvider(Provider):
         usual = self.body(route, settings, stream=written.is_streamed)
         ours = _merged({name: one for name, one in usual.items() if name not in _LEFT_TO_THE_AGENT}, prompt.extra_body)
         theirs = self.in_own_words(written.without_billing)
-        changed = (
-            name for name in ours if ours[name] not in (theirs.get(name), [theirs.get(name)])
-        )  # `stop` is either
+        # One `stop` may be written with or without a list around it.
+        changed = (name for name in ours if ours[name] not in (theirs.get(name), [theirs.get(name)]))
         plain = encode_json(body := _merged(theirs, {name: ours[name] for name in changed}))
         return encode_json(_merged(body, fields)) if (fields := self.price_fields(route, prompt, plain)) else plain
 
