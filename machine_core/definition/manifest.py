@@ -38,7 +38,6 @@ class AgentSummary(Record):
     kind: str
     name: str
     installed: str | None = Field(None, description="The version of its code, unless the snapshot holds that.")
-    python: str | None = Field(None, exclude_if=not_, description="A function's own interpreter.")
     route: Route | None = Field(None, description="An endpoint's, which is paid for in place of a model.")
 
     @classmethod
@@ -51,7 +50,6 @@ class AgentSummary(Record):
             installed=installed_code(agent, machine.snapshot, machine.python)
             if isinstance(agent, AgentFunction) and machine.snapshot
             else None,
-            python=machine.python,
             route=agent.route if isinstance(agent, AgentEndpoint) and not agent.uses_gateway else None,
         )
 

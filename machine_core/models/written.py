@@ -1,9 +1,9 @@
 """An outside agent's request goes on as it was written, to any provider that speaks its format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from machine_core.records.base import Record
 from machine_core.records.faults import ProviderFault
@@ -12,8 +12,7 @@ from machine_core.records.text import excerpt
 Api: TypeAlias = Literal["chat", "responses", "messages"]
 AskedApi: TypeAlias = Api | Literal["embeddings"]
 
-FEATURE_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
-
+_FEATURE_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
 _TIERS_AT_LIST_PRICE = ("auto", "default", "standard_only")
 
@@ -40,14 +39,17 @@ class WrittenRequest(Record):
     lost: list[str] = Field(default_factory=list, description="What a translation could not carry.")
     earlier_tokens: int = Field(0, ge=0, description="Of the stored response that it continues, which is billed again.")
 
+    @field_validator("headers", mode="before")
+    @classmethod
+    def _only_features(cls, headers: Any) -> Any:
+        """The agent's other headers name its key, its account or its client."""
+        if not isinstance(headers, Mapping):
+            return headers
+        return {name: value for name, value in headers.items() if name in _FEATURE_HEADERS}
+
     @property
     def is_streamed(self) -> bool:
         return bool(self.body.get("stream"))
-
-    @property
-    def feature_headers(self) -> dict[str, str]:
-        """The agent's other headers name its key, its account or its client."""
-        return {name: value for name, value in self.headers.items() if name in FEATURE_HEADERS}
 
     @property
     def choices(self) -> int:

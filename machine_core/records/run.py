@@ -79,7 +79,6 @@ class Run(Record):
 
     def set_aside(self) -> int:
         """An outside agent starts from the top, so its steps so far become an earlier attempt. Return their number."""
-        self._drop_repeated_attempts()
         if steps := len(self.trajectory[2:]):
             self.earlier_attempts.append(self.trajectory.copy())
             del self.trajectory[2:]

@@ -90,8 +90,9 @@ def execute_run(loaded: Loaded, case: Case, models: Models, recorder: Recorder, 
         except ProviderFault as fault:
             run.error = str(fault)
             raise
-        for side in run.sides if loaded.machine.agent or counterpart else ():
-            side.forget_bodies()
+        for side in run.sides:
+            if side.agent:
+                side.forget_bodies()
     return run
 
 
@@ -135,7 +136,9 @@ class _Execution:
         opened: dict[int, StreamingModel] = {}
 
         def open(route: Route) -> StreamingModel:
-            return opened.setdefault(id(route), self._models.model(machine, route, run, self._clock))
+            if id(route) not in opened:
+                opened[id(route)] = self._models.model(machine, route, run, self._clock)
+            return opened[id(route)]
 
         return replace(
             context,

@@ -72,16 +72,18 @@ def parts_of(run: Run) -> list[Part | FileChange]:
     if run.counterpart and run.trajectory:
         parts.append(Part("system", f"Brief of {run.counterpart.machine}, who is the user", run.input))
     if run.history:
-        earlier = (part for message in run.history for part in _message(message))
-        parts.append(Part("system", "Earlier exchanges", "\n\n".join(f"{p.label}: {p.text}" for p in earlier)))
-    for attempt in run.earlier_attempts:
-        steps = (f"{part.label}: {part.text}" for message in attempt[2:] for part in _message(message))
-        parts.append(Part("system", "An earlier attempt, which is not graded", "\n\n".join(steps)))
+        parts.append(_folded("Earlier exchanges", run.history))
+    parts += [_folded("An earlier attempt, which is not graded", attempt[2:]) for attempt in run.earlier_attempts]
     parts += _in_order(run)
     if run.expected is not None:
         expected = run.expected if isinstance(run.expected, str) else json.dumps(run.expected, ensure_ascii=False)
         parts.append(Part("expected", "Expected", expected))
     return [*parts, *file_changes(run.start_files, run.start_files | run.file_changes)]
+
+
+def _folded(label: str, messages: list[Message]) -> Part:
+    said = (f"{part.label}: {part.text}" for message in messages for part in _message(message))
+    return Part("system", label, "\n\n".join(said))
 
 
 def _in_order(run: Run) -> Iterator[Part]:

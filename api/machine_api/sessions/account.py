@@ -109,12 +109,10 @@ class SessionRecorder:
         try:
             yield new
         except BaseException as error:
-            if isinstance(error, PauseJob | Defer):  # No job is here to pause, or to try again.
-                self.cut_short(new, str(error))
-                raise MachineError(str(error)) from None
+            is_fault = isinstance(error, ProviderFault | PauseJob | Defer)  # No job is here to pause, or to try again.
             is_stop = isinstance(error, KeyboardInterrupt | Interruption)
-            self.cut_short(new, STOPPED if is_stop else new.error or describe(error))
-            if isinstance(error, ProviderFault):
+            self.cut_short(new, str(error) if is_fault else STOPPED if is_stop else describe(error))
+            if is_fault:
                 raise MachineError(str(error)) from None
             raise
         finally:

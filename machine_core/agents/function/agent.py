@@ -10,7 +10,6 @@ from machine_core.agents.gateway.serving import AgentEnding, serve, serve_import
 from machine_core.agents.task import task_of, text_of
 from machine_core.definition.agent import ONE_ARGUMENT, AgentTask, Argument, argument_for
 from machine_core.definition.machine import Machine
-from machine_core.models.registry import without_keys
 from machine_core.records.errors import with_own_paths
 from machine_core.records.faults import PauseJob, ProviderFault, StopReason
 from machine_core.records.files import tree_problem
@@ -82,7 +81,7 @@ def _given(task: AgentTask, argument: Argument) -> object:
 
 
 def _cannot_start(cause: str) -> PauseJob:
-    return PauseJob(f"The agent cannot start. {excerpt(with_own_paths(without_keys(cause)), 600)}")
+    return PauseJob(f"The agent cannot start. {excerpt(with_own_paths(cause), 600)}")
 
 
 def _require_sound_setup(report: dict[str, Any]) -> None:

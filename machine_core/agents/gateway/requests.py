@@ -20,7 +20,7 @@ from machine_core.models.metered import BYTES_PER_TOKEN
 from machine_core.models.prompt import Prompt
 from machine_core.models.providers.chat.wire import encode_json
 from machine_core.models.routing import Route
-from machine_core.models.written import FEATURE_HEADERS, WrittenRequest
+from machine_core.models.written import WrittenRequest
 from machine_core.records.errors import describe
 from machine_core.records.faults import PauseJob
 from machine_core.records.text import excerpt
@@ -95,7 +95,7 @@ class Reader:
 
 
 def _prompt(ask: GatewayRequest, format: ServedFormat | None) -> Prompt:
-    body, headers = ask.body, {name: ask.headers[name] for name in FEATURE_HEADERS if name in ask.headers}
+    body, headers = ask.body, dict(ask.headers)
     if not format:
         if not body["input"]:
             raise ValueError("`input` is empty")

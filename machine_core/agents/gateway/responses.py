@@ -42,10 +42,8 @@ _CARRIED = (
 )
 _TOOLS = ("function", "custom", "namespace")
 _ITEMS = (
-    "message",
-    "reasoning",
-    "additional_tools",
-    *(f"{kind}_call{end}" for kind in ("function", "custom_tool") for end in ("", "_output")),
+    *("message", "reasoning", "additional_tools"),
+    *("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output"),
 )
 _PARTS = ("input_text", "output_text", "refusal", "input_image", "reasoning_text")
 

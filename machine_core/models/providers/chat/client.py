@@ -154,7 +154,7 @@ class ChatProvider(Provider):
 
     def headers_of(self, request: ProviderRequest) -> dict[str, str]:
         written = request.prompt.written
-        return (written.feature_headers if written else {}) | self.headers(request.route)
+        return (written.headers if written else {}) | self.headers(request.route)
 
     def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
         route, written = request.route, request.prompt.written
