@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from machine_core.definition.tool import Person, Tool
+from machine_core.models.registry import without_keys
 from machine_core.records.errors import MachineError, describe, traceback_of
 from machine_core.records.faults import SetupFault, blame_missing_package
 from machine_core.records.limits import MAX_TOOL_OUTPUT_CHARACTERS
@@ -39,7 +40,8 @@ class Toolbox:
             blame_missing_package(error, f"The tool {call.name}")
             text, is_error = f"Error: {describe(error)}", True
             if not isinstance(error, MachineError):
-                exception, trace = excerpt(well_formed(describe(error)), 200), well_formed(traceback_of(error))
+                # It is masked before it is cut, since the record could not recognize half of a key.
+                exception, trace = excerpt(without_keys(describe(error)), 200), well_formed(traceback_of(error))
         if self.sandbox:
             self.sandbox.raise_swallowed_fault()
         ended = self.clock()

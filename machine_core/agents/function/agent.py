@@ -103,6 +103,8 @@ def _ending(process: AgentProcess, run: Run) -> AgentEnding:
         return AgentEnding(
             fault=f"{process.output_tail()}\nIts process ended with exit code {report['exit_code']}.".strip()
         )
+    if "missing_file" in report and not run.replies:  # No model can have chosen that path.
+        raise _cannot_start(f"{report['missing_file']}. Put it in the machine's folder, or where the workers run.")
     if "fault" in report:
         return AgentEnding(fault=with_own_paths(report["fault"]))
     if (files := report["files"]) is not None:

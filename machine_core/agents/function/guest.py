@@ -10,6 +10,7 @@ import inspect
 import json
 import os
 import pkgutil
+import re
 import signal
 import socket
 import sys
@@ -35,7 +36,7 @@ def main() -> None:
     lifeline = socket.create_connection((address.hostname, address.port))
     threading.Thread(target=_end_with_worker, args=[lifeline], daemon=True).start()
     _hold_variables(setup["stand_ins"])
-    _keep_from_providers(setup["providers"], reached)
+    _keep_from_providers(setup["providers"], setup["other_providers"], reached)
 
     def report(**fields: Any) -> Any:
         with closing(HTTPConnection(address.netloc, timeout=None)) as gateway:
@@ -74,16 +75,18 @@ def _hold_variables(stand_ins: dict[str, dict[str, str]]) -> None:
     type(os.environ).__setitem__ = set_stand_ins  # type: ignore[method-assign]
 
 
-def _keep_from_providers(addresses: list[str], reached: set[str]) -> None:
+def _keep_from_providers(addresses: list[str], patterns: list[str], reached: set[str]) -> None:
     """An agent that finds a key by other means still cannot spend behind the ledger's back."""
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("socket.getaddrinfo", "socket.connect"):
-            place = arguments if event == "socket.getaddrinfo" else arguments[1]
-            host = place[0].decode() if isinstance(place, tuple) and isinstance(place[0], bytes) else place[0]
-            if isinstance(place, tuple) and (address := f"{host}:{place[1]}".lower()) in addresses:
-                reached.add(address)
-                raise PermissionError(f"Calls to {address} must go through the gateway.")
+        if event not in ("socket.getaddrinfo", "socket.connect"):
+            return
+        if not isinstance(place := arguments if event == "socket.getaddrinfo" else arguments[1], tuple):
+            return
+        host = str(place[0].decode() if isinstance(place[0], bytes) else place[0]).lower()
+        if (address := f"{host}:{place[1]}") in addresses or any(re.match(one, f"https://{host}") for one in patterns):
+            reached.add(address)
+            raise PermissionError(f"Calls to {address} must go through the gateway.")
 
     sys.addaudithook(audit)
 
@@ -166,7 +169,8 @@ def _failure(error: BaseException, began: float) -> dict[str, Any]:
         return {"refused_key": _described(error)}
     shown = traceback.TracebackException.from_exception(error)
     shown.stack[:] = [frame for frame in shown.stack if frame.filename != __file__]
-    return {"fault": "".join(shown.format())[-100_000:]}
+    missing = {"missing_file": _described(error)} if isinstance(error, FileNotFoundError) else {}
+    return {"fault": "".join(shown.format())[-100_000:], **missing}
 
 
 def _is_of_installed_code(error: ImportError, began: float) -> bool:

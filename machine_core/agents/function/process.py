@@ -56,6 +56,7 @@ class AgentProcess(ProcessDriver):
                 "import_path": [*map(str, places)] if target else [],
                 "stand_ins": surroundings.stand_ins(gateway),
                 "providers": surroundings.provider_addresses(),
+                "other_providers": surroundings.other_providers(),
                 "most_bytes": {"answer": MAX_ANSWER_BYTES, "files": MAX_REPLY_BYTES},
             }
             command, variables = [str(own or sys.executable), _GUEST], surroundings.environment(gateway, own)

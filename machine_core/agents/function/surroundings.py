@@ -11,6 +11,9 @@ from machine_core.models.registry import PROVIDERS, key_variables
 from machine_core.models.variables import keys_in_use
 
 _OUR_SECRETS = ("MACHINE_TOKEN", "MACHINE_DATABASE_URL", "MACHINE_BROKER_URL", "MACHINE_FLOWER_PASSWORD")
+# Their listed patterns take in storage, search and users' own services too, so we match their models alone.
+_ON_SHARED_HOSTS = ("azure", "google", "modal")
+_THEIR_MODELS = (r"https://[^.]+\.openai\.azure\.com$", r"https://([\w-]+-)?aiplatform\.googleapis\.com$")
 
 
 def lay_out(machine: Machine, folder: Path) -> list[Path]:
@@ -57,6 +60,14 @@ def provider_addresses() -> list[str]:
     paid = (provider for provider in PROVIDERS.usable.values() if provider.key_variable and provider.needs_key)
     urls = {urlsplit(url) for provider in paid for url in (provider.url, provider.own_url) if url}
     return sorted(f"{url.hostname}:{url.port or (443 if url.scheme == 'https' else 80)}" for url in urls)
+
+
+def other_providers() -> list[str]:
+    """Give a pattern for the https address of each further model service that `genai-prices` knows."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    listed = (provider.api_pattern for provider in get_snapshot().providers if provider.id not in _ON_SHARED_HOSTS)
+    return [*listed, *_THEIR_MODELS]
 
 
 def environment(gateway: Gateway, python: Path | None) -> dict[str, str]:

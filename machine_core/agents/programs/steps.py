@@ -14,6 +14,7 @@ from machine_core.agents.gateway.wire import ToldReply
 from machine_core.agents.programs.process import ProgramProcess
 from machine_core.agents.toolbox import Toolbox
 from machine_core.models.prompt import Prompt, ToolSchema
+from machine_core.models.registry import without_keys
 from machine_core.records.base import new_id
 from machine_core.records.faults import Interruption, PauseJob, StopReason
 from machine_core.records.limits import MAX_NESTING
@@ -27,7 +28,9 @@ CHAT = "/v1/chat/completions"
 
 
 def send_result(call: GatewayRequest, result: ToolResult) -> None:
-    _answer(call, {"content": [{"type": "text", "text": printable(result.text)}], "isError": result.is_error})
+    """The program gets this before the run's record has masked it."""
+    text = printable(without_keys(result.text))
+    _answer(call, {"content": [{"type": "text", "text": text}], "isError": result.is_error})
 
 
 def introduce(ask: GatewayRequest, tools: Sequence[ToolSchema]) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import threading
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.support.agents import bill, runs_of, with_agent
 from tests.support.all_formats import KEY
 from tests.support.model_server import ModelServer, agreeable, refuse, say
 from tests.support.project import CALL_COST, JUDGED
+from tests.support.waiting import until
 
 IMPATIENT = """
 from openai import OpenAI
@@ -85,6 +87,16 @@ def answer(text):
     except Exception:
         return "Sorry."
 """
+ANNOUNCES = """
+import sys
+
+def answer(text):
+    try:
+        sys.audit("socket.getaddrinfo", "{host}", 443, 0, 0, 0)
+    except Exception:
+        return "Sorry."
+    return text
+"""
 UPLOADS = """
 import openai
 
@@ -100,6 +112,10 @@ def answer(text):
     ("source", "reason"),
     [
         (GOES_AROUND, "itself, outside the ledger"),
+        # This only announces a look-up to the interpreter's hooks, so nothing is sent even if the guard fails.
+        (ANNOUNCES.format(host="api.cohere.com"), "api.cohere.com:443 itself"),
+        (ANNOUNCES.format(host="us-east5-aiplatform.googleapis.com"), "googleapis.com:443 itself"),
+        ("def answer(text): return open('index.db').read()", "No such file or directory: 'index.db'"),
         (UPLOADS, "POST /v1/audio/transcriptions"),
         ("def answer(text):\n    import not_installed", "No module named 'not_installed'"),
     ],
@@ -109,6 +125,12 @@ def test_what_is_wrong_with_the_set_up_pauses_the_job_whatever_the_agent_swallow
     project("suite", "m")
     job = project.json("jobs")[0]
     assert (job["status"], job["finished"], other.requests) == ("paused", 0, []) and reason in job["reason"]
+
+
+def test_a_host_that_serves_no_models_and_a_file_that_the_model_made_up_are_the_agents_own_affair(project):
+    source = ANNOUNCES.format(host="storage.googleapis.com").replace("return text", "return open(ask(text)).read()")
+    with_agent(project, source, cases=1)
+    assert project.json("suite", "m")["stop_reasons"] == {"loop_failed": 1}
 
 
 def test_a_key_that_some_other_server_refuses_pauses_the_job(project, model, other):
@@ -192,6 +214,25 @@ def test_a_resumed_agent_pays_again_only_from_where_it_takes_another_path(projec
     assert sum(bool(message.get("request")) for message in run["trajectory"]) == steps
     assert report["agent_cost"] == bill(model) == (steps + 2 * bool(path)) * CALL_COST
     assert (len(run.get("earlier_attempts", [])), report["symptoms"].get("took_another_path", 0)) == (bool(path),) * 2
+
+
+@pytest.mark.parametrize("stop", ["budget", "kill"])
+def test_the_time_in_the_system_prompt_costs_nothing_after_a_budget_pause_or_a_kill(project, model, stop):
+    with_agent(project, STAMPS, "max_output_tokens=50", cases=1)
+    project.write("path", "")
+    if stop == "budget":
+        project("suite", "m", "--budget", "0.0008")
+    else:
+        killed = threading.Event()
+        model.script = lambda request: "Yes." if len(model.requests) != 4 or killed.wait(60) else None
+        suite = project.spawn("suite", "m")
+        until(lambda: len(model.requests) == 4)
+        suite.kill(), suite.wait()
+        until(lambda: project.json("jobs")[0]["status"] == "paused")
+        killed.set()
+    assert 0 < len(model.requests) < 6
+    report = project.json("resume", project.json("jobs")[0]["job"], "--budget", 1)
+    assert (report["pass_rate"], report["symptoms"], len(model.requests)) == (1, {}, 6 + (stop == "kill"))
 
 
 RUNS_CODE = """
