@@ -18,6 +18,7 @@ SET_UP = r"""
 git init -q; echo '*.bin' >.gitignore; mkdir -p src/deep empty node_modules/x locked; echo one >src/a.py
 git add .; git -c user.name=a -c user.email=a@example.com commit -qm first
 echo mine >untracked.txt; head -c 3000000 /dev/urandom >ignored.bin; echo x >node_modules/x/i.js; : >src/deep/nothing
+printf y | dd of=ignored.bin bs=1 seek=2000000 conv=notrunc  # so that writing an x there is always a change
 echo run >run.sh; chmod 750 run.sh; ln -s src//a.py link; ln -s /nowhere broken; ln untracked.txt twin; mkfifo pipe
 echo odd >"$(printf 'caf\351\n-')"; echo in >locked/file; chmod 444 locked/file; chmod 555 locked
 """
