@@ -15,6 +15,14 @@ from tests.support.project import Project
 from tests.support.servers import PostgreSQL, Redis
 from tests.support.team import Team
 
+_CLOUDS = ("AWS_", "GOOGLE_", "CLOUD_ML_", "ANTHROPIC_VERTEX_", "OLLAMA_")
+# The clouds' libraries would look for credentials in the home folder, and then ask the host's metadata service.
+_NO_SIGN_IN = {
+    **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "CLOUDSDK_CONFIG"), os.devnull),
+    **dict.fromkeys(("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK"), "true"),
+    **dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), "127.0.0.1:1"),
+}
+
 
 def pytest_configure():
     """No test may find a real key, or a real team's server."""
@@ -23,6 +31,9 @@ def pytest_configure():
     tracing = [name for name in os.environ if name.startswith("OTEL_")]
     for name in filter(None, [*ours, *theirs, "TINKER_BASE_URL", "TINKER_PRICES_URL", "MACHINE_SANDBOX", *tracing]):
         os.environ.pop(name, None)
+    for name in [name for name in os.environ if name.startswith(_CLOUDS)]:
+        del os.environ[name]
+    os.environ |= _NO_SIGN_IN | {"GENAI_PRICES_URL": "http://127.0.0.1:1/"}
     # A job that a test runs in this process stays here, with its imports and the test's patches.
     os.environ["MACHINE_PROCESSES"] = "0"
 

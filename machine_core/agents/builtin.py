@@ -17,6 +17,7 @@ _STOPS: dict[str, StopReason] = {
     "model_length": "cut_off",
     "content_filter": "filtered",
     "malformed_function_call": "malformed_call",
+    "function_call_filter": "malformed_call",
     "schema_enforcement_failed": "invalid_output",
 }
 
@@ -128,7 +129,8 @@ def record_reply(context: RunContext, model: Model, prompt: Prompt) -> StopReaso
 
 
 def stop_reason_of(last_reply: AssistantMessage, schema: OutputSchema | None = None) -> StopReason:
-    if stop := _STOPS.get((last_reply.finish_reason or "").lower()):
+    finish = (last_reply.finish_reason or "").lower().partition(":")[0]  # Gemini gives its cause after a colon.
+    if stop := _STOPS.get(finish):
         return stop
     return "invalid_output" if schema and not fits(schema, last_reply.text) else "finished"
 

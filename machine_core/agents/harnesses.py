@@ -63,10 +63,9 @@ def missing_for(route: Route) -> str | None:
     )
 
 
-def usual_concurrency(routing: Routing, routes: list[Route], machines: Sequence[Manifest] = ()) -> int | None:
+def usual_concurrency(routes: list[Route], machines: Sequence[Manifest] = ()) -> int | None:
     """Give None if nothing holds it below the usual."""
-    limits = [PROVIDERS[routing.provider].usual_concurrency]
-    limits += [route.sender.usual_concurrency for route in routes if route.sent_by or routing.provider == NAMED]
+    limits = [route.sender.concurrency_for(route) for route in routes]
     limits += [AGENTS[route.program].usual_concurrency for route in routes if route.program]
     limits += [AGENTS[machine.agent.kind].usual_concurrency for machine in machines if machine.agent]
     return min(filter(None, limits), default=None)

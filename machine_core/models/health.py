@@ -3,12 +3,15 @@
 import re
 import threading
 from dataclasses import dataclass
+from typing import Literal
 
+from machine_core.models.first_calls import FirstCalls
 from machine_core.records.faults import ProviderFault
 
 SMALLEST_USEFUL_CAP = 256
 
-_FEW_BYTES_PER_TOKEN = 3  # most text has four, so a guess by this leaves room to spare
+# Most text has four bytes a token. A guess by the first leaves room to spare, and one by the second wastes none.
+_FEW_BYTES_PER_TOKEN, _MANY_BYTES_PER_TOKEN = 3, 5
 
 _N = r"`?(\d[\d,]{0,12})"
 _WINDOW = (
@@ -24,6 +27,8 @@ _PROMPT = (
     rf"(?:messages resulted in|prompt is too long:|context limit:) {_N}",
     rf"request \({_N} tokens\) exceeds",
 )
+# vLLM stops counting once the request is too long. Its number then follows from the cap, and not from the prompt.
+_IS_NO_COUNT = re.compile(r"(at least|upper bound for) [\d,]+ input tokens")
 _LARGEST_CAP = (
     rf"supports at most {_N} (?:completion|output) tokens",
     rf"max_tokens: \d+ > {_N}",
@@ -63,10 +68,18 @@ class ContextWindow:
 class DoesNotFit(ProviderFault):
     """The prompt and the output cap together are more than the model takes."""
 
-    def __init__(self, message: str, window: ContextWindow, prompt_tokens: int | None, *, names_the_cap: bool) -> None:
-        super().__init__("cap_too_large" if names_the_cap else "context_full", message, code="output_cap")
+    def __init__(
+        self,
+        message: str,
+        window: ContextWindow,
+        prompt_tokens: int | None = None,
+        *,
+        blames: Literal["cap", "prompt"] | None = None,
+    ) -> None:
+        super().__init__("cap_too_large" if blames == "cap" else "context_full", message, code="output_cap")
         self.window = window
         self.prompt_tokens = prompt_tokens
+        self._blames = blames
 
     @property
     def gives_no_limit(self) -> bool:
@@ -76,18 +89,25 @@ class DoesNotFit(ProviderFault):
     def smaller_cap(self, sent: int, request_bytes: int) -> int | None:
         """Give one that is worth a try, if there is any."""
         size, largest = self.window.size, self.window.largest_cap
+        if self._blames == "prompt":
+            return None
         if largest and largest < sent:
             return largest
         if size and self.prompt_tokens:
             room = size - self.prompt_tokens
-        else:  # guess, and then halve: a refusal costs nothing
-            room = size - request_bytes // _FEW_BYTES_PER_TOKEN if size else sent
-            room = room if SMALLEST_USEFUL_CAP <= room < sent else min(sent, size or sent) // 2
+        elif size:  # A refusal costs nothing, while a cap that is too low may cut the reply off.
+            room = size - request_bytes // _MANY_BYTES_PER_TOKEN
+            if not SMALLEST_USEFUL_CAP <= room < sent:
+                room = max(min(sent, size) * 3 // 4, SMALLEST_USEFUL_CAP)
+        else:
+            room = sent // 2
         return room if SMALLEST_USEFUL_CAP <= room < sent else None
 
     def final(self, cap: int, request_bytes: int, *, has_grown: bool) -> ProviderFault:
         """Whose fault it is, now that no smaller cap is left to try."""
-        if self.window.size and self.prompt_tokens:
+        if self._blames == "prompt":
+            is_the_cap = False
+        elif self.window.size and self.prompt_tokens:
             is_the_cap = self.prompt_tokens + SMALLEST_USEFUL_CAP <= self.window.size
         else:  # a prompt has no more tokens than bytes
             is_short = request_bytes + SMALLEST_USEFUL_CAP <= (self.window.size or cap)
@@ -106,7 +126,8 @@ def read_overflow(said: str, message: str, *, is_certain: bool = False) -> DoesN
     window = ContextWindow(_number(_WINDOW, said), _number(_LARGEST_CAP, said))
     names_the_cap = bool(window.largest_cap or _NAMES_THE_CAP.search(said))
     if is_certain or names_the_cap or window.size or _OVERFLOW.search(said):
-        return DoesNotFit(message, window, _number(_PROMPT, said), names_the_cap=names_the_cap)
+        counted = None if _IS_NO_COUNT.search(said) else _number(_PROMPT, said)
+        return DoesNotFit(message, window, counted, blames="cap" if names_the_cap else None)
     return None
 
 
@@ -121,6 +142,7 @@ class Health:
     def __init__(self) -> None:
         self.window = ContextWindow()
         self.has_answered = False
+        self.first_calls = FirstCalls()
         self._lock = threading.Lock()
         self._failures: set[object] = set()  # since the last answer
 

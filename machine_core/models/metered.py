@@ -1,16 +1,21 @@
 """Every call to a model takes this path: it waits its turn, reserves, is sent, settles, and may be tried again."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Protocol
 
 from machine_core.models.bodies import Body, most_prompt_tokens
 from machine_core.models.health import ContextWindow, DoesNotFit, Health
+from machine_core.models.history import history_for, signed_over
+from machine_core.models.premiums import most_premiums, shown_premiums
+from machine_core.models.prices import Premiums
 from machine_core.models.prompt import Delta, OnDelta, Prompt, deltas_of
 from machine_core.models.provider import Completion, Provider, ProviderRequest, Send
 from machine_core.models.routing import Route
+from machine_core.models.settings import chosen_settings, refused_setting
 from machine_core.records.faults import Defer, Interruption, Outage, PauseJob, ProviderFault
 from machine_core.records.messages import AssistantMessage, ModelRequest
 from machine_core.records.money import MAX_AMOUNT, Nanos
@@ -71,7 +76,9 @@ class MeteredModel:
 
     def complete(self, prompt: Prompt, on_delta: OnDelta | None = None) -> AssistantMessage:
         """With `on_delta` the reply is streamed, and whatever `on_delta` raises stops it."""
-        prompt = self._for_provider(prompt).model_copy(update={"memo": self.memo})
+        prompt = self._for_provider(prompt)
+        history = prompt.messages if prompt.written else history_for(self.route.recorded_name, prompt)
+        prompt = prompt.model_copy(update={"messages": history, "memo": self.memo})
         if (most := self.provider.most_output_tokens(self.route.model)) and most < prompt.max_output_tokens:
             prompt = prompt.model_copy(update={"max_output_tokens": most})
         if self.route.temperature is not None and prompt.purpose == "agent":
@@ -163,12 +170,13 @@ class MeteredModel:
             request = self._encode(prompt, on_delta)
         size = most_prompt_tokens(self.route.model, prompt, request)
         most_output = cap * (prompt.written.choices if prompt.written else 1)
-        worst_case = self.route.worst_case(size, most_output)
+        most = most_premiums(self.provider, self.route, prompt, size)
+        worst_case = self.route.worst_case(size, most_output, most)
         self.route.require_key()
         prepared = self.provider.prepare(
             ProviderRequest(self.route, prompt, request, self.patience.call, self.meter.wait)
         )
-        with prepared as send:
+        with prepared as send, self._watching_settings(prompt):
             tokens = size // BYTES_PER_TOKEN + most_output
             reservation = self.meter.reserve(self.route, prompt.purpose, worst_case, tokens)
             started = self.clock()
@@ -176,7 +184,7 @@ class MeteredModel:
                 completion = _streamed(send, on_delta) if on_delta else send(None)
             except (ProviderFault, Interruption, KeyboardInterrupt) as end:
                 fault = end if isinstance(end, ProviderFault) else STOPPED
-                known = self._real_cost(fault.usage, fault.reported_cost)
+                known = self._real_cost(fault.usage, fault.reported_cost, most, None)
                 guess = (worst_case or 0) if known is None and fault.may_be_billed else 0
                 failed = ModelRequest(
                     model=self.route.recorded_name,
@@ -194,7 +202,8 @@ class MeteredModel:
                 raise
             ended, usage = self.clock(), completion.usage
 
-        real_cost, aborted = self._real_cost(usage, completion.reported_cost), self._why_aborted(completion)
+        real_cost = self._real_cost(usage, completion.reported_cost, most, completion.body)
+        aborted = self._why_aborted(completion)
         measured = ModelRequest(
             model=self.route.recorded_name,
             started=started,
@@ -212,9 +221,18 @@ class MeteredModel:
             raise ProviderFault("transient", aborted)
         self.health.answered()
         self.meter.heard_from(self.route)
-        return completion.message.model_copy(
-            update={"request": measured, "body": completion.body if prompt.written else None}
-        )
+        reply = completion.message
+        kept = {"body": completion.body} if prompt.written else {"signed_over": signed_over(prompt, reply)}
+        return reply.model_copy(update={"request": measured, **kept})
+
+    @contextmanager
+    def _watching_settings(self, prompt: Prompt) -> Iterator[None]:
+        chosen = {} if prompt.written else chosen_settings(self.route, prompt)  # An agent's client may not wait.
+        with self.health.first_calls.in_turn(tuple(map(repr, chosen.items()))):
+            try:
+                yield
+            except ProviderFault as fault:
+                raise refused_setting(self.route, prompt, fault) or fault from None
 
     def _why_aborted(self, completion: Completion) -> str | None:
         """Say why this is not the model's own reply, if it is not."""
@@ -224,10 +242,15 @@ class MeteredModel:
         has_output = reply.text or reply.tool_calls or (completion.usage and completion.usage.output)
         return None if reply.finish_reason or has_output else f"{self.route.provider} sent a reply with nothing in it"
 
-    def _real_cost(self, usage: Usage | None, reported: Nanos | None) -> Nanos | None:
+    def _real_cost(
+        self, usage: Usage | None, reported: Nanos | None, most: Premiums, body: dict[str, Any] | None
+    ) -> Nanos | None:
         if reported is not None and not self.route.is_free:
             return reported
-        return min(self.route.price.cost(usage), MAX_AMOUNT) if self.route.price and usage else None
+        if not (self.route.price and usage):
+            return None
+        premiums = shown_premiums(self.provider, self.route, most, body)
+        return min(self.route.price.cost(usage, premiums=premiums), MAX_AMOUNT)
 
 
 def _streamed(send: Send, on_delta: OnDelta) -> Completion:

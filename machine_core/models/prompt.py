@@ -7,50 +7,22 @@ from typing import Any, Literal, Protocol
 from pydantic import Field, JsonValue, ValidationError, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from machine_core.models.written import WrittenRequest
+from machine_core.models.schemas import output_format
+from machine_core.models.written import UNBOUNDED_FIELDS, WrittenRequest
 from machine_core.records.base import Record
 from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage, Message
-
-_MAPS_OF_SCHEMAS = ("properties", "$defs", "definitions")
-_SCHEMAS = ("items", "prefixItems", "anyOf", "oneOf")
 
 AGENT_OUTPUT_TOKENS = 8192
 JUDGE_OUTPUT_TOKENS = 4096
 UNPROVEN_OUTPUT_TOKENS = 64_000  # what a reply is taken to be able to cost, until the model has kept to a cap
 
 _BOUND_THE_BILL = {
-    *("model", "models", "messages", "input", "tools", "n", "best_of", "stream", "stream_options"),
-    *("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict", "service_tier", "speed"),
-    *("previous_response_id", "conversation", "background", "plugins", "web_search_options"),
+    *("model", "messages", "input", "tools", "n", "stream", "stream_options", "previous_response_id"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict", "service_tier"),
+    *UNBOUNDED_FIELDS,
 }
-
-
-def output_format(schema: dict[str, Any]) -> dict[str, Any]:
-    """Give it in OpenAI's form. Strict mode takes only objects that require all properties and allow no others."""
-    loose: list[object] = []
-
-    def closed(node: Any) -> Any:
-        if not isinstance(node, dict):
-            return [closed(one) for one in node] if isinstance(node, list) else node
-        node = node | {name: closed(node[name]) for name in _SCHEMAS if name in node}
-        for name in node.keys() & _MAPS_OF_SCHEMAS:
-            node[name] = {key: closed(one) for key, one in node[name].items()}
-        if "properties" in node:
-            node.setdefault("additionalProperties", False)
-        is_open = node.get("type") == "object" and node.get("additionalProperties") is not False
-        if (
-            is_open
-            or node.keys() & {"oneOf", "allOf"}
-            or set(node.get("required", ())) != set(node.get("properties", ()))
-        ):
-            loose.append(node)
-        return node
-
-    strict = closed(schema)
-    is_strict = not loose and schema.get("type") == "object"
-    return {"name": "output", "schema": strict if is_strict else schema, "strict": is_strict}
 
 
 class ToolSchema(Record):
@@ -123,6 +95,12 @@ class Prompt(Sampling):
         return self.messages[self.encoded_messages :]
 
     @property
+    def is_worth_caching(self) -> bool:
+        """Writing to Claude's cache costs extra, so we ask for it only where a later step is likely to read it."""
+        has_steps = self.tools or any(message.role == "assistant" for message in self.messages)
+        return bool(has_steps) and "cache_control" not in self.extra_body
+
+    @property
     def schema_format(self) -> dict[str, Any]:
         """Give the output schema in OpenAI's form."""
         assert self.output_schema
@@ -146,7 +124,7 @@ class Prompt(Sampling):
         """Dropped in silence, a setting would seem to have been measured."""
         if given := " or ".join(self.settings(*names)):
             remedy = 'Remove it from the machine or its agent, or use a provider with api = "chat".'
-            raise ProviderFault("blocked", f"The {api} API takes no {given}. {remedy}")
+            raise ProviderFault("blocked", f"The {api} API takes no {given}. {remedy}", code="refused_setting")
 
 
 class Delta(Record):

@@ -11,7 +11,7 @@ from machine_core.models.bodies import Body
 from machine_core.models.prices import Price
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.variables import variable
-from machine_core.models.written import AskedApi
+from machine_core.models.written import Api, AskedApi
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage
 from machine_core.records.money import Nanos
@@ -53,9 +53,11 @@ class Provider(Protocol):
     url: str = ""
     url_variable: str | None = None
     key_variable: str | None = None
+    other_secrets: tuple[str, ...] = ()  # These variables are hidden like its key, but agents keep them.
 
     drives_agents: bool = True  # False for one that only grades
     needs_key: bool = True  # at its own address, if it has a `key_variable`
+    signs_in: bool = False  # without a key, it finds credentials of its own
     is_placeholder: bool = False  # it calls no model, so its runs say nothing of quality
     takes_base_url: bool = False
     takes_entry: bool = False  # its own rules and prices still hold under a [providers.NAME] of its name
@@ -77,6 +79,10 @@ class Provider(Protocol):
         """Do any setting up that should be neither reserved for nor timed as the model's."""
         yield partial(self.send, request)
 
+    def api_for(self, route: "Route") -> Api | None:
+        """Name the format in which our own prompts are written, if it is a common one."""
+        return None
+
     def speaks(self, route: "Route", api: AskedApi) -> bool:
         """Say whether it takes an agent's request in this format. Only then is it given a prompt that is `written`."""
         return False
@@ -86,6 +92,18 @@ class Provider(Protocol):
 
     def price(self, model: str, url: str | None) -> Price | None:
         """Give its own listed price, if it has one."""
+        return None
+
+    def concurrency_for(self, route: "Route") -> int | None:
+        """Say how many trials a job runs at once by default, if that is fewer than usual."""
+        return self.usual_concurrency
+
+    def is_regional(self, route: "Route") -> bool:
+        """Say whether the route's address keeps calls in one region, at a premium over the listed price."""
+        return False
+
+    def shutdown_date(self, route: "Route") -> str | None:
+        """Ask the service on which day it stops serving the model, as YYYY-MM-DD. That must cost nothing."""
         return None
 
     def model_for(self, wanted: str) -> str:

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from machine_core.models.prices import Price
+from machine_core.models.prices import NO_PREMIUMS, Premiums, Price
 from machine_core.models.provider import Provider
 from machine_core.models.registry import ENDPOINT, PROVIDERS
-from machine_core.models.services import NAMED, BaseUrl, ProviderEntry, ProviderName, model_name, respelt
+from machine_core.models.services import NAMED, BaseUrl, ProviderEntry, ProviderName, is_at_openai, model_name, respelt
 from machine_core.models.variables import variable
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
@@ -179,10 +179,10 @@ class Route(Record):
     def is_free(self) -> bool:
         return self.price is not None and self.price.is_free
 
-    def worst_case(self, request_bytes: int, max_output_tokens: int) -> Nanos | None:
+    def worst_case(self, request_bytes: int, max_output_tokens: int, premiums: Premiums = NO_PREMIUMS) -> Nanos | None:
         """Give None if the model has no price."""
         most_output = max_output_tokens + self.uncapped_tokens
-        return min(self.price.worst_case(request_bytes, most_output), MAX_AMOUNT) if self.price else None
+        return min(self.price.worst_case(request_bytes, most_output, premiums), MAX_AMOUNT) if self.price else None
 
     @property
     def uncapped_tokens(self) -> int:
@@ -305,7 +305,9 @@ class Routing(Record):
             return None
         if provider_prefix(name):
             there, remedy = model_name(self.provider, name), f"For {provider} itself, write {provider}:{model}."
-        elif provider == self.provider and name not in self.called and PROVIDERS[provider].price(model, None):
+        elif provider != self.provider or name in self.called or is_at_openai(self.options.base_url or ""):
+            return provider, model
+        elif PROVIDERS[provider].price(model, None):
             there = model
             remedy = f"For {provider} itself, leave out base_url, and name your server under [providers.NAME]."
         else:

@@ -14,6 +14,7 @@ from machine_core.models.written import Api
 from machine_core.records.base import Record
 
 _WITH_A_SLASH = re.compile(r"([\w.-]+)/(.+)", re.DOTALL)
+_AT_OPENAI = re.compile(r"https://([\w-]+\.)?api\.openai\.com(:443)?(/|$)", re.IGNORECASE)
 
 NAMED = "named"  # makes the calls of entries that are no built-in provider's
 KEY_VARIABLES: set[str] = set()  # of the entries that this process has read, so that their keys are hidden too
@@ -47,6 +48,11 @@ def plain_http_url(url: str) -> str:
     if parts.username or parts.password or parts.query:
         raise ValueError("the URL is stored, so it may hold no password or query; put the key in its variable")
     return url.rstrip("/")
+
+
+def is_at_openai(url: str) -> bool:
+    """OpenAI has an address for each region, beside its global one."""
+    return bool(_AT_OPENAI.match(url))
 
 
 def _not_ours(name: str) -> str:
@@ -93,6 +99,7 @@ class ModelService:
     needs_key: bool = True
     has_structured_output: bool = True
     nests_effort: bool = False  # It takes {"reasoning": {"effort": …}}.
+    claude_cache: Mapping[str, Any] = field(default_factory=dict)  # Without these fields, it never caches Claude.
     renames: Mapping[str, str | None] = field(default_factory=dict)  # A field that is renamed to None is left out.
     client: str = "machine_core.models.providers.hosted:Hosted"
 
@@ -107,6 +114,7 @@ _OPENROUTER = ModelService(
     "https://openrouter.ai/api/v1",
     "openrouter",
     nests_effort=True,
+    claude_cache={"cache_control": {"type": "ephemeral"}},
     client="machine_core.models.providers.hosted:OpenRouter",
 )
 _VERCEL = ModelService(
@@ -114,6 +122,7 @@ _VERCEL = ModelService(
     "AI_GATEWAY",
     "https://ai-gateway.vercel.sh/v1",
     nests_effort=True,
+    claude_cache={"providerOptions": {"gateway": {"caching": "auto"}}},
 )
 _MISTRAL_FIELDS = {"seed": "random_seed", "stream_options": None}  # It refuses unknown fields, and always gives usage.
 
@@ -136,6 +145,18 @@ SERVICES = {
         client="machine_core.models.providers.hosted:Azure",
     ),
     "anthropic": ModelService("Anthropic", "ANTHROPIC", "https://api.anthropic.com", "anthropic", api="messages"),
+    "bedrock": ModelService(
+        "Claude and OpenAI's models on Amazon Bedrock; set AWS_REGION",
+        listed_as="aws",
+        needs_key=False,
+        client="machine_core.models.providers.bedrock:Bedrock",
+    ),
+    "vertex": ModelService(
+        "Claude and Gemini on Google's Vertex AI",
+        listed_as="google",
+        needs_key=False,
+        client="machine_core.models.providers.vertex:Vertex",
+    ),
     "gemini": ModelService(
         "Google's Gemini", "GEMINI", "https://generativelanguage.googleapis.com/v1beta/openai", "google"
     ),
@@ -146,8 +167,20 @@ SERVICES = {
     "mistral": ModelService("Mistral", "MISTRAL", "https://api.mistral.ai/v1", "mistral", renames=_MISTRAL_FIELDS),
     "groq": ModelService("Groq", "GROQ", "https://api.groq.com/openai/v1", "groq"),
     "together": ModelService("Together AI", "TOGETHER", "https://api.together.xyz/v1", "together"),
-    "ollama": ModelService("Ollama", "OLLAMA", "http://127.0.0.1:11434/v1", needs_key=False),
-    "vllm": ModelService("vLLM", "VLLM", "http://127.0.0.1:8000/v1", needs_key=False),
+    "ollama": ModelService(
+        "Ollama",
+        "OLLAMA",
+        "http://127.0.0.1:11434/v1",
+        needs_key=False,
+        client="machine_core.models.providers.hosted:Ollama",
+    ),
+    "vllm": ModelService(
+        "vLLM",
+        "VLLM",
+        "http://127.0.0.1:8000/v1",
+        needs_key=False,
+        client="machine_core.models.providers.hosted:SelfHosted",
+    ),
     "vercel": _VERCEL,
     "fx": _VERCEL,
     "openrouter-by-pi": replace(_OPENROUTER, client="machine_core.agents.programs.free_models:OpenRouterByPi"),

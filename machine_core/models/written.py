@@ -17,11 +17,11 @@ _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"
 _TIERS_AT_LIST_PRICE = ("auto", "default", "standard_only")
 
 # A provider bills for each of these beyond the request's bytes and the output cap, or at rates that we do not hold.
-_UNBOUNDED_FIELDS = (
-    *("audio", "background", "best_of", "container", "conversation", "fallbacks", "inference_geo", "mcp_servers"),
+UNBOUNDED_FIELDS = (
+    *("audio", "background", "best_of", "container", "conversation", "fallbacks", "mcp_servers"),
     *("models", "plugins", "prediction", "prompt", "search_parameters", "speed", "web_search_options"),
 )
-_USUAL_VALUES = {"inference_geo": "global", "speed": "standard", "best_of": 1}
+_USUAL_VALUES = {"speed": "standard", "best_of": 1}
 _UNBOUNDED_CONTENT = (
     *("file", "input_file", "input_audio", "audio_url", "video_url"),
     *("item_reference", "container_upload"),
@@ -82,14 +82,13 @@ class WrittenRequest(Record):
     def _unbounded(self) -> Iterator[str]:
         body = self.body
         yield from (
-            f"`{name}`" for name in _UNBOUNDED_FIELDS if body.get(name) and body[name] != _USUAL_VALUES.get(name)
+            f"`{name}`" for name in UNBOUNDED_FIELDS if body.get(name) and body[name] != _USUAL_VALUES.get(name)
         )
         if self.choices > 1 and self.is_streamed:
             yield "`n` above 1 in a stream"
         if self.api == "embeddings":
             return
-        parts = [*_parts([body.get("system"), body.get("messages"), body.get("input")])]
-        tools = [tool for holder in (body, *parts) for tool in _parts(holder.get("tools"))]
+        parts, tools = _parts_and_tools(body)
         for tool in tools:
             if not str(tool.get("type") or "custom").startswith(_TOOLS_OF_THE_AGENT):
                 yield f"the provider's own tool {tool['type']}"
@@ -98,9 +97,17 @@ class WrittenRequest(Record):
             is_stored_or_binary = isinstance(source, dict) and source.get("type") not in _sources_of(part)
             if part.get("type") in _UNBOUNDED_CONTENT or is_stored_or_binary or part.get("file_id"):
                 yield f"content of type {part.get('type')}"
-        for part in (body, *tools, *parts):
-            if isinstance(mark := part.get("cache_control"), dict) and mark.get("ttl") not in (None, "5m"):
-                yield f"a cache that lasts {mark['ttl']}"
+
+
+def asks_for_long_cache(body: dict[str, Any]) -> bool:
+    parts, tools = _parts_and_tools(body)
+    marks = (part.get("cache_control") for part in (body, *tools, *parts))
+    return any(isinstance(mark, dict) and mark.get("ttl") not in (None, "5m") for mark in marks)
+
+
+def _parts_and_tools(body: dict[str, Any]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    parts = [*_parts([body.get("system"), body.get("messages"), body.get("input")])]
+    return parts, [tool for holder in (body, *parts) for tool in _parts(holder.get("tools"))]
 
 
 def _sources_of(part: dict[str, Any]) -> tuple[str, ...]:

@@ -45,6 +45,8 @@ ReasonCode = Literal[
     "unreachable",
     "output_cap",
     "rejected",
+    "refused_setting",
+    "price_rose",
     "outage",
     "no_sandbox",
     "broken_tool",
@@ -56,6 +58,8 @@ ReasonCode = Literal[
     "failed_for_good",
 ]
 BUDGET_CODES: tuple[ReasonCode, ...] = ("job_budget", "shared_budget", "no_price")
+# A job keeps its code, its settings and its prices, so a resume would only meet these again.
+NEW_JOB_CODES: tuple[ReasonCode, ...] = ("unmapped_model", "refused_setting", "price_rose", "failed_for_good")
 
 FaultKind = Literal[
     "busy",  # rate limited: everyone should slow down

@@ -159,6 +159,9 @@ class AssistantMessage(_WithContent):
     finish_reason: str | None = None
     request: ModelRequest | None = None
     send_back: dict[str, Any] = Field(default_factory=dict, description="The data of its opaque part in chat format.")
+    signed_over: str | None = Field(
+        None, exclude_if=not_, description="The digest of the prompt to which its signed reasoning is bound."
+    )
     loop_prompt: LoopPrompt | None = None
     sent: SentPrompt | None = Field(None, exclude_if=lambda sent: sent is None)
     body: dict[str, Any] | None = Field(

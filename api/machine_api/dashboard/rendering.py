@@ -20,6 +20,7 @@ from markupsafe import Markup
 from machine_api import formats
 from machine_api.dashboard import charts
 from machine_core.models.registry import is_placeholder
+from machine_core.records.faults import NEW_JOB_CODES
 from machine_core.records.text import excerpt, plural, printable, shown_score
 
 _UNITS = {"d": 86_400, "h": 3600, "min": 60}
@@ -117,7 +118,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals |= {"url": url, "interval": charts.interval, "margin": charts.margin}
+_TEMPLATES.globals |= {"url": url, "interval": charts.interval, "margin": charts.margin, "NEW_JOB_CODES": NEW_JOB_CODES}
 _TEMPLATES.tests["placeholder"] = is_placeholder
 _TEMPLATES.filters |= {
     "ago": _ago,

@@ -2,54 +2,49 @@
 
 import shutil
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from machine_api.client import Client
+from machine_api.operations.findings import Finding, Level
+from machine_api.operations.model_check import check_model, shutdown
 from machine_api.options import Flag, Options
-from machine_api.service.sessions import ModelCall
+from machine_api.service.sessions import NamedModel
 from machine_api.workspace.case_files import own_cases
 from machine_core.agents.harnesses import choose_harness, default_provider, missing_for, programs
 from machine_core.agents.registry import AGENTS
 from machine_core.definition.loading import Loaded, NotApproved
-from machine_core.models.prompt import Prompt, ToolSchema
 from machine_core.models.registry import PROVIDERS, keyed_providers
 from machine_core.models.routing import ModelOptions
-from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
-from machine_core.records.messages import UserMessage
-from machine_core.records.money import to_dollars
 from machine_core.records.text import plural
 from machine_core.sandbox.backend import sandbox_backend
 
-Level = Literal["ok", "note", "problem"]
 Findings = Iterator[tuple[Level, str]]
-
-
-class Finding(Record):
-    topic: str
-    level: Level
-    text: str
 
 
 class Doctor(Options):
     """It calls no model unless asked, and exits 1 if something is broken."""
 
     call: Annotated[str | None, Flag(metavar="MODEL")] = Field(
-        None, description="Make one tiny, paid call to it, with a tool."
+        None, description="Try its tools, schemas and streaming in three small, paid calls."
     )
 
     def perform(self, client: Client) -> list[Finding]:
         findings = []
-        for topic, check in (_CHECKS | ({"call": partial(_call, self.call)} if self.call else {})).items():
+        for topic, check in _CHECKS.items():
             try:
                 for level, text in check(client):
                     findings.append(Finding(topic=topic, level=level, text=text))
             except MachineError as error:
                 findings.append(Finding(topic=topic, level="problem", text=str(error)))
+        try:
+            findings += check_model(client, self.call) if self.call else ()
+        except MachineError as error:
+            findings.append(Finding(topic="call", check="model", level="problem", text=str(error)))
         return findings
 
 
@@ -121,26 +116,14 @@ def _against_the_servers(client: Client) -> Findings:
         yield level, f"Your machine.toml differs from the server's, which rules members' jobs, in {where}. {remedy}"
 
 
-def _call(model: str, client: Client) -> Findings:
-    ping = ToolSchema(
-        name="ping", description="Says that you are there.", input_schema={"type": "object", "properties": {}}
-    )
-    prompt = Prompt(messages=[UserMessage(text="Call ping.")], tools=[ping], max_output_tokens=1024, purpose="doctor")
-    options = client.model_options(ModelOptions(model=model))
-    answer = client.service.relay.complete(ModelCall(machine="doctor", model=model, prompt=prompt, options=options))
-    if not (reply := answer.reply):
-        yield "problem", answer.fault.message if answer.fault else f"{model} gave no reply."
-        return
-    request = answer.requests[-1]
-    yield "ok", f"{answer.model} answered in {request.ended - request.started:.1f} s"
-    has_called = any(call.name == ping.name for call in reply.tool_calls)
-    yield ("ok", "it called the tool") if has_called else ("note", "It did not call the tool.")
-    if not request.usage:
-        yield "note", "It reported no usage, so each call is charged its worst case."
-    elif request.unpriced:
-        yield "note", f'It has no price. Give one in machine.toml, under [prices."{model}"].'
-    else:
-        yield "ok", f"{plural(request.usage.total, 'token')} cost ${to_dollars(request.cost):.6f}"
+def _models(client: Client) -> Findings:
+    """Ask the providers whether a model that a machine names is about to be shut down."""
+    workspace, options = client.workspace, client.model_options(ModelOptions())
+    loaded = (one for one in workspace.load_all(workspace.names()).values() if isinstance(one, Loaded))
+    for model in sorted({one.machine.model for one in loaded}):
+        with suppress(MachineError):  # Other checks say what keeps a model from being called.
+            if (facts := client.service.relay.facts(NamedModel(model=model, options=options))).shutdown_date:
+                yield shutdown(facts)
 
 
 def _programs(client: Client) -> Findings:
@@ -175,6 +158,7 @@ _CHECKS: dict[str, Callable[[Client], Findings]] = {
     "machines": _machines,
     "store": _store,
     "harness": _harness,
+    "models": _models,
     "programs": _programs,
     "local": _local,
     "sandbox": _sandbox,

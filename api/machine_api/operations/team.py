@@ -12,7 +12,7 @@ from machine_api.operations.case_choice import CaseChoice
 from machine_api.options import JobOptions, Options, Since
 from machine_api.service.ledger import Budget, Corrected, Correction, JobCorrection
 from machine_api.service.notifications import ChannelInfo, NewChannel
-from machine_api.service.pricing import KnownPrices
+from machine_api.service.prices import KnownPrices
 from machine_api.service.records import (
     TOPICS,
     Dimension,
@@ -29,7 +29,7 @@ from machine_api.service.records import (
 from machine_api.service.team import Invitation, NewMember, PruneRequest, Rotation
 from machine_api.workspace.versions import Versioning
 from machine_core.jobs.suite import Trials
-from machine_core.records.errors import MachineError
+from machine_core.records.errors import Caution, MachineError
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import parse_amount, parse_budget
 
@@ -172,9 +172,12 @@ class CorrectCost(Options):
 
 
 class ReadPrices(Options):
-    """OpenAI's and OpenRouter's come from the genai-prices package, and are not listed."""
+    """Other hosted models' prices come from genai-prices, and are not listed."""
 
-    update: bool = Field(False, description="Read Tinker's price list again.")
+    update: bool = Field(False, description="Read every price list again.")
 
     def perform(self, client: Client) -> KnownPrices:
-        return client.service.prices.update() if self.update else client.service.prices.get()
+        known = client.service.prices.update() if self.update else client.service.prices.get()
+        for why in known.unread:
+            client.notify(Caution(why))
+        return known

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from machine_api.service.ledger import Ledger
     from machine_api.service.machines import Machines
     from machine_api.service.notifications import Notifications
-    from machine_api.service.pricing import Prices
+    from machine_api.service.prices import Prices
     from machine_api.service.runs import Runs
     from machine_api.service.serving import Serving
     from machine_api.service.sessions import Relay, Sessions
@@ -57,7 +57,7 @@ class Service:
     sessions: "_Imported[Sessions]" = _Imported("sessions:Sessions")
     team: "_Imported[Team]" = _Imported("team:Team")
     training: "_Imported[Training]" = _Imported("improve:Training")
-    prices: "_Imported[Prices]" = _Imported("pricing:Prices")
+    prices: "_Imported[Prices]" = _Imported("prices:Prices")
     notifications: "_Imported[Notifications]" = _Imported("notifications:Notifications")
     schedules: "_Imported[Schedules]" = _Imported("team:Schedules")
 

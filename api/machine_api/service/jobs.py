@@ -177,7 +177,7 @@ class Jobs(Resource):
     def _job_settings(self, request: JobRequest) -> JobSettings:
         routing = choose_routing(self, request.options, request.spec.routes)
         most = EMBEDDED_CONCURRENCY if self.backend.embedded else MAX_CONCURRENCY
-        usual = usual_concurrency(routing, request.spec.routes(routing), request.spec.manifests)
+        usual = usual_concurrency(request.spec.routes(routing), request.spec.manifests)
         concurrency = request.concurrency or usual or most
         is_single = (fan_out := request.spec.fan_out) is not None and fan_out.size == 1 and request.priority != "low"
         priority = _SINGLE_RUN if is_single else _RANKS[request.priority or "normal"]

@@ -1,29 +1,23 @@
 """The service settles where a caller's calls go, and what they cost, before anything is spent."""
 
-import time
 from collections.abc import Callable, Iterable, Set
-from contextlib import suppress
+from functools import partial
 
-from pydantic import Field
-
-from machine_api.service.endpoints import Resource, endpoint
+from machine_api.service.endpoints import Resource
+from machine_api.service.prices import newer_list, tinker_list
 from machine_core.agents.harnesses import choose_harness, missing_for
 from machine_core.models.prices import Price
-from machine_core.models.providers.tinker import price_list
-from machine_core.models.providers.tinker.price_list import TINKER_PRICES
+from machine_core.models.published_prices import preferring
 from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import ModelOptions, Route, Routing
 from machine_core.models.services import NAMED
-from machine_core.records.base import Record
 from machine_core.records.errors import Forbidden, MachineError
 from machine_workers.store.database.connection import Database
 from machine_workers.store.improve import checkpoints
-from machine_workers.store.ledger import ledger, tinker_prices
+from machine_workers.store.ledger import ledger
 from machine_workers.store.ledger.accounts import Account
 
 Routes = Callable[[Routing], list[Route]]
-
-_DAY = 24 * 3600
 
 
 def choose_routing(resource: Resource, given: ModelOptions, routes: Routes) -> Routing:
@@ -64,7 +58,9 @@ def _priced(database: Database, options: ModelOptions, routes: Routes) -> Routin
     called = routes(routing)
     names = [route.model for route in called if route.sender.trains]
     known = routing.options.model_copy(update={"prices": options.prices | _on_tinker(database, names, options)})
-    return routing.model_copy(update={"options": known}).priced(called).model_copy(update={"options": routing.options})
+    with preferring(partial(newer_list, database)):
+        priced = routing.model_copy(update={"options": known}).priced(called)
+    return priced.model_copy(update={"options": routing.options})
 
 
 def _require_known(names: Set[str], routes: list[Route]) -> None:
@@ -93,23 +89,6 @@ def _on_tinker(database: Database, models: list[str], options: ModelOptions) -> 
     return {name: price for name, price in found.items() if price}
 
 
-def tinker_list(database: Database, *, needed: bool) -> dict[str, Price]:
-    """It is read at need, once a day. Until that first succeeds, the few prices of this release stand in."""
-    with database.read() as tx:
-        listed, read_at = tinker_prices.listed(tx), tinker_prices.read_at(tx) or 0
-    if needed and time.time() - read_at > _DAY and price_list.is_relevant():
-        with suppress(MachineError):
-            listed = update_tinker_list(database)
-    return TINKER_PRICES | listed
-
-
-def update_tinker_list(database: Database) -> dict[str, Price]:
-    listed = price_list.download()
-    with database.write() as tx:
-        tinker_prices.replace(tx, listed)
-    return listed
-
-
 def require_callable(resource: Resource, routes: Iterable[Route], above: Iterable[Account]) -> None:
     """Only an embedded backend can tell whether there is a key: a server's workers have their own."""
     limited = next((account for account in above if account.unspent is not None), None)
@@ -118,34 +97,3 @@ def require_callable(resource: Resource, routes: Iterable[Route], above: Iterabl
             raise MachineError(remedy)
         if limited and route.price is None:
             raise MachineError(ledger.explain_unpriced(route.name, limited))
-
-
-class KnownPrices(Record):
-    """These are in dollars per million tokens."""
-
-    configured: dict[str, Price] = Field(description="In the server's machine.toml. They come before Tinker's.")
-    tinker: dict[str, Price]
-    listed: list[str] = Field(description="Which of Tinker's are from its list. The others came with this release.")
-    read_at: float | None = Field(description="When that list was read.")
-    checkpoints: dict[str, str] = Field(description="The base model as which each is priced.")
-
-
-class Prices(Resource):
-    @endpoint("GET", "/prices", "viewer")
-    def get(self) -> KnownPrices:
-        """Give the server's own prices, and Tinker's as last read."""
-        tinker = tinker_list(self.backend.database, needed=False)
-        with self.backend.database.read() as tx:
-            return KnownPrices(
-                configured=self.backend.defaults.prices,
-                tinker=tinker,
-                listed=list(tinker_prices.listed(tx)),
-                read_at=tinker_prices.read_at(tx),
-                checkpoints=checkpoints.bases(tx),
-            )
-
-    @endpoint("POST", "/prices/update", "member")
-    def update(self) -> KnownPrices:
-        """Read Tinker's list again. Jobs already submitted keep their prices."""
-        update_tinker_list(self.backend.database)
-        return self.get()

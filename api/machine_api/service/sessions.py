@@ -1,19 +1,24 @@
 """A session makes runs on a member's own computer. Its model calls are made here, on the server's keys and ledger."""
 
+from contextlib import suppress
+
 from pydantic import Field
 
 from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.jobs import EMBEDDED_CONCURRENCY
 from machine_api.service.pricing import choose_routing, require_callable
+from machine_core.agents.harnesses import missing_for
 from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import MachineName
 from machine_core.jobs.grade import GradeSpec
+from machine_core.models.prices import Price
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.routing import ModelOptions, Name, Route, Routing
+from machine_core.models.written import Api
 from machine_core.records.base import Record
 from machine_core.records.errors import BudgetSpent
-from machine_core.records.faults import Defer, FaultKind, OutOfBudget, PauseJob, ProviderFault
+from machine_core.records.faults import Defer, FaultKind, OutOfBudget, PauseJob, ProviderFault, ReasonCode
 from machine_core.records.messages import AssistantMessage, ModelRequest
 from machine_core.records.money import NANOS_PER_DOLLAR, Amount
 from machine_core.records.run import Stopwatch
@@ -108,6 +113,7 @@ class ModelCall(Record):
 class Fault(Record):
     kind: FaultKind
     message: str
+    code: ReasonCode | None = Field(None, description="Why a job would pause for it.")
 
 
 class ModelAnswer(Record):
@@ -120,7 +126,29 @@ class ModelAnswer(Record):
     requests: list[ModelRequest] = Field(description="Every request made, with retries, timed from the call's start.")
 
 
+class NamedModel(Record):
+    model: Name
+    options: ModelOptions = Field(default_factory=ModelOptions)
+
+
+class ModelFacts(Record):
+    model: str
+    api: Api | None = Field(description="The wire format, if it is one of the three.")
+    price: Price | None
+    shutdown_date: str | None = Field(description="As YYYY-MM-DD, if its provider has announced one.")
+
+
 class Relay(Resource):
+    @endpoint("POST", "/model-facts", "member")
+    def facts(self, named: NamedModel) -> ModelFacts:
+        """Say how a model would be called and priced, and ask its provider when it shuts down. This costs nothing."""
+        route = choose_routing(self, named.options, lambda one: [one.agent(named.model)]).agent(named.model)
+        provider, shutdown_date = self.backend.host.provider_of(route), None
+        if not missing_for(route):
+            with suppress(ProviderFault):
+                shutdown_date = provider.shutdown_date(route)
+        return ModelFacts(model=route.name, api=provider.api_for(route), price=route.price, shutdown_date=shutdown_date)
+
     @endpoint("POST", "/model-calls", "member", repeatable=False)
     def complete(self, call: ModelCall) -> ModelAnswer:
         """Make one metered call, within the member's and the team's budgets and the rate limits."""
@@ -152,6 +180,8 @@ class Relay(Resource):
             raise BudgetSpent(str(refusal)) from None
         except ProviderFault as error:
             fault = Fault(kind=error.kind, message=str(error))
-        except (PauseJob, Defer) as error:
-            fault = Fault(kind="busy" if isinstance(error, Defer) else "blocked", message=str(error))
+        except PauseJob as error:
+            fault = Fault(kind="blocked", message=str(error), code=error.code)
+        except Defer as error:
+            fault = Fault(kind="busy", message=str(error))
         return ModelAnswer(harness=route.provider, model=route.name, reply=reply, fault=fault, requests=requests)

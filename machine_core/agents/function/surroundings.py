@@ -13,7 +13,11 @@ from machine_core.models.variables import keys_in_use
 _OUR_SECRETS = ("MACHINE_TOKEN", "MACHINE_DATABASE_URL", "MACHINE_BROKER_URL", "MACHINE_FLOWER_PASSWORD")
 # Their listed patterns take in storage, search and users' own services too, so we match their models alone.
 _ON_SHARED_HOSTS = ("azure", "google", "modal")
-_THEIR_MODELS = (r"https://[^.]+\.openai\.azure\.com$", r"https://([\w-]+-)?aiplatform\.googleapis\.com$")
+_THEIR_MODELS = (
+    r"https://[^.]+\.openai\.azure\.com$",
+    r"https://([\w-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com$",
+    r"https://bedrock-mantle\.[\w-]+\.api\.aws$",
+)
 
 
 def lay_out(machine: Machine, folder: Path) -> list[Path]:

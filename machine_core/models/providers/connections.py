@@ -9,7 +9,7 @@ import ssl
 import threading
 import time
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from queue import LifoQueue
 from typing import Any
@@ -23,13 +23,15 @@ from urllib3.exceptions import HTTPError
 
 from machine_core.models.bodies import blocks_of
 from machine_core.models.provider import CONNECT_SECONDS, ProviderRequest
-from machine_core.models.providers.replies import bounded
+from machine_core.models.providers.replies import bounded, json_or_text
 from machine_core.models.registry import without_keys
+from machine_core.models.routing import Route
 from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
 from machine_core.records.limits import MAX_CONCURRENCY
 
 _READ_BYTES = 65_536
+_LOOK_UP_SECONDS = 5
 
 # Routers forget a connection that is silent for minutes, as ours are between jobs and while a model thinks.
 _IDLE_OPTION = getattr(socket, "TCP_KEEPIDLE", None) or vars(socket)["TCP_KEEPALIVE"]  # the second is macOS's name
@@ -67,6 +69,17 @@ class Connections:
         except HTTPError as error:
             cause = without_keys(describe(error.__cause__ or error))
             raise ProviderFault("transient", f"{route.provider} gave no reply ({cause})", may_be_billed=True) from None
+
+    def looked_up(self, route: Route, url: str, headers: dict[str, str]) -> dict[str, Any]:
+        """Ask for facts that cost nothing. A server that does not tell them at once is taken to have none."""
+        with suppress(HTTPError, ProviderFault):
+            pools = self._to(route.url)
+            response = pools.request(
+                "GET", url, fields=route.query, headers=headers, timeout=_LOOK_UP_SECONDS, redirect=False
+            )
+            if response.status == 200 and isinstance(facts := json_or_text(response.data), dict):
+                return facts
+        return {}
 
     def _to(self, url: str) -> urllib3.PoolManager:
         with self._opening:

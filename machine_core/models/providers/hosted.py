@@ -1,27 +1,34 @@
 """One client calls every hosted service, in any of the three wire formats. A few services add rules of their own."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from machine_core.models.bodies import Body, most_prompt_tokens
-from machine_core.models.prices import FREE, Price, published_price
+from machine_core.models.prices import FREE, Price
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, ProviderRequest, Send
-from machine_core.models.providers.chat.client import ChatProvider
-from machine_core.models.providers.messages import MessagesFormat, without_cache_mark
+from machine_core.models.providers import ollama
+from machine_core.models.providers.chat.client import ChatProvider, day_in
+from machine_core.models.providers.messages import MessagesFormat, without_cache_mark, without_version
 from machine_core.models.providers.responses import ResponsesFormat
 from machine_core.models.providers.sdk import SdkFormat
+from machine_core.models.published_prices import published_price
 from machine_core.models.routing import Route
-from machine_core.models.services import ModelService
+from machine_core.models.services import ModelService, is_at_openai
 from machine_core.models.variables import exported, variable
 from machine_core.models.written import Api, AskedApi
 from machine_core.records.faults import ProviderFault
 
 _OPENAI_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+_OPENAI_REGION = re.compile(r"https://(mtls-)?[a-z]{2}\.", re.IGNORECASE)
+# OpenAI charges its regional premium only for the models that it has released since 5 March 2026.
+_OLDER_AT_OPENAI = re.compile(r"(ft:)?(gpt-[34]|gpt-5(\.[1-3])?(-|$)|o\d|text-embedding-)")
+_THIS_COMPUTER = ("127.0.0.1", "localhost", "::1")
 _FREE_TO_PROGRAMS_ONLY = "thinkingmachines/inkling"
 
 
@@ -36,8 +43,7 @@ class Hosted(ChatProvider):
         if service.variables:
             self.key_variable = f"{service.variables}_API_KEY"
             self.url_variable = self.url_variable or f"{service.variables}_BASE_URL"
-        where = f"; set {self.key_variable}" if self.needs_key else f", on this computer or at {self.url_variable}"
-        self.summary = service.title + where
+        self.summary = service.title + (f"; set {self.key_variable}" if self.needs_key else "")
         self._formats: dict[AskedApi, SdkFormat] = {"responses": ResponsesFormat(), "messages": MessagesFormat()}
 
     def api_for(self, route: Route) -> Api:
@@ -49,7 +55,17 @@ class Hosted(ChatProvider):
         return api == self.api_for(route) or (api in self._service.other_apis and not route.entry)
 
     def _sdk_for(self, route: Route, prompt: Prompt) -> SdkFormat | None:
-        return self._formats.get(prompt.written.api if prompt.written else self.api_for(route))
+        return self._formats.get(self._api_of(route, prompt))
+
+    def _api_of(self, route: Route, prompt: Prompt) -> AskedApi:
+        return prompt.written.api if prompt.written else self.api_for(route)
+
+    def _client(self, sdk: SdkFormat, route: Route) -> Any:
+        return sdk.client(route.url, self.credentials(route))
+
+    def credentials(self, route: Route) -> dict[str, Any]:
+        """Give what an SDK's client is opened with."""
+        return {"api_key": self.key_for(route)}
 
     def price(self, model: str, url: str | None) -> Price | None:
         return published_price(model, self._service.listed_as) if self._service.listed_as else None
@@ -63,12 +79,20 @@ class Hosted(ChatProvider):
     def resent(self, route: Route, item: dict[str, Any]) -> dict[str, Any]:
         return without_cache_mark(item) if self.api_for(route) == "messages" else item
 
+    def is_ollama(self, route: Route) -> bool:
+        return route.url in self._ollama.found
+
+    def encode(self, route: Route, prompt: Prompt, *, stream: bool) -> Body:
+        body, is_chat = super().encode(route, prompt, stream=stream), self._api_of(route, prompt) == "chat"
+        return ollama.native_request(body) if is_chat and self.is_ollama(route) else body
+
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
         if remedy := self.missing(route):
             raise ProviderFault("blocked", remedy)
         sdk = self._sdk_for(route, prompt)
         body = sdk.body(route, prompt, stream=stream) if sdk else super().body(route, prompt, stream=stream)
-        return self.in_own_words(body)
+        is_to_cache = self._service.claude_cache and "anthropic/" in route.model and prompt.is_worth_caching
+        return self.in_own_words({**body, **self._service.claude_cache} if is_to_cache else body)
 
     def in_own_words(self, body: dict[str, Any]) -> dict[str, Any]:
         return {theirs: value for name, value in body.items() if (theirs := self._service.renames.get(name, name))}
@@ -77,14 +101,29 @@ class Hosted(ChatProvider):
     def prepare(self, request: ProviderRequest) -> Iterator[Send]:
         """An SDK takes a second to load, which is not the model's time."""
         if sdk := self._sdk_for(request.route, request.prompt):
-            sdk.client(request.route.url, self.key_for(request.route))
+            self._client(sdk, request.route)
         yield partial(self.send, request)
 
     def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
         route = request.route
         if sdk := self._sdk_for(route, request.prompt):
-            return sdk.send(sdk.client(route.url, self.key_for(route)), request, self.headers_of(request), on_delta)
-        return super().send(request, on_delta)
+            return sdk.send(self._client(sdk, route), request, self.headers_of(request), on_delta)
+        if isinstance(request.body, ollama.NativeRequest):
+            return self._ollama.send(request, self.headers_of(request), on_delta)
+        completion = super().send(request, on_delta)
+        self._ollama.distrust_if_its_own(route, completion)
+        return completion
+
+    @cached_property
+    def _ollama(self) -> ollama.OllamaServers:
+        return ollama.OllamaServers(self.connections)
+
+    def shutdown_date(self, route: Route) -> str | None:
+        if self.api_for(route) != "messages":
+            return super().shutdown_date(route)
+        url = f"{without_version(route.url)}/v1/models/{quote(route.model, safe='')}"
+        headers = {"X-Api-Key": self.key_for(route), "Anthropic-Version": "2023-06-01"}
+        return day_in(self.connections.looked_up(route, url, headers), "retires_at")
 
     def missing(self, route: Route) -> str | None:
         if self.api_for(route) == "messages" and not find_spec("anthropic"):
@@ -113,30 +152,62 @@ class OpenAI(Hosted):
 
     def is_own(self, route: Route) -> bool:
         """Tell whether OpenAI itself is called, and not some compatible server."""
-        return not (route.entry or route.base_url or variable("OPENAI_BASE_URL"))
+        return is_at_openai(route.url) or not (route.entry or route.base_url or variable("OPENAI_BASE_URL"))
+
+    def is_regional(self, route: Route) -> bool:
+        return (
+            is_at_openai(route.url)
+            and bool(_OPENAI_REGION.match(route.url))
+            and not _OLDER_AT_OPENAI.match(route.model)
+        )
 
     def api_for(self, route: Route) -> Api:
-        return "responses" if self.is_own(route) else super().api_for(route)
+        return "responses" if self.is_own(route) and not route.entry else super().api_for(route)
 
     def takes_schema(self, route: Route) -> bool:
         return self.is_own(route)
 
     def cap_name(self, route: Route) -> str:
         """OpenAI's own reasoning models refuse the older name, and many other servers ignore the newer one."""
-        return "max_completion_tokens" if route.url == self.url else super().cap_name(route)
+        return "max_completion_tokens" if self.is_own(route) else super().cap_name(route)
 
     def price_fields(self, route: Route, prompt: Prompt, body: Body) -> dict[str, Any]:
         """Left unsaid, the tier is the project's setting, which may be dearer."""
-        is_openai = route.url == self.url or (urlsplit(route.url).hostname or "").endswith(".api.openai.com")
-        return {"service_tier": "default"} if is_openai else {}
+        return {"service_tier": "default"} if self.is_own(route) else {}
 
     def headers(self, route: Route) -> dict[str, str]:
-        account = {} if route.base_url or route.entry else _OPENAI_ACCOUNT
+        account = {} if (route.base_url or route.entry) and not self.is_own(route) else _OPENAI_ACCOUNT
         named = {header: exported(name) for header, name in account.items()}
         return super().headers(route) | {header: value for header, value in named.items() if value}
 
     def price(self, model: str, url: str | None) -> Price | None:
-        return published_price(model, "openai", url)
+        return published_price(model, "openai", None if url and is_at_openai(url) else url)
+
+
+class SelfHosted(Hosted):
+    def __init__(self, service: ModelService) -> None:
+        super().__init__(service)
+        self.summary += f", free on this computer, or at {self.url_variable}"
+
+    def price(self, model: str, url: str | None) -> Price | None:
+        """A server elsewhere may be rented by the token."""
+        return FREE if url and urlsplit(url).hostname in _THIS_COMPUTER else None
+
+
+class Ollama(SelfHosted):
+    def api_for(self, route: Route) -> Api:
+        return "chat"  # In its other formats it would cut long prompts.
+
+    def is_ollama(self, route: Route) -> bool:
+        return True
+
+    def price(self, model: str, url: str | None) -> Price | None:
+        return None if ollama.is_in_the_cloud(model) else super().price(model, url)
+
+    def concurrency_for(self, route: Route) -> int | None:
+        """It takes one call at a time unless it is told otherwise. Calls in its queue would run out of time there."""
+        told = variable("OLLAMA_NUM_PARALLEL") or ""
+        return None if ollama.is_in_the_cloud(route.model) else max(int(told), 1) if told.isdecimal() else 1
 
 
 class OpenRouter(Hosted):

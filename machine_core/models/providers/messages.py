@@ -12,6 +12,8 @@ from machine_core.models.provider import Completion
 from machine_core.models.providers.chat.wire import decode_usage
 from machine_core.models.providers.sdk import SdkFormat
 from machine_core.models.routing import Route
+from machine_core.models.schemas import has_free_keys
+from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import (
     AssistantMessage,
     Image,
@@ -36,6 +38,10 @@ _FINISHES = {
     "refusal": "content_filter",
 }
 _THINKING = ("thinking", "redacted_thinking")
+_FREE_KEYS = (
+    "The output_schema has an object whose keys are not named, such as a dict[str, int]. Through the Messages API, "
+    "that could only come back empty. Name its keys, or make it a list of objects with a key and a value."
+)
 
 
 def request_body(model: str, prompt: Prompt, *, effort: str | None = None, stream: bool = False) -> dict[str, Any]:
@@ -64,8 +70,7 @@ def request_body(model: str, prompt: Prompt, *, effort: str | None = None, strea
         body["output_config"] = config
     if effort:
         body["thinking"] = {"type": "adaptive"}
-    # Writing to the cache costs extra, so it is asked for only where a later step is likely to read it.
-    if turns and turns[-1]["role"] == "user" and (prompt.tools or len(turns) > 1):
+    if turns and turns[-1]["role"] == "user" and prompt.is_worth_caching:
         turns[-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
     return body
 
@@ -192,6 +197,11 @@ class MessageAssembler:
         return list(self._blocks.values())
 
 
+def without_version(url: str) -> str:
+    """An address may be given with or without the `/v1` that each path starts with."""
+    return url.rstrip("/").removesuffix("/v1")
+
+
 class MessagesFormat(SdkFormat):
     package, client_class, path = "anthropic", "Anthropic", "/v1/messages"
     decode, assembler = staticmethod(decode_completion), MessageAssembler
@@ -200,13 +210,15 @@ class MessagesFormat(SdkFormat):
         from anthropic import transform_schema
 
         prompt.refuse("seed", "verbosity", "wants_json", api="Messages")
-        if prompt.output_schema:  # constraints that the service refuses move into descriptions
+        if prompt.output_schema and has_free_keys(prompt.output_schema):
+            raise ProviderFault("blocked", _FREE_KEYS, code="refused_setting")
+        if prompt.output_schema:  # Constraints that the service refuses move into descriptions.
             with suppress(ValueError, AssertionError):
                 prompt = prompt.model_copy(update={"output_schema": transform_schema(prompt.output_schema)})
         return request_body(route.model, prompt, effort=route.effort, stream=stream)
 
     def sdk_url(self, url: str) -> str:
-        return url.rstrip("/").removesuffix("/v1")  # which `path` adds
+        return without_version(url)
 
     def own_headers(self, client: Any, headers: Mapping[str, Any]) -> dict[str, Any]:
         from anthropic import omit

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Protocol
@@ -12,10 +13,12 @@ from machine_core.models.inline_reasoning import ReasoningSplitter, split_reason
 from machine_core.models.prompt import Delta, OnDelta, deltas_of
 from machine_core.models.provider import Completion, ProviderRequest
 from machine_core.models.providers.chat.wire import (
+    REASONING_FIELDS,
     decode_completion,
     decode_json,
     decode_usage,
     extras_of,
+    reasoning_in,
     reported_cost,
     split_chunks,
 )
@@ -24,20 +27,25 @@ from machine_core.models.routing import Route
 from machine_core.records.faults import ProviderFault
 from machine_core.records.limits import MAX_REPLY_BYTES, MIB
 
-_THOUGHTS = ("reasoning_content", "reasoning", "thinking")
+_CHUNKED_THOUGHT = "content.thinking"  # This stands for reasoning that came among the chunks of `content`.
+_THOUGHTS = (*REASONING_FIELDS, _CHUNKED_THOUGHT)
 
 
-def event_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Yield the data lines of server-sent events. They are split as bytes, since JSON may hold Unicode line breaks."""
+def lines_in(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """They are split as bytes, since JSON may hold Unicode line breaks."""
     line = bytearray()
     for chunk in chunks:
         *ended, rest = chunk.split(b"\n")
         for piece in ended:
             line += piece
-            if line.startswith(b"data:") and (data := bytes(line[5:].strip())):
-                yield data
+            yield bytes(line)
             line.clear()
         line += rest
+
+
+def event_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the data lines of server-sent events."""
+    return (data for line in lines_in(chunks) if line.startswith(b"data:") and (data := line[5:].strip()))
 
 
 class StreamAssembler:
@@ -62,29 +70,40 @@ class StreamAssembler:
     def add(self, chunk: dict[str, Any]) -> list[Delta]:
         """It raises LookupError, TypeError, AttributeError or ValueError if it is no chunk."""
         self._usage = chunk.get("usage") or self._usage
-        self._head |= {name: chunk[name] for name in ("id", "created", "model") if chunk.get(name)}
+        self._head |= {
+            name: chunk[name] for name in ("id", "created", "model", "system_fingerprint") if chunk.get(name)
+        }
         if not chunk.get("choices"):
             return []
         choice = chunk["choices"][0]
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
         delta = choice.get("delta") or {}
         if isinstance(delta.get("content"), list):
-            delta = delta | dict(zip(("content", "thinking"), split_chunks(delta["content"]), strict=True))
-        self._extras |= {name: delta[name] for name in ("extra_content", "provider_specific_fields") if delta.get(name)}
-        for name in ("content", "refusal", *_THOUGHTS):
-            if delta.get(name):
-                self._texts[name].append(delta[name])
+            delta = delta | dict(zip(("content", _CHUNKED_THOUGHT), split_chunks(delta["content"]), strict=True))
+        for name, piece in delta.items():
+            if name not in ("role", "tool_calls", "reasoning_details") and piece not in (None, []):
+                self._add_field(name, piece)
         for call in delta.get("tool_calls") or ():
             self._add_call(call)
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
-        thought = Delta(kind="reasoning", text=next(filter(None, map(delta.get, _THOUGHTS)), ""))
+        thought = Delta(kind="reasoning", text=reasoning_in(delta, _THOUGHTS))
         said = self._thinking.split(delta.get("content") or delta.get("refusal") or "")
         if self.finish_reason:
             said.append(self._thinking.flush())
         self._passed_on += said
         deltas = [piece for piece in (thought, *said) if piece.text]
         return deltas + self._correction() if choice.get("finish_reason") else deltas
+
+    def _add_field(self, name: str, piece: Any) -> None:
+        """Whatever a server calls a field, its text and its lists come in pieces."""
+        earlier = self._extras.get(name)
+        if isinstance(piece, str) and piece:
+            self._texts[name].append(piece)
+        elif isinstance(earlier, list):
+            earlier += piece
+        else:
+            self._extras[name] = earlier | piece if isinstance(earlier, dict) else copy(piece)
 
     def _add_call(self, piece: dict[str, Any]) -> None:
         call = self._call_at.get(piece.get("index"))
@@ -122,10 +141,9 @@ class StreamAssembler:
         return replace(decode_completion(body := self.body()), body=body) if self.finish_reason else None
 
     def body(self) -> dict[str, Any]:
-        message: dict[str, Any] = {name: "".join(pieces) for name, pieces in self._texts.items()}
-        message |= self._extras
-        if thought := message.pop("thinking", None):
-            said = [{"type": "text", "text": message["content"]}] if "content" in message else []
+        message = self._extras | {name: "".join(pieces) for name, pieces in self._texts.items()}
+        if thought := message.pop(_CHUNKED_THOUGHT, None):
+            said = [{"type": "text", "text": message["content"]}] if message.get("content") else []
             message["content"] = [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}, *said]
         calls = [
             {"id": call["id"], "type": "function"}
@@ -170,14 +188,14 @@ class Assembler(Protocol):
 def read_stream(
     request: ProviderRequest,
     headers: Mapping[str, str],
-    chunks: Iterable[bytes],
+    events: Iterable[bytes],
     reply: Assembler,
     on_delta: OnDelta,
     line_error: type[Exception],
 ) -> Completion:
     route = request.route
     with suppress(line_error):  # A reply that reached its end is whole, however the line then fares.
-        for data in event_data(chunks):
+        for data in events:
             if data == b"[DONE]":
                 break
             with reading(route):

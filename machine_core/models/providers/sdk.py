@@ -4,15 +4,15 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from importlib import import_module
 from typing import Any
 
-from machine_core.models.bodies import blocks_of
+from machine_core.models.bodies import Body, blocks_of
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import CONNECT_SECONDS, Completion, ProviderRequest
-from machine_core.models.providers.replies import Assembler, bounded, read_stream, read_whole
+from machine_core.models.providers.replies import Assembler, bounded, event_data, read_stream, read_whole
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
 from machine_core.records.errors import describe
@@ -28,7 +28,8 @@ class SdkFormat(ABC):
     assembler: Callable[[], Assembler]
 
     def __init__(self) -> None:
-        self._clients: dict[tuple[str, str], Any] = {}
+        self._clients: dict[tuple[object, ...], Any] = {}
+        self._pools: dict[str, Any] = {}  # A cloud's credentials are renewed, and its connections outlast them.
         self._opening = threading.Lock()
 
     @abstractmethod
@@ -41,15 +42,30 @@ class SdkFormat(ABC):
     def sdk_url(self, url: str) -> str:
         return url
 
-    def client(self, url: str, key: str) -> Any:
+    def open(self, url: str, credentials: Mapping[str, Any], **options: Any) -> Any:
+        return getattr(import_module(self.package), self.client_class)(base_url=url, **credentials, **options)
+
+    def payload(self, body: Body) -> tuple[dict[str, Any], dict[str, str]]:
+        """Give the SDK's argument for the body, and its headers.
+
+        The SDK would encode it again. Its replies live until a collection, so they get none that they could keep.
+        """
+        return {"content": iter(blocks_of(body))}, {"Content-Length": str(len(body))}
+
+    def events(self, content_type: str, chunks: Iterable[bytes]) -> Iterable[bytes] | None:
+        """Give None if the reply is no stream."""
+        return event_data(chunks) if "text/event-stream" in content_type else None
+
+    def client(self, url: str, credentials: Mapping[str, Any]) -> Any:
         with self._opening:
-            if (url, key) not in self._clients:
-                opened = getattr(import_module(self.package), self.client_class)
+            if url not in self._pools:
+                self._pools[url] = _http_client(url)
+            if (key := (url, *credentials.items())) not in self._clients:
                 # A retry would be a request without a reservation.
-                self._clients[url, key] = opened(
-                    base_url=self.sdk_url(url), api_key=key, max_retries=0, http_client=_http_client(url)
+                self._clients[key] = self.open(
+                    self.sdk_url(url), credentials, max_retries=0, http_client=self._pools[url]
                 )
-            return self._clients[url, key]
+            return self._clients[key]
 
     def send(
         self, client: Any, request: ProviderRequest, headers: Mapping[str, str], on_delta: OnDelta | None
@@ -61,17 +77,16 @@ class SdkFormat(ABC):
         # The SDK would send any server the headers that the environment holds for its maker's.
         ambient = os.environ.get(f"{self.package.upper()}_CUSTOM_HEADERS", "").splitlines()
         sent = {line.partition(":")[0].strip(): sdk.omit for line in ambient} | dict(headers)
-        # The SDK would encode a body again. Its replies live until a collection, so they get none that they could keep.
-        body, size = iter(blocks_of(request.body)), {"Content-Length": str(len(request.body))}
+        payload, size = self.payload(request.body)
         options = {"headers": self.own_headers(client, sent) | size, "params": route.query, "timeout": timeout}
         try:
             opened = client.post(
-                self.path, content=body, options=options, cast_to=object, stream=True, stream_cls=sdk.Stream[object]
+                self.path, **payload, options=options, cast_to=object, stream=True, stream_cls=sdk.Stream[object]
             )
             with closing(opened.response) as response:
                 chunks = bounded(route, response.iter_bytes(), deadline)
-                if on_delta and "text/event-stream" in response.headers.get("content-type", ""):
-                    return read_stream(request, {}, chunks, self.assembler(), on_delta, httpx2.HTTPError)
+                if on_delta and (events := self.events(response.headers.get("content-type", ""), chunks)):
+                    return read_stream(request, {}, events, self.assembler(), on_delta, httpx2.HTTPError)
                 return read_whole(route, response.status_code, response.headers, b"".join(chunks), self.decode)
         except sdk.APIStatusError as error:
             return read_whole(route, error.status_code, error.response.headers, error.response.content, self.decode)
@@ -79,8 +94,9 @@ class SdkFormat(ABC):
             raise no_reply(route, error) from None
 
     def close(self) -> None:
-        while self._clients:
-            self._clients.popitem()[1].close()
+        self._clients.clear()
+        while self._pools:
+            self._pools.popitem()[1].close()
 
 
 def no_reply(route: Route, error: Exception) -> ProviderFault:

@@ -9,8 +9,9 @@ import pytest
 
 from machine_core.models.health import Health
 from machine_core.models.metered import MeteredModel, Patience
-from machine_core.models.prices import Price, published_price
+from machine_core.models.prices import Price
 from machine_core.models.prompt import Prompt, ToolSchema
+from machine_core.models.published_prices import published_price
 from machine_core.models.registry import PROVIDERS, keyed_providers
 from machine_core.models.routing import ModelOptions, Routing
 from machine_core.models.services import ProviderEntry

@@ -148,8 +148,11 @@ class Host:
     ) -> MeteredModel:
         on_request = telemetry.of_requests(route, clock, on_request)
         patience = Patience(self.settings.call_timeout, self.settings.first_backoff, self.settings.outage_timeout)
-        provider, health = self._provider(route.sent_by or route.provider), self._health(route.url, route.model)
-        return MeteredModel(route, provider, meter, health, patience, clock, on_request)
+        health = self._health(route.url, route.model)
+        return MeteredModel(route, self.provider_of(route), meter, health, patience, clock, on_request)
+
+    def provider_of(self, route: Route) -> Provider:
+        return self._provider(route.sent_by or route.provider)
 
     def close(self) -> None:
         self.batches.close()

@@ -12,7 +12,7 @@ from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import styled
 from machine_api.operations.team import CorrectCost, ReadLedger, ReadPrices, SetBudget
-from machine_api.service.pricing import KnownPrices
+from machine_api.service.prices import KnownPrices
 from machine_api.service.records import Dimension, LedgerEntry, Spending, every
 from machine_core.models.prices import Price
 from machine_core.records.base import Record
@@ -137,8 +137,10 @@ def prices(shell: Shell, request: ReadPrices) -> None:
         ["~model", ">input", ">cached input", ">output", ">train", "~source"],
         ([str(row["model"]), *(_cell(row[rate]) for rate in _RATES), str(row["source"])] for row in rows),
     )
-    more = "" if known.read_at else " For all of Tinker's, with training: machine prices --update"
-    shell.terminal.line(styled(f"Dollars per million tokens.{more}", "dim"))
+    hosted = f"read {formats.moment(known.hosted_read_at)}" if known.hosted_read_at else "as installed"
+    more = "" if known.read_at else " For the newest, and for training: machine prices --update"
+    footer = f"Dollars per million tokens. Other hosted models are priced by genai-prices, {hosted}.{more}"
+    shell.terminal.line(styled(footer, "dim"))
     shell.terminal.document(rows)
 
 

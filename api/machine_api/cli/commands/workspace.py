@@ -46,8 +46,13 @@ def new(shell: Shell, request: NewMachine) -> None:
 def doctor(shell: Shell, request: Doctor) -> Exit:
     findings = shell.client.perform(request)
     styles = {"ok": "green", "note": "yellow", "problem": "red"}
-    for finding in findings:
+    for finding in (one for one in findings if not one.check):
         shell.terminal.line(styled(f"{finding.level:<8}", styles[finding.level]), f"{finding.topic:<10}", finding.text)
+    if request.call:  # This table is in Markdown, to be pasted into a bug report.
+        shell.terminal.line(f"\n| {'Check':<11} | {'Result':<7} | Detail |\n|{'-' * 13}|{'-' * 9}|--------|")
+    for finding in (one for one in findings if one.check):
+        level, detail = styled(f"{finding.level:<7}", styles[finding.level]), finding.text.replace("|", r"\|")
+        shell.terminal.line(f"| {finding.check:<11} | ", level, f" | {detail} |")
     shell.terminal.document(findings)
     return Exit.REFUSED if any(finding.level == "problem" for finding in findings) else Exit.FINISHED
 

@@ -8,6 +8,7 @@ from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import Shown, styled
 from machine_api.service.records import Job, every
 from machine_core.records.base import Record
+from machine_core.records.faults import NEW_JOB_CODES
 
 # Each is given the job's result, which is None while there is none, and whether to be verbose.
 View = Callable[[Shell, Job, Any, bool], Shown]
@@ -66,7 +67,7 @@ def _say_how_to_go_on(shell: Shell, job: Job) -> None:
     say("", "")
     if job.status != "done":
         say(f"The job {'failed' if job.status == 'failed' else f'is {job.status}'}. {job.reason}", "yellow")
-    if job.reason_code in ("failed_for_good", "unmapped_model"):
+    if job.reason_code in NEW_JOB_CODES:
         return
     if job.reason_code == "shared_budget" and not shell.service.is_embedded:
         say("It goes on by itself when that limit is raised, or a new day or month begins for it.", "bold")

@@ -1,6 +1,7 @@
 """This sends one request to an OpenAI-compatible server, and encodes only what is new since the run's last."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,10 +11,16 @@ from urllib.parse import urlencode
 from machine_core.models.bodies import Blocks, Body
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
-from machine_core.models.providers.chat.wire import decode_completion, decode_embeddings, encode_json, request_body
-from machine_core.models.providers.replies import StreamAssembler, read_stream, read_whole
+from machine_core.models.providers.chat.wire import (
+    MESSAGE_FIELDS,
+    decode_completion,
+    decode_embeddings,
+    encode_json,
+    request_body,
+)
+from machine_core.models.providers.replies import StreamAssembler, event_data, read_stream, read_whole
 from machine_core.models.routing import Route
-from machine_core.models.written import AskedApi, WrittenRequest
+from machine_core.models.written import Api, AskedApi, WrittenRequest
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage, Message
 
@@ -27,6 +34,7 @@ _NO_CONTENT: dict[str, Any] = {"messages": [], "tools": [], "output_schema": Non
 _LEFT_TO_THE_AGENT = ("messages", "input", "store", "include", "thinking")
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "machine"}
 _ASKS_FOR_NEWER_CAP = re.compile(r"use \W?max_completion_tokens", re.IGNORECASE)
+_REFUSES_A_FIELD = re.compile(r"messages\W+\d.*?(?:property '(\w+)' is unsupported|\.(\w+): \w.* not (permit|support))")
 _BLAMES_THE_SCHEMA = re.compile(r"response_format|json.schema|structured.output|(text|output)\S*.format", re.IGNORECASE)
 
 
@@ -68,6 +76,10 @@ class ChatProvider(Provider):
     def __init__(self) -> None:
         self._want_newer_cap: set[tuple[str, str]] = set()  # each an address and a model
         self._take_no_schema: set[tuple[str, str]] = set()
+        self._not_taken_back: dict[tuple[str, str], set[str]] = defaultdict(set)  # fields of their own replies
+
+    def api_for(self, route: Route) -> Api:
+        return "chat"
 
     def speaks(self, route: Route, api: AskedApi) -> bool:
         return api in ("chat", "embeddings")
@@ -120,6 +132,9 @@ class ChatProvider(Provider):
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
         """Its history holds only the prompt's `new_messages`."""
         body = request_body(route.model, prompt, stream=stream, cap_name=self.cap_name(route))
+        for name in [*self._not_taken_back[route.url, route.model]]:
+            for reply in (message for message in body["messages"] if message["role"] == "assistant"):
+                reply.pop(name, None)
         return body | self.effort_fields(route.effort) if route.effort else body
 
     def learn(self, route: Route, fault: ProviderFault) -> None:
@@ -127,6 +142,8 @@ class ChatProvider(Provider):
             self._want_newer_cap.add((route.url, route.model))
         elif _BLAMES_THE_SCHEMA.search(str(fault)):
             self._take_no_schema.add((route.url, route.model))
+        elif (refused := _REFUSES_A_FIELD.search(str(fault))) and (name := refused[1] or refused[2]):
+            self._not_taken_back[route.url, route.model] |= {name}.difference(MESSAGE_FIELDS)
 
     def takes_schema(self, route: Route) -> bool:
         return self.has_structured_output
@@ -164,10 +181,18 @@ class ChatProvider(Provider):
         with self.connections.posted(request, url, self.headers_of(request)) as (response, chunks):
             if on_delta and response.status == 200 and "text/event-stream" in response.headers.get("content-type", ""):
                 return read_stream(
-                    request, response.headers, chunks, StreamAssembler(), on_delta, self.connections.Broken
+                    request, response.headers, event_data(chunks), StreamAssembler(), on_delta, self.connections.Broken
                 )
             content = b"".join(chunks)
         return read_whole(route, response.status, response.headers, content, decode)
+
+    def shutdown_date(self, route: Route) -> str | None:
+        if not route.url:  # Its server is started for a call.
+            return None
+        listed = self.connections.looked_up(route, f"{route.url.rstrip('/')}/models", self.headers(route))
+        models = listed["data"] if isinstance(listed.get("data"), list) else []
+        model = next((one for one in models if isinstance(one, dict) and one.get("id") == route.model), {})
+        return day_in(model, "shutdown_date") or day_in(model, "expiration_date")  # The second is OpenRouter's.
 
     @cached_property
     def connections(self) -> "Connections":
@@ -178,6 +203,11 @@ class ChatProvider(Provider):
     def close(self) -> None:
         if "connections" in vars(self):
             self.connections.close()
+
+
+def day_in(facts: dict[str, Any], name: str) -> str | None:
+    day = re.match(r"\d{4}-\d\d-\d\d", str(facts.get(name)))
+    return day[0] if day else None
 
 
 def _merged(body: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:

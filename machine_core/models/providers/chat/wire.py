@@ -25,7 +25,8 @@ from machine_core.records.usage import Usage
 
 _MOST_TOKENS = 10**9
 _CALL_FIELDS = ("id", "type", "function", "index")
-SENT_BACK = ("reasoning_details", "reasoning_content", "extra_content", "provider_specific_fields")
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
+MESSAGE_FIELDS = ("role", "content", "refusal", "tool_calls")  # Any other goes back to the server as it came.
 
 
 def request_body(model: str, prompt: Prompt, *, stream: bool = False, cap_name: str = "max_tokens") -> dict[str, Any]:
@@ -71,8 +72,8 @@ def _encode_message(message: Message) -> dict[str, Any]:
         encoded["tool_call_id"] = message.call_id
     elif isinstance(message, AssistantMessage):
         encoded |= message.send_back | opaque_in(message.content, "chat")
-        if isinstance(chunks := encoded["content"], list) and split_chunks(chunks)[0] != message.text:
-            encoded["content"] = message.text  # it has been edited since
+        if encoded["content"] is not message.text and _split_content(encoded["content"])[0] != message.text:
+            encoded["content"] = message.text  # It has been edited since.
         if message.tool_calls:
             encoded["tool_calls"] = [_encode_call(call) for call in message.tool_calls]
     elif images_in(message.content):
@@ -106,19 +107,20 @@ def decode_json(content: bytes) -> Any:
 def decode_completion(body: dict[str, Any]) -> Completion:
     """It raises LookupError, TypeError, AttributeError or ValueError if the body is no completion."""
     choice = body["choices"][0]
-    message = choice["message"]
-    own_reasoning = message.get("reasoning_content") or message.get("reasoning")
+    message = choice.get("message") or {} if choice.get("finish_reason") else choice["message"]  # A filter leaves none.
+    own_reasoning = reasoning_in(message)
     text, reasoning = _split_content(message.get("content") or message.get("refusal"), is_split=bool(own_reasoning))
     tool_calls = [_decode_tool_call(call) for call in message.get("tool_calls") or ()]
-    send_back = {key: message[key] for key in SENT_BACK if message.get(key)}
-    if reasoning and isinstance(message["content"], list):
-        send_back["content"] = message["content"]
+    send_back = {name: one for name, one in message.items() if name not in MESSAGE_FIELDS and one not in (None, [])}
+    # Other marks of reasoning are special tokens, which chat templates refuse in a message's text.
+    if reasoning and (isinstance(content := message.get("content"), list) or "</think>" in (content or "")):
+        send_back["content"] = content
     reply = AssistantMessage(
         text=text,
         reasoning=own_reasoning or reasoning,
         tool_calls=tool_calls,
         finish_reason=choice.get("finish_reason"),
-        send_back=send_back if tool_calls else {key: send_back[key] for key in send_back.keys() & {"extra_content"}},
+        send_back=send_back,
     )
     usage = body.get("usage")
     if not isinstance(usage, dict):
@@ -135,6 +137,10 @@ def decode_embeddings(body: dict[str, Any]) -> Completion:
     return Completion(done, decode_usage(counts), reported_cost(usage))
 
 
+def reasoning_in(message: dict[str, Any], fields: tuple[str, ...] = REASONING_FIELDS) -> str:
+    return next((one for one in map(message.get, fields) if one and isinstance(one, str)), "")
+
+
 def split_chunks(chunks: list[Any]) -> tuple[str, str]:
     """Give the text and the reasoning. A thinking chunk may hold a list of chunks of its own."""
     thoughts = (chunk.get("thinking") or "" for chunk in chunks)
@@ -146,7 +152,7 @@ def extras_of(call: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in call.items() if name not in _CALL_FIELDS and value is not None}
 
 
-def _split_content(content: Any, *, is_split: bool) -> tuple[str, str]:
+def _split_content(content: Any, *, is_split: bool = False) -> tuple[str, str]:
     return split_chunks(content) if isinstance(content, list) else split_reasoning(content or "", is_split=is_split)
 
 
@@ -165,8 +171,10 @@ def decode_usage(usage: dict[str, Any]) -> Usage | None:
     """Split a server's counts into disjoint ones. None if they cannot be billed from."""
     prompt = _count(usage, "prompt_tokens", "input_tokens")
     output = _count(usage, "completion_tokens", "output_tokens")
-    if prompt is None or output is None:
+    total = _count(usage, "total_tokens")
+    if prompt is None or (output is None and total is None):
         return None
+    output = output or 0  # Gemini leaves out a count of none.
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
     counts = usage | (details if isinstance(details, dict) else {})
     read = _count(counts, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
@@ -176,7 +184,6 @@ def decode_usage(usage: dict[str, Any]) -> Usage | None:
         return None  # what proxies fill in when they were told nothing
 
     # Most servers count cached tokens inside the prompt. Anthropic's style adds them on top.
-    total = _count(usage, "total_tokens")
     anthropic_style = total is None and not usage.keys() & {"prompt_tokens", "input_tokens_details"}
     on_top = cached > prompt or anthropic_style or total == prompt + cached + output
     uncached = prompt if on_top else prompt - cached

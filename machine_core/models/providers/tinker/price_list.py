@@ -1,21 +1,23 @@
 """This reads the price list that Tinker publishes."""
 
+import json
 import os
 import re
 from decimal import Decimal
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
+from machine_core.models.price_lists import PriceList
 from machine_core.models.prices import Price
 from machine_core.models.registry import PROVIDERS
-from machine_core.records.errors import MachineError, describe
 
-URL_VARIABLE = "TINKER_PRICES_URL"
+KEPT = TypeAdapter(dict[str, Price], config={"defer_build": True})
+
+_URL_VARIABLE = "TINKER_PRICES_URL"
 _URL = "https://tinker-docs.thinkingmachines.ai/tinker/models.json"
 _FIELDS = {"input": "prefill", "output": "sample", "cached_input": "cached_prefill", "train": "train"}
 _DOLLARS = re.compile(r"\s*\$?(\d{1,7}(?:\.\d{1,9})?)\s*")
-_SECONDS = 5
 
 # From Tinker's user guide, December 2026.
 TINKER_PRICES = {
@@ -29,20 +31,16 @@ TINKER_PRICES = {
 def is_relevant() -> bool:
     """It is read unasked only if there is a key, and never for a server that is not Tinker's."""
     tinker = PROVIDERS["tinker"]
-    return bool(os.environ.get(URL_VARIABLE) or (tinker.key and tinker.own_url == tinker.url))
+    return bool(os.environ.get(_URL_VARIABLE) or (tinker.key and tinker.own_url == tinker.url))
 
 
-def download() -> dict[str, Price]:
-    import httpx
+def _to_keep(downloaded: str) -> str:
+    if not (prices := parse(json.loads(downloaded))):
+        raise ValueError("it holds no prices")
+    return KEPT.dump_json(prices).decode()
 
-    url = os.environ.get(URL_VARIABLE) or _URL
-    try:
-        rows = httpx.get(url, timeout=_SECONDS, follow_redirects=True).raise_for_status().json()
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-        raise _unreadable(url, describe(error).splitlines()[0]) from None
-    if not (prices := parse(rows)):
-        raise _unreadable(url, "it holds no prices")
-    return prices
+
+TINKER_LIST = PriceList("tinker", "Tinker's prices", _URL, _URL_VARIABLE, _to_keep)
 
 
 def parse(rows: Any) -> dict[str, Price]:
@@ -56,7 +54,3 @@ def parse(rows: Any) -> dict[str, Price]:
             except ValidationError:
                 continue
     return prices
-
-
-def _unreadable(url: str, why: str) -> MachineError:
-    return MachineError(f"Cannot read Tinker's prices from {url}: {why}. Try again, or give prices in machine.toml.")

@@ -395,4 +395,4 @@ proposals = Table("proposals", metadata, key("job"), required("body", Json))
 checkpoints = Table("checkpoints", metadata, key("path"), required("base_model"), required("job"), optional("state"))
 
 
-tinker_prices = Table("tinker_prices", metadata, key("model"), required("price", Json), required("read_at", Double))
+price_lists = Table("price_lists", metadata, key("name"), required("body", Json), required("read_at", Double))

@@ -186,8 +186,9 @@ def explain_unpriced(model: str, account: Account) -> str:
         remedy = f"Give endpoint() the most that a call costs, as price={no_limit}"
         return f"{model} has no stated price, so {account.owner}'s budget cannot bound it. {remedy}."
     return (
-        f"{model} has no known price, so {account.owner}'s budget cannot bound it. Price it like another model with "
-        f'--price-as MODEL, give its price in machine.toml under [prices."{model}"]{no_limit}.'
+        f"{model} has no known price, so {account.owner}'s budget cannot bound it. If it is new, run "
+        "`machine prices --update`. Otherwise price it like another model with --price-as MODEL, "
+        f'give its price in machine.toml under [prices."{model}"]{no_limit}.'
     )
 
 
