@@ -1,7 +1,7 @@
 # Tests that need large downloads, outside programs or many minutes. docs/reasons/proofs.md says what each shows.
 
 .PHONY: chaos test-install test-local prove-coding prove-julia check-deploy prove-gate prove-train prove-rl compare-optimizers test-cookbook
-.PHONY: prove-specialize test-evolve-team test-sdk test-harnesses test-traces test-agents
+.PHONY: prove-specialize test-evolve-team test-sdk test-harnesses test-traces test-agents test-ollama
 
 chaos: setup
 	$(BIN)/pytest -m slow -s tests/team/test_chaos.py tests/team/test_fuzzing.py $(PYTEST_ARGS)
@@ -12,6 +12,13 @@ test-install: setup
 # Downloads the default local model once.
 test-local: $(INSTALLED)
 	$(BIN)/pytest -m slow tests/core/models/test_local.py tests/core/models/test_real_formats.py
+
+OLLAMA_ENV ?= $(CACHE)/machine-proofs/ollama
+
+# Downloads the default local model once.
+test-ollama: $(INSTALLED)
+	command -v ollama || test -x $(OLLAMA_ENV)/bin/ollama || micromamba create -y -p $(OLLAMA_ENV) -c conda-forge 'ollama=*=cpu*'
+	PATH="$$PATH:$(OLLAMA_ENV)/bin" $(BIN)/pytest -m slow tests/core/models/test_ollama.py $(PYTEST_ARGS)
 
 JULIA_ENV ?= $(CACHE)/machine-proofs/julia
 

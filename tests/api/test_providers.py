@@ -9,9 +9,7 @@ from contextlib import closing
 import pytest
 
 from machine_core import Image
-from machine_core.models.prices import Price
-from machine_core.models.providers.tinker import price_list
-from tests.support.model_server import ModelServer, say, verdict
+from tests.support.model_server import ModelServer, verdict
 from tests.support.services import RULES, SCHEMA, point_at, stand_in
 
 
@@ -48,13 +46,6 @@ def test_agent_and_judge_on_their_own_providers_share_one_stored_image(project, 
     with closing(sqlite3.connect(next(project.root.rglob("store.db")))) as store:
         assert store.execute("select count(*) from blobs").fetchone() == (1,)
         assert not any(url in str(body) for body in store.execute("select body from trajectories"))
-
-
-def test_doctor_calls_a_model(project, model):
-    _configure(project, model)
-    model.script = lambda request: say(calls=[("ping", {})])
-    said = [one["text"] for one in project("doctor", "--call", "gpu:m", "--json").json if one["topic"] == "call"]
-    assert said[1:] == ["it called the tool", "150 tokens cost $0.000200"]
 
 
 def test_graders_read_the_model_and_a_reply_that_does_not_fit_scores_nothing(project, model):
@@ -96,15 +87,15 @@ def test_a_garbled_key_in_dotenv_is_named_and_not_used(project, caplog):
         assert not os.environ["GROQ_API_KEY"] and "GROQ_API_KEY holds a character" in caplog.text
 
 
-def test_tinkers_list_is_read_again_when_it_is_a_day_old(project, monkeypatch):
+def test_tinkers_list_is_read_again_when_it_is_a_day_old(project, model):
     def spent_when_listed_at(rate):
-        monkeypatch.setattr(price_list, "download", lambda: {"new": Price(input=rate, output=rate)})
+        model.pages["/v1"] = [{"tinker_id": "new", "prefill": rate, "sample": rate}]
         return project.json("suite", "m", "--harness", "tinker", "--model", "new")["spent"]
 
     project.machine(cases=1)
     assert spent_when_listed_at(1) == spent_when_listed_at(2) == 150_000
     with closing(sqlite3.connect(next(project.root.rglob("store.db")))) as store, store:
-        store.execute("update tinker_prices set read_at = read_at - 86401")
+        store.execute("update price_lists set read_at = read_at - 86401")
     assert spent_when_listed_at(2) == 300_000
 
 

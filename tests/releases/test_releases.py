@@ -74,6 +74,13 @@ def test_a_release_s_store_opens_whole_and_its_paused_job_goes_on(kept, database
     assert project.read("machines/m/instructions.md") == "Repeat the input exactly."
 
 
+def test_tinkers_prices_as_a_release_read_them_are_kept(kept, database_url, project):
+    listed = [{"model": name, "price": '{"input":"1","output":"2","train":"3"}', "read_at": 1e9} for name in "ab"]
+    restore(database_url, kept | {"rows": kept["rows"] | {"tinker_prices": listed}})
+    rows = {row["model"]: row for row in project.json("prices", MACHINE_DATABASE_URL=database_url)}
+    assert [(rows[name]["train"], rows[name]["source"][:24]) for name in "ab"] == [(3, "Tinker's list, read 2001")] * 2
+
+
 def test_the_machinist_of_0_1_0_is_told_how_to_get_the_new_one(project):
     project.write("machines/machinist/machine.py", "from machine_api.approving import Review")
     assert "move its folder away, and run `machine init`" in project.json("run", "machinist", "Hi", code=2)["error"]

@@ -25,6 +25,7 @@ class Request:
     headers: dict
     path: str
     port: int  # the caller's
+    content: bytes = b""
     at: float = field(default_factory=time.monotonic)
 
     @property
@@ -94,6 +95,21 @@ def within_window(window, script):
     return answer
 
 
+def counting_only_so_far(window, script):
+    """Refuses as many of vLLM's releases do, which stop counting at the first token too many."""
+
+    def answer(request):
+        prompt, cap = len(json.dumps(request.messages)) // 4, request.body["max_tokens"]
+        if prompt + cap <= window:
+            return script(request)
+        if cap > window:
+            return refuse(400, f"max_tokens={cap} cannot be greater than max_model_len={window}.")
+        counts = f"you requested {cap} output tokens and your prompt contains at least {window + 1 - cap} input tokens"
+        return refuse(400, f"This model's maximum context length is {window} tokens. However, {counts}.")
+
+    return answer
+
+
 HANG_UP = Reply(b"", status=0)
 
 
@@ -114,6 +130,7 @@ class ModelServer(ThreadingHTTPServer):
         self.url = f"{'https' if tls else 'http'}://{host}:{self.server_port}/v1"
         self.script = agreeable
         self.latency = 0
+        self.pages = {}  # what a GET is answered with, by its path
         self.requests = []
         self.billed = []  # (request, usage) of each reply that carried usage
         self.in_flight = self.most_in_flight = 0
@@ -162,7 +179,14 @@ class _Handler(BaseHTTPRequestHandler):
         if len(content := self.rfile.read(length)) < length:
             raise ConnectionError("the caller died while sending")
         headers = {name.lower(): value for name, value in self.headers.items()}
-        reply = self.server.answer(Request(json.loads(content), headers, self.path, self.client_address[1]))
+        body = {} if "urlencoded" in headers.get("content-type", "") else json.loads(content)
+        self._send(self.server.answer(Request(body, headers, self.path, self.client_address[1], content)))
+
+    def do_GET(self):
+        page = self.server.pages.get(self.path)
+        self._send(refuse(404) if page is None else Reply(json.dumps(page)))
+
+    def _send(self, reply):
         if reply is HANG_UP:
             self.close_connection = True
             return

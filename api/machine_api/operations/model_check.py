@@ -97,7 +97,7 @@ class _ModelCheck:
         if missing := sum(request.usage is None for request in answered):
             return (
                 "note",
-                f"It gave none for {missing} of {plural(len(answered), 'call')}. Such a call is charged its worst case.",
+                f"It gave none for {missing} of {len(answered)} calls. Such a call is charged its worst case.",
             )
         usage = total_usage(request.usage for request in answered)
         return "ok", f"{plural(len(answered), 'call')} read {usage.prompt:,} tokens and wrote {usage.output:,}."

@@ -1,14 +1,15 @@
 """Vertex AI serves Claude through Anthropic's own client for it, and Gemini in Chat Completions."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar
 from urllib.parse import quote
 
 from machine_core.models.prices import Price
-from machine_core.models.prompt import OnDelta, Prompt
-from machine_core.models.provider import Completion, ProviderRequest
+from machine_core.models.prompt import Prompt
+from machine_core.models.provider import ProviderRequest, Send
 from machine_core.models.providers.cloud import Cloud, SignedFormat, not_signed_in
 from machine_core.models.providers.messages import MessagesFormat, without_version
 from machine_core.models.routing import Route
@@ -67,12 +68,16 @@ class Vertex(Cloud):
         body = super().body(route, prompt, stream=stream)
         return body | {"model": f"google/{route.model}"} if route.model.startswith("gemini") else body
 
-    def send(self, request: ProviderRequest, on_delta: OnDelta | None) -> Completion:
-        if self.api_for(route := request.route) == "chat":
+    @contextmanager
+    def prepare(self, request: ProviderRequest) -> Iterator[Send]:
+        """We sign in before a call is reserved for, so that a lapsed sign-in pauses the job and costs nothing."""
+        self.key_for(route := request.route)
+        if self.api_for(route) == "chat":
             place = f"projects/{quote(self._project(route), safe=':')}/locations/{self.region}"
             url = f"{without_version(route.url)}/v1/{place}/endpoints/openapi"
             request = replace(request, route=route.model_copy(update={"base_url": url}))
-        return super().send(request, on_delta)
+        with super().prepare(request) as send:
+            yield send
 
     def key_for(self, route: Route) -> str:
         return super().key_for(route) if route.key else str(self._sign_in()[0].token)

@@ -1,17 +1,12 @@
 """The way to a model's server: TLS, proxies, and which failures can have cost money."""
 
 import base64
-import select
-import socket
-import ssl
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
-from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 import pytest
-import trustme
 
 from machine_core.models.prompt import Prompt
 from machine_core.models.provider import ProviderRequest
@@ -21,7 +16,8 @@ from machine_core.models.routing import Route
 from machine_core.models.services import ProviderEntry
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import SystemMessage, UserMessage
-from tests.support.model_server import ModelServer, Reply
+from tests.support.model_server import Reply
+from tests.support.proxy import proxy_to, trusted_as
 
 PROMPT = Prompt(messages=[SystemMessage(text="Repeat."), UserMessage(text="Hello.")])
 
@@ -51,34 +47,15 @@ def fault_of(call, url):
 @pytest.fixture
 def secure(tmp_path, monkeypatch):
     """A server that is trusted under the name localhost alone."""
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("localhost").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
-    connections.trust.cache_clear()
-    with ModelServer("localhost", tls=context) as server:
+    with trusted_as(["localhost"], tmp_path, monkeypatch, "localhost") as server:
         yield server
-    connections.trust.cache_clear()
-
-
-class Tunnel(StreamRequestHandler):
-    def handle(self):
-        self.server.heard.append(b"".join(iter(self.rfile.readline, b"\r\n")).decode())
-        self.wfile.write(b"HTTP/1.1 %d So\r\n\r\n" % self.server.status)
-        with socket.create_connection(self.server.target) as onward, suppress(OSError):
-            other = {self.connection: onward, onward: self.connection}
-            while data := (source := select.select(other, [], [])[0][0]).recv(65_536):
-                other[source].sendall(data)
 
 
 @pytest.fixture
 def proxy(call, secure, monkeypatch):
-    with ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as server:
-        server.daemon_threads, server.heard, server.status, server.target = True, [], 200, secure.server_address
+    with proxy_to(secure) as server:
         monkeypatch.setenv("HTTPS_PROXY", f"http://me:p%40ss@127.0.0.1:{server.server_address[1]}")
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def test_threads_share_one_secure_connection(call, secure):

@@ -56,6 +56,16 @@ def test_the_report_says_when_the_server_ignores_the_schema(suite, api):
     assert report["symptoms"] == {"schema_ignored": 2}
 
 
+@pytest.mark.parametrize("api", APIS)
+def test_doctor_finds_what_each_format_can_do(project, api):
+    prepare(DEFAULT_MODEL)
+    with slot(DEFAULT_MODEL, time.sleep) as url:
+        _name(project, url, api)
+        rows = {one["check"]: one["level"] for one in project.json("doctor", "--call", "llama:m")}
+    assert [rows[check] for check in ("streaming", "usage", "price")] == ["ok"] * 3
+    assert rows["schema"] == ("ok" if api == "chat" else "note")
+
+
 @pytest.fixture(scope="module")
 def vision_url():
     from tests.support.vision import serve

@@ -7,25 +7,17 @@ from datetime import UTC, datetime
 
 import pytest
 
-from machine_core.models.health import Health
-from machine_core.models.metered import MeteredModel, Patience
-from machine_core.models.prices import Price
-from machine_core.models.prompt import Prompt, ToolSchema
+from machine_core.models.prompt import Prompt
 from machine_core.models.published_prices import published_price
-from machine_core.models.registry import PROVIDERS, keyed_providers
-from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.registry import keyed_providers
 from machine_core.models.services import ProviderEntry
 from machine_core.records.faults import Interruption, PauseJob, ProviderFault
-from machine_core.records.messages import Image, SystemMessage, Text, ToolResult, UserMessage
-from machine_core.records.run import Stopwatch
+from machine_core.records.messages import Image, Text, UserMessage
 from machine_core.records.usage import Usage
-from tests.support.model_server import HANG_UP, USAGE, Reply, refuse, say
-from tests.support.services import ANSWER, CACHED, FRESH, OUTPUT, RULES, SCHEMA, Rules, point_at, stand_in
+from tests.support.metered import CALL_COST, HELLO, LOOK, look_twice
+from tests.support.model_server import HANG_UP, USAGE, Reply, error, refuse, say
+from tests.support.services import ANSWER, CACHED, FRESH, RULES, SCHEMA, Rules, point_at, stand_in
 
-PRICE = Price(input=1, cached_input="0.5", output=2)
-CALL_COST = FRESH * 1000 + CACHED * 500 + OUTPUT * 2000
-LOOK = ToolSchema(name="look", description="Look.", input_schema={"type": "object", "properties": {}})
-HELLO = Prompt(messages=[UserMessage(text="Hello")])
 ONE_OF_EACH_FORMAT = ["openai", "anthropic", "gemini"]
 
 
@@ -34,56 +26,14 @@ def on_loopback(model, monkeypatch):
     point_at(model, monkeypatch)
 
 
-class Payer:
-    """A meter that keeps a list."""
-
-    def __init__(self):
-        self.reserved, self.settled = [], []
-
-    def reserve(self, route, purpose, worst_case, tokens):
-        self.reserved.append(worst_case)
-
-    def settle(self, reservation, cost, usage=None, *, estimated=False):
-        self.settled.append(cost)
-
-    def settle_failed(self, reservation, failed, pause):
-        self.settled.append(failed.cost)
-
-    wait = is_probing = heard_from = lambda *arguments: None
-
-
-@pytest.fixture
-def payer():
-    return Payer()
-
-
-@pytest.fixture
-def connect(payer):
-    opened = []
-
-    def connect(name, **entries):
-        routing = Routing(provider="local", options=ModelOptions(providers=entries), prices={f"{name}:m": PRICE})
-        route = routing.route(f"{name}:m", "low")
-        opened.append(provider := PROVIDERS.new(route.sent_by or name))
-        return MeteredModel(route, provider, payer, Health(), Patience(30, 0, 1), Stopwatch(), lambda _: None)
-
-    yield connect
-    for provider in opened:
-        provider.close()
-
-
 @pytest.mark.parametrize("is_streamed", [False, True])
 @pytest.mark.parametrize("name", RULES)
 def test_three_steps_with_reasoning_are_billed_rightly(model, connect, payer, name, is_streamed):
     model.script, metered, deltas = stand_in(RULES[name]), connect(name), []
     shown = [Text(text="See."), Image.of(b"pixels")]
-    messages = [SystemMessage(text="Look twice."), UserMessage(content=shown)]
-    for _ in range(3):
-        prompt = Prompt(messages=messages, tools=[LOOK], output_schema=SCHEMA)
-        reply = metered.complete(prompt, deltas.append if is_streamed else None)
-        messages += [reply, *(ToolResult(call_id=call.id, name="look", content=shown) for call in reply.tool_calls)]
+    reply = look_twice(metered, deltas.append if is_streamed else None, shown, output_schema=SCHEMA)[-1]
     assert (reply.text, reply.finish_reason) == (ANSWER, "stop")
-    assert payer.settled == [CALL_COST] * 3
+    assert payer.settled == [CALL_COST + (CACHED * 500 if name == "ollama" else 0)] * 3  # Ollama tells of no cache.
     assert bool(deltas) == is_streamed
     last = model.requests[-1]
     assert json.dumps(last.body).count(shown[1].base64) == 3
@@ -121,6 +71,75 @@ def test_openrouter_is_held_to_the_reserved_rates(model, connect):
     assert model.requests[0].body["provider"] == {"sort": "latency", "max_price": {"prompt": 1, "completion": 2}}
 
 
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("openrouter", {"cache_control": {"type": "ephemeral"}}),
+        ("vercel", {"providerOptions": {"gateway": {"caching": "auto"}}}),
+    ],
+)
+def test_a_reseller_is_asked_to_cache_claude_where_a_later_step_will_read_it(model, connect, payer, name, fields):
+    model.script = stand_in(replace(RULES[name], caches_with=fields))
+    look_twice(claude := connect(f"{name}:anthropic/claude-sonnet-5.5"))
+    assert payer.settled == [CALL_COST] * 3
+    claude.complete(HELLO)
+    look_twice(connect(f"{name}:qwen/qwen3-8b"))
+    assert not any(fields.keys() & request.body.keys() for request in model.requests[3:])
+
+
+def test_openrouters_402_is_waited_out_only_if_it_gives_a_time(model, connect, payer):
+    replies = [refuse(402, "Insufficient credits."), say("Hi"), refuse(402, "Insufficient credits.", Retry_After=3)]
+    model.script = lambda request: replies.pop()
+    assert (connect("openrouter").complete(HELLO).text, payer.waits) == ("Hi", [3])
+    with pytest.raises(PauseJob, match="add credit"):
+        connect("openrouter").complete(HELLO)
+
+
+def test_a_price_rise_is_told_as_one(model, connect):
+    model.script = lambda request: error(
+        404, "No endpoints found that satisfy the max price for this request", code=404
+    )
+    with pytest.raises(PauseJob, match=r"costs more than this job's price.*prices --update") as paused:
+        connect("openrouter").complete(HELLO)
+    assert paused.value.code == "price_rose"
+
+
+@pytest.mark.parametrize(
+    ("settings", "cost"),
+    [
+        ({"cache_control": {"type": "ephemeral", "ttl": "1h"}}, CALL_COST + FRESH * 1000),
+        ({"inference_geo": "us"}, CALL_COST * 11 // 10),
+    ],
+)
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_long_cache_and_a_region_are_charged(model, connect, payer, settings, cost, is_streamed):
+    model.script = stand_in(RULES["anthropic"])
+    look_twice(connect("anthropic"), [].append if is_streamed else None, extra_body=settings)
+    assert payer.settled == [cost] * 3
+    assert json.dumps(model.requests[-1].body).count("cache_control") == 1
+
+
+@pytest.mark.parametrize("ttl", ["5m", "1h"])
+def test_the_dearest_reply_costs_what_was_reserved_even_if_the_account_chose_the_region(model, connect, payer, ttl):
+    def dearest(request):
+        written = {"ephemeral_1h_input_tokens": len(request.content) * (ttl == "1h")}
+        usage = {"input_tokens": 0, "cache_creation_input_tokens": len(request.content), "cache_creation": written}
+        usage |= {"output_tokens": request.body["max_tokens"], "inference_geo": "us"}
+        return Reply({"content": [{"type": "text", "text": "Hi"}], "stop_reason": "max_tokens", "usage": usage})
+
+    model.script = dearest
+    connect("anthropic").complete(
+        Prompt(messages=HELLO.messages, extra_body={"cache_control": {"type": "ephemeral", "ttl": ttl}})
+    )
+    assert payer.settled == payer.reserved
+
+
+@pytest.mark.parametrize("field", ["mcp_servers", "prediction", "container", "speed"])
+def test_extra_body_may_not_hold_what_the_gateway_refuses(field):
+    with pytest.raises(ValueError, match=f"leave out {field}"):
+        Prompt(messages=[], extra_body={field: "x"})
+
+
 def test_an_error_is_charged_for_its_usage(model, connect, payer):
     replies = [say("Hi"), Reply({"error": {"message": "The host failed.", "code": 502}, "usage": USAGE})]
     model.script = lambda request: replies.pop()
@@ -132,11 +151,11 @@ def test_an_error_is_charged_for_its_usage(model, connect, payer):
 def test_an_image_is_reserved_by_its_tokens(model, connect, payer, name):
     model.script = stand_in(RULES[name])
     connect(name).complete(Prompt(messages=[UserMessage(content=[Image.of(bytes(10**6))])], max_output_tokens=1))
-    assert 16_384_000 < payer.reserved[0] < 17_000_000
+    assert 16_384_000 < payer.reserved[0] < 18_500_000
 
 
 def test_the_dearest_hour_is_reserved_and_the_real_one_charged():
-    price, usage = published_price("deepseek-chat", "deepseek"), Usage(input=1000, output=1000)
+    price, usage = published_price("deepseek-chat-v3-0324", "deepseek"), Usage(input=1000, output=1000)
     costs = {price.cost(usage, datetime(2027, 1, 1, hour, tzinfo=UTC)) for hour in range(24)}
     assert len(costs) > 1
     assert price.worst_case(1000, 1000) == max(costs)

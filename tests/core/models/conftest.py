@@ -1,0 +1,1 @@
+from tests.support.metered import connect, payer  # noqa: F401
