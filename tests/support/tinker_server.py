@@ -39,15 +39,18 @@ TEMPLATE = r"""
 {%- if add_generation_prompt %}{{ "<|im_start|>assistant\n" }}{% endif %}
 """
 
+# In Qwen3.6's manner: the prompt opens the thinking, so a reply only closes it.
+OPENS_THINKING = TEMPLATE.replace(r'"<|im_start|>assistant\n" }}', r'"<|im_start|>assistant\n<think>\n" }}')
 
-def write_tokenizer(folder, template=TEMPLATE):
+
+def write_tokenizer(folder, template=TEMPLATE, special=()):
     """One token for each byte. The folder's path is the model's name."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({letter: number for number, letter in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(["<|im_start|>", END])
-    folder.mkdir(parents=True)
+    tokenizer.add_special_tokens(["<|im_start|>", END, *special])
+    folder.mkdir(parents=True, exist_ok=True)
     tokenizer.save(str(folder / "tokenizer.json"))
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END, "chat_template": template}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
@@ -79,7 +82,11 @@ def logprob_of(token):
 
 
 class TinkerServer(ThreadingHTTPServer):
-    """`fault` is called with each route's name, and may block, or give a status to answer with."""
+    """`fault` is called with each route's name, and may block, or give a status to answer with.
+
+    Work is billed once it is accepted. When a result is asked for, `delay` is called with the route that accepted the
+    work. It may give a status too: Tinker answers 408 while the work is pending.
+    """
 
     daemon_threads = True
     request_queue_size = 256
@@ -92,13 +99,16 @@ class TinkerServer(ThreadingHTTPServer):
         self.context = 10_000
         self.script = lambda prompt, steps: "Hello."
         self.fault = lambda route: None
+        self.delay = lambda route: None
+        self.config = {}  # the flags by which Tinker steers its SDK
         self.routes, self.batches, self.rates, self.sampled, self.loaded, self.temperatures = [], [], [], [], [], []
-        self.trained_tokens = 0
+        self.trained_tokens = self.prompt_tokens = self.sampled_tokens = 0
         self.weights = {}  # steps taken, by model id, path or sampler id
         self.lasting = set()  # the paths that were saved with no expiry
         self.released = threading.Event()  # for a fault to hang on
-        self._results = {}
+        self._results, self._accepted_by, self._unannounced = {}, {}, {}
         self._ids = itertools.count()
+        self._billing = threading.Lock()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *exception):
@@ -106,11 +116,27 @@ class TinkerServer(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    @property
+    def bill(self):
+        """In billionths of a dollar, at the prices that the `tinker` fixture states."""
+        return 1_000 * self.prompt_tokens + 2_000 * self.sampled_tokens + 3_000 * self.trained_tokens
+
     def answer(self, path, content):
         route = path.removeprefix("/api/v1/").partition("/")[0]
         self.routes.append(route)
         if status := self.fault(route):
             return status, {"detail": "As the test wished."}
+        if route == "retrieve_future":
+            promise = json.loads(content)["request_id"]
+            if status := self.delay(self._accepted_by[promise]):
+                return status, {"type": "try_again", "request_id": promise, "queue_state": "active"}
+            return 200, self._results[promise]
+        status, body = self._work(route, path, content)
+        if "request_id" in body:
+            self._accepted_by[body["request_id"]] = route
+        return status, body
+
+    def _work(self, route, path, content):
         if route == "forward_backward":
             request = proto.ForwardBackwardRequest.FromString(content)
             wanted = {"weights"} if request.loss_fn == "cross_entropy" else {"logprobs", "advantages"}
@@ -124,9 +150,9 @@ class TinkerServer(ThreadingHTTPServer):
             return 404, {"detail": "Not Found"}
         return 200, method(json.loads(content or "{}"))
 
-    def _promise(self, result, **more):
+    def _promise(self, result):
         self._results[promise := str(next(self._ids))] = result
-        return {"request_id": promise, **more}
+        return {"request_id": promise}
 
     def _keep(self, name, steps):
         self.weights[name] = steps
@@ -136,9 +162,10 @@ class TinkerServer(ThreadingHTTPServer):
         return self.tokenizer.decode(list(tokens), skip_special_tokens=False)
 
     def on_client(self, body):
-        return {}
+        return self.config
 
-    on_sessions = on_client
+    def on_sessions(self, body):
+        return {}
 
     def on_session_heartbeat(self, body):
         return {"type": "session_heartbeat"}
@@ -149,8 +176,12 @@ class TinkerServer(ThreadingHTTPServer):
     def on_get_server_capabilities(self, body):
         return {"supported_models": [{"model_name": self.model, "max_context_length": self.context}]}
 
-    def on_retrieve_future(self, body):
-        return self._results[body["request_id"]]
+    def on_retrieve_futures(self, body):
+        """Under `sample_use_retrieve_futures`, the SDK asks after all of a sampler's work at once."""
+        waiting = self._unannounced[body["target"]["sampling_session_id"]]
+        done = [] if not waiting or self.delay("asample") else [waiting.pop()]
+        completions = [{"state": "finished", "request_id": promise} for promise in done]
+        return {"completions": completions, "cursor": body["prev_cursor"] + len(done)}
 
     def on_create_model(self, body):
         self.rank = body["lora_config"]["rank"]
@@ -217,7 +248,12 @@ class TinkerServer(ThreadingHTTPServer):
         self.temperatures.append(body["sampling_params"]["temperature"])
         sent, logprobs = array("i", tokens[:most]), array("f", map(logprob_of, tokens[:most]))
         sequence = proto.SampledSequence(stop_reason=reason, tokens=sent.tobytes(), logprobs=logprobs.tobytes())
-        return self._promise(proto.SampleResponse(sequences=[sequence]).SerializeToString(), sample_sequence_ids=["0"])
+        promise = self._promise(proto.SampleResponse(sequences=[sequence]).SerializeToString())
+        with self._billing:
+            self.prompt_tokens += sum(len(chunk["tokens"]) for chunk in body["prompt"]["chunks"])
+            self.sampled_tokens += len(sent)
+        self._unannounced.setdefault(body["sampling_session_id"], []).append(promise["request_id"])
+        return promise | {"sample_sequence_ids": ["0"]}
 
 
 class _Handler(BaseHTTPRequestHandler):

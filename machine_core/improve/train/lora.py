@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 from machine_core.improve.train.finetune import TrainingStep
 from machine_core.improve.train.rl.steps import Loss, RlDatum
 from machine_core.models.providers.tinker.session import TinkerSession
+from machine_core.records.faults import ProviderFault
 
 if TYPE_CHECKING:
     import tinker
@@ -53,14 +54,17 @@ class Lora:
 
     def _step(self, data: "list[tinker.Datum]", loss: "tinker.types.LossFnType", adam: "tinker.AdamParams") -> Any:
         # Both are sent before either is waited for, so that Tinker can take them in one of its cycles.
-        gradients = self._client.forward_backward(data, loss)
-        update = self._client.optim_step(adam)
+        gradients = self.session.submit(lambda: self._client.forward_backward(data, loss))
+        update = self.session.submit(lambda: self._client.optim_step(adam))
         try:
-            outputs = self.session.wait(lambda: gradients).loss_fn_outputs
-            self.session.wait(lambda: update)
+            outputs = self.session.result(gradients).loss_fn_outputs
+            try:
+                self.session.result(update)
+            except ProviderFault as fault:
+                fault.may_be_billed = True  # Tinker bills the gradients, and those were computed.
+                raise
         finally:
-            gradients.future().cancel()
-            update.future().cancel()
+            update.future.cancel()
         return outputs
 
     def save_state(self, name: str, *, lasting: bool = False) -> str:

@@ -9,7 +9,7 @@ from machine_core.models.provider import Completion, ProviderRequest
 from machine_core.models.providers.chat.client import ChatProvider
 from machine_core.models.providers.tinker import CHECKPOINT_PREFIX, own_service
 from machine_core.models.providers.tinker.price_list import TINKER_PRICES
-from machine_core.models.providers.tinker.session import TinkerSession
+from machine_core.models.providers.tinker.session import Grace, TinkerSession
 from machine_core.models.rendering.example import Example
 from machine_core.models.rendering.renderer import renderer_for
 from machine_core.models.routing import Route
@@ -49,8 +49,10 @@ class Sampler:
         # The logprobs that come back ignore these settings, so they are a rollout's own only without them.
         shaping = {} if route.weights else asked.settings("temperature", "top_p", "seed")
         settings = tinker.SamplingParams(max_tokens=asked.max_output_tokens, stop=renderer.stop_tokens, **shaping)
+        # Once its job is halted, a sample still has the time that any other call in flight has.
+        grace = Grace(lambda: request.wait(0), request.timeout)
         try:
-            response = session.wait(lambda: client.sample(tinker.ModelInput.from_ints(prompt), 1, settings))
+            response = session.wait(lambda: client.sample(tinker.ModelInput.from_ints(prompt), 1, settings), grace)
         except ProviderFault as fault:
             if fault.kind == "blocked":
                 self._give_up(route, session)
@@ -80,7 +82,8 @@ class Sampler:
         from tinker.lib.retry_handler import RetryConfig
 
         path, base = (weights, None) if weights.startswith(CHECKPOINT_PREFIX) else (None, weights)
-        once = RetryConfig(enable_retry_logic=False)  # a second sample would have no reservation
+        # A second sample would have no reservation, and the SDK would call a pending one stuck after two hours.
+        once = RetryConfig(enable_retry_logic=False, enable_stuck_detection=False)
         try:
             return session.wait(lambda: session.service.create_sampling_client(path, base, once))
         except ProviderFault as fault:

@@ -82,7 +82,7 @@ def test_a_passing_500_is_ridden_out_and_charged_once(project, tinker, command):
 
 
 @pytest.mark.parametrize("fault", ["500", "hang"])
-def test_no_wait_outlasts_the_deadline(project, tinker, command, monkeypatch, fault):
+def test_a_server_that_has_gone_away_pauses_it(project, tinker, command, monkeypatch, fault):
     clock = session.time.monotonic
 
     def fail():
@@ -93,7 +93,7 @@ def test_no_wait_outlasts_the_deadline(project, tinker, command, monkeypatch, fa
     at_step(tinker, 12, fail)
     job = project.json(*command, code=3)
     assert job["status"] == "paused"
-    assert "no result in 600 s" in job["reason"]
+    assert "no news of a request for 600 s" in job["reason"]
     assert job["spent"] == tinker.trained_tokens // 11 * 12 * TOKEN_COST, "the lost step may have been billed"
 
     monkeypatch.undo()
