@@ -5,11 +5,13 @@ from typing import Literal
 
 from machine_core.models.prompt import Delta
 
-# Each opening tag with its closing tag: Qwen's and DeepSeek's, Mistral's, and gpt-oss's usual pair.
+# Each opening tag with its closing tag: Qwen's and DeepSeek's, Mistral's, gpt-oss's usual pair, Inkling's and Kimi's.
 _TAGS = {
     "<think>": "</think>",
     "[THINK]": "[/THINK]",
     "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
+    "<|message_model|><|content_thinking|>": "<|end_message|><|message_model|><|content_text|>",
+    "<|open|>think<|sep|>": "<|close|>think<|sep|><|open|>response<|sep|>",
 }
 _CHANNEL = re.compile(r"(?:<\|start\|>assistant[^<]*)?<\|channel\|>(analysis|commentary|final)")
 _MESSAGE_END = re.compile(r"<\|(?:end|return|call)\|>")
@@ -32,6 +34,18 @@ def split_reasoning(content: str, *, is_split: bool = False) -> tuple[str, str]:
         if closed and not (is_split or is_quoted or opening in thought):
             return _MESSAGE_END.sub("", text).lstrip(), thought.strip()
     return content, ""
+
+
+def with_opening(prompt: str, written: str) -> str:
+    """Put the tag before what the model wrote, if its prompt ends by opening a block of reasoning."""
+    opening = next(filter(prompt.rstrip().endswith, _TAGS), "")
+    return written if written.lstrip().startswith(opening) else opening + written
+
+
+def is_still_reasoning(content: str) -> bool:
+    """Say whether it begins a block and never ends it. A call may follow a block, so a closing's first tag will do."""
+    opening = next(filter(content.lstrip().startswith, _TAGS), None)
+    return opening is not None and _TAGS[opening].partition("><")[0] not in content
 
 
 def _split_channels(content: str) -> tuple[str, str]:

@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Sequence
 from typing import Any, Self
 
+from machine_core.models.inline_reasoning import is_still_reasoning, split_reasoning, with_opening
 from machine_core.models.rendering.example import ChatMessage, Example, chat_message
 from machine_core.models.rendering.renderer import Datum
 from machine_core.records.errors import MachineError, describe
@@ -43,12 +44,20 @@ class CookbookRenderer:
     def prompt(self, conversation: Example) -> list[int]:
         return list(self._renderer.build_generation_prompt(self._messages(conversation)).to_ints())
 
-    def reply(self, tokens: Sequence[int]) -> AssistantMessage:
+    def reply(self, prompt: Sequence[int], tokens: Sequence[int]) -> AssistantMessage:
         from tinker_cookbook.renderers.base import message_to_jsonable
 
-        parsed, _ = self._renderer.parse_response(list(tokens))
+        parsed, ending = self._renderer.parse_response(list(tokens))
         reply = ChatMessage.model_validate(message_to_jsonable(parsed) | {"role": "assistant"}).as_ours()
         assert isinstance(reply, AssistantMessage)
+        if reply.reasoning or not (reply.text or reply.tool_calls):  # It is empty if its tokens cannot be decoded.
+            return reply
+        # The cookbook passes thinking on as text if the block, or the reply around it, has no end.
+        decode = self._renderer.tokenizer.decode
+        written = with_opening(decode(list(prompt)), decode([one for one in tokens if one not in self.stop_tokens]))
+        text, reasoning = split_reasoning(written)
+        if is_still_reasoning(written) or (text != written and not ending.is_clean):
+            return AssistantMessage(text=text, reasoning=reasoning)
         return reply
 
     def _messages(self, conversation: Example) -> list[dict[str, Any]]:

@@ -37,7 +37,8 @@ class Renderer(Protocol):
 
     def prompt(self, conversation: Example) -> list[int]: ...
 
-    def reply(self, tokens: Sequence[int]) -> AssistantMessage: ...
+    def reply(self, prompt: Sequence[int], tokens: Sequence[int]) -> AssistantMessage:
+        """Thinking that is never closed holds no answer and no call, even if it was the prompt that opened it."""
 
 
 _loading = threading.Lock()

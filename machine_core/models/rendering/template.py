@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from machine_core.models.inline_reasoning import split_reasoning
+from machine_core.models.inline_reasoning import split_reasoning, with_opening
 from machine_core.models.rendering.example import Example, chat_message
 from machine_core.models.rendering.renderer import Datum
 from machine_core.records.base import Record, new_id
@@ -70,9 +70,9 @@ class TemplateRenderer:
             raise self._needs_cookbook("its tool calls are not JSON in <tool_call> tags, so they cannot be read back")
         return self._encode(self._text(conversation, opening_reply=True))
 
-    def reply(self, tokens: Sequence[int]) -> AssistantMessage:
+    def reply(self, prompt: Sequence[int], tokens: Sequence[int]) -> AssistantMessage:
         written = self._tokenizer.decode([token for token in tokens if token not in self.stop_tokens])
-        text, reasoning = split_reasoning(written)
+        text, reasoning = split_reasoning(with_opening(self._tokenizer.decode(list(prompt)), written))
         reply = AssistantMessage(text=text, reasoning=reasoning)
         return with_tagged_calls(reply) if self._writes_tagged_calls else reply
 

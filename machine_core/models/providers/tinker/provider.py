@@ -58,7 +58,7 @@ class Sampler:
                 self._give_up(route, session)
             raise
         sampled, cached = response.sequences[0], min(response.prompt_cache_hit_tokens, len(prompt))
-        reply = renderer.reply(sampled.tokens)
+        reply = renderer.reply(prompt, sampled.tokens)
         is_cut_off = sampled.stop_reason == "length"
         reply = reply.model_copy(update={"finish_reason": "length" if is_cut_off else reply.finish_reason or "stop"})
         if route.weights:

@@ -14,7 +14,7 @@ from machine_core.models.rendering.cookbook import CookbookRenderer
 from machine_core.models.rendering.example import Example
 from machine_core.models.rendering.renderer import renderer_for
 from machine_core.models.rendering.template import TemplateRenderer
-from machine_core.records.messages import SampledTokens
+from machine_core.records.messages import AssistantMessage, SampledTokens, ToolCall, UserMessage
 from tests.api.improve.train.tool_run import make_tool_run
 from tests.support.model_server import say
 from tests.support.tinker_server import write_tokenizer
@@ -91,9 +91,67 @@ def test_inkling_learns_each_reply_as_it_would_be_sampled(project, model):
         prompt = renderer.prompt(Example(turn.messages[:-1], turn.tools))
         assert datum.tokens[: len(prompt)].tolist() == prompt
         assert not any(datum.weights[: len(prompt)])
-        said, read = turn.messages[-1], renderer.reply(list(compress(datum.tokens, datum.weights)))
+        said, read = turn.messages[-1], renderer.reply(prompt, list(compress(datum.tokens, datum.weights)))
         assert (read.text, read.reasoning) == (said.text, said.reasoning)
         assert [call.name for call in read.tool_calls] == [call.name for call in said.tool_calls]
+
+
+QWEN = ["<think>", "</think>"]
+DEEPSEEK = [*QWEN, *(f"<\uff5c{name}\uff5c>" for name in ("User", "Assistant", "begin▁of▁sentence", "end▁of▁sentence"))]
+SPECIAL_TOKENS = {
+    **dict.fromkeys(["qwen3", "qwen3_5", "qwen3_5_disable_thinking", "qwen3_8_low_reasoning", "nemotron3"], QWEN),
+    "kimi_k25": QWEN,
+    "deepseekv3_thinking": DEEPSEEK,
+    "glm5_3_low_reasoning": [*QWEN, "<|system|>", "<|user|>", "<|assistant|>", "<|observation|>", "<|endoftext|>"],
+    "gpt_oss_no_sysprompt": [f"<|{name}|>" for name in ("start", "end", "channel", "message", "return", "call")],
+}
+THINKERS = [*(name for name in SPECIAL_TOKENS if "disable" not in name), INKLING, "moonshotai/Kimi-K3.1-Pro"]
+
+
+def sampled_by(name, tmp_path, said):
+    """Give a renderer, a prompt, and the tokens in which its model would say this."""
+    from tinker_cookbook import renderers, tokenizer_utils
+
+    if name in SPECIAL_TOKENS:
+        write_tokenizer(tmp_path / "tiny", special=SPECIAL_TOKENS[name])
+        tokenizer = tokenizer_utils.get_tokenizer(str(tmp_path / "tiny"))
+        renderer = CookbookRenderer(name, renderers.get_renderer(name, tokenizer))
+    else:
+        renderer = renderer_for(name)
+    asked = UserMessage(text="Explain <think>")
+    prompt, whole = renderer.prompt(Example([asked], [])), renderer.datum(Example([asked, said], [])).tokens.tolist()
+    assert whole[: len(prompt)] == prompt
+    return renderer, prompt, whole[len(prompt) :]
+
+
+@pytest.mark.parametrize("name", THINKERS)
+def test_wherever_a_reply_ends_its_thinking_is_no_answer_and_no_call(tmp_path, name):
+    thought = 'Maybe 7 \N{PARROT}. <tool_call>{"name": "double", "arguments": {}}</tool_call> Or not.'
+    renderer, prompt, sampled = sampled_by(name, tmp_path, AssistantMessage(reasoning=thought, text="It is 8."))
+    whole = renderer.reply(prompt, sampled)
+    assert (whole.reasoning, whole.text, whole.tool_calls) == (thought, "It is 8.", [])
+
+    cut_off = [renderer.reply(prompt, sampled[:length]) for length in range(1, len(sampled))]
+    stopped = [renderer.reply(prompt, sampled[:length] + sampled[-1:]) for length in range(1, len(sampled))]
+    assert [reply.text for reply in cut_off + stopped if "7" in reply.text or reply.tool_calls] == []
+    assert "It is 8" in cut_off[-1].text
+
+
+@pytest.mark.parametrize("name", ["qwen3_5", "qwen3_5_disable_thinking", "gpt_oss_no_sysprompt", INKLING])
+def test_a_call_after_no_thinking_is_read(tmp_path, name):
+    call = ToolCall(id="c", name="double", arguments='{"n": 4}')
+    renderer, prompt, sampled = sampled_by(name, tmp_path, AssistantMessage(tool_calls=[call]))
+    assert [one.name for one in renderer.reply(prompt, sampled).tool_calls] == ["double"]
+
+
+def test_with_thinking_disabled_a_reply_that_is_cut_off_is_still_an_answer(tmp_path):
+    renderer, prompt, sampled = sampled_by("qwen3_5_disable_thinking", tmp_path, AssistantMessage(text="It is 8."))
+    assert [renderer.reply(prompt, tokens).text for tokens in (sampled, sampled[:-2])] == ["It is 8.", "It is 8"]
+
+
+def test_a_token_outside_the_vocabulary_gives_an_empty_reply():
+    renderer = renderer_for(INKLING)
+    assert renderer.reply(renderer.prompt(Example([UserMessage(text="Go.")], [])), [5, 201_000]).text == ""
 
 
 def test_its_loader_reads_a_run_with_tools(project, model):

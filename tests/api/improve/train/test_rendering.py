@@ -11,10 +11,11 @@ from machine_core.models.prompt import ToolSchema
 from machine_core.models.rendering.example import Example
 from machine_core.models.rendering.template import TemplateRenderer
 from tests.api.improve.train.tool_run import make_tool_run
-from tests.support.tinker_server import write_tokenizer
+from tests.support.tinker_server import END, OPENS_THINKING, write_tokenizer
 
 PLAIN = "{% for m in messages %}{{ m.role }}: {{ m.content }}<|im_end|>{% endfor %}"
 OPENING = "{% if add_generation_prompt %}assistant: {% endif %}"
+TAGGED = '<tool_call>{"name": "double", "arguments": {}}</tool_call>'
 CALL = AssistantMessage(tool_calls=[ToolCall(id="c", name="double", arguments="{}")])
 
 
@@ -44,6 +45,45 @@ def test_a_format_is_never_guessed(tmp_path, template, said):
     write_tokenizer(tmp_path / "tiny", template)
     with pytest.raises(MachineError, match=f"{said}.*`cookbook` extra"):
         TemplateRenderer(str(tmp_path / "tiny")).datum(Example([UserMessage(text="Go."), CALL], []))
+
+
+def read(tmp_path, opening, written, asked="Go."):
+    """The prompt ends with `opening`."""
+    tokenizer = write_tokenizer(
+        tmp_path / "tiny", OPENS_THINKING.replace(r'<think>\n" }}{% endif', opening + '" }}{% endif')
+    )
+    renderer = TemplateRenderer(str(tmp_path / "tiny"))
+    reply = renderer.reply(renderer.prompt(Example([UserMessage(text=asked)], [])), tokenizer.encode(written).ids)
+    return reply.reasoning, reply.text, [call.name for call in reply.tool_calls]
+
+
+@pytest.mark.parametrize("end", ["", END], ids=["cut off", "stopped"])
+@pytest.mark.parametrize("opening", ["<think>\n", "<think>", "[THINK]", "<|channel|>analysis<|message|>"])
+def test_thinking_that_the_prompt_opened_and_nothing_closed_is_no_answer_and_no_call(tmp_path, opening, end):
+    assert read(tmp_path, opening, f"8? {TAGGED}{end}") == (f"8? {TAGGED}", "", [])
+
+
+@pytest.mark.parametrize(
+    ("opening", "written", "expected"),
+    [
+        ("<think>\n", f"Hm.\n</think>\n\n8\n{TAGGED}", ("Hm.", "8", ["double"])),
+        ("<think>\n", "<think>\nHm.\n</think>\n\n8", ("Hm.", "8", [])),
+        ("<think>\n", "I am in <think>.\n</think>\n\n8", ("I am in <think>.", "8", [])),
+        ("<think>\n\n</think>\n\n", f"8\n{TAGGED}", ("", "8", ["double"])),
+        ("", "8", ("", "8", [])),
+    ],
+    ids=["closed", "opened again", "tag in the thinking", "thinking disabled", "tag in the question"],
+)
+def test_what_follows_the_thinking_is_the_answer(tmp_path, opening, written, expected):
+    assert read(tmp_path, opening, written + END, asked="Explain <think>") == expected
+
+
+def test_a_reply_to_a_prompt_that_opens_thinking_is_learned_as_it_was_sampled(tmp_path):
+    tokenizer = write_tokenizer(tmp_path / "tiny", OPENS_THINKING)
+    renderer, asked = TemplateRenderer(str(tmp_path / "tiny")), UserMessage(text="Go.")
+    prompt, sampled = renderer.prompt(Example([asked], [])), tokenizer.encode(f"Hm.\n</think>\n\n8{END}").ids
+    datum = renderer.datum(Example([asked, renderer.reply(prompt, sampled)], []))
+    assert (datum.tokens.tolist(), list(compress(datum.tokens, datum.weights))) == (prompt + sampled, sampled)
 
 
 def test_native_sampling_with_tools_asks_for_the_cookbook(tmp_path):

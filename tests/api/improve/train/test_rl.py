@@ -15,7 +15,7 @@ from machine_core.jobs.replay import replay
 from machine_workers import handlers
 from tests.api.improve.train.tool_run import TOOL
 from tests.support.project import JUDGED
-from tests.support.tinker_server import END, TEMPLATE, logprob_of
+from tests.support.tinker_server import END, OPENS_THINKING, TEMPLATE, logprob_of, write_tokenizer
 from tests.support.waiting import until
 
 RL = ["train", "m", "--method", "rl", "--group-size", 2, "--cases-per-step", 2]
@@ -101,8 +101,7 @@ def test_it_learns_from_its_own_samples_and_the_checkpoint_goes_live(project, ti
 def test_a_tool_using_rollout_is_trained_on_exactly_as_sampled(project, tinker, learner, tmp_path, keeps_thinking):
     """A template that keeps earlier thinking lets both turns share a datum. One that drops it cannot."""
     if keeps_thinking:
-        config = json.loads((file := tmp_path / "tiny/tokenizer_config.json").read_text())
-        file.write_text(json.dumps(config | {"chat_template": TEMPLATE.replace(" and loop.last", "")}))
+        write_tokenizer(tmp_path / "tiny", TEMPLATE.replace(" and loop.last", ""))
     evaluator = '{"eight": check("eight", lambda run: {"8": 1, "7": 0.25, "6": 0.25}[run.output])}'
     learner(code=TOOL, evaluator=evaluator, settings="tools=[double], max_output_tokens=200", cases=2)
     first, answers = f"<think>\nHm.\n</think>\n\n{CALL}", in_turn("8", "7", "6", "ungradable")
@@ -128,6 +127,22 @@ def test_a_tool_using_rollout_is_trained_on_exactly_as_sampled(project, tinker, 
             logprobs = [logprob_of(token) if is_own else 0 for token, is_own in tokens]
             expected.append(([token for token, _ in tokens], logprobs, [advantage * is_own for _, is_own in tokens]))
     assert sorted((datum.targets, datum.logprobs, datum.advantages) for datum in batch) == sorted(expected)
+
+
+def test_thinking_that_the_prompt_opened_earns_nothing_until_it_is_closed(project, tinker, learner, tmp_path):
+    write_tokenizer(tmp_path / "tiny", OPENS_THINKING)
+    learner(evaluator='{"eight": check("eight", lambda run: "8" in run.output)}', cases=2)
+    project.write("machines/m/holdout.json", [f"held out {n}" for n in range(8)])
+    answered, stopped, cut_off = "Hm.\n</think>\n\n8", "It may be 8.", "8 " * 100
+    replies = in_turn(answered, stopped, cut_off)
+    tinker.script = lambda prompt, steps: replies(asked(prompt))
+
+    report = project("train", "m", "--method", "rl", "--steps", 1, "--group-size", 3, "--trials", 1, "--json").json
+
+    (batch,) = tinker.batches
+    advantages = {text(tinker, datum).partition("<think>\n")[2]: datum.advantages[-1] for datum in batch}
+    assert advantages == pytest.approx({answered + END: 2 / 3, stopped + END: -1 / 3, cut_off: -1 / 3})
+    assert report["spent"] == tinker.bill
 
 
 @pytest.mark.parametrize(("reply", "words"), [("{}", "too easy"), ("No.", "too hard")])
