@@ -13,8 +13,10 @@ from typer.main import get_command
 from machine_api.cli import build
 from machine_api.cli.catalog import COMMANDS
 from machine_core.definition.config import read_config
+from machine_core.models.registry import PROVIDERS
 from machine_workers.settings import Settings
 from tests.support.model_server import say, verdict
+from tests.support.services import SHUT_DOWN
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -80,6 +82,13 @@ def test_the_readmes_example_runs(priced, model):
         if name:
             priced.write(name, text)
     assert priced.json("suite", "capitals")["pass_rate"] == pytest.approx(1 / 3)
+
+
+def test_every_hosted_model_that_the_manual_names_has_a_price_and_is_not_shut_down():
+    naming = re.compile(r"\b(openai|anthropic|gemini|bedrock|vertex):((?:\w+\.)*(?:gpt|claude|gemini|text)-[\w.-]*\w)")
+    named = {found for page in PAGES for found in naming.findall(page.read_text())}
+    assert [name for provider, name in named if name in SHUT_DOWN or not PROVIDERS[provider].price(name, None)] == []
+    assert len(naming.findall(PAGES[0].read_text())) == 1
 
 
 def test_the_tutorial_ends_with_a_promoted_candidate(priced, model):

@@ -11,7 +11,7 @@ from machine_core.models.bodies import Body
 from machine_core.models.prices import Price
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.variables import variable
-from machine_core.models.written import Api, AskedApi
+from machine_core.models.written import AskedApi
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage
 from machine_core.records.money import Nanos
@@ -79,9 +79,9 @@ class Provider(Protocol):
         """Do any setting up that should be neither reserved for nor timed as the model's."""
         yield partial(self.send, request)
 
-    def api_for(self, route: "Route") -> Api | None:
-        """Name the format in which our own prompts are written, if it is a common one."""
-        return None
+    def format_name(self, route: "Route") -> str:
+        """Tell a person in which wire format our own prompts are sent."""
+        return "its own format"
 
     def speaks(self, route: "Route", api: AskedApi) -> bool:
         """Say whether it takes an agent's request in this format. Only then is it given a prompt that is `written`."""

@@ -69,6 +69,7 @@ def test_vllms_lower_bound_is_not_taken_for_a_count(project, model, prompt_token
 def test_a_refused_setting_stops_the_job_after_one_call(project, model, monkeypatch, name, options, settings, named):
     monkeypatch.setattr("machine_core.models.first_calls.SECONDS_FOR_A_REFUSAL", 60)
     project.machine(cases=40, settings=settings)
+    options = [*options, "--price-as", "m"]
     model.script = stand_in(RULES[name.partition(":")[0]])
     result = project("suite", "m", "--model", name, "--budget", 100, *options)
     assert (result.code, len(model.requests)) == (3, 1)
@@ -78,6 +79,7 @@ def test_a_refused_setting_stops_the_job_after_one_call(project, model, monkeypa
 
 def test_a_judges_refused_setting_is_told_as_the_judges(project, model):
     project.machine(cases=1, evaluator=JUDGED)
+    project.write("machine.toml", PRICES + PRICES.replace('"m"', '"gpt-4.1"'))
     refusing = stand_in(RULES["openai"])
     model.script = lambda request: refusing(request) if "input" in request.body else request.input
     job = project.json(
@@ -104,7 +106,10 @@ def test_a_fault_of_one_case_is_not_taken_for_a_refused_setting(project, model, 
 def test_claude_goes_on_when_old_results_are_dropped(project, model):
     tool = '@tool\ndef look() -> str:\n    """Look."""\n    return "sky " * 1000'
     project.machine(
-        cases=1, code=tool, settings="tools=[look]", evaluator='{"two": check("two", lambda run: "2" in run.output)}'
+        cases=1,
+        code=tool,
+        settings="tools=[look], drop_old_results=True",
+        evaluator='{"two": check("two", lambda run: "2" in run.output)}',
     )
     claude, too_long = stand_in(RULES["anthropic"]), refuse(400, "prompt is too long: 2100 tokens > 2000 maximum")
     model.script = lambda request: too_long if len(request.content) > 8000 else claude(request)

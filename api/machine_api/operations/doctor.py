@@ -41,11 +41,7 @@ class Doctor(Options):
                     findings.append(Finding(topic=topic, level=level, text=text))
             except MachineError as error:
                 findings.append(Finding(topic=topic, level="problem", text=str(error)))
-        try:
-            findings += check_model(client, self.call) if self.call else ()
-        except MachineError as error:
-            findings.append(Finding(topic="call", check="model", level="problem", text=str(error)))
-        return findings
+        return [*findings, *check_model(client, self.call)] if self.call else findings
 
 
 def _machines(client: Client) -> Findings:

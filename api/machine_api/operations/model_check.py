@@ -13,6 +13,7 @@ from machine_core.definition.output import fits
 from machine_core.models.prompt import Delta, OnDelta, Prompt, ToolSchema
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import ModelOptions
+from machine_core.records.errors import MachineError
 from machine_core.records.messages import AssistantMessage, Message, ModelRequest, ToolCall, ToolResult, UserMessage
 from machine_core.records.money import format_money
 from machine_core.records.text import plural
@@ -21,7 +22,6 @@ from machine_core.records.usage import total_usage
 Row: TypeAlias = tuple[str, Level, str]
 
 _OUTPUT_TOKENS = 1024
-_FORMATS = {"chat": "Chat Completions", "responses": "Responses", "messages": "Messages", None: "its own format"}
 
 _WORD = "marigold"
 _TOOL = ToolSchema(
@@ -36,7 +36,13 @@ _PRIVATE = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?\w[^\s;]*=[^\s;]*|[\w-]*\*{3,}
 
 
 def check_model(client: Client, model: str) -> Iterator[Finding]:
-    for check, level, text in _ModelCheck(client, model).rows():
+    rows: list[Row] = []
+    try:
+        for row in _ModelCheck(client, model).rows():
+            rows.append(row)
+    except MachineError as error:
+        rows.append(("set-up", "problem", str(error)))
+    for check, level, text in rows:
         with client.keys.in_use():
             text = _PRIVATE.sub("…", without_keys(text))
         yield Finding(topic="call", check=check, level=level, text=" ".join(text.split()))
@@ -44,7 +50,7 @@ def check_model(client: Client, model: str) -> Iterator[Finding]:
 
 def shutdown(facts: ModelFacts) -> tuple[Level, str]:
     if not facts.shutdown_date:
-        return "ok", f"Its provider gives no shutdown date for {facts.model}."
+        return "ok", "No shutdown date was found."
     if facts.shutdown_date <= datetime.now(UTC).date().isoformat():
         return "problem", f"The shutdown date of {facts.model} was {facts.shutdown_date}. Choose another model."
     return "note", f"{facts.model} shuts down on {facts.shutdown_date}."
@@ -58,7 +64,7 @@ class _ModelCheck:
 
     def rows(self) -> Iterator[Row]:
         facts = self._relay.facts(self._named)
-        yield "model", "ok", f"{facts.model} in {_FORMATS[facts.api]}, from machine {version('machine-core')}"
+        yield "model", "ok", f"{facts.model} is called in {facts.format}, by machine {version('machine-core')}."
         yield "shutdown", *shutdown(facts)
         first = self._ask([_ASK_FOR_WORD], tools=[_TOOL])
         yield "tool call", *_tool_call(first)

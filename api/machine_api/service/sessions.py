@@ -15,7 +15,6 @@ from machine_core.jobs.grade import GradeSpec
 from machine_core.models.prices import Price
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.routing import ModelOptions, Name, Route, Routing
-from machine_core.models.written import Api
 from machine_core.records.base import Record
 from machine_core.records.errors import BudgetSpent
 from machine_core.records.faults import Defer, FaultKind, OutOfBudget, PauseJob, ProviderFault, ReasonCode
@@ -133,7 +132,7 @@ class NamedModel(Record):
 
 class ModelFacts(Record):
     model: str
-    api: Api | None = Field(description="The wire format, if it is one of the three.")
+    format: str = Field(description="The name of its wire format.")
     price: Price | None
     shutdown_date: str | None = Field(description="As YYYY-MM-DD, if its provider has announced one.")
 
@@ -147,7 +146,9 @@ class Relay(Resource):
         if not missing_for(route):
             with suppress(ProviderFault):
                 shutdown_date = provider.shutdown_date(route)
-        return ModelFacts(model=route.name, api=provider.api_for(route), price=route.price, shutdown_date=shutdown_date)
+        return ModelFacts(
+            model=route.name, format=provider.format_name(route), price=route.price, shutdown_date=shutdown_date
+        )
 
     @endpoint("POST", "/model-calls", "member", repeatable=False)
     def complete(self, call: ModelCall) -> ModelAnswer:

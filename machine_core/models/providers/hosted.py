@@ -201,6 +201,9 @@ class Ollama(SelfHosted):
     def is_ollama(self, route: Route) -> bool:
         return True
 
+    def format_name(self, route: Route) -> str:
+        return "Ollama's own format"
+
     def price(self, model: str, url: str | None) -> Price | None:
         return None if ollama.is_in_the_cloud(model) else super().price(model, url)
 

@@ -1,5 +1,6 @@
 """Vertex AI serves Claude through Anthropic's own client for it, and Gemini in Chat Completions."""
 
+import logging
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -97,6 +98,7 @@ class Vertex(Cloud):
         from google.auth.exceptions import GoogleAuthError, TransportError
         from google.auth.transport.requests import Request
 
+        logging.getLogger("google.auth").setLevel(logging.ERROR)  # We tell what is missing ourselves.
         if _FILE in keys_in_use().values:  # Google's library would pass it over, and sign in as someone else.
             raise not_signed_in("Google Cloud", f"Export {_FILE}, which is not read from .env.")
         with self._signing_in:

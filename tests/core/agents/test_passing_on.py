@@ -149,7 +149,7 @@ def test_a_translation_carries_strictness_as_the_agent_set_it(model):
         ({"input": [{"role": "user", "content": [{"type": "input_file", "file_id": "f"}]}]}, "input_file"),
         ({"input": "Go.", "conversation": "c"}, "`conversation`"),
         ({"messages": [ASKED], "n": 2, "stream": True}, "`n` above 1 in a stream"),
-        ({"messages": [ASKED | {"cache_control": {"type": "ephemeral", "ttl": "1h"}}]}, "a cache that lasts 1h"),
+        ({"messages": [ASKED], "speed": "fast"}, "`speed`"),
     ],
 )
 def test_what_no_reservation_bounds_is_refused_by_name(model, body, named):

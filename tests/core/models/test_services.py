@@ -11,6 +11,7 @@ from machine_core.models.prompt import Prompt
 from machine_core.models.published_prices import published_price
 from machine_core.models.registry import keyed_providers
 from machine_core.models.services import ProviderEntry
+from machine_core.models.written import WrittenRequest
 from machine_core.records.faults import Interruption, PauseJob, ProviderFault
 from machine_core.records.messages import Image, Text, UserMessage
 from machine_core.records.usage import Usage
@@ -132,6 +133,14 @@ def test_the_dearest_reply_costs_what_was_reserved_even_if_the_account_chose_the
         Prompt(messages=HELLO.messages, extra_body={"cache_control": {"type": "ephemeral", "ttl": ttl}})
     )
     assert payer.settled == payer.reserved
+
+
+def test_an_outside_agents_long_cache_is_charged_though_the_reply_does_not_tell_how_long(model, connect, payer):
+    part = {"type": "text", "text": "Hello", "cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    written = WrittenRequest(api="chat", body={"messages": [{"role": "user", "content": [part]}]})
+    model.script = lambda request: say("Hi", usage=USAGE | {"prompt_tokens_details": {"cache_write_tokens": 100}})
+    connect("vercel").complete(Prompt(messages=HELLO.messages, written=written))
+    assert payer.settled == [300_000]
 
 
 @pytest.mark.parametrize("field", ["mcp_servers", "prediction", "container", "speed"])

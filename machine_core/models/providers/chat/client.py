@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # One piece that grew at every step would be copied each time, and leave holes that double a long run's memory.
 BLOCK_BYTES = 262_144
 
+_FORMAT_NAMES = {"chat": "Chat Completions", "responses": "Responses", "messages": "Messages"}
 _NO_CONTENT: dict[str, Any] = {"messages": [], "tools": [], "output_schema": None, "wants_json": False}
 _LEFT_TO_THE_AGENT = ("messages", "input", "store", "include", "thinking")
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "machine"}
@@ -80,6 +81,9 @@ class ChatProvider(Provider):
 
     def api_for(self, route: Route) -> Api:
         return "chat"
+
+    def format_name(self, route: Route) -> str:
+        return _FORMAT_NAMES[self.api_for(route)]
 
     def speaks(self, route: Route, api: AskedApi) -> bool:
         return api in ("chat", "embeddings")
