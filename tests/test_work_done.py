@@ -67,6 +67,8 @@ def work_of(project, database_url, monkeypatch):
     monkeypatch.setattr(Batches, "call", lambda batches, op, item: write(batches, op, item, waits=1))
     monkeypatch.setattr(Batches, "post", lambda batches, op, item, *_: write(batches, op, item, waits=0))
     monkeypatch.setattr("machine_core.run.recording._SUMMARY_FRESH_SECONDS", 3600)
+    # The schema is read again by the clock, whatever the work.
+    monkeypatch.setattr("machine_workers.store.database.connection.require_known", lambda *_: None)
     event.listen(Engine, "before_cursor_execute", count_statement)
     yield work_of
     event.remove(Engine, "before_cursor_execute", count_statement)

@@ -14,7 +14,7 @@ from pathlib import Path
 from sqlalchemy import MetaData
 
 from machine_workers.store.database.connection import Database
-from machine_workers.store.database.migrate import REVISIONS
+from machine_workers.store.database.schema import OUR_REVISION
 from tests.support.model_server import ModelServer, say, verdict
 from tests.support.project import JUDGED, Project
 from tests.support.searches import asking, build, is_proposer, scripted, submit
@@ -78,7 +78,7 @@ def main():
         answers = [{"command": command, "answer": project.json(*command)} for command in use(project)]
         with closing(Database(f"sqlite:///{folder}/.machine/store.db")) as database, database.read() as tx:
             rows = {name: [row._asdict() for row in tx.all(table.select())] for name, table in tables_in(tx).items()}
-    kept = {"revision": REVISIONS[-1], "rows": rows, "answers": answers}
+    kept = {"revision": OUR_REVISION, "rows": rows, "answers": answers}
     Path(__file__).with_name(f"{version('machine-core')}.json").write_text(json.dumps(kept, default=bytes.hex) + "\n")
 
 

@@ -28,6 +28,7 @@ from machine_core.records.text import printable
 from machine_workers.runtime import broker
 from machine_workers.runtime.team_workers import DEFAULT_SLOTS, usual_processes
 from machine_workers.settings import Settings
+from machine_workers.store.database.processes import this_host
 from machine_workers.store.scheduling import workers
 from machine_workers.store.team import members
 
@@ -190,7 +191,7 @@ def _start_workers(
 ) -> list[Child]:
     def has_joined(name: str) -> bool:
         with backend.database.read() as tx:
-            return any(w.name.startswith(f"{name}@") and w.host == workers.this_host() for w in workers.alive(tx))
+            return any(w.name.startswith(f"{name}@") and w.host == this_host() for w in workers.alive(tx))
 
     options = [*([f"--slots={plan.slots}"] if plan.slots else []), *(f"--tag={tag}" for tag in plan.tags)]
     names = [f"worker-{number}" for number in range(1, plan.workers + 1)]

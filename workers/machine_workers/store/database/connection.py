@@ -1,8 +1,9 @@
 """This opens connections and transactions, and tells an outage from a statement that can never work."""
 
 import threading
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from operator import itemgetter
 from typing import Any, Self, TypeAlias
 
@@ -10,10 +11,14 @@ from sqlalchemy import Connection, CursorResult, Executable, Row, Table, exc
 
 from machine_core.records.errors import MachineError, Unavailable
 from machine_workers.store.database.dialects import POOL, Dialect, Values, dialect_for
+from machine_workers.store.database.schema import require_known
 
 AnyRow: TypeAlias = Row[*tuple[Any, ...]]
 
 _SECONDS_FOR_A_KEPT_CONNECTION = 0.5
+# A migration misses a process that was cut off, or silent behind a pooler for 3 s. That process then finds out itself.
+_SECONDS_TO_TRUST_THE_SCHEMA = 1
+_READ_SCHEMA_AT = "read_schema_at"
 
 
 class Transaction:
@@ -31,6 +36,9 @@ class Transaction:
 
     def lock(self) -> None:
         self._dialect.lock(self.connection)
+
+    def require_no_older_users(self) -> None:
+        self._dialect.require_no_older_users(self.connection)
 
     def run(self, statement: Executable, **parameters: Any) -> CursorResult[*tuple[Any, ...]]:
         return self.connection.execute(statement, parameters)
@@ -103,11 +111,22 @@ class Database:
                 connection.rollback()
 
     @contextmanager
+    def write_alone(self) -> Iterator[Transaction]:
+        """This is for a migration. Its connection is closed afterwards, which lets other processes in again."""
+        with closing(self), self._connect() as connection:
+            self._dialect.begin_alone(connection)
+            yield Transaction(connection, self._dialect)
+            connection.commit()
+
+    @contextmanager
     def _connect(self) -> Iterator[Connection]:
         # A burst of threads waits briefly for the pool's own connections. Each further one is opened for a single use.
         is_kept = self._kept_connections.acquire(timeout=_SECONDS_FOR_A_KEPT_CONNECTION)
         try:
             with self._engine.connect() as connection:
+                if (now := time.monotonic()) >= connection.info.get(_READ_SCHEMA_AT, 0):
+                    require_known(connection, self.address)
+                    connection.info[_READ_SCHEMA_AT] = now + _SECONDS_TO_TRUST_THE_SCHEMA
                 yield connection
         except exc.DBAPIError as error:
             # The bare class is SQLite's for a damaged file.
@@ -132,4 +151,5 @@ class Database:
         return self._engine.url.set(query={}).render_as_string(hide_password=True)
 
     def close(self) -> None:
+        """Close the connections that are kept. A later transaction opens a new one."""
         self._engine.dispose()

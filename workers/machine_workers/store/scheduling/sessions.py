@@ -16,11 +16,12 @@ from machine_core.records.steps import RunStep
 from machine_core.records.text import excerpt
 from machine_workers.store.database import tables
 from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.processes import known_dead, this_host
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.runs import blobs, runs
 from machine_workers.store.runs.runs import RunRows
-from machine_workers.store.scheduling import jobs, new_jobs, progress, workers
+from machine_workers.store.scheduling import jobs, new_jobs, progress
 from machine_workers.store.team import events
 
 ABANDONED = "The process that made it ended, or was silent for too long."
@@ -37,7 +38,7 @@ class Process(Record):
 
     @classmethod
     def this(cls) -> "Process":
-        return cls(host=workers.this_host(), pid=os.getpid())
+        return cls(host=this_host(), pid=os.getpid())
 
 
 class _Lease(Process):
@@ -91,7 +92,7 @@ def add_step(tx: Transaction, run: str, number: int, step: RunStep) -> bool:
 
 def abandoned_runs(tx: Transaction) -> list[str]:
     leases = {row.run: _Lease.model_validate_json(row.body) for row in tx.all(_LEASES)}
-    return [run for run, lease in leases.items() if lease.until < tx.now or workers.known_dead(lease)]
+    return [run for run, lease in leases.items() if lease.until < tx.now or known_dead(lease)]
 
 
 def give_up(tx: Transaction, abandoned: str) -> None:

@@ -2,14 +2,11 @@
 
 import json
 import os
-import socket
 import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import psutil
 from pydantic import Field
@@ -21,6 +18,7 @@ from machine_core.records.faults import PauseJob
 from machine_core.records.limits import MAX_CONCURRENCY
 from machine_core.records.text import excerpt
 from machine_workers.store.database.connection import AnyRow, Transaction
+from machine_workers.store.database.processes import known_dead, this_host
 from machine_workers.store.database.states import Fence
 from machine_workers.store.database.tables import jobs, tasks, workers
 
@@ -34,15 +32,6 @@ _MAY_GO_ON = (
 
 
 _MAY_DIFFER_BY_WORKER = ("key", "no_sandbox", "setup")
-
-
-@cache
-def this_host() -> str:
-    """Give its name, then what tells it from a namesake or a container whose process ids mean something else."""
-    with suppress(OSError):
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
-        return f"{socket.gethostname()}/{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"
-    return socket.gethostname()
 
 
 class About(Record):
@@ -110,17 +99,6 @@ def with_their_load(tx: Transaction) -> list[WorkerInfo]:
 def slots_for(runner: str | None, among: list[WorkerInfo]) -> Counter[str]:
     """Count by queue an embedded runner's own slots, or for None those of all the shared workers."""
     return sum((Counter(worker.slots) for worker in among if worker.serves(runner)), Counter())
-
-
-def known_dead(worker: Any) -> bool:
-    """On its own host we can see that a process is gone, and need not wait for its lease."""
-    if worker.host != this_host() or worker.pid == os.getpid():
-        return False
-    if not psutil.pid_exists(worker.pid):
-        return True
-    with suppress(psutil.Error):
-        return psutil.Process(worker.pid).status() == psutil.STATUS_ZOMBIE
-    return False
 
 
 def _runs_here(worker: AnyRow) -> bool:

@@ -25,6 +25,12 @@ class Dialect(Hashable, Protocol):
     def begin(self, connection: Connection, *, locked: bool) -> AbstractContextManager[float | None]:
         """Open a write transaction. Return the time, if learning it came free."""
 
+    def begin_alone(self, connection: Connection) -> None:
+        """Open a migration's transaction. This or the next raises `InUse` while an older release uses the store."""
+
+    def require_no_older_users(self, connection: Connection) -> None:
+        """Once this has returned in a migration's transaction, no older process can start before its end."""
+
     def lock(self, connection: Connection) -> None:
         """Take the writers' lock late, in a transaction that began without it."""
 

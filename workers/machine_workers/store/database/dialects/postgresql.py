@@ -12,7 +12,7 @@ from sqlalchemy.exc import OperationalError
 
 from machine_core.records.limits import MIB
 from machine_workers.store.database.columns import storable
-from machine_workers.store.database.dialects import POOL, Values
+from machine_workers.store.database.dialects import POOL, Values, postgresql_users
 
 _BYTES_IN_A_STATEMENT = 8 * MIB
 _IS_POOLED = "is_pooled"
@@ -30,6 +30,8 @@ _EVICT_SILENT_HOLDER = f"""
 """
 # A table goes from empty to a million rows in one submission. A plan made while it was small must still use its index.
 _PLAN_BY_INDEX = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off"
+# The sessions of a host that has died would otherwise count against a migration for hours.
+_PROBE_THIS_HOST = "SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_user_timeout = '30s'"
 
 
 class PostgreSQL:
@@ -39,7 +41,8 @@ class PostgreSQL:
     def create_engine(self) -> Engine:
         patience = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
         unset = {name: value for name, value in patience.items() if name not in self._url.query}
-        engine = create_engine(self._url, connect_args={**unset, "client_encoding": "utf8"}, **POOL)
+        fixed = {"client_encoding": "utf8", "application_name": postgresql_users.session_name()}
+        engine = create_engine(self._url, connect_args=unset | fixed, **POOL)
         event.listen(engine, "connect", self._set_up)
         return engine
 
@@ -52,7 +55,7 @@ class PostgreSQL:
         if record.info[_IS_POOLED]:
             connection.prepare_threshold = None
         else:
-            connection.execute(_PLAN_BY_INDEX)
+            connection.execute(f"{_PLAN_BY_INDEX}; {_PROBE_THIS_HOST}")
 
     @contextmanager
     def begin(self, connection: Connection, *, locked: bool) -> Iterator[float | None]:
@@ -73,6 +76,12 @@ class PostgreSQL:
                     raise
             connection.rollback()
             connection.exec_driver_sql(_EVICT_SILENT_HOLDER)
+
+    def begin_alone(self, connection: Connection) -> None:
+        self._begin_locked(connection)
+
+    def require_no_older_users(self, connection: Connection) -> None:
+        postgresql_users.require_no_older_users(connection, is_pooled=connection.info[_IS_POOLED])
 
     def lock(self, connection: Connection) -> None:
         connection.exec_driver_sql(_TAKE_LOCK)

@@ -12,11 +12,13 @@ from typing import Any
 import psutil
 from filelock import lock_descriptor, unlock_descriptor
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event
+from sqlalchemy.exc import OperationalError
 
 from machine_core.records.errors import MachineError
-from machine_core.records.text import excerpt
 from machine_workers.store.database.columns import storable
 from machine_workers.store.database.dialects import POOL, Values
+from machine_workers.store.database.processes import name_process, others_with_open_file
+from machine_workers.store.database.schema import InUse
 
 _ROWS_IN_A_STATEMENT = 64
 _POLL_SECONDS = 0.001
@@ -75,14 +77,31 @@ class SQLite:
             is_stopped = holder.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
             remedy = f" It is stopped. Let it go on (fg, or kill -CONT {holder.pid}), or end it." if is_stopped else ""
             if holder.pid != os.getpid():
-                command = excerpt(" ".join(holder.cmdline()[1:]), 120)
-                log.warning("Waiting for the store, which process %d (%s) has locked.%s", holder.pid, command, remedy)
+                log.warning("Waiting for the store, which %s has locked.%s", name_process(holder.pid), remedy)
 
     @contextmanager
     def begin(self, connection: Connection, *, locked: bool) -> Iterator[float | None]:
         with self._turn():
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield None
+
+    def begin_alone(self, connection: Connection) -> None:
+        """With a write-ahead log, a connection holds a shared lock on the file for as long as it is open."""
+        connection.exec_driver_sql("PRAGMA busy_timeout = 0")
+        connection.exec_driver_sql("PRAGMA locking_mode = EXCLUSIVE")
+        try:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        except OperationalError as error:
+            if not getattr(error.orig, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                raise
+            connection.invalidate()  # It must not be in another's way while we look for the names.
+            users = [name_process(pid) for pid in others_with_open_file(self._path)]
+            raise InUse(
+                users or ["a process that has the file open, perhaps in a container or as another user"]
+            ) from None
+
+    def require_no_older_users(self, connection: Connection) -> None:
+        """The exclusive lock has shown that there are none."""
 
     def lock(self, connection: Connection) -> None:
         """Every SQLite write holds it from the start."""
