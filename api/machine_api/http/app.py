@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from anyio.to_thread import current_default_thread_limiter
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.datastructures import Default
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
@@ -20,6 +20,7 @@ from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from machine_api.http import streams
 from machine_api.http.guard import ROLE, GuardedRoute, caller_of
+from machine_api.http.health import HealthChecks
 from machine_api.http.streams import stream_events
 from machine_api.http.wire import LISTENER, status_of
 from machine_api.service import resources
@@ -29,7 +30,6 @@ from machine_core.records.base import Record
 from machine_core.records.errors import MachineError, checked, field_problem
 from machine_core.records.money import to_dollars
 from machine_core.records.text import well_formed
-from machine_workers.runtime import broker
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.ledger import accounts
 from machine_workers.store.scheduling import queues
@@ -103,17 +103,12 @@ def create_app(backend: Backend) -> FastAPI:
         exception_handlers={MachineError: _refuse, RequestValidationError: _refuse_invalid},
     )
     app.state.backend = backend
+    checks = HealthChecks(backend)
 
-    @app.get("/healthz", tags=["operations"])
-    def health() -> dict[str, str]:
-        """Answer 200 while the store and the broker do, else 503. It needs no token, and so tells no more."""
-        try:
-            with backend.database.read() as tx:
-                tx.connection.exec_driver_sql("SELECT 1")
-            if backend.settings.broker_url:
-                broker.ping(backend.settings.broker_url)
-        except MachineError:
-            raise HTTPException(503, "The store or the broker cannot be reached.") from None
+    @app.get("/healthz", tags=["operations"], responses={503: {"model": ErrorBody}})
+    async def health() -> dict[str, str]:
+        """Answer 200 while Redis answers and the store has this server's schema, else 503 with the cause."""
+        await checks.require()
         return {"status": "ok"}
 
     app.include_router(_guarded_routes(app))
