@@ -6,7 +6,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 # Whatever your machines import must be installed here too.
-ARG EXTRAS=anthropic,tinker,jev,otel
+ARG EXTRAS=anthropic,bedrock,vertex,tinker,jev,otel
 ARG PACKAGES=pytest
 COPY . /src
 RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[${EXTRAS}]" ${PACKAGES} && rm -rf /src

@@ -2,64 +2,74 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from typing import Self
 
 from machine_core.models.prompt import Prompt
 from machine_core.records.messages import AssistantMessage, Message, Opaque, ToolResult, images_in, opaque_in
 
 
-def history_for(model: str, prompt: Prompt) -> list[Message]:
-    """Leave out what another model put on its replies, and signed reasoning whose prompt has changed since.
+class History:
+    """These are a run's messages as one model is sent them. The next prompt usually only adds to them.
 
-    An edit voids the reasoning that stood after it then. What the model has reasoned since is bound to the edited
-    prompt, and stays.
+    An edit voids the signed reasoning that stood after it then. What the model has reasoned since is bound to the
+    edited prompt, and stays.
     """
-    is_any_signed = any(isinstance(one, AssistantMessage) and one.signed_over for one in prompt.messages)
-    history, before = [], _Digest(prompt) if is_any_signed else None
-    for message in prompt.messages:
+
+    def __init__(self, model: str, head: object) -> None:
+        self.messages: list[Message] = []
+        self._model = model
+        self._head = head
+        self._given: list[Message] = []
+        self._hash = hashlib.sha256(json.dumps(head).encode())
+        self._hashed = 0
+
+    @classmethod
+    def of(cls, prompt: Prompt, model: str, earlier: Self | None) -> Self:
+        system = [message.text for message in prompt.messages if message.role == "system"]
+        head = system, [(tool.name, tool.description, tool.input_schema, tool.strict) for tool in prompt.tools]
+        is_longer = earlier and earlier._head == head and prompt.messages[: len(earlier._given)] == earlier._given
+        history = earlier if earlier and is_longer else cls(model, head)
+        for message in prompt.messages[len(history._given) :]:
+            history._add(message)
+        return history
+
+    def stamped(self, reply: AssistantMessage) -> AssistantMessage:
+        return reply.model_copy(update={"signed_over": self._digest()}) if _is_signed(reply) else reply
+
+    def _add(self, message: Message) -> None:
+        self._given.append(message)
         if isinstance(message, AssistantMessage):
-            is_foreign = message.request and message.request.model not in (None, model)
-            if is_foreign or (before and message.signed_over not in (None, before.value)):
+            is_foreign = message.request and message.request.model not in (None, self._model)
+            if is_foreign or (message.signed_over and message.signed_over != self._digest()):
                 message = _bare(message)
-        history.append(message)
-        if before:
-            before.add([message])
-    return history
+        self.messages.append(message)
+
+    def _digest(self) -> str:
+        """Most models sign nothing, so the messages are hashed only when this is asked for."""
+        for message in self.messages[self._hashed :]:
+            self._hash.update(json.dumps(_as_sent(message)).encode())
+        self._hashed = len(self.messages)
+        return self._hash.hexdigest()[:32]
 
 
-def signed_over(prompt: Prompt, reply: AssistantMessage) -> str | None:
+def _is_signed(reply: AssistantMessage) -> bool:
     """Claude binds its reasoning to the system prompt, the tools and all earlier messages, whoever resells it."""
     details = reply.send_back.get("reasoning_details")
     formats = [one.get("format") for one in details if isinstance(one, dict)] if isinstance(details, list) else []
-    if not (opaque_in(reply.content, "messages") or any("anthropic" in str(name) for name in formats)):
-        return None
-    digest = _Digest(prompt)
-    digest.add(prompt.messages)
-    return digest.value
+    return bool(opaque_in(reply.content, "messages")) or any("anthropic" in str(name) for name in formats)
+
+
+def _as_sent(message: Message) -> list[object]:
+    """Leave out what a run only records, such as times and costs."""
+    sent: list[object] = [message.role, message.text, [image.url for image in images_in(message.content)]]
+    if isinstance(message, ToolResult):
+        sent += [message.call_id, message.is_error]
+    elif isinstance(message, AssistantMessage):
+        sent += [message.signed_over, [(call.id, call.name, call.arguments) for call in message.tool_calls]]
+    return sent
 
 
 def _bare(reply: AssistantMessage) -> AssistantMessage:
     calls = [call.model_copy(update={"send_back": {}}) for call in reply.tool_calls]
     content = [part for part in reply.content if not isinstance(part, Opaque)]
     return reply.model_copy(update={"content": content, "tool_calls": calls, "send_back": {}, "signed_over": None})
-
-
-class _Digest:
-    """It covers what a model is sent, and nothing that a run only records, such as times and costs."""
-
-    def __init__(self, prompt: Prompt) -> None:
-        system = [message.text for message in prompt.messages if message.role == "system"]
-        self._hash = hashlib.sha256(json.dumps([system, [tool.as_function for tool in prompt.tools]]).encode())
-
-    def add(self, messages: Iterable[Message]) -> None:
-        for message in messages:
-            sent: list[object] = [message.role, message.text, [image.url for image in images_in(message.content)]]
-            if isinstance(message, ToolResult):
-                sent += [message.call_id, message.is_error]
-            elif isinstance(message, AssistantMessage):
-                sent += [message.signed_over, [(call.id, call.name, call.arguments) for call in message.tool_calls]]
-            self._hash.update(json.dumps(sent).encode())
-
-    @property
-    def value(self) -> str:
-        return self._hash.hexdigest()[:32]

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from machine_core.models.bodies import Body, most_prompt_tokens
 from machine_core.models.health import ContextWindow, DoesNotFit, Health
-from machine_core.models.history import history_for, signed_over
+from machine_core.models.history import History
 from machine_core.models.premiums import most_premiums, shown_premiums
 from machine_core.models.prices import Premiums
 from machine_core.models.prompt import Delta, OnDelta, Prompt, deltas_of
@@ -77,8 +77,15 @@ class MeteredModel:
     def complete(self, prompt: Prompt, on_delta: OnDelta | None = None) -> AssistantMessage:
         """With `on_delta` the reply is streamed, and whatever `on_delta` raises stops it."""
         prompt = self._for_provider(prompt)
-        history = prompt.messages if prompt.written else history_for(self.route.recorded_name, prompt)
-        prompt = prompt.model_copy(update={"messages": history, "memo": self.memo})
+        if prompt.written:  # The agent keeps its own history.
+            return self._complete(prompt, on_delta)
+        history = History.of(prompt, self.route.recorded_name, self.memo.pop(History, None))
+        prompt = prompt.model_copy(update={"messages": [*history.messages], "memo": self.memo})
+        reply = history.stamped(self._complete(prompt, on_delta))
+        self.memo[History] = history
+        return reply
+
+    def _complete(self, prompt: Prompt, on_delta: OnDelta | None) -> AssistantMessage:
         if (most := self.provider.most_output_tokens(self.route.model)) and most < prompt.max_output_tokens:
             prompt = prompt.model_copy(update={"max_output_tokens": most})
         if self.route.temperature is not None and prompt.purpose == "agent":
@@ -221,9 +228,9 @@ class MeteredModel:
             raise ProviderFault("transient", aborted)
         self.health.answered()
         self.meter.heard_from(self.route)
-        reply = completion.message
-        kept = {"body": completion.body} if prompt.written else {"signed_over": signed_over(prompt, reply)}
-        return reply.model_copy(update={"request": measured, **kept})
+        return completion.message.model_copy(
+            update={"request": measured, "body": completion.body if prompt.written else None}
+        )
 
     @contextmanager
     def _watching_settings(self, prompt: Prompt) -> Iterator[None]:

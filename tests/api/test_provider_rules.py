@@ -1,6 +1,7 @@
 """What becomes of a job when a provider filters, refuses or miscounts, from the command line."""
 
 import pytest
+from genai_prices.data_units import unit_data
 
 from tests.support.model_server import Reply, agreeable, counting_only_so_far, error, refuse
 from tests.support.project import JUDGED, PRICES
@@ -159,8 +160,8 @@ def test_a_model_newer_than_the_installed_list_runs_after_an_update(project, mod
     project.machine(cases=1)
     project.env["GENAI_PRICES_URL"] = f"{model.url}/prices"
     assert "prices --update" in spent("brand-new", code=2)["error"]
-    for rate in (1, 2):
-        model.pages["/v1/prices"] = _listing(rate)
+    for rate, listing in enumerate([_listing(1), {"units": unit_data, "providers": _listing(2)}], 1):
+        model.pages["/v1/prices"] = listing
         assert "Cannot read Tinker's prices" in project("prices", "--update").err
         assert spent("brand-new")["spent"] == 150_000 * rate
     assert spent("llama-3.3-70b-versatile")["spent"] == 98_500  # The installed list has this one.

@@ -16,7 +16,7 @@ from machine_core.agents.own_loop.process import (
 )
 from machine_core.definition.output import json_schema
 from machine_core.models.prompt import Prompt, ToolSchema
-from machine_core.records.faults import ProviderFault, StopReason
+from machine_core.records.faults import PauseJob, ProviderFault, StopReason
 from machine_core.records.limits import MIB
 from machine_core.records.messages import (
     AssistantMessage,
@@ -120,6 +120,11 @@ class _Steps:
                 return None
             if fault.stop_reason:
                 raise LoopStopped(fault.stop_reason, str(fault)) from None
+            raise
+        except PauseJob as pause:
+            # A temperature that one loop chose must not end a search whose other candidates do without it.
+            if pause.code == "refused_setting" and ask.temperature not in (None, self._machine.temperature):
+                raise ProviderFault("rejected", str(pause)) from None
             raise
         reply = reply.model_copy(update={"loop_prompt": sent})
         self.speak(reply)

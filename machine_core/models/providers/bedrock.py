@@ -29,6 +29,12 @@ _SIGN_IN = "Set AWS_BEARER_TOKEN_BEDROCK, or sign in as for the AWS command line
 class _Claude(SignedFormat, MessagesFormat):
     client_class = "AnthropicBedrock"
 
+    def open(self, url: str, credentials: Mapping[str, Any], **options: Any) -> Any:
+        """Given access keys, the client refuses to start while the variable of a token exists, even an empty one."""
+        client = super().open(url, {"aws_region": credentials["aws_region"]}, **options)
+        vars(client).update({"api_key": None, **credentials})
+        return client
+
     def events(self, content_type: str, chunks: Iterable[bytes]) -> Iterable[bytes] | None:
         return _events_in_frames(chunks) if "amazon.eventstream" in content_type else None
 

@@ -93,6 +93,14 @@ def _url(route: Route, name: str) -> str:
 
 def native_request(body: Body) -> NativeRequest:
     chat = {name: value for name, value in json.loads(bytes(body)).items() if value is not None}
+    try:
+        return NativeRequest(encode_json(_native(chat)))
+    except (LookupError, TypeError, AttributeError) as error:
+        remedy = "Check extra_body, or what the agent sends."
+        raise ProviderFault("rejected", f"The request is not in a form that Ollama takes. {remedy}") from error
+
+
+def _native(chat: dict[str, Any]) -> dict[str, Any]:
     options = _USUAL_OPTIONS | {name: chat[name] for name in _OPTIONS if name in chat} | chat.get("options", {})
     if stop := chat.get("stop"):
         options["stop"] = [stop] if isinstance(stop, str) else stop
@@ -107,7 +115,7 @@ def native_request(body: Body) -> NativeRequest:
         native["think"] = effort != "none" and effort
     if (form := chat.get("response_format", {})).get("type") in ("json_object", "json_schema"):
         native["format"] = form.get("json_schema", {}).get("schema", "json")
-    return NativeRequest(encode_json(native))
+    return native
 
 
 def _native_messages(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -121,7 +121,7 @@ def test_a_map_is_refused_for_a_machine_with_no_agent(project):
 
 
 def test_an_embedding_model_has_its_published_price():
-    from machine_core.models.prices import published_price
+    from machine_core.models.published_prices import published_price
 
     assert published_price("text-embedding-3-small", "openai").worst_case(10**6, 1) == 20_000_000
 

@@ -82,6 +82,13 @@ def test_a_workspaces_own_keys_for_bedrock_are_used(connect, monkeypatch, name, 
 
 
 @pytest.mark.parametrize("name", MODELS)
+def test_the_empty_variables_of_a_compose_file_count_as_unset(connect, monkeypatch, name):
+    for variable in ("AWS_BEARER_TOKEN_BEDROCK", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"):
+        monkeypatch.setenv(variable, "")
+    assert look_twice(connect(name))[-1].text == ANSWER
+
+
+@pytest.mark.parametrize("name", MODELS)
 def test_without_a_sign_in_nothing_is_reserved_or_sent(model, connect, payer, monkeypatch, name):
     for variable in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "GOOGLE_APPLICATION_CREDENTIALS"):
         monkeypatch.delenv(variable)

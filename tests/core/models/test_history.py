@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from machine_core.models.prompt import Prompt
 from machine_core.records.messages import AssistantMessage, SystemMessage, ToolResult, UserMessage
 from tests.support.metered import HELLO, LOOK, look_twice
-from tests.support.model_server import say
+from tests.support.model_server import Reply, say
 from tests.support.seeded import seeded
 from tests.support.services import ANSWER, RULES, point_at, stand_in
 
@@ -59,6 +59,28 @@ def test_a_field_that_its_own_server_refuses_is_left_out_from_then_on(model, con
     )
     assert look_twice(connect("groq"))[-1].text == ANSWER
     assert len(model.requests) == 4
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "messages.1.assistant.steps: property 'messages.1.assistant.steps' is unsupported",
+        "Extra inputs are not permitted, field: 'messages[1].steps'",
+        [
+            {
+                "type": "extra_forbidden",
+                "loc": ["body", "messages", 1, "assistant", "steps"],
+                "msg": "Extra inputs are not permitted",
+            }
+        ],
+    ],
+)
+def test_only_the_field_that_is_named_is_left_out(model, connect, said):
+    (reply := say()).body["choices"][0]["message"] = {"content": "Hi", "reasoning": "Hm.", "steps": 1}
+    model.script = lambda request: Reply({"detail": said}, 422) if b"steps" in request.content else reply
+    metered = connect("vllm")
+    metered.complete(follow_up(metered.complete(HELLO)))
+    assert model.requests[-1].messages[1] == {"role": "assistant", "content": "Hi", "reasoning": "Hm."}
 
 
 EDITS = st.sampled_from([None, None, "drop a result", "restore the results", "new system prompt", "new tool"])

@@ -71,6 +71,11 @@ def test_settings_reach_it_in_its_own_words(ollama, connect):
     assert (sent["format"]["required"], sent["messages"][0]["images"]) == (["seen"], ["cG5n"])
 
 
+def test_a_misshapen_setting_is_refused_in_plain_words(ollama, connect):
+    with pytest.raises(ProviderFault, match="Check extra_body"):
+        connect("ollama").complete(Prompt(messages=HELLO.messages, extra_body={"options": "large"}))
+
+
 @pytest.mark.parametrize("is_streamed", [False, True])
 def test_an_outside_agent_gets_a_reply_that_its_sdk_can_read(ollama, connect, is_streamed):
     from openai.types.chat import ChatCompletion, ChatCompletionChunk

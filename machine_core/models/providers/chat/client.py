@@ -35,7 +35,7 @@ _NO_CONTENT: dict[str, Any] = {"messages": [], "tools": [], "output_schema": Non
 _LEFT_TO_THE_AGENT = ("messages", "input", "store", "include", "thinking")
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "machine"}
 _ASKS_FOR_NEWER_CAP = re.compile(r"use \W?max_completion_tokens", re.IGNORECASE)
-_REFUSES_A_FIELD = re.compile(r"messages\W+\d.*?(?:property '(\w+)' is unsupported|\.(\w+): \w.* not (permit|support))")
+_REFUSES_A_FIELD = re.compile(r"messages.*(unsupported|not (permit|support)|forbidden)|not permitted.*messages")
 _BLAMES_THE_SCHEMA = re.compile(r"response_format|json.schema|structured.output|(text|output)\S*.format", re.IGNORECASE)
 
 
@@ -77,7 +77,8 @@ class ChatProvider(Provider):
     def __init__(self) -> None:
         self._want_newer_cap: set[tuple[str, str]] = set()  # each an address and a model
         self._take_no_schema: set[tuple[str, str]] = set()
-        self._not_taken_back: dict[tuple[str, str], set[str]] = defaultdict(set)  # fields of their own replies
+        # For each address and model, this says of each field of its own replies whether it takes that back.
+        self._takes_back: dict[tuple[str, str], dict[str, bool]] = defaultdict(dict)
 
     def api_for(self, route: Route) -> Api:
         return "chat"
@@ -136,9 +137,11 @@ class ChatProvider(Provider):
     def body(self, route: Route, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
         """Its history holds only the prompt's `new_messages`."""
         body = request_body(route.model, prompt, stream=stream, cap_name=self.cap_name(route))
-        for name in [*self._not_taken_back[route.url, route.model]]:
-            for reply in (message for message in body["messages"] if message["role"] == "assistant"):
-                reply.pop(name, None)
+        takes_back = self._takes_back[route.url, route.model]
+        for reply in (message for message in body["messages"] if message["role"] == "assistant"):
+            for name in reply.keys() - MESSAGE_FIELDS:
+                if not takes_back.setdefault(name, True):
+                    del reply[name]
         return body | self.effort_fields(route.effort) if route.effort else body
 
     def learn(self, route: Route, fault: ProviderFault) -> None:
@@ -146,8 +149,9 @@ class ChatProvider(Provider):
             self._want_newer_cap.add((route.url, route.model))
         elif _BLAMES_THE_SCHEMA.search(str(fault)):
             self._take_no_schema.add((route.url, route.model))
-        elif (refused := _REFUSES_A_FIELD.search(str(fault))) and (name := refused[1] or refused[2]):
-            self._not_taken_back[route.url, route.model] |= {name}.difference(MESSAGE_FIELDS)
+        elif _REFUSES_A_FIELD.search(str(fault)):
+            takes_back = self._takes_back[route.url, route.model]
+            takes_back |= {word: False for word in re.findall(r"\w+", str(fault)) if word in takes_back}
 
     def takes_schema(self, route: Route) -> bool:
         return self.has_structured_output

@@ -157,3 +157,12 @@ def test_a_person_is_shown_the_loops_answer_and_what_it_sent(project):
     project.write("machines/m/loop.py", loop("return task.ask([Message('user', 'reworded')]).text.upper()"))
     assert "REWORDED" in project("run", "m", "hello").out
     assert "(the loop sent, as user) reworded" in project("show", project.json("runs")[0]["id"]).out
+
+
+def test_a_temperature_that_the_loop_chose_errors_its_runs_and_leaves_the_job_able_to_go_on(project, model):
+    project.machine(cases=2)
+    body = 'return task.ask([Message("user", task.input)], temperature=0.5 if "0" in task.input else None).text'
+    project.write("machines/m/loop.py", loop(body))
+    model.script = lambda r: refuse(400, "`temperature` is deprecated.") if "temperature" in r.body else r.input
+    report = project.json("suite", "m", code=3)
+    assert (report["status"], report["graded"], report["passed"]) == ("done", 1, 1)
