@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from machine_core.records.faults import ProviderFault
 
 SECONDS_FOR_A_REFUSAL = 2.0  # A reply may take minutes, but a refusal comes at once.
+_MOST_REMEMBERED = 1000  # A loop may choose a new temperature for every call.
 
 
 @dataclass
@@ -23,13 +24,15 @@ class FirstCalls:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._calls: dict[tuple[str, ...], _FirstCall] = {}
+        self._calls: dict[str, _FirstCall] = {}
 
     @contextmanager
-    def in_turn(self, settings: tuple[str, ...]) -> Iterator[None]:
+    def in_turn(self, settings: str | None) -> Iterator[None]:
         """A call waits a moment for the first one with the same settings, and shares its refusal."""
         own = _FirstCall()
         with self._lock:
+            if len(self._calls) > _MOST_REMEMBERED:
+                self._calls.clear()
             first = self._calls.setdefault(settings, own) if settings else own
             if first.refusal and first.until < time.monotonic():  # The server may have been changed since.
                 first = self._calls[settings] = own

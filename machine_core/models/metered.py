@@ -15,7 +15,7 @@ from machine_core.models.prices import Premiums
 from machine_core.models.prompt import Delta, OnDelta, Prompt, deltas_of
 from machine_core.models.provider import Completion, Provider, ProviderRequest, Send
 from machine_core.models.routing import Route
-from machine_core.models.settings import chosen_settings, refused_setting
+from machine_core.models.settings import refused_setting, settings_to_try
 from machine_core.records.faults import Defer, Interruption, Outage, PauseJob, ProviderFault
 from machine_core.records.messages import AssistantMessage, ModelRequest
 from machine_core.records.money import MAX_AMOUNT, Nanos
@@ -234,8 +234,7 @@ class MeteredModel:
 
     @contextmanager
     def _watching_settings(self, prompt: Prompt) -> Iterator[None]:
-        chosen = {} if prompt.written else chosen_settings(self.route, prompt)  # An agent's client may not wait.
-        with self.health.first_calls.in_turn(tuple(map(repr, chosen.items()))):
+        with self.health.first_calls.in_turn(settings_to_try(self.route, prompt)):
             try:
                 yield
             except ProviderFault as fault:

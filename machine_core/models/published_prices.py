@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from machine_core.models.price_lists import PriceList
@@ -44,6 +45,7 @@ def parse_list(text: str) -> "DataSnapshot":
     return DataSnapshot(_providers_from_raw(providers, units and UnitRegistry(units)), from_auto_update=True)
 
 
+@cache
 def published_list() -> PriceList:
     """Its name holds the package's version, so that a list from before an upgrade cannot hide the package's own."""
     from importlib.metadata import version

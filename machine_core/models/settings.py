@@ -23,10 +23,17 @@ _WORDS = {
 }
 
 
-def chosen_settings(route: Route, prompt: Prompt) -> dict[str, object]:
+def _chosen(route: Route, prompt: Prompt) -> dict[str, object]:
     """Give the settings that someone chose, in place of the model's own."""
     effort = {"effort": effort} if (effort := route.effort or prompt.effort) else {}
     return prompt.settings("temperature", "top_p", "seed", "stop", "verbosity") | effort | prompt.extra_body
+
+
+def settings_to_try(route: Route, prompt: Prompt) -> str | None:
+    """Calls with the same text here would be refused alike. An outside agent's get none, as its client may not wait."""
+    if prompt.written or not (chosen := _chosen(route, prompt)):
+        return None
+    return repr([chosen, prompt.purpose, bool(prompt.tools), prompt.output_schema])
 
 
 def refused_setting(route: Route, prompt: Prompt, fault: ProviderFault) -> ProviderFault | None:
@@ -34,7 +41,7 @@ def refused_setting(route: Route, prompt: Prompt, fault: ProviderFault) -> Provi
     said = own_words(str(fault))
     if not (fault.status and (fault.kind == "rejected" or fault.code == "unknown_model") and _REFUSES.search(said)):
         return None
-    sent = [*chosen_settings(route, prompt), *prompt.settings("tools")]
+    sent = [*_chosen(route, prompt), *prompt.settings("tools")]
     sent += [] if prompt.schema_is_optional else prompt.settings("output_schema")
     if not (named := [name for name in sent if _is_named(name, said)]):
         return None

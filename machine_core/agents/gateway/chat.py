@@ -108,8 +108,9 @@ class ServedChat(ServedFormat):
 
     def events(self, body: dict[str, Any], whole: dict[str, Any]) -> str:
         choice = whole["choices"][0]
-        calls = [call | {"index": index} for index, call in enumerate(choice["message"].get("tool_calls") or ())]
-        delta = choice["message"] | ({"tool_calls": calls} if calls else {})
+        message = choice.get("message") or {}  # Gemini's filter leaves none.
+        calls = [call | {"index": index} for index, call in enumerate(message.get("tool_calls") or ())]
+        delta = message | ({"tool_calls": calls} if calls else {})
         chunks: list[dict[str, Any]] = [
             {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]},
             {"choices": [{"index": 0, "delta": {}, "finish_reason": choice.get("finish_reason") or "stop"}]},

@@ -82,6 +82,11 @@ class Hosted(ChatProvider):
     def is_ollama(self, route: Route) -> bool:
         return route.url in self._ollama.found
 
+    def concurrency_for(self, route: Route) -> int | None:
+        """A job starts before any reply can show that a server is Ollama, so here we go by its usual port."""
+        is_likely = urlsplit(route.url).netloc.endswith(f":{ollama.PORT}")
+        return ollama.calls_at_once(route.model) if is_likely else super().concurrency_for(route)
+
     def encode(self, route: Route, prompt: Prompt, *, stream: bool) -> Body:
         body, is_chat = super().encode(route, prompt, stream=stream), self._api_of(route, prompt) == "chat"
         return ollama.native_request(body) if is_chat and self.is_ollama(route) else body
@@ -208,9 +213,7 @@ class Ollama(SelfHosted):
         return None if ollama.is_in_the_cloud(model) else super().price(model, url)
 
     def concurrency_for(self, route: Route) -> int | None:
-        """It takes one call at a time unless it is told otherwise. Calls in its queue would run out of time there."""
-        told = variable("OLLAMA_NUM_PARALLEL") or ""
-        return None if ollama.is_in_the_cloud(route.model) else max(int(told), 1) if told.isdecimal() else 1
+        return ollama.calls_at_once(route.model)
 
 
 class OpenRouter(Hosted):

@@ -17,11 +17,14 @@ from machine_core.models.provider import Completion, ProviderRequest
 from machine_core.models.providers.chat.wire import decode_completion, decode_json, encode_json
 from machine_core.models.providers.replies import StreamAssembler, lines_in, read_stream, read_whole
 from machine_core.models.routing import Route
+from machine_core.models.variables import variable
 from machine_core.records.base import new_id
 from machine_core.records.faults import ProviderFault
 
 if TYPE_CHECKING:
     from machine_core.models.providers.connections import Connections
+
+PORT = 11434
 
 _OLDEST_VERSION = (0, 12, 6)  # Earlier ones ignore `truncate`.
 _OPTIONS = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
@@ -38,6 +41,14 @@ class NativeRequest(bytes):
 def is_in_the_cloud(model: str) -> bool:
     """Ollama passes such a model's calls on to its own paid service."""
     return model.lower().endswith((":cloud", "-cloud"))
+
+
+def calls_at_once(model: str) -> int | None:
+    """It takes one unless it is told otherwise. A run whose calls stood in its queue would run out of time there."""
+    if is_in_the_cloud(model):
+        return None
+    told = variable("OLLAMA_NUM_PARALLEL") or ""
+    return max(int(told), 1) if told.isdecimal() else 1
 
 
 class OllamaServers:

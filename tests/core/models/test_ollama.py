@@ -7,7 +7,9 @@ from dataclasses import replace
 import httpx
 import pytest
 
+from machine_core.agents.harnesses import usual_concurrency
 from machine_core.models.prompt import Prompt
+from machine_core.models.routing import Route
 from machine_core.models.services import ProviderEntry
 from machine_core.models.written import WrittenRequest
 from machine_core.records.faults import PauseJob, ProviderFault
@@ -105,6 +107,11 @@ def test_a_suite_is_free_and_makes_one_call_at_a_time(project, ollama):
     report = project.json("suite", "m", "--model", "ollama:qwen3:8b", "--trials", 1)
     assert (report["graded"], report["spent"], ollama.most_in_flight) == (6, 0, 1)
     assert project.json("suite", "m", "--model", "ollama:m", "--trials", 1, OLLAMA_NUM_PARALLEL="3")["concurrency"] == 3
+
+
+def test_a_server_at_ollamas_port_is_given_one_trial_at_a_time_under_any_name():
+    routes = [Route(provider="openai", model="m", base_url=f"http://localhost:{port}/v1") for port in (11434, 8000)]
+    assert [usual_concurrency([route]) for route in routes] == [1, None]
 
 
 # It shows the model its tools, its calls and its earlier thinking, so that losing any of them changes the token count.
