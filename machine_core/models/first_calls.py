@@ -34,7 +34,7 @@ class FirstCalls:
             if len(self._calls) > _MOST_REMEMBERED:
                 self._calls.clear()
             first = self._calls.setdefault(settings, own) if settings else own
-            if first.refusal and first.until < time.monotonic():  # The server may have been changed since.
+            if settings and first.refusal and first.until < time.monotonic():  # The server may have been changed since.
                 first = self._calls[settings] = own
         if first is not own and first.ended.wait(max(0, first.until - time.monotonic())) and first.refusal:
             raise ProviderFault("blocked", first.refusal, code="refused_setting")

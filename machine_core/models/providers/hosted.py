@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -45,6 +45,7 @@ class Hosted(ChatProvider):
             self.url_variable = self.url_variable or f"{service.variables}_BASE_URL"
         self.summary = service.title + (f"; set {self.key_variable}" if self.needs_key else "")
         self._formats: dict[AskedApi, SdkFormat] = {"responses": ResponsesFormat(), "messages": MessagesFormat()}
+        self._ollama = ollama.OllamaServers(lambda: self.connections)
 
     def api_for(self, route: Route) -> Api:
         return route.entry.api if route.entry else self._service.api
@@ -118,10 +119,6 @@ class Hosted(ChatProvider):
         completion = super().send(request, on_delta)
         self._ollama.distrust_if_its_own(route, completion)
         return completion
-
-    @cached_property
-    def _ollama(self) -> ollama.OllamaServers:
-        return ollama.OllamaServers(self.connections)
 
     def shutdown_date(self, route: Route) -> str | None:
         if self.api_for(route) != "messages":

@@ -6,7 +6,7 @@ So a Chat Completions request is put into that format here, as Ollama itself wou
 import json
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -52,10 +52,10 @@ def calls_at_once(model: str) -> int | None:
 
 
 class OllamaServers:
-    def __init__(self, connections: "Connections") -> None:
+    def __init__(self, connections: Callable[[], "Connections"]) -> None:
         self.found: set[str] = set()  # These addresses were called as any Chat server, and turned out to be Ollama.
         self._recent: set[str] = set()
-        self._connections = connections
+        self._connections = connections  # They are opened at the first call.
 
     def distrust_if_its_own(self, route: Route, completion: Completion) -> None:
         """Reject a reply that Ollama gave as a Chat server. The request is then encoded anew, and tried again."""
@@ -81,7 +81,7 @@ class OllamaServers:
 
     def _require_recent(self, route: Route, headers: dict[str, str]) -> None:
         if route.url not in self._recent:
-            version = str(self._connections.looked_up(route, _url(route, "version"), headers).get("version"))
+            version = str(self._connections().looked_up(route, _url(route, "version"), headers).get("version"))
             # A build from source calls itself 0.0.0.
             if (0, 0, 0) < tuple(map(int, re.findall(r"\d{1,9}", version)[:3])) < _OLDEST_VERSION:
                 remedy = f"Upgrade it to {'.'.join(map(str, _OLDEST_VERSION))} or later."
@@ -90,10 +90,10 @@ class OllamaServers:
 
     def _chat(self, request: ProviderRequest, headers: dict[str, str], on_delta: OnDelta | None) -> Completion:
         route, reply = request.route, _Reply()
-        with self._connections.posted(request, _url(route, "chat"), headers) as (response, chunks):
+        with self._connections().posted(request, _url(route, "chat"), headers) as (response, chunks):
             if on_delta and response.status == 200 and "ndjson" in response.headers.get("content-type", ""):
                 events = reply.events(lines_in(chunks))
-                return read_stream(request, {}, events, StreamAssembler(), on_delta, self._connections.Broken)
+                return read_stream(request, {}, events, StreamAssembler(), on_delta, self._connections().Broken)
             content = b"".join(chunks)
         return replace(read_whole(route, response.status, response.headers, content, reply.decode), body=reply.whole)
 
