@@ -128,10 +128,8 @@ def _read_body(body: Any) -> _ErrorBody:
         [one for one in error["details"] if isinstance(one, dict)] if isinstance(error.get("details"), list) else []
     )
     names = [*(error.get(field) for field in ("code", "type", "status")), *(one.get("reason") for one in details)]
-    text, codes = (
-        str(error.get("message") or error.get("Message") or error.get("detail") or error),
-        {str(name).lower() for name in names},
-    )
+    text = str(error.get("message") or error.get("Message") or error.get("detail") or error)
+    codes = {str(name).lower() for name in names}
     delay = next(
         (_seconds(str(one["retryDelay"]).rstrip("s")) for one in [error, *details] if "retryDelay" in one), None
     )

@@ -33,6 +33,12 @@ def test_geminis_reply_without_a_message_is_one_call_and_is_graded(project, mode
     assert (len(model.requests), report["spent"]) == (2, 10_000 + 200_000)
 
 
+def test_a_reply_that_lacks_a_message_for_another_reason_is_not_scored(project, model):
+    project.machine(cases=1)
+    model.script = lambda request: Reply({"choices": [{"text": request.input, "finish_reason": "stop"}]})
+    assert project.json("suite", "m", "--model", "gemini:m", code=3)["graded"] == 0
+
+
 def _policy_codes():
     from openai.types.responses.response_error import ResponseError
 

@@ -107,7 +107,8 @@ def decode_json(content: bytes) -> Any:
 def decode_completion(body: dict[str, Any]) -> Completion:
     """It raises LookupError, TypeError, AttributeError or ValueError if the body is no completion."""
     choice = body["choices"][0]
-    message = choice.get("message") or {} if choice.get("finish_reason") else choice["message"]  # A filter leaves none.
+    is_filtered = "filter" in str(choice.get("finish_reason"))
+    message = (choice.get("message") or {}) if is_filtered else choice["message"]  # Gemini's filters leave none.
     own_reasoning = reasoning_in(message)
     text, reasoning = _split_content(message.get("content") or message.get("refusal"), is_split=bool(own_reasoning))
     tool_calls = [_decode_tool_call(call) for call in message.get("tool_calls") or ()]
