@@ -27,14 +27,14 @@ class FirstCalls:
         self._calls: dict[str, _FirstCall] = {}
 
     @contextmanager
-    def in_turn(self, settings: str | None) -> Iterator[None]:
+    def in_turn(self, settings: str) -> Iterator[None]:
         """A call waits a moment for the first one with the same settings, and shares its refusal."""
         own = _FirstCall()
         with self._lock:
             if len(self._calls) > _MOST_REMEMBERED:
                 self._calls.clear()
-            first = self._calls.setdefault(settings, own) if settings else own
-            if settings and first.refusal and first.until < time.monotonic():  # The server may have been changed since.
+            first = self._calls.setdefault(settings, own)
+            if first.refusal and first.until < time.monotonic():  # The server may have been changed since.
                 first = self._calls[settings] = own
         if first is not own and first.ended.wait(max(0, first.until - time.monotonic())) and first.refusal:
             raise ProviderFault("blocked", first.refusal, code="refused_setting")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import cached_property
 from typing import Self
 
 from machine_core.models.prompt import Prompt
@@ -20,7 +21,6 @@ class History:
         self._model = model
         self._head = head
         self._given: list[Message] = []
-        self._hash = hashlib.sha256(json.dumps(head).encode())
         self._hashed = 0
 
     @classmethod
@@ -43,6 +43,10 @@ class History:
             if is_foreign or (message.signed_over and message.signed_over != self._digest()):
                 message = _bare(message)
         self.messages.append(message)
+
+    @cached_property
+    def _hash(self) -> "hashlib._Hash":
+        return hashlib.sha256(json.dumps(self._head).encode())
 
     def _digest(self) -> str:
         """Most models sign nothing, so the messages are hashed only when this is asked for."""

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Protocol
@@ -234,7 +234,8 @@ class MeteredModel:
 
     @contextmanager
     def _watching_settings(self, prompt: Prompt) -> Iterator[None]:
-        with self.health.first_calls.in_turn(settings_to_try(self.route, prompt)):
+        settings = settings_to_try(self.route, prompt)
+        with self.health.first_calls.in_turn(settings) if settings else nullcontext():
             try:
                 yield
             except ProviderFault as fault:

@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, ValidationError, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from machine_core.models.schemas import output_format
-from machine_core.models.written import UNBOUNDED_FIELDS, WrittenRequest
+from machine_core.models.written import CAPS, UNBOUNDED_FIELDS, WrittenRequest
 from machine_core.records.base import Record
 from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
@@ -19,8 +19,8 @@ JUDGE_OUTPUT_TOKENS = 4096
 UNPROVEN_OUTPUT_TOKENS = 64_000  # what a reply is taken to be able to cost, until the model has kept to a cap
 
 _BOUND_THE_BILL = {
-    *("model", "messages", "input", "tools", "n", "stream", "stream_options", "previous_response_id"),
-    *("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict", "service_tier"),
+    *("model", "messages", "input", "tools", "n", "stream", "stream_options", "previous_response_id", "service_tier"),
+    *CAPS,
     *UNBOUNDED_FIELDS,
 }
 

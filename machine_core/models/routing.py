@@ -303,11 +303,10 @@ class Routing(Record):
         is_tag = provider not in (self.provider, *self.options.providers) and _OLLAMA_TAG.fullmatch(model)
         if name in self.options.whole_names or (is_tag and not provider_prefix(name)):
             return None
+        may_mean_either = name not in self.called and not is_at_openai(self.options.base_url or "")
         if provider_prefix(name):
             there, remedy = model_name(self.provider, name), f"For {provider} itself, write {provider}:{model}."
-        elif provider != self.provider or name in self.called or is_at_openai(self.options.base_url or ""):
-            return provider, model
-        elif PROVIDERS[provider].price(model, None):
+        elif provider == self.provider and may_mean_either and PROVIDERS[provider].price(model, None):
             there = model
             remedy = f"For {provider} itself, leave out base_url, and name your server under [providers.NAME]."
         else:

@@ -50,6 +50,11 @@ def plain_http_url(url: str) -> str:
     return url.rstrip("/")
 
 
+def without_version(url: str) -> str:
+    """An address may be given with or without its `/v1`."""
+    return url.rstrip("/").removesuffix("/v1")
+
+
 def is_at_openai(url: str) -> bool:
     """OpenAI has an address for each region, beside its global one."""
     return bool(_AT_OPENAI.match(url))

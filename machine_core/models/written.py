@@ -13,7 +13,7 @@ Api: TypeAlias = Literal["chat", "responses", "messages"]
 AskedApi: TypeAlias = Api | Literal["embeddings"]
 
 _FEATURE_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
-_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
+CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
 _TIERS_AT_LIST_PRICE = ("auto", "default", "standard_only")
 
 # A provider bills for each of these beyond the request's bytes and the output cap, or at rates that we do not hold.
@@ -59,7 +59,7 @@ class WrittenRequest(Record):
     @property
     def without_billing(self) -> dict[str, Any]:
         """Give the body without its output cap and without a tier at another price, which are ours to set."""
-        ours = _CAPS if self.body.get("service_tier") in _TIERS_AT_LIST_PRICE else (*_CAPS, "service_tier")
+        ours = CAPS if self.body.get("service_tier") in _TIERS_AT_LIST_PRICE else (*CAPS, "service_tier")
         return {name: value for name, value in self.body.items() if name not in ours}
 
     def require_bounded(self) -> None:

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
 from machine_api.service.backend import Backend
 from machine_core.records.errors import Unavailable, describe
+from machine_core.records.threads import in_a_thread
 from machine_workers.runtime import broker
 from machine_workers.store.database.connection import Database
 from machine_workers.store.database.schema import OUR_REVISION, NewerSchema, revision_of
@@ -28,20 +28,18 @@ class _Check:
 
     async def problem(self) -> str | None:
         if self._latest is None or self._latest.done():  # However often it is asked, only one thread hangs.
-            self._latest = Future()
-            self._latest.set_running_or_notify_cancel()  # One caller that gives up must not cancel it for the others.
-            threading.Thread(target=self._run, args=[self._latest], name="health", daemon=True).start()
+            self._latest = in_a_thread(self._run, "health")
         try:
             return await asyncio.wait_for(asyncio.wrap_future(self._latest), _SECONDS_TO_ANSWER)
         except TimeoutError:
             return f"{self._part} did not answer within {_SECONDS_TO_ANSWER} s."
 
-    def _run(self, answer: Future[str | None]) -> None:
+    def _run(self) -> str | None:
         try:
-            answer.set_result(self._look())
+            return self._look()
         except Exception as error:
             log.warning("The health check failed: %s", describe(error))
-            answer.set_result(f"{self._part} cannot be used. The server's log says why.")
+            return f"{self._part} cannot be used. The server's log says why."
 
 
 class HealthChecks:

@@ -27,12 +27,11 @@ _DAY = 24 * 3600
 def tinker_list(database: Database, *, needed: bool) -> dict[str, Price]:
     """It is read at need, once a day. Until that first succeeds, the few prices of this release stand in."""
     with database.read() as tx:
-        read_at = price_lists.read_at(tx, TINKER_LIST.name) or 0
+        listed, read_at = _listed_by_tinker(tx), price_lists.read_at(tx, TINKER_LIST.name) or 0
     if needed and time.time() - read_at > _DAY and is_relevant():
         with suppress(MachineError):
-            _update(database, TINKER_LIST)
-    with database.read() as tx:
-        return TINKER_PRICES | _listed_by_tinker(tx)
+            listed = KEPT.validate_json(_update(database, TINKER_LIST))
+    return TINKER_PRICES | listed
 
 
 def newer_list(database: Database) -> "DataSnapshot | None":
@@ -53,10 +52,11 @@ def _listed_by_tinker(tx: Transaction) -> dict[str, Price]:
     return KEPT.validate_json(price_lists.body(tx, TINKER_LIST.name) or "{}")
 
 
-def _update(database: Database, listed: PriceList) -> None:
+def _update(database: Database, listed: PriceList) -> str:
     body = listed.download()
     with database.write() as tx:
         price_lists.replace(tx, listed.name, body)
+    return body
 
 
 class KnownPrices(Record):

@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
+from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from typing import Any, TypeVar
 from machine_core.models.providers.chat.wire import decode_json
 from machine_core.models.registry import without_keys
 from machine_core.records.limits import MAX_AGENT_REQUEST_BYTES, MAX_REQUEST_BYTES, MIB
+from machine_core.records.threads import in_a_thread
 
 T = TypeVar("T")
 
@@ -122,16 +124,8 @@ class Gateway:
 
     def in_background(self, work: Callable[[], T]) -> Future[T]:
         """Do the work on a thread of its own, and wake whoever reads the requests when it is done."""
-        outcome = Future[T]()
-
-        def watch() -> None:
-            try:
-                outcome.set_result(work())
-            except BaseException as error:
-                outcome.set_exception(error)
-            self.asks.put(None)
-
-        threading.Thread(target=copy_context().run, args=[watch], name="agent", daemon=True).start()
+        outcome = in_a_thread(partial(copy_context().run, work), "agent")
+        outcome.add_done_callback(lambda _: self.asks.put(None))
         return outcome
 
     def listen(self, listening: socket.socket) -> None:

@@ -14,12 +14,12 @@ from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, ProviderRequest, Send
 from machine_core.models.providers import ollama
 from machine_core.models.providers.chat.client import ChatProvider, day_in
-from machine_core.models.providers.messages import MessagesFormat, without_cache_mark, without_version
+from machine_core.models.providers.messages import MessagesFormat, without_cache_mark
 from machine_core.models.providers.responses import ResponsesFormat
 from machine_core.models.providers.sdk import SdkFormat
 from machine_core.models.published_prices import published_price
 from machine_core.models.routing import Route
-from machine_core.models.services import ModelService, is_at_openai
+from machine_core.models.services import ModelService, is_at_openai, without_version
 from machine_core.models.variables import exported, variable
 from machine_core.models.written import Api, AskedApi
 from machine_core.records.faults import ProviderFault
@@ -84,8 +84,8 @@ class Hosted(ChatProvider):
         return route.url in self._ollama.found
 
     def concurrency_for(self, route: Route) -> int | None:
-        """A job starts before any reply can show that a server is Ollama, so here we go by its usual port."""
-        is_likely = urlsplit(route.url).netloc.endswith(f":{ollama.PORT}")
+        """A job starts before any reply can show that a server is Ollama, so its usual port counts too."""
+        is_likely = self.is_ollama(route) or urlsplit(route.url).netloc.endswith(f":{ollama.PORT}")
         return ollama.calls_at_once(route.model) if is_likely else super().concurrency_for(route)
 
     def encode(self, route: Route, prompt: Prompt, *, stream: bool) -> Body:
@@ -208,9 +208,6 @@ class Ollama(SelfHosted):
 
     def price(self, model: str, url: str | None) -> Price | None:
         return None if ollama.is_in_the_cloud(model) else super().price(model, url)
-
-    def concurrency_for(self, route: Route) -> int | None:
-        return ollama.calls_at_once(route.model)
 
 
 class OpenRouter(Hosted):

@@ -13,6 +13,7 @@ from machine_core.models.providers.chat.wire import decode_usage
 from machine_core.models.providers.sdk import SdkFormat
 from machine_core.models.routing import Route
 from machine_core.models.schemas import has_free_keys
+from machine_core.models.services import without_version
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import (
     AssistantMessage,
@@ -195,11 +196,6 @@ class MessageAssembler:
                 parsed = ToolCall(id="", name="", arguments=text or "{}").parsed_arguments
                 block["input"] = text if parsed is None else parsed
         return list(self._blocks.values())
-
-
-def without_version(url: str) -> str:
-    """An address may be given with or without the `/v1` that each path starts with."""
-    return url.rstrip("/").removesuffix("/v1")
 
 
 class MessagesFormat(SdkFormat):

@@ -17,6 +17,7 @@ from machine_core.models.provider import Completion, ProviderRequest
 from machine_core.models.providers.chat.wire import decode_completion, decode_json, encode_json
 from machine_core.models.providers.replies import StreamAssembler, lines_in, read_stream, read_whole
 from machine_core.models.routing import Route
+from machine_core.models.services import without_version
 from machine_core.models.variables import variable
 from machine_core.records.base import new_id
 from machine_core.records.faults import ProviderFault
@@ -99,7 +100,7 @@ class OllamaServers:
 
 
 def _url(route: Route, name: str) -> str:
-    return f"{route.url.rstrip('/').removesuffix('/v1')}/api/{name}"
+    return f"{without_version(route.url)}/api/{name}"
 
 
 def native_request(body: Body) -> NativeRequest:

@@ -12,9 +12,9 @@ from machine_core.models.prices import Price
 from machine_core.models.prompt import Prompt
 from machine_core.models.provider import ProviderRequest, Send
 from machine_core.models.providers.cloud import Cloud, SignedFormat, not_signed_in
-from machine_core.models.providers.messages import MessagesFormat, without_version
+from machine_core.models.providers.messages import MessagesFormat
 from machine_core.models.routing import Route
-from machine_core.models.services import ModelService
+from machine_core.models.services import ModelService, without_version
 from machine_core.models.variables import keys_in_use, variable
 from machine_core.models.written import Api
 from machine_core.records.faults import ProviderFault
@@ -98,13 +98,14 @@ class Vertex(Cloud):
         from google.auth.exceptions import GoogleAuthError, TransportError
         from google.auth.transport.requests import Request
 
-        logging.getLogger("google.auth").setLevel(logging.ERROR)  # We tell what is missing ourselves.
         if _FILE in keys_in_use().values:  # Google's library would pass it over, and sign in as someone else.
             raise not_signed_in("Google Cloud", f"Export {_FILE}, which is not read from .env.")
         with self._signing_in:
             found, self._signed_in = self._signed_in, None
             try:
-                found = found or google.auth.default(_SCOPES)
+                if not found:
+                    logging.getLogger("google.auth").setLevel(logging.ERROR)  # We tell what is missing ourselves.
+                    found = google.auth.default(_SCOPES)
                 if not found[0].valid:
                     found[0].refresh(Request())
             except TransportError:

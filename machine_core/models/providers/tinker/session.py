@@ -5,7 +5,6 @@ Silence ends a wait. The SDK by itself would go on asking for hours.
 
 import logging
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
@@ -22,6 +21,7 @@ from machine_core.models.routing import Route
 from machine_core.records.errors import describe
 from machine_core.records.faults import Interruption, ProviderFault
 from machine_core.records.text import excerpt
+from machine_core.records.threads import in_a_thread
 
 if TYPE_CHECKING:
     from tinker import APIFuture, RestClient, ServiceClient
@@ -113,7 +113,7 @@ class TinkerSession:
     def submit(self, start: "Callable[[], APIFuture[T]]", grace: Grace | None = None) -> SentRequest[T]:
         heard = Heard()
         # Even starting one can block, while the SDK connects.
-        starting = _in_a_thread(lambda: self._listener.follow(heard, start))
+        starting = in_a_thread(lambda: self._listener.follow(heard, start), "tinker")
         future = self.result(SentRequest(starting, heard), grace).future()
         self._listener.attach(self.service._session_holder)  # It is made by the first request, which is never billed.
         return SentRequest(future, heard)
@@ -170,21 +170,6 @@ def _billed_if_accepted(fault: ProviderFault, heard: Heard) -> ProviderFault:
     """Tinker may refuse to give the result of work that it has done."""
     fault.may_be_billed |= heard.is_accepted
     return fault
-
-
-def _in_a_thread(function: Callable[[], T]) -> "futures.Future[T]":
-    """It is a daemon, unlike a pool's threads, so that one which never ends does not keep the process alive."""
-    future: futures.Future[T] = futures.Future()
-
-    def run() -> None:
-        with suppress(futures.InvalidStateError):  # it was given up on
-            try:
-                future.set_result(function())
-            except Exception as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, name="tinker", daemon=True).start()
-    return future
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
