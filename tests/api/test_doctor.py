@@ -82,6 +82,12 @@ def test_the_table_holds_no_key_and_keeps_its_shape(project, model):
     assert not any(secret in result.out + result.err for secret in ("6789", "secret"))
 
 
+def test_openrouters_date_is_told_too(project, model):
+    model.pages["/v1/models"] = {"data": [{"id": "m", "expiration_date": "2099-01-31"}]}
+    model.script = lambda request: "Hi"
+    assert checked(project, "openrouter:m")["shutdown"]["text"] == "openrouter:m shuts down on 2099-01-31."
+
+
 def test_shutdown_dates_are_told(project, model):
     dates = SHUT_DOWN | {"gpt-6-luna": None, "gpt-6-sol": "2099-01-31"}
     model.pages["/v1/models"] = {"data": [{"id": name, "shutdown_date": day} for name, day in dates.items()]}

@@ -81,6 +81,24 @@ def test_a_workspaces_own_keys_for_bedrock_are_used(connect, monkeypatch, name, 
         assert look_twice(connect(name))[-1].text == ANSWER
 
 
+@pytest.mark.parametrize("name", MODELS[2:])
+def test_a_token_for_vertex_needs_no_sign_in(model, connect, name):
+    with Keys({"VERTEX_ACCESS_TOKEN": clouds.GOOGLE_TOKEN, "GOOGLE_CLOUD_PROJECT": "our-project"}).in_use():
+        assert look_twice(connect(name))[-1].text == ANSWER
+    assert len(model.requests) == 3
+
+
+def test_a_profile_signs_in_and_an_arn_names_claude(connect, monkeypatch, tmp_path):
+    names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+    (tmp_path / "aws").write_text("[team]\n" + "".join(f"{name.lower()} = {clouds.AWS[name]}\n" for name in names))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "aws"))
+    for name in names:
+        monkeypatch.delenv(name)
+    with Keys({"AWS_PROFILE": "team"}).in_use():
+        claude = connect("bedrock:arn:aws:bedrock:eu-west-1:123456789012:application-inference-profile/a1")
+        assert look_twice(claude)[-1].text == ANSWER
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_the_empty_variables_of_a_compose_file_count_as_unset(connect, monkeypatch, name):
     for variable in ("AWS_BEARER_TOKEN_BEDROCK", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"):

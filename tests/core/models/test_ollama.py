@@ -109,6 +109,22 @@ def test_a_suite_is_free_and_makes_one_call_at_a_time(project, ollama):
     assert project.json("suite", "m", "--model", "ollama:m", "--trials", 1, OLLAMA_NUM_PARALLEL="3")["concurrency"] == 3
 
 
+def test_a_judge_is_never_given_a_cut_prompt_and_the_report_says_what_was_shortened(project, ollama):
+    said = {"message": {"content": '{"reason": "", "score": 1}'}, "done": True, "done_reason": "stop"}
+    too_long = Reply({"error": "the input length exceeds the context length"}, 400)
+
+    def answer(request):
+        if not request.is_judge:
+            return "and so on " * 4000
+        assert request.body["truncate"] is False
+        return too_long if len(request.content) > 4 * 4096 else Reply(said)
+
+    ollama.script = answer
+    project.machine(evaluator='{"good": judge()}', cases=1)
+    report = project.json("suite", "m", "--judge-model", "ollama:j")
+    assert (report["graded"], report["symptoms"]) == (1, {"shortened_for_judge": 1})
+
+
 def test_a_server_at_ollamas_port_is_given_one_trial_at_a_time_under_any_name():
     routes = [Route(provider="openai", model="m", base_url=f"http://localhost:{port}/v1") for port in (11434, 8000)]
     assert [usual_concurrency([route]) for route in routes] == [1, None]
