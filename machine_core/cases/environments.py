@@ -1,7 +1,6 @@
-"""An environment as a person writes it, or as a SWE-bench instance implies it, is made fit for any worker to build."""
+"""An environment as a person writes it is made fit for any worker to build."""
 
 import difflib
-import json
 import os
 import re
 import subprocess
@@ -11,7 +10,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from machine_core.cases.columns import Columns
 from machine_core.cases.nodes import CaseFileError, quoted
 from machine_core.records.environment import ROOT_ARCHIVES, Environment, pack
 from machine_core.records.errors import MachineError, describe
@@ -21,10 +19,6 @@ _TELLING_KEYS = ("image", "dockerfile", "repo", "folder", "source", "setup", "va
 _COPIES = re.compile(r"^\s*(COPY|ADD|RUN\s+--mount)", re.MULTILINE | re.IGNORECASE)
 _FULL_HASH = re.compile(r"[0-9a-f]{40,64}")
 _URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
-
-_NEEDED = {"instance_id", "problem_statement", "base_commit", "FAIL_TO_PASS"}
-_IMAGE_KEYS = ("image", "image_name", "docker_image")
-_CONDA = "/opt/miniconda3/envs/testbed/bin:/opt/miniconda3/bin:$PATH"
 
 
 def is_environment(value: object) -> bool:
@@ -94,39 +88,3 @@ def _commit(repo: str, name: str) -> str:
     if not (found := subprocess.run(command, capture_output=True, text=True).stdout.strip()):
         raise CaseFileError(f"{repo} is no git repository, or has no commit {quoted(name)}. Check both.")
     return found
-
-
-def is_instance(row: dict[str, Any]) -> bool:
-    return row.keys() >= _NEEDED
-
-
-def instance_row(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
-    """Without an `environment` or an image of its own, it names the one that SWE-bench publishes for it."""
-    rest = dict(row)
-    name, commit = str(rest.pop("instance_id")), rest["base_commit"]
-    published = f"docker.io/swebench/sweb.eval.x86_64.{name.lower().replace('__', '_1776_')}:latest"
-    image = next(filter(None, map(rest.get, _IMAGE_KEYS)), published)
-    usual = {"image": image, "workdir": "/testbed", "variables": {"PATH": _CONDA}, "test_seconds": 1800}
-    usual |= {"memory_mb": 8192, "disk_mb": 2048, "processes": 1024, "files": 100_000}
-    own = rest.pop("environment", None)
-    tests = {key.lower(): _names(rest.pop(key, None), key) for key in ("FAIL_TO_PASS", "PASS_TO_PASS")}
-    patches = {key: rest.pop(key, None) or "" for key in ("patch", "test_patch")}
-    rest.pop("hints_text", None)  # metadata reaches an agent's own loop, and the hints often hold the fix
-    return (
-        {
-            "id": name,
-            **({"input": rest.pop("problem_statement")} if columns.are_usual else {}),
-            "environment": {"commit": commit} | (own if isinstance(own, dict) else usual),
-            "swe_bench": tests | patches,
-        }
-        | rest
-        | {key: value for key, value in row.items() if columns.is_chosen(key)}
-    )
-
-
-def _names(value: object, key: str) -> object:
-    """The published files hold each list as JSON in a string."""
-    try:
-        return json.loads(value or "[]") if isinstance(value, str | None) else value
-    except (ValueError, RecursionError):
-        raise CaseFileError(f"{key} is not a list of tests. Write it as JSON.") from None

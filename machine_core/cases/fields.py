@@ -14,11 +14,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from machine_core.cases.columns import Columns
-from machine_core.cases.environments import as_environment, instance_row, is_environment, is_instance
+from machine_core.cases.environments import as_environment, is_environment
 from machine_core.cases.nodes import CaseFileError, quoted
+from machine_core.cases.swe_bench import instance_row, is_instance
 from machine_core.records.base import Record
 from machine_core.records.case import Command
-from machine_core.records.environment import HarborTask, SweBenchInstance
+from machine_core.records.environment import HarborTask
 from machine_core.records.errors import TooLarge, describe
 from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_ID_LENGTH, MIB
 from machine_core.records.messages import (
@@ -32,6 +33,7 @@ from machine_core.records.messages import (
     ToolResult,
     UserMessage,
 )
+from machine_core.records.swe_bench import SweBenchInstance
 from machine_core.records.text import printable
 
 _ROLES = {"developer": "system", "human": "user", "gpt": "assistant"}

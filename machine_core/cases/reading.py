@@ -14,11 +14,11 @@ from machine_core.cases.answers import with_lists_marked, with_squad_answers
 from machine_core.cases.choices import with_ways_marked
 from machine_core.cases.columns import Columns, Reading
 from machine_core.cases.decoding import read_bytes, read_text, text_in_pieces
-from machine_core.cases.environments import is_instance
 from machine_core.cases.fields import Fields, as_command, as_files, case_fields, images_in, with_ids
 from machine_core.cases.json_format import json_documents, json_in_pieces
 from machine_core.cases.nodes import CaseFileError, Node, Spool, checked_json, quoted, reported, too_many
 from machine_core.cases.shelf import Shelf, shelved
+from machine_core.cases.swe_bench import is_instance
 from machine_core.cases.tables import table_cases
 from machine_core.cases.template import MISSING, as_text, lookup
 from machine_core.cases.typed_formats import frame_cases, parquet_cases, require_parquet_within_limits, workbook_cases

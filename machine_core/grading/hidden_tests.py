@@ -4,13 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score
+from machine_core.records.case import Case
+from machine_core.records.environment import Environment
 from machine_core.records.evidence import final_files
 from machine_core.records.faults import GraderFault
 from machine_core.records.files import tree_problem
 from machine_core.records.run import Run
+from machine_core.sandbox.protocol import Environments
 from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
 from machine_core.sandbox.test_runners.project import overlaid, project_under_test
 from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, missing_package, run_tests
+from machine_core.sandbox.test_runners.tasks import TaskTests
 
 TEST_SECONDS = 60.0  # three times what the reference solution is allowed
 
@@ -25,7 +29,7 @@ class HiddenTests:
         case = grading.case
         assert case and case.has_hidden_tests, "the criterion applies to no other case"
         if case.environment and grading.environments:
-            return _in_environment(EnvironmentTests(case, case.environment, grading.environments), grading.run)
+            return _in_environment(case, case.environment, grading.environments, grading.run)
         if not (test := case.hidden_test or case.test):
             raise GraderFault("The case's hidden tests have no command. Give one in hidden.json, or add `test`.")
         if problem := tree_problem(case.hidden):
@@ -47,11 +51,14 @@ class HiddenTests:
         return Score(0.0, f"The hidden tests did not pass: {outcome.summary}.\n{outcome.output}".strip())
 
 
-def _in_environment(tests: EnvironmentTests, run: Run) -> Score:
+def _in_environment(case: Case, environment: Environment, environments: Environments, run: Run) -> Score:
     if run.has_all_files and run.file_changes:
         raise GraderFault("The run was made outside this environment, so its changes do not fit. Run the case again.")
     try:
-        verdict = tests.grade(*run.step_changes, run.sandbox_changes or {})
+        if case.is_task:
+            verdict = TaskTests(case, environment, environments).grade(run)
+        else:
+            verdict = EnvironmentTests(case, environment, environments).grade(run.sandbox_changes or {})
     except MissingProgram as missing:
         raise GraderFault(str(missing)) from None
     if verdict.score == 1:

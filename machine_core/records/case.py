@@ -6,9 +6,10 @@ from typing import Any
 from pydantic import Field, field_serializer
 
 from machine_core.records.base import Digest, Record
-from machine_core.records.environment import Environment, HarborTask, SweBenchInstance
+from machine_core.records.environment import Environment, HarborTask
 from machine_core.records.limits import MAX_CASE_ID_LENGTH, MAX_CASES
 from machine_core.records.messages import Message
+from machine_core.records.swe_bench import SweBenchInstance
 
 
 class Command(Record):
@@ -39,6 +40,11 @@ class Case(Record):
     @property
     def has_hidden_tests(self) -> bool:
         return bool(self.hidden or self.hidden_test or self.harbor or self.swe_bench)
+
+    @property
+    def is_task(self) -> bool:
+        """Say whether it comes from a benchmark that has its own way to grade it."""
+        return bool(self.harbor or self.swe_bench)
 
     @property
     def is_code(self) -> bool:

@@ -124,10 +124,3 @@ class HarborTask(Record):
     @property
     def steps(self) -> list["HarborTask"]:
         return [self, *self.later_steps]
-
-
-class SweBenchInstance(Record):
-    patch: str = ""
-    test_patch: str = ""
-    fail_to_pass: list[str] = Field(min_length=1)
-    pass_to_pass: list[str] = Field(default_factory=list)

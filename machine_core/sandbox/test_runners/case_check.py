@@ -10,6 +10,7 @@ from machine_core.sandbox.protocol import Environments, Sandboxes
 from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
 from machine_core.sandbox.test_runners.project import is_named_as_test, is_test_file, project_under_test
 from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, run_tests
+from machine_core.sandbox.test_runners.tasks import TaskTests
 
 TEST_SECONDS = 20.0
 REPEATS = 2
@@ -28,6 +29,8 @@ def check_case(
     """Give the reason to discard the case, if there is one. Raise `NoIsolation` where its tests cannot be run."""
     if case.environment and environments and (case.has_hidden_tests or case.test or case.solution):
         try:
+            if case.is_task:
+                return TaskTests(case, case.environment, environments).flaw()
             return _flaw_in_environment(EnvironmentTests(case, case.environment, environments))
         except (GraderFault, MissingProgram, SetupCommandFailed) as unfit:
             return str(unfit)
@@ -49,13 +52,13 @@ def _flaw_in_environment(tests: EnvironmentTests) -> str | None:
     if not case.has_hidden_tests:
         return "It has no hidden tests, so every run would pass. Add `hidden` or `hidden_test`."
     if not tests.has_solution:
-        return "It has no reference solution. Add `solution`, or a task's solution/solve.sh."
+        return "It has no reference solution. Add `solution`."
     if both := case.solution.keys() & case.hidden.keys():
         return f"The solution changes the test file {min(both)!r}."
     for repeat in range(REPEATS):
         if (after := tests.with_solution()).score < 1:
             flaw = "differ between repeats" if repeat else "fail"
-            return after.doubt or f"The hidden tests {flaw} after the fix: {after.summary}.\n{after.output}".strip()
+            return f"The hidden tests {flaw} after the fix: {after.summary}.\n{after.output}".strip()
         if (before := tests.with_changes({})).score == 1:
             return (
                 "The hidden tests differ between repeats." if repeat else "The hidden tests pass on the unfixed source."

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 from machine_core.records.case import Case
-from machine_core.records.environment import Environment, HarborTask
+from machine_core.records.environment import Environment
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import GraderFault, SetupFault
 from machine_core.records.files import FileState, folders_above
 from machine_core.records.text import plural
 from machine_core.sandbox.protocol import Environments, EnvironmentSandbox
-from machine_core.sandbox.test_runners import harbor, swe_bench
 from machine_core.sandbox.test_runners.project import could_sway_tests
 from machine_core.sandbox.test_runners.run_tests import Verdict, run_tests_in
 
@@ -30,54 +29,30 @@ class EnvironmentTests:
 
     @property
     def has_solution(self) -> bool:
-        if self.case.harbor:
-            return all(step.solution for step in self.case.harbor.steps)
-        return bool(self.case.solution or (self.case.swe_bench and self.case.swe_bench.patch))
+        return bool(self.case.solution)
 
-    def grade(self, *changes: Changes) -> Verdict:
-        """The code under test can forge a skip or a failed download, so each is held against the solution."""
-        verdict = self.with_changes(*changes)
-        if verdict.doubt and not (self.has_solution and self.with_solution().score > verdict.score):
-            raise GraderFault(verdict.doubt)
+    def grade(self, changes: Changes) -> Verdict:
+        """The code under test can forge a skip, so skips are held against the solution's."""
+        verdict = self.with_changes(changes)
         is_in_question = verdict.skipped and verdict.score and self.has_solution
         if is_in_question and (more := verdict.skipped - self.with_solution().skipped) > 0:
             return replace(verdict, score=0, summary=f"the code under test skipped {plural(more, 'test')}")
         return verdict
 
-    def with_changes(self, *changes: Changes) -> Verdict:
-        """Test the files as each step left them. Most cases have one."""
-        blob = self.environments.blob
-
-        def of_step(place: int, step: HarborTask) -> Verdict:
-            if place >= len(changes):
-                return Verdict(0, "not reached")
-            with self.environments.open(self.environment, self.case.files) as sandbox:
-                sandbox.restore(changes[place], blob)
-                return harbor.verify(step, sandbox, self.environment.test_seconds)
-
-        if self.case.harbor:
-            return harbor.over_steps(self.case.harbor, of_step)
-        return self._after(lambda sandbox: sandbox.restore(self._work_in(changes[-1], sandbox), blob))
+    def with_changes(self, changes: Changes) -> Verdict:
+        return self._after(lambda sandbox: sandbox.restore(self._work_in(changes, sandbox), self.environments.blob))
 
     def with_solution(self) -> Verdict:
         def solve(sandbox: EnvironmentSandbox) -> None:
             for path, text in self.case.solution.items():
                 sandbox.write(path, text)
-            if self.case.swe_bench:
-                swe_bench.apply_patch(self.case.swe_bench.patch, "patch", sandbox)
 
-        if not self.case.harbor:
-            return self._after(solve)
-        with self.environments.open(self.environment, self.case.files) as sandbox:
-            seconds = self.environment.test_seconds
-            return harbor.over_steps(self.case.harbor, lambda place, step: harbor.solve(step, sandbox, seconds))
+        return self._after(solve)
 
     def _after(self, work: Callable[[EnvironmentSandbox], None]) -> Verdict:
         case, seconds = self.case, self.environment.test_seconds
         with self.environments.open(self.environment, case.files) as sandbox:
             work(sandbox)
-            if case.swe_bench:
-                return swe_bench.verify(case.swe_bench, case.hidden_test or case.test, sandbox, seconds)
             if not (test := case.hidden_test or case.test):
                 raise GraderFault("The case's hidden tests have no command. Give one in hidden.json, or add `test`.")
             try:
@@ -94,8 +69,7 @@ class EnvironmentTests:
         """Leave out those that could decide the verdict. Around a project, that is all outside its folder."""
         case, workdir = self.case, sandbox.workdir
         has_project = self.environment.source or self.environment.commit
-        solved = {*case.solution, *swe_bench.paths_in(case.swe_bench.patch if case.swe_bench else "")}
-        hidden = {*case.hidden, *swe_bench.paths_in(case.swe_bench.test_patch if case.swe_bench else "")}
+        solved, hidden = case.solution.keys(), case.hidden.keys()
 
         def counts(encoded: str) -> bool:
             path = posixpath.relpath(f"/{unquote(encoded)}", workdir)

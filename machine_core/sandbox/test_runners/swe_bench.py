@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 
-from machine_core.records.case import Command
-from machine_core.records.environment import SweBenchInstance
+from machine_core.records.case import Case, Command
 from machine_core.records.faults import GraderFault
+from machine_core.records.swe_bench import SweBenchInstance
 from machine_core.records.text import excerpt
-from machine_core.sandbox.protocol import EnvironmentSandbox
+from machine_core.sandbox.protocol import Environments, EnvironmentSandbox
 from machine_core.sandbox.test_runners.run_tests import Verdict, end_of_output, run_tests_in
 
 _PATCHED = re.compile(r"^(?:--- a/|\+\+\+ b/|rename (?:from|to) )([^\t\n]+)", re.MULTILINE)
@@ -26,6 +26,14 @@ def apply_patch(patch: str, name: str, sandbox: EnvironmentSandbox) -> None:
         sandbox.write(_PATCH_FILE, patch if patch.endswith("\n") else f"{patch}\n")
         if (result := sandbox.exec("sh", ["-c", _APPLY, _PATCH_FILE])).exit_code:
             raise GraderFault(f"The instance's {name} does not apply: {end_of_output(result)}")
+
+
+def with_patch(case: Case, patch: str, environments: Environments) -> Verdict:
+    """Test a patch on a fresh copy of the instance's environment, as SWE-bench does."""
+    assert case.swe_bench and case.environment
+    with environments.open(case.environment, case.files) as sandbox:
+        apply_patch(patch, "patch", sandbox)
+        return verify(case.swe_bench, case.hidden_test or case.test, sandbox, case.environment.test_seconds)
 
 
 def verify(instance: SweBenchInstance, test: Command | None, sandbox: EnvironmentSandbox, seconds: float) -> Verdict:
