@@ -20,7 +20,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 setup: $(INSTALLED)
-	@scripts/system-programs redis postgresql pgbouncer bubblewrap node ip chromium
+	@scripts/system-programs redis postgresql pgbouncer bubblewrap node ip chromium podman runc slirp4netns mmdebstrap
+	@scripts/base-image
 
 # This runs the core, the store and one pass through each way in.
 test-quick: setup

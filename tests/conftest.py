@@ -22,6 +22,11 @@ _NO_SIGN_IN = {
     **dict.fromkeys(("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK"), "true"),
     **dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), "127.0.0.1:1"),
 }
+_OWN_ENGINE = {
+    "CONTAINERS_CONF": str(Path(__file__).parent / "support/containers.conf"),
+    "CONTAINERS_REGISTRIES_CONF": str(Path(__file__).parent / "support/registries.conf"),
+    "DOCKER_HOST": "tcp://127.0.0.1:1",
+}
 
 
 def pytest_configure():
@@ -34,6 +39,7 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith(_CLOUDS)]:
         del os.environ[name]
     os.environ |= _NO_SIGN_IN | {"GENAI_PRICES_URL": "http://127.0.0.1:1/"}
+    os.environ |= _OWN_ENGINE
     # A job that a test runs in this process stays here, with its imports and the test's patches.
     os.environ["MACHINE_PROCESSES"] = "0"
 

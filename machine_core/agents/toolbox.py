@@ -19,13 +19,21 @@ from machine_core.sandbox.protocol import Sandbox, WatchedSandbox
 
 class Toolbox:
     def __init__(
-        self, tools: Sequence[Tool], clock: Stopwatch, sandbox: Sandbox | None = None, person: Person | None = None
+        self,
+        tools: Sequence[Tool],
+        clock: Stopwatch,
+        sandbox: Sandbox | None = None,
+        person: Person | None = None,
+        *,
+        keeps_calls: bool = False,
     ) -> None:
+        """With `keeps_calls`, each result says what its tool did in the sandbox."""
         self.schemas = [tool.schema for tool in tools]
         self._tools = {tool.name: tool for tool in tools}
         self.clock = clock
         self.sandbox = WatchedSandbox(sandbox) if sandbox else None
         self._person = person
+        self._keeps_calls = keeps_calls
 
     def call(self, call: ToolCall) -> ToolResult:
         started = self.clock()
@@ -44,7 +52,7 @@ class Toolbox:
                 exception, trace = excerpt(without_keys(describe(error)), 200), well_formed(traceback_of(error))
         if self.sandbox:
             self.sandbox.raise_swallowed_fault()
-        ended = self.clock()
+        ended, calls = self.clock(), self.sandbox.take_calls() if self.sandbox else []
         if (excess := len(text) - MAX_TOOL_OUTPUT_CHARACTERS) > 0:
             text = f"{text[:MAX_TOOL_OUTPUT_CHARACTERS]}\n[{excess:,} more characters were cut]"
         return ToolResult(
@@ -57,6 +65,7 @@ class Toolbox:
             ended=ended,
             exception=exception,
             traceback=trace,
+            sandbox_calls=calls if self._keeps_calls else [],
         )
 
     def _find(self, name: str) -> Tool:

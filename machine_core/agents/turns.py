@@ -1,8 +1,7 @@
 """A run may have many turns: with a counterpart, from a case's earlier and later messages, or as Harbor's steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
 
 from machine_core.agents.builtin import stop_reason_of
 from machine_core.agents.context import RunAgent, RunContext
@@ -12,8 +11,6 @@ from machine_core.records.case import Case
 from machine_core.records.faults import ProviderFault, StopReason
 from machine_core.records.messages import AssistantMessage, Image, Message, SystemMessage, UserMessage
 from machine_core.records.run import Run
-from machine_core.sandbox.protocol import EnvironmentSandbox
-from machine_core.sandbox.test_runners.harbor import begin_step
 
 END = "[END]"
 BRIEFING = f"""\
@@ -181,22 +178,14 @@ def answer_case(speaker: Speaker, case: Case) -> StopReason:
     return "cut_off" if stop == "finished" and "cut_off" in map(stop_reason_of, run.replies) else stop
 
 
-def work_through_steps(speaker: Speaker, case: Case) -> StopReason:
-    """Go on from where the run stands. A turn's end is stored with the next request, so none is taken twice."""
-    assert case.harbor and case.environment
-    run, context, steps, seconds = speaker.run, speaker.context, case.harbor.steps, case.environment.test_seconds
-    sandbox = cast(EnvironmentSandbox, context.toolbox.sandbox)
-    if not run.trajectory:
-        begin_step(steps[0], sandbox, seconds)
-        context.begin()
-        context.save_files()
-    while True:
-        if len(run.step_changes) < speaker.heard - 1:  # this step was asked for, but is not set up yet
-            begin_step(steps[speaker.heard - 1], sandbox, seconds)
-            run.step_changes.append(dict(run.sandbox_changes or {}))
-            context.save_files()
-        stop = speaker.take_turn("agent")
-        if stop not in ("finished", "cut_off", "step_limit") or speaker.heard >= len(steps):
-            return stop
-        run.trajectory.append(UserMessage(text=case.follow_ups[speaker.heard - 1]))
-        context.save_files()
+def work_through_steps(speaker: Speaker, case: Case, next_step: Callable[[], bool]) -> StopReason:
+    """Go on from where the run stands. `next_step` tests a step, and says whether it has set another up."""
+    speaker.context.begin()
+    while (stop := speaker.take_turn("agent")) in ("finished", "cut_off", "step_limit"):
+        if speaker.heard > len(case.follow_ups):
+            break
+        speaker.context.save_files()  # Tests take long, and a crash meanwhile must not lose the last reply.
+        if not next_step():
+            break
+        speaker.run.trajectory.append(UserMessage(text=case.follow_ups[speaker.heard - 1]))
+    return stop

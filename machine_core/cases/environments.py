@@ -39,6 +39,7 @@ def as_environment(given: Mapping[str, Any], folder: Path) -> Environment:
     fields = {
         key: str(value) if isinstance(value, Path) else value for key, value in given.items() if value is not None
     }
+    fields.pop("access", None)  # Only the user's options grant it.
 
     def path_of(key: str) -> Path:
         path = folder / Path(str(fields[key])).expanduser()

@@ -14,7 +14,7 @@ from machine_core.sandbox.protocol import Environments
 from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
 from machine_core.sandbox.test_runners.project import overlaid, project_under_test
 from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, missing_package, run_tests
-from machine_core.sandbox.test_runners.tasks import TaskTests
+from machine_core.sandbox.test_runners.tasks import verdict_on
 
 TEST_SECONDS = 60.0  # three times what the reference solution is allowed
 
@@ -56,7 +56,7 @@ def _in_environment(case: Case, environment: Environment, environments: Environm
         raise GraderFault("The run was made outside this environment, so its changes do not fit. Run the case again.")
     try:
         if case.is_task:
-            verdict = TaskTests(case, environment, environments).grade(run)
+            verdict = verdict_on(run, case, environments)
         else:
             verdict = EnvironmentTests(case, environment, environments).grade(run.sandbox_changes or {})
     except MissingProgram as missing:

@@ -41,7 +41,7 @@ def forfeit(machine: Machine, criteria: Iterable[str], grading: Grading) -> Scor
         return Score(0, "The agent crashed.")
     if run.has_answer:
         return None
-    has_changed_files = run.file_changes or run.sandbox_changes or any(run.step_changes)
+    has_changed_files = run.file_changes or run.sandbox_changes or any(run.step_changes) or run.reward
     if has_changed_files and any(_grades_files(machine, name, grading) for name in criteria):
         return None
     why = "its reply is empty" if run.stop_reason == "finished" else f"it stopped as {run.stop_reason}"
@@ -191,11 +191,12 @@ def as_of_today(stored: Iterable[Case], today: Iterable[Case]) -> Iterator[Case 
         same = by_input.get(_input_of(old), [])
         if len(same) > 1:  # Only an id can tell these apart.
             same = [case for case in same if case.id == old.id]
-        yield same[0].model_copy(update={"id": old.id}) if same else None
+        yield same[0].model_copy(update={"id": old.id, "environment": old.environment}) if same else None
 
 
 def _input_of(case: Case) -> str:
     given = case.model_dump(mode="json", include={"input", "input_messages", "follow_ups", "files", "environment"})
+    given.get("environment", {}).pop("access", None)  # Options give this, and no file does.
     return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
 
 

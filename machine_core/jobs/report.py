@@ -54,7 +54,7 @@ class RunSummary(Record):
     trial: int = 1
     held_out: bool = False
     started_at: float = 0
-    status: RunStatus
+    status: RunStatus | Literal["left_out"] = Field(description="A trial whose task failed its controls has no run.")
     stop_reason: str | None = None
     error: str | None = None
     score: float | None = None
@@ -166,7 +166,8 @@ class Report(Record):
     judges: list[str] = Field(default_factory=list)
     unpriced: list[str] = Field(default_factory=list, description="Models whose cost is unknown.")
     trials: int
-    planned: int
+    planned: int = Field(description="Trials, less those of the tasks that were left out.")
+    left_out: dict[str, str] = Field(default_factory=dict, description="Why each such task is, by its id.")
     graded: int = 0
     errors: int = Field(0, description="Trials that errored, or whose run could not be graded.")
     graded_cases: int = 0
@@ -218,12 +219,19 @@ class Report(Record):
             f"No run called {model}, so the figures say nothing about it. Check the names that the agent asks for."
             for model in self.uncalled
         ]
-        return [*unused, *self._unreadable_lines(), *symptoms, *exceptions]
+        return [*self._left_out_lines(), *unused, *self._unreadable_lines(), *symptoms, *exceptions]
 
     def coverage(self, criterion: str) -> str:
         """Say how many cases a criterion's mean is over, if that is not all of them."""
         cases = self.criteria_cases.get(criterion)
         return f"(on {plural(cases, 'case')})" if cases and cases < self.graded_cases else ""
+
+    def _left_out_lines(self) -> list[str]:
+        by_cause = defaultdict[str, list[str]](list)
+        for case, flaw in self.left_out.items():
+            by_cause[flaw.partition("\n")[0]].append(case)
+        lines = [f"Left out: {', '.join(cases)}. {cause}" for cause, cases in by_cause.items()]
+        return lines + ["--json gives what their tests printed."] * any("\n" in flaw for flaw in self.left_out.values())
 
     def _unreadable_lines(self) -> list[str]:
         if not self.unreadable:

@@ -25,18 +25,22 @@ def with_runs(
     With `keep_page`, only the first page's cases stay in the report.
     """
     kept, tally, totals = list[CaseResult](), _CaseTally(), _RunTotals(report)
+    left_out, planned = dict[str, str](), report.planned
     for runs in pages:
         cases: dict[str, CaseResult] = {}
         for run in runs:
             case_id = run.case_id or run.id
+            if run.status == "left_out":
+                left_out[case_id], planned = run.error or "", planned - 1
+            else:
+                totals.add(run, case_id)
             cases.setdefault(case_id, CaseResult(case_id, run.input)).add(run)
-            totals.add(run, case_id)
         tally.add(cases.values(), totals.lost_to_unreadable)
         if not (kept and keep_page):
             kept += cases.values()
         elif cases:
             keep_page(list(cases.values()))
-    figures = {**tally.figures(report), **totals.figures(), "cases": kept}
+    figures = {**tally.figures(report), **totals.figures(), "cases": kept, "left_out": left_out, "planned": planned}
     return report.model_copy(update=figures | {"mean_at_most": tally.mean_at_most if figures["unreadable"] else None})
 
 
@@ -185,6 +189,7 @@ def joined(parts: Sequence[Report]) -> Report:
         whole[name] = sum(getattr(part, name) for part in parts)
     for name in ("stop_reasons", "error_causes", "symptoms", "exceptions"):
         whole[name] = dict(sum((Counter(getattr(part, name)) for part in parts), Counter()).most_common(_MOST_CAUSES))
+    whole["left_out"] = {case: flaw for part in parts for case, flaw in part.left_out.items()}
     models = dict.fromkeys(model for part in parts for model in part.cost_by_model)
     whole["cost_by_model"] = {model: sum(part.cost_by_model.get(model, 0) for part in parts) for model in models}
     whole["uncalled"] = [model for model in parts[0].uncalled if model not in models]

@@ -1,4 +1,4 @@
-"""An environment is the file system that a sandbox starts from. Tasks of other formats come with one."""
+"""An environment is the file system that a sandbox starts from."""
 
 import base64
 import gzip
@@ -7,6 +7,7 @@ import os
 import re
 import tarfile
 from collections.abc import Iterable, Iterator
+from operator import not_
 from pathlib import Path
 from typing import Self
 
@@ -14,23 +15,24 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError, TooLarge
-from machine_core.records.limits import MAX_CASE_BYTES, MIB
+from machine_core.records.limits import LONGEST_TIMEOUT, MAX_CASE_BYTES, MIB
 
 _LEFT_OUT = frozenset({".git", ".env", ".machine", ".venv", "node_modules", "__pycache__", ".DS_Store"})
 _MOST_PACKED = MAX_CASE_BYTES * 5 // 8  # base64 adds a third
 
 ROOT_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.xz")
-_FETCHES = r"apt(-get)? (update|install)|(pip3?|npm) install|uv (add|sync)|uvx|(curl|wget) .{0,200}https:"
-DOWNLOADS = re.compile(rf"^[^#\n]{{0,200}}?\b({_FETCHES})", re.MULTILINE)  # in a task's script
 
 
-def pack(folder: Path, only: Iterable[Path] | None = None) -> str:
-    """Pack a folder as text that can travel in a case. The same files always give the same text."""
+def pack(folder: Path, only: Iterable[Path] | None = None, *, exactly: bool = False) -> str:
+    """Pack a folder as text that can travel in a case. The same files always give the same text.
+
+    With `exactly`, no file is left out, and each keeps its mode.
+    """
     packed = io.BytesIO()
     try:
         with gzip.GzipFile(fileobj=packed, mode="wb", mtime=0) as zipped, tarfile.open(fileobj=zipped, mode="w") as tar:
-            for path in only or _contents(folder):
-                tar.add(path, str(path.relative_to(folder)), recursive=False, filter=_anonymous)
+            for path in only or _contents(folder, exactly):
+                tar.add(path, str(path.relative_to(folder)), recursive=False, filter=_anonymous if exactly else _plain)
                 if packed.tell() > _MOST_PACKED:
                     remedy = 'Put large files in an image, or name a git "repo".'
                     raise TooLarge(f"{folder} packs to more than {_MOST_PACKED // MIB} MiB. {remedy}")
@@ -52,20 +54,39 @@ def files_in(packed: str) -> Iterator[tuple[str, bytes, bool]]:
                 yield member.name, file.read(), bool(member.mode & 0o100)
 
 
-def _contents(folder: Path) -> Iterator[Path]:
+def _contents(folder: Path, exactly: bool) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if path.name not in _LEFT_OUT and not (path.name.startswith(".env.") and not path.name.endswith("example")):
+        is_private = path.name.startswith(".env.") and not path.name.endswith("example")
+        if exactly or not (path.name in _LEFT_OUT or is_private):
             yield path
             if path.is_dir() and not path.is_symlink():
-                yield from _contents(path)
+                yield from _contents(path, exactly)
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.uid = member.gid = 0
     member.uname = member.gname = ""
     member.mtime = 1_000_000_000  # zip, and so a wheel, refuses a date before 1980
-    member.mode = 0o755 if member.mode & os.X_OK << 6 else 0o644
     return member
+
+
+def _plain(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.mode = 0o755 if member.mode & os.X_OK << 6 else 0o644
+    return _anonymous(member)
+
+
+class Access(Record):
+    """The user has granted this by options. A file of cases cannot grant it to itself."""
+
+    network: bool | None = Field(None, description="True by --allow-network, and false by --no-network.")
+    variables: list[str] = Field(default_factory=list, description="The names given to --pass-env.")
+
+
+class Phase(Record):
+    """A task's agent and its tests may each have a user and a network of their own."""
+
+    user: str | None = Field(None, description="By default, the image's.")
+    network: bool = Field(False, description="It asks for the network.")
 
 
 class Environment(Record):
@@ -82,6 +103,16 @@ class Environment(Record):
     variables: dict[str, str] = Field(default_factory=dict)
     entrypoint: bool = Field(False, description="Start every command through the image's ENTRYPOINT.")
 
+    # These are for a benchmark's task. A record that leaves them out keeps the hash that it had without them.
+    container: bool = Field(False, exclude_if=not_, description="It is meant for a live container.")
+    network: bool = Field(False, exclude_if=not_, description="It asks for the network from its start.")
+    task_variables: dict[str, str] = Field({}, exclude_if=not_, description="Taken literally, but for the host's.")
+    access: Access = Field(Access(), exclude_if=lambda access: access == Access())
+    cpus: PositiveFloat | None = Field(None, exclude_if=not_)
+    command_seconds: PositiveFloat | None = Field(
+        None, exclude_if=not_, description="The longest command of its agent."
+    )
+
     memory_mb: PositiveInt | None = None
     disk_mb: PositiveInt | None = None
     processes: PositiveInt | None = None
@@ -93,13 +124,22 @@ class Environment(Record):
     def is_on_host(self) -> bool:
         return not (self.image or self.dockerfile)
 
+    @property
+    def needs_container(self) -> bool:
+        return self.container and not self.is_on_host
+
+    @property
+    def longest_command(self) -> float:
+        return max(LONGEST_TIMEOUT, self.test_seconds, self.command_seconds or 0)
+
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if self.image and self.dockerfile:
             raise ValueError('give "image" or "dockerfile", not both')
         if self.commit and not (self.repo or self.image or self.dockerfile):
             raise ValueError('"commit" needs a "repo", or an image that holds one')
-        if not all(re.fullmatch(r"[^=\0]+", name) and "\0" not in text for name, text in self.variables.items()):
+        variables = self.variables | self.task_variables
+        if not all(re.fullmatch(r"[^=\0]+", name) and "\0" not in text for name, text in variables.items()):
             raise ValueError("a variable has no name, or holds a NUL character")
         if self.repo and (self.source or not self.commit):
             raise ValueError('"repo" needs a "commit", and no "folder"')
@@ -108,15 +148,33 @@ class Environment(Record):
         return self
 
 
+class HealthCheck(Record):
+    command: str
+    interval_sec: float = Field(5, ge=0)
+    timeout_sec: PositiveFloat = 30
+    start_period_sec: float = Field(0, ge=0)
+    start_interval_sec: float = Field(5, ge=0)
+    retries: int = 3
+
+
 class HarborTask(Record):
     tests: str = Field(repr=False, description="Its tests/ folder, packed.")
     solution: str | None = Field(None, repr=False)
+    files: str | None = Field(
+        None, repr=False, description="Added to the working folder of an image that is not built."
+    )
+    start_check: HealthCheck | None = None
+    agent: Phase = Phase()
+    verifier: Phase = Phase()
     test_variables: dict[str, str] = Field(default_factory=dict)
+    solution_variables: dict[str, str] = Field(default_factory=dict)
     agent_seconds: PositiveFloat | None = None
+    test_seconds: PositiveFloat | None = Field(None, description="By default, the environment's.")
 
     # A task of several steps is its first step, and the case's `follow_ups` ask for the others.
     shared_tests: str | None = Field(None, repr=False)
     workdir: str | None = Field(None, repr=False, description="Added to the working folder when the step begins.")
+    step_check: HealthCheck | None = None
     min_reward: float = Field(0, description="Below it, no later step counts.")
     later_steps: list["HarborTask"] = Field(default_factory=list)
     is_scored_by_last: bool = False
@@ -124,3 +182,16 @@ class HarborTask(Record):
     @property
     def steps(self) -> list["HarborTask"]:
         return [self, *self.later_steps]
+
+    @property
+    def phases(self) -> list[Phase]:
+        return [phase for step in self.steps for phase in (step.agent, step.verifier)]
+
+
+class Reward(Record):
+    """A task's tests gave this in the run's own sandbox, as soon as the agent had ended."""
+
+    task: str = Field(description="The hash of the task, by which a change to its tests shows.")
+    score: float
+    summary: str
+    output: str = ""

@@ -185,6 +185,16 @@ class AssistantMessage(_WithContent):
         return [*thought, *super().parts, *([Opaque(format="chat", data=self.send_back)] if self.send_back else [])]
 
 
+class SandboxCall(Record):
+    """A tool ran this command, or wrote this file. A task's sandbox is rebuilt by doing the same again."""
+
+    command: list[str] = Field(default_factory=list, exclude_if=not_)
+    timeout: float = Field(0, exclude_if=not_)
+    failed: bool = Field(False, exclude_if=not_)
+    path: str = Field("", exclude_if=not_)
+    text: str = Field("", exclude_if=not_)
+
+
 class ToolResult(_WithContent):
     role: Literal["tool"] = "tool"
     call_id: str
@@ -197,6 +207,7 @@ class ToolResult(_WithContent):
     ended: float = 0
     exception: str | None = Field(None, description="What the tool raised, unless that was a `MachineError`.")
     traceback: str | None = None
+    sandbox_calls: list[SandboxCall] = Field(default_factory=list, exclude_if=not_)
     answers: tuple[int, int] | None = Field(
         None,
         exclude_if=lambda call: call is None,

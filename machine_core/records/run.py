@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from machine_core.records.base import Record, new_id
+from machine_core.records.environment import Reward
 from machine_core.records.faults import STOPPED_AT_WORK, StopReason
 from machine_core.records.files import FileState
 from machine_core.records.messages import AssistantMessage, Message, ModelRequest, SideCall, ToolResult
@@ -61,8 +62,9 @@ class Run(Record):
     step_changes: list[dict[str, FileState | None]] = Field(
         default_factory=list,
         exclude_if=lambda steps: not steps,
-        description="As each earlier step of a task left them.",
+        description="As each earlier step of a task left them, in a run of release 0.2.0.",
     )
+    reward: Reward | None = Field(None, exclude_if=not_)
     patch: str = Field("", exclude_if=lambda patch: not patch, description="In an environment: the same, as a diff.")
     replaced_files: dict[str, str] = Field(
         default_factory=dict, exclude_if=lambda files: not files, description="There, what the changed files held."

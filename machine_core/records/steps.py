@@ -44,7 +44,6 @@ class StepCursor:
     messages: int = 0
     failed_requests: int = 0
     side_calls: int = 0
-    step_changes: int = 0
     files: dict[str, FileState | None] = field(default_factory=dict)
     counterpart: "StepCursor | None" = None
 
@@ -63,12 +62,10 @@ class StepCursor:
             side_calls=run.side_calls[self.side_calls :],
             files={path: state for path, state in now.items() if path not in before or before[path] != state},
             reverted=[path for path in before if path not in now],
-            step_changes=run.step_changes[self.step_changes :],
             counterpart=self.counterpart.advance(run.counterpart) if self.counterpart and run.counterpart else None,
         )
         self.messages, self.side_calls, self.files = len(run.trajectory), len(run.side_calls), dict(now)
         self.failed_requests += len(step.failed_requests)  # Another call's thread may have added one meanwhile.
-        self.step_changes = len(run.step_changes)
         return step
 
 

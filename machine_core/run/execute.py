@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from machine_core.agents.context import RunAgent, RunContext
 from machine_core.agents.names import AgentModels
 from machine_core.agents.registry import agent_for
 from machine_core.agents.toolbox import Toolbox
 from machine_core.agents.turns import Speaker, answer_case, converse, work_through_steps
+from machine_core.definition.agent import AgentCommand
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import AgentSummary
@@ -27,6 +28,9 @@ from machine_core.sandbox.backend import sandbox_backend
 from machine_core.sandbox.changes import FileTracker, changes_in
 from machine_core.sandbox.environments.patch import recorded
 from machine_core.sandbox.protocol import Environments, InspectableSandbox, Sandboxes
+
+if TYPE_CHECKING:
+    from machine_core.sandbox.test_runners.tasks import TaskWork
 
 
 class Models(Protocol):
@@ -77,16 +81,18 @@ def execute_run(loaded: Loaded, case: Case, models: Models, recorder: Recorder, 
 
     with recorder.recording(new) as run:
         run.error = None
-        speaker = _Execution(run, case, models, recorder, place).speaker
+        execution = _Execution(run, case, models, recorder, place)
         try:
-            with speaker(loaded.machine, models.routes[0], run) as main:
+            with execution.speaker(loaded.machine, models.routes[0], run) as main:
                 if counterpart and run.counterpart:
-                    with speaker(counterpart, models.routes[1], run.counterpart) as other:
-                        run.stop_reason = converse(main, other)
-                elif case.harbor and (case.harbor.later_steps or case.harbor.workdir) and main.machine.uses_files:
-                    run.stop_reason = work_through_steps(main, case)
+                    with execution.speaker(counterpart, models.routes[1], run.counterpart) as other:
+                        stop = converse(main, other)
+                elif execution.task and case.harbor and case.harbor.later_steps:
+                    stop = work_through_steps(main, case, execution.task.next_step)
                 else:
-                    run.stop_reason = answer_case(main, case)
+                    stop = answer_case(main, case)
+                execution.finish_task()
+                run.stop_reason = stop
         except ProviderFault as fault:
             run.error = str(fault)
             raise
@@ -107,6 +113,7 @@ class _Execution:
         self._place = place
         self._clock = Stopwatch.continuing(run)
         self._journal = Journal(recorder, run)
+        self.task: TaskWork | None = None
 
     @contextmanager
     def speaker(self, machine: Machine, route: Route, run: Run) -> Iterator[Speaker]:
@@ -116,13 +123,17 @@ class _Execution:
         opening: AbstractContextManager[InspectableSandbox | None]
         if place.lend_sandbox:
             opening = place.lend_sandbox(run)
+        elif environment and machine.uses_files and place.environments and self._case.is_task:
+            opening, blob = self._task_sandbox(machine, place.environments), None
         elif environment and machine.uses_files and place.environments:
             opening = recorded(run, place.environments.open(environment, run.files))
         else:
             opening = _fresh_sandbox(machine, run, place.sandboxes)
         with opening as sandbox:
             files = FileTracker(run, sandbox, blob) if sandbox and blob else None
-            toolbox = Toolbox(machine.tools, self._clock, sandbox, place.person)
+            toolbox = Toolbox(
+                machine.tools, self._clock, sandbox, place.person, keeps_calls=bool(self.task) and run is self._run
+            )
             on_message, save_files = partial(self._record, machine, files), partial(self._journal.write, files)
             context = RunContext(machine, run, model, toolbox, on_message, place.deadline, self._check_in, save_files)
             yield Speaker(
@@ -130,6 +141,20 @@ class _Execution:
             )
             if environment and files:  # The run is graded from these, however its agent ended.
                 save_files()
+
+    @contextmanager
+    def _task_sandbox(self, machine: Machine, environments: Environments) -> Iterator[InspectableSandbox]:
+        from machine_core.sandbox.test_runners.tasks import work_on
+
+        agent = machine.agent.arguments if isinstance(machine.agent, AgentCommand) else ()
+        with work_on(self._case, self._run, environments, agent) as self.task:
+            yield self.task.sandbox
+
+    def finish_task(self) -> None:
+        """Until its tests have run, a task's run is not finished, since they need its sandbox."""
+        if self.task:
+            self._journal.catch_up()
+            self.task.finish(self._run)
 
     def _for_gateway(self, context: RunContext, route: Route) -> RunContext:
         machine, run = context.machine, context.run

@@ -10,11 +10,9 @@ from typing import Protocol, TypeAlias
 
 from machine_core.records.environment import Environment
 from machine_core.records.faults import SetupFault
-from machine_core.records.limits import MIB
+from machine_core.records.limits import LONGEST_TIMEOUT, MIB
 from machine_core.records.registry import Registry
 from machine_core.sandbox.protocol import EnvironmentSandbox, InspectableSandbox
-
-LONGEST_TIMEOUT = 600.0
 
 BACKEND_VARIABLE = "MACHINE_SANDBOX"
 
@@ -88,8 +86,17 @@ class SandboxBackend(Protocol):
         """Open a sandbox whose files are those of an existing folder, changed in place."""
         raise SandboxFault(f"This sandbox cannot work in a folder of yours. Unset {BACKEND_VARIABLE}.")
 
+    def engine_for(self, environment: Environment) -> str | None:
+        """Name the engine in whose container this environment would run."""
+        return None
+
     def open_environment(
-        self, environment: Environment, files: Mapping[str, str], command_slot: CommandSlot, progress: Progress
+        self,
+        environment: Environment,
+        files: Mapping[str, str],
+        command_slot: CommandSlot,
+        progress: Progress,
+        agent: Sequence[str] = (),
     ) -> AbstractContextManager[EnvironmentSandbox]:
         raise SandboxFault(f"This sandbox cannot start from an environment. Unset {BACKEND_VARIABLE}.")
 
@@ -104,9 +111,14 @@ class SandboxBackend(Protocol):
 
 
 BACKENDS = Registry[SandboxBackend](
-    "sandbox", "machine.sandboxes", {"bubblewrap": "machine_core.sandbox.bubblewrap:Bubblewrap"}
+    "sandbox",
+    "machine.sandboxes",
+    {
+        "bubblewrap": "machine_core.sandbox.bubblewrap:Bubblewrap",
+        "containers": "machine_core.sandbox.containers:Containers",
+    },
 )
 
 
 def sandbox_backend() -> SandboxBackend:
-    return BACKENDS[os.environ.get(BACKEND_VARIABLE) or "bubblewrap"]
+    return BACKENDS[os.environ.get(BACKEND_VARIABLE) or "containers"]

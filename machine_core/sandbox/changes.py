@@ -15,13 +15,13 @@ from machine_core.sandbox.protocol import FileEntry, InspectableSandbox
 MAX_NEW_FILES = 1_000
 MAX_CHANGED_BYTES = MAX_CASE_BYTES
 
-_CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"})
+CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"})
 
 BLOB_BYTES = 1 * MIB  # so that a small edit of a large file stores little
 
 
 def is_cache(name: str) -> bool:
-    return name in _CACHES
+    return name in CACHES
 
 
 def changes_in(sandbox: InspectableSandbox, start_files: Mapping[str, str]) -> dict[str, str | None]:

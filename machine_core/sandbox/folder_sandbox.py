@@ -6,18 +6,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from machine_core.records.errors import MachineError, TooLarge
+from machine_core.records.errors import MachineError
 from machine_core.records.files import FileState
 from machine_core.records.limits import MAX_CASE_BYTES
 from machine_core.records.text import well_formed
-from machine_core.sandbox.backend import DEFAULT_LIMITS, CommandSlot, Limits, in_mib
+from machine_core.sandbox.backend import DEFAULT_LIMITS, CommandSlot, Limits
 from machine_core.sandbox.changes import is_cache
+from machine_core.sandbox.commands import require_runnable, text_in
 from machine_core.sandbox.folder import Folder, restore
 from machine_core.sandbox.protocol import CommandResult, FileEntry, InspectableSandbox
 
 BULKY_FOLDERS = (".git", ".venv", "node_modules")
-
-_MOST_ARGUMENTS = 8_000  # bubblewrap takes 9,000, with its own
 
 
 class FolderSandbox(InspectableSandbox, ABC):
@@ -52,26 +51,14 @@ class FolderSandbox(InspectableSandbox, ABC):
 
     def read(self, path: str) -> str:
         with self.open(path) as file:
-            content = file.read(MAX_CASE_BYTES + 1)
-        if len(content) > MAX_CASE_BYTES:
-            raise TooLarge(f"{path!r} is larger than {in_mib(MAX_CASE_BYTES)}. Read a part of it with a command.")
-        try:
-            return content.decode()
-        except UnicodeDecodeError:
-            raise MachineError(f"{path!r} is not UTF-8 text. Look at it with a command.") from None
+            return text_in(path, file.read(MAX_CASE_BYTES + 1))
 
     def write(self, path: str, text: str) -> None:
         with self._turn():
             self._write(path, well_formed(text).encode())
 
     def exec(self, command: str, args: Sequence[str] = (), *, timeout: float = 60) -> CommandResult:
-        if not command or isinstance(args, str) or not all(isinstance(word, str) for word in (command, *args)):
-            raise MachineError('Give a program and a list of arguments, as in exec("python", ["main.py"]).')
-        longest = self._limits.command_seconds
-        if not 0 < timeout <= longest:
-            raise MachineError(f"A time-out must be above 0 and at most {longest:g} seconds, not {timeout}.")
-        if len(args) > _MOST_ARGUMENTS:
-            raise MachineError(f"A command takes at most {_MOST_ARGUMENTS:,} arguments. Put them in a file.")
+        require_runnable(command, args, timeout, self._limits.command_seconds)
         with self._turn(), self._command_slot():
             return self.run_command(command, args, timeout)
 

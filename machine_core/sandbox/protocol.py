@@ -1,14 +1,15 @@
 """Tools and graders may do these things with a run's files."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from socket import socket
 from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
 
-from machine_core.records.environment import Environment
+from machine_core.records.environment import Environment, Phase
 from machine_core.records.faults import SetupFault
 from machine_core.records.files import FileState
+from machine_core.records.messages import SandboxCall
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,32 @@ class Sandbox(Protocol):
 
 
 class WatchedSandbox:
-    """A tool is given this. It remembers a fault of the set-up, since the tool may catch it."""
+    """A tool is given this. It remembers a fault of the set-up, since the tool may catch it, and what the tool did."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._fault: SetupFault | None = None
+        self._calls: list[SandboxCall] = []
 
     def exec(self, command: str, args: Sequence[str] = (), *, timeout: float = 60) -> CommandResult:
+        with self._watched():
+            result = self._sandbox.exec(command, args, timeout=timeout)
+        self._calls.append(SandboxCall(command=[command, *args], timeout=timeout, failed=bool(result.exit_code)))
+        return result
+
+    def write(self, path: str, text: str) -> None:
+        with self._watched():
+            self._sandbox.write(path, text)
+        self._calls.append(SandboxCall(path=path, text=text))
+
+    def take_calls(self) -> list[SandboxCall]:
+        calls, self._calls = self._calls, []
+        return calls
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
         try:
-            return self._sandbox.exec(command, args, timeout=timeout)
+            yield
         except SetupFault as fault:
             self._fault = fault
             raise
@@ -96,17 +114,34 @@ class InspectableSandbox(Sandbox, Protocol):
         """Bring a fresh sandbox to where an earlier one stood. None is for a path that is gone."""
 
 
+class Changes(Protocol):
+    """These are the entries that differ from the environment, by their paths from the root."""
+
+    workdir: str
+
+    def entries(self) -> Iterator[FileEntry]: ...
+
+    def replaced_by(self, change: FileEntry) -> Iterator[FileEntry]:
+        """Give the environment's own entries that one of `entries` takes the place of."""
+
+    def open(self, path: str) -> BinaryIO: ...
+
+    def open_original(self, path: str) -> BinaryIO: ...
+
+
 class EnvironmentSandbox(InspectableSandbox, Protocol):
     """This is a whole root. Its `entries` are only what differs from the environment, by their paths from the root."""
 
     workdir: str  # where commands start, and relative paths of `read`, `write` and `list`
 
-    def write_bytes(self, path: str, content: bytes) -> None: ...
+    def enter(self, phase: Phase) -> None:
+        """From now on, commands and file operations have this user and this network."""
 
-    def replaced_by(self, change: FileEntry) -> Iterator[FileEntry]:
-        """Give the environment's own entries that one of `entries` takes the place of."""
+    def exec_as_root(self, script: str, *args: str) -> CommandResult: ...
 
-    def open_original(self, path: str) -> BinaryIO: ...
+    def unpack(self, packed: str, folder: str) -> None: ...
+
+    def changes(self) -> AbstractContextManager[Changes]: ...
 
 
 class Sandboxes(Protocol):
@@ -117,8 +152,16 @@ class Sandboxes(Protocol):
 
 
 class Environments(Protocol):
-    def open(self, environment: Environment, files: Mapping[str, str]) -> AbstractContextManager[EnvironmentSandbox]:
-        """Open a fresh copy of the environment, with these files in its working folder."""
+    def open(
+        self, environment: Environment, files: Mapping[str, str], agent: Sequence[str] = ()
+    ) -> AbstractContextManager[EnvironmentSandbox]:
+        """Open a fresh copy of the environment, with these files in its working folder, ready to host this command."""
+
+    def engine_for(self, environment: Environment) -> str | None:
+        """Name the engine that would run it in a container."""
+
+    def wait(self, seconds: float) -> None:
+        """This raises once the work is unwanted."""
 
     def blob(self, digest: str) -> bytes:
         """Give a piece of a file that a run left."""

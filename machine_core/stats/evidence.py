@@ -116,8 +116,11 @@ class Evidence:
     def is_fully_graded(self) -> bool:
         """A case or a criterion that only one side has could be just where the candidate fails."""
         sides = (self.live, self.candidate)
-        return all(side.is_complete and len(side.cases) == len(self.matches) for side in sides) and all(
-            match.live.criteria.keys() == match.candidate.criteria.keys() for match in self.matches
+        graded = {sum(bool(case.scores) for case in side.cases) for side in sides}  # Both may leave a task out.
+        return (
+            all(side.is_complete for side in sides)
+            and graded == {len(self.matches)}
+            and all(match.live.criteria.keys() == match.candidate.criteria.keys() for match in self.matches)
         )
 
     def worse_criteria(self, bar: Threshold) -> list[str]:

@@ -9,7 +9,7 @@ import textwrap
 
 from tests.support.model_server import say
 
-PROGRAMS = "sh bash cat chmod cp env head ls mkdir mv rm sleep touch true ln git git-upload-pack"
+PROGRAMS = "sh bash cat chmod cp env head ls mkdir mv rm sleep tail touch true ln git git-upload-pack"
 
 
 def tiny_root(path):

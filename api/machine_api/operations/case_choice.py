@@ -12,11 +12,13 @@ from machine_api.options import Flag, Options
 from machine_core.cases.choices import Way
 from machine_core.cases.columns import Reading
 from machine_core.cases.reading import parse_cases, preview, select
+from machine_core.cases.shelf import Shelf
 from machine_core.cases.template import as_text
 from machine_core.definition.agent_code import imported_packages
 from machine_core.definition.loading import Loaded
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.case import Case, CaseLocation
+from machine_core.records.environment import Access
 from machine_core.records.errors import MachineError
 
 
@@ -31,7 +33,36 @@ class CaseReading(Options):
     encoding: str | None = Field(None, description="The cases file's, such as cp1252, if it is not Unicode.")
 
 
-class CaseChoice(CaseReading):
+class CaseOptions(CaseReading):
+    """This adds what the user grants to a benchmark's tasks."""
+
+    allow_network: bool = Field(False, description="Give the network to the tasks that ask for it.")
+    no_network: bool = Field(False, description="Run such tasks without it, even if they have no solution to try.")
+    pass_env: Annotated[list[str], Flag(metavar="NAME")] = Field(
+        [], description="Let tasks read this variable of the worker's. Repeatable."
+    )
+
+    def _with_access(self, cases: Sequence[Case]) -> Sequence[Case]:
+        if self.allow_network and self.no_network:
+            raise MachineError("Give --allow-network or --no-network, not both.")
+        if any("=" in name for name in self.pass_env):
+            raise MachineError("--pass-env takes only a name, so that no value is stored. Set the variable itself.")
+        network = self.allow_network or (False if self.no_network else None)
+        access = Access(network=network, variables=sorted(set(self.pass_env)))
+
+        def granted(case: Case) -> Case:
+            if not (case.environment and case.environment.needs_container):
+                return case
+            return case.model_copy(update={"environment": case.environment.model_copy(update={"access": access})})
+
+        if access == Access():
+            return cases
+        if not self.no_network and not any(case.environment and case.environment.needs_container for case in cases):
+            raise MachineError("--allow-network and --pass-env are for Harbor tasks and SWE-bench rows. Here are none.")
+        return Shelf(map(granted, cases))
+
+
+class CaseChoice(CaseOptions):
     cases: SkipValidation[Path | str | Iterable[Any] | None] = Field(
         None, description="JSON(L), CSV, YAML, xlsx, Parquet or Harbor tasks. Else its own."
     )
@@ -58,7 +89,7 @@ class CaseChoice(CaseReading):
             )
         else:
             cases = parse_cases(self.cases, notify=client.notify, **reading)
-        cases = self._narrowed(client, cases)[: self.limit]
+        cases = self._with_access(self._narrowed(client, cases)[: self.limit])
         if (self.cases is not None or reading["input_template"]) and not self.is_held_out:
             client.notify(preview(cases[0]))
         return cases
@@ -110,7 +141,7 @@ class SomeCases(CaseChoice):
         return select(cases, self.ids, self.where, self.sample)
 
 
-class CaseSplit(CaseReading):
+class CaseSplit(CaseOptions):
     """An improvement learns from one set of cases, and is tested on another."""
 
     cases: Path | None = Field(None, description="A file of training cases. By default, the machine's own.")
@@ -119,11 +150,13 @@ class CaseSplit(CaseReading):
 
     @property
     def training(self) -> CaseChoice:
-        return CaseChoice(cases=self.cases, limit=self.limit, **self.given(CaseReading))
+        return CaseChoice(cases=self.cases, limit=self.limit, **self.given(CaseOptions))
 
     @property
     def held_out(self) -> CaseChoice:
-        return CaseChoice(cases=self.holdout, **self.given(CaseReading)) if self.holdout else CaseChoice()
+        if self.holdout:
+            return CaseChoice(cases=self.holdout, **self.given(CaseOptions))
+        return CaseChoice(allow_network=self.allow_network, no_network=self.no_network, pass_env=self.pass_env)
 
     def has_held_out(self, client: Client, name: str) -> bool:
         return bool(self.holdout or client.workspace.case_file(name, held_out=True))

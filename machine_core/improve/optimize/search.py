@@ -45,6 +45,8 @@ class Search:
         require_complete(key, report)
         self.rollouts += report.planned
         if cases == self.cases:
+            if not report.planned:
+                raise JobFailed(f"{key}: no task can measure an agent. {report.warnings[0]}")
             self.measured.add(variant.instructions)
         return report
 

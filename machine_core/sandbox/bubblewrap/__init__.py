@@ -1,6 +1,6 @@
 """On this computer, each sandbox has a folder, and bubblewrap isolates every command."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from machine_core.records.environment import Environment
@@ -21,7 +21,12 @@ class Bubblewrap(SandboxBackend):
     problem = staticmethod(isolation_problem)
 
     def open_environment(
-        self, environment: Environment, files: Mapping[str, str], command_slot: CommandSlot, progress: Progress
+        self,
+        environment: Environment,
+        files: Mapping[str, str],
+        command_slot: CommandSlot,
+        progress: Progress,
+        agent: Sequence[str] = (),
     ) -> AbstractContextManager[EnvironmentSandbox]:
         from machine_core.sandbox.environments.sandbox import open_environment
 

@@ -10,9 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from machine_core.records.limits import MIB
+from machine_core.records.limits import LONGEST_TIMEOUT, MIB
 from machine_core.records.text import excerpt
-from machine_core.sandbox.backend import LONGEST_TIMEOUT, Limits, NoIsolation, SandboxFault
+from machine_core.sandbox.backend import Limits, NoIsolation, SandboxFault
 from machine_core.sandbox.bubblewrap.process import ready_process
 from machine_core.sandbox.bubblewrap.programs import EXTRA_FOLDERS_VARIABLE, SYSTEM_PATH, Programs, programs_for
 from machine_core.sandbox.folder import MOUNT_POINT

@@ -15,8 +15,9 @@ from machine_core.sandbox.bubblewrap.command_line import (
     require_isolation,
     sandbox_user,
 )
-from machine_core.sandbox.bubblewrap.process import WATCH_SECONDS, Output, SandboxProcess, ready_process
+from machine_core.sandbox.bubblewrap.process import SandboxProcess, ready_process
 from machine_core.sandbox.bubblewrap.watch import excess
+from machine_core.sandbox.commands import WATCH_SECONDS, Output
 from machine_core.sandbox.folder import MOUNT_POINT, Folder
 
 _CHUNK = 65536
@@ -26,7 +27,7 @@ class PipedDialogue:
     """`output_bytes` bounds each line on stdout, and all that is written to stderr."""
 
     def __init__(self, process: SandboxProcess, limits: Limits) -> None:
-        pipes = process.bubblewrap
+        pipes = process.pipes
         assert pipes.stdin and pipes.stdout and pipes.stderr
         self._stdin, self._stdout, self._stderr = pipes.stdin.fileno(), pipes.stdout.fileno(), pipes.stderr.fileno()
         self._process = process
@@ -79,7 +80,7 @@ class PipedDialogue:
             raise NoReply(reason)
 
     def _ending(self) -> NoReply:
-        code, stderr_tail = self._process.bubblewrap.wait(), excerpt(self._error_output.text()[-300:], 300)
+        code, stderr_tail = self._process.pipes.wait(), excerpt(self._error_output.text()[-300:], 300)
         return NoReply(f"it exited with code {code}{stderr_tail and f' ({stderr_tail})'}", exit_code=code)
 
 

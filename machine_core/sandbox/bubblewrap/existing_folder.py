@@ -18,8 +18,9 @@ from machine_core.sandbox.bubblewrap.command_line import (
     require_isolation,
 )
 from machine_core.sandbox.bubblewrap.own_folder import HostingSandbox, hosting_options, run_watched
-from machine_core.sandbox.bubblewrap.process import KILLED, ready_process
+from machine_core.sandbox.bubblewrap.process import ready_process
 from machine_core.sandbox.bubblewrap.watch import Growth, excess
+from machine_core.sandbox.commands import KILLED
 from machine_core.sandbox.folder import Folder
 from machine_core.sandbox.protection import REASON, Protection, is_private
 from machine_core.sandbox.protocol import CommandResult, Hosting, InspectableSandbox

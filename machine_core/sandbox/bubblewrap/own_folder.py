@@ -3,9 +3,6 @@
 import math
 import os
 import shutil
-import socket
-import subprocess
-import sys
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,10 +23,12 @@ from machine_core.sandbox.bubblewrap.command_line import (
     require_isolation,
     sandbox_user,
 )
-from machine_core.sandbox.bubblewrap.process import KILLED, SandboxProcess, ready_process, run_on_host
+from machine_core.sandbox.bubblewrap.process import SandboxProcess, ready_process
 from machine_core.sandbox.bubblewrap.watch import excess, overflow
+from machine_core.sandbox.commands import KILLED, run_on_host
 from machine_core.sandbox.folder import MOUNT_POINT, Folder
 from machine_core.sandbox.folder_sandbox import FolderSandbox
+from machine_core.sandbox.networks import listen_inside
 from machine_core.sandbox.protocol import CommandResult, Hosting, InspectableSandbox
 from machine_core.sandbox.scratch import scratch_folder
 
@@ -70,29 +69,10 @@ def run_watched(
     with closing(Folder(str(home))) as folder:
         for path, content in hosting.home.items():
             folder.write(path, content)
-    hosting.serve(_listen_inside(process, hosting.port))
+    hosting.serve(listen_inside(process.id, hosting.port))
     return process.run(
         timeout, most_output, lambda: "its run has ended" if hosting.is_unwanted() else excess(), hosting.input
     )
-
-
-def allow_low_ports(process: SandboxProcess) -> None:
-    """As a container engine does, since an image's services expect port 80."""
-    _in_network(process, "low-ports", subprocess.DEVNULL)
-
-
-def _listen_inside(process: SandboxProcess, port: int) -> socket.socket:
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        _in_network(process, str(port), theirs.fileno())
-        return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
-
-
-def _in_network(process: SandboxProcess, task: str, stdin: int) -> None:
-    """This takes a process of its own, since one with threads cannot enter a user namespace."""
-    script, network = Path(__file__).with_name("listener.py"), process.root.parent / "ns/net"
-    command: list[str | Path] = [sys.executable, "-I", "-S", script, network, task]
-    run_on_host(command, "A port could not be opened in the sandbox", stdin=stdin)
 
 
 @contextmanager

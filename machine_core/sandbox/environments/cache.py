@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,14 +76,33 @@ def _has_ended(process: subprocess.Popen[bytes]) -> bool:
     return process.returncode is not None
 
 
+class Image(Record):
+    engine: str
+    tag: str
+
+    def obeys(self, *command: str) -> bool:
+        """Return whether the engine could do this to it."""
+        with suppress(OSError):
+            return not subprocess.run([self.engine, "image", *command, self.tag], capture_output=True).returncode
+        return False
+
+
 class Layer(Record):
-    """Its files are in KEY/root. The rest is what its image says of commands."""
+    """Its files are in KEY/root, or in an engine's `image`. The rest is what its image says of commands."""
 
     key: str = ""
     size: int = 0
     variables: dict[str, str] = Field(default_factory=dict)
     workdir: str = ""
     entrypoint: list[str] = Field(default_factory=list)
+    image: Image | None = None
+
+    @classmethod
+    def of_config(cls, config: Mapping[str, Any]) -> "Layer":
+        variables = dict(setting.partition("=")[::2] for setting in config.get("Env") or ())
+        return cls(
+            variables=variables, workdir=config.get("WorkingDir") or "", entrypoint=config.get("Entrypoint") or []
+        )
 
 
 Builder = Callable[[Path, BuildLog], Layer]  # fills FOLDER/root, and may use the rest of the folder
@@ -102,12 +121,12 @@ class Cache:
     @contextmanager
     def layer(self, recipe: object, build: Builder, seconds: float) -> Iterator[Layer]:
         """The layer is built if it is not here, and is safe from pruning while it is held."""
-        key = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:24]
+        key = key_of(recipe)
         about, asked = self.folder / key / _ABOUT, time.time()
-        with self._locked(f"{key}.use", fcntl.LOCK_SH):
-            if not about.exists():
-                with self._locked(f"{key}.build", fcntl.LOCK_EX):
-                    if not about.exists():
+        with self.locked(f"{key}.use", fcntl.LOCK_SH):
+            if not _is_built(about):
+                with self.locked(f"{key}.build"):
+                    if not _is_built(about):
                         self._repeat_failure(key, since=asked)
                         self._build(key, build, seconds)
                 self.prune()
@@ -131,6 +150,8 @@ class Cache:
     def _remove_unless_used(self, folder: Path) -> bool:
         with folder.with_suffix(".use").open("a") as lock:
             if is_free := _try_lock(lock, fcntl.LOCK_EX):
+                if (layer := _read(folder / _ABOUT)) and layer.image:
+                    layer.image.obeys("rm")
                 (folder / _ABOUT).unlink(missing_ok=True)
                 folder.with_suffix(".log").unlink(missing_ok=True)
                 _remove(folder)
@@ -145,7 +166,7 @@ class Cache:
         try:
             layer = build(folder, log)
             _remove(*(path for path in folder.iterdir() if path.name != "root"))
-            size = int(log.output("Measuring", ["du", "-sk", folder]).split()[0]) * 1024
+            size = layer.size or int(log.output("Measuring", ["du", "-sk", folder]).split()[0]) * 1024
             if size > self._most_bytes:
                 raise log.failure(f"its {size / 2**30:.2g} GiB do not fit the cache. Raise MACHINE_ENV_CACHE_GB")
         except BaseException as error:
@@ -166,12 +187,26 @@ class Cache:
                 raise (SetupCommandFailed if was_setup else BuildFailed)(message)
 
     @contextmanager
-    def _locked(self, name: str, kind: int) -> Iterator[None]:
+    def locked(self, name: str, kind: int = fcntl.LOCK_EX) -> Iterator[None]:
         with (self.folder / name).open("a") as lock:
             while not _try_lock(lock, kind):
                 self._progress(WAITING)
                 time.sleep(0.1)
             yield
+
+
+def key_of(recipe: object) -> str:
+    return hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def _read(about: Path) -> Layer | None:
+    return Layer.model_validate_json(about.read_bytes()) if about.exists() else None
+
+
+def _is_built(about: Path) -> bool:
+    """A person may have pruned the engine's images."""
+    layer = _read(about)
+    return layer is not None and (not layer.image or layer.image.obeys("inspect"))
 
 
 def _try_lock(file: IO[Any], kind: int) -> bool:

@@ -3,26 +3,24 @@
 So a hundred commits of one project share one base on disk.
 """
 
-import hashlib
 import json
 import os
 import shutil
 import subprocess
-import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
-from string import Template
 from typing import Any
 
 from machine_core.records.base import new_id
-from machine_core.records.environment import ROOT_ARCHIVES, Environment, tar_of
+from machine_core.records.environment import Environment
 from machine_core.records.limits import MIB
 from machine_core.sandbox.backend import BuildFailed, Limits, Progress, SetupCommandFailed
 from machine_core.sandbox.bubblewrap.command_line import HOSTS, USUAL_VARIABLES, as_options, sandbox_user
 from machine_core.sandbox.bubblewrap.programs import SYSTEM_PATH, is_system, programs_for
+from machine_core.sandbox.environments import recipes
 from machine_core.sandbox.environments.cache import BuildLog, Cache, Layer
 from machine_core.sandbox.environments.overlay import UPPER, Overlay
 from machine_core.sandbox.environments.settings import EnvironmentSettings
@@ -30,39 +28,21 @@ from machine_core.sandbox.folder import MOUNT_POINT, Folder
 
 _ENGINES = ("podman", "buildah", "docker")
 
-_LINKS = "/dev/programs"
+LINKS = "/dev/programs"
 
-_OF_THE_PROJECT = {"source", "commit", "setup", "variables"}
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _CERTIFICATES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 _SOURCE = "/dev/source"
-# What the image has there could be a later state of the project.
-_PLACE = f'rm -rf "$0"; mkdir -p "$0"; cp -a {_SOURCE}/. "$0"'
-_FORGET_LATER_HISTORY = """
-cd "$0"; git reset -q --hard "$1"; git branch -qf machine-base "$1"
-git clone -q --bare --depth 1 --no-tags --branch machine-base "file://$PWD" /dev/shm/git
-rm -rf .git; mv /dev/shm/git .git; git config core.bare false; git remote remove origin; git reset -q
-"""
-
-
-def base_recipe(environment: Environment) -> object:
-    if environment.is_on_host:
-        return [sys.prefix, sys.version]  # which what is set up over it will depend on
-    if archive := _root_archive(environment):
-        try:
-            return _digest(archive, archive.stat().st_mtime_ns)
-        except OSError as error:
-            raise BuildFailed(f"Cannot read the image {archive}: {error.strerror}. Put it on every worker.") from None
-    return [environment.image, environment.dockerfile, environment.context]
 
 
 def build_base(environment: Environment, engine: str | None, folder: Path, log: BuildLog) -> Layer:
     root, config = folder / "root", dict[str, Any]()
-    if archive := _root_archive(environment):
-        unpack(archive, root, log)
+    if archive := recipes.root_archive(environment):
+        _unpack_root(archive, root, log)
     elif not environment.is_on_host:
-        config = _export(engine or _engine(), _dockerfile(environment, folder, log), folder / "image.tar", log)
-        unpack(folder / "image.tar", root, log)
+        dockerfile = recipes.dockerfile_of(environment, folder, log)
+        config = _export(engine or _engine(), dockerfile, folder / "image.tar", log)
+        _unpack_root(folder / "image.tar", root, log)
     with closing(Folder(root, mount_point="")) as files:
         files.write("etc/hosts", HOSTS.read_bytes())
         files.write("etc/resolv.conf", b"")
@@ -71,20 +51,12 @@ def build_base(environment: Environment, engine: str | None, folder: Path, log: 
             (root / name).unlink()
         (root / name).mkdir(exist_ok=True)
     give_to_sandbox_user(root, log)
-    variables = dict(setting.partition("=")[::2] for setting in config.get("Env") or ())
-    return Layer(variables=variables, workdir=config.get("WorkingDir") or "", entrypoint=config.get("Entrypoint") or [])
+    return Layer.of_config(config)
 
 
-def unpack(archive: Path, into: Path, log: BuildLog) -> None:
-    into.mkdir(exist_ok=True)
-    no_devices = ("--anchored", "--exclude=dev/*", "--exclude=./dev/*")
-    log.run("Unpacking", ["tar", "-xpf", archive, "-C", into, "--no-same-owner", *no_devices])
+def _unpack_root(archive: Path, into: Path, log: BuildLog) -> None:
+    recipes.unpack(archive, into, log, "--anchored", "--exclude=dev/*", "--exclude=./dev/*")
     log.run("Unpacking", ["chmod", "-R", "u+rwX,ug-s", into])
-
-
-def unpack_text(packed: str, into: Path, log: BuildLog) -> None:
-    into.with_suffix(".tgz").write_bytes(tar_of(packed))
-    unpack(into.with_suffix(".tgz"), into, log)
 
 
 def give_to_sandbox_user(folder: Path, log: BuildLog) -> None:
@@ -93,31 +65,10 @@ def give_to_sandbox_user(folder: Path, log: BuildLog) -> None:
         log.run("Unpacking", ["chown", "-hR", "{}:{}".format(*sandbox_user()), folder])
 
 
-def _root_archive(environment: Environment) -> Path | None:
-    image = environment.image or ""
-    return Path(image) if image.startswith("/") and image.endswith(ROOT_ARCHIVES) else None
-
-
-@lru_cache(maxsize=64)
-def _digest(path: Path, modified: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _engine() -> str:
     if engine := next(filter(shutil.which, _ENGINES), None):
         return engine
     raise BuildFailed("An environment is built by podman, buildah or Docker, and none is here. Install one.")
-
-
-def _dockerfile(environment: Environment, folder: Path, log: BuildLog) -> Path:
-    context = folder / "context"
-    if environment.context and environment.dockerfile:
-        unpack_text(environment.context, context, log)
-        return context / Path(environment.dockerfile).name
-    context.mkdir()
-    (context / "Dockerfile").write_text(f"FROM {environment.image}\n")
-    return context / "Dockerfile"
 
 
 def _export(engine: str, dockerfile: Path, archive: Path, log: BuildLog) -> dict[str, Any]:
@@ -142,7 +93,7 @@ def _export(engine: str, dockerfile: Path, archive: Path, log: BuildLog) -> dict
 
 def python_path() -> str:
     """This goes at the front of PATH, where the worker's programs are the base."""
-    return ":".join([_LINKS, *map(str, programs_for("python", []).search_path)])
+    return ":".join([LINKS, *map(str, programs_for("python", []).search_path)])
 
 
 def host_options(
@@ -161,7 +112,7 @@ def host_options(
         if any(map(folder.is_relative_to, folders if as_base else others)):
             options += ["--tmpfs", str(folder), "--remount-ro", str(folder)]
     for name, file in programs.links.items():
-        options += ["--symlink", str(file), f"{_LINKS}/{name}"]
+        options += ["--symlink", str(file), f"{LINKS}/{name}"]
     return options + as_options(programs.environment | {"PATH": path if as_base else f"{path}:{python_path()}"})
 
 
@@ -180,16 +131,15 @@ def built(environment: Environment, settings: EnvironmentSettings, progress: Pro
     cache, seconds = Cache(settings, progress), environment.build_seconds
     with ExitStack() as held:
         build = partial(build_base, environment, settings.builder)
-        base = held.enter_context(cache.layer(base_recipe(environment), build, seconds))
+        base = held.enter_context(cache.layer(recipes.base_recipe(environment), build, seconds))
         path = f"{python_path()}:{SYSTEM_PATH}" if environment.is_on_host else SYSTEM_PATH
         variables = USUAL_VARIABLES | {"HOME": "/root", "USER": "root", "PATH": path} | base.variables
-        variables |= {name: Template(text).safe_substitute(variables) for name, text in environment.variables.items()}
+        variables = recipes.with_own_variables(environment, variables)
         usual = base.workdir if base.workdir.strip("/") else MOUNT_POINT
         workdir = os.path.normpath(environment.workdir or usual)
         entrypoint = base.entrypoint if environment.entrypoint else []
         result = LayerStack(cache.folder, [f"{base.key}/root"], variables, workdir, entrypoint, environment.is_on_host)
-        if environment.source or environment.commit or environment.setup:
-            recipe = [base.key, workdir, bool(environment.repo), environment.model_dump(include=_OF_THE_PROJECT)]
+        if recipe := recipes.project_recipe(environment, base.key, workdir):
             build = partial(_build_project, environment, result, settings)
             result.layers.insert(0, f"{held.enter_context(cache.layer(recipe, build, seconds)).key}/root")
         yield result
@@ -202,35 +152,21 @@ def _build_project(
     passed_on = (*_PROXIES, *(_CERTIFICATES if base.is_on_host else ()))
     variables = {name: os.environ[name] for name in passed_on if name in os.environ} | base.variables
     with closing(Overlay(base.cache, base.layers, limits)) as overlay:
-
-        def run(step: str, script: str, *options: str) -> None:
+        options = list[str]()
+        if recipes.fetch_source(environment, source := folder / "source", log):
+            give_to_sandbox_user(source, log)
+            options = ["--ro-bind", *overlay.share([source]), _SOURCE]
+        for step, script in recipes.project_steps(environment, _SOURCE):
             command = ["/bin/sh", "-ec", script, base.workdir, environment.commit or ""]
             host = host_options(overlay, command, as_base=True, path=variables["PATH"]) if base.is_on_host else []
-            line = overlay.command_line(command, variables, [*host, *options])
+            line = overlay.command_line(
+                command, variables, [*host, *(_network() if step == recipes.SETUP else options)]
+            )
             log.run(step, line, SetupCommandFailed, env={})
-
-        if source := _source(environment, folder / "source", log):
-            run("Placing the project", _PLACE, "--ro-bind", *overlay.share([source]), _SOURCE)
-        elif environment.commit:
-            run("Checking out the commit", _FORGET_LATER_HISTORY)
-        if environment.setup:
-            names = [path for path in ("/etc/resolv.conf", "/etc/hosts") if Path(path).exists()]
-            network = ["--share-net", *(part for path in names for part in ("--ro-bind", path, path))]
-            run("The set-up command", f'mkdir -p "$0"; cd "$0"\n{environment.setup}', *network)
         log.run("Saving", [*overlay.entering, "cp", "-a", "--preserve=xattr", f"{UPPER}/.", folder / "root"])
     return Layer()
 
 
-def _source(environment: Environment, folder: Path, log: BuildLog) -> Path | None:
-    if environment.source:
-        unpack_text(environment.source, folder, log)
-    elif environment.repo and environment.commit:
-        git: list[str | Path] = ["git", "-C", folder, "-c", "core.autocrlf=false"]
-        fetch = ["fetch", "-q", "--depth=1", "--no-tags", "--no-write-fetch-head", environment.repo, environment.commit]
-        log.run("git init", ["git", "init", "-q", "--template=", "--initial-branch=main", folder])
-        log.run(f"Fetching commit {environment.commit[:12]}", [*git, *fetch])
-        log.run("git checkout", [*git, "checkout", "-q", "-B", "main", environment.commit])
-    else:
-        return None
-    give_to_sandbox_user(folder, log)
-    return folder
+def _network() -> list[str]:
+    names = [path for path in ("/etc/resolv.conf", "/etc/hosts") if Path(path).exists()]
+    return ["--share-net", *(part for path in names for part in ("--ro-bind", path, path))]

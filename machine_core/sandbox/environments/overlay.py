@@ -14,8 +14,8 @@ from pathlib import Path
 from machine_core.records.text import excerpt
 from machine_core.sandbox.backend import Limits, SandboxFault
 from machine_core.sandbox.bubblewrap.command_line import as_options, resource_limits, sandbox_user
-from machine_core.sandbox.bubblewrap.process import run_on_host
 from machine_core.sandbox.bubblewrap.programs import SYSTEM_PATH
+from machine_core.sandbox.commands import run_on_host
 from machine_core.sandbox.folder import Folder
 
 STAGE = "/dev/shm"  # any folder that every user can reach would do: the mounts cover it only in their own namespace

@@ -15,7 +15,9 @@ from machine_core.records.run import Run
 from machine_core.records.text import excerpt, well_formed
 from machine_core.sandbox.backend import SandboxFault
 from machine_core.sandbox.changes import is_cache
-from machine_core.sandbox.protocol import EnvironmentSandbox, FileEntry
+from machine_core.sandbox.protocol import Changes, EnvironmentSandbox, FileEntry
+
+MOST_PATCHED_BYTES = 2 * MAX_CASE_BYTES
 
 _PLAIN, _EXECUTABLE, _LINK = 0o100644, 0o100755, 0o120000
 
@@ -37,7 +39,6 @@ class _Version(NamedTuple):
 @contextmanager
 def recorded(run: Run, opening: AbstractContextManager[EnvironmentSandbox]) -> Iterator[EnvironmentSandbox]:
     """What the sandbox holds at the end goes on the run."""
-    run.has_all_files = False
     with opening as sandbox:
         try:
             yield sandbox
@@ -45,20 +46,27 @@ def recorded(run: Run, opening: AbstractContextManager[EnvironmentSandbox]) -> I
             record_changes(run, sandbox)
 
 
+def is_patched(path: str) -> bool:
+    return not any(is_cache(part) or part.lower() in (".git", "git~1") for part in path.split("/"))
+
+
 def record_changes(run: Run, sandbox: EnvironmentSandbox) -> None:
-    """Small files go first, up to the size of a case. The rest are named, and `sandbox_changes` holds them whole."""
-    prefix = sandbox.workdir.lstrip("/") + "/" * (sandbox.workdir != "/")
+    run.has_all_files = False
+    with sandbox.changes() as changes:
+        _record(run, changes)
+
+
+def _record(run: Run, changes: Changes) -> None:
+    """Small files go first, up to the size of a case. The rest are only named."""
+    prefix = changes.workdir.lstrip("/") + "/" * (changes.workdir != "/")
 
     def is_wanted(entry: FileEntry) -> bool:
-        parts = entry.path.split("/")
-        return entry.path.startswith(prefix) and not any(
-            is_cache(part) or part.lower() in (".git", "git~1") for part in parts
-        )
+        return entry.path.startswith(prefix) and is_patched(entry.path)
 
-    changed = [*sandbox.entries()]
+    changed = [*changes.entries()]
     new = {entry.path: entry for entry in changed if entry.kind in ("file", "link") and is_wanted(entry)}
-    old = {one.path: one for entry in changed for one in sandbox.replaced_by(entry) if is_wanted(one)}
-    before, after, room = dict[str, _Version](), dict[str, _Version](), 2 * MAX_CASE_BYTES
+    old = {one.path: one for entry in changed for one in changes.replaced_by(entry) if is_wanted(one)}
+    before, after, room = dict[str, _Version](), dict[str, _Version](), MOST_PATCHED_BYTES
     run.file_changes, run.replaced_files = {}, {}
     sizes = {path: sum(side[path].size for side in (old, new) if path in side) for path in (*old, *new)}
     for path in sorted({*sizes, *(prefix + name for name in run.files)}, key=lambda path: (sizes.get(path, 0), path)):
@@ -67,7 +75,7 @@ def record_changes(run: Run, sandbox: EnvironmentSandbox) -> None:
         if sizes.get(path, 0) > room:
             run.file_changes[shown] = "[too large to record]\n"
             continue
-        was, now = _version(old.get(path), sandbox.open_original), _version(new.get(path), sandbox.open)
+        was, now = _version(old.get(path), changes.open_original), _version(new.get(path), changes.open)
         if name in run.files:
             content = well_formed(run.files[name]).encode()
             was = _Version(was.mode if was else _EXECUTABLE if content.startswith(b"#!") else _PLAIN, content)

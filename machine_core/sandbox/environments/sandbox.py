@@ -4,22 +4,25 @@ import os
 import posixpath
 import stat
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from typing import BinaryIO
 
-from machine_core.records.environment import Environment
+from machine_core.records.environment import Environment, Phase, files_in
 from machine_core.records.errors import MachineError, NotFound, TooLarge
 from machine_core.records.files import REMOVED, folders_above, tree_problem
 from machine_core.sandbox.backend import DEFAULT_LIMITS, CommandSlot, Limits, Progress, SandboxFault
 from machine_core.sandbox.bubblewrap.command_line import HANDSHAKE, require_isolation, sandbox_user
-from machine_core.sandbox.bubblewrap.own_folder import HostingSandbox, allow_low_ports, hosting_options, run_watched
-from machine_core.sandbox.bubblewrap.process import KILLED, ready_process
+from machine_core.sandbox.bubblewrap.own_folder import HostingSandbox, hosting_options, run_watched
+from machine_core.sandbox.bubblewrap.process import ready_process
 from machine_core.sandbox.bubblewrap.watch import excess, overflow
+from machine_core.sandbox.commands import KILLED
+from machine_core.sandbox.environments.access import with_host_variables
 from machine_core.sandbox.environments.layers import LayerStack, built, host_options
 from machine_core.sandbox.environments.overlay import SPARE, Overlay
 from machine_core.sandbox.environments.settings import EnvironmentSettings
-from machine_core.sandbox.protocol import CommandResult, EnvironmentSandbox, FileEntry, Hosting
+from machine_core.sandbox.networks import allow_low_ports
+from machine_core.sandbox.protocol import Changes, CommandResult, EnvironmentSandbox, FileEntry, Hosting
 
 _AGENTS_HOME = "/dev/home"  # it holds the gateway's token, and so is no part of the run's changes
 # Set outside, the process limit would count all the user's processes. Shells differ on its letter.
@@ -49,9 +52,12 @@ def open_environment(
     require_isolation()
     settings = EnvironmentSettings.read()
     limits = settings.limits_for(environment, limits)
+    own = with_host_variables(environment.task_variables, environment.access)
     with (
         built(environment, settings, progress) as layers,
-        closing(_OverlaySandbox(layers, command_slot, progress, limits)) as sandbox,
+        closing(
+            _OverlaySandbox(replace(layers, variables=layers.variables | own), command_slot, progress, limits)
+        ) as sandbox,
     ):
         for path, text in files.items():
             sandbox.write(path, text)
@@ -72,9 +78,22 @@ class _OverlaySandbox(HostingSandbox, EnvironmentSandbox):
     def read(self, path: str) -> str:
         return super().read(posixpath.join(self.workdir, path))
 
-    def write_bytes(self, path: str, content: bytes) -> None:
+    def enter(self, phase: Phase) -> None:
+        """Every command is root here, and has no network."""
+
+    def exec_as_root(self, script: str, *args: str) -> CommandResult:
+        return self.exec("sh", ["-c", script, *args])
+
+    def unpack(self, packed: str, folder: str) -> None:
+        files = {f"{folder}/{path}": (content, is_program) for path, content, is_program in files_in(packed)}
         with self._turn():
-            self._write(path, content)
+            for path, (content, _) in files.items():
+                self._write(path, content)
+        if programs := [path for path, (_, is_program) in files.items() if is_program]:
+            self.exec("chmod", ["+x", *programs])
+
+    def changes(self) -> AbstractContextManager[Changes]:
+        return nullcontext(self)
 
     def _write(self, path: str, content: bytes) -> None:
         path = posixpath.join(self.workdir, path)
@@ -146,7 +165,7 @@ class _OverlaySandbox(HostingSandbox, EnvironmentSandbox):
                 return excess(process.root, ["/dev/shm"], limits) or self._too_many_files()
 
             if layers.entrypoint:
-                allow_low_ports(process)
+                allow_low_ports(process.id)
             return run_watched(process, hosting, sandbox_user(), timeout, limits.output_bytes, watch, _AGENTS_HOME)
 
     def _too_many_files(self) -> str | None:

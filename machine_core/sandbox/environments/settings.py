@@ -1,11 +1,12 @@
 """A worker allows environments this much."""
 
 from dataclasses import replace
+from ipaddress import IPv4Network
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from machine_core.records.environment import Environment
 from machine_core.records.faults import SetupFault
@@ -23,6 +24,8 @@ class EnvironmentSettings(BaseSettings):
     disk_mb: PositiveInt = 4096
     processes: PositiveInt = 2048
     files: PositiveInt = 500_000
+    allow_network: bool = True
+    reachable: Annotated[list[IPv4Network], NoDecode, BeforeValidator(lambda text: text and text.split(","))] = []
 
     @classmethod
     def read(cls) -> Self:
@@ -39,5 +42,5 @@ class EnvironmentSettings(BaseSettings):
             disk_bytes=min((environment.disk_mb or 0) * MIB or usual.disk_bytes, self.disk_mb * MIB),
             processes=min(environment.processes or usual.processes, self.processes),
             files=min(environment.files or usual.files, self.files),
-            command_seconds=max(environment.test_seconds, usual.command_seconds),
+            command_seconds=environment.longest_command,
         )

@@ -7,10 +7,10 @@ from machine_core.records.faults import GraderFault
 from machine_core.records.files import tree_problem
 from machine_core.sandbox.backend import SetupCommandFailed
 from machine_core.sandbox.protocol import Environments, Sandboxes
+from machine_core.sandbox.test_runners.controls import flaw_in, has_solution
 from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
 from machine_core.sandbox.test_runners.project import is_named_as_test, is_test_file, project_under_test
 from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, run_tests
-from machine_core.sandbox.test_runners.tasks import TaskTests
 
 TEST_SECONDS = 20.0
 REPEATS = 2
@@ -30,7 +30,7 @@ def check_case(
     if case.environment and environments and (case.has_hidden_tests or case.test or case.solution):
         try:
             if case.is_task:
-                return TaskTests(case, case.environment, environments).flaw()
+                return _flaw_in_task(case, environments)
             return _flaw_in_environment(EnvironmentTests(case, case.environment, environments))
         except (GraderFault, MissingProgram, SetupCommandFailed) as unfit:
             return str(unfit)
@@ -43,6 +43,12 @@ def check_case(
     except (_Unfit, MissingProgram) as unfit:
         return str(unfit)
     return None
+
+
+def _flaw_in_task(case: Case, environments: Environments) -> str | None:
+    if not has_solution(case):
+        return "It has no reference solution. Add a task's solution/solve.sh, or an instance's patch."
+    return next(filter(None, (flaw_in(case, environments) for _ in range(REPEATS))), None)
 
 
 def _flaw_in_environment(tests: EnvironmentTests) -> str | None:

@@ -1,119 +1,160 @@
-"""A Harbor task has two scripts: tests/test.sh, which writes a reward, and solution/solve.sh."""
+"""This does in a sandbox what Harbor does: it sets a step up, runs solution/solve.sh, and runs tests/test.sh."""
 
 import json
+import math
 import re
-from collections.abc import Callable
-from dataclasses import replace
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
 
-from machine_core.records.environment import DOWNLOADS, HarborTask, files_in
-from machine_core.records.errors import MachineError, NotFound
-from machine_core.records.faults import GraderFault
+from machine_core.records.environment import Environment, HarborTask, HealthCheck, Phase, files_in
+from machine_core.records.errors import MachineError
+from machine_core.records.faults import SetupFault
 from machine_core.records.text import excerpt
+from machine_core.sandbox.environments.access import with_host_variables
 from machine_core.sandbox.protocol import CommandResult, EnvironmentSandbox
 from machine_core.sandbox.test_runners.run_tests import Verdict, end_of_output
 
 _LOGS = "/logs/verifier"
-_NO_NETWORK = re.compile(r"Could not resolve|Temporary failure|Network is unreachable|EAI_AGAIN|command not found")
-# Not /logs itself unless it is a link, since a task may ask for files there.
-_CLEAR = f'[ ! -L /logs ] && [ -d /logs ] || rm -f /logs; rm -rf "$0" {_LOGS} && mkdir -p {_LOGS}'
-_RUN = 'case $(head -c 2 "$0") in "#!") exec "$0";; esac; exec bash "$0"'
+_MAKE_LOGS = f"for f in {_LOGS} /logs/agent /logs/artifacts; do mkdir -p $f && chmod 777 $f || exit; done"
+# A reward that was there before must not pass for the script's. A task may ask for other files in /logs.
+_CLEAR = f'[ -d /logs ] || rm -f /logs; rm -rf "$@" {_LOGS}/reward.* && {_MAKE_LOGS}'
+_RUN = 'case $(head -c 2 "$0") in "#!") "$0";; *) bash "$0";; esac >"$1" 2>&1; tail -c 60000 "$1"'
+_READ_REWARD = f"for f in reward.json reward.txt; do [ -e {_LOGS}/$f ] && echo $f && exec cat {_LOGS}/$f; done"
+_FAILED_DOWNLOAD = re.compile(
+    r"Could not resolve|Temporary failure (in name|resolving)|Network is unreachable|EAI_AGAIN|dns error"
+)
+_LACKS_A_PROGRAM = re.compile(
+    r"^/tests/test\.sh: .*(not found|No module named \w+)$|^\S*python\S*: No module named", re.M
+)
 
 
-def begin_step(step: HarborTask, sandbox: EnvironmentSandbox, seconds: float) -> None:
-    if step.workdir and "setup.sh" in _upload(step.workdir, sandbox.workdir, sandbox):
-        sandbox.exec("bash", [f"{sandbox.workdir}/setup.sh"], timeout=seconds)
+class NotReady(MachineError):
+    """A step's set-up or a health check has failed."""
 
 
-def over_steps(task: HarborTask, verdict_of: Callable[[int, HarborTask], Verdict]) -> Verdict:
-    """Give the mean of the steps up to the first that misses its `min_reward`, or else the last of those."""
-    verdicts = []
-    for place, step in enumerate(task.steps):
-        verdicts.append(verdict_of(place, step))
-        if verdicts[-1].score < step.min_reward:
-            break
-    if not task.later_steps:
-        return verdicts[0]
-    return replace(
-        min(verdicts, key=lambda verdict: verdict.score),
-        score=verdicts[-1].score if task.is_scored_by_last else fmean(verdict.score for verdict in verdicts),
-        summary="; ".join(f"step {number}: {verdict.summary}" for number, verdict in enumerate(verdicts, 1)),
+@dataclass
+class HarborSteps:
+    task: HarborTask
+    environment: Environment
+    sandbox: EnvironmentSandbox
+    wait: Callable[[float], None]
+    _image_has_tests: bool = False
+
+    def begin(self, place: int) -> None:
+        """Leave the sandbox as the agent is to find it."""
+        step, sandbox = self.task.steps[place], self.sandbox
+        if place:
+            sandbox.exec_as_root(_CLEAR, "clear", "/tests", _LOGS)
+        else:
+            self._image_has_tests = not sandbox.exec_as_root(f"{_MAKE_LOGS}; [ -e /tests ]").exit_code
+            if step.files:
+                sandbox.unpack(step.files, sandbox.workdir)
+            self._await(step.start_check)
+        sandbox.enter(Phase(user=step.agent.user, network=self.environment.network))
+        if step.agent.user and (tried := sandbox.exec("true")).exit_code:
+            raise NotReady(f"No command runs as the user {step.agent.user}. {end_of_output(tried)}")
+        if step.workdir:
+            sandbox.unpack(step.workdir, sandbox.workdir)
+            if any(path == "setup.sh" for path, _, _ in files_in(step.workdir)):
+                done = sandbox.exec("bash", [f"{sandbox.workdir}/setup.sh"], timeout=self.environment.longest_command)
+                if done.exit_code:
+                    raise NotReady(f"setup.sh ended with code {done.exit_code}. {end_of_output(done)}")
+        self._await(step.step_check)
+        sandbox.enter(step.agent)
+
+    def solve(self, place: int) -> None:
+        step = self.task.steps[place]
+        assert step.solution
+        variables = {"DEBIAN_FRONTEND": "noninteractive"} | step.solution_variables
+        seconds = self.environment.longest_command
+        self._run([step.solution], "/solution/solve.sh", "/logs/agent/oracle.txt", variables, seconds)
+
+    def verify(self, place: int) -> Verdict:
+        """The score is the script's own, which may lie outside 0 to 1. Where it gives none, the score is 0."""
+        step = self.task.steps[place]
+        seconds = step.test_seconds or self.environment.test_seconds
+        self.sandbox.enter(step.verifier)
+        try:
+            # What the agent has put in /tests could be taken for a part of the tests.
+            if (
+                cleared := self.sandbox.exec_as_root(_CLEAR, "clear", *["/tests"] * (not self._image_has_tests))
+            ).exit_code:
+                raise MachineError(end_of_output(cleared))
+            tests = [*filter(None, (step.shared_tests, step.tests))]
+            result = self._run(tests, "/tests/test.sh", f"{_LOGS}/test-stdout.txt", step.test_variables, seconds)
+        except SetupFault:
+            raise
+        except MachineError as error:
+            return Verdict(0, "the changes leave no place for the tests", str(error), doubt="the tests cannot start")
+        output = end_of_output(result)
+        if result.timed_out:
+            return Verdict(0, f"timed out after {seconds:g} s", output, timed_out=True, doubt="the tests time out")
+        if not (rewards := _rewards(self.sandbox.exec_as_root(_READ_REWARD).stdout)):
+            problem = f"tests/test.sh wrote no numbers to reward.txt or reward.json in {_LOGS}"
+            return Verdict(0, problem, output, doubt=problem)
+        score = rewards["reward"] if "reward" in rewards else fmean(rewards.values())
+        summary = ", ".join(f"{excerpt(name, 40)} {value:g}" for name, value in rewards.items())
+        return Verdict(score, summary, output, doubt=_doubt(result.stdout))
+
+    def _run(
+        self, archives: Sequence[str], script: str, log: str, variables: Mapping[str, str], seconds: float
+    ) -> CommandResult:
+        for packed in archives:
+            self.sandbox.unpack(packed, script.rpartition("/")[0])
+        self.sandbox.exec_as_root('chmod +x "$0"', script)
+        settings = [f"{name}={text}" for name, text in with_host_variables(variables, self.environment.access).items()]
+        return self.sandbox.exec("env", [*settings, "sh", "-c", _RUN, script, log], timeout=seconds)
+
+    def _await(self, check: HealthCheck | None) -> None:
+        started, failures = time.monotonic(), 0
+        while check:
+            is_starting = time.monotonic() - started < check.start_period_sec
+            seconds = min(check.timeout_sec, self.environment.longest_command)
+            if not (result := self.sandbox.exec("bash", ["-c", check.command], timeout=seconds)).exit_code:
+                return
+            failures += not is_starting
+            if failures >= max(check.retries, 1):
+                raise NotReady(f"The health check failed. {end_of_output(result)}".strip())
+            self.wait(check.start_interval_sec if is_starting else check.interval_sec)
+
+
+def goes_on(task: HarborTask, verdicts: Sequence[Verdict]) -> bool:
+    """Say whether another step follows the ones that have these verdicts."""
+    steps = task.steps
+    return len(verdicts) < len(steps) and all(
+        verdict.score >= step.min_reward for verdict, step in zip(verdicts, steps, strict=False) if step.min_reward
     )
 
 
-def solve(task: HarborTask, sandbox: EnvironmentSandbox, seconds: float) -> Verdict:
-    assert task.solution
-    begin_step(task, sandbox, seconds)
-    _run([task.solution], "/solution", "solve.sh", {}, sandbox, seconds)
-    return verify(task, sandbox, seconds)
+def overall(task: HarborTask, verdicts: Sequence[Verdict]) -> Verdict:
+    """Give the mean of the steps up to the first that misses its `min_reward`, or else the last of those."""
+    counted = list[Verdict]()
+    while goes_on(task, counted):
+        counted.append(verdicts[len(counted)] if len(counted) < len(verdicts) else Verdict(0, "not reached"))
+    if not task.later_steps:
+        return counted[0]
+    return replace(
+        min(counted, key=lambda verdict: verdict.score),
+        score=counted[-1].score if task.is_scored_by_last else fmean(verdict.score for verdict in counted),
+        summary="; ".join(f"step {number}: {verdict.summary}" for number, verdict in enumerate(counted, 1)),
+    )
 
 
-def verify(task: HarborTask, sandbox: EnvironmentSandbox, seconds: float) -> Verdict:
-    tests = [*filter(None, (task.shared_tests, task.tests))]
-    result = _run(tests, "/tests", "test.sh", task.test_variables, sandbox, seconds)
-    output = end_of_output(result)
-    if result.timed_out:
-        return Verdict(0, f"timed out after {seconds:g} s", output, timed_out=True)
-    if result.exit_code == 126 and not result.seconds:
-        return Verdict(0, "the changes leave no place for the tests", output)
-    rewards = _rewards(sandbox, output)
-    score = rewards["reward"] if "reward" in rewards else fmean(rewards.values())
-    if not 0 <= score <= 1:
-        raise GraderFault(f"The reward is {score:g}, and a score must be from 0 to 1. Scale it in tests/test.sh.")
-    scripts = [content for packed in tests for path, content, _ in files_in(packed) if path == "test.sh"]
-    script = scripts[-1].decode(errors="replace")
-    doubt = None
-    if score < 1 and DOWNLOADS.search(script) and _NO_NETWORK.search(result.stdout + result.stderr):
-        doubt = "tests/test.sh downloads, and tests have no network. Install what it needs in the Dockerfile."
-    summary = ", ".join(f"{excerpt(name, 40)} {value:g}" for name, value in rewards.items())
-    return Verdict(score, summary, output, doubt=doubt)
-
-
-def _run(
-    archives: list[str],
-    folder: str,
-    script: str,
-    variables: dict[str, str],
-    sandbox: EnvironmentSandbox,
-    seconds: float,
-) -> CommandResult:
-    """A reward that was there before must not pass for the script's."""
-    if (cleared := sandbox.exec("sh", ["-c", _CLEAR, folder])).exit_code or _has_reward(sandbox):
-        return CommandResult(126, "", cleared.stderr, 0)
-    for packed in archives:
-        _upload(packed, folder, sandbox)
-    settings = [f"{name}={value}" for name, value in variables.items()]
-    return sandbox.exec("env", [*settings, "sh", "-c", _RUN, f"{folder}/{script}"], timeout=seconds)
-
-
-def _upload(packed: str, folder: str, sandbox: EnvironmentSandbox) -> list[str]:
-    """Return the files' names."""
-    files = list(files_in(packed))
-    for path, content, _ in files:
-        sandbox.write_bytes(f"{folder}/{path}", content)
-    # One that starts with #! is executable already.
-    if programs := [f"{folder}/{path}" for path, content, runs in files if runs and not content.startswith(b"#!")]:
-        sandbox.exec("chmod", ["+x", *programs])
-    return [path for path, _, _ in files]
-
-
-def _has_reward(sandbox: EnvironmentSandbox) -> bool:
+def _rewards(printed: str) -> dict[str, float]:
+    name, _, text = printed.partition("\n")
     try:
-        return any("/reward." in path for path in sandbox.list(_LOGS))
-    except MachineError:
-        return True
+        found = json.loads(text) if name.endswith(".json") else float(text)
+        rewards = {
+            key: float(value) for key, value in (found if isinstance(found, dict) else {"reward": found}).items()
+        }
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        return {}
+    return rewards if all(map(math.isfinite, rewards.values())) else {}
 
 
-def _rewards(sandbox: EnvironmentSandbox, output: str) -> dict[str, float]:
-    for name in ("reward.json", "reward.txt"):
-        try:
-            text = sandbox.read(f"{_LOGS}/{name}")
-            found = json.loads(text) if name.endswith(".json") else float(text)
-            named: dict[str, Any] = found if isinstance(found, dict) and found else {"reward": found}
-            return {key: float(value) for key, value in named.items()}
-        except NotFound:
-            continue
-        except (MachineError, ValueError, TypeError, RecursionError) as error:
-            raise GraderFault(f"{_LOGS}/{name} holds no numbers ({excerpt(str(error))}).") from None
-    raise GraderFault(f"tests/test.sh wrote no reward.txt or reward.json in {_LOGS}.\n{output}".strip())
+def _doubt(output: str) -> str | None:
+    if _FAILED_DOWNLOAD.search(output):
+        return "tests/test.sh fails to download"
+    return "tests/test.sh lacks a program" if _LACKS_A_PROGRAM.search(output) else None

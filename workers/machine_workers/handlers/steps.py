@@ -102,7 +102,7 @@ class AttemptContext(GateContext, LessonsContext, AuthorContext, SearchContext, 
             row = jobs.sibling(tx, self.job.id, key)
             report = results.stored_result(tx, row.id)
         result = report if isinstance(report, Report) else Failure(reason=row.reason)
-        made = results.Outcomes(self.database, row.id, RunSummary)
+        made = (run for run in results.Outcomes(self.database, row.id, RunSummary) if run.status != "left_out")
         return Sibling(row.id, row.machine, result, made, row.max_call_cost)
 
     def feedback_on(self, run: str) -> Marks:

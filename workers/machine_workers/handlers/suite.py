@@ -6,12 +6,14 @@ from functools import partial
 from machine_core.grading.expected import require_gradable
 from machine_core.jobs.check_cases import CaseCheckReport, CheckCasesSpec, CheckedCase
 from machine_core.jobs.grade import GradeSpec
-from machine_core.jobs.report import Report
+from machine_core.jobs.report import Report, RunSummary
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.case import Case
 from machine_core.records.faults import PauseJob, ProviderFault
 from machine_core.records.run import Run
+from machine_core.records.text import excerpt
 from machine_core.run.execute import Workplace, execute_run
+from machine_core.sandbox.backend import BuildFailed
 from machine_core.sandbox.test_runners.case_check import check_case
 from machine_workers.handlers.grade import grade
 from machine_workers.runtime.attempt import Attempt, TaskFailed
@@ -20,17 +22,34 @@ from machine_workers.store.runs.runs import Origin
 from machine_workers.store.scheduling import first_version, reports, results
 
 
-def trial(attempt: Attempt, spec: SuiteSpec) -> None:
+def trial(attempt: Attempt, spec: SuiteSpec) -> RunSummary | None:
     claim, job = attempt.claim, attempt.job
     assert attempt.case
     origin = Origin(job.project, job.member, job.id, claim.case_set, claim.case_position, spec.cases.held_out)
     if spec.grade and not claim.run:  # Our clients have checked this, but a job may also come straight to the API.
         require_gradable(attempt.machine(spec.graded_by.snapshot), [attempt.case])
     run = attempt.stored_run()
+    if run is None and attempt.case.is_task and (flaw := _flaw(attempt, attempt.case)):
+        case = attempt.case
+        return RunSummary(id="", case_id=case.id, input=excerpt(case.input), status="left_out", error=flaw)
     if run is None or run.stop_reason is None:
         run = _make(attempt, spec, attempt.case, origin, run)
     if spec.grade:
         grade(attempt, spec, run, origin)
+    return None
+
+
+def _flaw(attempt: Attempt, case: Case) -> str | None:
+    """Run a task's controls. One image that cannot be built is an error of its trials, and holds up no other task."""
+    from machine_core.sandbox.test_runners.controls import cached_flaw
+
+    assert case.environment
+    try:
+        return cached_flaw(case, attempt.environments, attempt.job.root)
+    except BuildFailed as failure:
+        if not attempt.environments.engine_for(case.environment):
+            raise
+        raise TaskFailed(f"{case.id}: {failure}") from None
 
 
 def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,9 +48,17 @@ class AttemptEnvironments:
     _said: str = ""
     _quiet_until: float = 0
 
-    def open(self, environment: Environment, files: Mapping[str, str]) -> AbstractContextManager[EnvironmentSandbox]:
+    def open(
+        self, environment: Environment, files: Mapping[str, str], agent: Sequence[str] = ()
+    ) -> AbstractContextManager[EnvironmentSandbox]:
         self._quiet_until = time.monotonic() + 1  # a commit is checked out too soon to be news
-        return sandbox_backend().open_environment(environment, files, self.command_slot, self._progress)
+        return sandbox_backend().open_environment(environment, files, self.command_slot, self._progress, agent)
+
+    def engine_for(self, environment: Environment) -> str | None:
+        return sandbox_backend().engine_for(environment)
+
+    def wait(self, seconds: float) -> None:
+        self.meter.wait(seconds)
 
     def blob(self, digest: str) -> bytes:
         with self.database.read() as tx:

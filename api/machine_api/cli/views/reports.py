@@ -29,7 +29,7 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
 
     def cases() -> Iterator[CaseResult]:
         yield from report.cases
-        if job.status == "done" and report.planned > report.trials * len(report.cases):
+        if job.status == "done" and job.planned > report.trials * len(report.cases):
             yield from every(lambda cursor: shell.service.jobs.later_cases(job.job, cursor))
 
     terminal = shell.terminal
@@ -57,7 +57,7 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
         _reasons(shell, job, report)
     costs = {f"{name}_usd": to_dollars(getattr(report, name)) for name in ("agent_cost", "judge_cost")}
     document = {**report.model_dump(), "cases": cases(), **costs, "warnings": report.warnings} if shell.as_json else {}
-    return Shown(document, refused="loop_failed_at_start" in report.symptoms)
+    return Shown(document, refused="loop_failed_at_start" in report.symptoms or not report.planned)
 
 
 def _cases(terminal: Terminal, cases: Callable[[], Iterator[CaseResult]], passes: Counter[Passes]) -> None:
@@ -85,9 +85,9 @@ def _case_row(case: CaseResult) -> list[Cell]:
 
 
 def _figures(report: Report, job: Job, passes: Counter[Passes]) -> list[tuple[str, Cell | None]]:
-    graded = f"{report.graded:,} of {report.planned:,} graded" + (
-        f", {plural(report.errors, 'error')}" * bool(report.errors)
-    )
+    graded = f"{report.graded:,} of {report.planned:,} graded"
+    graded += f", {plural(report.errors, 'error')}" * bool(report.errors)
+    graded += f", {plural(len(report.left_out), 'task')} left out" * bool(report.left_out)
     figures: list[tuple[str, Cell | None]] = [("runs", styled(graded, "" if report.is_complete else "yellow"))]
     if report.mean is not None and report.pass_rate_interval and not report.groups:
         cases = plural(passes.total(), "case")

@@ -1,0 +1,155 @@
+"""Harbor tasks for real containers, and what plain podman makes of a task without us."""
+
+import json
+import secrets
+import subprocess
+import tomllib
+from contextlib import contextmanager
+
+from tests.support.environments import write
+from tests.support.model_server import say
+
+BASE = "localhost/machine-base"  # scripts/base-image makes it.
+OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
+
+
+def task(folder, solution, test, *, dockerfile="", toml=OFFLINE, before_test="", files=None):
+    """Its instruction is its solution, so that `obedient` solves it. Its reward is whether `test` succeeds."""
+    script = f"#!/bin/bash\n{before_test}\nif {test}; then r=1; else r=0; fi\necho $r > /logs/verifier/reward.txt\n"
+    usual = {
+        "task.toml": toml,
+        "instruction.md": solution,
+        "environment/Dockerfile": f"FROM {BASE}\nWORKDIR /app\n{dockerfile}\n",
+        "solution/solve.sh": f"#!/bin/bash\n{solution}\n",
+        "tests/test.sh": script,
+    }
+    return write(folder, {name: text for name, text in (usual | (files or {})).items() if text is not None})
+
+
+SERVE = "echo up > index.html; python3 -m http.server 80 & until curl -s localhost; do sleep 0.1; done"
+SERVES = '[ "$(curl -s localhost)" = up ]'
+ANN = "RUN useradd -m ann"
+# Each of these needs a real container. The last two need the network too.
+TASKS = {
+    "server": {"solution": SERVE, "test": SERVES},
+    "useradd": {"solution": "useradd bob; touch f; chown bob f", "test": '[ "$(stat -c %U f)" = bob ]'},
+    "owner": {
+        "solution": "stat -c %U given > out",
+        "test": '[ "$(cat out)" = ann ]',
+        "dockerfile": f"{ANN} && touch given && chown ann given",
+    },
+    "su": {"solution": "su ann -c 'touch ~/f'", "test": "su ann -c 'test -O ~/f'", "dockerfile": ANN},
+    "image-user": {
+        "solution": "whoami > ~/out",
+        "test": '[ "$(cat /home/ann/out)" = ann ] && [ "$(whoami)" = ann ]',
+        "dockerfile": f"{ANN}\nUSER ann",
+    },
+    "agent-user": {
+        "solution": "whoami > /tmp/out",
+        "test": '[ "$(cat /tmp/out)" = ann ] && [ "$(whoami)" = root ]',
+        "dockerfile": ANN,
+        "toml": f'{OFFLINE}[agent]\nuser = "ann"',
+    },
+    "service": {
+        "solution": "curl -s localhost > out",
+        "test": '[ "$(cat out)" = up ]',
+        "dockerfile": 'ENTRYPOINT ["sh", "-c", "(sleep 1; echo up > index.html; python3 -m http.server 80) & wait"]',
+        "toml": f'{OFFLINE}healthcheck = {{command = "curl -s localhost", interval_sec = 0.3, retries = 200}}',
+    },
+    "beside-image": {
+        "solution": "cat .env key > out",
+        "test": '[ "$(cat out)" = ab ]',
+        "toml": f'{OFFLINE}docker_image = "{BASE}"\nworkdir = "/srv/task"',
+        "files": {"environment/Dockerfile": None, "environment/.env": "a", "environment/key": "b"},
+    },
+    "installs": {
+        "solution": "apt-get update -qq && apt-get install -y -qq bc && pip install -q six",
+        "test": "echo 1+1 | bc && python3 -c 'import six'",
+        "toml": "",
+    },
+    "test-installs": {
+        "solution": "echo 1 > out",
+        "before_test": "pip install -q six >/dev/null 2>&1",
+        "test": "python3 -c 'import six' 2>/dev/null && [ -e out ]",
+        "toml": "",
+    },
+}
+
+
+def running(commands_for):
+    """A model that runs these commands for the last request, one at a time, and then reports."""
+
+    def script(request):
+        asked = max(place for place, message in enumerate(request.messages) if message["role"] == "user")
+        done = sum(message["role"] == "tool" for message in request.messages[asked:])
+        left = commands_for(request.messages[asked]["content"])[done:]
+        return say(calls=[("run_command", {"command": left[0]})]) if left else "Done."
+
+    return script
+
+
+obedient = running(lambda text: text.split("\n"))
+
+
+def podman(*arguments, check=True):
+    return subprocess.run(["podman", *map(str, arguments)], capture_output=True, text=True, check=check).stdout.strip()
+
+
+def containers_with(marker):
+    """List the containers, running or not, that have this among their variables."""
+    described = podman("container", "inspect", *podman("ps", "-aq").split(), check=False)
+    return [one["Name"] for one in json.loads(described or "[]") if marker in str(one["Config"]["Env"])]
+
+
+@contextmanager
+def _plain_container(folder, box):
+    name = f"plain-{secrets.token_hex(6)}"
+    image = box.get("docker_image") or podman("build", "-q", "--pull=never", folder / "environment").split()[-1]
+    is_offline = box.get("network_mode") == "no-network" or box.get("allow_internet") is False
+    network = "none" if is_offline else "slirp4netns"
+    variables = [f"--env={name}={value}" for name, value in box.get("env", {}).items()]
+    podman("run", "-d", "--pull=never", "--name", name, "--network", network, *variables, image, "sleep", "infinity")
+    try:
+        yield name
+    finally:
+        podman("rm", "-f", "-t0", name)
+
+
+def plain_reward(folder, *, with_solution):
+    """Run a task by podman's own commands, in Harbor's order. It gives None where the tests write no reward."""
+    config = tomllib.loads((folder / "task.toml").read_text())
+    box, rewards = config.get("environment", {}), []
+    with _plain_container(folder, box) as name:
+
+        def run(script, user=None):
+            options = [f"--user={user}"] * bool(user)
+            return podman("exec", *options, name, "bash", "-c", f"cd {box.get('workdir', '.')}; {script}", check=False)
+
+        def put(source, target):
+            if source.is_dir():
+                podman("cp", f"{source}/.", f"{name}:{target}")
+
+        run(f"mkdir -p {box.get('workdir', '')} /logs/verifier /logs/agent; chmod -R 777 /logs", "root")
+        if not (folder / "environment/Dockerfile").exists():
+            put(folder / "environment", run("pwd"))
+        if check := box.get("healthcheck"):
+            run(f"until {check['command']}; do sleep 0.2; done")
+        for step in config.get("steps") or [{}]:
+            home = folder / "steps" / step["name"] if step else folder
+            if step:
+                put(home / "workdir", run("pwd"))
+                run("bash setup.sh" if (home / "workdir/setup.sh").exists() else ":")
+            if with_solution:
+                put(home / "solution", "/solution")
+                run("bash /solution/solve.sh > /logs/agent/log 2>&1", config.get("agent", {}).get("user"))
+            run("rm -f /logs/verifier/*", "root")
+            put(folder / "tests", "/tests")
+            put(home / "tests", "/tests")
+            run("bash /tests/test.sh > /logs/verifier/log 2>&1")
+            if not (text := run("cat /logs/verifier/reward.json || cat /logs/verifier/reward.txt")):
+                return None
+            named = found if isinstance(found := json.loads(text), dict) else {"reward": found}
+            rewards.append(named.get("reward", sum(named.values()) / len(named)))
+            if rewards[-1] < step.get("min_reward", 0):
+                break
+    return sum(rewards) / len(rewards)
