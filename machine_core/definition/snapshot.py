@@ -119,7 +119,8 @@ def capture(machines: Path, name: str) -> Snapshot:
                 raise DefinitionError(f"{name}: {problem}. Rename the file.")
             if path.parent == owner and path.name == INSTRUCTIONS_FILE:
                 read_text(path)  # This refuses text that is not Unicode.
-            files[relative] = _without_a_key(path)
+            files[relative] = path.read_bytes()
+            require_no_key(files[relative], path)
     return Snapshot(machine=name, files=files)
 
 
@@ -164,13 +165,11 @@ def _is_harmless_link(target: Path, workspace: Path, above: tuple[Path, ...]) ->
     return not any(_LEFT_OUT.match(part) for part in target.relative_to(workspace).parts)
 
 
-def _without_a_key(path: Path) -> bytes:
-    content = path.read_bytes()
+def require_no_key(content: bytes, source: Path | str) -> None:
     for variable, key in known_keys():
         # Placeholders such as "not-needed" are ordinary words; real keys hold a digit.
         if re.search(r"\d", key) and key.encode() in content:
-            raise DefinitionError(f"{path} holds your {variable}, and would be stored and shared. Take the key out.")
-    return content
+            raise DefinitionError(f"{source} holds your {variable}, and would be stored and shared. Take the key out.")
 
 
 def is_loop_file(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""A matrix runs one machine on the same cases, under each of several models and instructions."""
+"""A matrix runs one machine on the same cases, under each of several models, agents and instructions."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.jobs.diff import Difference, SuiteOutcome, difference
 from machine_core.jobs.report import Report
 from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages
-from machine_core.jobs.suite import FamilySpec, SuiteSpec
+from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec
 from machine_core.models.routing import Name, Route, Routing
 from machine_core.records.base import Record
 
@@ -18,18 +18,21 @@ MAX_CELLS = 100
 
 
 class MatrixCell(Record):
+    agent: Name | None = Field(None, description="The command that --agent gave, shortened if it is long.")
     instructions: Name | None = Field(None, description="The name of their file. Null for the machine's own.")
     suite: SuiteSpec
     varied: list[Name] = Field(default_factory=list, description="The part of its `map` that other cells do not share.")
 
     @property
     def key(self) -> str:
-        return " · ".join(filter(None, (self.suite.model, *self.varied, self.instructions))) or self.suite.machine.name
+        parts = (self.agent, self.suite.model, *self.varied, self.instructions)
+        return " · ".join(filter(None, parts)) or self.suite.machine.name
 
 
 class CellResult(Record):
     key: str
     job: str | None = Field(None, description="Its suite. `GET /matrices/{job}` fills it in.")
+    agent: str | None = None
     instructions: str | None
     report: Report = Field(description="Without its cases.")
     cost_per_run: float | None = Field(description="Of the agent, in nanodollars. Null without a price.")
@@ -48,11 +51,12 @@ class MatrixSpec(StagedSpec):
 
     machine: Manifest = Field(description="As its author has it.")
     cells: list[MatrixCell] = Field(min_length=2, max_length=MAX_CELLS)
+    checks: SuiteChecks | None = None
 
     @model_validator(mode="after")
     def _can_be_compared(self) -> Self:
         if len({cell.key for cell in self.cells}) < len(self.cells):
-            raise ValueError("a model or an instructions file is named twice; name each once")
+            raise ValueError("a model, an agent or an instructions file is named twice; name each once")
         if len({cases.hash for cases in self.case_sets}) > 1:
             raise ValueError("every cell must have the same cases")
         FamilySpec(suites=[cell.suite for cell in self.cells])  # checks the size of them all together
@@ -70,7 +74,7 @@ class MatrixSpec(StagedSpec):
         return self.tabulate(reports, {})
 
     def tabulate(self, reports: Mapping[str, Report], jobs: Mapping[str, str]) -> MatrixReport:
-        instructions = {cell.key: cell.instructions for cell in self.cells}
+        cells = {cell.key: cell for cell in self.cells}
         means = {key: report.mean for key, report in reports.items() if report.mean is not None}
         costs = {key: cost for key in means if (cost := _cost_per_run(reports[key])) is not None}
         ranked = sorted(reports, key=lambda key: (-means.get(key, -1), costs.get(key, math.inf), key))
@@ -88,7 +92,8 @@ class MatrixSpec(StagedSpec):
                 CellResult(
                     key=key,
                     job=jobs.get(key),
-                    instructions=instructions[key],
+                    agent=cells[key].agent,
+                    instructions=cells[key].instructions,
                     report=reports[key].model_copy(update={"cases": []}),
                     cost_per_run=costs.get(key),
                     is_best=key == ranked[0] and key in means,

@@ -19,7 +19,8 @@ def list_files(sandbox: Sandbox, path: str = ".") -> str:
     """List every file under a folder of the project. Where there are too many, its subfolders are only counted."""
     names = sandbox.list(path)
     if fitting(names) < len(names):
-        depth = len(posixpath.commonpath(names)) + 1
+        mixed = len({name.startswith("/") for name in names}) > 1  # Names outside the project are absolute.
+        depth = 1 if mixed else len(posixpath.commonpath(names)) + 1
         counts = Counter(name[: name.find("/", depth) + 1] or name for name in names)
         names = [f"{name} ({count:,} files)" if name.endswith("/") else name for name, count in counts.items()]
     return shortened(names, "List one folder at a time.") or "There are no files."
@@ -76,6 +77,9 @@ def write_file(sandbox: Sandbox, path: str, content: str) -> str:
     """Make a file and its folders, or replace all that a file holds."""
     sandbox.write(path, content)
     return f"Wrote {path}."
+
+
+FILE_TOOLS = (list_files, read_file, search_files, edit_file, write_file)
 
 
 def texts_under(sandbox: Sandbox, path: str) -> Iterator[tuple[str, str]]:

@@ -1,8 +1,8 @@
 from machine_core import check, define_machine, hidden_tests, instructions_from, model_from
 
 from .checks import left_alone, ran_tests
-from .commands import run_command
-from .files import edit_file, list_files, read_file, search_files, write_file
+from .commands import command_tool
+from .files import FILE_TOOLS
 from .rubric import rubric
 
 machine = define_machine(
@@ -10,7 +10,7 @@ machine = define_machine(
     intent="Change, explain, plan or test the code of a project, doing only what was asked.",
     instructions=instructions_from(__file__),
     model=model_from(__file__, "Qwen/Qwen3.6-35B-A3B"),
-    tools=[list_files, read_file, search_files, edit_file, write_file, run_command],
+    tools=[*FILE_TOOLS, command_tool(usual_seconds=60, lists_changes=True)],
     max_steps=30,
     drop_old_results=True,
     rubric=rubric,

@@ -27,7 +27,7 @@ HEADINGS = {
         "check-cases": ("operations.cases:CheckCases", "Find the cases that cannot tell a good run from a bad one."),
     },
     "Experiments": {
-        "matrix": ("operations.suite:RunMatrix", "Run models × instructions on the same cases."),
+        "matrix": ("operations.suite:RunMatrix", "Run models, agents or instructions on the same cases."),
         "diff": ("cli.commands.jobs:diff", "Pair two stored suites, case by case."),
         "results": ("cli.commands.jobs:results", "Write a job's runs to a file, or slice its score."),
     },

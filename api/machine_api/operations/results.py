@@ -25,6 +25,8 @@ from machine_core.jobs.suite import SuiteChecks
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.text import as_given, excerpt
 
+_CHECKED = ("suite", "family", "matrix")
+
 Side = Annotated[str | Path, Field(description="A suite's job, or a file that --out wrote.")]
 
 
@@ -83,7 +85,7 @@ def _results(client: Client, job: Job, columns: Sequence[str], out: Path | None)
 
 def check_suite(client: Client, job: Job) -> Findings | None:
     """Hold a job that is at rest to the checks that it was started with, if any, and write their files."""
-    if job.kind not in ("suite", "family") or (checks := client.service.jobs.checks(job.job)) == SuiteChecks():
+    if job.kind not in _CHECKED or (checks := client.service.jobs.checks(job.job)) == SuiteChecks():
         return None
     junit, out, baseline = (
         client.workspace.root / name if name and Path(name).suffix else None

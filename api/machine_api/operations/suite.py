@@ -1,6 +1,7 @@
 """These operations measure a machine: on one input, in a suite, or in a matrix."""
 
 import os
+from collections.abc import Sequence
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -31,10 +32,24 @@ from machine_core.models.routing import ModelOptions, Name
 from machine_core.records.case import Case
 from machine_core.records.errors import Caution, MachineError
 from machine_core.records.money import format_money
+from machine_core.records.text import excerpt
 
-GraderName = Literal["choice", "number", "math", "exact", "contains", "valid_json", "judge"]
+GraderName = Literal["choice", "number", "math", "exact", "contains", "valid_json", "judge", "tests"]
 
 ADHOC = "adhoc"
+_DO_THE_TASK = """\
+Do the task that you are given, with your tools. Nobody will answer a question, so decide for yourself and keep going.
+
+Tests that you cannot see will check the state that you leave this computer in. What you say counts for nothing.
+
+- Look around first. A path may be absolute, or relative to the working folder.
+- Follow the task exactly where it names a file, a format or a port.
+- If it reports a bug or asks for a feature, change the project's source so that the general case works, and keep what
+  works today. Never weaken a test, and remove your scratch files.
+- Start a server in the background, with its output sent to a file.
+- Run what you made, and mend what fails.
+
+When the work is done, end with a short report."""
 # Each grader's code, and the instructions that ask for what it reads.
 _GRADERS: dict[GraderName, tuple[str, str]] = {
     "choice": ("choice()", 'Answer the question. End with "Answer: " and the letter of your choice.'),
@@ -44,18 +59,33 @@ _GRADERS: dict[GraderName, tuple[str, str]] = {
     "contains": ("contains()", "Answer the question."),
     "valid_json": ("valid_json()", "Reply with JSON alone."),
     "judge": ("judge()", "You are a helpful assistant."),
+    "tests": ("hidden_tests()", _DO_THE_TASK),
 }
 _SOURCE = """\
 from machine_core import *
-
+{imports}
 machine = define_machine(
     name={name!r},
-    intent="Answer what is asked.",
+    intent={intent!r},
     instructions=instructions_from(__file__),
     model={model!r},
-    rubric={{"correct": Criterion("The reply does what was asked, correctly. It agrees with any expected answer.")}},
-    evaluator={{"correct": {grader}}},
-)
+    rubric={{{criterion!r}: Criterion({description!r})}},
+    evaluator={{{criterion!r}: {grader}}},
+{settings})
+"""
+_ANSWERING = {
+    "intent": "Answer what is asked.",
+    "criterion": "correct",
+    "description": "The reply does what was asked, correctly. It agrees with any expected answer.",
+}
+_RESOLVING = {"intent": "Do the task.", "criterion": "resolved", "description": "The work passes the hidden tests."}
+_DEV_TOOL_FILES = ("commands.py", "files.py")
+_DEV_TOOL_IMPORTS = "from .commands import command_tool\nfrom .files import FILE_TOOLS\n"
+# A benchmark's task may take a hundred steps, and an install or a build several minutes.
+_DEV_TOOL_SETTINGS = """\
+    tools=[*FILE_TOOLS, command_tool(usual_seconds=600, lists_changes=False)],
+    max_steps=250,
+    drop_old_results=True,
 """
 
 
@@ -87,23 +117,48 @@ class Experiment(SomeCases, JobOptions):
 
     name: str | None = Field(None, description="The machine. Leave it out with --grader.")
     grader: Grader = None
+    agent: Annotated[list[str], Flag(metavar="COMMAND")] = Field(
+        [], description="With --grader, a program to measure in place of our loop."
+    )
     model: list[Name] = Field([], description="MODEL or PROVIDER:MODEL, instead of the machine's own.")  # type: ignore[assignment]
     trials: Trials = 3
     version: StoredVersion = None
     dry_run: DryRun = False
 
-    @field_validator("model", mode="before")
+    @field_validator("model", "agent", mode="before")
     @classmethod
-    def _as_list(cls, model: object) -> object:
-        return [model] if isinstance(model, str) else model
+    def _as_list(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given
 
-    def _load(self, client: Client, name: str | None, model: str | None) -> Loaded:
+    def _load(self, client: Client, name: str | None, model: str | None, agent: str | None) -> Loaded:
         """Give the named machine, or else one that is made on the spot around a grader."""
+        if name and agent is not None:
+            raise MachineError(
+                f"--agent goes with --grader, in place of a machine. To hold a program to the rubric of {name}, "
+                "give a machine agent=command([...])."
+            )
         if name and not self.grader:
             return client.load(name, self.version)
         if name or self.version or not self.grader or self.cases is None:
             raise MachineError("Name a machine. Or, without one, give --cases FILE and --grader.")
-        return adhoc(self.grader, model)
+        if agent is None:
+            return adhoc(self.grader, model)
+        from machine_api.workspace.agent_commands import agent_words
+
+        return adhoc(self.grader, model, agent=agent_words(agent, runs_here=client.address is None))
+
+    def _stored_checks(self, client: Client, *, is_of_several: bool) -> SuiteChecks | None:
+        if not (given := self.given(SuiteChecks)):
+            return None
+        if self.dry_run:
+            raise MachineError(f"{self.must_stay}. Leave out --dry-run.")
+        suite_files.require_writable(given.get("junit"), given.get("out"), is_of_several=is_of_several)
+        # The workspace may lie elsewhere when the job is resumed.
+        files = {name: given[name] for name in ("junit", "out", "baseline") if Path(given.get(name, "")).suffix}
+        root = client.workspace.root.resolve()
+        return SuiteChecks(
+            **given | {name: os.path.relpath(Path(file).resolve(), root) for name, file in files.items()}
+        )
 
     def _start(self, client: Client, spec: AnySpec, model: str | None) -> Job | Forecast:
         if not self.dry_run:
@@ -124,31 +179,21 @@ class RunSuite(SuiteChecks, Experiment):
         return "Thresholds, --by, --junit and --out need the suite's result" if self.given(SuiteChecks) else None
 
     def perform(self, client: Client) -> Job | Forecast:
-        checks, model = self._checks(client), self.model[-1] if self.model else None
-        if len(self.model) > 1:
-            client.notify(Caution(f"only the last --model, {model}, is used. For all: machine matrix"))
-        baseline = outcome_of(client.service, self.baseline) if self.baseline else None
-        names = client.workspace.family(self.name) if self.tree and self.name else [self.name]
-        suites = [self._member(client, self._load(client, name, model), baseline) for name in names]
-        spec = FamilySpec(suites=suites) if self.tree else suites[0]
-        return self._start(client, spec.model_copy(update={"checks": checks}), model)
-
-    def _checks(self, client: Client) -> SuiteChecks | None:
-        if not (given := self.given(SuiteChecks)):
-            return None
-        if self.dry_run:
-            raise MachineError(f"{self.must_stay}. Leave out --dry-run.")
-        suite_files.require_writable(self.junit, self.out)
+        if len(self.agent) > 1:
+            raise MachineError("A suite measures one --agent, whose command is one text. For several: machine matrix")
         if (self.max_regressions is not None and not self.baseline) or (self.baseline and self.tree):
             raise MachineError(
                 "--max-regressions needs --baseline, which is of one suite and so does not go with --tree."
             )
-        # The workspace may lie elsewhere when the job is resumed.
-        files = {name: given[name] for name in ("junit", "out", "baseline") if Path(given.get(name, "")).suffix}
-        root = client.workspace.root.resolve()
-        return SuiteChecks(
-            **given | {name: os.path.relpath(Path(file).resolve(), root) for name, file in files.items()}
-        )
+        checks = self._stored_checks(client, is_of_several=self.tree)
+        model, agent = self.model[-1] if self.model else None, next(iter(self.agent), None)
+        if len(self.model) > 1:
+            client.notify(Caution(f"only the last --model, {model}, is used. For all: machine matrix"))
+        baseline = outcome_of(client.service, self.baseline) if self.baseline else None
+        names = client.workspace.family(self.name) if self.tree and self.name else [self.name]
+        suites = [self._member(client, self._load(client, name, model, agent), baseline) for name in names]
+        spec = FamilySpec(suites=suites) if self.tree else suites[0]
+        return self._start(client, spec.model_copy(update={"checks": checks}), model)
 
     def _member(self, client: Client, loaded: Loaded, baseline: SuiteOutcome | None) -> SuiteSpec:
         cases = self.read(client, loaded.machine.name)
@@ -162,29 +207,38 @@ class RunSuite(SuiteChecks, Experiment):
 
 
 class RunMatrix(Experiment):
-    """Repeat --model, --instructions, or --map for one name. Each mix runs on the same cases, with one judge."""
+    """Repeat --model, --agent, --instructions, or --map for one name. Each mix has the same cases, and one judge."""
 
     instructions: list[Path] = Field([], description="A file to use as instructions.md. Repeatable.")
+    out: Path | None = Field(None, description="Write every cell's runs to a .csv, .jsonl or .parquet file.")
+
+    @property
+    def must_stay(self) -> str | None:
+        return "--out needs the matrix's result" if self.out else None
 
     def perform(self, client: Client) -> Job | Forecast:
-        files, first = self.instructions, next(iter(self.model), None)
+        first = next(iter(self.model), None)
         choices = [[f"{name}={model}" for model in models] for name, models in self.mapped_models.items()]
-        if not 2 <= max(len(self.model), 1) * max(len(files), 1) * prod(map(len, choices)) <= MAX_CELLS:
+        axes: list[Sequence[object]] = [self.model, self.agent, self.instructions, *choices]
+        if not 2 <= prod(len(axis) or 1 for axis in axes) <= MAX_CELLS:
             raise MachineError(
-                f"A matrix needs two cells or more, up to {MAX_CELLS}. Repeat --model, --map or --instructions."
+                f"A matrix needs two cells or more, up to {MAX_CELLS}. "
+                "Repeat --model, --agent, --map or --instructions."
             )
-        loaded = self._load(client, self.name, first)
-        if files:
-            AgentChecks(client.keys, self.python).require_instructions_reach(loaded.machine)
-        base = self.suite(client, loaded, self.trials)
-        has_twins = len({file.name for file in files}) < len(files)
-        variants: list[tuple[str | None, Manifest]] = [
-            (str(file) if has_twins else file.name, client.upload(_instructed(loaded, file))) for file in files
+        checks = self._stored_checks(client, is_of_several=True)
+        agents: Sequence[str | None] = self.agent or [None]
+        machines = [self._load(client, self.name, first, agent) for agent in agents]
+        base = self.suite(client, machines[0], self.trials)
+        variants = [
+            (agent, instructions, machine)
+            for agent, loaded in zip(_agent_names(self.agent) or agents, machines, strict=True)
+            for instructions, machine in self._under_each_file(client, loaded)
         ]
         named = [client.model_options(ModelOptions(model=model)).model for model in self.model]
         cells = [
             MatrixCell(
-                instructions=name,
+                agent=agent,
+                instructions=instructions,
                 varied=[pair for pair, among in zip(pairs, choices, strict=True) if len(among) > 1],
                 suite=base.model_copy(
                     update={"machine": machine, "model": model, "map": [*pairs], "rubric": base.machine}
@@ -192,17 +246,41 @@ class RunMatrix(Experiment):
             )
             for model in named or [None]
             for pairs in product(*choices)
-            for name, machine in variants or [(None, base.machine)]
+            for agent, instructions, machine in variants
         ]
         # The first model is then the default judge of every cell.
-        return self._start(client, MatrixSpec(machine=base.machine, cells=cells), first)
+        return self._start(client, MatrixSpec(machine=base.machine, cells=cells, checks=checks), first)
+
+    def _under_each_file(self, client: Client, loaded: Loaded) -> list[tuple[str | None, Manifest]]:
+        if not (files := self.instructions):
+            return [(None, client.upload(loaded))]
+        AgentChecks(client.keys, self.python).require_instructions_reach(loaded.machine)
+        has_twins = len({file.name for file in files}) < len(files)
+        return [(str(file) if has_twins else file.name, client.upload(_instructed(loaded, file))) for file in files]
 
 
-def adhoc(grader: GraderName, model: str | None, instructions: str | None = None) -> Loaded:
+def adhoc(grader: GraderName, model: str | None, instructions: str | None = None, agent: Sequence[str] = ()) -> Loaded:
+    """Make a machine around a grader. For `tests` it has the tools of the shipped `dev`, unless `agent` is given."""
     code, usual = _GRADERS[grader]
-    source = _SOURCE.format(name=ADHOC, model=model or DEFAULT_MODEL, grader=code)
-    files = {MACHINE_FILE: source, INSTRUCTIONS_FILE: instructions or usual}
+    files, imports, settings = {INSTRUCTIONS_FILE: instructions or usual}, "", ""
+    if agent:
+        settings = f"    agent=command({[*agent]!r}),\n"
+    elif grader == "tests":
+        from machine_api.workspace.scaffold import shipped_machines
+
+        files |= {name: read_text(shipped_machines() / "dev" / name) for name in _DEV_TOOL_FILES}
+        imports, settings = _DEV_TOOL_IMPORTS, _DEV_TOOL_SETTINGS
+    purpose = _RESOLVING if grader == "tests" else _ANSWERING
+    files[MACHINE_FILE] = _SOURCE.format(
+        name=ADHOC, model=model or DEFAULT_MODEL, grader=code, imports=imports, settings=settings, **purpose
+    )
     return load_snapshot(revised(Snapshot(machine=ADHOC, files={}), files))
+
+
+def _agent_names(commands: Sequence[str]) -> list[str]:
+    """A long command is cut to fit a table, and so is told from the others by its place."""
+    names = [excerpt(text, 48) for text in commands]
+    return [f"{name} #{place}" if name.endswith("…") else name for place, name in enumerate(names, 1)]
 
 
 def _instructed(loaded: Loaded, file: Path) -> Loaded:

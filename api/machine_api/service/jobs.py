@@ -269,7 +269,7 @@ class Jobs(Resource):
         """Give what a suite's result is held to. The client that follows the job applies these."""
         with self.backend.database.read() as tx:
             spec = results.job_info(tx, progress.find_row(tx, job).id).spec
-        return (isinstance(spec, SuiteSpec | FamilySpec) and spec.checks) or SuiteChecks()
+        return (isinstance(spec, SuiteSpec | FamilySpec | MatrixSpec) and spec.checks) or SuiteChecks()
 
     @endpoint("POST", "/jobs/{job}/pause", "member")
     def pause(self, job: str) -> Job:

@@ -46,18 +46,23 @@ def suites_of(service: Service, job: Job) -> list[Suite]:
     own = [job] if job.kind in _SUITES else every(lambda cursor: service.jobs.find(parent=job.job, cursor=cursor))
     members = (member for member in own if member.kind in _SUITES)
     suites = [Suite(one.job, service.jobs.result(one.job).parsed(), one.key, job.label) for one in members]
-    if not suites and job.kind != "family":
+    if not suites and job.kind not in ("family", "matrix"):
         raise MachineError(f"Job {job.job} has made no runs of its own. Name the suite that made them.")
     return sorted(suites, key=lambda suite: (suite.report.machine, suite.key or ""))
 
 
-def require_writable(junit: Path | None, out: Path | None) -> None:
+def require_writable(junit: Path | None, out: Path | None, *, is_of_several: bool = False) -> None:
     """Before the suite is paid for."""
     if out and (
         out.suffix.lower() not in WRITERS or (out.suffix.lower() == ".json" and "pred" not in out.stem.lower())
     ):
         remedy = "end its name in .csv or .jsonl, or in .parquet. For SWE-bench, name it predictions.json"
         raise MachineError(f"--out {out}: {remedy}.")
+    if out and out.suffix.lower() == ".json" and is_of_several:
+        raise MachineError(
+            "Predictions are of one suite, and this job has several. Write each from its own job, which "
+            "`machine status` lists: machine results JOB --out predictions.json"
+        )
     if out and out.suffix.lower() == ".parquet":
         extra("pyarrow.parquet", "parquet")
     for path in filter(None, (junit, out)):
@@ -83,16 +88,19 @@ def rows_of(service: Service, suites: Sequence[Suite], *, need_patches: bool = F
 
 def write_runs(service: Service, suites: Sequence[Suite], path: Path, notify: Callable[[str], None]) -> int:
     """Write a row for each run. Return their number."""
+    require_writable(None, path, is_of_several=len(suites) > 1)
     counts, write = Counter[str](), WRITERS[path.suffix.lower()]
 
     def counted(row: Row) -> Row:
-        counts.update(written=1, pruned="pruned" in row)
+        counts.update(written=1, pruned="pruned" in row, unfinished=not _is_prediction(row) and row["trial"] == 1)
         return row
 
     write(map(counted, rows_of(service, suites, need_patches=write is _write_predictions)), path)
     if pruned := counts["pruned"]:
         kept = "Each such row has its scores, and only input_start and output_start of its text"
         notify(Caution(f"{plural(pruned, 'run')} had been pruned. {kept}."))
+    if write is _write_predictions and (unfinished := counts["unfinished"]):
+        notify(Caution(f"{path.name} leaves out {plural(unfinished, 'run')} that did not end. Resume the job."))
     return counts["written"]
 
 
@@ -125,16 +133,21 @@ def _write_parquet(rows: Iterable[Row], path: Path) -> None:
     extra("pyarrow.parquet", "parquet").write_table(table, path)
 
 
+def _is_prediction(row: Row) -> bool:
+    """The harness takes one patch for each instance, and would score half-done work as a failure."""
+    return row["trial"] == 1 and row["stop_reason"] is not None
+
+
 def _write_predictions(rows: Iterable[Row], path: Path) -> None:
-    """Write them as SWE-bench's harness reads them, which takes one for each instance."""
-    found: dict[str, Row] = {}
-    for row in rows:
-        if row["case"] in found and row["trial"] == 1:
-            raise MachineError("Predictions are of one suite, and this job has several. Name one of its suites.")
-        model = re.sub("[/:]", "__", f"{row['machine']}__{row['model']}")  # The harness names a folder after it.
-        prediction = {"instance_id": row["case"], "model_name_or_path": model, "model_patch": row.get("patch", "")}
-        found.setdefault(row["case"], prediction)
-    path.write_text(json.dumps(list(found.values()), indent=2) + "\n", encoding="utf-8")
+    """Write them as SWE-bench's harness reads them."""
+
+    def prediction(row: Row) -> Row:
+        # The harness keeps its results in a folder of this name, so two cells must not share it.
+        name = re.sub(r"[^\w.-]+", "__", "/".join(filter(None, (row["machine"], row["model"], row["cell"]))))
+        return {"instance_id": row["case"], "model_name_or_path": name, "model_patch": row.get("patch", "")}
+
+    predictions = [prediction(row) for row in rows if _is_prediction(row)]
+    path.write_text(json.dumps(predictions, indent=2) + "\n", encoding="utf-8")
 
 
 WRITERS = {".json": _write_predictions, ".csv": _write_csv, ".jsonl": _write_json_lines, ".parquet": _write_parquet}
