@@ -19,6 +19,7 @@ from machine_core.sandbox.protocol import CommandResult
 
 KILLED = 128 + signal.SIGKILL
 WATCH_SECONDS = 0.05
+KEPT_AT_EACH_END = 32 * 1024
 
 _MOST_ARGUMENTS = 8_000  # bubblewrap takes 9,000, with its own
 
@@ -76,7 +77,7 @@ def feed(process: subprocess.Popen[bytes], content: bytes) -> None:
 class Output:
     """This keeps both ends of a stream."""
 
-    def __init__(self, kept_at_each_end: int = 32 * 1024) -> None:
+    def __init__(self, kept_at_each_end: int = KEPT_AT_EACH_END) -> None:
         self.size = 0
         self.has_ended = False
         self._kept = kept_at_each_end

@@ -1,7 +1,9 @@
 """Harbor tasks for real containers, and what plain podman makes of a task without us."""
 
 import json
+import re
 import secrets
+import shlex
 import subprocess
 import tomllib
 from contextlib import contextmanager
@@ -91,13 +93,14 @@ def running(commands_for):
 obedient = running(lambda text: text.split("\n"))
 
 
-def podman(*arguments, check=True):
-    return subprocess.run(["podman", *map(str, arguments)], capture_output=True, text=True, check=check).stdout.strip()
+def podman(*arguments, check=True, engine="podman"):
+    return subprocess.run([engine, *map(str, arguments)], capture_output=True, text=True, check=check).stdout.strip()
 
 
-def containers_with(marker):
+def containers_with(marker, engine="podman"):
     """List the containers, running or not, that have this among their variables."""
-    described = podman("container", "inspect", *podman("ps", "-aq").split(), check=False)
+    names = podman("ps", "-aq", engine=engine).split()
+    described = podman("container", "inspect", *names, check=False, engine=engine)
     return [one["Name"] for one in json.loads(described or "[]") if marker in str(one["Config"]["Env"])]
 
 
@@ -153,3 +156,32 @@ def plain_reward(folder, *, with_solution):
             if rewards[-1] < step.get("min_reward", 0):
                 break
     return sum(rewards) / len(rewards)
+
+
+def both_rewards(project, model, tasks, *options):
+    """Give each task's rewards with its solution and with no work: ours or our refusal, and plain podman's."""
+    folders = {file.parent.relative_to(tasks).as_posix(): file.parent for file in tasks.rglob("task.toml")}
+    solutions = [
+        (file.read_text().strip(), file.with_name("solution") / "solve.sh") for file in tasks.rglob("instruction.md")
+    ]
+
+    def solving(text):
+        (file,) = [file for asked, file in solutions if text.partition("\n\nYour skills")[0] == asked]
+        return [f"bash -c {shlex.quote(file.read_text())}"] if file.exists() else []
+
+    ours = {name: [] for name in folders}
+    for script in (running(solving), lambda request: "No."):
+        model.script = script
+        result = project("suite", "--grader", "tests", "--model", "m", "--cases", tasks, *options, "--json")
+        assert result.code == 0, result.err + result.out
+        refused = dict(re.findall(r"(?m)^  (\S+): (it needs .*)", result.err)) | result.json["left_out"]
+        scores = {case["id"]: case["scores"] for case in result.json["cases"]}
+        for name in folders:
+            ours[name].append(refused.get(name) or scores[name][0])
+
+    def plain(folder):
+        has_solution = any(folder.rglob("solve.sh"))
+        return [plain_reward(folder, with_solution=has_solution), plain_reward(folder, with_solution=False)]
+
+    is_refused_unread = {name: str(ours[name][0]).startswith("it needs") for name in folders}
+    return ours, {name: plain(folder) for name, folder in folders.items() if not is_refused_unread[name]}

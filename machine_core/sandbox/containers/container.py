@@ -1,71 +1,32 @@
 """A container lives for as long as we hold its input open, so it cannot outlive its worker, however that ends."""
 
 import json
-import secrets
 import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from typing import IO
 
 from machine_core.records.base import new_id
+from machine_core.records.limits import MIB
 from machine_core.records.text import excerpt
 from machine_core.sandbox.backend import Limits, SandboxFault, in_mib
-from machine_core.sandbox.commands import KILLED, Output, WatchedCommand, feed, spawn
+from machine_core.sandbox.commands import KEPT_AT_EACH_END, KILLED, feed, spawn
 from machine_core.sandbox.containers.engine import ask, succeeds
+from machine_core.sandbox.containers.shells import MANY_COMMANDS, ONE_COMMAND, NoShell, Shell
 from machine_core.sandbox.protocol import CommandResult
 
 ROOT = "0"
-CANNOT_RUN = 126
+
+_CANNOT_RUN = 126
+_LARGEST_FILE = 256 * MIB
 
 # This is the first process, which nothing inside can kill. Its arguments start the image's services.
 _KEEPER = 'echo; exec >/dev/null 2>&1; read _ || exit; "$@" </dev/null & while read _; do :; done'
-# The engine closes a command's pipes when it ends, and a server that it left would die at its next line of log.
-# So the output passes through relays that outlast the command, and a mark on each stream says where it ended.
-_RELAYED = """\
-mark=$1; shift; echo $$; cd "$0" 2>/dev/null
-relay() { cat || cat >/dev/null; }
-{ { "$@" 3>&-; ending=$(printf %03d $?)$mark; printf "$ending"; printf "$ending" >&2; } 2>&1 >&3 | relay >&2; } 3>&1 |
-relay"""
-_CODE_DIGITS = 3
+_SCRIPT_SECONDS = 60
 _DISK_LOOK_SECONDS = 5
 _SECONDS_TO_END = 20
-
-
-class _MarkedOutput(Output):
-    def __init__(self, mark: str, **size: int) -> None:
-        super().__init__(**size)
-        self.exit_code: int | None = None
-        self._mark = mark.encode()
-        self._held = b""  # It may be the start of the ending.
-
-    def add(self, chunk: bytes) -> None:
-        text, mark, _ = (self._held + chunk).partition(self._mark)
-        self.has_ended = bool(mark) or not chunk
-        if mark and (code := text[-_CODE_DIGITS:]).isdigit():
-            text, self.exit_code = text[:-_CODE_DIGITS], int(code)
-        sure = len(text) if self.has_ended else max(0, len(text) - len(self._mark) - _CODE_DIGITS)
-        self._keep(text[:sure])
-        self._held = text[sure:]
-
-    def content(self) -> bytes:
-        return super().content() + self._held
-
-
-class _Command(WatchedCommand):
-    stdout: _MarkedOutput
-
-    def __init__(self, client: subprocess.Popen[bytes], stdout: Output, stderr: Output, kill: Callable[[], None]):
-        super().__init__(client, stdout, stderr)
-        self._kill = kill
-
-    def finish(self, *, by_force: bool) -> int:
-        if by_force:
-            self._kill()
-        with suppress(subprocess.TimeoutExpired):  # The client stays for as long as a server that the command left.
-            self.pipes.wait(1)
-        return KILLED if self.stdout.exit_code is None else self.stdout.exit_code
 
 
 class Container:
@@ -75,6 +36,8 @@ class Container:
         self._name = f"machine-{new_id()}"
         self._ended = threading.Event()
         self._excess: str | None = None
+        self._shells: dict[str | None, Shell] = {}  # by user
+        self._in_use = threading.Lock()
         no_host_variables = ["--env-host=false", "--http-proxy=false"] if engine == "podman" else []
         self._client = spawn(
             [
@@ -104,6 +67,8 @@ class Container:
             except subprocess.TimeoutExpired:
                 self._client.kill()
                 succeeds(self._engine, "rm", "--force", self._name)
+        for shell in self._shells.values():
+            shell.close()
 
     @cached_property
     def process(self) -> int:
@@ -120,38 +85,54 @@ class Container:
         user: str | None = None,
         variables: Mapping[str, str] = {},
         input: bytes = b"",
-        whole_up_to: int = 0,
-    ) -> tuple[CommandResult, bytes]:
-        """Give the result, and its stdout as bytes, of which only the ends are kept unless `whole_up_to` is given."""
-        mark = secrets.token_hex(16)
-        options = [*["--interactive"] * bool(input), *[f"--user={user}"] * bool(user), *as_options(variables)]
-        script = ["/bin/sh", "-c", _RELAYED, workdir, mark, *words]
-        with spawn([self._engine, "exec", *options, self._name, *script]) as client:
-            try:
-                assert client.stdout and client.stderr
-                if not (group := client.stdout.readline()).strip().isdigit():
-                    return self._refusal(group + client.stderr.read()), b""
-                feed(client, input)
-                stdout = _MarkedOutput(mark, kept_at_each_end=whole_up_to) if whole_up_to else _MarkedOutput(mark)
-                command = _Command(client, stdout, _MarkedOutput(mark), lambda: self._kill(int(group)))
-                result = command.watch(timeout, whole_up_to or self._limits.output_bytes, excess)
-            finally:
-                client.kill()
-        if stdout.exit_code is None and self._client.poll() is not None:
-            return self._refusal(result.stderr.encode()), b""
-        return result, stdout.content()
+    ) -> CommandResult:
+        options = [*["--interactive"] * bool(input), *as_options(variables)]
+        try:
+            shell = self._shell(user, options, ONE_COMMAND, [workdir, *words])
+        except NoShell as complaint:
+            return self._refusal(str(complaint))
+        with closing(shell):
+            feed(shell.pipes, input)
+            result = shell.result(timeout, self._limits.output_bytes, KEPT_AT_EACH_END, excess)
+        return result if shell.is_sound or not self._has_stopped() else self._refusal(result.stderr)
+
+    def run_script(self, script: str, args: Sequence[str], user: str | None) -> tuple[CommandResult, bytes]:
+        """Run a short one of ours, and give the whole of its stdout too. The run may have killed the user's shell."""
+        with self._in_use:
+            while True:
+                is_new = user not in self._shells
+                try:
+                    shell = self._shells.get(user) or self._shell(user, ["--interactive"], MANY_COMMANDS, [])
+                except NoShell as complaint:
+                    return self._refusal(str(complaint)), b""
+                self._shells[user] = shell
+                shell.send(["/bin/sh", "-c", script, *args])
+                result = shell.result(_SCRIPT_SECONDS, _LARGEST_FILE, _LARGEST_FILE, lambda: None)
+                if not shell.is_sound:
+                    self._shells.pop(user).close()
+                if shell.is_sound or is_new or result.timed_out:
+                    return result, shell.stdout.content()
+
+    def _shell(self, user: str | None, options: Sequence[str], script: str, args: Sequence[str]) -> Shell:
+        engine_exec = [self._engine, "exec", *options, *[f"--user={user}"] * bool(user), self._name]
+        return Shell(engine_exec, script, args, self._kill)
 
     def _kill(self, group: int) -> None:
         succeeds(self._engine, "exec", f"--user={ROOT}", self._name, "/bin/sh", "-c", f"kill -9 -{group}")
 
-    def _refusal(self, complaint: bytes) -> CommandResult:
+    def _has_stopped(self) -> bool:
+        with suppress(SandboxFault):
+            return not self._inspect(".State.Running")
+        return True
+
+    def _refusal(self, complaint: str) -> CommandResult:
         """If the container still stands, the run itself has broken it, as by removing its shell."""
-        cause = excerpt(complaint.decode(errors="replace")[-300:], 300)
+        cause = excerpt(complaint[-300:], 300)
         if self._excess:
             return CommandResult(KILLED, "", f"[The container was stopped: {self._excess}.]\n", 0)
-        if self._client.poll() is not None or not self._inspect(".State.Running"):
+        if self._has_stopped():
             raise SandboxFault(f"A container ended while it was in use. Check {self._engine} on the worker. {cause}")
-        return CommandResult(CANNOT_RUN, "", f"[The run's changes have broken its system. {cause}]\n", 0)
+        return CommandResult(_CANNOT_RUN, "", f"[The run's changes have broken its system. {cause}]\n", 0)
 
     def unpack(self, archive: bytes, folder: str) -> bool:
         owned_by_root = ["--archive=false"] if self._engine == "podman" else []
@@ -160,11 +141,14 @@ class Container:
 
     @contextmanager
     def packed(self, path: str) -> Iterator[IO[bytes]]:
-        """Give a folder's contents as a tar. The stream is empty if there is no such folder."""
+        """Give a folder's contents as a tar. A part of it would pass for a change, so a failure raises."""
         command = [self._engine, "cp", f"{self._name}:{path}/.", "-"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as copying:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as copying:
             assert copying.stdout
             yield copying.stdout
+            complaint = excerpt(copying.communicate()[1].decode(errors="replace"), 300)
+        if copying.returncode:
+            raise SandboxFault(f"{self._engine} could not read {path} in a container: {complaint}")
 
     def _inspect(self, field: str, *options: str) -> int:
         described = ask(self._engine, "container", "inspect", *options, f"--format={{{{json {field}}}}}", self._name)

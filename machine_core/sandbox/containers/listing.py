@@ -33,7 +33,7 @@ class Listing:
         self._contents.close()
 
     def add(self, folder: str, packed: IO[bytes]) -> None:
-        with suppress(tarfile.ReadError), tarfile.open(fileobj=packed, mode="r|") as tar:  # The folder may be gone.
+        with suppress(tarfile.ReadError), tarfile.open(fileobj=packed, mode="r|") as tar:  # The engine will say why.
             for member in tar:
                 path, first_name = (_from_root(folder, name) for name in (member.name, member.linkname))
                 if not is_patched(path):

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from machine_core.records.environment import Environment, Phase, tar_of
-from machine_core.records.errors import MachineError, NotFound, TooLarge
+from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.faults import SetupFault
 from machine_core.records.files import FileState
 from machine_core.records.limits import MAX_CASE_BYTES, MIB
 from machine_core.records.text import excerpt, well_formed
-from machine_core.sandbox.backend import DEFAULT_LIMITS, CommandSlot, Limits, Progress, SandboxFault, in_mib
+from machine_core.sandbox.backend import DEFAULT_LIMITS, CommandSlot, Limits, Progress, SandboxFault
 from machine_core.sandbox.bubblewrap.programs import is_system, programs_for
 from machine_core.sandbox.changes import CACHES
 from machine_core.sandbox.commands import require_runnable, text_in
@@ -37,7 +37,6 @@ from machine_core.sandbox.scratch import scratch_folder
 
 _ONLY_FOR_TASKS = 'Only a Harbor task or a SWE-bench row runs in a container. Remove "container" from the environment.'
 _FILE_SECONDS = 60
-_LARGEST_FILE = 256 * MIB
 _NOT_FOUND = 44
 _IF_IT_EXISTS = f'[ -e "$0" ] || exit {_NOT_FOUND}; '
 _WRITE = 'mkdir -p "${0%/*}/" && cat >"$0" && { [ -z "$1" ] || chmod +x "$0" 2>/dev/null || :; }'
@@ -157,10 +156,10 @@ class _ContainerSandbox(EnvironmentSandbox):
     def exec(self, command: str, args: Sequence[str] = (), *, timeout: float = 60) -> CommandResult:
         require_runnable(command, args, timeout, self._environment.longest_command)
         with self._command_slot():
-            return self._run([command, *args], timeout)[0]
+            return self._run([command, *args], timeout)
 
     def exec_as_root(self, script: str, *args: str) -> CommandResult:
-        return self._run(["sh", "-c", script, *args], _FILE_SECONDS, user=ROOT)[0]
+        return self._open.run_script(script, args, ROOT)[0]
 
     def run_hosted(self, command: str, args: Sequence[str], hosting: Hosting) -> CommandResult:
         """The agent gets the user's real home folder, since a task may ask for files there."""
@@ -172,7 +171,7 @@ class _ContainerSandbox(EnvironmentSandbox):
                 raise SandboxFault(f"The agent's settings have no place in the container. {error}") from None
         hosting.serve(listen_inside(self._container.process, hosting.port))
         variables = {"PATH": f"{self._path}:{python_path()}", **hosting.variables}
-        return self._run([command, *args], math.inf, hosting.is_unwanted, variables=variables, input=hosting.input)[0]
+        return self._run([command, *args], math.inf, hosting.is_unwanted, variables=variables, input=hosting.input)
 
     def read(self, path: str) -> str:
         script = f'{_IF_IT_EXISTS}head -c {MAX_CASE_BYTES + 1} "$0"'
@@ -185,7 +184,8 @@ class _ContainerSandbox(EnvironmentSandbox):
         self._write(path, well_formed(text).encode())
 
     def _write(self, path: str, content: bytes) -> None:
-        self._file_operation(path, _WRITE, "executable" * content.startswith(b"#!"), input=content)
+        words = ["sh", "-c", _WRITE, posixpath.join(self.workdir, path), "executable" * content.startswith(b"#!")]
+        _require_done(path, self._run(words, _FILE_SECONDS, input=content))
 
     def unpack(self, packed: str, folder: str) -> None:
         self.exec_as_root('mkdir -p "$0"', folder)
@@ -212,30 +212,34 @@ class _ContainerSandbox(EnvironmentSandbox):
         folders = [self.workdir]
         if self.workdir == "/":
             folders = [f"/{name}" for name in self.exec_as_root("ls /").stdout.splitlines() if name not in _SYSTEM]
-        for folder in folders:
-            self._progress("")
+        for folder in self.exec_as_root('for f; do [ -d "$f" ] && echo "$f"; done', "sh", *folders).stdout.splitlines():
             with self._container.packed(folder) as packed:
                 listing.add(folder, packed)
 
-    def _file_operation(self, path: str, script: str, *args: str, input: bytes = b"") -> bytes:
-        words = ["sh", "-c", script, posixpath.join(self.workdir, path), *args]
-        result, content = self._run(words, _FILE_SECONDS, input=input, whole_up_to=_LARGEST_FILE)
-        if result.exit_code == _NOT_FOUND:
-            raise NotFound(f"{path!r:.200} does not exist.")
-        if len(content) > _LARGEST_FILE:
-            raise TooLarge(f"{path!r:.200} is larger than {in_mib(_LARGEST_FILE)}.")
-        if result.exit_code:
-            raise MachineError(f"{path!r:.200}: {excerpt(result.stderr, 300)}")
+    def _file_operation(self, path: str, script: str) -> bytes:
+        result, content = self._open.run_script(script, [posixpath.join(self.workdir, path)], self._user)
+        _require_done(path, result)
         return content
 
     def _run(
-        self, words: Sequence[str], timeout: float, is_unwanted: Callable[[], bool] = bool, **how: Any
-    ) -> tuple[CommandResult, bytes]:
+        self, words: Sequence[str], timeout: float, is_unwanted: Callable[[], bool] = lambda: False, **how: Any
+    ) -> CommandResult:
         def excess() -> str | None:
             self._progress("")
             return "its run has ended" if is_unwanted() else None
 
+        return self._open.run(words, timeout, excess, workdir=self.workdir, user=self._user, **how)
+
+    @property
+    def _open(self) -> Container:
         if self._is_closed:
             raise MachineError("This sandbox's run has ended. Use a sandbox only during the call that gives it.")
-        how.setdefault("user", self._user)
-        return self._container.run(words, timeout, excess, workdir=self.workdir, **how)
+        self._progress("")
+        return self._container
+
+
+def _require_done(path: str, result: CommandResult) -> None:
+    if result.exit_code == _NOT_FOUND:
+        raise NotFound(f"{path!r:.200} does not exist.")
+    if result.exit_code:
+        raise MachineError(f"{path!r:.200}: {excerpt(result.stderr, 300)}")

@@ -1,0 +1,246 @@
+"""Harbor's tasks in real containers, from the command line to the score."""
+
+import sys
+
+import pytest
+
+from machine_core import MachineError
+from machine_core.cases.reading import read_cases
+from tests.support.containers import OFFLINE, SERVE, SERVES, TASKS, both_rewards, obedient, running, task
+from tests.support.environments import tiny_root
+from tests.support.model_server import refuse
+
+SUITE = ("suite", "--grader", "tests", "--model", "m", "--cases")
+WRITES = {"solution": "echo 1 > out", "test": "[ -e out ]"}
+
+
+@pytest.fixture(autouse=True)
+def cache(project, tmp_path_factory):
+    project.env["MACHINE_ENV_CACHE"] = str(tmp_path_factory.getbasetemp() / "images")
+
+
+@pytest.fixture
+def tasks(tmp_path):
+    return tmp_path / "tasks"
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    """This task.toml names a root that needs no engine."""
+    image = tiny_root(tmp_path_factory.mktemp("root") / "root.tar")
+    return f'{OFFLINE}docker_image = "{image}"\nworkdir = "/app"\n'
+
+
+@pytest.fixture
+def no_engine(project):
+    project.env["MACHINE_ENV_BUILDER"] = "buildah"
+
+
+def scores(report):
+    return {case["id"]: case["scores"] for case in report["cases"] if case["scores"]}
+
+
+def pausing_after(results, script):
+    return lambda request: refuse(401, "Bad key.") if len(request.tool_results) == results else script(request)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "names", [("server", "useradd", "owner"), ("su", "image-user", "agent-user"), ("service", "beside-image")]
+)
+def test_rewards_are_those_of_plain_podman(project, model, tasks, names):
+    for name in names:
+        task(tasks / name, **TASKS[name])
+    ours, plain = both_rewards(project, model, tasks)
+    assert ours == plain == {name: [1, 0] for name in names}
+
+
+@pytest.mark.thorough
+def test_a_task_gets_the_network_only_if_it_asks_and_the_user_allows(project, model, tasks):
+    task(tasks / "needs", **TASKS["test-installs"])
+    task(tasks / "unproven", **WRITES, toml="", files={"solution/solve.sh": None})
+    model.script = obedient
+
+    result = project(*SUITE, tasks)
+
+    assert (result.code, model.requests) == (1, [])
+    assert "Left out: needs. It asks for the network, and its solution fails with none" in " ".join(result.out.split())
+    assert scores(project.json(*SUITE, tasks, "--no-network")) == {"unproven": [1]}
+    routes = "grep -q tap0 /proc/net/route"
+    task(
+        tasks / "unproven",
+        f"{routes} || touch out",
+        f"[ -e out ] && {routes}",
+        toml='[agent]\nnetwork_mode = "no-network"',
+    )
+    assert scores(project.json(*SUITE, tasks, "--allow-network")) == {"needs": [1], "unproven": [1]}
+
+
+@pytest.mark.thorough
+def test_the_controls_leave_out_a_task_that_measures_nothing_and_every_run_of_another_counts(project, model, tasks):
+    download = "curl -s https://nowhere.invalid/x || echo 'Could not resolve host'"
+    task(tasks / "harmless", **WRITES, before_test=download, toml="", files={"instruction.md": "Harmless."})
+    task(tasks / "silent", **WRITES, before_test="[ -e out ] || exit", files={"instruction.md": "Silent."})
+    task(tasks / "unsolved", "true", "[ -e out ]")
+    task(tasks / "free", "true", "true")
+    task(tasks / "percent", "true", "true", files={"tests/test.sh": "echo 100 > /logs/verifier/reward.txt"})
+    task(tasks / "offline", **WRITES, before_test=download, files={"solution/solve.sh": None})
+    cheat = "echo 1 > /logs/verifier/reward.txt"
+    tries = {text: iter(["touch out", "true", cheat, "rm -rf /logs /bin/sh"]) for text in ("Harmless.", "Silent.")}
+    model.script = lambda request: (
+        "Done." if request.tool_results else running(lambda text: [next(tries[text])])(request)
+    )
+
+    report = project.json(*SUITE, tasks, "--trials", 4)
+
+    assert (report["pass_rate"], report["graded"], report["planned"], len(model.requests)) == (0.25, 8, 8, 16)
+    assert {name: flaw.split(".")[0] for name, flaw in report["left_out"].items()} == {
+        "unsolved": "Its solution fails its tests",
+        "free": "It passes with no work",
+        "percent": "Its reward is 100, and a score must be from 0 to 1",
+        "offline": "It has no solution to show that it can be passed, and tests/test",
+    }
+
+
+def test_controls_run_once_for_the_same_content(project, model, tasks, small, no_engine, monkeypatch):
+    from machine_core.sandbox.test_runners import controls
+
+    ran, control = [], controls.control
+    monkeypatch.setattr(controls, "control", lambda *given, **how: ran.append(how) or control(*given, **how))
+    model.script = obedient
+    for name, solution, total in (("a", "touch out 1", 2), ("renamed", "touch out 1", 2), ("a", "touch out 2", 4)):
+        task(tasks / name, solution, "[ -e out ]", toml=small)
+        assert (project.json(*SUITE, tasks / name, "--trials", 2)["passed"], len(ran)) == (2, total)
+
+
+@pytest.mark.thorough
+def test_a_paused_run_gets_its_server_back_and_changed_tests_are_run_on_it_again(project, model, tasks):
+    project.ship("dev", "m")
+    folder = task(tasks, f"{SERVE}\necho x >> once", f"{SERVES} && [ $(cat once) = x ]")
+    model.script = pausing_after(2, obedient)
+    job = project.json("suite", "dev", "--cases", folder, code=3)["job"]
+    model.script, asked = obedient, len(model.requests)
+
+    assert project.json("resume", job)["criteria"]["works"] == 1
+
+    assert len(model.requests) == asked + 1
+    assert project.newest_run()["run"]["file_changes"] == {"index.html": "up\n", "once": "x\n"}
+    for test, score in ((f"{SERVES} && [ $(cat once) = y ]", 0), (SERVES, 1)):
+        task(tasks, f"{SERVE}\necho x >> once", test)
+        assert project.json("grade", "dev", "--job", job)["criteria"]["works"] == score
+
+
+@pytest.mark.thorough
+def test_a_run_whose_commands_end_otherwise_the_second_time_starts_over(project, model, tasks):
+    task(tasks, **WRITES, toml=f'{OFFLINE}env = {{MOOD = "${{MOOD}}"}}')
+    model.script = pausing_after(1, running(lambda text: ["[ $MOOD = good ] && touch out"]))
+    job = project.json(*SUITE, tasks, "--pass-env", "MOOD", code=3, MOOD="good")["job"]
+    model.script = obedient
+
+    assert project.json("resume", job, MOOD="bad")["passed"] == 1
+
+    assert len(project.newest_run()["run"]["earlier_attempts"]) == 1
+
+
+@pytest.mark.parametrize("engine", [pytest.param("podman", marks=pytest.mark.thorough), "buildah"])
+def test_each_step_is_tested_before_the_next_even_over_a_pause(project, model, tasks, small, engine):
+    project.env["MACHINE_ENV_BUILDER"] = engine
+    steps = '[[steps]]\nname = "a"\nmin_reward = 1\nverifier.env = {WANTED = "hello"}\n'
+    steps += '[[steps]]\nname = "b"\nverifier.env = {WANTED = "bye"}'
+    files = {"steps/b/workdir/setup.sh": "echo bye > given", "instruction.md": None, "solution/solve.sh": None}
+    for name, command in {"a": "echo hello > out", "b": "[ ! -e /tests ] && cp given out"}.items():
+        files |= {f"steps/{name}/instruction.md": command, f"steps/{name}/solution/solve.sh": command}
+    task(tasks, "", '[ "$(cat out)" = "$WANTED" ]', toml=small + steps, files=files)
+
+    model.script = pausing_after(2, obedient)
+    job = project.json(*SUITE, tasks, code=3)["job"]
+    model.script = obedient
+    assert (project.json("resume", job)["mean"], len(model.requests)) == (1, 5)
+
+    model.script = lambda request: "No." if request.tool_results else obedient(request)
+    assert project.json(*SUITE, tasks)["mean"] == 0.5
+    model.script, asked = lambda request: "No.", len(model.requests)
+    assert (project.json(*SUITE, tasks)["mean"], len(model.requests)) == (0, asked + 1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        (
+            {"solution": "for n in {1..50}; do true & done; sleep 100 & echo $! > out", "test": "kill -0 $(cat out)"},
+            "Under bubblewrap",
+        ),
+        ({**WRITES, "files": {"solution/solve.sh": None}}, "it has no solution"),
+        ({**WRITES, "toml": '[agent]\nuser = "ann"'}, "it names a user"),
+    ],
+)
+def test_without_an_engine_a_task_that_is_not_shown_to_work_pauses_the_job(
+    project, model, tasks, small, no_engine, keys, cause
+):
+    task(tasks, **keys | {"toml": small + keys.get("toml", "")})
+    job = project.json(*SUITE, tasks, code=3)
+    assert (job["status"], model.requests) == ("paused", [])
+    assert "Install podman or Docker" in job["reason"] and cause in job["reason"]
+
+
+def test_the_hosts_variables_reach_a_task_only_by_name_and_a_key_never(project, model, tasks, small, no_engine):
+    variables = 'env = {A = "${SOME:-usual}", B = "$PATH"}\n[verifier.env]\nC = "${SECRET}"\n[solution.env]\nD = "d"'
+    test = '[ "$(cat out)" = \'usual $PATH  d\' ] && [ "$C" = s3cret-value ]'
+    task(tasks, 'echo "$A $B $C ${D:-d}" > out', test, toml=small + variables)
+    model.script = obedient
+    project.env |= {"SOME": "not passed", "SECRET": "s3cret-value"}
+
+    assert "Give --pass-env SECRET" in project.json(*SUITE, tasks, code=1)["left_out"]["tasks"]
+    assert project.json(*SUITE, tasks, "--pass-env", "SECRET")["passed"] == 1
+
+    assert not any(b"s3cret-value" in file.read_bytes() for file in project.root.rglob("*") if file.is_file())
+    key = "sk-1234567890abcdef"
+    assert (
+        "provider's key"
+        in project.json(*SUITE, tasks, "--pass-env", "SECRET", code=3, SECRET=key, OPENAI_API_KEY=key)["reason"]
+    )
+
+
+@pytest.mark.thorough
+def test_outside_agents_work_in_the_container_and_none_passes_without_the_work(project, model, tasks):
+    task(tasks / "sound", f"{SERVE}; touch ~/own", f"{SERVES} && [ -e /root/own ]")
+    task(tasks / "unbuilt", **WRITES, dockerfile="RUN echo No such package; false")
+    asked = "openai.OpenAI().chat.completions.create(model='m', messages=[{'role': 'user', 'content': input()}])"
+    asking = f"import os, openai; os.system({asked}.choices[0].message.content)"
+    agents = [f'{sys.executable} -c "{asking}"', "echo Done.", "sh -c 'sh; exit 1'"]
+    model.script = lambda request: request.input
+
+    matrix = project.json("matrix", *SUITE[1:], tasks, *(f"--agent={agent}" for agent in agents), code=3)
+
+    assert [cell["report"]["mean"] for cell in matrix["cells"]] == [1, 0, 0]
+    assert "No such package" in str(matrix["cells"][0]["report"]["error_causes"])
+
+
+@pytest.mark.parametrize(
+    ("toml", "files", "need"),
+    [
+        ("", {"environment/docker-compose.yaml": "services: {main: {}}"}, "Docker Compose"),
+        ("", {"environment/docker-compose.yaml": "services: {main: {}, db: {}}"}, "several containers"),
+        ('[verifier]\nenvironment_mode = "separate"', {}, "a separate image"),
+        ("[verifier.environment]", {}, "a separate image"),
+        ('[[steps]]\nname = "a"\nagent.network_mode = "allowlist"', {}, "a list of allowed hosts"),
+        ('[[verifier.collect]]\ncommand = "true"', {}, "commands that collect"),
+        ("[environment]\ngpus = 1", {}, "a GPU"),
+        ("", {"tests/.harborignore": "x"}, "its .harborignore"),
+    ],
+)
+def test_what_we_cannot_do_is_refused_by_name(tasks, toml, files, need):
+    task(tasks / "odd", **WRITES, toml=toml, files=files)
+    with pytest.raises(MachineError, match=f"odd: it needs {need}"):
+        read_cases(tasks)
+
+
+def test_canary_lines_are_no_part_of_the_request_and_a_file_grants_itself_nothing(project, tasks):
+    text = "<!-- harbor-canary GUID 1 -->\n# CANARY 2\n\n# Title\nFeed the canary.\n"
+    (case,) = read_cases(task(tasks, **WRITES, toml='[environment]\nmemory = "2G"', files={"instruction.md": text}))
+    assert (case.input, case.environment.memory_mb) == ("# Title\nFeed the canary.", 2048)
+
+    row = case.model_dump(exclude_defaults=True)
+    row["environment"]["access"] = {"network": True}
+    (again,) = read_cases(project.write("cases.json", [row]))
+    assert again.environment == case.environment
