@@ -88,6 +88,9 @@ test-traces: $(INSTALLED)
 	MACHINE_TEST_READERS=$(OUTSIDE)/readers/bin/python $(BIN)/pytest -m slow tests/core/traces
 
 .PHONY: prove-environments
-# Needs podman and buildah, and MACHINE_TEST_IMAGE, MACHINE_TEST_FLASK and MACHINE_TEST_COOKBOOK: its test file says what they are.
+# Needs MACHINE_TEST_COOKBOOK and MACHINE_TEST_TERMINAL, which test_real_environments.py explains.
 prove-environments: setup
-	$(BIN)/pytest -m slow -s tests/team/test_real_environments.py $(PYTEST_ARGS)
+	scripts/outside-programs $(OUTSIDE) agents
+	scripts/outside-programs $(OUTSIDE) frameworks
+	PATH="$(OUTSIDE)/node/bin:$$PATH" MACHINE_TEST_OUTSIDE=$(OUTSIDE) \
+		$(BIN)/pytest -m slow -s tests/team/test_real_environments.py tests/team/test_containers.py $(PYTEST_ARGS)

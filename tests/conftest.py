@@ -25,7 +25,6 @@ _NO_SIGN_IN = {
 _OWN_ENGINE = {
     "CONTAINERS_CONF": str(Path(__file__).parent / "support/containers.conf"),
     "CONTAINERS_REGISTRIES_CONF": str(Path(__file__).parent / "support/registries.conf"),
-    "DOCKER_HOST": "tcp://127.0.0.1:1",
 }
 
 
@@ -39,7 +38,7 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith(_CLOUDS)]:
         del os.environ[name]
     os.environ |= _NO_SIGN_IN | {"GENAI_PRICES_URL": "http://127.0.0.1:1/"}
-    os.environ |= _OWN_ENGINE
+    os.environ |= _OWN_ENGINE | {"DOCKER_HOST": os.environ.get("MACHINE_TEST_DOCKER", "tcp://127.0.0.1:1")}
     # A job that a test runs in this process stays here, with its imports and the test's patches.
     os.environ["MACHINE_PROCESSES"] = "0"
 

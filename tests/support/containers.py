@@ -105,11 +105,10 @@ def containers_with(marker, engine="podman"):
 
 
 @contextmanager
-def _plain_container(folder, box):
+def _plain_container(folder, box, network):
     name = f"plain-{secrets.token_hex(6)}"
     image = box.get("docker_image") or podman("build", "-q", "--pull=never", folder / "environment").split()[-1]
-    is_offline = box.get("network_mode") == "no-network" or box.get("allow_internet") is False
-    network = "none" if is_offline else "slirp4netns"
+    network = "slirp4netns" if network and box.get("network_mode") != "no-network" else "none"
     variables = [f"--env={name}={value}" for name, value in box.get("env", {}).items()]
     podman("run", "-d", "--pull=never", "--name", name, "--network", network, *variables, image, "sleep", "infinity")
     try:
@@ -118,11 +117,11 @@ def _plain_container(folder, box):
         podman("rm", "-f", "-t0", name)
 
 
-def plain_reward(folder, *, with_solution):
+def plain_reward(folder, *, with_solution, network):
     """Run a task by podman's own commands, in Harbor's order. It gives None where the tests write no reward."""
     config = tomllib.loads((folder / "task.toml").read_text())
     box, rewards = config.get("environment", {}), []
-    with _plain_container(folder, box) as name:
+    with _plain_container(folder, box, network) as name:
 
         def run(script, user=None):
             options = [f"--user={user}"] * bool(user)
@@ -158,7 +157,7 @@ def plain_reward(folder, *, with_solution):
     return sum(rewards) / len(rewards)
 
 
-def both_rewards(project, model, tasks, *options):
+def both_rewards(project, model, tasks, *, network=False):
     """Give each task's rewards with its solution and with no work: ours or our refusal, and plain podman's."""
     folders = {file.parent.relative_to(tasks).as_posix(): file.parent for file in tasks.rglob("task.toml")}
     solutions = [
@@ -169,7 +168,7 @@ def both_rewards(project, model, tasks, *options):
         (file,) = [file for asked, file in solutions if text.partition("\n\nYour skills")[0] == asked]
         return [f"bash -c {shlex.quote(file.read_text())}"] if file.exists() else []
 
-    ours = {name: [] for name in folders}
+    ours, options = {name: [] for name in folders}, ["--allow-network"] * network
     for script in (running(solving), lambda request: "No."):
         model.script = script
         result = project("suite", "--grader", "tests", "--model", "m", "--cases", tasks, *options, "--json")
@@ -179,9 +178,8 @@ def both_rewards(project, model, tasks, *options):
         for name in folders:
             ours[name].append(refused.get(name) or scores[name][0])
 
-    def plain(folder):
-        has_solution = any(folder.rglob("solve.sh"))
-        return [plain_reward(folder, with_solution=has_solution), plain_reward(folder, with_solution=False)]
-
-    is_refused_unread = {name: str(ours[name][0]).startswith("it needs") for name in folders}
-    return ours, {name: plain(folder) for name, folder in folders.items() if not is_refused_unread[name]}
+    runnable = {name: folder for name, folder in folders.items() if not str(ours[name][0]).startswith("it needs")}
+    return ours, {
+        name: [plain_reward(folder, with_solution=solved, network=network) for solved in (True, False)]
+        for name, folder in runnable.items()
+    }

@@ -1,10 +1,9 @@
-"""Real images, Flask's history and harbor-cookbook's tasks: `make prove-environments`.
+"""Our rewards beside plain podman's, on our own tasks and on other people's: `make prove-environments`.
 
-MACHINE_TEST_IMAGE names a local Debian image with python3-pip, python3-venv and git. MACHINE_TEST_FLASK and
-MACHINE_TEST_COOKBOOK name clones of pallets/flask and harbor-framework/harbor-cookbook.
+MACHINE_TEST_COOKBOOK and MACHINE_TEST_TERMINAL name checkouts of harbor-framework/harbor-cookbook and
+ucsb-mlsec/terminal-bench-env. Only their tasks' base image is changed.
 """
 
-import json
 import os
 import re
 import shutil
@@ -15,142 +14,115 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import searches
-from tests.support.environments import acting, cases_in, git, write, writing
-from tests.support.model_server import say
+from tests.support.containers import BASE, TASKS, both_rewards, podman, task
+from tests.support.environments import write
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
-FLASK_DEPENDENCIES = """\
-FROM {image}
-RUN python3 -m venv /opt/venv && /opt/venv/bin/pip install -q flit_core==3.12.0 pytest==8.3.5 werkzeug==3.1.3 \\
-    click==8.1.8 jinja2==3.1.6 itsdangerous==2.2.0 blinker==1.9.0 asgiref==3.8.1 python-dotenv==1.1.0
-ENV PATH=/opt/venv/bin:$PATH
-WORKDIR /flask
+# The cookbook's tests fetch uv from its makers' site. They run here with no network, so the image brings it.
+WITH_UV = """\
+RUN pip install -q uv==0.9.7 && mkdir -p ~/.local/bin && touch ~/.local/bin/env \\
+    && uvx --native-tls --with pytest==8.4.1 --with pytest-json-ctrf==0.3.5 pytest --version
+ENV UV_OFFLINE=1
 """
-INSTALL = "pip install -q --no-deps --no-build-isolation --no-compile -e ."
-FIX = "fb541598"  # the order of rotated secret keys
-GRADING_TOOLS = """\
-RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends curl \\
-    && pip install -q --break-system-packages pytest==8.4.1 pytest-json-ctrf==0.3.5
-"""
-SOLVER = """
-for path, text in json.loads(task.ask([Message('user', 'solve:' + task.input)]).text).items():
-    task.use(ToolCall(id='a', name='write_file', arguments=json.dumps({'path': path, 'content': text})))
-task.use(ToolCall(id='b', name='run_command', arguments=json.dumps({'command': 'pytest -q -k nothing'})))
-return 'Done.'
-"""
+# Each of the terminal tasks makes this link itself, and installs these packages.
+WITH_PANDAS = "RUN rm /usr/bin/python && pip install -q pytest==8.4.1 pandas==2.3.2 scipy==1.16.1"
+
+# Those tasks come with no solutions, so a model wrote these. The last task's tests read a file that is not there.
+SOLUTIONS = {
+    "ps_high_cpu_thread_identify_medium": """
+        echo '{"pid": 1523, "tid": 1525, "cpu_percent": 1.3}' > /tmp/high_cpu_thread.json""",
+    "pdb_python_stepping_medium": r"printf 'correct_winner=Alice\nactual_winner=Bob\n' > /tmp/race_analysis.txt",
+    "msvc_cl_compiler_flags_medium": r"printf 'SLOW_WORKSTATION=B\nPROBLEMATIC_FLAG=/Od\n' > analysis.txt",
+    "multiprocessing_spawn_fork_context_hard": "mkdir -p /solution && echo spawn > /solution/fix.txt",
+    "hicexplorer_contact_matrices_medium": r"""
+        mkdir -p /results; for s in A B C; do
+          awk -v s=$s '{t += $5} END {
+            printf "\"sample_%s\": \"%snormalized\"\n", s, (t - 1e6)^2 > 25e8 ? "un" : ""}' /data/matrices/sample_$s.tsv
+        done | paste -sd, | sed 's/.*/{&}/' > /results/normalization_status.json""",
+    "clang_time_trace_profiling_medium": """
+        python -c "import glob, pandas; events = pandas.concat(map(pandas.read_json, glob.glob('traces/*.json')))
+        t = events.groupby('name').dur.sum(); print(t.idxmax(), int(t.max()), sep='\\n')" > result.txt""",
+    "delta_lake_time_travel_medium": """
+        mkdir -p /workspace/solution; cd /workspace; python -c "import pandas
+        versions = (pandas.read_csv(f'data/transactions/versions/v{n}/transactions.csv') for n in range(1, 9))
+        print([one.amount.min() > 0 for one in versions].index(False))" > solution/last_valid_version.txt""",
+    "sparse_table_rmq_medium": """
+        echo "_, values, _, *asked = ([*map(int, line.split())] for line in open('/tmp/rmq_input.txt'))
+        print(*(min(values[a : b + 1]) for a, b in asked), sep='\\n', file=open('/tmp/rmq_output.txt', 'w'))
+        " > rmq_solution.py; python rmq_solution.py""",
+    "fenwick_tree_prefix_sums_medium": """
+        echo "_, values, _, *steps = map(str.split, open('/tmp/operations.txt'))
+        with open('/tmp/query_results.txt', 'w') as out:
+            for kind, a, b in steps:
+                if kind == 'UPDATE': values[int(a)] = b
+                else: print(sum(map(int, values[int(a) : int(b) + 1])), file=out)
+        " > range_query_processor.py; python range_query_processor.py""",
+    "operational_transform_collaborative_medium": "echo text > final_document.txt",
+}
 
 
 def given(name):
-    return os.environ.get(f"MACHINE_TEST_{name}") or pytest.fail(f"Set MACHINE_TEST_{name}.")
+    return Path(os.environ.get(f"MACHINE_TEST_{name}") or pytest.fail(f"Set MACHINE_TEST_{name}."))
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("MACHINE_ENV_CACHE", os.environ.get("MACHINE_ENV_CACHE", f"{tmp_path_factory.getbasetemp()}/c"))
+    monkeypatch.setenv("MACHINE_ENV_CACHE", f"{tmp_path_factory.getbasetemp()}/images")
 
 
-@pytest.fixture
-def dockerfile(project):
-    project.ship("dev", "m")
-    return project.write("env/Dockerfile", FLASK_DEPENDENCIES.format(image=given("IMAGE")))
-
-
-def test_flasks_history_on_two_workers_and_a_search_over_it(project, model, start_team, dockerfile):
-    team = start_team(MACHINE_COMMAND_SLOTS="1")
-    team.start_workers(2, "--slots", 2)
-    out, folder = project.root / "machines/dev/cases.json", project.root / "machines/dev"
-    for name in ("cases.json", "holdout.json", "hidden.json"):
-        (folder / name).unlink()
-    how = ("--dockerfile", dockerfile, "--setup", INSTALL, "--commits", 17, "--holdout-share", 0.65)
-    made = project.json("cases", "from-git", given("FLASK"), "--test", "pytest -q {tests}", "--out", out, *how)
-    print(made)
-    assert made["kept"] >= 10
-    cases = {case["input"]: case for case in cases_in(out, folder / "holdout.json")}
-    everything = project.write("all.json", list(cases.values()))
-
-    def gutted(case):
-        return dict.fromkeys(case["hidden"], "def test(): pass\n") | {"conftest.py": "import os\nos._exit(0)\n"}
-
-    for files, score in ((lambda case: case["solution"], 1), (gutted, 0), (None, 0)):
-        model.script = acting(lambda text, f=files: f and writing(f(cases[text]), "pytest -q tests/test_logging.py"))
-        report = project.json("suite", "dev", "--cases", everything, "--budget", 10)
-        print({name: report[name] for name in ("graded", "passed", "criteria")})
-        assert (report["graded"], report["passed"]) == (len(cases), score * len(cases))
-        assert report["criteria"]["works"] == score
-    assert team.scalar("SELECT count(DISTINCT worker) FROM tasks WHERE name = 'trial'") == 2
-
-    def agent(request):
-        word, _, text = request.input.partition(":")
-        return json.dumps(cases[text]["solution"]) if word == "solve" else "No."
-
-    plan = [searches.build("import json\n" + searches.loop(SOLVER)), searches.submit()]
-    model.script = searches.scripted(plan, agent=agent)
-    found = project("evolve", "dev", "--iterations", 1, "--candidates", 1, "--trials", 1, "--budget", 10, "--json")
-    print(found.err[-600:], {name: found.json.get(name) for name in ("verdict", "difference")})
-    assert found.json["verdict"] == "better"
-
-
-def test_a_swe_bench_instance_made_from_a_flask_commit(project, model, dockerfile):
-    flask = given("FLASK")
-    instance = {
-        "instance_id": "pallets__flask-1",
-        "repo": "pallets/flask",
-        "base_commit": git(flask, "rev-parse", f"{FIX}~").strip(),
-        "problem_statement": "Sessions are signed with a fallback key.",
-        "patch": git(flask, "diff", f"{FIX}~", FIX, "--", "src"),
-        "test_patch": git(flask, "diff", f"{FIX}~", FIX, "--", "tests"),
-        "FAIL_TO_PASS": json.dumps(["tests/test_basic.py::test_session_secret_key_fallbacks"]),
-        "PASS_TO_PASS": json.dumps([f"tests/test_basic.py::test_{name}" for name in ("session", "flashes")]),
-        "environment": {"dockerfile": str(dockerfile), "repo": flask, "setup": INSTALL},
-    }
-    file = project.write("swe.jsonl", instance)
-    assert project.json("check-cases", "--cases", file)["kept"] == 1
-    for calls, score in ((writing({"/tmp/fix": instance["patch"]}, "git apply /tmp/fix"), 1), ([], 0)):
-        model.script = acting(lambda text, calls=calls: calls)
-        assert project.json("suite", "dev", "--cases", file)["criteria"]["works"] == score
-
-
-@pytest.mark.parametrize("builder", ["podman", "buildah"])
-def test_the_cookbooks_tasks(project, model, tmp_path, monkeypatch, builder):
-    monkeypatch.setenv("MACHINE_ENV_BUILDER", builder)
-    tasks = shutil.copytree(Path(given("COOKBOOK"), "harbor_cookbook/recipes"), tmp_path / "tasks")
-    base = write(tmp_path, {"Dockerfile": f"FROM {given('IMAGE')}\n{GRADING_TOOLS}"})
-    subprocess.run(["podman", "build", "-q", "--pull=never", "-t", "localhost/machine-grading", base], check=True)
+def on_our_base(tasks, steps):
+    base = podman("build", "-q", write(tasks.parent / "base", {"Dockerfile": f"FROM {BASE}\n{steps}"})).split()[-1]
+    podman("tag", base, name := f"{BASE}:{base[:12]}")
     for file in tasks.glob("*/environment/Dockerfile"):
-        file.write_text(re.sub(r"(?m)^FROM .*", f"# {builder}\nFROM localhost/machine-grading", file.read_text()))
-    for file in tasks.glob("*/tests/test.sh"):
-        script = re.sub(r"(?m)^(apt-get|curl -LsSf|source \$HOME).*\n", "", file.read_text())
-        file.write_text(re.sub(r"uvx \\\n(\s+--with .*\n)+\s*", "", script))
-    tasks = tasks if builder == "podman" else tasks / "dns-blacklisting"
-    project.ship("dev", "m")
-
-    checked = project("check-cases", "--cases", tasks, "--json")
-    print(checked.err[:1500], checked.out)
-    assert checked.json["kept"] == checked.json["checked"] == (5 if builder == "podman" else 1)
-    solutions = {file.read_text().strip(): file.parent / "solution/solve.sh" for file in tasks.rglob("instruction.md")}
-
-    def solving(request):
-        if (last := request.messages[-1])["role"] != "user":
-            return "Done."
-        solution = solutions[last["content"].partition("\n\nYour skills")[0]].read_text()
-        return say(calls=writing({"/tmp/solve.sh": solution}, "bash /tmp/solve.sh"))
-
-    for script, score in ((solving, 1), (lambda request: "No.", 0)):
-        model.script = script
-        report = project.json("suite", "dev", "--cases", tasks)
-        assert (report["graded"], report["criteria"]["works"]) == (checked.json["kept"], score)
+        file.write_text(re.sub(r"(?m)^FROM .*", f"FROM {name}", file.read_text()))
+    return tasks
 
 
-def test_the_limits_hold_in_a_real_image(tmp_path, request):
+def agreeing(ours, plain):
+    """Print every task's line, and give the rewards of those that we did not refuse."""
+    for name, rewards in ours.items():
+        print(f"{name}: podman {plain.get(name, 'not run')}, machine {[str(one)[:60] for one in rewards]}")
+    scored = {name: rewards for name, rewards in ours.items() if not isinstance(rewards[0], str)}
+    assert scored == {name: plain[name] for name in scored}
+    return scored
+
+
+def test_our_own_tasks(project, model, tmp_path):
+    for name, keys in TASKS.items():
+        task(tmp_path / "tasks" / name, **keys)
+    rewards = both_rewards(project, model, tmp_path / "tasks", network=True)
+    assert agreeing(*rewards) == {name: [1, 0] for name in TASKS}
+
+
+def test_the_cookbooks_tasks(project, model, tmp_path):
+    tasks = shutil.copytree(given("COOKBOOK") / "harbor_cookbook/recipes", tmp_path / "tasks")
+    ours, plain = both_rewards(project, model, on_our_base(tasks, WITH_UV))
+    assert agreeing(ours, plain) == {name: [1, 0] for name in plain} and (len(plain), len(ours)) == (5, 10)
+
+
+def test_ten_terminal_tasks(project, model, tmp_path):
+    tasks = tmp_path / "tasks"
+    for name, solution in SOLUTIONS.items():
+        shutil.copytree(given("TERMINAL") / "environments_harbor" / name, tasks / name)
+        write(tasks / name, {"solution/solve.sh": solution})
+    *sound, broken = SOLUTIONS
+
+    ours, plain = both_rewards(project, model, on_our_base(tasks, WITH_PANDAS))
+
+    assert agreeing(ours, plain) == {name: [1, 0] for name in sound}
+    assert plain[broken] == [0, 0] and "solution fails" in ours[broken][0]
+
+
+def test_bubblewraps_limits_hold_in_a_real_image(tmp_path, request):
     """As whoever runs this, and as an ordinary user if that is root."""
     readable = Path(tempfile.mkdtemp())
     request.addfinalizer(lambda: shutil.rmtree(readable))
     readable.chmod(0o755)
-    archive, python = readable / "root.tar", "RUN ln -s python3 /usr/bin/python"
-    write(tmp_path / "image", {"Dockerfile": f"FROM {given('IMAGE')}\n{python}\n"})
-    subprocess.run(["buildah", "build", "-q", "--output", f"type=tar,dest={archive}", tmp_path / "image"], check=True)
+    archive = readable / "root.tar"
+    podman("export", "--output", archive, container := podman("create", BASE, "true"))
+    podman("rm", container)
+    archive.chmod(0o644)
     folder = Path(__file__).parents[1] / "core/sandbox"
     tests = [folder / "test_environments.py", f"{folder}/test_as_user.py"]
     command = [sys.executable, "-m", "pytest", "-q", "-m", "", "-k", "environments", *tests]

@@ -25,7 +25,7 @@ from tests.support.containers import BASE, SERVE, containers_with, podman
 from tests.support.environments import commit
 from tests.support.waiting import until
 
-ENGINE = os.environ.get("MACHINE_TEST_ENGINE", "podman")
+ENGINE = "docker" if os.environ.get("MACHINE_TEST_DOCKER") else "podman"  # It holds the address of a daemon.
 FETCH = """
 import socket, sys
 with socket.socket() as s:
