@@ -9,6 +9,8 @@ from machine_core.cases.nodes import CaseFileError
 _NEEDED = {"instance_id", "problem_statement", "base_commit", "FAIL_TO_PASS"}
 _IMAGE_KEYS = ("image", "image_name", "docker_image")
 _CONDA = "/opt/miniconda3/envs/testbed/bin:/opt/miniconda3/bin:$PATH"
+_AS_THE_HARNESS = {"workdir": "/testbed", "test_seconds": 1800}
+_ROOM = {"memory_mb": 8192, "disk_mb": 2048, "processes": 1024, "files": 100_000}
 
 
 def is_instance(row: dict[str, Any]) -> bool:
@@ -16,32 +18,51 @@ def is_instance(row: dict[str, Any]) -> bool:
 
 
 def instance_row(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
-    """Without an `environment` or an image of its own, it names the one that SWE-bench publishes for it."""
+    """The fix and its tests are taken out, since the rest is metadata and so reaches an agent's own loop."""
     rest = dict(row)
-    name, commit = str(rest.pop("instance_id")), rest["base_commit"]
-    published = f"docker.io/swebench/sweb.eval.x86_64.{name.lower().replace('__', '_1776_')}:latest"
-    image = next(filter(None, map(rest.get, _IMAGE_KEYS)), published)
-    usual = {"image": image, "workdir": "/testbed", "variables": {"PATH": _CONDA}, "test_seconds": 1800}
-    usual |= {"memory_mb": 8192, "disk_mb": 2048, "processes": 1024, "files": 100_000}
-    own = rest.pop("environment", None)
-    tests = {key.lower(): _names(rest.pop(key, None), key) for key in ("FAIL_TO_PASS", "PASS_TO_PASS")}
-    patches = {key: rest.pop(key, None) or "" for key in ("patch", "test_patch")}
-    rest.pop("hints_text", None)  # metadata reaches an agent's own loop, and the hints often hold the fix
+    name = str(rest.pop("instance_id")).strip()
+    instance = {
+        "instance_id": name,
+        **{key: str(rest.get(key) or "").strip() for key in ("repo", "version")},
+        **{key: str(rest.pop(key, None) or "").strip() for key in ("log_parser", "eval_type")},
+        **{key: _as_written(rest.pop(key, None) or "") for key in ("patch", "test_patch", "eval_script")},
+        **{key.lower(): _parsed(rest.pop(key, None), key) or [] for key in ("FAIL_TO_PASS", "PASS_TO_PASS")},
+        "assets": _asset_paths(_parsed(rest.pop("image_assets", None), "image_assets")),
+    }
+    rest.pop("hints_text", None)  # The hints often hold the fix.
+    if isinstance(own := rest.pop("environment", None), dict):
+        environment = {"commit": rest["base_commit"]} | (_AS_THE_HARNESS if instance["eval_script"] else {}) | own
+    else:  # An image is not reset to the commit, since its build may have edited the project to make the tests run.
+        published = f"docker.io/swebench/sweb.eval.x86_64.{name.lower().replace('__', '_1776_')}:latest"
+        image = next(filter(None, map(rest.get, _IMAGE_KEYS)), published)
+        environment = {"image": image, "variables": {"PATH": _CONDA}} | _AS_THE_HARNESS | _ROOM
     return (
         {
             "id": name,
             **({"input": rest.pop("problem_statement")} if columns.are_usual else {}),
-            "environment": {"commit": commit} | (own if isinstance(own, dict) else usual),
-            "swe_bench": tests | patches,
+            "environment": environment,
+            "swe_bench": instance,
         }
         | rest
         | {key: value for key, value in row.items() if columns.is_chosen(key)}
     )
 
 
-def _names(value: object, key: str) -> object:
-    """The published files hold each list as JSON in a string."""
+def _as_written(text: object) -> object:
+    """Neither a script nor a diff starts with a line that ends in CRLF, unless an editor has changed every line."""
+    return text.replace("\r\n", "\n") if isinstance(text, str) and text.partition("\n")[0].endswith("\r") else text
+
+
+def _parsed(value: object, key: str) -> Any:
+    """The published files hold these as JSON in a string."""
     try:
-        return json.loads(value or "[]") if isinstance(value, str | None) else value
+        return json.loads(value.strip() or "null") if isinstance(value, str) else value
     except (ValueError, RecursionError):
-        raise CaseFileError(f"{key} is not a list of tests. Write it as JSON.") from None
+        raise CaseFileError(f"{key} cannot be read. Write it as JSON.") from None
+
+
+def _asset_paths(assets: Any) -> list[str]:
+    try:
+        return [one["path"] for key in ("test_patch", "patch") for one in (assets or {}).get(key) or ()]
+    except (AttributeError, KeyError, TypeError):
+        raise CaseFileError("image_assets does not give each file's path. Copy it from the published row.") from None

@@ -1,4 +1,4 @@
-"""A SWE-bench instance says which tests a patch must make pass."""
+"""A SWE-bench instance says how a patch is tested, and which tests it must make pass."""
 
 from pydantic import Field
 
@@ -10,3 +10,12 @@ class SweBenchInstance(Record):
     test_patch: str = ""
     fail_to_pass: list[str] = Field(min_length=1)
     pass_to_pass: list[str] = Field(default_factory=list)
+    eval_script: str = Field("", repr=False)
+    log_parser: str = ""
+    eval_type: str = ""
+    assets: list[str] = Field(default_factory=list, description="The binary files that its tests need downloaded.")
+
+    # Some parsers read a log differently by these.
+    instance_id: str = ""
+    repo: str = ""
+    version: str = ""
