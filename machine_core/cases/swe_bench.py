@@ -19,6 +19,8 @@ def is_instance(row: dict[str, Any]) -> bool:
 
 def instance_row(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
     """The fix and its tests are taken out, since the rest is metadata and so reaches an agent's own loop."""
+    if row.get("eval_script") and _parsed(row.get("PASS_TO_PASS"), "PASS_TO_PASS") is None:
+        raise CaseFileError("PASS_TO_PASS is missing, so a patch could break any test. If there are none, write [].")
     rest = dict(row)
     name = str(rest.pop("instance_id")).strip()
     instance = {

@@ -14,7 +14,6 @@ from machine_core.sandbox.environments.sandbox import open_environment
 from machine_core.sandbox.test_runners import swe_bench
 from machine_core.sandbox.test_runners.run_tests import MissingProgram
 from tests.support.environments import acting, tiny_root, writing
-from tests.support.model_server import refuse
 from tests.support.swe_bench import FIXED, SHAPES, WRONG, diff, instance, is_resolved_without_us
 
 SUITE = ("suite", "--grader", "tests", "--model", "m", "--cases")
@@ -123,8 +122,9 @@ def test_a_row_keeps_its_image_as_built_and_its_tests_from_the_agent(row):
     assert case.metadata.keys() == {"repo", "version", "base_commit", "problem_statement"}
     from_windows = row | {key: row[key].replace("\n", "\r\n") for key in ("patch", "test_patch", "eval_script")}
     assert parse_cases([from_windows])[0].swe_bench == case.swe_bench
-    with pytest.raises(MachineError, match="image_assets"):
-        parse_cases([row | {"image_assets": '{"patch": ["a.png"]}'}])
+    for key, value in {"image_assets": '{"patch": ["a.png"]}', "PASS_TO_PASS": None, "FAIL_TO_PASS": "['a']"}.items():
+        with pytest.raises(MachineError, match=key):
+            parse_cases([row | {key: value}])
 
 
 @pytest.mark.parametrize(
@@ -133,6 +133,7 @@ def test_a_row_keeps_its_image_as_built_and_its_tests_from_the_agent(row):
         (OLD_ROW, "has no eval_script"),
         (OLD_ROW | {"hidden_test": {"command": "tests/runtests.py"}}, "has no log_parser"),
         ({"log_parser": "parse_log_cobol"}, "parse_log_cobol, which swebench lacks"),
+        (OLD_ROW | {"metadata": {"eval_script": "As 0.2.0 stored it."}}, "an earlier release"),
         ({"eval_type": ""}, "has no eval_type"),
         ({"eval_script": "pytest"}, "never prints"),
         ({"image_assets": '{"test_patch": [{"path": "a.png", "url": ""}]}'}, "needs a.png"),
@@ -146,17 +147,18 @@ def test_a_row_that_could_never_pass_is_refused_by_name(project, row, change, me
 
 def test_without_the_package_nothing_is_spent_and_a_job_waits_for_it(project, model, row):
     file, absent = project.write("rows.jsonl", row), mock.patch.dict(sys.modules, swebench=None)
-    model.script = lambda request: refuse(401, "Bad key.")
-    job = project.json(*SUITE, file, code=3)["job"]
     model.script = acting(lambda text: writing({"lib.json": FIXED}, "true"))
     swe_bench._harness.cache_clear()
 
     with absent:
-        refused, paused = project(*SUITE, file), project.json("resume", job, code=3)
+        refused = project(*SUITE, file)
+        with mock.patch("machine_api.client.require_gradable", return_value=[]):  # Only the worker lacks it.
+            paused = project.json(*SUITE, file, code=3)
 
+    assert model.requests == []
     assert refused.code == 2 and "'.[swebench]'" in refused.err
     assert paused["status"] == "paused" and "'.[swebench]'" in paused["reason"]
-    assert project.json("resume", job)["pass_rate"] == 1
+    assert project.json("resume", paused["job"])["pass_rate"] == 1
 
 
 @pytest.mark.thorough

@@ -20,7 +20,7 @@ import sys
 from sympy.testing.runtests import PyTestReporter, SymPyTests
 tests = SymPyTests(PyTestReporter(verbose=True, colors=False))
 tests._testfiles = sys.argv[1:]
-sys.exit(not tests.test())
+sys.exit(not tests.test(sort=True))
 """
 
 

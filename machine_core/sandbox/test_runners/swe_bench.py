@@ -63,7 +63,8 @@ def spec_of(case: Case) -> Any:
     """Give the package's `TestSpec`. Raise a `SetupFault` if the case cannot be graded as SWE-bench would grade it."""
     instance = case.swe_bench
     assert instance
-    row = instance.model_dump() | {"FAIL_TO_PASS": instance.fail_to_pass, "PASS_TO_PASS": instance.pass_to_pass}
+    row = instance.model_dump()
+    row |= {"FAIL_TO_PASS": instance.fail_to_pass, "PASS_TO_PASS": instance.pass_to_pass}
 
     def unfit(problem: str) -> UnfitInstance:
         return UnfitInstance(f"The SWE-bench instance {excerpt(case.id)} {problem}.")
