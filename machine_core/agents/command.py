@@ -42,11 +42,14 @@ env_key = "OPENAI_API_KEY"
 wire_api = "responses"
 stream_idle_timeout_ms = 86400000
 """
+_MAY_BE_ROOT = {"IS_SANDBOX": "1"}  # Outside a sandbox, Claude Code refuses to work unattended as root.
 _PI = {"baseUrl": "{{base_url}}", "apiKey": "{{token}}", "api": "openai-completions", "models": [{"id": "model"}]}
 
 # A program's prompts and tools are left as they are. A command's own `env` and `home` come first.
 PRESETS = {
-    "claude": Preset({"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_ATTRIBUTION_HEADER": "0"}),
+    "claude": Preset(
+        {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_ATTRIBUTION_HEADER": "0", **_MAY_BE_ROOT}
+    ),
     "codex": Preset(home={".codex/config.toml": _CODEX}),
     "mini": Preset({"MSWEA_CONFIGURED": "1", "MSWEA_COST_TRACKING": "ignore_errors", "MSWEA_MODEL_NAME": "openai/m"}),
     "opencode": Preset(

@@ -10,7 +10,13 @@ _NEEDED = {"instance_id", "problem_statement", "base_commit", "FAIL_TO_PASS"}
 _IMAGE_KEYS = ("image", "image_name", "docker_image")
 _CONDA = "/opt/miniconda3/envs/testbed/bin:/opt/miniconda3/bin:$PATH"
 _AS_THE_HARNESS = {"workdir": "/testbed", "test_seconds": 1800}
-_ROOM = {"memory_mb": 8192, "disk_mb": 2048, "processes": 1024, "files": 100_000}
+_ROOM = {"memory_mb": 8192, "disk_mb": 10240, "processes": 1024, "files": 100_000}
+_IN_A_CONTAINER = {"container": True, "network": True}  # The harness gives its script the network.
+# An older image holds the commits that came later, and so the fix. Its files and its earlier tags stay as they are.
+_FORGET_LATER_HISTORY = """\
+[ -n "$(git rev-list -1 --all --reflog --not HEAD)" ] || exit 0
+git for-each-ref --no-merged=HEAD --format='delete %(refname)' | git update-ref --no-deref --stdin
+git reflog expire --expire=now --all; rm -f .git/ORIG_HEAD .git/FETCH_HEAD; git gc -q --prune=now"""
 
 
 def is_instance(row: dict[str, Any]) -> bool:
@@ -37,7 +43,10 @@ def instance_row(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
     else:  # An image is not reset to the commit, since its build may have edited the project to make the tests run.
         published = f"docker.io/swebench/sweb.eval.x86_64.{name.lower().replace('__', '_1776_')}:latest"
         image = next(filter(None, map(rest.get, _IMAGE_KEYS)), published)
-        environment = {"image": image, "variables": {"PATH": _CONDA}} | _AS_THE_HARNESS | _ROOM
+        environment = {"image": image, "variables": {"PATH": _CONDA}, "setup": _FORGET_LATER_HISTORY}
+        environment |= _AS_THE_HARNESS | _ROOM
+    if environment.get("image") or environment.get("dockerfile"):
+        environment = _IN_A_CONTAINER | environment
     return (
         {
             "id": name,

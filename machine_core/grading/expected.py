@@ -15,7 +15,6 @@ from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt, plural
-from machine_core.sandbox.test_runners import swe_bench
 
 _NO_ANSWER = "unanswerable"  # the right reply to a question whose list of answers is empty
 
@@ -76,7 +75,9 @@ def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
         for name in rubric:
             held_to[name][position] = True
             if case.swe_bench and machine.evaluator[name].summary.kind == "hidden_tests":
-                swe_bench.spec_of(case)
+                from machine_core.sandbox.test_runners.swe_bench import spec_of
+
+                spec_of(case)
     for name, applies in held_to.items():
         kind = machine.evaluator[name].summary.expects
         if kind and (problem := _problem(kind, machine.instructions, partial(compress, cases, applies))):

@@ -13,7 +13,8 @@ from machine_core.cases.reading import parse_cases
 from machine_core.sandbox.environments.sandbox import open_environment
 from machine_core.sandbox.test_runners import swe_bench
 from machine_core.sandbox.test_runners.run_tests import MissingProgram
-from tests.support.environments import acting, tiny_root, writing
+from tests.support.containers import BASE, podman, running
+from tests.support.environments import acting, commit, git, tiny_root, write, writing
 from tests.support.swe_bench import FIXED, SHAPES, WRONG, diff, instance, is_resolved_without_us
 
 SUITE = ("suite", "--grader", "tests", "--model", "m", "--cases")
@@ -98,6 +99,31 @@ def test_a_row_with_a_command_of_its_own_needs_no_script(repo):
 def test_an_environment_that_cannot_run_the_script_gives_no_score(row, tmp_path):
     with pytest.raises(MissingProgram, match="needs sed"):
         verdict(with_environment(row, image=tiny_root(tmp_path / "root.tar")), "")
+
+
+@pytest.mark.thorough
+def test_a_row_runs_in_a_container_that_hides_the_fix_and_its_patch_is_what_git_would_add(project, model, row, repo):
+    fix = commit(repo, "The fix", {"lib.json": FIXED})
+    git(repo, "tag", "v2")
+    git(repo, "reset", "-q", "--hard", row["base_commit"])
+    git(repo, "tag", "v1")
+    write(
+        repo,
+        {".git/info/exclude": "build/", "../Dockerfile": f"FROM {BASE}\nCOPY repo /testbed\nRUN touch /testbed/built"},
+    )
+    image = f"localhost/machine-instance:{podman('build', '-q', repo.parent)[:12]}"
+    podman("tag", image.partition(":")[2], image)
+    rows = [row | {"environment": None, "image": image}]
+    rows += [rows[0] | {"instance_id": "o__lib-2", "problem_statement": "Free.", "FAIL_TO_PASS": row["PASS_TO_PASS"]}]
+    look = f"git cat-file -t {fix}; git tag; ls built; mkdir build; touch build/o; printf '{FIXED}' > lib.json"
+    model.script = running(lambda text: [look])
+
+    report = project.json(*SUITE, project.write("rows.json", rows))
+
+    run = project.newest_run()["run"]
+    assert (report["pass_rate"], report["left_out"]) == (1, {"o__lib-2": "It passes with no work."})
+    assert run["patch"] == row["patch"] and "\nv1\nbuilt\nfatal" in run["trajectory"][-2]["text"]
+    podman("rmi", image)
 
 
 def test_a_suite_gives_a_resolve_rate_and_predictions(project, model, row):

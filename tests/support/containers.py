@@ -147,7 +147,8 @@ def plain_reward(folder, *, with_solution, network):
             run("rm -f /logs/verifier/*", "root")
             put(folder / "tests", "/tests")
             put(home / "tests", "/tests")
-            run("bash /tests/test.sh > /logs/verifier/log 2>&1")
+            variables = [f"{name}={text}" for name, text in step.get("verifier", {}).get("env", {}).items()]
+            run(f"env {shlex.join(variables)} bash /tests/test.sh > /logs/verifier/log 2>&1")
             if not (text := run("cat /logs/verifier/reward.json || cat /logs/verifier/reward.txt")):
                 return None
             named = found if isinstance(found := json.loads(text), dict) else {"reward": found}

@@ -38,7 +38,7 @@ SOLUTIONS = {
     "hicexplorer_contact_matrices_medium": r"""
         mkdir -p /results; for s in A B C; do
           awk -v s=$s '{t += $5} END {
-            printf "\"sample_%s\": \"%snormalized\"\n", s, (t - 1e6)^2 > 25e8 ? "un" : ""}' /data/matrices/sample_$s.tsv
+            printf "\"sample_%s\": \"%snormalized\"\n", s, ((t-1e6)^2 > 25e8 ? "un" : "")}' /data/matrices/sample_$s.tsv
         done | paste -sd, | sed 's/.*/{&}/' > /results/normalization_status.json""",
     "clang_time_trace_profiling_medium": """
         python -c "import glob, pandas; events = pandas.concat(map(pandas.read_json, glob.glob('traces/*.json')))
@@ -46,15 +46,15 @@ SOLUTIONS = {
     "delta_lake_time_travel_medium": """
         mkdir -p /workspace/solution; cd /workspace; python -c "import pandas
         versions = (pandas.read_csv(f'data/transactions/versions/v{n}/transactions.csv') for n in range(1, 9))
-        print([one.amount.min() > 0 for one in versions].index(False))" > solution/last_valid_version.txt""",
+        print([one.amount.min() > 0 for one in versions].index(False), end='')" > solution/last_valid_version.txt""",
     "sparse_table_rmq_medium": """
         echo "_, values, _, *asked = ([*map(int, line.split())] for line in open('/tmp/rmq_input.txt'))
         print(*(min(values[a : b + 1]) for a, b in asked), sep='\\n', file=open('/tmp/rmq_output.txt', 'w'))
         " > rmq_solution.py; python rmq_solution.py""",
     "fenwick_tree_prefix_sums_medium": """
-        echo "_, values, _, *steps = map(str.split, open('/tmp/operations.txt'))
+        echo "_, values, (count,), *steps = map(str.split, open('/tmp/operations.txt'))
         with open('/tmp/query_results.txt', 'w') as out:
-            for kind, a, b in steps:
+            for kind, a, b in steps[: int(count)]:
                 if kind == 'UPDATE': values[int(a)] = b
                 else: print(sum(map(int, values[int(a) : int(b) + 1])), file=out)
         " > range_query_processor.py; python range_query_processor.py""",

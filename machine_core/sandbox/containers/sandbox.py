@@ -40,9 +40,17 @@ _FILE_SECONDS = 60
 _NOT_FOUND = 44
 _IF_IT_EXISTS = f'[ -e "$0" ] || exit {_NOT_FOUND}; '
 _WRITE = 'mkdir -p "${0%/*}/" && cat >"$0" && { [ -z "$1" ] || chmod +x "$0" 2>/dev/null || :; }'
-_LIST = 'find -H "$0" \\( {} \\) -prune -o ! -type d -print0 || :'.format(
-    " -o ".join(f"-name {name}" for name in sorted({*CACHES, *BULKY_FOLDERS}))
-)
+_SKIPPED = "|".join(["/proc", "/sys", "/dev", *(f"*/{name}" for name in sorted({*CACHES, *BULKY_FOLDERS}))])
+# Some images have no `find`.
+_LIST = f"""\
+walk() {{
+  if [ ! -d "$1" ] || [ "$2" -a -L "$1" ]; then [ ! -e "$1" -a ! -L "$1" ] || printf '%s\\0' "$1"; return; fi
+  for one in "${{1%/}}"/* "${{1%/}}"/.[!.]* "${{1%/}}"/..?*; do
+    case $one in {_SKIPPED}) ;; *) walk "$one" inside;; esac
+  done
+}}
+walk "$0"
+"""
 _SYSTEM = {"bin", "boot", "dev", "etc", "lib", "lib32", "lib64", "libx32", "logs", "proc", "run", "sbin", "sys"}
 _SYSTEM |= {"tmp", "usr", "var"}
 

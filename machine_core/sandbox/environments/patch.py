@@ -5,11 +5,12 @@ import os
 import stat
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from machine_core.records.files import folders_above
 from machine_core.records.limits import MAX_CASE_BYTES
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt, well_formed
@@ -50,18 +51,20 @@ def is_patched(path: str) -> bool:
     return not any(is_cache(part) or part.lower() in (".git", "git~1") for part in path.split("/"))
 
 
-def record_changes(run: Run, sandbox: EnvironmentSandbox) -> None:
+def record_changes(run: Run, sandbox: EnvironmentSandbox, ignored: Collection[str] = ()) -> None:
     run.has_all_files = False
     with sandbox.changes() as changes:
-        _record(run, changes)
+        _record(run, changes, set(ignored))
 
 
-def _record(run: Run, changes: Changes) -> None:
-    """Small files go first, up to the size of a case. The rest are only named."""
+def _record(run: Run, changes: Changes, ignored: set[str]) -> None:
+    """The files that were there go first, and then new ones, from the smallest. Those past the limit are only named."""
     prefix = changes.workdir.lstrip("/") + "/" * (changes.workdir != "/")
 
     def is_wanted(entry: FileEntry) -> bool:
-        return entry.path.startswith(prefix) and is_patched(entry.path)
+        name = entry.path.removeprefix(prefix)
+        is_ignored = name in ignored or any(f"{folder}/" in ignored for folder in folders_above(name))
+        return entry.path.startswith(prefix) and is_patched(entry.path) and not is_ignored
 
     changed = [*changes.entries()]
     new = {entry.path: entry for entry in changed if entry.kind in ("file", "link") and is_wanted(entry)}
@@ -69,7 +72,9 @@ def _record(run: Run, changes: Changes) -> None:
     before, after, room = dict[str, _Version](), dict[str, _Version](), MOST_PATCHED_BYTES
     run.file_changes, run.replaced_files = {}, {}
     sizes = {path: sum(side[path].size for side in (old, new) if path in side) for path in (*old, *new)}
-    for path in sorted({*sizes, *(prefix + name for name in run.files)}, key=lambda path: (sizes.get(path, 0), path)):
+    for path in sorted(
+        {*sizes, *(prefix + name for name in run.files)}, key=lambda path: (path not in old, sizes.get(path, 0), path)
+    ):
         name = path.removeprefix(prefix)
         shown = well_formed(name)
         if sizes.get(path, 0) > room:

@@ -7,14 +7,13 @@ from collections.abc import Iterator
 
 from machine_core.records.base import Record
 from machine_core.records.case import Case
-from machine_core.records.faults import GraderFault
 from machine_core.sandbox.backend import SandboxFault
 from machine_core.sandbox.environments.access import withheld
 from machine_core.sandbox.environments.cache import Cache, key_of
 from machine_core.sandbox.environments.settings import EnvironmentSettings
 from machine_core.sandbox.protocol import Environments
 from machine_core.sandbox.test_runners.harbor import NotReady
-from machine_core.sandbox.test_runners.run_tests import Verdict
+from machine_core.sandbox.test_runners.run_tests import MissingProgram, Verdict
 from machine_core.sandbox.test_runners.tasks import control
 
 _INSTALL = "Install podman or Docker on every sandbox worker."
@@ -52,13 +51,13 @@ def flaw_in(case: Case, environments: Environments) -> str | None:
         raise SandboxFault(f"The task {case.id} needs a container, since {need}. {_INSTALL}")
     try:
         flaw = _flaw_with_solution(case, environments) if has_solution(case) else None
-    except (NotReady, GraderFault) as failure:
+    except (NotReady, MissingProgram) as failure:
         flaw = str(failure)
     if flaw and lacks_engine:
         raise SandboxFault(f"The task {case.id} needs a container. {_INSTALL} Under bubblewrap: {flaw}")
     try:
         return flaw or _flaw_without_work(case, environments)
-    except (NotReady, GraderFault) as failure:
+    except (NotReady, MissingProgram) as failure:
         return str(failure)
 
 

@@ -13,6 +13,7 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 from machine_core.records.case import Case, Command
+from machine_core.records.environment import Phase
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.faults import SetupFault
 from machine_core.records.limits import MIB
@@ -43,6 +44,7 @@ def with_patch(case: Case, patch: str, environments: Environments) -> Verdict:
     assert case.environment
     spec, seconds = spec_of(case), case.environment.test_seconds
     with environments.open(case.environment, case.files) as sandbox:
+        sandbox.enter(Phase(user="root", network=case.environment.network))
         if missing := sandbox.exec("sh", ["-c", _NAME_WHAT_IS_MISSING]).stdout.split():
             raise MissingProgram(f"A SWE-bench instance needs {missing[0]}, which its environment lacks. Install it.")
         sandbox.write(_SCRIPT, spec.eval_script)
@@ -57,6 +59,12 @@ def with_patch(case: Case, patch: str, environments: Environments) -> Verdict:
     if log is None:
         return Verdict(0, f"the log is gone, or is larger than {_LONGEST_LOG // MIB} MiB", output)
     return replace(_graded(spec, patch, log), output=output)
+
+
+def ignored_paths(sandbox: EnvironmentSandbox) -> list[str]:
+    """List what `git add --all` would leave out of a patch, such as a build's output. A folder ends in a slash."""
+    listing = 'cd "$0" && git ls-files -z --others --ignored --exclude-standard --directory'
+    return sandbox.exec_as_root(listing, sandbox.workdir).stdout.split("\0")[:-1]
 
 
 def spec_of(case: Case) -> Any:

@@ -39,7 +39,7 @@ class TaskWork:
         if self._steps:
             self._steps.begin(0)
         else:
-            self.sandbox.enter(Phase())
+            self.sandbox.enter(Phase(user="root"))  # With the network, it could fetch the fix.
 
     def solve(self) -> None:
         assert self._steps
@@ -68,7 +68,7 @@ class TaskWork:
 
     def finish(self, run: Run) -> None:
         """The changes are recorded first, since tests may make their own."""
-        record_changes(run, self.sandbox)
+        record_changes(run, self.sandbox, swe_bench.ignored_paths(self.sandbox) if self._case.swe_bench else ())
         if self._steps:
             verdict = self.verdict()
             run.reward = Reward(

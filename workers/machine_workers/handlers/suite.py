@@ -14,7 +14,6 @@ from machine_core.records.run import Run
 from machine_core.records.text import excerpt
 from machine_core.run.execute import Workplace, execute_run
 from machine_core.sandbox.backend import BuildFailed
-from machine_core.sandbox.test_runners.case_check import check_case
 from machine_workers.handlers.grade import grade
 from machine_workers.runtime.attempt import Attempt, TaskFailed
 from machine_workers.runtime.journal import TrialRecorder
@@ -26,7 +25,9 @@ def trial(attempt: Attempt, spec: SuiteSpec) -> RunSummary | None:
     claim, job = attempt.claim, attempt.job
     assert attempt.case
     origin = Origin(job.project, job.member, job.id, claim.case_set, claim.case_position, spec.cases.held_out)
-    if spec.grade and not claim.run:  # Our clients have checked this, but a job may also come straight to the API.
+    if spec.grade and (
+        not claim.run or attempt.case.swe_bench
+    ):  # Our clients have checked this, but a job may also come straight to the API.
         require_gradable(attempt.machine(spec.graded_by.snapshot), [attempt.case])
     run = attempt.stored_run()
     if run is None and attempt.case.is_task and (flaw := _flaw(attempt, attempt.case)):
@@ -75,6 +76,8 @@ def _make(attempt: Attempt, spec: SuiteSpec, case: Case, origin: Origin, stored:
 
 
 def case_check(attempt: Attempt, spec: CheckCasesSpec) -> CheckedCase:
+    from machine_core.sandbox.test_runners.case_check import check_case
+
     case = attempt.case
     assert case
     reason = check_case(case, attempt.sandbox, environments=attempt.environments)
