@@ -68,7 +68,16 @@ services:
   worker-sandbox:
     <<: *machine
     command: [machine, worker, --queues, sandbox]
-    security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]  # for bubblewrap
+    # For podman and bubblewrap. This worker is as good as root on its host.
+    user: root
+    privileged: true
+    cgroup: host
+    tmpfs: [/run]  # From this, podman learns that no container survived a restart.
+    volumes: [images:/var/lib/containers, environments:/var/cache/machine]
+    environment:
+      <<: [*store, *keys]
+      MACHINE_ENV_CACHE: /var/cache/machine
+      MACHINE_ENV_ALLOW_NETWORK: ${MACHINE_ENV_ALLOW_NETWORK:-}
 
   worker-train:
     <<: *machine
@@ -88,3 +97,5 @@ services:
 
 volumes:
   store:
+  images:
+  environments:

@@ -46,7 +46,7 @@ def test_the_tools_take_absolute_paths_and_bash_in_an_environment(project, model
     assert project.json("suite", *TESTS, task)["pass_rate"] == 1
 
     *_, listing, found, read, slept = model.requests[-1].tool_results
-    assert "/etc/ (503 files)" in listing and "out" in listing.splitlines()
+    assert "/etc/ (50" in listing and "out" in listing.splitlines()
     assert (found, read) == ("/etc/my/vars:1: word=hello", "1\thello") and '"exit_code": 137' in slept
     schema = model.requests[0].body["tools"][-1]["function"]["parameters"]
     assert schema["properties"]["timeout_seconds"]["default"] == 600

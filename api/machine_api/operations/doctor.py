@@ -138,6 +138,15 @@ def _sandbox(client: Client) -> Findings:
     yield ("note", problem) if problem else ("ok", "commands run isolated")
 
 
+def _containers(client: Client) -> Findings:
+    from machine_core.sandbox.containers.engine import find_engine
+
+    if engine := find_engine():
+        yield "ok", f"Harbor and SWE-bench tasks run in {engine}"
+    else:
+        yield "note", "For Harbor and SWE-bench tasks, install podman and slirp4netns."
+
+
 def _redis(client: Client) -> Findings:
     from machine_workers.runtime import broker
 
@@ -158,5 +167,6 @@ _CHECKS: dict[str, Callable[[Client], Findings]] = {
     "programs": _programs,
     "local": _local,
     "sandbox": _sandbox,
+    "containers": _containers,
     "redis": _redis,
 }

@@ -23,6 +23,7 @@ from machine_core.sandbox.bubblewrap.programs import is_system, programs_for
 from machine_core.sandbox.changes import CACHES
 from machine_core.sandbox.commands import require_runnable, text_in
 from machine_core.sandbox.containers.container import ROOT, Container, as_options
+from machine_core.sandbox.containers.engine import controllers_of
 from machine_core.sandbox.containers.images import built_image
 from machine_core.sandbox.containers.listing import ListedChanges, Listing
 from machine_core.sandbox.containers.network import NAME_SERVER, way_out
@@ -66,14 +67,20 @@ def open_container(
 ) -> Iterator[EnvironmentSandbox]:
     """`agent` is the command that will be hosted there. Its programs can be mounted only at the start."""
     settings = EnvironmentSettings.read()
-    limits = _limits(environment, settings)
+    limits, controllers = _limits(environment, settings), controllers_of(engine) or set()
+    if unlimited := {"memory", "pids"} - controllers:
+        raise SandboxFault(
+            f"{engine} cannot limit a container's {min(unlimited)} here. Run the worker as root, or on cgroup v2 "
+            "with the controllers delegated to its user."
+        )
     with ExitStack() as held:
         layer = held.enter_context(built_image(engine, environment, settings, progress))
         assert layer.image
         variables = {name: layer.variables[name] for name in environment.variables}
         variables |= with_host_variables(environment.task_variables, environment.access)
         options = [*as_options(variables), *(held.enter_context(_programs_of(agent)) if agent else ())]
-        options += [f"--cpus={min(environment.cpus, os.cpu_count() or 1)}"] if environment.cpus else []
+        if environment.cpus and "cpu" in controllers:  # An ordinary user often lacks that one.
+            options.append(f"--cpus={min(environment.cpus, os.cpu_count() or 1)}")
         services = [*(layer.entrypoint if environment.entrypoint else ()), "sh", "-c", "sleep infinity"]
         progress("")
         container = held.enter_context(closing(Container(engine, layer.image.tag, options, services, limits)))
