@@ -138,7 +138,7 @@ def _sandbox(client: Client) -> Findings:
     yield ("note", problem) if problem else ("ok", "commands run isolated")
 
 
-def _containers(client: Client) -> Findings:
+def _engine(client: Client) -> Findings:
     from machine_core.sandbox.containers.engine import find_engine
 
     if engine := find_engine():
@@ -167,6 +167,6 @@ _CHECKS: dict[str, Callable[[Client], Findings]] = {
     "programs": _programs,
     "local": _local,
     "sandbox": _sandbox,
-    "containers": _containers,
+    "engine": _engine,
     "redis": _redis,
 }
