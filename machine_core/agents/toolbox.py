@@ -31,9 +31,8 @@ class Toolbox:
         self.schemas = [tool.schema for tool in tools]
         self._tools = {tool.name: tool for tool in tools}
         self.clock = clock
-        self.sandbox = WatchedSandbox(sandbox) if sandbox else None
+        self.sandbox = WatchedSandbox(sandbox, keeps_calls=keeps_calls) if sandbox else None
         self._person = person
-        self._keeps_calls = keeps_calls
 
     def call(self, call: ToolCall) -> ToolResult:
         started = self.clock()
@@ -65,7 +64,7 @@ class Toolbox:
             ended=ended,
             exception=exception,
             traceback=trace,
-            sandbox_calls=calls if self._keeps_calls else [],
+            sandbox_calls=calls,
         )
 
     def _find(self, name: str) -> Tool:

@@ -12,9 +12,10 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from machine_core.cases.decoding import read_text
+from machine_core.cases.decoding import read_bytes, read_text
 from machine_core.cases.nodes import CaseFileError, Node
 from machine_core.cases.task_toml import Step, Task
+from machine_core.models.registry import without_keys
 from machine_core.records.environment import pack
 from machine_core.records.errors import Caution, TooLarge, describe
 from machine_core.records.text import plural, printable
@@ -116,6 +117,9 @@ def _instruction(file: Path) -> str:
 
 def _packed(folder: Path) -> str:
     """A task may turn on a file's mode, or on a .git or a .env of its own."""
+    for file in filter(Path.is_file, folder.rglob(".env*")):
+        if without_keys(text := read_bytes(file).decode(errors="replace")) != text:
+            raise _Refused(f"{file} holds your key to a provider, which no task may have. Take it out")
     return pack(folder, exactly=True)
 
 

@@ -11,10 +11,10 @@ from machine_core.records.faults import GraderFault
 from machine_core.records.files import tree_problem
 from machine_core.records.run import Run
 from machine_core.sandbox.protocol import Environments
+from machine_core.sandbox.test_runners.controls import verdict_on
 from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
 from machine_core.sandbox.test_runners.project import overlaid, project_under_test
 from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, missing_package, run_tests
-from machine_core.sandbox.test_runners.tasks import verdict_on
 
 TEST_SECONDS = 60.0  # three times what the reference solution is allowed
 

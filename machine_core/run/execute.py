@@ -147,7 +147,10 @@ class _Execution:
         from machine_core.sandbox.test_runners.tasks import work_on
 
         agent = machine.agent.arguments if isinstance(machine.agent, AgentCommand) else ()
+        steps = len(self._run.trajectory)
         with work_on(self._case, self._run, environments, agent) as self.task:
+            if len(self._run.trajectory) < steps:
+                self._journal.start_over()
             yield self.task.sandbox
 
     def finish_task(self) -> None:

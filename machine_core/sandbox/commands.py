@@ -20,6 +20,15 @@ from machine_core.sandbox.protocol import CommandResult
 KILLED = 128 + signal.SIGKILL
 WATCH_SECONDS = 0.05
 KEPT_AT_EACH_END = 32 * 1024
+# The services that an entrypoint has started get up to 10 s to come to rest.
+ONCE_SETTLED = """
+busy() {
+  for p in /proc/[0-9]*; do
+    [ $p != /proc/$$ ] && read -r s <$p/stat && case ${s##*) } in [RD]*) return 0;; esac
+  done 2>/dev/null; return 1
+}
+n=0; while [ $n -lt 200 ] && { busy || { sleep 0.05; busy; }; }; do sleep 0.05; n=$((n + 1)); done; exec "$@"
+"""
 
 _MOST_ARGUMENTS = 8_000  # bubblewrap takes 9,000, with its own
 

@@ -19,7 +19,7 @@ if __name__ == "__main__":
     try:
         network = os.open(path, os.O_RDONLY)
     except OSError as error:
-        sys.exit(f"{error.strerror}. The engine must run on this host, as this user. Install podman, which does.")
+        sys.exit(f"{error.strerror}. The engine must run as the worker's user. Install podman, which does.")
     owner = fcntl.ioctl(network, _NS_GET_USERNS)
     if not os.path.sameopenfile(owner, os.open("/proc/self/ns/user", os.O_RDONLY)):
         _enter(owner)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from socket import socket
 from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
 
-from machine_core.records.environment import Environment, Phase
+from machine_core.records.environment import Environment, HealthCheck, Phase
 from machine_core.records.faults import SetupFault
 from machine_core.records.files import FileState
 from machine_core.records.messages import SandboxCall
+from machine_core.records.text import well_formed
 
 
 @dataclass(frozen=True)
@@ -51,21 +52,25 @@ class Sandbox(Protocol):
 class WatchedSandbox:
     """A tool is given this. It remembers a fault of the set-up, since the tool may catch it, and what the tool did."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, *, keeps_calls: bool = False) -> None:
         self._sandbox = sandbox
+        self._keeps_calls = keeps_calls
         self._fault: SetupFault | None = None
         self._calls: list[SandboxCall] = []
 
     def exec(self, command: str, args: Sequence[str] = (), *, timeout: float = 60) -> CommandResult:
         with self._watched():
             result = self._sandbox.exec(command, args, timeout=timeout)
-        self._calls.append(SandboxCall(command=[command, *args], timeout=timeout, failed=bool(result.exit_code)))
+        if self._keeps_calls:
+            words = [*map(well_formed, (command, *args))]
+            self._calls.append(SandboxCall(command=words, timeout=timeout, failed=bool(result.exit_code)))
         return result
 
     def write(self, path: str, text: str) -> None:
         with self._watched():
             self._sandbox.write(path, text)
-        self._calls.append(SandboxCall(path=path, text=text))
+        if self._keeps_calls:
+            self._calls.append(SandboxCall(path=well_formed(str(path)), text=well_formed(text)))
 
     def take_calls(self) -> list[SandboxCall]:
         calls, self._calls = self._calls, []
@@ -133,6 +138,7 @@ class EnvironmentSandbox(InspectableSandbox, Protocol):
     """This is a whole root. Its `entries` are only what differs from the environment, by their paths from the root."""
 
     workdir: str  # where commands start, and relative paths of `read`, `write` and `list`
+    health_check: HealthCheck | None = None  # its image's own
 
     def enter(self, phase: Phase) -> None:
         """From now on, commands and file operations have this user and this network."""
@@ -152,6 +158,8 @@ class Sandboxes(Protocol):
 
 
 class Environments(Protocol):
+    job: str  # at the top of the work that is under way
+
     def open(
         self, environment: Environment, files: Mapping[str, str], agent: Sequence[str] = ()
     ) -> AbstractContextManager[EnvironmentSandbox]:

@@ -1,16 +1,26 @@
 """Harbor's tasks in real containers, from the command line to the score."""
 
+import shlex
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from machine_core import MachineError
+from machine_core import MachineError, Run
 from machine_core.cases.reading import read_cases
+from machine_core.records.files import FileState
+from machine_core.records.messages import SystemMessage, UserMessage
+from machine_core.sandbox.environments.sandbox import open_environment
+from machine_core.sandbox.test_runners.tasks import run_tests_on
 from tests.support.containers import OFFLINE, SERVE, SERVES, TASKS, both_rewards, obedient, running, task
 from tests.support.environments import tiny_root
 from tests.support.model_server import refuse
 
 SUITE = ("suite", "--grader", "tests", "--model", "m", "--cases")
+_ASKS_AND_RUNS = """import json, openai, os, sys
+reply = openai.OpenAI().chat.completions.create(model="m", messages=json.loads(sys.argv[1]))
+os.system(reply.choices[0].message.content)"""
+ASKING_AGENT = shlex.join([sys.executable, "-c", _ASKS_AND_RUNS, "{{messages}}"])
 WRITES = {"solution": "echo 1 > out", "test": "[ -e out ]"}
 
 
@@ -46,7 +56,8 @@ def pausing_after(results, script):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    "names", [("server", "useradd", "owner"), ("su", "image-user", "agent-user"), ("service", "beside-image")]
+    "names",
+    [("server", "useradd", "owner"), ("su", "image-user", "agent-user"), ("service", "image-check", "beside-image")],
 )
 def test_rewards_are_those_of_plain_podman(project, model, tasks, names):
     for name in names:
@@ -125,9 +136,10 @@ def test_a_paused_run_gets_its_server_back_and_changed_tests_are_run_on_it_again
 
     assert len(model.requests) == asked + 1
     assert project.newest_run()["run"]["file_changes"] == {"index.html": "up\n", "once": "x\n"}
-    for test, score in ((f"{SERVES} && [ $(cat once) = y ]", 0), (SERVES, 1)):
-        task(tasks, f"{SERVE}\necho x >> once", test)
-        assert project.json("grade", "dev", "--job", job)["criteria"]["works"] == score
+    asked = {"instruction.md": (folder / "instruction.md").read_text()}
+    for solution, test, score in (("echo y > once", "grep y once", 0), (SERVE, SERVES, 1), ("true", "false", None)):
+        task(tasks, solution, test, files=asked)
+        assert project("grade", "dev", "--job", job, "--json").json["criteria"].get("works") == score
 
 
 @pytest.mark.thorough
@@ -161,6 +173,19 @@ def test_each_step_is_tested_before_the_next_even_over_a_pause(project, model, t
     assert project.json(*SUITE, tasks)["mean"] == 0.5
     model.script, asked = lambda request: "No.", len(model.requests)
     assert (project.json(*SUITE, tasks)["mean"], len(model.requests)) == (0, asked + 1)
+
+
+@pytest.mark.thorough
+def test_an_outside_agent_is_given_its_earlier_steps_again_after_a_pause(project, model, tasks):
+    steps = '[[steps]]\nname = "a"\n[[steps]]\nname = "b"\nverifier.env = {SECOND = "1"}'
+    files = {"instruction.md": None, "solution/solve.sh": None}
+    for name, command in {"a": SERVE, "b": "curl -so out localhost"}.items():
+        files |= {f"steps/{name}/instruction.md": command, f"steps/{name}/solution/solve.sh": command}
+    task(tasks, "", f'{SERVES} && [ -z "$SECOND" -o -s out ]', toml=OFFLINE + steps, files=files)
+    model.script = lambda request: refuse(401, "Bad key.") if model.requests[1:] else request.messages[-1]["content"]
+    job = project.json(*SUITE, tasks, "--agent", ASKING_AGENT, code=3)["job"]
+    model.script = lambda request: request.messages[-1]["content"]
+    assert (project.json("resume", job)["mean"], len(model.requests)) == (1, 3)
 
 
 @pytest.mark.parametrize(
@@ -205,15 +230,34 @@ def test_the_hosts_variables_reach_a_task_only_by_name_and_a_key_never(project, 
 def test_outside_agents_work_in_the_container_and_none_passes_without_the_work(project, model, tasks):
     task(tasks / "sound", f"{SERVE}; touch ~/own", f"{SERVES} && [ -e /root/own ]")
     task(tasks / "unbuilt", **WRITES, dockerfile="RUN echo No such package; false")
-    asked = "openai.OpenAI().chat.completions.create(model='m', messages=[{'role': 'user', 'content': input()}])"
-    asking = f"import os, openai; os.system({asked}.choices[0].message.content)"
-    agents = [f'{sys.executable} -c "{asking}"', "echo Done.", "sh -c 'sh; exit 1'"]
+    agents = [ASKING_AGENT, "echo Done.", "sh -c 'sh; exit 1'"]
     model.script = lambda request: request.input
 
     matrix = project.json("matrix", *SUITE[1:], tasks, *(f"--agent={agent}" for agent in agents), code=3)
 
     assert [cell["report"]["mean"] for cell in matrix["cells"]] == [1, 0, 0]
     assert "No such package" in str(matrix["cells"][0]["report"]["error_causes"])
+
+
+def test_a_task_may_not_carry_a_providers_key(tasks, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-1234567890abcdef")
+    with pytest.raises(MachineError, match="holds your key"):
+        read_cases(task(tasks, **WRITES, files={"environment/.env": "KEY=sk-1234567890abcdef"}))
+
+
+def test_a_run_that_release_0_2_0_stored_as_files_is_tested_from_them(tasks, small, tmp_path, monkeypatch):
+    monkeypatch.setenv("MACHINE_ENV_CACHE", str(tmp_path / "cache"))
+    steps = "".join(f'[[steps]]\nname = "{name}"\nverifier.env = {{WANTED = "{name}"}}\n' for name in "ab")
+    files = {f"steps/{name}/instruction.md": name for name in "ab"}
+    (case,) = read_cases(task(tasks, "", '[ "$(cat /out)" = "$WANTED" ]', toml=small + steps, files=files))
+    environments = SimpleNamespace(
+        open=lambda box, files, agent=(): open_environment(box, files), blob=str.encode, wait=None
+    )
+    for left, score in (("ab", 1), ("bb", 0.5), ("ba", 0)):
+        first, last = ({"out": FileState(mode=0o100644, blobs=[text])} for text in left)
+        turns = [SystemMessage(text=""), UserMessage(text="a"), UserMessage(text="b")]
+        run = Run(input="a", trajectory=turns, step_changes=[first], sandbox_changes=last)
+        assert run_tests_on(run, case, environments).score == score
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import re
 import secrets
 import shlex
 import subprocess
+import time
 import tomllib
 from contextlib import contextmanager
 
@@ -58,6 +59,12 @@ TASKS = {
         "dockerfile": 'ENTRYPOINT ["sh", "-c", "(sleep 1; echo up > index.html; python3 -m http.server 80) & wait"]',
         "toml": f'{OFFLINE}healthcheck = {{command = "curl -s localhost", interval_sec = 0.3, retries = 200}}',
     },
+    "image-check": {
+        "solution": "cp ready out",
+        "test": "[ -e out ]",
+        "dockerfile": 'ENTRYPOINT ["sh", "-c", "sleep 2; touch ready; sleep infinity"]\n'
+        "HEALTHCHECK CMD test -e /app/ready",
+    },
     "beside-image": {
         "solution": "cat .env key > out",
         "test": '[ "$(cat out)" = ab ]',
@@ -107,7 +114,7 @@ def containers_with(marker, engine="podman"):
 @contextmanager
 def _plain_container(folder, box, network):
     name = f"plain-{secrets.token_hex(6)}"
-    image = box.get("docker_image") or podman("build", "-q", "--pull=never", folder / "environment").split()[-1]
+    image = box.get("docker_image") or podman("build", "-q", "--format=docker", folder / "environment").split()[-1]
     network = "slirp4netns" if network and box.get("network_mode") != "no-network" else "none"
     variables = [f"--env={name}={value}" for name, value in box.get("env", {}).items()]
     podman("run", "-d", "--pull=never", "--name", name, "--network", network, *variables, image, "sleep", "infinity")
@@ -136,6 +143,8 @@ def plain_reward(folder, *, with_solution, network):
             put(folder / "environment", run("pwd"))
         if check := box.get("healthcheck"):
             run(f"until {check['command']}; do sleep 0.2; done")
+        while "unhealthy" in podman("healthcheck", "run", name, check=False):
+            time.sleep(0.2)
         for step in config.get("steps") or [{}]:
             home = folder / "steps" / step["name"] if step else folder
             if step:

@@ -8,6 +8,8 @@ from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from typing import IO
 
+import psutil
+
 from machine_core.records.base import new_id
 from machine_core.records.limits import MIB
 from machine_core.records.text import excerpt
@@ -41,11 +43,20 @@ class Container:
         no_host_variables = ["--env-host=false", "--http-proxy=false"] if engine == "podman" else []
         self._client = spawn(
             [
-                *(engine, "run", "--interactive", "--rm", "--pull=never", "--log-driver=none", f"--name={self._name}"),
+                *(
+                    engine,
+                    "run",
+                    "--interactive",
+                    "--rm",
+                    "--pull=never",
+                    "--log-driver=none",
+                    "--no-healthcheck",
+                    f"--name={self._name}",
+                ),
                 *("--network=none", "--cap-drop=NET_RAW", "--hostname=sandbox", "--add-host=sandbox:127.0.0.1"),
                 *(f"--memory={limits.memory_bytes}", f"--memory-swap={limits.memory_bytes}"),
                 *(f"--pids-limit={limits.processes}", *no_host_variables, *options),
-                *("--entrypoint=/bin/sh", image, "-c", _KEEPER, "sh", *services),
+                *("--entrypoint=/bin/sh", image, "-c", _KEEPER, self._name, *services),
             ]
         )
         assert self._client.stdout and self._client.stderr
@@ -72,8 +83,15 @@ class Container:
 
     @cached_property
     def process(self) -> int:
-        """Give the id of its first process on the engine's host."""
-        return int(self._inspect(".State.Pid"))
+        """Give the id of its first process. An engine on another host gives a number that means another here."""
+        process = self._inspect(".State.Pid")
+        with suppress(psutil.Error):
+            if self._name in psutil.Process(process).cmdline():
+                return process
+        raise SandboxFault(
+            f"A network and an agent's command need an engine on the worker's own host, and {self._engine} runs "
+            "elsewhere. Install podman beside the worker."
+        )
 
     def run(
         self,

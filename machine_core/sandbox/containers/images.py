@@ -1,20 +1,25 @@
 """An environment becomes an image of the engine's, which shares its layers with others. The cache decides how long."""
 
 import json
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from machine_core.records.environment import Environment
+from pydantic import ByteSize, TypeAdapter
+
+from machine_core.records.environment import Environment, HealthCheck
 from machine_core.sandbox.backend import Progress, SetupCommandFailed
 from machine_core.sandbox.bubblewrap.programs import SYSTEM_PATH
 from machine_core.sandbox.containers.engine import succeeds
 from machine_core.sandbox.environments import recipes
-from machine_core.sandbox.environments.cache import Builder, BuildLog, Cache, Image, Layer
+from machine_core.sandbox.environments.cache import Builder, BuildLog, Cache, Image, Layer, key_of
 from machine_core.sandbox.environments.settings import EnvironmentSettings
 
 _SOURCE = "/machine-source"
+_USUAL_CHECK_SECONDS = 30
 
 
 @contextmanager
@@ -68,8 +73,7 @@ def _build_project(engine: str, environment: Environment, base: Layer, folder: P
         lines.append(f"RUN {json.dumps(words)}")
     (context / "Dockerfile").write_text("\n".join(lines))
     log.run("Setting the project up", _build_command(engine, context / "Dockerfile", _tag(folder)), SetupCommandFailed)
-    made = _described(engine, _tag(folder), log)
-    return made.model_copy(update={"size": max(0, made.size - base.size)})
+    return _described(engine, _tag(folder), log)
 
 
 def _tag(folder: Path) -> str:
@@ -89,5 +93,32 @@ def _in_full(image: str) -> str:
 
 def _described(engine: str, tag: str, log: BuildLog) -> Layer:
     (described,) = json.loads(log.output("Inspecting", [engine, "image", "inspect", tag]))
-    layer = Layer.of_config(described.get("Config") or {})
-    return layer.model_copy(update={"image": Image(engine=engine, tag=tag), "size": described["Size"]})
+    config = described.get("Config") or {}
+    history = [
+        engine,
+        "history",
+        "--no-trunc",
+        "--human=false",
+        "--format={{.Size}}|{{.CreatedAt}} {{json .CreatedBy}}",
+    ]
+    parts, below = {}, ""
+    for line in reversed(log.output("Inspecting", [*history, tag]).splitlines()):
+        parts[below := key_of([below, line])] = int(TypeAdapter(ByteSize).validate_python(line.partition("|")[0]))
+    check = _health_check(config.get("Healthcheck") or described.get("Healthcheck") or {})
+    own = {"image": Image(engine=engine, tag=tag, parts=parts), "size": described["Size"], "health_check": check}
+    return Layer.of_config(config).model_copy(update=own)
+
+
+def _health_check(given: Mapping[str, Any]) -> HealthCheck | None:
+    """It gets as long to pass as the engine would give it, but is tried every second."""
+    kind, *words = given.get("Test") or ["NONE"]
+    if kind == "NONE":
+        return None
+    interval, timeout, start = (given.get(name, 0) / 1e9 for name in ("Interval", "Timeout", "StartPeriod"))
+    return HealthCheck(
+        command=" ".join(words) if kind == "CMD-SHELL" else shlex.join(words),
+        timeout_sec=timeout or _USUAL_CHECK_SECONDS,
+        start_period_sec=start + (interval or _USUAL_CHECK_SECONDS) * (given.get("Retries") or 3),
+        start_interval_sec=1,
+        retries=1,
+    )

@@ -21,7 +21,7 @@ from machine_core.records.text import excerpt, well_formed
 from machine_core.sandbox.backend import DEFAULT_LIMITS, CommandSlot, Limits, Progress, SandboxFault
 from machine_core.sandbox.bubblewrap.programs import is_system, programs_for
 from machine_core.sandbox.changes import CACHES
-from machine_core.sandbox.commands import require_runnable, text_in
+from machine_core.sandbox.commands import ONCE_SETTLED, require_runnable, text_in
 from machine_core.sandbox.containers.container import ROOT, Container, as_options
 from machine_core.sandbox.containers.engine import controllers_of
 from machine_core.sandbox.containers.images import built_image
@@ -111,6 +111,7 @@ def _programs_of(agent: Sequence[str]) -> Iterator[list[str]]:
             Path(own, "links", name).symlink_to(file)
         mounts = {f"{own}/links": LINKS, **{str(folder): str(folder) for folder in folders}}
         yield [
+            "--security-opt=label=disable",  # SELinux would let the container read none of these.
             *(f"--volume={outside}:{inside}:ro" for outside, inside in mounts.items()),
             *(f"--volume={own}/empty:{folder}:ro" for folder in concealed),
         ]
@@ -127,6 +128,8 @@ class _ContainerSandbox(EnvironmentSandbox):
         progress: Progress,
     ) -> None:
         self.workdir = posixpath.normpath(layer.workdir)
+        self.health_check = layer.health_check
+        self._has_services = environment.entrypoint and layer.entrypoint
         self._container = container
         self._environment = environment
         self._path = layer.variables["PATH"]
@@ -147,6 +150,8 @@ class _ContainerSandbox(EnvironmentSandbox):
         for path, text in files.items():
             self.write(path, text)
         self._container.start_services()
+        if self._has_services:
+            self.exec_as_root(ONCE_SETTLED, "sh", "true")
 
     def close(self) -> None:
         self._is_closed = True

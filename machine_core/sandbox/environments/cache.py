@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from typing import IO, Any
 from pydantic import Field
 
 from machine_core.records.base import Record
+from machine_core.records.environment import HealthCheck
 from machine_core.records.text import excerpt, printable
 from machine_core.sandbox.backend import WAITING, BuildFailed, Progress, SetupCommandFailed
 from machine_core.sandbox.environments.settings import EnvironmentSettings
@@ -79,6 +81,7 @@ def _has_ended(process: subprocess.Popen[bytes]) -> bool:
 class Image(Record):
     engine: str
     tag: str
+    parts: dict[str, int] = Field(description="The size of each of its layers, which other images may share.")
 
     def obeys(self, *command: str) -> bool:
         """Return whether the engine could do this to it."""
@@ -96,6 +99,11 @@ class Layer(Record):
     workdir: str = ""
     entrypoint: list[str] = Field(default_factory=list)
     image: Image | None = None
+    health_check: HealthCheck | None = None
+
+    @property
+    def parts(self) -> dict[str, int]:
+        return self.image.parts if self.image else {self.key: self.size}
 
     @classmethod
     def of_config(cls, config: Mapping[str, Any]) -> "Layer":
@@ -139,13 +147,15 @@ class Cache:
         for folder in filter(Path.is_dir, self.folder.glob("?" * 24)):
             try:
                 about = folder / _ABOUT
-                layers.append((about.stat().st_mtime, Layer.model_validate_json(about.read_bytes()).size, folder))
+                layers.append((about.stat().st_mtime, folder, Layer.model_validate_json(about.read_bytes()).parts))
             except FileNotFoundError:
                 self._remove_unless_used(folder)
-        total = sum(size for _, size, _ in layers)
-        for _, size, folder in sorted(layers):
+        users = Counter(part for _, _, parts in layers for part in parts.items())
+        total = sum(size for _, size in users)
+        for _, folder, parts in sorted(layers):
             if total > self._most_bytes and self._remove_unless_used(folder):
-                total -= size
+                users.subtract(parts.items())
+                total -= sum(size for name, size in parts.items() if not users[name, size])
 
     def _remove_unless_used(self, folder: Path) -> bool:
         with folder.with_suffix(".use").open("a") as lock:

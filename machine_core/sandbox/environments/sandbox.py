@@ -16,7 +16,7 @@ from machine_core.sandbox.bubblewrap.command_line import HANDSHAKE, require_isol
 from machine_core.sandbox.bubblewrap.own_folder import HostingSandbox, hosting_options, run_watched
 from machine_core.sandbox.bubblewrap.process import ready_process
 from machine_core.sandbox.bubblewrap.watch import excess, overflow
-from machine_core.sandbox.commands import KILLED
+from machine_core.sandbox.commands import KILLED, ONCE_SETTLED
 from machine_core.sandbox.environments.access import with_host_variables
 from machine_core.sandbox.environments.layers import LayerStack, built, host_options
 from machine_core.sandbox.environments.overlay import SPARE, Overlay
@@ -27,15 +27,6 @@ from machine_core.sandbox.protocol import Changes, CommandResult, EnvironmentSan
 _AGENTS_HOME = "/dev/home"  # it holds the gateway's token, and so is no part of the run's changes
 # Set outside, the process limit would count all the user's processes. Shells differ on its letter.
 _PREPARE = '{{ ulimit -u {0} || ulimit -p {0}; }} 2>/dev/null; cd "$0" 2>/dev/null || {{ mkdir -p "$0"; cd "$0"; }}; '
-# The services that an entrypoint has started get up to 10 s to come to rest.
-_ONCE_SETTLED = """
-busy() {
-  for p in /proc/[0-9]*; do
-    [ $p != /proc/$$ ] && read -r s <$p/stat && case ${s##*) } in [RD]*) return 0;; esac
-  done 2>/dev/null; return 1
-}
-n=0; while [ $n -lt 200 ] && { busy || { sleep 0.05; busy; }; }; do sleep 0.05; n=$((n + 1)); done; exec "$@"
-"""
 
 
 @contextmanager
@@ -156,7 +147,7 @@ class _OverlaySandbox(HostingSandbox, EnvironmentSandbox):
             path = layers.variables["PATH"]
             options[:0] = host_options(overlay, command, as_base=layers.is_on_host, path=path, links=links)
         script = _PREPARE.format(limits.processes) + HANDSHAKE + ("" if hosting else " </dev/null")
-        through = [*layers.entrypoint, "/bin/sh", "-c", _ONCE_SETTLED, "sh"] if layers.entrypoint else []
+        through = [*layers.entrypoint, "/bin/sh", "-c", ONCE_SETTLED, "sh"] if layers.entrypoint else []
         words = ["/bin/sh", "-c", script, self.workdir, *through, *command]
         with ready_process(overlay.command_line(words, layers.variables, options)) as process:
 

@@ -4,9 +4,12 @@ This decides for the whole task whether it counts. So no run is ever kept or dro
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from machine_core.records.base import Record
 from machine_core.records.case import Case
+from machine_core.records.faults import GraderFault
+from machine_core.records.run import Run
 from machine_core.sandbox.backend import SandboxFault
 from machine_core.sandbox.environments.access import withheld
 from machine_core.sandbox.environments.cache import Cache, key_of
@@ -14,7 +17,7 @@ from machine_core.sandbox.environments.settings import EnvironmentSettings
 from machine_core.sandbox.protocol import Environments
 from machine_core.sandbox.test_runners.harbor import NotReady
 from machine_core.sandbox.test_runners.run_tests import MissingProgram, Verdict
-from machine_core.sandbox.test_runners.tasks import control
+from machine_core.sandbox.test_runners.tasks import control, run_tests_on, stored_verdict
 
 _INSTALL = "Install podman or Docker on every sandbox worker."
 
@@ -24,7 +27,16 @@ class _Outcome(Record):
     flaw: str | None
 
 
-def cached_flaw(case: Case, environments: Environments, job: str) -> str | None:
+def verdict_on(run: Run, case: Case, environments: Environments) -> Verdict:
+    """Tests that have been changed since the run, or that run on another host, must pass their controls too."""
+    if not (verdict := stored_verdict(run, case)):
+        if flaw := cached_flaw(case, environments):
+            raise GraderFault(flaw)
+        verdict = run_tests_on(run, case, environments)
+    return replace(verdict, score=min(max(verdict.score, 0), 1))
+
+
+def cached_flaw(case: Case, environments: Environments) -> str | None:
     """Each host checks a sound task once, and a flawed one once for each job, since the cause may have passed."""
     assert case.environment
     settings = EnvironmentSettings.read()
@@ -34,8 +46,8 @@ def cached_flaw(case: Case, environments: Environments, job: str) -> str | None:
     with cache.locked(f"{key}.controlling"):
         file = cache.folder / f"{key}.control"
         known = _Outcome.model_validate_json(file.read_bytes()) if file.exists() else None
-        if not known or (known.flaw and known.job != job):
-            known = _Outcome(job=job, flaw=flaw_in(case, environments))
+        if not known or (known.flaw and known.job != environments.job):
+            known = _Outcome(job=environments.job, flaw=flaw_in(case, environments))
             (draft := file.with_suffix(".draft")).write_text(known.model_dump_json())
             draft.rename(file)
     return known.flaw

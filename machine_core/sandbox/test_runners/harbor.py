@@ -51,6 +51,7 @@ class HarborSteps:
             self._image_has_tests = not sandbox.exec_as_root(f"{_MAKE_LOGS}; [ -e /tests ]").exit_code
             if step.files:
                 sandbox.unpack(step.files, sandbox.workdir)
+            self._await(sandbox.health_check)
             self._await(step.start_check)
         sandbox.enter(Phase(user=step.agent.user, network=self.environment.network))
         if step.agent.user and (tried := sandbox.exec("true")).exit_code:

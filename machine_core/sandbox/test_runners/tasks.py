@@ -134,18 +134,19 @@ def work_on(case: Case, run: Run, environments: Environments, agent: Sequence[st
         yield work
 
 
-def verdict_on(run: Run, case: Case, environments: Environments) -> Verdict:
-    """A run is tested again only if its task has been changed since."""
+def stored_verdict(run: Run, case: Case) -> Verdict | None:
+    if run.reward and run.reward.task == _key(case):
+        return Verdict(run.reward.score, run.reward.summary, run.reward.output)
+    return None
+
+
+def run_tests_on(run: Run, case: Case, environments: Environments) -> Verdict:
     if case.swe_bench:
         return swe_bench.with_patch(case, run.patch, environments)
-    if run.reward and run.reward.task == _key(case):
-        verdict = Verdict(run.reward.score, run.reward.summary, run.reward.output)
-    else:
-        with _opened(case, run, environments) as work:
-            if (run.agent and run.reward) or not work.rebuild(run):
-                raise GraderFault("The run's sandbox cannot be built again for the changed tests. Run the case again.")
-            verdict = work.verdict()
-    return replace(verdict, score=min(max(verdict.score, 0), 1))
+    with _opened(case, run, environments) as work:
+        if (run.agent and run.reward) or not work.rebuild(run):
+            raise GraderFault("The run's sandbox cannot be built again for the changed tests. Run the case again.")
+        return work.verdict()
 
 
 def control(case: Case, environments: Environments, *, with_solution: bool) -> Verdict:

@@ -183,10 +183,11 @@ def test_an_image_that_was_pruned_is_built_again_and_a_full_cache_removes_its_ow
     podman("rmi", project, engine=ENGINE)
     with opened(setup=setup) as sandbox:
         assert sandbox.list() == ["big"]
-    size = int(podman("image", "inspect", "--format={{.Size}}", base, engine=ENGINE))
-    monkeypatch.setenv("MACHINE_ENV_CACHE_GB", str(size * 1.1 / 2**30))
-    with opened(setup="true"):
-        assert project not in podman("images", "--format={{.Repository}}:{{.Tag}}", engine=ENGINE)
+    for room, setup, is_kept in ((project, "true", True), (base, ":", False)):  # All of them share the base.
+        size = int(podman("image", "inspect", "--format={{.Size}}", room, engine=ENGINE))
+        monkeypatch.setenv("MACHINE_ENV_CACHE_GB", str(size * 1.1 / 2**30))
+        with opened(setup=setup):
+            assert (project in podman("images", "--format={{.Repository}}:{{.Tag}}", engine=ENGINE)) == is_kept
 
 
 def test_output_is_cut_at_its_mark_wherever_the_chunks_break():

@@ -30,10 +30,9 @@ def trial(attempt: Attempt, spec: SuiteSpec) -> RunSummary | None:
     ):  # Our clients have checked this, but a job may also come straight to the API.
         require_gradable(attempt.machine(spec.graded_by.snapshot), [attempt.case])
     run = attempt.stored_run()
-    if run is None and attempt.case.is_task and (flaw := _flaw(attempt, attempt.case)):
-        case = attempt.case
-        return RunSummary(id="", case_id=case.id, input=excerpt(case.input), status="left_out", error=flaw)
     if run is None or run.stop_reason is None:
+        if (case := attempt.case).is_task and (flaw := _flaw(attempt, case)):
+            return RunSummary(id="", case_id=case.id, input=excerpt(case.input), status="left_out", error=flaw)
         run = _make(attempt, spec, attempt.case, origin, run)
     if spec.grade:
         grade(attempt, spec, run, origin)
@@ -46,7 +45,7 @@ def _flaw(attempt: Attempt, case: Case) -> str | None:
 
     assert case.environment
     try:
-        return cached_flaw(case, attempt.environments, attempt.job.root)
+        return cached_flaw(case, attempt.environments)
     except BuildFailed as failure:
         if not attempt.environments.engine_for(case.environment):
             raise

@@ -41,6 +41,7 @@ log = logging.getLogger("machine.environment")
 
 @dataclass
 class AttemptEnvironments:
+    job: str
     database: Database
     meter: LedgerMeter
     command_slot: CommandSlot
@@ -136,7 +137,7 @@ class Attempt:
         def announce(line: str) -> None:
             self.emit("environment.building", line=line)
 
-        return AttemptEnvironments(self.host.database, self.meter, self._command_slot, announce)
+        return AttemptEnvironments(self.job.root, self.host.database, self.meter, self._command_slot, announce)
 
     @contextmanager
     def _command_slot(self) -> Iterator[None]:
