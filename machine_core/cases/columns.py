@@ -12,7 +12,10 @@ from machine_core.records.environment import Environment
 from machine_core.records.errors import Caution
 
 _USUAL_NAMES = {"input": ("input", "question", "prompt"), "expected": ("expected", "target", "answer", "ideal")}
-_STRUCTURED = ("files", "metadata", "test", "solution", "hidden", "hidden_test", "environment", "harbor", "swe_bench")
+_STRUCTURED = (
+    *("files", "metadata", "test", "solution", "hidden", "hidden_test"),
+    *("environment", "fix_commit", "harbor", "swe_bench"),
+)
 _CHAT_NAMES = ("messages", "turns", "conversations")  # the input, where no usual name is there
 _PARTS_OF_AN_ENVIRONMENT = {"repo", "setup", "image", "dockerfile"}
 

@@ -18,7 +18,7 @@ from machine_core.cases.environments import as_environment, is_environment
 from machine_core.cases.nodes import CaseFileError, quoted
 from machine_core.cases.swe_bench import instance_row, is_instance
 from machine_core.records.base import Record
-from machine_core.records.case import Command
+from machine_core.records.case import Command, FixCommit
 from machine_core.records.environment import HarborTask
 from machine_core.records.errors import TooLarge, describe
 from machine_core.records.limits import MAX_CASE_BYTES, MAX_CASE_ID_LENGTH, MIB
@@ -43,7 +43,7 @@ _FORM = 'Write each as {"role": "user", "content": "..."}.'
 
 Fields = dict[str, Any]
 
-_TASKS: dict[str, type[Record]] = {"harbor": HarborTask, "swe_bench": SweBenchInstance}
+_TASKS: dict[str, type[Record]] = {"harbor": HarborTask, "swe_bench": SweBenchInstance, "fix_commit": FixCommit}
 
 
 def chat_fields(items: list[Any], folder: Path) -> dict[str, Any]:
@@ -191,9 +191,11 @@ def as_files(value: object, field: str) -> dict[str, str]:
 
 
 def as_command(value: object, field: str) -> Command:
-    match {"args": None} | value if isinstance(value, dict) else value:
-        case {"command": str(command), "args": list() | tuple() | None as args, **rest} if command.strip() and not rest:
-            return Command(command=command, args=[_text(arg, f"an argument of {field}") for arg in args or ()])
+    match {"args": None, "junit": None} | value if isinstance(value, dict) else value:
+        case {"command": str(command), "args": list() | tuple() | None as args, "junit": str() | None as junit, **rest}:
+            if command.strip() and not rest:
+                words = [_text(arg, f"an argument of {field}") for arg in args or ()]
+                return Command(command=command, args=words, junit=junit)
     raise CaseFileError(f'{field} is not a command. Write it as {{"command": "pytest", "args": ["-q"]}}.')
 
 

@@ -45,7 +45,7 @@ def attach_hidden(cases: Sequence[Case], path: Path) -> Sequence[Case]:
         if len(found := list(documents)) != 1 or not isinstance(found[0].value, dict):
             raise CaseFileError(f"the file must hold one JSON object, with no key twice. {_SHAPE}")
         for key, (entry, line, _) in zip(found[0].value, found[0].parts(), strict=True):
-            if not isinstance(entry, dict) or not entry or entry.keys() - {"files", "command", "args"}:
+            if not isinstance(entry, dict) or not entry or entry.keys() - {"files", "command", "args", "junit"}:
                 raise CaseFileError(f"the entry {quoted(key)} has the wrong form. {_SHAPE}", line)
             checked_json(entry, line)
             files = as_files(entry.pop("files", {}), f"files of {quoted(key)}")

@@ -15,6 +15,23 @@ from machine_core.records.swe_bench import SweBenchInstance
 class Command(Record):
     command: str
     args: list[str] = Field(default_factory=list)
+    junit: str | None = Field(None, exclude_if=not_, description="The JUnit XML that it writes, as a path or a glob.")
+
+
+class ChosenTests(Record):
+    """These tests must pass, and no others count."""
+
+    fail_to_pass: list[str] = Field(min_length=1)
+    pass_to_pass: list[str] = Field(default_factory=list)
+
+
+class FixCommit(Record):
+    """This is the commit that solved a case, as two patches on the case's environment."""
+
+    hash: str
+    patch: str
+    test_patch: str = ""
+    chosen: ChosenTests | None = Field(None, description="Without it, the test command must pass as a whole.")
 
 
 class Case(Record):
@@ -34,12 +51,13 @@ class Case(Record):
     solution: dict[str, str] = Field(default_factory=dict)
     hidden: dict[str, str] = Field(default_factory=dict)
     hidden_test: Command | None = None
+    fix_commit: FixCommit | None = Field(None, exclude_if=not_)
     harbor: HarborTask | None = Field(None, exclude_if=not_)
     swe_bench: SweBenchInstance | None = Field(None, exclude_if=not_)
 
     @property
     def has_hidden_tests(self) -> bool:
-        return bool(self.hidden or self.hidden_test or self.harbor or self.swe_bench)
+        return bool(self.hidden or self.hidden_test or self.fix_commit or self.harbor or self.swe_bench)
 
     @property
     def is_task(self) -> bool:

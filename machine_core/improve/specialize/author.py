@@ -21,7 +21,7 @@ AUTHOR_OUTPUT_TOKENS = 16_384  # reasoning counts too
 CASES_IN_A_BATCH = 3
 
 _LONGEST_PART = 12_000
-_NOT_SHOWN = {"id", "hidden_test", "environment", "harbor", "swe_bench"}
+_NOT_SHOWN = {"id", "hidden_test", "environment", "fix_commit", "harbor", "swe_bench"}
 _MOST_TAKEN = 30
 
 

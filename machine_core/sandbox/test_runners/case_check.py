@@ -1,12 +1,14 @@
 """These checks tell whether a case is fit to measure a machine with."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
-from machine_core.records.case import Case, Command
+from machine_core.records.case import Case, ChosenTests, Command
 from machine_core.records.faults import GraderFault
 from machine_core.records.files import tree_problem
 from machine_core.sandbox.backend import SetupCommandFailed
 from machine_core.sandbox.protocol import Environments, Sandboxes
+from machine_core.sandbox.test_runners.choice import Unfit, choose_tests
 from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
 from machine_core.sandbox.test_runners.project import is_named_as_test, is_test_file, project_under_test
 from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, run_tests
@@ -19,8 +21,13 @@ _CODE = (".py", ".js", ".mjs", ".cjs", ".ts")
 _NOT_CODE = ")( this is not code\n"
 
 
-class _Unfit(Exception):
-    """This is the reason to discard the case."""
+@dataclass(frozen=True)
+class Finding:
+    """The case is fit unless there is a `reason` to discard it."""
+
+    reason: str | None = None
+    leak: str | None = None  # the file of its environment that shows the fix, if that is the reason
+    chosen: ChosenTests | None = None
 
 
 def check_case(
@@ -40,9 +47,24 @@ def check_case(
         return reason
     try:
         _Experiment(case, sandboxes, timeout).run()
-    except (_Unfit, MissingProgram) as unfit:
+    except (Unfit, MissingProgram) as unfit:
         return str(unfit)
     return None
+
+
+def check_by_choosing(case: Case, environments: Environments) -> Finding:
+    """Check a case that was made from a commit, and choose the tests that are to grade it."""
+    assert case.environment
+    tests = EnvironmentTests(case, case.environment, environments)
+    try:
+        leak = tests.leak()
+        return Finding(_shows_the_fix(leak), leak) if leak else Finding(chosen=choose_tests(tests))
+    except (Unfit, GraderFault, MissingProgram, SetupCommandFailed) as unfit:
+        return Finding(str(unfit))
+
+
+def _shows_the_fix(leak: str) -> str:
+    return f"The environment holds the fix: an agent could read it in {leak}. Keep that out of the image and `setup`."
 
 
 def _flaw_in_environment(tests: EnvironmentTests) -> str | None:
@@ -55,11 +77,13 @@ def _flaw_in_environment(tests: EnvironmentTests) -> str | None:
         return "It has no reference solution. Add `solution`."
     if both := case.solution.keys() & case.hidden.keys():
         return f"The solution changes the test file {min(both)!r}."
+    if leak := tests.leak():
+        return _shows_the_fix(leak)
     for repeat in range(REPEATS):
-        if (after := tests.with_solution()).score < 1:
+        if (after := tests.judged(tests.with_solution())).score < 1:
             flaw = "differ between repeats" if repeat else "fail"
             return f"The hidden tests {flaw} after the fix: {after.summary}.\n{after.output}".strip()
-        if (before := tests.with_changes({})).score == 1:
+        if (before := tests.judged(tests.with_changes({}))).score == 1:
             return (
                 "The hidden tests differ between repeats." if repeat else "The hidden tests pass on the unfixed source."
             )
@@ -103,30 +127,30 @@ class _Experiment:
         assert case.test
         unfixed, fixed = case.files, project_under_test(case, case.files | case.solution)
         if self._repeated("The test", "before", case.test, unfixed).passed:
-            raise _Unfit("The test passes before the fix.")
+            raise Unfit("The test passes before the fix.")
         if not (after := self._repeated("The test", "after", case.test, fixed)).passed:
-            raise _Unfit(f"The test fails after the fix: {after.summary}.\n{after.output}".strip())
+            raise Unfit(f"The test fails after the fix: {after.summary}.\n{after.output}".strip())
         if not (case.hidden or case.hidden_test):
             return
 
         test = case.hidden_test or case.test
         if not (after := self._repeated("A hidden test", "after", test, fixed | case.hidden)).passed:
-            raise _Unfit(f"The hidden tests fail after the fix: {after.summary}.\n{after.output}".strip())
+            raise Unfit(f"The hidden tests fail after the fix: {after.summary}.\n{after.output}".strip())
         if case.hidden and self._once(test, fixed | dict.fromkeys(case.hidden, _NOT_CODE)).passed:
-            raise _Unfit("The test command does not run the hidden tests. Make it find them, or give them a command.")
+            raise Unfit("The test command does not run the hidden tests. Make it find them, or give them a command.")
         # Under a runner, the visible tests are emptied, or their failure would cover for hidden tests that pass.
         emptied = {path: "" for path in unfixed if after.has_report and is_named_as_test(path) and path.endswith(_CODE)}
         if self._repeated("A hidden test", "before", test, unfixed | emptied | case.hidden).passed:
-            raise _Unfit("The hidden tests pass on the unfixed source.")
+            raise Unfit("The hidden tests pass on the unfixed source.")
 
     def _repeated(self, subject: str, when: str, test: Command, files: Mapping[str, str]) -> RunnerResult:
         outcomes: list[RunnerResult] = []
         for _ in range(REPEATS):
             outcomes.append(outcome := self._once(test, files))
             if outcome.timed_out:
-                raise _Unfit(f"{subject} times out {when} the fix ({self._timeout:g} s).")
+                raise Unfit(f"{subject} times out {when} the fix ({self._timeout:g} s).")
             if outcome.passed != outcomes[0].passed:
-                raise _Unfit(f"{subject}'s result differs between repeats {when} the fix.")
+                raise Unfit(f"{subject}'s result differs between repeats {when} the fix.")
         return outcomes[0]
 
     def _once(self, test: Command, files: Mapping[str, str]) -> RunnerResult:

@@ -2,21 +2,34 @@
 
 import posixpath
 import stat
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
 from urllib.parse import unquote
 
-from machine_core.records.case import Case
+from machine_core.records.case import Case, ChosenTests
 from machine_core.records.environment import Environment
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import GraderFault, SetupFault
 from machine_core.records.files import FileState, folders_above
-from machine_core.records.text import plural
+from machine_core.records.text import excerpt, plural
 from machine_core.sandbox.protocol import Environments, EnvironmentSandbox
-from machine_core.sandbox.test_runners.project import could_sway_tests
-from machine_core.sandbox.test_runners.run_tests import Verdict, run_tests_in
+from machine_core.sandbox.test_runners.leaks import leaked_fix
+from machine_core.sandbox.test_runners.patches import Files, applied, from_texts, original, place
+from machine_core.sandbox.test_runners.planted import RIGGED, Plants, is_rigged
+from machine_core.sandbox.test_runners.project import could_sway_tests, is_named_as_test, tests_put_back, words_of
+from machine_core.sandbox.test_runners.run_tests import RunnerResult, Verdict, run_tests_in, text_in
+from machine_core.sandbox.test_runners.shared_files import is_shared, tests_differ, with_tests_of
 
 Changes = Mapping[str, FileState | None]
+
+
+class _Reference(NamedTuple):
+    solution: Files
+    hidden: Files
+    tests: Mapping[str, str]  # the text of each file that holds tests of this case
 
 
 @dataclass(frozen=True)
@@ -29,53 +42,107 @@ class EnvironmentTests:
 
     @property
     def has_solution(self) -> bool:
-        return bool(self.case.solution)
+        return bool(self.case.solution or self.case.fix_commit)
 
     def grade(self, changes: Changes) -> Verdict:
         """The code under test can forge a skip, so skips are held against the solution's."""
-        verdict = self.with_changes(changes)
-        is_in_question = verdict.skipped and verdict.score and self.has_solution
-        if is_in_question and (more := verdict.skipped - self.with_solution().skipped) > 0:
-            return replace(verdict, score=0, summary=f"the code under test skipped {plural(more, 'test')}")
+        work, solution = partial(self.with_changes, changes), self.with_solution if self.has_solution else None
+        if not (verdict := self.judged(result := work())).score:
+            return verdict
+        if result.skipped and solution and not self._chosen and (more := result.skipped - solution().skipped) > 0:
+            return Verdict(0, f"the code under test skipped {plural(more, 'test')}", result.output)
+        if is_rigged(self._reference.tests, result, work, solution, partial(self.with_changes, {})):
+            return Verdict(0, RIGGED)
         return verdict
 
-    def with_changes(self, changes: Changes) -> Verdict:
-        return self._after(lambda sandbox: sandbox.restore(self._work_in(changes, sandbox), self.environments.blob))
+    def judged(self, result: RunnerResult) -> Verdict:
+        """Where a case has chosen its tests, no others count."""
+        if not self._chosen or result.timed_out:
+            return Verdict(int(result.passed), result.summary, result.output, result.timed_out, result.skipped)
+        wanted = [*self._chosen.fail_to_pass, *self._chosen.pass_to_pass]
+        missed = [name for name in wanted if result.outcomes.get(name) != "passed"]
+        summary = f"{len(wanted) - len(missed):,} of {plural(len(wanted), 'chosen test')} passed"
+        summary += f", but not {excerpt(missed[0], 200)}" if missed else ""
+        return Verdict(int(not missed), summary if result.outcomes else result.summary, result.output)
 
-    def with_solution(self) -> Verdict:
-        def solve(sandbox: EnvironmentSandbox) -> None:
-            for path, text in self.case.solution.items():
-                sandbox.write(path, text)
+    def with_changes(self, changes: Changes, plants: Plants | None = None) -> RunnerResult:
+        def restore(sandbox: EnvironmentSandbox) -> Iterable[str]:
+            work = self._work_in(changes, sandbox)
+            sandbox.restore(_as_just_made(work), self.environments.blob)
+            return (_in_project(path, sandbox) for path in work)
 
-        return self._after(solve)
+        return self._after(restore, plants or {})
 
-    def _after(self, work: Callable[[EnvironmentSandbox], None]) -> Verdict:
-        case, seconds = self.case, self.environment.test_seconds
+    def with_solution(self, plants: Plants | None = None) -> RunnerResult:
+        def solve(sandbox: EnvironmentSandbox) -> Iterable[str]:
+            place(self._reference.solution, sandbox)
+            return ()
+
+        return self._after(solve, plants or {})
+
+    def leak(self) -> str | None:
+        """Give the path of a file in the environment that shows the fix, if there is one."""
+        with self.environments.open(self.environment, {}) as sandbox:
+            return leaked_fix(self._reference.solution, sandbox)
+
+    @property
+    def _chosen(self) -> ChosenTests | None:
+        return self.case.fix_commit.chosen if self.case.fix_commit else None
+
+    @cached_property
+    def _reference(self) -> _Reference:
+        case, commit = self.case, self.case.fix_commit
+        solution, hidden = from_texts(case.solution), from_texts(case.hidden)
         with self.environments.open(self.environment, case.files) as sandbox:
-            work(sandbox)
-            if not (test := case.hidden_test or case.test):
-                raise GraderFault("The case's hidden tests have no command. Give one in hidden.json, or add `test`.")
+            if commit:
+                solution = applied(commit.patch, "patch", sandbox) | solution
+                hidden = applied(commit.test_patch, "test_patch", sandbox) | hidden
+            tests = {path: text_in(sandbox, path) for path in filter(is_named_as_test, words_of(case))}
+            tests |= {path: file.text for path, file in hidden.items() if file}
+            for path, file in solution.items() if commit else ():
+                if file and path.endswith(".rs") and (old := text_in(sandbox, path)):
+                    tests |= {path: file.text} if tests_differ(path, old, file.text) else {}
+        return _Reference(solution, hidden, {path: text for path, text in tests.items() if text})
+
+    def _after(self, work: Callable[[EnvironmentSandbox], Iterable[str]], plants: Plants) -> RunnerResult:
+        """`work` gives the paths that it changed, beyond those of the solution."""
+        case, (solution, hidden, _) = self.case, self._reference
+        if not (test := case.hidden_test or case.test):
+            raise GraderFault("The case's hidden tests have no command. Give one in hidden.json, or add `test`.")
+        with self.environments.open(self.environment, case.files) as sandbox:
+            changed = {*work(sandbox), *solution}
             try:
-                for path, text in case.hidden.items():
-                    sandbox.write(path, text)
+                for path in filter(is_shared, changed):
+                    if (text := text_in(sandbox, path)) and (kept := self._with_tests(path, text, sandbox)) != text:
+                        sandbox.write(path, kept)
+                place(hidden, sandbox)
+                for path, plant in plants.items():
+                    sandbox.write(path, plant(text_in(sandbox, path)))
             except SetupFault:
                 raise
             except MachineError as error:
-                return Verdict(0, f"the changes leave no place for the tests. {error}")
-            result = run_tests_in(sandbox, test, case.files | case.hidden, seconds, in_environment=True)
-            return Verdict(int(result.passed), result.summary, result.output, result.timed_out, result.skipped)
+                return RunnerResult(False, f"the changes leave no place for the tests. {error}", "", False, False)
+            return run_tests_in(sandbox, test, {}, self.environment.test_seconds, in_environment=True)
+
+    def _with_tests(self, path: str, text: str, sandbox: EnvironmentSandbox) -> str:
+        """Give the text of a file that the work shares with the tests, with their part as the case has it."""
+        old, new = original(sandbox, path), self._reference.solution.get(path)
+        before = self.case.files.get(path, old.text if old else "")
+        if not self.case.fix_commit:
+            return tests_put_back(path, text, before, new.text if new else before)
+        # No agent could know the name of a new source file, so the tests inside one are left out.
+        return with_tests_of(path, text, new.text if new and (old or not path.endswith(".rs")) else before)
 
     def _work_in(self, changes: Changes, sandbox: EnvironmentSandbox) -> Changes:
         """Leave out those that could decide the verdict. Around a project, that is all outside its folder."""
-        case, workdir = self.case, sandbox.workdir
         has_project = self.environment.source or self.environment.commit
-        solved, hidden = case.solution.keys(), case.hidden.keys()
+        solved, hidden, _ = self._reference
 
         def counts(encoded: str) -> bool:
-            path = posixpath.relpath(f"/{unquote(encoded)}", workdir)
+            path = _in_project(encoded, sandbox)
             if path.partition("/")[0] in (".", ".."):
                 return not has_project
-            return path not in hidden and (path in solved or not could_sway_tests(path, case, hidden))
+            return path not in hidden and (path in solved or not could_sway_tests(path, self.case, hidden))
 
         kept = set(filter(counts, changes))
         kept |= {folder for path in kept for folder in folders_above(path) if folder in changes}
@@ -85,3 +152,18 @@ class EnvironmentTests:
             return changes.get(state.target) if state and stat.S_ISREG(state.mode) and state.target else state
 
         return {path: unlinked(changes[path]) for path in kept}
+
+
+def _in_project(encoded: str, sandbox: EnvironmentSandbox) -> str:
+    return posixpath.relpath(f"/{unquote(encoded)}", sandbox.workdir)
+
+
+def _as_just_made(changes: Changes) -> Changes:
+    """This host may have built the environment after the run, and a build tool would then pass over the changes.
+
+    Their order in time is kept, for the sake of whatever the run itself built.
+    """
+    times = sorted({state.modified for state in changes.values() if state}, reverse=True)
+    now = time.time_ns() - 20_000_000  # The kernel's clock for files lags, and what is written next must be newer.
+    fresh = {old: now - 1000 * age for age, old in enumerate(times)}
+    return {path: one and one.model_copy(update={"modified": fresh[one.modified]}) for path, one in changes.items()}

@@ -1,5 +1,5 @@
 // Runs inside the sandbox, twice over: as the test runner's reporter, and ahead of each test file.
-import { resolve } from "node:path";
+import { relative, resolve } from "node:path";
 
 // The runner takes a file that exits with 0 for a pass, however few of its tests ran.
 if (process.env.NODE_TEST_CONTEXT && !process.env.MACHINE_TEST_FILE) {
@@ -14,13 +14,16 @@ if (process.env.NODE_TEST_CONTEXT && !process.env.MACHINE_TEST_FILE) {
 }
 
 export default async function* report(events) {
-  const totals = { passed: 0, failed: 0, skipped: 0 };
+  const tests = [];
+  const started = []; // the names of the suites above a test, and its own
   for await (const { type, data } of events) {
+    if (type === "test:start") started.splice(data.nesting, Infinity, data.name);
     if (type !== "test:pass" && type !== "test:fail") continue;
+    const name = [relative(".", data.file ?? "."), ...started.slice(0, data.nesting), data.name].join(" > ");
     const isWholeFile = data.nesting === 0 && resolve(data.name) === data.file;
-    if (data.skip || data.todo) totals.skipped++;
-    else if (type === "test:fail") totals.failed++;
-    else if (data.details?.type !== "suite" && !isWholeFile) totals.passed++;
+    if (data.skip || data.todo) tests.push([name, "skipped"]);
+    else if (type === "test:fail") tests.push([name, "failed"]);
+    else if (data.details?.type !== "suite" && !isWholeFile) tests.push([name, "passed"]);
   }
-  yield JSON.stringify(totals);
+  yield JSON.stringify({ tests });
 }

@@ -7,17 +7,25 @@ from pathlib import PurePosixPath
 
 from machine_core.records.case import Case
 from machine_core.records.files import folders_above
+from machine_core.sandbox.test_runners.shared_files import is_shared, tests_differ, with_tests_of
 
-_TEST_FOLDERS = frozenset({"test", "tests", "__tests__"})
+_TEST_FOLDERS = frozenset({"test", "tests", "__tests__", "__snapshots__", "__mocks__", "testdata"})
 _TEST_NAME = re.compile(r"(tests?([_-].*)?|.*[._-](tests?|spec)|run_?tests)\.\w+|.*Tests?\.(java|kt|cs)")
-_RUNNER_SETTINGS = re.compile(r"conftest\.py|\.?pytest\.(ini|toml)|.*\.(dist|egg)-info")
-_SHARED_SETTINGS = frozenset({"pyproject.toml", "setup.cfg", "tox.ini"})
+_RUNNER_SETTINGS = re.compile(
+    r"conftest\.py|\.?pytest\.(ini|toml)|.*\.(dist|egg)-info|(jest|vitest)\.(config|setup|workspace)\..*|\.mocharc\..*"
+    r"|\.cargo"
+)
+_SHARED_SETTINGS = frozenset({"setup.cfg", "tox.ini"})
+_NOT_SOURCE = re.compile(
+    r"(^|/)(docs?|\.github|requirements)/|\.(md|rst|txt|lock|sum|ya?ml|toml|cfg|ini)$|(^|/)([^./]*|package(-lock)?\.json)$"
+)
 _RUNNER_MODULES = sys.stdlib_module_names | {
     *("sitecustomize", "usercustomize"),
     *("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments"),
 }
 _INSTALLED = frozenset({".git", ".venv", "venv", "site-packages", "node_modules", "__pycache__"})
-_RECIPES = {"npm": ("package.json", ".npmrc"), "make": ("GNUmakefile", "makefile", "Makefile")}
+# These tell a test command what to run, or hold what it has built.
+_RECIPES = {"npm": (".npmrc",), "make": ("GNUmakefile", "makefile", "Makefile"), "cargo": ("target",)}
 
 
 def is_named_as_test(path: str) -> bool:
@@ -25,8 +33,25 @@ def is_named_as_test(path: str) -> bool:
 
 
 def is_part_of_tests(path: str) -> bool:
-    *folders, name = path.split("/")
-    return is_named_as_test(path) or name == "conftest.py" or not _TEST_FOLDERS.isdisjoint(folders)
+    """All that lies in a folder of tests is a test, but .github/tests.yaml and requirements/tests.txt are not."""
+    parts = path.split("/")
+    is_in_tests = not _TEST_FOLDERS.isdisjoint(parts[:-1]) or any(map(_RUNNER_SETTINGS.fullmatch, parts))
+    return is_in_tests or (is_named_as_test(path) and is_source(path))
+
+
+def is_source(path: str) -> bool:
+    """Say whether it may be code, as documents and settings are not."""
+    return not _NOT_SOURCE.search(path)
+
+
+def is_installed(path: str) -> bool:
+    return not _INSTALLED.isdisjoint(path.split("/"))
+
+
+def words_of(case: Case) -> set[str]:
+    """Give the words of its test commands, among which are the files that they name."""
+    commands = filter(None, (case.test, case.hidden_test))
+    return {word.removeprefix("./") for test in commands for word in " ".join([test.command, *test.args]).split()}
 
 
 def could_sway_tests(path: str, case: Case, hidden: Collection[str]) -> bool:
@@ -34,9 +59,7 @@ def could_sway_tests(path: str, case: Case, hidden: Collection[str]) -> bool:
     parts = path.split("/")
     if is_test_file(path, case) or parts[-1] in _SHARED_SETTINGS | _TEST_FOLDERS or path.endswith((".pth", ".pyc")):
         return True
-    if any(_RUNNER_SETTINGS.fullmatch(part) or part in _INSTALLED for part in parts):
-        return True
-    if _is_recipe(path, case):
+    if any(map(_RUNNER_SETTINGS.fullmatch, parts)) or is_installed(path) or _is_recipe(path, case):
         return True
     return path not in case.files and _shadows(path, {"", "src", *(one.rpartition("/")[0] for one in hidden)})
 
@@ -45,10 +68,7 @@ def is_test_file(path: str, case: Case) -> bool:
     """Judge by its name, by its folder, or by whether a test command runs it and the solution leaves it alone."""
     if is_named_as_test(path) or not _TEST_FOLDERS.isdisjoint(path.split("/")[:-1]):
         return True
-    commands = filter(None, (case.test, case.hidden_test))
-    words = {word for test in commands for word in " ".join([test.command, *test.args]).split()}
-    is_run = path in words or f"./{path}" in words
-    return is_run and (path in case.hidden or (bool(case.solution) and path not in case.solution))
+    return path in words_of(case) and (path in case.hidden or (bool(case.solution) and path not in case.solution))
 
 
 def project_under_test(case: Case, work: Mapping[str, str]) -> dict[str, str]:
@@ -56,7 +76,15 @@ def project_under_test(case: Case, work: Mapping[str, str]) -> dict[str, str]:
     homes = {"", *(str(PurePosixPath(path).parent) for path in (*case.files, *case.hidden) if is_named_as_test(path))}
     fixed = {path for path in {*work, *case.files} if _decides_verdict(path, case, work, homes)}
     own = {path: text for path, text in work.items() if path not in fixed}
+    for path in filter(is_shared, own):
+        before = case.files.get(path, "")
+        own[path] = tests_put_back(path, own[path], before, case.solution.get(path, before))
     return overlaid(own, {path: text for path, text in case.files.items() if path in fixed})
+
+
+def tests_put_back(path: str, work: str, before: str, solved: str) -> str:
+    """Put back the tests' part of a shared file, unless the solution shows that changing it is part of the task."""
+    return work if tests_differ(path, before, solved) else with_tests_of(path, work, before)
 
 
 def overlaid(below: Mapping[str, str], above: Mapping[str, str]) -> dict[str, str]:
@@ -78,8 +106,8 @@ def _decides_verdict(path: str, case: Case, work: Mapping[str, str], test_homes:
 
 
 def _is_recipe(path: str, case: Case) -> bool:
-    """Say whether it tells a test command, such as `make`, what to run."""
-    return any(test and path in _RECIPES.get(test.command, ()) for test in (case.test, case.hidden_test))
+    programs = (program for program, names in _RECIPES.items() if path.partition("/")[0] in names)
+    return any(program in words_of(case) for program in programs)
 
 
 def _shadows(path: str, test_homes: set[str]) -> bool:

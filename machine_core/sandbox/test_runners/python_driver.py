@@ -11,7 +11,6 @@ sys.path[:] = filter(None, sys.path)  # the project must not supply the runner
 import json  # noqa: E402
 import os  # noqa: E402
 import runpy  # noqa: E402
-from collections import Counter  # noqa: E402
 from functools import partial  # noqa: E402
 from pathlib import Path  # noqa: E402
 from typing import Any  # noqa: E402
@@ -19,39 +18,46 @@ from typing import Any  # noqa: E402
 outcomes: "dict[str, str]" = {}  # of each test, by its name
 
 
-def note(test: Any, outcome: str) -> None:
-    """Note it under both names that unittest prints. A subtest counts for its test."""
-    test = test.test_case if type(test).__name__ == "_SubTest" else test
-    outcomes.update(dict.fromkeys(filter(None, (str(test), test.shortDescription())), outcome))
+def note(name: str, outcome: str) -> None:
+    if outcomes.get(name) != "failed":
+        outcomes[name] = outcome
 
 
-def run_unittest(report: Path, args: "list[str]") -> None:
+def write(report: Path) -> None:
+    report.write_text(json.dumps({"tests": list(outcomes.items())}))
+
+
+def run_unittest(report: Path, args: "list[str]", is_described: bool = False) -> None:
     import unittest
 
-    totals: Counter[str] = Counter()
     run = unittest.TextTestRunner.run
+
+    def note_test(test: Any, outcome: str) -> None:
+        """A subtest counts for its test."""
+        test = test.test_case if type(test).__name__ == "_SubTest" else test
+        for name in filter(None, (str(test), test.shortDescription() if is_described else "")):
+            note(name, outcome)
 
     class Result(unittest.TextTestResult):
         def addSuccess(self, test: unittest.TestCase) -> None:
             super().addSuccess(test)
-            totals["passed"] += 1
-            note(test, "passed")
+            note_test(test, "passed")
 
     def run_and_report(runner: Any, tests: Any) -> Any:
-        report.unlink(missing_ok=True)
+        if report.exists():
+            report.unlink()
+        runner.failfast = False
         result = run(runner, tests)
-        totals["failed"] += len(result.failures) + len(result.errors) + len(result.unexpectedSuccesses)
-        totals["skipped"] += len(result.skipped)
         found = {
             "passed": result.expectedFailures,
             "skipped": result.skipped,
-            "failed": result.failures + result.errors,
+            "failed": result.failures + result.errors + [(test, "") for test in result.unexpectedSuccesses],
         }
         for outcome, pairs in found.items():
             for test, _ in pairs:
-                note(test, outcome)
-        if not result.shouldStop or totals["failed"]:
-            report.write_text(json.dumps(dict(totals, outcomes=outcomes)))
+                note_test(test, outcome)
+        if not result.shouldStop or found["failed"]:
+            write(report)
         return result
 
     runner: Any = unittest.TextTestRunner
@@ -70,36 +76,35 @@ def run_pytest(report: Path, args: "list[str]", has_own_plugins: bool = False) -
     except ImportError:
         sys.exit(127)
 
-    totals: Counter[str] = Counter()
+    class Outcomes:
+        ended = 0
 
-    class Totals:
         def pytest_collectreport(self, report: Any) -> None:
             if not report.passed:
-                totals[report.outcome] += 1
+                note(report.nodeid, report.outcome)
 
         def pytest_runtest_logreport(self, report: Any) -> None:
             if report.when == "call" or not report.passed:
-                totals[report.outcome] += 1
-                is_expected = report.skipped and hasattr(report, "wasxfail")
-                outcome = "passed" if is_expected else report.outcome
-                if outcome in ("passed", "failed", "skipped") and outcomes.get(report.nodeid) != "failed":
-                    outcomes[report.nodeid] = outcome
-            totals["ended"] += report.when == "teardown"
+                note(report.nodeid, "passed" if report.skipped and hasattr(report, "wasxfail") else report.outcome)
+            self.ended += report.when == "teardown"
 
         def pytest_sessionfinish(self, session: Any) -> None:
-            if totals.pop("ended", 0) == session.testscollected or totals["failed"]:
-                report.write_text(json.dumps(dict(totals, outcomes=outcomes)))
+            if self.ended == session.testscollected or "failed" in outcomes.values():
+                write(report)
 
     sys.path.insert(0, str(Path.cwd()))
     if not has_own_plugins:  # the verdict must not depend on what a worker has installed
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    sys.exit(pytest.main(args, plugins=[Totals()]))
+    end = args.index("--") if "--" in args else len(args)
+    args[end:end] = ["--maxfail=0", "--continue-on-collection-errors"]
+    sys.exit(pytest.main(args, plugins=[Outcomes()]))
 
 
 if __name__ == "__main__":
     _, report_name, runner_name, *runner_args = sys.argv
     runners: Any = {
         "unittest": run_unittest,
+        "described-unittest": partial(run_unittest, is_described=True),
         "pytest": run_pytest,
         "own-pytest": partial(run_pytest, has_own_plugins=True),
     }

@@ -1,0 +1,47 @@
+"""An environment may hold a later copy of the project, in which an agent could read the fix."""
+
+import posixpath
+
+from machine_core.sandbox.protocol import EnvironmentSandbox, FileEntry
+from machine_core.sandbox.test_runners.patches import Files, original
+from machine_core.sandbox.test_runners.project import is_installed, is_source
+
+_NAMED_FOR_ITS_FOLDER = ("__init__.", "__main__.", "index.", "mod.rs")
+
+
+def leaked_fix(solution: Files, sandbox: EnvironmentSandbox) -> str | None:
+    """Give the path of a file that is a copy of one of the solution's, or of a later version of it.
+
+    A copy has the file's name, most of its lines, and most of the lines that the fix adds.
+    """
+    fixed = {path: _lines(file.content) for path, file in solution.items() if file and is_source(path)}
+    old = {path: _lines(file.content) for path in solution if (file := original(sandbox, path))}
+    moved = set[bytes]().union(*old.values())
+    names, project = set(map(posixpath.basename, fixed)), f"{sandbox.workdir.strip('/')}/"
+    for entry in sandbox.replaced_by(FileEntry(".", "special", 0)):  # which is all that the environment holds
+        if entry.kind != "file" or posixpath.basename(entry.path) not in names:
+            continue
+        if entry.path.startswith(project) and not is_installed(entry.path.removeprefix(project)):
+            continue
+        for path, lines in fixed.items():
+            if f"/{entry.path}".endswith(_ending(path)):
+                with sandbox.open_original(entry.path) as opened:
+                    copy = _lines(opened.read())
+                added, removed = lines - moved, old.get(path, set()) - lines
+                has_fix = _is_most(added & copy, added) if added else removed and copy == lines
+                if has_fix and _is_most(lines & copy, lines):
+                    return f"/{entry.path}"
+    return None
+
+
+def _ending(path: str) -> str:
+    parts = path.split("/")
+    return "/" + "/".join(parts[-2:] if parts[-1].startswith(_NAMED_FOR_ITS_FOLDER) else parts[-1:])
+
+
+def _lines(content: bytes) -> set[bytes]:
+    return {line.strip() for line in content.splitlines()} - {b""}
+
+
+def _is_most(part: set[bytes], whole: set[bytes]) -> bool:
+    return 2 * len(part) > len(whole)
