@@ -45,4 +45,4 @@ demo-team: $(INSTALLED)
 	@scripts/system-programs redis
 	@PATH="$(BIN):$$PATH" scripts/with-machine-up machine $(DEMO)
 
-include make/benchmarks.mk make/proofs.mk
+include make/benchmarks.mk make/histories.mk make/proofs.mk

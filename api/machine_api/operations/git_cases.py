@@ -122,6 +122,6 @@ def _choosing(case: Case, chosen: ChosenTests | None) -> Case:
 
 def _naming(case: Case, new_names: list[str]) -> Case:
     """Tests that call a new function by a name which the request does not give would fail every honest solution."""
-    if not (unsaid := [f"`{name}`" for name in new_names if not re.search(rf"\b{name}\b", case.input)]):
+    if not (unsaid := [f"`{name}`" for name in new_names if not re.search(rf"\b{re.escape(name)}(?!\w)", case.input)]):
         return case
     return case.model_copy(update={"input": f"{case.input}\n\nUse these new names: {', '.join(unsaid)}."})

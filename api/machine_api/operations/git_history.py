@@ -36,6 +36,7 @@ _DEFINES = re.compile(
     r"(?:def|class|fn|struct|enum|trait|type|func(?: \([^)]*\))?|function|const|static)\s+([A-Za-z_]\w{2,})",
     re.MULTILINE,
 )
+_SIGNATURE = r"\b(?:fn|func(?: \([^)]*\))?) {}\b(?:\{{\}}|[^{{;])*"
 _ADDED = re.compile(r"^\+(?!\+\+ ).*", re.MULTILINE)
 # A compiler's output soon passes the usual limits of a sandbox.
 _COMPILING = frozenset({"cargo", "go"})
@@ -135,10 +136,16 @@ class _Commit:
         return self._test_patch + self._inline_test_changes
 
     def new_names(self) -> list[str]:
-        """Give the names that the fix defines and the new tests use, and that the parent has nowhere."""
+        """Give the names that the fix defines and the new tests use, and that the parent has nowhere.
+
+        A function of Rust or Go comes with its signature, since no test compiles if that is guessed wrong.
+        """
         tests = "\n".join(_ADDED.findall(self.test_changes))
         defined = set(_DEFINES.findall(self._fix)) - set(_DEFINES.findall(tests))
-        return [name for name in sorted(defined.intersection(re.findall(r"\w+", tests))) if not self._parent_has(name)]
+        used = [name for name in sorted(defined.intersection(re.findall(r"\w+", tests))) if not self._parent_has(name)]
+        code = "\n".join(self._text(path) for path in self._others if used and path.endswith((".rs", ".go")))
+        signatures = (re.search(_SIGNATURE.format(name), code) for name in used)
+        return [" ".join(found[0].split()) if found else name for name, found in zip(used, signatures, strict=True)]
 
     def _parent_has(self, name: str) -> bool:
         with suppress(MachineError):  # git grep fails when it finds nothing.
