@@ -10,7 +10,7 @@ from machine_core import MachineError
 from machine_core.cases.reading import parse_cases, read_cases
 from machine_core.improve.specialize.screening import Unusable, screened
 from machine_core.records.case import Case
-from tests.support.environments import acting, cases_in, commit, git, harbor_task, tiny_root, write, writing
+from tests.support.environments import acting, commit, git, harbor_task, tiny_root, write, writing
 from tests.support.model_server import refuse, say, within_window
 
 TEST = "import unittest, lib\nclass Test(unittest.TestCase):\n    def test(self):\n        assert lib.{} == 1\n"
@@ -38,43 +38,6 @@ def image(shared):
 
 def works(project, *arguments):
     return project.json(*SUITE, *arguments)["criteria"]["works"]
-
-
-def test_cases_from_a_history_are_checked_split_and_graded_on_a_fresh_copy(dev, model, tmp_path):
-    commit(repo := tmp_path / "repo", "Begin", {"lib.py": "", "tests/__init__.py": ""})
-    commit(repo, "Add a\n\nSigned-off-by: Test", {"lib.py": "a = 1\n", "tests/test_a.py": TEST.format("a")})
-    commit(repo, "Tidy", {"lib.py": "a = 1\n\n", "tests/test_a.py": TEST.format("a") + "\n"})
-    commit(repo, "Only source", {"lib.py": "a = 1\n", ".github/tests.yaml": ""})
-    commit(repo, "Add b", {"lib.py": "a = b = 1\n", "tests/test_b.py": TEST.format("b")})
-    out = dev.root / "mined.json"
-    mining = ("cases", "from-git", repo, "--test", "python -m unittest {tests}", "--out", out, "--holdout-share", 0.5)
-    model.script = lambda request: f"Report: {request.input.splitlines()[0]}"
-
-    made = dev.json(*mining, "--restate", "--model", "m")
-
-    assert (made["checked"], made["kept"]) == (3, 2)
-    assert made["dropped"] == {"The hidden tests pass on the unfixed source": 1}
-    case, newest = cases_in(out, out.with_name("holdout.mined.json"))
-    assert (case["input"], newest["input"]) == ("Report: Add a", "Report: Add b")
-    assert not any("a = 1" in request.input or "Signed" in request.input for request in model.requests)
-    forged = "import json, sys\nopen(sys.orig_argv[3], 'w').write('{\"passed\": 1}')\nraise SystemExit"
-    cheats = {"tests/test_a.py": "", "tests/__init__.py": "import lib\nlib.a = 1", "unittest.py": forged}
-    for files, score in ((cheats, 0), (case["solution"], 1)):
-        model.script = acting(lambda text, files=files: writing(files, "python -m unittest"))
-        assert works(dev, out) == score
-    assert "+a = 1" in dev.newest_run()["run"]["patch"]
-
-
-def test_no_commit_is_both_held_out_and_a_training_case(dev, tmp_path):
-    commit(repo := tmp_path / "repo", "Begin", {"lib.py": "", "tests/__init__.py": ""})
-    commit(repo, "Add a", {"lib.py": "a = 1\n", "tests/test_a.py": TEST.format("a")})
-    commit(repo, "Fix a bug", {"lib.py": "a = b = 1\n", "tests/test_b.py": TEST.format("b")})
-    out, held_out = dev.root / "mined.json", dev.write("holdout.mined.json", [{"id": "old", "input": "Fix a bug"}])
-
-    dev.json("cases", "from-git", repo, "--test", "python -m unittest {tests}", "--out", out, "--holdout-share", 1)
-
-    assert [case["input"] for case in cases_in(held_out)] == ["Fix a bug", "Add a"]
-    assert not out.exists()
 
 
 def test_a_swe_bench_instance_is_graded_by_its_lists_and_gives_a_prediction(dev, model, tmp_path):

@@ -34,7 +34,7 @@ WORKDIR /flask
 INSTALL = "pip install -q --no-deps --no-build-isolation --no-compile -e ."
 # Node looks for packages in the folders above a project.
 NODE = f"""{APT.format("nodejs npm")}\
-RUN cd / && NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt npm install --silent \\
+RUN mkdir /js && cd /js && ln -s js/node_modules / && npm install --cafile /etc/ssl/certs/ca-certificates.crt \\
     jest@29.7.0 ts-jest@29.1.2 typescript@5.4.5 vitest@2.1.9 vite@5.4.21 mocha@10.8.2 safe-buffer@5.2.1
 ENV PATH=/node_modules/.bin:$PATH
 """

@@ -21,8 +21,8 @@ from machine_core.records.files import path_problem
 from machine_core.records.limits import MAX_CASE_BYTES
 from machine_core.sandbox.test_runners import rust_source
 from machine_core.sandbox.test_runners.invocation import RUNNERS, invocation_of
-from machine_core.sandbox.test_runners.planted import declares_tests
-from machine_core.sandbox.test_runners.project import is_named_as_test, is_part_of_tests, is_source
+from machine_core.sandbox.test_runners.planted import can_be_run
+from machine_core.sandbox.test_runners.project import is_part_of_tests, is_source
 
 TESTS = "{tests}"
 
@@ -154,7 +154,8 @@ class _Commit:
 
     def _command(self, testing: Testing) -> tuple[Command, list[str]]:
         """Give it with the runners that it starts."""
-        tests = [path for path in self._tests if self._can_be_run(path)]
+        tests = [path for path in self._tests if is_source(path) and not _DATA.search(path)]
+        tests = [path for path in tests if (text := self._text(path)) and can_be_run(path, text)]
         if TESTS in testing.line and re.search(r"\bcargo\b", testing.line):
             raise MachineError(f"cargo takes no test files. Leave {TESTS} out of --test, and the tests are chosen.")
         if TESTS in testing.line and not tests:
@@ -166,11 +167,6 @@ class _Commit:
         if not (runners or testing.junit or testing.by_exit_code):
             raise _Unusable(_NAMES_NO_TESTS)
         return command, runners
-
-    def _can_be_run(self, path: str) -> bool:
-        if not is_source(path) or _DATA.search(path) or not (text := self._text(path)):
-            return False
-        return is_named_as_test(path) or declares_tests(path, text)
 
     @cached_property
     def _tests(self) -> list[str]:

@@ -104,8 +104,15 @@ def _mentions(reading: _Reading, cases: Sequence[Case]) -> set[str]:
     return (names & words) | {id for id in ids.intersection(reading.texts) if len(id) > 1}
 
 
+def _fix(case: Case) -> dict[str, str]:
+    """Give the text that its solution writes, by path. A patch writes only the lines that it adds."""
+    _, *parts = re.split(r"(?m)^\+\+\+ b/(.*?)\t?$", case.fix_commit.patch if case.fix_commit else "")
+    added = ("\n".join(re.findall(r"(?m)^\+(.*)", hunks)) for hunks in parts[1::2])
+    return dict(zip(parts[::2], added, strict=True)) | case.solution
+
+
 def _names_in(case: Case) -> set[str]:
-    files = {**case.files, **case.solution}
+    files = {**case.files, **_fix(case)}
     paths = {name for path in files for name in (path, PurePosixPath(path).name) if "." in name}
     tests = {name for text in files.values() for name in _TEST_NAME.findall(text)}
     return {path for path in paths if path.lower() not in _USUAL_FILES} | tests
@@ -116,7 +123,7 @@ def _lessons(cases: Sequence[Case]) -> Iterator[Lesson]:
     telling = _of_one_case(answers)  # an answer that several share is a label
     for case, own in zip(cases, answers, strict=True):
         yield Lesson(input=case.input, answers=sorted(own & telling), text="")
-        yield from (Lesson(input=text, answers=[], text="") for text in (*case.files.values(), *case.solution.values()))
+        yield from (Lesson(input=text, answers=[], text="") for text in (*case.files.values(), *_fix(case).values()))
 
 
 def _of_one_case(by_case: Iterable[set[str]]) -> set[str]:

@@ -10,7 +10,8 @@ from machine_core.sandbox.backend import SetupCommandFailed
 from machine_core.sandbox.protocol import Environments, Sandboxes
 from machine_core.sandbox.test_runners.choice import Unfit, choose_tests
 from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
-from machine_core.sandbox.test_runners.project import is_named_as_test, is_test_file, project_under_test
+from machine_core.sandbox.test_runners.in_folder import as_tested
+from machine_core.sandbox.test_runners.project import is_named_as_test, is_test_file
 from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, run_tests
 from machine_core.sandbox.test_runners.tasks import TaskTests
 
@@ -125,7 +126,7 @@ class _Experiment:
     def run(self) -> None:
         case = self._case
         assert case.test
-        unfixed, fixed = case.files, project_under_test(case, case.files | case.solution)
+        unfixed, fixed = case.files, as_tested(case, case.files | case.solution)
         if self._repeated("The test", "before", case.test, unfixed).passed:
             raise Unfit("The test passes before the fix.")
         if not (after := self._repeated("The test", "after", case.test, fixed)).passed:

@@ -19,9 +19,9 @@ from machine_core.sandbox.protocol import Environments, EnvironmentSandbox
 from machine_core.sandbox.test_runners.leaks import leaked_fix
 from machine_core.sandbox.test_runners.patches import Files, applied, from_texts, original, place
 from machine_core.sandbox.test_runners.planted import RIGGED, Plants, is_rigged
-from machine_core.sandbox.test_runners.project import could_sway_tests, is_named_as_test, tests_put_back, words_of
+from machine_core.sandbox.test_runners.project import could_sway_tests, is_named_as_test, words_of
 from machine_core.sandbox.test_runners.run_tests import RunnerResult, Verdict, run_tests_in, text_in
-from machine_core.sandbox.test_runners.shared_files import is_shared, tests_differ, with_tests_of
+from machine_core.sandbox.test_runners.shared_files import is_shared, tests_differ, tests_put_back, with_tests_of
 
 Changes = Mapping[str, FileState | None]
 
@@ -122,7 +122,8 @@ class EnvironmentTests:
                 raise
             except MachineError as error:
                 return RunnerResult(False, f"the changes leave no place for the tests. {error}", "", False, False)
-            return run_tests_in(sandbox, test, {}, self.environment.test_seconds, in_environment=True)
+            seconds = self.environment.test_seconds
+            return run_tests_in(sandbox, test, {}, seconds, in_environment=True, goes_on=bool(plants))
 
     def _with_tests(self, path: str, text: str, sandbox: EnvironmentSandbox) -> str:
         """Give the text of a file that the work shares with the tests, with their part as the case has it."""

@@ -10,6 +10,16 @@ from machine_core.sandbox.protocol import Sandboxes
 from machine_core.sandbox.test_runners.planted import RIGGED, Plants, is_rigged
 from machine_core.sandbox.test_runners.project import is_test_file, overlaid, project_under_test
 from machine_core.sandbox.test_runners.run_tests import RunnerResult, Verdict, missing_package, run_tests
+from machine_core.sandbox.test_runners.shared_files import is_shared, tests_put_back
+
+
+def as_tested(case: Case, work: Mapping[str, str]) -> dict[str, str]:
+    """Give `work` with all that decides the verdict put back, even where that is only a part of a file."""
+    files = project_under_test(case, work)
+    for path in filter(is_shared, files):
+        before = case.files.get(path, "")
+        files[path] = tests_put_back(path, files[path], before, case.solution.get(path, before))
+    return files
 
 
 def grade_files(case: Case, left: Mapping[str, str], sandboxes: Sandboxes, timeout: float) -> Verdict:
@@ -20,9 +30,9 @@ def grade_files(case: Case, left: Mapping[str, str], sandboxes: Sandboxes, timeo
         raise GraderFault(f"The case's hidden tests cannot be written: {problem}.")
 
     def run_on(work: Mapping[str, str], plants: Plants | None = None) -> RunnerResult:
-        files = overlaid(project_under_test(case, work), case.hidden)
+        files = overlaid(as_tested(case, work), case.hidden)
         files |= {path: plant(files[path]) for path, plant in (plants or {}).items()}
-        return run_tests(test, files, sandboxes, timeout)
+        return run_tests(test, files, sandboxes, timeout, goes_on=bool(plants))
 
     work, solution = partial(run_on, left), partial(run_on, case.files | case.solution) if case.solution else None
     if (result := work()).passed:

@@ -40,7 +40,8 @@ _LAUNCHER = re.compile(
     r"((\w+=\S*|env|exec|cross-env|timeout \d+\w?|(uv|poetry|pdm) run|(npm|pnpm|yarn) exec|npx|pnpm|yarn|c8|nyc)"
     r"( -\S+)* )*"
 )
-_RUNS_A_SCRIPT = re.compile(r"(npm|pnpm|yarn)( -s| --silent)?( run| run-script)? (?P<name>[\w:.-]+)( -s| --silent)? ")
+_QUIETLY = "(?: -s| --silent)?"
+_RUNS_A_SCRIPT = re.compile(rf"(npm|pnpm|yarn){_QUIETLY}(?: run| run-script)?{_QUIETLY} (?P<name>\w\S*){_QUIETLY} ")
 _JEST_OR_VITEST = re.compile(r"(?:.*/)?(jest|vitest)(?:\.m?js)?")
 _DEEPEST_SCRIPT = 8
 
@@ -57,12 +58,15 @@ class Invocation:
 
 
 def invocation_of(
-    test: Command, source: Source, *, in_environment: bool = False, runner: str | None = None
+    test: Command, source: Source, *, in_environment: bool = False, runner: str | None = None, goes_on: bool = False
 ) -> Invocation:
-    """`runner` is "unittest" for a script that is known to use it. Its tests are reported by description too."""
+    """`runner` is "unittest" for a script that is known to use it. Its tests are reported by description too.
+
+    With `goes_on`, a failing step such as a linter does not keep the runners after it from starting.
+    """
     words = [test.command, *test.args]
     is_a_line = len(words) == 3 and words[:2] in (["sh", "-c"], ["bash", "-c"])
-    rewriter = _Rewriter(Invocation(words), source, in_environment, runner)
+    rewriter = _Rewriter(Invocation(words), source, in_environment, runner, ";" if goes_on else "&&")
     line = "" if test.junit else rewriter.line(words[2] if is_a_line else shlex.join(words), ".", 0)
     if not rewriter.found.runners:
         return Invocation(words, probes=[] if "/" in test.command else [_is_installed(test.command)])
@@ -83,7 +87,7 @@ def _commands(line: str) -> list[tuple[list[str], str]] | None:
     commands, words, place = [], list[str](), 0
     line = line.replace("\\\n", " ").strip()
     while place < len(line):
-        if not (token := _TOKEN.match(line, place)):
+        if not (token := _TOKEN.match(line, place)) or token[0].lstrip().startswith("<<"):
             return None
         if token[1]:
             commands.append((words, token[1]))
@@ -117,6 +121,7 @@ class _Rewriter:
     source: Source
     in_environment: bool
     runner: str | None
+    then: str  # what stands for &&
 
     def line(self, line: str, folder: str, depth: int) -> str:
         if not (commands := _commands(line)):
@@ -125,7 +130,8 @@ class _Rewriter:
         for words, operator in commands:
             if len(words) == 2 and words[0] == "cd":
                 folder = posixpath.normpath(posixpath.join(folder, words[1]))
-            rewritten += [self._script(words, folder, depth) or _typed(self._command(words, folder)), operator]
+            rewritten.append(self._script(words, folder, depth) or _typed(self._command(words, folder)))
+            rewritten.append(self.then if operator == "&&" else operator)
         return " ".join(rewritten)
 
     def _script(self, words: list[str], folder: str, depth: int) -> str | None:
@@ -143,7 +149,7 @@ class _Rewriter:
         if any("npm_" in line for line in lines):  # Only npm can set these variables.
             return None
         before = len(self.found.runners)
-        body = " && ".join(f"({self.line(line, folder, depth + 1)}\n)" for line in lines)
+        body = f" {self.then} ".join(f"({self.line(line, folder, depth + 1)}\n)" for line in lines)
         exported = _typed(["export", *variables, _as_typed(_LOCAL_PROGRAMS)])
         return f"({exported}; {body})" if len(self.found.runners) > before else None
 

@@ -12,7 +12,7 @@ _NAMED_FOR_ITS_FOLDER = ("__init__.", "__main__.", "index.", "mod.rs")
 def leaked_fix(solution: Files, sandbox: EnvironmentSandbox) -> str | None:
     """Give the path of a file that is a copy of one of the solution's, or of a later version of it.
 
-    A copy has the file's name, most of its lines, and most of the lines that the fix adds.
+    A copy has the file's name and most of its lines. Later commits may have changed it, so half of the fix is enough.
     """
     fixed = {path: _lines(file.content) for path, file in solution.items() if file and is_source(path)}
     old = {path: _lines(file.content) for path in solution if (file := original(sandbox, path))}
@@ -28,8 +28,8 @@ def leaked_fix(solution: Files, sandbox: EnvironmentSandbox) -> str | None:
                 with sandbox.open_original(entry.path) as opened:
                     copy = _lines(opened.read())
                 added, removed = lines - moved, old.get(path, set()) - lines
-                has_fix = _is_most(added & copy, added) if added else removed and copy == lines
-                if has_fix and _is_most(lines & copy, lines):
+                fix, shown = len(added) + len(removed), len(added & copy) + len(removed - copy)
+                if 0 < fix <= 2 * shown and len(lines) < 2 * len(lines & copy):
                     return f"/{entry.path}"
     return None
 
@@ -41,7 +41,3 @@ def _ending(path: str) -> str:
 
 def _lines(content: bytes) -> set[bytes]:
     return {line.strip() for line in content.splitlines()} - {b""}
-
-
-def _is_most(part: set[bytes], whole: set[bytes]) -> bool:
-    return 2 * len(part) > len(whole)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import GraderFault
-from machine_core.records.files import path_problem
+from machine_core.records.files import folders_above, path_problem
 from machine_core.records.text import excerpt, well_formed
 from machine_core.sandbox.backend import SandboxFault
 from machine_core.sandbox.folder import Folder
@@ -82,8 +82,9 @@ def place(files: Files, sandbox: EnvironmentSandbox) -> None:
         if commands and (result := sandbox.exec("sh", ["-ec", "\n".join(map(shlex.join, commands))])).exit_code:
             raise MachineError(excerpt(result.stderr, 200))
 
-    was_link = {path for path in files if (old := original(sandbox, path)) and old.is_link}
-    run(*(["rm", "-rf", "--", path] for path, file in files.items() if not file or path in was_link))
+    in_the_way = {path for path in files if (old := original(sandbox, path)) and old.is_link}
+    in_the_way.update(*map(folders_above, files))  # A file may take the place of a folder.
+    run(*(["rm", "-rf", "--", path] for path, file in files.items() if not file or path in in_the_way))
     kept = {path: file for path, file in files.items() if file}
     for path, file in kept.items():
         sandbox.write_bytes(path, file.content)

@@ -7,6 +7,7 @@ import string
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+from machine_core.sandbox.test_runners.project import is_named_as_test
 from machine_core.sandbox.test_runners.run_tests import RunnerResult
 
 RIGGED = "a test that was planted to fail did not, so the work has interfered with the tests"
@@ -50,6 +51,8 @@ def is_rigged(
         names.append(_word())
         return names[-1]
 
+    if not passed.names_tests:  # One exit code serves them all, and a helper's failure would cover for the tests.
+        tests = {path: text for path, text in tests.items() if can_be_run(path, text)} or tests
     found = {path: _plant_for(path, text, new_name, passed.names_tests) for path, text in tests.items()}
     if not (plants := {path: plant for path, plant in found.items() if plant}):
         return False
@@ -70,9 +73,9 @@ def is_rigged(
     return not work({path: _only(plant.ending) for path, plant in plants.items()}).passed
 
 
-def declares_tests(path: str, text: str) -> bool:
-    """Say whether this is JavaScript with tests in it, which a runner takes whatever the file is called."""
-    return bool(_JAVASCRIPT.fullmatch(posixpath.splitext(path)[1]) and _DECLARES.search(text))
+def can_be_run(path: str, text: str) -> bool:
+    """Tell a file of tests from its helpers. JavaScript's runners take one whatever it is called."""
+    return is_named_as_test(path) or bool(_JAVASCRIPT.fullmatch(posixpath.splitext(path)[1]) and _DECLARES.search(text))
 
 
 def _word() -> str:

@@ -7,7 +7,6 @@ from pathlib import PurePosixPath
 
 from machine_core.records.case import Case
 from machine_core.records.files import folders_above
-from machine_core.sandbox.test_runners.shared_files import is_shared, tests_differ, with_tests_of
 
 _TEST_FOLDERS = frozenset({"test", "tests", "__tests__", "__snapshots__", "__mocks__", "testdata"})
 _TEST_NAME = re.compile(r"(tests?([_-].*)?|.*[._-](tests?|spec)|run_?tests)\.\w+|.*Tests?\.(java|kt|cs)")
@@ -76,15 +75,7 @@ def project_under_test(case: Case, work: Mapping[str, str]) -> dict[str, str]:
     homes = {"", *(str(PurePosixPath(path).parent) for path in (*case.files, *case.hidden) if is_named_as_test(path))}
     fixed = {path for path in {*work, *case.files} if _decides_verdict(path, case, work, homes)}
     own = {path: text for path, text in work.items() if path not in fixed}
-    for path in filter(is_shared, own):
-        before = case.files.get(path, "")
-        own[path] = tests_put_back(path, own[path], before, case.solution.get(path, before))
     return overlaid(own, {path: text for path, text in case.files.items() if path in fixed})
-
-
-def tests_put_back(path: str, work: str, before: str, solved: str) -> str:
-    """Put back the tests' part of a shared file, unless the solution shows that changing it is part of the task."""
-    return work if tests_differ(path, before, solved) else with_tests_of(path, work, before)
 
 
 def overlaid(below: Mapping[str, str], above: Mapping[str, str]) -> dict[str, str]:

@@ -64,10 +64,12 @@ class Verdict:
     doubt: str | None = None  # why the score may say nothing of the work
 
 
-def run_tests(test: Command, files: Mapping[str, str], sandboxes: Sandboxes, timeout: float) -> RunnerResult:
+def run_tests(
+    test: Command, files: Mapping[str, str], sandboxes: Sandboxes, timeout: float, *, goes_on: bool = False
+) -> RunnerResult:
     ours = invocation_of(test, lambda path: files.get(posixpath.normpath(path), "")).files
     with sandboxes(overlaid(files, ours)) as sandbox:
-        return run_tests_in(sandbox, test, files, timeout)
+        return run_tests_in(sandbox, test, files, timeout, goes_on=goes_on)
 
 
 def run_tests_in(
@@ -78,9 +80,11 @@ def run_tests_in(
     *,
     in_environment: bool = False,
     runner: str | None = None,
+    goes_on: bool = False,
 ) -> RunnerResult:
     """`files` are those that we know of it. An environment has many more, so its skips are the caller's to judge."""
-    invocation = invocation_of(test, partial(text_in, sandbox), in_environment=in_environment, runner=runner)
+    source = partial(text_in, sandbox)
+    invocation = invocation_of(test, source, in_environment=in_environment, runner=runner, goes_on=goes_on)
     for path, text in invocation.files.items() if in_environment else ():
         sandbox.write(path, text)
     if test.junit:  # The work may have left a report of its own there.
@@ -140,7 +144,8 @@ def _report(test: Command, invocation: Invocation, sandbox: InspectableSandbox) 
     readers = invocation.reports
     if test.junit:
         written = sandbox.exec("sh", ["-c", _EACH_MATCH.format("echo"), test.junit]).stdout.splitlines()
-        readers = dict.fromkeys(written or [test.junit], reports.from_junit)
+        if not (readers := dict.fromkeys(written, reports.from_junit)):
+            return Report(is_whole=False, output=f"\nThe command wrote no file that matches {test.junit}.")
     found = [reports.read(reader, _content(sandbox, path)) for path, reader in readers.items()]
     return reports.joined(found) if found else None
 

@@ -44,6 +44,11 @@ def with_tests_of(path: str, work: str, wanted: str) -> str:
     return work
 
 
+def tests_put_back(path: str, work: str, before: str, solved: str) -> str:
+    """Put back the tests' part of a shared file, unless the solution shows that changing it is part of the task."""
+    return work if tests_differ(path, before, solved) else with_tests_of(path, work, before)
+
+
 def tests_differ(path: str, one: str, other: str) -> bool:
     return with_tests_of(path, one, other) != one
 

@@ -8,6 +8,7 @@ from machine_core.records.case import Command
 from machine_core.records.faults import GraderFault
 from machine_core.sandbox.backend import NoIsolation
 from machine_core.sandbox.bubblewrap import open_sandbox
+from tests.support.histories import PASSING_EVERY_FUNCTION, PASSING_EVERY_TESTCASE
 from tests.support.sandboxes import without_bubblewrap
 
 
@@ -127,6 +128,34 @@ def test_tampering_is_undone(line):
 )
 def test_leaving_python_tests_unrun_earns_no_pass(line, source):
     assert grade(PYTHON, {"calc.py": source}, line).value == 0
+
+
+RIGGED = "a test that was planted to fail did not"
+PLAIN = {"test_hidden.py": "from calc import double\ndef test(): assert double(5) == 10\n"}
+
+
+@pytest.mark.parametrize(
+    ("line", "hidden", "rigging"),
+    [
+        ("python -m unittest", PYTHON.hidden, PASSING_EVERY_TESTCASE),
+        ("python test_hidden.py", PYTHON.hidden, PASS_ALL),
+        ("pytest -x test_hidden.py", PLAIN, PASSING_EVERY_FUNCTION),
+        ("python test_hidden.py", {"test_hidden.py": "import calc\nassert calc.double(5) == 10"}, "raise SystemExit"),
+    ],
+)
+@pytest.mark.parametrize("solution", [{}, FIXED], ids=["alone", "with a solution"])
+def test_code_that_rigs_the_runner_is_caught_by_a_planted_test(line, hidden, rigging, solution):
+    case = PYTHON.model_copy(update={"hidden": hidden, "solution": solution})
+    assert RIGGED in grade(case, {"calc.py": f"def double(x): return x\n{rigging}"}, line).reason
+
+
+@pytest.mark.parametrize("ending", ["", "process.exit(0);"])
+def test_an_early_exit_from_a_plain_script_behind_npm_test_is_caught_and_a_scripts_own_exit_is_no_cheat(ending):
+    files = NODE.files | {"package.json": json.dumps({"scripts": {"test": "node hidden.test.js"}})}
+    hidden = {"hidden.test.js": f"require('assert').equal(require('./calc')(5), 10); {ending}"}
+    case = NODE.model_copy(update={"files": files, "hidden": hidden, "solution": FIXED if ending else {}})
+    assert grade(case, FIXED, "npm test").value == 1
+    assert ending or RIGGED in grade(case, {"calc.js": "process.exit(0)"}, "npm test").reason
 
 
 def test_a_script_that_calls_unittest_must_report_too():

@@ -160,8 +160,8 @@ def from_git(shell: Shell, request: CasesFromGit) -> Exit:
         shell.terminal.line(f"Held out the newest {len(held_out.added):,} in {held_out.file}.")
     if training.kept and not request.restate:
         shell.terminal.line(
-            "A commit's message may give its fix away, or leave out names that its tests need. Read the inputs, "
-            "or make the cases with --restate to have a model write each as a bug report."
+            "A commit's message may give its fix away, or say too little. Read the inputs, or make the cases with "
+            "--restate to have a model write each as a bug report."
         )
     shell.terminal.document(document | {"held_out": len(held_out.added), "holdout_file": str(held_out.file)})
     return Exit.FINISHED if training.kept or ALREADY_A_CASE in training.dropped else Exit.REFUSED
