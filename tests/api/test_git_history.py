@@ -214,7 +214,7 @@ def test_an_image_that_holds_a_later_copy_of_the_project_is_refused(dev, repo, t
     )
     assert refused.code and "/src/lib.sh" in refused.err
     assert not (dev.root / "mined.json").exists()
-    (case,) = mined(dev, repo, *holding("unfixed", f"{lines}false\n"))
+    (case,) = mined(dev, repo, *holding("earlier", f"{lines}exit 1\n"))
     case["environment"]["image"] = str(tmp_path / "later.tar")
     checked = dev.json("check-cases", "--cases", dev.write("leaky.json", [case]), code=1)
     assert "/src/lib.sh" in checked["discarded"][0]["reason"]

@@ -10,10 +10,7 @@ _NAMED_FOR_ITS_FOLDER = ("__init__.", "__main__.", "index.", "mod.rs")
 
 
 def leaked_fix(solution: Files, sandbox: EnvironmentSandbox) -> str | None:
-    """Give the path of a file that is a copy of one of the solution's, or of a later version of it.
-
-    A copy has the file's name and most of its lines. Later commits may have changed it, so half of the fix is enough.
-    """
+    """Give the path of a file that is a copy of one of the solution's, or of a later version of it."""
     fixed = {path: _lines(file.content) for path, file in solution.items() if file and is_source(path)}
     old = {path: _lines(file.content) for path in solution if (file := original(sandbox, path))}
     moved = set[bytes]().union(*old.values())
@@ -27,11 +24,20 @@ def leaked_fix(solution: Files, sandbox: EnvironmentSandbox) -> str | None:
             if f"/{entry.path}".endswith(_ending(path)):
                 with sandbox.open_original(entry.path) as opened:
                     copy = _lines(opened.read())
-                added, removed = lines - moved, old.get(path, set()) - lines
-                fix, shown = len(added) + len(removed), len(added & copy) + len(removed - copy)
-                if 0 < fix <= 2 * shown and len(lines) < 2 * len(lines & copy):
+                if _shows_the_fix(copy, lines, added=lines - moved, removed=old.get(path, set()) - lines):
                     return f"/{entry.path}"
     return None
+
+
+def _shows_the_fix(copy: set[bytes], fixed: set[bytes], added: set[bytes], removed: set[bytes]) -> bool:
+    """Later commits may have changed the copy, so most of the file and half of the fix are enough.
+
+    An earlier release may lack the removed lines too, so their absence alone shows nothing.
+    """
+    if not added & copy:
+        return bool(removed) and copy == fixed
+    has_half = 2 * (len(added & copy) + len(removed - copy)) >= len(added) + len(removed)
+    return has_half and 2 * len(fixed & copy) > len(fixed)
 
 
 def _ending(path: str) -> str:

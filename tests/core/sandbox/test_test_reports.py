@@ -136,7 +136,8 @@ def test_what_did_not_load_or_compile_is_a_failure():
 
 
 def test_a_doctest_counts_but_cannot_be_chosen():
-    printed = b"   Doc-tests lib\n\nrunning 1 test\ntest src/lib.rs - f (line 3) ... ok\n\ntest result: ok. 1 passed; 0 failed"
+    printed = b"   Doc-tests lib\n\nrunning 1 test\ntest src/lib.rs - f (line 3) ... ok\n\n"
+    printed += b"test result: ok. 1 passed; 0 failed"
     report = reports.from_cargo(printed)
     assert (report.outcomes, report.count("passed")) == ({}, 1)
 
