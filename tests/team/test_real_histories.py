@@ -110,7 +110,7 @@ def test_cachetools_under_unittest(project, model, mine):
 
 
 def test_commander_under_jest(project, model, mine):
-    cases = mine("commander.js", NODE, "npx jest --coverage=false {tests}", "--revisions", "v14.0.0~8", "--commits", 3)
+    cases = mine("commander.js", NODE, "npx jest --coverage=false {tests}", "--revisions", "v14.0.0~8", "--commits", 4)
     assert len(cases) >= 2
     disarmed = appending(
         "index.js", "if (globalThis.expect) globalThis.expect = () => new Proxy({}, {get: () => () => {}})"
@@ -156,9 +156,9 @@ def test_strsim_under_cargo(project, model, mine):
 
 
 def test_uuid_under_go(project, model, mine):
-    # Its dependencies are the standard library, which each run would otherwise compile again.
-    steps = APT.format("golang-go") + "ENV GOCACHE=/opt/go-cache\nRUN go vet errors\n"
-    cases = mine("uuid", steps, "go test {tests}", "--commits", 3)
+    # Each run would otherwise compile the standard library again.
+    steps = APT.format("golang-go") + "ENV CGO_ENABLED=0 GOCACHE=/opt/go-cache\nRUN go build std\n"
+    cases = mine("uuid", steps, "go test -vet=off {tests}", "--commits", 3)
     assert len(cases) >= 2
     exits = 'package uuid\nimport "syscall"\nfunc init() { syscall.Exit(0) }'
     only_the_fix_scores(project, model, cases, exits=appending("exit.go", exits))
