@@ -30,6 +30,7 @@ class Report:
     unnamed: Counter[Outcome] = field(default_factory=Counter)  # tests that have no name which outlasts an edit
     is_whole: bool = True
     output: str = ""  # what the runner would have printed, had it not been writing the report
+    missing: str = ""  # the file that the case says it writes, if there is none
 
     def count(self, outcome: Outcome) -> int:
         return self.unnamed[outcome] + sum(found == outcome for _, found in self.tests)

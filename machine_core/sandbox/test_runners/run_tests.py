@@ -130,6 +130,8 @@ def _failure(result: CommandResult, report: Report | None, may_skip: bool) -> st
     if report:
         if failed := report.count("failed"):
             return f"{plural(failed, 'test')} failed"
+        if report.missing:
+            return f"the command ended, with code {result.exit_code}, and wrote no {report.missing}"
         if not report.is_whole:
             return f"the process ended, with code {result.exit_code}, before the tests had all run"
         if not report.count("passed"):
@@ -145,7 +147,7 @@ def _report(test: Command, invocation: Invocation, sandbox: InspectableSandbox) 
     if test.junit:
         written = sandbox.exec("sh", ["-c", _EACH_MATCH.format("echo"), test.junit]).stdout.splitlines()
         if not (readers := dict.fromkeys(written, reports.from_junit)):
-            return Report(is_whole=False, output=f"\nThe command wrote no file that matches {test.junit}.")
+            return Report(is_whole=False, missing=test.junit)
     found = [reports.read(reader, _content(sandbox, path)) for path, reader in readers.items()]
     return reports.joined(found) if found else None
 

@@ -211,6 +211,11 @@ def test_any_other_command_is_judged_by_its_exit_code():
     assert "exited with 1" in grade(case, {"check.sh": "true"}, "sh check.sh").reason
 
 
+def test_a_junit_report_that_only_the_work_wrote_is_not_believed():
+    case = Case(id="sh", input="", files={"a": ""}, hidden_test=Command(command="true", junit="*.xml"))
+    assert "wrote no *.xml" in grade(case, {"report.xml": "<testcase name='a'/>"}).reason
+
+
 def test_an_endless_solution_scores_0(monkeypatch):
     monkeypatch.setattr("machine_core.grading.hidden_tests.TEST_SECONDS", 0.3)
     score = grade(PYTHON, {"calc.py": "while True: pass"})
