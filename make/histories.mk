@@ -2,6 +2,6 @@
 
 .PHONY: prove-histories
 
-# Needs podman, MACHINE_TEST_IMAGE and MACHINE_TEST_HISTORIES: its test file says what they are.
+# Needs MACHINE_TEST_HISTORIES, which test_real_histories.py explains.
 prove-histories: setup
 	$(BIN)/pytest -m slow -s tests/team/test_real_histories.py $(PYTEST_ARGS)

@@ -74,6 +74,10 @@ def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
             raise MachineError(_why_none_applies(machine, case))
         for name in rubric:
             held_to[name][position] = True
+            if case.swe_bench and machine.evaluator[name].summary.kind == "hidden_tests":
+                from machine_core.sandbox.test_runners.swe_bench import spec_of
+
+                spec_of(case)
     for name, applies in held_to.items():
         kind = machine.evaluator[name].summary.expects
         if kind and (problem := _problem(kind, machine.instructions, partial(compress, cases, applies))):

@@ -20,7 +20,7 @@ class HiddenTests:
         from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
         from machine_core.sandbox.test_runners.in_folder import grade_files
         from machine_core.sandbox.test_runners.run_tests import MissingProgram
-        from machine_core.sandbox.test_runners.tasks import TaskTests
+        from machine_core.sandbox.test_runners.tasks import verdict_on
 
         case, run, environments = grading.case, grading.run, grading.environments
         assert case and case.has_hidden_tests, "the criterion applies to no other case"
@@ -32,7 +32,7 @@ class HiddenTests:
                     "The run was made outside this environment, so its changes do not fit. Run the case again."
                 )
             elif case.is_task:
-                verdict = TaskTests(case, environment, environments).grade(run)
+                verdict = verdict_on(run, case, environments)
             else:
                 verdict = EnvironmentTests(case, environment, environments).grade(run.sandbox_changes or {})
         except MissingProgram as missing:

@@ -1,8 +1,7 @@
 """Cases from the histories of real Python, Node, Rust and Go projects: `make prove-histories`.
 
-MACHINE_TEST_IMAGE names a local Debian image with python3-pip, python3-venv and git. MACHINE_TEST_HISTORIES names a
-folder with clones of pallets/flask, tkem/cachetools, tj/commander.js, unjs/ufo, jshttp/cookie, rapidfuzz/strsim-rs
-and google/uuid.
+MACHINE_TEST_HISTORIES names a folder with clones of pallets/flask, tkem/cachetools, tj/commander.js, unjs/ufo,
+jshttp/cookie, rapidfuzz/strsim-rs and google/uuid.
 """
 
 import json
@@ -12,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import searches
+from tests.support.containers import BASE
 from tests.support.environments import cases_in, commit, git, writing
 from tests.support.histories import (
     PASSING_EVERY_FUNCTION,
@@ -46,8 +46,8 @@ return 'Done.'
 """
 
 
-def given(name):
-    return os.environ.get(f"MACHINE_TEST_{name}") or pytest.fail(f"Set MACHINE_TEST_{name}.")
+def clone_of(name):
+    return Path(os.environ.get("MACHINE_TEST_HISTORIES") or pytest.fail("Set MACHINE_TEST_HISTORIES."), name)
 
 
 @pytest.fixture(autouse=True)
@@ -63,9 +63,9 @@ def mine(project):
         (folder / name).unlink()
 
     def mine(repo, steps, test, *options):
-        dockerfile = project.write("env/Dockerfile", f"FROM {given('IMAGE')}\n{steps}")
+        dockerfile = project.write("env/Dockerfile", f"FROM {BASE}\n{steps}")
         how = ("--test", test, "--dockerfile", dockerfile, "--out", folder / "cases.json", *options)
-        made = project.json("cases", "from-git", Path(given("HISTORIES"), repo), *how)
+        made = project.json("cases", "from-git", clone_of(repo), *how)
         files = [file for file in (folder / "cases.json", folder / "holdout.json") if file.exists()]
         print(repo, made, f"{sum(file.stat().st_size for file in files):,} bytes")
         return cases_in(*files)
@@ -180,8 +180,8 @@ def test_a_failure_that_has_nothing_to_do_with_the_fix_loses_no_case_behind_npm_
 
 def test_an_image_that_copies_the_project_is_refused(project):
     repo = project.root / "cachetools"
-    git(project.root, "clone", "-q", Path(given("HISTORIES"), "cachetools"), repo)
-    dockerfile = project.write("cachetools/Dockerfile", f"FROM {given('IMAGE')}\nCOPY . /src\n")
+    git(project.root, "clone", "-q", clone_of("cachetools"), repo)
+    dockerfile = project.write("cachetools/Dockerfile", f"FROM {BASE}\nCOPY . /src\n")
     how = ("--test", "python3 -m unittest {tests}", "--variable", "PYTHONPATH=src", "--dockerfile", dockerfile)
     refused = project("cases", "from-git", repo, *how, "--commits", 2, "--out", project.root / "out.json")
     assert refused.code and "/src/src/cachetools/" in refused.err

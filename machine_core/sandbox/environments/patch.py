@@ -5,17 +5,20 @@ import os
 import stat
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from machine_core.records.files import folders_above
 from machine_core.records.limits import MAX_CASE_BYTES
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt, well_formed
 from machine_core.sandbox.backend import SandboxFault
 from machine_core.sandbox.changes import is_cache
-from machine_core.sandbox.protocol import EnvironmentSandbox, FileEntry
+from machine_core.sandbox.protocol import Changes, EnvironmentSandbox, FileEntry
+
+MOST_PATCHED_BYTES = 2 * MAX_CASE_BYTES
 
 _PLAIN, _EXECUTABLE, _LINK = 0o100644, 0o100755, 0o120000
 
@@ -37,7 +40,6 @@ class _Version(NamedTuple):
 @contextmanager
 def recorded(run: Run, opening: AbstractContextManager[EnvironmentSandbox]) -> Iterator[EnvironmentSandbox]:
     """What the sandbox holds at the end goes on the run."""
-    run.has_all_files = False
     with opening as sandbox:
         try:
             yield sandbox
@@ -45,29 +47,40 @@ def recorded(run: Run, opening: AbstractContextManager[EnvironmentSandbox]) -> I
             record_changes(run, sandbox)
 
 
-def record_changes(run: Run, sandbox: EnvironmentSandbox) -> None:
-    """Small files go first, up to the size of a case. The rest are named, and `sandbox_changes` holds them whole."""
-    prefix = sandbox.workdir.lstrip("/") + "/" * (sandbox.workdir != "/")
+def is_patched(path: str) -> bool:
+    return not any(is_cache(part) or part.lower() in (".git", "git~1") for part in path.split("/"))
+
+
+def record_changes(run: Run, sandbox: EnvironmentSandbox, ignored: Collection[str] = ()) -> None:
+    run.has_all_files = False
+    with sandbox.changes() as changes:
+        _record(run, changes, set(ignored))
+
+
+def _record(run: Run, changes: Changes, ignored: set[str]) -> None:
+    """The files that were there go first, and then new ones, from the smallest. Those past the limit are only named."""
+    prefix = changes.workdir.lstrip("/") + "/" * (changes.workdir != "/")
 
     def is_wanted(entry: FileEntry) -> bool:
-        parts = entry.path.split("/")
-        return entry.path.startswith(prefix) and not any(
-            is_cache(part) or part.lower() in (".git", "git~1") for part in parts
-        )
+        name = entry.path.removeprefix(prefix)
+        is_ignored = name in ignored or any(f"{folder}/" in ignored for folder in folders_above(name))
+        return entry.path.startswith(prefix) and is_patched(entry.path) and not is_ignored
 
-    changed = [*sandbox.entries()]
+    changed = [*changes.entries()]
     new = {entry.path: entry for entry in changed if entry.kind in ("file", "link") and is_wanted(entry)}
-    old = {one.path: one for entry in changed for one in sandbox.replaced_by(entry) if is_wanted(one)}
-    before, after, room = dict[str, _Version](), dict[str, _Version](), 2 * MAX_CASE_BYTES
+    old = {one.path: one for entry in changed for one in changes.replaced_by(entry) if is_wanted(one)}
+    before, after, room = dict[str, _Version](), dict[str, _Version](), MOST_PATCHED_BYTES
     run.file_changes, run.replaced_files = {}, {}
     sizes = {path: sum(side[path].size for side in (old, new) if path in side) for path in (*old, *new)}
-    for path in sorted({*sizes, *(prefix + name for name in run.files)}, key=lambda path: (sizes.get(path, 0), path)):
+    for path in sorted(
+        {*sizes, *(prefix + name for name in run.files)}, key=lambda path: (path not in old, sizes.get(path, 0), path)
+    ):
         name = path.removeprefix(prefix)
         shown = well_formed(name)
         if sizes.get(path, 0) > room:
             run.file_changes[shown] = "[too large to record]\n"
             continue
-        was, now = _version(old.get(path), sandbox.open_original), _version(new.get(path), sandbox.open)
+        was, now = _version(old.get(path), changes.open_original), _version(new.get(path), changes.open)
         if name in run.files:
             content = well_formed(run.files[name]).encode()
             was = _Version(was.mode if was else _EXECUTABLE if content.startswith(b"#!") else _PLAIN, content)

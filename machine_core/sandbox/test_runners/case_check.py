@@ -9,11 +9,11 @@ from machine_core.records.files import tree_problem
 from machine_core.sandbox.backend import SetupCommandFailed
 from machine_core.sandbox.protocol import Environments, Sandboxes
 from machine_core.sandbox.test_runners.choice import Unfit, choose_tests
+from machine_core.sandbox.test_runners.controls import flaw_in, has_solution
 from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
 from machine_core.sandbox.test_runners.in_folder import as_tested
 from machine_core.sandbox.test_runners.project import is_named_as_test, is_test_file
 from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, run_tests
-from machine_core.sandbox.test_runners.tasks import TaskTests
 
 TEST_SECONDS = 20.0
 REPEATS = 2
@@ -38,7 +38,7 @@ def check_case(
     if case.environment and environments and (case.has_hidden_tests or case.test or case.solution):
         try:
             if case.is_task:
-                return TaskTests(case, case.environment, environments).flaw()
+                return _flaw_in_task(case, environments)
             return _flaw_in_environment(EnvironmentTests(case, case.environment, environments))
         except (GraderFault, MissingProgram, SetupCommandFailed) as unfit:
             return str(unfit)
@@ -66,6 +66,12 @@ def check_by_choosing(case: Case, environments: Environments) -> Finding:
 
 def _shows_the_fix(leak: str) -> str:
     return f"The environment holds the fix: an agent could read it in {leak}. Keep that out of the image and `setup`."
+
+
+def _flaw_in_task(case: Case, environments: Environments) -> str | None:
+    if not has_solution(case):
+        return "It has no reference solution. Add a task's solution/solve.sh, or an instance's patch."
+    return next(filter(None, (flaw_in(case, environments) for _ in range(REPEATS))), None)
 
 
 def _flaw_in_environment(tests: EnvironmentTests) -> str | None:

@@ -20,7 +20,7 @@ from machine_core.sandbox.test_runners.leaks import leaked_fix
 from machine_core.sandbox.test_runners.patches import Files, applied, from_texts, original, place
 from machine_core.sandbox.test_runners.planted import RIGGED, Plants, is_rigged
 from machine_core.sandbox.test_runners.project import could_sway_tests, is_named_as_test, words_of
-from machine_core.sandbox.test_runners.run_tests import RunnerResult, Verdict, run_tests_in, text_in
+from machine_core.sandbox.test_runners.run_tests import RunnerResult, Verdict, run_tests_in, text_at
 from machine_core.sandbox.test_runners.shared_files import is_shared, tests_differ, tests_put_back, with_tests_of
 
 Changes = Mapping[str, FileState | None]
@@ -82,8 +82,8 @@ class EnvironmentTests:
 
     def leak(self) -> str | None:
         """Give the path of a file in the environment that shows the fix, if there is one."""
-        with self.environments.open(self.environment, {}) as sandbox:
-            return leaked_fix(self._reference.solution, sandbox)
+        with self.environments.open(self.environment, {}) as sandbox, sandbox.changes() as changes:
+            return leaked_fix(self._reference.solution, changes)
 
     @property
     def _chosen(self) -> ChosenTests | None:
@@ -95,12 +95,13 @@ class EnvironmentTests:
         solution, hidden = from_texts(case.solution), from_texts(case.hidden)
         with self.environments.open(self.environment, case.files) as sandbox:
             if commit:
-                solution = applied(commit.patch, "patch", sandbox) | solution
-                hidden = applied(commit.test_patch, "test_patch", sandbox) | hidden
-            tests = {path: text_in(sandbox, path) for path in filter(is_named_as_test, words_of(case))}
+                with sandbox.changes() as changes:
+                    solution = applied(commit.patch, "patch", changes) | solution
+                    hidden = applied(commit.test_patch, "test_patch", changes) | hidden
+            tests = {path: text_at(sandbox, path) for path in filter(is_named_as_test, words_of(case))}
             tests |= {path: file.text for path, file in hidden.items() if file}
             for path, file in solution.items() if commit else ():
-                if file and path.endswith(".rs") and (old := text_in(sandbox, path)):
+                if file and path.endswith(".rs") and (old := text_at(sandbox, path)):
                     tests |= {path: file.text} if tests_differ(path, old, file.text) else {}
         return _Reference(solution, hidden, {path: text for path, text in tests.items() if text})
 
@@ -113,11 +114,11 @@ class EnvironmentTests:
             changed = {*work(sandbox), *solution}
             try:
                 for path in filter(is_shared, changed):
-                    if (text := text_in(sandbox, path)) and (kept := self._with_tests(path, text, sandbox)) != text:
+                    if (text := text_at(sandbox, path)) and (kept := self._with_tests(path, text, sandbox)) != text:
                         sandbox.write(path, kept)
                 place(hidden, sandbox)
                 for path, plant in plants.items():
-                    sandbox.write(path, plant(text_in(sandbox, path)))
+                    sandbox.write(path, plant(text_at(sandbox, path)))
             except SetupFault:
                 raise
             except MachineError as error:
@@ -127,7 +128,8 @@ class EnvironmentTests:
 
     def _with_tests(self, path: str, text: str, sandbox: EnvironmentSandbox) -> str:
         """Give the text of a file that the work shares with the tests, with their part as the case has it."""
-        old, new = original(sandbox, path), self._reference.solution.get(path)
+        with sandbox.changes() as changes:
+            old, new = original(changes, path), self._reference.solution.get(path)
         before = self.case.files.get(path, old.text if old else "")
         if not self.case.fix_commit:
             return tests_put_back(path, text, before, new.text if new else before)

@@ -11,13 +11,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from machine_core.records.environment import pack
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import GraderFault
 from machine_core.records.files import folders_above, path_problem
 from machine_core.records.text import excerpt, well_formed
 from machine_core.sandbox.backend import SandboxFault
 from machine_core.sandbox.folder import Folder
-from machine_core.sandbox.protocol import EnvironmentSandbox, FileEntry
+from machine_core.sandbox.protocol import Changes, EnvironmentSandbox, FileEntry
 
 
 class File(NamedTuple):
@@ -41,17 +42,17 @@ def from_texts(texts: Mapping[str, str]) -> dict[str, File | None]:
     return {path: File(well_formed(text).encode()) for path, text in texts.items()}
 
 
-def original(sandbox: EnvironmentSandbox, path: str) -> File | None:
+def original(changes: Changes, path: str) -> File | None:
     """Give a file of the working folder as the environment has it, whatever has been done to it since."""
-    whole = posixpath.join(sandbox.workdir, path).lstrip("/")
-    entry = next(sandbox.replaced_by(FileEntry(whole, "folder", 0)), None)
+    whole = posixpath.join(changes.workdir, path).lstrip("/")
+    entry = next(changes.replaced_by(FileEntry(whole, "folder", 0)), None)
     if entry and entry.kind == "file":
-        with sandbox.open_original(whole) as file:
+        with changes.open_original(whole) as file:
             return _file(entry, file.read())
     return _file(entry, b"") if entry else None
 
 
-def applied(patch: str, name: str, sandbox: EnvironmentSandbox) -> dict[str, File | None]:
+def applied(patch: str, name: str, changes: Changes) -> dict[str, File | None]:
     """Give each file that the patch changes, as it would be. `name` says which patch it is."""
     if not patch.strip():
         return {}
@@ -61,14 +62,8 @@ def applied(patch: str, name: str, sandbox: EnvironmentSandbox) -> dict[str, Fil
         for path in paths:
             if problem := path_problem(path):
                 raise GraderFault(f"The case's {name} does not apply: {problem}.")
-            if file := original(sandbox, path):
-                (target := Path(scratch, path)).parent.mkdir(parents=True, exist_ok=True)
-                if file.is_link:
-                    target.unlink(missing_ok=True)
-                    target.symlink_to(os.fsdecode(file.content))
-                else:
-                    target.write_bytes(file.content)
-                    target.chmod(0o755 if file.is_executable else 0o644)
+            if file := original(changes, path):
+                _write(file, Path(scratch, path))
         _git_apply(patch, name, scratch, "--whitespace=nowarn")
         left = (entry for entry in folder.entries() if entry.kind != "folder")
         contents = ((entry, Path(scratch, entry.path).read_bytes() if entry.kind == "file" else b"") for entry in left)
@@ -76,22 +71,36 @@ def applied(patch: str, name: str, sandbox: EnvironmentSandbox) -> dict[str, Fil
 
 
 def place(files: Files, sandbox: EnvironmentSandbox) -> None:
-    """Links and modes are set by commands, which cannot be led out of the sandbox by a link that the work left."""
+    """Commands remove files and make links, since a link that the work left cannot lead them out of the sandbox."""
 
     def run(*commands: list[str]) -> None:
         if commands and (result := sandbox.exec("sh", ["-ec", "\n".join(map(shlex.join, commands))])).exit_code:
             raise MachineError(excerpt(result.stderr, 200))
 
-    in_the_way = {path for path in files if (old := original(sandbox, path)) and old.is_link}
+    with sandbox.changes() as changes:
+        in_the_way = {path for path in files if (old := original(changes, path)) and old.is_link}
     in_the_way.update(*map(folders_above, files))  # A file may take the place of a folder.
     run(*(["rm", "-rf", "--", path] for path, file in files.items() if not file or path in in_the_way))
     kept = {path: file for path, file in files.items() if file}
-    for path, file in kept.items():
-        sandbox.write_bytes(path, file.content)
-    run(
-        *(["ln", "-sf", "--", os.fsdecode(file.content), path] for path, file in kept.items() if file.is_link),
-        *(["chmod", "+x", "--", path] for path, file in kept.items() if file.is_executable),
-    )
+    with tempfile.TemporaryDirectory() as scratch:
+        for path, file in kept.items():
+            if file.is_link or (file.text.encode() == file.content and not file.is_executable):
+                sandbox.write(path, file.text)
+            else:
+                _write(file, Path(scratch, path))
+        if any(Path(scratch).iterdir()):
+            sandbox.unpack(pack(Path(scratch), exactly=True), sandbox.workdir)
+    run(*(["ln", "-sf", "--", os.fsdecode(file.content), path] for path, file in kept.items() if file.is_link))
+
+
+def _write(file: File, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)
+    if file.is_link:
+        target.symlink_to(os.fsdecode(file.content))
+    else:
+        target.write_bytes(file.content)
+        target.chmod(0o755 if file.is_executable else 0o644)
 
 
 def _file(entry: FileEntry, content: bytes) -> File:

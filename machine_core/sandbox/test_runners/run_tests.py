@@ -83,7 +83,7 @@ def run_tests_in(
     goes_on: bool = False,
 ) -> RunnerResult:
     """`files` are those that we know of it. An environment has many more, so its skips are the caller's to judge."""
-    source = partial(text_in, sandbox)
+    source = partial(text_at, sandbox)
     invocation = invocation_of(test, source, in_environment=in_environment, runner=runner, goes_on=goes_on)
     for path, text in invocation.files.items() if in_environment else ():
         sandbox.write(path, text)
@@ -115,7 +115,7 @@ def run_tests_in(
     )
 
 
-def text_in(sandbox: Sandbox, path: str) -> str:
+def text_at(sandbox: Sandbox, path: str) -> str:
     """Give a file's text, which is empty if there is no such text file."""
     with suppress(MachineError):
         return sandbox.read(path)
