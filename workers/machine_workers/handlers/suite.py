@@ -75,17 +75,19 @@ def _make(attempt: Attempt, spec: SuiteSpec, case: Case, origin: Origin, stored:
 
 
 def case_check(attempt: Attempt, spec: CheckCasesSpec) -> CheckedCase:
-    from machine_core.sandbox.test_runners.case_check import check_case
+    from machine_core.sandbox.test_runners.case_check import check_by_choosing, check_case
 
     case = attempt.case
     assert case
+    if spec.choose_tests:
+        return CheckedCase(id=case.id, input=case.input, **vars(check_by_choosing(case, attempt.environments)))
     reason = check_case(case, attempt.sandbox, environments=attempt.environments)
     return CheckedCase(id=case.id, input=case.input, reason=reason)
 
 
 def checked_cases(attempt: Attempt, spec: CheckCasesSpec) -> CaseCheckReport:
     """A case whose check errored is neither kept nor discarded."""
-    checked, discarded = 0, []
+    checked, discarded, chosen = 0, [], {}
     first_with: dict[str, str] = {}
     for case in results.Outcomes(attempt.host.database, attempt.job.id, CheckedCase):
         checked += 1
@@ -94,4 +96,6 @@ def checked_cases(attempt: Attempt, spec: CheckCasesSpec) -> CaseCheckReport:
             case = case.model_copy(update={"reason": f"its input repeats that of case {first}", "repeats": first})
         if case.reason:
             discarded.append(case)
-    return CaseCheckReport(checked=checked, kept=checked - len(discarded), discarded=discarded)
+        elif case.chosen:
+            chosen[case.id] = case.chosen
+    return CaseCheckReport(checked=checked, kept=checked - len(discarded), discarded=discarded, chosen=chosen)
