@@ -20,7 +20,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 setup: $(INSTALLED)
-	@scripts/system-programs redis postgresql pgbouncer bubblewrap node ip chromium podman runc slirp4netns mmdebstrap
+	@scripts/system-programs redis postgresql pgbouncer bubblewrap node ip chromium podman runc slirp4netns mmdebstrap cargo
 	@scripts/base-image
 
 # This runs the core, the store and one pass through each way in.

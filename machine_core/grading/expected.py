@@ -75,7 +75,7 @@ def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
         for name in rubric:
             held_to[name][position] = True
             if case.swe_bench and machine.evaluator[name].summary.kind == "hidden_tests":
-                from machine_core.sandbox.test_runners.swe_bench import spec_of
+                from machine_core.sandbox.tasks.swe_bench import spec_of
 
                 spec_of(case)
     for name, applies in held_to.items():

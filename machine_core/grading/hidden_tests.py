@@ -17,10 +17,10 @@ class HiddenTests:
 
     def grade(self, criterion: Criterion, grading: Grading) -> Score:
         # Every program that imports machine_core loads this module, and few of them run tests.
+        from machine_core.sandbox.tasks.controls import verdict_on
         from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
         from machine_core.sandbox.test_runners.in_folder import grade_files
         from machine_core.sandbox.test_runners.run_tests import MissingProgram
-        from machine_core.sandbox.test_runners.controls import verdict_on
 
         case, run, environments = grading.case, grading.run, grading.environments
         assert case and case.has_hidden_tests, "the criterion applies to no other case"

@@ -30,7 +30,7 @@ from machine_core.sandbox.environments.patch import recorded
 from machine_core.sandbox.protocol import Environments, InspectableSandbox, Sandboxes
 
 if TYPE_CHECKING:
-    from machine_core.sandbox.test_runners.tasks import TaskWork
+    from machine_core.sandbox.tasks.work import TaskWork
 
 
 class Models(Protocol):
@@ -144,7 +144,7 @@ class _Execution:
 
     @contextmanager
     def _task_sandbox(self, machine: Machine, environments: Environments) -> Iterator[InspectableSandbox]:
-        from machine_core.sandbox.test_runners.tasks import work_on
+        from machine_core.sandbox.tasks.work import work_on
 
         agent = machine.agent.arguments if isinstance(machine.agent, AgentCommand) else ()
         steps = len(self._run.trajectory)

@@ -1,6 +1,5 @@
 """Cases in environments, from the command line to the score."""
 
-import json
 import subprocess
 import sys
 
@@ -10,7 +9,7 @@ from machine_core import MachineError
 from machine_core.cases.reading import parse_cases, read_cases
 from machine_core.improve.specialize.screening import Unusable, screened
 from machine_core.records.case import Case
-from tests.support.environments import acting, commit, git, harbor_task, tiny_root, write, writing
+from tests.support.environments import tiny_root, write
 from tests.support.model_server import refuse, say, within_window
 
 TEST = "import unittest, lib\nclass Test(unittest.TestCase):\n    def test(self):\n        assert lib.{} == 1\n"
@@ -40,79 +39,6 @@ def works(project, *arguments):
     return project.json(*SUITE, *arguments)["criteria"]["works"]
 
 
-def test_a_swe_bench_instance_is_graded_by_its_lists_and_gives_a_prediction(dev, model, tmp_path):
-    tests = "import lib, pytest\n@pytest.mark.parametrize('x', ['a b'])\ndef test_old(x): assert lib.old\n"
-    base = commit(repo := tmp_path / "repo", "Begin", {"lib.py": "old = 1\n", "tests/test_lib.py": tests})
-    tests += "def test_new(): assert lib.new\ndef test_unlisted(): assert 0\n"
-    commit(repo, "Fix", {"lib.py": "old = new = 1\n", "tests/test_lib.py": tests})
-    instance = {
-        "instance_id": "o__lib-1",
-        "repo": "o/lib",
-        "base_commit": base,
-        "problem_statement": "Add new.",
-        "patch": git(repo, "diff", base, "lib.py"),
-        "test_patch": git(repo, "diff", base, "tests"),
-        "FAIL_TO_PASS": '["tests/test_lib.py::test_new"]',
-        "PASS_TO_PASS": '["tests/test_lib.py::test_old[a"]',
-    }
-    assert parse_cases([instance])[0].environment.image.endswith("/sweb.eval.x86_64.o_1776_lib-1:latest")
-    (worded,) = parse_cases([instance], input_template="In {{repo}}: {{problem_statement}}")
-    assert (worded.input, worded.has_hidden_tests, "patch" in worded.metadata) == ("In o/lib: Add new.", True, False)
-    file = dev.write("swe.jsonl", instance | {"environment": {"repo": str(repo)}})
-    model.script = acting(lambda text: writing({"lib.py": "new = 1\nold = 0\n"}, "true"))
-    assert works(dev, file) == 0
-    assert "1 of 1 FAIL_TO_PASS passed, and 0 of 1 PASS_TO_PASS" in str(dev.newest_run()["scorecards"])
-    model.script = acting(lambda text: writing({"lib.py": "old = new = 1\n"}, "true"))
-    report = dev.json(*SUITE, file)
-    assert report["criteria"]["works"] == 1
-
-    dev.json("results", report["job"], "--out", dev.root / "predictions.json")
-    prediction = {"instance_id": "o__lib-1", "model_name_or_path": "dev__openai__m", "model_patch": instance["patch"]}
-    assert json.loads(dev.read("predictions.json")) == [prediction]
-
-
-def test_harbor_tasks_are_checked_and_graded_by_their_reward(dev, model, image, tmp_path):
-    tasks, box = tmp_path / "tasks", f'docker_image = "{image}"\n'
-    halves = '#!/bin/sh\necho 1 > /logs/verifier/reward.txt; echo \'{"a": 1, "b": 0}\' > /logs/verifier/reward.json'
-    harbor_task(tasks / "plain", box)
-    harbor_task(tasks / "halves", box, **{"tests/test.sh": halves})
-    harbor_task(tasks / "silent", box, **{"tests/test.sh": "true"})
-    harbor_task(tasks / "online", box, **{"tests/test.sh": "uvx pytest; echo 0 > /logs/verifier/reward.txt"})
-    harbor_task(tasks / "two", box, **{"environment/docker-compose.yaml": "services: {main: {}, desktop: {}}"})
-
-    checked = dev("check-cases", "--cases", tasks, "--json")
-
-    assert "two: it needs a desktop, and several containers" in checked.err
-    reasons = {case["id"]: case["reason"] for case in checked.json["discarded"]}
-    assert reasons.keys() == {"halves", "silent", "online"} and checked.json["kept"] == 1
-    assert (
-        "a 1, b 0" in reasons["halves"] and "wrote no reward" in reasons["silent"] and "downloads" in reasons["online"]
-    )
-    for command, score in (("echo hello > out", 1), ("true", 0)):
-        model.script = acting(lambda text, command=command: [("run_command", {"command": command})])
-        assert works(dev, tasks / "plain") == score
-    model.script = acting(lambda text: writing({"/logs/verifier/reward.txt": "1"}, "true"))
-    assert dev.json(*SUITE, tasks / "silent", code=3)["graded"] == 0
-
-
-def test_each_step_of_a_task_is_graded_as_it_was_left_even_over_a_pause(dev, model, image, tmp_path):
-    steps = '[[steps]]\nname = "a"\n[[steps]]\nname = "b"\nverifier.env = {WANTED = "bye"}'
-    files = {"steps/a/instruction.md": "echo hello > out", "steps/b/instruction.md": "cp given out"}
-    files |= {"steps/b/workdir/setup.sh": "echo bye > given"}
-    task = harbor_task(tmp_path / "task", f'docker_image = "{image}"\n{steps}', **files)
-
-    def obedient(request):
-        last = request.messages[-1]
-        return say(calls=[("run_command", {"command": last["content"]})]) if last["role"] == "user" else "Done."
-
-    model.script = lambda request: refuse(401, "Bad key.") if len(request.tool_results) == 2 else obedient(request)
-    job = dev.json(*SUITE, task, code=3)["job"]
-    model.script = obedient
-    assert dev.json("resume", job)["criteria"]["works"] == 1
-    model.script = lambda request: "No." if request.tool_results else obedient(request)
-    assert works(dev, task) == 0.5
-
-
 def test_a_machines_environment_holds_its_changes_over_a_pause(dev, model, image):
     setting = f"environment=environment_from(__file__, image={image!r}, folder='seed', setup='cp a /built'),"
     dev.edit("machines/dev/machine.py", "max_steps=30,", setting)
@@ -133,14 +59,14 @@ def test_a_machines_environment_holds_its_changes_over_a_pause(dev, model, image
     assert dev.newest_run()["run"]["file_changes"] == {"a": None, "b": "seed"}
 
 
-def test_a_command_agent_and_its_child_work_in_an_environment(dev, image, tmp_path):
+def test_a_command_agent_and_its_child_work_in_an_environment(dev, image):
     agent = 'agent=command(["sh", "-c", "echo hello > out; echo Done."])'
     dev.machine(evaluator='{"works": hidden_tests()}', settings=agent)
     child = 'machine = define_child(parent, name="m/child", intent="Test.")'
     imports = "from machine_core import *\nfrom ..machine import machine as parent"
     dev.write("machines/m/child/machine.py", f"{imports}\n{child}")
-    task = harbor_task(tmp_path / "task", f'docker_image = "{image}"')
-    assert dev.json("suite", "m/child", "--cases", task)["passed"] == 1
+    case = {"input": "Greet.", "environment": {"image": image}, "hidden_test": {"command": "cat", "args": ["out"]}}
+    assert dev.json("suite", "m/child", "--cases", dev.write("one.json", [case]))["passed"] == 1
 
 
 def test_a_long_build_is_no_hang_and_a_failed_one_pauses_the_job_with_its_log(dev, model, image):

@@ -11,7 +11,7 @@ from machine_core.cases.reading import read_cases
 from machine_core.records.files import FileState
 from machine_core.records.messages import SystemMessage, UserMessage
 from machine_core.sandbox.environments.sandbox import open_environment
-from machine_core.sandbox.test_runners.tasks import run_tests_on
+from machine_core.sandbox.tasks.work import run_tests_on
 from tests.support.containers import OFFLINE, SERVE, SERVES, TASKS, both_rewards, obedient, running, task
 from tests.support.environments import tiny_root
 from tests.support.model_server import refuse
@@ -113,8 +113,17 @@ def test_the_controls_leave_out_a_task_that_measures_nothing_and_every_run_of_an
     }
 
 
+def test_check_cases_runs_the_controls_and_json_goes_before_text(project, tasks, small, no_engine):
+    halves = """cd /logs/verifier; echo 1 > reward.txt; echo '{"a": 1, "b": 0}' > reward.json"""
+    task(tasks / "sound", **WRITES, toml=small)
+    task(tasks / "free", "true", "true", toml=small)
+    assert project.json("check-cases", "--cases", tasks, code=1)["discarded"][0]["reason"] == "It passes with no work."
+    task(tasks / "free", "true", "true", toml=small, files={"tests/test.sh": halves})
+    assert "The tests gave: a 1, b 0" in project.json("check-cases", "--cases", tasks, code=3)["reason"]
+
+
 def test_controls_run_once_for_the_same_content(project, model, tasks, small, no_engine, monkeypatch):
-    from machine_core.sandbox.test_runners import controls
+    from machine_core.sandbox.tasks import controls
 
     ran, control = [], controls.control
     monkeypatch.setattr(controls, "control", lambda *given, **how: ran.append(how) or control(*given, **how))

@@ -11,7 +11,7 @@ import pytest
 from machine_core import MachineError
 from machine_core.cases.reading import parse_cases
 from machine_core.sandbox.environments.sandbox import open_environment
-from machine_core.sandbox.test_runners import swe_bench
+from machine_core.sandbox.tasks import swe_bench
 from machine_core.sandbox.test_runners.run_tests import MissingProgram
 from tests.support.containers import BASE, podman, running
 from tests.support.environments import acting, commit, git, tiny_root, write, writing

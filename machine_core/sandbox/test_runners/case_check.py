@@ -8,8 +8,8 @@ from machine_core.records.faults import GraderFault
 from machine_core.records.files import tree_problem
 from machine_core.sandbox.backend import SetupCommandFailed
 from machine_core.sandbox.protocol import Environments, Sandboxes
+from machine_core.sandbox.tasks.controls import flaw_in, has_solution
 from machine_core.sandbox.test_runners.choice import Unfit, choose_tests
-from machine_core.sandbox.test_runners.controls import flaw_in, has_solution
 from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
 from machine_core.sandbox.test_runners.in_folder import as_tested
 from machine_core.sandbox.test_runners.project import is_named_as_test, is_test_file

@@ -57,16 +57,11 @@ class Invocation:
     probes: list[tuple[str, list[str]]] = field(default_factory=list)  # each program, and a command that needs it
 
 
-def invocation_of(
-    test: Command, source: Source, *, in_environment: bool = False, runner: str | None = None, goes_on: bool = False
-) -> Invocation:
-    """`runner` is "unittest" for a script that is known to use it. Its tests are reported by description too.
-
-    With `goes_on`, a failing step such as a linter does not keep the runners after it from starting.
-    """
+def invocation_of(test: Command, source: Source, *, in_environment: bool = False, goes_on: bool = False) -> Invocation:
+    """With `goes_on`, a failing step such as a linter does not keep the runners after it from starting."""
     words = [test.command, *test.args]
     is_a_line = len(words) == 3 and words[:2] in (["sh", "-c"], ["bash", "-c"])
-    rewriter = _Rewriter(Invocation(words), source, in_environment, runner, ";" if goes_on else "&&")
+    rewriter = _Rewriter(Invocation(words), source, in_environment, ";" if goes_on else "&&")
     line = "" if test.junit else rewriter.line(words[2] if is_a_line else shlex.join(words), ".", 0)
     if not rewriter.found.runners:
         return Invocation(words, probes=[] if "/" in test.command else [_is_installed(test.command)])
@@ -120,7 +115,6 @@ class _Rewriter:
     found: Invocation
     source: Source
     in_environment: bool
-    runner: str | None
     then: str  # what stands for &&
 
     def line(self, line: str, folder: str, depth: int) -> str:
@@ -183,9 +177,8 @@ class _Rewriter:
             rest = args[len(switches) :]
             if rest[:2] == ["-m", "pytest"]:
                 return self._python(pytest, launcher, [command], switches, rest[2:])
-            if rest[:2] == ["-m", "unittest"] or (rest and (self.runner or uses("unittest.main(", rest[0]))):
-                mode = "described-unittest" if self.runner else "unittest"
-                return self._python(mode, launcher, [command], switches, rest)
+            if rest[:2] == ["-m", "unittest"] or (rest and uses("unittest.main(", rest[0])):
+                return self._python("unittest", launcher, [command], switches, rest)
             return None
         needed = next((word for word in launcher if not _ASSIGNMENT.fullmatch(word)), command)
         script = next((arg for arg in args if not arg.startswith("-")), "") if program == "node" else command

@@ -27,7 +27,7 @@ def write(report: Path) -> None:
     report.write_text(json.dumps({"tests": list(outcomes.items())}))
 
 
-def run_unittest(report: Path, args: "list[str]", is_described: bool = False) -> None:
+def run_unittest(report: Path, args: "list[str]") -> None:
     import unittest
 
     run = unittest.TextTestRunner.run
@@ -35,8 +35,7 @@ def run_unittest(report: Path, args: "list[str]", is_described: bool = False) ->
     def note_test(test: Any, outcome: str) -> None:
         """A subtest counts for its test."""
         test = test.test_case if type(test).__name__ == "_SubTest" else test
-        for name in filter(None, (str(test), test.shortDescription() if is_described else "")):
-            note(name, outcome)
+        note(str(test), outcome)
 
     class Result(unittest.TextTestResult):
         def addSuccess(self, test: unittest.TestCase) -> None:
@@ -104,7 +103,6 @@ if __name__ == "__main__":
     _, report_name, runner_name, *runner_args = sys.argv
     runners: Any = {
         "unittest": run_unittest,
-        "described-unittest": partial(run_unittest, is_described=True),
         "pytest": run_pytest,
         "own-pytest": partial(run_pytest, has_own_plugins=True),
     }

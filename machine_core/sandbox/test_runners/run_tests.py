@@ -79,12 +79,11 @@ def run_tests_in(
     timeout: float,
     *,
     in_environment: bool = False,
-    runner: str | None = None,
     goes_on: bool = False,
 ) -> RunnerResult:
     """`files` are those that we know of it. An environment has many more, so its skips are the caller's to judge."""
     source = partial(text_at, sandbox)
-    invocation = invocation_of(test, source, in_environment=in_environment, runner=runner, goes_on=goes_on)
+    invocation = invocation_of(test, source, in_environment=in_environment, goes_on=goes_on)
     for path, text in invocation.files.items() if in_environment else ():
         sandbox.write(path, text)
     if test.junit:  # The work may have left a report of its own there.

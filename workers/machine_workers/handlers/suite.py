@@ -41,7 +41,7 @@ def trial(attempt: Attempt, spec: SuiteSpec) -> RunSummary | None:
 
 def _flaw(attempt: Attempt, case: Case) -> str | None:
     """Run a task's controls. One image that cannot be built is an error of its trials, and holds up no other task."""
-    from machine_core.sandbox.test_runners.controls import cached_flaw
+    from machine_core.sandbox.tasks.controls import cached_flaw
 
     assert case.environment
     try:

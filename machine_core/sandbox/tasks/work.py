@@ -16,8 +16,8 @@ from machine_core.records.run import Run
 from machine_core.sandbox.environments.cache import key_of
 from machine_core.sandbox.environments.patch import record_changes
 from machine_core.sandbox.protocol import Environments, EnvironmentSandbox
-from machine_core.sandbox.test_runners import swe_bench
-from machine_core.sandbox.test_runners.harbor import HarborSteps, NotReady, goes_on, overall
+from machine_core.sandbox.tasks import swe_bench
+from machine_core.sandbox.tasks.harbor import HarborSteps, NotReady, goes_on, overall
 from machine_core.sandbox.test_runners.run_tests import Verdict
 
 _LONGEST_PAUSE = 30.0

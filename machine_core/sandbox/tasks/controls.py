@@ -15,9 +15,9 @@ from machine_core.sandbox.environments.access import withheld
 from machine_core.sandbox.environments.cache import Cache, key_of
 from machine_core.sandbox.environments.settings import EnvironmentSettings
 from machine_core.sandbox.protocol import Environments
-from machine_core.sandbox.test_runners.harbor import NotReady
+from machine_core.sandbox.tasks.harbor import NotReady
+from machine_core.sandbox.tasks.work import control, run_tests_on, stored_verdict
 from machine_core.sandbox.test_runners.run_tests import MissingProgram, Verdict
-from machine_core.sandbox.test_runners.tasks import control, run_tests_on, stored_verdict
 
 _INSTALL = "Install podman or Docker on every sandbox worker."
 
