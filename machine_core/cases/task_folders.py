@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from machine_core.cases.decoding import read_bytes, read_text
 from machine_core.cases.nodes import CaseFileError, Node
-from machine_core.cases.task_toml import Step, Task
+from machine_core.cases.task_toml import StepTable, TaskFile
 from machine_core.models.registry import without_keys
 from machine_core.records.environment import pack
 from machine_core.records.errors import Caution, TooLarge, describe
@@ -61,13 +61,13 @@ def _row(folder: Path) -> dict[str, Any]:
     if not (file := folder / "task.toml").exists():
         raise _Refused("it is in Terminal-Bench 1's format. Convert it with `harbor tasks migrate`")
     try:
-        task = Task.model_validate(tomllib.loads(read_text(file)))
+        task = TaskFile.model_validate(tomllib.loads(read_text(file)))
     except (tomllib.TOMLDecodeError, ValidationError) as error:
         raise CaseFileError(f"{file} is not valid ({describe(error)}). Correct it.") from None
     if needs := list(_needs(task, folder)):
         raise _Refused(f"it needs {', and '.join(needs)}")
     box, context = task.environment, folder / "environment"
-    steps = [(folder / "steps" / step.name, step) for step in task.steps] or [(folder, Step())]
+    steps = [(folder / "steps" / step.name, step) for step in task.steps] or [(folder, StepTable())]
     needed = [] if box.docker_image else [context / "Dockerfile"]
     for home, _ in steps:
         needed += [home / "instruction.md", (folder if (folder / "tests/test.sh").exists() else home) / "tests/test.sh"]
@@ -123,7 +123,7 @@ def _packed(folder: Path) -> str:
     return pack(folder, exactly=True)
 
 
-def _step(task: Task, step: Step, folder: Path, home: Path) -> dict[str, Any]:
+def _step(task: TaskFile, step: StepTable, folder: Path, home: Path) -> dict[str, Any]:
     tests = [_packed(path) for path in dict.fromkeys([home / "tests", folder / "tests"]) if path.is_dir()]
     solutions = [place / "solution" for place in (home, folder) if (place / "solution/solve.sh").is_file()]
     return {
@@ -140,7 +140,7 @@ def _step(task: Task, step: Step, folder: Path, home: Path) -> dict[str, Any]:
     }
 
 
-def _needs(task: Task, folder: Path) -> Iterator[str]:
+def _needs(task: TaskFile, folder: Path) -> Iterator[str]:
     box, verifiers = task.environment, [task.verifier, *(step.verifier for step in task.steps)]
     services = [name for file in folder.glob("environment/*compose.y*ml") for name in _services(file)]
     if any("desktop" in str(name) for name in (*services, *(server.get("name") for server in box.mcp_servers))):

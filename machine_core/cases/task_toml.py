@@ -21,7 +21,7 @@ _Size = Annotated[int | None, BeforeValidator(_in_mib)]  # as in "2G", from befo
 _NetworkMode = Literal["public", "no-network", "allowlist"] | None
 
 
-class Container(Record):
+class EnvironmentTable(Record):
     docker_image: str | None = None
     workdir: str | None = None
     env: dict[str, str] = Field(default_factory=dict)
@@ -45,7 +45,7 @@ class Container(Record):
         return self.network_mode == "public" if self.network_mode else self.allow_internet
 
 
-class Section(Record):
+class PhaseTable(Record):
     """This is [agent], [verifier] or [solution]."""
 
     timeout_sec: float | None = None
@@ -56,7 +56,7 @@ class Section(Record):
     environment: dict[str, Any] | None = None
     collect: list[dict[str, Any]] = Field(default_factory=list)
 
-    def over(self, usual: "Section", container: Container) -> Phase:
+    def over(self, usual: "PhaseTable", container: EnvironmentTable) -> Phase:
         """A step's own section goes before the task's."""
         user = usual.user if self.user is None else self.user
         mode = self.network_mode or usual.network_mode
@@ -65,19 +65,19 @@ class Section(Record):
         )
 
 
-class Step(Record):
+class StepTable(Record):
     name: str = Field("", pattern=r"^(\w[\w. -]*)?$")
     min_reward: float | dict[str, float] = 0
-    agent: Section = Section()
-    verifier: Section = Section()
+    agent: PhaseTable = PhaseTable()
+    verifier: PhaseTable = PhaseTable()
     healthcheck: HealthCheck | None = None
 
 
-class Task(Record):
+class TaskFile(Record):
     metadata: dict[str, Any] = Field(default_factory=dict)
-    agent: Section = Section()
-    verifier: Section = Section()
-    solution: Section = Section()
-    environment: Container = Container()
-    steps: list[Step] = Field(default_factory=list)
+    agent: PhaseTable = PhaseTable()
+    verifier: PhaseTable = PhaseTable()
+    solution: PhaseTable = PhaseTable()
+    environment: EnvironmentTable = EnvironmentTable()
+    steps: list[StepTable] = Field(default_factory=list)
     multi_step_reward_strategy: Literal["mean", "final"] = "mean"

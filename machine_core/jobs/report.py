@@ -219,14 +219,14 @@ class Report(Record):
             f"No run called {model}, so the figures say nothing about it. Check the names that the agent asks for."
             for model in self.uncalled
         ]
-        return [*self._left_out_lines(), *unused, *self._unreadable_lines(), *symptoms, *exceptions]
+        return [*self.left_out_lines(), *unused, *self._unreadable_lines(), *symptoms, *exceptions]
 
     def coverage(self, criterion: str) -> str:
         """Say how many cases a criterion's mean is over, if that is not all of them."""
         cases = self.criteria_cases.get(criterion)
         return f"(on {plural(cases, 'case')})" if cases and cases < self.graded_cases else ""
 
-    def _left_out_lines(self) -> list[str]:
+    def left_out_lines(self) -> list[str]:
         by_cause = defaultdict[str, list[str]](list)
         for case, flaw in self.left_out.items():
             by_cause[flaw.partition("\n")[0]].append(case)

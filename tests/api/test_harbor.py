@@ -122,6 +122,28 @@ def test_check_cases_runs_the_controls_and_json_goes_before_text(project, tasks,
     assert "The tests gave: a 1, b 0" in project.json("check-cases", "--cases", tasks, code=3)["reason"]
 
 
+@pytest.mark.thorough
+def test_a_task_that_is_left_out_does_not_keep_a_candidate_from_the_gate(project, model, tasks, small, no_engine):
+    shell = """
+    @tool
+    def run_command(sandbox: Sandbox, command: str) -> str:
+        "Run it."
+        return sandbox.exec("sh", ["-c", command]).stdout
+    """
+    project.machine(evaluator='{"works": hidden_tests()}', code=shell, settings="tools=[run_command]")
+    for number in range(8):
+        task(tasks / f"t{number}", f"echo {number} > out", "[ -e out ]", toml=small)
+    task(tasks / "free", "true", "true", toml=small)
+    model.script = lambda request: obedient(request) if "Obey." in request.messages[0]["content"] else "No."
+    project.json("suite", "m", "--cases", tasks / "t0")
+    project.write("machines/m/instructions.md", "Obey.")
+
+    result = project("propose", "m", "--cases", tasks, "--trials", 1)
+
+    assert result.code == 0 and "Left out: free. It passes with no work." in result.out, result.out + result.err
+    assert project("matrix", *SUITE[1:], tasks / "free", "--model", "other").code == 1
+
+
 def test_controls_run_once_for_the_same_content(project, model, tasks, small, no_engine, monkeypatch):
     from machine_core.sandbox.tasks import controls
 

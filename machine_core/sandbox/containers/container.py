@@ -16,7 +16,7 @@ from machine_core.records.text import excerpt
 from machine_core.sandbox.backend import Limits, SandboxFault, in_mib
 from machine_core.sandbox.commands import KEPT_AT_EACH_END, KILLED, feed, spawn
 from machine_core.sandbox.containers.engine import ask, succeeds
-from machine_core.sandbox.containers.shells import MANY_COMMANDS, ONE_COMMAND, NoShell, Shell
+from machine_core.sandbox.containers.shells import MANY_COMMANDS, ONE_COMMAND, ContainerShell, NoShell
 from machine_core.sandbox.protocol import CommandResult
 
 ROOT = "0"
@@ -38,7 +38,7 @@ class Container:
         self._name = f"machine-{new_id()}"
         self._ended = threading.Event()
         self._excess: str | None = None
-        self._shells: dict[str | None, Shell] = {}  # by user
+        self._shells: dict[str | None, ContainerShell] = {}  # by user
         self._in_use = threading.Lock()
         no_host_variables = ["--env-host=false", "--http-proxy=false"] if engine == "podman" else []
         self._client = spawn(
@@ -131,9 +131,9 @@ class Container:
                 if shell.is_sound or is_new or result.timed_out:
                     return result, shell.stdout.content()
 
-    def _shell(self, user: str | None, options: Sequence[str], script: str, args: Sequence[str]) -> Shell:
+    def _shell(self, user: str | None, options: Sequence[str], script: str, args: Sequence[str]) -> ContainerShell:
         engine_exec = [self._engine, "exec", *options, *[f"--user={user}"] * bool(user), self._name]
-        return Shell(engine_exec, script, args, self._kill)
+        return ContainerShell(engine_exec, script, args, self._kill)
 
     def _kill(self, group: int) -> None:
         succeeds(self._engine, "exec", f"--user={ROOT}", self._name, "/bin/sh", "-c", f"kill -9 -{group}")

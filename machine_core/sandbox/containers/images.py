@@ -15,7 +15,7 @@ from machine_core.sandbox.backend import Progress, SetupCommandFailed
 from machine_core.sandbox.bubblewrap.programs import SYSTEM_PATH
 from machine_core.sandbox.containers.engine import succeeds
 from machine_core.sandbox.environments import recipes
-from machine_core.sandbox.environments.cache import Builder, BuildLog, Cache, Image, Layer, key_of
+from machine_core.sandbox.environments.cache import Builder, BuildLog, Cache, EngineImage, Layer, key_of
 from machine_core.sandbox.environments.settings import EnvironmentSettings
 
 _SOURCE = "/machine-source"
@@ -105,7 +105,7 @@ def _described(engine: str, tag: str, log: BuildLog) -> Layer:
     for line in reversed(log.output("Inspecting", [*history, tag]).splitlines()):
         parts[below := key_of([below, line])] = int(TypeAdapter(ByteSize).validate_python(line.partition("|")[0]))
     check = _health_check(config.get("Healthcheck") or described.get("Healthcheck") or {})
-    own = {"image": Image(engine=engine, tag=tag, parts=parts), "size": described["Size"], "health_check": check}
+    own = {"image": EngineImage(engine=engine, tag=tag, parts=parts), "size": described["Size"], "health_check": check}
     return Layer.of_config(config).model_copy(update=own)
 
 

@@ -50,7 +50,7 @@ class _MarkedOutput(Output):
         return super().content() + self._held
 
 
-class Shell(WatchedCommand):
+class ContainerShell(WatchedCommand):
     """`engine_exec` starts a program in the container, and `kill` ends a process group there."""
 
     stdout: _MarkedOutput

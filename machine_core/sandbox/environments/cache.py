@@ -78,7 +78,7 @@ def _has_ended(process: subprocess.Popen[bytes]) -> bool:
     return process.returncode is not None
 
 
-class Image(Record):
+class EngineImage(Record):
     engine: str
     tag: str
     parts: dict[str, int] = Field(description="The size of each of its layers, which other images may share.")
@@ -98,7 +98,7 @@ class Layer(Record):
     variables: dict[str, str] = Field(default_factory=dict)
     workdir: str = ""
     entrypoint: list[str] = Field(default_factory=list)
-    image: Image | None = None
+    image: EngineImage | None = None
     health_check: HealthCheck | None = None
 
     @property

@@ -23,7 +23,7 @@ _NOT_CODE = ")( this is not code\n"
 
 
 @dataclass(frozen=True)
-class Finding:
+class CaseFinding:
     """The case is fit unless there is a `reason` to discard it."""
 
     reason: str | None = None
@@ -53,15 +53,15 @@ def check_case(
     return None
 
 
-def check_by_choosing(case: Case, environments: Environments) -> Finding:
+def check_by_choosing(case: Case, environments: Environments) -> CaseFinding:
     """Check a case that was made from a commit, and choose the tests that are to grade it."""
     assert case.environment
     tests = EnvironmentTests(case, case.environment, environments)
     try:
         leak = tests.leak()
-        return Finding(_shows_the_fix(leak), leak) if leak else Finding(chosen=choose_tests(tests))
+        return CaseFinding(_shows_the_fix(leak), leak) if leak else CaseFinding(chosen=choose_tests(tests))
     except (Unfit, GraderFault, MissingProgram, SetupCommandFailed) as unfit:
-        return Finding(str(unfit))
+        return CaseFinding(str(unfit))
 
 
 def _shows_the_fix(leak: str) -> str:

@@ -75,7 +75,7 @@ def run_pytest(report: Path, args: "list[str]", has_own_plugins: bool = False) -
     except ImportError:
         sys.exit(127)
 
-    class Outcomes:
+    class _Outcomes:
         ended = 0
 
         def pytest_collectreport(self, report: Any) -> None:
@@ -96,7 +96,7 @@ def run_pytest(report: Path, args: "list[str]", has_own_plugins: bool = False) -
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     end = args.index("--") if "--" in args else len(args)
     args[end:end] = ["--maxfail=0", "--continue-on-collection-errors"]
-    sys.exit(pytest.main(args, plugins=[Outcomes()]))
+    sys.exit(pytest.main(args, plugins=[_Outcomes()]))
 
 
 if __name__ == "__main__":

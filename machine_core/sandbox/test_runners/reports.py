@@ -23,7 +23,7 @@ _JUNIT: dict[str, Outcome] = {"failure": "failed", "error": "failed", "skipped":
 
 
 @dataclass
-class Report:
+class RunnerReport:
     """`is_whole` is false if the runner stopped before it had been through its tests."""
 
     tests: list[tuple[str, Outcome]] = field(default_factory=list)
@@ -45,19 +45,19 @@ class Report:
         return outcomes
 
 
-Reader = Callable[[bytes], Report]
+Reader = Callable[[bytes], RunnerReport]
 
 
-def read(reader: Reader, content: bytes | None) -> Report:
+def read(reader: Reader, content: bytes | None) -> RunnerReport:
     """The code under test can write anything in a report's place, so what cannot be read is an unfinished report."""
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError, ElementTree.ParseError):
         if content is not None:
             return reader(content)
-    return Report(is_whole=False)
+    return RunnerReport(is_whole=False)
 
 
-def joined(reports: Iterable[Report]) -> Report:
-    whole = Report()
+def joined(reports: Iterable[RunnerReport]) -> RunnerReport:
+    whole = RunnerReport()
     for report in reports:
         whole.tests += report.tests
         whole.unnamed += report.unnamed
@@ -66,15 +66,15 @@ def joined(reports: Iterable[Report]) -> Report:
     return whole
 
 
-def from_driver(content: bytes) -> Report:
+def from_driver(content: bytes) -> RunnerReport:
     """Our own drivers, for pytest, unittest and node:test, write a list of names and outcomes."""
     tests = json.loads(content)["tests"]
-    return Report([(str(name), outcome) for name, outcome in tests if outcome in get_args(Outcome)])
+    return RunnerReport([(str(name), outcome) for name, outcome in tests if outcome in get_args(Outcome)])
 
 
-def from_jest(content: bytes) -> Report:
+def from_jest(content: bytes) -> RunnerReport:
     """vitest writes the same form."""
-    report = Report()
+    report = RunnerReport()
     for file in sorted(json.loads(content)["testResults"], key=lambda file: file["name"]):
         for test in file["assertionResults"]:
             name = " > ".join([file["name"], *filter(None, test["ancestorTitles"]), test["title"]])
@@ -84,9 +84,9 @@ def from_jest(content: bytes) -> Report:
     return report
 
 
-def from_go(content: bytes) -> Report:
+def from_go(content: bytes) -> RunnerReport:
     """Read the events of `go test -json`, between which the compiler may have printed plain lines."""
-    report, running, printed = Report(), dict[tuple[str, str], Outcome | None](), []
+    report, running, printed = RunnerReport(), dict[tuple[str, str], Outcome | None](), []
     for line in content.decode(errors="replace").split("\n"):
         event = json.loads(line) if line.startswith('{"') else {"Output": f"{line}\n"}
         if not event.get("Output", "").lstrip().startswith(("=== ", "--- PASS")):
@@ -103,7 +103,7 @@ def from_go(content: bytes) -> Report:
     return report
 
 
-def from_cargo(content: bytes) -> Report:
+def from_cargo(content: bytes) -> RunnerReport:
     """Read what `cargo test` prints, since stable Rust writes no other report."""
     text = _COLOUR.sub("", content.decode(errors="replace"))
     _, *parts = _CARGO_PROGRAM.split(text)
@@ -113,22 +113,22 @@ def from_cargo(content: bytes) -> Report:
     return report
 
 
-def _from_libtest(program: str | None, text: str) -> Report:
+def _from_libtest(program: str | None, text: str) -> RunnerReport:
     """A test's own output can land between its name and its result, so the closing list says which ones failed."""
     if not (ends := list(_CARGO_END.finditer(text))):
-        return Report(is_whole=False)
+        return RunnerReport(is_whole=False)
     if not program:  # A doctest is named by its line, and lies in the source that the agent edits.
         passed, failed = (sum(int(end[group]) for end in ends) for group in (2, 3))
-        return Report(unnamed=Counter[Outcome]({"passed": passed, "failed": failed}))
+        return RunnerReport(unnamed=Counter[Outcome]({"passed": passed, "failed": failed}))
     failures = (ends[-1][1] or "").split()
     found: dict[str, Outcome] = {name: "skipped" if skip else "passed" for name, skip in _CARGO_TEST.findall(text)}
     found |= dict.fromkeys(failures, "failed")
     tests = sorted((f"{program} {name}", outcome) for name, outcome in found.items())
-    return Report(tests, is_whole=len(failures) == int(ends[-1][3]))
+    return RunnerReport(tests, is_whole=len(failures) == int(ends[-1][3]))
 
 
-def from_junit(content: bytes) -> Report:
-    return Report(list(_junit_tests(ElementTree.fromstring(content.lstrip()), [])))
+def from_junit(content: bytes) -> RunnerReport:
+    return RunnerReport(list(_junit_tests(ElementTree.fromstring(content.lstrip()), [])))
 
 
 def _junit_tests(element: ElementTree.Element, suites: list[str]) -> Iterator[tuple[str, Outcome]]:

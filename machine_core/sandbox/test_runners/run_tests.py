@@ -16,7 +16,7 @@ from machine_core.sandbox.protocol import CommandResult, InspectableSandbox, San
 from machine_core.sandbox.test_runners import reports
 from machine_core.sandbox.test_runners.invocation import Invocation, invocation_of
 from machine_core.sandbox.test_runners.project import is_named_as_test, overlaid
-from machine_core.sandbox.test_runners.reports import Report
+from machine_core.sandbox.test_runners.reports import RunnerReport
 
 _NOT_FOUND = 127
 _CAN_BE_MADE_TO_SKIP = frozenset({"pytest", "unittest", "node"})  # by the code under test
@@ -97,7 +97,7 @@ def run_tests_in(
     may_skip = may_skip or any(map(_ASKS_TO_SKIP.search, tests))
     failure = f"timed out after {timeout:g} s" if result.timed_out else _failure(result, report, may_skip)
     success = f"{plural(report.count('passed'), 'test')} passed" if report else "the command exited with 0"
-    found = report or Report(is_whole=False)
+    found = report or RunnerReport(is_whole=False)
     not_found = frozenset(_MODULE_NOT_FOUND.findall(result.stdout + result.stderr))
     if found.count("skipped"):
         not_found |= {name for text in files.values() for name in _SKIPS_WITHOUT.findall(text)}
@@ -125,7 +125,7 @@ def end_of_output(result: CommandResult) -> str:
     return printable(f"{result.stdout.strip()}\n{result.stderr.strip()}".strip()[-_QUOTED_CHARACTERS:])
 
 
-def _failure(result: CommandResult, report: Report | None, may_skip: bool) -> str | None:
+def _failure(result: CommandResult, report: RunnerReport | None, may_skip: bool) -> str | None:
     if report:
         if failed := report.count("failed"):
             return f"{plural(failed, 'test')} failed"
@@ -140,13 +140,13 @@ def _failure(result: CommandResult, report: Report | None, may_skip: bool) -> st
     return f"the command exited with {result.exit_code}" if result.exit_code else None
 
 
-def _report(test: Command, invocation: Invocation, sandbox: InspectableSandbox) -> Report | None:
+def _report(test: Command, invocation: Invocation, sandbox: InspectableSandbox) -> RunnerReport | None:
     """Give None for a command that writes no report."""
     readers = invocation.reports
     if test.junit:
         written = sandbox.exec("sh", ["-c", _EACH_MATCH.format("echo"), test.junit]).stdout.splitlines()
         if not (readers := dict.fromkeys(written, reports.from_junit)):
-            return Report(is_whole=False, missing=test.junit)
+            return RunnerReport(is_whole=False, missing=test.junit)
     found = [reports.read(reader, _content(sandbox, path)) for path, reader in readers.items()]
     return reports.joined(found) if found else None
 

@@ -87,6 +87,8 @@ def _show(terminal: Terminal, job: Job, result: Comparison, sides: tuple[str, st
     for side, report in zip(sides, reports, strict=True):
         for cause, count in report.error_causes.items():
             terminal.line(styled(f"{side}: {count:,} × ", "red"), cause)
+    for line in dict.fromkeys(line for report in reports for line in report.left_out_lines()):
+        terminal.line(styled(line, "yellow"))
     if is_placeholder(result.candidate.harness):
         terminal.line(styled("The echo harness only repeats the input: nothing can pass the gate on it.", "yellow"))
     terminal.line(styled(decision.reason, _VERDICT_STYLES[decision.verdict]))

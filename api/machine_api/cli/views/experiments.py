@@ -32,7 +32,7 @@ def matrix(shell: Shell, job: Job, result: MatrixReport | None, verbose: bool) -
             ("job", job.job),
         ]
     )
-    return Shown({"cells": cells})
+    return Shown({"cells": cells}, refused=not all(cell.report.planned for cell in cells))
 
 
 def _cell_row(cell: CellResult) -> list[Cell]:
