@@ -141,7 +141,7 @@ def test_a_task_that_is_left_out_does_not_keep_a_candidate_from_the_gate(project
     result = project("propose", "m", "--cases", tasks, "--trials", 1)
 
     assert result.code == 0 and "Left out: free. It passes with no work." in result.out, result.out + result.err
-    assert project("matrix", *SUITE[1:], tasks / "free", "--model", "other").code == 1
+    assert project("matrix", *SUITE[1:], tasks / "free", "--model", "other", "--budget", "none").code == 1
 
 
 def test_controls_run_once_for_the_same_content(project, model, tasks, small, no_engine, monkeypatch):

@@ -28,7 +28,8 @@ ENV UV_OFFLINE=1
 # Each of the terminal tasks makes this link itself, and installs these packages.
 WITH_PANDAS = "RUN rm /usr/bin/python && pip install -q pytest==8.4.1 pandas==2.3.2 scipy==1.16.1"
 
-# Those tasks come with no solutions, so a model wrote these. The last task's tests read a file that is not there.
+# Those tasks come with no solutions, so a model wrote these. Nothing can pass the last two: the tests of one disagree
+# on how many queries there are, and those of the other read a file that is not there.
 SOLUTIONS = {
     "ps_high_cpu_thread_identify_medium": """
         echo '{"pid": 1523, "tid": 1525, "cpu_percent": 1.3}' > /tmp/high_cpu_thread.json""",
@@ -106,12 +107,12 @@ def test_ten_terminal_tasks(project, model, tmp_path):
     for name, solution in SOLUTIONS.items():
         shutil.copytree(given("TERMINAL") / "environments_harbor" / name, tasks / name)
         write(tasks / name, {"solution/solve.sh": solution})
-    *sound, broken = SOLUTIONS
+    sound, broken = [*SOLUTIONS][:-2], [*SOLUTIONS][-2:]
 
     ours, plain = both_rewards(project, model, on_our_base(tasks, WITH_PANDAS))
 
     assert agreeing(ours, plain) == {name: [1, 0] for name in sound}
-    assert plain[broken] == [0, 0] and "solution fails" in ours[broken][0]
+    assert all(plain[name] == [0, 0] and "solution fails" in ours[name][0] for name in broken)
 
 
 def test_bubblewraps_limits_hold_in_a_real_image(tmp_path, request):

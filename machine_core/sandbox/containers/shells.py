@@ -84,6 +84,7 @@ class ContainerShell(WatchedCommand):
     def finish(self, *, by_force: bool) -> int:
         if by_force:
             self.stdout.exit_code = None
+            self.pipes.kill()  # While output waits to be read, Docker ends no other command in the container.
             self._kill(self._group)
         return KILLED if self.stdout.exit_code is None else self.stdout.exit_code
 
