@@ -3,6 +3,7 @@
 import json
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
@@ -29,6 +30,7 @@ _KEEPER = 'echo; exec >/dev/null 2>&1; read _ || exit; "$@" </dev/null & while r
 _SCRIPT_SECONDS = 60
 _DISK_LOOK_SECONDS = 5
 _SECONDS_TO_END = 20
+_PAUSES_BEFORE_RETRIES = (0.1, 0.5)  # A busy engine may fail once, and that must not be blamed on the run.
 
 
 class Container:
@@ -43,16 +45,8 @@ class Container:
         no_host_variables = ["--env-host=false", "--http-proxy=false"] if engine == "podman" else []
         self._client = spawn(
             [
-                *(
-                    engine,
-                    "run",
-                    "--interactive",
-                    "--rm",
-                    "--pull=never",
-                    "--log-driver=none",
-                    "--no-healthcheck",
-                    f"--name={self._name}",
-                ),
+                *(engine, "run", f"--name={self._name}", "--interactive", "--rm"),
+                *("--pull=never", "--log-driver=none", "--no-healthcheck"),
                 *("--network=none", "--cap-drop=NET_RAW", "--hostname=sandbox", "--add-host=sandbox:127.0.0.1"),
                 *(f"--memory={limits.memory_bytes}", f"--memory-swap={limits.memory_bytes}"),
                 *(f"--pids-limit={limits.processes}", *no_host_variables, *options),
@@ -133,6 +127,10 @@ class Container:
 
     def _shell(self, user: str | None, options: Sequence[str], script: str, args: Sequence[str]) -> ContainerShell:
         engine_exec = [self._engine, "exec", *options, *[f"--user={user}"] * bool(user), self._name]
+        for pause in _PAUSES_BEFORE_RETRIES:
+            with suppress(NoShell):
+                return ContainerShell(engine_exec, script, args, self._kill)
+            time.sleep(pause)
         return ContainerShell(engine_exec, script, args, self._kill)
 
     def _kill(self, group: int) -> None:
@@ -155,7 +153,11 @@ class Container:
     def unpack(self, archive: bytes, folder: str) -> bool:
         owned_by_root = ["--archive=false"] if self._engine == "podman" else []
         command = [self._engine, "cp", *owned_by_root, "-", f"{self._name}:{folder}"]
-        return not subprocess.run(command, input=archive, capture_output=True).returncode
+        for pause in (0, *_PAUSES_BEFORE_RETRIES):
+            time.sleep(pause)
+            if not subprocess.run(command, input=archive, capture_output=True).returncode:
+                return True
+        return False
 
     @contextmanager
     def packed(self, path: str) -> Iterator[IO[bytes]]:

@@ -63,7 +63,7 @@ def with_patch(case: Case, patch: str, environments: Environments) -> Verdict:
 
 def ignored_paths(sandbox: EnvironmentSandbox) -> list[str]:
     """List what `git add --all` would leave out of a patch, such as a build's output. A folder ends in a slash."""
-    listing = 'cd "$0" && git ls-files -z --others --ignored --exclude-standard --directory'
+    listing = 'cd "$0" && git -c safe.directory="$0" ls-files -z --others --ignored --exclude-standard --directory'
     return sandbox.exec_as_root(listing, sandbox.workdir).stdout.split("\0")[:-1]
 
 

@@ -90,11 +90,10 @@ class TaskWork:
     def _restore(self, run: Run) -> int:
         """Release 0.2.0 stored the files that each step left. Return the number of steps that had ended."""
         case, environments = self._case, self._environments
-        assert case.environment
-        for place, changes in enumerate(run.step_changes if self._steps else ()):
+        for place, changes in enumerate(run.step_changes):
+            assert self._steps
             with environments.open(_environment_of(case, run), case.files) as copy:
                 copy.restore(changes, environments.blob)
-                assert self._steps
                 self._verdicts.append(replace(self._steps, sandbox=copy).verify(place))
         self.sandbox.restore(run.sandbox_changes or {}, environments.blob)
         return len(self._verdicts)

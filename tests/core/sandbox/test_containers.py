@@ -4,6 +4,7 @@ import http.server
 import os
 import random
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import psutil
 import pytest
 
 from machine_core import MachineError, Run
-from machine_core.records.environment import Access, Environment, Phase
+from machine_core.records.environment import Access, Environment, Phase, pack
 from machine_core.records.errors import NotFound
 from machine_core.records.faults import SetupFault
 from machine_core.sandbox.containers import container
@@ -22,7 +23,7 @@ from machine_core.sandbox.containers.sandbox import open_container
 from machine_core.sandbox.containers.shells import _MarkedOutput
 from machine_core.sandbox.environments.patch import record_changes
 from tests.support.containers import BASE, SERVE, containers_with, podman
-from tests.support.environments import commit
+from tests.support.environments import commit, write
 from tests.support.waiting import until
 
 ENGINE = "docker" if os.environ.get("MACHINE_TEST_DOCKER") else "podman"  # It holds the address of a daemon.
@@ -188,6 +189,19 @@ def test_an_image_that_was_pruned_is_built_again_and_a_full_cache_removes_its_ow
         monkeypatch.setenv("MACHINE_ENV_CACHE_GB", str(size * 1.1 / 2**30))
         with opened(setup=setup):
             assert (project in podman("images", "--format={{.Repository}}:{{.Tag}}", engine=ENGINE)) == is_kept
+
+
+def test_an_engine_that_fails_now_and_then_costs_a_run_nothing(tmp_path, monkeypatch):
+    flaky = f"""\
+    #!/bin/sh
+    case "$1 $3" in exec*|"cp -"|"cp machine"*) rm {tmp_path}/$1 2>/dev/null || {{ : >{tmp_path}/$1; exit 125; }};; esac
+    exec {shutil.which(ENGINE)} "$@"
+    """
+    (write(tmp_path / "bin", {ENGINE: flaky}) / ENGINE).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    with opened() as sandbox:
+        sandbox.unpack(pack(write(tmp_path / "tests", {"a": "text"})), "/tests")
+        assert sandbox.exec("cat", ["/tests/a"]).stdout == "text"
 
 
 def test_output_is_cut_at_its_mark_wherever_the_chunks_break():

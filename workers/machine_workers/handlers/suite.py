@@ -25,9 +25,8 @@ def trial(attempt: Attempt, spec: SuiteSpec) -> RunSummary | None:
     claim, job = attempt.claim, attempt.job
     assert attempt.case
     origin = Origin(job.project, job.member, job.id, claim.case_set, claim.case_position, spec.cases.held_out)
-    if spec.grade and (
-        not claim.run or attempt.case.swe_bench
-    ):  # Our clients have checked this, but a job may also come straight to the API.
+    # Our clients have checked this, but a job may come straight to the API, and a worker may lack SWE-bench's package.
+    if spec.grade and (not claim.run or attempt.case.swe_bench):
         require_gradable(attempt.machine(spec.graded_by.snapshot), [attempt.case])
     run = attempt.stored_run()
     if run is None or run.stop_reason is None:
