@@ -194,7 +194,7 @@ def test_an_image_that_was_pruned_is_built_again_and_a_full_cache_removes_its_ow
 def test_an_engine_that_fails_now_and_then_costs_a_run_nothing(tmp_path, monkeypatch):
     flaky = f"""\
     #!/bin/sh
-    case "$1 $3" in exec*|"cp -"|"cp machine"*) rm {tmp_path}/$1 2>/dev/null || {{ : >{tmp_path}/$1; exit 125; }};; esac
+    case "$1 $2" in exec*|"cp -"*) rm {tmp_path}/$1 2>/dev/null || {{ : >{tmp_path}/$1; exit 125; }};; esac
     exec {shutil.which(ENGINE)} "$@"
     """
     (write(tmp_path / "bin", {ENGINE: flaky}) / ENGINE).chmod(0o755)
