@@ -80,6 +80,17 @@ def test_results_say_which_runs_were_pruned_and_pass_off_no_cut_text(project):
     assert project.json("diff", lines, job)["score"]["cases"] == 2
 
 
+def test_an_answered_request_is_pruned_although_its_process_ended_before_the_report(project, store):
+    project.machine()
+    project.json("suite", "m")
+    serve(project, SECRET)
+    with store.write() as tx:
+        unreported = {"status": "paused", "reason_code": "process_ended", "paused_at": tx.now - 1, "ended_at": None}
+        tx.run(tables.jobs.update().where(tables.jobs.c.kind == "run").values(unreported))
+    prune(project)
+    assert tables_that_hold(store, SECRET) == set()
+
+
 def test_no_table_keeps_the_text_of_a_pruned_request_or_exchange(project, model, store, monkeypatch):
     project.machine(evaluator='{"exceptions": judge()}')
 

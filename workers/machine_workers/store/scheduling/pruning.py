@@ -140,7 +140,9 @@ def prune(database: Database, older_than: float, *, dry_run: bool) -> Pruned:
         return Pruned(**{name: _count(database, rows) for name, (_, rows) in old.items()})
     pruned = Pruned(**{name: _in_batches(database, key, rows, _drop) for name, (key, rows) in old.items()})
     _in_batches(database, runs.c.id, RUNS_WITH_TEXT, lambda tx, _, ids: erase_runs(tx, ids))
-    drop_single_inputs(database, abandoned)
+    # A request is answered before its job has a report, and the process may have ended in between.
+    is_answered = (jobs.c.kind == "run") & (jobs.c.finished == jobs.c.planned) & (jobs.c.paused_at < cutoff)
+    drop_single_inputs(database, select(jobs.c.id).where(is_answered | jobs.c.id.in_(abandoned.correlate(None))))
     return pruned
 
 
