@@ -113,6 +113,21 @@ def test_a_killed_worker_is_replaced_and_the_job_goes_on(project, model):
     assert len(project.json("ledger", "--estimates")) == 2
 
 
+def test_a_command_ends_although_its_worker_outlived_the_supervisor_by_a_moment(project):
+    project.machine(code=MISBEHAVES, evaluator=CHECKED, cases=["backtracks"])
+    no_signal = "import ctypes\nctypes.CDLL.prctl = lambda *arguments: None"  # The kernel will not end the worker.
+    suite = project.spawn("suite", "m", PYTHONPATH=str(project.write("site/sitecustomize.py", no_signal).parent))
+    until((project.root / "backtracks began").exists)
+    (supervisor,) = psutil.Process(suite.pid).children()
+    (worker,) = supervisor.children()
+    try:
+        supervisor.kill()
+        until(lambda: project.json("jobs")[0]["status"] == "paused")
+    finally:
+        worker.kill()
+    assert suite.wait(30) == 3
+
+
 @pytest.mark.parametrize("victim", ["the command", "its supervisor", "Ctrl-C twice"])
 def test_no_process_is_left_behind_not_even_one_that_a_check_has_seized(project, victim):
     project.machine(code=MISBEHAVES, evaluator=CHECKED, cases=["backtracks"])

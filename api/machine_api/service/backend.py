@@ -82,7 +82,9 @@ class Backend:
             self._tidy_at = time.monotonic() + 1
             with self.database.read() as tx:
                 losses = recovery.find_losses(tx)
-            if losses.abandoned_jobs or losses.abandoned_runs:
+            # A runner takes back its dead workers' tasks itself, unless it ended a moment before they did.
+            has_lost_runner = self._runner and not self._runner.is_alive
+            if losses.abandoned_jobs or losses.abandoned_runs or (losses.orphans and has_lost_runner):
                 with self.database.write() as tx:
                     recovery.recover(tx)
 
