@@ -58,7 +58,7 @@ class EnvironmentTests:
     def judged(self, result: RunnerResult) -> Verdict:
         """Where a case has chosen its tests, no others count."""
         if not self._chosen or result.timed_out:
-            return Verdict(int(result.passed), result.summary, result.output, result.timed_out, result.skipped)
+            return Verdict(int(result.passed), result.summary, result.output, result.timed_out)
         wanted = [*self._chosen.fail_to_pass, *self._chosen.pass_to_pass]
         missed = [name for name in wanted if result.outcomes.get(name) != "passed"]
         summary = f"{len(wanted) - len(missed):,} of {plural(len(wanted), 'chosen test')} passed"

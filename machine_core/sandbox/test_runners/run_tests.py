@@ -60,7 +60,6 @@ class Verdict:
     summary: str
     output: str = ""
     timed_out: bool = False
-    skipped: int = 0
     doubt: str | None = None  # why the score may say nothing of the work
 
 
