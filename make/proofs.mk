@@ -94,3 +94,10 @@ prove-environments: setup
 	scripts/outside-programs $(OUTSIDE) frameworks
 	PATH="$(OUTSIDE)/node/bin:$$PATH" MACHINE_TEST_OUTSIDE=$(OUTSIDE) \
 		$(BIN)/pytest -m slow -s tests/team/test_real_environments.py tests/team/test_containers.py $(PYTEST_ARGS)
+
+.PHONY: prove-inspect
+# Needs root, to start a Docker engine of its own.
+prove-inspect: setup
+	scripts/outside-programs $(OUTSIDE) evals
+	scripts/install-docker $(OUTSIDE)/docker
+	MACHINE_TEST_OUTSIDE=$(OUTSIDE) $(BIN)/pytest -m slow tests/api/agents/inspect_tasks/test_inspect_evals.py $(PYTEST_ARGS)
