@@ -1,6 +1,7 @@
 """A machine's own code imports only these names."""
 
 from machine_core.definition.agent import AgentTask, command, endpoint
+from machine_core.definition.from_inspect import from_inspect
 from machine_core.definition.machine import Machine, define_child, define_machine
 from machine_core.definition.mcp_tools import mcp_tools
 from machine_core.definition.rubric import Criterion, Score
@@ -48,6 +49,7 @@ __all__ = [
     "environment_from",
     "exact",
     "final_files",
+    "from_inspect",
     "hidden_tests",
     "instructions_from",
     "jev",

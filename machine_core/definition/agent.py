@@ -100,7 +100,31 @@ class AgentEndpoint:
         return "token" in placeholders_in(self.body)
 
 
-OutsideAgent: TypeAlias = AgentFunction | AgentCommand | AgentEndpoint
+@dataclass(frozen=True)
+class InspectTask:
+    """`from_inspect` makes one. Inspect runs its solver and its scorers."""
+
+    kind: ClassVar[str] = "inspect"
+    uses_gateway: ClassVar[bool] = True
+    is_given_instructions: ClassVar[bool] = False
+
+    task: str
+    args: Mapping[str, Any] | Sequence[str]  # Inspect reads a list as it reads -T NAME=VALUE.
+    ranges: Mapping[str, tuple[float, float] | None]  # Each gives the worst and the best. None leaves a scorer out.
+
+    @property
+    def file(self) -> str | None:
+        """A task that has none is a package's."""
+        return file if (file := self.task.partition("@")[0]).endswith(".py") else None
+
+    @property
+    def name(self) -> str:
+        args = self.args
+        pairs = [f"{name}={json.dumps(value)}" for name, value in args.items()] if isinstance(args, Mapping) else args
+        return " -T ".join([self.task, *pairs])
+
+
+OutsideAgent: TypeAlias = AgentFunction | AgentCommand | AgentEndpoint | InspectTask
 AgentLike: TypeAlias = OutsideAgent | Callable[..., Any] | str
 
 

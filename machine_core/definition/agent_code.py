@@ -14,8 +14,9 @@ from inspect import getsource
 from pathlib import Path
 
 from machine_core.definition import installed
-from machine_core.definition.agent import AgentFunction
-from machine_core.definition.snapshot import Snapshot
+from machine_core.definition.agent import AgentFunction, InspectTask, OutsideAgent
+from machine_core.definition.side_files import MODEL_FILE
+from machine_core.definition.snapshot import MACHINE_FILE, Snapshot, lineage
 from machine_core.models.variables import UNSET_KEY, UNSET_URL, keys_in_use
 from machine_core.records.errors import SNAPSHOT_PACKAGE, DefinitionError
 from machine_core.records.text import excerpt
@@ -62,8 +63,12 @@ def clients_allowed(snapshot: Snapshot) -> Iterator[None]:
                 del os.environ[name]
 
 
-def installed_code(agent: AgentFunction, snapshot: Snapshot, python: str | None) -> str | None:
-    """Give the version of what holds the function. It is None if the snapshot does, or if its Python is not here."""
+def installed_code(agent: OutsideAgent, snapshot: Snapshot, python: str | None) -> str | None:
+    """Give the version of what holds a function. It is None if the snapshot does, or if its Python is not here."""
+    if isinstance(agent, InspectTask) and agent.file:
+        return _version_of_task_file(agent.file, snapshot)
+    if not isinstance(agent, AgentFunction):
+        return None
     top = re.split("[.:]", agent.name)[0]
     parts = {part for path in snapshot.files for part in path.split("/")[1:]}
     if top.startswith(SNAPSHOT_PACKAGE) or (isinstance(agent.target, str) and parts & {top, f"{top}.py"}):
@@ -74,6 +79,16 @@ def installed_code(agent: AgentFunction, snapshot: Snapshot, python: str | None)
             "environment of its own. `machine new NAME --agent MODULE:FUNCTION` links a workspace's code."
         )
     return found
+
+
+def _version_of_task_file(file: str, snapshot: Snapshot) -> str:
+    """Any file of the machine's but its definition and its model may change how the task scores."""
+    if not any(f"{owner}/{file}" in snapshot.files for owner in lineage(snapshot.machine)):
+        raise DefinitionError(
+            f"There is no {file} in the machine's folder. `machine new NAME --inspect FILE@TASK` links a task there."
+        )
+    own = {path: data for path, data in snapshot.files.items() if Path(path).name not in (MACHINE_FILE, MODEL_FILE)}
+    return f"sha256:{Snapshot(machine=snapshot.machine, files=own).hash[:12]}"
 
 
 def version_under(python: str | None, module: str) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, TypedDict, TypeGuard, Unpack
 
-from machine_core.definition.agent import AgentCommand, AgentFunction, AgentLike, OutsideAgent, as_agent
+from machine_core.definition.agent import AgentCommand, AgentFunction, AgentLike, InspectTask, OutsideAgent, as_agent
 from machine_core.definition.awaiting import awaited
 from machine_core.definition.output import OutputSchema, schema_problems
 from machine_core.definition.rubric import Criterion, Grader
@@ -84,6 +84,10 @@ class Machine:
         return isinstance(self.agent, AgentCommand) or any(tool.sandbox_parameters for tool in self.tools)
 
     @property
+    def inspect_task(self) -> InspectTask | None:
+        return self.agent if isinstance(self.agent, InspectTask) else None
+
+    @property
     def sampling(self) -> dict[str, Any]:
         """These settings go into each of its prompts as they are."""
         return {name: getattr(self, name) for name in Sampling.model_fields}
@@ -128,7 +132,7 @@ class Machine:
         return [*problems, *sampling_problems(self.sampling), *schema_problems(self.output_schema)]
 
     def _rubric_problems(self) -> list[str]:
-        problems = [] if self.rubric else ["The rubric is empty; give it at least one Criterion."]
+        problems = [] if self.rubric or self.inspect_task else ["The rubric is empty; give it at least one Criterion."]
         for name, criterion in self.rubric.items():
             if not isinstance(name, str) or not isinstance(criterion, Criterion):
                 problems.append(f'Rubric entry {name!r} must be of the form "name": Criterion("...").')
@@ -150,7 +154,7 @@ class Machine:
         if self.models and not (self.agent and self.agent.uses_gateway):
             return ["models maps the names that an agent asks the gateway for, and this machine has no such agent."]
         is_named = isinstance(self.agent, AgentFunction) and isinstance(self.agent.target, str)
-        if self.python is not None and not (is_named and isinstance(self.python, str)):
+        if self.python is not None and not ((is_named or self.inspect_task) and isinstance(self.python, str)):
             return ['python is the path of an interpreter, and goes with agent="module:function".']
         return []
 

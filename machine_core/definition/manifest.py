@@ -5,7 +5,7 @@ from operator import not_
 
 from pydantic import Field
 
-from machine_core.definition.agent import AgentEndpoint, AgentFunction
+from machine_core.definition.agent import AgentEndpoint
 from machine_core.definition.agent_code import installed_code
 from machine_core.definition.machine import Machine
 from machine_core.definition.rubric import GraderSummary
@@ -47,9 +47,7 @@ class AgentSummary(Record):
         return cls(
             kind=agent.kind,
             name=re.sub(rf"^{SNAPSHOT_PACKAGE}\w+", "machines", agent.name),
-            installed=installed_code(agent, machine.snapshot, machine.python)
-            if isinstance(agent, AgentFunction) and machine.snapshot
-            else None,
+            installed=installed_code(agent, machine.snapshot, machine.python) if machine.snapshot else None,
             route=agent.route if isinstance(agent, AgentEndpoint) and not agent.uses_gateway else None,
         )
 
@@ -114,6 +112,10 @@ class Manifest(Record):
         )
 
     @property
+    def is_inspect_task(self) -> bool:
+        return self.agent is not None and self.agent.kind == "inspect"
+
+    @property
     def speakers(self) -> list["Manifest | CounterpartSummary"]:
         """List whoever calls a model to make one of its runs."""
         return [self, self.counterpart] if self.counterpart else [self]
@@ -123,7 +125,8 @@ class Manifest(Record):
         options, kind = routing.options, self.agent and self.agent.kind
         if options.map and not kind:
             raise MachineError(f"--map is for an outside agent, and {self.name} has none. Use --model.")
-        if options.python and (kind != "function" or (self.agent and self.agent.name.startswith("machines."))):
+        is_named = kind == "function" and not (self.agent and self.agent.name.startswith("machines."))
+        if options.python and not (is_named or self.is_inspect_task):
             raise MachineError(f'--python goes with agent="module:function", which {self.name} does not have.')
         return routing.speaker(self.model, self.models)
 

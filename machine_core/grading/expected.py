@@ -68,9 +68,11 @@ def require_clear_choices(machine: Manifest, cases: Callable[[], Iterable[Case]]
 
 def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
     """Refuse cases that the rubric cannot grade, before anything is spent. Return the criteria that apply to none."""
+    if machine.inspect_task and not all(case.inspect for case in cases):
+        raise MachineError(own_samples_only(machine))
     held_to = defaultdict[str, bytearray](lambda: bytearray(len(cases)))
     for position, case in enumerate(cases):
-        if not (rubric := machine.rubric_for(case)):
+        if not ((rubric := machine.rubric_for(case)) or case.inspect):
             raise MachineError(_why_none_applies(machine, case))
         for name in rubric:
             held_to[name][position] = True
@@ -83,6 +85,10 @@ def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
         if kind and (problem := _problem(kind, machine.instructions, partial(compress, cases, applies))):
             raise MachineError(f"{name} {problem}")
     return [name for name in machine.rubric if name not in held_to]
+
+
+def own_samples_only(machine: Machine) -> str:
+    return f"{machine.name} is an Inspect task, which runs only on its own samples. Use: machine suite {machine.name}"
 
 
 def _why_none_applies(machine: Machine, case: Case) -> str:

@@ -88,6 +88,11 @@ class Scorecard(Record):
     unsure: list[str] = Field(
         default_factory=list, exclude_if=not_, description="Criteria that took a tool's call for a success, unproven."
     )
+    unscaled: dict[str, str] = Field(
+        default_factory=dict,
+        exclude_if=not_,
+        description="What an Inspect scorer said, on a scale that we do not know.",
+    )
     is_forfeit: bool = Field(False, description="The run crashed or gave no answer, so no grader was asked.")
     fingerprints: dict[str, str] = Field(default_factory=dict, description="Of how each judge was asked.")
     judges: list[str] = Field(default_factory=list)
@@ -99,12 +104,12 @@ class Scorecard(Record):
 
     @property
     def is_complete(self) -> bool:
-        return self.scores.keys() == self.weights.keys()
+        return bool(self.weights) and self.scores.keys() | self.unscaled.keys() == self.weights.keys()
 
     @property
     def score(self) -> float | None:
-        """Give the weighted mean, or None unless every criterion was graded."""
-        if not self.is_complete:
+        """Give the weighted mean, or None unless every criterion has a score from 0 to 1."""
+        if self.unscaled or not self.is_complete:
             return None
         weighted = sum(weight * self.scores[name].value for name, weight in self.weights.items())
         return weighted / sum(self.weights.values())
@@ -116,7 +121,7 @@ class Scorecard(Record):
 
     @property
     def passed(self) -> bool | None:
-        return all(score.value == 1 for score in self.scores.values()) if self.is_complete else None
+        return None if self.score is None else all(score.value == 1 for score in self.scores.values())
 
     @property
     def cost(self) -> Nanos:
@@ -131,12 +136,18 @@ def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
     """Grade each criterion that applies to the run's case and has no score yet."""
     scorecard.faults, scorecard.tracebacks, scorecard.broken, scorecard.was_rejected = {}, {}, [], False
     grading = replace(grading, run=as_graded(grading.run, machine.output_schema))
+    if result := grading.run.inspect:
+        from machine_core.grading.inspect_scores import unscaled_in, with_scorers
+
+        machine = with_scorers(machine, result)
+        scorecard.unscaled = unscaled_in(machine)
     try:
         rubric = _rubric_for(machine, grading)
     except DefinitionError as error:
         scorecard.scores, scorecard.faults = {}, dict.fromkeys(machine.rubric, well_formed(without_keys(str(error))))
         return
     scorecard.weights = {name: criterion.weight for name, criterion in rubric.items()}
+    rubric = {name: criterion for name, criterion in rubric.items() if name not in scorecard.unscaled}
     scorecard.scores = {name: score for name, score in scorecard.scores.items() if name in rubric}
     if zero := forfeit(machine, rubric, grading):
         scorecard.scores, scorecard.is_forfeit = dict.fromkeys(rubric, zero), True

@@ -1,9 +1,10 @@
 """A report says what a suite's runs add up to."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import not_
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -12,6 +13,7 @@ from pydantic import Field, SkipValidation
 from machine_core.agents.harnesses import is_program
 from machine_core.jobs.symptoms import EXPLANATIONS, Symptom
 from machine_core.records.base import Record
+from machine_core.records.inspect_sample import TaskScore
 from machine_core.records.money import Amount
 from machine_core.records.text import plural
 from machine_core.records.usage import Usage
@@ -60,6 +62,8 @@ class RunSummary(Record):
     score: float | None = None
     passed: bool | None = None
     scores: dict[str, float] = Field(default_factory=dict)
+    unscaled: list[str] = Field(default_factory=list, exclude_if=not_, description="Scores of no known range.")
+    judges: list[str] = Field(default_factory=list, exclude_if=not_, description="Those that a task's scorers called.")
     usage: Usage = Field(default_factory=Usage)
     judge_usage: Usage = Field(default_factory=Usage)
     cost: Amount = Field(0, description="Of the agent's calls, in nanodollars.")
@@ -156,6 +160,13 @@ class RunGroup(Record):
         return f"{self.version} (snapshot {self.snapshot[:12]}) on {self.model}".strip()
 
 
+def range_remedy(unscaled: Sequence[str]) -> str:
+    return (
+        f"The task's {', '.join(unscaled)} cannot be put between 0 and 1 without a guess. Give the worst and the best "
+        f"value, as in --range {unscaled[0]}=1..10, or ranges= in from_inspect. For a key of a score, write NAME.KEY."
+    )
+
+
 class Report(Record):
     """Figures are over graded runs only, and weigh every case alike. They are None when nothing was graded."""
 
@@ -181,6 +192,12 @@ class Report(Record):
     criteria: dict[str, float] = Field(default_factory=dict)
     criteria_stderr: dict[str, float | None] = Field(default_factory=dict)
     criteria_cases: dict[str, int] = Field(default_factory=dict, description="How many cases each applied to.")
+    metrics: dict[str, float | None] = Field(default_factory=dict, description="Figures over the whole suite, by name.")
+    task_scores: list[TaskScore] = Field(default_factory=list, exclude_if=not_, description="The same, by scorer.")
+    metrics_fault: str | None = Field(None, exclude_if=not_, description="Why an Inspect task gave no metrics.")
+    unscaled: list[str] = Field(
+        default_factory=list, exclude_if=not_, description="Scores of no known range. With any, there is no mean."
+    )
     unreadable: int = Field(0, description="Replies in which a grader found no answer. Each scored 0 there.")
     unreadable_examples: list[UnreadableReply] = Field(default_factory=list)
     mean_at_most: float | None = Field(None, description="The mean if every unreadable reply were right.")
@@ -219,7 +236,7 @@ class Report(Record):
             f"No run called {model}, so the figures say nothing about it. Check the names that the agent asks for."
             for model in self.uncalled
         ]
-        return [*self.left_out_lines(), *unused, *self._unreadable_lines(), *symptoms, *exceptions]
+        return [*self.left_out_lines(), *self._task_lines(), *unused, *self._unreadable_lines(), *symptoms, *exceptions]
 
     def coverage(self, criterion: str) -> str:
         """Say how many cases a criterion's mean is over, if that is not all of them."""
@@ -232,6 +249,14 @@ class Report(Record):
             by_cause[flaw.partition("\n")[0]].append(case)
         lines = [f"Left out: {', '.join(cases)}. {cause}" for cause, cases in by_cause.items()]
         return lines + ["--json gives what their tests printed."] * any("\n" in flaw for flaw in self.left_out.values())
+
+    def _task_lines(self) -> list[str]:
+        lines = [f"There is no mean or pass rate. {range_remedy(self.unscaled)}"] if self.unscaled else []
+        if self.metrics_fault:
+            lines.append(f"The task's metrics could not be computed. {self.metrics_fault}")
+        if self.metrics and (crashed := self.stop_reasons.get("loop_failed")):
+            lines.append(f"The task's metrics leave out {plural(crashed, 'run')} that crashed, as Inspect's do.")
+        return lines
 
     def _unreadable_lines(self) -> list[str]:
         if not self.unreadable:

@@ -9,14 +9,16 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from machine_core.definition.manifest import Manifest
-from machine_core.jobs.report import CaseResult, Report, RunSummary
+from machine_core.definition.rubric import GraderSummary
+from machine_core.jobs.report import CaseResult, Report, RunSummary, range_remedy
 from machine_core.jobs.spec import Failure, FanOut, JobSpec, Queue, StagedSpec, Stages
 from machine_core.models.prompt import AGENT_OUTPUT_TOKENS, JUDGE_OUTPUT_TOKENS
-from machine_core.models.routing import Name, Route, Routing
+from machine_core.models.routing import ModelOptions, Name, Route, Routing
 from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.case import CaseLocation, CaseSet, CorrectedSets
 from machine_core.records.errors import MachineError
+from machine_core.records.inspect_sample import DEFAULT_JUDGE, GRADER
 from machine_core.records.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
 from machine_core.records.money import MAX_AMOUNT, Nanos
 from machine_core.records.usage import Usage
@@ -37,7 +39,13 @@ class SuiteChecks(Record):
     out: Path | None = Field(None, description="Write every run to a .csv, .jsonl or .parquet file.")
     by: list[str] = Field([], description="Give the figures for each value of this column. Repeatable.")
 
+    @property
+    def needs_scores(self) -> bool:
+        return any(check is not None for check in (self.min_pass_rate, self.min_mean, self.baseline, self.junit))
+
     def shortfalls(self, report: Report) -> list[str]:
+        if report.unscaled and self.needs_scores:
+            return [range_remedy(report.unscaled)]
         figures = {"pass rate": (report.pass_rate, self.min_pass_rate), "mean": (report.mean, self.min_mean)}
         return [
             f"The {name} of {report.machine} is {value:.6g}, below {least:g}."
@@ -86,9 +94,18 @@ class SuiteSpec(JobSpec):
             if self.model or routing.options.map:
                 raise MachineError(f"{machine.name} is an endpoint that chooses its own model, so none can be tried.")
             return endpoint
+        cell = routing
         if own := self.model_dump(include={"model", "map"}, exclude_defaults=True):
-            routing = routing.model_copy(update={"options": routing.options.model_copy(update=own)})
-        return machine.route(routing)
+            cell = routing.model_copy(update={"options": routing.options.model_copy(update=own)})
+        route = machine.route(cell)
+        return self._with_task_judge(route, routing, cell.options) if machine.is_inspect_task else route
+
+    def _with_task_judge(self, route: Route, routing: Routing, own: ModelOptions) -> Route:
+        """Inspect lets a model judge itself. Here every cell of a matrix, and each side of a gate, has one judge."""
+        named = next(iter(own.mapped_models.get(GRADER, ())), None) or self.graded_by.models.get(GRADER)
+        judge = self.graded_by.judge_route(routing, GraderSummary(kind="judge", model=named))
+        role = GRADER if named or own.judge_model else DEFAULT_JUDGE
+        return route.model_copy(update={"mapped": route.mapped | {role: judge}})
 
     def speaker_routes(self, routing: Routing) -> list[Route]:
         others = self.machine.speakers[1:]
@@ -119,6 +136,8 @@ class SuiteSpec(JobSpec):
         own = self.speaker_routes(routing)
         speakers = [route.price for route in own if route.price]
         judges = [route.price for route in self.judge_routes(routing) if route.price]
+        if self.machine.is_inspect_task:  # Its scorers may call any of these.
+            judges += [one.price for one in own[0].mapped.values() if one.price]
         mapped = {one.name: one.price for route in own for one in route.mapped.values() if one.price}
 
         def spoken(model: str, usage: Usage) -> Nanos:

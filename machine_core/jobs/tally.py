@@ -40,8 +40,15 @@ def with_runs(
             kept += cases.values()
         elif cases:
             keep_page(list(cases.values()))
-    figures = {**tally.figures(report), **totals.figures(), "cases": kept, "left_out": left_out, "planned": planned}
+    figures = {**totals.figures(), "cases": kept, "left_out": left_out, "planned": planned}
+    if totals.unscaled:  # A mean over the other runs would leave some out for the score that they got.
+        return report.model_copy(update=figures | {"graded": totals.graded, "cases": _without_scores(kept)})
+    figures |= tally.figures(report)
     return report.model_copy(update=figures | {"mean_at_most": tally.mean_at_most if figures["unreadable"] else None})
+
+
+def _without_scores(cases: Iterable[CaseResult]) -> list[CaseResult]:
+    return [CaseResult(case.id, case.input) for case in cases]
 
 
 class _RunTotals:
@@ -56,6 +63,8 @@ class _RunTotals:
         self._model_seconds, self._cost_by_model = 0.0, Counter[str]()
         self._groups = _Groups()
         self._examples: list[UnreadableReply] = []
+        self._judges = dict.fromkeys(report.judges)
+        self.graded, self.unscaled = 0, set[str]()
         self.lost_to_unreadable = defaultdict[str, float](float)  # by case
 
     def add(self, run: RunSummary, case: str) -> None:
@@ -68,6 +77,9 @@ class _RunTotals:
             self._unreadable += 1
             self.lost_to_unreadable[case] += run.unreadable.share
             self._examples = [*self._examples, run.unreadable][:_MOST_EXAMPLES]
+        self.graded += run.status == "graded"
+        self.unscaled.update(run.unscaled)
+        self._judges |= dict.fromkeys(run.judges)
         if run.symptoms or run.exceptions:
             self._symptoms.update(run.symptoms)
             self._exceptions.update(run.exceptions)
@@ -87,6 +99,8 @@ class _RunTotals:
             **self._groups.figures(),
             "harness": self._report.harness or ", ".join(sorted(self._harnesses)),
             "model": self._report.model or ", ".join(sorted(self._models)),
+            "judges": list(self._judges),
+            "unscaled": sorted(self.unscaled),
             "stop_reasons": dict(self._stop_reasons),
             "symptoms": dict(self._symptoms),
             "exceptions": dict(self._exceptions.most_common(_MOST_CAUSES)),
@@ -180,7 +194,9 @@ def joined(parts: Sequence[Report]) -> Report:
     tally = _CaseTally()
     tally.add(cases, {})
     whole: dict[str, object] = {"cases": cases, **tally.figures(parts[0])}
-    whole |= {"latency_median": None, "latency_p95": None}  # the parts' own do not tell the whole's
+    # The parts' own do not tell the whole's.
+    whole |= {"latency_median": None, "latency_p95": None, "metrics": {}, "task_scores": []}
+    whole["unscaled"] = sorted({name for part in parts for name in part.unscaled})
     if examples := [example for part in parts for example in part.unreadable_examples]:
         most = [part.mean_at_most or part.mean or 0 for part in parts]
         whole["mean_at_most"] = fmean(most, [part.graded_cases for part in parts])

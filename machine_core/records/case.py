@@ -7,6 +7,7 @@ from pydantic import Field, field_serializer
 
 from machine_core.records.base import Digest, Record
 from machine_core.records.environment import Environment, HarborTask
+from machine_core.records.inspect_sample import InspectSample
 from machine_core.records.limits import MAX_CASE_ID_LENGTH, MAX_CASES
 from machine_core.records.messages import Message
 from machine_core.records.swe_bench import SweBenchInstance
@@ -54,6 +55,7 @@ class Case(Record):
     fix_commit: FixCommit | None = Field(None, exclude_if=not_)
     harbor: HarborTask | None = Field(None, exclude_if=not_)
     swe_bench: SweBenchInstance | None = Field(None, exclude_if=not_)
+    inspect: InspectSample | None = Field(None, exclude_if=not_)
 
     @property
     def has_hidden_tests(self) -> bool:

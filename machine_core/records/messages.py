@@ -219,10 +219,11 @@ Message = Annotated[SystemMessage | UserMessage | AssistantMessage | ToolResult,
 
 
 class SideCall(Record):
-    """An outside agent's call is no step of its run if it asks for embeddings, or is made as the agent is imported."""
+    """An outside agent's call is no step if it asks for embeddings, comes as the agent is imported, or is a scorer's."""
 
     digest: str
     at_import: bool = False
+    is_judging: bool = Field(False, exclude_if=not_)
     request: ModelRequest
     body: dict[str, Any] | None = Field(None, exclude_if=not_, description="The reply, until the run ends.")
 

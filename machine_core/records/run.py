@@ -14,6 +14,7 @@ from machine_core.records.base import Record, new_id
 from machine_core.records.environment import Reward
 from machine_core.records.faults import STOPPED_AT_WORK, StopReason
 from machine_core.records.files import FileState
+from machine_core.records.inspect_sample import InspectResult
 from machine_core.records.messages import AssistantMessage, Message, ModelRequest, SideCall, ToolResult
 from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage, total_usage
@@ -65,6 +66,7 @@ class Run(Record):
         description="As each earlier step of a task left them, in a run of release 0.2.0.",
     )
     reward: Reward | None = Field(None, exclude_if=not_)
+    inspect: InspectResult | None = Field(None, exclude_if=not_)
     patch: str = Field("", exclude_if=lambda patch: not patch, description="In an environment: the same, as a diff.")
     replaced_files: dict[str, str] = Field(
         default_factory=dict, exclude_if=lambda files: not files, description="There, what the changed files held."
@@ -137,6 +139,8 @@ class Run(Record):
     def has_answer(self) -> bool:
         if self.counterpart and self.stop_reason in ("finished", "turn_limit"):  # A goodbye needs no reply.
             return any(reply.text.strip() for reply in self.replies)
+        if self.inspect:  # Its scorers may judge what the model did, and not what it said last.
+            return not self.requests or any(reply.text.strip() or reply.tool_calls for reply in self.replies)
         return bool(self.output.strip())
 
     @property
@@ -154,8 +158,13 @@ class Run(Record):
         answered = _answered(self.trajectory)
         if self.earlier_attempts:  # A reply that was used again stands in several.
             answered += {one for attempt in self.earlier_attempts for one in _answered(attempt)} - set(answered)
-        others = [*(call.request for call in self.side_calls), *self.failed_requests]
+        others = [*(call.request for call in self.side_calls if not call.is_judging), *self.failed_requests]
         return sorted([*answered, *others], key=lambda request: request.started)
+
+    @property
+    def judge_requests(self) -> list[ModelRequest]:
+        """An Inspect task's scorers work inside the run, but what they spend is not the agent's."""
+        return [call.request for call in self.side_calls if call.is_judging]
 
     @property
     def usage(self) -> Usage:
@@ -181,7 +190,8 @@ class Run(Record):
 
     @property
     def _timed_requests(self) -> list[ModelRequest]:
-        return [*_answered(self.trajectory), *(call.request for call in self.side_calls if not call.at_import)]
+        at_work = (call.request for call in self.side_calls if not (call.at_import or call.is_judging))
+        return [*_answered(self.trajectory), *at_work]
 
 
 def _answered(trajectory: list[Message]) -> list[ModelRequest]:

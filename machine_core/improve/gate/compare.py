@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from machine_core.definition.manifest import Manifest
-from machine_core.jobs.report import Report
+from machine_core.jobs.report import Report, range_remedy
 from machine_core.jobs.shared_steps import Waves, deal
 from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, result_of
 from machine_core.jobs.suite import FamilySpec, SuiteSpec, Trials
@@ -105,6 +105,13 @@ class TwoSidesSpec(ComparisonOptions, StagedSpec):
     def _can_be_run(self) -> Self:
         if not self.live.name == self.candidate.name == self.current.name:
             raise ValueError("both sides must be of one machine")
+        tasks = [(side.agent, side.models) for side in (self.live, self.candidate, self.current)]
+        if any(side.is_inspect_task for side in (self.live, self.current)) and tasks.count(tasks[0]) < len(tasks):
+            raise ValueError(
+                "an Inspect task scores its own runs, so both sides must have the same task, files, arguments and "
+                "`models`. To see what your edit does, run a suite with --baseline. To make it live: machine commit "
+                f"{self.current.name} --edits --force"
+            )
         FamilySpec(suites=list(self.sides.values()))  # checks the size of the two together
         return self
 
@@ -142,6 +149,8 @@ class TwoSidesSpec(ComparisonOptions, StagedSpec):
             for side, key in keys.items():
                 if isinstance(ran[key], Failure):
                     raise JobFailed(f"The {side} side failed: {ran[key].reason}")
+                if unscaled := ran[key].unscaled:
+                    raise JobFailed(range_remedy(unscaled))
                 reports[side].append(ran[key])
             live, candidate = joined(reports["live"]), joined(reports["candidate"])
             evidence = Evidence(live, candidate, self.margin, _expenses(live, candidate) if self.margin else None)

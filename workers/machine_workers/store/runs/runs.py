@@ -132,12 +132,17 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
             "score": scorecard.score,
             "passed": scorecard.passed,
             "scores": {name: score.value for name, score in scorecard.scores.items()},
+            "unscaled": list(scorecard.unscaled),
             "is_forfeit": scorecard.is_forfeit,
             "unreadable": _unreadable(run, scorecard),
-            "judge_usage": total_usage(request.usage for request in scorecard.requests),
-            "judge_cost": scorecard.cost,
-            "judge_unpriced": any(request.unpriced for request in scorecard.requests),
-            "judge_seconds": sum(request.ended - request.started for request in scorecard.requests),
+        }
+    if judging := [*run.judge_requests, *(scorecard.requests if scorecard else ())]:
+        graded |= {
+            "judges": list({request.model: None for request in run.judge_requests}),
+            "judge_usage": total_usage(request.usage for request in judging),
+            "judge_cost": sum(request.cost for request in judging),
+            "judge_unpriced": any(request.unpriced for request in judging),
+            "judge_seconds": sum(request.ended - request.started for request in judging),
         }
     requests = [request for side in run.sides for request in side.requests]
     return RunSummary(

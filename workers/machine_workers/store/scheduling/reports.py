@@ -11,6 +11,7 @@ from machine_core.jobs.spec import FanOut, JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.jobs.tally import with_runs
 from machine_core.records.faults import Interruption
+from machine_core.records.inspect_sample import DEFAULT_JUDGE
 from machine_workers.store.database.connection import Database
 from machine_workers.store.database.states import Fence, still_held
 from machine_workers.store.database.tables import report_pages
@@ -41,8 +42,9 @@ def so_far(
         criteria_cases=dict.fromkeys(spec.graded_by.criteria, 0),
     )
     report = with_runs(blank, map(outcomes.at, _pages(spec.fan_out)), keep_page)
-    offered = {route.recorded_name for route in agent.with_mapped} if agent and agent.mapped else set()
-    uncalled = sorted(offered - report.cost_by_model.keys()) if report.is_complete else []
+    mapped = [route for name, route in agent.mapped.items() if name != DEFAULT_JUDGE] if agent else []
+    offered = {route.recorded_name for route in (agent, *mapped)} if agent and mapped else set()
+    uncalled = sorted(offered - {*report.cost_by_model, *report.judges}) if report.is_complete else []
     return report.model_copy(
         update={"errors": outcomes.errors, "error_causes": outcomes.commonest_causes, "uncalled": uncalled}
     )
