@@ -19,7 +19,14 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-setup: $(INSTALLED)
+# Inspect holds several libraries to older versions than ours are tested with, so it gets an environment of its own.
+INSPECT := .venv/inspect
+$(INSPECT)/installed: constraints-inspect.txt | $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(INSPECT)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(INSPECT) --constraint $< inspect-ai openai anthropic
+	touch $@
+
+setup: $(INSTALLED) $(INSPECT)/installed
 	@scripts/system-programs redis postgresql pgbouncer bubblewrap node ip chromium podman runc slirp4netns mmdebstrap cargo
 	@scripts/base-image
 

@@ -88,7 +88,8 @@ class Client:
     def perform(self, request: Operation[T]) -> T:
         """machine.toml fills in those of the request's options that it can, where the caller left them out."""
         assert isinstance(request, Options)
-        unset = type(request).model_fields.keys() - request.model_fields_set
+        fields = type(request).model_fields  # One whose default is None has a rule of its own.
+        unset = {name for name in fields.keys() - request.model_fields_set if fields[name].default is not None}
         usual = self.workspace.config.defaults.model_dump(include=unset & {"trials", "early_stop"})
         return cast(Operation[T], request.model_copy(update=usual)).perform(self)
 

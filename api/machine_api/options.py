@@ -12,7 +12,7 @@ from machine_api.service.jobs import Priority
 from machine_core.models.routing import ModelChoice, ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError, describe
-from machine_core.records.limits import MAX_CONCURRENCY, MAX_PROCESSES
+from machine_core.records.limits import MAX_CONCURRENCY, MAX_PROCESSES, MAX_TRIALS_PER_CASE
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,10 @@ class JobOptions(ModelChoice, QueueOptions):
 DryRun = Annotated[bool, Field(description="Only estimate the cost, from earlier runs.")]
 StoredVersion = Annotated[
     str | int | None, Flag(metavar="live|N"), Field(description="Run a stored version, and not the working tree.")
+]
+SuiteTrials = Annotated[
+    int | None,
+    Field(ge=1, le=MAX_TRIALS_PER_CASE, description="Runs of each case. By default 3, or an Inspect task's epochs."),
 ]
 JobId = Annotated[str, Field(description="A job's id, or the start of it.")]
 RunId = Annotated[str, Field(description="A run's id, or the start of it.")]

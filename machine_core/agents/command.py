@@ -93,7 +93,7 @@ class CommandAgent(Agent):
                 is_unwanted=unwanted.is_set,
             )
             arguments = filled(agent.arguments[1:], values)
-            driver = Driver(gateway, lambda: sandbox.run_hosted(agent.name, arguments, hosting))
+            driver = Driver(gateway, gateway.in_background(lambda: sandbox.run_hosted(agent.name, arguments, hosting)))
             try:
                 return serve(context, driver, lambda: _ending(driver.ending.result(), context))
             finally:

@@ -10,6 +10,7 @@ from machine_core.agents.toolbox import Toolbox
 from machine_core.definition.machine import Machine
 from machine_core.models.prompt import Model
 from machine_core.models.registry import without_keys
+from machine_core.records.case import Case
 from machine_core.records.faults import StopReason
 from machine_core.records.messages import Message, SystemMessage, UserMessage
 from machine_core.records.run import Run
@@ -32,6 +33,7 @@ class RunContext:
     purpose: str = "agent"  # The ledger books the calls under this.
     # Only the gateway needs the rest. Its calls run side by side, so it says itself when the run is to be stored.
     models: AgentModels | None = None
+    case: Case | None = None
     catch_up: Callable[[], None] = lambda: None
     on_start_over: Callable[[int], None] = lambda steps: None
 

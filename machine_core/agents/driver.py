@@ -1,6 +1,6 @@
 """A driver starts an outside agent, waits for its requests at a gateway, and ends it.
 
-A function, a command, an endpoint, pi and opencode are all driven this way.
+A function, a command, an endpoint, an Inspect task, pi and opencode are all driven this way.
 """
 
 import os
@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from subprocess import PIPE, STDOUT
@@ -27,16 +27,20 @@ _TAIL_BYTES = 2000
 
 
 class Driver:
-    """`work` runs on a thread of its own for as long as the agent does, and `ending` gets its result."""
+    """`ending` gets the agent's result."""
 
-    def __init__(self, gateway: Gateway, work: Callable[[], Any]) -> None:
+    def __init__(self, gateway: Gateway, ending: Future[Any]) -> None:
         self.gateway = gateway
-        self.ending = gateway.in_background(work)
+        self.ending = ending
         self._check_in_at = 0.0
 
     @property
     def is_done(self) -> bool:
         return self.ending.done()
+
+    def wind_up(self) -> bool:
+        """Return True if the agent scores its own work, and has been told to stop and do so now."""
+        return False
 
     def next_request(
         self, seconds: float, check_in: Callable[[], None] = lambda: None, has_news: Callable[[], bool] = lambda: False
@@ -79,7 +83,7 @@ class ProcessDriver(Driver):
             )
             self._held = undo.pop_all()
         self._printing = gateway.in_background(self._keep_tail)
-        super().__init__(gateway, self._child.wait)
+        super().__init__(gateway, gateway.in_background(self._child.wait))
 
     def _keep_tail(self) -> None:
         """However much it prints, only the end is kept."""

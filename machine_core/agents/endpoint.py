@@ -28,7 +28,7 @@ class EndpointAgent(Agent):
         if agent.uses_gateway:
             with closing(Gateway()) as gateway:
                 prompt = _prompt(agent, context, base_url=f"{gateway.url}/v1", token=gateway.token)
-                driver = Driver(gateway, lambda: _post(agent, prompt))
+                driver = Driver(gateway, gateway.in_background(lambda: _post(agent, prompt)))
                 return serve(context, driver, lambda: _ending(driver.ending, context.run))
         prompt = _prompt(agent, context)
         stop = None if final_reply(context.run) else record_reply(context, context.model, prompt)

@@ -8,6 +8,7 @@ from machine_core.models.prompt import StreamingModel
 from machine_core.models.routing import Route
 from machine_core.models.written import AskedApi
 from machine_core.records.faults import PauseJob
+from machine_core.records.inspect_sample import GRADER, OWN_MODEL
 from machine_core.records.text import excerpt
 
 
@@ -27,12 +28,26 @@ class AgentModels:
         """One name may go to the machine's model unsaid. A second would make two of the agent's models into one."""
         if name in self.route.mapped or name in self.machine.models:
             return self.route.mapped.get(name, self.route)
+        if self.machine.inspect_task and name == OWN_MODEL:
+            return self.route
+        if self.machine.inspect_task:
+            raise unmapped_in_task(name)
         if api == "embeddings":
             raise _unmapped(f"embeddings from {excerpt(name)!r}, which is not mapped", name)
         if (first := self.first_unmapped(name)) != name:
             both = f"two models, {excerpt(first)!r} and {excerpt(name)!r}, and both would go to {self.route.name}"
             raise _unmapped(both, name)
         return self.route
+
+
+def unmapped_in_task(name: str) -> PauseJob:
+    """A task has a way to ask for the model that is measured, so a name always means another."""
+    name = excerpt(name)
+    return PauseJob(
+        f"The task names the model {name}, which is not mapped. Start a new job with --map {name}=PROVIDER:MODEL. "
+        f"If it is a judge, --map {GRADER}=PROVIDER:MODEL will do.",
+        "unmapped_model",
+    )
 
 
 def _unmapped(what: str, name: str) -> PauseJob:

@@ -24,6 +24,7 @@ AGENTS = Registry[Agent](
         "function": "machine_core.agents.function.agent:FunctionAgent",
         "command": "machine_core.agents.command:CommandAgent",
         "endpoint": "machine_core.agents.endpoint:EndpointAgent",
+        "inspect": "machine_core.agents.inspect_task.agent:InspectAgent",
         "pi": "machine_core.agents.programs.shipped:Pi",
         "opencode": "machine_core.agents.programs.shipped:Opencode",
     },

@@ -4,12 +4,15 @@ import json
 import math
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 from machine_core.definition.agent import InspectTask
 from machine_core.definition.machine import Machine, MachineSettings, define_machine
 from machine_core.records.errors import DefinitionError
 
+# A budget needs a cap where Inspect sends none. This is the one that Inspect gives Claude.
+_USUAL_CAP = 32_000
 _SETTINGS = ("model", "models", "python", "max_steps", "max_output_tokens", "temperature", "top_p", "seed")
 
 
@@ -33,7 +36,8 @@ def from_inspect(
     stated = {score: _checked_range(score, ends) for score, ends in (ranges or {}).items()}
     settings["agent"] = InspectTask(posixpath.normpath(task), _checked_args(args), stated)
     intent = f"Do the Inspect task {task}."
-    return define_machine(name=name, intent=intent, rubric={}, evaluator={}, requires=requires, **settings)
+    machine = define_machine(name=name, intent=intent, rubric={}, evaluator={}, requires=requires, **settings)
+    return machine if "max_output_tokens" in machine.stated else replace(machine, max_output_tokens=_USUAL_CAP)
 
 
 def _checked_args(args: Mapping[str, Any] | Sequence[str]) -> Mapping[str, Any] | Sequence[str]:

@@ -4,7 +4,7 @@ import ast
 import fnmatch
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -30,7 +30,7 @@ SHARED_FOLDER = "_shared"
 HIDDEN_FILE = "hidden.json"
 CASE_FILES = {HIDDEN_FILE, *(stem + suffix for stem in ("cases", "holdout") for suffix in SUFFIXES)}
 
-_LITTER = ("__pycache__", "*.pyc", "*~", "node_modules", "venv", "thumbs.db")
+_LITTER = ("__pycache__", "*.pyc", "*~", "node_modules", "venv", "thumbs.db", "*.eval")
 _SECRETS = (
     *(".*", "*.env", "*.pem", "*.key", "*.p12", "*.pfx", "id_rsa*", "id_ecdsa*", "id_ed25519*"),
     *(f"{stem}.{end}" for stem in ("*secret", "*secrets", "*credentials") for end in ("json", "toml", "y*ml", "txt")),
@@ -122,6 +122,21 @@ def capture(machines: Path, name: str) -> Snapshot:
             files[relative] = path.read_bytes()
             require_no_key(files[relative], path)
     return Snapshot(machine=name, files=files)
+
+
+def read_files(places: Iterable[Path], root: Path) -> dict[str, bytes]:
+    """Read these files and folders as a snapshot would hold them, by their paths from `root`."""
+    found = (file for place in places for file in (_own_files(place, root) if place.is_dir() else [place]))
+    files = [*islice(found, MAX_SNAPSHOT_FILES)]
+    if len(files) == MAX_SNAPSHOT_FILES or sum(file.stat().st_size for file in files) > MAX_SNAPSHOT_BYTES:
+        raise TooLarge(
+            f"{files[0].parent} holds more than {MAX_SNAPSHOT_BYTES // MIB} MiB or {MAX_SNAPSHOT_FILES:,} files, "
+            "which is too much to send to a worker. Move large data out of it."
+        )
+    read = {file: file.read_bytes() for file in files}
+    for file, content in read.items():
+        require_no_key(content, file)
+    return {file.relative_to(root).as_posix(): content for file, content in read.items()}
 
 
 def is_secret(name: str) -> bool:

@@ -15,7 +15,7 @@ from machine_core.cases.decoding import read_text
 from machine_core.cases.reading import SUFFIXES, TEXT_SUFFIXES, Notify, attach_hidden, read_cases
 from machine_core.definition.config import CONFIG_FILE, Config, read_config
 from machine_core.definition.loading import Loaded, load_snapshot
-from machine_core.definition.machine import check_name
+from machine_core.definition.machine import Machine, check_name
 from machine_core.definition.snapshot import HIDDEN_FILE, MACHINE_FILE, capture, lineage
 from machine_core.models.registry import PROVIDERS
 from machine_core.models.variables import EVER_HELD, Keys, exported, keys_in_use
@@ -120,6 +120,10 @@ class Workspace:
     def environment_of(self, name: str) -> Environment | None:
         """Likewise, a machine is imported only if it names one."""
         return self.load(name).machine.environment if self._code_mentions(name, b"environment_from") else None
+
+    def inspect_machine(self, name: str) -> Machine | None:
+        machine = self.load(name).machine if self._code_mentions(name, b"from_inspect") else None
+        return machine if machine and machine.inspect_task else None
 
     def _code_mentions(self, name: str, word: bytes) -> bool:
         sources = (path for owner in lineage(name) for path in (self.machines / owner).glob("*.py"))

@@ -41,7 +41,7 @@ class SuiteChecks(Record):
 
     @property
     def needs_scores(self) -> bool:
-        return any(check is not None for check in (self.min_pass_rate, self.min_mean, self.baseline, self.junit))
+        return bool(self.by or self.baseline or self.junit) or (self.min_pass_rate, self.min_mean) != (None, None)
 
     def shortfalls(self, report: Report) -> list[str]:
         if report.unscaled and self.needs_scores:

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from machine_core.records.base import Record
 
+OWN_MODEL = "(model)"  # A task asks by this name for the model that is measured.
 GRADER = "grader"  # Inspect's usual role for a judge. Mapping it also moves any judge that a scorer names.
 DEFAULT_JUDGE = "(scorer)"  # A scorer's calls go to the route of this name if they ask for no model.
 

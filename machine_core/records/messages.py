@@ -219,7 +219,7 @@ Message = Annotated[SystemMessage | UserMessage | AssistantMessage | ToolResult,
 
 
 class SideCall(Record):
-    """An outside agent's call is no step if it asks for embeddings, comes as the agent is imported, or is a scorer's."""
+    """An outside agent's call is no step if it is for embeddings, comes at its import, or is a scorer's."""
 
     digest: str
     at_import: bool = False

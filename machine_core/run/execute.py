@@ -171,6 +171,7 @@ class _Execution:
         return replace(
             context,
             models=AgentModels(machine, route, open, partial(self._models.first_unmapped, machine)),
+            case=self._case,
             catch_up=self._journal.catch_up,
             on_start_over=lambda steps: self._journal.start_over(),
         )

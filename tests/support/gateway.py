@@ -44,6 +44,6 @@ def served(agent, provider, run=None, meter=None, **settings):
         meter, note = Reservations() if meter is None else meter, context.run.note_request
         model = MeteredModel(route, sender, meter, Health(), Patience(30, 0.01, 1), context.toolbox.clock, note)
         context = replace(context, models=AgentModels(context.machine, route, lambda _: model, lambda name: name))
-        driver = Driver(gateway, lambda: agent(gateway))
+        driver = Driver(gateway, gateway.in_background(lambda: agent(gateway)))
         context.run.stop_reason = serve(context, driver, lambda: AgentEnding(driver.ending.result()))
     return context.run

@@ -64,7 +64,7 @@ def say(text="", *, calls=(), reasoning=None, finish=None, usage=USAGE):
             for number, (name, given) in enumerate(calls)
         ]
     choice = {"index": 0, "message": message, "finish_reason": finish or ("tool_calls" if calls else "stop")}
-    return Reply({"choices": [choice], **({"usage": usage} if usage else {})})
+    return Reply({"model": "m", "choices": [choice], **({"usage": usage} if usage else {})})
 
 
 def verdict(score, reason="Because."):

@@ -1,9 +1,11 @@
 """These options say which cases an operation uses, and how their file is read."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, SkipValidation, field_validator
 
@@ -16,10 +18,15 @@ from machine_core.cases.shelf import Shelf
 from machine_core.cases.template import as_text
 from machine_core.definition.agent_code import imported_packages
 from machine_core.definition.loading import Loaded
+from machine_core.definition.machine import Machine
 from machine_core.jobs.suite import SuiteSpec
+from machine_core.models.routing import ModelChoice, ModelOptions
 from machine_core.records.case import Case, CaseLocation
 from machine_core.records.environment import Access
 from machine_core.records.errors import MachineError
+
+if TYPE_CHECKING:
+    from machine_core.agents.inspect_task.reading import TaskSamples
 
 
 class CaseReading(Options):
@@ -81,6 +88,8 @@ class CaseChoice(CaseOptions):
         return self.model_copy(update={"holdout": True})
 
     def read(self, client: Client, name: str) -> Sequence[Case]:
+        if machine := client.workspace.inspect_machine(name):
+            return self.samples(client, machine, needs_scores=self.holdout).cases
         given: Any = {option: getattr(self, option) for option in Reading.__annotations__}
         reading = client.workspace.with_own_template(name, given)
         if self.cases is None or isinstance(self.cases, str | os.PathLike):
@@ -94,18 +103,52 @@ class CaseChoice(CaseOptions):
             client.notify(preview(cases[0]))
         return cases
 
+    def samples(self, client: Client, machine: Machine, *, needs_scores: bool) -> "TaskSamples":
+        from machine_core.agents.inspect_task.reading import read_task
+
+        if self.cases is not None or self.given(CaseOptions):
+            raise MachineError(f"{machine.name} is an Inspect task, which reads its own samples. Leave out --cases.")
+        given = self.given(ModelChoice)
+        model = given.pop("model", None) or None
+        models = client.model_options(ModelOptions(**given, model=model[-1] if isinstance(model, list) else model))
+        with client.keys.in_use():
+            read = read_task(machine, models, None if self._narrows else self.limit)
+        if needs_scores:
+            read.require_scores()
+        cases = self._narrowed(client, read.cases)[: self.limit]
+        # The gate counts its attempts by the set of cases, which must not be new for each shuffle.
+        return replace(read, cases=Shelf(sorted(cases, key=attrgetter("id"))) if read.task.is_shuffled else cases)
+
+    @property
+    def _narrows(self) -> bool:
+        return False
+
     def _narrowed(self, client: Client, cases: Sequence[Case]) -> Sequence[Case]:
         return cases
 
-    def suite(self, client: Client, loaded: Loaded, trials: int = 1, cases: Sequence[Case] | None = None) -> SuiteSpec:
-        """Upload a machine and these cases. The caller gives `cases` if it has read them already."""
-        cases = cases or self.read(client, loaded.machine.name)
+    def suite(
+        self,
+        client: Client,
+        loaded: Loaded,
+        trials: int | None,
+        check: Callable[[Sequence[Case]], None] = lambda cases: None,
+        *,
+        needs_scores: bool = False,
+    ) -> SuiteSpec:
+        """Upload a machine and these cases, unless `check` refuses them. Without `trials`, it takes the usual."""
+        if loaded.machine.inspect_task:
+            read = self.samples(client, loaded.machine, needs_scores=needs_scores)
+            cases, packages, trials = read.cases, read.task.packages, read.trials(trials)
+        else:
+            cases, trials = self.read(client, loaded.machine.name), trials or client.workspace.config.defaults.trials
+            packages = {} if loaded.machine.python else imported_packages(loaded.snapshot)  # It has its own.
+        check(cases)
         file, root = self.file and self.file.resolve(), client.workspace.root.resolve()
         return SuiteSpec(
             machine=client.upload(loaded),
             cases=client.upload_cases(cases, held_out=self.is_held_out, graded_by=loaded.machine),
             trials=trials,
-            packages={} if loaded.machine.python else imported_packages(loaded.snapshot),  # It has its own.
+            packages=packages,
             location=CaseLocation(
                 file=str(file.relative_to(root) if file.is_relative_to(root) else file) if file else None,
                 reading=self.given(CaseReading),
@@ -133,12 +176,28 @@ class SomeCases(CaseChoice):
         listed = {name: values if isinstance(values, list) else [values] for name, values in where.items()}
         return [f"{name}={as_text(value)}" for name, values in listed.items() for value in values]
 
+    @property
+    def _narrows(self) -> bool:
+        return bool(self.ids or self.where or self.sample or self.failed_in)
+
     def _narrowed(self, client: Client, cases: Sequence[Case]) -> Sequence[Case]:
         if self.failed_in:
             failed = client.service.experiments.outcome(self.failed_in).failed
             if not (cases := [case for case in cases if case.id in failed]):
                 raise MachineError(f"None of these cases failed in job {self.failed_in}, so there is nothing to run.")
         return select(cases, self.ids, self.where, self.sample)
+
+
+class _CaseFile(CaseChoice):
+    def samples(self, client: Client, machine: Machine, *, needs_scores: bool) -> "TaskSamples":
+        raise _cannot_learn(machine.name)
+
+
+def _cannot_learn(name: str) -> MachineError:
+    return MachineError(
+        f"{name} is an Inspect task, whose samples are all needed to test it, so there are none to learn from. "
+        f"To try another model: machine propose {name} --model MODEL"
+    )
 
 
 class CaseSplit(CaseOptions):
@@ -150,18 +209,20 @@ class CaseSplit(CaseOptions):
 
     @property
     def training(self) -> CaseChoice:
-        return CaseChoice(cases=self.cases, limit=self.limit, **self.given(CaseOptions))
+        return _CaseFile(cases=self.cases, limit=self.limit, **self.given(CaseOptions))
 
     @property
     def held_out(self) -> CaseChoice:
         if self.holdout:
-            return CaseChoice(cases=self.holdout, **self.given(CaseOptions))
-        return CaseChoice(allow_network=self.allow_network, no_network=self.no_network, pass_env=self.pass_env)
+            return _CaseFile(cases=self.holdout, **self.given(CaseOptions))
+        return _CaseFile(allow_network=self.allow_network, no_network=self.no_network, pass_env=self.pass_env)
 
     def has_held_out(self, client: Client, name: str) -> bool:
         return bool(self.holdout or client.workspace.case_file(name, held_out=True))
 
     def require_held_out(self, client: Client, name: str) -> None:
+        if client.workspace.inspect_machine(name):
+            raise _cannot_learn(name)
         if not self.has_held_out(client, name):
             raise MachineError(
                 f"{name} has no held-out cases, so nothing could show that it improved. Write "

@@ -39,7 +39,7 @@ class Compare(Comparing):
 
     def perform(self, client: Client) -> Job:
         loaded = client.workspace.load(self.name)
-        suite = self.suite(client, loaded, self.trials)
+        suite = self.suite(client, loaded, self.trials, needs_scores=True)
         tree, revision = suite.machine, load_at(client.workspace, suite.machine.name, self.ref)
         AgentChecks(client.keys, self.python).require_real_difference(loaded, revision.snapshot)
         require_failable(suite.cases.size, self.trials, min_z=self.min_z)

@@ -11,8 +11,9 @@ from pydantic import Field, field_validator
 
 from machine_api.client import Client
 from machine_api.operations.case_choice import SomeCases
+from machine_api.operations.inspect_choice import InspectChoice
 from machine_api.operations.results import outcome_of
-from machine_api.options import DryRun, Flag, JobOptions, StoredVersion
+from machine_api.options import DryRun, Flag, JobOptions, StoredVersion, SuiteTrials
 from machine_api.service.jobs import Forecast
 from machine_api.service.records import Job
 from machine_api.workspace import suite_files
@@ -26,7 +27,7 @@ from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import MACHINE_FILE, Snapshot, revised
 from machine_core.jobs.diff import SuiteOutcome
 from machine_core.jobs.matrix import MAX_CELLS, MatrixCell, MatrixSpec
-from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec, Trials
+from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec
 from machine_core.kinds import AnySpec
 from machine_core.models.routing import ModelOptions, Name
 from machine_core.records.case import Case
@@ -112,16 +113,16 @@ class RunOnce(JobOptions):
         return client.submit(SuiteSpec(kind="run", machine=client.upload(loaded), cases=cases, grade=self.grade), self)
 
 
-class Experiment(SomeCases, JobOptions):
+class Experiment(InspectChoice, SomeCases, JobOptions):
     """`suite` and `matrix` share these options."""
 
-    name: str | None = Field(None, description="The machine. Leave it out with --grader.")
+    name: str | None = Field(None, description="The machine. Leave it out with --grader or --inspect.")
     grader: Grader = None
     agent: Annotated[list[str], Flag(metavar="COMMAND")] = Field(
         [], description="With --grader, a program to measure in place of our loop."
     )
     model: list[Name] = Field([], description="MODEL or PROVIDER:MODEL, instead of the machine's own.")  # type: ignore[assignment]
-    trials: Trials = 3
+    trials: SuiteTrials = None
     version: StoredVersion = None
     dry_run: DryRun = False
 
@@ -131,7 +132,11 @@ class Experiment(SomeCases, JobOptions):
         return [given] if isinstance(given, str) else given
 
     def _load(self, client: Client, name: str | None, model: str | None, agent: str | None) -> Loaded:
-        """Give the named machine, or else one that is made on the spot around a grader."""
+        """Give the named machine, or else one that is made on the spot around a grader or an Inspect task."""
+        if task := self.named_task(client):
+            if name or self.version or self.grader or agent is not None:
+                raise MachineError("--inspect takes the place of a machine, of --grader and of --agent. Give only one.")
+            return task.loaded(model, self.python)
         if name and agent is not None:
             raise MachineError(
                 f"--agent goes with --grader, in place of a machine. To hold a program to the rubric of {name}, "
@@ -140,7 +145,7 @@ class Experiment(SomeCases, JobOptions):
         if name and not self.grader:
             return client.load(name, self.version)
         if name or self.version or not self.grader or self.cases is None:
-            raise MachineError("Name a machine. Or, without one, give --cases FILE and --grader.")
+            raise MachineError("Name a machine. Or, without one, give --cases FILE and --grader, or --inspect TASK.")
         if agent is None:
             return adhoc(self.grader, model)
         from machine_api.workspace.agent_commands import agent_words
@@ -196,14 +201,15 @@ class RunSuite(SuiteChecks, Experiment):
         return self._start(client, spec.model_copy(update={"checks": checks}), model)
 
     def _member(self, client: Client, loaded: Loaded, baseline: SuiteOutcome | None) -> SuiteSpec:
-        cases = self.read(client, loaded.machine.name)
-        for column in self.by:
-            column_of(cases, column)
-        if baseline and not any(case.id in baseline.cases for case in cases):
-            raise MachineError(
-                f"The baseline {self.baseline} graded none of these cases, which are paired by their ids."
-            )
-        return self.suite(client, loaded, self.trials, cases)
+        def check(cases: Sequence[Case]) -> None:
+            for column in self.by:
+                column_of(cases, column)
+            if baseline and not any(case.id in baseline.cases for case in cases):
+                raise MachineError(
+                    f"The baseline {self.baseline} graded none of these cases, which are paired by their ids."
+                )
+
+        return self.suite(client, loaded, self.trials, check, needs_scores=self.needs_scores)
 
 
 class RunMatrix(Experiment):

@@ -9,7 +9,7 @@ from pydantic import Field
 from machine_api import formats
 from machine_api.client import Client
 from machine_api.operations.case_choice import CaseChoice
-from machine_api.options import JobOptions, Options, Since
+from machine_api.options import JobOptions, Options, Since, SuiteTrials
 from machine_api.service.ledger import Budget, Corrected, Correction, JobCorrection
 from machine_api.service.notifications import ChannelInfo, NewChannel
 from machine_api.service.prices import KnownPrices
@@ -28,7 +28,6 @@ from machine_api.service.records import (
 )
 from machine_api.service.team import Invitation, NewMember, PruneRequest, Rotation
 from machine_api.workspace.versions import Versioning
-from machine_core.jobs.suite import Trials
 from machine_core.records.errors import Caution, MachineError
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import parse_amount, parse_budget
@@ -89,7 +88,7 @@ class AddSchedule(CaseChoice, JobOptions):
     name: str
     cron: str = Field(description='When, as in "0 6 * * *" or @daily.')
     timezone: str = Field("UTC", description="The cron line's, as in Europe/Paris.")
-    trials: Trials = 3
+    trials: SuiteTrials = None
 
     def perform(self, client: Client) -> Schedule:
         live = Versioning(client, self.name).live()

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from machine_api.client import Client
+from machine_api.operations.inspect_choice import InspectChoice
 from machine_api.options import Flag, Options
 from machine_api.workspace.scaffold import new_agent_machine, new_machine
 from machine_api.workspace.versions import Moved, Versioning
@@ -17,14 +18,20 @@ AllowUndo = Annotated[
 ]
 
 
-class NewMachine(Options):
+class NewMachine(InspectChoice):
     name: str = Field(description="PARENT/NAME makes a child.")
     agent: Annotated[str | None, Flag(metavar="MODULE:FUNCTION")] = Field(
         None, description="An agent that you already have."
     )
-    python: Annotated[str | None, Flag(metavar="PATH")] = Field(None, description="That agent's own interpreter.")
+    python: Annotated[str | None, Flag(metavar="PATH")] = Field(
+        None, description="That agent's or task's own interpreter."
+    )
 
     def perform(self, client: Client) -> Path:
+        if task := self.named_task(client):
+            if self.agent:
+                raise MachineError("Give --agent or --inspect, not both.")
+            return task.new_machine(self.name, self.python)
         if self.agent:
             return new_agent_machine(client.workspace, self.name, self.agent, self.python)
         if self.python:

@@ -4,7 +4,7 @@ import ast
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -120,7 +120,7 @@ def init_workspace(root: Path) -> list[str]:
     return made
 
 
-def new_machine(workspace: Workspace, name: str) -> Path:
+def new_machine(workspace: Workspace, name: str, files: Mapping[str, str] | None = None) -> Path:
     parent, _, slug = check_name(name).rpartition("/")
     if parent:
         workspace.resolve(parent)
@@ -128,8 +128,10 @@ def new_machine(workspace: Workspace, name: str) -> Path:
     if folder.exists() or (parent and folder.with_suffix(".py").exists()):
         raise Conflict(f"{folder} is taken. Choose another name.")
     folder.mkdir(parents=True)
-    for file, template in (_CHILD if parent else _MACHINE).items():
-        (folder / file).write_text(template.format(name=name, parent=parent, slug=slug, model=DEFAULT_MODEL))
+    words = {"name": name, "parent": parent, "slug": slug, "model": DEFAULT_MODEL}
+    usual = {file: template.format(**words) for file, template in (_CHILD if parent else _MACHINE).items()}
+    for file, text in (files or usual).items():
+        (folder / file).write_text(text, encoding="utf-8")
     return folder
 
 
@@ -138,17 +140,14 @@ def new_agent_machine(workspace: Workspace, name: str, agent: str, python: str |
     if not FUNCTION_NAME.fullmatch(agent):
         raise MachineError(f"--agent takes MODULE:FUNCTION, such as support.agent:answer, not {agent!r}.")
     root, top = workspace.root.resolve(), agent.partition(":")[0].partition(".")[0]
-    sources = _own_modules(top, root)
+    sources = own_modules(top, root)
     with Keys(folder=root).in_use():
         if python and not interpreter(python):
             raise NotFound(f"There is no interpreter {python}. Give its path from {root}, such as .venv/bin/python.")
         if not sources and (top in _OURS or not version_under(python, top)):
             raise NotFound(f"There is no module {top} in {root}, and none is installed. Give --workspace or --python.")
     folder = new_machine(workspace, name).resolve()
-    for source in [*sources, *_data_of(sources, root)]:
-        (link := folder / source.relative_to(root)).parent.mkdir(exist_ok=True)
-        link.unlink(missing_ok=True)  # The agent's own instructions.md takes the place of ours.
-        link.symlink_to(os.path.relpath(source, link.parent))
+    link_into(folder, [*sources, *data_of(sources, root)], root)
     settings = {"agent": agent, "python": python}
     lines = "".join(f"    {key}={json.dumps(value, ensure_ascii=False)},\n" for key, value in settings.items() if value)
     definition = folder / MACHINE_FILE
@@ -156,11 +155,19 @@ def new_agent_machine(workspace: Workspace, name: str, agent: str, python: str |
     return folder
 
 
-def _data_of(sources: list[Path], root: Path) -> Iterator[Path]:
+def link_into(folder: Path, sources: Iterable[Path], root: Path) -> None:
+    for source in sources:
+        (link := folder.resolve() / source.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)  # The agent's own instructions.md takes the place of ours.
+        link.symlink_to(os.path.relpath(source, link.parent))
+
+
+def data_of(sources: list[Path], root: Path) -> Iterator[Path]:
     """List the workspace's files and folders that the code names, while they take at most half of a snapshot."""
     nodes = (node for source in sources for file in _python_files(source) for node in _nodes_of(file))
     texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
-    named = {text.lstrip("./").partition("/")[0] for text in texts} - _NO_DATA - {source.name for source in sources}
+    named = {text.lstrip("./").partition("/")[0] for text in texts} - _NO_DATA
+    named -= {source.relative_to(root).parts[0] for source in sources} | {source.name for source in sources}
     files, size = MAX_SNAPSHOT_FILES // 2, MAX_SNAPSHOT_BYTES // 2
     for place in sorted(entry for entry in root.iterdir() if entry.name in named and entry.suffix != ".py"):
         if place.exists() and (needs := size_in_snapshot(place, root)) and needs[0] <= files and needs[1] <= size:
@@ -168,7 +175,7 @@ def _data_of(sources: list[Path], root: Path) -> Iterator[Path]:
             yield place
 
 
-def _own_modules(top: str, root: Path) -> list[Path]:
+def own_modules(top: str, root: Path) -> list[Path]:
     """This module and those that it imports, as far as they lie in the workspace."""
     found: list[Path] = []
     wanted = [top]

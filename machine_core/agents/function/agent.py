@@ -7,6 +7,7 @@ from typing import Any
 from machine_core.agents.context import Agent, RunContext
 from machine_core.agents.function.process import AgentProcess, ProcessPool
 from machine_core.agents.gateway.serving import AgentEnding, serve, serve_import
+from machine_core.agents.guest_process import require_own_gateway
 from machine_core.agents.task import task_of, text_of
 from machine_core.definition.agent import ONE_ARGUMENT, AgentTask, Argument, argument_for
 from machine_core.definition.machine import Machine
@@ -85,12 +86,7 @@ def _cannot_start(cause: str) -> PauseJob:
 
 
 def _require_sound_setup(report: dict[str, Any]) -> None:
-    remedy = "Let its client take its address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and map the model with --map."
-    if reached := report.get("reached"):
-        raise PauseJob(f"The agent tried to call {excerpt(', '.join(reached))} itself, outside the ledger. {remedy}")
-    if "refused_key" in report:
-        refusal = excerpt(report["refused_key"], 300)
-        raise PauseJob(f"A service refused the agent's key ({refusal}). It is given no provider's key. {remedy}", "key")
+    require_own_gateway(report)
     if "cannot_start" in report:
         raise _cannot_start(report["cannot_start"])
 

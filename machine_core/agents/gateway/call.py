@@ -21,6 +21,7 @@ class AgentCall:
     digest: str
     is_step: bool
     is_mapped: bool
+    part: str = ""  # An Inspect task says whether its "solver" or its "scorer" asks, or whether this is a "probe".
     reply: Future[AssistantMessage] = field(init=False)
     asked_again: GatewayRequest | None = None  # The client timed out and sent the same, which waits for this call.
     is_broken: bool = False  # The agent has part of a reply that was then begun again.

@@ -73,25 +73,28 @@ class Reader:
             ask.refuse(f"The request is not valid: {describe(error)}")
             return None
         assert asked.written
-        name = str(ask.body.get("model") or "")[:_LONGEST_NAME]
-        route = self._models.route_for(name, asked.written.api)
-        is_step, is_mapped = bool(format) and not self._at_import, route is not self._models.route
+        said = ask.headers if self._context.machine.inspect_task else {}
+        name = unquote(said.get("x-machine-model", "")) or str(ask.body.get("model") or "")
+        route = self._models.route_for(name := name[:_LONGEST_NAME], asked.written.api)
+        part, is_mapped = said.get("x-machine-part", ""), route is not self._models.route
+        is_step = bool(format) and not self._at_import and part not in ("scorer", "probe")
         if is_step:
             settings = {field: value for field, value in ask.body.items() if field not in (*_HISTORY, *LABELS)}
             digest = _digest([asked.written.api, name, lasting_text(json.dumps(settings, sort_keys=True))])
             asked = asked.model_copy(update={"messages": transcript.hear(asked.messages)})
         else:  # Each turn of a conversation pays for its own.
             digest = _digest([len(self._context.run.history), ask.body])
-        return AgentCall(ask, format, self._within_settings(asked, is_mapped), digest, is_step, is_mapped), route
+        prompt = self._within_settings(asked, is_mapped, "judge" if part == "scorer" else self._context.purpose)
+        return AgentCall(ask, format, prompt, digest, is_step, is_mapped, part), route
 
-    def _within_settings(self, asked: Prompt, is_mapped: bool) -> Prompt:
+    def _within_settings(self, asked: Prompt, is_mapped: bool, purpose: str) -> Prompt:
         """What the machine sets replaces what the agent asked for. Its sampling settings are for its own model."""
         machine, cap = self._context.machine, asked.max_output_tokens
         own = {} if is_mapped else {"temperature": machine.temperature, **machine.sampling}
         settings = {name: value for name, value in own.items() if value not in (None, (), [], {})}
-        if cap == NO_CAP or "max_output_tokens" in machine.stated:
+        if cap == NO_CAP or ("max_output_tokens" in machine.stated and purpose != "judge"):
             settings["max_output_tokens"] = min(cap, machine.max_output_tokens)
-        return Prompt(**dict(asked) | settings | {"purpose": self._context.purpose, "has_history": True})
+        return Prompt(**dict(asked) | settings | {"purpose": purpose, "has_history": True})
 
 
 def _prompt(ask: GatewayRequest, format: ServedFormat | None) -> Prompt:

@@ -36,6 +36,7 @@ _HUNG_UP = "The agent hung up before the reply came."
 class AgentEnding:
     output: str = ""
     fault: str | None = None
+    limit: StopReason | None = None  # It stopped at a limit of its own.
 
 
 def serve(context: RunContext, driver: Driver, ending: Callable[[], AgentEnding]) -> StopReason:
@@ -64,13 +65,14 @@ class _Serving:
         self._accepted: set[str] = set()  # the digests of settings that went on as written, and were answered
         self._steps = 0
         self._limit_told_at: float | None = None
+        self._wound_up: StopReason | None = None  # why an agent that scores itself was stopped
         self._refused: StopReason | None = None  # why the last call got no reply
 
     def run(self) -> bool:
         """Return whether the agent ended by itself. However this ends, every reply that was paid for is recorded."""
         try:
-            while not self._driver.is_done and (seconds_left := self._seconds_left) > 0:
-                self._take_turn(seconds_left)
+            while not self._driver.is_done and (self._seconds_left > 0 or self._wind_up("deadline")):
+                self._take_turn(self._seconds_left)
             is_done = self._driver.is_done
             for call in self._in_flight:
                 call.waiting.abandon()
@@ -89,6 +91,13 @@ class _Serving:
         if self._limit_told_at is not None:
             return self._limit_told_at + _SECONDS_TO_GIVE_UP - time.monotonic()
         return self._seconds - (0 if self._at_import else self._context.run.model_seconds)
+
+    def _wind_up(self, limit: StopReason) -> bool:
+        """An agent that scores itself is given its time once more, to score what it has done so far."""
+        if self._wound_up or not self._driver.wind_up():
+            return False
+        self._wound_up, self._seconds = limit, self._context.run.model_seconds + self._context.deadline
+        return True
 
     def _take_turn(self, seconds: float) -> None:
         started = time.monotonic()
@@ -123,6 +132,8 @@ class _Serving:
             if (side_call := self._stored.side_call(call.digest)) and side_call.body:
                 return self._answer(call, side_call.body)
         elif self._steps >= (most := self._context.machine.max_steps):
+            if self._wound_up or self._wind_up("step_limit"):
+                return None
             self._limit_told_at = self._limit_told_at or time.monotonic()
             return ask.refuse(f"The run has made its {most} model calls (max_steps).")
         else:
@@ -165,7 +176,8 @@ class _Serving:
         if reply.body:
             self._accepted.add(call.digest)
         if not call.is_step:
-            side_call = SideCall(digest=call.digest, at_import=self._at_import, request=reply.request, body=whole)
+            kind = {"at_import": self._at_import, "is_judging": call.part == "scorer"}
+            side_call = SideCall(digest=call.digest, request=reply.request, body=whole, **kind)
             self._context.run.side_calls.append(side_call)
         return whole
 
@@ -183,8 +195,11 @@ class _Serving:
 
         Once the provider has taken the same settings as written, what it rejects is the history that the agent built.
         """
+        if call.part == "scorer":  # A scorer would take the refusal for a verdict.
+            raise fault
         self._refused = "context_full" if fault.is_overflow and self._context.run.replies else fault.stop_reason
-        is_its_history = fault.kind == "rejected" and fault.status and call.digest in self._accepted
+        is_probe = call.part == "probe"  # It asks in order to learn whether it will be refused.
+        is_its_history = fault.kind == "rejected" and fault.status and (call.digest in self._accepted or is_probe)
         if not (self._refused or is_its_history):
             raise fault
         too_long = "The prompt is too long for the context window. " if self._refused == "context_full" else ""
@@ -194,10 +209,10 @@ class _Serving:
         def stored(text: str) -> str:
             return well_formed(self._driver.gateway.masked(text))
 
-        is_stopped = self._limit_told_at is not None
-        self._transcript.close(has_answered=bool(ending and ending.fault is None and not is_stopped))
-        if is_stopped or ending is None:
-            return "step_limit" if is_stopped else "deadline"
+        limit = "step_limit" if self._limit_told_at is not None else self._wound_up or (ending and ending.limit)
+        self._transcript.close(has_answered=bool(ending and ending.fault is None and not limit))
+        if limit or ending is None:
+            return limit or "deadline"
         if ending.fault is not None:
             self._context.record(AssistantMessage(loop_fault=stored(ending.fault)))
             return self._refused or "loop_failed"

@@ -1,15 +1,18 @@
 """These handlers make a suite's runs and its report, and check its cases."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from machine_core.agents.registry import AGENTS
 from machine_core.grading.expected import require_gradable
 from machine_core.jobs.check_cases import CaseCheckReport, CheckCasesSpec, CheckedCase
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report, RunSummary
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.case import Case
-from machine_core.records.faults import PauseJob, ProviderFault
+from machine_core.records.faults import GraderFault, PauseJob, ProviderFault
+from machine_core.records.inspect_sample import InspectResult
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt
 from machine_core.run.execute import Workplace, execute_run
@@ -17,6 +20,7 @@ from machine_core.sandbox.backend import BuildFailed
 from machine_workers.handlers.grade import grade
 from machine_workers.runtime.attempt import Attempt, TaskFailed
 from machine_workers.runtime.journal import TrialRecorder
+from machine_workers.store.runs import runs
 from machine_workers.store.runs.runs import Origin
 from machine_workers.store.scheduling import first_version, reports, results
 
@@ -56,7 +60,35 @@ def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:
     if isinstance(spec, SuiteSpec) and first_version.may_make(spec, job.routing):
         with database.write() as tx:
             job = replace(job, version=first_version.settle(tx, job.id, spec))
-    return reports.to_store(database, job, spec, attempt.claim.fence)
+    stored = reports.to_store(database, job, spec, attempt.claim.fence)
+    return (
+        _with_metrics(attempt, spec, stored) if isinstance(spec, SuiteSpec) and spec.machine.is_inspect_task else stored
+    )
+
+
+def _with_metrics(attempt: Attempt, spec: SuiteSpec, report: Report) -> Report:
+    from machine_core.agents.inspect_task.agent import InspectAgent
+
+    agent = AGENTS["inspect"]
+    assert isinstance(agent, InspectAgent)
+    machine, route = attempt.machine(spec.machine.snapshot), spec.agent_route(attempt.job.routing)
+    try:
+        scores = agent.metrics(machine, route, _inspect_results(attempt), partial(attempt.meter.wait, 0))
+    except GraderFault as fault:
+        return report.model_copy(update={"metrics_fault": str(fault)})
+    metrics = {name: value for score in scores for name, value in score.by_name.items()}
+    return report.model_copy(update={"task_scores": scores, "metrics": metrics})
+
+
+def _inspect_results(attempt: Attempt) -> Iterator[InspectResult]:
+    """They come trial by trial, since a reducer may take a sample's first epoch."""
+    database = attempt.host.database
+    for summary in results.Outcomes(database, attempt.job.id, RunSummary):
+        attempt.meter.stay_alive()
+        with database.read() as tx:
+            run = runs.whole(tx, summary.id)
+        if run and run.stop_reason and run.inspect:
+            yield run.inspect
 
 
 def _make(attempt: Attempt, spec: SuiteSpec, case: Case, origin: Origin, stored: Run | None) -> Run:

@@ -43,6 +43,12 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
         _cases(terminal, cases, passes)
         terminal.line()
         terminal.table(["criterion", ">mean"], formats.criteria_rows(report))
+    if report.metrics:
+        terminal.line()
+        terminal.table(
+            ["the task's metric", ">value"],
+            ([name, "" if value is None else f"{value:.3f}"] for name, value in report.metrics.items()),
+        )
     terminal.line()
     terminal.facts(_figures(report, job, passes))
     for cause, count in report.error_causes.items():

@@ -1,4 +1,4 @@
-"""A function's process gets its files and its variables as it would without us, but no way to a provider but ours."""
+"""A guest's process gets its files and its variables as it would without us, but no way to a provider but ours."""
 
 import os
 from pathlib import Path

@@ -1,54 +1,35 @@
-"""This runs in the agent's own process. It imports the function once, and then calls it for one task after another.
-
-Any Python from 3.10 on may run it, with or without our package, so it needs only the standard library.
-"""
+"""This guest imports a function once, and then calls it for one task after another."""
 
 import asyncio
 import dataclasses
 import enum
 import inspect
 import json
-import os
 import pkgutil
-import re
-import signal
-import socket
 import sys
 import sysconfig
 import threading
 import time
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import closing
-from http.client import HTTPConnection
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from urllib.parse import urlsplit
+
+from .host import Host, described
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
 _loaded: list[object] = []  # a machine's modules are unloaded when it is dropped
 
 
-def main() -> None:
-    setup = json.loads(sys.stdin.buffer.read())
-    address, reached = urlsplit(setup["url"]), set[str]()
-    lifeline = socket.create_connection((address.hostname, address.port))
-    threading.Thread(target=_end_with_worker, args=[lifeline], daemon=True).start()
-    _hold_variables(setup["stand_ins"])
-    _keep_from_providers(setup["providers"], setup["other_providers"], reached)
-
-    def report(**fields: Any) -> Any:
-        with closing(HTTPConnection(address.netloc, timeout=None)) as gateway:
-            gateway.request("POST", f"{address.path}/report", json.dumps(fields | {"reached": sorted(reached)}))
-            return json.load(gateway.getresponse())
-
+def main(host: Host) -> None:
+    setup, report = host.setup, host.report
     # One loop serves all tasks, since a client made at import belongs to the loop that first uses it.
     asyncio.set_event_loop(loop := asyncio.new_event_loop())
     try:
         function = _imported(setup)
     except (Exception, SystemExit) as error:
-        report(cannot_start=_described(error))
+        report(cannot_start=described(error))
         return
     task = report(parameter=_parameter_of(function))
     while True:
@@ -56,43 +37,7 @@ def main() -> None:
         task = report(**_outcome(function, task, loop, setup["most_bytes"]), is_busy=_left_work(threads, loop))
 
 
-def _end_with_worker(lifeline: socket.socket) -> None:
-    """The connection closes when the worker is gone, however that came about."""
-    try:
-        lifeline.recv(1)
-    finally:
-        os.killpg(0, signal.SIGKILL)
-
-
-def _hold_variables(stand_ins: dict[str, dict[str, str]]) -> None:
-    """`load_dotenv` would put a real key or address back. Setting such a variable sets its stand-ins instead."""
-    set_variable = type(os.environ).__setitem__
-
-    def set_stand_ins(environ: Any, name: str, value: str) -> None:
-        for one, text in stand_ins.get(name, {name: value}).items():
-            set_variable(environ, one, text)
-
-    type(os.environ).__setitem__ = set_stand_ins  # type: ignore[method-assign]
-
-
-def _keep_from_providers(addresses: list[str], patterns: list[str], reached: set[str]) -> None:
-    """An agent that finds a key by other means still cannot spend behind the ledger's back."""
-
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in ("socket.getaddrinfo", "socket.connect"):
-            return
-        if not isinstance(place := arguments if event == "socket.getaddrinfo" else arguments[1], tuple):
-            return
-        host = str(place[0].decode() if isinstance(place[0], bytes) else place[0]).lower()
-        if (address := f"{host}:{place[1]}") in addresses or any(re.match(one, f"https://{host}") for one in patterns):
-            reached.add(address)
-            raise PermissionError(f"Calls to {address} must go through the gateway.")
-
-    sys.addaudithook(audit)
-
-
 def _imported(setup: dict[str, Any]) -> Any:
-    sys.path[:] = [*setup["import_path"], *(place for place in sys.path if place != str(Path(__file__).parent))]
     if setup["target"]:
         return pkgutil.resolve_name(setup["target"])
     # The function stands in its machine.py, so this is the worker's own interpreter.
@@ -164,12 +109,12 @@ def _as_data(value: Any) -> Any:
 
 def _failure(error: BaseException, began: float) -> dict[str, Any]:
     if isinstance(error, ImportError) and _is_of_installed_code(error, began):
-        return {"cannot_start": _described(error)}
+        return {"cannot_start": described(error)}
     if type(error).__name__ == "AuthenticationError":  # The providers' SDKs all call a refused key this.
-        return {"refused_key": _described(error)}
+        return {"refused_key": described(error)}
     shown = traceback.TracebackException.from_exception(error)
     shown.stack[:] = [frame for frame in shown.stack if frame.filename != __file__]
-    missing = {"missing_file": _described(error)} if isinstance(error, FileNotFoundError) else {}
+    missing = {"missing_file": described(error)} if isinstance(error, FileNotFoundError) else {}
     return {"fault": "".join(shown.format())[-100_000:], **missing}
 
 
@@ -179,10 +124,6 @@ def _is_of_installed_code(error: ImportError, began: float) -> bool:
     files = [Path(frame.filename) for frame in frames]
     is_written_out = (frames[-1].line or "").startswith(("import ", "from ", "raise"))
     return is_written_out and all(file.is_file() and file.stat().st_ctime < began - 0.01 for file in files)
-
-
-def _described(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:2000]
 
 
 def _left_work(before: set[threading.Thread], loop: asyncio.AbstractEventLoop) -> bool:
@@ -197,7 +138,3 @@ def _left_work(before: set[threading.Thread], loop: asyncio.AbstractEventLoop) -
     loop.run_until_complete(asyncio.sleep(0))  # for those that only had their clean-up left
     others = (thread for thread in threading.enumerate() if thread not in before or "ThreadPool" in thread.name)
     return bool(asyncio.all_tasks(loop)) or any(map(is_at_work, others))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,106 @@
+"""A task is loaded as `inspect eval` loads it. What cannot be run faithfully on a worker is refused here."""
+
+import sys
+from collections.abc import Iterator
+from importlib.metadata import packages_distributions, version
+from pathlib import Path
+from typing import Any
+
+from inspect_ai._eval.loader import load_tasks
+from inspect_ai._eval.task.task import task_score_names
+from inspect_ai._util.config import parse_cli_args
+from inspect_ai._util.registry import registry_info, registry_lookup, registry_params, registry_unqualified_name
+from inspect_ai.model import GenerateConfig
+from inspect_ai.model._model import init_active_model, init_model_roles
+from inspect_ai.scorer._scorer import scorer_metrics, unique_scorer_name
+
+from . import Refusal
+from .models import Models
+
+_SHARES = ("inspect_ai/f1", "inspect_ai/exact")  # They are averaged by `mean`, and yet run from 0 to 1.
+
+
+class LoadedTask:
+    def __init__(self, setup: dict[str, Any]) -> None:
+        self.models = Models(setup)
+        init_active_model(self.models.own, GenerateConfig())
+        init_model_roles(self.models.roles)
+        self.task = _task(setup["task"], setup["args"])
+        if what := next(_unfit(self.task), None):
+            raise Refusal(f"The task {what}")
+        self.packages = {"inspect-ai": version("inspect-ai")}
+        # Paths under this folder differ from one process to the next, so samples are stored without it.
+        self.root = Path(setup["folder"])
+        if not setup["is_file"]:
+            module = sys.modules[registry_lookup("task", setup["task"]).__module__.partition(".")[0]]
+            self.root = Path(str(next(iter(getattr(module, "__path__", ())), module.__file__)))
+            self.packages |= {name: version(name) for name in packages_distributions().get(module.__name__, ())}
+        self.score_names: list[str] = task_score_names(self.task) or []
+        for scorer in self.task.scorer[len(self.score_names) :]:
+            self.score_names.append(unique_scorer_name(scorer, self.score_names))
+        self.reducers = self.task.epochs_reducer
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "packages": self.packages,
+            "scorers": dict(zip(self.score_names, map(_is_share, self.task.scorer), strict=True)),
+            "epochs": self.task.epochs or 1,
+            "fewest_epochs": max((registry_params(one).get("k", 1) for one in self.reducers or ()), default=1),
+            "is_shuffled": bool(self.task.dataset.shuffled),
+            "time_limit": max(self.task.time_limit or 0, self.task.working_limit or 0),
+            "unmapped": sorted(name for name in self._named() if not self.models.is_known(name)),
+        }
+
+    def _named(self) -> set[str]:
+        """List the models that the task has opened so far, or has given to a scorer."""
+        given = (registry_params(scorer).get("model") for scorer in self.task.scorer)
+        names = (name for one in given for name in (one if isinstance(one, list) else [one]) if isinstance(name, str))
+        for_scorers = {name for name in names if "/" in name and self.models.is_provider(name.partition("/")[0])}
+        replaced = [self.task.model, *(self.task.model_roles or {}).values()]
+        # The job's own choices may take the place of these, so only a call can tell whether they are needed.
+        return for_scorers if any(replaced) else for_scorers | self.models.named
+
+
+def _task(name: str, given: dict[str, Any] | list[str]) -> Any:
+    args = given if isinstance(given, dict) else parse_cli_args(given)
+    is_file = name.partition("@")[0].endswith(".py")
+    if not (is_file or registry_lookup("task", name)):
+        package = name.partition("/")[0]
+        raise Refusal(f"{sys.executable} has no task {name}. Check its name, and that {package} is installed there.")
+    tasks = load_tasks([name], args)
+    if len(tasks) != 1:
+        names = ", ".join(task.name for task in tasks) or "no function under @task"
+        raise Refusal(f"{name} holds {names}. Name one task, as FILE@TASK.")
+    if unknown := sorted(args.keys() - (known := registry_params(tasks[0])).keys()):
+        takes = ", ".join(registry_info(tasks[0]).metadata.get("params", known)) or "none"
+        raise Refusal(f"The task has no argument {unknown[0]}. It takes: {takes}.")
+    return tasks[0]
+
+
+def _unfit(task: Any) -> Iterator[str]:
+    if not task.scorer:
+        yield "has no scorer, so nothing would be measured."
+    if task.sample_source is not None:
+        yield "makes its samples as it runs, so they cannot be shared among workers. Give it a fixed data set."
+    elif any(one and one.type == "local" for one in (task.sandbox, *(sample.sandbox for sample in task.dataset))):
+        yield (
+            'has sandbox="local", which would run a model\'s commands beside the keys of a worker. '
+            'Give it sandbox="docker".'
+        )
+    if task.early_stopping:
+        yield "has `early_stopping`, which needs all of its samples in one process. Take that out."
+    if any(registry_unqualified_name(policy.approver) == "human" for policy in task.approval or ()):
+        yield "has a person approve its tool calls, and nobody watches a worker. Give it another approver."
+    if task.config.batch:
+        yield "asks for a provider's batches, which the gateway does not serve. Take `batch` out of its config."
+    if task.cost_limit is not None:
+        yield "has a `cost_limit`, for which Inspect would need prices of its own. Take it out, and use --budget."
+
+
+def _is_share(scorer: Any) -> bool:
+    """A scorer that is summed up by Inspect's plain `accuracy` declares that 0 is wrong and 1 is right."""
+    metrics = scorer_metrics(scorer)
+    if isinstance(metrics, dict) or any(isinstance(metric, dict) for metric in metrics):
+        return False
+    plain = (registry_info(metric).name for metric in metrics if not registry_params(metric))
+    return registry_info(scorer).name in _SHARES or "inspect_ai/accuracy" in plain

@@ -1,0 +1,173 @@
+"""One evaluation runs for as long as the process lives, and is fed the samples that the worker orders."""
+
+import asyncio
+import json
+import os
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from inspect_ai import SampleSource, enqueue_sample, eval, task_with
+from inspect_ai.hooks import Hooks, hooks
+from inspect_ai.log._samples import sample_active
+from inspect_ai.model._model import active_model_context_var
+from inspect_ai.solver._task_state import sample_state
+
+from ..host import Host, described
+from . import Refusal
+from .loading import LoadedTask
+from .models import Caller, caller
+from .samples import read_sample
+from .scores import metrics_of, outcome_of
+
+_UNLIMITED = 100_000  # The worker decides how many samples and calls are in flight.
+_SECONDS_TO_CLEAN_UP = 60
+
+
+@dataclass
+class _Trial(Caller):
+    epoch: int = 1
+    active: Any = None
+    has_started: bool = False
+    failed_in_scoring: bool = False
+
+
+def serve(host: Host, loaded: LoadedTask) -> None:
+    feed, task, ended = _Feed(host, loaded), loaded.task, threading.Event()
+    hooks("machine", "Ties each sample to its run.")(type("Tracker", (_Tracker,), {"feed": feed}))
+
+    def clean_up() -> None:
+        """Inspect removes its containers as an evaluation ends."""
+        for stream in (1, 2):  # Nobody reads them any more.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        ended.wait(_SECONDS_TO_CLEAN_UP)
+
+    if task.sandbox or any(sample.sandbox for sample in task.dataset):
+        host.clean_up = clean_up
+    description = loaded.description() | {"has_sandbox": host.clean_up is clean_up}
+    feed.description, task.model, task.epochs, task.epochs_reducer = description, None, 1, None
+    try:
+        (log,) = eval(
+            task_with(task, dataset=feed),
+            model=loaded.models.own,
+            model_roles=loaded.models.roles,
+            max_samples=task.max_samples or _UNLIMITED,
+            max_connections=_UNLIMITED,
+            fail_on_error=False,
+            checkpoint=False,
+            ctl_server=False,
+            score_display=False,
+            log_samples=False,
+            log_realtime=False,
+            log_dir=str(Path(host.setup["folder"], ".logs")),
+        )
+    finally:
+        ended.set()
+    raise Refusal(f"Inspect ended the evaluation. {log.error.message if log.error else ''}")
+
+
+class _Feed(SampleSource):  # type: ignore[misc]
+    """Inspect takes each id and epoch only once, and a trial may be tried again. So each try is given a new epoch."""
+
+    def __init__(self, host: Host, loaded: LoadedTask) -> None:
+        self.host, self.loaded = host, loaded
+        self.description: dict[str, Any] = {}
+        self.trials: dict[int, _Trial] = {}  # by that epoch
+        self.epochs: dict[str, int] = {}  # by the sample's uuid
+        self._numbers = count(1)
+        self._news: asyncio.Event | None = None
+        self._is_closed = False
+
+    async def next_samples(self) -> list[Any] | None:
+        if self._news is None:
+            self._news, orders = asyncio.Event(), asyncio.Queue[Any]()
+            self._obeying = asyncio.create_task(self._obey(orders, self._news))  # Only here can a task add samples.
+            threading.Thread(target=self._listen, args=[asyncio.get_running_loop(), orders], daemon=True).start()
+        if not self._is_closed:
+            await self._news.wait()
+            self._news.clear()
+        return None if self._is_closed else []
+
+    def _listen(self, loop: asyncio.AbstractEventLoop, orders: "asyncio.Queue[Any]") -> None:
+        with suppress(OSError, ValueError):
+            for line in self.host.post(**self.description):
+                loop.call_soon_threadsafe(orders.put_nowait, json.loads(line))
+        loop.call_soon_threadsafe(orders.put_nowait, None)
+
+    async def _obey(self, orders: "asyncio.Queue[Any]", news: asyncio.Event) -> None:
+        while order := await orders.get():
+            try:
+                self._carry_out(**order)
+            except Exception as error:
+                self.tell(order["gateway"], refusal=described(error))
+            news.set()
+        self._is_closed = True
+        for trial in self.trials.values():
+            _stop(trial)
+        news.set()
+
+    def _carry_out(self, order: str, gateway: str, **details: Any) -> None:
+        if order == "run":
+            sample = read_sample(details["sample"], self.loaded)
+            self.trials[number := next(self._numbers)] = _Trial(gateway, epoch=details["epoch"])
+            enqueue_sample(sample, epoch=number)
+        elif order == "add up":
+            self.tell(gateway, scores=metrics_of(self.loaded, details["samples"]))
+        elif trial := next((one for one in self.trials.values() if one.gateway == gateway), None):
+            trial.active.interrupt("score") if order == "score" else _stop(trial)
+
+    def tell(self, gateway: str, **report: Any) -> None:
+        """A run that has been stopped has closed its gateway."""
+        with suppress(OSError):
+            self.host.post(gateway, **report).close()
+
+    async def sample_complete(self, sample: Any) -> None:
+        trial = self.trials.pop(self.epochs.pop(sample.uuid))
+        if trial.is_stopped:
+            return
+        try:
+            report = outcome_of(sample)
+        except Exception as error:
+            report = {"refusal": f"Sample {sample.id} cannot be stored. {described(error)}"}
+        if sample.error:
+            part = "scorer" if trial.failed_in_scoring else "solver" if trial.has_started else "setup"
+            report |= {"failed": part, "error": sample.error.message, "traceback": sample.error.traceback}
+        await asyncio.to_thread(self.tell, trial.gateway, client_fault=trial.client_fault, **report)
+
+
+def _stop(trial: _Trial) -> None:
+    """Inspect removes a sample's containers at once after an error, but after a cancellation only at its own end."""
+    trial.is_stopped = True
+    if trial.active:
+        trial.active.interrupt("error")
+
+
+class _Tracker(Hooks):  # type: ignore[misc]
+    """Inspect calls these in the sample's own context, so what they set there holds for the rest of the sample."""
+
+    feed: _Feed
+
+    async def on_sample_init(self, data: Any) -> None:
+        active = sample_active()
+        self.feed.epochs[data.sample_id] = active.epoch
+        caller.set(trial := self.feed.trials[active.epoch])
+        trial.active, sample_state()._epoch = active, trial.epoch
+        if trial.is_stopped:
+            _stop(trial)
+
+    async def on_sample_start(self, data: Any) -> None:
+        trial = self._trial(data)
+        trial.has_started = True
+        await asyncio.to_thread(self.feed.tell, trial.gateway, has_started=True)
+
+    async def on_sample_scoring(self, data: Any) -> None:
+        trial = self._trial(data)
+        trial.is_scoring = True
+        trial.failed_in_scoring = not any(event.event == "error" for event in trial.active.transcript.events)
+        active_model_context_var.set(self.feed.loaded.models.judge)
+
+    def _trial(self, data: Any) -> _Trial:
+        return self.feed.trials[self.feed.epochs[data.sample_id]]
