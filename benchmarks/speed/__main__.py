@@ -38,6 +38,17 @@ def in_turns(*runs: Callable[[], Cost]) -> list[Cost]:
     return list(map(medians, zip(*rounds, strict=True)))
 
 
+def table_of(rounds: list[dict[str, tuple[Cost, Cost]]]) -> tuple[dict[str, float], dict[str, float]]:
+    """Print each tool's medians, from its costs for one trial and for the standard work. Return wall time and CPU."""
+    wall, cpu = {}, {}
+    print(f"{'':20}{'wall':>8}{'start-up':>11}{'CPU per trial, net of start-up':>34}{'peak memory':>14}")
+    for name in rounds[0]:
+        start_up, whole = (medians(round[name][which] for round in rounds) for which in (0, 1))
+        wall[name], cpu[name] = whole.wall, (whole.cpu - start_up.cpu) / (STANDARD.size - 1)
+        print(f"{name:20}{whole.wall:6.1f} s{start_up.wall:9.1f} s{cpu[name] * 1000:31.1f} ms{whole.memory:10.0f} MiB")
+    return wall, cpu
+
+
 def peers() -> None:
     with bench_with(latency=0.5) as bench, bench.team(workers=2) as team:
         team.celery(Work(32, 1))  # the workers' imports
@@ -50,16 +61,31 @@ def peers() -> None:
         # In turns, so that a busy minute falls on all alike.
         rounds = [{name: (run(ONE), run(STANDARD)) for name, run in tools.items()} for _ in range(options.repeats)]
 
-    wall, cpu = {}, {}
-    print(f"{'':20}{'wall':>8}{'CPU per trial, net of start-up':>34}{'peak memory':>14}")
-    for name in tools:
-        start_up, whole = (medians(round[name][which] for round in rounds) for which in (0, 1))
-        wall[name], cpu[name] = whole.wall, (whole.cpu - start_up.cpu) / (STANDARD.size - 1)
-        print(f"{name:20}{whole.wall:6.1f} s{cpu[name] * 1000:31.1f} ms{whole.memory:10.0f} MiB")
+    wall, cpu = table_of(rounds)
     show("Inspect's wall time over ours", wall["Inspect"] / wall["machine, embedded"])
     show("1,000 judged trials, over the 4 s that the calls take", wall["machine, embedded"] / 4)
     show("pydantic-evals' wall time over ours", wall["pydantic-evals"] / wall["machine, embedded"])
     show("Our CPU per trial on Celery over Inspect's", cpu["machine, Celery"] / cpu["Inspect"])
+
+
+def inspect_tasks() -> None:
+    """One Inspect task, under `inspect eval` and on our workers."""
+
+    def on_workers(count: int) -> tuple[Cost, Cost]:
+        with bench_with(latency=0.5) as bench, bench.team(workers=count) as team:
+            team.celery(Work(32, 1))  # the workers' imports
+            return team.inspect_task(ONE), team.inspect_task(STANDARD)
+
+    def alone() -> tuple[Cost, Cost]:
+        with bench_with(latency=0.5) as bench:
+            return bench.inspect(ONE), bench.inspect(STANDARD)
+
+    turns = range(options.repeats)
+    rounds = [{"inspect eval": alone(), "one worker": on_workers(1), "two workers": on_workers(2)} for _ in turns]
+    wall, cpu = table_of(rounds)
+    for name in ("one worker", "two workers"):
+        show(f"Wall time on {name}, over that of inspect eval", wall[name] / wall["inspect eval"])
+        show(f"CPU per sample on {name}, over that of inspect eval", cpu[name] / cpu["inspect eval"])
 
 
 def steps() -> None:
@@ -223,7 +249,7 @@ def capacity() -> None:
 
 
 EMBEDDED = (peers, steps, budget, processes, congestion, startup, long_runs, large_cases, scale)
-PARTS = {part.__name__: part for part in (*EMBEDDED, serving, slots, team_scale, capacity)}
+PARTS = {part.__name__: part for part in (*EMBEDDED, inspect_tasks, serving, slots, team_scale, capacity)}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"some of: {', '.join(PARTS)}")

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.speed.measuring import Cost, measure, with_servers
+from benchmarks.speed.measuring import Cost, measure, total, with_servers
 from tests.support.project import Project
 from tests.support.servers import PostgreSQL, Redis
 from tests.support.team import Team
@@ -156,11 +156,27 @@ class TeamBench:
     servers: dict[str, list[int]]
 
     def suite(self, work: Work, *more: str) -> Cost:
-        pids = [pid for own in self.servers.values() for pid in own]
-        return with_servers(pids, lambda: self.bench.suite(work, *more, **self.team.project.env))
+        return with_servers(self._pids, lambda: self.bench.suite(work, *more, **self.team.project.env))
 
     def celery(self, work: Work) -> Cost:
         return self.bench.checked(work, self.suite(work))
+
+    def inspect_task(self, work: Work) -> Cost:
+        """Run the very file that `Bench.inspect` runs, in the same environment."""
+        root = self.team.project.root
+        shutil.copy(HERE / "peers/inspect_task.py", root)
+        command = [MACHINE, "suite", "--inspect", "inspect_task.py", "--python", self.bench.peers / "inspect"]
+        command += ["-T", f"cases={work.cases}", "-T", f"steps={work.steps}", "-T", f"step_bytes={work.step_bytes}"]
+        command += ["--model", "m", "--trials", work.trials, "--concurrency", work.in_flight, "--budget", 10_000]
+        cost = with_servers(
+            self._pids, lambda: measure([*command, "--min-pass-rate", 1], root, **self.team.project.env)
+        )
+        until(lambda: total(self._pids, lambda one: "inspect_task" in one.cmdline()) == 0)  # They idle for a while.
+        return self.bench.checked(work, cost)
+
+    @property
+    def _pids(self) -> list[int]:
+        return [pid for own in self.servers.values() for pid in own]
 
     def live_requests(self, count: int) -> list[float]:
         """Send so many at once, and give the seconds that each took."""

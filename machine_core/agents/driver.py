@@ -19,6 +19,7 @@ from typing import Any
 import psutil
 
 from machine_core.agents.gateway.server import Gateway, GatewayRequest
+from machine_core.records.faults import StopReason
 
 PROCESSES_AT_ONCE = 4  # An agent program takes up to 500 MB.
 LOOK_SECONDS = 0.25
@@ -38,9 +39,9 @@ class Driver:
     def is_done(self) -> bool:
         return self.ending.done()
 
-    def wind_up(self) -> bool:
-        """Return True if the agent scores its own work, and has been told to stop and do so now."""
-        return False
+    def wind_up(self, limit: StopReason) -> float:
+        """An agent that scores its own work is told to stop and do so. Return the seconds that it has for that."""
+        return 0
 
     def next_request(
         self, seconds: float, check_in: Callable[[], None] = lambda: None, has_news: Callable[[], bool] = lambda: False

@@ -76,31 +76,31 @@ def with_scorers(machine: Machine, result: InspectResult) -> Machine:
     """Add a criterion for each of the task's scores. One that its scorer left out of this sample does not apply."""
     if not (task := machine.inspect_task):
         return machine
-    verdicts = {
-        name: ScorerVerdict(_read(result.scores.get(scale.scorer), scale.key), scale.ends, result.scorer_fault)
-        for name, scale in scales_of(task, result.scorers).items()
-    }
+    verdicts = {name: _verdict(scale, result) for name, scale in scales_of(task, result.scorers).items()}
     if not result.scorer_fault:
         verdicts = {name: verdict for name, verdict in verdicts.items() if verdict.score} or verdicts
     rubric = {name: Criterion(f"The task's score {name}.") for name in verdicts}
     return replace(machine, rubric={**rubric, **machine.rubric}, evaluator={**verdicts, **machine.evaluator})
 
 
-def unscaled_in(machine: Machine) -> dict[str, str]:
-    """Give what the scorers said where that cannot be put between 0 and 1."""
+def unscaled_in(machine: Machine, *, has_crashed: bool) -> dict[str, str]:
+    """Give what the scorers said where that cannot be put between 0 and 1. A crash is not 0 on an unknown scale."""
     return {
         name: verdict.words
         for name, verdict in machine.evaluator.items()
         if isinstance(verdict, ScorerVerdict)
         and verdict.share is None
-        and (verdict.has_verdict or not (verdict.ends or verdict.fault))
+        and (verdict.has_verdict or (has_crashed and not verdict.ends))
     }
 
 
-def _read(score: InspectScore | None, key: str | None) -> InspectScore | None:
-    if not (score and key and isinstance(score.value, dict)):
-        return score
-    return score.model_copy(update={"value": score.value[key]}) if key in score.value else None
+def _verdict(scale: Scale, result: InspectResult) -> ScorerVerdict:
+    """A score that lacks the key stands whole, on no scale, so that a mistake in the key's name is seen."""
+    if not ((score := result.scores.get(scale.scorer)) and scale.key):
+        return ScorerVerdict(score, scale.ends, result.scorer_fault)
+    if not (isinstance(score.value, dict) and scale.key in score.value):
+        return ScorerVerdict(score, None, result.scorer_fault)
+    return ScorerVerdict(score.model_copy(update={"value": score.value[scale.key]}), scale.ends, result.scorer_fault)
 
 
 def _number(value: object) -> float | None:

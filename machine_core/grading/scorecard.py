@@ -140,7 +140,7 @@ def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
         from machine_core.grading.inspect_scores import unscaled_in, with_scorers
 
         machine = with_scorers(machine, result)
-        scorecard.unscaled = unscaled_in(machine)
+        scorecard.unscaled = unscaled_in(machine, has_crashed=grading.run.stop_reason == "loop_failed")
     try:
         rubric = _rubric_for(machine, grading)
     except DefinitionError as error:

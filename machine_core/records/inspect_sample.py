@@ -27,6 +27,11 @@ class InspectResult(Record):
     scorer_fault: str | None = None
     for_metrics: str = Field("", description="All that the task's metrics are given of this sample.")
     log: str = Field("", description="Inspect's `EvalSample` as JSON, condensed as in its logs.")
+    spec: str = Field("", description="The part of Inspect's `EvalSpec` that only the task knows, as JSON.")
+
+    @property
+    def lacks_a_verdict(self) -> bool:
+        return bool(self.scorer_fault) or any(score.value is None for score in self.scores.values())
 
 
 class TaskScore(Record):

@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+
+from tests.support.model_server import say
 
 PYTHON = str(Path(sys.prefix) / "inspect/bin/python")
 
@@ -19,6 +22,18 @@ from inspect_ai.tool import tool
 
 def sums(count=4):
     return [Sample(f"{n} + 1", target=str(n + 1), id=f"s{n}", metadata={"odd": n % 2}) for n in range(count)]
+
+@tool
+def add():
+    async def execute(a: int, b: int):
+        '''Add two numbers.
+
+        Args:
+            a: The first.
+            b: The second.
+        '''
+        return a + b
+    return execute
 """
 
 
@@ -41,3 +56,23 @@ def inspect_eval(folder, url, task, *options, model="m"):
         for score in log["results"]["scores"]
         for name, metric in score["metrics"].items()
     }
+
+
+def solver_and_judge(request):
+    """The model "weak" gets odd sums wrong. With a tool, any model uses that first."""
+    said = " ".join(str(message["content"]) for message in request.messages)
+    if "GRADE:" in said:
+        submission, criterion = re.findall(r"^\[BEGIN (?:SUBMISSION|CRITERION) .*\n(.*)", said, re.MULTILINE)
+        return say("GRADE: C" if submission == criterion else "GRADE: I")
+    a, b = map(int, re.search(r"(\d+) \+ (\d+)", said).groups())
+    if request.body.get("tools") and not request.tool_results:
+        return say(calls=[("add", {"a": a, "b": b})])
+    return say(str(a + b + (request.body["model"] == "weak" and a % 2)))
+
+
+def suite(project, file, *options, command="suite", code=0):
+    return project.json(command, "--inspect", file, "--python", PYTHON, *options, code=code)
+
+
+def runs_by_case(project):
+    return {one["case_id"]: project.json("show", one["id"]) for one in project.json("runs", "--limit", 100)}

@@ -25,6 +25,7 @@ from machine_core.definition.machine import DEFAULT_MODEL
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import MACHINE_FILE, Snapshot, revised
+from machine_core.grading.expected import own_samples_only
 from machine_core.jobs.diff import SuiteOutcome
 from machine_core.jobs.matrix import MAX_CELLS, MatrixCell, MatrixSpec
 from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec
@@ -108,6 +109,8 @@ class RunOnce(JobOptions):
         if not (self.input and self.input.strip()):
             raise MachineError("The input is empty.")
         loaded = client.load(self.name, self.version)
+        if loaded.machine.inspect_task:
+            raise MachineError(own_samples_only(loaded.machine))
         case = Case(id="input", input=self.input, expected=self.expected)
         cases = client.upload_cases([case], graded_by=loaded.machine if self.grade else None)
         return client.submit(SuiteSpec(kind="run", machine=client.upload(loaded), cases=cases, grade=self.grade), self)

@@ -30,6 +30,7 @@ _CALL = re.compile(r".*/(chat/completions|responses|messages|embeddings)/?")
 _COUNT = re.compile(r".*/(messages/count_tokens|responses/input_tokens)")
 _MODELS = re.compile(r".*?/models(?:/(.+))?/?")
 _HISTORY = ("messages", "input", "system", "instructions", "previous_response_id")
+_NONCE = re.compile(r"\[BEGIN [A-Z ]+ (\([0-9a-f]{8}\))\]")
 _LONGEST_NAME = 500
 
 
@@ -82,6 +83,8 @@ class Reader:
             settings = {field: value for field, value in ask.body.items() if field not in (*_HISTORY, *LABELS)}
             digest = _digest([asked.written.api, name, lasting_text(json.dumps(settings, sort_keys=True))])
             asked = asked.model_copy(update={"messages": transcript.hear(asked.messages)})
+        elif part == "scorer":
+            digest = _digest([name, _without_nonce(json.dumps(ask.body))])
         else:  # Each turn of a conversation pays for its own.
             digest = _digest([len(self._context.run.history), ask.body])
         prompt = self._within_settings(asked, is_mapped, "judge" if part == "scorer" else self._context.purpose)
@@ -106,6 +109,11 @@ def _prompt(ask: GatewayRequest, format: ServedFormat | None) -> Prompt:
     prompt, lost, earlier = format.read(body), list(format.lost(body)), format.earlier_tokens(body)
     written = WrittenRequest(api=format.api, body=body, headers=headers, lost=lost, earlier_tokens=earlier)
     return prompt.model_copy(update={"written": written})
+
+
+def _without_nonce(request: str) -> str:
+    """Inspect's judges mark their prompts with a code that is new each time, and a repeat must not be paid for."""
+    return request.replace(found[1], "") if (found := _NONCE.search(request)) else request
 
 
 def _digest(value: object) -> str:

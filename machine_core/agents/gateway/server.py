@@ -187,8 +187,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _body(self, size: int) -> dict[str, Any] | None:
         """A key that one of the agent's tools has read must reach no model."""
+        if len(sent := self.rfile.read(size)) < size:
+            raise ConnectionError("The agent died while it was sending.")
         with suppress(ValueError, RecursionError):
-            body = decode_json(self.server.masked(self.rfile.read(size).decode(errors="replace")).encode())
+            body = decode_json(self.server.masked(sent.decode(errors="replace")).encode())
             return body if isinstance(body, dict) else None
         return None
 

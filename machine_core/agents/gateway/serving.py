@@ -36,7 +36,7 @@ _HUNG_UP = "The agent hung up before the reply came."
 class AgentEnding:
     output: str = ""
     fault: str | None = None
-    limit: StopReason | None = None  # It stopped at a limit of its own.
+    limit: StopReason | None = None  # An agent that scores itself says whether a limit stopped its work.
 
 
 def serve(context: RunContext, driver: Driver, ending: Callable[[], AgentEnding]) -> StopReason:
@@ -93,10 +93,10 @@ class _Serving:
         return self._seconds - (0 if self._at_import else self._context.run.model_seconds)
 
     def _wind_up(self, limit: StopReason) -> bool:
-        """An agent that scores itself is given its time once more, to score what it has done so far."""
-        if self._wound_up or not self._driver.wind_up():
+        """Return whether the agent has just been told to score what it has done so far."""
+        if self._wound_up or not (seconds := self._driver.wind_up(limit)):
             return False
-        self._wound_up, self._seconds = limit, self._context.run.model_seconds + self._context.deadline
+        self._wound_up, self._seconds = limit, self._context.run.model_seconds + seconds
         return True
 
     def _take_turn(self, seconds: float) -> None:
@@ -182,6 +182,8 @@ class _Serving:
         return whole
 
     def _answer(self, call: AgentCall, whole: dict[str, Any]) -> None:
+        if call.is_step and (self._wound_up or (self._seconds_left <= 0 and self._wind_up("deadline"))):
+            return  # The reply came too late to be scored.
         ask, self._refused = call.waiting, None
         if call.format:
             call.format.remember(ask.body, whole)
@@ -198,9 +200,9 @@ class _Serving:
         if call.part == "scorer":  # A scorer would take the refusal for a verdict.
             raise fault
         self._refused = "context_full" if fault.is_overflow and self._context.run.replies else fault.stop_reason
-        is_probe = call.part == "probe"  # It asks in order to learn whether it will be refused.
-        is_its_history = fault.kind == "rejected" and fault.status and (call.digest in self._accepted or is_probe)
-        if not (self._refused or is_its_history):
+        # An Inspect task's history is not the model's doing, but a probe asks in order to learn if it is refused.
+        is_its_own = call.part == "probe" if call.part else call.digest in self._accepted
+        if not (self._refused or (is_its_own and fault.kind == "rejected" and fault.status)):
             raise fault
         too_long = "The prompt is too long for the context window. " if self._refused == "context_full" else ""
         call.waiting.refuse(f"{too_long}{fault}", _CODES.get(self._refused or ""))
@@ -209,7 +211,7 @@ class _Serving:
         def stored(text: str) -> str:
             return well_formed(self._driver.gateway.masked(text))
 
-        limit = "step_limit" if self._limit_told_at is not None else self._wound_up or (ending and ending.limit)
+        limit = "step_limit" if self._limit_told_at is not None else ending and ending.limit
         self._transcript.close(has_answered=bool(ending and ending.fault is None and not limit))
         if limit or ending is None:
             return limit or "deadline"

@@ -12,7 +12,7 @@ from typing import Any
 from machine_core.agents.context import Agent, RunContext
 from machine_core.agents.gateway.serving import AgentEnding, serve
 from machine_core.agents.inspect_task.pool import SharedProcesses, holding
-from machine_core.agents.inspect_task.process import SECONDS_TO_LOAD, Errand, TaskProcess
+from machine_core.agents.inspect_task.process import SECONDS_TO_LOAD, Errand, SampleErrand, TaskProcess
 from machine_core.definition.machine import Machine
 from machine_core.grading.expected import own_samples_only
 from machine_core.models.routing import Route
@@ -21,9 +21,10 @@ from machine_core.records.faults import GraderFault, PauseJob, ProviderFault, St
 from machine_core.records.inspect_sample import DEFAULT_JUDGE, OWN_MODEL, InspectResult, InspectSample, TaskScore
 from machine_core.records.text import excerpt
 
-_LIMITS: dict[str, StopReason] = {"context": "context_full", "time": "deadline", "working": "deadline"}
+_LIMITS: dict[str, StopReason] = {"context": "context_full", "time": "deadline"}
 # No reply of a model's can cause these, wherever they are raised.
 _OF_THE_SETUP = re.compile(r"(ModuleNotFound|Import|Prerequisite|Authentication)Error\b")
+_PASSING = re.compile(r"(\w*(Connect|Timeout)|Sandbox|RemoteProtocol|HTTPStatus|RateLimit)\w*(Error)?\(")
 
 
 class _ProcessLost(Exception):
@@ -88,9 +89,9 @@ class InspectAgent(Agent):
                 process.check()
                 context.check_in()
 
-            # Inspect gives its scorers half of the task's time limit again.
-            served = replace(context, check_in=check_in, deadline=max(context.deadline, 2 * process.task.time_limit))
-            with closing(Errand(process, "run", sample=sample.body, epoch=run.trial)) as errand:
+            limits = context.deadline, context.machine.max_steps
+            with closing(SampleErrand(process, sample.body, run.trial, *limits)) as errand:
+                served = replace(context, check_in=check_in, deadline=errand.seconds)
                 errand.wait_for_report(check_in, math.inf)  # A wait for a sandbox is not the run's time.
                 if errand.report.get("has_started"):
                     errand.take_report().answer({})
@@ -117,6 +118,10 @@ def _ending(process: TaskProcess, report: Mapping[str, Any], context: RunContext
     failed, error = report.get("failed"), with_own_paths(report.get("error", ""))
     if failed == "setup" or _OF_THE_SETUP.match(error):
         raise process.cannot_run(error)
+    if _PASSING.match(error):
+        raise ProviderFault(
+            "transient", f"The task's sandbox, or a service that it uses, failed: {excerpt(error, 400)}"
+        )
     scorer_fault = f"The scorer raised {excerpt(error, 400)}" if failed == "scorer" else None
     context.run.inspect = InspectResult(scorers=process.task.scorers, scorer_fault=scorer_fault, **report)
     if failed == "solver":

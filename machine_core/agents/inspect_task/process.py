@@ -5,26 +5,25 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import Field
 
 from machine_core.agents.driver import LOOK_SECONDS
 from machine_core.agents.gateway.server import Gateway, GatewayRequest
 from machine_core.agents.guest_process import GuestProcess, ReportingDriver, require_own_gateway
+from machine_core.agents.inspect_task.providers import inspect_model
 from machine_core.definition.machine import Machine
 from machine_core.models.routing import Route
-from machine_core.models.written import Api
 from machine_core.records.base import Record
 from machine_core.records.errors import with_own_paths
-from machine_core.records.faults import PauseJob
+from machine_core.records.faults import PauseJob, StopReason
 from machine_core.records.inspect_sample import DEFAULT_JUDGE, GRADER, OWN_MODEL
 from machine_core.records.text import excerpt
 
 SECONDS_TO_LOAD = 3600.0  # A task may download its data first.
 
 _SECONDS_TO_CLEAN_UP = 60.0
-_OPENAIS_OWN = re.compile(r"gpt-(?!oss)|o\d|codex")
 _STRAY_CALL = (
     "The task calls a model as it loads, or from a process or thread of its own, where no run could pay for that. "
     "Let it call get_model() in a solver, a tool or a scorer."
@@ -111,10 +110,6 @@ class Errand(ReportingDriver):
         self._process = process
         process.order(order, self.gateway, **details)
 
-    def wind_up(self) -> bool:
-        self._process.order("score", self.gateway)
-        return True
-
     def wait_for_report(self, check_in: Callable[[], None], seconds: float) -> None:
         give_up_at = time.monotonic() + seconds
         while not self.is_done and time.monotonic() < give_up_at:
@@ -130,11 +125,16 @@ class Errand(ReportingDriver):
         self.gateway.close()
 
 
-def inspect_model(route: Route) -> tuple[str, dict[str, object]]:
-    """Give Inspect's name for the route's model, and its arguments, so that it writes what it would send there."""
-    speaks = [api for api in get_args(Api) if route.sender.speaks(route, api)]
-    if speaks == ["messages"]:
-        return f"anthropic/{route.model}", {}
-    if route.provider == "openai" and _OPENAIS_OWN.match(route.model):
-        return f"openai/{route.model}", {} if "responses" in speaks else {"responses_api": False}
-    return f"openai-api/{route.provider}/{route.model}", {"responses_api": True} if speaks == ["responses"] else {}
+class SampleErrand(Errand):
+    """We keep its time, since Inspect would count the waits for our budget and our rate limits against the model."""
+
+    def __init__(self, process: TaskProcess, sample: str, epoch: int, usual_seconds: float, most_steps: int) -> None:
+        super().__init__(process, "run", sample=sample, epoch=epoch)
+        self.seconds = process.task.time_limit or usual_seconds
+        self._seconds_to_score = max(self.seconds, usual_seconds)
+        self._most_steps = most_steps
+
+    def wind_up(self, limit: StopReason) -> float:
+        kind, most = ("time", self.seconds) if limit == "deadline" else ("turn", self._most_steps)
+        self._process.order("score", self.gateway, type=kind, limit=most)
+        return self._seconds_to_score

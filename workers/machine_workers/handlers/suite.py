@@ -33,6 +33,8 @@ def trial(attempt: Attempt, spec: SuiteSpec) -> RunSummary | None:
     if spec.grade and (not claim.run or attempt.case.swe_bench):
         require_gradable(attempt.machine(spec.graded_by.snapshot), [attempt.case])
     run = attempt.stored_run()
+    if run and run.inspect and run.inspect.lacks_a_verdict:
+        run.stop_reason = None  # Its scorers work only after its solver, which is given its stored replies again.
     if run is None or run.stop_reason is None:
         if (case := attempt.case).is_task and (flaw := _flaw(attempt, case)):
             return RunSummary(id="", case_id=case.id, input=excerpt(case.input), status="left_out", error=flaw)

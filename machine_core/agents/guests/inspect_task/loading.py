@@ -28,6 +28,7 @@ class LoadedTask:
         self.task = _task(setup["task"], setup["args"])
         if what := next(_unfit(self.task), None):
             raise Refusal(f"The task {what}")
+        self.file = setup["task"].partition("@")[0] if setup["is_file"] else None
         self.packages = {"inspect-ai": version("inspect-ai")}
         # Paths under this folder differ from one process to the next, so samples are stored without it.
         self.root = Path(setup["folder"])
@@ -47,7 +48,7 @@ class LoadedTask:
             "epochs": self.task.epochs or 1,
             "fewest_epochs": max((registry_params(one).get("k", 1) for one in self.reducers or ()), default=1),
             "is_shuffled": bool(self.task.dataset.shuffled),
-            "time_limit": max(self.task.time_limit or 0, self.task.working_limit or 0),
+            "time_limit": min(filter(None, (self.task.time_limit, self.task.working_limit)), default=0),
             "unmapped": sorted(name for name in self._named() if not self.models.is_known(name)),
         }
 

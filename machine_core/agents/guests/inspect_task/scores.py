@@ -1,14 +1,42 @@
 """This tells the worker what became of a sample, and adds a suite's scores up with the task's own metrics."""
 
 import json
+import re
 from typing import Any
 
+from inspect_ai._eval.task.constants import TASK_ALL_PARAMS_ATTR
+from inspect_ai._eval.task.log import resolve_eval_metrics, resolve_eval_scorers
 from inspect_ai._eval.task.results import eval_results
 from inspect_ai.log import condense_sample
 from inspect_ai.scorer import SampleScore, Score
+from inspect_ai.scorer._metric import to_metric_specs
+from inspect_ai.scorer._reducer import reducer_log_names
+from inspect_ai.scorer._scorer import as_scorer_spec
 from pydantic_core import to_json
 
 from .loading import LoadedTask
+
+# A gateway's address holds its token. Inspect records it for each model that a scorer or a solver is given.
+_GATEWAY = re.compile(r"http://127\.0\.0\.1:\d+/[0-9a-f]{48}[\w/%.~-]*")
+
+
+def spec_of(loaded: LoadedTask) -> str:
+    """Give what a log's header says of the task. Inspect needs it to compute the metrics again."""
+    task = loaded.task
+    return _as_json(
+        {
+            "task": task.name,
+            "task_file": loaded.file,
+            "task_version": task.version,
+            "task_registry_name": task.registry_name,
+            "task_args": getattr(task, TASK_ALL_PARAMS_ATTR, {}),
+            "model": str(loaded.models.own),
+            "packages": loaded.packages,
+            "scorers": resolve_eval_scorers([as_scorer_spec(one) for one in task.scorer], loaded.score_names),
+            "metrics": resolve_eval_metrics(task.metrics and to_metric_specs(task.metrics)),
+            "config": {"epochs_reducer": reducer_log_names(loaded.reducers)},
+        }
+    )
 
 
 def outcome_of(sample: Any) -> dict[str, Any]:
@@ -50,7 +78,8 @@ def metrics_of(loaded: LoadedTask, samples: list[str]) -> list[dict[str, Any]]:
 
 
 def _as_json(value: Any) -> str:
-    return to_json(value, exclude_none=True, fallback=lambda _: None).decode()
+    text = _GATEWAY.sub("(gateway)", to_json(value, exclude_none=True, fallback=lambda _: None).decode())
+    return text.replace('"base_url":"(gateway)"', '"base_url":null')
 
 
 def _without_nan(value: Any) -> Any:

@@ -15,13 +15,14 @@ from inspect_ai.hooks import Hooks, hooks
 from inspect_ai.log._samples import sample_active
 from inspect_ai.model._model import active_model_context_var
 from inspect_ai.solver._task_state import sample_state
+from inspect_ai.util import LimitExceededError
 
 from ..host import Host, described
 from . import Refusal
 from .loading import LoadedTask
 from .models import Caller, caller
 from .samples import read_sample
-from .scores import metrics_of, outcome_of
+from .scores import metrics_of, outcome_of, spec_of
 
 _UNLIMITED = 100_000  # The worker decides how many samples and calls are in flight.
 _SECONDS_TO_CLEAN_UP = 60
@@ -48,7 +49,9 @@ def serve(host: Host, loaded: LoadedTask) -> None:
     if task.sandbox or any(sample.sandbox for sample in task.dataset):
         host.clean_up = clean_up
     description = loaded.description() | {"has_sandbox": host.clean_up is clean_up}
-    feed.description, task.model, task.epochs, task.epochs_reducer = description, None, 1, None
+    feed.description = description
+    # The worker chooses the model, orders each epoch, and keeps the time.
+    task.model = task.epochs = task.epochs_reducer = task.time_limit = task.working_limit = None
     try:
         (log,) = eval(
             task_with(task, dataset=feed),
@@ -117,7 +120,10 @@ class _Feed(SampleSource):  # type: ignore[misc]
         elif order == "add up":
             self.tell(gateway, scores=metrics_of(self.loaded, details["samples"]))
         elif trial := next((one for one in self.trials.values() if one.gateway == gateway), None):
-            trial.active.interrupt("score") if order == "score" else _stop(trial)
+            if order == "stop":
+                _stop(trial)
+            elif not trial.is_scoring:
+                trial.active.limit_exceeded(LimitExceededError(value=details["limit"], **details))
 
     def tell(self, gateway: str, **report: Any) -> None:
         """A run that has been stopped has closed its gateway."""
@@ -129,7 +135,7 @@ class _Feed(SampleSource):  # type: ignore[misc]
         if trial.is_stopped:
             return
         try:
-            report = outcome_of(sample)
+            report = outcome_of(sample) | {"spec": spec_of(self.loaded)}
         except Exception as error:
             report = {"refusal": f"Sample {sample.id} cannot be stored. {described(error)}"}
         if sample.error:
