@@ -44,7 +44,7 @@ def unmapped_in_task(name: str) -> PauseJob:
     """A task has a way to ask for the model that is measured, so a name always means another."""
     name = excerpt(name)
     return PauseJob(
-        f"The task names the model {name}, which is not mapped. Start a new job with --map {name}=PROVIDER:MODEL. "
+        f"The task names the model {name}, which is not mapped. Run it with --map {name}=PROVIDER:MODEL. "
         f"If it is a judge, --map {GRADER}=PROVIDER:MODEL will do.",
         "unmapped_model",
     )

@@ -37,7 +37,7 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
 
 
-def test_it_goes_on_through_a_killed_worker_and_a_spent_budget_and_the_ledger_is_the_bill(project, model, start_team):
+def test_it_goes_on_through_a_spent_budget_and_a_killed_worker_and_the_ledger_is_the_bill(project, model, start_team):
     """The worker is killed between calls, while its samples wait. So no call's cost has to be estimated."""
     hold = project.root.parent / "hold"
     hold.mkdir()
@@ -49,20 +49,23 @@ def test_it_goes_on_through_a_killed_worker_and_a_spent_budget_and_the_ledger_is
     team = start_team(MACHINE_LEASE_SECONDS="3")
     victim, _ = team.start_workers(2, "--slots", 4, "--processes", 1)
 
-    job = project.json("suite", "added", "--model", "weak", "--map", "grader=m", "--budget", 0.012, "--detach")["job"]
-    until(lambda: len(list(hold.iterdir())) == 8, 120)
+    (hold / "over").touch()
+    paused = project.json("suite", "added", "--model", "weak", "--map", "grader=m", "--budget", 0.004, code=3)
+    assert project.json("jobs")[0]["reason_code"] == "job_budget" and 0 < paused["graded"] < 8
+
+    for mark in hold.iterdir():
+        mark.unlink()
+    job = project.json("resume", paused["job"], "--budget", 1, "--detach")["job"]
+    until(lambda: len(list(hold.iterdir())) == 8)
     (worker,) = worker_pids(victim)
     its_own = {int(one.name.split()[1]) for one in hold.iterdir() if one.name.endswith(f" {worker}")}
     until(lambda: team.scalar("select count(*) from reservations") == 0)
     for process in (victim.pid, worker):
         os.kill(process, signal.SIGKILL)
     until(lambda: not any(map(is_alive, its_own)))
-    team.start_workers(1, "--slots", 4, "--processes", 1)
     (hold / "over").touch()
-
-    until(lambda: project.json("jobs")[0]["status"] == "paused", 120)
-    assert project.json("jobs")[0]["reason_code"] == "job_budget" and len(model.billed) < SAMPLES * CALLS
-    report = project.json("resume", job, "--budget", 1)
+    until(lambda: project.json("jobs")[0]["status"] == "done")
+    report = project.json("watch", job)
 
     assert (report["graded"], report["metrics"]["model_graded_qa/accuracy"], len(its_own)) == (SAMPLES, 0.5, 1)
     assert len(model.billed) == SAMPLES * CALLS

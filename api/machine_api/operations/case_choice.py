@@ -111,6 +111,7 @@ class CaseChoice(CaseOptions):
         given = self.given(ModelChoice)
         model = given.pop("model", None) or None
         models = client.model_options(ModelOptions(**given, model=model[-1] if isinstance(model, list) else model))
+        client.notify(f"Inspect is reading the samples of {machine.name}.")
         with client.keys.in_use():
             read = read_task(machine, models, None if self._narrows else self.limit)
         if needs_scores:

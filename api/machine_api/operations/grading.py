@@ -12,6 +12,8 @@ from machine_api.operations.suite import ADHOC, Grader, adhoc
 from machine_api.options import Flag, JobOptions, RunId, StoredVersion
 from machine_api.service.grading import Corrections, TodaysCases, UsedCases
 from machine_api.service.records import Job
+from machine_core.definition.manifest import CriterionSummary, Manifest
+from machine_core.definition.rubric import GraderSummary
 from machine_core.jobs.grade import AgreeSpec, GradeSpec, Reference
 from machine_core.records.case import CaseLocation
 from machine_core.records.errors import Caution, MachineError, NotFound
@@ -89,6 +91,8 @@ class Agree(JobOptions):
 
     def perform(self, client: Client) -> Job:
         machine, criterion = client.upload(client.workspace.load(self.name)), self.criterion
+        if machine.is_inspect_task and criterion not in machine.criteria:
+            machine = _with_task_score(machine, criterion, self.reference)
         if criterion not in machine.criteria:
             known = ", ".join(machine.criteria)
             raise NotFound(f"{machine.name} has no criterion {excerpt(criterion)!r}, only: {known}.")
@@ -103,6 +107,14 @@ class Agree(JobOptions):
             raise MachineError(f"{machine.name} has no runs {which}, echo's aside. {remedy}")
         spec = AgreeSpec(machine=machine, criterion=criterion, reference=self.reference, runs=done.runs)
         return client.submit(spec, self)
+
+
+def _with_task_score(machine: Manifest, name: str, reference: Reference) -> Manifest:
+    """An Inspect task's criteria are known only from its runs."""
+    if reference != "feedback":
+        raise MachineError("An Inspect task's scorer has no description to give another grader. Use --with feedback.")
+    score = CriterionSummary(description=name, weight=1, grader=GraderSummary(kind="inspect"), added_by=machine.name)
+    return machine.model_copy(update={"criteria": {**machine.criteria, name: score}})
 
 
 def corrections(client: Client, name: str, job: str | None = None, file: Path | None = None) -> Corrections:

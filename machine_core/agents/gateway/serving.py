@@ -23,7 +23,7 @@ from machine_core.agents.gateway.transcript import Transcript
 from machine_core.agents.gateway.wire import ToldReply
 from machine_core.records.base import new_id
 from machine_core.records.faults import Defer, Interruption, ProviderFault, StopReason
-from machine_core.records.messages import AssistantMessage, SideCall
+from machine_core.records.messages import AssistantMessage, SideCall, ToolResult
 from machine_core.records.text import well_formed
 
 _SECONDS_TO_GIVE_UP = 1.0  # for an agent that was told of its step limit. Its process can then serve another run.
@@ -36,6 +36,7 @@ _HUNG_UP = "The agent hung up before the reply came."
 class AgentEnding:
     output: str = ""
     fault: str | None = None
+    raised: ToolResult | None = None  # The fault is what this tool of the agent's raised.
     limit: StopReason | None = None  # An agent that scores itself says whether a limit stopped its work.
 
 
@@ -212,7 +213,8 @@ class _Serving:
             return well_formed(self._driver.gateway.masked(text))
 
         limit = "step_limit" if self._limit_told_at is not None else ending and ending.limit
-        self._transcript.close(has_answered=bool(ending and ending.fault is None and not limit))
+        has_answered = bool(ending and ending.fault is None and not limit)
+        self._transcript.close(has_answered=has_answered, raised=ending.raised if ending else None)
         if limit or ending is None:
             return limit or "deadline"
         if ending.fault is not None:

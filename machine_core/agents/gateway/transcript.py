@@ -95,12 +95,13 @@ class Transcript:
             self._places[key].append(place)
         return ToldReply(id, told)
 
-    def close(self, *, has_answered: bool) -> None:
+    def close(self, *, has_answered: bool, raised: ToolResult | None = None) -> None:
         """A call that ends the agent's work, such as `final_answer`, has no result that we could see."""
         for place in self._told:
             for call in self._unanswered(place):
                 is_error = not (has_answered and place == self._latest)
-                self._record_result(call, ToolResult(call_id="", name="", text=NOT_SHOWN, is_error=is_error))
+                unseen = ToolResult(call_id="", name="", text=NOT_SHOWN, is_error=is_error)
+                self._record_result(call, raised if raised and raised.name == self._call(call).name else unseen)
 
     def _place_of(self, said: AssistantMessage, before: list[Message]) -> int | None:
         """Models repeat their ids, so a reply is known first by all that it says and by what came before it."""

@@ -19,12 +19,13 @@ from machine_core.models.routing import Route
 from machine_core.records.errors import MachineError, with_own_paths
 from machine_core.records.faults import GraderFault, PauseJob, ProviderFault, StopReason
 from machine_core.records.inspect_sample import DEFAULT_JUDGE, OWN_MODEL, InspectResult, InspectSample, TaskScore
+from machine_core.records.messages import ToolResult
 from machine_core.records.text import excerpt
 
 _LIMITS: dict[str, StopReason] = {"context": "context_full", "time": "deadline"}
 # No reply of a model's can cause these, wherever they are raised.
 _OF_THE_SETUP = re.compile(r"(ModuleNotFound|Import|Prerequisite|Authentication)Error\b")
-_PASSING = re.compile(r"(\w*(Connect|Timeout)|Sandbox|RemoteProtocol|HTTPStatus|RateLimit)\w*(Error)?\(")
+_PASSING = re.compile(r"(\w*(Connect|Timeout)|Sandbox|RemoteProtocol|HTTPStatus|RateLimit)\w*[(:]")
 
 
 class _ProcessLost(Exception):
@@ -124,8 +125,14 @@ def _ending(process: TaskProcess, report: Mapping[str, Any], context: RunContext
         )
     scorer_fault = f"The scorer raised {excerpt(error, 400)}" if failed == "scorer" else None
     context.run.inspect = InspectResult(scorers=process.task.scorers, scorer_fault=scorer_fault, **report)
+    if failed == "solver" and not context.run.replies:
+        raise ProviderFault("rejected", f"The task failed before its model had answered: {excerpt(error, 400)}")
     if failed == "solver":
-        return AgentEnding(fault=with_own_paths(report["traceback"][-100_000:]))
+        trace = with_own_paths(report["traceback"])
+        raised = report["tool"] and ToolResult(
+            call_id="", name=report["tool"], text=error, is_error=True, exception=excerpt(error, 200), traceback=trace
+        )
+        return AgentEnding(fault=f"{trace}\n{error}", raised=raised)
     limit = report["limit"]
     return AgentEnding(report["answer"], limit=_LIMITS.get(limit, "step_limit") if limit else None)
 

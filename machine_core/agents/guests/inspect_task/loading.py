@@ -1,8 +1,10 @@
 """A task is loaded as `inspect eval` loads it. What cannot be run faithfully on a worker is refused here."""
 
+import hashlib
 import sys
 from collections.abc import Iterator
 from importlib.metadata import packages_distributions, version
+from inspect import unwrap
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +34,11 @@ class LoadedTask:
         self.packages = {"inspect-ai": version("inspect-ai")}
         # Paths under this folder differ from one process to the next, so samples are stored without it.
         self.root = Path(setup["folder"])
-        if not setup["is_file"]:
-            module = sys.modules[registry_lookup("task", setup["task"]).__module__.partition(".")[0]]
+        self.names = unwrap(registry_lookup("task", self.task.registry_name)).__globals__
+        if not self.file:
+            module = sys.modules[self.names["__name__"].partition(".")[0]]
             self.root = Path(str(next(iter(getattr(module, "__path__", ())), module.__file__)))
-            self.packages |= {name: version(name) for name in packages_distributions().get(module.__name__, ())}
+            self.packages |= _versions_of(module.__name__, self.root)
         self.score_names: list[str] = task_score_names(self.task) or []
         for scorer in self.task.scorer[len(self.score_names) :]:
             self.score_names.append(unique_scorer_name(scorer, self.score_names))
@@ -60,6 +63,13 @@ class LoadedTask:
         replaced = [self.task.model, *(self.task.model_roles or {}).values()]
         # The job's own choices may take the place of these, so only a call can tell whether they are needed.
         return for_scorers if any(replaced) else for_scorers | self.models.named
+
+
+def _versions_of(module: str, root: Path) -> dict[str, str]:
+    if "site-packages" in root.parts:
+        return {name: version(name) for name in packages_distributions().get(module, ())}
+    code = b"".join(file.read_bytes() for file in sorted(root.rglob("*.py")) or [root])
+    return {module: f"sha256:{hashlib.sha256(code).hexdigest()[:12]}"}  # A checkout changes without a new version.
 
 
 def _task(name: str, given: dict[str, Any] | list[str]) -> Any:

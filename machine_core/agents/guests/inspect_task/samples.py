@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 import json
 import os
 import pickle
@@ -39,7 +40,7 @@ async def write_samples(loaded: LoadedTask, file: Path, limit: int | None) -> in
 def read_sample(body: str, loaded: LoadedTask) -> Any:
     if body.startswith("{"):
         return Sample.model_validate_json(body.replace(_ROOT, _in_json(loaded.root)))
-    return pickle.loads(base64.b64decode(body))
+    return _Unpickler(io.BytesIO(base64.b64decode(body)), loaded).load()
 
 
 def _as_case(sample: Any, loaded: LoadedTask) -> dict[str, Any]:
@@ -63,9 +64,35 @@ def _body(sample: Any, loaded: LoadedTask) -> str:
         if repr(copy.metadata) == repr(sample.metadata) and copy.sandbox == sample.sandbox:
             return text.replace(_in_json(loaded.root), _ROOT)
     try:
-        return base64.b64encode(pickle.dumps(sample)).decode()
+        _Pickler(pickled := io.BytesIO(), loaded).dump(sample)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise Refusal(f"Sample {sample.id} cannot be stored ({error}). Keep plain data in its metadata.") from None
+    return base64.b64encode(pickled.getvalue()).decode()
+
+
+class _Pickler(pickle.Pickler):
+    """A task's file is no module that could be imported, and lies in another folder on each worker."""
+
+    def __init__(self, file: io.BytesIO, loaded: LoadedTask) -> None:
+        super().__init__(file)
+        self._loaded = loaded
+
+    def persistent_id(self, one: object) -> tuple[str, str] | None:
+        if isinstance(one, type) and self._loaded.names.get(one.__name__) is one:
+            return "class", one.__name__
+        if isinstance(one, str | Path) and (root := str(self._loaded.root)) in str(one):
+            return "path" if isinstance(one, Path) else "text", str(one).replace(root, _ROOT)
+        return None
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, loaded: LoadedTask) -> None:
+        super().__init__(file)
+        self._loaded = loaded
+
+    def persistent_load(self, named: tuple[str, str]) -> object:
+        kind, text = named[0], named[1].replace(_ROOT, str(self._loaded.root))
+        return self._loaded.names[text] if kind == "class" else Path(text) if kind == "path" else text
 
 
 def _held(contents: str, loaded: LoadedTask) -> str:

@@ -1,5 +1,6 @@
 """One evaluation runs for as long as the process lives, and is fed the samples that the worker orders."""
 
+import ast
 import asyncio
 import json
 import os
@@ -140,8 +141,17 @@ class _Feed(SampleSource):  # type: ignore[misc]
             report = {"refusal": f"Sample {sample.id} cannot be stored. {described(error)}"}
         if sample.error:
             part = "scorer" if trial.failed_in_scoring else "solver" if trial.has_started else "setup"
-            report |= {"failed": part, "error": sample.error.message, "traceback": sample.error.traceback}
+            report |= {"failed": part, "error": _in_words(sample.error.message), "traceback": sample.error.traceback}
+            report["tool"] = next((one.function for one in sample.events if one.event == "tool" and one.failed), None)
         await asyncio.to_thread(self.tell, trial.gateway, client_fault=trial.client_fault, **report)
+
+
+def _in_words(error: str) -> str:
+    """Inspect keeps only an exception's repr."""
+    name, _, rest = error.partition("(")
+    with suppress(ValueError, SyntaxError):
+        return f"{name}: {ast.literal_eval(f'({rest}')}"
+    return error
 
 
 def _stop(trial: _Trial) -> None:

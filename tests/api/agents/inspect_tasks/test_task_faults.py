@@ -179,6 +179,32 @@ def test_a_task_s_time_limit_counts_the_model_s_time_and_not_a_wait_of_ours(sums
     assert report["metrics"]["match/accuracy"] == 0.5
 
 
+def test_a_tool_that_has_never_worked_pauses_the_job_and_is_not_scored_against_the_model(sums, model):
+    source = """
+import os
+
+@tool(name="add")
+def needs_a_key():
+    async def execute(a: int, b: int):
+        '''Add two numbers.
+
+        Args:
+            a: The first.
+            b: The second.
+        '''
+        return os.environ["SEARCH_KEY"] and a + b
+    return execute
+
+@task
+def broken():
+    return Task(sums(), solver=[use_tools(needs_a_key()), generate()], scorer=match())
+"""
+    paused = suite(sums, write_tasks(sums, source), code=3)
+    (job,) = sums.json("jobs")
+    assert (paused["graded"], job["reason_code"]) == (0, "broken_tool") and "SEARCH_KEY" in job["reason"]
+    assert sums.json("resume", paused["job"], SEARCH_KEY="1")["pass_rate"] == 1 and len(model.requests) == 4 * 2
+
+
 UNFIT = """
 import threading, openai
 from inspect_ai import SampleSource

@@ -51,20 +51,18 @@ def test_it_sends_the_requests_and_gives_the_metrics_of_inspect_eval(sums, model
 
 
 CHANGING_DATA = """
-import base64, dataclasses, os, pathlib, random
-from inspect_ai.dataset import json_dataset
+import enum, os, pathlib, random
 from sums_helper import WORD
 
-@dataclasses.dataclass
-class Key:
-    answer: int
+class Key(enum.Enum):
+    FIRST = 1
 
 @scorer(metrics=[accuracy()])
 def agrees():
     async def score(state, target):
         told = state.metadata
         file = pathlib.Path(told["file"]).read_text() if "file" in told else WORD
-        is_whole = file == WORD and (told["pair"] == (1, 2) if "pair" in told else True)
+        is_whole = file == WORD and ("pair" not in told or told["pair"] == (Key(1), 2))
         return Score(value=is_whole and state.output.completion == target.text, metadata={"epoch": state.epoch})
     return score
 
@@ -73,7 +71,7 @@ def changing():
     start = random.randrange(10**6)
     samples = [Sample(f"{start + n} + 1", target=str(start + n + 1)) for n in range(3)]
     samples[0].metadata = {"file": str(pathlib.Path(__file__).with_name("word.txt"))}
-    samples[1].metadata = {"pair": (1, 2)}
+    samples[1].metadata = {"pair": (Key(1), 2), "file": pathlib.Path(samples[0].metadata["file"])}
     picture = ContentImage(image=os.environ["PICTURE"])
     samples[2].input = [ChatMessageUser(content=[ContentText(text=samples[2].input), picture])]
     dataset = MemoryDataset(samples)
@@ -216,6 +214,9 @@ def test_as_a_machine_it_is_gated_held_to_a_baseline_and_exported(sums, model):
     assert (after["mean"], after["version"], after["model"]) == (1, "v2", "openai:m")
     examples = [json.loads(line) for line in sums("export", "added").out.splitlines()]
     assert len(examples) == 20 + 4 and " + 1" in str(examples[0]["messages"][0])
+
+    sums.json("mark", sums.json("runs")[0]["id"], "bad")
+    assert sums.json("agree", "added", "match", "--with", "feedback")["differing"] == 1
 
     calls = len(model.requests)
     sums.edit("tasks/sums.py", "scorer=match()", "scorer=includes()")
