@@ -19,6 +19,7 @@ from machine_core.cases.template import as_text
 from machine_core.definition.agent_code import imported_packages
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
+from machine_core.jobs.report import range_remedy
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import ModelChoice, ModelOptions
 from machine_core.records.case import Case, CaseLocation
@@ -114,8 +115,8 @@ class CaseChoice(CaseOptions):
         client.notify(f"Inspect is reading the samples of {machine.name}.")
         with client.keys.in_use():
             read = read_task(machine, models, None if self._narrows else self.limit)
-        if needs_scores:
-            read.require_scores()
+        if needs_scores and read.unscaled:
+            raise MachineError(range_remedy(read.unscaled))
         cases = self._narrowed(client, read.cases)[: self.limit]
         # The gate counts its attempts by the set of cases, which must not be new for each shuffle.
         return replace(read, cases=Shelf(sorted(cases, key=attrgetter("id"))) if read.task.is_shuffled else cases)

@@ -16,13 +16,13 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from .host import Host, described
+from .host import HostLink, described
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
 _loaded: list[object] = []  # a machine's modules are unloaded when it is dropped
 
 
-def main(host: Host) -> None:
+def main(host: HostLink) -> None:
     setup, report = host.setup, host.report
     # One loop serves all tasks, since a client made at import belongs to the loop that first uses it.
     asyncio.set_event_loop(loop := asyncio.new_event_loop())

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 
-class Host:
+class HostLink:
     def __init__(self, setup: dict[str, Any]) -> None:
         self.setup = setup
         self.clean_up: Callable[[], None] = lambda: None  # It is called once the worker is gone.

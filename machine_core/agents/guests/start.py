@@ -11,5 +11,5 @@ if __name__ == "__main__":
     sys.path[:] = [place for place in sys.path if place != here]
     package = sys.modules["machine_guests"] = ModuleType("machine_guests")
     package.__path__ = [here]
-    host = import_module("machine_guests.host").Host(json.loads(sys.stdin.buffer.read()))
+    host = import_module("machine_guests.host").HostLink(json.loads(sys.stdin.buffer.read()))
     import_module(f"machine_guests.{sys.argv[1]}").main(host)

@@ -12,7 +12,6 @@ from machine_core.agents.names import unmapped_in_task
 from machine_core.cases.shelf import Shelf
 from machine_core.definition.machine import Machine
 from machine_core.grading.inspect_scores import scales_of
-from machine_core.jobs.report import range_remedy
 from machine_core.models.routing import ModelChoice, Route
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError, describe
@@ -27,10 +26,6 @@ class TaskSamples:
     task: TaskDescription
     cases: Sequence[Case]
     unscaled: list[str]
-
-    def require_scores(self) -> None:
-        if self.unscaled:
-            raise MachineError(range_remedy(self.unscaled))
 
     def trials(self, given: int | None) -> int:
         if (trials := given or self.task.epochs) < (fewest := self.task.fewest_epochs):

@@ -10,7 +10,7 @@ import sys
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from ..host import Host, described
+from ..host import HostLink, described
 
 OLDEST, TESTED = (0, 3, 298), "0.3.299"
 
@@ -19,7 +19,7 @@ class Refusal(Exception):
     """Its message names what cannot be run, and the remedy."""
 
 
-def main(host: Host) -> None:
+def main(host: HostLink) -> None:
     # A reply that Inspect had cached would be neither this model's nor in the ledger.
     os.environ |= {"INSPECT_DISPLAY": "none", "INSPECT_CACHE_DIR": str(Path(host.setup["folder"], ".cache"))}
     try:

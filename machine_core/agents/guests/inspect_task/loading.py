@@ -17,14 +17,14 @@ from inspect_ai.model._model import init_active_model, init_model_roles
 from inspect_ai.scorer._scorer import scorer_metrics, unique_scorer_name
 
 from . import Refusal
-from .models import Models
+from .models import TaskModels
 
 _SHARES = ("inspect_ai/f1", "inspect_ai/exact")  # They are averaged by `mean`, and yet run from 0 to 1.
 
 
 class LoadedTask:
     def __init__(self, setup: dict[str, Any]) -> None:
-        self.models = Models(setup)
+        self.models = TaskModels(setup)
         init_active_model(self.models.own, GenerateConfig())
         init_model_roles(self.models.roles)
         self.task = _task(setup["task"], setup["args"])

@@ -19,7 +19,7 @@ _STOPPED = {"error": {"type": "invalid_request_error", "message": "The run was s
 
 
 @dataclass
-class Caller:
+class CallingSample:
     """All the code of one sample shares this."""
 
     gateway: str
@@ -28,11 +28,11 @@ class Caller:
     client_fault: str | None = None
 
 
-caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
+caller: ContextVar[CallingSample | None] = ContextVar("caller", default=None)
 _is_probing: ContextVar[bool] = ContextVar("is_probing", default=False)
 
 
-class Models:
+class TaskModels:
     """`setup["models"]` gives, for each name that is mapped, what Inspect calls the model that it goes to."""
 
     def __init__(self, setup: dict[str, Any]) -> None:

@@ -18,10 +18,10 @@ from inspect_ai.model._model import active_model_context_var
 from inspect_ai.solver._task_state import sample_state
 from inspect_ai.util import LimitExceededError
 
-from ..host import Host, described
+from ..host import HostLink, described
 from . import Refusal
 from .loading import LoadedTask
-from .models import Caller, caller
+from .models import CallingSample, caller
 from .samples import read_sample
 from .scores import metrics_of, outcome_of, spec_of
 
@@ -30,14 +30,14 @@ _SECONDS_TO_CLEAN_UP = 60
 
 
 @dataclass
-class _Trial(Caller):
+class _Trial(CallingSample):
     epoch: int = 1
     active: Any = None
     has_started: bool = False
     failed_in_scoring: bool = False
 
 
-def serve(host: Host, loaded: LoadedTask) -> None:
+def serve(host: HostLink, loaded: LoadedTask) -> None:
     feed, task, ended = _Feed(host, loaded), loaded.task, threading.Event()
     hooks("machine", "Ties each sample to its run.")(type("Tracker", (_Tracker,), {"feed": feed}))
 
@@ -76,7 +76,7 @@ def serve(host: Host, loaded: LoadedTask) -> None:
 class _Feed(SampleSource):  # type: ignore[misc]
     """Inspect takes each id and epoch only once, and a trial may be tried again. So each try is given a new epoch."""
 
-    def __init__(self, host: Host, loaded: LoadedTask) -> None:
+    def __init__(self, host: HostLink, loaded: LoadedTask) -> None:
         self.host, self.loaded = host, loaded
         self.description: dict[str, Any] = {}
         self.trials: dict[int, _Trial] = {}  # by that epoch
