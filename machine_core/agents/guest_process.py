@@ -69,11 +69,12 @@ class GuestProcess(ReportingDriver, ProcessDriver):
                 "url": gateway.open_url,
                 "folder": str(self.folder),
                 "import_path": [*map(str, places)],
-                "stand_ins": surroundings.stand_ins(gateway),
+                "stand_ins": surroundings.stand_ins(machine, gateway),
                 "providers": surroundings.provider_addresses(),
                 "other_providers": surroundings.other_providers(),
             }
-            command, variables = [str(own or sys.executable), _START, guest], surroundings.environment(gateway, own)
+            command = [str(own or sys.executable), _START, guest]
+            variables = surroundings.environment(machine, gateway, own)
             try:
                 super().__init__(gateway, command, variables, json.dumps({**usual, **setup}), places[0])
             except OSError as error:

@@ -11,6 +11,12 @@ from machine_core.models.registry import PROVIDERS, key_variables
 from machine_core.models.variables import keys_in_use
 
 _OUR_SECRETS = ("MACHINE_TOKEN", "MACHINE_DATABASE_URL", "MACHINE_BROKER_URL", "MACHINE_FLOWER_PASSWORD")
+# Inspect has providers that we lack. A task is sent to none of them, so it has no use for their keys.
+_INSPECTS_PROVIDERS = (
+    *("AZURE", "AZURE_ANTHROPIC", "AZURE_MISTRAL", "AZUREAI", "AZUREAI_ANTHROPIC", "AZUREAI_MISTRAL", "AZUREAI_OPENAI"),
+    *("BEDROCK_OPENAI", "CLOUDFLARE", "FIREWORKS", "GOOGLE", "GROK", "LITELLM", "LITELLM_PROXY", "META", "MOONSHOT"),
+    *("PERPLEXITY", "SAMBANOVA", "SGLANG", "VERTEX"),
+)
 # Their listed patterns take in storage, search and users' own services too, so we match their models alone.
 _ON_SHARED_HOSTS = ("azure", "google", "modal")
 _THEIR_MODELS = (
@@ -27,6 +33,9 @@ def lay_out(machine: Machine, folder: Path) -> list[Path]:
     owners = [folder / owner for owner in reversed(lineage(machine.name))]
     for owner in owners:
         _link_what_is_missing(keys_in_use().folder.resolve(), owner, is_top=True)
+    if machine.inspect_task:  # A compose file could hand such a file, with its keys, to a sandbox.
+        for link in [file for file in folder.rglob("*.env") if file.is_symlink()]:
+            link.unlink()
     sources = [source for owner in owners if (source := owner / "src").is_dir() and not source.is_symlink()]
     return [*owners, *sources, folder / SHARED_FOLDER]
 
@@ -48,7 +57,7 @@ def _is_code(entry: Path) -> bool:
     return entry.suffix == ".py" or entry.name == "__pycache__" or os.path.isfile(entry / "__init__.py")  # noqa: PTH113
 
 
-def stand_ins(gateway: Gateway) -> dict[str, dict[str, str]]:
+def stand_ins(machine: Machine, gateway: Gateway) -> dict[str, dict[str, str]]:
     """Say what is set in place of each variable with which the agent could spend behind the ledger's back."""
     found = {name: {name: gateway.token} for name in (*key_variables(), "ANTHROPIC_AUTH_TOKEN")}
     for provider in PROVIDERS.usable.values():
@@ -56,7 +65,8 @@ def stand_ins(gateway: Gateway) -> dict[str, dict[str, str]]:
             found[provider.key_variable][provider.url_variable] = address = f"{gateway.open_url}/v1"
             found |= {provider.url_variable: {provider.url_variable: address}} if provider.needs_key else {}
     found |= {name: {name: value} for name, value in gateway.variables.items()}
-    return found | {name: {} for name in _OUR_SECRETS}
+    unused = (f"{provider}_API_KEY" for provider in _INSPECTS_PROVIDERS if machine.inspect_task)
+    return found | {name: {} for name in (*_OUR_SECRETS, *unused)}
 
 
 def provider_addresses() -> list[str]:
@@ -74,10 +84,10 @@ def other_providers() -> list[str]:
     return [*listed, *_THEIR_MODELS]
 
 
-def environment(gateway: Gateway, python: Path | None) -> dict[str, str]:
+def environment(machine: Machine, gateway: Gateway, python: Path | None) -> dict[str, str]:
     """It gets the worker's variables and those of the workspace's .env, which its copy of the code could not find."""
     held = {name: os.fsdecode(value.encode()) for name, value in keys_in_use().values.items()}
-    given, replaced = {**held, **os.environ}, stand_ins(gateway)
+    given, replaced = {**held, **os.environ}, stand_ins(machine, gateway)
     variables = {name: value for name, value in given.items() if name not in replaced}
     for name in given.keys() & replaced:
         variables |= replaced[name] if given[name] else {}

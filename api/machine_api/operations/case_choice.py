@@ -132,7 +132,7 @@ class CaseChoice(CaseOptions):
         self,
         client: Client,
         loaded: Loaded,
-        trials: int | None,
+        trials: int | None = 1,
         check: Callable[[Sequence[Case]], None] = lambda cases: None,
         *,
         needs_scores: bool = False,

@@ -23,6 +23,10 @@ class AgentChecks:
         """Refuse to pay for a comparison of instructions that the agent is never given."""
         if not (agent := machine.agent):
             return
+        if machine.inspect_task:
+            raise MachineError(
+                f"{machine.name} is an Inspect task, which writes its own prompts. Edit those in the task."
+            )
         if not (self._takes_task(machine, agent) if isinstance(agent, AgentFunction) else agent.is_given_instructions):
             raise MachineError(
                 f"The agent of {machine.name} never sees the instructions, so changing them changes nothing. "

@@ -140,7 +140,7 @@ import openai, os
 @solver
 def with_a_user():
     async def solve(state, generate):
-        assert "sk-real" not in str(os.environ)
+        assert "sk-real" not in str(os.environ) and not os.path.exists(".env") and os.environ["OTHER"] == "kept"
         await get_model(role="user").generate("7 + 7")
         await openai.AsyncOpenAI().chat.completions.create(model="own", messages=[{"role": "user", "content": "8 + 8"}])
         return await generate(state)
@@ -156,7 +156,7 @@ def named():
 @pytest.mark.thorough
 def test_every_call_goes_where_its_role_or_name_is_mapped_and_the_task_gets_no_key(sums, model):
     file = write_tasks(sums, NAMES)
-    sums.write(".env", "GEMINI_API_KEY=sk-real-1\n")
+    sums.write(".env", "GEMINI_API_KEY=sk-real-1\nGOOGLE_API_KEY=sk-real-3\nOTHER=kept\n")
     sums.env["ANTHROPIC_API_KEY"] = "sk-real-2"
     refusal = suite(sums, file, code=2)["error"]
     assert "--map google/gemini-of-the-task=PROVIDER:MODEL" in refusal and not model.requests
