@@ -117,7 +117,7 @@ def _ending(process: TaskProcess, report: Mapping[str, Any], context: RunContext
     if cause := report["client_fault"]:
         raise ProviderFault("rejected", f"Inspect could not make a call, or read its reply. {excerpt(cause, 400)}")
     failed, error = report.get("failed"), with_own_paths(report.get("error", ""))
-    if failed == "setup" or _OF_THE_SETUP.match(error):
+    if _OF_THE_SETUP.match(error):
         raise process.cannot_run(error)
     if _PASSING.match(error):
         raise ProviderFault(

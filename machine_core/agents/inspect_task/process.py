@@ -38,8 +38,7 @@ class TaskDescription(Record):
     is_shuffled: bool
     time_limit: float
     unmapped: list[str] = Field(description="Models that it names, as far as that shows before it runs.")
-    has_sandbox: bool = False
-    samples: int = 0
+    has_sandbox: bool
 
 
 class TaskProcess(GuestProcess):

@@ -30,8 +30,8 @@ def main(host: HostLink) -> None:
         if "limit" in host.setup:
             from .samples import write_samples
 
-            count = asyncio.run(write_samples(task, Path(host.setup["folder"], "samples.jsonl"), host.setup["limit"]))
-            host.report(**task.description(), samples=count)
+            asyncio.run(write_samples(task, Path(host.setup["folder"], "samples.jsonl"), host.setup["limit"]))
+            host.report(**task.description())
         else:
             from .serving import serve
 

@@ -28,7 +28,8 @@ class LoadedTask:
         init_active_model(self.models.own, GenerateConfig())
         init_model_roles(self.models.roles)
         self.task = _task(setup["task"], setup["args"])
-        if what := next(_unfit(self.task), None):
+        self.sandboxes = {one.type for one in (self.task.sandbox, *(row.sandbox for row in self.task.dataset)) if one}
+        if what := next(_unfit(self.task, self.sandboxes), None):
             raise Refusal(f"The task {what}")
         self.file = setup["task"].partition("@")[0] if setup["is_file"] else None
         self.packages = {"inspect-ai": version("inspect-ai")}
@@ -50,6 +51,7 @@ class LoadedTask:
             "scorers": dict(zip(self.score_names, map(_is_share, self.task.scorer), strict=True)),
             "epochs": self.task.epochs or 1,
             "fewest_epochs": max((registry_params(one).get("k", 1) for one in self.reducers or ()), default=1),
+            "has_sandbox": bool(self.sandboxes),
             "is_shuffled": bool(self.task.dataset.shuffled),
             "time_limit": min(filter(None, (self.task.time_limit, self.task.working_limit)), default=0),
             "unmapped": sorted(name for name in self._named() if not self.models.is_known(name)),
@@ -88,12 +90,12 @@ def _task(name: str, given: dict[str, Any] | list[str]) -> Any:
     return tasks[0]
 
 
-def _unfit(task: Any) -> Iterator[str]:
+def _unfit(task: Any, sandboxes: set[str]) -> Iterator[str]:
     if not task.scorer:
         yield "has no scorer, so nothing would be measured."
     if task.sample_source is not None:
         yield "makes its samples as it runs, so they cannot be shared among workers. Give it a fixed data set."
-    elif any(one and one.type == "local" for one in (task.sandbox, *(sample.sandbox for sample in task.dataset))):
+    if "local" in sandboxes:
         yield (
             'has sandbox="local", which would run a model\'s commands beside the keys of a worker. '
             'Give it sandbox="docker".'

@@ -20,8 +20,8 @@ from .loading import LoadedTask
 _ROOT = "{{task root}}"
 
 
-async def write_samples(loaded: LoadedTask, file: Path, limit: int | None) -> int:
-    """Write each as a case, on a line of its own. Return how many the task has."""
+async def write_samples(loaded: LoadedTask, file: Path, limit: int | None) -> None:
+    """Write each as a case, on a line of its own."""
     dataset = loaded.task.dataset
     with file.open("w", encoding="utf-8") as lines:
         for number, sample in enumerate(list(dataset)[:limit], 1):
@@ -34,7 +34,6 @@ async def write_samples(loaded: LoadedTask, file: Path, limit: int | None) -> in
                 sample.files = {path: _held(one, loaded) for path, one in resolve_sample_files(sample.files).items()}
             sample.setup = sample.setup and _held(sample.setup, loaded)
             lines.write(json.dumps(_as_case(sample, loaded)) + "\n")
-    return len(dataset)
 
 
 def read_sample(body: str, loaded: LoadedTask) -> Any:

@@ -17,6 +17,7 @@ from inspect_ai.log._samples import sample_active
 from inspect_ai.model._model import active_model_context_var
 from inspect_ai.solver._task_state import sample_state
 from inspect_ai.util import LimitExceededError
+from inspect_ai.util._sandbox.docker.prereqs import validate_prereqs
 
 from ..host import HostLink, described
 from . import Refusal
@@ -33,13 +34,13 @@ _SECONDS_TO_CLEAN_UP = 60
 class _Trial(CallingSample):
     epoch: int = 1
     active: Any = None
-    has_started: bool = False
-    failed_in_scoring: bool = False
+    has_solved: bool = False
 
 
 def serve(host: HostLink, loaded: LoadedTask) -> None:
     feed, task, ended = _Feed(host, loaded), loaded.task, threading.Event()
-    hooks("machine", "Ties each sample to its run.")(type("Tracker", (_Tracker,), {"feed": feed}))
+    _Tracker.feed = feed
+    hooks("machine", "Ties each sample to its run.")(_Tracker)
 
     def clean_up() -> None:
         """Inspect removes its containers as an evaluation ends."""
@@ -47,10 +48,10 @@ def serve(host: HostLink, loaded: LoadedTask) -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         ended.wait(_SECONDS_TO_CLEAN_UP)
 
-    if task.sandbox or any(sample.sandbox for sample in task.dataset):
+    if "docker" in loaded.sandboxes:  # Without an engine, no sample would fare better than the first.
+        asyncio.run(validate_prereqs())
+    if loaded.sandboxes:
         host.clean_up = clean_up
-    description = loaded.description() | {"has_sandbox": host.clean_up is clean_up}
-    feed.description = description
     # The worker chooses the model, orders each epoch, and keeps the time.
     task.model = task.epochs = task.epochs_reducer = task.time_limit = task.working_limit = None
     try:
@@ -78,7 +79,7 @@ class _Feed(SampleSource):  # type: ignore[misc]
 
     def __init__(self, host: HostLink, loaded: LoadedTask) -> None:
         self.host, self.loaded = host, loaded
-        self.description: dict[str, Any] = {}
+        self.description = loaded.description()
         self.trials: dict[int, _Trial] = {}  # by that epoch
         self.epochs: dict[str, int] = {}  # by the sample's uuid
         self._numbers = count(1)
@@ -140,7 +141,7 @@ class _Feed(SampleSource):  # type: ignore[misc]
         except Exception as error:
             report = {"refusal": f"Sample {sample.id} cannot be stored. {described(error)}"}
         if sample.error:
-            part = "scorer" if trial.failed_in_scoring else "solver" if trial.has_started else "setup"
+            part = "scorer" if trial.has_solved else "solver"
             report |= {"failed": part, "error": _in_words(sample.error.message), "traceback": sample.error.traceback}
             report["tool"] = next((one.function for one in sample.events if one.event == "tool" and one.failed), None)
         await asyncio.to_thread(self.tell, trial.gateway, client_fault=trial.client_fault, **report)
@@ -175,14 +176,12 @@ class _Tracker(Hooks):  # type: ignore[misc]
             _stop(trial)
 
     async def on_sample_start(self, data: Any) -> None:
-        trial = self._trial(data)
-        trial.has_started = True
-        await asyncio.to_thread(self.feed.tell, trial.gateway, has_started=True)
+        await asyncio.to_thread(self.feed.tell, self._trial(data).gateway, has_started=True)
 
     async def on_sample_scoring(self, data: Any) -> None:
         trial = self._trial(data)
         trial.is_scoring = True
-        trial.failed_in_scoring = not any(event.event == "error" for event in trial.active.transcript.events)
+        trial.has_solved = not any(event.event == "error" for event in trial.active.transcript.events)
         active_model_context_var.set(self.feed.loaded.models.judge)
 
     def _trial(self, data: Any) -> _Trial:
