@@ -1,8 +1,10 @@
 """A task is loaded as `inspect eval` loads it. What cannot be run faithfully on a worker is refused here."""
 
+import hashlib
 import sys
 from collections.abc import Iterator
 from importlib.metadata import packages_distributions, version
+from inspect import unwrap
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +17,29 @@ from inspect_ai.model._model import init_active_model, init_model_roles
 from inspect_ai.scorer._scorer import scorer_metrics, unique_scorer_name
 
 from . import Refusal
-from .models import Models
+from .models import TaskModels
 
 _SHARES = ("inspect_ai/f1", "inspect_ai/exact")  # They are averaged by `mean`, and yet run from 0 to 1.
 
 
 class LoadedTask:
     def __init__(self, setup: dict[str, Any]) -> None:
-        self.models = Models(setup)
+        self.models = TaskModels(setup)
         init_active_model(self.models.own, GenerateConfig())
         init_model_roles(self.models.roles)
         self.task = _task(setup["task"], setup["args"])
-        if what := next(_unfit(self.task), None):
+        self.sandboxes = {one.type for one in (self.task.sandbox, *(row.sandbox for row in self.task.dataset)) if one}
+        if what := next(_unfit(self.task, self.sandboxes), None):
             raise Refusal(f"The task {what}")
         self.file = setup["task"].partition("@")[0] if setup["is_file"] else None
         self.packages = {"inspect-ai": version("inspect-ai")}
         # Paths under this folder differ from one process to the next, so samples are stored without it.
         self.root = Path(setup["folder"])
-        if not setup["is_file"]:
-            module = sys.modules[registry_lookup("task", setup["task"]).__module__.partition(".")[0]]
+        self.names = unwrap(registry_lookup("task", self.task.registry_name)).__globals__
+        if not self.file:
+            module = sys.modules[self.names["__name__"].partition(".")[0]]
             self.root = Path(str(next(iter(getattr(module, "__path__", ())), module.__file__)))
-            self.packages |= {name: version(name) for name in packages_distributions().get(module.__name__, ())}
+            self.packages |= _versions_of(module.__name__, self.root)
         self.score_names: list[str] = task_score_names(self.task) or []
         for scorer in self.task.scorer[len(self.score_names) :]:
             self.score_names.append(unique_scorer_name(scorer, self.score_names))
@@ -47,6 +51,7 @@ class LoadedTask:
             "scorers": dict(zip(self.score_names, map(_is_share, self.task.scorer), strict=True)),
             "epochs": self.task.epochs or 1,
             "fewest_epochs": max((registry_params(one).get("k", 1) for one in self.reducers or ()), default=1),
+            "has_sandbox": bool(self.sandboxes),
             "is_shuffled": bool(self.task.dataset.shuffled),
             "time_limit": min(filter(None, (self.task.time_limit, self.task.working_limit)), default=0),
             "unmapped": sorted(name for name in self._named() if not self.models.is_known(name)),
@@ -60,6 +65,13 @@ class LoadedTask:
         replaced = [self.task.model, *(self.task.model_roles or {}).values()]
         # The job's own choices may take the place of these, so only a call can tell whether they are needed.
         return for_scorers if any(replaced) else for_scorers | self.models.named
+
+
+def _versions_of(module: str, root: Path) -> dict[str, str]:
+    if "site-packages" in root.parts:
+        return {name: version(name) for name in packages_distributions().get(module, ())}
+    code = b"".join(file.read_bytes() for file in sorted(root.rglob("*.py")) or [root])
+    return {module: f"sha256:{hashlib.sha256(code).hexdigest()[:12]}"}  # A checkout changes without a new version.
 
 
 def _task(name: str, given: dict[str, Any] | list[str]) -> Any:
@@ -78,12 +90,12 @@ def _task(name: str, given: dict[str, Any] | list[str]) -> Any:
     return tasks[0]
 
 
-def _unfit(task: Any) -> Iterator[str]:
+def _unfit(task: Any, sandboxes: set[str]) -> Iterator[str]:
     if not task.scorer:
         yield "has no scorer, so nothing would be measured."
     if task.sample_source is not None:
         yield "makes its samples as it runs, so they cannot be shared among workers. Give it a fixed data set."
-    elif any(one and one.type == "local" for one in (task.sandbox, *(sample.sandbox for sample in task.dataset))):
+    if "local" in sandboxes:
         yield (
             'has sandbox="local", which would run a model\'s commands beside the keys of a worker. '
             'Give it sandbox="docker".'

@@ -51,20 +51,18 @@ def test_it_sends_the_requests_and_gives_the_metrics_of_inspect_eval(sums, model
 
 
 CHANGING_DATA = """
-import base64, dataclasses, os, pathlib, random
-from inspect_ai.dataset import json_dataset
+import enum, os, pathlib, random
 from sums_helper import WORD
 
-@dataclasses.dataclass
-class Key:
-    answer: int
+class Key(enum.Enum):
+    FIRST = 1
 
 @scorer(metrics=[accuracy()])
 def agrees():
     async def score(state, target):
         told = state.metadata
         file = pathlib.Path(told["file"]).read_text() if "file" in told else WORD
-        is_whole = file == WORD and (told["pair"] == (1, 2) if "pair" in told else True)
+        is_whole = file == WORD and ("pair" not in told or told["pair"] == (Key(1), 2))
         return Score(value=is_whole and state.output.completion == target.text, metadata={"epoch": state.epoch})
     return score
 
@@ -73,7 +71,7 @@ def changing():
     start = random.randrange(10**6)
     samples = [Sample(f"{start + n} + 1", target=str(start + n + 1)) for n in range(3)]
     samples[0].metadata = {"file": str(pathlib.Path(__file__).with_name("word.txt"))}
-    samples[1].metadata = {"pair": (1, 2)}
+    samples[1].metadata = {"pair": (Key(1), 2), "file": pathlib.Path(samples[0].metadata["file"])}
     picture = ContentImage(image=os.environ["PICTURE"])
     samples[2].input = [ChatMessageUser(content=[ContentText(text=samples[2].input), picture])]
     dataset = MemoryDataset(samples)
@@ -142,7 +140,7 @@ import openai, os
 @solver
 def with_a_user():
     async def solve(state, generate):
-        assert "sk-real" not in str(os.environ)
+        assert "sk-real" not in str(os.environ) and not os.path.exists(".env") and os.environ["OTHER"] == "kept"
         await get_model(role="user").generate("7 + 7")
         await openai.AsyncOpenAI().chat.completions.create(model="own", messages=[{"role": "user", "content": "8 + 8"}])
         return await generate(state)
@@ -158,7 +156,7 @@ def named():
 @pytest.mark.thorough
 def test_every_call_goes_where_its_role_or_name_is_mapped_and_the_task_gets_no_key(sums, model):
     file = write_tasks(sums, NAMES)
-    sums.write(".env", "GEMINI_API_KEY=sk-real-1\n")
+    sums.write(".env", "GEMINI_API_KEY=sk-real-1\nGOOGLE_API_KEY=sk-real-3\nOTHER=kept\n")
     sums.env["ANTHROPIC_API_KEY"] = "sk-real-2"
     refusal = suite(sums, file, code=2)["error"]
     assert "--map google/gemini-of-the-task=PROVIDER:MODEL" in refusal and not model.requests
@@ -216,6 +214,9 @@ def test_as_a_machine_it_is_gated_held_to_a_baseline_and_exported(sums, model):
     assert (after["mean"], after["version"], after["model"]) == (1, "v2", "openai:m")
     examples = [json.loads(line) for line in sums("export", "added").out.splitlines()]
     assert len(examples) == 20 + 4 and " + 1" in str(examples[0]["messages"][0])
+
+    sums.json("mark", sums.json("runs")[0]["id"], "bad")
+    assert sums.json("agree", "added", "match", "--with", "feedback")["differing"] == 1
 
     calls = len(model.requests)
     sums.edit("tasks/sums.py", "scorer=match()", "scorer=includes()")
