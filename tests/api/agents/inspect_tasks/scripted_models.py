@@ -1,4 +1,4 @@
-"""What the stand-in answers in each task. Some answers are right and some are wrong, by the request's words alone."""
+"""These answer for the stand-in in each task. Some answers are wrong, and none depends on chance or on timing."""
 
 import json
 import re
