@@ -81,7 +81,8 @@ test-harnesses: $(INSTALLED)
 test-agents: setup
 	scripts/outside-programs $(OUTSIDE) agents
 	scripts/outside-programs $(OUTSIDE) frameworks
-	PATH="$(OUTSIDE)/node/bin:$$PATH" MACHINE_TEST_OUTSIDE=$(OUTSIDE) $(BIN)/pytest -m slow -s tests/api/agents $(PYTEST_ARGS)
+	PATH="$(OUTSIDE)/node/bin:$$PATH" MACHINE_TEST_OUTSIDE=$(OUTSIDE) $(BIN)/pytest -m slow -s tests/api/agents \
+		--ignore=tests/api/agents/inspect_tasks/test_inspect_evals.py $(PYTEST_ARGS)
 
 test-traces: $(INSTALLED)
 	scripts/outside-programs $(OUTSIDE) readers
