@@ -1,14 +1,14 @@
 """A matrix runs one machine on the same cases, under each of several models, agents and instructions."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from machine_core.definition.manifest import Manifest
 from machine_core.jobs.diff import Difference, SuiteOutcome, difference
-from machine_core.jobs.report import Report
+from machine_core.jobs.report import Report, range_remedy
 from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages
 from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec
 from machine_core.models.routing import Name, Route, Routing
@@ -42,7 +42,12 @@ class CellResult(Record):
 
 
 class MatrixReport(Record):
-    cells: list[CellResult] = Field(description="The highest mean first.")
+    cells: list[CellResult] = Field(description="The highest mean first, unless a cell has unscaled scores.")
+
+
+def why_unranked(cells: Iterable[CellResult]) -> str | None:
+    unscaled = sorted({name for cell in cells for name in cell.report.unscaled})
+    return f"The cells are not ranked. {range_remedy(unscaled)}" if unscaled else None
 
 
 class MatrixSpec(StagedSpec):
@@ -75,10 +80,12 @@ class MatrixSpec(StagedSpec):
 
     def tabulate(self, reports: Mapping[str, Report], jobs: Mapping[str, str]) -> MatrixReport:
         cells = {cell.key: cell for cell in self.cells}
-        means = {key: report.mean for key, report in reports.items() if report.mean is not None}
+        # A cell whose scores left their range may be the best of all, so then no cell is ranked.
+        can_rank = not any(report.unscaled for report in reports.values())
+        means = {key: report.mean for key, report in reports.items() if can_rank and report.mean is not None}
         costs = {key: cost for key in means if (cost := _cost_per_run(reports[key])) is not None}
         ranked = sorted(reports, key=lambda key: (-means.get(key, -1), costs.get(key, math.inf), key))
-        outcomes = {key: SuiteOutcome.of(report.cases) for key, report in reports.items()}
+        outcomes = {key: SuiteOutcome.of(report.cases if can_rank else ()) for key, report in reports.items()}
         # The best is picked after the fact, so any pair of cells could have been the one compared.
         pairs = math.comb(len(self.cells), 2)
 
@@ -95,7 +102,7 @@ class MatrixSpec(StagedSpec):
                     agent=cells[key].agent,
                     instructions=cells[key].instructions,
                     report=reports[key].model_copy(update={"cases": []}),
-                    cost_per_run=costs.get(key),
+                    cost_per_run=_cost_per_run(reports[key]) if reports[key].graded else None,
                     is_best=key == ranked[0] and key in means,
                     from_best=None if key == ranked[0] else difference(outcomes[ranked[0]], outcomes[key], pairs),
                     on_frontier=key in costs and not is_beaten(key),

@@ -13,6 +13,7 @@ from pydantic import Field, SkipValidation
 from machine_core.agents.harnesses import is_program
 from machine_core.jobs.symptoms import EXPLANATIONS, Symptom
 from machine_core.records.base import Record
+from machine_core.records.errors import MachineError
 from machine_core.records.inspect_sample import TaskScore
 from machine_core.records.money import Amount
 from machine_core.records.text import plural
@@ -95,6 +96,9 @@ class CaseResult:
     cost: int = 0  # the agent's, over all these trials
     seconds: float = field(default=0.0, compare=False)
 
+    def without_scores(self) -> "CaseResult":
+        return CaseResult(self.id, self.input)
+
     def add(self, run: RunSummary) -> None:
         if run.score is not None:
             self.cost += run.cost
@@ -167,6 +171,12 @@ def range_remedy(unscaled: Sequence[str]) -> str:
     )
 
 
+def require_scaled(suite: str, unscaled: Sequence[str]) -> None:
+    """A figure over a suite's other runs would leave some out for the score that they got."""
+    if unscaled:
+        raise MachineError(f"{suite} has runs without a score from 0 to 1. {range_remedy(unscaled)}")
+
+
 class Report(Record):
     """Figures are over graded runs only, and weigh every case alike. They are None when nothing was graded."""
 
@@ -192,8 +202,6 @@ class Report(Record):
     criteria: dict[str, float] = Field(default_factory=dict)
     criteria_stderr: dict[str, float | None] = Field(default_factory=dict)
     criteria_cases: dict[str, int] = Field(default_factory=dict, description="How many cases each applied to.")
-    metrics: dict[str, float | None] = Field(default_factory=dict, description="Figures over the whole suite, by name.")
-    task_scores: list[TaskScore] = Field(default_factory=list, exclude_if=not_, description="The same, by scorer.")
     metrics_fault: str | None = Field(None, exclude_if=not_, description="Why an Inspect task gave no metrics.")
     unscaled: list[str] = Field(
         default_factory=list, exclude_if=not_, description="Scores of no known range. With any, there is no mean."
@@ -216,6 +224,9 @@ class Report(Record):
     latency_p95: float | None = None
     by_model: dict[str, float] = Field(default_factory=dict, description="Each one's mean, if there are several.")
     groups: list[RunGroup] = Field(default_factory=list, description="If the runs are of several snapshots or models.")
+    # These may be long, and come last, since lists of jobs read only the start of a stored report.
+    metrics: dict[str, float | None] = Field(default_factory=dict, description="Figures over the whole suite, by name.")
+    task_scores: list[TaskScore] = Field(default_factory=list, exclude_if=not_, description="The same, by scorer.")
     cases: list[CaseResult] = Field(default_factory=list)
 
     @property
@@ -250,8 +261,12 @@ class Report(Record):
         lines = [f"Left out: {', '.join(cases)}. {cause}" for cause, cases in by_cause.items()]
         return lines + ["--json gives what their tests printed."] * any("\n" in flaw for flaw in self.left_out.values())
 
+    @property
+    def range_warning(self) -> str | None:
+        return f"There is no mean or pass rate. {range_remedy(self.unscaled)}" if self.unscaled else None
+
     def _task_lines(self) -> list[str]:
-        lines = [f"There is no mean or pass rate. {range_remedy(self.unscaled)}"] if self.unscaled else []
+        lines = [self.range_warning] if self.range_warning else []
         if self.metrics_fault:
             lines.append(f"The task's metrics could not be computed. {self.metrics_fault}")
         if self.metrics and (crashed := self.stop_reasons.get("loop_failed")):

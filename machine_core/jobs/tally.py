@@ -15,6 +15,11 @@ from machine_core.stats.summary import Passes, estimate, pass_all_k, pass_at_k, 
 _MOST_CAUSES = 20
 _MOST_EXAMPLES = 3
 _SHOWN_KS = (1, 2, 3, 5, 10, 20, 50, 100)
+_FROM_SCORES = (
+    *("graded_cases", "passed", "mean", "stderr", "pass_rate", "pass_rate_interval", "pass_at_k", "pass_all_k"),
+    *("criteria", "criteria_stderr", "criteria_cases", "by_model", "groups"),
+    *("unreadable", "unreadable_examples", "mean_at_most"),
+)
 
 
 def with_runs(
@@ -41,14 +46,16 @@ def with_runs(
         elif cases:
             keep_page(list(cases.values()))
     figures = {**totals.figures(), "cases": kept, "left_out": left_out, "planned": planned}
-    if totals.unscaled:  # A mean over the other runs would leave some out for the score that they got.
-        return report.model_copy(update=figures | {"graded": totals.graded, "cases": _without_scores(kept)})
+    if totals.unscaled:
+        return _without_scores(report.model_copy(update=figures | {"graded": totals.graded}))
     figures |= tally.figures(report)
     return report.model_copy(update=figures | {"mean_at_most": tally.mean_at_most if figures["unreadable"] else None})
 
 
-def _without_scores(cases: Iterable[CaseResult]) -> list[CaseResult]:
-    return [CaseResult(case.id, case.input) for case in cases]
+def _without_scores(report: Report) -> Report:
+    """Where some runs are unscaled, a mean over the others would leave those out for the score that they got."""
+    blanks = {name: Report.model_fields[name].get_default(call_default_factory=True) for name in _FROM_SCORES}
+    return report.model_copy(update=blanks | {"cases": [case.without_scores() for case in report.cases]})
 
 
 class _RunTotals:
@@ -201,7 +208,7 @@ def joined(parts: Sequence[Report]) -> Report:
         most = [part.mean_at_most or part.mean or 0 for part in parts]
         whole["mean_at_most"] = fmean(most, [part.graded_cases for part in parts])
         whole["unreadable_examples"] = examples[:_MOST_EXAMPLES]
-    for name in ("planned", "errors", "unreadable", "agent_cost", "judge_cost", "model_seconds"):
+    for name in ("planned", "graded", "errors", "unreadable", "agent_cost", "judge_cost", "model_seconds"):
         whole[name] = sum(getattr(part, name) for part in parts)
     for name in ("stop_reasons", "error_causes", "symptoms", "exceptions"):
         whole[name] = dict(sum((Counter(getattr(part, name)) for part in parts), Counter()).most_common(_MOST_CAUSES))
@@ -211,4 +218,5 @@ def joined(parts: Sequence[Report]) -> Report:
     whole["uncalled"] = [model for model in parts[0].uncalled if model not in models]
     for name in ("usage", "judge_usage"):
         whole[name] = total_usage(getattr(part, name) for part in parts)
-    return parts[0].model_copy(update=whole)
+    report = parts[0].model_copy(update=whole)
+    return _without_scores(report) if report.unscaled else report

@@ -8,7 +8,6 @@ from functools import partial
 from machine_api.service.backend import Backend
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.compare import Comparison
-from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.improve import archive, finetunes
@@ -68,8 +67,7 @@ class Browsing:
             for side in sides.find(self._tx, comparison):
                 first = whole.get(side.waves[0])
                 whole |= dict.fromkeys(side.waves)
-                if first and isinstance(result, Comparison):
-                    report: Report = getattr(result, side.name)
+                if first and isinstance(result, Comparison) and not (report := getattr(result, side.name)).unscaled:
                     # Scores compare only on the same cases, and an early stop leaves some that no other suite has.
                     cases = first.case_set if result.decision.skipped_cases else side.cases.hash
                     whole[first.job] = replace(first, case_set=cases, cases=report.graded_cases, report=report)

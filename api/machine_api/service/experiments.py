@@ -7,7 +7,7 @@ from machine_api.service.jobs import Jobs
 from machine_core.cases.reading import column_of
 from machine_core.jobs.diff import Diff, SuiteOutcome, diff
 from machine_core.jobs.matrix import MAX_CELLS, MatrixReport, MatrixSpec
-from machine_core.jobs.report import Report, Slices
+from machine_core.jobs.report import Report, Slices, require_scaled
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.jobs.tally import joined
@@ -48,36 +48,29 @@ class Experiments(Resource):
     def outcome(self, job: str) -> SuiteOutcome:
         """Give a suite's scores by case, and what it was run with."""
         info, spec, waves = self._suite(job)
-        report, route = self.report(*waves), spec.agent_route(info.routing)
-        setup = {
-            "machine": spec.machine.name,
-            "snapshot": spec.machine.snapshot[:12],
-            "instructions": _digest(spec.machine.instructions),
-            "tools": _digest(spec.machine.model_dump_json(include={"tools"})),
-            "rubric": _digest(spec.graded_by.model_dump_json(include={"criteria"})),
-            "cases": spec.cases.hash[:12],
-            "trials": spec.trials,
-            "judges": ", ".join(report.judges),
-            **route.model_dump(exclude={"price", "sent_by"}),
-            "model": route.name,
-            **{f"model {name}": mapped.name for name, mapped in route.mapped.items()},
-            **{f"package {name}": version for name, version in spec.packages.items()},
-        }
-        plain = {
-            name: str(value) for name, value in setup.items() if isinstance(value, str | int | float) and value != ""
-        }
-        return SuiteOutcome.of(report.cases, info.id, plain)
+        report = self.report(*waves)
+        require_scaled(f"Job {info.id}", report.unscaled)
+        return SuiteOutcome.of(report.cases, info.id, _setup(info, spec, report))
+
+    @endpoint("GET", "/jobs/{job}/setup", "viewer")
+    def setup(self, job: str) -> dict[str, str]:
+        """Give what a suite was run with."""
+        info, spec, waves = self._suite(job)
+        return _setup(info, spec, self.report(*waves))
 
     @endpoint("GET", "/jobs/{job}/slices", "viewer")
     def slices(self, job: str, by: str) -> Slices:
         """Give a suite's figures for each value of one of its cases' columns."""
-        _, spec, waves = self._suite(job)
+        info, spec, waves = self._suite(job)
         with self.backend.database.read() as tx:
             cases = snapshots.get_cases(tx, spec.cases.hash)
             is_done = progress.find_row(tx, waves[-1]).status == "done"
             so_far = [] if is_done else [case for wave in waves for case in scores.cases_so_far(tx, wave)]
+            unscaled = [] if is_done else [name for wave in waves for name in scores.unscaled(tx, wave)]
+        report = self.report(*waves) if is_done else None
+        require_scaled(f"Job {info.id}", report.unscaled if report else unscaled)
         values = dict(zip((case.id for case in cases), column_of(cases, by), strict=True))
-        return Slices.of(by, values, self.report(*waves).case_figures() if is_done else so_far)
+        return Slices.of(by, values, report.case_figures() if report else so_far)
 
     @endpoint("GET", "/jobs/{job}/options", "member")
     def options(self, job: str) -> ModelOptions:
@@ -98,6 +91,25 @@ class Experiments(Resource):
         if side := next(iter(self.sides(info.id)), None):
             return info, info.spec.model_copy(update={"cases": side.cases}), side.waves
         return info, info.spec, [info.id]
+
+
+def _setup(info: JobInfo, spec: SuiteSpec, report: Report) -> dict[str, str]:
+    route = spec.agent_route(info.routing)
+    setup = {
+        "machine": spec.machine.name,
+        "snapshot": spec.machine.snapshot[:12],
+        "instructions": _digest(spec.machine.instructions),
+        "tools": _digest(spec.machine.model_dump_json(include={"tools"})),
+        "rubric": _digest(spec.graded_by.model_dump_json(include={"criteria"})),
+        "cases": spec.cases.hash[:12],
+        "trials": spec.trials,
+        "judges": ", ".join(report.judges),
+        **route.model_dump(exclude={"price", "sent_by"}),
+        "model": route.name,
+        **{f"model {name}": mapped.name for name, mapped in route.mapped.items()},
+        **{f"package {name}": version for name, version in spec.packages.items()},
+    }
+    return {name: str(value) for name, value in setup.items() if isinstance(value, str | int | float) and value != ""}
 
 
 def _digest(text: str) -> str:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pydantic_core import from_json
 from sqlalchemy import ColumnElement, case, func, select
 
-from machine_core.jobs.report import CaseFigures, Report
+from machine_core.jobs.report import CaseFigures, Report, RunSummary
 from machine_core.models.registry import placeholders
 from machine_core.stats.summary import Estimate
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import case_sets, jobs, runs
 
-# A stored report ends with its cases, which can run to megabytes. Its figures lie within this many characters.
+# A stored report ends with its metrics and cases, which can run to megabytes. The rest lies within this length.
 _HEAD = func.substr(jobs.c.result, 1, 16_000).label("head")
 _RECENT_SUITES, _MOST_SUITES = 12, 300
 
@@ -33,11 +33,12 @@ class Measurement:
 
 def _without_cases(head: str) -> Report:
     figures = head.partition(',"cases":[')[0]
-    return Report.model_validate(from_json(figures + "}" if figures != head else head, allow_partial=True))
+    fields = from_json(figures + "}" if figures != head else head, allow_partial=True)
+    return Report.model_validate(fields | {"metrics": {}, "task_scores": []})  # They may have been cut short.
 
 
 def reports(tx: Transaction, among: Collection[str]) -> dict[str, Report]:
-    """Give the report of each of those jobs that ended with one, without its cases."""
+    """Give the report of each of those jobs that ended with one, without its metrics and its cases."""
     ended = jobs.c.id.in_(among), jobs.c.kind.in_(("suite", "run", "rollouts", "grade")), jobs.c.result.is_not(None)
     return {row.id: _without_cases(row.head) for row in tx.all(select(jobs.c.id, _HEAD).where(*ended))}
 
@@ -48,9 +49,16 @@ def so_far(tx: Transaction, job: str) -> tuple[Estimate, int] | None:
     by_case = select(func.avg(runs.c.score).label("mean")).where(*graded).group_by(runs.c.case_position).subquery()
     moments = select(func.count(), func.avg(by_case.c.mean), func.avg(by_case.c.mean * by_case.c.mean))
     cases, mean, square = tx.run(moments).one()
-    if not cases:
+    if not cases or unscaled(tx, job):
         return None
     return Estimate(mean, math.sqrt(max(0, square - mean**2) / (cases - 1)) if cases > 1 else None), cases
+
+
+def unscaled(tx: Transaction, job: str) -> list[str]:
+    """Name some scores that keep an unfinished suite from having a mean, if it has any."""
+    without_a_score = runs.c.job == job, runs.c.status == "graded", runs.c.score.is_(None)
+    row = tx.first(select(runs.c.summary).where(*without_a_score).limit(1))
+    return RunSummary.model_validate_json(row.summary).unscaled if row else []
 
 
 def cases_so_far(tx: Transaction, job: str) -> list[CaseFigures]:

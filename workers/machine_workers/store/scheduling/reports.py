@@ -15,7 +15,7 @@ from machine_core.records.inspect_sample import DEFAULT_JUDGE
 from machine_workers.store.database.connection import Database
 from machine_workers.store.database.states import Fence, still_held
 from machine_workers.store.database.tables import report_pages
-from machine_workers.store.scheduling.results import Outcomes
+from machine_workers.store.scheduling.results import Outcomes, page_of_cases
 
 CASES_ON_A_PAGE = 1_000
 
@@ -63,11 +63,17 @@ def to_store(database: Database, job: JobInfo, spec: SuiteSpec | GradeSpec, fenc
     """Store the later pages of cases, and give the report that goes on the job."""
     numbers = count(1)
 
-    def keep_page(cases: list[CaseResult]) -> None:
-        row = {"job": job.id, "number": next(numbers), "cases": to_json(cases).decode()}
+    def keep_page(cases: list[CaseResult], number: int | None = None) -> None:
+        row = {"job": job.id, "number": number or next(numbers), "cases": to_json(cases).decode()}
         with database.write() as tx:
             if fence not in still_held(tx, [fence]):
                 raise Interruption
             tx.upsert(report_pages, [row], "job", "number")
 
-    return so_far(database, job, spec, keep_page)
+    report = so_far(database, job, spec, keep_page)
+    if report.unscaled:  # The run that showed this may have come after any of these pages.
+        for number in range(1, next(numbers)):
+            with database.read() as tx:
+                cases = page_of_cases(tx, job.id, number)
+            keep_page([CaseResult(**case).without_scores() for case in cases], number)
+    return report
