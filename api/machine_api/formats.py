@@ -7,10 +7,14 @@ from machine_api.service.records import Job
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import Report
 from machine_core.records.errors import MachineError
+from machine_core.records.inspect_sample import TaskScore
 from machine_core.records.money import Nanos, format_money
 from machine_core.records.text import excerpt, plural, printable, shown_score
 from machine_core.records.usage import Usage
 
+UNSCALED = "unscaled"  # This stands in the place of a score that cannot be put between 0 and 1.
+
+_MOST_METRICS, _MOST_OF_A_SCORE, _LEADING_SCORES = 24, 4, 3
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -79,9 +83,48 @@ def criteria_rows(report: Report) -> list[tuple[str, str]]:
     ]
 
 
+def metric(value: float | None) -> str:
+    """A task's metric may be of any size, and must not be rounded to nothing."""
+    if value is None:
+        return "–"
+    return f"{value:,.3f}" if value == 0 or 0.01 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def metric_rows(report: Report, *, folded: bool = False) -> list[tuple[str, str, str]]:
+    """Give each metric's score, name and value. A score is named in its first row only."""
+    folded = folded and len(report.metrics) > _MOST_METRICS
+    rows = [
+        ("" if place else _score_title(report, score), excerpt(name, 60), metric(value))
+        for score in report.task_scores
+        for place, (name, value) in enumerate(list(score.metrics.items())[: _MOST_OF_A_SCORE if folded else None])
+    ]
+    return rows[: _MOST_METRICS if folded else None]
+
+
+def leading_metrics(report: Report) -> list[str]:
+    """Give a line for each of the task's first scores, with its first two metrics."""
+    return [
+        f"{_score_title(report, score)}: "
+        + ", ".join(f"{excerpt(name, 30)} {metric(value)}" for name, value in list(score.metrics.items())[:2])
+        for score in [score for score in report.task_scores if score.metrics][:_LEADING_SCORES]
+    ]
+
+
+def _score_title(report: Report, score: TaskScore) -> str:
+    notes = [f"{score.reducer} of trials"] if score.reducer else []
+    if score.scored_samples is not None and score.scored_samples < (cases := report.planned // report.trials):
+        notes.append(f"on {score.scored_samples:,} of {plural(cases, 'case')}")
+    return excerpt(score.name, 60) + f" ({', '.join(notes)})" * bool(notes)
+
+
+def reasons(scorecard: Scorecard) -> dict[str, str]:
+    return {name: score.reason for name, score in scorecard.scores.items()} | scorecard.unscaled
+
+
 def format_scorecard(scorecard: Scorecard) -> str:
-    width = max(map(len, scorecard.weights))
+    width = max(map(len, scorecard.weights), default=0)
     rows = [(name, shown_score(one.value), one.reason) for name, one in scorecard.scores.items()]
+    rows += [(name, UNSCALED, words) for name, words in scorecard.unscaled.items()]
     rows += [(name, "ungraded", fault) for name, fault in scorecard.faults.items()]
     lines = [f"{name:<{width}}  {value}  {excerpt(reason, 1000)}".rstrip() for name, value, reason in rows]
     if scorecard.score is not None:

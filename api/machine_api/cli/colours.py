@@ -2,8 +2,11 @@
 
 from rich.text import Text
 
+from machine_api import formats
 from machine_api.cli.terminal import styled
 from machine_core.records.text import shown_score
+
+UNSCALED = styled(formats.UNSCALED, "dim")
 
 _STATUS_STYLES = {"done": "green", "graded": "green", "running": "cyan", "failed": "red", "errored": "red"}
 

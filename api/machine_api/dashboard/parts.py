@@ -115,7 +115,8 @@ def _message(message: Message) -> Iterator[Part]:
         if message.loop_fault:
             said.append(Part("failure", "Its own loop failed", message.loop_fault, failed=True))
         span = (message.request.started, message.request.ended) if message.request else None
-        yield Part(said[0].kind, said[0].label, said[0].text, span)
+        other = f", on {message.request.model}" if message.request and message.sent and message.sent.is_mapped else ""
+        yield Part(said[0].kind, said[0].label + other, said[0].text, span)
         yield from said[1:]
     elif isinstance(message, ToolResult):
         span = message.started, message.ended

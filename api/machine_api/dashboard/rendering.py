@@ -19,6 +19,7 @@ from markupsafe import Markup
 
 from machine_api import formats
 from machine_api.dashboard import charts
+from machine_core.jobs.report import range_remedy
 from machine_core.models.registry import is_placeholder
 from machine_core.records.faults import NEW_JOB_CODES
 from machine_core.records.text import excerpt, plural, printable, shown_score
@@ -119,13 +120,16 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals |= {"url": url, "interval": charts.interval, "margin": charts.margin, "NEW_JOB_CODES": NEW_JOB_CODES}
+_TEMPLATES.globals |= {"UNSCALED": formats.UNSCALED, "range_remedy": range_remedy}
 _TEMPLATES.tests["placeholder"] = is_placeholder
 _TEMPLATES.filters |= {
     "ago": _ago,
     "duration": formats.duration,
     "excerpt": excerpt,
     "grade": _grade,
+    "leading_metrics": formats.leading_metrics,
     "markdown": rendered,
+    "metric_rows": formats.metric_rows,
     "money": formats.money,
     "number": "{:,}".format,
     "percent": "{:.2%}".format,

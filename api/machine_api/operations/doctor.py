@@ -16,6 +16,7 @@ from machine_api.service.sessions import NamedModel
 from machine_api.workspace.case_files import own_cases
 from machine_core.agents.harnesses import choose_harness, default_provider, missing_for, programs
 from machine_core.agents.registry import AGENTS
+from machine_core.definition.agent_code import version_under
 from machine_core.definition.loading import Loaded, NotApproved
 from machine_core.models.registry import PROVIDERS, keyed_providers
 from machine_core.models.routing import ModelOptions
@@ -122,6 +123,20 @@ def _models(client: Client) -> Findings:
                 yield shutdown(facts)
 
 
+def _inspect(client: Client) -> Findings:
+    """A task's samples are read here, even where a team's workers run it."""
+    loaded = client.workspace.load_all(client.workspace.names()).values()
+    for machine in (one.machine for one in loaded if isinstance(one, Loaded) and one.machine.inspect_task):
+        with client.keys.in_use():
+            version = version_under(machine.python, "inspect_ai")
+        if version:
+            yield "ok", f"{machine.name} runs under {version}"
+        else:
+            where = machine.python or "this Python"
+            fault = f"there is no interpreter {where}" if version is None else f"{where} lacks inspect-ai"
+            yield "problem", f"{machine.name} is an Inspect task, but {fault}. Name one that has it, with python=."
+
+
 def _programs(client: Client) -> Findings:
     for name in programs():
         remedy = AGENTS[name].missing()
@@ -164,6 +179,7 @@ _CHECKS: dict[str, Callable[[Client], Findings]] = {
     "store": _store,
     "harness": _harness,
     "models": _models,
+    "inspect": _inspect,
     "programs": _programs,
     "local": _local,
     "sandbox": _sandbox,

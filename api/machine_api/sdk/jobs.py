@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Generic, TypeVar, cast
 
 from machine_api.client import Unfinished
-from machine_api.formats import criteria_rows, format_scorecard, with_error
+from machine_api.formats import criteria_rows, format_scorecard, metric_rows, with_error
 from machine_api.operations.cases import add_drafted
 from machine_api.operations.jobs import Resume
 from machine_api.operations.results import Findings, check_suite
@@ -58,6 +58,8 @@ def _suite(report: Report) -> list[str]:
         low, high = report.pass_rate_interval
         rows.insert(0, ("mean", with_error(report.mean, report.stderr)))
         rows.append(("pass rate", f"{report.pass_rate:.1%} (95% interval {low:.1%} to {high:.1%})"))
+    for score, name, value in metric_rows(report):
+        rows += [(score, "")] * bool(score) + [(f"  {name}", value)]
     unknown = f"unknown for {', '.join(report.unpriced)}" if report.unpriced else None
     rows += [
         ("runs", f"{report.graded:,} of {report.planned:,} graded"),
@@ -85,7 +87,7 @@ def _decision(decision: Decision) -> list[str]:
 
 def _aligned(rows: list[tuple[str, str]]) -> list[str]:
     width = max((len(label) for label, _ in rows), default=0)
-    return [f"{label:<{width}}  {value}" for label, value in rows]
+    return [f"{label:<{width}}  {value}".rstrip() for label, value in rows]
 
 
 class FellShort(MachineError):

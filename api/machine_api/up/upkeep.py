@@ -121,6 +121,9 @@ def _compared(service: Service, schedule: Schedule, latest: Job) -> dict[str, ob
     if latest.errors:
         errors = f"{latest.errors:,} of {plural(latest.planned, 'trial')}"
         return {"alarm": "failed", "news": f"{errors} ended without a score. See: machine watch {latest.job}"}
+    if latest.score is None and (report := service.jobs.result(latest.job, paged=True).parsed()).unscaled:
+        metrics = "".join(f" {line}." for line in formats.leading_metrics(report))
+        return {"alarm": "failed", "news": f"Job {latest.job} cannot be compared.{metrics} {report.range_warning}"}
     if not schedule.baseline:
         return {"baseline": latest.job, "news": f"Job {latest.job} is the first, so there is none to compare it with."}
     diff = service.experiments.diff(schedule.baseline, latest.job)

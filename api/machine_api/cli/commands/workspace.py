@@ -105,7 +105,16 @@ def list_machines(shell: Shell) -> Exit:
     manifests, code = _load_all(shell)
     shell.terminal.table(
         ["machine", "model", ">criteria", ">tools", "~intent"],
-        ([m.name, m.model, str(len(m.criteria)), str(len(m.tools)), excerpt(m.intent, 100)] for m in manifests),
+        (
+            [
+                m.name,
+                m.model,
+                "task's" if m.is_inspect_task else str(len(m.criteria)),
+                str(len(m.tools)),
+                excerpt(m.intent, 100),
+            ]
+            for m in manifests
+        ),
     )
     return code
 
@@ -132,6 +141,8 @@ def _describe(machine: Manifest, parent: Manifest | None) -> Text:
         if criterion.added_by == machine.name:
             graded = f"({criterion.grader.kind}, weight {criterion.weight:g})"
             lines.append(styled(f"+ {name} ", "green") + styled(f"{graded} {excerpt(criterion.description, 90)}"))
+    if machine.is_inspect_task:
+        lines.append(styled("+ the task's scorers", "green"))
     if tools := [f"{tool.name}()" for tool in machine.tools if tool.added_by == machine.name]:
         lines.append(styled(f"+ {', '.join(tools)}", "green"))
     if parent is None or parent.model != machine.model:

@@ -6,7 +6,7 @@ from machine_api.cli.terminal import Cell, Shown, Terminal, styled
 from machine_api.operations.results import Findings
 from machine_api.service.records import Job
 from machine_core.jobs.diff import CaseOutcome, Diff, Difference
-from machine_core.jobs.matrix import CellResult, MatrixReport
+from machine_core.jobs.matrix import CellResult, MatrixReport, why_unranked
 from machine_core.models.registry import is_placeholder
 from machine_core.records.text import excerpt, plural
 
@@ -16,15 +16,22 @@ MOST_ROWS = 40
 def matrix(shell: Shell, job: Job, result: MatrixReport | None, verbose: bool) -> Shown:
     terminal, cells = shell.terminal, shell.service.experiments.matrix(job.job).cells
     terminal.heading(f"{job.machine} {job.version}")
-    columns = ["~cell", ">score", ">from best", ">p", ">cost a run", ">median", ">p95", "frontier", "job"]
-    terminal.table(columns, map(_cell_row, cells))
-    terminal.line(styled("\nDifferences are paired by case. p is corrected for every pair of cells.", "dim"))
+    if unranked := why_unranked(cells):
+        rows = ([cell.key, _metrics(cell), *_expenses(cell), (cell.job or "")[:8]] for cell in cells)
+        terminal.table(["~cell", "~the task's metrics", ">cost a run", ">median", ">p95", "job"], rows)
+        terminal.line(styled("\nFor all the metrics of a cell: machine watch JOB", "dim"))
+        terminal.line(styled(unranked, "yellow"))
+    else:
+        columns = ["~cell", ">score", ">from best", ">p", ">cost a run", ">median", ">p95", "frontier", "job"]
+        terminal.table(columns, map(_cell_row, cells))
+        terminal.line(styled("\nDifferences are paired by case. p is corrected for every pair of cells.", "dim"))
     for cell in cells:
         report = cell.report
         partial = [] if report.is_complete else [f"only {report.graded:,} of {report.planned:,} runs are graded."]
         echo = ["echo's figures say nothing of quality."] * is_placeholder(report.harness)
         for warning in (*partial, *report.error_causes, *report.warnings, *echo):
-            terminal.line(styled(f"{cell.key}: {warning}", "yellow"))
+            if warning != report.range_warning:
+                terminal.line(styled(f"{cell.key}: {warning}", "yellow"))
     terminal.facts(
         [
             ("judge", ", ".join(dict.fromkeys(judge for cell in cells for judge in cell.report.judges))),
@@ -42,10 +49,20 @@ def _cell_row(cell: CellResult) -> list[Cell]:
         "–" if report.mean is None else formats.with_error(report.mean, report.stderr),
         formats.with_error(gap.difference, gap.stderr, signed=True) if gap else "best" if cell.is_best else "–",
         styled(f"{gap.p_value:.2g}", "red" if gap.is_significant else "") if gap else "",
-        "$?" if cell.cost_per_run is None else formats.money(round(cell.cost_per_run)),
-        *("–" if time is None else f"{time:.2f} s" for time in (report.latency_median, report.latency_p95)),
+        *_expenses(cell),
         "yes" if cell.on_frontier else "",
         (cell.job or "")[:8],
+    ]
+
+
+def _metrics(cell: CellResult) -> str:
+    return "\n".join(formats.leading_metrics(cell.report)) or "–"
+
+
+def _expenses(cell: CellResult) -> list[str]:
+    return [
+        "$?" if cell.cost_per_run is None else formats.money(round(cell.cost_per_run)),
+        *("–" if time is None else f"{time:.2f} s" for time in (cell.report.latency_median, cell.report.latency_p95)),
     ]
 
 

@@ -39,16 +39,16 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
     if report.groups:
         rows = ([one.title, f"{one.cases:,}", formats.with_error(one.mean, one.stderr)] for one in report.groups)
         terminal.table(["~runs of", ">cases", ">mean"], rows)
-    elif report.graded:
+    elif report.graded and not report.unscaled:
         _cases(terminal, cases, passes)
         terminal.line()
         terminal.table(["criterion", ">mean"], formats.criteria_rows(report))
-    if report.metrics:
-        terminal.line()
-        terminal.table(
-            ["the task's metric", ">value"],
-            ([name, "" if value is None else f"{value:.3f}"] for name, value in report.metrics.items()),
-        )
+    if metrics := formats.metric_rows(report, folded=not verbose):
+        if report.criteria:
+            terminal.line()
+        terminal.table(["~the task's score", "~metric", ">value"], metrics)
+        if (more := len(report.metrics) - len(metrics)) > 0:
+            terminal.line(styled(f"And {plural(more, 'more metric')}. -v and --json have all.", "dim"))
     terminal.line()
     terminal.facts(_figures(report, job, passes))
     for cause, count in report.error_causes.items():
@@ -159,6 +159,8 @@ def _reasons(shell: Shell, job: Job, report: Report) -> None:
             for name, score in scorecard.scores.items():
                 if score.value < 1:
                     terminal.line("  ", colours.score(score.value), f" {name}: {excerpt(score.reason, 600)}")
+            for name, words in scorecard.unscaled.items():
+                terminal.line("  ", colours.UNSCALED, f" {name}: {excerpt(words, 600)}")
             for trace in scorecard.tracebacks.values():
                 terminal.line(styled(indent(trace, "  "), "dim"))
     if len(shown) == MOST_REASONS:

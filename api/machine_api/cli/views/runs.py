@@ -7,7 +7,7 @@ from machine_api.cli.terminal import Cell, Shown, Terminal, styled
 from machine_api.service.records import Job, RunDetail
 from machine_core.agents.harnesses import is_program, recorded_model
 from machine_core.grading.scorecard import Scorecard
-from machine_core.jobs.report import Report
+from machine_core.jobs.report import Report, range_remedy
 from machine_core.records.messages import AssistantMessage, Message, ToolResult
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt, plural
@@ -44,6 +44,7 @@ def single(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
 def document(detail: RunDetail) -> dict[str, object]:
     run, latest = detail.summary, next(iter(detail.scorecards), None)
     figures = run.model_dump(include={"score", "passed", "stop_reason", "usage"})
+    figures |= {"unscaled": latest.unscaled} if latest and latest.unscaled else {}
     return {"run": run.id, **figures, "scores": latest.scores if latest else {}}
 
 
@@ -52,12 +53,15 @@ def scores(terminal: Terminal, scorecard: Scorecard) -> None:
     rows: list[list[Cell]] = [
         [name, colours.score(score.value), excerpt(score.reason, 1000)] for name, score in scorecard.scores.items()
     ]
+    rows += [[name, colours.UNSCALED, excerpt(words, 1000)] for name, words in scorecard.unscaled.items()]
     rows += [[name, styled("ungraded", "red"), excerpt(fault, 1000)] for name, fault in scorecard.faults.items()]
     terminal.table(["criterion", ">score", "~reason"], rows)
     for name, trace in scorecard.tracebacks.items():
         terminal.heading(f"grader of {name}")
         terminal.line(styled(trace, "red"))
-    if scorecard.is_complete:
+    if scorecard.unscaled:
+        terminal.line(styled(f"\nThe run has no score. {range_remedy(list(scorecard.unscaled))}", "yellow"))
+    elif scorecard.is_complete:
         terminal.line("\nScore ", colours.score(scorecard.score), ", passed." if scorecard.passed else ", not passed.")
 
 
@@ -70,6 +74,8 @@ def whole(terminal: Terminal, detail: RunDetail) -> None:
             ("run", run.id),
             ("machine", f"{run.machine} {run.version} (snapshot {run.snapshot[:12]})"),
             ("model", recorded_model(run.harness, run.model) + f" ({run.harness})" * is_program(run.harness)),
+            ("task", detail.run.agent if detail.run and detail.run.inspect else None),
+            ("judge", ", ".join(run.judges)),
             ("case", run.case_id and f"{run.case_id}, trial {run.trial}" + (f", in job {run.job}" if run.job else "")),
             ("status", colours.status(run.status) + (f", {run.stop_reason}" if run.stop_reason else "")),
             ("error", run.error),
@@ -97,8 +103,10 @@ def _trajectory(terminal: Terminal, run: Run) -> None:
         terminal.line(run.input)
     for message in run.trajectory:
         _message(terminal, message)
-    if run.side_calls:
-        made = plural(len(run.side_calls), "call")
+    if judging := len(run.judge_requests):
+        terminal.line(styled(f"\nThe task's scorers made {plural(judging, 'call')}.", "dim"))
+    if others := len(run.side_calls) - judging:
+        made = plural(others, "call")
         terminal.line(styled(f"\nThe agent also made {made} for embeddings, or as it was imported.", "dim"))
     if run.earlier_attempts:
         apart = plural(len(run.earlier_attempts), "earlier attempt")

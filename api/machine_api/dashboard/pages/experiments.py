@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot, interval
 from machine_api.dashboard.site import PAGE, Offset, Visiting
-from machine_core.jobs.matrix import CellResult
+from machine_core.jobs.matrix import CellResult, why_unranked
 from machine_core.records.money import format_money
 
 router = APIRouter(prefix="/compare")
@@ -40,18 +40,21 @@ def compare(visit: Visiting, before: str = "", after: str = "", start: Offset = 
 def matrix(visit: Visiting, typed_id: str) -> Response:
     job = visit.service.jobs.get(typed_id)
     cells = visit.service.experiments.matrix(job.job).cells
-    return visit.page("matrix.html", job=job, cells=cells, chart=_chart(cells))
+    unranked = why_unranked(cells)
+    return visit.page("matrix.html", job=job, cells=cells, unranked=unranked, chart=None if unranked else _chart(cells))
 
 
 @router.get("/slices/{typed_id}")
 def slices(visit: Visiting, typed_id: str, by: str = "", start: Offset = 0) -> Response:
     job = visit.service.jobs.get(typed_id)
     with visit.read() as store:
-        columns = store.columns_of(job.job)
+        columns, report = store.columns_of(job.job), store.reports([job.job]).get(job.job)
     by = by or next(iter(columns), "")
     found = visit.service.experiments.slices(job.job, by).slices if by else []
     columns = list(dict.fromkeys(filter(None, [*columns, by])))
-    return visit.page("slices.html", job=job, columns=columns, by=by, slices=found, start=start, size=PAGE)
+    return visit.page(
+        "slices.html", job=job, report=report, columns=columns, by=by, slices=found, start=start, size=PAGE
+    )
 
 
 def _chart(cells: list[CellResult]) -> Chart | None:

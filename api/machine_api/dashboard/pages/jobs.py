@@ -41,6 +41,7 @@ def job(
     case: Offset = 0,
     trial: Offset = 0,
     start: Offset = 0,
+    all_metrics: bool = False,
     refused: Annotated[str | None, Query(max_length=_LONGEST_AMOUNT)] = None,
 ) -> Response:
     job = visit.service.jobs.get(typed_id)
@@ -48,6 +49,7 @@ def job(
     with visit.read() as store:
         row = store.job_row(job.job)
         reports = store.reports([job.job, *(child.job for child in children.items)])
+        is_task = job.job in reports and any(one.is_inspect_task for one in store.manifests_of(job.job))
         shown = {
             "root": row.root,
             "has_machine": store.has_machine(job.project, job.machine),
@@ -58,12 +60,15 @@ def job(
             "waves": store.waves(row),
             "candidates": store.candidates_of(row),
         }
+    if is_task:  # Only the whole report has its metrics.
+        reports[job.job] = visit.service.jobs.result(job.job, paged=True).parsed()
     return visit.page(
         "job.html",
         job=job,
         children=children,
         start=start,
         reports=reports,
+        all_metrics=all_metrics,
         may_act=_may_act(visit, job),
         needs_budget=_needs_budget(job),
         refused=refused and refused.strip(),
