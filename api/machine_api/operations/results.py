@@ -20,7 +20,7 @@ from machine_core.cases.nodes import reported
 from machine_core.cases.tables import table_cases
 from machine_core.cases.typed_formats import parquet_cases
 from machine_core.jobs.diff import Diff, SuiteOutcome, diff
-from machine_core.jobs.report import CaseResult, Slices
+from machine_core.jobs.report import CaseResult, Slices, require_scaled
 from machine_core.jobs.suite import SuiteChecks
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.text import as_given, excerpt
@@ -66,19 +66,21 @@ class Results(Options):
     arguments = ("job",)
 
     job: JobId
-    out: Path | None = Field(None, description="A .csv, .jsonl or .parquet file, or SWE-bench's predictions.json.")
+    out: Path | None = Field(
+        None, description="A .csv, .jsonl or .parquet file, Inspect's .eval, or SWE-bench's predictions.json."
+    )
     by: list[str] = Field([], description="Give the figures for each value of this column. Repeatable.")
 
     def perform(self, client: Client) -> Findings:
         if not (self.out or self.by):
             raise MachineError("Give --out FILE, or --by COLUMN.")
         suite_files.require_writable(None, self.out)
-        return _results(client, client.service.jobs.get(self.job), self.by, self.out)
+        suites = suite_files.suites_of(client.service, client.service.jobs.get(self.job))
+        return _results(client, suites, self.by, self.out)
 
 
-def _results(client: Client, job: Job, columns: Sequence[str], out: Path | None) -> Findings:
+def _results(client: Client, suites: Sequence[Suite], columns: Sequence[str], out: Path | None) -> Findings:
     service = client.service
-    suites = suite_files.suites_of(service, job)
     slices = {suite.job: [service.experiments.slices(suite.job, by) for by in columns] for suite in suites}
     return Findings(suites, slices, suite_files.write_runs(service, suites, out, client.notify) if out else 0)
 
@@ -96,14 +98,16 @@ def check_suite(client: Client, job: Job) -> Findings | None:
             raise MachineError(f"Job {job.job} is held to a file of {job.member}'s. Compare it with: machine diff")
         junit = out = None
     earlier = outcome_of(client.service, baseline or checks.baseline) if checks.baseline else None
-    if out == baseline and (job.status != "done" or job.errors):
-        out = None  # A resumed job would be compared with its own first half.
+    suites = suite_files.suites_of(client.service, job)
+    has_means = not any(suite.report.unscaled for suite in suites)  # Otherwise the shortfalls give the remedy.
+    if out == baseline and (job.status != "done" or job.errors or not has_means):
+        out = None  # A resumed job would be compared with its own first half, and a later job with no scores.
     suite_files.require_writable(junit, out)
-    found = _results(client, job, checks.by, out)
+    found = _results(client, suites, checks.by if has_means else (), out)
     if junit:
         suite_files.write_junit(client.service, found.suites, junit)
     found.shortfalls = [shortfall for suite in found.suites for shortfall in checks.shortfalls(suite.report)]
-    if earlier:
+    if earlier and has_means:
         found.diff = diff(earlier, client.service.experiments.outcome(job.job))
         found.shortfalls += found.diff.shortfalls(checks.max_regressions or 0)
     return found
@@ -113,6 +117,11 @@ def outcome_of(service: Service, job_or_file: str | Path) -> SuiteOutcome:
     path = Path(job_or_file)
     if not path.suffix:
         return service.experiments.outcome(str(job_or_file))
+    if path.suffix.lower() == suite_files.EVAL_LOG:
+        raise MachineError(
+            f"{path} is an Inspect log, which cannot be compared. Name its job, or a file from: "
+            "machine results JOB --out results.jsonl"
+        )
     try:
         with reported(path):
             return _read(path)
@@ -130,18 +139,20 @@ def _read(path: Path) -> SuiteOutcome:
     for row in _rows(path):
         jobs.add(row.get("job"))
         setup = row.get("setup") or {}
+        require_scaled(str(path), list(_by_criterion(row, "unscaled")))
         if row["score"] not in (None, ""):
             case = cases.setdefault(row["case"], CaseResult(row["case"], excerpt(row["input"] or "")))
-            case.add_trial(float(row["score"]), str(row["passed"]).lower() == "true", _criteria_scores(row))
+            scores = {name: float(value) for name, value in _by_criterion(row, "scores").items()}
+            case.add_trial(float(row["score"]), str(row["passed"]).lower() == "true", scores)
     if len(jobs) > 1:
         raise MachineError(f"{path} holds several suites. Write one of them: machine results JOB --out FILE")
     return SuiteOutcome.of(cases.values(), str(path), json.loads(setup) if isinstance(setup, str) else setup)
 
 
-def _criteria_scores(row: dict[str, Any]) -> dict[str, float]:
+def _by_criterion(row: dict[str, Any], field: str) -> dict[str, Any]:
     """A table has a column for each criterion, which is empty where that criterion does not apply."""
-    columns = {name.removeprefix("scores."): value for name, value in row.items() if name.startswith("scores.")}
-    return {name: float(value) for name, value in (row.get("scores") or columns).items() if value not in (None, "")}
+    columns = {name.removeprefix(f"{field}."): value for name, value in row.items() if name.startswith(f"{field}.")}
+    return {name: value for name, value in (row.get(field) or columns).items() if value not in (None, "")}
 
 
 def _rows(path: Path) -> Iterable[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""A suite's runs are written as files for other programs: JUnit XML, CSV, JSON Lines and Parquet."""
+"""A suite's runs are written as files for other programs: JUnit XML, CSV, JSON Lines, Parquet and Inspect's logs."""
 
 import json
 import os
@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from machine_api import formats
 from machine_api.service import Service
 from machine_api.service.records import Job, RunDetail, every
 from machine_core.cases.template import as_text
-from machine_core.jobs.report import Report, RunSummary
+from machine_core.jobs.report import Report, RunSummary, range_remedy
 from machine_core.records.errors import Caution, MachineError, extra
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import to_dollars
@@ -25,7 +26,11 @@ _COLUMNS = (
     *("run", "machine", "version", "model", "case", "trial", "status", "stop_reason", "error", "score", "passed"),
     *("input", "expected", "output", "input_tokens", "output_tokens", "cost_usd", "judge_cost_usd", "seconds"),
 )
+EVAL_LOG = ".eval"
+
 _SUITES = ("suite", "run")
+_OF_ONE_SUITE = {".json": "Predictions are", EVAL_LOG: "An Inspect log is"}
+_BY_NAME = ("scores", "unscaled", "reasons", "metadata")
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 
 
@@ -53,17 +58,18 @@ def suites_of(service: Service, job: Job) -> list[Suite]:
 
 def require_writable(junit: Path | None, out: Path | None, *, is_of_several: bool = False) -> None:
     """Before the suite is paid for."""
-    if out and (
-        out.suffix.lower() not in WRITERS or (out.suffix.lower() == ".json" and "pred" not in out.stem.lower())
-    ):
-        remedy = "end its name in .csv or .jsonl, or in .parquet. For SWE-bench, name it predictions.json"
-        raise MachineError(f"--out {out}: {remedy}.")
-    if out and out.suffix.lower() == ".json" and is_of_several:
+    suffix = out.suffix.lower() if out else ""
+    if out and (suffix not in (*WRITERS, EVAL_LOG) or (suffix == ".json" and "pred" not in out.stem.lower())):
         raise MachineError(
-            "Predictions are of one suite, and this job has several. Write each from its own job, which "
-            "`machine status` lists: machine results JOB --out predictions.json"
+            f"--out {out}: end its name in .csv or .jsonl, or in .parquet. For Inspect, end it in .eval. "
+            "For SWE-bench, name it predictions.json."
         )
-    if out and out.suffix.lower() == ".parquet":
+    if out and suffix in _OF_ONE_SUITE and is_of_several:
+        raise MachineError(
+            f"{_OF_ONE_SUITE[suffix]} of one suite, and this job has several. Write each from its own job, which "
+            f"`machine status` lists: machine results JOB --out {out.name}"
+        )
+    if suffix == ".parquet":
         extra("pyarrow.parquet", "parquet")
     for path in filter(None, (junit, out)):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -78,7 +84,7 @@ def details(service: Service, suite: Suite) -> Iterator[RunDetail]:
 
 def rows_of(service: Service, suites: Sequence[Suite], *, need_patches: bool = False) -> Iterator[Row]:
     for suite in suites:
-        setup = service.experiments.outcome(suite.job).setup
+        setup = service.experiments.setup(suite.job)
         common = {"job": suite.job, "cell": suite.key, "label": suite.label, "setup": setup}
         for detail in details(service, suite):
             if need_patches and detail.run is None:  # an empty patch would be scored as a failure
@@ -89,6 +95,12 @@ def rows_of(service: Service, suites: Sequence[Suite], *, need_patches: bool = F
 def write_runs(service: Service, suites: Sequence[Suite], path: Path, notify: Callable[[str], None]) -> int:
     """Write a row for each run. Return their number."""
     require_writable(None, path, is_of_several=len(suites) > 1)
+    if path.suffix.lower() == EVAL_LOG:
+        from machine_api.workspace.eval_logs import write_log
+
+        if not suites:
+            raise MachineError("The job has not begun its suite, so there is no log to write.")
+        return write_log(service.jobs.get(suites[0].job), suites[0].report, details(service, suites[0]), path, notify)
     counts, write = Counter[str](), WRITERS[path.suffix.lower()]
 
     def counted(row: Row) -> Row:
@@ -99,6 +111,8 @@ def write_runs(service: Service, suites: Sequence[Suite], path: Path, notify: Ca
     if pruned := counts["pruned"]:
         kept = "Each such row has its scores, and only input_start and output_start of its text"
         notify(Caution(f"{plural(pruned, 'run')} had been pruned. {kept}."))
+    if write is not _write_predictions and any(suite.report.unscaled for suite in suites):
+        notify(Caution("A row with an unscaled value has no score, so a mean of the scores would leave it out."))
     if write is _write_predictions and (unfinished := counts["unfinished"]):
         notify(Caution(f"{path.name} leaves out {plural(unfinished, 'run')} that did not end. Resume the job."))
     return counts["written"]
@@ -180,16 +194,28 @@ def _row(detail: RunDetail) -> Row:
         "judge_cost_usd": None if run.judge_unpriced else to_dollars(run.judge_cost),
         "seconds": round(run.model_seconds + run.tool_seconds, 3),
         "scores": run.scores,
-        "reasons": {name: score.reason for card in detail.scorecards[:1] for name, score in card.scores.items()},
+        **({"unscaled": _unscaled_values(detail)} if run.unscaled else {}),
+        "reasons": {name: reason for card in detail.scorecards[:1] for name, reason in formats.reasons(card).items()},
         "metadata": detail.run.metadata if detail.run else {},
         **({"patch": detail.run.patch} if detail.run and detail.run.patch else {}),
         **({} if detail.run else {"pruned": True, "input_start": run.input, "output_start": run.output}),
     }
 
 
+def _unscaled_values(detail: RunDetail) -> Row:
+    """Give each as its scorer did, or "?" if it gave none or the run is pruned. An empty cell would hide the score."""
+    result, values = detail.run and detail.run.inspect, Row()
+    for scorer, score in result.scores.items() if result else ():
+        keys = score.value if isinstance(score.value, dict) else {}
+        values |= {scorer: score.value} | {f"{scorer}.{key}": value for key, value in keys.items()}
+    return {name: "?" if values.get(name) in (None, "") else values[name] for name in detail.summary.unscaled}
+
+
 def _flat(row: Row) -> Row:
-    flat = {name: value for name, value in row.items() if name not in ("scores", "reasons", "metadata")}
-    flat |= {f"{field}.{name}": row[field].get(name) for name in row["scores"] for field in ("scores", "reasons")}
+    flat = {name: value for name, value in row.items() if name not in _BY_NAME}
+    for field in ("scores", "unscaled"):
+        for name, value in row.get(field, {}).items():
+            flat |= {f"{field}.{name}": value, f"reasons.{name}": row["reasons"].get(name)}
     flat |= {f"metadata.{name}": value for name, value in row["metadata"].items()}
     return {name: as_text(value) if isinstance(value, list | dict) else value for name, value in flat.items()}
 
@@ -214,7 +240,9 @@ def write_junit(service: Service, suites: Sequence[Suite], path: Path) -> None:
 def _test(service: Service, run: RunSummary) -> Element:
     name, seconds = _xml(f"{run.case_id} trial {run.trial}"), f"{run.model_seconds + run.tool_seconds:.3f}"
     test = Element("testcase", classname=run.machine, name=name, time=seconds)
-    if run.score is None:
+    if run.status == "graded" and run.unscaled:
+        SubElement(test, "error", message=_xml(range_remedy(run.unscaled)))
+    elif run.score is None:
         SubElement(test, "error", message=_xml(run.error or f"The run is {run.status}."))
     elif not run.passed:
         scores = service.runs.get(run.id).scorecards[0].scores
