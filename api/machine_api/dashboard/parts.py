@@ -108,6 +108,8 @@ def changed_no_file(run: Run) -> bool:
 
 def _message(message: Message) -> Iterator[Part]:
     if isinstance(message, AssistantMessage):
+        if message.sent and (added := [one for one in message.sent.added if not isinstance(one, int)]):
+            yield _folded("What the agent sent", added)
         said = [Part("reasoning", "Reasoning", message.reasoning)] if message.reasoning else []
         if message.text or not message.tool_calls:
             said.append(Part("reply", "Reply", message.text))

@@ -78,6 +78,8 @@ class _Log:
         scores = report.task_scores if is_task else self._criteria()
         task: Json = json.loads(self._task_spec or "{}") if is_task else {"scorers": list(map(_averaged, scores))}
         status = _STATUSES.get(job.status, "error" if self.gaps else "success")
+        # The task's own arguments may name a judge other than the one that was called.
+        about = job.model_dump(include={"job", "machine", "version", "label"}) | {"judges": report.judges}
         return {
             "version": 2,
             "status": status,
@@ -87,7 +89,7 @@ class _Log:
                 "task": job.machine,
                 "model": model_name(report.model),
                 "dataset": {"samples": report.planned // report.trials},
-                "metadata": {"job": job.job, "machine": job.machine, "version": job.version, "label": job.label},
+                "metadata": {name: value for name, value in about.items() if value},
                 **task,
                 "config": task.get("config", {}) | {"epochs": report.trials},
             },

@@ -84,6 +84,7 @@ def test_a_tasks_log_holds_its_own_samples_and_metrics(sums):
     spec = read["eval"]
     assert (spec["task"], spec["task_args"], spec["config"]["epochs"]) == ("added", {"cases": 3, "words": "Add."}, 2)
     assert spec["model"].endswith("/weak") and "inspect-ai" in spec["packages"]
+    assert spec["metadata"]["judges"] == ["openai:j"]
     assert read["stats"]["model_usage"][spec["model"]]["input_tokens"] == report["usage"]["input"]
     has_crashed = {(f"s{n}", epoch): n == 2 for n in range(3) for epoch in (1, 2)}
     for listed in (read["samples"], read["summaries"]):

@@ -37,9 +37,16 @@ def bonus():
         return Score(value=value, explanation="It is <i>so</i> [bold]so.")
     return score
 
+@solver
+def helped():
+    async def solve(state, generate):
+        await get_model(role="helper").generate("Warm up with 8 + 8.")
+        return await generate(state)
+    return solve
+
 @task
 def partly():
-    return Task(dataset=sums(6), scorer=bonus())
+    return Task(dataset=sums(6), solver=helped(), scorer=bonus())
 """
 WORDS = "The scorer gave 7. It is <i>so</i> [bold]so."
 REMEDY = "--range bonus="
@@ -49,7 +56,7 @@ REMEDY = "--range bonus="
 def test_a_score_that_leaves_its_range_in_one_run_of_a_matrix(sums, serve, monkeypatch):  # noqa: F811
     monkeypatch.setattr(reports, "CASES_ON_A_PAGE", 2)
     sums.json("new", "partly", "--inspect", f"{write_tasks(sums, TASK)}@partly", "--python", PYTHON)
-    table = sums("matrix", "partly", "--model", "m", "--model", "weak", "--map", "grader=j").out
+    table = sums("matrix", "partly", "--model", "m", "--model", "weak", "--map", "grader=j", "--map", "helper=j").out
     assert "bonus: accuracy 1.000, tiny 1.23e-05" in table and "bonus: accuracy 1.667" in table
     assert "from best" not in table and "$?" not in table and table.count(REMEDY) == 1
     (matrix,) = (job["job"] for job in sums.json("jobs"))
@@ -103,6 +110,7 @@ def _check_the_dashboard(web, matrix, job, run):
     assert "1.23e-05" in (page := pages[f"/jobs/{job}"]) and REMEDY in page and "topic number 299" not in page
     assert "topic number 299" in pages[f"/jobs/{job}?all_metrics=1"]
     assert WORDS in (page := pages[f"/runs/{run}"]) and "Judged by openai:j" in page and "did not pass" not in page
+    assert "Warm up with 8 + 8. Reply, on openai:j" in page
     page = text_of(web.get(f"/compare/matrix/{matrix}"))
     assert "bonus: accuracy 1.667" in page and "From the best" not in page and page.count(REMEDY) == 1
     assert "its scorers are the criteria" in text_of(web.get("/machines/partly"))
