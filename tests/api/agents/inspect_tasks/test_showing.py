@@ -16,12 +16,13 @@ from machine_core.jobs.tally import joined, with_runs
 from machine_core.records.inspect_sample import TaskScore
 from machine_workers.store.database import tables
 from machine_workers.store.database.connection import Database
+from machine_workers.store.runs.scores import _without_cases
 from machine_workers.store.scheduling import reports
 from tests.api.dashboard.conftest import serve  # noqa: F401
 from tests.support.inspect_tasks import PYTHON, write_tasks
 from tests.support.pages import crawl, text_of
 
-# Only the model "weak" leaves the range, on its last case. The metrics are longer than the start that lists read.
+# Only the model "weak" leaves the range, on its last case.
 TASK = """
 @metric
 def many():
@@ -130,6 +131,13 @@ def test_a_metric_keeps_its_size_and_says_how_many_cases_it_is_over():
     rows = formats.metric_rows(Report(machine="m", trials=2, planned=6, task_scores=[score]))
     assert [value for _, _, value in rows] == ["–", "0.000", "-0.0004", "0.500", "12,345.600"]
     assert rows[0][0] == "s (max of trials, on 2 of 3 cases)"
+
+
+def test_a_list_of_jobs_reads_a_report_that_is_cut_anywhere_in_its_metrics():
+    score = TaskScore(name="s", scorer="s", metrics={"mean": 5.5})
+    report = Report(machine="m", trials=1, planned=1, unscaled=["s"], latency_p95=2)
+    stored = report.model_copy(update={"metrics": score.by_name, "task_scores": [score]}).model_dump_json()
+    assert all(_without_cases(stored[:end]) == report for end in range(stored.index('"metrics"'), len(stored)))
 
 
 def test_the_doctor_finds_an_interpreter_that_lacks_inspect(project):
