@@ -4,6 +4,7 @@ from rich.text import Text
 
 from machine_api import formats
 from machine_api.cli.terminal import styled
+from machine_core.jobs.report import RunSummary
 from machine_core.records.text import shown_score
 
 UNSCALED = styled(formats.UNSCALED, "dim")
@@ -19,3 +20,7 @@ def score(value: float | None) -> Text:
 
 def status(name: str) -> Text:
     return styled(name, _STATUS_STYLES.get(name, "yellow"))
+
+
+def run_score(run: RunSummary) -> Text:
+    return UNSCALED if run.unscaled else score(run.score)

@@ -63,11 +63,7 @@ def runs(shell: Shell, request: FindRuns, limit: Limit = 20) -> None:
                 formats.moment(run.started_at),
                 f"{run.machine} {run.version}",
                 colours.status(run.status),
-                "echo"
-                if is_placeholder(run.harness)
-                else colours.UNSCALED
-                if run.unscaled
-                else colours.score(run.score),
+                "echo" if is_placeholder(run.harness) else colours.run_score(run),
                 excerpt(run.input, 50),
             ]
             for run in found
