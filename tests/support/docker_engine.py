@@ -26,7 +26,9 @@ class DockerEngine:
         }
         (folder / "config.json").write_text(json.dumps({"cliPluginsExtraDirs": [str(programs)]}))
         settings = {"hosts": [self.env["DOCKER_HOST"]], "pidfile": f"{folder}/pid", "debug": True}
-        settings |= {"data-root": f"{folder}/data", "exec-root": f"{folder}/run", "containerd-namespace": folder.name}
+        settings |= {"data-root": f"{folder}/data", "exec-root": f"{folder}/run"}
+        # Where the host runs containerd, this keeps our containers apart from those of its own Docker.
+        settings |= {"containerd-namespace": f"machine-{os.getpid()}"}
         settings |= {"bridge": "none", "iptables": False, "ip6tables": False}
         (folder / "daemon.json").write_text(json.dumps(settings))
         with self._log.open("w") as log:
