@@ -140,7 +140,7 @@ class Run(Record):
         if self.counterpart and self.stop_reason in ("finished", "turn_limit"):  # A goodbye needs no reply.
             return any(reply.text.strip() for reply in self.replies)
         if self.inspect:  # Its scorers may judge what the model did, and not what it said last.
-            return not self.requests or any(reply.text.strip() or reply.tool_calls for reply in self.replies)
+            return any(reply.text.strip() or reply.tool_calls for reply in self.replies)
         return bool(self.output.strip())
 
     @property

@@ -11,11 +11,11 @@ from machine_core.records.errors import DefinitionError
 from machine_core.records.inspect_sample import InspectResult, InspectScore
 
 
-def graded(values, scorers=None, ranges=None, stop="finished"):
+def graded(values, scorers=None, ranges=None, stop="finished", said="Yes."):
     machine = from_inspect("package/task", name="m", ranges=ranges)
     scores = {name: InspectScore(value=value) for name, value in values.items()}
     result = InspectResult(scorers=scorers or dict.fromkeys(values, True), scores=scores)
-    run = Run(input="?", trajectory=[AssistantMessage(text="Yes.")], stop_reason=stop, inspect=result)
+    run = Run(input="?", trajectory=[AssistantMessage(text=said)], stop_reason=stop, inspect=result)
     fill(scorecard := Scorecard.blank(machine, "snapshot"), machine, Grading(run, "", None, None, None))
     return scorecard
 
@@ -37,6 +37,10 @@ def test_a_1_on_an_unknown_scale_is_not_full_marks_and_a_crash_there_is_not_0():
     assert graded({"s": 1}, {"s": False}).score is None
     assert graded({}, {"s": False}, stop="loop_failed").score is None
     assert graded({}, {"s": True}, stop="loop_failed").score == 0
+
+
+def test_a_run_in_which_nothing_was_said_fails_though_its_scorer_is_content():
+    assert graded({"s": "C"}, said="").score == 0
 
 
 def test_no_verdict_leaves_the_run_ungraded_but_a_scorer_may_pass_a_sample_over():
