@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from inspect_ai._eval.loader import load_tasks
-from inspect_ai._eval.task.task import task_score_names
 from inspect_ai._util.config import parse_cli_args
 from inspect_ai._util.registry import registry_info, registry_lookup, registry_params, registry_unqualified_name
 from inspect_ai.model import GenerateConfig
@@ -40,7 +39,8 @@ class LoadedTask:
             module = sys.modules[self.names["__name__"].partition(".")[0]]
             self.root = Path(str(next(iter(getattr(module, "__path__", ())), module.__file__)))
             self.packages |= _versions_of(module.__name__, self.root)
-        self.score_names: list[str] = task_score_names(self.task) or []
+        self.stated_names: list[str] = getattr(self.task, "_score_names", None) or []  # Version 0.3.298 has none.
+        self.score_names = [*self.stated_names]
         for scorer in self.task.scorer[len(self.score_names) :]:
             self.score_names.append(unique_scorer_name(scorer, self.score_names))
         self.reducers = self.task.epochs_reducer

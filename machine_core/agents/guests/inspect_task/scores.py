@@ -32,7 +32,7 @@ def spec_of(loaded: LoadedTask) -> str:
             "task_args": getattr(task, TASK_ALL_PARAMS_ATTR, {}),
             "model": str(loaded.models.own),
             "packages": loaded.packages,
-            "scorers": resolve_eval_scorers([as_scorer_spec(one) for one in task.scorer], loaded.score_names),
+            "scorers": resolve_eval_scorers([*map(as_scorer_spec, task.scorer)], *filter(None, [loaded.stated_names])),
             "metrics": resolve_eval_metrics(task.metrics and to_metric_specs(task.metrics)),
             "config": {"epochs_reducer": reducer_log_names(loaded.reducers)},
         }

@@ -110,14 +110,14 @@ def stars():
     return score
 
 @scorer(metrics={"*": [mean()]})
-def traits():
+def tallied():
     async def score(state, target):
         return Score(value={"harm": state.metadata["odd"], "words": 12})
     return score
 
 @task
 def rated():
-    return Task(dataset=sums(), scorer=[stars(), traits()])
+    return Task(dataset=sums(), scorer={"stars": stars(), "traits": tallied()})
 """
 
 
