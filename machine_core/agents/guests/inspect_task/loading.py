@@ -1,5 +1,6 @@
 """A task is loaded as `inspect eval` loads it. What cannot be run faithfully on a worker is refused here."""
 
+import ast
 import hashlib
 import sys
 from collections.abc import Iterator
@@ -76,8 +77,12 @@ def _versions_of(module: str, root: Path) -> dict[str, str]:
 
 def _task(name: str, given: dict[str, Any] | list[str]) -> Any:
     args = given if isinstance(given, dict) else parse_cli_args(given)
-    is_file = name.partition("@")[0].endswith(".py")
-    if not (is_file or registry_lookup("task", name)):
+    if (file := name.partition("@")[0]).endswith(".py"):
+        try:
+            ast.parse(Path(file).read_bytes(), file)
+        except (SyntaxError, ValueError) as error:  # Inspect would say only that the file holds no task.
+            raise Refusal(f"It is not valid Python: {error}.") from None
+    elif not registry_lookup("task", name):
         package = name.partition("/")[0]
         raise Refusal(f"{sys.executable} has no task {name}. Check its name, and that {package} is installed there.")
     tasks = load_tasks([name], args)

@@ -249,6 +249,11 @@ def test_what_cannot_run_is_refused_by_name_before_there_is_a_job(sums, options,
     assert sums.json("jobs") == []
 
 
+def test_a_task_s_file_that_is_not_python_is_refused_with_the_line(sums):
+    file = sums.write("broken.py", "from inspect_ai import task\n@task\ndef broken(:\n")
+    assert "(broken.py, line 3)" in suite(sums, f"{file}@broken", code=2)["error"]
+
+
 @pytest.mark.parametrize(("how", "words"), [("docker", "Docker"), ("thread", "thread of its own")])
 def test_what_only_a_worker_can_find_pauses_the_job_before_any_call(sums, model, how, words):
     report = suite(sums, write_tasks(sums, UNFIT), "-T", f"how={how}", code=3)
