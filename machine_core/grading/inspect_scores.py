@@ -24,11 +24,16 @@ class Scale:
     ends: tuple[float, float] | None  # They are the worst and the best, if those are known.
 
 
+def is_of(scorer: str, name: str) -> bool:
+    """A range is named for a scorer, or for a key of its score as SCORER.KEY."""
+    return f"{name}.".startswith(f"{scorer}.")
+
+
 def scales_of(task: InspectTask, scorers: Mapping[str, bool]) -> dict[str, Scale]:
     """Give each criterion's. They depend on no score, so no run counts or fails to count for what it got."""
     scales = {}
     for scorer, is_share in scorers.items():
-        stated = {name: ends for name, ends in task.ranges.items() if f"{name}.".startswith(f"{scorer}.")}
+        stated = {name: ends for name, ends in task.ranges.items() if is_of(scorer, name)}
         if not stated:
             scales[scorer] = Scale(scorer, None, (0, 1) if is_share else None)
         for name, ends in stated.items():

@@ -66,7 +66,7 @@ class _Serving:
         self._accepted: set[str] = set()  # the digests of settings that went on as written, and were answered
         self._steps = 0
         self._limit_told_at: float | None = None
-        self._wound_up: StopReason | None = None  # why an agent that scores itself was stopped
+        self._wound_up = False  # An agent that scores itself has been told to stop its work.
         self._refused: StopReason | None = None  # why the last call got no reply
 
     def run(self) -> bool:
@@ -97,7 +97,7 @@ class _Serving:
         """Return whether the agent has just been told to score what it has done so far."""
         if self._wound_up or not (seconds := self._driver.wind_up(limit)):
             return False
-        self._wound_up, self._seconds = limit, self._context.run.model_seconds + seconds
+        self._wound_up, self._seconds = True, self._context.run.model_seconds + seconds
         return True
 
     def _take_turn(self, seconds: float) -> None:

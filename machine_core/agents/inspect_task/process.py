@@ -48,7 +48,7 @@ class TaskProcess(GuestProcess):
         task = machine.inspect_task
         assert task
         models = {name: inspect_model(route) for name, route in routes.items()}
-        setup |= {"task": task.task, "args": task.args, "is_file": bool(task.file)}
+        setup |= {"task": task.task, "args": task.args, "file": task.file}
         setup |= {"models": models, "names": [OWN_MODEL, GRADER, DEFAULT_JUDGE]}
         self._orders: GatewayRequest | None = None
         self._refusal: str | None = None

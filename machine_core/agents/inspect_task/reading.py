@@ -11,7 +11,7 @@ from machine_core.agents.inspect_task.process import TaskDescription, TaskProces
 from machine_core.agents.names import unmapped_in_task
 from machine_core.cases.shelf import Shelf
 from machine_core.definition.machine import Machine
-from machine_core.grading.inspect_scores import scales_of
+from machine_core.grading.inspect_scores import is_of, scales_of
 from machine_core.models.routing import ModelChoice, Route
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError, describe
@@ -74,5 +74,5 @@ def _cases_in(file: Path) -> Iterator[Case]:
 
 def _require_scorers(stated: Iterable[str], scorers: Iterable[str]) -> None:
     for name in stated:
-        if not any(f"{name}.".startswith(f"{scorer}.") for scorer in scorers):
+        if not any(is_of(scorer, name) for scorer in scorers):
             raise MachineError(f"A range is given for {name}, but the task's scorers are: {', '.join(scorers)}.")

@@ -63,9 +63,9 @@ def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:
         with database.write() as tx:
             job = replace(job, version=first_version.settle(tx, job.id, spec))
     stored = reports.to_store(database, job, spec, attempt.claim.fence)
-    return (
-        _with_metrics(attempt, spec, stored) if isinstance(spec, SuiteSpec) and spec.machine.is_inspect_task else stored
-    )
+    if isinstance(spec, SuiteSpec) and spec.machine.is_inspect_task:
+        return _with_metrics(attempt, spec, stored)
+    return stored
 
 
 def _with_metrics(attempt: Attempt, spec: SuiteSpec, report: Report) -> Report:

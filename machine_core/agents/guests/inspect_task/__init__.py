@@ -1,12 +1,13 @@
 """This guest loads an Inspect task. It then writes the task's samples to a file, or runs those that it is sent.
 
-Inspect has no public way to do some of this, so tests hold each of these modules to the version that they name.
+Inspect has no public way to do some of this, so these modules may need a change for a later version than `TESTED`.
 """
 
 import asyncio
 import os
 import re
 import sys
+import traceback
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -54,12 +55,10 @@ def _require_inspect() -> None:
 
 
 def _remedy(error: BaseException) -> str:
-    trace = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    file = Path(trace.tb_frame.f_code.co_filename) if trace else Path()
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    file = Path(frame.filename)
     if file.parent == Path(__file__).parent:
         return f". This version of Inspect may not fit. Install inspect-ai=={TESTED}."
     if isinstance(error, ModuleNotFoundError):
         return f". Install it for {sys.executable}."
-    return f" (in {file.name}, line {trace.tb_lineno})" if trace and "inspect_ai" not in file.parts else ""
+    return f" (in {file.name}, line {frame.lineno})" if "inspect_ai" not in file.parts else ""

@@ -27,11 +27,11 @@ class LoadedTask:
         self.models = TaskModels(setup)
         init_active_model(self.models.own, GenerateConfig())
         init_model_roles(self.models.roles)
-        self.task = _task(setup["task"], setup["args"])
+        self.file: str | None = setup["file"]
+        self.task = _task(setup["task"], self.file, setup["args"])
         self.sandboxes = {one.type for one in (self.task.sandbox, *(row.sandbox for row in self.task.dataset)) if one}
         if what := next(_unfit(self.task, self.sandboxes), None):
             raise Refusal(f"The task {what}")
-        self.file = setup["task"].partition("@")[0] if setup["is_file"] else None
         self.packages = {"inspect-ai": version("inspect-ai")}
         # Paths under this folder differ from one process to the next, so samples are stored without it.
         self.root = Path(setup["folder"])
@@ -75,9 +75,9 @@ def _versions_of(module: str, root: Path) -> dict[str, str]:
     return {module: f"sha256:{hashlib.sha256(code).hexdigest()[:12]}"}  # A checkout changes without a new version.
 
 
-def _task(name: str, given: dict[str, Any] | list[str]) -> Any:
+def _task(name: str, file: str | None, given: dict[str, Any] | list[str]) -> Any:
     args = given if isinstance(given, dict) else parse_cli_args(given)
-    if (file := name.partition("@")[0]).endswith(".py"):
+    if file:
         try:
             ast.parse(Path(file).read_bytes(), file)
         except (SyntaxError, ValueError) as error:  # Inspect would say only that the file holds no task.

@@ -79,7 +79,7 @@ class _Feed(SampleSource):  # type: ignore[misc]
 
     def __init__(self, host: HostLink, loaded: LoadedTask) -> None:
         self.host, self.loaded = host, loaded
-        self.description = loaded.description()
+        self.description, self._spec = loaded.description(), spec_of(loaded)
         self.trials: dict[int, _Trial] = {}  # by that epoch
         self.epochs: dict[str, int] = {}  # by the sample's uuid
         self._numbers = count(1)
@@ -137,7 +137,7 @@ class _Feed(SampleSource):  # type: ignore[misc]
         if trial.is_stopped:
             return
         try:
-            report = outcome_of(sample) | {"spec": spec_of(self.loaded)}
+            report = outcome_of(sample) | {"spec": self._spec}
         except Exception as error:
             report = {"refusal": f"Sample {sample.id} cannot be stored. {described(error)}"}
         if sample.error:
