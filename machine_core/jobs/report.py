@@ -16,6 +16,7 @@ from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.inspect_sample import TaskScore
 from machine_core.records.money import Amount
+from machine_core.records.savings import Saving
 from machine_core.records.text import plural
 from machine_core.records.usage import Usage
 from machine_core.stats.summary import estimate
@@ -69,6 +70,7 @@ class RunSummary(Record):
     judge_usage: Usage = Field(default_factory=Usage)
     cost: Amount = Field(0, description="Of the agent's calls, in nanodollars.")
     judge_cost: Amount = 0
+    saved: dict[Saving, Amount] = Field(default_factory=dict, exclude_if=not_, description="What its job did not pay.")
     models: dict[str, ModelUse] = Field(default_factory=dict, description="What an outside agent used of each.")
     unpriced: bool = Field(False, description="The cost of some of the agent's calls is unknown.")
     judge_unpriced: bool = False
@@ -217,6 +219,7 @@ class Report(Record):
     judge_usage: Usage = Field(default_factory=Usage)
     agent_cost: int = 0
     judge_cost: int = 0
+    saved: dict[Saving, int] = Field(default_factory=dict, description="What was not paid, in nanodollars, and why.")
     cost_by_model: dict[str, int] = Field(default_factory=dict, description="Of an outside agent, in nanodollars.")
     uncalled: list[str] = Field(default_factory=list, description="Its models that no run called.")
     model_seconds: float = 0

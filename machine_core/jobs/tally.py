@@ -9,6 +9,7 @@ from statistics import fmean, median
 from machine_core.agents.harnesses import recorded_model
 from machine_core.jobs.report import CaseResult, Report, RunGroup, RunSummary, UnreadableReply
 from machine_core.jobs.symptoms import Symptom
+from machine_core.records.savings import Saving
 from machine_core.records.usage import Usage, total_usage
 from machine_core.stats.summary import Passes, estimate, pass_all_k, pass_at_k, rate_interval
 
@@ -68,6 +69,7 @@ class _RunTotals:
         self._usage = self._judge_usage = Usage()
         self._agent_cost = self._judge_cost = self._unreadable = 0
         self._model_seconds, self._cost_by_model = 0.0, Counter[str]()
+        self._saved = Counter[Saving]()
         self._groups = _Groups()
         self._examples: list[UnreadableReply] = []
         self._judges = dict.fromkeys(report.judges)
@@ -98,6 +100,8 @@ class _RunTotals:
         for model, use in run.models.items():
             self._cost_by_model[model] += use.cost
         self._judge_cost += run.judge_cost
+        if run.saved:
+            self._saved.update(run.saved)
         self._model_seconds += run.model_seconds
 
     def figures(self) -> dict[str, object]:
@@ -117,6 +121,7 @@ class _RunTotals:
             "judge_usage": self._judge_usage,
             "agent_cost": self._agent_cost,
             "judge_cost": self._judge_cost,
+            "saved": dict(self._saved),
             "cost_by_model": dict(self._cost_by_model.most_common()),
             "model_seconds": self._model_seconds,
             "latency_median": median(ordered) if ordered else None,
@@ -210,7 +215,7 @@ def joined(parts: Sequence[Report]) -> Report:
         whole["unreadable_examples"] = examples[:_MOST_EXAMPLES]
     for name in ("planned", "graded", "errors", "unreadable", "agent_cost", "judge_cost", "model_seconds"):
         whole[name] = sum(getattr(part, name) for part in parts)
-    for name in ("stop_reasons", "error_causes", "symptoms", "exceptions"):
+    for name in ("stop_reasons", "error_causes", "symptoms", "exceptions", "saved"):
         whole[name] = dict(sum((Counter(getattr(part, name)) for part in parts), Counter()).most_common(_MOST_CAUSES))
     whole["left_out"] = {case: flaw for part in parts for case, flaw in part.left_out.items()}
     models = dict.fromkeys(model for part in parts for model in part.cost_by_model)

@@ -20,6 +20,7 @@ from machine_core.records.usage import Usage
 CONNECT_SECONDS = 15
 
 if TYPE_CHECKING:
+    from machine_core.models.batch_service import BatchService
     from machine_core.models.routing import Route
 
 
@@ -92,6 +93,10 @@ class Provider(Protocol):
 
     def price(self, model: str, url: str | None) -> Price | None:
         """Give its own listed price, if it has one."""
+        return None
+
+    def batch_service(self, route: "Route") -> "BatchService | None":
+        """Give its batch service, if it has one for this route. That takes bodies as `encode` writes them."""
         return None
 
     def concurrency_for(self, route: "Route") -> int | None:

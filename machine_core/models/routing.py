@@ -16,6 +16,7 @@ from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault
 from machine_core.records.money import MAX_AMOUNT, Nanos
+from machine_core.records.savings import Tier
 
 UNCAPPED_REASONING_TOKENS = 16_000
 _PRICE_LISTS = ("tinker", "openai", "openrouter")  # where --price-as looks, with the route's own provider first
@@ -39,6 +40,9 @@ class ModelChoice(Record):
     temperature: float | None = Field(None, ge=0, le=2, description="Instead of the machine's own.")
     judge_model: Name | None = Field(None, description="Instead of each judge's own.")
     judge_effort: Name | None = Field(None, description="The judges' reasoning effort.")
+    tier: Tier | None = Field(
+        None, exclude_if=not_, description="Pay about half for the agent and the judges, and wait longer."
+    )
     price_as: Name | None = Field(None, description="Charge the model at this other model's price.")
     map: list[Name] = Field(
         [], max_length=1000, description="ASKED=MODEL: where a name that the agent asks for goes. Repeatable."
@@ -126,6 +130,7 @@ class Route(Record):
     sent_by: str | None = Field(None, description="Another provider, which makes the calls in its place.")
     entry: ProviderEntry | None = Field(None, description="The provider, if machine.toml is what names it.")
     temperature: float | None = None
+    tier: Tier | None = Field(None, exclude_if=not_, description="The cheaper tier that its calls ask for.")
     weights: str | None = Field(None, description="For a rollout: the model's weights to sample from, keeping tokens.")
     python: str | None = Field(None, exclude_if=not_, description="The interpreter that the job gives its agent.")
     mapped: dict[str, "Route"] = Field(

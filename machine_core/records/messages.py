@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from machine_core.records.base import Record
 from machine_core.records.money import Amount
+from machine_core.records.savings import Tier
 from machine_core.records.usage import Usage
 
 _FORMAT = "tokens"
@@ -78,6 +79,8 @@ class ModelRequest(Record):
     unpriced: bool = Field(False, description="Its cost is unknown, since its model has no price.")
     error: str | None = None
     lowered_cap: int | None = Field(None, description="The output cap sent, where the one asked for did not fit.")
+    tier: Tier | None = Field(None, exclude_if=not_, description="The cheaper tier that it was charged at.")
+    saved: Amount = Field(0, exclude_if=not_, description="By how much that was less than the listed price.")
 
 
 class ToolCall(Record):
