@@ -28,7 +28,8 @@ def ask(context: StepContext, *, machine: Manifest, model: str | None = None, pr
 
 def asked_route(routing: Routing, machine: Manifest, model: str | None) -> Route:
     """A parent's `routes` must name this before there is a prompt."""
-    return routing.route(model) if model else routing.judge(routing.agent(machine.model))
+    route = routing.route(model) if model else routing.judge(routing.agent(machine.model))
+    return route.model_copy(update={"tier": None})  # It borrows the judges' model, and not their tier.
 
 
 def described(machine: Manifest) -> dict[str, str]:

@@ -2,12 +2,14 @@
 
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import Annotated, NamedTuple
+from operator import not_
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import ConfigDict, Field
 
 from machine_core.records.base import Record
 from machine_core.records.money import Nanos, from_dollars
+from machine_core.records.savings import Tier
 from machine_core.records.usage import Usage
 
 PerMillion = Annotated[Decimal, Field(ge=0, le=10**7)]
@@ -56,6 +58,10 @@ class Rates(Record):
         rate = max(usual, self.cached_input or 0, self.cache_write or 0)
         return premiums.dollars(prompt * rate + output * self.output)
 
+    def halved(self) -> Self:
+        rates = {name: getattr(self, name) for name in Rates.model_fields}
+        return self.model_copy(update={name: rate / 2 for name, rate in rates.items() if rate})
+
 
 class Price(Rates):
     train: PerMillion | None = None
@@ -64,6 +70,16 @@ class Price(Rates):
     changes: list["PriceChange"] = Field(
         default_factory=list, exclude_if=lambda changes: not changes, description="The last that applies is the price."
     )
+    tiers: dict[Tier, "Price"] = Field(default_factory=dict, exclude_if=not_, description="Where a list gives them.")
+
+    def at(self, tier: Tier | None) -> "Price":
+        """OpenAI and Anthropic both publish half as the rule for their cheaper tiers."""
+        return (self.tiers.get(tier) or self.halved()) if tier else self
+
+    def halved(self) -> Self:
+        above = {start: rates.halved() for start, rates in self.above.items()}
+        changes = [change.model_copy(update={"price": change.price.halved()}) for change in self.changes]
+        return super().halved().model_copy(update={"above": above, "changes": changes, "tiers": {}})
 
     @property
     def is_free(self) -> bool:

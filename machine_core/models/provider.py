@@ -15,6 +15,7 @@ from machine_core.models.written import AskedApi
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage
 from machine_core.records.money import Nanos
+from machine_core.records.savings import Tier
 from machine_core.records.usage import Usage
 
 CONNECT_SECONDS = 15
@@ -94,6 +95,10 @@ class Provider(Protocol):
     def price(self, model: str, url: str | None) -> Price | None:
         """Give its own listed price, if it has one."""
         return None
+
+    def tiers(self, route: "Route") -> tuple[Tier, ...]:
+        """List the cheaper tiers that it has at the route's address."""
+        return ()
 
     def batch_service(self, route: "Route") -> "BatchService | None":
         """Give its batch service, if it has one for this route. That takes bodies as `encode` writes them."""

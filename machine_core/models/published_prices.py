@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import cache
@@ -11,12 +12,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from machine_core.models.price_lists import PriceList
 from machine_core.models.prices import Price, PriceChange, Rates
+from machine_core.records.savings import Tier
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
-    from genai_prices.types import ModelInfo
+    from genai_prices.types import ModelInfo, ModelPrice
 
 NewerList: TypeAlias = Callable[[], "DataSnapshot | None"]
+
+_TIER_CONTEXTS: dict[Tier, dict[str, str]] = {"flex": {"service_tier": "flex"}, "batch": {"processing": "batch"}}
 
 # The package's own switch holds for a whole process, in which other workspaces and users' agents may be at work.
 _newer_list: ContextVar[NewerList] = ContextVar("newer_list", default=lambda: None)
@@ -63,16 +67,25 @@ def _to_keep(downloaded: str) -> str:
 
 def published_price(model: str, provider: str | None = None, url: str | None = None) -> Price | None:
     """Ask `genai-prices`, which knows a provider by its name or by its address."""
-    if not (found := _find(model, None if url else provider, url)):
+    if not (found := _find(model, None if url else provider, url)) or not (price := _price_of(found, {})):
         return None
+    listed = {tier: _price_of(found, context) for tier, context in _TIER_CONTEXTS.items()}
+    return price.model_copy(update={"tiers": {tier: one for tier, one in listed.items() if one and one != price}})
+
+
+def _price_of(found: "ModelInfo", context: dict[str, str]) -> Price | None:
+    def read(prices: "ModelPrice", since: date | None = None) -> Price | None:
+        moment = max(datetime.now(UTC), datetime.combine(since or date.min, time.min, UTC))
+        return _from_genai_prices(vars(replace(found, prices=prices).get_prices(moment, context)), usual)
+
     usual = {"output_mtok": Decimal(0)} if "embed" in found.id else {}  # Such a model writes no tokens.
     if not isinstance(found.prices, list):
-        return _from_genai_prices(vars(found.prices), usual)
+        return read(found.prices)
     changes: list[PriceChange] = []
     for listed in found.prices:
-        if not (price := _from_genai_prices(vars(listed.prices), usual)):
-            return None
         when = vars(listed.constraint) if listed.constraint else {}
+        if not (price := read(listed.prices, when.get("start_date"))):
+            return None
         hours = (_in_utc(when["start_time"]), _in_utc(when["end_time"])) if "start_time" in when else None
         change = PriceChange(price=price, since=when.get("start_date"), hours=hours)
         is_for_good = not hours and change.applies(datetime.now(UTC))

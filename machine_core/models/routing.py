@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from machine_core.models.prices import NO_PREMIUMS, Premiums, Price
 from machine_core.models.provider import Provider
-from machine_core.models.registry import ENDPOINT, PROVIDERS
+from machine_core.models.registry import ENDPOINT, PROVIDERS, is_placeholder
 from machine_core.models.services import NAMED, BaseUrl, ProviderEntry, ProviderName, is_at_openai, model_name, respelt
 from machine_core.models.variables import variable
 from machine_core.records.base import Record
@@ -184,10 +184,25 @@ class Route(Record):
     def is_free(self) -> bool:
         return self.price is not None and self.price.is_free
 
-    def worst_case(self, request_bytes: int, max_output_tokens: int, premiums: Premiums = NO_PREMIUMS) -> Nanos | None:
+    def price_at(self, tier: Tier | None) -> Price | None:
+        """With no tier, it is the listed price."""
+        return self.price and self.price.at(tier)
+
+    def why_not_at(self, tier: Tier) -> str | None:
+        """Say why its calls cannot be made at this tier, if they cannot."""
+        if tier not in self.sender.tiers(self):
+            return f"{self.url if self.base_url else self.provider} has no {tier} tier"
+        # Only some models have flex. A price that says nothing of tiers leaves it to the provider to refuse.
+        if tier == "flex" and self.price and self.price.tiers and tier not in self.price.tiers:
+            return "the price list has no flex rate for that model"
+        return None
+
+    def worst_case(
+        self, request_bytes: int, max_output_tokens: int, premiums: Premiums = NO_PREMIUMS, tier: Tier | None = None
+    ) -> Nanos | None:
         """Give None if the model has no price."""
-        most_output = max_output_tokens + self.uncapped_tokens
-        return min(self.price.worst_case(request_bytes, most_output, premiums), MAX_AMOUNT) if self.price else None
+        price, most_output = self.price_at(tier), max_output_tokens + self.uncapped_tokens
+        return min(price.worst_case(request_bytes, most_output, premiums), MAX_AMOUNT) if price else None
 
     @property
     def uncapped_tokens(self) -> int:
@@ -256,7 +271,7 @@ class Routing(Record):
 
     def agent(self, machine_model: str) -> Route:
         model = PROVIDERS[self.provider].model_for(machine_model)
-        route = self.route(self.options.model or model, self.options.effort)
+        route = self._at_tier(self.route(self.options.model or model, self.options.effort))
         return route.model_copy(update={"program": self.program, "temperature": self.options.temperature})
 
     def speaker(self, machine_model: str, models: Mapping[str, str]) -> Route:
@@ -267,7 +282,7 @@ class Routing(Record):
             if others:
                 raise MachineError(f"--map gives {name} several models. Give one, or compare them with: machine matrix")
             chosen[name] = model
-        mapped = {name: self.route(model) for name, model in chosen.items()}
+        mapped = {name: self._at_tier(self.route(model)) for name, model in chosen.items()}
         return self.agent(machine_model).model_copy(update={"mapped": mapped, "python": self.options.python})
 
     def without_map(self) -> Self:
@@ -277,10 +292,16 @@ class Routing(Record):
         named = self.options.judge_model or model or self.options.default_judge_model
         effort = self.options.judge_effort or effort
         if named:
-            return self.route(named, effort)
+            return self._at_tier(self.route(named, effort))
         if usual := agent.sender.default_judge:
-            return self._route_on(agent.provider, usual[0], effort or usual[1])
+            return self._at_tier(self._route_on(agent.provider, usual[0], effort or usual[1]))
         return agent.model_copy(update={"effort": effort, "program": None, "temperature": None})
+
+    def _at_tier(self, route: Route) -> Route:
+        """A free model has nothing to save, and embeddings are made at once."""
+        if not self.options.tier or route.is_free or is_placeholder(route.provider) or "embed" in route.model:
+            return route
+        return route.model_copy(update={"tier": self.options.tier})
 
     def jev(self, model: str) -> Route:
         """Jev is always TypeSafe's, except that a placeholder calls nobody."""

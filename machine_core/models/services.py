@@ -12,6 +12,7 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator
 from machine_core.models.provider import Provider
 from machine_core.models.written import Api
 from machine_core.records.base import Record
+from machine_core.records.savings import Tier
 
 _WITH_A_SLASH = re.compile(r"([\w.-]+)/(.+)", re.DOTALL)
 _AT_OPENAI = re.compile(r"https://([\w-]+\.)?api\.openai\.com(:443)?(/|$)", re.IGNORECASE)
@@ -101,6 +102,7 @@ class ModelService:
     listed_as: str | None = None  # This is its name in `genai-prices`.
     api: Api = "chat"  # Our own prompts are written in this format.
     other_apis: tuple[Api, ...] = ()  # An outside agent's request may also go on in one of these.
+    tiers: tuple[Tier, ...] = ()
     needs_key: bool = True
     has_structured_output: bool = True
     nests_effort: bool = False  # It takes {"reasoning": {"effort": …}}.
@@ -138,7 +140,9 @@ SERVICES = {
         "OpenAI, or any compatible server with --base-url",
         "OPENAI",
         "https://api.openai.com/v1",
+        api="responses",
         other_apis=("chat",),
+        tiers=("flex", "batch"),
         client="machine_core.models.providers.hosted:OpenAI",
     ),
     "azure": ModelService(
@@ -149,7 +153,9 @@ SERVICES = {
         other_apis=("chat",),
         client="machine_core.models.providers.hosted:Azure",
     ),
-    "anthropic": ModelService("Anthropic", "ANTHROPIC", "https://api.anthropic.com", "anthropic", api="messages"),
+    "anthropic": ModelService(
+        "Anthropic", "ANTHROPIC", "https://api.anthropic.com", "anthropic", api="messages", tiers=("batch",)
+    ),
     "bedrock": ModelService(
         "Claude and OpenAI's models on Amazon Bedrock; set AWS_REGION",
         listed_as="aws",

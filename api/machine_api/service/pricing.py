@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable, Set
 from functools import partial
+from typing import get_args
 
 from machine_api.service.endpoints import Resource
 from machine_api.service.prices import newer_list, tinker_list
 from machine_core.agents.harnesses import choose_harness, missing_for
 from machine_core.models.prices import Price
 from machine_core.models.published_prices import preferring
-from machine_core.models.registry import PROVIDERS
+from machine_core.models.registry import ENDPOINT, PROVIDERS
 from machine_core.models.routing import ModelOptions, Route, Routing
 from machine_core.models.services import NAMED
 from machine_core.records.errors import Forbidden, MachineError
+from machine_core.records.savings import Tier
 from machine_workers.store.database.connection import Database
 from machine_workers.store.improve import checkpoints
 from machine_workers.store.ledger import ledger
@@ -37,7 +39,26 @@ def choose_routing(resource: Resource, given: ModelOptions, routes: Routes) -> R
         if differing := [name for name, price in routing.prices.items() if price != usual.get(name)]:
             ours, theirs = (_rates(prices.get(differing[0])) for prices in (routing.prices, usual))
             _refuse(f"price {differing[0]} at {ours}", f"The server has {theirs}.")
+    if routing.options.tier:
+        _require_tier(routing.options.tier, routing, routes)
     return routing
+
+
+def _require_tier(tier: Tier, routing: Routing, routes: Routes) -> None:
+    called = routes(routing)
+    if any(route.provider == ENDPOINT for route in called) and not any(route.tier for route in called):
+        raise MachineError(f"An endpoint calls its own model, so --tier {tier} would save nothing. Leave it out.")
+    for route in called:
+        if why := route.tier and route.why_not_at(tier):
+            unjudged = routing.options.model_copy(update={"judge_model": "echo:echo"})
+            is_judge = all(one.name != route.name for one in routes(routing.model_copy(update={"options": unjudged})))
+            role, choice = ("The judge ", "another with --judge-model") if is_judge else ("", "another model")
+            instead = "".join(f"use --tier {one}, " for one in get_args(Tier) if not route.why_not_at(one))
+            proxy = " Name a proxy of either [providers.openai] or [providers.anthropic]." if route.entry else ""
+            raise MachineError(
+                f"{role}{route.name} cannot be called with --tier {tier}: {why}. Leave out --tier, {instead}or choose "
+                f"{choice}. OpenAI has flex and batch, and Anthropic has batch.{proxy}"
+            )
 
 
 def _refuse(action: str, theirs: str) -> None:

@@ -19,10 +19,11 @@ from machine_core.models.providers.responses import ResponsesFormat
 from machine_core.models.providers.sdk import SdkFormat
 from machine_core.models.published_prices import published_price
 from machine_core.models.routing import Route
-from machine_core.models.services import ModelService, is_at_openai, without_version
+from machine_core.models.services import SERVICES, ModelService, is_at_openai, without_version
 from machine_core.models.variables import exported, variable
 from machine_core.models.written import Api, AskedApi
 from machine_core.records.faults import ProviderFault
+from machine_core.records.savings import Tier
 
 _OPENAI_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 _OPENAI_REGION = re.compile(r"https://(mtls-)?[a-z]{2}\.", re.IGNORECASE)
@@ -70,6 +71,14 @@ class Hosted(ChatProvider):
 
     def price(self, model: str, url: str | None) -> Price | None:
         return published_price(model, self._service.listed_as) if self._service.listed_as else None
+
+    def tiers(self, route: Route) -> tuple[Tier, ...]:
+        """An unknown address may be a proxy of the service. If it is not, asking for a tier there costs nothing."""
+        host = urlsplit(route.url).hostname
+        others = {urlsplit(one.url).hostname for one in SERVICES.values() if one is not self._service}
+        is_another = host in others and host not in _THIS_COMPUTER
+        is_own_format = self.api_for(route) in (self._service.api, *self._service.other_apis)
+        return self._service.tiers if is_own_format and not is_another else ()
 
     def effort_fields(self, effort: str) -> dict[str, Any]:
         return {"reasoning": {"effort": effort}} if self._service.nests_effort else super().effort_fields(effort)
@@ -164,7 +173,7 @@ class OpenAI(Hosted):
         )
 
     def api_for(self, route: Route) -> Api:
-        return "responses" if self.is_own(route) and not route.entry else super().api_for(route)
+        return super().api_for(route) if route.entry or self.is_own(route) else "chat"
 
     def takes_schema(self, route: Route) -> bool:
         return self.is_own(route)
