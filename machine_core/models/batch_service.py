@@ -7,7 +7,7 @@ from typing import Protocol
 from machine_core.models.provider import Completion
 from machine_core.records.faults import ProviderFault
 
-SENDING_SECONDS = 300  # A request to create a batch is given up after so long.
+SENDING_SECONDS = 300  # No request to create a batch is begun or awaited later than this after `send` began.
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,13 @@ class Undecided(Exception):
     """The provider holds a batch that may be the one sought. Only its results, once it has ended, will tell."""
 
 
+class ResultsGone(ProviderFault):
+    """The batch ran and was billed, but its results have expired or were deleted."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("rejected", message)
+
+
 class BatchService(Protocol):
     """It serves one route. Each method makes one try, and raises `ProviderFault` if that fails."""
 
@@ -45,9 +52,13 @@ class BatchService(Protocol):
     def state(self, batch: str) -> BatchState: ...
 
     def replies(self, batch: str) -> Iterator[BatchReply]:
-        """Stream those of a batch that has ended, in any order. A request that was never run may have none."""
+        """Stream those of a batch that has ended, in any order. A request that was never run may have none.
 
-    def cancel(self, batch: str) -> None: ...
+        It may raise `ResultsGone`, or a passing fault partway through. They can be read again from the start.
+        """
+
+    def cancel(self, batch: str) -> None:
+        """It ends some time later, with replies for what had been run. One that has ended is left as it is."""
 
     def read(self, reply: BatchReply) -> Completion:
         """Raise the fault that a direct call would have met. An expired or a cancelled request's is a passing one."""

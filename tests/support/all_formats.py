@@ -27,10 +27,13 @@ def bill(server):
     """Give the nanodollars for each model."""
     costs = {}
     for request, usage in server.billed:
-        rates, counts = RATES[request.body["model"]], [usage.get(f"{one}_tokens", 0) for one in _COUNTS]
-        cost = round(1000 * (rates[0] * sum(counts[:2]) + rates[1] * sum(counts[2:])))
-        costs[request.body["model"]] = costs.get(request.body["model"], 0) + cost
+        costs[request.body["model"]] = costs.get(request.body["model"], 0) + cost_of(request, usage)
     return costs
+
+
+def cost_of(request, usage):
+    rates, counts = RATES[request.body["model"]], [usage.get(f"{one}_tokens", 0) for one in _COUNTS]
+    return round(1000 * (rates[0] * sum(counts[:2]) + rates[1] * sum(counts[2:])))
 
 
 _COUNTS = ("prompt", "input", "completion", "output")

@@ -123,8 +123,8 @@ class ModelServer(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 2048
 
-    def __init__(self, host="127.0.0.1", tls=None):
-        super().__init__((host, 0), _Handler)
+    def __init__(self, host="127.0.0.1", tls=None, handler=None):
+        super().__init__((host, 0), handler or ModelHandler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://{host}:{self.server_port}/v1"
@@ -166,7 +166,7 @@ class ModelServer(ThreadingHTTPServer):
         self.server_close()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class ModelHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 

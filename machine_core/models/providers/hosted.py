@@ -8,12 +8,16 @@ from importlib.util import find_spec
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from machine_core.models.batch_service import BatchService
 from machine_core.models.bodies import Body, most_prompt_tokens
 from machine_core.models.prices import FREE, Price
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, ProviderRequest, Send
 from machine_core.models.providers import ollama
+from machine_core.models.providers.batches.anthropic_batches import AnthropicBatches
+from machine_core.models.providers.batches.openai_batches import OpenAIBatches, OpenAIChatBatches
 from machine_core.models.providers.chat.client import ChatProvider, day_in
+from machine_core.models.providers.chat.wire import decode_completion
 from machine_core.models.providers.messages import MessagesFormat, without_cache_mark
 from machine_core.models.providers.responses import ResponsesFormat
 from machine_core.models.providers.sdk import SdkFormat
@@ -31,6 +35,11 @@ _OPENAI_REGION = re.compile(r"https://(mtls-)?[a-z]{2}\.", re.IGNORECASE)
 _OLDER_AT_OPENAI = re.compile(r"(ft:)?(gpt-[34]|gpt-5(\.[1-3])?(-|$)|o\d|text-embedding-)")
 _THIS_COMPUTER = ("127.0.0.1", "localhost", "::1")
 _FREE_TO_PROGRAMS_ONLY = "thinkingmachines/inkling"
+_BATCHES: dict[Api, type[OpenAIBatches | AnthropicBatches]] = {
+    "chat": OpenAIChatBatches,
+    "responses": OpenAIBatches,
+    "messages": AnthropicBatches,
+}
 
 
 class Hosted(ChatProvider):
@@ -79,6 +88,14 @@ class Hosted(ChatProvider):
         is_another = host in others and host not in _THIS_COMPUTER
         is_own_format = self.api_for(route) in (self._service.api, *self._service.other_apis)
         return self._service.tiers if is_own_format and not is_another else ()
+
+    def batch_service(self, route: Route) -> BatchService | None:
+        if "batch" not in self.tiers(route):
+            return None
+        api = self.api_for(route)
+        sdk = self._formats["messages" if api == "messages" else "responses"]
+        decode = decode_completion if api == "chat" else sdk.decode
+        return _BATCHES[api](route, sdk, self._client(sdk, route), self.headers(route), decode)
 
     def effort_fields(self, effort: str) -> dict[str, Any]:
         return {"reasoning": {"effort": effort}} if self._service.nests_effort else super().effort_fields(effort)

@@ -67,18 +67,23 @@ class SdkFormat(ABC):
                 )
             return self._clients[key]
 
+    def options(self, client: Any, route: Route, headers: Mapping[str, str], seconds: float) -> dict[str, Any]:
+        import httpx2
+
+        # The SDK would send any server the headers that the environment holds for its maker's.
+        ambient = os.environ.get(f"{self.package.upper()}_CUSTOM_HEADERS", "").splitlines()
+        sent = {line.partition(":")[0].strip(): import_module(self.package).omit for line in ambient} | dict(headers)
+        timeout = httpx2.Timeout(seconds, connect=CONNECT_SECONDS)
+        return {"headers": self.own_headers(client, sent), "params": route.query, "timeout": timeout}
+
     def send(
         self, client: Any, request: ProviderRequest, headers: Mapping[str, str], on_delta: OnDelta | None
     ) -> Completion:
         import httpx2
 
         sdk, route, deadline = import_module(self.package), request.route, time.monotonic() + request.timeout
-        timeout = httpx2.Timeout(request.timeout, connect=CONNECT_SECONDS)
-        # The SDK would send any server the headers that the environment holds for its maker's.
-        ambient = os.environ.get(f"{self.package.upper()}_CUSTOM_HEADERS", "").splitlines()
-        sent = {line.partition(":")[0].strip(): sdk.omit for line in ambient} | dict(headers)
         payload, size = self.payload(request.body)
-        options = {"headers": self.own_headers(client, sent) | size, "params": route.query, "timeout": timeout}
+        options = self.options(client, route, {**headers, **size}, request.timeout)
         try:
             opened = client.post(
                 self.path, **payload, options=options, cast_to=object, stream=True, stream_cls=sdk.Stream[object]
