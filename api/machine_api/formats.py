@@ -2,19 +2,28 @@
 
 import re
 import time
+from collections.abc import Mapping
 
-from machine_api.service.records import Job
+from machine_api.service.records import Job, batches_in_words
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import Report
 from machine_core.records.errors import MachineError
 from machine_core.records.inspect_sample import TaskScore
 from machine_core.records.money import Nanos, format_money
+from machine_core.records.savings import Saving
 from machine_core.records.text import excerpt, plural, printable, shown_score
 from machine_core.records.usage import Usage
 
 UNSCALED = "unscaled"  # This stands in the place of a score that cannot be put between 0 and 1.
 
 _MOST_METRICS, _MOST_OF_A_SCORE, _LEADING_SCORES = 24, 4, 3
+_SAVINGS: dict[Saving, str] = {
+    "reuse": "{} by reusing runs",
+    "precision": "about {} by stopping at the precision",
+    "race": "about {} by the race",
+    "flex": "{} by the flex tier",
+    "batch": "{} by batches",
+}
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -27,6 +36,11 @@ def money(amount: Nanos | None, unpriced: bool = False) -> str:
     if unpriced:
         return f"at least {format_money(amount)}" if amount else "$?"
     return "–" if amount is None else format_money(amount)
+
+
+def savings(saved: Mapping[Saving, Nanos]) -> str | None:
+    parts = [_SAVINGS[how].format(format_money(amount)) for how, amount in saved.items() if amount > 0]
+    return ", ".join(parts) or None
 
 
 def cost_by_model(report: Report) -> str | None:
@@ -74,6 +88,21 @@ def progress_line(job: Job) -> str:
         job.waiting,
     ]
     return printable(" · ".join(filter(None, parts)))
+
+
+def batches_left(job: Job) -> str | None:
+    """Say what a job that has stopped still has at its providers."""
+    if job.status == "running" or not job.batches:
+        return None
+    fate = (
+        "Cancelling may take 10 minutes, and finished requests are charged"
+        if job.status == "cancelled"
+        else "That goes on"
+    )
+    held = (
+        f"{format_money(job.reserved)} stays reserved until a resume, or any other job's worker, collects the replies"
+    )
+    return printable(f"It has {batches_in_words(job.batches)}. {fate}. {held}.")
 
 
 def criteria_rows(report: Report) -> list[tuple[str, str]]:

@@ -1,7 +1,7 @@
 """The built-in loop asks the model, and runs the tools that it calls, until it calls none."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from machine_core.agents.context import Agent, RunContext
 from machine_core.definition.output import OutputSchema, fits, json_schema
@@ -31,7 +31,10 @@ class WithinWindow:
 
     model: Model
     run: Run
-    kept_from: int = 0  # results before this place are dropped
+    kept_from: int = field(init=False)  # Results before this place are dropped.
+
+    def __post_init__(self) -> None:
+        self.kept_from = max((reply.dropped_before for reply in self.run.replies), default=0)
 
     def complete(self, prompt: Prompt) -> AssistantMessage:
         may_ask_again = True
@@ -46,7 +49,7 @@ class WithinWindow:
                     continue
                 raise
             if not (may_ask_again and reply.request and _lacked_room(reply, prompt) and self._drop_more(messages)):
-                return reply
+                return reply.model_copy(update={"dropped_before": self.kept_from})
             may_ask_again = False
             self.run.note_request(reply.request.model_copy(update={"error": "The window left no room for the reply."}))
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from dataclasses import replace
 from operator import not_
 from typing import Annotated
@@ -22,7 +21,7 @@ from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case
 from machine_core.records.errors import DefinitionError, describe, traceback_of
-from machine_core.records.faults import GraderFault, ProviderFault, SetupFault, blame_missing_package
+from machine_core.records.faults import AwaitBatch, GraderFault, ProviderFault, SetupFault, blame_missing_package
 from machine_core.records.messages import ModelRequest
 from machine_core.records.money import Nanos
 from machine_core.records.run import Run
@@ -50,7 +49,7 @@ def forfeit(machine: Machine, criteria: Iterable[str], grading: Grading) -> Scor
 
 def _graded(machine: Machine, name: str, grading: Grading) -> Score:
     grader = machine.evaluator[name]
-    with nullcontext() if (summary := grader.summary).is_paid else grading.guard(name, summary):
+    with grading.guard(name, grader.summary):
         return grader.grade(machine.rubric[name], grading)
 
 
@@ -152,10 +151,16 @@ def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
     if zero := forfeit(machine, rubric, grading):
         scorecard.scores, scorecard.is_forfeit = dict.fromkeys(rubric, zero), True
     # Judges go first, since a worker then stores the run as it reserves the judge's call.
+    is_waiting = False
     for name in sorted(rubric, key=lambda name: not machine.evaluator[name].summary.is_paid):
-        if name not in scorecard.scores:
-            _fill_one(scorecard, machine, name, grading)
+        try:
+            if name not in scorecard.scores:
+                _fill_one(scorecard, machine, name, grading)
+        except AwaitBatch:  # The other judges' calls go into the same batch.
+            is_waiting = True
     scorecard.scores = {name: scorecard.scores[name] for name in rubric if name in scorecard.scores}
+    if is_waiting:
+        raise AwaitBatch
 
 
 def _fill_one(scorecard: Scorecard, machine: Machine, name: str, grading: Grading) -> None:

@@ -8,26 +8,24 @@ from itertools import count
 from typing import Any, Protocol
 
 from machine_core.models.bodies import Body, most_prompt_tokens
+from machine_core.models.charging import Charging
 from machine_core.models.health import ContextWindow, DoesNotFit, Health
 from machine_core.models.history import History
-from machine_core.models.premiums import most_premiums, shown_premiums
-from machine_core.models.prices import Premiums
+from machine_core.models.premiums import most_premiums
 from machine_core.models.prompt import Delta, OnDelta, Prompt, deltas_of
 from machine_core.models.provider import Completion, Provider, ProviderRequest, Send
 from machine_core.models.routing import Route
 from machine_core.models.settings import refused_setting, settings_to_try
 from machine_core.records.faults import Defer, Interruption, Outage, PauseJob, ProviderFault
 from machine_core.records.messages import AssistantMessage, ModelRequest
-from machine_core.records.money import MAX_AMOUNT, Nanos
+from machine_core.records.money import Nanos
 from machine_core.records.run import Stopwatch
+from machine_core.records.savings import Tier
 from machine_core.records.usage import Usage
 
 TRIES, TRIES_WHEN_BUSY = 5, 10
 LONGEST_HELD_WAIT = 20.0
 BYTES_PER_TOKEN = 4
-
-# Finish reasons by which a server says that it, and not the model, ended the reply.
-_ABORTED = ("error", "abort", "aborted", "cancelled", "timeout", "insufficient_system_resource")
 
 STOPPED = ProviderFault("rejected", "The reply was stopped.", may_be_billed=True)
 
@@ -41,7 +39,15 @@ class Meter(Protocol):
         A call that gives the most `tokens` that it may use also waits its turn under the rate limits.
         """
 
-    def settle(self, reservation: str, cost: Nanos, usage: Usage | None = None, *, estimated: bool = False) -> None: ...
+    def settle(
+        self,
+        reservation: str,
+        cost: Nanos,
+        usage: Usage | None = None,
+        *,
+        estimated: bool = False,
+        saved: tuple[Tier, Nanos] | None = None,
+    ) -> None: ...
 
     def settle_failed(self, reservation: str, failed: ModelRequest, pause: float | None) -> None:
         """Settle a call that gave no reply. A `pause` is what the provider asked for with a 429."""
@@ -85,11 +91,15 @@ class MeteredModel:
         self.memo[History] = history
         return reply
 
-    def _complete(self, prompt: Prompt, on_delta: OnDelta | None) -> AssistantMessage:
+    def _with_settings(self, prompt: Prompt) -> Prompt:
         if (most := self.provider.most_output_tokens(self.route.model)) and most < prompt.max_output_tokens:
             prompt = prompt.model_copy(update={"max_output_tokens": most})
         if self.route.temperature is not None and prompt.purpose == "agent":
             prompt = prompt.model_copy(update={"temperature": self.route.temperature})
+        return prompt
+
+    def _complete(self, prompt: Prompt, on_delta: OnDelta | None) -> AssistantMessage:
+        prompt = self._with_settings(prompt)
         request = self._encode(prompt, on_delta)
         size = most_prompt_tokens(self.route.model, prompt, request)
         cap = self.health.window.cap_for(prompt.max_output_tokens, size)
@@ -122,7 +132,7 @@ class MeteredModel:
             if not self.provider.is_placeholder:
                 written.require_translatable(self.route.name)
         except ProviderFault as fault:
-            raise _escalated(fault) from None
+            raise escalated(fault) from None
         return prompt.model_copy(update={"written": None})
 
     def _encode(self, prompt: Prompt, on_delta: OnDelta | None) -> Body:
@@ -132,7 +142,7 @@ class MeteredModel:
         try:
             return self.provider.encode(route, prompt, stream=written.is_streamed if written else on_delta is not None)
         except ProviderFault as fault:
-            raise _escalated(fault) from None
+            raise escalated(fault) from None
 
     def _mended(self, request: Body, prompt: Prompt, on_delta: OnDelta | None, fault: ProviderFault) -> Body | None:
         """Give the request as the provider writes it once it has learned from the refusal, if that changes it."""
@@ -145,17 +155,17 @@ class MeteredModel:
         if smaller := refused.smaller_cap(cap, request_bytes):
             return smaller
         has_grown = any(message.role == "assistant" for message in prompt.messages)
-        raise _escalated(refused.final(prompt.max_output_tokens, request_bytes, has_grown=has_grown)) from None
+        raise escalated(refused.final(prompt.max_output_tokens, request_bytes, has_grown=has_grown)) from None
 
     def _back_off(self, fault: ProviderFault, call: object, tries: int) -> None:
         if not fault.is_passing:
-            raise _escalated(fault) from None
+            raise escalated(fault) from None
         self.health.failed(call, fault)
         is_last = tries >= (TRIES_WHEN_BUSY if fault.kind == "busy" else TRIES)
         if self.meter.is_probing(self.route) or (is_last if fault.kind == "busy" else self.health.is_down):
             raise self._outage(fault) from None
         if is_last:
-            raise _escalated(fault) from None
+            raise escalated(fault) from None
         backoff = min(self.patience.first_backoff * 2 ** (tries - 1), LONGEST_HELD_WAIT) * random.uniform(0.5, 1)
         seconds = max(fault.retry_after or 0, backoff)
         if seconds > LONGEST_HELD_WAIT:
@@ -179,6 +189,7 @@ class MeteredModel:
         most_output = cap * (prompt.written.choices if prompt.written else 1)
         most = most_premiums(self.provider, self.route, prompt, size)
         worst_case = self.route.worst_case(size, most_output, most)
+        charging = Charging(self.provider, self.route, worst_case, most)
         self.route.require_key()
         prepared = self.provider.prepare(
             ProviderRequest(self.route, prompt, request, self.patience.call, self.meter.wait)
@@ -191,41 +202,20 @@ class MeteredModel:
                 completion = _streamed(send, on_delta) if on_delta else send(None)
             except (ProviderFault, Interruption, KeyboardInterrupt) as end:
                 fault = end if isinstance(end, ProviderFault) else STOPPED
-                known = self._real_cost(fault.usage, fault.reported_cost, most, None)
-                guess = (worst_case or 0) if known is None and fault.may_be_billed else 0
-                failed = ModelRequest(
-                    model=self.route.recorded_name,
-                    started=started,
-                    ended=self.clock(),
-                    usage=fault.usage,
-                    cost=known or guess,
-                    estimated=guess > 0,
-                    unpriced=bool(fault.usage) and known is None,
-                    error=str(fault),
-                )
+                failed = charging.of_fault(fault, None, started=started, ended=self.clock())
                 self.on_request(failed)
                 pause = fault.retry_after or self.patience.first_backoff
                 self.meter.settle_failed(reservation, failed, pause if fault.kind == "busy" else None)
                 raise
-            ended, usage = self.clock(), completion.usage
+            ended = self.clock()
 
-        real_cost = self._real_cost(usage, completion.reported_cost, most, completion.body)
-        aborted = self._why_aborted(completion)
-        measured = ModelRequest(
-            model=self.route.recorded_name,
-            started=started,
-            ended=ended,
-            usage=usage,
-            cost=(worst_case or 0) if real_cost is None else real_cost,
-            estimated=real_cost is None and bool(worst_case),
-            unpriced=real_cost is None and worst_case is None,
-            error=aborted,
-            lowered_cap=lowered_cap,
+        measured = charging.of_reply(completion, None, started=started, ended=ended, lowered_cap=lowered_cap)
+        self.meter.settle(
+            reservation, measured.cost, measured.usage, estimated=measured.estimated, saved=measured.saving
         )
-        self.meter.settle(reservation, measured.cost, usage, estimated=measured.estimated)
         self.on_request(measured)
-        if aborted:
-            raise ProviderFault("transient", aborted)
+        if measured.error:
+            raise ProviderFault("transient", measured.error)
         self.health.answered()
         self.meter.heard_from(self.route)
         return completion.message.model_copy(
@@ -240,24 +230,6 @@ class MeteredModel:
                 yield
             except ProviderFault as fault:
                 raise refused_setting(self.route, prompt, fault) or fault from None
-
-    def _why_aborted(self, completion: Completion) -> str | None:
-        """Say why this is not the model's own reply, if it is not."""
-        reply = completion.message
-        if reply.finish_reason in _ABORTED:
-            return f"{self.route.provider} failed partway through its reply ({reply.finish_reason})"
-        has_output = reply.text or reply.tool_calls or (completion.usage and completion.usage.output)
-        return None if reply.finish_reason or has_output else f"{self.route.provider} sent a reply with nothing in it"
-
-    def _real_cost(
-        self, usage: Usage | None, reported: Nanos | None, most: Premiums, body: dict[str, Any] | None
-    ) -> Nanos | None:
-        if reported is not None and not self.route.is_free:
-            return reported
-        if not (self.route.price and usage):
-            return None
-        premiums = shown_premiums(self.provider, self.route, most, body)
-        return min(self.route.price.cost(usage, premiums=premiums), MAX_AMOUNT)
 
 
 def _streamed(send: Send, on_delta: OnDelta) -> Completion:
@@ -275,6 +247,6 @@ def _streamed(send: Send, on_delta: OnDelta) -> Completion:
     return completion
 
 
-def _escalated(fault: ProviderFault) -> BaseException:
+def escalated(fault: ProviderFault) -> BaseException:
     """No further try would mend this fault. If no other call would fare better either, the job pauses."""
     return PauseJob(str(fault), fault.code) if fault.kind in ("blocked", "unreachable") else fault

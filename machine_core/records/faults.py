@@ -169,5 +169,9 @@ class Outage(Defer):
         self.was_probe = was_probe
 
 
+class AwaitBatch(Interruption):
+    """The task's calls are to go in a batch. It holds no worker until they have all ended."""
+
+
 class Park(Interruption):
     """Let the job's other trials go first, since they will show whose fault this was."""

@@ -79,8 +79,19 @@ class ModelRequest(Record):
     unpriced: bool = Field(False, description="Its cost is unknown, since its model has no price.")
     error: str | None = None
     lowered_cap: int | None = Field(None, description="The output cap sent, where the one asked for did not fit.")
+    call: str | None = Field(None, exclude_if=not_, description="Its id in the ledger, if a batch made it.")
     tier: Tier | None = Field(None, exclude_if=not_, description="The cheaper tier that it was charged at.")
     saved: Amount = Field(0, exclude_if=not_, description="By how much that was less than the listed price.")
+
+    @property
+    def saving(self) -> tuple[Tier, Amount] | None:
+        return (self.tier, self.saved) if self.tier and self.saved else None
+
+
+def note_once(requests: list[ModelRequest], request: ModelRequest) -> None:
+    """Several attempts may read one reply of a batch, which was paid for once."""
+    if not (request.call and any(one.call == request.call for one in requests)):
+        requests.append(request)
 
 
 class ToolCall(Record):
@@ -165,6 +176,7 @@ class AssistantMessage(_WithContent):
     signed_over: str | None = Field(
         None, exclude_if=not_, description="The digest of the prompt to which its signed reasoning is bound."
     )
+    dropped_before: int = Field(0, exclude_if=not_, description="Its prompt lacked the tool results before this place.")
     loop_prompt: LoopPrompt | None = None
     sent: SentPrompt | None = Field(None, exclude_if=lambda sent: sent is None)
     body: dict[str, Any] | None = Field(

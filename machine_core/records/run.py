@@ -15,7 +15,7 @@ from machine_core.records.environment import Reward
 from machine_core.records.faults import STOPPED_AT_WORK, StopReason
 from machine_core.records.files import FileState
 from machine_core.records.inspect_sample import InspectResult
-from machine_core.records.messages import AssistantMessage, Message, ModelRequest, SideCall, ToolResult
+from machine_core.records.messages import AssistantMessage, Message, ModelRequest, SideCall, ToolResult, note_once
 from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage, total_usage
 
@@ -79,7 +79,7 @@ class Run(Record):
     def note_request(self, request: ModelRequest) -> None:
         """An answered request is kept on its reply, and a failed one has no other place."""
         if request.error:
-            self.failed_requests.append(request)
+            note_once(self.failed_requests, request)
 
     def set_aside(self) -> int:
         """An outside agent starts from the top, so its steps so far become an earlier attempt. Return their number."""

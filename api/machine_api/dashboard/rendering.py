@@ -131,6 +131,8 @@ _TEMPLATES.filters |= {
     "markdown": rendered,
     "metric_rows": formats.metric_rows,
     "money": formats.money,
+    "savings": formats.savings,
+    "batches_left": formats.batches_left,
     "number": "{:,}".format,
     "percent": "{:.2%}".format,
     "plural": plural,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Generic, TypeVar, cast
 
 from machine_api.client import Unfinished
-from machine_api.formats import criteria_rows, format_scorecard, metric_rows, with_error
+from machine_api.formats import criteria_rows, format_scorecard, metric_rows, savings, with_error
 from machine_api.operations.cases import add_drafted
 from machine_api.operations.jobs import Resume
 from machine_api.operations.results import Findings, check_suite
@@ -64,6 +64,7 @@ def _suite(report: Report) -> list[str]:
     rows += [
         ("runs", f"{report.graded:,} of {report.planned:,} graded"),
         ("cost", unknown or format_money(report.agent_cost + report.judge_cost)),
+        *([("saved", saved)] if (saved := savings(report.saved)) else []),
         *((plural(count, "error"), cause) for cause, count in report.error_causes.items()),
     ]
     echo = ["The echo harness only repeats the input: these figures say nothing of quality."]

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from sqlalchemy.exc import IntegrityError
 
+from machine_api.service.batching import require_can_wait, stop_batches
 from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.pricing import choose_routing, require_callable
 from machine_core.agents.harnesses import usual_concurrency
@@ -147,6 +148,7 @@ class Jobs(Resource):
         with self.backend.database.read() as tx:
             snapshots.require_uploaded(tx, request.spec)
             _require_clear_choices(tx, request.spec)
+            require_can_wait(tx, request.spec, job_settings.routing)
             self._require_payable(tx, request, job_settings)
         try:
             with (
@@ -209,6 +211,7 @@ class Jobs(Resource):
         """Say what a suite would cost and how long it would take, from earlier runs. Nothing is started."""
         job_settings = self._job_settings(request)
         with self.backend.database.read() as tx:
+            require_can_wait(tx, request.spec, job_settings.routing)
             return forecast(tx, request.spec, job_settings)
 
     @endpoint("GET", "/jobs", "viewer")
@@ -279,7 +282,10 @@ class Jobs(Resource):
     @endpoint("POST", "/jobs/{job}/cancel", "member")
     def cancel(self, job: str) -> Job:
         """Make no new calls. Those in flight are paid for, so their replies are kept."""
-        return self._halt(job, "cancelled")
+        cancelled = self._halt(job, "cancelled")
+        if self.backend.embedded and cancelled.batches:
+            stop_batches(self.backend, cancelled.job)
+        return cancelled
 
     def _halt(self, job: str, status: JobStatus) -> Job:
         with self.backend.database.write() as tx:
@@ -310,6 +316,7 @@ class Jobs(Resource):
                 snapshots.require_uploaded(tx, info.spec)
                 jobs.regrade(tx, root, info.spec)
                 root = jobs.get(tx, root.id)
+            require_can_wait(tx, info.spec, routing)
             if request.budget is not None:
                 limit = None if request.budget == "none" else request.budget
                 accounts.set_limit(tx, accounts.job_scope(root.id), "total", limit)

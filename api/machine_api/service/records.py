@@ -10,6 +10,7 @@ from machine_workers.store.runs.reviews import CriterionVerdict
 from machine_workers.store.runs.runs import Feedback, Mark, RunDetail
 from machine_workers.store.runs.scores import Measurement
 from machine_workers.store.runs.search import Outcome
+from machine_workers.store.scheduling.batch_progress import batches_in_words
 from machine_workers.store.scheduling.progress import Job
 from machine_workers.store.scheduling.pruning import Pruned
 from machine_workers.store.scheduling.workers import About
@@ -54,5 +55,6 @@ __all__ = [
     "Version",
     "accounts",
     "ancestry",
+    "batches_in_words",
     "every",
 ]

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from pydantic import Field
 
+from machine_api.service.batching import require_no_batches
 from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.jobs import EMBEDDED_CONCURRENCY
 from machine_api.service.pricing import choose_routing, require_callable
@@ -93,6 +94,7 @@ class Sessions(Resource):
 
 
 def require_payable(resource: Resource, tx: Transaction, routes: list[Route], session: str | None) -> None:
+    require_no_batches(routes)
     above = [*accounts.load(tx, accounts.scopes_above(resource.member.name, "")).values()]
     if session is not None:
         above.append(sessions.account(tx, session))

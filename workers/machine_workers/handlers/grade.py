@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score
 from machine_core.grading.scorecard import Scorecard, fill, fingerprints, keep_unchanged, take_corrections
@@ -11,7 +12,7 @@ from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.prompt import Model
 from machine_core.models.registry import is_placeholder
 from machine_core.records.faults import GraderFault
-from machine_core.records.messages import ModelRequest
+from machine_core.records.messages import ModelRequest, note_once
 from machine_core.records.run import Run, Stopwatch
 from machine_core.records.text import excerpt, well_formed
 from machine_workers.runtime.attempt import Attempt, TaskFailed
@@ -64,6 +65,8 @@ def grade(
     keep_unchanged(scorecard, earlier)
     clock = Stopwatch(max((request.ended for request in scorecard.requests), default=Stopwatch.continuing(run)()))
 
+    asker = ""
+
     def rows() -> RunRows:
         with_trajectory = is_corrected or attempt.progress.run is not None
         return RunRows.of(run, origin, scorecard, graded_in=attempt.job.id, with_trajectory=with_trajectory)
@@ -71,6 +74,11 @@ def grade(
     @contextmanager
     def guard(criterion: str, grader: GraderSummary) -> Iterator[None]:
         """A grader's code may end this process, so the run is stored first. For a suspect, so are the verdicts."""
+        if grader.is_paid:
+            nonlocal asker
+            asker = f"{manifest.snapshot} {criterion}"
+            yield
+            return
         if claim.strikes and scorecard.requests:
             attempt.note(rows())
         if attempt.progress.run:
@@ -86,7 +94,7 @@ def grade(
         route = manifest.judge_route(attempt.job.routing, grader)
         if route.name not in scorecard.judges:
             scorecard.judges.append(route.name)
-        return attempt.model(route, clock, scorecard.requests.append)
+        return attempt.model(route, clock, partial(note_once, scorecard.requests), asker)
 
     case = case and case.within(machine.environment)
     grading = Grading(run, machine.intent, case, judge_model, attempt.sandbox, attempt.environments, guard)

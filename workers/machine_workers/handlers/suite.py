@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import get_args
 
 from machine_core.agents.registry import AGENTS
 from machine_core.grading.expected import require_gradable
@@ -14,12 +15,15 @@ from machine_core.records.case import Case
 from machine_core.records.faults import GraderFault, PauseJob, ProviderFault
 from machine_core.records.inspect_sample import InspectResult
 from machine_core.records.run import Run
+from machine_core.records.savings import Tier
 from machine_core.records.text import excerpt
 from machine_core.run.execute import Workplace, execute_run
 from machine_core.sandbox.backend import BuildFailed
 from machine_workers.handlers.grade import grade
 from machine_workers.runtime.attempt import Attempt, TaskFailed
 from machine_workers.runtime.journal import TrialRecorder
+from machine_workers.store.ledger import ledger
+from machine_workers.store.ledger.ledger import Call
 from machine_workers.store.runs import runs
 from machine_workers.store.runs.runs import Origin
 from machine_workers.store.scheduling import first_version, reports, results
@@ -63,9 +67,19 @@ def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:
         with database.write() as tx:
             job = replace(job, version=first_version.settle(tx, job.id, spec))
     stored = reports.to_store(database, job, spec, attempt.claim.fence)
+    _enter_savings(attempt, stored)
     if isinstance(spec, SuiteSpec) and spec.machine.is_inspect_task:
         return _with_metrics(attempt, spec, stored)
     return stored
+
+
+def _enter_savings(attempt: Attempt, report: Report) -> None:
+    """What a cheaper tier saved is in the ledger already, with each call."""
+    job = attempt.job
+    for how in report.saved.keys() - get_args(Tier):
+        call = Call(f"{job.id} {how}", job.member, job.lineage, job.machine, report.model, "agent")
+        with attempt.host.database.write() as tx:
+            ledger.note_saving(tx, call, how, report.saved[how])
 
 
 def _with_metrics(attempt: Attempt, spec: SuiteSpec, report: Report) -> Report:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +13,7 @@ from machine_core.definition.machine import Machine
 from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
+from machine_core.models.batched import BatchedModel, BatchLine
 from machine_core.models.metered import MeteredModel
 from machine_core.models.routing import Route
 from machine_core.records.base import Record
@@ -29,7 +30,7 @@ from machine_workers.runtime.meter import LedgerMeter, Payer
 from machine_workers.store.database.connection import Database
 from machine_workers.store.runs import blobs, runs
 from machine_workers.store.runs.runs import RunRows
-from machine_workers.store.scheduling import tasks
+from machine_workers.store.scheduling import batch_calls, tasks
 from machine_workers.store.scheduling.tasks import Claim, TaskProgress
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
@@ -101,6 +102,7 @@ class Attempt:
         self._loaded: dict[str, Loaded] = {}
         self.progress = TaskProgress(claim.fence)  # stored when the attempt ends, however it ends
         self.grader: TimedGrader | None = None
+        self.batch_line: BatchLine | None = None
         self._lost_writes: list[Exception] = []
 
     @cached_property
@@ -126,8 +128,22 @@ class Attempt:
     def machine(self, snapshot: str) -> Machine:
         return self.loaded(snapshot).machine
 
-    def model(self, route: Route, clock: Stopwatch, on_request: Callable[[ModelRequest], None]) -> MeteredModel:
-        return self.host.model(route, self.meter, clock, on_request)
+    def model(
+        self,
+        route: Route,
+        clock: Stopwatch,
+        on_request: Callable[[ModelRequest], None],
+        asker: str = "",
+        recorded: Collection[str | None] = (),
+    ) -> MeteredModel:
+        """`asker` and `recorded` tell a model at the batch tier which stored replies are its own to read."""
+        model = self.host.model(route, self.meter, clock, on_request)
+        if route.tier != "batch":
+            return model
+        if self.batch_line is None:
+            with self.host.database.read() as tx:
+                self.batch_line = batch_calls.line_of(tx, self.claim.fence.task)
+        return BatchedModel(**vars(model), line=self.batch_line, asker=asker, recorded=recorded)
 
     def sandbox(self, files: Mapping[str, str]) -> AbstractContextManager[InspectableSandbox]:
         return sandbox_backend().open(files, self._command_slot)

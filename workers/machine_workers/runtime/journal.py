@@ -39,7 +39,8 @@ class TrialRecorder:
         self._id = ""
 
     def model(self, speaker: Machine, route: Route, run: Run, clock: Stopwatch) -> StreamingModel:
-        model = self._attempt.model(route, clock, run.note_request)
+        recorded = {reply.request.call for reply in run.replies if reply.request}
+        model = self._attempt.model(route, clock, run.note_request, run.id, recorded)
         return _TokenKeeper(model, self._attempt.host.batches, self._id) if route.weights else model
 
     def first_unmapped(self, speaker: Machine, name: str) -> str:
@@ -63,7 +64,8 @@ class TrialRecorder:
         try:
             yield run
         finally:
-            if run.error or run.stop_reason or any(side.requests or side.replies for side in run.sides):
+            has_asked = attempt.batch_line or any(side.requests or side.replies for side in run.sides)
+            if run.error or run.stop_reason or has_asked:
                 attempt.note(RunRows.of(run, self._origin, None, graded_in=attempt.job.id))
 
     def add(self, run: Run, entry: Entry) -> None:

@@ -11,6 +11,7 @@ from machine_core.records.base import new_id
 from machine_core.records.faults import Interruption, OutOfBudget
 from machine_core.records.messages import ModelRequest
 from machine_core.records.money import Nanos
+from machine_core.records.savings import Tier
 from machine_core.records.usage import Usage
 from machine_workers.runtime.host import Host
 from machine_workers.store.database.states import Fence
@@ -63,21 +64,37 @@ class LedgerMeter:
         self.stay_alive()
         return call.call
 
-    def settle(self, reservation: str, cost: Nanos, usage: Usage | None = None, *, estimated: bool = False) -> None:
+    def settle(
+        self,
+        reservation: str,
+        cost: Nanos,
+        usage: Usage | None = None,
+        *,
+        estimated: bool = False,
+        saved: tuple[Tier, Nanos] | None = None,
+    ) -> None:
         with self._counting:
             self._spent += cost
-        self._end(reservation, cost, usage, estimated, is_answered=True, pause=None)
+        self._end(reservation, cost, usage, estimated, is_answered=True, saved=saved)
 
     def settle_failed(self, reservation: str, failed: ModelRequest, pause: float | None) -> None:
         self._end(reservation, failed.cost, failed.usage, failed.estimated, is_answered=False, pause=pause)
 
     def _end(
-        self, call: str, cost: Nanos, usage: Usage | None, estimated: bool, *, is_answered: bool, pause: float | None
+        self,
+        call: str,
+        cost: Nanos,
+        usage: Usage | None,
+        estimated: bool,
+        *,
+        is_answered: bool,
+        pause: float | None = None,
+        saved: tuple[Tier, Nanos] | None = None,
     ) -> None:
         if held := self._open.pop(call, None):
             tokens = usage.total if usage else (held.tokens or 0) * is_answered
             is_free = held.amount == 0  # Such a call makes no entry.
-            settlement = Settlement(held.call, cost, None if is_free else usage, estimated, held.amount)
+            settlement = Settlement(held.call, cost, None if is_free else usage, estimated, held.amount, saved)
             task = self._fence.task if self._fence else None
             # A task need not wait: whatever it writes next, its end at the latest, is committed no earlier.
             write = self._batches.post if task else self._batches.call

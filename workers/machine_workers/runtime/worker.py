@@ -16,6 +16,7 @@ from machine_core.records.errors import MachineError, Unavailable, describe
 from machine_core.records.faults import Interruption, PauseJob, ProviderFault, SetupFault
 from machine_core.traces import telemetry
 from machine_workers.runtime.attempt import Attempt, Handler, TaskFailed, TimedGrader
+from machine_workers.runtime.courier import Courier
 from machine_workers.runtime.host import Host
 from machine_workers.runtime.isolation import explain_hang, run_alone
 from machine_workers.store.database.connection import Database
@@ -47,16 +48,20 @@ class Worker:
         self._waiting: dict[str, int] = {}
         self._stopped = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
+        self._courier = Courier(host, info)
 
     def start(self) -> None:
         with suppress(Unavailable):  # A replacement may start while the store is away. The heartbeat tries again.
             self._renew()
         self._heart.start()
+        if not self.is_alone:
+            self._courier.start()
 
     def drain(self) -> None:
         """Take nothing new. Calls in flight end, and their trials go back in line for another worker to go on with."""
         self.info = self.info.model_copy(update={"draining": True})
         self._renew_at = 0
+        self._courier.drain()
         for attempt in self._attempts.copy().values():
             attempt.meter.halted.set()
 
@@ -66,9 +71,10 @@ class Worker:
 
     @property
     def is_idle(self) -> bool:
-        return not self._attempts
+        return not (self._attempts or self._courier.is_busy)
 
     def stop(self) -> None:
+        self._courier.stop()
         self._stopped.set()
         if self._heart.is_alive():
             self._heart.join()
@@ -96,7 +102,7 @@ class Worker:
         try:
             is_suspect = claim.strikes >= STRIKES_TO_ISOLATE and not self.is_alone
             outcome = run_alone(attempt, self.info) if is_suspect else _handle(attempt, self._handlers)
-            self.host.batches.call(tasks.finish, outcome)
+            self.host.batches.call(tasks.finish, replace(outcome, line=attempt.batch_line))
         except Unavailable:
             raise
         except Exception as error:  # its result could not be stored, and the task must still end

@@ -54,6 +54,8 @@ def _one(shell: Shell, job: Job) -> None:
             ("reason", job.reason),
             ("warning", job.warning),
             ("progress", formats.progress_line(job)),
+            ("batches", formats.batches_left(job)),
+            ("saved", formats.savings(job.saved)),
             ("in flight", f"{job.in_flight:,}" if job.in_flight else None),
             ("started", f"{formats.moment(job.created_at)} by {job.member}"),
         ]
@@ -81,6 +83,8 @@ def cancel(shell: Shell, job: JobArgument) -> None:
 
 def _halted(shell: Shell, job: Job, wanted: JobStatus) -> None:
     shell.terminal.line(f"Job {job.job} is {'' if job.status == wanted else 'already '}{job.status}.")
+    if left := formats.batches_left(job):
+        shell.terminal.line(left)
     shell.terminal.document(job)
 
 

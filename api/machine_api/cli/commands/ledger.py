@@ -1,10 +1,11 @@
 """These commands show the ledger, the budgets and the prices."""
 
+from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from typer import Option
 
@@ -19,9 +20,11 @@ from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import format_money, to_dollars
+from machine_core.records.savings import Saving
 from machine_core.records.text import plural, write_csv
 
 _ENTRIES_ON_SCREEN = 50
+_SAVINGS = {how: f"saved_by_{how}_usd" for how in get_args(Saving)}
 _RATES = ("input", "cached_input", "output", "train")
 
 
@@ -39,16 +42,31 @@ def ledger(
 def _totals(shell: Shell, by: Dimension, totals: list[Spending], as_csv: bool) -> None:
     amounts = ("spent", "estimated", "reserved", "left")
     rows = [{by: total.name, "calls": total.calls, **_in_dollars(total, *amounts)} for total in totals]
+    rows = [row | _savings_in_dollars(total) for row, total in zip(rows, totals, strict=True)]
     if as_csv:
-        write_csv(shell.terminal.stdout, [by, "calls", *(f"{name}_usd" for name in amounts)], rows)
+        write_csv(shell.terminal.stdout, [by, "calls", *(f"{name}_usd" for name in amounts), *_SAVINGS.values()], rows)
         return
     balances = _show_budgets(shell)
     shell.terminal.line()
     shell.terminal.table(
-        [f"~{by}", ">calls", *(f">{name}" for name in amounts)],
-        ([t.name or "(none)", f"{t.calls:,}", *(formats.money(getattr(t, name)) for name in amounts)] for t in totals),
+        [f"~{by}", ">calls", *(f">{name}" for name in amounts), ">saved"],
+        (
+            [
+                total.name or "(none)",
+                f"{total.calls:,}",
+                *(formats.money(getattr(total, name)) for name in amounts),
+                formats.money(sum(total.saved.values()) or None),
+            ]
+            for total in totals
+        ),
     )
+    if saved := formats.savings(sum((Counter(total.saved) for total in totals), Counter())):
+        shell.terminal.line(f"\nSaved {saved}.")
     shell.terminal.document({"budgets": balances, "totals": rows})
+
+
+def _savings_in_dollars(total: Spending) -> dict[str, float]:
+    return {column: to_dollars(total.saved.get(how, 0)) for how, column in _SAVINGS.items()}
 
 
 def _entries(shell: Shell, entries: Iterable[LedgerEntry], as_csv: bool) -> None:
@@ -58,7 +76,7 @@ def _entries(shell: Shell, entries: Iterable[LedgerEntry], as_csv: bool) -> None
         shell.terminal.document([_entry_row(entry) for entry in entries])
     else:
         shell.terminal.table(
-            [">entry", "when", "kind", ">amount", "member", "job", "~model", "purpose"],
+            [">entry", "when", "kind", ">amount", "member", "job", "~model", "purpose", "~saved"],
             (
                 [
                     str(e.id),
@@ -69,6 +87,7 @@ def _entries(shell: Shell, entries: Iterable[LedgerEntry], as_csv: bool) -> None
                     e.job or "",
                     e.model,
                     e.purpose,
+                    f"{format_money(e.saved)} ({e.saved_by})" if e.saved_by else "",
                 ]
                 for e in islice(entries, _ENTRIES_ON_SCREEN)
             ),
@@ -78,12 +97,12 @@ def _entries(shell: Shell, entries: Iterable[LedgerEntry], as_csv: bool) -> None
 
 _ENTRY_COLUMNS = [
     *("id", "at", "kind", "amount_usd", "member", "job", "machine", "model", "purpose"),
-    *("input", "cache_read", "cache_write", "output", "call", "note", "counts_at"),
+    *("input", "cache_read", "cache_write", "output", "call", "note", "counts_at", "saved_usd", "saved_by"),
 ]
 
 
 def _entry_row(entry: LedgerEntry) -> dict[str, Any]:
-    fields = {**dict(entry), **dict(entry.usage or ()), **_in_dollars(entry, "amount")}
+    fields = {**dict(entry), **dict(entry.usage or ()), **_in_dollars(entry, "amount", "saved")}
     for name in ("at", "counts_at"):
         fields[name] = datetime.fromtimestamp(fields[name], UTC).isoformat(timespec="seconds")
     return {column: fields.get(column) for column in _ENTRY_COLUMNS}

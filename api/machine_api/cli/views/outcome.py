@@ -4,9 +4,11 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
+from machine_api import formats
 from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import Shown, styled
 from machine_api.service.records import Job, every
+from machine_core.jobs.report import Report
 from machine_core.records.base import Record
 from machine_core.records.faults import NEW_JOB_CODES
 
@@ -43,6 +45,8 @@ def present(shell: Shell, job: Job, *, verbose: bool = False, view: View | None 
         return Exit.FINISHED
     result = shell.service.jobs.result(job.job, paged=True).parsed()
     shown = (view or view_of(job))(shell, job, result, verbose)
+    if saved := formats.savings(result.saved if isinstance(result, Report) else job.saved):
+        shell.terminal.line(styled(f"It saved {saved}.", "green"))
     shell.terminal.document({**job.model_dump(), **shown.document})
     if job.status == "done" and (shown.complete or not job.errors):
         return Exit.REFUSED if shown.refused else Exit.FINISHED
@@ -67,6 +71,8 @@ def _say_how_to_go_on(shell: Shell, job: Job) -> None:
     say("", "")
     if job.status != "done":
         say(f"The job {'failed' if job.status == 'failed' else f'is {job.status}'}. {job.reason}", "yellow")
+    if left := formats.batches_left(job):
+        say(left, "yellow")
     if job.reason_code in NEW_JOB_CODES:
         return
     if job.reason_code == "shared_budget" and not shell.service.is_embedded:

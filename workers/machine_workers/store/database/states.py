@@ -14,7 +14,8 @@ ENDED = ("done", "failed")
 
 # pending → queued → running → done or errored. A task whose worker died waits as a suspect instead of as pending.
 # One that failed as an outage's probe goes to the back of the line, and one that is parked waits even for those.
-WAITING = ("pending", "suspect", "probed", "parked")
+# One that is batched is out of the line until a provider's batch has answered it.
+WAITING = ("pending", "suspect", "probed", "parked", "batched")
 IN_FLIGHT = ("queued", "running")
 OPEN = (*WAITING, *IN_FLIGHT)
 TASK_STATES = (*OPEN, "done", "errored")

@@ -131,6 +131,7 @@ jobs = Table(
     counter("uncapped_call"),
     counter("first_task_cost"),
     optional("run_costs", Json),  # of its latest runs or, until one has ended, of its machine's stored runs
+    counter("batched"),  # how many of its tasks wait for a batch
     counter("unlisted"),  # how many of its planned tasks have no row yet
     optional("rejection"),  # what its latest trials all ended with
     counter("rejections"),  # how many of them
@@ -288,6 +289,8 @@ accounts = Table(
     required("contended_until", Double),
     optional("waits_for"),
     counter("overrun"),
+    counter("in_batches"),
+    optional("saved", Json),
     Column("is_session", Boolean, nullable=False, server_default=false()),
 )
 
@@ -304,6 +307,7 @@ reservations = Table(
     *_call_columns(),
     optional("task", BigInteger),
     optional("expires_at", Double),  # for a call that no task's lease covers
+    optional("batch"),  # which holds it until its reply is collected
 )
 
 ledger = Table(
@@ -317,7 +321,56 @@ ledger = Table(
     *_call_columns(),
     *(optional(count, BigInteger) for count in ("input", "cache_read", "cache_write", "output")),
     optional("note"),
+    counter("saved"),
+    optional("saved_by"),
     Index("ledger_by_call", "call"),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    key("id"),
+    required("root"),
+    required("model"),
+    required("route", Json),  # as it was sent, since a resume may move the job to another address
+    required("state"),
+    optional("remote"),  # the provider's id
+    required("requests", Integer),
+    required("size", BigInteger),  # of the bodies, in bytes
+    counter("answered"),
+    required("made_at", Double),
+    optional("ended_at", Double),
+    required("due_at", Double),  # when it is next looked at
+    optional("worker"),  # that is looking at it
+    optional("missed_at", Double),  # when it was first looked for in vain, since its id was never stored
+    required("was_told_to_stop", Boolean),
+    optional("trouble"),  # why the last look at it failed
+    optional("most_requests", Integer),  # that later batches may have, since the provider's queue was too full for it
+    Index("batches_by_state", "state", "due_at"),
+    Index("batches_by_root", "root"),
+)
+
+# A row is one prompt of a task, at its latest try. It stays until the task ends.
+batch_calls = Table(
+    "batch_calls",
+    metadata,
+    key("number", Serial),
+    required("task", BigInteger),
+    required("job"),
+    required("root"),
+    required("position", Integer),  # its task's
+    *(required(name) for name in ("asker", "digest", "call", "model", "purpose", "body_hash", "state")),
+    *(required(name, Integer) for name in ("size", "cap", "tries")),
+    optional("worst_case", BigInteger),
+    optional("batch"),
+    optional("status", Integer),
+    optional("request", Json),
+    optional("reply"),
+    optional("body", LargeBinary),
+    Index("batch_calls_by_task", "task"),
+    Index("batch_calls_in_line", "state", "root", "position"),
+    Index("batch_calls_by_batch", "batch", "number"),
+    sqlite_autoincrement=True,
 )
 
 members = Table(

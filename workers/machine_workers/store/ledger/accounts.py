@@ -1,5 +1,6 @@
 """The team, each member and each job have an account, with running totals and limits."""
 
+import json
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from sqlalchemy import select
 from machine_core.records.base import Record
 from machine_core.records.faults import ReasonCode
 from machine_core.records.money import MAX_AMOUNT, Nanos, format_money
+from machine_core.records.savings import Saving
 from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import accounts
@@ -51,6 +53,7 @@ class Balance(Record):
 class Account:
     scope: str
     reserved: Nanos = 0
+    in_batches: Nanos = 0  # Batches hold this part of `reserved`, perhaps for a day.
     spent: Nanos = 0
     day: str = ""
     spent_day: Nanos = 0
@@ -63,6 +66,7 @@ class Account:
     waits_for: str | None = None  # Until then, this says why.
     overrun: Nanos = 0  # of a job or a session: the most by which a call has cost more than its worst case
     is_session: bool = False
+    saved: str | None = None  # This is JSON.
 
     def turn_calendar(self, now: float) -> None:
         today = _day(now)
@@ -77,6 +81,14 @@ class Account:
         self.spent += amount
         self.spent_day += amount if day >= self.day else 0
         self.spent_month += amount if day[:7] >= self.month else 0
+
+    @property
+    def savings(self) -> dict[Saving, Nanos]:
+        return dict(json.loads(self.saved or "{}"))
+
+    def add_saving(self, how: Saving, amount: Nanos) -> None:
+        savings = self.savings
+        self.saved = json.dumps({**savings, how: savings.get(how, 0) + amount})
 
     def _limits(self) -> dict[Period, tuple[Nanos | None, Nanos]]:
         return {
@@ -96,10 +108,19 @@ class Account:
     def left(self) -> Nanos | None:
         return None if self.unspent is None else max(0, self.unspent - self.reserved)
 
-    def has_room(self, amount: Nanos, held: Nanos) -> bool:
+    def has_room(self, amount: Nanos) -> bool:
         """At most half of what is unspent is held, so a crash cannot burn a budget. One call may always go."""
-        unspent = self.unspent
-        return unspent is None or (held + amount) * 2 <= unspent or (held == 0 and amount <= unspent)
+        if (unspent := self.unspent) is None:
+            return True
+        free, held = unspent - self.in_batches, self.reserved - self.in_batches
+        return (held + amount) * 2 <= free or (held == 0 and amount <= free)
+
+    def has_room_in_batch(self, amount: Nanos) -> bool:
+        """No crash loses a batch, so it may hold all of its job's budget. Of a shared one, it leaves half to others."""
+        if (unspent := self.unspent) is None:
+            return True
+        is_fair = not (self.is_shared and self.in_batches) or (self.in_batches + amount) * 2 <= unspent
+        return is_fair and self.reserved + amount <= unspent
 
     def make_wait(self, reason: str, now: float) -> None:
         self.contended_until, self.waits_for = now + CONTENDED_SECONDS, reason

@@ -11,6 +11,7 @@ from machine_core.models.registry import ENDPOINT
 from machine_core.records.errors import Conflict, NotFound
 from machine_core.records.faults import ReasonCode
 from machine_core.records.money import Nanos
+from machine_core.records.savings import Saving
 from machine_core.records.usage import Usage
 from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import AnyRow, Transaction
@@ -22,11 +23,12 @@ from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
 # A `reversal` takes back an estimate once the real cost is known. A `correction` is an admin's.
-EntryKind = Literal["charge", "estimate", "reversal", "correction"]
+# A `saving` is for calls that were never made, so its amount is 0.
+EntryKind = Literal["charge", "estimate", "reversal", "correction", "saving"]
 
 _THESE_CALLS = one_of(reservations.c.call, "calls")
 _OPEN = select(reservations.c.call).where(_THESE_CALLS)
-_CLOSE = reservations.delete().where(_THESE_CALLS).returning(reservations.c.call, reservations.c.amount)
+_CLOSE = reservations.delete().where(_THESE_CALLS).returning(*reservations.c["call", "amount", "batch"])
 _LEFT_OPEN = select(reservations).where(one_of(reservations.c.task, "tasks") | _THESE_CALLS)
 _NO_TOKENS = dict.fromkeys(Usage.model_fields)
 
@@ -81,6 +83,7 @@ class Settlement:
     usage: Usage | None = None
     estimated: bool = False
     worst_case: Nanos | None = None  # as it was worked out, where a cost above it says something of the provider
+    saved: tuple[Saving, Nanos] | None = None
 
 
 class _Books:
@@ -102,9 +105,10 @@ class _Books:
         """The submitted job or the session pays. A call outside both has only its member."""
         return self.above(call)[0]
 
-    def hold(self, call: Call, amount: Nanos) -> None:
+    def hold(self, call: Call, amount: Nanos, *, in_batch: bool = False) -> None:
         for account in self.above(call):
             account.reserved += amount
+            account.in_batches += amount * in_batch
 
     def enter(
         self,
@@ -115,11 +119,16 @@ class _Books:
         *,
         counts_at: float | None = None,
         note: str | None = None,
+        saved: tuple[Saving, Nanos] | None = None,
     ) -> None:
         for account in self.above(call):
             account.spend(amount, counts_at or self._tx.now)
+            if saved:
+                account.add_saving(*saved)
         tokens = vars(usage) if usage else _NO_TOKENS
-        self._entries.append({**vars(call), **tokens, "at": self._tx.now, "kind": kind, "amount": amount, "note": note})
+        saving = dict(zip(("saved_by", "saved"), saved or (None, 0), strict=True))
+        entry = {"at": self._tx.now, "kind": kind, "amount": amount, "note": note}
+        self._entries.append({**vars(call), **tokens, **saving, **entry})
 
     def save(self) -> None:
         accounts.save(self._tx, (one for scope, one in self._accounts.items() if vars(one) != self._as_loaded[scope]))
@@ -162,9 +171,31 @@ def reserve(
     return answers
 
 
-def _refusal(call: Call, amount: Nanos | None, books: _Books, now: float) -> ReservationRefusal | None:
-    above, payer = books.above(call), books.payer(call)
-    for account in above:
+def reserve_for_batches(
+    tx: Transaction, wanted: Sequence[tuple[str, Reservation]], *, only_ask: bool = False
+) -> tuple[int, ReservationRefusal | None]:
+    """Hold each amount for its batch, up to the first that does not fit. Give how many did, and why no more."""
+    books = _Books(tx, (reservation.call for _, reservation in wanted))
+    opened: list[dict[str, Any]] = []
+    refusal = None
+    for batch, reservation in wanted:
+        call, amount = reservation.call, (reservation.amount or 0) + books.payer(reservation.call).allowance
+        refusal = _out_of_budget(call, None if reservation.amount is None else amount, books)
+        if not (refusal or all(account.has_room_in_batch(amount) for account in books.above(call))):
+            refusal = ReservationRefusal("no_room")
+        if refusal:
+            break
+        books.hold(call, amount, in_batch=True)
+        opened.append({**vars(call), "amount": amount, "batch": batch})
+    if not only_ask:
+        tx.insert(reservations, opened)
+        books.save()
+    return len(opened), refusal
+
+
+def _out_of_budget(call: Call, amount: Nanos | None, books: _Books) -> ReservationRefusal | None:
+    payer = books.payer(call)
+    for account in books.above(call):
         if (unspent := account.unspent) is None:
             continue
         if amount is None:
@@ -172,7 +203,14 @@ def _refusal(call: Call, amount: Nanos | None, books: _Books, now: float) -> Res
         if amount > unspent:
             cause = f"{payer.explain_overrun()} " if payer.overrun else ""
             return ReservationRefusal("out_of_budget", cause + account.explain_shortfall(amount), account.reason_code)
-    if not (full := next((account for account in above if not account.has_room(amount or 0, account.reserved)), None)):
+    return None
+
+
+def _refusal(call: Call, amount: Nanos | None, books: _Books, now: float) -> ReservationRefusal | None:
+    if refusal := _out_of_budget(call, amount, books):
+        return refusal
+    above, payer = books.above(call), books.payer(call)
+    if not (full := next((account for account in above if not account.has_room(amount or 0)), None)):
         return None
     payer.make_wait(full.explain_turns(amount or 0, payer), now)
     if full is not payer and not payer.reserved:  # Otherwise cheaper calls could take the room for ever.
@@ -195,22 +233,22 @@ def explain_unpriced(model: str, account: Account) -> str:
 def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[None]:
     """Replace each reservation with the real cost. Needs no fence: a stale attempt's call was paid for all the same."""
     books = _Books(tx, (settlement.call for settlement in settlements))
-    closed = {row.call: row.amount for row in tx.all(_CLOSE, calls=[s.call.call for s in settlements])}
+    closed = {row.call: row for row in tx.all(_CLOSE, calls=[s.call.call for s in settlements])}
     late = _entries_of(tx, [s.call.call for s in settlements if s.call.call not in closed])
     for settlement in settlements:
         call, cost, usage = settlement.call, settlement.cost, settlement.usage
-        if call.call in closed:
-            books.hold(call, -closed[call.call])
+        if held := closed.get(call.call):
+            books.hold(call, -held.amount, in_batch=bool(held.batch))
             if settlement.estimated:
-                cost = max(cost, closed[call.call])
+                cost = max(cost, held.amount)
             elif settlement.worst_case is not None and not (payer := books.payer(call)).is_shared:
                 payer.overrun = max(payer.overrun, cost - settlement.worst_case)
             if cost or usage:
-                books.enter(call, "estimate" if settlement.estimated else "charge", cost, usage)
+                books.enter(call, "estimate" if settlement.estimated else "charge", cost, usage, saved=settlement.saved)
         elif _is_estimate(entries := late[call.call]) and not settlement.estimated:
             books.enter(call, "reversal", -sum(entry.amount for entry in entries), counts_at=entries[0].at)
             if cost or usage:
-                books.enter(call, "charge", cost, usage, counts_at=entries[0].at)
+                books.enter(call, "charge", cost, usage, counts_at=entries[0].at, saved=settlement.saved)
     books.save()
     return [None] * len(settlements)
 
@@ -219,6 +257,14 @@ def charge_what_is_open(tx: Transaction, *, tasks: Sequence[int], calls: Sequenc
     """Close reservations whose holder is gone. Their calls may have been made, so each becomes an estimate."""
     if rows := tx.all(_LEFT_OPEN, tasks=list(tasks), calls=list(calls)):
         settle(tx, [Settlement(Call.in_row(row), row.amount, estimated=True) for row in rows])
+
+
+def note_saving(tx: Transaction, call: Call, how: Saving, saved: Nanos) -> None:
+    """A resumed job reports again under the same `call`, and then only the difference is entered."""
+    if more := saved - sum(entry.saved for entry in _entries_of(tx, [call.call])[call.call]):
+        books = _Books(tx, [call])
+        books.enter(call, "saving", 0, saved=(how, more))
+        books.save()
 
 
 def correct(tx: Transaction, entry: int, real_cost: Nanos, note: str) -> None:

@@ -11,6 +11,7 @@ from sqlalchemy import BigInteger, ColumnElement, Table, case, cast, exists, fun
 from machine_core.models.services import respelt, spellings
 from machine_core.records.base import Record
 from machine_core.records.money import Nanos
+from machine_core.records.savings import Saving
 from machine_core.records.usage import Usage
 from machine_workers.store.database.connection import AnyRow, Database, Transaction
 from machine_workers.store.database.lookup import Page, page_of
@@ -46,6 +47,8 @@ class LedgerEntry(Record):
     purpose: str
     usage: Usage | None
     note: str | None
+    saved: Nanos = 0
+    saved_by: Saving | None = None
 
 
 class Spending(Record):
@@ -55,6 +58,7 @@ class Spending(Record):
     calls: int = 0
     spent: Nanos = 0
     estimated: Nanos = Field(0, description="The part of `spent` that is still only an estimate.")
+    saved: dict[Saving, Nanos] = Field(default_factory=dict, description="What did not have to be paid, and why.")
     reserved: Nanos = 0
     left: Nanos | None = Field(None, description="For a member or a job that has a limit.")
 
@@ -119,19 +123,22 @@ def totals(
 
     spent = select(
         name(ledger),
-        func.count(ledger.c.call.distinct()),
+        ledger.c.saved_by,
+        func.sum(ledger.c.saved),
+        func.count(case((ledger.c.kind != "saving", ledger.c.call)).distinct()),
         func.sum(ledger.c.amount),
         func.sum(case((_still_estimated(), ledger.c.amount), else_=0)),
     ).where(_matching(ledger, member, job), _since(since))
     held = select(name(reservations), func.sum(reservations.c.amount)).where(_matching(reservations, member, job))
 
-    sums = defaultdict[str, Counter[str]](Counter)
+    sums, savings = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[Saving]](Counter)
     spelt = respelt if by == "model" else str
-    for group, calls, amount, estimated in tx.all(spent.group_by("name")):
+    for group, how, saved, calls, amount, estimated in tx.all(spent.group_by("name", ledger.c.saved_by)):
+        savings[spelt(group)].update({how: int(saved)} if saved else {})
         sums[spelt(group)].update(calls=calls, spent=int(amount), estimated=int(estimated))
     for group, amount in tx.all(held.group_by("name")):
         sums[spelt(group)].update(reserved=int(amount))
-    found = {group: Spending(name=group, **figures) for group, figures in sums.items()}
+    found = {group: Spending(name=group, saved=savings[group], **figures) for group, figures in sums.items()}
     if scope_of := {"member": accounts.member_scope, "job": accounts.job_scope}.get(by):
         books = accounts.load(tx, map(scope_of, found))
         found = {group: one.model_copy(update={"left": books[scope_of(group)].left}) for group, one in found.items()}

@@ -33,7 +33,7 @@ _RUNNING = select(
     *_job["id", "root", "lineage", "member", "machine", "runner", "queue", "concurrency", "max_call_cost", "turn"],
     *_job["planned", "finished", "errors", "not_before", "pausing", "held_back", "reason_code"],
     *_job["uncapped_call", "first_task_cost", "run_costs", "unlisted", "rejection", "rejections", "outage_model"],
-    *_job["parent", "priority", "models", "tags", "unfit"],
+    *_job["parent", "priority", "models", "tags", "unfit", "batched"],
 ).where(_job.status == "running")
 _NEXT = (
     select(*tasks.c["id", "name", "case_id", "trial"])
@@ -123,7 +123,8 @@ class DispatchPass:
 
     def _scheduled_job(self, job: AnyRow, in_flight: int, books: Mapping[str, Account]) -> ScheduledJob:
         is_held = job.pausing or job.not_before > self._tx.now or job_faults.is_rejected(job)
-        wanted = 1 if job.outage_model else _tasks_left(job) or 1
+        awake = (_tasks_left(job) or 1) - job.batched
+        wanted = min(awake, 1) if job.outage_model else awake
         fit = workers.fit_workers(job, self._alive)
         targets = limit_shares.targets_of(job) if self._shares and job.id in self._jobs else ()
         started = job.finished + job.errors + in_flight

@@ -13,7 +13,7 @@ from machine_core.records.errors import Conflict
 from machine_core.records.faults import ReasonCode
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.states import BACK_IN_LINE, ENDED, OWN_TASK, JobStatus, tasks_of
-from machine_workers.store.database.tables import cases, jobs, tasks, trajectories
+from machine_workers.store.database.tables import batches, cases, jobs, tasks, trajectories
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
@@ -110,8 +110,14 @@ def halt(tx: Transaction, root: str, status: JobStatus, reason: str, code: Reaso
     )
     queued = (tasks.c.state == "queued") & tasks.c.job.in_([job.id for job in halted])
     tx.run(tasks.update().where(queued).values(BACK_IN_LINE))
+    if status == "cancelled":
+        _look_at_batches(tx, root)
     for job in halted:
         announce(tx, job, status, reason)
+
+
+def _look_at_batches(tx: Transaction, root: str) -> None:
+    tx.run(batches.update().where(batches.c.root == root, batches.c.state != "ended").values(due_at=0))
 
 
 def keep_paused(tx: Transaction, root: str, member: str) -> None:
@@ -137,6 +143,7 @@ def resume(tx: Transaction, job: AnyRow, job_settings: JobSettings) -> None:
         if job.kind == "run" and (job.status != "done" or job.errors) and not _can_go_on(tx, job):
             raise Conflict(f"Job {job.id} has been pruned, with its input. Run that input again.")
         _reopen(tx, job)
+    _look_at_batches(tx, job.root)
     tx.run(
         jobs.update()
         .where(jobs.c.root == job.root)

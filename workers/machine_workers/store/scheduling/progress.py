@@ -13,6 +13,7 @@ from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.faults import ReasonCode
 from machine_core.records.money import Nanos, format_money, to_dollars
+from machine_core.records.savings import Saving
 from machine_workers.store.database import tables
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import Page, by_id
@@ -21,7 +22,8 @@ from machine_workers.store.database.tables import candidates, jobs, runs, tasks
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.runs import scores
-from machine_workers.store.scheduling import limit_shares, workers
+from machine_workers.store.scheduling import batch_progress, batches, limit_shares, workers
+from machine_workers.store.scheduling.batch_progress import OpenBatch
 from machine_workers.store.scheduling.jobs import JOB_ROWS, spec_of
 from machine_workers.store.scheduling.workers import WorkerInfo
 from machine_workers.store.team import events, rate_limits
@@ -56,6 +58,7 @@ class Job(Record):
     reason_code: ReasonCode | None = Field(None, description="The same, for a program to act on.")
     warning: str | None = Field(None, description="What will go wrong unless someone acts, if it is running.")
     waiting: str | None = Field(description="What is holding it back, if it is running.")
+    batches: list[OpenBatch] = Field(default_factory=list, description="Those at providers, even if it is paused.")
     stage: str | None = Field(None, description="The key of its oldest running child.")
     headline: str | None = Field(None, description="Its latest step of training.")
     project: str
@@ -75,6 +78,7 @@ class Job(Record):
     priority: int = Field(0, description="Higher goes first: low is -1, high 1, and a single run 2.")
     spent: Nanos
     unpriced: bool = Field(False, description="One of its models has no price, so `spent` may fall short.")
+    saved: dict[Saving, Nanos] = Field(default_factory=dict, description="What it did not have to pay, and why.")
     reserved: Nanos
     budget: Nanos | None
     created_at: float
@@ -134,12 +138,18 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
     books = accounts.load(tx, {scope for row in rows for scope in _scopes(row, trees[row.root])})
     alive, limits = workers.alive(tx), rate_limits.in_force(tx)
     reports = scores.reports(tx, ended) if (ended := [row.id for row in rows if row.status == "done"]) else {}
+    with_batches = [row.root for row in rows if books[accounts.job_scope(row.id)].in_batches]
+    open_batches = batches.open_in(tx, with_batches) if with_batches else ()
 
     def describe(row: AnyRow, account: Account) -> Job:
         tree = [job for job in trees[row.root] if row.id in job.lineage]
         running = [job for job in tree if job.status == "running" and job.queue]
         payer = books.get(accounts.scopes_above(row.member, row.lineage)[0], account)
-        hindrances = (_hindrance(tx, job, payer, alive, limits) for job in running)
+        own_batches = [OpenBatch.in_row(one) for one in open_batches if one.root == row.root and account.in_batches]
+        waiting = next(filter(None, (_hindrance(tx, job, payer, alive, limits) for job in running)), None)
+        if not waiting and any(job.batched for job in running):
+            above = [books[scope] for scope in accounts.scopes_above(row.member, row.lineage)]
+            waiting = batch_progress.why_it_waits(tx, row.root, own_batches, above)
         stages = [(job.created_at, job.key) for job in tree if job.parent == row.id and job.status == "running"]
         routing, report = Routing.model_validate_json(row.routing), reports.get(row.id)
         is_of_several = row.kind == "matrix" or row.parent
@@ -149,10 +159,12 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
             **{**row._mapping, **sums[row.id], "reason_code": None if row.status == "running" else row.reason_code},
             warning=_warning(row, running, in_flight, books) if running else None,
             job=row.id,
-            waiting=next(filter(None, hindrances), None),
+            waiting=waiting,
+            batches=own_batches,
             stage=min(stages)[1] if stages else None,
             in_flight=sum(in_flight[job.id] for job in tree),
             spent=account.spent,
+            saved=account.savings,
             unpriced=routing.lacks_a_price,
             reserved=account.reserved,
             budget=account.limit_total,
@@ -182,7 +194,7 @@ def _warning(row: AnyRow, running: list[AnyRow], in_flight: Counter[str], books:
     for job in running:
         if job.finished and (own := books.get(accounts.job_scope(job.id))):
             # As if those under way were done, so that the budget is never said to be short when it is not.
-            begun = job.finished + job.errors + in_flight[job.id]
+            begun = job.finished + job.errors + job.batched + in_flight[job.id]
             needed += own.spent * max(job.planned - begun, 0) // begun
     warnings = [
         f"At this rate the rest costs about {format_money(needed)}, and {account.owner}'s budget has "
@@ -215,7 +227,10 @@ def _hindrance(
 
 def _silence(tx: Transaction, job: AnyRow, payer: Account) -> str | None:
     """A budget that hanging calls have filled is not what the job waits for."""
-    if not (payer.reserved and job.planned) or (seconds := tx.now - events.last_heard(tx, job.root)) < _LONG_SILENCE:
+    if (
+        not (payer.reserved - payer.in_batches and job.planned)
+        or (seconds := tx.now - events.last_heard(tx, job.root)) < _LONG_SILENCE
+    ):
         return None
     return f"its calls are in flight, and the model has answered none for {seconds:.0f} s"
 
@@ -223,7 +238,7 @@ def _silence(tx: Transaction, job: AnyRow, payer: Account) -> str | None:
 def _seconds_left(job: AnyRow, now: float) -> float | None:
     ended = job.finished + job.errors
     lately = ended - job.ended_before_resume
-    return (now - job.resumed_at) / lately * (job.planned - ended) if lately > 0 else None
+    return (now - job.resumed_at) / lately * (job.planned - ended) if lately > 0 and not job.batched else None
 
 
 def _seconds_worked(job: AnyRow, now: float) -> float | None:

@@ -11,6 +11,7 @@ from machine_core.records.base import Record
 from machine_workers.store.database.connection import Database, Transaction
 from machine_workers.store.database.states import IN_FLIGHT
 from machine_workers.store.database.tables import (
+    batch_calls,
     case_sets,
     cases,
     events,
@@ -197,6 +198,8 @@ def _in_batches(
 
 def _drop(tx: Transaction, key: Column[Any], keys: Sequence[Any]) -> None:
     tx.run(key.table.delete().where(key.in_(keys)))
+    if key.table is tasks:
+        tx.run(batch_calls.delete().where(batch_calls.c.task.in_(keys), batch_calls.c.state != "held"))
     if key.table is trajectories:
         tx.run(steps.delete().where(steps.c.run.in_(keys)))
         blobs.release_all(tx, keys)

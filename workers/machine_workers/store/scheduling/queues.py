@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, func, select
 from machine_core.jobs.spec import QUEUES, Queue
 from machine_core.records.base import Record
 from machine_workers.store.database.columns import one_of
-from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.states import JobStatus
 from machine_workers.store.database.tables import jobs
 from machine_workers.store.scheduling import workers
@@ -41,7 +41,7 @@ def statuses(tx: Transaction) -> list[QueueStatus]:
 
     def status(queue: Queue) -> QueueStatus:
         own = [job for job in running if job.queue == queue]
-        backlog = {job.id: max(0, (job.planned - job.finished - job.errors or 1) - in_flight[job.id]) for job in own}
+        backlog = {job.id: max(0, _tasks_awake(job) - in_flight[job.id]) for job in own}
         slots = [worker.slots[queue] for worker in serving if queue in worker.slots]
         return QueueStatus(
             queue=queue,
@@ -53,6 +53,10 @@ def statuses(tx: Transaction) -> list[QueueStatus]:
         )
 
     return [status(queue) for queue in QUEUES]
+
+
+def _tasks_awake(job: AnyRow) -> int:
+    return int((job.planned - job.finished - job.errors or 1) - job.batched)
 
 
 class WorkLeft(NamedTuple):

@@ -7,7 +7,8 @@ from typing import Any
 from sqlalchemy import bindparam, select
 
 from machine_core.jobs.replay import NextChildren
-from machine_core.records.faults import Defer, Interruption, Outage, OutOfBudget, Park, PauseJob
+from machine_core.models.batched import BatchLine
+from machine_core.records.faults import AwaitBatch, Defer, Interruption, Outage, OutOfBudget, Park, PauseJob
 from machine_core.records.money import Nanos
 from machine_workers.store.database import tables
 from machine_workers.store.database.columns import one_of
@@ -17,7 +18,7 @@ from machine_workers.store.database.tables import cases, scorecards, tasks
 from machine_workers.store.ledger import ledger
 from machine_workers.store.runs import blobs, runs
 from machine_workers.store.runs.runs import RunRows
-from machine_workers.store.scheduling import job_faults, jobs, new_jobs, pacing, workers
+from machine_workers.store.scheduling import batch_calls, job_faults, jobs, new_jobs, pacing, workers
 from machine_workers.store.team import events
 
 _WITH_ALL_IT_NEEDS = (
@@ -116,6 +117,7 @@ class Outcome:
     interruption: Interruption | None = None
     children: NextChildren | None = None
     is_rejection: bool = False  # the error is the provider's, and trying again would not mend it
+    line: BatchLine | None = None
 
 
 def claim(tx: Transaction, requests: Sequence[ClaimRequest]) -> list[Claim | None]:
@@ -188,6 +190,7 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[None]:
 
     _save(tx, [_worth_keeping(task, outcome) for task, outcome in accepted])
     tx.update(tasks, [_ended(task, outcome) for task, outcome in accepted])
+    batch_calls.keep(tx, [(task, _state(task, one), one.line) for task, one in accepted if one.line])
     made = [(task, outcome.progress.run.summary) for task, outcome in accepted if outcome.progress.run]
     events.emit(tx, [runs.news(run, task.root, task.job) for task, run in made])
     runs.mark_stopped(tx, {task.run: one.error for task, one in accepted if task.run and not one.progress.run})
@@ -228,6 +231,8 @@ def _worth_keeping(task: AnyRow, outcome: Outcome) -> TaskProgress:
 
 
 def _state(task: AnyRow, outcome: Outcome) -> str:
+    if isinstance(outcome.interruption, AwaitBatch):
+        return "batched"
     if isinstance(outcome.interruption, Park):
         return "parked"
     if isinstance(outcome.interruption, Outage) and outcome.interruption.was_probe:
