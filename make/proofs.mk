@@ -102,3 +102,7 @@ prove-inspect: setup
 	scripts/outside-programs $(OUTSIDE) evals
 	scripts/install-docker $(OUTSIDE)/docker
 	MACHINE_TEST_OUTSIDE=$(OUTSIDE) $(BIN)/pytest -m slow tests/api/agents/inspect_tasks/test_inspect_evals.py $(PYTEST_ARGS)
+
+.PHONY: prove-batches
+prove-batches: setup
+	$(BIN)/pytest -m '' -s tests/team/test_batch_crashes.py $(PYTEST_ARGS)

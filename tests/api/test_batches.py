@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from machine_api.operations.suite import RunSuite
+from machine_core.models.prompt import AGENT_OUTPUT_TOKENS
 from tests.support.batch_jobs import (
     HALF_A_CALL,
     PROVIDERS,
@@ -35,8 +37,6 @@ def server(project, monkeypatch):
 
 def submitted(client, server, **options):
     """Start a suite, and give it once its first batch is known to be at the provider."""
-    from machine_api.operations.suite import RunSuite
-
     server.ends_at_poll = None
     job = client.perform(RunSuite(name="m", tier="batch", **options)).job
     until(lambda: any(batch.id for batch in client.service.jobs.get(job).batches))
@@ -70,9 +70,10 @@ def test_a_silent_a_wrong_and_a_refused_reply_pass_nothing(project, server):
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_expired_failed_and_cancelled_requests_are_sent_again_and_never_scored(project, server, provider):
+def test_expired_failed_and_cancelled_requests_are_sent_again_and_never_scored(project, server, provider, database_url):
     use_batches(project, server, provider)
-    project.machine(cases=8)
+    project.env["MACHINE_DATABASE_URL"] = database_url
+    project.machine(cases=[{"input": f'{n} метель \0 \\ " \u2028 😀'} for n in range(8)])
     endings = iter([{"expired": 2, "failed": 1, "cancelled": 1}, {"expired": 1}, {}])
     server.ending = lambda batch: next(endings)
 
@@ -197,7 +198,7 @@ def test_a_waiting_job_holds_its_whole_batch_and_no_worker_and_says_since_when(p
     with project.client() as client:
         job = submitted(client, server)
         assert (job.in_flight, job.spent, job.seconds_left) == (0, 0, None)
-        assert job.reserved > 4 * 16_000 * 1000
+        assert job.reserved > 4 * AGENT_OUTPUT_TOKENS * 1000
         assert job.waiting.startswith("waiting on 1 batch for openai:m, with 4 requests, since 20")
         assert [(batch.id, batch.requests) for batch in job.batches] == [(server.batches[0].id, 4)]
         assert {queue.backlog for queue in client.service.team.fleet().queues} == {0}

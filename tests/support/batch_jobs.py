@@ -69,6 +69,6 @@ def assert_books_balance(project, server, job):
     (total,) = project.json("ledger", "--job", job, "--by", "job")["totals"]
     assert (round(total["spent_usd"] * 1e9), total["estimated_usd"], total["reserved_usd"]) == (server.bill(), 0, 0)
     assert (total["calls"], round(total["saved_by_batch_usd"] * 1e9)) == (len(server.billed), server.bill())
-    runs = project.json("runs", "--job", job, "--limit", 1000)
+    runs = project.json("runs", "--limit", 10_000)
     assert sum(run["cost"] + run["judge_cost"] for run in runs) == server.bill()
     assert set(Counter((run["job"], run["case_id"], run["trial"]) for run in runs).values()) == {1}

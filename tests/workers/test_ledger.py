@@ -59,6 +59,8 @@ def test_no_order_of_events_overspends_or_unbalances_the_ledger(database, seed):
             if granted and rng.random() < 0.2:  # the same batch again, as after a lost connection
                 assert not any(ledger.reserve(tx, granted))
             in_flight += granted
+            batched = [("batch", Reservation(call(*rng.choice(payers)), rng.randint(1, 50))) for _ in range(3)]
+            in_flight += [one for _, one in batched[: ledger.reserve_for_batches(tx, batched)[0]]]
             if rng.random() < 0.1:  # every worker dies, though their replies may still come in
                 abandon_all(tx)
 
@@ -73,7 +75,9 @@ def test_no_order_of_events_overspends_or_unbalances_the_ledger(database, seed):
                 really_spent[scope] += sum(one.cost for one in batch if scope in one.call.scopes)
                 assert really_spent[scope] <= balances[scope].spent <= limit - balances[scope].reserved
             assert balances["team"].spent == sum(amount for _, amount in entries(tx))
-            assert balances["team"].reserved == (tx.run(select(func.sum(tables.reservations.c.amount))).scalar() or 0)
+            held = select(func.coalesce(func.sum(reservations.c.amount), 0))
+            assert balances["team"].reserved == tx.run(held).scalar()
+            assert balances["team"].in_batches == tx.run(held.where(reservations.c.batch.is_not(None))).scalar()
 
         ledger.settle(tx, [Settlement(one.call, 0) for one in in_flight])
         assert {scope: account.spent for scope, account in accounts.load(tx, limits).items()} == really_spent

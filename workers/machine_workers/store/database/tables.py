@@ -366,7 +366,7 @@ batch_calls = Table(
     optional("status", Integer),
     optional("request", Json),
     optional("reply"),
-    optional("body", LargeBinary),
+    optional("body", Json),
     Index("batch_calls_by_task", "task"),
     Index("batch_calls_in_line", "state", "root", "position"),
     Index("batch_calls_by_batch", "batch", "number"),

@@ -47,7 +47,8 @@ def keep(tx: Transaction, lines: Sequence[tuple[AnyRow, str, BatchLine]]) -> Non
 
 def _row(task: AnyRow, queued: QueuedTry) -> dict[str, Any]:
     whose = {"task": task.id, "job": task.job, "root": task.root, "position": task.position}
-    return {**vars(queued), **whose, **NOT_SENT, "call": new_id(), "size": len(queued.body)}
+    content = {"body": queued.body.decode(), "size": len(queued.body)}
+    return {**vars(queued), **whose, **content, **NOT_SENT, "call": new_id()}
 
 
 def wake(tx: Transaction, batch: str) -> None:

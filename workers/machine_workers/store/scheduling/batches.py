@@ -84,7 +84,7 @@ def bodies(database: Database, batch: str) -> Iterator[tuple[str, bytes]]:
             rows = tx.all(_BODIES, batch=batch, after=after)
         if not rows:
             return
-        yield from ((row.call, row.body) for row in rows)
+        yield from ((row.call, row.body.encode()) for row in rows)
         after = rows[-1].number
 
 

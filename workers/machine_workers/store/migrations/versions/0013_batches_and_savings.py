@@ -43,8 +43,7 @@ def upgrade() -> None:
         *_columns(sa.Integer, "position", "size", "cap", "tries"),
         *_columns(sa.BigInteger, "worst_case", optional=True),
         *_columns(sa.Integer, "status", optional=True),
-        *_columns(sa.Text, "batch", "request", "reply", optional=True),
-        *_columns(sa.LargeBinary, "body", optional=True),
+        *_columns(sa.Text, "batch", "request", "reply", "body", optional=True),
         sqlite_autoincrement=True,
     )
     op.create_index("batch_calls_by_task", "batch_calls", ["task"])
