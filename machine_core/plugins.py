@@ -1,6 +1,7 @@
 """A package imports only these names to add a provider, an agent or a sandbox. docs/how-to/plugins.md shows how."""
 
 from machine_core.agents.context import Agent, RunContext
+from machine_core.models.batch_service import BatchReply, BatchService, BatchState, ResultsGone, Undecided
 from machine_core.models.prices import Price
 from machine_core.models.prompt import Delta, OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
@@ -16,6 +17,9 @@ from machine_core.sandbox.folder_sandbox import FolderSandbox
 
 __all__ = [
     "Agent",
+    "BatchReply",
+    "BatchService",
+    "BatchState",
     "ChatProvider",
     "CommandSlot",
     "Completion",
@@ -31,12 +35,14 @@ __all__ = [
     "ProviderFault",
     "ProviderRequest",
     "Reasoning",
+    "ResultsGone",
     "Route",
     "RunContext",
     "SandboxBackend",
     "SandboxFault",
     "StopReason",
     "Text",
+    "Undecided",
     "Usage",
     "refusal",
 ]

@@ -135,7 +135,7 @@ class Scorecard(Record):
 def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
     """Grade each criterion that applies to the run's case and has no score yet."""
     scorecard.faults, scorecard.tracebacks, scorecard.broken, scorecard.was_rejected = {}, {}, [], False
-    grading = replace(grading, run=as_graded(grading.run, machine.output_schema))
+    grading = replace(grading, run=_without_time(as_graded(grading.run, machine.output_schema)))
     if result := grading.run.inspect:
         from machine_core.grading.inspect_scores import unscaled_in, with_scorers
 
@@ -156,6 +156,14 @@ def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
         if name not in scorecard.scores:
             _fill_one(scorecard, machine, name, grading)
     scorecard.scores = {name: scorecard.scores[name] for name in rubric if name in scorecard.scores}
+
+
+def _without_time(run: Run) -> Run:
+    """A check on latency would pass a run whose model's time is missing."""
+    if run.is_timed:
+        return run
+    counterpart = run.counterpart and run.counterpart.model_copy(update={"hides_time": True})
+    return run.model_copy(update={"hides_time": True, "counterpart": counterpart})
 
 
 def _fill_one(scorecard: Scorecard, machine: Machine, name: str, grading: Grading) -> None:

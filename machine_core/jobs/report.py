@@ -77,12 +77,17 @@ class RunSummary(Record):
     model_seconds: float = 0
     tool_seconds: float = 0
     judge_seconds: float = 0
+    is_timed: bool = Field(True, exclude_if=bool, description="False if a cheaper tier left its latency unmeasured.")
     symptoms: list[Symptom] = Field(default_factory=list)
     unreadable: UnreadableReply | None = None
     is_forfeit: bool = Field(False, description="It crashed or gave no answer, so it scored 0 with no grader asked.")
     exceptions: dict[str, int] = Field(default_factory=dict, description="Of its tools and its loop, by cause.")
     input: str = Field("", description="Its beginning.")
     output: str = Field("", description="Its beginning.")
+
+    @property
+    def latency(self) -> float | None:
+        return round(self.model_seconds + self.tool_seconds, 3) if self.is_timed else None
 
 
 @dataclass(slots=True)  # a report may hold 500,000, and a record takes twice the memory
@@ -225,6 +230,7 @@ class Report(Record):
     model_seconds: float = 0
     latency_median: float | None = Field(None, description="Of finished runs: seconds of the model and the tools.")
     latency_p95: float | None = None
+    untimed: int = Field(0, exclude_if=not_, description="Finished runs that a cheaper tier keeps out of the times.")
     by_model: dict[str, float] = Field(default_factory=dict, description="Each one's mean, if there are several.")
     groups: list[RunGroup] = Field(default_factory=list, description="If the runs are of several snapshots or models.")
     # These may be long, and come last, since lists of jobs read only the start of a stored report.

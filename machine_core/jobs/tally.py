@@ -79,7 +79,8 @@ class _RunTotals:
     def add(self, run: RunSummary, case: str) -> None:
         if run.stop_reason:
             self._stop_reasons[run.stop_reason] += 1
-            self._latencies.append(run.model_seconds + run.tool_seconds)
+            if run.is_timed:
+                self._latencies.append(run.model_seconds + run.tool_seconds)
         if run.score is not None and not self._report.model:
             self._groups.add(run, case, run.score)
         if run.score is not None and run.unreadable:
@@ -102,7 +103,7 @@ class _RunTotals:
         self._judge_cost += run.judge_cost
         if run.saved:
             self._saved.update(run.saved)
-        self._model_seconds += run.model_seconds
+        self._model_seconds += run.model_seconds * run.is_timed
 
     def figures(self) -> dict[str, object]:
         ordered = sorted(self._latencies)
@@ -124,6 +125,7 @@ class _RunTotals:
             "saved": dict(self._saved),
             "cost_by_model": dict(self._cost_by_model.most_common()),
             "model_seconds": self._model_seconds,
+            "untimed": self._stop_reasons.total() - len(ordered),
             "latency_median": median(ordered) if ordered else None,
             "latency_p95": ordered[math.ceil(0.95 * len(ordered)) - 1] if ordered else None,
         }
@@ -213,7 +215,7 @@ def joined(parts: Sequence[Report]) -> Report:
         most = [part.mean_at_most or part.mean or 0 for part in parts]
         whole["mean_at_most"] = fmean(most, [part.graded_cases for part in parts])
         whole["unreadable_examples"] = examples[:_MOST_EXAMPLES]
-    for name in ("planned", "graded", "errors", "unreadable", "agent_cost", "judge_cost", "model_seconds"):
+    for name in ("planned", "graded", "errors", "unreadable", "agent_cost", "judge_cost", "model_seconds", "untimed"):
         whole[name] = sum(getattr(part, name) for part in parts)
     for name in ("stop_reasons", "error_causes", "symptoms", "exceptions", "saved"):
         whole[name] = dict(sum((Counter(getattr(part, name)) for part in parts), Counter()).most_common(_MOST_CAUSES))

@@ -2,11 +2,12 @@
 
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Protocol
 
+from machine_core.models import flex
 from machine_core.models.bodies import Body, most_prompt_tokens
 from machine_core.models.health import ContextWindow, DoesNotFit, Health
 from machine_core.models.history import History
@@ -20,6 +21,7 @@ from machine_core.records.faults import Defer, Interruption, Outage, PauseJob, P
 from machine_core.records.messages import AssistantMessage, ModelRequest
 from machine_core.records.money import MAX_AMOUNT, Nanos
 from machine_core.records.run import Stopwatch
+from machine_core.records.savings import Tier
 from machine_core.records.usage import Usage
 
 TRIES, TRIES_WHEN_BUSY = 5, 10
@@ -73,6 +75,7 @@ class MeteredModel:
     clock: Stopwatch
     on_request: Callable[[ModelRequest], None]  # hears of every request, answered or not
     memo: dict[type, Any] = field(default_factory=dict)
+    queued: Callable[[], AbstractContextManager[object]] = nullcontext  # A call at the flex tier is made inside this.
 
     def complete(self, prompt: Prompt, on_delta: OnDelta | None = None) -> AssistantMessage:
         """With `on_delta` the reply is streamed, and whatever `on_delta` raises stops it."""
@@ -98,6 +101,11 @@ class MeteredModel:
             try:
                 reply = self._try_once(prompt, request, cap, on_delta)
                 break
+            except flex.TurnedAway:
+                if on_delta:
+                    on_delta(Delta(kind="restart"))
+                route, prompt = flex.at_default_tier(self.route, prompt)
+                return replace(self, route=route, queued=nullcontext)._complete(prompt, on_delta)
             except DoesNotFit as refused:
                 cap, has_halved = self._smaller_cap(refused, prompt, cap, size), refused.gives_no_limit
             except ProviderFault as fault:
@@ -180,10 +188,9 @@ class MeteredModel:
         most = most_premiums(self.provider, self.route, prompt, size)
         worst_case = self.route.worst_case(size, most_output, most)
         self.route.require_key()
-        prepared = self.provider.prepare(
-            ProviderRequest(self.route, prompt, request, self.patience.call, self.meter.wait)
-        )
-        with prepared as send, self._watching_settings(prompt):
+        timeout = flex.seconds_for_a_call(self.route.tier, self.patience.call)
+        prepared = self.provider.prepare(ProviderRequest(self.route, prompt, request, timeout, self.meter.wait))
+        with prepared as send, self._watching_settings(prompt), self.queued():
             tokens = size // BYTES_PER_TOKEN + most_output
             reservation = self.meter.reserve(self.route, prompt.purpose, worst_case, tokens)
             started = self.clock()
@@ -202,6 +209,7 @@ class MeteredModel:
                     estimated=guess > 0,
                     unpriced=bool(fault.usage) and known is None,
                     error=str(fault),
+                    asked_tier=self.route.tier,
                 )
                 self.on_request(failed)
                 pause = fault.retry_after or self.patience.first_backoff
@@ -209,7 +217,9 @@ class MeteredModel:
                 raise
             ended, usage = self.clock(), completion.usage
 
-        real_cost = self._real_cost(usage, completion.reported_cost, most, completion.body)
+        tier = flex.billed_tier(self.route, completion.body)
+        real_cost = self._real_cost(usage, completion.reported_cost, most, completion.body, tier)
+        listed_cost = tier and self._real_cost(usage, None, most, completion.body)
         aborted = self._why_aborted(completion)
         measured = ModelRequest(
             model=self.route.recorded_name,
@@ -221,6 +231,9 @@ class MeteredModel:
             unpriced=real_cost is None and worst_case is None,
             error=aborted,
             lowered_cap=lowered_cap,
+            asked_tier=self.route.tier,
+            tier=tier,
+            saved=max(0, (listed_cost or 0) - (real_cost or 0)),
         )
         self.meter.settle(reservation, measured.cost, usage, estimated=measured.estimated)
         self.on_request(measured)
@@ -250,14 +263,19 @@ class MeteredModel:
         return None if reply.finish_reason or has_output else f"{self.route.provider} sent a reply with nothing in it"
 
     def _real_cost(
-        self, usage: Usage | None, reported: Nanos | None, most: Premiums, body: dict[str, Any] | None
+        self,
+        usage: Usage | None,
+        reported: Nanos | None,
+        most: Premiums,
+        body: dict[str, Any] | None,
+        tier: Tier | None = None,
     ) -> Nanos | None:
         if reported is not None and not self.route.is_free:
             return reported
         if not (self.route.price and usage):
             return None
         premiums = shown_premiums(self.provider, self.route, most, body)
-        return min(self.route.price.cost(usage, premiums=premiums), MAX_AMOUNT)
+        return min(self.route.price.at(tier).cost(usage, premiums=premiums), MAX_AMOUNT)
 
 
 def _streamed(send: Send, on_delta: OnDelta) -> Completion:

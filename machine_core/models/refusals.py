@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal, TypeAlias
 
+from machine_core.models.flex import refusal_of_flex
 from machine_core.models.health import read_overflow
 from machine_core.models.registry import without_keys
 from machine_core.models.routing import Route
@@ -74,6 +75,10 @@ def refusal(route: Route, status: int, body: Any, headers: Mapping[str, str]) ->
 
     if cause == "quota":
         return ProviderFault("blocked", f"The quota is spent; add credit with the provider. {message}", code=cause)
+    if route.tier == "flex" and (
+        of_flex := refusal_of_flex(route, status, own_words(error.text), error.codes, message)
+    ):
+        return of_flex
     if cause == "key":
         has_signed_in = not route.key and route.sender.signs_in
         what = "the sign-in and its permissions" if has_signed_in else route.key_variable or "its key_env"

@@ -79,8 +79,14 @@ class ModelRequest(Record):
     unpriced: bool = Field(False, description="Its cost is unknown, since its model has no price.")
     error: str | None = None
     lowered_cap: int | None = Field(None, description="The output cap sent, where the one asked for did not fit.")
+    asked_tier: Tier | None = Field(None, exclude_if=not_, description="The cheaper tier that it asked for.")
     tier: Tier | None = Field(None, exclude_if=not_, description="The cheaper tier that it was charged at.")
     saved: Amount = Field(0, exclude_if=not_, description="By how much that was less than the listed price.")
+
+    @property
+    def was_queued(self) -> bool:
+        """The times of a request at a cheaper tier tell of the provider's queue, and not of the model."""
+        return bool(self.tier or self.asked_tier)
 
 
 class ToolCall(Record):

@@ -12,7 +12,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from machine_core.records.base import Record, new_id
 from machine_core.records.environment import Reward
-from machine_core.records.faults import STOPPED_AT_WORK, StopReason
+from machine_core.records.faults import STOPPED_AT_WORK, GraderFault, StopReason
 from machine_core.records.files import FileState
 from machine_core.records.inspect_sample import InspectResult
 from machine_core.records.messages import AssistantMessage, Message, ModelRequest, SideCall, ToolResult
@@ -75,6 +75,7 @@ class Run(Record):
     stop_reason: StopReason | None = Field(None, description="None while the run is unfinished.")
     error: str | None = Field(None, description="The fault that left it unfinished.")
     output_model: SkipJsonSchema[type[BaseModel] | None] = Field(None, exclude=True, repr=False)  # set for graders
+    hides_time: SkipJsonSchema[bool] = Field(False, exclude=True, repr=False)  # set for graders, unless `is_timed`
 
     def note_request(self, request: ModelRequest) -> None:
         """An answered request is kept on its reply, and a failed one has no other place."""
@@ -175,23 +176,33 @@ class Run(Record):
         return sum(request.cost for request in self.requests)
 
     @property
+    def is_timed(self) -> bool:
+        """Tell whether its seconds are its latency. They leave out each request at a cheaper tier."""
+        return not any(request.was_queued for side in self.sides for request in side.requests)
+
+    @property
     def model_seconds(self) -> float:
         """Only answered requests count. One that failed is the provider's time, not the run's."""
-        return _covered(self._timed_requests)
+        return self._shown(_covered(self._timed_requests))
 
     @property
     def tool_seconds(self) -> float:
-        return max(0.0, self.seconds - self.model_seconds)
+        return max(0.0, _covered([*self._timed_requests, *self.tool_results]) - _covered(self._timed_requests))
 
     @property
     def seconds(self) -> float:
         """The model's and the tools' time counts, but waiting for a turn does not. Overlapping times count once."""
-        return _covered([*self._timed_requests, *self.tool_results])
+        return self._shown(_covered([*self._timed_requests, *self.tool_results]))
+
+    def _shown(self, seconds: float) -> float:
+        if self.hides_time:
+            raise GraderFault("It reads the run's time, which a cheaper tier does not measure. Run without --tier.")
+        return seconds
 
     @property
     def _timed_requests(self) -> list[ModelRequest]:
         at_work = (call.request for call in self.side_calls if not (call.at_import or call.is_judging))
-        return [*_answered(self.trajectory), *at_work]
+        return [request for request in (*_answered(self.trajectory), *at_work) if not request.was_queued]
 
 
 def _answered(trajectory: list[Message]) -> list[ModelRequest]:

@@ -33,7 +33,10 @@ def document(run: Run, tools: Sequence[ToolSchema], score: float | None = None) 
             **{f"total_{name}": count for name, count in _tokens(reported).items()},
             "total_cost_usd": to_dollars(run.cost),
             "total_steps": len(steps),
-            "extra": {"model_seconds": round(run.model_seconds, 6), "tool_seconds": round(run.tool_seconds, 6)},
+            "extra": _known(
+                model_seconds=round(run.model_seconds, 6) if run.is_timed else None,
+                tool_seconds=round(run.tool_seconds, 6),
+            ),
         },
         "extra": _known(
             case=run.case_id,

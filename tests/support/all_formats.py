@@ -33,7 +33,8 @@ def bill(server):
 
 def cost_of(request, usage):
     rates, counts = RATES[request.body["model"]], [usage.get(f"{one}_tokens", 0) for one in _COUNTS]
-    return round(1000 * (rates[0] * sum(counts[:2]) + rates[1] * sum(counts[2:])))
+    is_half = "batch" in request.headers or request.body.get("service_tier") == "flex"
+    return round((500 if is_half else 1000) * (rates[0] * sum(counts[:2]) + rates[1] * sum(counts[2:])))
 
 
 _COUNTS = ("prompt", "input", "completion", "output")
@@ -51,6 +52,10 @@ class Asked:
     @property
     def text(self):
         return json.dumps([self.body.get("system"), self.body.get("instructions"), self.items])
+
+    @property
+    def tier(self):
+        return {"service_tier": "flex"} if self.body.get("service_tier") == "flex" else {}
 
     @property
     def results(self):
@@ -114,7 +119,7 @@ def _chat(asked, said):
         call = {"id": f"call_{asked.results}", "type": "function", "function": function}
         message, finish = {"role": "assistant", "content": None, "tool_calls": [call]}, "tool_calls"
         deltas = [{"role": "assistant", "tool_calls": [call | {"index": 0}]}]
-    head = {"id": f"chatcmpl-{asked.results}", "created": 1, "model": "served"}
+    head = {"id": f"chatcmpl-{asked.results}", "created": 1, "model": "served", **asked.tier}
     usage = {"prompt_tokens": PROMPT, "completion_tokens": OUTPUT, "total_tokens": PROMPT + OUTPUT}
     chunks = [{"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
     chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]})
@@ -146,7 +151,7 @@ def _responses(asked, said):
     usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 5}}
     whole = {"id": f"resp_{step}", "object": "response", "created_at": 1, "model": "served", "status": "completed"}
     whole |= {"output": [thought, item], "usage": usage, "tools": [], "tool_choice": "auto"}
-    whole |= {"parallel_tool_calls": True}
+    whole |= {"parallel_tool_calls": True, **asked.tier}
     events = [
         {"type": "response.created", "response": whole | {"status": "in_progress", "output": [], "usage": None}},
         {"type": "response.output_item.added", "output_index": 0, "item": thought},

@@ -88,10 +88,8 @@ class BatchServer(ModelServer):
         return addresses | {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
 
     def bill(self):
-        """Give the nanodollars of all calls, with those of a batch at half of all_formats.RATES."""
-        return sum(
-            cost_of(request, usage) // (2 if "batch" in request.headers else 1) for request, usage in self.billed
-        )
+        """Give the nanodollars of all calls, with those at a cheaper tier at half of all_formats.RATES."""
+        return sum(cost_of(request, usage) for request, usage in self.billed)
 
     def hold(self, stage, reply=None):
         """Hold the next request that reaches the stage. "results" is halfway through them."""

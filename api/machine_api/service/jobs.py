@@ -75,14 +75,16 @@ def forecast(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> Forec
         (suite, runs.to_go_by(tx, job_settings.project, suite.machine.name, model_of(suite))) for suite in suites
     ]
     costs = [suite.likely_cost(job_settings.routing, sample) for suite, sample in samples]
-    work = sum(suite.planned * fmean(map(_seconds, sample)) for suite, sample in samples if sample)
+    times = [(suite, [_seconds(run) for run in sample if run.is_timed]) for suite, sample in samples]
+    work = sum(suite.planned * fmean(seconds) for suite, seconds in times if seconds)
+    is_timed = all(seconds for _, seconds in times) and not any(one.tier for one in spec.routes(job_settings.routing))
     return Forecast(
         planned=planned,
         concurrency=concurrency,
         based_on=sum(len(sample) for _, sample in samples),
         same_model=all(is_same_model(run.model, model_of(suite)) for suite, sample in samples for run in sample),
         cost=None if None in costs else sum(filter(None, costs)),
-        seconds=work / planned * math.ceil(planned / concurrency) if all(sample for _, sample in samples) else None,
+        seconds=work / planned * math.ceil(planned / concurrency) if is_timed else None,
     )
 
 

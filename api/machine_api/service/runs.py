@@ -10,9 +10,11 @@ from machine_core.definition.config import ProjectName
 from machine_core.definition.machine import check_name
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import RunStatus, RunSummary
+from machine_core.models.flex import seconds_for_a_call
 from machine_core.records.base import Record
 from machine_core.records.errors import Conflict, NotFound
 from machine_core.records.run import Run
+from machine_core.records.savings import Tier
 from machine_core.records.steps import RunStep
 from machine_core.records.text import excerpt
 from machine_workers.store.database.lookup import Cursor, Page, PageSize
@@ -32,6 +34,7 @@ class OutsideRun(Record):
     run: Run
     scorecard: Scorecard | None = Field(None, description="If it was graded there too.")
     made_by: Process | None = Field(None, description="If it is still under way. Its steps then follow, from 1.")
+    tier: Tier | None = Field(None, description="What its calls ask for, which may delay its next step.")
 
     @model_validator(mode="after")
     def _can_be_stored(self) -> Self:
@@ -45,6 +48,7 @@ class OutsideStep(Record):
     step: RunStep
     made_by: Process
     is_summary_due: bool = False
+    tier: Tier | None = None
 
 
 class Runs(Resource):
@@ -93,7 +97,7 @@ class Runs(Resource):
                 raise Conflict(f"Run {outside.run.id} belongs to a job or to another member. Give yours another id.")
             runs.save(tx, [rows])
             if outside.made_by:
-                sessions.renew_lease(tx, outside.run.id, outside.made_by, self.backend.settings.task_timeout)
+                sessions.renew_lease(tx, outside.run.id, outside.made_by, self._lease_seconds(outside.tier))
             else:
                 events.emit(tx, [runs.news(rows.summary)])
         return rows.summary
@@ -112,9 +116,12 @@ class Runs(Resource):
             summed_up.append(RunRows.of(so_far, origin, None, graded_in="", with_trajectory=False, is_running=True))
         with self.backend.database.write() as tx:
             if is_kept := sessions.add_step(tx, run, added.number, added.step):
-                sessions.renew_lease(tx, run, added.made_by, self.backend.settings.task_timeout)
+                sessions.renew_lease(tx, run, added.made_by, self._lease_seconds(added.tier))
                 runs.save(tx, summed_up)
         return is_kept
+
+    def _lease_seconds(self, tier: Tier | None) -> float:
+        return seconds_for_a_call(tier, self.backend.settings.task_timeout)
 
     @endpoint("POST", "/runs/{run}/feedback", "member", repeatable=False)
     def add_feedback(self, run: str, mark: Mark) -> Feedback:

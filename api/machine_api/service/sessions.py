@@ -12,6 +12,7 @@ from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import MachineName
 from machine_core.jobs.grade import GradeSpec
+from machine_core.models.flex import seconds_for_a_call
 from machine_core.models.prices import Price
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.routing import ModelOptions, Name, Route, Routing
@@ -171,7 +172,7 @@ class Relay(Resource):
             require_payable(self, tx, [route], call.session)
 
         host = self.backend.host
-        seconds = host.settings.call_timeout + _SECONDS_TO_SETTLE
+        seconds = seconds_for_a_call(route.tier, host.settings.call_timeout) + _SECONDS_TO_SETTLE
         meter = LedgerMeter(host, Payer(self.member.name, call.machine, call.session or ""), seconds=seconds)
         requests: list[ModelRequest] = []
         reply = fault = None

@@ -126,13 +126,14 @@ class SessionRecorder:
             side.error = reason
 
     def add(self, run: Run, entry: Entry) -> None:
+        made_by, tier = Process.this(), self._account.options.tier
         if number := entry.number - self._stored_whole_at:
             step = OutsideStep(
-                number=number, step=entry.step, made_by=Process.this(), is_summary_due=entry.is_summary_due
+                number=number, step=entry.step, made_by=made_by, is_summary_due=entry.is_summary_due, tier=tier
             )
             if self._runs.add_step(run.id, step):
                 return
-        self._runs.put(OutsideRun(project=self._project, run=run, made_by=Process.this()))
+        self._runs.put(OutsideRun(project=self._project, run=run, made_by=made_by, tier=tier))
         self._stored_whole_at = entry.number
 
 

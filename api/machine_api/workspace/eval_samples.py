@@ -19,7 +19,8 @@ Json = dict[str, Any]
 OVERALL = "(overall)"  # This score is a run's weighted mean of its criteria.
 
 _SHORT = 1_000  # Inspect's summaries hold no longer value.
-_IN_A_SUMMARY = ("id", "epoch", "uuid", "model_usage", "started_at", "completed_at", "total_time", "working_time")
+_TIMES = ("total_time", "working_time")
+_IN_A_SUMMARY = ("id", "epoch", "uuid", "model_usage", "started_at", "completed_at", *_TIMES)
 
 
 def moment(at: float) -> str:
@@ -38,7 +39,8 @@ def sample_of(detail: RunDetail) -> Json:
     """Give what Inspect made of the run, if it did. A run that is not whole and at its end has an error."""
     summary, run = detail.summary, detail.run
     if run and run.stop_reason and run.inspect and run.inspect.log:
-        return {**json.loads(run.inspect.log), "epoch": summary.trial}
+        unmeasured = dict.fromkeys(() if summary.is_timed else _TIMES)
+        return {**json.loads(run.inspect.log), "epoch": summary.trial, **unmeasured}
     sample: Json = {
         "id": summary.case_id or summary.id,
         "epoch": summary.trial,
@@ -46,7 +48,7 @@ def sample_of(detail: RunDetail) -> Json:
         "input": summary.input,
         "target": "",
         "started_at": moment(summary.started_at),
-        **dict.fromkeys(("total_time", "working_time"), round(summary.model_seconds + summary.tool_seconds, 3)),
+        **dict.fromkeys(_TIMES, summary.latency),
     }
     if error := _error(detail):
         sample["error"] = as_error(error)

@@ -192,7 +192,7 @@ def _row(detail: RunDetail) -> Row:
         "output_tokens": run.usage.output,
         "cost_usd": None if run.unpriced else to_dollars(run.cost),
         "judge_cost_usd": None if run.judge_unpriced else to_dollars(run.judge_cost),
-        "seconds": round(run.model_seconds + run.tool_seconds, 3),
+        "seconds": run.latency,
         "scores": run.scores,
         **({"unscaled": _unscaled_values(detail)} if run.unscaled else {}),
         "reasons": {name: reason for card in detail.scorecards[:1] for name, reason in formats.reasons(card).items()},
@@ -238,8 +238,9 @@ def write_junit(service: Service, suites: Sequence[Suite], path: Path) -> None:
 
 
 def _test(service: Service, run: RunSummary) -> Element:
-    name, seconds = _xml(f"{run.case_id} trial {run.trial}"), f"{run.model_seconds + run.tool_seconds:.3f}"
-    test = Element("testcase", classname=run.machine, name=name, time=seconds)
+    test = Element("testcase", classname=run.machine, name=_xml(f"{run.case_id} trial {run.trial}"))
+    if run.latency is not None:
+        test.set("time", f"{run.latency:.3f}")
     if run.status == "graded" and run.unscaled:
         SubElement(test, "error", message=_xml(range_remedy(run.unscaled)))
     elif run.score is None:

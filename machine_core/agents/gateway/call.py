@@ -61,6 +61,8 @@ class AgentCall:
 
     def was_held_up(self, request: ModelRequest) -> bool:
         """Say whether the agent waited long enough for the model itself, and gave up only on our waits and retries."""
+        if request.was_queued:
+            return True
         needed = request.ended - request.started
         if self.ask.has_begun:  # It may have left the stream by choice, so a moment's delay is not enough.
             needed += _NOTICEABLE_SECONDS

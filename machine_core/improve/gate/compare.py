@@ -15,6 +15,7 @@ from machine_core.jobs.tally import joined
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case, CaseSet
+from machine_core.records.errors import MachineError
 from machine_core.records.money import Nanos
 from machine_core.stats.evidence import MAX_MARGIN, Evidence, Expenses
 from machine_core.stats.gate import Decision, Look, decide, is_settled, looks
@@ -124,6 +125,11 @@ class TwoSidesSpec(ComparisonOptions, StagedSpec):
 
     def routes(self, routing: Routing) -> list[Route]:
         """The candidate's model comes first, and so is the one that --price-as stands for."""
+        if self.margin and routing.options.tier:
+            raise MachineError(
+                "--margin weighs each side's cost and latency, and a cheaper tier measures neither as it will be "
+                "once live. Leave out --tier or --margin."
+            )
         return [route for suite in self.sides.values() for route in suite.routes(routing)]
 
     @property
@@ -168,7 +174,8 @@ def _expenses(live: Report, candidate: Report) -> Expenses:
     """Pair the agent's own expenses, without its judges'. A cost that is unknown is no saving."""
     before = {case.id: case for case in live.cases if case.scores}
     pairs = [(before[case.id], case) for case in candidate.cases if case.scores and case.id in before]
-    expenses = {"faster": [(old.seconds / len(old.scores), new.seconds / len(new.scores)) for old, new in pairs]}
+    times = [(old.seconds / len(old.scores), new.seconds / len(new.scores)) for old, new in pairs]
+    expenses = {} if live.untimed or candidate.untimed else {"faster": times}
     if any(side.model in side.unpriced for side in (live, candidate)):
         return expenses
     return {"cheaper": [(old.cost / len(old.scores), new.cost / len(new.scores)) for old, new in pairs], **expenses}

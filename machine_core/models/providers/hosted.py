@@ -201,6 +201,8 @@ class OpenAI(Hosted):
 
     def price_fields(self, route: Route, prompt: Prompt, body: Body) -> dict[str, Any]:
         """Left unsaid, the tier is the project's setting, which may be dearer."""
+        if route.tier == "flex":
+            return {"service_tier": "flex"}
         return {"service_tier": "default"} if self.is_own(route) else {}
 
     def headers(self, route: Route) -> dict[str, str]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Protocol
 
+from machine_core.models.flex import TurnedAway
 from machine_core.models.inline_reasoning import ReasoningSplitter, split_reasoning
 from machine_core.models.prompt import Delta, OnDelta, deltas_of
 from machine_core.models.provider import Completion, ProviderRequest
@@ -71,7 +72,9 @@ class StreamAssembler:
         """It raises LookupError, TypeError, AttributeError or ValueError if it is no chunk."""
         self._usage = chunk.get("usage") or self._usage
         self._head |= {
-            name: chunk[name] for name in ("id", "created", "model", "system_fingerprint") if chunk.get(name)
+            name: chunk[name]
+            for name in ("id", "created", "model", "service_tier", "system_fingerprint")
+            if chunk.get(name)
         }
         if not chunk.get("choices"):
             return []
@@ -241,7 +244,7 @@ def failure(
     """Make the fault, with any usage that came with it."""
     fault = refusal(route, status, body, headers)
     fault.status = status
-    fault.may_be_billed |= has_begun
+    fault.may_be_billed |= has_begun and not isinstance(fault, TurnedAway)
     if isinstance(body, dict) and isinstance(usage := body.get("usage"), dict) and (counted := decode_usage(usage)):
         fault.usage, fault.reported_cost = counted, reported_cost(usage)
     return fault

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -101,6 +101,7 @@ class Attempt:
         self._loaded: dict[str, Loaded] = {}
         self.progress = TaskProgress(claim.fence)  # stored when the attempt ends, however it ends
         self.grader: TimedGrader | None = None
+        self.queued_calls: list[None] = []  # There is one for each call that waits at the flex tier, which is no hang.
         self._lost_writes: list[Exception] = []
 
     @cached_property
@@ -127,7 +128,17 @@ class Attempt:
         return self.loaded(snapshot).machine
 
     def model(self, route: Route, clock: Stopwatch, on_request: Callable[[ModelRequest], None]) -> MeteredModel:
-        return self.host.model(route, self.meter, clock, on_request)
+        model = self.host.model(route, self.meter, clock, on_request)
+        return replace(model, queued=self._queued) if route.tier == "flex" else model
+
+    @contextmanager
+    def _queued(self) -> Iterator[None]:
+        self.queued_calls.append(None)
+        try:
+            yield
+        finally:
+            self.meter.stay_alive()
+            self.queued_calls.pop()
 
     def sandbox(self, files: Mapping[str, str]) -> AbstractContextManager[InspectableSandbox]:
         return sandbox_backend().open(files, self._command_slot)

@@ -141,7 +141,7 @@ class Worker:
         for attempt in attempts.values():
             grader = attempt.grader
             limit = settings.grader_timeout if grader else settings.task_timeout
-            if time.monotonic() - attempt.meter.last_active > limit:
+            if not attempt.queued_calls and time.monotonic() - attempt.meter.last_active > limit:
                 self._give_up_on(attempt, grader)
 
     def _give_up_on(self, attempt: Attempt, grader: TimedGrader | None) -> None:

@@ -121,5 +121,5 @@ def _facts(report: Report) -> list[Cell]:
         excerpt(report.model, 40),
         styled(f"{report.graded:,} of {report.planned:,}", "" if report.is_complete else "yellow"),
         formats.money(round(report.agent_cost / finished) if is_priced else None),
-        f"{report.model_seconds / finished:.2f} s" if finished else "–",
+        f"{report.model_seconds / timed:.2f} s" if (timed := finished - report.untimed) else "–",
     ]

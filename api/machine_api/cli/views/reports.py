@@ -121,12 +121,7 @@ def _figures(report: Report, job: Job, passes: Counter[Passes]) -> list[tuple[st
         *figures,
         ("stopped", ", ".join(early)),
         ("judge", ", ".join(_judge(model, report) for model in report.judges)),
-        (
-            "latency",
-            None
-            if report.latency_p95 is None
-            else f"median {report.latency_median:.2f} s, 95th percentile {report.latency_p95:.2f} s",
-        ),
+        ("latency", _latency(report)),
         ("tokens", formats.tokens(report.usage) + judged),
         ("cost", unpriced or formats.money(job.spent, job.unpriced) + budget + of_judges),
         ("by model", formats.cost_by_model(report)),
@@ -137,6 +132,13 @@ def _figures(report: Report, job: Job, passes: Counter[Passes]) -> list[tuple[st
 def _by_k(chances: dict[int, float], sign: str, meaning: str) -> str | None:
     shown = ", ".join(f"{sign}{k} {chance:.1%}" for k, chance in chances.items() if k > 1)
     return f"{shown} ({meaning})" if shown else None
+
+
+def _latency(report: Report) -> str | None:
+    if report.latency_p95 is None:
+        return "not measured at a cheaper tier" if report.untimed else None
+    without = f", without {plural(report.untimed, 'run')} at a cheaper tier" if report.untimed else ""
+    return f"median {report.latency_median:.2f} s, 95th percentile {report.latency_p95:.2f} s{without}"
 
 
 def _judge(model: str, report: Report) -> str:

@@ -80,7 +80,7 @@ def whole(terminal: Terminal, detail: RunDetail) -> None:
             ("status", colours.status(run.status) + (f", {run.stop_reason}" if run.stop_reason else "")),
             ("error", run.error),
             ("started", f"{formats.moment(run.started_at)} by {run.member}"),
-            ("time", f"{run.model_seconds:.2f} s model, {run.tool_seconds:.2f} s tools"),
+            ("time", f"{run.model_seconds:.2f} s model, {run.tool_seconds:.2f} s tools" if run.is_timed else None),
             ("tokens", formats.tokens(run.usage)),
             ("cost", formats.money(run.cost, run.unpriced) + judges),
         ]

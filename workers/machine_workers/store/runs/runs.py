@@ -17,6 +17,7 @@ from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.messages import ModelRequest
 from machine_core.records.run import Run
+from machine_core.records.savings import Saving
 from machine_core.records.steps import RunStep
 from machine_core.records.text import excerpt
 from machine_core.records.usage import total_usage
@@ -152,6 +153,8 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
         usage=total_usage(request.usage for request in requests),
         cost=sum(request.cost for request in requests),
         **{name: sum(getattr(side, name) for side in run.sides) for name in ("model_seconds", "tool_seconds")},
+        is_timed=not any(request.was_queued for request in (*requests, *judging)),
+        saved=_saved_by_tier([*requests, *judging]),
         models=_by_model(run, requests) if run.agent else {},
         unpriced=any(request.unpriced for request in requests),
         status=_status(run, scorecard),
@@ -161,6 +164,11 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
         input=excerpt(run.input, _PREVIEW),
         output=excerpt(run.output, _PREVIEW),
     )
+
+
+def _saved_by_tier(requests: list[ModelRequest]) -> dict[Saving, int]:
+    tiers = dict.fromkeys(request.tier for request in requests if request.saved)
+    return {tier: sum(request.saved for request in requests if request.tier == tier) for tier in tiers if tier}
 
 
 def _by_model(run: Run, requests: list[ModelRequest]) -> dict[str, ModelUse]:
