@@ -5,17 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
-from machine_core.models.batch_service import BatchService
 from machine_core.models.bodies import Body, most_prompt_tokens
 from machine_core.models.prices import FREE, Price
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, ProviderRequest, Send
 from machine_core.models.providers import ollama
-from machine_core.models.providers.batches.anthropic_batches import AnthropicBatches
-from machine_core.models.providers.batches.openai_batches import OpenAIBatches, OpenAIChatBatches
 from machine_core.models.providers.chat.client import ChatProvider, day_in
 from machine_core.models.providers.chat.wire import decode_completion
 from machine_core.models.providers.messages import MessagesFormat, without_cache_mark
@@ -29,17 +26,15 @@ from machine_core.models.written import Api, AskedApi
 from machine_core.records.faults import ProviderFault
 from machine_core.records.savings import Tier
 
+if TYPE_CHECKING:
+    from machine_core.models.batch_service import BatchService
+
 _OPENAI_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 _OPENAI_REGION = re.compile(r"https://(mtls-)?[a-z]{2}\.", re.IGNORECASE)
 # OpenAI charges its regional premium only for the models that it has released since 5 March 2026.
 _OLDER_AT_OPENAI = re.compile(r"(ft:)?(gpt-[34]|gpt-5(\.[1-3])?(-|$)|o\d|text-embedding-)")
 _THIS_COMPUTER = ("127.0.0.1", "localhost", "::1")
 _FREE_TO_PROGRAMS_ONLY = "thinkingmachines/inkling"
-_BATCHES: dict[Api, type[OpenAIBatches | AnthropicBatches]] = {
-    "chat": OpenAIChatBatches,
-    "responses": OpenAIBatches,
-    "messages": AnthropicBatches,
-}
 
 
 class Hosted(ChatProvider):
@@ -89,13 +84,17 @@ class Hosted(ChatProvider):
         is_own_format = self.api_for(route) in (self._service.api, *self._service.other_apis)
         return self._service.tiers if is_own_format and not is_another else ()
 
-    def batch_service(self, route: Route) -> BatchService | None:
+    def batch_service(self, route: Route) -> "BatchService | None":
+        from machine_core.models.providers.batches.anthropic_batches import AnthropicBatches
+        from machine_core.models.providers.batches.openai_batches import OpenAIBatches, OpenAIChatBatches
+
         if "batch" not in self.tiers(route):
             return None
         api = self.api_for(route)
         sdk = self._formats["messages" if api == "messages" else "responses"]
+        service = AnthropicBatches if api == "messages" else OpenAIChatBatches if api == "chat" else OpenAIBatches
         decode = decode_completion if api == "chat" else sdk.decode
-        return _BATCHES[api](route, sdk, self._client(sdk, route), self.headers(route), decode)
+        return service(route, sdk, self._client(sdk, route), self.headers(route), decode)
 
     def effort_fields(self, effort: str) -> dict[str, Any]:
         return {"reasoning": {"effort": effort}} if self._service.nests_effort else super().effort_fields(effort)
