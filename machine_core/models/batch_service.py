@@ -40,11 +40,8 @@ class ResultsGone(ProviderFault):
 class BatchService(Protocol):
     """It serves one route. Each method makes one try, and raises `ProviderFault` if that fails."""
 
-    most_requests: int
-    most_bytes: int  # of all the requests' bodies together
-
     def send(self, name: str, requests: Iterable[tuple[str, bytes]]) -> str:
-        """Create a batch of calls' ids and bodies, and give its id. If a fault `may_be_billed`, it may exist."""
+        """Create a batch of calls' ids and JSON bodies, and give its id. If a fault `may_be_billed`, it may exist."""
 
     def find(self, name: str, calls: Collection[str], since: float, others: Collection[str]) -> str | None:
         """Give the id of the batch if `send` created it after all, or raise `Undecided`. It is none of `others`."""

@@ -37,6 +37,7 @@ class Charging:
             estimated=cost is None and bool(self.worst_case),
             unpriced=cost is None and self.worst_case is None,
             error=self._why_aborted(completion),
+            asked_tier=self.route.tier,
             tier=tier,
             saved=max(0, (listed or 0) - (cost or 0)),
             **facts,
@@ -52,6 +53,7 @@ class Charging:
             estimated=guess > 0,
             unpriced=bool(fault.usage) and known is None,
             error=str(fault),
+            asked_tier=self.route.tier,
             tier=tier,
             **facts,
         )

@@ -2,11 +2,12 @@
 
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Protocol
 
+from machine_core.models import flex
 from machine_core.models.bodies import Body, most_prompt_tokens
 from machine_core.models.charging import Charging
 from machine_core.models.health import ContextWindow, DoesNotFit, Health
@@ -79,6 +80,7 @@ class MeteredModel:
     clock: Stopwatch
     on_request: Callable[[ModelRequest], None]  # hears of every request, answered or not
     memo: dict[type, Any] = field(default_factory=dict)
+    queued: Callable[[], AbstractContextManager[object]] = nullcontext  # A call at the flex tier is made inside this.
 
     def complete(self, prompt: Prompt, on_delta: OnDelta | None = None) -> AssistantMessage:
         """With `on_delta` the reply is streamed, and whatever `on_delta` raises stops it."""
@@ -108,6 +110,11 @@ class MeteredModel:
             try:
                 reply = self._try_once(prompt, request, cap, on_delta)
                 break
+            except flex.TurnedAway:
+                if on_delta:
+                    on_delta(Delta(kind="restart"))
+                route, prompt = flex.at_default_tier(self.route, prompt)
+                return replace(self, route=route, queued=nullcontext)._complete(prompt, on_delta)
             except DoesNotFit as refused:
                 cap, has_halved = self._smaller_cap(refused, prompt, cap, size), refused.gives_no_limit
             except ProviderFault as fault:
@@ -191,10 +198,9 @@ class MeteredModel:
         worst_case = self.route.worst_case(size, most_output, most)
         charging = Charging(self.provider, self.route, worst_case, most)
         self.route.require_key()
-        prepared = self.provider.prepare(
-            ProviderRequest(self.route, prompt, request, self.patience.call, self.meter.wait)
-        )
-        with prepared as send, self._watching_settings(prompt):
+        timeout = flex.seconds_for_a_call(self.route.tier, self.patience.call)
+        prepared = self.provider.prepare(ProviderRequest(self.route, prompt, request, timeout, self.meter.wait))
+        with prepared as send, self._watching_settings(prompt), self.queued():
             tokens = size // BYTES_PER_TOKEN + most_output
             reservation = self.meter.reserve(self.route, prompt.purpose, worst_case, tokens)
             started = self.clock()
@@ -209,7 +215,8 @@ class MeteredModel:
                 raise
             ended = self.clock()
 
-        measured = charging.of_reply(completion, None, started=started, ended=ended, lowered_cap=lowered_cap)
+        tier = flex.billed_tier(self.route, completion.body)
+        measured = charging.of_reply(completion, tier, started=started, ended=ended, lowered_cap=lowered_cap)
         self.meter.settle(
             reservation, measured.cost, measured.usage, estimated=measured.estimated, saved=measured.saving
         )

@@ -80,8 +80,14 @@ class ModelRequest(Record):
     error: str | None = None
     lowered_cap: int | None = Field(None, description="The output cap sent, where the one asked for did not fit.")
     call: str | None = Field(None, exclude_if=not_, description="Its id in the ledger, if a batch made it.")
+    asked_tier: Tier | None = Field(None, exclude_if=not_, description="The cheaper tier that it asked for.")
     tier: Tier | None = Field(None, exclude_if=not_, description="The cheaper tier that it was charged at.")
     saved: Amount = Field(0, exclude_if=not_, description="By how much that was less than the listed price.")
+
+    @property
+    def was_queued(self) -> bool:
+        """The times of a request at a cheaper tier tell of the provider's queue, and not of the model."""
+        return self.asked_tier is not None
 
     @property
     def saving(self) -> tuple[Tier, Amount] | None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from machine_api.service.backend import Backend
-from machine_core.improve.gate.compare import TwoSidesSpec
 from machine_core.jobs.grade import AgreeSpec, GradeSpec
 from machine_core.jobs.matrix import MatrixSpec
 from machine_core.jobs.spec import JobSpec
@@ -40,6 +39,8 @@ def require_can_wait(tx: Transaction, spec: JobSpec, routing: Routing) -> None:
 
 
 def _suites_of(spec: JobSpec) -> list[SuiteSpec]:
+    from machine_core.improve.gate.compare import TwoSidesSpec  # A plain suite loads no way to improve.
+
     match spec:
         case SuiteSpec():
             return [spec]

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -103,6 +103,7 @@ class Attempt:
         self.progress = TaskProgress(claim.fence)  # stored when the attempt ends, however it ends
         self.grader: TimedGrader | None = None
         self.batch_line: BatchLine | None = None
+        self.queued_calls: list[None] = []  # There is one for each call that waits at the flex tier, which is no hang.
         self._lost_writes: list[Exception] = []
 
     @cached_property
@@ -139,11 +140,20 @@ class Attempt:
         """`asker` and `recorded` tell a model at the batch tier which stored replies are its own to read."""
         model = self.host.model(route, self.meter, clock, on_request)
         if route.tier != "batch":
-            return model
+            return replace(model, queued=self._queued) if route.tier else model
         if self.batch_line is None:
             with self.host.database.read() as tx:
                 self.batch_line = batch_calls.line_of(tx, self.claim.fence.task)
         return BatchedModel(**vars(model), line=self.batch_line, asker=asker, recorded=recorded)
+
+    @contextmanager
+    def _queued(self) -> Iterator[None]:
+        self.queued_calls.append(None)
+        try:
+            yield
+        finally:
+            self.meter.stay_alive()
+            self.queued_calls.pop()
 
     def sandbox(self, files: Mapping[str, str]) -> AbstractContextManager[InspectableSandbox]:
         return sandbox_backend().open(files, self._command_slot)

@@ -36,9 +36,6 @@ _STATUSES = {
 
 
 class AnthropicBatches(SdkBatches):
-    most_requests = 100_000
-    most_bytes = 256_000_000 - 100 * most_requests  # Each request also holds an id.
-
     @property
     def _batches(self) -> Any:
         return self._client.messages.batches

@@ -26,8 +26,6 @@ _UPLOAD_EXPIRY = {"anchor": "created_at", "seconds": 3 * 24 * 3600}  # A crash m
 
 
 class OpenAIBatches(SdkBatches):
-    most_requests = 50_000
-    most_bytes = 200_000_000 - 200 * most_requests  # Each line also holds an id and an address.
     endpoint = "/v1/responses"
 
     @property
