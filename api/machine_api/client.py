@@ -152,7 +152,9 @@ class Client:
         )
 
     def submit(self, spec: AnySpec, options: JobOptions, models: ModelOptions | None = None) -> Job:
-        request = self.request(spec, options, models)
+        return self.send(self.request(spec, options, models))
+
+    def send(self, request: JobRequest) -> Job:
         if not self.settings.url:
             with self.keys.in_use():  # they decide the default harness
                 _download_models(request)

@@ -2,6 +2,8 @@
 
 import re
 import time
+from collections import Counter
+from collections.abc import Sequence
 
 from machine_api.service.records import Job
 from machine_core.grading.scorecard import Scorecard
@@ -33,6 +35,14 @@ def cost_by_model(report: Report) -> str | None:
     """It is None unless the agent called several."""
     costs = [f"{model} {money(cost, model in report.unpriced)}" for model, cost in report.cost_by_model.items()]
     return ", ".join(costs) if costs[1:] else None
+
+
+def reuse_facts(reports: Sequence[Report]) -> list[tuple[str, str]]:
+    """There are none unless --reuse was given."""
+    reused = sum(report.reused for report in reports)
+    reasons = sum((Counter(report.not_reused) for report in reports), Counter[str]())
+    others = [("not reused", f"{count:,}: {reason}") for reason, count in reasons.most_common()]
+    return [("reused", plural(reused, "run")), *others] if reused or others else []
 
 
 def tokens(usage: Usage) -> str:

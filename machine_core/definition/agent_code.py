@@ -1,6 +1,7 @@
 """This module tells which code a machine's agent is, and which installed packages that code imports."""
 
 import ast
+import json
 import os
 import re
 import shutil
@@ -29,6 +30,26 @@ _WHILE_IMPORTING = {
 
 def imported_packages(snapshot: Snapshot) -> dict[str, str]:
     """Give their versions on this computer, and our own."""
+    return {name: version(name) for name in sorted({"machine-core", *_owners(_imported_modules(snapshot))})}
+
+
+def imported_checkouts(snapshot: Snapshot, python: str | None) -> dict[str, str]:
+    """Hash each module that it imports from neither its own files nor an installed package."""
+    own = {part.removesuffix(".py") for path in snapshot.files for part in path.split("/")}
+    if not (modules := sorted(_imported_modules(snapshot) - own - {"__main__"})):
+        return {}
+    if path := python and interpreter(python):
+        return dict(json.loads(_ask(path, "--checkouts", *modules)))
+    return installed.checkouts(modules)
+
+
+@cache  # It reads every package's list of files.
+def _owners(modules: frozenset[str]) -> set[str]:
+    owners = packages_distributions() if modules else {}
+    return {one for module in modules for one in owners.get(module, ())}
+
+
+def _imported_modules(snapshot: Snapshot) -> frozenset[str]:
     modules = set[str]()
     for source in (source for path, source in snapshot.files.items() if path.endswith(".py")):
         with suppress(SyntaxError, ValueError, RecursionError):
@@ -37,11 +58,7 @@ def imported_packages(snapshot: Snapshot) -> dict[str, str]:
                     modules.update(alias.name for alias in node.names)
                 elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                     modules.add(node.module)
-    tops = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names - {"machine_core"}
-    owners = packages_distributions() if tops else {}  # it reads every package's list of files
-    return {
-        name: version(name) for name in sorted({"machine-core", *(one for top in tops for one in owners.get(top, ()))})
-    }
+    return frozenset(module.partition(".")[0] for module in modules) - sys.stdlib_module_names - {"machine_core"}
 
 
 def has_agent(snapshot: Snapshot) -> bool:
@@ -99,9 +116,11 @@ def version_under(python: str | None, module: str) -> str | None:
 
 @cache
 def _version_of(module: str, python: Path | None) -> str:
-    if not python:
-        return installed.version_of(module)
-    done = subprocess.run([python, "-c", getsource(installed), module], cwd="/", capture_output=True, text=True)
+    return _ask(python, module) if python else installed.version_of(module)
+
+
+def _ask(python: Path, *question: str) -> str:
+    done = subprocess.run([python, "-c", getsource(installed), *question], cwd="/", capture_output=True, text=True)
     if done.returncode:
         raise DefinitionError(f"{python} must be Python 3.10 or later. It said: {excerpt(done.stderr[-300:], 300)}")
     return done.stdout.strip()

@@ -95,6 +95,7 @@ class Scorecard(Record):
     )
     is_forfeit: bool = Field(False, description="The run crashed or gave no answer, so no grader was asked.")
     fingerprints: dict[str, str] = Field(default_factory=dict, description="Of how each judge was asked.")
+    addresses: dict[str, str] = Field(default_factory=dict, exclude_if=not_, description="A hash of where each was.")
     judges: list[str] = Field(default_factory=list)
     requests: list[ModelRequest] = Field(default_factory=list)
 

@@ -1,7 +1,8 @@
 """A diff pairs two suites that have already run, case by case."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
+from operator import not_
 from statistics import fmean
 from typing import Self
 
@@ -16,11 +17,27 @@ from machine_core.stats.paired import Pair, Paired
 ALPHA = 0.05
 
 
+class ReusedTrial(Record):
+    place: int = Field(description="Among its case's scores.")
+    job: str = Field(description="The job that made the run.")
+    run: str
+
+
 class CaseOutcome(Record):
     input: str = Field("", description="Its beginning.")
     scores: list[float] = Field(min_length=1, description="Of its graded trials.")
     passed: int
     criteria: dict[str, list[float]] = Field(default_factory=dict, description="Those trials' scores on each.")
+    reused: list[ReusedTrial] | None = Field(None, exclude_if=not_)
+
+    def without(self, places: Set[int]) -> "CaseOutcome | None":
+        def rest(scores: list[float]) -> list[float]:
+            return [score for place, score in enumerate(scores) if place not in places]
+
+        if not (scores := rest(self.scores)):
+            return None
+        criteria = {name: rest(own) for name, own in self.criteria.items() if len(own) == len(self.scores)}
+        return CaseOutcome(input=self.input, scores=scores, passed=scores.count(1), criteria=criteria)
 
     def on(self, criterion: str) -> "CaseOutcome":
         scores = self.criteria[criterion]
@@ -31,6 +48,7 @@ class SuiteOutcome(Record):
     """This holds as much of a suite as a diff reads."""
 
     name: str = Field("", description="Its job's id, or its file's name.")
+    job: str | None = Field(None, description="The suite, which a file names too.")
     setup: dict[str, str] = Field(default_factory=dict, description="What it was run with.")
     cases: dict[str, CaseOutcome]
 
@@ -38,14 +56,36 @@ class SuiteOutcome(Record):
     def failed(self) -> set[str]:
         return {id for id, case in self.cases.items() if case.passed < len(case.scores)}
 
+    @property
+    def originals(self) -> set[str]:
+        return {one.run for case in self.cases.values() for one in case.reused or ()}
+
+    def apart_from(self, job: str | None, originals: Set[str]) -> tuple[Self, int]:
+        """Leave out, and count, what it reused of that job's runs or of these."""
+        cases, count = dict[str, CaseOutcome](), 0
+        for id, case in self.cases.items():
+            places = {one.place for one in case.reused or () if one.job == job or one.run in originals}
+            count += len(places)
+            if rest := case.without(places) if places else case:
+                cases[id] = rest
+        return self.model_copy(update={"cases": cases}), count
+
     @classmethod
-    def of(cls, results: Iterable[CaseResult], name: str = "", setup: Mapping[str, str] | None = None) -> Self:
+    def of(
+        cls,
+        results: Iterable[CaseResult],
+        name: str = "",
+        setup: Mapping[str, str] | None = None,
+        job: str | None = None,
+    ) -> Self:
         graded = (case for case in results if case.scores)
         cases = {
-            case.id: CaseOutcome(input=case.input, scores=case.scores, passed=case.passed, criteria=case.criteria)
+            case.id: CaseOutcome(
+                input=case.input, scores=case.scores, passed=case.passed, criteria=case.criteria, reused=case.reused
+            )
             for case in graded
         }
-        return cls(name=name, setup=dict(setup or {}), cases=cases)
+        return cls(name=name, job=job, setup=dict(setup or {}), cases=cases)
 
 
 class Difference(Record):
@@ -116,6 +156,19 @@ class Diff(Record):
     only_before: int
     only_after: int
     setup: dict[str, tuple[str | None, str | None]] = Field(description="What else differs.")
+    shared_runs: int = Field(0, description="Both suites hold so many, since one of them reused those.")
+    compares_graders: bool = Field(False, description="They graded those runs otherwise, so both keep them.")
+
+    @property
+    def sharing(self) -> str | None:
+        if not self.shared_runs:
+            return None
+        shared = f"The two suites share {plural(self.shared_runs, 'run')} through --reuse"
+        if self.compares_graders:
+            return f"{shared}. On those, this compares only the graders."
+        if self.score:
+            return f"{shared}. Those count on one side only, since a run cannot differ from itself."
+        return f"{shared}, and no case has another run to compare. To measure a change, leave out --reuse."
 
     @property
     def drops(self) -> list[str]:
@@ -143,6 +196,19 @@ def difference(before: SuiteOutcome, after: SuiteOutcome, comparisons: int = 1) 
 
 
 def diff(before: SuiteOutcome, after: SuiteOutcome) -> Diff:
+    """A run that stood on both sides would pull the difference and its error towards zero."""
+    own_after, copied = after.apart_from(before.job, before.originals)
+    own_before, copied_back = before.apart_from(after.job, set())
+    whole = _diff(before, after)
+    if not (shared_runs := copied + copied_back):
+        return whole
+    compares_graders = any(before.setup.get(name) != after.setup.get(name) for name in ("judges", "rubric"))
+    changes = whole if compares_graders else _diff(own_before, own_after)
+    sharing = {"shared_runs": shared_runs, "compares_graders": compares_graders}
+    return changes.model_copy(update=sharing | whole.model_dump(include={"only_before", "only_after"}))
+
+
+def _diff(before: SuiteOutcome, after: SuiteOutcome) -> Diff:
     shared = [
         ChangedCase(id=id, before=before.cases[id], after=now) for id, now in after.cases.items() if id in before.cases
     ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import not_
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, SkipValidation
 
@@ -58,6 +58,8 @@ class RunSummary(Record):
     trial: int = 1
     held_out: bool = False
     started_at: float = 0
+    reused_from: str | None = Field(None, exclude_if=not_, description="The run of which this is a copy.")
+    reused_from_job: str | None = Field(None, exclude_if=not_, description="The job that made that run.")
     status: RunStatus | Literal["left_out"] = Field(description="A trial whose task failed its controls has no run.")
     stop_reason: str | None = None
     error: str | None = None
@@ -97,6 +99,7 @@ class CaseResult:
     criteria: SkipValidation[dict[str, list[float]]] = field(default_factory=dict)
     cost: int = 0  # the agent's, over all these trials
     seconds: float = field(default=0.0, compare=False)
+    reused: SkipValidation[list[dict[str, Any]] | None] = None  # of each such score: its `place`, `job` and `run`
 
     def without_scores(self) -> "CaseResult":
         return CaseResult(self.id, self.input)
@@ -106,6 +109,13 @@ class CaseResult:
             self.cost += run.cost
             self.seconds += run.model_seconds + run.tool_seconds
             self.add_trial(run.score, bool(run.passed), run.scores)
+            self.note_reuse(run.reused_from_job, run.reused_from)
+
+    def note_reuse(self, job: str | None, run: str | None) -> None:
+        """Say where the trial that was added last came from, if it was reused."""
+        if job and run:
+            self.reused = self.reused or []
+            self.reused.append({"place": len(self.scores) - 1, "job": job, "run": run})
 
     def add_trial(self, score: float, passed: bool, criteria: Mapping[str, float]) -> None:
         self.scores.append(shared_float(score))
@@ -193,6 +203,8 @@ class Report(Record):
     left_out: dict[str, str] = Field(default_factory=dict, description="Why each such task is, by its id.")
     graded: int = 0
     errors: int = Field(0, description="Trials that errored, or whose run could not be graded.")
+    reused: int = Field(0, description="Runs that were taken from an earlier job.")
+    not_reused: dict[str, int] = Field(default_factory=dict, description="With --reuse: the other trials, by reason.")
     graded_cases: int = 0
     passed: int = 0
     mean: float | None = None

@@ -13,6 +13,7 @@ from machine_core.models.routing import ModelOptions, Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.case import CaseSet
 from machine_core.records.money import Nanos
+from machine_core.records.savings import ReusePlan
 
 T = TypeVar("T")
 
@@ -131,6 +132,8 @@ class JobInfo:
     first_wave: int
     spec: JobSpec
     routing: Routing
+    key: str | None
+    reuse: ReusePlan | None
 
 
 # Yield child jobs by key; receive, by the same keys, each one's result or `Failure`.

@@ -21,6 +21,7 @@ from machine_core.records.errors import MachineError
 from machine_core.records.inspect_sample import DEFAULT_JUDGE, GRADER
 from machine_core.records.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
 from machine_core.records.money import MAX_AMOUNT, Nanos
+from machine_core.records.savings import ReusePlan
 from machine_core.records.usage import Usage
 from machine_core.stats.agreement import passes
 from machine_core.stats.summary import Estimate, estimate
@@ -129,6 +130,13 @@ class SuiteSpec(JobSpec):
             return 0
         costs = self.run_costs(routing, like)
         return min(round(self.planned * fmean(costs)), MAX_AMOUNT) if costs else None
+
+    def cost_of_rest(self, routing: Routing, like: Sequence[RunSummary], plan: ReusePlan) -> Nanos | None:
+        """Estimate it without the runs that it reuses, of which only some need a judge."""
+        if not (whole := self.likely_cost(routing, like)):
+            return whole
+        judging = whole - (self.model_copy(update={"grade": False}).likely_cost(routing, like) or 0)
+        return round((whole * (self.planned - plan.reused) + judging * plan.to_judge) / self.planned)
 
     def run_costs(self, routing: Routing, like: Sequence[RunSummary]) -> list[Nanos]:
         if not all(route.price for route in self.routes(routing)):

@@ -67,7 +67,7 @@ class _RunTotals:
         self._stop_reasons, self._symptoms, self._exceptions = Counter[str](), Counter[Symptom](), Counter[str]()
         self._harnesses, self._models, self._latencies = set[str](), set[str](), array("d")
         self._usage = self._judge_usage = Usage()
-        self._agent_cost = self._judge_cost = self._unreadable = 0
+        self._agent_cost = self._judge_cost = self._unreadable = self._reused = 0
         self._model_seconds, self._cost_by_model = 0.0, Counter[str]()
         self._saved = Counter[Saving]()
         self._groups = _Groups()
@@ -87,6 +87,7 @@ class _RunTotals:
             self.lost_to_unreadable[case] += run.unreadable.share
             self._examples = [*self._examples, run.unreadable][:_MOST_EXAMPLES]
         self.graded += run.status == "graded"
+        self._reused += bool(run.reused_from)
         self.unscaled.update(run.unscaled)
         self._judges |= dict.fromkeys(run.judges)
         if run.symptoms or run.exceptions:
@@ -115,6 +116,7 @@ class _RunTotals:
             "stop_reasons": dict(self._stop_reasons),
             "symptoms": dict(self._symptoms),
             "exceptions": dict(self._exceptions.most_common(_MOST_CAUSES)),
+            "reused": self._reused,
             "unreadable": self._unreadable,
             "unreadable_examples": self._examples,
             "usage": self._usage,

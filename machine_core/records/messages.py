@@ -81,6 +81,7 @@ class ModelRequest(Record):
     lowered_cap: int | None = Field(None, description="The output cap sent, where the one asked for did not fit.")
     tier: Tier | None = Field(None, exclude_if=not_, description="The cheaper tier that it was charged at.")
     saved: Amount = Field(0, exclude_if=not_, description="By how much that was less than the listed price.")
+    is_reused: bool = Field(False, exclude_if=not_, description="An earlier job paid for it.")
 
 
 class ToolCall(Record):

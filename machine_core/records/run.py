@@ -37,6 +37,11 @@ class Run(Record):
     case_id: str | None = None
     trial: int = 1
     started_at: float = Field(default_factory=time.time, ge=0, le=2**35)
+    conditions: dict[str, str] = Field(
+        default_factory=dict, exclude_if=not_, description="In a suite: what its worker had installed and set."
+    )
+    reused_from: str | None = Field(None, exclude_if=not_, description="The run of which this is a copy.")
+    reused_from_job: str | None = Field(None, exclude_if=not_, description="The job that made that run.")
 
     input: str
     expected: Any = None

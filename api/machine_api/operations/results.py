@@ -54,7 +54,8 @@ class DiffSuites(Options):
         changes = diff(outcome_of(client.service, self.before), outcome_of(client.service, self.after))
         if changes.score is None:
             raise MachineError(
-                f"No case was graded in both {self.before} and {self.after}. Cases are paired by their ids."
+                changes.sharing
+                or f"No case was graded in both {self.before} and {self.after}. Cases are paired by their ids."
             )
         most = self.max_regressions
         return Findings(diff=changes, shortfalls=[] if most is None else changes.shortfalls(most))
@@ -144,9 +145,11 @@ def _read(path: Path) -> SuiteOutcome:
             case = cases.setdefault(row["case"], CaseResult(row["case"], excerpt(row["input"] or "")))
             scores = {name: float(value) for name, value in _by_criterion(row, "scores").items()}
             case.add_trial(float(row["score"]), str(row["passed"]).lower() == "true", scores)
+            case.note_reuse(row.get("reused_from_job"), row.get("reused_from"))
     if len(jobs) > 1:
         raise MachineError(f"{path} holds several suites. Write one of them: machine results JOB --out FILE")
-    return SuiteOutcome.of(cases.values(), str(path), json.loads(setup) if isinstance(setup, str) else setup)
+    setup = json.loads(setup) if isinstance(setup, str) else setup
+    return SuiteOutcome.of(cases.values(), str(path), setup, next(iter(jobs), None))
 
 
 def _by_criterion(row: dict[str, Any], field: str) -> dict[str, Any]:

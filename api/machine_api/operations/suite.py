@@ -127,6 +127,9 @@ class Experiment(InspectChoice, SomeCases, JobOptions):
     model: list[Name] = Field([], description="MODEL or PROVIDER:MODEL, instead of the machine's own.")  # type: ignore[assignment]
     trials: SuiteTrials = None
     version: StoredVersion = None
+    reuse: Annotated[str | None, Flag(metavar="JOB")] = Field(
+        None, min_length=1, description="Take that job's runs where nothing has changed, and pay only for the rest."
+    )
     dry_run: DryRun = False
 
     @field_validator("model", "agent", mode="before")
@@ -169,9 +172,13 @@ class Experiment(InspectChoice, SomeCases, JobOptions):
         )
 
     def _start(self, client: Client, spec: AnySpec, model: str | None) -> Job | Forecast:
+        request = client.request(spec, self, self.with_model(model))
+        request = request.model_copy(update={"reuse": self.reuse, "chosen_by": self.failed_in})
+        if plan := client.service.jobs.reuse_plan(request):
+            client.notify((plan.notice if plan.taken else Caution(plan.notice)) if self.reuse else plan.hint)
         if not self.dry_run:
-            return client.submit(spec, self, self.with_model(model))
-        forecast = client.service.jobs.forecast(request := client.request(spec, self, self.with_model(model)))
+            return client.send(request)
+        forecast = client.service.jobs.forecast(request)
         if forecast.cost and request.budget is not None and forecast.cost > request.budget:
             client.notify(Caution(f"The budget of {format_money(request.budget)} would pause it partway."))
         return forecast

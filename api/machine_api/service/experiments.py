@@ -50,7 +50,7 @@ class Experiments(Resource):
         info, spec, waves = self._suite(job)
         report = self.report(*waves)
         require_scaled(f"Job {info.id}", report.unscaled)
-        return SuiteOutcome.of(report.cases, info.id, _setup(info, spec, report))
+        return SuiteOutcome.of(report.cases, info.id, _setup(info, spec, report), info.id)
 
     @endpoint("GET", "/jobs/{job}/setup", "viewer")
     def setup(self, job: str) -> dict[str, str]:

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 from sqlalchemy.exc import IntegrityError
@@ -28,16 +28,21 @@ from machine_core.records.case import Case, CorrectedSets
 from machine_core.records.errors import Conflict, MachineError
 from machine_core.records.limits import MAX_CASES, MAX_CONCURRENCY, MAX_PROCESSES
 from machine_core.records.money import NANOS_PER_DOLLAR, Amount, Nanos
+from machine_core.records.savings import ReusePlan
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import Cursor, Page, PageSize
 from machine_workers.store.database.states import JobStatus
 from machine_workers.store.ledger import accounts
 from machine_workers.store.runs import runs
+from machine_workers.store.runs.copies import Match
 from machine_workers.store.scheduling import jobs, new_jobs, progress, reports, results, workers
 from machine_workers.store.scheduling.jobs import JobSettings
 from machine_workers.store.scheduling.new_jobs import Submission
 from machine_workers.store.scheduling.progress import Job
 from machine_workers.store.versions import snapshots
+
+if TYPE_CHECKING:
+    from machine_workers.store.scheduling.reuse_plans import Planner
 
 EMBEDDED_CONCURRENCY = 64
 
@@ -51,6 +56,7 @@ _SINGLE_RUN = 2  # someone is waiting for it, and it holds nobody up
 
 class Forecast(Record):
     planned: int
+    reused: int = Field(0, description="Those of the planned trials that the cost and the time leave out.")
     concurrency: int
     based_on: int = Field(description="How many earlier runs.")
     same_model: bool = Field(description="False if another model's token counts had to stand in.")
@@ -58,7 +64,7 @@ class Forecast(Record):
     seconds: float | None
 
 
-def forecast(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> Forecast:
+def forecast(tx: Transaction, spec: JobSpec, job_settings: JobSettings, taken: ReusePlan | None = None) -> Forecast:
     if isinstance(spec, MatrixSpec):
         spec = FamilySpec(suites=[cell.suite for cell in spec.cells])
     if not isinstance(spec, SuiteSpec | FamilySpec):
@@ -74,15 +80,19 @@ def forecast(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> Forec
     samples = [
         (suite, runs.to_go_by(tx, job_settings.project, suite.machine.name, model_of(suite))) for suite in suites
     ]
-    costs = [suite.likely_cost(job_settings.routing, sample) for suite, sample in samples]
-    work = sum(suite.planned * fmean(map(_seconds, sample)) for suite, sample in samples if sample)
+    plans = [*(taken.suites.values() or [taken])] if taken else [ReusePlan(job="")] * len(suites)
+    rests = [(suite, sample, plan) for (suite, sample), plan in zip(samples, plans, strict=False)]
+    costs = [suite.cost_of_rest(job_settings.routing, sample, plan) for suite, sample, plan in rests]
+    work = sum((suite.planned - plan.reused) * fmean(map(_seconds, sample)) for suite, sample, plan in rests if sample)
+    new = planned - (reused := taken.reused if taken else 0)
     return Forecast(
         planned=planned,
+        reused=reused,
         concurrency=concurrency,
         based_on=sum(len(sample) for _, sample in samples),
         same_model=all(is_same_model(run.model, model_of(suite)) for suite, sample in samples for run in sample),
         cost=None if None in costs else sum(filter(None, costs)),
-        seconds=work / planned * math.ceil(planned / concurrency) if all(sample for _, sample in samples) else None,
+        seconds=work / (new or 1) * math.ceil(new / concurrency) if all(sample for _, sample in samples) else None,
     )
 
 
@@ -102,6 +112,8 @@ class JobRequest(Record):
     idempotency_key: str | None = Field(
         None, min_length=1, max_length=200, description="Submitting again with the same key gives the same job."
     )
+    reuse: str | None = Field(None, min_length=1, description="For a suite or a matrix: the job whose runs it takes.")
+    chosen_by: str | None = Field(None, description="The job whose scores chose the cases. Its runs are not reused.")
 
 
 class ResumeRequest(Record):
@@ -148,19 +160,40 @@ class Jobs(Resource):
             snapshots.require_uploaded(tx, request.spec)
             _require_clear_choices(tx, request.spec)
             self._require_payable(tx, request, job_settings)
+            match = self._match(tx, request, job_settings)
         try:
             with (
                 self.backend.handing_over(request.processes) as runner,
                 self.backend.database.write(locked=False) as tx,
             ):
                 job_settings = replace(job_settings, runner=runner)
-                job = new_jobs.submit(tx, request.spec, job_settings, request.budget, request.idempotency_key)
+                job = new_jobs.submit(tx, request.spec, job_settings, request.budget, request.idempotency_key, match)
                 if caution := request.spec.caution(job_settings.routing, self.backend.usual):
                     jobs.set_headline(tx, job, None, caution)
         except IntegrityError:  # the same request, arriving twice at once
             if not (job := self._submitted_before(request) or ""):
                 raise
         return self.get(job)
+
+    def _match(self, tx: Transaction, request: JobRequest, job_settings: JobSettings) -> Match | None:
+        if not request.reuse:
+            return None
+        return self._planner(tx, request, job_settings).match(request.reuse)
+
+    def _planner(self, tx: Transaction, request: JobRequest, job_settings: JobSettings) -> "Planner":
+        from machine_api.service.reuse import planner_for
+
+        return planner_for(self.backend, tx, request.spec, job_settings, request.chosen_by)
+
+    @endpoint("POST", "/reuse-plans", "member")
+    def reuse_plan(self, request: JobRequest) -> ReusePlan | None:
+        """Say which runs a job would reuse. Without `reuse`, give the plan for a recent job that would save money."""
+        job_settings = self._job_settings(request)
+        with self.backend.database.read() as tx:
+            if match := self._match(tx, request, job_settings):
+                return match.plan
+            is_free = all(route.is_free for route in request.spec.routes(job_settings.routing))
+            return None if is_free else self._planner(tx, request, job_settings).best_of_recent()
 
     def _submitted_before(self, request: JobRequest) -> str | None:
         with self.backend.database.read() as tx:
@@ -209,7 +242,8 @@ class Jobs(Resource):
         """Say what a suite would cost and how long it would take, from earlier runs. Nothing is started."""
         job_settings = self._job_settings(request)
         with self.backend.database.read() as tx:
-            return forecast(tx, request.spec, job_settings)
+            match = self._match(tx, request, job_settings)
+            return forecast(tx, request.spec, job_settings, match.plan if match else None)
 
     @endpoint("GET", "/jobs", "viewer")
     def find(

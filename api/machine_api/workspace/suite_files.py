@@ -193,6 +193,7 @@ def _row(detail: RunDetail) -> Row:
         "cost_usd": None if run.unpriced else to_dollars(run.cost),
         "judge_cost_usd": None if run.judge_unpriced else to_dollars(run.judge_cost),
         "seconds": round(run.model_seconds + run.tool_seconds, 3),
+        **run.model_dump(include={"reused_from", "reused_from_job"}),
         "scores": run.scores,
         **({"unscaled": _unscaled_values(detail)} if run.unscaled else {}),
         "reasons": {name: reason for card in detail.scorecards[:1] for name, reason in formats.reasons(card).items()},

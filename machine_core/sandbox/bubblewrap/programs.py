@@ -43,7 +43,7 @@ def programs_for(command: str, args: Sequence[str]) -> Programs:
     words = _WORD.findall(" ".join(args))[:_MOST_WORDS] if Path(command).name in ("sh", "bash") else []
     names = {*_RUNTIMES, *(name for name in (command, *words) if "/" not in name and not _comes_with_python(name))}
     found = {name: program for name in sorted(names) if (program := _find(name, os.environ.get("PATH", "")))}
-    extra = _extra_folders()
+    extra = extra_folders()
     installations = [folder for program in found.values() for folder in _installation(program)]
     named = _PATH.findall(" ".join(args))[:_MOST_WORDS] if words else []
     installations += [folder for path in {command, *named} for folder in _named_python(path)]
@@ -140,7 +140,7 @@ def _installation(program: Path) -> list[Path]:
     return [prefix / part for part in parts if (prefix / part).exists()]
 
 
-def _extra_folders() -> list[Path]:
+def extra_folders() -> list[Path]:
     folders = [Path(name) for name in os.environ.get(EXTRA_FOLDERS_VARIABLE, "").split(os.pathsep) if name]
     for folder in folders:
         if not (folder.is_absolute() and folder.is_dir()):

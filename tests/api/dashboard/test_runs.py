@@ -151,3 +151,13 @@ def test_reviews_and_searches_work_on_either_database_and_outlast_pruning(projec
         )
     assert project.json("prune", "--older-than", "0s")["trajectories"] == 1
     assert project.json("agree", "m", "id", "--with", "feedback")["differing"] == 1
+
+
+def test_a_reused_run_names_its_original(project, serve):
+    project.machine(cases=1)
+    first = project.json("suite", "m")["job"]
+    second = project.json("suite", "m", "--reuse", first)["job"]
+    web, copy = serve(), project.newest_run()["summary"]
+    assert f'reused from <a href="/runs/{copy["reused_from"]}">' in web.get(f"/runs/{copy['id']}").text
+    assert "Reused" in web.get(f"/jobs/{second}").text
+    assert "share 1 run through --reuse" in web.get("/compare", params={"before": first, "after": second}).text

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
+from machine_core.definition.manifest import Manifest
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score
 from machine_core.grading.scorecard import Scorecard, fill, fingerprints, keep_unchanged, take_corrections
 from machine_core.jobs.grade import AgreementReport, AgreeSpec, GradeSpec, Opinions
@@ -14,6 +15,7 @@ from machine_core.records.faults import GraderFault
 from machine_core.records.messages import ModelRequest
 from machine_core.records.run import Run, Stopwatch
 from machine_core.records.text import excerpt, well_formed
+from machine_core.run.conditions import address_of
 from machine_workers.runtime.attempt import Attempt, TaskFailed
 from machine_workers.store.runs import runs
 from machine_workers.store.runs.runs import Origin, RunDetail, RunRows
@@ -44,6 +46,15 @@ def grade_stored(attempt: Attempt, spec: GradeSpec) -> None:
     grade(attempt, spec, run, origin, earlier)
 
 
+def blank_scorecard(attempt: Attempt, manifest: Manifest, run: Run) -> Scorecard:
+    machine, routing = attempt.machine(manifest.snapshot), attempt.job.routing
+    scorecard = Scorecard.blank(machine, manifest.snapshot)
+    scorecard.fingerprints = fingerprints(machine, manifest, routing, run)
+    for name in scorecard.fingerprints:
+        scorecard.addresses[name] = address_of(manifest.judge_route(routing, machine.evaluator[name].summary))
+    return scorecard
+
+
 def grade(
     attempt: Attempt, spec: SuiteSpec | GradeSpec, run: Run, origin: Origin, earlier: Sequence[Scorecard] = ()
 ) -> None:
@@ -54,8 +65,7 @@ def grade(
         with attempt.host.database.read() as tx:
             (case,) = snapshots.cases_at(tx, corrected.hash, [claim.case_position])
     is_corrected = case is not None and take_corrections(run, case)
-    scorecard = Scorecard.blank(machine, manifest.snapshot)
-    scorecard.fingerprints = fingerprints(machine, manifest, attempt.job.routing, run)
+    scorecard = blank_scorecard(attempt, manifest, run)
     if claim.scorecard:
         stored = Scorecard.model_validate_json(claim.scorecard)
         scorecard.requests = stored.requests  # paid for, even if by a rubric that has since been replaced

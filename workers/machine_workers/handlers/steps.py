@@ -110,7 +110,9 @@ class AttemptContext(GateContext, LessonsContext, AuthorContext, SearchContext, 
             return [(one.mark, one.text or "") for one in runs.find_feedback(tx, run, None, _MOST_FEEDBACK).items]
 
     def graded_runs(self, imperfect: bool) -> list[RunSummary]:
-        wanted = RunFilter(project=self.job.project, machine=self.job.machine, status="graded", imperfect=imperfect)
+        wanted = RunFilter(
+            project=self.job.project, machine=self.job.machine, status="graded", imperfect=imperfect, distinct=True
+        )
         with self.database.read() as tx:
             return runs.find(tx, wanted, None, _RECENT_RUNS).items
 

@@ -32,6 +32,10 @@ def trial(attempt: Attempt, spec: SuiteSpec) -> RunSummary | None:
     # Our clients have checked this, but a job may come straight to the API, and a worker may lack SWE-bench's package.
     if spec.grade and (not claim.run or attempt.case.swe_bench):
         require_gradable(attempt.machine(spec.graded_by.snapshot), [attempt.case])
+    if job.reuse and not claim.run:
+        from machine_workers.handlers.reuse import take_stored_run
+
+        take_stored_run(attempt, spec, origin)
     run = attempt.stored_run()
     if run and run.inspect and run.inspect.lacks_a_verdict:
         run.stop_reason = None  # Its scorers work only after its solver, which is given its stored replies again.

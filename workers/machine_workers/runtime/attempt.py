@@ -126,6 +126,12 @@ class Attempt:
     def machine(self, snapshot: str) -> Machine:
         return self.loaded(snapshot).machine
 
+    @property
+    def conditions(self) -> dict[str, str]:
+        """Give those of a suite's runs on this worker."""
+        self.loaded(self.job.spec.manifests[0].snapshot)
+        return self.host.conditions(self.job.id, self.claim.revision)
+
     def model(self, route: Route, clock: Stopwatch, on_request: Callable[[ModelRequest], None]) -> MeteredModel:
         return self.host.model(route, self.meter, clock, on_request)
 

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.jobs.spec import JobInfo
+from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.health import Health
 from machine_core.models.metered import Meter, MeteredModel, Patience
 from machine_core.models.provider import Provider
@@ -23,6 +24,7 @@ from machine_core.records.errors import MachineError
 from machine_core.records.messages import ModelRequest
 from machine_core.records.run import Stopwatch
 from machine_core.records.text import plural
+from machine_core.run.conditions import conditions_here
 from machine_core.traces import telemetry
 from machine_workers.processes.link import GraderBoard
 from machine_workers.runtime.lines import Lines
@@ -128,6 +130,7 @@ class Host:
         self._provider = _once_each(self._open_provider)
         self.job = _once_each(self._read_job)
         self.machines = LoadedMachines(database)
+        self.conditions = _once_each(self._find_conditions)
         self.loras = OpenLoras()
         self.working_tools = _once_each(lambda job: set[str]())  # those that a job need no longer ask the store about
         self.unmapped_names = _once_each(lambda job: dict[str, str]())
@@ -137,6 +140,13 @@ class Host:
     def _read_job(self, job: str, revision: int) -> JobInfo:
         with self.database.read() as tx:
             return results.job_info(tx, job)
+
+    def _find_conditions(self, job: str, revision: int) -> dict[str, str]:
+        info = self.job(job, revision)
+        spec = info.spec
+        assert isinstance(spec, SuiteSpec)
+        loaded = self.machines.get((job, revision), spec.machine.snapshot)
+        return conditions_here(loaded, spec.speaker_routes(info.routing), self.settings.run_timeout)
 
     def _open_provider(self, name: str) -> Provider:
         """This host's own, so that closing it closes no other's connections."""

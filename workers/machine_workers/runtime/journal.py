@@ -23,7 +23,7 @@ from machine_workers.store.database.batches import Batches
 from machine_workers.store.runs import blobs, tokens
 from machine_workers.store.runs.runs import Origin, RunRows
 from machine_workers.store.scheduling import job_faults, tasks
-from machine_workers.store.scheduling.job_faults import ToolReport, UnmappedName
+from machine_workers.store.scheduling.job_faults import ToolReport, ToolState, UnmappedName
 from machine_workers.store.scheduling.tasks import NewStep, TaskProgress
 
 
@@ -55,11 +55,12 @@ class TrialRecorder:
         self._id = run.id
         if run is new:
             run.version, run.trial = attempt.job.version, attempt.claim.trial
+            run.conditions = attempt.conditions if attempt.job.spec.kind == "suite" else {}
             attempt.emit(
                 "run.started", run.id, machine=run.machine, case=run.case_id, trial=run.trial, harness=run.harness
             )
         for side in run.sides:
-            self._take_back_failed_call(side)
+            take_back_failed_call(attempt, side, attempt.job.id, "reported")
         try:
             yield run
         finally:
@@ -104,14 +105,15 @@ class TrialRecorder:
         elif result.exception:
             raise Park
 
-    def _take_back_failed_call(self, run: Run) -> None:
-        """If the job was paused so that this tool could be mended, the call is made again."""
-        last = run.trajectory[-1] if run.trajectory else None
-        if isinstance(last, ToolResult) and last.exception:
-            with self._attempt.host.database.read() as tx:
-                state, _ = job_faults.tool_state(tx, self._attempt.job.id, last.name)
-            if state == "reported":
-                run.trajectory.pop()
+
+def take_back_failed_call(attempt: Attempt, run: Run, job: str, *states: ToolState) -> None:
+    """If that job left the tool in one of these states, it may since have been mended, so the call is made again."""
+    last = run.trajectory[-1] if run.trajectory else None
+    if isinstance(last, ToolResult) and last.exception:
+        with attempt.host.database.read() as tx:
+            state, _ = job_faults.tool_state(tx, job, last.name)
+        if state in states:
+            run.trajectory.pop()
 
 
 class _TokenKeeper:

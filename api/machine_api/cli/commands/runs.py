@@ -62,7 +62,8 @@ def runs(shell: Shell, request: FindRuns, limit: Limit = 20) -> None:
                 run.id,
                 formats.moment(run.started_at),
                 f"{run.machine} {run.version}",
-                colours.status(run.status),
+                colours.status(run.status)
+                + (f", reused from job {run.reused_from_job[:8]}" if run.reused_from_job else ""),
                 "echo" if is_placeholder(run.harness) else colours.run_score(run),
                 excerpt(run.input, 50),
             ]

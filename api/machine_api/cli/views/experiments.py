@@ -35,11 +35,15 @@ def matrix(shell: Shell, job: Job, result: MatrixReport | None, verbose: bool) -
     terminal.facts(
         [
             ("judge", ", ".join(dict.fromkeys(judge for cell in cells for judge in cell.report.judges))),
+            *formats.reuse_facts([cell.report for cell in cells]),
             ("cost", formats.money(job.spent, job.unpriced)),
             ("job", job.job),
         ]
     )
-    return Shown({"cells": cells}, refused=not all(cell.report.planned for cell in cells))
+    return Shown(
+        {"cells": cells, "reused": sum(cell.report.reused for cell in cells)},
+        refused=not all(cell.report.planned for cell in cells),
+    )
 
 
 def _cell_row(cell: CellResult) -> list[Cell]:
@@ -93,6 +97,7 @@ def diff(terminal: Terminal, result: Diff) -> None:
             *((f"  {name}", _finding(change)) for name, change in result.criteria.items() if len(result.criteria) > 1),
             ("changes", f"{plural(len(result.regressions), 'regression')}, {len(result.fixes):,} fixed"),
             ("unpaired", styled(unpaired, "yellow") if result.only_before or result.only_after else None),
+            ("shared", result.sharing and styled(result.sharing, "yellow")),
             *(("differs", f"{name}: {old or '–'} → {new or '–'}") for name, (old, new) in result.setup.items()),
         ]
     )

@@ -119,6 +119,7 @@ def _figures(report: Report, job: Job, passes: Counter[Passes]) -> list[tuple[st
     )
     return [
         *figures,
+        *formats.reuse_facts([report]),
         ("stopped", ", ".join(early)),
         ("judge", ", ".join(_judge(model, report) for model in report.judges)),
         (
@@ -186,7 +187,7 @@ def family(shell: Shell, job: Job, result: FamilyReport | None, verbose: bool) -
         shell.terminal.line(f"\n{formats.money(job.spent, job.unpriced)} in all.")
     return Shown(
         {
-            **{count: sum(getattr(report, count) for report in reports) for count in ("graded", "passed")},
+            **{count: sum(getattr(report, count) for report in reports) for count in ("graded", "passed", "reused")},
             **pooled_figures(reports),
             "criteria": {name: figure.mean for name, figure in result.inherited.items()} if result else {},
             "inherited": result and result.inherited,
@@ -201,6 +202,7 @@ def show_forecast(terminal: Terminal, forecast: Forecast) -> None:
     terminal.facts(
         [
             ("trials", f"{forecast.planned:,}, {forecast.concurrency:,} at a time"),
+            ("reused", f"{forecast.reused:,}, which the cost and the time leave out" if forecast.reused else None),
             ("cost", unknown if forecast.cost is None else f"about {format_money(forecast.cost)}"),
             ("time", "unknown" if forecast.seconds is None else f"about {formats.duration(forecast.seconds)}"),
             ("from", basis if forecast.based_on else "no earlier runs; make a few with --limit 5"),

@@ -77,6 +77,10 @@ def whole(terminal: Terminal, detail: RunDetail) -> None:
             ("task", detail.run.agent if detail.run and detail.run.inspect else None),
             ("judge", ", ".join(run.judges)),
             ("case", run.case_id and f"{run.case_id}, trial {run.trial}" + (f", in job {run.job}" if run.job else "")),
+            (
+                "reused",
+                run.reused_from and f"from run {run.reused_from} of job {run.reused_from_job}, which paid for it",
+            ),
             ("status", colours.status(run.status) + (f", {run.stop_reason}" if run.stop_reason else "")),
             ("error", run.error),
             ("started", f"{formats.moment(run.started_at)} by {run.member}"),

@@ -2,13 +2,28 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    false,
+    text,
+)
 
 from machine_workers.store.database.columns import AnyText, Serial
 
 metadata = MetaData()
 
 Json = Text
+
+_IS_COPY = text("reused_from IS NOT NULL")
 
 
 def required(name: str, kind: Any = AnyText) -> Column[Any]:
@@ -138,6 +153,7 @@ jobs = Table(
     optional("outage_since", Double),
     optional("outage_cause"),
     optional("unmapped_names", Json),  # for each outside agent, the name that goes to its machine's model
+    optional("reuse", Json),  # its plan for an earlier job's runs
     Index("jobs_by_status", "status"),
     Index("jobs_by_root", "root"),
     Index("jobs_by_wave", "parent", "wave"),
@@ -169,6 +185,18 @@ tasks = Table(
     optional("result", Json),
     Index("tasks_by_state", "state", "job", "position"),
     sqlite_autoincrement=True,
+)
+
+# The stored run that a trial will take. A suite of a matrix or a family goes by its key, since it has no job as yet.
+reusable_runs = Table(
+    "reusable_runs",
+    metadata,
+    key("root"),
+    key("suite"),
+    key("case_position", Integer),
+    key("trial", Integer),
+    required("run"),
+    optional("refusal"),  # why its worker made a new run after all
 )
 
 # A suite's result holds its first page of cases. These are the later ones.
@@ -212,6 +240,8 @@ runs = Table(
     optional("score", Double),
     optional("passed", Boolean),
     required("summary", Json),
+    optional("reused_from"),
+    Index("runs_by_original", "reused_from", sqlite_where=_IS_COPY, postgresql_where=_IS_COPY),
     Index("runs_by_id", "id", unique=True),
     Index("runs_by_job", "job", "number"),
     Index("runs_by_machine", "project", "machine", "number"),

@@ -12,6 +12,7 @@ from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.lookup import Page, page_of
 from machine_workers.store.database.tables import checkpoints, runs, trajectories
 from machine_workers.store.runs import blobs
+from machine_workers.store.runs.copies import IS_COUNTED
 from machine_workers.store.runs.marks import LAST_MARK
 
 PAGE = 100  # runs come whole
@@ -53,6 +54,7 @@ def _good(query: Select[*tuple[Any, ...]], wanted: GoodRunFilter) -> Select[*tup
         wanted.min_score <= _SCORE,
         runs.c.started_at >= wanted.since,
         runs.c.held_out.is_(False),
+        IS_COUNTED,
         runs.c.harness.not_in(placeholders()),
         func.coalesce(LAST_MARK, "good") == "good",  # a corrected reply was wrong too
     )

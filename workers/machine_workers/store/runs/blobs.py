@@ -37,6 +37,11 @@ def get(tx: Transaction, digest: str) -> bytes:
     return bytes(tx.run(select(blobs.c.content).where(blobs.c.hash == digest)).scalar_one())
 
 
+def of_run(tx: Transaction, run: str) -> dict[str, bytes]:
+    named = select(blobs).join(run_blobs, run_blobs.c.hash == blobs.c.hash).where(run_blobs.c.run == run)
+    return {row.hash: bytes(row.content) for row in tx.all(named)}
+
+
 def release(tx: Transaction, run: str, hashes: Collection[str]) -> None:
     if hashes:
         tx.run(

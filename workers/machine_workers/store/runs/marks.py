@@ -13,6 +13,7 @@ from machine_core.records.run import Run
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import Page, by_id, page_of
 from machine_workers.store.database.tables import cases, feedback, jobs, reviews, runs
+from machine_workers.store.runs import copies
 from machine_workers.store.runs.runs import whole
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
@@ -47,7 +48,7 @@ class CaseSource(Record):
 
 
 def clear(tx: Transaction, typed_id: str, member: str, *, everyone: bool) -> Cleared:
-    run = by_id(tx, select(runs.c.id), runs, typed_id).id
+    run = copies.counted(tx, by_id(tx, select(runs.c.id), runs, typed_id).id)
     count = 0
     for table in (feedback, reviews):
         whose = () if everyone else (table.c.member == member,)
@@ -66,7 +67,7 @@ def case_sources(
         .add_columns(LAST_MARK.label("mark"), _LAST_CORRECTION.label("correction"))
         .outerjoin_from(runs, jobs, jobs.c.id == runs.c.job)
         .outerjoin(cases, (cases.c.case_set == runs.c.case_set) & (cases.c.position == runs.c.case_position))
-        .where(runs.c.project == project, runs.c.machine == machine, runs.c.started_at >= since)
+        .where(runs.c.project == project, runs.c.machine == machine, runs.c.started_at >= since, copies.IS_COUNTED)
         .where(runs.c.harness.not_in(placeholders()), _REASONS[only] if only else or_(*_REASONS.values()))
     )
     if before is not None:

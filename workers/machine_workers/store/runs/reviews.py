@@ -14,6 +14,7 @@ from machine_core.records.text import excerpt
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.lookup import by_id
 from machine_workers.store.database.tables import reviews, runs, trajectories
+from machine_workers.store.runs import copies
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
@@ -32,7 +33,7 @@ class CriterionReview(CriterionVerdict):
 def put(tx: Transaction, typed_id: str, member: str, verdict: CriterionVerdict) -> CriterionReview:
     """It replaces the member's earlier one."""
     run = RunSummary.model_validate_json(by_id(tx, select(*runs.c["id", "summary"]), runs, typed_id).summary)
-    review = CriterionReview(**dict(verdict), run=run.id, member=member, at=tx.now)
+    review = CriterionReview(**dict(verdict), run=copies.counted(tx, run.id), member=member, at=tx.now)
     if verdict.passed is None:
         own = (reviews.c[name] == getattr(review, name) for name in ("run", "criterion", "member"))
         tx.run(reviews.delete().where(*own))
@@ -74,6 +75,7 @@ def queue(tx: Transaction, member: str, criterion: str, before: int | None, **co
         runs.c.summary.contains(f"{json.dumps(criterion, ensure_ascii=False)}:", autoescape=True),
         exists().where(trajectories.c.run == runs.c.id),
         ~exists().where(*own),
+        copies.IS_COUNTED,
     )
     # A criterion may be named as one of a summary's own fields is.
     while head := tx.first(waiting.where(runs.c.number < (before or 2**62)).order_by(runs.c.number.desc()).limit(1)):

@@ -15,6 +15,7 @@ from machine_core.records.base import Record
 from machine_core.records.errors import NotFound
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import feedback, jobs, reviews, runs, trajectories
+from machine_workers.store.runs.copies import IS_COUNTED
 from machine_workers.store.versions import snapshots
 
 _IS_WHOLE = exists().where(trajectories.c.run == runs.c.id)
@@ -55,7 +56,7 @@ def at_positions(
 def _gradable(project: str, machine: str, job: str | None) -> list[ColumnElement[bool]]:
     in_hand = exists().where(jobs.c.id == runs.c.job, jobs.c.status == "running")
     is_finished = runs.c.status.in_(("graded", "ungraded"))
-    return [*_of(project, machine), is_finished, ~in_hand, *([runs.c.job == job] if job else [])]
+    return [*_of(project, machine), is_finished, ~in_hand, runs.c.job == job if job else IS_COUNTED]
 
 
 def to_agree_on(
@@ -70,6 +71,7 @@ def to_agree_on(
 ) -> ChosenRuns:
     """List real runs that this snapshot's rubric has graded. One is `marked` if it is reviewed on `criterion`."""
     wanted = [*_of(project, machine), runs.c.status == "graded", runs.c.harness.not_in(placeholders()), _IS_WHOLE]
+    wanted.append(IS_COUNTED)
     if marked:
         is_marked = exists().where(feedback.c.run == runs.c.id, feedback.c.mark.in_(("good", "bad")))
         wanted.append(is_marked | exists().where(reviews.c.run == runs.c.id, reviews.c.criterion == criterion))

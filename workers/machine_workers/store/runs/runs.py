@@ -16,7 +16,9 @@ from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.messages import ModelRequest
+from machine_core.records.money import Nanos
 from machine_core.records.run import Run
+from machine_core.records.savings import Saving
 from machine_core.records.steps import RunStep
 from machine_core.records.text import excerpt
 from machine_core.records.usage import total_usage
@@ -24,7 +26,7 @@ from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.lookup import Page, by_id, page_of
 from machine_workers.store.database.tables import feedback, runs, scorecards, steps, trajectories
-from machine_workers.store.runs import blobs, reviews, sides
+from machine_workers.store.runs import blobs, copies, reviews, sides
 from machine_workers.store.runs.reviews import CriterionReview
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
@@ -72,6 +74,7 @@ class RunFilter(Record):
     member: str | None = None
     status: RunStatus | None = None
     imperfect: bool = Field(False, description="Only runs that did not pass.")
+    distinct: bool = Field(False, description="Without the copies that --reuse made of other runs.")
     exchanges: bool = Field(False, description="Only runs that belong to no job and no case, as a chat's.")
 
 
@@ -152,6 +155,7 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
         usage=total_usage(request.usage for request in requests),
         cost=sum(request.cost for request in requests),
         **{name: sum(getattr(side, name) for side in run.sides) for name in ("model_seconds", "tool_seconds")},
+        saved=_saved([*requests, *judging]),
         models=_by_model(run, requests) if run.agent else {},
         unpriced=any(request.unpriced for request in requests),
         status=_status(run, scorecard),
@@ -161,6 +165,11 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
         input=excerpt(run.input, _PREVIEW),
         output=excerpt(run.output, _PREVIEW),
     )
+
+
+def _saved(requests: list[ModelRequest]) -> dict[Saving, Nanos]:
+    reused = sum(request.cost for request in requests if request.is_reused)
+    return {"reuse": reused} if reused else {}
 
 
 def _by_model(run: Run, requests: list[ModelRequest]) -> dict[str, ModelUse]:
@@ -182,7 +191,7 @@ def _unreadable(run: Run, scorecard: Scorecard) -> UnreadableReply | None:
 
 _RUN_FIELDS = (
     *("id", "machine", "version", "snapshot", "harness", "model"),
-    *("case_id", "trial", "started_at", "stop_reason"),
+    *("case_id", "trial", "started_at", "stop_reason", "reused_from", "reused_from_job"),
 )
 
 
@@ -223,6 +232,8 @@ def find(tx: Transaction, wanted: RunFilter, before: int | None, limit: int) -> 
     query = query.where(*(runs.c[name] == value for name, value in columns.items()))
     if wanted.job:
         query = query.where(runs.c.job.in_(sides.suites(tx, wanted.job)))
+    if wanted.distinct:
+        query = query.where(copies.IS_COUNTED)
     if wanted.imperfect:
         query = query.where(runs.c.passed.is_not(True))
     if wanted.exchanges:
@@ -234,25 +245,28 @@ def find(tx: Transaction, wanted: RunFilter, before: int | None, limit: int) -> 
 
 def to_go_by(tx: Transaction, project: str, machine: str, model: str, most: int = 1000) -> list[RunSummary]:
     """List its latest graded runs whose tokens were counted: those on this model, if there are any."""
-    recent = find(tx, RunFilter(project=project, machine=machine, status="graded"), None, most).items
+    recent = find(tx, RunFilter(project=project, machine=machine, status="graded", distinct=True), None, most).items
     counted = [run for run in recent if run.usage.total]
     return [run for run in counted if is_same_model(run.model, model)] or counted
 
 
 def detail(tx: Transaction, typed_id: str) -> RunDetail:
     row = by_id(tx, select(*runs.c["id", "summary"]), runs, typed_id)
+    summary = RunSummary.model_validate_json(row.summary)
+    marked = copies.counted(tx, row.id) if summary.reused_from else row.id
     return RunDetail(
-        summary=RunSummary.model_validate_json(row.summary),
+        summary=summary,
         run=whole(tx, row.id),
         scorecards=scorecards_of(tx, row.id),
-        feedback=find_feedback(tx, row.id, None, 1000).items,
-        reviews=reviews.of_run(tx, row.id),
+        feedback=find_feedback(tx, marked, None, 1000).items,
+        reviews=reviews.of_run(tx, marked),
     )
 
 
-def scorecards_of(tx: Transaction, run: str) -> list[Scorecard]:
-    """List them newest first."""
-    bodies = tx.run(select(scorecards.c.body).where(scorecards.c.run == run).order_by(scorecards.c.at.desc()))
+def scorecards_of(tx: Transaction, run: str, job: str | None = None) -> list[Scorecard]:
+    """List them newest first, or only the one that a job made."""
+    wanted = scorecards.c.run == run, *([scorecards.c.job == job] if job else [])
+    bodies = tx.run(select(scorecards.c.body).where(*wanted).order_by(scorecards.c.at.desc()))
     return list(map(Scorecard.model_validate_json, bodies.scalars()))
 
 
@@ -282,7 +296,8 @@ def origin_of(tx: Transaction, run: str) -> Origin | None:
 def add_feedback(tx: Transaction, typed_id: str, member: str, mark: Mark) -> Feedback:
     if mark.mark == "correct" and not (mark.text or "").strip():  # not in `Mark`, since such ones were once stored
         raise MachineError("A correction needs its text, and this one is only white space.")
-    given = Feedback(**dict(mark), run=by_id(tx, select(runs.c.id), runs, typed_id).id, member=member, at=tx.now)
+    run = copies.counted(tx, by_id(tx, select(runs.c.id), runs, typed_id).id)
+    given = Feedback(**dict(mark), run=run, member=member, at=tx.now)
     tx.insert(feedback, [dict(given)])
     events.emit(tx, [Event(kind="run.feedback", run=given.run, data={"mark": mark.mark, "member": member})])
     return given

@@ -100,7 +100,8 @@ def _measurements(tx: Transaction, each: int, *wanted: ColumnElement[bool]) -> d
     ended = reports(tx, [row.id for row in rows])
     found: dict[tuple[str, str], list[Measurement]] = {}
     for row in rows:
-        if (report := ended.get(row.id)) and report.mean is not None:
+        # A suite that reused all of its runs measured nothing anew.
+        if (report := ended.get(row.id)) and report.mean is not None and report.reused < report.planned:
             measured = Measurement(row.id, row.ended_at, row.snapshot, row.case_set, row.size, row.held_out, report)
             found.setdefault((row.project, row.machine), []).append(measured)
     return found

@@ -20,6 +20,7 @@ from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.tables import cases, jobs, runs, tasks
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
+from machine_workers.store.runs import copies
 from machine_workers.store.runs.runs import to_go_by
 from machine_workers.store.scheduling import first_version
 from machine_workers.store.scheduling.jobs import (
@@ -52,9 +53,16 @@ class Submission:
 
 
 def submit(
-    tx: Transaction, spec: JobSpec, job_settings: JobSettings, budget: Nanos | None, idempotency_key: str | None
+    tx: Transaction,
+    spec: JobSpec,
+    job_settings: JobSettings,
+    budget: Nanos | None,
+    idempotency_key: str | None,
+    reuse: copies.Match | None = None,
 ) -> str:
     _add(tx, [submission := Submission(spec, job_settings, budget, idempotency_key)])
+    if reuse:
+        copies.add_plan(tx, submission.job, reuse)
     tx.lock()
     snapshots.require_cases(tx, spec)  # under the lock, since pruning drops the input of a single run that has no job
     announce(tx, get(tx, submission.job), "submitted")
@@ -96,6 +104,7 @@ def add_children(tx: Transaction, parent: AnyRow, wanted: NextChildren) -> None:
         place = {"id": child, "parent": parent.id, "root": parent.root, "lineage": f"{parent.lineage} {child}"}
         halted = {"status": parent.status, "reason": parent.reason, "pausing": parent.pausing}
         halted["reason_code"] = parent.reason_code
+        place |= copies.columns_of_child(parent, key)
         if not spec.manifests:  # It works for its parent's machine.
             place |= {"machine": parent.machine, "version": parent.version}
         _create(tx, [(spec, job_settings, {**place, **halted, "key": key, "wave": wave})])

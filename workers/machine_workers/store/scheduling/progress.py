@@ -21,6 +21,7 @@ from machine_workers.store.database.tables import candidates, jobs, runs, tasks
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.runs import scores
+from machine_workers.store.runs.copies import plan_of
 from machine_workers.store.scheduling import limit_shares, workers
 from machine_workers.store.scheduling.jobs import JOB_ROWS, spec_of
 from machine_workers.store.scheduling.workers import WorkerInfo
@@ -183,7 +184,8 @@ def _warning(row: AnyRow, running: list[AnyRow], in_flight: Counter[str], books:
         if job.finished and (own := books.get(accounts.job_scope(job.id))):
             # As if those under way were done, so that the budget is never said to be short when it is not.
             begun = job.finished + job.errors + in_flight[job.id]
-            needed += own.spent * max(job.planned - begun, 0) // begun
+            unpaid = plan.reused if (plan := plan_of(job)) else 0
+            needed += own.spent * max(job.planned - unpaid - begun, 0) // begun
     warnings = [
         f"At this rate the rest costs about {format_money(needed)}, and {account.owner}'s budget has "
         f"{format_money(max(account.unspent, 0))} left, so the job will pause before its end."

@@ -16,6 +16,7 @@ from machine_workers.store.database.tables import (
     events,
     feedback,
     jobs,
+    reusable_runs,
     reviews,
     runs,
     schedules,
@@ -139,11 +140,19 @@ def prune(database: Database, older_than: float, *, dry_run: bool) -> Pruned:
     if dry_run:
         return Pruned(**{name: _count(database, rows) for name, (_, rows) in old.items()})
     pruned = Pruned(**{name: _in_batches(database, key, rows, _drop) for name, (key, rows) in old.items()})
+    with database.write() as tx:
+        tx.run(reusable_runs.delete().where(reusable_runs.c.root.in_(_settled_roots(cutoff))))
     _in_batches(database, runs.c.id, RUNS_WITH_TEXT, lambda tx, _, ids: erase_runs(tx, ids))
     # A request is answered before its job has a report, and the process may have ended in between.
     is_answered = (jobs.c.kind == "run") & (jobs.c.finished == jobs.c.planned) & (jobs.c.paused_at < cutoff)
     drop_single_inputs(database, select(jobs.c.id).where(is_answered | jobs.c.id.in_(abandoned.correlate(None))))
     return pruned
+
+
+def _settled_roots(cutoff: float) -> Select[Any]:
+    with_errors = select(jobs.c.root).where(jobs.c.errors > 0).correlate(None)
+    is_old = jobs.c.reuse.is_not(None), jobs.c.status == "done", jobs.c.ended_at < cutoff
+    return select(jobs.c.id).where(*is_old, jobs.c.id.not_in(with_errors))
 
 
 def _old_tasks(cutoff: float, abandoned: Select[Any]) -> Select[Any]:
@@ -161,12 +170,15 @@ def _old_runs(cutoff: float, abandoned: Select[Any]) -> Select[Any]:
     root = jobs.alias("root")
     may_go_on = (root.c.status != "done") & root.c.reason_code.is_distinct_from("failed_for_good")
     is_needed = (root.c.status == "running") | (jobs.c.parent.is_not(None) & may_go_on)
+    taker = jobs.alias("taker")
+    to_be_reused = select(reusable_runs.c.run).where(taker.c.id == reusable_runs.c.root, taker.c.status != "done")
     return (
         select(trajectories.c.run)
         .join_from(trajectories, runs, runs.c.id == trajectories.c.run)
         .where(runs.c.job.is_not(None) | (runs.c.status != "running"))
         .where(runs.c.started_at < cutoff, runs.c.id.not_in(select(tasks.c.run).where(*is_open)))
         .where(~exists().where(feedback.c.run == runs.c.id), ~exists().where(reviews.c.run == runs.c.id))
+        .where(runs.c.id.not_in(to_be_reused))
         .where(~exists().where(jobs.c.id == runs.c.job, root.c.id == jobs.c.root, is_needed))
     )
 

@@ -15,6 +15,7 @@ from machine_core.records.inspect_sample import DEFAULT_JUDGE
 from machine_workers.store.database.connection import Database
 from machine_workers.store.database.states import Fence, still_held
 from machine_workers.store.database.tables import report_pages
+from machine_workers.store.runs.copies import not_reused
 from machine_workers.store.scheduling.results import Outcomes, page_of_cases
 
 CASES_ON_A_PAGE = 1_000
@@ -45,6 +46,9 @@ def so_far(
     mapped = [route for name, route in agent.mapped.items() if name != DEFAULT_JUDGE] if agent else []
     offered = {route.recorded_name for route in (agent, *mapped)} if agent and mapped else set()
     uncalled = sorted(offered - {*report.cost_by_model, *report.judges}) if report.is_complete else []
+    if job.reuse:
+        with database.read() as tx:
+            report = report.model_copy(update={"not_reused": not_reused(tx, job)})
     return report.model_copy(
         update={"errors": outcomes.errors, "error_causes": outcomes.commonest_causes, "uncalled": uncalled}
     )

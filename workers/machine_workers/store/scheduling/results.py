@@ -20,6 +20,7 @@ from machine_core.records.text import excerpt
 from machine_workers.store.database.connection import AnyRow, Database, Transaction
 from machine_workers.store.database.states import TASK_STATES
 from machine_workers.store.database.tables import jobs, report_pages, tasks
+from machine_workers.store.runs.copies import plan_of
 from machine_workers.store.scheduling.jobs import spec_of
 
 R = TypeVar("R", bound=Record)
@@ -43,6 +44,7 @@ def job_info(tx: Transaction, job: str) -> JobInfo:
     columns |= {
         "spec": spec_class(row.kind).model_validate_json(row.spec),
         "routing": Routing.model_validate_json(row.routing),
+        "reuse": plan_of(row),
     }
     return JobInfo(**columns)
 

@@ -117,6 +117,11 @@ class Outcome:
     children: NextChildren | None = None
     is_rejection: bool = False  # the error is the provider's, and trying again would not mend it
 
+    @property
+    def is_reused(self) -> bool:
+        """Such a trial says nothing of what a new run costs, or of whether its model answers."""
+        return bool(self.error is None and self.progress.run and self.progress.run.summary.reused_from)
+
 
 def claim(tx: Transaction, requests: Sequence[ClaimRequest]) -> list[Claim | None]:
     """The answer is None for a task that is not on offer: taken already, withdrawn, or gone."""
@@ -209,10 +214,12 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[None]:
 def _count_ended(tx: Transaction, job_id: str, ended: list[tuple[AnyRow, Outcome]]) -> AnyRow:
     done = [task for task, outcome in ended if outcome.error is None]
     job = tx.run(_COUNT_ENDED, job=job_id, done=len(done), errored=len(ended) - len(done)).one()
-    if any(costs := [task.spent for task in done]) and job.planned > 1:
+    new = [(task, outcome) for task, outcome in ended if not outcome.is_reused]
+    made = [task for task, outcome in new if outcome.error is None]
+    if any(costs := [task.spent for task in made]) and job.planned > 1:
         tx.update(tables.jobs, [{"id": job.id, "run_costs": pacing.with_ended_runs(job, costs)}])
-    job_faults.count_rejections(tx, job, [outcome.error if outcome.is_rejection else None for _, outcome in ended])
-    if job.outage_model and (done or _has_no_task_left(job)):
+    job_faults.count_rejections(tx, job, [outcome.error if outcome.is_rejection else None for _, outcome in new])
+    if job.outage_model and (made or _has_no_task_left(job)):
         job_faults.end_outages(tx, [job.id])
     return job
 
