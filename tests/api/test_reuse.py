@@ -18,7 +18,12 @@ from tests.support.model_server import ModelServer, refuse, say, verdict
 from tests.support.project import CALL_COST, JUDGED
 
 NEW_CASE, NO_RUN = "the case is new, or has been edited", "that job has no run of the trial"
-LOOKS = {"code": '@tool\ndef look() -> str:\n    return "x"', "settings": "tools=[look]"}
+TAKES_NOTES = """
+    @tool
+    def look(sandbox: Sandbox) -> str:
+        sandbox.write("notes", "x" + (sandbox.read("notes") if sandbox.list() else ""))
+        return "x"
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -181,7 +186,7 @@ def test_failed_silent_and_ungraded_runs_are_reused_like_the_rest(project, model
 
 
 def test_a_paused_job_s_unfinished_runs_go_on_and_get_no_second_chance(project, model):
-    project.machine(**LOOKS, cases=2)
+    project.machine(code=TAKES_NOTES, settings="tools=[look]", cases=2)
 
     def script(request):
         is_lost = request.input == "m 1" and len(request.tool_results) < 80
@@ -197,6 +202,8 @@ def test_a_paused_job_s_unfinished_runs_go_on_and_get_no_second_chance(project, 
     assert (result.json["reused"], result.json["stop_reasons"]) == (2, {"finished": 1, "step_limit": 1})
     assert (len(model.requests), result.json["saved"]) == (21, {"reuse": calls * CALL_COST})
     assert result.json["spent"] == (21 - calls) * CALL_COST
+    looks = len(model.requests[-1].tool_results)
+    assert len(project.newest_run()["run"]["file_changes"]["notes"]) in (looks, looks + 1)
 
 
 def test_corrected_cases_are_reused_once_their_runs_are_regraded(project, model):

@@ -32,7 +32,7 @@ SETTINGS = 'tools=[look], seed={seed}, max_output_tokens={cap}, top_p=float(os.e
 def hashing(address):
     def script(request):
         if request.is_judge:  # Its prompt has a random mark, so the verdict goes by the model and the address.
-            return verdict(int(hashlib.sha256(f"{address}{request.body['model']}".encode()).hexdigest(), 16) % 2)
+            return verdict((address + (request.body["model"] == "m")) % 2)
         if not request.tool_results:
             return say(calls=[("look", {})])
         return hashlib.sha256(json.dumps([address, request.body]).encode()).hexdigest()[:12]
@@ -105,8 +105,8 @@ HARMLESS = {"--judge-model", "--trials", "--concurrency", "price", "insert", "sh
 def servers():
     with ExitStack() as stack:
         started = [stack.enter_context(ModelServer()) for _ in range(2)]
-        for server in started:
-            server.script = hashing(server.url)
+        for address, server in enumerate(started):
+            server.script = hashing(address)
         yield started
 
 
