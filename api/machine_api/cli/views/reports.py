@@ -113,7 +113,7 @@ def _figures(report: Report, job: Job, passes: Counter[Passes]) -> list[tuple[st
     ]
     judged = f"; judges {formats.tokens(report.judge_usage)}" if report.judge_usage.total else ""
     budget = "" if job.budget is None else f" of a {format_money(job.budget)} budget"
-    of_judges = f" (judges {format_money(report.judge_cost)})" if report.judge_cost else ""
+    of_judges = f" (judges {format_money(report.judge_cost)})" if report.judge_cost and not report.reused else ""
     unpriced = (
         f"unknown for {', '.join(report.unpriced)}, which has no price" if report.unpriced and not job.spent else None
     )
