@@ -34,7 +34,7 @@ from machine_workers.store.database.lookup import Cursor, Page, PageSize
 from machine_workers.store.database.states import JobStatus
 from machine_workers.store.ledger import accounts
 from machine_workers.store.runs import runs
-from machine_workers.store.runs.copies import Match
+from machine_workers.store.runs.copies import MatchedRuns
 from machine_workers.store.scheduling import jobs, new_jobs, progress, reports, results, workers
 from machine_workers.store.scheduling.jobs import JobSettings
 from machine_workers.store.scheduling.new_jobs import Submission
@@ -175,7 +175,7 @@ class Jobs(Resource):
                 raise
         return self.get(job)
 
-    def _match(self, tx: Transaction, request: JobRequest, job_settings: JobSettings) -> Match | None:
+    def _match(self, tx: Transaction, request: JobRequest, job_settings: JobSettings) -> MatchedRuns | None:
         if not request.reuse:
             return None
         return self._planner(tx, request, job_settings).match(request.reuse)

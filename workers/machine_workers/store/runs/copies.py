@@ -42,7 +42,7 @@ class Reusable(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Match:
+class MatchedRuns:
     plan: ReusePlan
     runs: list[Reusable] = field(default_factory=list)
 
@@ -59,7 +59,7 @@ class DueTrial:
         return {f"its_{name}": value for name, value in zip(_KEY, values, strict=True)}
 
 
-def add_plan(tx: Transaction, root: str, match: Match) -> None:
+def add_plan(tx: Transaction, root: str, match: MatchedRuns) -> None:
     rows = ({"root": root, **one._asdict()} for one in match.runs)
     while batch := list(islice(rows, _ROWS_AT_A_TIME)):
         tx.insert(reusable_runs, batch)

@@ -58,7 +58,7 @@ def submit(
     job_settings: JobSettings,
     budget: Nanos | None,
     idempotency_key: str | None,
-    reuse: copies.Match | None = None,
+    reuse: copies.MatchedRuns | None = None,
 ) -> str:
     _add(tx, [submission := Submission(spec, job_settings, budget, idempotency_key)])
     if reuse:

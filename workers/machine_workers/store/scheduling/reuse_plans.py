@@ -17,7 +17,7 @@ from machine_core.records.savings import ReusePlan
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.tables import jobs, runs, trajectories
 from machine_workers.store.runs import sides
-from machine_workers.store.runs.copies import Match, Reusable
+from machine_workers.store.runs.copies import MatchedRuns, Reusable
 from machine_workers.store.runs.runs import whole
 from machine_workers.store.scheduling import progress, results
 from machine_workers.store.scheduling.jobs import JOB_ROWS
@@ -51,7 +51,7 @@ class Planner:
         self._cases = cache(self._read_cases)
         self._scored_runs = self._originals_in(chosen_by) if chosen_by else set()
 
-    def match(self, typed_id: str) -> Match:
+    def match(self, typed_id: str) -> MatchedRuns:
         job = progress.find_row(self._tx, typed_id)
         kind = progress.find_row(self._tx, job.root).kind
         if kind not in _KINDS:
@@ -79,14 +79,14 @@ class Planner:
                     best = max(best, self._match(job).plan, key=lambda plan: plan.saved)
         return best if best.saved else None
 
-    def _match(self, job: AnyRow) -> Match:
+    def _match(self, job: AnyRow) -> MatchedRuns:
         """Each earlier suite serves one new suite at most, so that no run stands in two cells."""
         below = select(jobs.c.id).where(
             jobs.c.root == job.root, jobs.c.lineage.contains(job.id), jobs.c.kind == "suite"
         )
         infos = (results.job_info(self._tx, row.id) for row in self._tx.all(below.order_by(jobs.c.key)))
         earlier = {one.id: RoutedSuite(one.spec, one.routing) for one in infos if isinstance(one.spec, SuiteSpec)}
-        matches, free = dict[str, Match](), dict(earlier)
+        matches, free = dict[str, MatchedRuns](), dict(earlier)
         for key, new in self._suites.items():
             name = new.spec.machine.name
             found = {
@@ -99,20 +99,20 @@ class Planner:
                 continue
             reasons = min(found.values(), key=len, default=[f"that job has no suite of {name}"])
             reason = reasons[0] if reasons else "another cell takes those runs"
-            matches[key] = Match(ReusePlan(job=job.id, not_reused={reason: new.spec.planned}))
+            matches[key] = MatchedRuns(ReusePlan(job=job.id, not_reused={reason: new.spec.planned}))
         if "" in matches:
             return matches[""]
         plan = ReusePlan.of_suites(job.id, {key: match.plan for key, match in matches.items()})
-        return Match(plan, [run for match in matches.values() for run in match.runs])
+        return MatchedRuns(plan, [run for match in matches.values() for run in match.runs])
 
     def _called_its_judge(self, suite: str) -> bool:
         judged = runs.c.job == suite, runs.c.summary.contains('"judges":[')
         return self._tx.first(select(runs.c.id).where(*judged).limit(1)) is not None
 
-    def _take(self, job: str, key: str, old: RoutedSuite, suite: str) -> Match:
+    def _take(self, job: str, key: str, old: RoutedSuite, suite: str) -> MatchedRuns:
         new, counts, reasons, chosen = self._suites[key], Counter[str](), Counter[str](), list[Reusable]()
         if reason := self._why_none(key, suite):
-            return Match(ReusePlan(job=job, not_reused={reason: new.spec.planned}))
+            return MatchedRuns(ReusePlan(job=job, not_reused={reason: new.spec.planned}))
         places = {earlier: place for place, earlier in self._pairs(new.spec, old.spec, suite).items()}
         has_same_judges = new.judges == old.judges and new.spec.graded_by.criteria == old.spec.graded_by.criteria
         for position, run in self._runs_of(suite):
@@ -130,7 +130,7 @@ class Planner:
         reasons["that job has no run of the trial"] = paired - len(chosen) - reasons.total()
         reasons["the case is new, or has been edited"] = new.spec.planned - paired
         names = json.loads(progress.find_row(self._tx, suite).unmapped_names or "{}")
-        return Match(ReusePlan(job=job, **counts, not_reused=+reasons, unmapped_names=names), chosen)
+        return MatchedRuns(ReusePlan(job=job, **counts, not_reused=+reasons, unmapped_names=names), chosen)
 
     def _why_none(self, key: str, suite: str) -> str | None:
         """Pruning spares the runs that people marked, so those that it left are no fair sample."""
