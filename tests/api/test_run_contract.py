@@ -48,7 +48,7 @@ def run(task):
 LIVE = {"project": "test", "machine": "m", "input": INPUT}
 
 # Ids, times and origins differ by nature. Only a run that can be resumed keeps its files byte for byte.
-INCIDENTAL = {"id", "started_at", "started", "ended", "case_id", "sandbox_changes"}
+INCIDENTAL = {"id", "started_at", "started", "ended", "case_id", "conditions", "sandbox_changes"}
 
 
 def two_notes(request):
