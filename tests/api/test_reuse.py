@@ -264,6 +264,7 @@ def test_a_diff_counts_a_shared_run_on_one_side(project, model):
         assert (changes["score"]["difference"], changes["shared_runs"]) == (difference, 6)
 
 
+@pytest.mark.thorough
 def test_pruning_the_source_harms_no_job_that_reuses_it(project, model, database_url):
     project.env["MACHINE_DATABASE_URL"] = database_url
     large = [{"input": f"{n} " + "x" * 20_000} for n in range(2)]

@@ -116,7 +116,8 @@ class Planner:
         places = {earlier: place for place, earlier in self._pairs(new.spec, old.spec, suite).items()}
         has_same_judges = new.judges == old.judges and new.spec.graded_by.criteria == old.spec.graded_by.criteria
         for position, run in self._runs_of(suite):
-            if position not in places or run.trial > new.spec.trials or not (run.stop_reason or run.model_seconds):
+            has_begun = run.stop_reason or run.usage.total or run.model_seconds
+            if position not in places or run.trial > new.spec.trials or not has_begun:
                 continue
             if (run.reused_from or run.id) in self._scored_runs:
                 reasons["--failed-in chose the case for that run's score"] += 1
