@@ -189,7 +189,7 @@ def test_a_paused_job_s_unfinished_runs_go_on_and_get_no_second_chance(project, 
     project.machine(code=TAKES_NOTES, settings="tools=[look]", cases=2)
 
     def script(request):
-        is_lost = request.input == "m 1" and len(request.tool_results) < 80
+        is_lost = request.input != model.requests[0].input and len(request.tool_results) < 80
         return say("lost", calls=[("look", {})]) if is_lost else request.input
 
     model.script = script
@@ -202,8 +202,9 @@ def test_a_paused_job_s_unfinished_runs_go_on_and_get_no_second_chance(project, 
     assert (result.json["reused"], result.json["stop_reasons"]) == (2, {"finished": 1, "step_limit": 1})
     assert (len(model.requests), result.json["saved"]) == (21, {"reuse": calls * CALL_COST})
     assert result.json["spent"] == (21 - calls) * CALL_COST
-    looks = len(model.requests[-1].tool_results)
-    assert len(project.newest_run()["run"]["file_changes"]["notes"]) in (looks, looks + 1)
+    (lost,) = (run["id"] for run in runs_of(project, result.json["job"]) if run["stop_reason"] == "step_limit")
+    run = project.json("show", lost)["run"]
+    assert run["file_changes"]["notes"] == "".join(step["text"] for step in run["trajectory"] if step["role"] == "tool")
 
 
 def test_corrected_cases_are_reused_once_their_runs_are_regraded(project, model):
@@ -272,13 +273,13 @@ def test_pruning_the_source_harms_no_job_that_reuses_it(project, model, database
     first = project.json("suite", "m")["job"]
     project.write("machines/m/cases.json", [{"input": f"new {n}"} for n in range(20)] + large)
     paused = project.json("suite", "m", "--reuse", first, "--budget", 0, code=3)["job"]
-    project.json("prune", "--older-than", "0s")
+    with closing(Database.open(database_url)) as database, database.write() as tx:
+        tx.connection.exec_driver_sql(f"UPDATE runs SET started_at = 1 WHERE job = '{first}'")
+    assert project.json("prune", "--older-than", "1h")["trajectories"] == 0
     project.json("resume", paused, "--budget", 1)
     copies = [run["id"] for run in runs_of(project, paused) if "reused_from" in run]
     assert len(copies) == 2
 
-    with closing(Database.open(database_url)) as database, database.write() as tx:
-        tx.connection.exec_driver_sql(f"UPDATE runs SET started_at = 1 WHERE job = '{first}'")
     assert project.json("prune", "--older-than", "1h")["trajectories"] == 2
     assert {project.json("show", run)["run"]["input"] for run in copies} == {case["input"] for case in large}
     assert project.json("grade", "m", "--all")["planned"] == 22
