@@ -67,7 +67,7 @@ class _RunTotals:
         self._stop_reasons, self._symptoms, self._exceptions = Counter[str](), Counter[Symptom](), Counter[str]()
         self._harnesses, self._models, self._latencies = set[str](), set[str](), array("d")
         self._usage = self._judge_usage = Usage()
-        self._agent_cost = self._judge_cost = self._unreadable = 0
+        self._agent_cost = self._judge_cost = self._unreadable = self._reused = 0
         self._model_seconds, self._cost_by_model = 0.0, Counter[str]()
         self._saved = Counter[Saving]()
         self._groups = _Groups()
@@ -88,6 +88,7 @@ class _RunTotals:
             self.lost_to_unreadable[case] += run.unreadable.share
             self._examples = [*self._examples, run.unreadable][:_MOST_EXAMPLES]
         self.graded += run.status == "graded"
+        self._reused += bool(run.reused_from)
         self.unscaled.update(run.unscaled)
         self._judges |= dict.fromkeys(run.judges)
         if run.symptoms or run.exceptions:
@@ -98,6 +99,7 @@ class _RunTotals:
         self._usage = total_usage([self._usage, run.usage])
         self._judge_usage = total_usage([self._judge_usage, run.judge_usage])
         self._agent_cost += run.cost
+        self._discount += run.discount
         for model, use in run.models.items():
             self._cost_by_model[model] += use.cost
         self._judge_cost += run.judge_cost
@@ -116,12 +118,14 @@ class _RunTotals:
             "stop_reasons": dict(self._stop_reasons),
             "symptoms": dict(self._symptoms),
             "exceptions": dict(self._exceptions.most_common(_MOST_CAUSES)),
+            "reused": self._reused,
             "unreadable": self._unreadable,
             "unreadable_examples": self._examples,
             "usage": self._usage,
             "judge_usage": self._judge_usage,
             "agent_cost": self._agent_cost,
             "judge_cost": self._judge_cost,
+            "discount": self._discount,
             "saved": dict(self._saved),
             "cost_by_model": dict(self._cost_by_model.most_common()),
             "model_seconds": self._model_seconds,
@@ -215,7 +219,17 @@ def joined(parts: Sequence[Report]) -> Report:
         most = [part.mean_at_most or part.mean or 0 for part in parts]
         whole["mean_at_most"] = fmean(most, [part.graded_cases for part in parts])
         whole["unreadable_examples"] = examples[:_MOST_EXAMPLES]
-    for name in ("planned", "graded", "errors", "unreadable", "agent_cost", "judge_cost", "model_seconds", "untimed"):
+    for name in (
+        "planned",
+        "graded",
+        "errors",
+        "unreadable",
+        "agent_cost",
+        "judge_cost",
+        "model_seconds",
+        "untimed",
+        "discount",
+    ):
         whole[name] = sum(getattr(part, name) for part in parts)
     for name in ("stop_reasons", "error_causes", "symptoms", "exceptions", "saved"):
         whole[name] = dict(sum((Counter(getattr(part, name)) for part in parts), Counter()).most_common(_MOST_CAUSES))

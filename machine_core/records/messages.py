@@ -83,6 +83,7 @@ class ModelRequest(Record):
     asked_tier: Tier | None = Field(None, exclude_if=not_, description="The cheaper tier that it asked for.")
     tier: Tier | None = Field(None, exclude_if=not_, description="The cheaper tier that it was charged at.")
     saved: Amount = Field(0, exclude_if=not_, description="By how much that was less than the listed price.")
+    is_reused: bool = Field(False, exclude_if=not_, description="An earlier job paid for it.")
 
     @property
     def was_queued(self) -> bool:

@@ -36,6 +36,10 @@ def trial(attempt: Attempt, spec: SuiteSpec) -> RunSummary | None:
     # Our clients have checked this, but a job may come straight to the API, and a worker may lack SWE-bench's package.
     if spec.grade and (not claim.run or attempt.case.swe_bench):
         require_gradable(attempt.machine(spec.graded_by.snapshot), [attempt.case])
+    if job.reuse and not claim.run:
+        from machine_workers.handlers.reuse import take_stored_run
+
+        take_stored_run(attempt, spec, origin)
     run = attempt.stored_run()
     if run and run.inspect and run.inspect.lacks_a_verdict:
         run.stop_reason = None  # Its scorers work only after its solver, which is given its stored replies again.
@@ -67,7 +71,8 @@ def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:
         with database.write() as tx:
             job = replace(job, version=first_version.settle(tx, job.id, spec))
     stored = reports.to_store(database, job, spec, attempt.claim.fence)
-    _enter_savings(attempt, stored)
+    if spec.kind == "suite":  # A grading job's report repeats what the runs' own jobs saved.
+        _enter_savings(attempt, stored)
     if isinstance(spec, SuiteSpec) and spec.machine.is_inspect_task:
         return _with_metrics(attempt, spec, stored)
     return stored

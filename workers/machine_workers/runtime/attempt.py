@@ -155,6 +155,12 @@ class Attempt:
             self.meter.stay_alive()
             self.queued_calls.pop()
 
+    @property
+    def conditions(self) -> dict[str, str]:
+        """Give those of a suite's runs on this worker."""
+        self.loaded(self.job.spec.manifests[0].snapshot)
+        return self.host.conditions(self.job.id, self.claim.revision)
+
     def sandbox(self, files: Mapping[str, str]) -> AbstractContextManager[InspectableSandbox]:
         return sandbox_backend().open(files, self._command_slot)
 

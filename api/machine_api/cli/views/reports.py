@@ -113,12 +113,13 @@ def _figures(report: Report, job: Job, passes: Counter[Passes]) -> list[tuple[st
     ]
     judged = f"; judges {formats.tokens(report.judge_usage)}" if report.judge_usage.total else ""
     budget = "" if job.budget is None else f" of a {format_money(job.budget)} budget"
-    of_judges = f" (judges {format_money(report.judge_cost)})" if report.judge_cost else ""
+    of_judges = f" (judges {format_money(report.judge_cost)})" if report.judge_cost and not report.reused else ""
     unpriced = (
         f"unknown for {', '.join(report.unpriced)}, which has no price" if report.unpriced and not job.spent else None
     )
     return [
         *figures,
+        *formats.reuse_facts([report]),
         ("stopped", ", ".join(early)),
         ("judge", ", ".join(_judge(model, report) for model in report.judges)),
         ("latency", _latency(report)),
@@ -188,7 +189,7 @@ def family(shell: Shell, job: Job, result: FamilyReport | None, verbose: bool) -
         shell.terminal.line(f"\n{formats.money(job.spent, job.unpriced)} in all.")
     return Shown(
         {
-            **{count: sum(getattr(report, count) for report in reports) for count in ("graded", "passed")},
+            **{count: sum(getattr(report, count) for report in reports) for count in ("graded", "passed", "reused")},
             **pooled_figures(reports),
             "criteria": {name: figure.mean for name, figure in result.inherited.items()} if result else {},
             "inherited": result and result.inherited,
@@ -203,6 +204,7 @@ def show_forecast(terminal: Terminal, forecast: Forecast) -> None:
     terminal.facts(
         [
             ("trials", f"{forecast.planned:,}, {forecast.concurrency:,} at a time"),
+            ("reused", f"{forecast.reused:,}, which the cost and the time leave out" if forecast.reused else None),
             ("cost", unknown if forecast.cost is None else f"about {format_money(forecast.cost)}"),
             ("time", "unknown" if forecast.seconds is None else f"about {formats.duration(forecast.seconds)}"),
             ("from", basis if forecast.based_on else "no earlier runs; make a few with --limit 5"),
