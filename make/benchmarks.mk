@@ -1,6 +1,6 @@
 # Measurements. Those of speed need a quiet computer.
 
-.PHONY: bench benchmark-dashboard benchmark-sharing simulate-gate evolve-local
+.PHONY: bench benchmark-dashboard benchmark-sharing simulate-gate simulate-stopping benchmark-savings evolve-local
 
 PEERS := $(CACHE)/machine-proofs/peers
 
@@ -24,6 +24,13 @@ benchmark-sharing: setup
 
 simulate-gate: $(INSTALLED)
 	$(BIN)/python benchmarks/gate_simulation.py
+
+simulate-stopping: $(INSTALLED)
+	$(BIN)/python -m benchmarks.stopping_simulation
+
+# Needs MACHINE_TEST_DATA, for the recorded MMLU-Pro replies.
+benchmark-savings: $(INSTALLED)
+	$(BIN)/python -m benchmarks.savings
 
 evolve-local: $(INSTALLED)
 	@scripts/system-programs redis bubblewrap

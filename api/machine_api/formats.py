@@ -68,6 +68,7 @@ def progress_line(job: Job) -> str:
     parts = [
         job.stage,
         f"{job.finished + job.errors:,}/{job.planned:,}" if job.planned else None,
+        f"at most {job.planned + job.withheld:,}" if job.withheld else None,
         plural(job.errors, "error") if job.errors else None,
         spent,
         f"{duration(job.seconds_left)} left" if job.seconds_left else None,
@@ -112,7 +113,7 @@ def leading_metrics(report: Report) -> list[str]:
 
 def _score_title(report: Report, score: TaskScore) -> str:
     notes = [f"{score.reducer} of trials"] if score.reducer else []
-    if score.scored_samples is not None and score.scored_samples < (cases := report.planned // report.trials):
+    if score.scored_samples is not None and score.scored_samples < (cases := report.planned_cases):
         notes.append(f"on {score.scored_samples:,} of {plural(cases, 'case')}")
     return excerpt(score.name, 60) + f" ({', '.join(notes)})" * bool(notes)
 

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field, SkipValidation
 
 from machine_core.agents.harnesses import is_program
+from machine_core.jobs.rounds import Sample
 from machine_core.jobs.symptoms import EXPLANATIONS, Symptom
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
@@ -189,7 +190,8 @@ class Report(Record):
     judges: list[str] = Field(default_factory=list)
     unpriced: list[str] = Field(default_factory=list, description="Models whose cost is unknown.")
     trials: int
-    planned: int = Field(description="Trials, less those of the tasks that were left out.")
+    planned: int = Field(description="Trials that were let out, less those of the tasks that were left out.")
+    sample: Sample | None = Field(None, exclude_if=not_, description="If it may stop early, or has not ended.")
     left_out: dict[str, str] = Field(default_factory=dict, description="Why each such task is, by its id.")
     graded: int = 0
     errors: int = Field(0, description="Trials that errored, or whose run could not be graded.")
@@ -235,6 +237,26 @@ class Report(Record):
     @property
     def is_complete(self) -> bool:
         return self.graded == self.planned
+
+    @property
+    def planned_cases(self) -> int:
+        """Each case is taken once before any is taken twice."""
+        if self.sample:
+            return min(self.planned, self.sample.all_cases - len(self.left_out))
+        return self.planned // self.trials
+
+    @property
+    def runs_not_made(self) -> int:
+        return self.sample.withheld if self.sample else 0
+
+    @property
+    def is_fair(self) -> bool:
+        """The runs that end first are the quick ones, so while others lack a score only the sample's interval holds."""
+        return not (self.sample and self.sample.unscored)
+
+    @property
+    def was_dropped(self) -> bool:
+        return bool(self.sample and self.sample.dropped)
 
     @property
     def warnings(self) -> list[str]:

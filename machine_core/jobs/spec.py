@@ -39,10 +39,16 @@ class FanOut:
     cases: CaseSet | None = None
     trials: int = 1
     runs: Sequence[str] = ()
+    seed: int | None = None  # of the order in which a new job takes its cases
+    first_round: int | None = None  # how many tasks it lets out before its first look, if it may stop early
 
     @property
     def size(self) -> int:
         return self.cases.size * self.trials if self.cases else len(self.runs)
+
+    @property
+    def at_first(self) -> int:
+        return min(self.first_round or self.size, self.size)
 
 
 class JobSpec(Record):

@@ -22,10 +22,18 @@ from machine_core.records.inspect_sample import DEFAULT_JUDGE, GRADER
 from machine_core.records.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
 from machine_core.records.money import MAX_AMOUNT, Nanos
 from machine_core.records.usage import Usage
+from machine_core.stats import stopping
 from machine_core.stats.agreement import passes
 from machine_core.stats.summary import Estimate, estimate
 
 Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_CASE, description="Runs of each case.")]
+Precision = Annotated[
+    float | None,
+    Field(ge=0.001, lt=0.5, description="Stop once the mean's 95% interval reaches no further than this either way."),
+]
+
+# All suites share it, so that any two on the same cases can be paired as far as both have got.
+SEED = 1
 
 
 class SuiteChecks(Record):
@@ -46,12 +54,26 @@ class SuiteChecks(Record):
     def shortfalls(self, report: Report) -> list[str]:
         if report.unscaled and self.needs_scores:
             return [range_remedy(report.unscaled)]
-        figures = {"pass rate": (report.pass_rate, self.min_pass_rate), "mean": (report.mean, self.min_mean)}
-        return [
-            f"The {name} of {report.machine} is {value:.6g}, below {least:g}."
-            for name, (value, least) in figures.items()
-            if value is not None and least is not None and not passes(value, least)
-        ]
+        found = (
+            _shortfall(report, "pass rate", report.pass_rate, report.pass_rate_interval, self.min_pass_rate),
+            _shortfall(report, "mean", report.mean, report.sample.interval if report.sample else None, self.min_mean),
+        )
+        return [*filter(None, found)]
+
+
+def _shortfall(
+    report: Report, name: str, value: float | None, interval: tuple[float, float] | None, least: float | None
+) -> str | None:
+    """A suite that stopped at a precision must clear a threshold with its whole interval, or luck could pass it."""
+    if value is None or least is None:
+        return None
+    figure = f"The {name} of {report.machine} is {value:.6g}"
+    if not passes(value, least):
+        return f"{figure}, below {least:g}."
+    if report.runs_not_made and interval and not passes(interval[0], least):
+        doubt = f"but its interval reaches down to {interval[0]:.3f}, below {least:g}"
+        return f"{figure} on a sample, {doubt}. Give a smaller --precision, or leave it out."
+    return None
 
 
 class SuiteSpec(JobSpec):
@@ -69,6 +91,8 @@ class SuiteSpec(JobSpec):
     location: CaseLocation = CaseLocation()
     checks: SuiteChecks | None = None
     corrected: CorrectedSets = Field(default_factory=dict, description="What to grade against in place of `cases`.")
+    precision: Precision = None
+    in_race: bool = Field(False, description="Its matrix says when it stops.")
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
@@ -121,7 +145,20 @@ class SuiteSpec(JobSpec):
     @property
     def fan_out(self) -> FanOut:
         queue: Queue = "sandbox" if any(manifest.runs_commands for manifest in self.manifests) else "model"
-        return FanOut("trial", queue, cases=self.cases, trials=self.trials)
+        seed = SEED if self.kind == "suite" else None
+        return FanOut("trial", queue, cases=self.cases, trials=self.trials, seed=seed, first_round=self._first_round)
+
+    @property
+    def _first_round(self) -> int | None:
+        if self.precision:
+            return stopping.first_round(self.precision)
+        return stopping.FIRST_LOOK_OF_A_RACE if self.in_race else None
+
+    @property
+    def likely_most(self) -> int:
+        """Say about how many runs it makes if its scores are spread as widely as can be."""
+        needed = stopping.cases_needed(self.precision, [0, 1]) if self.precision else self.planned
+        return needed if needed <= self.cases.size else self.planned
 
     def likely_cost(self, routing: Routing, like: Sequence[RunSummary]) -> Nanos | None:
         """Estimate it at today's prices, if its runs are like these. It is None without a price or a run to go by."""
@@ -200,6 +237,8 @@ class FamilySpec(StagedSpec):
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
         _check_size(sum(suite.planned for suite in self.suites))
+        if any(suite.precision or suite.in_race for suite in self.suites):
+            raise ValueError("suites that are reported together cannot each stop early on their own")
         return self
 
     def routes(self, routing: Routing) -> list[Route]:

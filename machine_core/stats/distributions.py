@@ -54,9 +54,9 @@ def t_upper_tail(t: float, degrees_of_freedom: float) -> float:
     return tail if t >= 0 else 1 - tail
 
 
-def bisect(is_past: Callable[[float], bool], low: float, high: float) -> float:
+def bisect(is_past: Callable[[float], bool], low: float, high: float, halvings: int = 60) -> float:
     """Find the point between low and high at which `is_past` turns true."""
-    for _ in range(60):
+    for _ in range(halvings):
         middle = (low + high) / 2
         low, high = (low, middle) if is_past(middle) else (middle, high)
     return (low + high) / 2

@@ -112,14 +112,14 @@ def _sums_of_repeated(scores: list[float], taken: int) -> dict[float, int]:
     return sums
 
 
-def unseen_failure_p(differences: Mapping[float, float], failure: float = -1.0) -> float:
+def unseen_failure_p(differences: Mapping[float, float], failure: float = -1.0, unseen: float = UNSEEN_CASES) -> float:
     """Test whether the candidate would still be ahead if the cases that were not drawn hid an outright failure.
 
     `differences` says how many cases have each, and `failure` is the worst that a case could have. This is a Bayesian
-    bootstrap: each case's difference gets an Exp(1) weight, and half a case that failed outright joins them with a
-    Gamma(1/2) weight. The p-value is the chance that the weighted sum is not positive.
+    bootstrap: each case's difference gets an Exp(1) weight, and `unseen` cases that failed outright join them with a
+    Gamma(unseen) weight. The p-value is the chance that the weighted sum is not positive.
     """
-    terms = [*((value, count) for value, count in differences.items() if value), (failure, UNSEEN_CASES)]
+    terms = [*((value, count) for value, count in differences.items() if value), (failure, unseen)]
     if all(value < 0 for value, _ in terms):
         return 1.0
     # Lugannani and Rice's approximation, for the cumulant generating function K(s) = -sum(count * log(1 - s * value)).

@@ -28,7 +28,8 @@ from machine_core.definition.snapshot import MACHINE_FILE, Snapshot, revised
 from machine_core.grading.expected import own_samples_only
 from machine_core.jobs.diff import SuiteOutcome
 from machine_core.jobs.matrix import MAX_CELLS, MatrixCell, MatrixSpec
-from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec
+from machine_core.jobs.rounds import precision_caution, race_caution
+from machine_core.jobs.suite import FamilySpec, Precision, SuiteChecks, SuiteSpec
 from machine_core.kinds import AnySpec
 from machine_core.models.routing import ModelOptions, Name
 from machine_core.records.case import Case
@@ -181,6 +182,7 @@ class RunSuite(SuiteChecks, Experiment):
     """Ctrl-C pauses the job, and `machine resume` goes on with it."""
 
     tree: bool = Field(False, description="Run its descendants too, under the one budget.")
+    precision: Precision = None
 
     @property
     def must_stay(self) -> str | None:
@@ -193,6 +195,8 @@ class RunSuite(SuiteChecks, Experiment):
             raise MachineError(
                 "--max-regressions needs --baseline, which is of one suite and so does not go with --tree."
             )
+        if self.precision and self.tree:
+            raise MachineError("--precision is of one suite's mean, and so does not go with --tree. Run each alone.")
         checks = self._stored_checks(client, is_of_several=self.tree)
         model, agent = self.model[-1] if self.model else None, next(iter(self.agent), None)
         if len(self.model) > 1:
@@ -212,7 +216,10 @@ class RunSuite(SuiteChecks, Experiment):
                     f"The baseline {self.baseline} graded none of these cases, which are paired by their ids."
                 )
 
-        return self.suite(client, loaded, self.trials, check, needs_scores=self.needs_scores)
+        suite = self.suite(client, loaded, self.trials, check, needs_scores=self.needs_scores or bool(self.precision))
+        if self.precision and (caution := precision_caution(self.precision, suite.cases.size)):
+            client.notify(Caution(caution))
+        return suite.model_copy(update={"precision": self.precision})
 
 
 class RunMatrix(Experiment):
@@ -220,6 +227,7 @@ class RunMatrix(Experiment):
 
     instructions: list[Path] = Field([], description="A file to use as instructions.md. Repeatable.")
     out: Path | None = Field(None, description="Write every cell's runs to a .csv, .jsonl or .parquet file.")
+    race: bool = Field(False, description="Drop each cell once it is clearly behind, and end when one is left.")
 
     @property
     def must_stay(self) -> str | None:
@@ -237,7 +245,7 @@ class RunMatrix(Experiment):
         checks = self._stored_checks(client, is_of_several=True)
         agents: Sequence[str | None] = self.agent or [None]
         machines = [self._load(client, self.name, first, agent) for agent in agents]
-        base = self.suite(client, machines[0], self.trials)
+        base = self.suite(client, machines[0], self.trials, needs_scores=self.race)
         variants = [
             (agent, instructions, machine)
             for agent, loaded in zip(_agent_names(self.agent) or agents, machines, strict=True)
@@ -257,8 +265,10 @@ class RunMatrix(Experiment):
             for pairs in product(*choices)
             for agent, instructions, machine in variants
         ]
+        if self.race and (caution := race_caution(len(cells), base.cases.size, base.planned)):
+            client.notify(Caution(caution))
         # The first model is then the default judge of every cell.
-        return self._start(client, MatrixSpec(machine=base.machine, cells=cells, checks=checks), first)
+        return self._start(client, MatrixSpec(machine=base.machine, cells=cells, checks=checks, race=self.race), first)
 
     def _under_each_file(self, client: Client, loaded: Loaded) -> list[tuple[str | None, Manifest]]:
         if not (files := self.instructions):

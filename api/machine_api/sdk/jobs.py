@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Generic, TypeVar, cast
 
+from machine_api import samples
 from machine_api.client import Unfinished
 from machine_api.formats import criteria_rows, format_scorecard, metric_rows, with_error
 from machine_api.operations.cases import add_drafted
@@ -38,7 +39,8 @@ _POLL_SECONDS = 0.1
 def format_report(report: Report | MatrixReport | Comparison | Decision | Scorecard) -> str:
     """Give the report of a suite, a matrix, a comparison or a candidate, or a run's scorecard, safe to print."""
     if isinstance(report, MatrixReport):
-        return "\n\n".join(f"{printable(cell.key)}: {format_report(cell.report)}" for cell in report.cells)
+        cells = [f"{printable(cell.key)}: {format_report(cell.report)}" for cell in report.cells]
+        return "\n\n".join([*cells, *map(printable, samples.race_notes(report))])
     if isinstance(report, Comparison):
         return format_report(report.decision)
     if isinstance(report, Report):
@@ -57,18 +59,22 @@ def _suite(report: Report) -> list[str]:
     elif report.mean is not None and report.pass_rate_interval:
         low, high = report.pass_rate_interval
         rows.insert(0, ("mean", with_error(report.mean, report.stderr)))
-        rows.append(("pass rate", f"{report.pass_rate:.1%} (95% interval {low:.1%} to {high:.1%})"))
+        rows.append(
+            ("pass rate", f"{report.pass_rate:.1%}" + f" (95% interval {low:.1%} to {high:.1%})" * report.is_fair)
+        )
     for score, name, value in metric_rows(report):
         rows += [(score, "")] * bool(score) + [(f"  {name}", value)]
     unknown = f"unknown for {', '.join(report.unpriced)}" if report.unpriced else None
     rows += [
-        ("runs", f"{report.graded:,} of {report.planned:,} graded"),
+        *([("interval", interval)] if (interval := samples.interval(report)) else []),
+        ("runs", samples.runs_made(report)),
         ("cost", unknown or format_money(report.agent_cost + report.judge_cost)),
         *((plural(count, "error"), cause) for cause, count in report.error_causes.items()),
     ]
     echo = ["The echo harness only repeats the input: these figures say nothing of quality."]
     title = " · ".join(filter(None, (f"{report.machine} {report.version}", report.model, report.program)))
-    return [title, *_aligned(rows), *report.warnings, *(echo if is_placeholder(report.harness) else [])]
+    why = filter(None, [samples.why_it_stopped(report)])
+    return [title, *_aligned(rows), *why, *report.warnings, *(echo if is_placeholder(report.harness) else [])]
 
 
 def _decision(decision: Decision) -> list[str]:

@@ -50,7 +50,9 @@ _SINGLE_RUN = 2  # someone is waiting for it, and it holds nobody up
 
 
 class Forecast(Record):
-    planned: int
+    planned: int = Field(description="The cost and the time are of all these runs.")
+    fewest: int | None = Field(None, description="The least runs that it makes, if it may stop early.")
+    most: int | None = Field(None, description="About the most, likewise.")
     concurrency: int
     based_on: int = Field(description="How many earlier runs.")
     same_model: bool = Field(description="False if another model's token counts had to stand in.")
@@ -60,10 +62,12 @@ class Forecast(Record):
 
 def forecast(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> Forecast:
     if isinstance(spec, MatrixSpec):
-        spec = FamilySpec(suites=[cell.suite for cell in spec.cells])
-    if not isinstance(spec, SuiteSpec | FamilySpec):
+        suites = list(spec.suites.values())
+    elif isinstance(spec, SuiteSpec | FamilySpec):
+        suites = spec.suites if isinstance(spec, FamilySpec) else [spec]
+    else:
         raise MachineError("Only a suite can be forecast.")
-    suites = spec.suites if isinstance(spec, FamilySpec) else [spec]
+    fewest = sum(suite.fan_out.at_first for suite in suites)
     planned = sum(suite.planned for suite in suites)
     slots = workers.slots_for(None, workers.alive(tx))[suites[0].fan_out.queue]
     concurrency = min(job_settings.concurrency, slots or job_settings.concurrency, planned)
@@ -78,6 +82,8 @@ def forecast(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> Forec
     work = sum(suite.planned * fmean(map(_seconds, sample)) for suite, sample in samples if sample)
     return Forecast(
         planned=planned,
+        fewest=fewest if fewest < planned else None,
+        most=sum(suite.likely_most for suite in suites) if fewest < planned else None,
         concurrency=concurrency,
         based_on=sum(len(sample) for _, sample in samples),
         same_model=all(is_same_model(run.model, model_of(suite)) for suite, sample in samples for run in sample),

@@ -88,7 +88,7 @@ class _Log:
                 "created": moment(job.created_at),
                 "task": job.machine,
                 "model": model_name(report.model),
-                "dataset": {"samples": report.planned // report.trials},
+                "dataset": {"samples": report.planned_cases},
                 "metadata": {name: value for name, value in about.items() if value},
                 **task,
                 "config": task.get("config", {}) | {"epochs": report.trials},

@@ -1,6 +1,6 @@
 """A worker looks up each task's handler by the task's name. The same functions serve embedded and under Celery.
 
-A handler returns its result, or the children that its job needs next, or None if its progress is its result.
+A handler returns its result, or the children or the round that come next, or None if its progress is its result.
 """
 
 from collections import defaultdict
@@ -9,7 +9,7 @@ from machine_core.jobs.replay import NextChildren, replay
 from machine_core.jobs.spec import StagedSpec
 from machine_core.jobs.step import TaskSpec
 from machine_core.records.base import Record
-from machine_workers.handlers import grade, suite
+from machine_workers.handlers import grade, looks, suite
 from machine_workers.runtime.attempt import Attempt, Handler
 from machine_workers.store.scheduling import results
 
@@ -26,7 +26,8 @@ def _own_task(attempt: Attempt, spec: StagedSpec | TaskSpec) -> Record | NextChi
 HANDLERS: dict[str, Handler] = defaultdict(
     lambda: _own_task,
     trial=suite.trial,
-    suite=suite.report,
+    suite=lambda attempt, spec: looks.at_suite(attempt, spec) or suite.report(attempt, spec),
+    matrix=lambda attempt, spec: looks.at_race(attempt, spec) or _own_task(attempt, spec),
     run=suite.report,
     rollouts=suite.report,
     grading=grade.grade_stored,

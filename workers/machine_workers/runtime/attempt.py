@@ -11,6 +11,7 @@ from typing import Any
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
 from machine_core.jobs.replay import NextChildren
+from machine_core.jobs.rounds import NextRound
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.metered import MeteredModel
@@ -185,4 +186,4 @@ class Attempt:
 
 
 # It is given the attempt and its job's spec.
-Handler = Callable[[Attempt, Any], Record | NextChildren | None]
+Handler = Callable[[Attempt, Any], Record | NextChildren | NextRound | None]

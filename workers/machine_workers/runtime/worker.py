@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from machine_core.jobs.replay import NextChildren
+from machine_core.jobs.rounds import NextRound
 from machine_core.jobs.spec import JobFailed
 from machine_core.models.registry import without_keys
 from machine_core.records.base import new_id
@@ -172,6 +173,8 @@ def _handle(attempt: Attempt, handlers: Mapping[str, Handler]) -> Outcome:
         return _failure(attempt.progress, error)
     if isinstance(result, NextChildren):
         return Outcome(attempt.progress, children=result)
+    if isinstance(result, NextRound):
+        return Outcome(attempt.progress, next_round=result)
     return Outcome(replace(attempt.progress, result=result.model_dump_json()) if result else attempt.progress)
 
 

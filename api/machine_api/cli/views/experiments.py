@@ -1,6 +1,6 @@
 """These views show a matrix's table, a diff, and a suite's slices."""
 
-from machine_api import formats
+from machine_api import formats, samples
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Shown, Terminal, styled
 from machine_api.operations.results import Findings
@@ -14,7 +14,8 @@ MOST_ROWS = 40
 
 
 def matrix(shell: Shell, job: Job, result: MatrixReport | None, verbose: bool) -> Shown:
-    terminal, cells = shell.terminal, shell.service.experiments.matrix(job.job).cells
+    table = shell.service.experiments.matrix(job.job)
+    terminal, cells = shell.terminal, table.cells
     terminal.heading(f"{job.machine} {job.version}")
     if unranked := why_unranked(cells):
         rows = ([cell.key, _metrics(cell), *_expenses(cell), (cell.job or "")[:8]] for cell in cells)
@@ -24,7 +25,14 @@ def matrix(shell: Shell, job: Job, result: MatrixReport | None, verbose: bool) -
     else:
         columns = ["~cell", ">score", ">from best", ">p", ">cost a run", ">median", ">p95", "frontier", "job"]
         terminal.table(columns, map(_cell_row, cells))
-        terminal.line(styled("\nDifferences are paired by case. p is corrected for every pair of cells.", "dim"))
+        corrected = "every pair of cells" + ", and every look" * table.is_race
+        terminal.line(styled(f"\nDifferences are paired by case. p is corrected for {corrected}.", "dim"))
+    for cell in cells:
+        if cell.dropped_after:
+            interval = samples.interval(cell.report)
+            terminal.line(f"{cell.key}: dropped after {plural(cell.dropped_after, 'run')}, at {interval}.")
+    for note in samples.race_notes(table):
+        terminal.line(note)
     for cell in cells:
         report = cell.report
         partial = [] if report.is_complete else [f"only {report.graded:,} of {report.planned:,} runs are graded."]
@@ -35,11 +43,14 @@ def matrix(shell: Shell, job: Job, result: MatrixReport | None, verbose: bool) -
     terminal.facts(
         [
             ("judge", ", ".join(dict.fromkeys(judge for cell in cells for judge in cell.report.judges))),
+            ("runs", samples.race_runs(table)),
             ("cost", formats.money(job.spent, job.unpriced)),
             ("job", job.job),
         ]
     )
-    return Shown({"cells": cells}, refused=not all(cell.report.planned for cell in cells))
+    race = {"is_race": True, "undecided": table.undecided} if table.is_race else {}
+    refused = not all(cell.report.planned for cell in cells) or bool(race and unranked)
+    return Shown({"cells": cells, **race}, refused=refused)
 
 
 def _cell_row(cell: CellResult) -> list[Cell]:

@@ -6,7 +6,7 @@ from heapq import nsmallest
 from itertools import islice
 from textwrap import indent
 
-from machine_api import formats
+from machine_api import formats, samples
 from machine_api.cli import colours
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Shown, Terminal, styled
@@ -29,7 +29,7 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
 
     def cases() -> Iterator[CaseResult]:
         yield from report.cases
-        if job.status == "done" and job.planned > report.trials * len(report.cases):
+        if job.status == "done" and (report.sample or job.planned > report.trials * len(report.cases)):
             yield from every(lambda cursor: shell.service.jobs.later_cases(job.job, cursor))
 
     terminal = shell.terminal
@@ -51,6 +51,8 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
             terminal.line(styled(f"And {plural(more, 'more metric')}. -v and --json have all.", "dim"))
     terminal.line()
     terminal.facts(_figures(report, job, passes))
+    if why := samples.why_it_stopped(report):
+        terminal.line(styled(why, "" if report.sample and report.sample.precision_reached else "yellow"))
     for cause, count in report.error_causes.items():
         terminal.line(styled(f"{count:,} × ", "red"), cause)
     for warning in report.warnings:
@@ -63,7 +65,8 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
         _reasons(shell, job, report)
     costs = {f"{name}_usd": to_dollars(getattr(report, name)) for name in ("agent_cost", "judge_cost")}
     document = {**report.model_dump(), "cases": cases(), **costs, "warnings": report.warnings} if shell.as_json else {}
-    return Shown(document, refused="loop_failed_at_start" in report.symptoms or not report.planned)
+    lacks_its_mean = bool(report.unscaled and report.sample)
+    return Shown(document, refused="loop_failed_at_start" in report.symptoms or not report.planned or lacks_its_mean)
 
 
 def _cases(terminal: Terminal, cases: Callable[[], Iterator[CaseResult]], passes: Counter[Passes]) -> None:
@@ -91,7 +94,7 @@ def _case_row(case: CaseResult) -> list[Cell]:
 
 
 def _figures(report: Report, job: Job, passes: Counter[Passes]) -> list[tuple[str, Cell | None]]:
-    graded = f"{report.graded:,} of {report.planned:,} graded"
+    graded = samples.runs_made(report)
     graded += f", {plural(report.errors, 'error')}" * bool(report.errors)
     graded += f", {plural(len(report.left_out), 'task')} left out" * bool(report.left_out)
     figures: list[tuple[str, Cell | None]] = [("runs", styled(graded, "" if report.is_complete else "yellow"))]
@@ -101,9 +104,10 @@ def _figures(report: Report, job: Job, passes: Counter[Passes]) -> list[tuple[st
         low, high = report.pass_rate_interval
         is_even = len({one.trials for one in passes}) == 1
         basis = f"{report.passed:,} of {report.graded:,}" if is_even else f"the mean of {cases}, with unequal trials"
-        passed = f" ({basis}; 95% interval {low:.1%} to {high:.1%})"
+        passed = f" ({basis}; 95% interval {low:.1%} to {high:.1%})" if report.is_fair else f" ({basis})"
         figures += [
             ("mean", styled(formats.with_error(report.mean, report.stderr), "bold") + error),
+            ("interval", samples.interval(report)),
             ("pass rate", styled(f"{report.pass_rate:.1%}", "bold") + passed),
             ("pass@k", _by_k(report.pass_at_k, "@", "at least one of k trials passes")),
             ("pass^k", _by_k(report.pass_all_k, "^", "all k trials pass")),
@@ -201,6 +205,7 @@ def show_forecast(terminal: Terminal, forecast: Forecast) -> None:
     terminal.facts(
         [
             ("trials", f"{forecast.planned:,}, {forecast.concurrency:,} at a time"),
+            ("stops after", (forecast.fewest and f"{forecast.fewest:,} to about {forecast.most:,} of them") or None),
             ("cost", unknown if forecast.cost is None else f"about {format_money(forecast.cost)}"),
             ("time", "unknown" if forecast.seconds is None else f"about {formats.duration(forecast.seconds)}"),
             ("from", basis if forecast.based_on else "no earlier runs; make a few with --limit 5"),

@@ -2,10 +2,12 @@
 
 from fastapi import APIRouter, Response
 
+from machine_api import samples
 from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot, interval
 from machine_api.dashboard.site import PAGE, Offset, Visiting
 from machine_core.jobs.matrix import CellResult, why_unranked
 from machine_core.records.money import format_money
+from machine_core.records.text import plural
 
 router = APIRouter(prefix="/compare")
 
@@ -39,9 +41,11 @@ def compare(visit: Visiting, before: str = "", after: str = "", start: Offset = 
 @router.get("/matrix/{typed_id}")
 def matrix(visit: Visiting, typed_id: str) -> Response:
     job = visit.service.jobs.get(typed_id)
-    cells = visit.service.experiments.matrix(job.job).cells
-    unranked = why_unranked(cells)
-    return visit.page("matrix.html", job=job, cells=cells, unranked=unranked, chart=None if unranked else _chart(cells))
+    table = visit.service.experiments.matrix(job.job)
+    cells, unranked = table.cells, why_unranked(table.cells)
+    race = {"race_runs": samples.race_runs(table), "race_notes": samples.race_notes(table)}
+    chart = None if unranked else _chart(cells)
+    return visit.page("matrix.html", job=job, cells=cells, unranked=unranked, chart=chart, **race)
 
 
 @router.get("/slices/{typed_id}")
@@ -63,7 +67,9 @@ def _chart(cells: list[CellResult]) -> Chart | None:
     for rank, cell in enumerate(cells, 1):
         if (mean := cell.report.mean) is not None and cell.cost_per_run:
             title = f"{cell.key}: {mean:.3f} at {format_money(round(cell.cost_per_run))}"
-            span = interval(mean, cell.report.stderr, cell.report.graded // cell.report.trials)
+            title += f", dropped after {plural(cell.dropped_after, 'run')}" if cell.dropped_after else ""
+            span = interval(mean, cell.report.stderr, cell.report.graded_cases or cell.report.planned_cases)
+            span = (cell.report.sample and cell.report.sample.interval) or span
             style = "" if cell.on_frontier else "plain"
             dots.append(Dot(cell.cost_per_run, mean, title, f"/jobs/{cell.job}", style, span, str(rank)))
     if not dots:

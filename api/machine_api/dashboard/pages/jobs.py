@@ -5,15 +5,19 @@ from typing import Annotated, Literal, get_args
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
+from machine_api import samples
 from machine_api.dashboard.rendering import url
 from machine_api.dashboard.site import PAGE, Form, Offset, Visit, Visiting
 from machine_api.service.jobs import ResumeRequest
 from machine_api.service.records import Job, JobStatus
+from machine_core.jobs.report import Report
+from machine_core.models.registry import is_placeholder
 from machine_core.records.errors import MachineError
 from machine_core.records.money import format_money, parse_amount
 
 router = APIRouter(prefix="/jobs")
 
+_MOST_RUNS_TO_ADD_UP = 10_000
 _LONGEST_AMOUNT = 40
 
 
@@ -68,6 +72,7 @@ def job(
         children=children,
         start=start,
         reports=reports,
+        worth=_worth(visit, job, reports.get(job.job)),
         all_metrics=all_metrics,
         may_act=_may_act(visit, job),
         needs_budget=_needs_budget(job),
@@ -96,6 +101,15 @@ def resume(visit: Visiting, typed_id: str, form: Form) -> Response:
             return RedirectResponse(url(f"/jobs/{job.job}", refused=typed), 303)
         request = ResumeRequest(budget=parse_amount(typed))
     return RedirectResponse(f"/jobs/{visit.service.jobs.resume(job.job, request).job}", 303)
+
+
+def _worth(visit: Visiting, job: Job, report: Report | None) -> str | None:
+    """A halted suite's report is made on the spot, unless that would be slow."""
+    if not report and job.kind == "suite" and job.at_rest and job.finished <= _MOST_RUNS_TO_ADD_UP:
+        report = visit.service.jobs.result(job.job, paged=True).parsed()
+    if not (report and (interval := samples.interval(report))) or is_placeholder(report.harness):
+        return None
+    return f"The interval is {interval}. {samples.why_it_stopped(report) or ''}".strip()
 
 
 def _may_act(visit: Visit, job: Job) -> bool:

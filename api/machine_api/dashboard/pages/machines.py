@@ -63,7 +63,11 @@ def _by_cases(history: list[Version], measured: list[Measurement]) -> dict[str, 
     found: dict[str, dict[int, Measurement]] = {}
     for suite in reversed(measured):
         for version in history:
-            if version.manifest.snapshot == suite.snapshot and suite.report.is_complete:
+            if (
+                version.manifest.snapshot == suite.snapshot
+                and suite.report.is_complete
+                and not suite.report.was_dropped
+            ):
                 suites = found.setdefault(suite.case_set, {})
                 later = suites.setdefault(version.number, suite)
                 if _is_own_model(version, suite) and not _is_own_model(version, later):

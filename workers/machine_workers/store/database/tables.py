@@ -132,6 +132,9 @@ jobs = Table(
     counter("first_task_cost"),
     optional("run_costs", Json),  # of its latest runs or, until one has ended, of its machine's stored runs
     counter("unlisted"),  # how many of its planned tasks have no row yet
+    counter("withheld"),  # trials beyond those planned, which a look may yet let out
+    Column("dropped", Boolean, nullable=False, server_default=false()),  # from a race
+    optional("seed", Integer),  # of the order in which its tasks take its cases, or NULL for the file's
     optional("rejection"),  # what its latest trials all ended with
     counter("rejections"),  # how many of them
     optional("outage_model"),  # which it probes with one task at a time

@@ -101,6 +101,7 @@ def _measurements(tx: Transaction, each: int, *wanted: ColumnElement[bool]) -> d
     found: dict[tuple[str, str], list[Measurement]] = {}
     for row in rows:
         if (report := ended.get(row.id)) and report.mean is not None:
-            measured = Measurement(row.id, row.ended_at, row.snapshot, row.case_set, row.size, row.held_out, report)
+            cases = report.graded_cases if report.runs_not_made else row.size
+            measured = Measurement(row.id, row.ended_at, row.snapshot, row.case_set, cases, row.held_out, report)
             found.setdefault((row.project, row.machine), []).append(measured)
     return found

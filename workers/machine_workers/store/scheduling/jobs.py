@@ -66,6 +66,28 @@ def add_own_tasks(tx: Transaction, kinds: Mapping[str, str]) -> None:
     )
 
 
+def _is_racing(job: AnyRow) -> bool:
+    return bool(job.parent and job.withheld and not job.dropped)
+
+
+def awaits_a_look(job: AnyRow) -> bool:
+    return _is_racing(job) and job.queue is None and job.status not in ENDED
+
+
+def move_on(tx: Transaction, idle: Sequence[AnyRow]) -> None:
+    """These jobs have no task left. Each gets its own, but a cell of a race waits for the others to end the round."""
+    add_own_tasks(tx, {job.id: job.kind for job in idle if not _is_racing(job)})
+    racing = [job for job in idle if _is_racing(job)]
+    tx.update(jobs, [{"id": job.id, "queue": None, "held_back": None} for job in racing])
+    for parent in {job.parent for job in racing}:
+        _wake_if_due(tx, get(tx, parent))
+
+
+def _wake_if_due(tx: Transaction, parent: AnyRow) -> None:
+    if parent.queue is None and all(child.status in ENDED or awaits_a_look(child) for child in _last_wave(tx, parent)):
+        add_own_tasks(tx, {parent.id: parent.kind})
+
+
 def end(tx: Transaction, job: AnyRow, *, result: str | None = None, failure: str | None = None) -> None:
     status = "done" if failure is None else "failed"
     ended = {"status": status, "result": result, "reason": failure, "ended_at": tx.now, "queue": None, "pausing": None}
@@ -74,9 +96,7 @@ def end(tx: Transaction, job: AnyRow, *, result: str | None = None, failure: str
     tx.update(jobs, [{"id": job.id, **ended, **NO_OUTAGE, "reason_code": code}])
     announce(tx, job, status, failure)
     if job.parent:
-        parent = get(tx, job.parent)
-        if all(child.status in ENDED for child in _last_wave(tx, parent)):
-            add_own_tasks(tx, {parent.id: parent.kind})
+        _wake_if_due(tx, get(tx, job.parent))
 
 
 def _stop_the_clock(tx: Transaction, which: ColumnElement[bool], at: float) -> None:
@@ -188,7 +208,9 @@ def _reopen(tx: Transaction, job: AnyRow) -> bool:
         if own_task:
             tx.run(tasks.delete().where(tasks.c.id == own_task.id))
         tx.update(jobs, [{"id": job.id, "queue": fan_out and fan_out.queue}])
-    elif own_task is None:
+        if not fan_out:  # All the cells of a race may be waiting for its look.
+            _wake_if_due(tx, get(tx, job.id))
+    elif own_task is None and not _is_racing(job):
         add_own_tasks(tx, {job.id: job.kind})
     announce(tx, job, "resumed")
     return True

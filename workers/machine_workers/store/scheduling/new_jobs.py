@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import bindparam, literal, select
+from sqlalchemy import bindparam, select
 
 from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.report import RunSummary
@@ -15,6 +15,7 @@ from machine_core.records.base import new_id
 from machine_core.records.case import Case
 from machine_core.records.errors import NotFound
 from machine_core.records.money import Nanos
+from machine_core.stats.order import Order
 from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.tables import cases, jobs, runs, tasks
@@ -40,6 +41,9 @@ from machine_workers.store.versions import snapshots
 _RUNS_AT_A_TIME = 5_000
 _TASKS_AT_A_TIME = 1_000
 _AMONG = JOB_ROWS.where(one_of(jobs.c.id, "ids"))
+_CASE_IDS = select(*cases.c["position", "id"]).where(
+    cases.c.case_set == bindparam("set"), one_of(cases.c.position, "at")
+)
 
 
 @dataclass(frozen=True)
@@ -130,7 +134,9 @@ def _row(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> dict[str,
         "spec": spec.model_dump_json(),
         "routing": job_settings.routing.model_dump_json(),
         "status": "running",
-        "planned": fan_out.size if fan_out else 0,
+        "planned": fan_out.at_first if fan_out else 0,
+        "withheld": fan_out.size - fan_out.at_first if fan_out else 0,
+        "seed": fan_out and fan_out.seed,
         "created_at": tx.now,
         "resumed_at": tx.now,
         "worked": 0,
@@ -141,7 +147,7 @@ def _row(tx: Transaction, spec: JobSpec, job_settings: JobSettings) -> dict[str,
         "run_costs": json.dumps(spec.run_costs(job_settings.routing, like)),
         "models": json.dumps(sorted({route.name for route in spec.routes(job_settings.routing)})),
         "tags": json.dumps(tags) if fan_out and (tags := spec.required_tags) else None,
-        "unlisted": fan_out.size if fan_out and fan_out.cases else 0,
+        "unlisted": fan_out.at_first if fan_out and fan_out.cases else 0,
     }
 
 
@@ -156,26 +162,24 @@ def list_more_tasks(tx: Transaction, job: AnyRow, wanted: int) -> None:
     """Rows for a suite's trials are made as they come due, so that no writer waits while a million are inserted.
 
     Every case's first trial comes before any second one, so that a job paused early has covered the most cases.
+    A task's position is its place in the job's order, and not its case's in the file.
     """
     fan_out = spec_of(tx, job.id).fan_out
     assert fan_out and fan_out.cases
     size, start = fan_out.cases.size, job.planned - job.unlisted
     end = min(start + max(wanted, _TASKS_AT_A_TIME), job.planned)
-    before = bindparam("before", type_=tasks.c.position.type)  # how many tasks the earlier trials have
-    columns = {
-        **{name: literal(value) for name, value in {**FRESH_TASK, "job": job.id, "name": fan_out.task}.items()},
-        "position": before + cases.c.position,
-        "trial": bindparam("trial", type_=tasks.c.trial.type),
-        "case_set": cases.c.case_set,
-        "case_position": cases.c.position,
-        "case_id": cases.c.id,
-    }
-    due = (cases.c.case_set == fan_out.cases.hash) & cases.c.position.between(start - before, end - 1 - before)
-    statement = tasks.insert().from_select(
-        list(columns), select(*columns.values()).where(due).order_by(cases.c.position)
+    order, case_set = Order(size, job.seed), fan_out.cases.hash
+    due = {position: order.case_at(position % size) for position in range(start, end)}
+    ids = {row.position: row.id for row in tx.all(_CASE_IDS, set=case_set, at=list(set(due.values())))}
+    common = {**FRESH_TASK, "job": job.id, "name": fan_out.task, "case_set": case_set}
+    tx.insert(
+        tasks,
+        [
+            {**common, "position": at, "trial": at // size + 1, "case_position": case, "case_id": ids[case]}
+            for at, case in due.items()
+            if case in ids
+        ],
     )
-    trials = range(start // size, (end - 1) // size + 1)
-    tx.connection.execute(statement, [{"trial": trial + 1, "before": trial * size} for trial in trials])
     tx.update(jobs, [{"id": job.id, "unlisted": job.planned - end}])
 
 

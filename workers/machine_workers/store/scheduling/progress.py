@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pydantic import Field, computed_field
-from sqlalchemy import ColumnElement, bindparam, func, select
+from sqlalchemy import ColumnElement, bindparam, case, func, select
 
 from machine_core.models.registry import is_placeholder
 from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.faults import ReasonCode
 from machine_core.records.money import Nanos, format_money, to_dollars
+from machine_core.stats.order import Order
 from machine_workers.store.database import tables
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import Page, by_id
@@ -30,6 +31,7 @@ from machine_workers.store.team.rate_limits import LimitInForce
 _COUNTS, _BELOW = ("planned", "finished", "errors"), jobs.alias("below")
 _SUMS = (
     select(jobs.c.id, *(func.sum(_BELOW.c[name]).label(name) for name in _COUNTS))
+    .add_columns(func.sum(case((_BELOW.c.status == "done", 0), else_=_BELOW.c.withheld)).label("withheld"))
     .join_from(jobs, _BELOW, (_BELOW.c.root == jobs.c.root) & _BELOW.c.lineage.startswith(jobs.c.lineage))
     .where(jobs.c.id.in_(bindparam("ids", expanding=True)))
     .group_by(jobs.c.id)
@@ -57,7 +59,7 @@ class Job(Record):
     warning: str | None = Field(None, description="What will go wrong unless someone acts, if it is running.")
     waiting: str | None = Field(description="What is holding it back, if it is running.")
     stage: str | None = Field(None, description="The key of its oldest running child.")
-    headline: str | None = Field(None, description="Its latest step of training.")
+    headline: str | None = Field(None, description="Its latest step of training, or its latest look.")
     project: str
     machine: str
     version: str
@@ -68,6 +70,7 @@ class Job(Record):
     model: str | None = Field(None, description="A suite's, or else the one that the job's options name.")
     score: float | None = Field(None, description="The mean of a suite that has ended, unless echo made it.")
     planned: int
+    withheld: int = Field(0, description="Further trials, which run only if it does not stop early.")
     finished: int
     errors: int
     in_flight: int
@@ -165,7 +168,7 @@ def _describe(tx: Transaction, rows: Sequence[AnyRow]) -> list[Job]:
 
 def _sums(tx: Transaction, rows: Sequence[AnyRow]) -> dict[str, dict[str, int]]:
     sums = tx.all(_SUMS, ids=[row.id for row in rows])
-    return {row.id: {name: int(getattr(row, name)) for name in _COUNTS} for row in sums}
+    return {row.id: {name: int(getattr(row, name)) for name in (*_COUNTS, "withheld")} for row in sums}
 
 
 def _scopes(row: AnyRow, tree: list[AnyRow]) -> list[str]:
@@ -223,7 +226,7 @@ def _silence(tx: Transaction, job: AnyRow, payer: Account) -> str | None:
 def _seconds_left(job: AnyRow, now: float) -> float | None:
     ended = job.finished + job.errors
     lately = ended - job.ended_before_resume
-    return (now - job.resumed_at) / lately * (job.planned - ended) if lately > 0 else None
+    return (now - job.resumed_at) / lately * (job.planned - ended) if lately > 0 and not job.withheld else None
 
 
 def _seconds_worked(job: AnyRow, now: float) -> float | None:
@@ -288,20 +291,25 @@ def grid(tx: Transaction, job: AnyRow, first_case: int, first_trial: int) -> Gri
     is_pruned = job.finished and not tx.first(select(tasks.c.id).where(tasks_of(job.id)).limit(1))
     if is_pruned or not (fan_out := job.planned and spec_of(tx, job.id).fan_out):
         return None
-    size = job.planned // fan_out.trials
+    size = fan_out.size // fan_out.trials
     most_cases, most_trials = _window(fan_out.trials)
     cases, trials = range(size)[first_case:][:most_cases], range(fan_out.trials)[first_trial:][:most_trials]
+    order = Order(size, job.seed)
+    positions = {(at, trial): trial * size + order.place_of(at) for trial in trials for at in cases}
     query = (
         select(tasks.c.position, *tasks.c["state", "case_id", "trial", "run"], runs.c.score)
         .outerjoin_from(tasks, runs, runs.c.id == tasks.c.run)
-        .where(tasks_of(job.id), tasks.c.position.in_([trial * size + case for trial in trials for case in cases]))
+        .where(tasks_of(job.id), tasks.c.position.in_(positions.values()))
     )
     listed = {position: Cell(*rest) for position, *rest in tx.all(query)}
     in_view = (tables.cases.c.case_set == (fan_out.cases and fan_out.cases.hash)) & tables.cases.c.position.in_(cases)
     ids = {row.position: row.id for row in tx.all(select(*tables.cases.c["position", "id"]).where(in_view))}
 
     def cell(case: int, trial: int) -> Cell:
-        return listed.get(trial * size + case) or Cell("pending", ids.get(case), trial + 1)
+        position = positions[case, trial]
+        return listed.get(position) or Cell(
+            "pending" if position < job.planned else "withheld", ids.get(case), trial + 1
+        )
 
     return Grid(
         size, fan_out.trials, cases, trials, [[cell(case, trial) for trial in trials] for case in cases if trials]

@@ -1,20 +1,22 @@
 """A suite's report is made, stored and read a page of cases at a time, so its size does not bound a suite's."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import count
 
 from pydantic_core import to_json
 
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import CaseResult, Report, RunSummary
+from machine_core.jobs.rounds import Sample
 from machine_core.jobs.spec import FanOut, JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.jobs.tally import with_runs
 from machine_core.records.faults import Interruption
 from machine_core.records.inspect_sample import DEFAULT_JUDGE
-from machine_workers.store.database.connection import Database
+from machine_workers.store.database.connection import AnyRow, Database
 from machine_workers.store.database.states import Fence, still_held
 from machine_workers.store.database.tables import report_pages
+from machine_workers.store.scheduling import jobs, rounds
 from machine_workers.store.scheduling.results import Outcomes, page_of_cases
 
 CASES_ON_A_PAGE = 1_000
@@ -27,6 +29,8 @@ def so_far(
     keep_page: Callable[[list[CaseResult]], None] | None = None,
 ) -> Report:
     """With `keep_page`, the report holds only its first page of cases, and each later one is handed to that."""
+    with database.read() as tx:
+        row = jobs.get(tx, job.id)
     outcomes = Outcomes(database, job.id, RunSummary)
     agent = spec.agent_route(job.routing) if isinstance(spec, SuiteSpec) else None  # else the runs tell
     judges = spec.judge_routes(job.routing) if isinstance(spec, SuiteSpec) else spec.routes(job.routing)
@@ -38,25 +42,33 @@ def so_far(
         judges=list(dict.fromkeys(judge.name for judge in judges)),
         unpriced=list({route.name: None for route in spec.routes(job.routing) if route.price is None}),
         trials=spec.fan_out.trials,
-        planned=spec.fan_out.size,
+        planned=row.planned,
         criteria_cases=dict.fromkeys(spec.graded_by.criteria, 0),
     )
-    report = with_runs(blank, map(outcomes.at, _pages(spec.fan_out)), keep_page)
+    report = with_runs(blank, map(outcomes.of_cases, _pages(spec.fan_out)), keep_page)
     mapped = [route for name, route in agent.mapped.items() if name != DEFAULT_JUDGE] if agent else []
     offered = {route.recorded_name for route in (agent, *mapped)} if agent and mapped else set()
     uncalled = sorted(offered - {*report.cost_by_model, *report.judges}) if report.is_complete else []
-    return report.model_copy(
-        update={"errors": outcomes.errors, "error_causes": outcomes.commonest_causes, "uncalled": uncalled}
-    )
+    errors = {"errors": outcomes.errors, "error_causes": outcomes.commonest_causes}
+    sample = _sample(database, row, spec, report.mean) if isinstance(spec, SuiteSpec) else None
+    return report.model_copy(update={**errors, "uncalled": uncalled, "sample": sample})
 
 
-def _pages(fan_out: FanOut) -> Iterator[list[range]]:
-    """Give the positions of each page's tasks. Stored runs of one case may stand anywhere, so they make one page."""
-    if not fan_out.cases or (size := fan_out.cases.size) <= CASES_ON_A_PAGE:
-        yield [range(fan_out.size)]
-        return
-    for first in range(0, size, CASES_ON_A_PAGE):
-        yield [range(before, before + size)[first:][:CASES_ON_A_PAGE] for before in range(0, fan_out.size, size)]
+def _sample(database: Database, job: AnyRow, spec: SuiteSpec, mean: float | None) -> Sample | None:
+    """The first rows of a file, which an earlier release took, are no sample of it."""
+    fan_out = spec.fan_out
+    if job.seed is None or not (fan_out.first_round or job.finished + job.errors < job.planned):
+        return None
+    known = {"all_cases": spec.cases.size, "all_runs": spec.planned, "withheld": job.withheld, "dropped": job.dropped}
+    return Sample.of(rounds.scores_of(database, job.id, fan_out), mean, spec.precision, **known)
+
+
+def _pages(fan_out: FanOut) -> list[range]:
+    """Give each page's cases. Stored runs of one case may stand anywhere, so they make one page."""
+    if not fan_out.cases:
+        return [range(fan_out.size)]
+    cases = range(fan_out.cases.size)
+    return [cases[first : first + CASES_ON_A_PAGE] for first in cases[::CASES_ON_A_PAGE]]
 
 
 def to_store(database: Database, job: JobInfo, spec: SuiteSpec | GradeSpec, fence: Fence) -> Report:
@@ -76,4 +88,16 @@ def to_store(database: Database, job: JobInfo, spec: SuiteSpec | GradeSpec, fenc
             with database.read() as tx:
                 cases = page_of_cases(tx, job.id, number)
             keep_page([CaseResult(**case).without_scores() for case in cases], number)
-    return report
+    return _with_saving(report)
+
+
+def _with_saving(report: Report) -> Report:
+    """Suppose that the runs which were not made would have cost as much as those that were."""
+    made = sum(report.stop_reasons.values())
+    if not (
+        made and report.sample and (saved := (report.agent_cost + report.judge_cost) * report.runs_not_made // made)
+    ):
+        return report
+    return report.model_copy(
+        update={"saved": report.saved | {"precision" if report.sample.precision else "race": saved}}
+    )

@@ -1,11 +1,11 @@
 """These queries read what a job was asked, and what its tasks and children gave."""
 
 import json
+from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, count, takewhile
-from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from sqlalchemy import bindparam, select
@@ -17,10 +17,12 @@ from machine_core.kinds import spec_class
 from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.text import excerpt
+from machine_core.stats.order import Order
+from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import AnyRow, Database, Transaction
 from machine_workers.store.database.states import TASK_STATES
 from machine_workers.store.database.tables import jobs, report_pages, tasks
-from machine_workers.store.scheduling.jobs import spec_of
+from machine_workers.store.scheduling.jobs import get, spec_of
 
 R = TypeVar("R", bound=Record)
 
@@ -30,7 +32,7 @@ _INFO = select(*jobs.c[("kind", *JobInfo.__annotations__)]).where(jobs.c.id == b
 _ENDED = select(*tasks.c["position", "state", "error", "result"]).where(
     tasks.c.state.in_(TASK_STATES),
     tasks.c.job == bindparam("job"),
-    tasks.c.position.between(bindparam("first"), bindparam("last")),
+    one_of(tasks.c.position, "positions"),
 )
 _PAGE = select(report_pages.c.cases).where(
     report_pages.c.job == bindparam("job"), report_pages.c.number == bindparam("n")
@@ -86,28 +88,40 @@ def ended_children(database: Database, parent: JobInfo) -> dict[str, EndedChild]
     return {row.key: EndedChild(row.digest, result, partial(read_spec, row.id)) for row, result in ended}
 
 
+def tasks_at(database: Database, job: str, positions: Sequence[int]) -> Iterator[AnyRow]:
+    """They come in the order of `positions`."""
+    for start in range(0, len(positions), _ROWS_AT_A_TIME):
+        wanted = list(positions[start : start + _ROWS_AT_A_TIME])
+        with database.read() as tx:
+            found = {row.position: row for row in tx.all(_ENDED, job=job, positions=wanted)}
+        yield from (found[position] for position in wanted if position in found)
+
+
 class Outcomes(Generic[R]):
-    """This yields the results of a job's fanned-out tasks once, and counts their errors on the way."""
+    """This yields the results of a job's fanned-out tasks once, and counts their errors on the way.
+
+    They come trial by trial, with the cases in the order of their file.
+    """
 
     def __init__(self, database: Database, job: str, kind: type[R]) -> None:
         self._database = database
         self._job = job
         self._kind = kind
         self._causes: Counter[str] = Counter()
+        with database.read() as tx:
+            row, fan_out = get(tx, job), spec_of(tx, job).fan_out
+        assert fan_out
+        self._listed = row.planned - row.unlisted
+        self._order = Order(fan_out.size // fan_out.trials, row.seed)
 
     def __iter__(self) -> Iterator[R]:
-        with self._database.read() as tx:
-            planned = tx.run(select(jobs.c.planned).where(jobs.c.id == self._job)).scalar_one()
-        return self.at([range(planned)])
+        return self.of_cases(range(self._order.size))
 
-    def _tasks(self, positions: range) -> Iterator[AnyRow]:
-        for first in positions[::_ROWS_AT_A_TIME]:
-            with self._database.read() as tx:
-                rows = tx.all(_ENDED, job=self._job, first=first, last=min(first + _ROWS_AT_A_TIME, positions.stop) - 1)
-            yield from sorted(rows, key=attrgetter("position"))
-
-    def at(self, positions: Iterable[range]) -> Iterator[R]:
-        for task in chain.from_iterable(map(self._tasks, positions)):
+    def of_cases(self, cases: range) -> Iterator[R]:
+        places, listed = array("q", map(self._order.place_of, cases)), self._listed
+        firsts = range(0, listed, self._order.size or 1)
+        positions = array("q", (first + place for first in firsts for place in places if first + place < listed))
+        for task in tasks_at(self._database, self._job, positions):
             if task.state == "errored":
                 self._causes[excerpt(task.error, 400)] += 1
             if task.result:

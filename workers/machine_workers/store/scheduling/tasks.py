@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import bindparam, select
 
 from machine_core.jobs.replay import NextChildren
+from machine_core.jobs.rounds import NextRound
 from machine_core.records.faults import Defer, Interruption, Outage, OutOfBudget, Park, PauseJob
 from machine_core.records.money import Nanos
 from machine_workers.store.database import tables
@@ -17,7 +18,7 @@ from machine_workers.store.database.tables import cases, scorecards, tasks
 from machine_workers.store.ledger import ledger
 from machine_workers.store.runs import blobs, runs
 from machine_workers.store.runs.runs import RunRows
-from machine_workers.store.scheduling import job_faults, jobs, new_jobs, pacing, workers
+from machine_workers.store.scheduling import job_faults, jobs, new_jobs, pacing, rounds, workers
 from machine_workers.store.team import events
 
 _WITH_ALL_IT_NEEDS = (
@@ -46,7 +47,7 @@ _COUNT_ENDED = (
         errors=tables.jobs.c.errors + bindparam("errored"),
     )
     .returning(*tables.jobs.c["id", "kind", "planned", "finished", "errors", "rejection", "rejections"])
-    .returning(*tables.jobs.c["outage_model", "run_costs"])
+    .returning(*tables.jobs.c["outage_model", "run_costs", "parent", "withheld", "dropped"])
 )
 
 
@@ -115,6 +116,7 @@ class Outcome:
     error: str | None = None
     interruption: Interruption | None = None
     children: NextChildren | None = None
+    next_round: NextRound | None = None
     is_rejection: bool = False  # the error is the provider's, and trying again would not mend it
 
 
@@ -202,7 +204,7 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[None]:
         else:
             fanned_out.setdefault(task.job, []).append((task, outcome))
     counted = [_count_ended(tx, job, ended) for job, ended in fanned_out.items()]
-    jobs.add_own_tasks(tx, {job.id: job.kind for job in counted if _has_no_task_left(job)})
+    jobs.move_on(tx, [job for job in counted if _has_no_task_left(job)])
     return [None] * len(outcomes)
 
 
@@ -259,5 +261,7 @@ def _conclude(tx: Transaction, task: AnyRow, outcome: Outcome) -> None:
     job = jobs.get(tx, task.job)
     if outcome.children:
         new_jobs.add_children(tx, job, outcome.children)
+    elif outcome.next_round:
+        rounds.let_out(tx, job, outcome.next_round)
     else:
         jobs.end(tx, job, result=outcome.progress.result if outcome.error is None else None, failure=outcome.error)
