@@ -33,7 +33,7 @@ _RUNNING = select(
     *_job["id", "root", "lineage", "member", "machine", "runner", "queue", "concurrency", "max_call_cost", "turn"],
     *_job["planned", "finished", "errors", "not_before", "pausing", "held_back", "reason_code"],
     *_job["uncapped_call", "first_task_cost", "run_costs", "unlisted", "rejection", "rejections", "outage_model"],
-    *_job["parent", "priority", "models", "tags", "unfit"],
+    *_job["parent", "priority", "models", "tags", "unfit", "seed"],
 ).where(_job.status == "running")
 _NEXT = (
     select(*tasks.c["id", "name", "case_id", "trial"])
