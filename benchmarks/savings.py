@@ -62,7 +62,7 @@ def run_matrix(rows: list[dict], way: Way) -> Bill:
         cases = ("--cases", project.write("cases.json", mmlu_pro.cases(rows)), "--input-template", mmlu_pro.TEMPLATE)
         models = (f"--model={model}" for model in RATES)
         done = project.json("matrix", *cases, "--grader=choice", *models, "--trials=1", "--budget=100", *way.options)
-        totals = project.json("ledger", "--by", "model")
+        totals = project.json("ledger", "--by", "model")["totals"]
         calls, dollars = (sum(total[name] for total in totals) for name in ("calls", "spent_usd"))
         is_exact = calls == len(server.billed) and math.isclose(dollars, mmlu_pro.bill(server.billed), rel_tol=1e-6)
         return Bill(done["cells"], calls, dollars, is_exact)

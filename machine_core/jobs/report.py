@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field, SkipValidation
 
 from machine_core.agents.harnesses import is_program
-from machine_core.jobs.rounds import Sample
+from machine_core.jobs.rounds import SuiteSample
 from machine_core.jobs.symptoms import EXPLANATIONS, Symptom
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
@@ -191,7 +191,7 @@ class Report(Record):
     unpriced: list[str] = Field(default_factory=list, description="Models whose cost is unknown.")
     trials: int
     planned: int = Field(description="Trials that were let out, less those of the tasks that were left out.")
-    sample: Sample | None = Field(None, exclude_if=not_, description="If it may stop early, or has not ended.")
+    sample: SuiteSample | None = Field(None, exclude_if=not_, description="If it may stop early, or has not ended.")
     left_out: dict[str, str] = Field(default_factory=dict, description="Why each such task is, by its id.")
     graded: int = 0
     errors: int = Field(0, description="Trials that errored, or whose run could not be graded.")

@@ -63,7 +63,7 @@ def in_a_race(left: Mapping[str, Scores], jobs: Mapping[str, str], cells: int, a
     )
 
 
-class Sample(Record):
+class SuiteSample(Record):
     """This says what the figures are worth, of a suite that may stop early or has not ended."""
 
     all_cases: int
@@ -76,7 +76,7 @@ class Sample(Record):
     dropped: bool = Field(False, description="From a race.")
 
     @classmethod
-    def of(cls, scores: Scores, mean: float | None, precision: float | None, **known: int | bool) -> "Sample":
+    def of(cls, scores: Scores, mean: float | None, precision: float | None, **known: int | bool) -> "SuiteSample":
         interval = stopping.mean_interval(scores.spans.values()) if mean is not None and scores.spans else None
         reach = max(abs(end - mean) for end in interval) if interval and mean is not None else 1
         reached = precision and reach <= precision + stopping.SLACK

@@ -76,3 +76,16 @@ def test_a_suite_of_an_agent_with_two_models_shows_the_cost_of_each(project, pag
     with_agent(project, 'def answer(text): return ask(ask(text, model="a"))', 'models={"a": "dear"}', cases=1)
     visit(f"/jobs/{project.json('suite', 'm')['job']}")
     expect(page.locator("tr", has_text="openai:dear")).to_contain_text("$0.002")
+
+
+def test_a_race_says_which_cells_were_dropped_and_which_are_left(project, model, page, visit):
+    gated(project, model, cases=55)
+    model.script = lambda r: "No." if r.body["model"] == "weak" else r.input
+    done = project.json("matrix", "m", "--race", "--model", "weak", "--model", "strong", "--model", "m")
+    visit(f"/compare/matrix/{done['job']}")
+    expect(page.locator("tbody tr").last).to_contain_text("Dropped after 50 runs.")
+    expect(page.get_by_text("These could not be told apart")).to_be_visible()
+    visit(f"/jobs/{done['cells'][-1]['job']}")
+    expect(page.locator("#worth")).to_contain_text("0.000 to 0.071 (95%, of the mean, from 50 of 55 cases")
+    expect(page.locator("#grid .cell.fail")).to_have_count(50)
+    expect(page.locator("#grid .cell.withheld")).to_have_count(5)

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import CaseResult, Report, RunSummary
-from machine_core.jobs.rounds import Sample
+from machine_core.jobs.rounds import SuiteSample
 from machine_core.jobs.spec import FanOut, JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.jobs.tally import with_runs
@@ -54,13 +54,13 @@ def so_far(
     return report.model_copy(update={**errors, "uncalled": uncalled, "sample": sample})
 
 
-def _sample(database: Database, job: AnyRow, spec: SuiteSpec, mean: float | None) -> Sample | None:
+def _sample(database: Database, job: AnyRow, spec: SuiteSpec, mean: float | None) -> SuiteSample | None:
     """The first rows of a file, which an earlier release took, are no sample of it."""
     fan_out = spec.fan_out
     if job.seed is None or not (fan_out.first_round or job.finished + job.errors < job.planned):
         return None
     known = {"all_cases": spec.cases.size, "all_runs": spec.planned, "withheld": job.withheld, "dropped": job.dropped}
-    return Sample.of(rounds.scores_of(database, job.id, fan_out), mean, spec.precision, **known)
+    return SuiteSample.of(rounds.scores_of(database, job.id, fan_out), mean, spec.precision, **known)
 
 
 def _pages(fan_out: FanOut) -> list[range]:
