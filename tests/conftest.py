@@ -69,6 +69,12 @@ def project(tmp_path, model):
 
 
 @pytest.fixture
+def in_file_order(monkeypatch):
+    """Suites that this process submits take their cases from first to last."""
+    monkeypatch.setattr("machine_core.jobs.suite.SEED", None)
+
+
+@pytest.fixture
 def tinker(project, tmp_path):
     """The project's harness. A training token costs $0.000003."""
     from tests.support.tinker_server import TinkerServer

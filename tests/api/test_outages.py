@@ -55,6 +55,7 @@ def test_the_same_rejection_of_every_call_pauses_the_job(project, model):
     assert project.json("resume", job["job"])["passed"] == 500
 
 
+@pytest.mark.usefixtures("in_file_order")
 def test_bad_cases_neither_pause_a_job_by_failing_fast_nor_block_it_by_standing_in_a_row(project, model):
     project.machine(cases=30)
     bad = {f"m {number}" for number in range(8)}

@@ -97,6 +97,7 @@ def test_each_way_to_end_is_graded_with_its_reason(project, model):
     assert "unmetered_agent" in report["symptoms"]
 
 
+@pytest.mark.usefixtures("in_file_order")
 def test_a_call_that_a_run_leaves_behind_does_not_land_on_the_next(project, model):
     source = """
 import threading

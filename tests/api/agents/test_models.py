@@ -68,6 +68,7 @@ def test_a_chat_is_mapped_and_metered_alike(project, model, monkeypatch):
         (RETRIEVES, "--map e=PROVIDER:MODEL", 0),
     ],
 )
+@pytest.mark.usefixtures("in_file_order")
 def test_a_second_name_that_is_not_mapped_pauses_the_job_even_in_another_run(project, model, source, remedy, calls):
     with_agent(project, source, cases=2)
     assert "machine resume" not in project("suite", "m", "--concurrency", 1).out

@@ -4,6 +4,8 @@ import re
 import time
 from contextlib import closing
 
+import pytest
+
 from machine_core.improve.evolve.revision import Measure, Revision, RevisionProblem
 from machine_workers.store.database.connection import Database
 from machine_workers.store.improve import archive
@@ -124,6 +126,7 @@ def test_text_stays_text_on_every_page_and_a_long_one_is_paged(project, model, s
     assert "abthe end" in text_of(web.get(f"{whole}?start=40000"))
 
 
+@pytest.mark.usefixtures("in_file_order")
 def test_a_search_goes_on_where_it_stopped_and_reads_only_what_was_said(project, model, serve, monkeypatch):
     project.machine(cases=9)
     model.script = lambda request: say("Yes.", reasoning='100% "sure"' if request.input in ("m 0", "m 7") else "100 x")

@@ -2,6 +2,7 @@
 
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 from machine_core.records.run import Run
@@ -105,6 +106,7 @@ def test_a_run_links_only_to_a_machine_that_has_a_page(project, store, page, vis
     expect(page.get_by_role("heading", level=2)).to_have_text(["another", "test"])
 
 
+@pytest.mark.usefixtures("in_file_order")
 def test_runs_are_reviewed_by_keyboard_and_agree_uses_that_criterion_s_marks(project, model, page, visit):
     project.machine(evaluator=JUDGED, cases=4)
     model.script = lambda request: verdict(1, "Unseen.") if request.is_judge else request.input

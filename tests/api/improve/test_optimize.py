@@ -4,6 +4,8 @@ import threading
 import pytest
 
 from machine_core.improve.optimize import rewriting
+from machine_core.jobs.suite import SEED
+from machine_core.stats.order import Order
 from tests.support.gated import by_model, gated
 from tests.support.model_server import refuse, say
 from tests.support.waiting import until
@@ -63,7 +65,7 @@ def test_killed_in_mid_round_it_resumes_without_repeating_a_finished_call(projec
     script, held, killed = proposing("Try harder.", GOOD), threading.Event(), threading.Event()
 
     def hold_in_round_two(request):
-        if request.system == GOOD and request.input == "m 2":
+        if request.system == GOOD and request.input == f"m {Order(4, SEED).case_at(2)}":
             held.set()
             killed.wait()
         return script(request)
