@@ -12,8 +12,10 @@ from kombu import pools
 from sqlalchemy import func, select
 
 from machine_api.operations.suite import RunSuite
+from machine_core.jobs.suite import SEED
 from machine_core.records.errors import SNAPSHOT_PACKAGE, Unavailable
 from machine_core.records.limits import MAX_REPLY_BYTES, MIB
+from machine_core.stats.order import Order
 from machine_workers.runtime.attempt import Attempt
 from machine_workers.runtime.broker import Publisher
 from machine_workers.store.database import tables
@@ -91,7 +93,8 @@ def test_a_large_suite_s_tasks_are_listed_as_they_come_due(project, model, datab
         client.perform(RunSuite(name="m", trials=1000))
         until(lambda: model.in_flight)
         listed = tx.all(select(*tables.tasks.c["position", "trial", "case_id"]).order_by(tables.tasks.c.position))
-        assert [tuple(row) for row in listed] == [(n, n // 700 + 1, f"c{n % 700}") for n in range(1000)]
+        case_at = Order(700, SEED).case_at
+        assert [tuple(row) for row in listed] == [(n, n // 700 + 1, f"c{case_at(n % 700)}") for n in range(1000)]
         assert tx.run(select(func.max(tables.jobs.c.planned))).scalar() == 700_000
 
 

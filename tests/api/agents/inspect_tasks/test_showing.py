@@ -82,6 +82,16 @@ def test_a_score_that_leaves_its_range_in_one_run_of_a_matrix(sums, serve, monke
     assert REMEDY in sums.json("results", weak, "--by", "odd", code=2)["error"]
 
 
+@pytest.mark.thorough
+def test_a_task_stops_at_a_precision_or_as_soon_as_it_has_no_mean(sums):
+    task = f"{write_tasks(sums, TASK.replace('sums(6)', 'sums(40)'))}@partly"
+    command = ["suite", "--inspect", task, "--python", PYTHON, "--precision", 0.2, "--map=grader=j", "--map=helper=j"]
+    done = sums.json(*command, "--trials", 2)
+    assert (done["graded"], done["sample"]["precision_reached"], bool(done["metrics"])) == (17, True, True)
+    unscaled = sums.json(*command, "--limit", 6, "--trials", 10, "--model", "weak", code=1)
+    assert (unscaled["graded"], unscaled["sample"]["interval"]) == (17, None)
+
+
 def _check_the_terminal(project, job, run):
     report = project.json("watch", job)
     assert (report["graded"], report["mean"], [case["scores"] for case in report["cases"]]) == (6, None, [[]] * 6)
