@@ -9,9 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from machine_core.definition.snapshot import MACHINE_FILE, Snapshot
-from machine_core.jobs.matrix import MatrixSpec
-from machine_core.jobs.spec import JobSpec
-from machine_core.jobs.suite import FamilySpec, SuiteSpec
+from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import Route, Routing
 from machine_core.records.case import Case
 from machine_core.records.inspect_sample import DEFAULT_JUDGE
@@ -36,17 +34,6 @@ _MODEL_LINE = re.compile(rb"^    model=('[^']*'|model_from\(__file__, \"[^\"]*\"
 _FINDS_ITS_FOLDER = re.compile(
     rb"(?<!instructions_from\()(?<!model_from\()__file__|__path__|__spec__|__loader__|importlib|pkgutil|\binspect\b"
 )
-
-
-def suites_in(spec: JobSpec) -> dict[str, SuiteSpec]:
-    """Give them by their jobs' keys. A job of any other kind, such as the gate, has none that could take part."""
-    if isinstance(spec, MatrixSpec):
-        suites = {cell.key: cell.suite for cell in spec.cells}
-    elif isinstance(spec, FamilySpec):
-        suites = {suite.machine.name: suite for suite in spec.suites}
-    else:
-        suites = {"": spec} if isinstance(spec, SuiteSpec) else {}
-    return suites if all(suite.kind == "suite" for suite in suites.values()) else {}
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.definition.rubric import GraderSummary
 from machine_core.jobs.report import CaseResult, Report, RunSummary, range_remedy
 from machine_core.jobs.spec import Failure, FanOut, JobSpec, Queue, StagedSpec, Stages
+from machine_core.models.prices import Price
 from machine_core.models.prompt import AGENT_OUTPUT_TOKENS, JUDGE_OUTPUT_TOKENS
 from machine_core.models.routing import ModelOptions, Name, Route, Routing
 from machine_core.models.services import is_same_model
@@ -23,10 +24,18 @@ from machine_core.records.limits import MAX_TRIALS_PER_CASE, MAX_TRIALS_PER_JOB
 from machine_core.records.money import MAX_AMOUNT, Nanos
 from machine_core.records.savings import ReusePlan
 from machine_core.records.usage import Usage
+from machine_core.stats import stopping
 from machine_core.stats.agreement import passes
 from machine_core.stats.summary import Estimate, estimate
 
 Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_CASE, description="Runs of each case.")]
+Precision = Annotated[
+    float | None,
+    Field(ge=0.001, lt=0.5, description="Stop once the mean's 95% interval reaches no further than this either way."),
+]
+
+# All suites share it, so that any two on the same cases can be paired as far as both have got.
+SEED = 1
 
 
 class SuiteChecks(Record):
@@ -47,12 +56,26 @@ class SuiteChecks(Record):
     def shortfalls(self, report: Report) -> list[str]:
         if report.unscaled and self.needs_scores:
             return [range_remedy(report.unscaled)]
-        figures = {"pass rate": (report.pass_rate, self.min_pass_rate), "mean": (report.mean, self.min_mean)}
-        return [
-            f"The {name} of {report.machine} is {value:.6g}, below {least:g}."
-            for name, (value, least) in figures.items()
-            if value is not None and least is not None and not passes(value, least)
-        ]
+        found = (
+            _shortfall(report, "pass rate", report.pass_rate, report.pass_rate_interval, self.min_pass_rate),
+            _shortfall(report, "mean", report.mean, report.sample.interval if report.sample else None, self.min_mean),
+        )
+        return [*filter(None, found)]
+
+
+def _shortfall(
+    report: Report, name: str, value: float | None, interval: tuple[float, float] | None, least: float | None
+) -> str | None:
+    """A suite that stopped at a precision must clear a threshold with its whole interval, or luck could pass it."""
+    if value is None or least is None:
+        return None
+    figure = f"The {name} of {report.machine} is {value:.6g}"
+    if not passes(value, least):
+        return f"{figure}, below {least:g}."
+    if report.runs_not_made and interval and not passes(interval[0], least):
+        doubt = f"but its interval reaches down to {interval[0]:.3f}, below {least:g}"
+        return f"{figure} on a sample, {doubt}. Give a smaller --precision, or leave it out."
+    return None
 
 
 class SuiteSpec(JobSpec):
@@ -70,6 +93,8 @@ class SuiteSpec(JobSpec):
     location: CaseLocation = CaseLocation()
     checks: SuiteChecks | None = None
     corrected: CorrectedSets = Field(default_factory=dict, description="What to grade against in place of `cases`.")
+    precision: Precision = None
+    in_race: bool = Field(False, description="Its matrix says when it stops.")
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
@@ -122,7 +147,20 @@ class SuiteSpec(JobSpec):
     @property
     def fan_out(self) -> FanOut:
         queue: Queue = "sandbox" if any(manifest.runs_commands for manifest in self.manifests) else "model"
-        return FanOut("trial", queue, cases=self.cases, trials=self.trials)
+        seed = SEED if self.kind == "suite" else None
+        return FanOut("trial", queue, cases=self.cases, trials=self.trials, seed=seed, first_round=self._first_round)
+
+    @property
+    def _first_round(self) -> int | None:
+        if self.precision:
+            return stopping.first_round(self.precision)
+        return stopping.FIRST_LOOK_OF_A_RACE if self.in_race else None
+
+    @property
+    def likely_most(self) -> int:
+        """Say about how many runs it makes if its scores are spread as widely as can be."""
+        needed = stopping.cases_needed(self.precision, [0, 1]) if self.precision else self.planned
+        return needed if needed <= self.cases.size else self.planned
 
     def likely_cost(self, routing: Routing, like: Sequence[RunSummary]) -> Nanos | None:
         """Estimate it at today's prices, if its runs are like these. It is None without a price or a run to go by."""
@@ -142,11 +180,10 @@ class SuiteSpec(JobSpec):
         if not all(route.price for route in self.routes(routing)):
             return []
         own = self.speaker_routes(routing)
-        speakers = [route.price for route in own if route.price]
-        judges = [route.price for route in self.judge_routes(routing) if route.price]
+        speakers, judges = _prices(own), _prices(self.judge_routes(routing))
         if self.machine.is_inspect_task:  # Its scorers may call any of these.
-            judges += [one.price for one in own[0].mapped.values() if one.price]
-        mapped = {one.name: one.price for route in own for one in route.mapped.values() if one.price}
+            judges += _prices(own[0].mapped.values())
+        mapped = {one.name: price for route in own for one in route.mapped.values() for price in _prices([one])}
 
         def spoken(model: str, usage: Usage) -> Nanos:
             """Where a summary does not say which of several models used what, the dearest stands for all."""
@@ -208,6 +245,8 @@ class FamilySpec(StagedSpec):
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
         _check_size(sum(suite.planned for suite in self.suites))
+        if any(suite.precision or suite.in_race for suite in self.suites):
+            raise ValueError("suites that are reported together cannot each stop early on their own")
         return self
 
     def routes(self, routing: Routing) -> list[Route]:
@@ -222,6 +261,10 @@ class FamilySpec(StagedSpec):
             failures={name: result.reason for name, result in results.items() if isinstance(result, Failure)},
             inherited={name: figure for name, figure in inherited.items() if figure},
         )
+
+
+def _prices(routes: Iterable[Route]) -> list[Price]:
+    return [route.price.at(route.tier) for route in routes if route.price]
 
 
 def _pooled(reports: Iterable[Report], measure: Callable[[CaseResult], float | None]) -> Estimate | None:

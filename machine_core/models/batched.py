@@ -121,7 +121,7 @@ class BatchedModel(MeteredModel):
         if remedy := route.missing_key():
             raise PauseJob(remedy, "key")
         size = most_prompt_tokens(route.model, prompt, body)
-        worst_case = route.worst_case(size, cap, most_premiums(self.provider, route, prompt, size), "batch")
+        worst_case = route.worst_case(size, cap, most_premiums(self.provider, route, prompt, size))
         number, tries = (last.number, last.tries + 1) if last else (None, 1)
         self.line.queued.append(
             QueuedTry(number, self.asker, digest, route.name, prompt.purpose, body, _hash(body), cap, tries, worst_case)

@@ -197,11 +197,10 @@ class Route(Record):
             return "the price list has no flex rate for that model"
         return None
 
-    def worst_case(
-        self, request_bytes: int, max_output_tokens: int, premiums: Premiums = NO_PREMIUMS, tier: Tier | None = None
-    ) -> Nanos | None:
-        """Give None if the model has no price."""
-        price, most_output = self.price_at(tier), max_output_tokens + self.uncapped_tokens
+    def worst_case(self, request_bytes: int, max_output_tokens: int, premiums: Premiums = NO_PREMIUMS) -> Nanos | None:
+        """Give None if the model has no price. A call that asks for flex may yet be charged the listed one."""
+        price = self.price_at("batch" if self.tier == "batch" else None)
+        most_output = max_output_tokens + self.uncapped_tokens
         return min(price.worst_case(request_bytes, most_output, premiums), MAX_AMOUNT) if price else None
 
     @property
@@ -284,6 +283,9 @@ class Routing(Record):
             chosen[name] = model
         mapped = {name: self._at_tier(self.route(model)) for name, model in chosen.items()}
         return self.agent(machine_model).model_copy(update={"mapped": mapped, "python": self.options.python})
+
+    def at(self, tier: Tier | None) -> Self:
+        return self.model_copy(update={"options": self.options.model_copy(update={"tier": tier})})
 
     def without_map(self) -> Self:
         return self.model_copy(update={"options": self.options.without_map()})

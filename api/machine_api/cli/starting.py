@@ -6,10 +6,10 @@ from typing import Any
 from machine_api.cli.shell import Detach, Exit, Shell, Verbose
 from machine_api.cli.terminal import Shown
 from machine_api.cli.views import experiments
+from machine_api.cli.views.forecasts import show_forecast
 from machine_api.cli.views.outcome import View, present, view_of
-from machine_api.cli.views.reports import show_forecast
 from machine_api.operations.results import check_suite
-from machine_api.service.jobs import Forecast
+from machine_api.service.forecasts import Forecast
 from machine_api.service.records import Job
 from machine_core.records.errors import MachineError
 

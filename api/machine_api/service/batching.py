@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from machine_api.service.backend import Backend
 from machine_core.jobs.grade import AgreeSpec, GradeSpec
-from machine_core.jobs.matrix import MatrixSpec
+from machine_core.jobs.matrix import suites_in
 from machine_core.jobs.spec import JobSpec
-from machine_core.jobs.suite import FamilySpec, SuiteSpec
+from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.batched import CANNOT_WAIT, service_of
 from machine_core.models.routing import Route, Routing
 from machine_core.records.errors import MachineError
@@ -26,33 +26,27 @@ def require_no_batches(routes: Iterable[Route]) -> None:
 
 
 def require_can_wait(tx: Transaction, spec: JobSpec, routing: Routing) -> None:
+    if why := why_cannot_wait(tx, spec, routing):
+        raise MachineError(why)
+
+
+def why_cannot_wait(tx: Transaction, spec: JobSpec, routing: Routing) -> str | None:
     """A run that waits is stored and taken up again later, so none of it may live in a process."""
-    if not _has_batches(spec.routes(routing)):
-        return
-    waiting = [suite for suite in _suites_of(spec) if _has_batches(suite.agent_route(routing).with_mapped)]
-    for suite in waiting:
-        if agent := suite.machine.agent.name if suite.machine.agent else routing.program:
-            raise MachineError(f"The agent {agent} {CANNOT_WAIT}")
-    for cases in {suite.cases.hash for suite in waiting}:
-        if task := next((case for case in snapshots.each_case(tx, cases) if case.is_task), None):
-            raise MachineError(f"The container of {task.id} {CANNOT_WAIT}")
-
-
-def _suites_of(spec: JobSpec) -> list[SuiteSpec]:
+    if routing.options.tier != "batch" or isinstance(spec, GradeSpec | AgreeSpec):
+        return None
     from machine_core.improve.gate.compare import TwoSidesSpec  # A plain suite loads no way to improve.
 
-    match spec:
-        case SuiteSpec():
-            return [spec]
-        case FamilySpec():
-            return spec.suites
-        case MatrixSpec():
-            return [cell.suite for cell in spec.cells]
-        case TwoSidesSpec():
-            return [*spec.sides.values()]
-        case GradeSpec() | AgreeSpec():
-            return []
-    raise MachineError(f"{spec.kind} has many rounds, and a batch may take a day for each. Use --tier flex.")
+    keyed = spec.sides if isinstance(spec, TwoSidesSpec) else suites_in(spec)
+    if not (suites := [spec] if isinstance(spec, SuiteSpec) else [*keyed.values()]):
+        return f"{spec.kind} has many rounds, and a batch may take a day for each. Use --tier flex."
+    waiting = [suite for suite in suites if _has_batches(suite.agent_route(routing).with_mapped)]
+    for suite in waiting:
+        if agent := suite.machine.agent.name if suite.machine.agent else routing.program:
+            return f"The agent {agent} {CANNOT_WAIT}"
+    for cases in {suite.cases.hash for suite in waiting}:
+        if task := next((case for case in snapshots.each_case(tx, cases) if case.is_task), None):
+            return f"The container of {task.id} {CANNOT_WAIT}"
+    return None
 
 
 def stop_batches(backend: Backend, root: str) -> None:

@@ -4,7 +4,8 @@ from functools import partial
 
 from machine_api.service.backend import Backend
 from machine_core.definition.loading import load_snapshot
-from machine_core.jobs.reuse import RoutedSuite, suites_in
+from machine_core.jobs.matrix import suites_in
+from machine_core.jobs.reuse import RoutedSuite
 from machine_core.jobs.spec import JobSpec
 from machine_core.records.errors import MachineError
 from machine_core.run.conditions import conditions_here

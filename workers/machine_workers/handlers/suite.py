@@ -15,7 +15,7 @@ from machine_core.records.case import Case
 from machine_core.records.faults import GraderFault, PauseJob, ProviderFault
 from machine_core.records.inspect_sample import InspectResult
 from machine_core.records.run import Run
-from machine_core.records.savings import Tier
+from machine_core.records.savings import Saving, Tier
 from machine_core.records.text import excerpt
 from machine_core.run.execute import Workplace, execute_run
 from machine_core.sandbox.backend import BuildFailed
@@ -81,10 +81,12 @@ def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:
 def _enter_savings(attempt: Attempt, report: Report) -> None:
     """What a cheaper tier saved is in the ledger already, with each call."""
     job = attempt.job
-    for how in report.saved.keys() - get_args(Tier):
-        call = Call(f"{job.id} {how}", job.member, job.lineage, job.machine, report.model, "agent")
-        with attempt.host.database.write() as tx:
-            ledger.note_saving(tx, call, how, report.saved[how])
+    if not (job.reuse or report.sample):
+        return
+    with attempt.host.database.write() as tx:
+        for how in (how for how in get_args(Saving) if how not in get_args(Tier)):
+            call = Call(f"{job.id} {how}", job.member, job.lineage, job.machine, report.model, "agent")
+            ledger.note_saving(tx, call, how, report.saved.get(how, 0))
 
 
 def _with_metrics(attempt: Attempt, spec: SuiteSpec, report: Report) -> Report:

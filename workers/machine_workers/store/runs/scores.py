@@ -102,6 +102,7 @@ def _measurements(tx: Transaction, each: int, *wanted: ColumnElement[bool]) -> d
     for row in rows:
         # A suite that reused all of its runs measured nothing anew.
         if (report := ended.get(row.id)) and report.mean is not None and report.reused < report.planned:
-            measured = Measurement(row.id, row.ended_at, row.snapshot, row.case_set, row.size, row.held_out, report)
+            cases = report.graded_cases if report.runs_not_made else row.size
+            measured = Measurement(row.id, row.ended_at, row.snapshot, row.case_set, cases, row.held_out, report)
             found.setdefault((row.project, row.machine), []).append(measured)
     return found

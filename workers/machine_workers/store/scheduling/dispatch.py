@@ -33,7 +33,7 @@ _RUNNING = select(
     *_job["id", "root", "lineage", "member", "machine", "runner", "queue", "concurrency", "max_call_cost", "turn"],
     *_job["planned", "finished", "errors", "not_before", "pausing", "held_back", "reason_code"],
     *_job["uncapped_call", "first_task_cost", "run_costs", "unlisted", "rejection", "rejections", "outage_model"],
-    *_job["parent", "priority", "models", "tags", "unfit", "batched"],
+    *_job["parent", "priority", "models", "tags", "unfit", "batched", "seed"],
 ).where(_job.status == "running")
 _NEXT = (
     select(*tasks.c["id", "name", "case_id", "trial"])
@@ -128,7 +128,7 @@ class DispatchPass:
         fit = workers.fit_workers(job, self._alive)
         targets = limit_shares.targets_of(job) if self._shares and job.id in self._jobs else ()
         started = job.finished + job.errors + in_flight
-        unproven = self._unproven_model(job)
+        unproven = self._unproven_model(job, books)
         return ScheduledJob(
             id=job.id,
             root=job.root,
@@ -156,9 +156,10 @@ class DispatchPass:
         at_once = sum({job.root: job.concurrency for job in self._jobs.values()}.values())
         return self._room(at_once, self._in_flight.of_worker.total())
 
-    def _unproven_model(self, job: AnyRow) -> str | None:
+    def _unproven_model(self, job: AnyRow, books: Mapping[str, Account]) -> str | None:
         """One reply shows whether a job's only model bills past its output cap. For several, that takes a whole run."""
-        if job.finished or not (job.uncapped_call and _is_weighed(job)):
+        # A run that was reused has cost nothing, and so shows nothing.
+        if not (job.uncapped_call and _is_weighed(job)) or (job.finished and books[accounts.job_scope(job.id)].spent):
             return None
         models = json.loads(job.models or "[]")
         if len(models) != 1:
