@@ -1,4 +1,4 @@
-"""What it costs to find the best of four models on MMLU-Pro, each way. See docs/how-to/stopping-early.md.
+"""What it costs to find the best of four models on MMLU-Pro, each way. See docs/how-to/spending-less.md.
 
 The command line runs against a replay of recorded replies, which MACHINE_TEST_DATA must hold. Exits with 1 if a way
 names the wrong model or is too dear, or if the ledger differs from the replay's own bill.
@@ -20,8 +20,9 @@ from benchmarks.stopping_simulation import Suite, print_header, print_row, race
 from machine_core.stats.order import Order
 from machine_core.stats.stopping import ERROR_RATE
 from tests.support import mmlu_pro
+from tests.support.all_formats import KEY
+from tests.support.batch_services import BatchServer
 from tests.support.mmlu_pro import BEST, RATES
-from tests.support.model_server import ModelServer
 from tests.support.project import Project
 from tests.support.services import point_at
 
@@ -36,7 +37,7 @@ class Way(NamedTuple):
     most_cost: float = 1
 
 
-WAYS = [Way(()), Way(("--race",), MOST_RUNS, 0.5)]
+WAYS = [Way(()), Way(("--race",), MOST_RUNS, 0.5), Way(("--race", "--tier", "batch"), MOST_RUNS, 0.25)]
 
 
 class Bill(NamedTuple):
@@ -49,7 +50,7 @@ class Bill(NamedTuple):
 def run_matrix(rows: list[dict], way: Way) -> Bill:
     with (
         tempfile.TemporaryDirectory() as folder,
-        ModelServer() as server,
+        BatchServer() as server,
         pytest.MonkeyPatch.context() as patch,
         closing(Project(Path(folder))) as project,
     ):
@@ -57,6 +58,7 @@ def run_matrix(rows: list[dict], way: Way) -> Bill:
             patch.delenv(name)
         patch.setenv("MACHINE_PROCESSES", "0")  # A worker process would not know the replay's address.
         point_at(server, patch)
+        patch.setenv("OPENAI_API_KEY", KEY)
         server.script = mmlu_pro.replay(rows)
         project.write("machine.toml", f'project = "savings"\n[defaults]\nharness = "openai"\n{mmlu_pro.PRICES}')
         cases = ("--cases", project.write("cases.json", mmlu_pro.cases(rows)), "--input-template", mmlu_pro.TEMPLATE)

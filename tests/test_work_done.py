@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 from sqlalchemy import Engine, event
 
-from machine_workers.store.database.batches import Batches
+from machine_workers.store.database.writer import Writer
 from tests.support.model_server import say
 from tests.support.project import ECHOES, JUDGED
 
@@ -37,7 +37,7 @@ def test_an_echo_suite_imports_few_modules_and_no_way_to_improve(project):
 def work_of(project, database_url, monkeypatch):
     """Count a suite's waits for the store, and its statements if no two writes shared a commit."""
     project.env["MACHINE_DATABASE_URL"] = database_url
-    counts, call, is_counting = Counter(), Batches.call, threading.local()
+    counts, call, is_counting = Counter(), Writer.call, threading.local()
 
     def counted(operation):
         def run(tx, items):
@@ -49,11 +49,11 @@ def work_of(project, database_url, monkeypatch):
 
         return run
 
-    def write(batches, operation, item, *, waits):
+    def write(writer, operation, item, *, waits):
         if threading.current_thread().name != "task":  # The dispatcher claims for many at once.
-            return call(batches, operation, item)
+            return call(writer, operation, item)
         counts["waits"] += waits
-        return call(batches, counted(operation), item)
+        return call(writer, counted(operation), item)
 
     def count_statement(*_):
         counts["statements"] += getattr(is_counting, "now", False) or threading.current_thread().name == "task"
@@ -64,8 +64,8 @@ def work_of(project, database_url, monkeypatch):
         project.json("suite", "m", "--concurrency", 1, "--budget", 1000)
         return counts.copy()
 
-    monkeypatch.setattr(Batches, "call", lambda batches, op, item: write(batches, op, item, waits=1))
-    monkeypatch.setattr(Batches, "post", lambda batches, op, item, *_: write(batches, op, item, waits=0))
+    monkeypatch.setattr(Writer, "call", lambda writer, op, item: write(writer, op, item, waits=1))
+    monkeypatch.setattr(Writer, "post", lambda writer, op, item, *_: write(writer, op, item, waits=0))
     monkeypatch.setattr("machine_core.run.recording._SUMMARY_FRESH_SECONDS", 3600)
     # The schema is read again by the clock, whatever the work.
     monkeypatch.setattr("machine_workers.store.database.connection.require_known", lambda *_: None)

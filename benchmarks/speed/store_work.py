@@ -14,8 +14,8 @@ from machine_core.records.case import Case
 from machine_core.records.messages import AssistantMessage
 from machine_core.records.run import Run
 from machine_core.records.usage import Usage
-from machine_workers.store.database.batches import Operation
 from machine_workers.store.database.connection import Database
+from machine_workers.store.database.writer import Operation
 from machine_workers.store.ledger import ledger
 from machine_workers.store.runs.runs import Origin, RunRows
 from machine_workers.store.scheduling import dispatch, jobs, new_jobs, tasks, workers

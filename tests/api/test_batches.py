@@ -324,3 +324,51 @@ def test_ctrl_c_leaves_the_batch_at_its_provider_and_resume_collects_it(project,
 
     assert (report["mean"], sizes(server)) == (1, [4])
     assert_books_balance(project, server, report["job"])
+
+
+def test_a_race_in_batches_sends_a_batch_a_round_and_its_savings_add_up_to_the_plain_bill(project, server):
+    use_batches(project, server, decide=lambda asked: input_of(asked) if asked.body["model"] == "m" else "Wrong.")
+    project.machine(cases=120)
+
+    race = project.json("matrix", "m", "--model", "m", "--model", "small", "--race", "--tier", "batch", "--budget", 9)
+
+    assert ([cell["dropped_after"] for cell in race["cells"]], sizes(server)) == ([None, 50], [50, 50])
+    assert [cell["cost_per_run"] for cell in race["cells"]] == [200_000, 20_000]
+    assert race["spent"] + sum(race["saved"].values()) == 120 * (200_000 + 20_000)
+    (total,) = project.json("ledger")["totals"]
+    assert (total["calls"], total["saved_by_race_usd"], total["saved_by_batch_usd"]) == (100, 0.0154, 0.0055)
+
+
+def test_runs_of_a_batch_are_reused_and_a_dry_run_gives_the_price_each_way(project, server):
+    first = project.json(*BATCH)["job"]
+    more = ("suite", "m", "--trials", 3, "--reuse", first)
+
+    forecast = project.json(*more, "--dry-run")
+    assert (forecast["listed_cost"], forecast["cost"]) == (24 * HALF_A_CALL, 16 * HALF_A_CALL)
+    assert forecast["tier_costs"] == {"flex": 8 * HALF_A_CALL, "batch": 8 * HALF_A_CALL}
+
+    report = project.json(*more, "--tier", "batch", "--budget", forecast["budget_for_one_batch"] * 1.05 / 1e9)
+    assert (report["reused"], sizes(server)) == (4, [4, 8])
+    assert report["saved"] == {"reuse": 4 * HALF_A_CALL, "batch": 8 * HALF_A_CALL}
+    assert project.json("status", report["job"])["saved"] == report["saved"]
+
+
+def test_a_job_that_its_budget_paused_between_batches_gives_the_interval_of_what_it_ran(project, server):
+    project.machine(cases=60, settings="max_output_tokens=50")
+
+    paused = project.json(*BATCH, "--budget", 0.003, code=3)
+
+    assert (paused["graded"], paused["sample"]["unscored"]) == (len(server.billed), 0)
+    assert paused["sample"]["interval"][0] > 0.8
+    assert project("resume", paused["job"], "--tier", "flex").code == 2
+
+
+def test_the_gate_weighs_no_latency_from_batches(project, server):
+    use_batches(project, server, decide=lambda asked: input_of(asked) if asked.body["model"] == "small" else "Wrong.")
+    project.write("machines/m/holdout.json", [{"id": f"h{n}", "input": f"held {n}"} for n in range(12)])
+    project.json(*BATCH)
+
+    gate = project.json("propose", "m", "--model", "small", "--tier", "batch")
+
+    assert (gate["verdict"], sizes(server)[1:]) == ("better", [12, 12])
+    assert (gate["live"]["latency_median"], gate["candidate"]["untimed"]) == (None, 12)

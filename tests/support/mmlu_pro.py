@@ -48,5 +48,9 @@ def replay(rows):
 
 def bill(billed):
     """Give the dollars that the model server is owed for these of its calls."""
-    rated = ((RATES[request.body["model"]], usage) for request, usage in billed)
-    return sum(rates[0] * usage["input_tokens"] + rates[1] * usage["output_tokens"] for rates, usage in rated) / 1e6
+
+    def cost(request, usage):
+        rates, share = RATES[request.body["model"]], 0.5 if "batch" in request.headers else 1
+        return share * (rates[0] * usage["input_tokens"] + rates[1] * usage["output_tokens"]) / 1e6
+
+    return sum(cost(*call) for call in billed)

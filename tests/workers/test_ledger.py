@@ -14,9 +14,9 @@ from machine_core.records.base import new_id
 from machine_core.records.errors import Conflict
 from machine_core.records.usage import Usage
 from machine_workers.store.database import tables
-from machine_workers.store.database.batches import Batches
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import reservations
+from machine_workers.store.database.writer import Writer
 from machine_workers.store.ledger import accounts, ledger, spending
 from machine_workers.store.ledger.accounts import Account
 from machine_workers.store.ledger.ledger import Call, Reservation, Settlement
@@ -107,18 +107,18 @@ def test_a_waiting_call_closes_a_shared_budget_only_if_its_own_job_has_no_call_i
 
 
 def test_many_threads_of_two_processes_cannot_overspend(database):
-    def spend(batches):
+    def spend(writer):
         while True:
             reservation = Reservation(call(), 10)
-            refusal = batches.call(ledger.reserve, reservation)
+            refusal = writer.call(ledger.reserve, reservation)
             if refusal and refusal.kind == "out_of_budget":
                 return
             if not refusal:
-                batches.call(ledger.settle, Settlement(reservation.call, 10))
+                writer.call(ledger.settle, Settlement(reservation.call, 10))
 
     with database.write() as tx:
         accounts.set_limit(tx, "team", "day", 1005)
-    with closing(Batches(database)) as one, closing(Batches(database)) as other, ThreadPoolExecutor(32) as pool:
+    with closing(Writer(database)) as one, closing(Writer(database)) as other, ThreadPoolExecutor(32) as pool:
         list(pool.map(spend, [one, other] * 16))
     with database.read() as tx:
         assert (team(tx).spent, team(tx).reserved) == (1000, 0)

@@ -22,8 +22,8 @@ from machine_workers.runtime.host import Host
 from machine_workers.runtime.worker import Worker
 from machine_workers.settings import Settings
 from machine_workers.store.database import tables
-from machine_workers.store.database.batches import Batches
 from machine_workers.store.database.connection import Database
+from machine_workers.store.database.writer import Writer
 from machine_workers.store.ledger import ledger
 from machine_workers.store.ledger.ledger import Call, Reservation, Settlement
 from machine_workers.store.scheduling import dispatch, new_jobs, progress, recovery, tasks, workers
@@ -119,9 +119,9 @@ def test_one_bad_item_does_not_fail_its_batch(database):
     def halve(tx, numbers):
         return [10 // number for number in numbers]
 
-    with closing(Batches(database)) as batches, ThreadPoolExecutor(3) as pool:
+    with closing(Writer(database)) as writer, ThreadPoolExecutor(3) as pool:
         with database.write():  # so that the calls pile up
-            first, bad, last = (pool.submit(batches.call, halve, number) for number in (1, 0, 5))
+            first, bad, last = (pool.submit(writer.call, halve, number) for number in (1, 0, 5))
             time.sleep(0.05)
         assert (first.result(), last.result(), type(bad.exception())) == (10, 2, ZeroDivisionError)
 
@@ -134,10 +134,10 @@ def test_a_statement_that_can_never_work_fails_only_its_own_write(database):
     def write(tx, names):
         return [tx.connection.exec_driver_sql(hopeless) if name == "bad" else join(tx, name) for name in names]
 
-    with ThreadPoolExecutor(3) as pool, closing(Batches(database)) as batches:
+    with ThreadPoolExecutor(3) as pool, closing(Writer(database)) as writer:
         with database.write():  # so that the calls pile up
-            batches.post(write, "bad")
-            first, bad, last = (pool.submit(batches.call, write, name) for name in ("first", "bad", "last"))
+            writer.post(write, "bad")
+            first, bad, last = (pool.submit(writer.call, write, name) for name in ("first", "bad", "last"))
         assert (first.result(30), last.result(30)) == (None, None)
         assert type(bad.exception(30)) is MachineError and "refused a statement" in str(bad.exception())
     with database.read() as tx:
@@ -173,18 +173,18 @@ def test_ctrl_c_in_one_caller_of_a_group_keeps_no_other_from_its_answer(database
         return items
 
     def interrupt():
-        until(lambda: not batches._requests.empty())
-        others = [pool.submit(batches.call, hold, number) for number in range(20)]
-        until(lambda: batches._requests.qsize() == 21)
+        until(lambda: not writer._requests.empty())
+        others = [pool.submit(writer.call, hold, number) for number in range(20)]
+        until(lambda: writer._requests.qsize() == 21)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return others
 
-    with closing(Batches(database)) as batches, ThreadPoolExecutor(21) as pool:
-        batches.post(hold, None)
+    with closing(Writer(database)) as writer, ThreadPoolExecutor(21) as pool:
+        writer.post(hold, None)
         committing.wait()
         interrupting = pool.submit(interrupt)
         with pytest.raises(KeyboardInterrupt):
-            batches.call(hold, "first in the next group")
+            writer.call(hold, "first in the next group")
         left.set()
         assert [other.result(30) for other in interrupting.result()] == list(range(20))
 

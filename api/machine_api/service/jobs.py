@@ -182,7 +182,7 @@ class Jobs(Resource):
             self._require_payable(tx, request, job_settings)
         with self.backend.handing_over() as runner:
             submission = Submission(request.spec, replace(job_settings, runner=runner), request.budget)
-            return self.backend.host.batches.call(new_jobs.submit_with_cases, (submission, case))
+            return self.backend.host.writer.call(new_jobs.submit_with_cases, (submission, case))
 
     def _require_open_files(self, spec: JobSpec, concurrency: int) -> None:
         if self.backend.embedded:

@@ -37,7 +37,7 @@ def dispatching(backend: Backend, broker_url: str) -> Iterator[None]:
         publish = stack.enter_context(closing(Publisher(broker_url)))
 
         def send() -> bool:
-            if deliveries := backend.host.batches.call(dispatch.dispatch, None):
+            if deliveries := backend.host.writer.call(dispatch.dispatch, None):
                 publish(deliveries)
             return bool(deliveries)
 

@@ -19,7 +19,7 @@ def test_a_job_keeps_the_lists_own_rates_for_each_tier():
     route = priced("o3")
     rates = [(one.input, one.cached_input) for one in map(route.price_at, (None, "batch", "flex"))]
     assert rates == [(2, Decimal("0.5")), (1, Decimal("0.5")), (1, Decimal("0.25"))]
-    assert route.worst_case(1000, 100, tier="batch") * 2 == route.worst_case(1000, 100)
+    assert route.model_copy(update={"tier": "batch"}).worst_case(1000, 100) * 2 == route.worst_case(1000, 100)
 
 
 def test_any_other_price_is_halved_in_all_its_parts():

@@ -31,9 +31,9 @@ def take_stored_run(attempt: Attempt, spec: SuiteSpec, origin: Origin) -> None:
         # A later grading may have been asked for only where the score was low.
         earlier = runs.scorecards_of(tx, source, made_in.job)
     if run is None:
-        return attempt.host.batches.call(copies.refuse, (due, "that job has been pruned"))
+        return attempt.host.writer.call(copies.refuse, (due, "that job has been pruned"))
     if parts := differing(attempt.conditions, run.conditions):
-        return attempt.host.batches.call(copies.refuse, (due, differs(parts[0])))
+        return attempt.host.writer.call(copies.refuse, (due, differs(parts[0])))
 
     if not run.reused_from:
         run.reused_from, run.reused_from_job = run.id, made_in.job

@@ -199,13 +199,13 @@ class Attempt:
 
     def keep(self) -> None:
         """Store the progress now, so that not even a crash loses it."""
-        if not self.host.batches.call(tasks.keep, self.progress):
+        if not self.host.writer.call(tasks.keep, self.progress):
             raise Interruption
         self.progress = TaskProgress(self.claim.fence)
 
     def keep_with_next_call(self) -> None:
         """Store the progress no later than the next reservation, and without a wait of its own."""
-        self.host.batches.post(tasks.keep, self.progress, self._lost_writes.append)
+        self.host.writer.post(tasks.keep, self.progress, self._lost_writes.append)
         self.progress = TaskProgress(self.claim.fence)
 
     def require_stored(self) -> None:
@@ -214,7 +214,7 @@ class Attempt:
 
     def emit(self, kind: str, run: str | None = None, **data: Any) -> None:
         self.meter.stay_alive()
-        self.host.batches.post(events.emit, Event(kind=kind, root=self.job.root, job=self.job.id, run=run, data=data))
+        self.host.writer.post(events.emit, Event(kind=kind, root=self.job.root, job=self.job.id, run=run, data=data))
 
 
 # It is given the attempt and its job's spec.

@@ -38,7 +38,7 @@ class EmbeddedWorker:
 
     def _take_share(self) -> bool:
         request = ShareRequest(self._share, self._worker.info.id, new_id())
-        claims = self._worker.host.batches.call(dispatch.take_share, request)
+        claims = self._worker.host.writer.call(dispatch.take_share, request)
         for claim in claims:
             self._work.put(self._worker.begin(claim))
             if not self._idle_threads.acquire(blocking=False):

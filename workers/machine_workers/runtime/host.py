@@ -29,8 +29,8 @@ from machine_core.traces import telemetry
 from machine_workers.processes.link import GraderBoard
 from machine_workers.runtime.lines import Lines
 from machine_workers.settings import Settings
-from machine_workers.store.database.batches import Batches
 from machine_workers.store.database.connection import Database
+from machine_workers.store.database.writer import Writer
 from machine_workers.store.scheduling import results
 from machine_workers.store.versions import snapshots
 
@@ -123,7 +123,7 @@ class Host:
         self.settings = settings
         self.keys = keys
         self.graders = graders or GraderBoard()
-        self.batches = Batches(database)
+        self.writer = Writer(database)
         self.command_slots = threading.Semaphore(settings.command_slots)
         self.rate_lines, self.budget_lines = Lines("rate_limit"), Lines("no_room")
         self._opened: list[Provider] = []
@@ -165,7 +165,7 @@ class Host:
         return self._provider(route.sent_by or route.provider)
 
     def close(self) -> None:
-        self.batches.close()
+        self.writer.close()
         self.loras.close()
         for provider in self._opened:
             provider.close()

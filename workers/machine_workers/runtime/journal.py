@@ -19,7 +19,7 @@ from machine_core.records.run import Run, Stopwatch
 from machine_core.records.text import excerpt
 from machine_core.run.recording import Entry
 from machine_workers.runtime.attempt import Attempt
-from machine_workers.store.database.batches import Batches
+from machine_workers.store.database.writer import Writer
 from machine_workers.store.runs import blobs, tokens
 from machine_workers.store.runs.runs import Origin, RunRows
 from machine_workers.store.scheduling import job_faults, tasks
@@ -41,13 +41,13 @@ class TrialRecorder:
     def model(self, speaker: Machine, route: Route, run: Run, clock: Stopwatch) -> StreamingModel:
         recorded = {reply.request.call for reply in run.replies if reply.request}
         model = self._attempt.model(route, clock, run.note_request, run.id, recorded)
-        return _TokenKeeper(model, self._attempt.host.batches, self._id) if route.weights else model
+        return _TokenKeeper(model, self._attempt.host.writer, self._id) if route.weights else model
 
     def first_unmapped(self, speaker: Machine, name: str) -> str:
         host, asked = self._attempt.host, UnmappedName(self._attempt.job.id, speaker.name, name)
         known = host.unmapped_names(asked.job)
         if speaker.name not in known:
-            known[speaker.name] = host.batches.call(job_faults.first_unmapped, asked)
+            known[speaker.name] = host.writer.call(job_faults.first_unmapped, asked)
         return known[speaker.name]
 
     @contextmanager
@@ -70,7 +70,7 @@ class TrialRecorder:
                 attempt.note(RunRows.of(run, self._origin, None, graded_in=attempt.job.id))
 
     def add(self, run: Run, entry: Entry) -> None:
-        batches, progress = self._attempt.host.batches, TaskProgress(self._attempt.claim.fence)
+        writer, progress = self._attempt.host.writer, TaskProgress(self._attempt.claim.fence)
         if entry.is_summary_due:
             rows = RunRows.of(run, self._origin, None, graded_in="", with_trajectory=not entry.number, is_running=True)
             progress = TaskProgress.of_run(progress.fence, rows)
@@ -78,8 +78,8 @@ class TrialRecorder:
         step = NewStep(progress, run.id, entry.number, body, {**entry.new_blobs, **parts}, entry.unused_blobs)
         # The next call's reservation is committed no earlier than this, and waits. Blobs must not pile up in memory.
         if not (step.blobs or step.unused_blobs):
-            batches.post(tasks.add_steps, step)
-        elif not batches.call(tasks.add_steps, step):
+            writer.post(tasks.add_steps, step)
+        elif not writer.call(tasks.add_steps, step):
             raise Interruption
 
     def hear(self, speaker: Machine, message: Message) -> None:
@@ -102,7 +102,7 @@ class TrialRecorder:
         if result.name in working or (result.is_error and not result.exception):
             return
         report = ToolReport(attempt.claim.fence, result.name, result.traceback)
-        if attempt.host.batches.call(job_faults.check_tools, report) != "unproven":
+        if attempt.host.writer.call(job_faults.check_tools, report) != "unproven":
             working.add(result.name)
         elif result.exception:
             raise Park
@@ -121,9 +121,9 @@ def take_back_failed_call(attempt: Attempt, run: Run, job: str, *states: ToolSta
 class _TokenKeeper:
     """This moves a rollout's token ids out of its replies and into blobs."""
 
-    def __init__(self, model: StreamingModel, batches: Batches, run: str) -> None:
+    def __init__(self, model: StreamingModel, writer: Writer, run: str) -> None:
         self._model = model
-        self._batches = batches
+        self._writer = writer
         self._run = run
         self._last: tokens.TokenBlob | None = None
 
@@ -132,6 +132,6 @@ class _TokenKeeper:
         turn = SampledTokens.model_validate(data) if (data := token_data(reply)) else None
         if turn is None or len(turn.logprobs) != len(turn.sampled):
             raise ProviderFault("rejected", "The server sent no logprob for each token, so nothing can be learned.")
-        self._batches.call(tokens.add, blob := tokens.TokenBlob.of(self._run, turn, self._last))
+        self._writer.call(tokens.add, blob := tokens.TokenBlob.of(self._run, turn, self._last))
         self._last = blob
         return with_token_data(reply, {"blob": blob.hash})

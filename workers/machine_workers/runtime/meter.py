@@ -35,7 +35,7 @@ class LedgerMeter:
     def __init__(
         self, host: Host, payer: Payer, fence: Fence | None = None, *, seconds: float | None = None, spent: Nanos = 0
     ) -> None:
-        self._batches = host.batches
+        self._writer = host.writer
         self._rate_lines, self._budget_lines = host.rate_lines, host.budget_lines
         self._payer = payer
         self._fence = fence
@@ -51,7 +51,7 @@ class LedgerMeter:
         self.wait(0)
         call = Call(call=new_id(), model=route.name, purpose=purpose, **vars(self._payer))
         wanted = Reservation(call, worst_case, self._fence, self._seconds, tokens)
-        ask = partial(self._rate_lines.in_turn, call.model, partial(self._batches.call, calls.begin, wanted), self.wait)
+        ask = partial(self._rate_lines.in_turn, call.model, partial(self._writer.call, calls.begin, wanted), self.wait)
         pause = _FIRST_WAIT
         while refusal := self._budget_lines.in_turn(call.scopes[0], ask, self.wait):
             if refusal.kind == "out_of_budget":
@@ -97,7 +97,7 @@ class LedgerMeter:
             settlement = Settlement(held.call, cost, None if is_free else usage, estimated, held.amount, saved)
             task = self._fence.task if self._fence else None
             # A task need not wait: whatever it writes next, its end at the latest, is committed no earlier.
-            write = self._batches.post if task else self._batches.call
+            write = self._writer.post if task else self._writer.call
             write(calls.end, EndedCall(settlement, tokens, is_answered, pause, task, self._spent))
             self._rate_lines.call_ended(held.call.model)
             self._budget_lines.call_ended(held.call.scopes[0])
@@ -109,7 +109,7 @@ class LedgerMeter:
     def heard_from(self, route: Route) -> None:
         if self.is_probing(route):
             self.probed = None
-            self._batches.post(job_faults.end_outages, self._payer.lineage.split()[-1])
+            self._writer.post(job_faults.end_outages, self._payer.lineage.split()[-1])
 
     def stay_alive(self, seconds: float = 0) -> None:
         """Show that the work is not hung. Waiting for a turn is not hanging."""

@@ -85,7 +85,7 @@ class Worker:
         self._database.close()
 
     def take(self, task: int) -> None:
-        if claim := self.host.batches.call(tasks.claim, ClaimRequest(task, self.info.id, new_id())):
+        if claim := self.host.writer.call(tasks.claim, ClaimRequest(task, self.info.id, new_id())):
             self.begin(claim)()
 
     def begin(self, claim: Claim) -> Callable[[], None]:
@@ -93,7 +93,7 @@ class Worker:
         try:
             attempt = self._attempts[claim.fence] = Attempt(self.host, claim)
         except Exception as error:
-            return partial(self.host.batches.call, tasks.finish, _failure(TaskProgress(claim.fence), error))
+            return partial(self.host.writer.call, tasks.finish, _failure(TaskProgress(claim.fence), error))
         if self.info.draining:
             attempt.meter.halted.set()
         return partial(self._work, attempt)
@@ -103,11 +103,11 @@ class Worker:
         try:
             is_suspect = claim.strikes >= STRIKES_TO_ISOLATE and not self.is_alone
             outcome = run_alone(attempt, self.info) if is_suspect else _handle(attempt, self._handlers)
-            self.host.batches.call(tasks.finish, replace(outcome, line=attempt.batch_line))
+            self.host.writer.call(tasks.finish, replace(outcome, line=attempt.batch_line))
         except Unavailable:
             raise
         except Exception as error:  # its result could not be stored, and the task must still end
-            self.host.batches.call(tasks.finish, _failure(TaskProgress(claim.fence), error))
+            self.host.writer.call(tasks.finish, _failure(TaskProgress(claim.fence), error))
         finally:
             self._attempts.pop(claim.fence, None)
 

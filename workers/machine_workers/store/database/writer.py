@@ -51,7 +51,7 @@ def _wake_next(answers: _Answers) -> None:
             return
 
 
-class Batches:
+class Writer:
     """It outlasts an outage of the store: callers simply wait longer."""
 
     def __init__(self, database: Database) -> None:
@@ -59,7 +59,7 @@ class Batches:
         self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
         self._closing = threading.Event()
         self._accepting = threading.Lock()
-        self._thread = threading.Thread(target=self._serve, name="batches", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="writer", daemon=True)
         self._thread.start()
 
     def call(self, operation: Operation[Item, Answer], item: Item) -> Answer:
