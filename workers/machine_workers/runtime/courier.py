@@ -74,6 +74,6 @@ class Courier:
             with self._host.database.write() as tx:
                 batch = batches.take(tx, seen.id, self._worker.id)
             if batch:
-                from machine_workers.runtime.errand import Errand  # Most workers never see a batch.
+                from machine_workers.runtime.errand import BatchErrand  # Most workers never see a batch.
 
-                Errand(self._host, batch, route).run()
+                BatchErrand(self._host, batch, route).run()

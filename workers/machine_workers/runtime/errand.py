@@ -25,7 +25,7 @@ _DAY = 86_400
 _NO_TIME = {"started": 0, "ended": 0}
 
 
-class Errand:
+class BatchErrand:
     def __init__(self, host: Host, batch: AnyRow, route: Route) -> None:
         self._database, self._settings = host.database, host.settings
         self._batch = batch
