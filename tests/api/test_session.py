@@ -63,6 +63,7 @@ def test_each_exchange_is_a_run_that_is_billed_for_itself_and_sees_the_earlier_o
         "estimated_usd": 0,
         "reserved_usd": 0,
         "left_usd": 0.9996,
+        **{f"saved_by_{how}_usd": 0 for how in ("reuse", "precision", "race", "flex", "batch")},
     }
     project("run", "m", "a run that is no chat")
     with talking(project) as session:

@@ -27,7 +27,7 @@ class Payer:
     def reserve(self, route, purpose, worst_case, tokens):
         self.reserved.append(worst_case)
 
-    def settle(self, reservation, cost, usage=None, *, estimated=False):
+    def settle(self, reservation, cost, usage=None, *, estimated=False, saved=None):
         self.settled.append(cost)
 
     def settle_failed(self, reservation, failed, pause):
