@@ -17,6 +17,7 @@ from machine_core.models.routing import Routing
 from machine_core.models.variables import Keys
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError, NotFound, Unavailable
+from machine_core.records.faults import AwaitBatch, Interruption
 from machine_core.records.limits import MIB
 from machine_workers.runtime.host import Host
 from machine_workers.runtime.worker import Worker
@@ -68,6 +69,19 @@ def test_a_worker_s_other_tasks_get_no_strike_when_its_grader_is_known_to_blame(
         recovery.blame(tx, "a", [culprit])
         found = tx.all(select(*tables.tasks.c["state", "strikes"]).order_by(tables.tasks.c.id))
     assert list(map(tuple, found)) == [("suspect", recovery.STRIKES_TO_ISOLATE), ("pending", 0), ("pending", 0)]
+
+
+def test_a_suspect_that_reaches_its_next_batch_is_cleared_and_one_that_is_only_interrupted_is_not(database):
+    with database.write() as tx:
+        submit(tx, 2)
+        join(tx, "a", slots=2)
+        sent = send(tx)
+        recovery.isolate(tx, sent)
+        claims = tasks.claim(tx, [ClaimRequest(task, "a", str(task)) for task in sent])
+        endings = zip(claims, (AwaitBatch(), Interruption()), strict=True)
+        tasks.finish(tx, [Outcome(TaskProgress(claim.fence), interruption=why) for claim, why in endings])
+        found = tx.all(select(*tables.tasks.c["state", "strikes"]).order_by(tables.tasks.c.id))
+    assert list(map(tuple, found)) == [("batched", 0), ("suspect", recovery.STRIKES_TO_ISOLATE)]
 
 
 def test_the_migrations_make_the_schema(database):

@@ -252,7 +252,10 @@ def _state(task: AnyRow, outcome: Outcome) -> str:
 
 
 def _ended(task: AnyRow, outcome: Outcome) -> dict[str, Any]:
-    return {"id": task.id, "state": _state(task, outcome), "error": outcome.error, "claim": None}
+    """A task that has got as far as its next batch killed no worker on the way, so it is no longer a suspect."""
+    state = _state(task, outcome)
+    strikes = 0 if state == "batched" else task.strikes
+    return {"id": task.id, "state": state, "strikes": strikes, "error": outcome.error, "claim": None}
 
 
 def _pass_on(tx: Transaction, task: AnyRow, interruption: Interruption) -> None:
