@@ -40,7 +40,7 @@ def money(amount: Nanos | None, unpriced: bool = False) -> str:
 
 
 def savings(saved: Mapping[Saving, Nanos]) -> str | None:
-    parts = [_SAVINGS[how].format(format_money(amount)) for how, amount in saved.items() if amount > 0]
+    parts = [words.format(format_money(saved[how])) for how, words in _SAVINGS.items() if saved.get(how, 0) > 0]
     return ", ".join(parts) or None
 
 

@@ -226,12 +226,12 @@ def test_totals_of_any_period_and_grouping_agree_with_the_budgets(database, writ
                 assert budget == sum(entry.amount for entry in listed.items)
                 adas = accounts.load(tx, ["member:ada"])["member:ada"].balance(period).spent
                 assert adas == sum(total.spent for total in spending.totals(tx, "model", member="ada", since=start))
-            of_jobs = [item for job in jobs for item in spending.of_job(tx, job).items()]
+            of_jobs = [item for job in jobs for item in spending.of_job(tx, job).spent.items()]
 
         by_hour = Counter()
         for one, cost in costs.items():
             by_hour[made_at[one] // spending.HOUR, one.member] += cost
-        for sums in (running.sums().items(), of_jobs):
+        for sums in (running.sums().spent.items(), of_jobs):
             shown = Counter()
             for heading, amount in sums:
                 shown[heading.hour, heading.member] += amount

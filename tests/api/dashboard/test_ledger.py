@@ -24,7 +24,8 @@ def test_a_month_is_the_one_that_budgets_use_and_filters_combine(project, store,
         for n, (at, member, model, dollars) in enumerate(charges):
             call = {"call": str(n), "kind": "charge", "lineage": "", "machine": "m", "purpose": "agent"}
             who = {"at": at.timestamp(), "member": member, "model": model, "amount": int(dollars * 10**9)}
-            tx.insert(tables.ledger, [call | who])
+            saving = {"saved": who["amount"], "saved_by": "batch" if member == "ann" else "flex"}
+            tx.insert(tables.ledger, [call | who | saving])
 
     def expect_total(heading, entries):
         expect(page.locator(".total header")).to_have_text(heading)
@@ -32,6 +33,7 @@ def test_a_month_is_the_one_that_budgets_use_and_filters_combine(project, store,
 
     visit("/ledger")
     expect_total(f"$10.50 {first:%B %Y}", 5)
+    expect(page.locator("#saved")).to_have_text("Saved $8.00 by the flex tier, $2.50 by batches.")
     expect(page.get_by_role("link", name="Later month")).to_have_count(0)
     page.get_by_label("Member", exact=True).first.select_option("ann")
     page.get_by_role("button", name="Filter").click()
@@ -41,12 +43,14 @@ def test_a_month_is_the_one_that_budgets_use_and_filters_combine(project, store,
     expect_total(f"$2.00 {first:%B %Y}", 1)
     page.get_by_role("link", name="Earlier month").click()
     expect_total(f"$40.00 {last_month:%B %Y}", 1)
+    expect(page.locator("#saved")).to_have_text("Saved $40.00 by batches.")
     page.get_by_role("link", name="All", exact=True).click()
     expect_total("$42.00 in all", 2)
 
     visit(f"/jobs/{job}")
     page.locator("main").get_by_role("link", name="Ledger").click()
     expect_total("$0.0004 in all", 2)
+    expect(page.locator("#saved")).to_have_count(0)
 
 
 @pytest.mark.parametrize(

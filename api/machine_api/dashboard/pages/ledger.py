@@ -14,6 +14,7 @@ from machine_api.dashboard.site import Visiting
 from machine_api.service.records import HOUR, Cursor, Heading
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import format_money
+from machine_core.records.savings import Saving
 
 Unit = Literal["day", "week", "month", "year"]
 
@@ -94,11 +95,14 @@ def ledger(
             member=member, model=model, job=job, during=during, before=before, limit=_ENTRIES
         )
         jobs = {one for one in {job, *(entry.job for entry in entries.items)} if one and not store.is_session(one)}
-    sums = {
-        heading: amount
-        for heading, amount in known.items()
-        if start <= heading.hour * HOUR < end and member in ("", heading.member) and model in ("", heading.model)
-    }
+
+    def is_asked_for(heading: Heading) -> bool:
+        return start <= heading.hour * HOUR < end and member in ("", heading.member) and model in ("", heading.model)
+
+    sums = {heading: amount for heading, amount in known.spent.items() if is_asked_for(heading)}
+    saved: Counter[Saving] = Counter()
+    for (heading, how), amount in known.saved.items():
+        saved[how] += amount if is_asked_for(heading) else 0
     totals = {dimension: _totals(sums, dimension) for dimension in get_args(Dimension)}
     names = [name for name, _ in totals[by]]
     legend = [*names[:_COLOURS], *(["others"] if names[_COLOURS:] else [])]
@@ -110,10 +114,11 @@ def ledger(
         on=on,
         by=by,
         asked={"member": member, "model": model, "job": job},
-        members=sorted({member, *(heading.member for heading in known)} - {""}),
-        models=sorted({model, *(heading.model for heading in known)} - {""}),
-        is_empty=not (known or job),
+        members=sorted({member, *(heading.member for heading in known.spent)} - {""}),
+        models=sorted({model, *(heading.model for heading in known.spent)} - {""}),
+        is_empty=not (known.spent or job),
         spent=sum(sums.values()),
+        saved=saved,
         totals=totals,
         legend=legend,
         chart=shown and _chart(_stacks(sums, shown, by, names), shown.labels, legend),

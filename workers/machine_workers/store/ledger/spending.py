@@ -3,6 +3,7 @@
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -153,33 +154,44 @@ class Heading(NamedTuple):
     purpose: str
 
 
+@dataclass
+class Sums:
+    spent: Counter[Heading] = field(default_factory=Counter)
+    saved: Counter[tuple[Heading, Saving]] = field(default_factory=Counter)
+
+
 class Tally:
     """This sums the ledger by the hour. Entries never change and are numbered as they commit, so each is read once."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._sums: Counter[Heading] = Counter()
+        self._sums = Sums()
         self._counted = 0
         self._counting = threading.Lock()
 
-    def sums(self) -> dict[Heading, Nanos]:
+    def sums(self) -> Sums:
         with self._counting, self._database.read() as tx:
             latest = tx.run(select(func.max(ledger.c.id))).scalar() or 0
-            self._sums.update(_by_heading(tx, ledger.c.id.between(self._counted + 1, latest)))
+            more = _by_heading(tx, ledger.c.id.between(self._counted + 1, latest))
+            self._sums.spent.update(more.spent)
+            self._sums.saved.update(more.saved)
             self._counted = latest
-            return dict(self._sums)
+            return Sums(self._sums.spent.copy(), self._sums.saved.copy())
 
 
-def of_job(tx: Transaction, job: str) -> dict[Heading, Nanos]:
+def of_job(tx: Transaction, job: str) -> Sums:
     """This counts its children too. Jobs are too many to keep a tally of each."""
     return _by_heading(tx, ledger.c.lineage.contains(job, autoescape=True))
 
 
-def _by_heading(tx: Transaction, wanted: ColumnElement[bool]) -> dict[Heading, Nanos]:
+def _by_heading(tx: Transaction, wanted: ColumnElement[bool]) -> Sums:
     hour = cast(func.floor(COUNTS_AT / literal_column(str(HOUR))), BigInteger).label("hour")
-    names = ledger.c[Heading._fields[1:]]
-    rows = tx.all(select(hour, *names, func.sum(ledger.c.amount)).where(wanted).group_by("hour", *names))
-    sums = Counter[Heading]()
-    for *heading, model, purpose, amount in rows:
-        sums[Heading._make((*heading, respelt(model), purpose))] += int(amount)
+    names = ledger.c[(*Heading._fields[1:], "saved_by")]
+    query = select(hour, *names, func.sum(ledger.c.amount), func.sum(ledger.c.saved))
+    sums = Sums()
+    for *first, model, purpose, how, spent, saved in tx.all(query.where(wanted).group_by("hour", *names)):
+        heading = Heading._make((*first, respelt(model), purpose))
+        sums.spent[heading] += int(spent)
+        if how:
+            sums.saved[heading, how] += int(saved)
     return sums
