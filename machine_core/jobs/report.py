@@ -75,6 +75,7 @@ class RunSummary(Record):
     judge_cost: Amount = 0
     saved: dict[Saving, Amount] = Field(default_factory=dict, exclude_if=not_, description="What its job did not pay.")
     discount: Amount = Field(0, exclude_if=not_, description="What a cheaper tier took off `cost`.")
+    judge_discount: Amount = Field(0, exclude_if=not_)
     models: dict[str, ModelUse] = Field(default_factory=dict, description="What an outside agent used of each.")
     unpriced: bool = Field(False, description="The cost of some of the agent's calls is unknown.")
     judge_unpriced: bool = False
@@ -241,6 +242,7 @@ class Report(Record):
     judge_cost: int = 0
     saved: dict[Saving, int] = Field(default_factory=dict, description="What was not paid, in nanodollars, and why.")
     discount: int = Field(0, exclude_if=not_, description="What cheaper tiers took off `agent_cost`.")
+    judge_discount: int = Field(0, exclude_if=not_)
     cost_by_model: dict[str, int] = Field(default_factory=dict, description="Of an outside agent, in nanodollars.")
     uncalled: list[str] = Field(default_factory=list, description="Its models that no run called.")
     model_seconds: float = 0

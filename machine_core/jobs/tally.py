@@ -67,7 +67,9 @@ class _RunTotals:
         self._stop_reasons, self._symptoms, self._exceptions = Counter[str](), Counter[Symptom](), Counter[str]()
         self._harnesses, self._models, self._latencies = set[str](), set[str](), array("d")
         self._usage = self._judge_usage = Usage()
-        self._agent_cost = self._judge_cost = self._discount = self._unreadable = self._reused = 0
+        self._agent_cost = self._judge_cost = self._discount = self._judge_discount = self._unreadable = (
+            self._reused
+        ) = 0
         self._model_seconds, self._cost_by_model = 0.0, Counter[str]()
         self._saved = Counter[Saving]()
         self._groups = _Groups()
@@ -103,6 +105,7 @@ class _RunTotals:
         for model, use in run.models.items():
             self._cost_by_model[model] += use.cost
         self._judge_cost += run.judge_cost
+        self._judge_discount += run.judge_discount
         if run.saved:
             self._saved.update(run.saved)
         self._model_seconds += run.model_seconds * run.is_timed
@@ -126,6 +129,7 @@ class _RunTotals:
             "agent_cost": self._agent_cost,
             "judge_cost": self._judge_cost,
             "discount": self._discount,
+            "judge_discount": self._judge_discount,
             "saved": dict(self._saved),
             "cost_by_model": dict(self._cost_by_model.most_common()),
             "model_seconds": self._model_seconds,
@@ -229,6 +233,7 @@ def joined(parts: Sequence[Report]) -> Report:
         "model_seconds",
         "untimed",
         "discount",
+        "judge_discount",
     ):
         whole[name] = sum(getattr(part, name) for part in parts)
     for name in ("stop_reasons", "error_causes", "symptoms", "exceptions", "saved"):

@@ -144,6 +144,7 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
             "judges": list({request.model: None for request in run.judge_requests}),
             "judge_usage": total_usage(request.usage for request in judging),
             "judge_cost": sum(request.cost for request in judging),
+            "judge_discount": sum(request.saved for request in judging),
             "judge_unpriced": any(request.unpriced for request in judging),
             "judge_seconds": sum(request.ended - request.started for request in judging),
         }

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from itertools import count
-from typing import get_args
 
 from pydantic_core import to_json
 
@@ -14,7 +13,6 @@ from machine_core.jobs.suite import SuiteSpec
 from machine_core.jobs.tally import with_runs
 from machine_core.records.faults import Interruption
 from machine_core.records.inspect_sample import DEFAULT_JUDGE
-from machine_core.records.savings import Tier
 from machine_workers.store.database.connection import AnyRow, Database
 from machine_workers.store.database.states import Fence, still_held
 from machine_workers.store.database.tables import report_pages
@@ -99,7 +97,7 @@ def to_store(database: Database, job: JobInfo, spec: SuiteSpec | GradeSpec, fenc
 
 def _with_saving(report: Report) -> Report:
     """Suppose that the runs which were not made would have cost as much as those that were, at the listed price."""
-    listed = report.agent_cost + report.judge_cost + sum(report.saved.get(tier, 0) for tier in get_args(Tier))
+    listed = report.agent_cost + report.discount + report.judge_cost + report.judge_discount
     saved = listed * report.runs_not_made // (sum(report.stop_reasons.values()) or 1)
     if not (report.sample and saved):
         return report
