@@ -67,9 +67,8 @@ class _RunTotals:
         self._stop_reasons, self._symptoms, self._exceptions = Counter[str](), Counter[Symptom](), Counter[str]()
         self._harnesses, self._models, self._latencies = set[str](), set[str](), array("d")
         self._usage = self._judge_usage = Usage()
-        self._agent_cost = self._judge_cost = self._discount = self._judge_discount = self._unreadable = (
-            self._reused
-        ) = 0
+        self._agent_cost = self._judge_cost = self._discount = self._judge_discount = 0
+        self._unreadable = self._reused = 0
         self._model_seconds, self._cost_by_model = 0.0, Counter[str]()
         self._saved = Counter[Saving]()
         self._groups = _Groups()

@@ -146,6 +146,14 @@ def test_a_check_on_the_time_gives_no_score(project):
     assert run["score"] is None and "reads the run's time" in run["error"]
 
 
+def test_runs_that_were_not_made_are_valued_at_the_listed_price_even_after_reused_ones(project):
+    project.machine(evaluator=JUDGED, cases=100)
+    first = project.json("suite", "m", "--tier", "flex", "--precision", 0.2)
+    again = project.json("suite", "m", "--precision", 0.2, "--reuse", first["job"])
+    assert again["reused"] == first["graded"] < 100
+    assert again["saved"]["precision"] == first["saved"]["precision"] == (100 - first["graded"]) * 2 * CALL_COST
+
+
 def test_a_resumed_job_keeps_its_tier(project, model):
     project.machine(cases=2)
     project("suite", "m", "--tier", "flex", "--budget", "0.000001")
