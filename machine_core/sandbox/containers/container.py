@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
+from tempfile import gettempdir
 from typing import IO
 
 import psutil
@@ -51,7 +52,8 @@ class Container:
                 *(f"--memory={limits.memory_bytes}", f"--memory-swap={limits.memory_bytes}"),
                 *(f"--pids-limit={limits.processes}", *no_host_variables, *options),
                 *("--entrypoint=/bin/sh", image, "-c", _KEEPER, self._name, *services),
-            ]
+            ],
+            cwd=gettempdir(),  # If memory runs out, podman leaves a file named "oom" in its working folder.
         )
         assert self._client.stdout and self._client.stderr
         if not self._client.stdout.read(1):

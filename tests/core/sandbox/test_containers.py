@@ -79,7 +79,9 @@ def test_commands_and_files_behave_as_in_any_sandbox_and_processes_last(monkeypa
 
 
 @pytest.mark.thorough
-def test_the_limits_hold_and_a_run_that_breaks_its_container_is_told(monkeypatch):
+def test_the_limits_hold_and_a_run_that_breaks_its_container_is_told(monkeypatch, tmp_path):
+    (workspace := tmp_path / "workspace").mkdir()
+    monkeypatch.chdir(workspace)
     monkeypatch.setattr(container, "_DISK_LOOK_SECONDS", 0.5)
     monkeypatch.setenv("MACHINE_ENV_PROCESSES", "40")
     with opened(memory_mb=100, disk_mb=20) as sandbox:
@@ -87,6 +89,7 @@ def test_the_limits_hold_and_a_run_that_breaks_its_container_is_told(monkeypatch
         assert "printed more than" in sandbox.exec("yes").stderr
         forks = "import os, time\nfor _ in range(60):\n    if not os.fork(): time.sleep(1); os._exit(0)"
         assert "BlockingIOError" in sandbox.exec("python", ["-c", forks]).stderr
+    assert list(workspace.iterdir()) == []
     with opened(disk_mb=20) as sandbox:
         assert "wrote more than 20 MiB" in sh(sandbox, "head -c 30M /dev/zero > big; sleep 50").stderr
     with opened() as sandbox:
