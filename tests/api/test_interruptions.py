@@ -114,6 +114,7 @@ def test_a_long_run_goes_on_from_its_last_step_in_the_same_sandbox(project, mode
     assert_identical_to_an_unbroken_run(project, job["job"])
 
 
+@pytest.mark.thorough
 def test_so_it_does_when_a_celery_worker_is_killed_or_its_terminal_closes(project, model, start_team):
     write_machine(project, RUNS, STEPS)
     team = start_team()

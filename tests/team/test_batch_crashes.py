@@ -85,9 +85,8 @@ def test_an_embedded_job_is_killed_at_each_stage(project, server, provider, case
     assert_each_call_was_made_once(project, server, report, cases)
 
 
-@pytest.mark.parametrize(
-    "provider", [pytest.param("anthropic", marks=pytest.mark.thorough), pytest.param("openai", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("provider", PROVIDERS)
 def test_a_teams_worker_is_killed_at_each_stage(project, start_team, server, provider):
     use_batches(project, server, provider)
     doubler(project, 12)

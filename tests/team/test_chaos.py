@@ -70,6 +70,7 @@ def assert_whole(team, model, trials, most_estimates):
 
 
 @sizes({"trials": 600, "slots": 8, "kills": 1}, {"trials": 20_000, "slots": 64, "kills": 3})
+@pytest.mark.thorough
 def test_three_members_finish_through_every_fault(project, model, redis, size):
     def make_progress():
         before = finished(team)

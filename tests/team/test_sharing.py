@@ -48,6 +48,7 @@ def test_a_small_job_gets_the_next_slots_behind_another_member_s_100_000_trials(
     assert len(model.requests) == calls
 
 
+@pytest.mark.thorough
 def test_limits_and_429s_hold_across_workers_and_sigterm_drains_one(project, model, start_team):
     team = start_team()
     first, _ = team.start_workers(2, "--slots", 6)

@@ -127,6 +127,7 @@ def test_a_rate_limit_is_shared_in_turns_and_by_priority(project, model, start_t
     until(lambda: "answering 429" in (project.json("status", job)["waiting"] or ""))
 
 
+@pytest.mark.thorough
 def test_each_event_is_heard_once_across_a_restart_and_paused_jobs_go_on(project, model, start_team, webhook):
     gated(project, model, settings="max_output_tokens=100", cases=20)
     team = start_team()

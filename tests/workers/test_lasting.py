@@ -116,6 +116,7 @@ def test_prune_drops_finished_tasks_and_the_blobs_of_old_runs(project, model):
     assert "has been pruned" in project("resume", done["job"], "--regrade").err
 
 
+@pytest.mark.thorough
 def test_celery_verifies_the_broker_s_certificate(tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(trusted := tmp_path / "ca.pem")

@@ -196,6 +196,7 @@ def test_a_step_reads_no_more_for_coming_late_and_gaming_is_told(project, tinker
     assert max(read) <= 4 < 7 * 3 < len(read)
 
 
+@pytest.mark.thorough
 def test_a_worker_killed_in_mid_step_loses_only_that_step(project, tinker, learner, start_team):
     team = start_team(**project.env, MACHINE_LEASE_SECONDS="4")
     reached = threading.Event()
