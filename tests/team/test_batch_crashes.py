@@ -117,6 +117,11 @@ def test_one_of_two_workers_is_killed_again_and_again_at_random(project, start_t
         kills += 1
 
     until(lambda: project.json("status", job)["status"] != "running")
-    print(f"\n{provider}: {kills} kills, {len(server.batches)} batches, {len(server.billed)} calls")
+    # Kills come so fast that some trials may be held by six dying workers in one step.
+    causes = project("watch", job, "--json").json["error_causes"]
+    assert all(cause.startswith("Quarantined") for cause in causes)
+    if causes:
+        project.json("resume", job)
+    print(f"\n{provider}: {kills} kills, {sum(causes.values())} quarantined, {len(server.billed)} calls")
     assert kills >= 5
     assert_each_call_was_made_once(project, server, project.json("watch", job), 600)
