@@ -1,7 +1,7 @@
 """A request model declares each option once. The command line and the SDK read their options from it."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -43,6 +43,11 @@ class Options(Record):
             [*cls.arguments, *(name for base in cls.__mro__ for name in inspect.get_annotations(base))]
         )
         return ((name, cls.model_fields[name]) for name in names if name in cls.model_fields)
+
+    def require_unset(self, names: Iterable[str], lacking: str) -> None:
+        """Refuse options that would be ignored without another."""
+        if given := next((name for name in names if name in self.model_fields_set), None):
+            raise MachineError(f"--{given.replace('_', '-')} goes with {lacking}.")
 
     def given(self, group: type[Record]) -> dict[str, Any]:
         """Give those of a group's options that were set, to be handed on whole."""

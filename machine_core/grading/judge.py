@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score, ShortenedScore
 from machine_core.grading.agent_context import AgentContext
@@ -32,6 +32,7 @@ _LONGEST_VERDICT = 32_000  # bounds the work done at each brace
 _MOST_REPAIRS = 20
 _decoder = json.JSONDecoder(strict=False)
 
+T = TypeVar("T")
 Parts: TypeAlias = list[tuple[str, str]]  # each text of a run, with its label
 
 _SHORTEST_RUN = 1_000
@@ -150,23 +151,23 @@ def _value(score: Any) -> float | None:
         return None
 
 
-def graded_to_fit(parts: Parts, grade: Callable[[Parts], Score]) -> Score:
-    """Halve the run until it fits. A refusal for length costs nothing.
-
-    If they were left ungraded, the longest runs would drop out of the score.
-    """
-    whole = room = _size(parts)
-    shown = parts
+def fitted(parts: Parts, ask: Callable[[Parts], T]) -> tuple[T, int | None]:
+    """Halve the run until it fits, and give its size if that was needed. A refusal for length costs nothing."""
+    room, shown = _size(parts), parts
     while True:
         try:
-            score = grade(shown)
-            break
+            return ask(shown), None if shown is parts else room
         except ProviderFault as fault:
             if not fault.is_overflow or room <= _SHORTEST_RUN:
                 raise
         room = min(room, _size(shown)) // 2
         shown = shortened(parts, room)
-    if shown is parts:
+
+
+def graded_to_fit(parts: Parts, grade: Callable[[Parts], Score]) -> Score:
+    """If they were left ungraded, the longest runs would drop out of the score."""
+    (score, room), whole = fitted(parts, grade), _size(parts)
+    if room is None:
         return score
     note = f"[To fit the judge's context, the run was shortened in the middle from {whole:,} characters to {room:,}.]"
     return ShortenedScore(score.value, f"{note} {score.reason}")
@@ -222,7 +223,7 @@ class Judge:
             mark=mark,
             answer_format=ANSWER_FORMAT,
         )
-        messages: list[Message] = [SystemMessage(text=instructions), _with_images(material, grading.run)]
+        messages: list[Message] = [SystemMessage(text=instructions), with_images(material, grading.run)]
         model = grading.judge_model(self.summary)
 
         def ask(messages: list[Message]) -> AssistantMessage:
@@ -243,7 +244,7 @@ class Judge:
             return _verdict_in(ask([*messages, AssistantMessage(text=reply.text or "(nothing)"), reminder]), texts)
 
 
-def _with_images(material: str, run: Run) -> UserMessage:
+def with_images(material: str, run: Run) -> UserMessage:
     shown: list[Text | Image] = []
     for message in run.messages:
         for image in images_in(message.content):

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field, SkipValidation
 
 from machine_core.agents.harnesses import is_program
+from machine_core.jobs.failures import Failures
 from machine_core.jobs.rounds import SuiteSample
 from machine_core.jobs.symptoms import EXPLANATIONS, Symptom
 from machine_core.records.base import Record
@@ -252,6 +253,9 @@ class Report(Record):
     by_model: dict[str, float] = Field(default_factory=dict, description="Each one's mean, if there are several.")
     groups: list[RunGroup] = Field(default_factory=list, description="If the runs are of several snapshots or models.")
     # These may be long, and come last, since lists of jobs read only the start of a stored report.
+    failures: Failures | None = Field(
+        None, description="The largest groups of failed runs, if any failed. A huge suite has none."
+    )
     metrics: dict[str, float | None] = Field(default_factory=dict, description="Figures over the whole suite, by name.")
     task_scores: list[TaskScore] = Field(default_factory=list, exclude_if=not_, description="The same, by scorer.")
     cases: list[CaseResult] = Field(default_factory=list)

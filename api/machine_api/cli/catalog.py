@@ -18,6 +18,7 @@ HEADINGS = {
     "Runs and grading": {
         "runs": ("cli.commands.runs:runs", "List runs."),
         "show": ("cli.commands.runs:show", "Show one run whole."),
+        "explain": ("cli.commands.explain:explain", "Group a suite's failed runs by cause, or ask about its runs."),
         "eval": ("cli.commands.runs:evaluate", "Grade a stored run by the present rubric."),
         "mark": ("cli.commands.runs:mark", "Mark a run good or bad, correct it, or take a mark back."),
         "trace": ("cli.commands.runs:trace", "Export a run or a job as DSH or ATIF."),

@@ -1,5 +1,7 @@
 """This operation has a model rewrite a machine's instructions."""
 
+from pydantic import Field
+
 from machine_api.client import Client
 from machine_api.operations.case_choice import CaseSplit
 from machine_api.operations.gate import prepare_gate
@@ -10,6 +12,7 @@ from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import revised
 from machine_core.improve.optimize.job import OptimizeOptions, OptimizeSpec
+from machine_core.improve.optimize.lessons import MOST_OF_A_CAUSE, Focus
 from machine_core.records.errors import Caution, MachineError
 
 _PROBE = "Whatever instructions.md may hold."
@@ -20,6 +23,8 @@ class Optimize(OptimizeOptions, CaseSplit, JobOptions):
     the gate. It exits 1 if none wins."""
 
     name: str
+    job: str | None = Field(None, description="With --cause: the suite, or the job in which a model explained it.")
+    cause: str | int | None = Field(None, description="Cure one group of `machine explain`, by its number or words.")
 
     def perform(self, client: Client) -> Job:
         if self.rollouts and self.strategy != "gepa":
@@ -27,6 +32,7 @@ class Optimize(OptimizeOptions, CaseSplit, JobOptions):
         current = client.workspace.load(self.name)
         AgentChecks(client.keys, self.python).require_instructions_reach(current.machine)
         name, instructions = current.machine.name, _own_instructions(current)
+        focus = self._focus(client, name)
         cases, gate = self.training.read(client, name), None
         if self.has_held_out(client, name):
             gate = prepare_gate(client, name, self.held_out, self.trials, self.min_z)
@@ -42,9 +48,27 @@ class Optimize(OptimizeOptions, CaseSplit, JobOptions):
             live_trial=gate and gate.live_trial,
             cases=client.upload_cases(cases, graded_by=current.machine),
             held_out=gate and gate.cases,
+            focus=focus,
             **self.given(OptimizeOptions),
         )
         return client.submit(spec, self)
+
+    def _focus(self, client: Client, name: str) -> Focus | None:
+        if self.job is None and self.cause is None:
+            return None
+        if not (self.job and self.cause):
+            raise MachineError("Give --job and --cause together. `machine explain JOB` numbers the causes.")
+        group = client.service.explanations.group(self.job, str(self.cause))
+        if group.machine != name:
+            raise MachineError(f"Job {self.job} is of {group.machine}, not of {name}.")
+        if group.is_held_out:
+            raise MachineError(
+                "That cause was found in held-out runs, which a rewrite must never learn from. "
+                f"Explain a suite of the training cases instead: machine suite {name}"
+            )
+        if not group.examples:
+            raise MachineError("That group's runs have been pruned. Run the suite again, and explain that one.")
+        return Focus(cause=group.cause, runs=group.examples[:MOST_OF_A_CAUSE])
 
 
 def _own_instructions(loaded: Loaded) -> str:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from machine_api.client import Client
-from machine_api.options import JobId, Options
+from machine_api.options import JobId, JobOptions, Options
 from machine_api.service import Service
 from machine_api.service.records import Job
 from machine_api.workspace import suite_files
@@ -41,16 +41,34 @@ class Findings:
     shortfalls: list[str] = field(default_factory=list)
 
 
-class DiffSuites(Options):
-    """It calls no model."""
+class DiffSuites(JobOptions):
+    """It calls no model, unless you give --judge."""
 
     arguments = ("before", "after")
 
     before: Side
     after: Side
     max_regressions: int | None = Field(None, ge=0, description="Exit 1 above so many, or on a clear drop.")
+    judge: bool = Field(False, description="Have a model pick the better reply to each case, in both orders.")
+    guidance: str = Field(
+        "", max_length=4_000, description="For --judge: what makes a reply better. By default, the rubric."
+    )
+    limit: int | None = Field(None, ge=1, description="For --judge: only so many cases, drawn at random.")
 
-    def perform(self, client: Client) -> Findings:
+    def perform(self, client: Client) -> Findings | Job:
+        return self._judged(client) if self.judge else self.by_scores(client)
+
+    def _judged(self, client: Client) -> Job:
+        from machine_api.operations.explain import judge_pairs
+
+        if any(Path(side).suffix for side in (self.before, self.after)):
+            raise MachineError("--judge reads whole runs, which a file of results does not hold. Name two jobs.")
+        if self.max_regressions is not None:
+            raise MachineError("--max-regressions is about scores, which --judge does not read. Leave one out.")
+        return judge_pairs(client, self, [str(self.before), str(self.after)], self.guidance, self.limit)
+
+    def by_scores(self, client: Client) -> Findings:
+        self.require_unset(("guidance", "limit", "model", "judge_model"), "--judge")
         changes = diff(outcome_of(client.service, self.before), outcome_of(client.service, self.after))
         if changes.score is None:
             raise MachineError(

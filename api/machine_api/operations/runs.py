@@ -28,12 +28,14 @@ class FindRuns(Options):
     job: str | None = Field(None, description="Only this job's.")
     status: RunStatus | None = None
     imperfect: bool = Field(False, description="Only those that did not pass.")
+    cause: str | None = Field(None, description="With --job: only one group of `machine explain`, by number or words.")
 
     def perform(self, client: Client) -> Iterator[RunSummary]:
         """The newest come first."""
         job = self.job and client.service.jobs.get(self.job).job
         project = None if job else client.workspace.project
-        return every(partial(client.service.runs.find, project, self.name, job, None, self.status, self.imperfect))
+        wanted = project, self.name, job, None, self.status, self.imperfect
+        return every(partial(client.service.runs.find, *wanted, cause=self.cause))
 
 
 class MarkRun(Options):

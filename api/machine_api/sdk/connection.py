@@ -11,6 +11,7 @@ from typing import Any, Self, cast
 from machine_api.client import Client
 from machine_api.operations.cases import CheckCases
 from machine_api.operations.doctor import Doctor
+from machine_api.operations.explain import Explain
 from machine_api.operations.git_cases import CasesFromGit
 from machine_api.operations.grading import Regrade
 from machine_api.operations.jobs import FindJobs
@@ -71,6 +72,7 @@ class Connection(Performer):
     finetune: Starts[FinetuneReport] = job_method(Finetune, "file")
     cases_from_git = method(CasesFromGit, "repo")
     diff = method(DiffSuites, "before", "after")
+    explain = method(Explain, "job", "later")
     results = method(Results, "job")
     jobs = method(FindJobs)
     runs = method(FindRuns, "name")

@@ -7,6 +7,7 @@ from machine_api.service.endpoints import Caller, Remote, Resource
 
 if TYPE_CHECKING:
     from machine_api.service.experiments import Experiments
+    from machine_api.service.explanations import Explanations
     from machine_api.service.grading import Regrading
     from machine_api.service.improve import Archive, Proposals, Training
     from machine_api.service.jobs import Jobs
@@ -47,6 +48,7 @@ class Service:
     runs: "_Imported[Runs]" = _Imported("runs:Runs")
     grading: "_Imported[Regrading]" = _Imported("grading:Regrading")
     experiments: "_Imported[Experiments]" = _Imported("experiments:Experiments")
+    explanations: "_Imported[Explanations]" = _Imported("explanations:Explanations")
     machines: "_Imported[Machines]" = _Imported("machines:Machines")
     versions: "_Imported[Versions]" = _Imported("versions:Versions")
     archive: "_Imported[Archive]" = _Imported("improve:Archive")

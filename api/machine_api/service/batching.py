@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from machine_api.service.backend import Backend
-from machine_core.jobs.grade import AgreeSpec, GradeSpec
 from machine_core.jobs.matrix import suites_in
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import SuiteSpec
@@ -14,6 +13,8 @@ from machine_core.records.faults import ProviderFault
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.scheduling import batches
 from machine_workers.store.versions import snapshots
+
+_OF_ONE_ROUND = ("grade", "agree", "question", "preference")  # These only read stored runs.
 
 
 def _has_batches(routes: Iterable[Route]) -> bool:
@@ -32,7 +33,7 @@ def require_can_wait(tx: Transaction, spec: JobSpec, routing: Routing) -> None:
 
 def why_cannot_wait(tx: Transaction, spec: JobSpec, routing: Routing) -> str | None:
     """A run that waits is stored and taken up again later, so none of it may live in a process."""
-    if routing.options.tier != "batch" or isinstance(spec, GradeSpec | AgreeSpec):
+    if routing.options.tier != "batch" or spec.kind in _OF_ONE_ROUND:
         return None
     from machine_core.improve.gate.compare import TwoSidesSpec  # A plain suite loads no way to improve.
 

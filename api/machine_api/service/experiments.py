@@ -15,7 +15,7 @@ from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import MachineError
 from machine_workers.store.runs import scores, sides
 from machine_workers.store.runs.sides import Side
-from machine_workers.store.scheduling import progress, results
+from machine_workers.store.scheduling import progress, reports, results
 from machine_workers.store.versions import snapshots
 
 
@@ -37,7 +37,8 @@ class Experiments(Resource):
 
     def report(self, *suites: str) -> Report:
         """Give the report of a suite, or of a side's waves together. An unfinished one has its report so far."""
-        return joined([Jobs(self.target).result(suite).parsed() for suite in suites])
+        report = joined([Jobs(self.target).result(suite).parsed() for suite in suites])
+        return reports.with_failures(self.backend.database, report, suites) if suites[1:] else report
 
     @endpoint("GET", "/diffs/{before}/{after}", "viewer")
     def diff(self, before: str, after: str) -> Diff:

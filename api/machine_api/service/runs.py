@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from machine_api.service import Service
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.definition.config import ProjectName
 from machine_core.definition.machine import check_name
@@ -12,7 +13,7 @@ from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.report import RunStatus, RunSummary
 from machine_core.models.flex import seconds_for_a_call
 from machine_core.records.base import Record
-from machine_core.records.errors import Conflict, NotFound
+from machine_core.records.errors import Conflict, MachineError, NotFound
 from machine_core.records.run import Run
 from machine_core.records.savings import Tier
 from machine_core.records.steps import RunStep
@@ -64,16 +65,26 @@ class Runs(Resource):
         cursor: Cursor | None = None,
         limit: PageSize = 50,
         exchanges: bool = False,
+        cause: str | None = None,
     ) -> Page[RunSummary]:
-        """List runs with their scores, newest first. `exchanges` keeps those of chats and sessions."""
+        """List runs with their scores, newest first.
+
+        `exchanges` keeps those of chats and sessions, and `cause` those of one group that `explain` gave for `job`.
+        """
+        among = None
+        if cause:
+            if not job:
+                raise MachineError("--cause needs --job: the suite, or the job in which a model explained it.")
+            among = Service(self.target).explanations.group(job, cause).runs
         wanted = RunFilter(
             project=project,
             machine=machine,
-            job=job,
+            job=None if cause else job,
             member=member,
             status=status,
             imperfect=imperfect,
             exchanges=exchanges,
+            among=among,
         )
         self.backend.notice_dead_runners()
         with self.backend.database.read() as tx:

@@ -8,6 +8,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.compare import CompareSpec, Comparison, GateOptions
 from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec
 from machine_core.improve.optimize.gepa_search import gepa_search
+from machine_core.improve.optimize.lessons import Focus
 from machine_core.improve.optimize.rewriting import Round
 from machine_core.improve.optimize.search import Found, Search, Variant, greedy, require_complete
 from machine_core.jobs.shared_steps import asked_route
@@ -58,6 +59,7 @@ class OptimizeSpec(OptimizeOptions, EndsAtGate):
     live: Manifest
     cases: CaseSet
     held_out: CaseSet | None = Field(None, description="Without these there is no candidate.")
+    focus: Focus | None = None
 
     @property
     def challenger(self) -> Manifest | None:
@@ -70,7 +72,8 @@ class OptimizeSpec(OptimizeOptions, EndsAtGate):
 
     def stages(self) -> Stages[Optimized]:
         yield from self.try_live_side()
-        search = Search(Variant(self.machine, self.instructions), self.cases, self.held_out, self.optimizer_model)
+        start = Variant(self.machine, self.instructions)
+        search = Search(start, self.cases, self.held_out, self.optimizer_model, self.focus)
         if self.strategy == "gepa":
             as_greedy = (1 + self.rounds) * self.cases.size * self.trials
             found = yield from gepa_search(search, self.rollouts or as_greedy, self.trials)

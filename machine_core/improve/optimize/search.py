@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.improve.gate.propose import revise
-from machine_core.improve.optimize.lessons import Lesson, Lessons, lessons
+from machine_core.improve.optimize.lessons import Focus, Lesson, Lessons, lessons
 from machine_core.improve.optimize.rewriting import Round, leak_in, read_rewrite, rewrite_prompt
 from machine_core.jobs.report import Report
 from machine_core.jobs.shared_steps import ask
@@ -34,6 +34,7 @@ class Search:
     cases: CaseSet
     held_out: CaseSet | None
     optimizer_model: str | None
+    focus: Focus | None = None
     rounds: list[Round] = field(default_factory=list)
     rollouts: int = 0
     measured: set[str] = field(default_factory=set)  # the instructions that have run on every case
@@ -52,7 +53,7 @@ class Search:
 
     def rewrite(self, name: str, variant: Variant, suite: str, told: list[Round]) -> Stages[Round]:
         """Rewrite from the failures of the child whose key is `suite`. The model also sees the rounds in `told`."""
-        reading = lessons(suite=suite, cases=self.cases, held_out=self.held_out)
+        reading = lessons(suite=suite, cases=self.cases, held_out=self.held_out, focus=self.focus)
         read: Lessons = yield from result_of(f"{name} lessons", reading)
         self._shown |= {(lesson.input, *lesson.answers): lesson for lesson in read.lessons}
         prompt = rewrite_prompt(variant.machine, variant.instructions, read.lessons, told)

@@ -3,6 +3,7 @@
 A handler returns its result, or the children or the round that come next, or None if its progress is its result.
 """
 
+import pkgutil
 from collections import defaultdict
 
 from machine_core.jobs.replay import NextChildren, replay
@@ -23,6 +24,11 @@ def _own_task(attempt: Attempt, spec: StagedSpec | TaskSpec) -> Record | NextChi
     return spec.carry_out(AttemptContext(attempt))
 
 
+def _when_needed(name: str) -> Handler:
+    """Few jobs have these tasks, so a suite does not import them."""
+    return lambda attempt, spec: pkgutil.resolve_name(f"{__name__}.{name}")(attempt, spec)
+
+
 HANDLERS: dict[str, Handler] = defaultdict(
     lambda: _own_task,
     trial=suite.trial,
@@ -36,4 +42,7 @@ HANDLERS: dict[str, Handler] = defaultdict(
     check_cases=suite.checked_cases,
     opinion=grade.opinion,
     agree=grade.agreement,
+    reading=_when_needed("reading:read"),
+    read_runs=_when_needed("reading:collect"),
+    pick_better=_when_needed("reading:collect"),
 )

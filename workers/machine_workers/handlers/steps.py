@@ -109,6 +109,10 @@ class AttemptContext(GateContext, LessonsContext, AuthorContext, SearchContext, 
         with self.database.read() as tx:
             return [(one.mark, one.text or "") for one in runs.find_feedback(tx, run, None, _MOST_FEEDBACK).items]
 
+    def is_held_out(self, run: str) -> bool:
+        with self.database.read() as tx:
+            return bool((origin := runs.origin_of(tx, run)) and origin.held_out)
+
     def graded_runs(self, imperfect: bool) -> list[RunSummary]:
         wanted = RunFilter(
             project=self.job.project, machine=self.job.machine, status="graded", imperfect=imperfect, distinct=True

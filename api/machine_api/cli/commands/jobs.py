@@ -8,6 +8,7 @@ from typer import Argument
 from machine_api import formats
 from machine_api.cli import colours
 from machine_api.cli.shell import Exit, Limit, Shell, Verbose
+from machine_api.cli.starting import start_job
 from machine_api.cli.views import experiments
 from machine_api.cli.views.jobs import jobs_table, queues_table
 from machine_api.cli.views.outcome import present
@@ -89,7 +90,9 @@ def _halted(shell: Shell, job: Job, wanted: JobStatus) -> None:
 
 
 def diff(shell: Shell, request: DiffSuites) -> Exit:
-    found = shell.client.perform(request)
+    if request.judge:
+        return start_job(shell, request)
+    found = request.by_scores(shell.client)
     experiments.findings(shell.terminal, found)
     shell.terminal.document(found.diff)
     return Exit.REFUSED if found.shortfalls else Exit.FINISHED

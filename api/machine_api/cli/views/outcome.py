@@ -33,6 +33,9 @@ VIEWS = {
     "draft_cases": "machine_api.cli.views.new_cases:drafted",
     "optimize": "machine_api.cli.views.searches:optimized",
     "agree": "machine_api.cli.views.agreements:agreed",
+    "explain": "machine_api.cli.views.explanations:explained",
+    "question": "machine_api.cli.views.explanations:answered",
+    "preference": "machine_api.cli.views.explanations:preferred",
 }
 
 _SUITES = ("suite", "run", "rollouts", "grade")

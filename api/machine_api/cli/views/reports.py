@@ -48,6 +48,10 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
         terminal.table(["~the task's score", "~metric", ">value"], metrics)
         if (more := len(report.metrics) - len(metrics)) > 0:
             terminal.line(styled(f"And {plural(more, 'more metric')}. -v and --json have all.", "dim"))
+    if report.failures:
+        from machine_api.cli.views.failures import largest_causes
+
+        largest_causes(terminal, report.failures, job.job)
     terminal.line()
     terminal.facts(_figures(report, job, passes))
     if why := samples.why_it_stopped(report):

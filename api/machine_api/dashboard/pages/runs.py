@@ -23,17 +23,20 @@ def runs(
     machine: str = "",
     job: str = "",
     case: str = "",
+    cause: str = "",
     before: Cursor | None = None,
 ) -> Response:
     visit.site.backend.notice_dead_runners()
+    group = visit.service.explanations.group(job, cause) if job and cause else None
+    among = group.runs if group else None
     with visit.read() as store:
         job = job and store.job_row(job).id
-        found = store.search_runs(
-            q.strip(), outcome or None, before, PAGE, project=project, machine=machine, job=job, case_id=case
-        )
+        columns = {"project": project, "machine": machine, "job": job, "case_id": case}
+        found = store.search_runs(q.strip(), outcome or None, before, PAGE, among=among, **columns)
         marks = store.marks([one.run.id for one in found.items])
         machines = sorted({version.machine for version in store.version_history()} | {machine} - {""})
     asked = {"q": q, "outcome": outcome, "project": project, "machine": machine, "job": job, "case": case}
+    asked["cause"] = group.cause if group else ""
     return visit.page("runs.html", runs=found, marks=marks, machines=machines, asked=asked, before=before)
 
 

@@ -1,5 +1,6 @@
 """These column types, and one comparison, behave the same on SQLite and PostgreSQL."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import ARRAY, JSON, BigInteger, ColumnElement, Integer, Text, TypeDecorator, bindparam
@@ -27,10 +28,10 @@ class AnyText(TypeDecorator[str]):
         return None if value is None else storable(value)
 
 
-def one_of(column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
+def one_of(column: ColumnElement[Any], parameter: str, given: Sequence[Any] | None = None) -> ColumnElement[bool]:
     """This is IN for a frequent statement. Its text is the same for any number of values, so it is planned once."""
     values = ARRAY(column.type).with_variant(JSON(), "sqlite")
-    return _OneOf(column, bindparam(parameter, type_=values)).as_comparison(1, 2)
+    return _OneOf(column, bindparam(parameter, given, values, required=given is None)).as_comparison(1, 2)
 
 
 class _OneOf(FunctionElement[bool]):

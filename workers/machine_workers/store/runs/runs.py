@@ -76,6 +76,7 @@ class RunFilter(Record):
     imperfect: bool = Field(False, description="Only runs that did not pass.")
     distinct: bool = Field(False, description="Without the copies that --reuse made of other runs.")
     exchanges: bool = Field(False, description="Only runs that belong to no job and no case, as a chat's.")
+    among: list[str] | None = Field(None, description="Only the runs with these ids.")
 
 
 @dataclass(frozen=True)
@@ -247,6 +248,8 @@ def find(tx: Transaction, wanted: RunFilter, before: int | None, limit: int) -> 
         query = query.where(runs.c.passed.is_not(True))
     if wanted.exchanges:
         query = query.where(runs.c.job.is_(None), runs.c.case_id.is_(None))
+    if wanted.among is not None:
+        query = query.where(one_of(runs.c.id, "among", wanted.among))
     if before is not None:
         query = query.where(runs.c.number < before)
     return page_of(tx.all(query), limit, lambda row: RunSummary.model_validate_json(row.summary), "number")

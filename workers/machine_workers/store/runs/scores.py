@@ -34,7 +34,9 @@ class Measurement:
 def _without_cases(head: str) -> Report:
     figures = head.partition(',"cases":[')[0]
     fields = from_json(figures + "}" if figures != head else head, allow_partial=True)
-    return Report.model_validate(fields | {"metrics": {}, "task_scores": []})  # They may have been cut short.
+    return Report.model_validate(
+        fields | {"metrics": {}, "task_scores": [], "failures": None}
+    )  # They may have been cut short.
 
 
 def reports(tx: Transaction, among: Collection[str]) -> dict[str, Report]:

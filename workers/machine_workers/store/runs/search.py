@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Select, exists, select
 from machine_core.jobs.report import RunSummary
 from machine_core.records.base import Record
 from machine_core.records.messages import AssistantMessage, ToolResult, UserMessage
+from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import Page, page_of
 from machine_workers.store.database.tables import feedback, jobs, run_blobs, runs, scorecards, steps, trajectories
@@ -37,11 +38,21 @@ class FoundRun(Record):
 
 
 def find(
-    tx: Transaction, text: str, outcome: Outcome | None, before: int | None, limit: int, *, job: str, **columns: str
+    tx: Transaction,
+    text: str,
+    outcome: Outcome | None,
+    before: int | None,
+    limit: int,
+    *,
+    job: str,
+    among: list[str] | None = None,
+    **columns: str,
 ) -> Page[FoundRun]:
     """List them newest first. A page of a search for `text` may be short, or empty, and still have a next."""
     wanted = [runs.c[name] == value for name, value in columns.items() if value]
-    if job:
+    if among is not None:
+        wanted.append(one_of(runs.c.id, "among", among))
+    elif job:
         wanted.append(_made_by(tx, job))
     if outcome:
         wanted.append(_ended_so(outcome))

@@ -30,7 +30,8 @@ from machine_workers.store.runs import blobs
 
 ERASED = "(pruned)"
 
-_QUOTING = {"input", "output", "ending", "reason", "error"}  # the fields of a stored record that can quote a run
+# These fields of a stored record can quote a run.
+_QUOTING = {"input", "output", "ending", "reason", "error", "quote", "cause"}
 _QUOTING_LISTS = {"exceptions", "error_causes", "tracebacks"}
 _BY_CRITERION = {"faults": "error", "scores": "score"}  # a user names their keys, so this says what the values are
 _OF_ONE_CASE = '"size":1,'  # as in the JSON of a `CaseSet`

@@ -1,10 +1,11 @@
 """A suite's report is made, stored and read a page of cases at a time, so its size does not bound a suite's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import count
 
 from pydantic_core import to_json
 
+from machine_core.jobs.failures import Failures
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import CaseResult, Report, RunSummary
 from machine_core.jobs.rounds import SuiteSample
@@ -21,6 +22,8 @@ from machine_workers.store.scheduling import jobs, rounds
 from machine_workers.store.scheduling.results import Outcomes, page_of_cases
 
 CASES_ON_A_PAGE = 1_000
+_MOST_GROUPS = 8
+_MOST_EXPLAINED = 10_000  # Failed runs are grouped all at once, so beyond this only `machine explain` does that.
 
 
 def so_far(
@@ -55,7 +58,20 @@ def so_far(
             report = report.model_copy(update={"not_reused": not_reused(tx, job)})
     errors = {"errors": outcomes.errors, "error_causes": outcomes.commonest_causes}
     sample = _sample(database, row, spec, report.mean) if isinstance(spec, SuiteSpec) else None
-    return report.model_copy(update={**errors, "uncalled": uncalled, "sample": sample})
+    report = report.model_copy(update={**errors, "uncalled": uncalled, "sample": sample})
+    return with_failures(database, report, [job.id], spec.kind) if spec.kind in ("suite", "grade") else report
+
+
+def with_failures(database: Database, report: Report, waves: Sequence[str], kind: str = "suite") -> Report:
+    if report.unscaled or not (failed := report.graded - report.passed):
+        return report
+    if failed > _MOST_EXPLAINED:
+        return report.model_copy(update={"failures": Failures(failed=failed, groups=[])})
+    from machine_workers.store.runs.failures import RunsOf, explain
+
+    with database.read() as tx:
+        failures = explain(tx, [RunsOf(waves[0], tuple(waves), is_grading=kind == "grade")], with_passes=False)
+    return report.model_copy(update={"failures": failures.largest(_MOST_GROUPS)})
 
 
 def _sample(database: Database, job: AnyRow, spec: SuiteSpec, mean: float | None) -> SuiteSample | None:

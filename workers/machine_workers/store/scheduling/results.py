@@ -59,6 +59,13 @@ def stored_result(tx: Transaction, job: str) -> Record | None:
     return result
 
 
+def newest_starting(tx: Transaction, kind: str, start: str) -> Record | None:
+    """Give the newest result of this kind of job whose JSON starts so."""
+    wanted = jobs.c.kind == kind, jobs.c.result.startswith(start, autoescape=True)
+    row = tx.first(select(jobs.c.id).where(*wanted).order_by(jobs.c.created_at.desc()).limit(1))
+    return stored_result(tx, row.id) if row else None
+
+
 def stored_as_data(tx: Transaction, job: str) -> dict[str, Any] | None:
     """Read a result to pass it on, without the time and memory that a large report takes to validate."""
     stored = tx.run(select(jobs.c.result).where(jobs.c.id == job)).scalar()

@@ -1,0 +1,1 @@
+"""This package says why runs fail, with a model or without one."""

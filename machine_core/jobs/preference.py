@@ -1,0 +1,194 @@
+"""A judge picks the better of two suites' replies to each case. It sees every pair in both orders."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import ClassVar, Literal, NamedTuple, Self
+
+from pydantic import Field
+
+from machine_core.grading.judge import Parts, parts_of
+from machine_core.grading.scorecard import Scorecard
+from machine_core.jobs.explain.explanation import SuiteRuns, paired
+from machine_core.jobs.reading import Reading, Readings, ReadingSpec, StagedReading, reading_of
+from machine_core.jobs.shared_steps import described
+from machine_core.jobs.spec import Failure, JobFailed, Stages
+from machine_core.models.prompt import Model
+from machine_core.records.base import Record
+from machine_core.records.run import Run
+from machine_core.stats.stopping import Span, mean_interval
+
+_FIRST, _SECOND, _TIE = "first", "second", "tie"
+_POINTS = {_FIRST: 1.0, _TIE: 0.5, _SECOND: 0.0}  # of the run that is shown first
+_MOST_EXAMPLES = 3
+
+_TASK = """\
+You compare two runs of an AI agent on the same task, and pick the better one.
+
+The agent's purpose: {intent}
+{standard}
+
+Neither the order of the runs nor their length is a merit. Answer "tie" if neither is better."""
+
+
+class PickBetter(ReadingSpec):
+    """Each of `runs` is shown first, and the one `beside` it second. A pick that needs no judge has no reason."""
+
+    kind: Literal["pick_better"] = "pick_better"
+    wording: ClassVar[set[str]] = {"task"}
+
+    task: str
+
+    def read(self, model: Model, run: Run, scorecard: Scorecard | None, other: Run | None) -> Reading:
+        assert other
+        first, second = _work(run), _work(other)
+        if first == second or not (first and second):
+            return Reading(
+                run=run.id, answer=_TIE if first == second else _FIRST if first else _SECOND, is_foregone=True
+            )
+        parts = [] if run.expected is None else [("expected-answer", str(run.expected))]
+        parts += [
+            (f"{place}-run-{label}", text) for place, own in ((_FIRST, first), (_SECOND, second)) for label, text in own
+        ]
+        form = {"reason": "a sentence or two", "answer": [_FIRST, _SECOND, _TIE]}
+        return reading_of(model, run, parts, self.task, form, lambda reply: None)
+
+
+def _work(run: Run) -> Parts:
+    """A run that crashed or gave nothing has none, and loses unasked, since a judge may well prefer silence."""
+    if run.stop_reason == "loop_failed" or not (run.has_answer or run.file_changes or run.sandbox_changes):
+        return []
+    parts = [part for part in parts_of(run) if part[0] != "expected-answer"]
+    return [*parts, *[("patch", run.patch)] * bool(run.patch)]
+
+
+class Share(Record):
+    mean: float | None = Field(description="Every case weighs the same. Null if there is no verdict.")
+    low: float = Field(description="The 95% interval, over cases. It holds whatever the missing verdicts are.")
+    high: float
+
+    @classmethod
+    def of(cls, cases: Iterable[Sequence[float | None]]) -> Self:
+        known = [([point for point in points if point is not None], len(points)) for points in cases]
+        means = [fmean(points) for points, _ in known if points]
+        low, high = mean_interval([Span.of(sum(points), count, count - len(points)) for points, count in known])
+        return cls(mean=fmean(means) if means else None, low=low, high=high)
+
+    @property
+    def is_clear(self) -> bool:
+        return not self.low <= 0.5 <= self.high
+
+
+class JudgedPair(Record):
+    case: str
+    before: str = Field(description="A run.")
+    after: str
+    reason: str
+
+
+class Preference(Record):
+    before: str
+    after: str
+    model: str
+    guidance: str = ""
+    cases: int
+    pairs: int
+    wins: int = Field(description="Pairs in which the second suite's run came out ahead over both orders.")
+    losses: int
+    ties: int = Field(description="These include the pairs in which the judge went by the order.")
+    unjudged: int = Field(description="Pairs that lack a verdict in one order or both.")
+    win_rate: Share = Field(description="Of the second suite. A tie counts as half.")
+    first_shown: Share | None = Field(description="How often the judge picked the run shown first. Half is no bias.")
+    shortened: int = Field(description="Pairs that the judge saw without their middles.")
+    won: list[JudgedPair]
+    lost: list[JudgedPair]
+
+
+class _Pair(NamedTuple):
+    case: str
+    before: str
+    after: str
+
+
+class _Verdicts(NamedTuple):
+    pair: _Pair
+    readings: tuple[Reading | None, Reading | None]  # with the second suite's run shown first, and then shown second
+
+    @property
+    def of_first_shown(self) -> tuple[float, float] | None:
+        """One order alone would carry the judge's bias into the rate, so a pair needs both."""
+        one, other = (reading and _POINTS.get(reading.answer or "") for reading in self.readings)
+        return (one, other) if isinstance(one, float) and isinstance(other, float) else None
+
+    @property
+    def points(self) -> float | None:
+        return (shown[0] + 1 - shown[1]) / 2 if (shown := self.of_first_shown) else None
+
+    def example(self) -> JudgedPair:
+        reason = next((one.reason for one in self.readings if one and one.answer != _TIE), "")
+        return JudgedPair(**self.pair._asdict(), reason=reason or "The other run crashed or gave no answer.")
+
+
+class PreferenceSpec(StagedReading):
+    Result = Preference
+    kind: Literal["preference"] = "preference"
+
+    suites: list[SuiteRuns] = Field(min_length=2, max_length=2)
+    guidance: str = Field("", max_length=4_000)
+
+    @property
+    def cases(self) -> list[list[_Pair]]:
+        """A case has as many pairs as the side with fewer runs of it has runs."""
+        cases = paired(*(suite.trials for suite in self.suites))
+        return [[_Pair(old.case, old.run, new.run) for old, new in zip(*sides, strict=False)] for sides in cases]
+
+    def stages(self) -> Stages[Preference]:
+        cases, about = self.cases, described(self.machine)
+        standard = (
+            f"What makes a run better: {self.guidance}" if self.guidance else f"It is graded on:\n{about['criteria']}"
+        )
+        task = _TASK.format(intent=about["intent"], standard=standard if self.guidance or about["criteria"] else "")
+        after_first = {pair.after: pair.before for pairs in cases for pair in pairs}
+        orders = {
+            "second suite first": after_first,
+            "first suite first": {old: new for new, old in after_first.items()},
+        }
+        ended = yield {
+            key: PickBetter(machine=self.machine, task=task, runs=list(beside), beside=beside)
+            for key, beside in orders.items()
+        }
+        if failure := next((one for one in ended.values() if isinstance(one, Failure)), None):
+            raise JobFailed(failure.reason)
+        both: list[Readings] = list(ended.values())
+        new, old = (one.by_run for one in both)
+        judged = [[_Verdicts(pair, (new.get(pair.after), old.get(pair.before))) for pair in pairs] for pairs in cases]
+        return self._tallied(judged, both[0].model)
+
+    def _tallied(self, cases: list[list[_Verdicts]], model: str) -> Preference:
+        pairs = [one for case in cases for one in case]
+        won, lost = (
+            [one for one in pairs if sign * ((one.points or 0) - 0.5) > 0 and one.of_first_shown] for sign in (1, -1)
+        )
+        counts = Counter(one.points for one in pairs)
+        asked = [[fmean(shown) for one in case if (shown := one.of_first_shown) and _was_asked(one)] for case in cases]
+        return Preference(
+            before=self.suites[0].job,
+            after=self.suites[1].job,
+            model=model,
+            guidance=self.guidance,
+            cases=len(cases),
+            pairs=len(pairs),
+            wins=len(won),
+            losses=len(lost),
+            ties=counts[0.5],
+            unjudged=counts[None],
+            win_rate=Share.of([one.points for one in case] for case in cases),
+            first_shown=Share.of(filter(None, asked)) if any(asked) else None,
+            shortened=sum(any(reading and reading.is_shortened for reading in one.readings) for one in pairs),
+            won=[one.example() for one in won[:_MOST_EXAMPLES]],
+            lost=[one.example() for one in lost[:_MOST_EXAMPLES]],
+        )
+
+
+def _was_asked(verdicts: _Verdicts) -> bool:
+    return not any(reading and reading.is_foregone for reading in verdicts.readings)
