@@ -32,6 +32,11 @@ simulate-stopping: $(INSTALLED)
 benchmark-savings: $(INSTALLED)
 	$(BIN)/python -m benchmarks.savings
 
+# TAU_BENCH names historical_trajectories/gpt-4o-airline.json of sierra-research/tau-bench.
+.PHONY: explain-tau-bench
+explain-tau-bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.tau_causes $(or $(TAU_BENCH),$(error Give TAU_BENCH=FILE))
+
 evolve-local: $(INSTALLED)
 	@scripts/system-programs redis bubblewrap
 	@PATH="$(BIN):$$PATH" benchmarks/evolve_local/run

@@ -2,7 +2,7 @@
 
 from machine_core.jobs.diff import Difference
 from machine_core.jobs.explain.question import Answers, Rate
-from machine_core.jobs.preference import Preference, Share
+from machine_core.jobs.preference import JudgedShare, Preference
 from machine_core.records.text import plural
 
 Facts = list[tuple[str, str]]
@@ -51,12 +51,12 @@ def preference_facts(found: Preference) -> Facts:
     return [(name, words) for name, words in facts.items() if isinstance(words, str)]
 
 
-def _bias(first: Share) -> str:
+def _bias(first: JudgedShare) -> str:
     leaning = (
         f"the judge leans to the {'first' if first.low > 0.5 else 'second'}" if first.is_clear else "no clear bias"
     )
     return f"{_share(first)} for the reply shown first: {leaning}"
 
 
-def _share(share: Share) -> str:
+def _share(share: JudgedShare) -> str:
     return f"{share.mean:.1%} (95% interval {share.low:.1%} to {share.high:.1%})"

@@ -5,7 +5,7 @@ from pydantic import Field
 from machine_core.records.base import Record
 
 
-class Example(Record):
+class QuotedRun(Record):
     run: str
     case: str
     quote: str = Field(description="What a grader said of the run, or the words of the run that a model pointed to.")
@@ -15,7 +15,7 @@ class FailureGroup(Record):
     cause: str
     runs: int
     share: float = Field(description="Of the failed runs.")
-    examples: list[Example]
+    examples: list[QuotedRun]
 
 
 class Failures(Record):

@@ -10,7 +10,7 @@ from pydantic import Field
 from machine_core.grading.judge import Parts, parts_of
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.explain.explanation import SuiteRuns, paired
-from machine_core.jobs.reading import Reading, Readings, ReadingSpec, StagedReading, reading_of
+from machine_core.jobs.reading import Readings, ReadingSpec, RunReading, StagedReading, reading_of
 from machine_core.jobs.shared_steps import described
 from machine_core.jobs.spec import Failure, JobFailed, Stages
 from machine_core.models.prompt import Model
@@ -39,11 +39,11 @@ class PickBetter(ReadingSpec):
 
     task: str
 
-    def read(self, model: Model, run: Run, scorecard: Scorecard | None, other: Run | None) -> Reading:
+    def read(self, model: Model, run: Run, scorecard: Scorecard | None, other: Run | None) -> RunReading:
         assert other
         first, second = _work(run), _work(other)
         if first == second or not (first and second):
-            return Reading(
+            return RunReading(
                 run=run.id, answer=_TIE if first == second else _FIRST if first else _SECOND, is_foregone=True
             )
         parts = [] if run.expected is None else [("expected-answer", str(run.expected))]
@@ -62,7 +62,7 @@ def _work(run: Run) -> Parts:
     return [*parts, *[("patch", run.patch)] * bool(run.patch)]
 
 
-class Share(Record):
+class JudgedShare(Record):
     mean: float | None = Field(description="Every case weighs the same. Null if there is no verdict.")
     low: float = Field(description="The 95% interval, over cases. It holds whatever the missing verdicts are.")
     high: float
@@ -97,8 +97,8 @@ class Preference(Record):
     losses: int
     ties: int = Field(description="These include the pairs in which the judge went by the order.")
     unjudged: int = Field(description="Pairs that lack a verdict in one order or both.")
-    win_rate: Share = Field(description="Of the second suite. A tie counts as half.")
-    first_shown: Share | None = Field(description="How often the judge picked the run shown first. Half is no bias.")
+    win_rate: JudgedShare = Field(description="Of the second suite. A tie counts as half.")
+    first_shown: JudgedShare | None = Field(description="How often the run shown first won. Half is no bias.")
     shortened: int = Field(description="Pairs that the judge saw without their middles.")
     won: list[JudgedPair]
     lost: list[JudgedPair]
@@ -112,7 +112,7 @@ class _Pair(NamedTuple):
 
 class _Verdicts(NamedTuple):
     pair: _Pair
-    readings: tuple[Reading | None, Reading | None]  # with the second suite's run shown first, and then shown second
+    readings: tuple[RunReading | None, RunReading | None]  # with `after` shown first, and then shown second
 
     @property
     def of_first_shown(self) -> tuple[float, float] | None:
@@ -182,8 +182,8 @@ class PreferenceSpec(StagedReading):
             losses=len(lost),
             ties=counts[0.5],
             unjudged=counts[None],
-            win_rate=Share.of([one.points for one in case] for case in cases),
-            first_shown=Share.of(filter(None, asked)) if any(asked) else None,
+            win_rate=JudgedShare.of([one.points for one in case] for case in cases),
+            first_shown=JudgedShare.of(filter(None, asked)) if any(asked) else None,
             shortened=sum(any(reading and reading.is_shortened for reading in one.readings) for one in pairs),
             won=[one.example() for one in won[:_MOST_EXAMPLES]],
             lost=[one.example() for one in lost[:_MOST_EXAMPLES]],

@@ -1,5 +1,6 @@
 """These operations say why a suite's runs failed, and choose the runs for a model to read. None calls a model."""
 
+import time
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
@@ -24,6 +25,7 @@ from machine_workers.store.scheduling import jobs, progress, results
 
 _BY_A_MODEL = ("explain", "question")
 _MOST_EXAMPLES = 50
+_SECONDS_KEPT = 60  # Pruning may erase what an explanation quotes.
 
 
 class RunsWanted(Record):
@@ -78,6 +80,8 @@ class Explanations(Resource):
             chosen = [one.run for suite in suites for one in suite.trials]
             if pruned := failures.count_pruned(tx, chosen):
                 raise MachineError(f"{pruned:,} of the runs have been pruned, so no model can read them.")
+            if failures.has_single_runs(tx, chosen):  # Pruning must erase those whole, and a model's notes would stay.
+                raise MachineError("A model reads only the runs of suites, and this job graded chats or single runs.")
             if case := failures.case_with_two_inputs(tx, chosen) if suites[1:] else None:
                 raise MachineError(
                     f"The case {excerpt(case)!r} has another input in each suite, so its runs cannot be compared. "
@@ -100,14 +104,13 @@ class Explanations(Resource):
             rows = [progress.find_row(tx, job) for job in typed]
             suites = _distinct([_runs_of(tx, row) for row in rows])
             waves = [jobs.get(tx, wave) for suite in suites for wave in suite.waves]
-        return _explained(
-            self.backend.database, suites, tuple((one.revision, one.finished, one.errors) for one in waves)
-        )
+        state = *((one.revision, one.finished, one.errors) for one in waves), time.monotonic() // _SECONDS_KEPT
+        return _explained(self.backend.database, suites, state)
 
 
 @lru_cache(maxsize=2)
-def _explained(database: Database, suites: tuple[RunsOf, ...], progress: object) -> Explanation:
-    """Each page of a group's runs asks again, and the answer stands for as long as the jobs' `progress` does."""
+def _explained(database: Database, suites: tuple[RunsOf, ...], state: object) -> Explanation:
+    """Each page of a group's runs asks again. The answer is kept until the jobs' `state` changes."""
     with database.read() as tx:
         return failures.explain(tx, suites)
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from machine_core.grading.judge import Parts, parts_of
 from machine_core.grading.scorecard import Scorecard
-from machine_core.jobs.reading import Reading, ReadingSpec, Unusable, reading_of
+from machine_core.jobs.reading import ReadingSpec, RunReading, UnusableReply, reading_of
 from machine_core.models.prompt import Model
 from machine_core.records.run import Run
 
@@ -25,7 +25,7 @@ class ReadRuns(ReadingSpec):
     answers: list[str] = Field(default_factory=list, description="With none, the model's reason is its answer.")
     unquoted: list[str] = Field(default_factory=list, description="The answers that need no quote.")
 
-    def read(self, model: Model, run: Run, scorecard: Scorecard | None, other: Run | None) -> Reading:
+    def read(self, model: Model, run: Run, scorecard: Scorecard | None, other: Run | None) -> RunReading:
         own = _story(run)
         parts = own + [
             ("grader", f"{name} scored {score.value:g}. {score.reason}")
@@ -37,10 +37,10 @@ class ReadRuns(ReadingSpec):
 
         def check(reply: dict[str, str]) -> None:
             if not (reply["reason"] or self.answers):
-                raise Unusable("The reason is missing.")
+                raise UnusableReply("The reason is missing.")
             if not stands_in(reply["quote"], own):
                 if reply.get("answer") not in self.unquoted:
-                    raise Unusable("The quote does not stand in the run. Copy a passage of it exactly.")
+                    raise UnusableReply("The quote does not stand in the run. Copy a passage of it exactly.")
                 reply["quote"] = ""
 
         form = {"reason": "one sentence", "quote": "a short passage of the run that shows it, copied exactly"}

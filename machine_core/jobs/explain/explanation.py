@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from machine_core.jobs.diff import Difference
-from machine_core.jobs.failures import Example, FailureGroup, Failures
+from machine_core.jobs.failures import FailureGroup, Failures, QuotedRun
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.text import excerpt
@@ -42,7 +42,7 @@ class SuiteRuns(Record):
         return [one for one in self.trials if one.passed is False]
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     cause: str
     quote: str
 
@@ -68,7 +68,7 @@ class Explanation(Failures):
         return self.model_copy(update={"members": {}, "before": self.before and self.before.without_members()})
 
 
-def explained(suites: Sequence[SuiteRuns], findings: Mapping[str, Finding], model: str | None = None) -> Explanation:
+def explained(suites: Sequence[SuiteRuns], findings: Mapping[str, Diagnosis], model: str | None = None) -> Explanation:
     """`findings` has one for each failed run. Of two suites, the second is compared with the first."""
 
     def of(suite: SuiteRuns) -> Explanation:
@@ -84,7 +84,7 @@ def explained(suites: Sequence[SuiteRuns], findings: Mapping[str, Finding], mode
 
 
 def grouped(
-    trials: Sequence[Trial], findings: Mapping[str, Finding]
+    trials: Sequence[Trial], findings: Mapping[str, Diagnosis]
 ) -> tuple[list[FailureGroup], dict[str, list[str]]]:
     """Give the groups, the largest first, and the runs of each."""
     by_cause = defaultdict[str, list[Trial]](list)
@@ -92,10 +92,10 @@ def grouped(
         by_cause[findings[one.run].cause].append(one)
     ordered = sorted(by_cause.items(), key=lambda group: (-len(group[1]), group[0]))
 
-    def examples(own: list[Trial]) -> list[Example]:
+    def examples(own: list[Trial]) -> list[QuotedRun]:
         first_of_each_case = list({one.case: one for one in reversed(own)}.values())[::-1]
         shown = first_of_each_case[:_MOST_EXAMPLES]
-        return [Example(run=one.run, case=one.case, quote=findings[one.run].quote) for one in shown]
+        return [QuotedRun(run=one.run, case=one.case, quote=findings[one.run].quote) for one in shown]
 
     groups = [
         FailureGroup(cause=cause, runs=len(own), share=len(own) / len(trials), examples=examples(own))

@@ -9,8 +9,8 @@ from pydantic import Field
 from machine_core.definition.manifest import Manifest
 from machine_core.grading.judge import fitted
 from machine_core.jobs.explain.evidence import ReadRuns
-from machine_core.jobs.explain.explanation import Explanation, Finding, SuiteRuns, Trial, by_case, explained
-from machine_core.jobs.reading import Reading, Readings, StagedReading, Unusable, answer_to
+from machine_core.jobs.explain.explanation import Diagnosis, Explanation, SuiteRuns, Trial, by_case, explained
+from machine_core.jobs.reading import Readings, RunReading, StagedReading, UnusableReply, answer_to
 from machine_core.jobs.shared_steps import asked_route, described
 from machine_core.jobs.spec import JobFailed, Stages, result_of
 from machine_core.jobs.step import StepContext, step
@@ -75,7 +75,7 @@ def propose_causes(context: StepContext, *, machine: Manifest, findings: list[st
             [excerpt(well_formed(one), 200) for one in listed if isinstance(one, str)] if type(listed) is list else []
         )
         if not (causes := [cause for cause in dict.fromkeys(texts) if cause not in ("", OTHER, UNREAD)]):
-            raise Unusable("The causes must be a list of sentences.")
+            raise UnusableReply("The causes must be a list of sentences.")
         return Causes(causes=causes[:_MOST_CAUSES])
 
     model = context.model(asked_route(context.job.routing, machine, None), Stopwatch(), lambda request: None)
@@ -84,7 +84,7 @@ def propose_causes(context: StepContext, *, machine: Manifest, findings: list[st
     try:
         parts = [("finding", finding) for finding in findings]
         return fitted(parts, lambda shown: answer_to(model, task, shown, fields, form, accept))[0]
-    except Unusable as problem:
+    except UnusableReply as problem:
         raise JobFailed(f"The model proposed no causes. {problem} Try a stronger --model.") from None
 
 
@@ -109,10 +109,10 @@ class ExplainSpec(StagedReading):
         last = self._reading(task, failed, answers=[*causes, _NONE], unquoted=[_NONE])
         assigned: Readings = yield from result_of("assignment", last)
 
-        def finding(reading: Reading | None) -> Finding:
+        def finding(reading: RunReading | None) -> Diagnosis:
             if not (reading and reading.answer):
-                return Finding(UNREAD, "")
-            return Finding(causes.get(reading.answer, OTHER), reading.quote)
+                return Diagnosis(UNREAD, "")
+            return Diagnosis(causes.get(reading.answer, OTHER), reading.quote)
 
         readings = assigned.by_run
         return explained(self.suites, {one.run: finding(readings.get(one.run)) for one in failed}, assigned.model)

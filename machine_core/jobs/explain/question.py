@@ -9,9 +9,9 @@ from pydantic import Field
 
 from machine_core.jobs.diff import Difference
 from machine_core.jobs.explain.evidence import ReadRuns
-from machine_core.jobs.explain.explanation import Finding, SuiteRuns, by_case, grouped, paired, rate_difference
+from machine_core.jobs.explain.explanation import Diagnosis, SuiteRuns, by_case, grouped, paired, rate_difference
 from machine_core.jobs.failures import FailureGroup
-from machine_core.jobs.reading import Reading, Readings, StagedReading
+from machine_core.jobs.reading import Readings, RunReading, StagedReading
 from machine_core.jobs.spec import Stages, result_of
 from machine_core.records.base import Record
 from machine_core.stats.stopping import Span, mean_interval
@@ -71,20 +71,20 @@ class QuestionSpec(StagedReading):
         whole = {"question": self.question, "model": read.model, "groups": groups, "members": members}
         return Answers.model_validate({**dict(_rate(latest, findings)), **whole, **compared})
 
-    def _change(self, findings: Mapping[str, Finding]) -> Difference | None:
+    def _change(self, findings: Mapping[str, Diagnosis]) -> Difference | None:
         cases = paired(*(suite.trials for suite in self.suites))
         known = [sides for sides in cases if all(findings[one.run].cause != UNKNOWN for side in sides for one in side)]
         return rate_difference(known, {run for run, finding in findings.items() if finding.cause == YES})
 
 
-def _finding(reading: Reading | None) -> Finding:
+def _finding(reading: RunReading | None) -> Diagnosis:
     """A model that saw a run without its middle cannot tell that something did not happen."""
     if not (reading and reading.answer) or (reading.is_shortened and reading.answer == NO):
-        return Finding(UNKNOWN, "")
-    return Finding(reading.answer, reading.quote)
+        return Diagnosis(UNKNOWN, "")
+    return Diagnosis(reading.answer, reading.quote)
 
 
-def _rate(suite: SuiteRuns, findings: Mapping[str, Finding]) -> Rate:
+def _rate(suite: SuiteRuns, findings: Mapping[str, Diagnosis]) -> Rate:
     cases = [[findings[one.run].cause for one in own] for own in by_case(suite.trials).values()]
     counts = [(answers.count(YES), len(answers), answers.count(UNKNOWN)) for answers in cases]
     rates = [yes / (runs - unknown) for yes, runs, unknown in counts if unknown < runs]

@@ -18,7 +18,7 @@ from machine_core.records.errors import MachineError
 RELEASES = Path(__file__).parents[2] / "releases"
 SUBMITTED = {
     *("suite", "run", "family", "matrix", "grade", "check_cases", "agree", "compare", "propose"),
-    *("optimize", "evolve", "train", "finetune", "specialize", "draft_cases"),
+    *("optimize", "evolve", "train", "finetune", "specialize", "draft_cases", "explain", "question", "preference"),
 }
 STEPS_OF_RELEASES = {
     *("ask", "revise", "enter", "deal", "decide", "lessons", "plan_training", "choose", "pick_cases", "rl"),

@@ -1,6 +1,6 @@
 """These handlers have a model read one stored run, and collect a job's readings."""
 
-from machine_core.jobs.reading import Reading, Readings, ReadingSpec
+from machine_core.jobs.reading import Readings, ReadingSpec, RunReading
 from machine_core.records.faults import ProviderFault
 from machine_core.records.run import Stopwatch
 from machine_workers.handlers.grade import stored_run
@@ -9,7 +9,7 @@ from machine_workers.store.runs import runs
 from machine_workers.store.scheduling import results
 
 
-def read(attempt: Attempt, spec: ReadingSpec) -> Reading:
+def read(attempt: Attempt, spec: ReadingSpec) -> RunReading:
     run = stored_run(attempt)
     with attempt.host.database.read() as tx:
         other = runs.whole(tx, spec.beside[run.id]) if run.id in spec.beside else None
@@ -24,5 +24,5 @@ def read(attempt: Attempt, spec: ReadingSpec) -> Reading:
 
 
 def collect(attempt: Attempt, spec: ReadingSpec) -> Readings:
-    readings = results.Outcomes(attempt.host.database, attempt.job.id, Reading)
+    readings = results.Outcomes(attempt.host.database, attempt.job.id, RunReading)
     return Readings(model=spec.reader(attempt.job.routing).name, readings=list(readings))

@@ -7,13 +7,13 @@ from sqlalchemy import Select, exists, func, select, true, tuple_
 
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.explain.causes import FailedRun, causes_of
-from machine_core.jobs.explain.explanation import Explanation, Finding, SuiteRuns, Trial, explained
+from machine_core.jobs.explain.explanation import Diagnosis, Explanation, SuiteRuns, Trial, explained
 from machine_core.jobs.explain.signs import evidence_of, signs_of
 from machine_core.jobs.report import RunSummary, require_scaled
 from machine_core.records.case import Case
 from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import Transaction
-from machine_workers.store.database.tables import cases, runs, scorecards, trajectories
+from machine_workers.store.database.tables import cases, jobs, runs, scorecards, trajectories
 
 _ROWS_AT_A_TIME = 2_000
 _OTHER = scorecards.alias("other")
@@ -43,7 +43,7 @@ def explain(tx: Transaction, suites: Sequence[RunsOf], *, with_passes: bool = Tr
         listed.append(trials)
         failed += failures
     causes = causes_of(failed)
-    return explained(listed, {one.run: Finding(causes[one.run], one.evidence) for one in failed})
+    return explained(listed, {one.run: Diagnosis(causes[one.run], one.evidence) for one in failed})
 
 
 def finished(tx: Transaction, suite: RunsOf, *, with_passes: bool = True) -> tuple[SuiteRuns, list[FailedRun]]:
@@ -90,6 +90,11 @@ def one_for_each_case(tx: Transaction, among: list[str], most: int) -> list[str]
 def count_pruned(tx: Transaction, among: list[str]) -> int:
     whole = select(func.count()).where(one_of(trajectories.c.run, "runs"))
     return len(set(among)) - int(tx.run(whole, runs=among).scalar_one())
+
+
+def has_single_runs(tx: Transaction, among: list[str]) -> bool:
+    of_suite = exists().where(jobs.c.id == runs.c.job, jobs.c.kind != "run")
+    return tx.first(select(runs.c.id).where(one_of(runs.c.id, "runs"), ~of_suite).limit(1), runs=among) is not None
 
 
 def case_with_two_inputs(tx: Transaction, among: list[str]) -> str | None:
