@@ -372,3 +372,12 @@ def test_the_gate_weighs_no_latency_from_batches(project, server):
 
     assert (gate["verdict"], sizes(server)[1:]) == ("better", [12, 12])
     assert (gate["live"]["latency_median"], gate["candidate"]["untimed"]) == (None, 12)
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_a_question_about_stored_runs_takes_one_batch(project, server, provider):
+    use_batches(project, server, provider)
+    job = project.json(*BATCH)["job"]
+    use_batches(project, server, provider, lambda asked: '{"reason": "So.", "quote": "", "answer": "no"}')
+    found = project.json("explain", job, "--ask", "Is it rude?", "--tier", "batch")
+    assert (found["rate"], found["spent"], sizes(server)) == (0, 4 * HALF_A_CALL, [4, 4])

@@ -8,6 +8,7 @@ import pytest
 from machine_api.sdk import connect
 from machine_core.jobs.explain.job import OTHER, UNREAD
 from tests.support.model_server import refuse, say, within_window
+from tests.support.project import CALL_COST
 
 CITIES = ["Oslo", "Rio de Janeiro", "Lima", "Kyiv", "Accra", "Hanoi", "Quito", "Perth", "Turin", "Porto", "Delhi"]
 PLANTED = {"wrong": 25, "cut": 20, "tool": 15, "vague": 12, "city": 11, "empty": 3, "fine": 14}
@@ -166,7 +167,7 @@ def test_a_model_proposes_causes_and_assigns_every_run(project, model):
     found = project.json("explain", job, "--model", "m")
     assert counts(found) == {"It doubles the number.": 40, "It gives up.": 5, OTHER: 4}
     assert found["groups"][1]["examples"][0]["quote"] == "It is hard to say."
-    assert (len(model.requests), found["spent"]) == (40 + 1 + 49, 90 * 200_000)
+    assert (len(model.requests), found["spent"]) == (40 + 1 + 49, 90 * CALL_COST)
     sampled = [request for request in model.requests if request.system.startswith("You find out")]
     beside = {part(request, "user"): part(request, "passing-trial-agent-reply") for request in sampled}
     assert len(beside) == 27
@@ -287,3 +288,23 @@ def test_the_sdk_explains(project, model, monkeypatch):
     with connect(workspace=project.root) as machines:
         assert machines.explain(job).groups[0].runs == 2
         assert machines.explain(job, model="m").wait().groups[0].cause == "It doubles the number."
+
+
+@pytest.mark.thorough
+def test_on_a_team_the_workers_read_and_the_member_pays(project, model, start_team):
+    team = start_team()
+    team.start_workers(1, "--slots", 4)
+    mix, ada = {"wrong": 6, "vague": 2, "fine": 4}, team.member("ada")
+    before, after = (suite_of(project, model, mix, script=script)["job"] for script in (planted, vaguer))
+    assert [one["after"] for one in project.json("explain", before, after, **ada)["changes"]] == [6, 6]
+    del model.billed[:]
+    found = project.json("explain", before, after, "--model", "m", **ada)
+    assert counts(found) == {"It doubles the number.": 6, "It gives up.": 6}
+    assert (found["member"], found["spent"]) == ("ada", len(model.billed) * CALL_COST)
+    assert len(project.json("runs", "--job", found["job"], "--cause", 2, **ada)) == 6
+    assert project.json("explain", before, after, "--ask", "Did it double?", **ada)["before"]["rate"] == 0.5
+    model.script = lambda request: answer(reason="So.", answer="first")
+    assert project.json("diff", before, after, "--judge", **ada)["first_shown"]["mean"] == 1
+    viewer = team.member("vic", "viewer")
+    assert project("explain", after, **viewer).code == 0
+    assert "member role" in project("explain", after, "--model", "m", **viewer).err
