@@ -106,3 +106,8 @@ prove-inspect: setup
 .PHONY: prove-batches
 prove-batches: setup
 	$(BIN)/pytest -m '' -s tests/team/test_batch_crashes.py $(PYTEST_ARGS)
+
+.PHONY: prove-labels
+# Needs MACHINE_TEST_DATA, for EVOUNA.
+prove-labels: $(INSTALLED)
+	$(BIN)/pytest -m slow -s tests/core/stats/test_correction.py tests/api/test_labels.py $(PYTEST_ARGS)

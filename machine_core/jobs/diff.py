@@ -12,6 +12,7 @@ from machine_core.jobs.report import CaseResult
 from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.text import plural
+from machine_core.stats.correction import CorrectedDifference, LabelSample, corrected_difference
 from machine_core.stats.paired import Pair, Paired
 
 ALPHA = 0.05
@@ -51,6 +52,7 @@ class SuiteOutcome(Record):
     job: str | None = Field(None, description="The suite, which a file names too.")
     setup: dict[str, str] = Field(default_factory=dict, description="What it was run with.")
     cases: dict[str, CaseOutcome]
+    samples: dict[str, LabelSample] = Field(default_factory=dict, exclude_if=not_, description="By criterion.")
 
     @property
     def failed(self) -> set[str]:
@@ -150,6 +152,9 @@ class Diff(Record):
     after: str
     score: Difference | None = Field(description="Null if no case was graded in both.")
     criteria: dict[str, Difference] = Field(default_factory=dict, description="p is corrected for their number.")
+    corrected: dict[str, CorrectedDifference] = Field(
+        default_factory=dict, description="By people's labels, on each criterion where both sides have some."
+    )
     regressions: list[ChangedCase] = Field(description="A case met a criterion in every trial before, and none after.")
     fixes: list[ChangedCase] = Field(description="A case met a criterion in no trial before, and every one after.")
     other_changes: list[ChangedCase] = Field(description="The other cases whose mean moved, the largest fall first.")
@@ -201,11 +206,23 @@ def diff(before: SuiteOutcome, after: SuiteOutcome) -> Diff:
     own_before, copied_back = before.apart_from(after.job, set())
     whole = _diff(before, after)
     if not (shared_runs := copied + copied_back):
-        return whole
+        return whole.model_copy(update={"corrected": _corrected(before, after, before.cases.keys())})
     compares_graders = any(before.setup.get(name) != after.setup.get(name) for name in ("judges", "rubric"))
     changes = whole if compares_graders else _diff(own_before, own_after)
     sharing = {"shared_runs": shared_runs, "compares_graders": compares_graders}
+    unshared = {id for id in before.cases if _is_intact(id, before, own_before) and _is_intact(id, after, own_after)}
+    changes = changes.model_copy(update={"corrected": _corrected(before, after, unshared)})
     return changes.model_copy(update=sharing | whole.model_dump(include={"only_before", "only_after"}))
+
+
+def _is_intact(case: str, whole: SuiteOutcome, own: SuiteOutcome) -> bool:
+    return whole.cases.get(case) is own.cases.get(case)
+
+
+def _corrected(before: SuiteOutcome, after: SuiteOutcome, cases: Set[str]) -> dict[str, CorrectedDifference]:
+    both = ((name, sample, after.samples[name]) for name, sample in before.samples.items() if name in after.samples)
+    found = {name: corrected_difference(first.among(cases), second) for name, first, second in both}
+    return {name: one for name, one in found.items() if one}
 
 
 def _diff(before: SuiteOutcome, after: SuiteOutcome) -> Diff:

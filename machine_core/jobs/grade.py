@@ -1,6 +1,7 @@
 """These jobs grade stored runs: by a machine's present rubric, or by two graders to measure how well they agree."""
 
 from collections.abc import Sequence
+from operator import not_
 from statistics import fmean
 from typing import Annotated, Literal, Self
 
@@ -19,6 +20,7 @@ from machine_core.records.case import CorrectedSets
 from machine_core.records.limits import MAX_TRIALS_PER_JOB
 from machine_core.records.money import Nanos
 from machine_core.stats.agreement import THRESHOLDS, Agreement, agreement, passes
+from machine_core.stats.correction import CorrectedScore
 
 Reference = Literal["judge", "jev", "feedback"]
 
@@ -75,6 +77,8 @@ class AgreementReport(Record):
     differing: int = Field(description="Runs on which they differ at any threshold.")
     differences: list[Opinions] = Field(description="The widest first.")
     error_causes: dict[str, int]
+    suite: str | None = Field(None, description="The job whose runs these are, if one was named.")
+    corrected: CorrectedScore | None = Field(None, description="Of that suite, if its random sample has labels.")
 
 
 class AgreeSpec(JobSpec):
@@ -87,6 +91,7 @@ class AgreeSpec(JobSpec):
     criterion: str
     reference: Reference
     runs: list[Annotated[str, Field(max_length=64)]] = Field(min_length=1, max_length=MAX_TRIALS_PER_JOB)
+    suite: str | None = Field(None, max_length=64, exclude_if=not_, description="The job whose runs these are.")
 
     @model_validator(mode="after")
     def _has_criterion(self) -> Self:
@@ -127,4 +132,5 @@ class AgreeSpec(JobSpec):
             differing=len(differences),
             differences=differences[:_MOST_DIFFERENCES],
             error_causes=error_causes,
+            suite=self.suite,
         )

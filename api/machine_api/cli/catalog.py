@@ -23,6 +23,7 @@ HEADINGS = {
         "trace": ("cli.commands.runs:trace", "Export a run or a job as DSH or ATIF."),
         "grade": ("operations.grading:Regrade", "Bring stored runs up to the present rubric."),
         "agree": ("operations.grading:Agree", "Measure how well a grader agrees with another, or with people."),
+        "labels": ("cli.commands.labels:LABELS", "Correct a grader's score by people's labels on a random sample."),
         "cases": ("cli.commands.workspace:CASES", "Add cases from a model, from runs or from git history."),
         "check-cases": ("operations.cases:CheckCases", "Find the cases that cannot tell a good run from a bad one."),
     },

@@ -21,6 +21,7 @@ from machine_core.records.limits import MAX_TRIALS_PER_JOB
 from machine_core.records.text import excerpt, plural
 
 _HOW_TO_MARK = "Mark some: machine mark RUN good, or on the dashboard's Review page."
+_USUAL_OPINIONS = 200
 
 Newest = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_JOB, description="Only the newest so many runs.")]
 
@@ -82,31 +83,53 @@ class Agree(JobOptions):
 
     arguments = ("name", "criterion")
 
-    name: str
-    criterion: str
+    name: str | None = Field(None, description="The machine. It may be left out with --job.")
+    criterion: str | None = Field(None, description="With --job, it may be left out if there is only one.")
     reference: Annotated[Reference, Flag("--with")] = Field(
         description="What the machine's own grader is compared with."
     )
-    limit: Newest = 200
+    job: str | None = Field(None, description="Only this suite's runs. With feedback, also give its corrected score.")
+    limit: Newest | None = Field(
+        None, description="Only the newest so many. By default 200, or all a job's marked runs."
+    )
 
     def perform(self, client: Client) -> Job:
-        machine, criterion = client.upload(client.workspace.load(self.name)), self.criterion
+        machine, criterion, job = self._of_job(client, self.job) if self.job else self._of_machine(client)
         if machine.is_inspect_task and criterion not in machine.criteria:
             machine = _with_task_score(machine, criterion, self.reference)
         if criterion not in machine.criteria:
             known = ", ".join(machine.criteria)
             raise NotFound(f"{machine.name} has no criterion {excerpt(criterion)!r}, only: {known}.")
         project, marked = client.workspace.project, self.reference == "feedback"
-        done = client.service.grading.done(project, machine.name, machine.snapshot, marked, self.limit, criterion)
+        limit = self.limit or (MAX_TRIALS_PER_JOB if job and marked else _USUAL_OPINIONS)
+        done = client.service.grading.done(project, machine.name, machine.snapshot, marked, limit, criterion, job)
         if done.left_out:
             left_out = f"Leaving out {plural(done.left_out, 'run')} graded by another rubric."
             client.notify(Caution(f"{left_out} To take them in: machine grade {machine.name}"))
+        if job and not done.runs:
+            remedy = f" and marked good or bad. Draw some: machine labels sample {job} --out FILE" if marked else "."
+            raise MachineError(f"Job {job} has no runs with an answer that are graded on {criterion}{remedy}")
         if not done.runs:
             remedy = _HOW_TO_MARK if marked else f"Make some: machine suite {machine.name}"
             which = f"graded on {criterion} by the present rubric" + " and marked good or bad" * marked
             raise MachineError(f"{machine.name} has no runs {which}, echo's aside. {remedy}")
-        spec = AgreeSpec(machine=machine, criterion=criterion, reference=self.reference, runs=done.runs)
+        spec = AgreeSpec(machine=machine, criterion=criterion, reference=self.reference, runs=done.runs, suite=job)
         return client.submit(spec, self)
+
+    def _of_machine(self, client: Client) -> tuple[Manifest, str, None]:
+        if not (self.name and self.criterion):
+            raise MachineError("Name a machine and a criterion, or give --job JOB.")
+        return client.upload(client.workspace.load(self.name)), self.criterion, None
+
+    def _of_job(self, client: Client, job: str) -> tuple[Manifest, str, str]:
+        """The job names its machine, so a lone argument may be the criterion."""
+        rubric, name, criterion = client.service.labels.rubric(job), self.name, self.criterion
+        own = rubric.machine.name
+        if criterion is None and (name in rubric.criteria or name not in (own, *client.workspace.names())):
+            name, criterion = None, name
+        if name and name != own and client.workspace.resolve(name) != own:
+            raise MachineError(f"Job {rubric.job} is of {own}, not of {name}. Leave the name out.")
+        return rubric.machine, rubric.chosen(criterion), rubric.job
 
 
 def _with_task_score(machine: Manifest, name: str, reference: Reference) -> Manifest:

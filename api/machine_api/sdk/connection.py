@@ -12,8 +12,9 @@ from machine_api.client import Client
 from machine_api.operations.cases import CheckCases
 from machine_api.operations.doctor import Doctor
 from machine_api.operations.git_cases import CasesFromGit
-from machine_api.operations.grading import Regrade
+from machine_api.operations.grading import Agree, Regrade
 from machine_api.operations.jobs import FindJobs
+from machine_api.operations.labels import ImportLabels, SampleLabels
 from machine_api.operations.results import DiffSuites, Results
 from machine_api.operations.runs import FindRuns, Trace
 from machine_api.operations.suite import RunMatrix, RunSuite
@@ -47,6 +48,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.definition.workspace import Workspace, read_keys
 from machine_core.improve.train.finetune import FinetuneReport
 from machine_core.jobs.check_cases import CaseCheckReport
+from machine_core.jobs.grade import AgreementReport
 from machine_core.jobs.matrix import MatrixReport
 from machine_core.jobs.report import Report
 from machine_core.models.routing import ModelChoice
@@ -67,11 +69,14 @@ class Connection(Performer):
     suite: Starts[Report] = job_method(RunSuite, "name")
     matrix: Starts[MatrixReport] = job_method(RunMatrix, "name")
     regrade: Starts[Report] = job_method(Regrade, "name")
+    agree: Starts[AgreementReport] = job_method(Agree, "name", "criterion")
     check_cases: Starts[CaseCheckReport] = job_method(CheckCases, "name")
     finetune: Starts[FinetuneReport] = job_method(Finetune, "file")
     cases_from_git = method(CasesFromGit, "repo")
     diff = method(DiffSuites, "before", "after")
     results = method(Results, "job")
+    sample_labels = method(SampleLabels, "job")
+    import_labels = method(ImportLabels, "file")
     jobs = method(FindJobs)
     runs = method(FindRuns, "name")
     trace = method(Trace, "run")

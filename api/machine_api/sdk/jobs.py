@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Generic, TypeVar, cast
 
-from machine_api import samples
+from machine_api import labels, samples
 from machine_api.client import Unfinished
 from machine_api.formats import criteria_rows, format_scorecard, metric_rows, savings, with_error
 from machine_api.operations.cases import add_drafted
@@ -67,6 +67,7 @@ def _suite(report: Report) -> list[str]:
     unknown = f"unknown for {', '.join(report.unpriced)}" if report.unpriced else None
     rows += [
         *([("interval", interval)] if (interval := samples.interval(report)) else []),
+        *labels.score_facts(report.corrected),
         ("runs", samples.runs_made(report)),
         ("cost", unknown or format_money(report.agent_cost + report.judge_cost)),
         *([("saved", saved)] if (saved := savings(report.saved)) else []),

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from machine_api.service.grading import Regrading
     from machine_api.service.improve import Archive, Proposals, Training
     from machine_api.service.jobs import Jobs
+    from machine_api.service.labels import Labels
     from machine_api.service.ledger import Ledger
     from machine_api.service.machines import Machines
     from machine_api.service.notifications import Notifications
@@ -46,6 +47,7 @@ class Service:
     jobs: "_Imported[Jobs]" = _Imported("jobs:Jobs")
     runs: "_Imported[Runs]" = _Imported("runs:Runs")
     grading: "_Imported[Regrading]" = _Imported("grading:Regrading")
+    labels: "_Imported[Labels]" = _Imported("labels:Labels")
     experiments: "_Imported[Experiments]" = _Imported("experiments:Experiments")
     machines: "_Imported[Machines]" = _Imported("machines:Machines")
     versions: "_Imported[Versions]" = _Imported("versions:Versions")

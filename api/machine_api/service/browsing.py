@@ -6,13 +6,14 @@ from dataclasses import replace
 from functools import partial
 
 from machine_api.service.backend import Backend
+from machine_api.service.labels import sample_of
 from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.compare import Comparison
 from machine_core.jobs.suite import SuiteSpec
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.improve import archive, finetunes
 from machine_workers.store.ledger import accounts, spending
-from machine_workers.store.runs import reviews, runs, scores, search, sides
+from machine_workers.store.runs import draws, reviews, runs, scores, search, sides
 from machine_workers.store.runs.scores import Measurement
 from machine_workers.store.scheduling import jobs, progress, queues, results, sessions
 from machine_workers.store.team import events, members
@@ -72,6 +73,9 @@ class Browsing:
                     cases = first.case_set if result.decision.skipped_cases else side.cases.hash
                     whole[first.job] = replace(first, case_set=cases, cases=report.graded_cases, report=report)
         return list(filter(None, whole.values()))
+
+    def sample_queue(self, job: str, member: str, criterion: str, before: int | None) -> reviews.Queue:
+        return draws.queue(self._tx, sample_of(self._tx, job, criterion), member, before)
 
     def manifests_of(self, job: str) -> list[Manifest]:
         return jobs.spec_of(self._tx, job).manifests

@@ -13,7 +13,7 @@ from machine_core.jobs.suite import SuiteSpec
 from machine_core.jobs.tally import joined
 from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import MachineError
-from machine_workers.store.runs import scores, sides
+from machine_workers.store.runs import labels, scores, sides
 from machine_workers.store.runs.sides import Side
 from machine_workers.store.scheduling import progress, results
 from machine_workers.store.versions import snapshots
@@ -46,11 +46,14 @@ class Experiments(Resource):
 
     @endpoint("GET", "/jobs/{job}/outcome", "viewer")
     def outcome(self, job: str) -> SuiteOutcome:
-        """Give a suite's scores by case, and what it was run with."""
+        """Give a suite's scores by case, what it was run with, and people's labels."""
         info, spec, waves = self._suite(job)
         report = self.report(*waves)
         require_scaled(f"Job {info.id}", report.unscaled)
-        return SuiteOutcome.of(report.cases, info.id, _setup(info, spec, report), info.id)
+        with self.backend.database.read() as tx:
+            samples = labels.of_suite(tx, info.id)
+        outcome = SuiteOutcome.of(report.cases, info.id, _setup(info, spec, report), info.id)
+        return outcome.model_copy(update={"samples": samples})
 
     @endpoint("GET", "/jobs/{job}/setup", "viewer")
     def setup(self, job: str) -> dict[str, str]:

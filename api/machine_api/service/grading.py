@@ -100,10 +100,13 @@ class Regrading(Resource):
         marked: bool = False,
         limit: RunCount = MAX_TRIALS_PER_JOB,
         criterion: str | None = None,
+        job: str | None = None,
     ) -> ChosenRuns:
-        """List the runs that this snapshot's rubric has graded, without echo's.
+        """List the runs that this snapshot's rubric has graded, without echo's, or else a `job`'s graded runs.
 
         `marked` keeps those marked good or bad, as a whole or on `criterion`.
         """
         with self.backend.database.read() as tx:
-            return run_choices.to_agree_on(tx, project, machine, snapshot, limit, marked=marked, criterion=criterion)
+            return run_choices.to_agree_on(
+                tx, project, machine, snapshot, limit, marked=marked, criterion=criterion, job=job
+            )

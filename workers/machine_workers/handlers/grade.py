@@ -18,7 +18,7 @@ from machine_core.records.run import Run, Stopwatch
 from machine_core.records.text import excerpt, well_formed
 from machine_core.run.conditions import address_of
 from machine_workers.runtime.attempt import Attempt, TaskFailed
-from machine_workers.store.runs import runs
+from machine_workers.store.runs import labels, runs
 from machine_workers.store.runs.runs import Origin, RunDetail, RunRows
 from machine_workers.store.scheduling import results
 from machine_workers.store.versions import snapshots
@@ -138,7 +138,11 @@ def opinion(attempt: Attempt, spec: AgreeSpec) -> Opinions:
 
 def agreement(attempt: Attempt, spec: AgreeSpec) -> AgreementReport:
     outcomes = results.Outcomes(attempt.host.database, attempt.job.id, Opinions)
-    return spec.report(attempt.job.routing, list(outcomes), outcomes.commonest_causes)
+    report = spec.report(attempt.job.routing, list(outcomes), outcomes.commonest_causes)
+    if not (spec.suite and spec.reference == "feedback"):
+        return report
+    with attempt.host.database.read() as tx:
+        return report.model_copy(update={"corrected": labels.corrected_scores(tx, spec.suite).get(spec.criterion)})
 
 
 def _asked(attempt: Attempt, spec: AgreeSpec, run: Run, requests: list[ModelRequest]) -> Score:

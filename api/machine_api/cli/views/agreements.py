@@ -1,6 +1,6 @@
 """This shows how far two graders agree."""
 
-from machine_api import formats
+from machine_api import formats, labels
 from machine_api.cli import colours
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Shown, styled
@@ -24,6 +24,11 @@ def agreed(shell: Shell, job: Job, result: AgreementReport | None, verbose: bool
         terminal.line(styled(f"A false pass is a run that its own grader passes and {result.reference} fails.", "dim"))
         costs = f"own {formats.money(result.own_cost)}, {result.reference} {formats.money(result.reference_cost)}"
         terminal.line(f"Cost a run: {costs}.")
+    if result.corrected:
+        terminal.facts(labels.score_facts({result.criterion: result.corrected}))
+    elif result.suite and result.reference == "feedback":
+        remedy = f"For a corrected score, draw some: machine labels sample {result.suite} --out FILE"
+        terminal.line(styled(f"None of these runs was labelled as part of a random sample. {remedy}", "yellow"))
     for cause, count in result.error_causes.items():
         terminal.line(styled(f"{count:,} × ", "red"), cause)
     shown = result.differences if verbose else result.differences[:_MOST_DIFFERENCES]

@@ -1,6 +1,6 @@
 """These views show a matrix's table, a diff, and a suite's slices."""
 
-from machine_api import formats, samples
+from machine_api import formats, labels, samples
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Shown, Terminal, styled
 from machine_api.operations.results import Findings
@@ -105,6 +105,7 @@ def diff(terminal: Terminal, result: Diff) -> None:
         [
             ("score", _finding(result.score) if result.score else None),
             *((f"  {name}", _finding(change)) for name, change in result.criteria.items() if len(result.criteria) > 1),
+            *labels.difference_facts(result.corrected),
             ("changes", f"{plural(len(result.regressions), 'regression')}, {len(result.fixes):,} fixed"),
             ("unpaired", styled(unpaired, "yellow") if result.only_before or result.only_after else None),
             ("shared", result.sharing and styled(result.sharing, "yellow")),

@@ -6,7 +6,7 @@ from heapq import nsmallest
 from itertools import islice
 from textwrap import indent
 
-from machine_api import formats, samples
+from machine_api import formats, labels, samples
 from machine_api.cli import colours
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Shown, Terminal, styled
@@ -122,6 +122,7 @@ def _figures(report: Report, job: Job, passes: Counter[Passes]) -> list[tuple[st
     )
     return [
         *figures,
+        *labels.score_facts(report.corrected),
         *formats.reuse_facts([report]),
         ("stopped", ", ".join(early)),
         ("judge", ", ".join(_judge(model, report) for model in report.judges)),

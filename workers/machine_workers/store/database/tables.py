@@ -24,6 +24,7 @@ metadata = MetaData()
 Json = Text
 
 _IS_COPY = text("reused_from IS NOT NULL")
+_IS_DRAWN = text("drawn_at IS NOT NULL")
 
 
 def required(name: str, kind: Any = AnyText) -> Column[Any]:
@@ -289,6 +290,21 @@ reviews = Table(
     key("member"),
     required("at", Double),
     required("passed", Boolean),
+)
+
+# The cases from which a suite's runs are drawn for people to label, with the grader's verdicts before the draw.
+sample_cases = Table(
+    "sample_cases",
+    metadata,
+    key("job"),
+    key("criterion"),
+    key("case_id"),
+    required("lot", BigInteger),  # the highest is drawn first
+    optional("run"),  # the one trial that may be drawn, or NULL if the criterion does not apply
+    optional("is_high", Boolean),  # whether the grader put that run in the high part
+    optional("high_share", Double),  # of all the case's trials
+    optional("drawn_at", Double),
+    Index("sample_cases_by_run", "run", sqlite_where=_IS_DRAWN, postgresql_where=_IS_DRAWN),
 )
 
 events = Table(

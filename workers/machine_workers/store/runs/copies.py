@@ -32,6 +32,9 @@ _STANDS_FOR_IT = (
 
 # The original counts, unless it is unfinished or pruned. Then the oldest copy that is neither takes its place.
 IS_COUNTED: ColumnElement[bool] = runs.c.reused_from.is_(None) | ~exists().where(*_STANDS_FOR_IT)
+# This is the run that counts in a copy's place, and so holds people's marks on it.
+_STAND_IN = select(_other.c.id).where(*_STANDS_FOR_IT).order_by(_other.c.number).limit(1).correlate(runs)
+COUNTED = func.coalesce(_STAND_IN.scalar_subquery(), runs.c.id)
 
 
 class Reusable(NamedTuple):
@@ -105,5 +108,4 @@ def not_reused(tx: Transaction, job: JobInfo) -> dict[str, int]:
 
 def counted(tx: Transaction, run: str) -> str:
     """Give the run that counts for this one, and so holds people's marks on it."""
-    first = select(_other.c.id).where(runs.c.id == run, *_STANDS_FOR_IT).order_by(_other.c.number).limit(1)
-    return str(tx.run(first).scalar() or run)
+    return str(tx.run(select(COUNTED).where(runs.c.id == run)).scalar() or run)

@@ -1,6 +1,7 @@
 """People give verdicts on one criterion of a run, and take the runs that await one from a queue."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pydantic import Field
@@ -37,14 +38,23 @@ def put(tx: Transaction, typed_id: str, member: str, verdict: CriterionVerdict) 
     if verdict.passed is None:
         own = (reviews.c[name] == getattr(review, name) for name in ("run", "criterion", "member"))
         tx.run(reviews.delete().where(*own))
+        events.emit(tx, [_news(review)])
     elif verdict.criterion in run.scores:
-        tx.upsert(reviews, [dict(review)], "run", "criterion", "member")
+        put_all(tx, [review])
     else:
         raise NotFound(f"Run {run.id} has no score on {excerpt(verdict.criterion)!r}. Run `machine grade` first.")
-    mark = {True: "good", False: "bad", None: "cleared"}[verdict.passed]
-    data = {"mark": mark, "member": member, "criterion": verdict.criterion}
-    events.emit(tx, [Event(kind="run.feedback", run=run.id, data=data)])
     return review
+
+
+def put_all(tx: Transaction, given: Sequence[CriterionReview]) -> None:
+    tx.upsert(reviews, list(map(dict, given)), "run", "criterion", "member")
+    events.emit(tx, list(map(_news, given)))
+
+
+def _news(review: CriterionReview) -> Event:
+    mark = {True: "good", False: "bad", None: "cleared"}[review.passed]
+    data = {"mark": mark, "member": review.member, "criterion": review.criterion}
+    return Event(kind="run.feedback", run=review.run, data=data)
 
 
 def of_run(tx: Transaction, run: str) -> list[CriterionReview]:
@@ -55,7 +65,7 @@ def of_run(tx: Transaction, run: str) -> list[CriterionReview]:
 
 @dataclass(frozen=True)
 class Queue:
-    """This says where one member stands, on one criterion of one machine."""
+    """This says where one member stands, on one criterion of one machine or one suite."""
 
     run: str | None  # the next to review
     number: int | None  # its place, from which a skip goes on

@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import PurePosixPath
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy import ColumnElement, exists, func, select, true
 
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
 from machine_core.definition.snapshot import differing_paths, is_loop_file
@@ -15,7 +15,8 @@ from machine_core.records.base import Record
 from machine_core.records.errors import NotFound
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import feedback, jobs, reviews, runs, trajectories
-from machine_workers.store.runs.copies import IS_COUNTED
+from machine_workers.store.runs import sides
+from machine_workers.store.runs.copies import COUNTED, IS_COUNTED
 from machine_workers.store.versions import snapshots
 
 _IS_WHOLE = exists().where(trajectories.c.run == runs.c.id)
@@ -68,14 +69,21 @@ def to_agree_on(
     *,
     marked: bool,
     criterion: str | None = None,
+    job: str | None = None,
 ) -> ChosenRuns:
-    """List real runs that this snapshot's rubric has graded. One is `marked` if it is reviewed on `criterion`."""
-    wanted = [*_of(project, machine), runs.c.status == "graded", runs.c.harness.not_in(placeholders()), _IS_WHOLE]
-    wanted.append(IS_COUNTED)
+    """List a job's graded runs, or else the real ones that this snapshot's rubric has graded.
+
+    One is `marked` if it is reviewed on `criterion`.
+    """
+    wanted = [runs.c.status == "graded", _IS_WHOLE]
+    if job:
+        wanted.append(runs.c.job.in_(sides.suites(tx, job)))
+    else:
+        wanted += [*_of(project, machine), runs.c.harness.not_in(placeholders()), IS_COUNTED]
     if marked:
-        is_marked = exists().where(feedback.c.run == runs.c.id, feedback.c.mark.in_(("good", "bad")))
-        wanted.append(is_marked | exists().where(reviews.c.run == runs.c.id, reviews.c.criterion == criterion))
-    usable = _graded_by(tx, project, machine, snapshot)
+        with_marks = select(feedback.c.run).where(feedback.c.mark.in_(("good", "bad")))
+        wanted.append(COUNTED.in_(with_marks.union(select(reviews.c.run).where(reviews.c.criterion == criterion))))
+    usable = true() if job else _graded_by(tx, project, machine, snapshot)
     summaries = tx.run(select(runs.c.summary).where(*wanted, usable).order_by(runs.c.number.desc())).scalars()
     chosen = islice(_with_a_verdict(map(RunSummary.model_validate_json, summaries), criterion), limit)
     return ChosenRuns(runs=list(chosen), left_out=_count(tx, [*wanted, ~usable]))

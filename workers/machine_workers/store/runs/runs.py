@@ -279,6 +279,11 @@ def scorecards_of(tx: Transaction, run: str, job: str | None = None) -> list[Sco
     return list(map(Scorecard.model_validate_json, bodies.scalars()))
 
 
+def graded_in(tx: Transaction, run: str) -> list[str]:
+    """List the jobs that have graded it, oldest first."""
+    return list(tx.run(select(scorecards.c.job).where(scorecards.c.run == run).order_by(scorecards.c.at)).scalars())
+
+
 def whole(tx: Transaction, run: str, before: int | None = None) -> Run | None:
     """Return None once it has been pruned. `before` leaves out the step of that number, and all later ones."""
     parts = tx.all(_PARTS, run=run)[:before]
