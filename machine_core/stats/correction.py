@@ -9,15 +9,14 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Set
-from statistics import fmean
+from statistics import NormalDist, fmean
 from typing import NamedTuple, Self
 
 from pydantic import Field
 
 from machine_core.records.base import Record
-from machine_core.stats.distributions import beta_quantile
 
-_TAIL = 0.025
+_Z = NormalDist().inv_cdf(0.975)
 # Two sides that agree on a few cases may yet differ on others, so their correlation is shrunk by so many labels.
 _UNSEEN_PAIRS = 4
 
@@ -145,6 +144,10 @@ class _Part(NamedTuple):
     def posterior_variance(self) -> float:
         return self.posterior_mean * (1 - self.posterior_mean) / (self.labels + 2)
 
+    @property
+    def posterior_third_moment(self) -> float:
+        return 2 * self.posterior_variance * (1 - 2 * self.posterior_mean) / (self.labels + 3)
+
     def after(self, more: int) -> "_Part":
         own = more * self.share
         return _Part(self.share, self.labels + own, self.passed + own * self.posterior_mean)
@@ -189,14 +192,14 @@ class _Fit:
         self.bounds = _Bounds(*((end * size + (guess or 0) * late) / (size + late) for end in ends))
 
     def _interval(self, low: _Part, high: _Part) -> tuple[float, float]:
-        """Take it from the beta distribution that has the posterior's mean and variance."""
+        """Take it from the posterior's first three moments. Without the skew, it would miss too often at 30 labels."""
         mean = low.share * low.posterior_mean + high.share * high.posterior_mean
         gap = high.posterior_mean - low.posterior_mean
         variance = low.share**2 * low.posterior_variance + high.share**2 * high.posterior_variance
         variance += gap**2 * self._share_variance + max(0, 2 * gap * self._covariance)
-        weight = max(mean * (1 - mean) / variance - 1, 1)
-        a, b = mean * weight, (1 - mean) * weight
-        return beta_quantile(_TAIL, a, b), beta_quantile(1 - _TAIL, a, b)
+        skew = sum(part.share**3 * part.posterior_third_moment for part in (low, high)) / variance**1.5
+        lowest, highest = (mean + math.sqrt(variance) * _skewed(z, skew) for z in (-_Z, _Z))
+        return max(lowest, 0), min(highest, 1)
 
     def width_after(self, more: int) -> float:
         """Foresee the interval's width, if so many more labels fall as those so far suggest."""
@@ -207,6 +210,12 @@ class _Fit:
         """Say how far each case moves the mean."""
         gap = self._parts[1].rate - self._parts[0].rate
         return {case: gap * pull + self._by_label.get(case, 0) for case, pull in self._by_verdicts.items()}
+
+
+def _skewed(z: float, skew: float) -> float:
+    """Turn a normal quantile into that of a skewed distribution, by Wilson and Hilferty's cube."""
+    step = z / 6 - skew / 36
+    return 2 * step * (3 + 3 * skew * step + (skew * step) ** 2)
 
 
 def _extremes(sample: LabelSample) -> tuple[_Fit, _Fit]:

@@ -1,6 +1,7 @@
 """People label a random sample of a suite's runs, and that corrects its grader's score."""
 
 import json
+from collections import Counter
 
 import openpyxl
 import pytest
@@ -9,7 +10,10 @@ from machine_api import connect, format_report
 from machine_api.service.records import CriterionVerdict
 from machine_api.workspace import label_sheets
 from machine_core import MachineError
+from machine_workers.store.runs.draws import _entries
+from machine_workers.store.runs.labels import SampleKey
 from tests.support import evouna
+from tests.support.gated import by_model, gated
 from tests.support.model_server import refuse, say
 from tests.support.sheets import draw, hand_in, rows_of, save
 
@@ -59,6 +63,13 @@ def test_draws_extend_each_other_and_every_report_gives_the_peoples_score(projec
     assert hand_in(project, first[:1], lambda row: not people(row))["changed"] == 1
     project.json("mark", run, "clear")
     assert (corrected(project, job)["labels"], corrected(project, job)["skipped"]) == (11, 1)
+
+
+def test_each_case_is_as_likely_to_be_drawn_first_and_so_is_each_of_its_trials():
+    trials = {"a": {"a1": 0}, "b": {"b1": 1}, "c": {"c1": 0, "c2": 1}}
+    draws = (_entries(SampleKey([f"{job:016x}"], "even"), trials) for job in range(6000))
+    firsts = Counter(max(cases, key=lambda case: case["lot"])["run"] for cases in draws)
+    assert firsts == pytest.approx({"a1": 2000, "b1": 2000, "c1": 1000, "c2": 1000}, rel=0.08)
 
 
 def test_runs_that_someone_picked_never_count(project):
@@ -168,6 +179,20 @@ def test_diff_corrects_the_difference_but_not_of_runs_that_both_suites_hold(proj
     assert corrected(project, before)["mean"] == 0.75
     with project.client() as client:
         assert client.service.experiments.diff(before, copy).corrected == {}
+
+
+def test_the_waves_of_a_gates_side_share_one_sample(project, model):
+    gated(project, model, held_out=40)
+    model.script = lambda request: by_model(request) if int(request.input.split()[-1]) < 9 else "No."
+    gate = project.json("propose", "m", "--model", "strong", "--early-stop")["job"]
+    assert "Name a suite" in project("labels", "sample", gate, "--out", project.root / "a.csv").err
+    with project.client() as client:
+        first, second = client.service.experiments.sides(gate)[1].waves
+    rows = draw(project, second, 20) + draw(project, first, 20)
+    assert len({row["case"] for row in rows}) == len(rows) == 40
+    hand_in(project, rows, lambda row: True)
+    scores = [project.json("status", wave)["corrected"]["same"] for wave in (first, second)]
+    assert [(score["labels"], score["cases"]) for score in scores] == [(40, 40)] * 2
 
 
 def test_the_sdk_on_a_suite_with_no_machine_keeps_a_sheets_cells_text(project, model):

@@ -16,7 +16,7 @@ from machine_workers.store.database.connection import Transaction
 from machine_workers.store.runs import draws, labels, runs, sides
 from machine_workers.store.runs.draws import Label as Label
 from machine_workers.store.runs.draws import LabelsTaken as LabelsTaken
-from machine_workers.store.runs.labels import Sample
+from machine_workers.store.runs.labels import SampleKey
 from machine_workers.store.runs.runs import RunFilter
 from machine_workers.store.scheduling import jobs, progress
 
@@ -99,8 +99,8 @@ class Labels(Resource):
             return draws.take(tx, self.member.name, sheet.labels)
 
 
-def sample_of(tx: Transaction, job: str, criterion: str) -> Sample:
-    return Sample(sides.suites(tx, _suite(tx, job)[0]), criterion)
+def sample_of(tx: Transaction, job: str, criterion: str) -> SampleKey:
+    return SampleKey(sides.suites(tx, _suite(tx, job)[0]), criterion)
 
 
 def _suite(tx: Transaction, typed_id: str) -> tuple[str, SuiteSpec]:

@@ -48,7 +48,7 @@ def holds(interval, truth):
 def test_a_grader_that_passes_everything_leaves_jeffreys_interval():
     runs = [LabelledRun(case=str(number), is_high=True, label=number < 21) for number in range(30)]
     score = corrected(LabelSample(shares=dict.fromkeys(map(str, range(1000)), 1), runs=runs))
-    assert (score.mean, score.low, score.high) == pytest.approx((0.7, *beta.ppf([0.025, 0.975], 21.5, 9.5)))
+    assert (score.mean, score.low, score.high) == pytest.approx((0.7, *beta.ppf([0.025, 0.975], 21.5, 9.5)), abs=0.003)
 
 
 def test_scores_are_cut_at_their_widest_gap():
@@ -137,7 +137,7 @@ def test_evouna_coverage(data, system, labels):
     coverage, width = fmean(holds(one, suite.rate) for one in scores), fmean(one.high - one.low for one in scores)
     print(f"\n{system}: grader {fmean(suite.shares.values()):.3f}, people {suite.rate:.3f}, ", end="")
     print(f"{labels} labels cover {coverage:.1%} at a width of {width:.3f}")
-    assert 0.93 <= coverage <= 0.975
+    assert 0.935 <= coverage <= 0.975
     assert fmean(one.mean for one in scores) == pytest.approx(suite.rate, abs=0.005)
 
 
@@ -149,8 +149,8 @@ def test_evouna_difference(data, labels):
     coverage = fmean(holds(change, after.rate - before.rate) for change in changes)
     ahead, clearly = (fmean(getattr(change, end) > 0 for change in changes) for end in ("difference", "low"))
     print(f"\n{labels} labels a side cover {coverage:.1%}. chatgpt leads in {ahead:.1%}, clearly in {clearly:.1%}")
-    assert 0.93 <= coverage <= 0.99
-    assert labels < 1000 or ahead > 0.99
+    # With a third of the cases labelled, much of the interval allows for new cases, of which this truth has none.
+    assert coverage >= 0.935 and (coverage <= 0.975 if labels < 1000 else ahead > 0.99)
 
 
 @pytest.mark.parametrize(

@@ -91,13 +91,13 @@ def _shown(detail: RunDetail | None) -> dict[str, Any]:
     }
 
 
-@router.post("/draws/{job}")
-def draw(visit: Visiting, job: str, form: Form) -> Response:
+@router.post("/draws/{typed_id}")
+def draw(visit: Visiting, typed_id: str, form: Form) -> Response:
     visit.member.require("member")
     wanted = Draw.model_validate(form)
-    if not visit.service.labels.draw(job, wanted):
+    if not visit.service.labels.draw(typed_id, wanted):
         raise Conflict("Every case of this suite has been drawn, and a sample takes one run of each.")
-    return RedirectResponse(url("/review", job=job, criterion=wanted.criterion), 303)
+    return RedirectResponse(url("/review", job=typed_id, criterion=wanted.criterion), 303)
 
 
 @router.post("/{typed_id}")

@@ -113,6 +113,8 @@ def _check_files_and_comparisons(project, whole, weak):
     assert (last["score"], last["unscaled"], last["reasons"]) == (None, {"bonus": 7}, {"bonus": WORDS})
     for side in (weak, table, lines):
         assert REMEDY in project.json("diff", side, whole, code=2)["error"]
+    sampling = "labels", "sample", weak, "--criterion", "bonus", "--out", project.root / "labels.csv"
+    assert REMEDY in project.json(*sampling, code=2)["error"]
     assert REMEDY in project.json("results", weak, "--by", "odd", code=2)["error"]
 
 

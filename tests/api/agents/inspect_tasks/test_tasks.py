@@ -8,6 +8,7 @@ import pytest
 from tests.support.inspect_tasks import PYTHON, inspect_eval, runs_by_case, suite, write_tasks
 from tests.support.model_server import Reply, say
 from tests.support.project import CALL_COST
+from tests.support.sheets import draw, hand_in
 
 TOOLS_AND_A_JUDGE = """
 @task
@@ -217,6 +218,8 @@ def test_as_a_machine_it_is_gated_held_to_a_baseline_and_exported(sums, model):
 
     sums.json("mark", sums.json("runs")[0]["id"], "bad")
     assert sums.json("agree", "added", "match", "--with", "feedback")["differing"] == 1
+    hand_in(sums, draw(sums, after["job"], 4), lambda row: False)
+    assert sums.json("agree", "--with", "feedback", "--job", after["job"])["corrected"]["mean"] == 0
 
     calls = len(model.requests)
     sums.edit("tasks/sums.py", "scorer=match()", "scorer=includes()")

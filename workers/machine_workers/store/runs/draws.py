@@ -23,7 +23,7 @@ from machine_core.stats.correction import cut_between
 from machine_workers.store.database.connection import AnyRow, Database, Transaction
 from machine_workers.store.database.tables import runs, sample_cases, trajectories
 from machine_workers.store.runs import labels, reviews
-from machine_workers.store.runs.labels import IS_DRAWN, Sample
+from machine_workers.store.runs.labels import IS_DRAWN, SampleKey
 from machine_workers.store.runs.reviews import CriterionReview, Queue
 
 _ROWS_AT_A_TIME = 5_000
@@ -43,7 +43,7 @@ class LabelsTaken(Record):
     jobs: list[str] = Field(description="The suites that the runs were drawn from.")
 
 
-def enter_cases(database: Database, sample: Sample) -> None:
+def enter_cases(database: Database, sample: SampleKey) -> None:
     """Give a lot to each graded case that has none. A large suite's are stored without holding up other writers."""
     with database.read() as tx:
         trials = _late_trials(tx, sample)
@@ -56,7 +56,7 @@ def enter_cases(database: Database, sample: Sample) -> None:
             tx.upsert(sample_cases, batch, "job", "criterion", "case_id")
 
 
-def _late_trials(tx: Transaction, sample: Sample) -> dict[str, dict[str, float]]:
+def _late_trials(tx: Transaction, sample: SampleKey) -> dict[str, dict[str, float]]:
     """Give the scores by case and run. A case has none if the criterion does not apply to it."""
     trials = defaultdict[str, dict[str, float]](dict)
     for row in _late_runs(tx, sample):
@@ -67,7 +67,7 @@ def _late_trials(tx: Transaction, sample: Sample) -> dict[str, dict[str, float]]
     return trials
 
 
-def _late_runs(tx: Transaction, sample: Sample) -> Iterator[AnyRow]:
+def _late_runs(tx: Transaction, sample: SampleKey) -> Iterator[AnyRow]:
     query = select(*runs.c["number", "id", "case_id", "summary"]).where(sample.is_late).order_by(runs.c.number)
     last = 0
     while rows := tx.all(query.where(runs.c.number > last).limit(_ROWS_AT_A_TIME)):
@@ -75,7 +75,7 @@ def _late_runs(tx: Transaction, sample: Sample) -> Iterator[AnyRow]:
         last = rows[-1].number
 
 
-def _entries(sample: Sample, trials: dict[str, dict[str, float]]) -> Iterator[dict[str, Any]]:
+def _entries(sample: SampleKey, trials: dict[str, dict[str, float]]) -> Iterator[dict[str, Any]]:
     cut = cut_between(score for scores in trials.values() for score in scores.values())
     for case in sorted(trials):  # Two writers that take their rows in one order cannot deadlock.
         scores = trials[case]
@@ -96,7 +96,7 @@ def _lot(job: str, name: str) -> int:
     return int.from_bytes(hashlib.sha256(f"{job} {name}".encode()).digest()[:7])
 
 
-def draw(tx: Transaction, sample: Sample, count: int) -> list[str]:
+def draw(tx: Transaction, sample: SampleKey, count: int) -> list[str]:
     """Draw so many more runs, or all that are left. Give them in order, after any that an earlier draw missed."""
     is_left = sample.is_own & ~IS_DRAWN & sample_cases.c.run.is_not(None)
     missed = _join_earlier_draws(tx, sample)
@@ -112,7 +112,7 @@ def draw(tx: Transaction, sample: Sample, count: int) -> list[str]:
     return missed + [row.run for row in taken]
 
 
-def _join_earlier_draws(tx: Transaction, sample: Sample) -> list[str]:
+def _join_earlier_draws(tx: Transaction, sample: SampleKey) -> list[str]:
     """A case that was graded late joins the draw that would have taken its lot."""
     other = sample_cases.alias("other")
     is_alike = other.c.job == sample.job, other.c.criterion == sample.criterion, other.c.drawn_at.is_not(None)
@@ -129,7 +129,7 @@ def take(tx: Transaction, member: str, given: Sequence[Label]) -> LabelsTaken:
     """Store them as the member's reviews. One that says nothing new is left as it is."""
     of_runs = select(*sample_cases.c["job", "criterion"]).where(IS_DRAWN).distinct()
     found = tx.all(of_runs.where(sample_cases.c.run.in_({label.run for label in given})))
-    drawn = {(run.run, name): run for job, name in found for run in labels.drawn(tx, Sample([job], name))}
+    drawn = {(run.run, name): run for job, name in found for run in labels.drawn(tx, SampleKey([job], name))}
     news, changed = [], 0
     for label in given:
         if not (run := drawn.get((label.run, label.criterion))):
@@ -146,7 +146,7 @@ def take(tx: Transaction, member: str, given: Sequence[Label]) -> LabelsTaken:
     return LabelsTaken(added=len(news) - changed, changed=changed, unchanged=len(given) - len(news), jobs=jobs)
 
 
-def queue(tx: Transaction, sample: Sample, member: str, before: int | None) -> Queue:
+def queue(tx: Transaction, sample: SampleKey, member: str, before: int | None) -> Queue:
     """Go through the drawn runs that nobody has labelled, in the order of the draw."""
     drawn = labels.drawn(tx, sample)
     head = next((run for run in drawn if not run.labels and run.lot < (before or 2**62)), None)

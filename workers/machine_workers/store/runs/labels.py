@@ -27,7 +27,7 @@ class DrawnRun(NamedTuple):
     labels: list[CriterionReview]
 
 
-class Sample(NamedTuple):
+class SampleKey(NamedTuple):
     """A suite has one sample on each criterion. The waves of a comparison's side share theirs."""
 
     suites: Sequence[str]
@@ -48,7 +48,7 @@ class Sample(NamedTuple):
         return runs.c.job.in_(self.suites) & (runs.c.status == "graded") & ~has_entered
 
 
-def drawn(tx: Transaction, sample: Sample) -> list[DrawnRun]:
+def drawn(tx: Transaction, sample: SampleKey) -> list[DrawnRun]:
     """List them in the order of the draw. A review from before a run was drawn is of a run that someone picked."""
     own = sample.is_own, IS_DRAWN, runs.c.id == sample_cases.c.run
     holders = select(copies.COUNTED).select_from(sample_cases, runs).where(*own)
@@ -64,14 +64,14 @@ def of_suite(tx: Transaction, job: str) -> dict[str, LabelSample]:
     """Give its samples by criterion."""
     suites = sides.suites(tx, job)
     criteria = select(sample_cases.c.criterion).where(sample_cases.c.job == suites[0]).distinct()
-    return {name: _read(tx, Sample(suites, name)) for name in sorted(tx.run(criteria).scalars())}
+    return {name: _read(tx, SampleKey(suites, name)) for name in sorted(tx.run(criteria).scalars())}
 
 
 def corrected_scores(tx: Transaction, job: str) -> dict[str, CorrectedScore]:
     return {name: score for name, sample in of_suite(tx, job).items() if (score := corrected(sample))}
 
 
-def _read(tx: Transaction, sample: Sample) -> LabelSample:
+def _read(tx: Transaction, sample: SampleKey) -> LabelSample:
     shares = select(*sample_cases.c["case_id", "high_share"]).where(sample.is_own, sample_cases.c.run.is_not(None))
     draws = (list(draw) for _, draw in groupby(drawn(tx, sample), lambda run: run.drawn_at))
     return LabelSample(
