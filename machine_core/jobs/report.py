@@ -21,6 +21,7 @@ from machine_core.records.money import Amount
 from machine_core.records.savings import Saving
 from machine_core.records.text import plural
 from machine_core.records.usage import Usage
+from machine_core.stats.correction import CorrectedScore
 from machine_core.stats.summary import estimate
 
 # `errored`: a provider's fault left it unfinished. `ungraded`: finished, but without a whole scorecard.
@@ -226,6 +227,9 @@ class Report(Record):
     criteria: dict[str, float] = Field(default_factory=dict)
     criteria_stderr: dict[str, float | None] = Field(default_factory=dict)
     criteria_cases: dict[str, int] = Field(default_factory=dict, description="How many cases each applied to.")
+    corrected: dict[str, CorrectedScore] = Field(
+        default_factory=dict, exclude_if=not_, description="By people's labels, which are read with the report."
+    )
     metrics_fault: str | None = Field(None, exclude_if=not_, description="Why an Inspect task gave no metrics.")
     unscaled: list[str] = Field(
         default_factory=list, exclude_if=not_, description="Scores of no known range. With any, there is no mean."

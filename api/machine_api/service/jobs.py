@@ -32,6 +32,7 @@ from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import Cursor, Page, PageSize
 from machine_workers.store.database.states import JobStatus
 from machine_workers.store.ledger import accounts
+from machine_workers.store.runs import labels
 from machine_workers.store.runs.copies import MatchedRuns
 from machine_workers.store.scheduling import jobs, new_jobs, progress, reports, results, workers
 from machine_workers.store.scheduling.jobs import JobSettings
@@ -240,8 +241,11 @@ class Jobs(Resource):
             info = None if result else results.job_info(tx, row.id)
             if result and not paged and spec_class(row.kind).Result is Report:
                 result["cases"] += results.later_cases(tx, row.id)
+            corrected = labels.corrected_scores(tx, row.id) if row.kind == "suite" else {}
         if info and isinstance(info.spec, SuiteSpec | GradeSpec):
             result = reports.so_far(self.backend.database, info, info.spec).model_dump(mode="json")
+        if result and corrected:
+            result["corrected"] = {name: score.model_dump() for name, score in corrected.items()}
         return JobResult(kind=row.kind, result=result)
 
     @endpoint("GET", "/jobs/{job}/cases", "viewer")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from machine_api import formats
+from machine_api import formats, labels
 from machine_api.cli import colours
 from machine_api.cli.shell import Exit, Limit, Shell, Verbose
 from machine_api.cli.starting import start_job
@@ -47,6 +47,7 @@ def status(shell: Shell, job: Annotated[str | None, Argument(help="Only this job
 
 
 def _one(shell: Shell, job: Job) -> None:
+    corrected = shell.service.labels.corrected(job.job) if job.kind == "suite" else {}
     shell.terminal.facts(
         [
             ("job", f"{job.job}: {job.kind} {job.machine} {job.version}"),
@@ -55,6 +56,7 @@ def _one(shell: Shell, job: Job) -> None:
             ("reason", job.reason),
             ("warning", job.warning),
             ("progress", formats.progress_line(job)),
+            *labels.score_facts(corrected),
             ("batches", formats.batches_left(job)),
             ("saved", formats.savings(job.saved)),
             ("in flight", f"{job.in_flight:,}" if job.in_flight else None),
@@ -64,7 +66,7 @@ def _one(shell: Shell, job: Job) -> None:
     if children := list(every(lambda cursor: shell.service.jobs.find(parent=job.job, cursor=cursor))):
         shell.terminal.line()
         jobs_table(shell.terminal, reversed(children))
-    shell.terminal.document({**job.model_dump(), "children": children})
+    shell.terminal.document({**job.model_dump(), "children": children, "corrected": corrected})
 
 
 def watch(shell: Shell, job: JobArgument, verbose: Verbose = False) -> Exit:
