@@ -206,7 +206,16 @@ def test_a_finding_with_a_false_quote_explains_nothing(project, model, quote):
 def test_a_model_that_explains_nothing_fails_the_job(project, model, reply):
     job = suite_of(project, model, {"wrong": 2})["job"]
     model.script = lambda request: say(reply)
-    assert "explained none of 2 runs" in project.json("explain", job, "--model", "m", code=3)["reason"]
+    assert "2 of its 2 findings did not hold up" in project.json("explain", job, "--model", "m", code=3)["reason"]
+
+
+def test_a_weak_model_is_stopped_before_it_sorts_every_run(project, model):
+    job = suite_of(project, model, {"wrong": 3, "vague": 2})["job"]
+    model.script = lambda request: say("Hm.") if "hard to say" in request.input else reader(request)
+    assert "2 of its 5 findings" in project.json("explain", job, "--model", "m", code=3)["reason"]
+    model.script = lambda one: answer(causes=["<one short sentence>"]) if "You sort" in one.system else reader(one)
+    assert "proposed no causes" in project.json("explain", job, "--model", "m", code=3)["reason"]
+    assert not any(request.system.startswith("You say which") for request in model.requests)
 
 
 def test_calls_that_errored_are_made_by_a_resume(project, model):

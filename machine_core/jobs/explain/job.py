@@ -18,13 +18,15 @@ from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
 from machine_core.records.run import Stopwatch
-from machine_core.records.text import excerpt, well_formed
+from machine_core.records.text import excerpt, plural, well_formed
 
 SAMPLE = 40
 OTHER, UNREAD = "None of the proposed causes", "Unexplained: the model gave no answer that held up"
 
 _MOST_CAUSES = 8
+_MOST_UNUSABLE = 1 / 3
 _NONE = "none"
+_A_CAUSE = "<one short sentence>"  # A weak model copies this from the form.
 
 _AGENT = """\
 The agent's purpose: {intent}
@@ -70,17 +72,15 @@ def _proposing(asked: Any, routing: Routing) -> tuple[Route, int, int]:
 @step("model", calls=[_proposing])
 def propose_causes(context: StepContext, *, machine: Manifest, findings: list[str]) -> Causes:
     def accept(reply: dict[str, Any]) -> Causes:
-        listed = reply.get("causes")
-        texts = (
-            [excerpt(well_formed(one), 200) for one in listed if isinstance(one, str)] if type(listed) is list else []
-        )
-        if not (causes := [cause for cause in dict.fromkeys(texts) if cause not in ("", OTHER, UNREAD)]):
-            raise UnusableReply("The causes must be a list of sentences.")
+        listed = reply["causes"] if isinstance(reply.get("causes"), list) else []
+        texts = (excerpt(well_formed(one), 200) for one in listed if isinstance(one, str))
+        if not (causes := [cause for cause in dict.fromkeys(texts) if cause not in ("", OTHER, UNREAD, _A_CAUSE)]):
+            raise UnusableReply("The causes must be a list of your own sentences.")
         return Causes(causes=causes[:_MOST_CAUSES])
 
     model = context.model(asked_route(context.job.routing, machine, None), Stopwatch(), lambda request: None)
     task = _PROPOSE.format(agent=_AGENT.format(**described(machine)), most=_MOST_CAUSES)
-    fields, form = {"causes": {"type": "array", "items": {"type": "string"}}}, {"causes": ["<one short sentence>"]}
+    fields, form = {"causes": {"type": "array", "items": {"type": "string"}}}, {"causes": [_A_CAUSE]}
     try:
         parts = [("finding", finding) for finding in findings]
         return fitted(parts, lambda shown: answer_to(model, task, shown, fields, form, accept))[0]
@@ -98,10 +98,7 @@ class ExplainSpec(StagedReading):
         agent, sample = _AGENT.format(**described(self.machine)), self._sample()
         first = self._reading(_FIND.format(agent=agent), sample, beside=self._passing_trials(sample))
         found: Readings = yield from result_of("findings", first)
-        if not (findings := [one.reason for one in found.readings if one.answer is not None]):
-            problems = Counter(one.reason for one in found.readings).most_common(1)
-            why = f"{problems[0][0]} Try a stronger --model." if problems else "Every call failed."
-            raise JobFailed(f"The model explained none of {len(sample):,} runs. {why}")
+        findings = _held_up(found.readings)
         proposed: Causes = yield from result_of("causes", propose_causes(machine=self.machine, findings=findings))
         causes = {str(number): cause for number, cause in enumerate(proposed.causes, 1)}
         task = _ASSIGN.format(agent=agent, causes="\n".join(map(". ".join, causes.items())), none=_NONE)
@@ -141,3 +138,15 @@ class ExplainSpec(StagedReading):
             for one in failed
             if one.case in anywhere
         }
+
+
+def _held_up(readings: list[RunReading]) -> list[str]:
+    """Give the findings, or stop before a model that cannot read these runs is paid to sort them all."""
+    if not readings:
+        raise JobFailed("No run of the sample was read, since every call failed.")
+    problems = Counter(one.reason for one in readings if one.answer is None)
+    if problems.total() > _MOST_UNUSABLE * len(readings):
+        counted = f"{problems.total():,} of its {plural(len(readings), 'finding')} did not hold up"
+        commonest = problems.most_common(1)[0][0].partition(". ")[0].removesuffix(".")
+        raise JobFailed(f"The model cannot explain these runs: {counted}. {commonest}. Try a stronger --model.")
+    return [one.reason for one in readings if one.answer is not None]
