@@ -7,7 +7,7 @@ from machine_core.definition.mcp_tools import mcp_tools
 from machine_core.definition.rubric import Criterion, Score
 from machine_core.definition.side_files import environment_from, instructions_from, model_from
 from machine_core.definition.tool import Person, Tool, tool
-from machine_core.grading.common import called, check, choice, contains, exact, matches, number, valid_json
+from machine_core.grading.common import called, check, choice, contains, exact, label, matches, number, valid_json
 from machine_core.grading.hidden_tests import hidden_tests
 from machine_core.grading.jev import jev
 from machine_core.grading.judge import judge
@@ -54,6 +54,7 @@ __all__ = [
     "instructions_from",
     "jev",
     "judge",
+    "label",
     "matches",
     "mcp_tools",
     "model_from",

@@ -140,8 +140,16 @@ def metric_rows(report: Report, *, folded: bool = False) -> list[tuple[str, str,
     return rows[: _MOST_METRICS if folded else None]
 
 
+def headline_metrics(report: Report) -> list[str]:
+    """Name a machine's own metrics, and the macro F1 of each `label()`."""
+    own = [name for name in report.metrics if "/" not in name]
+    return [*own, *(f"{criterion}/macro_f1" for criterion in report.confusion)]
+
+
 def leading_metrics(report: Report) -> list[str]:
-    """Give a line for each of the task's first scores, with its first two metrics."""
+    """Give a line for each of the task's first scores, with its first two metrics, or for a machine's first metrics."""
+    if names := headline_metrics(report)[:_LEADING_SCORES]:
+        return [f"{excerpt(name, 60)} {metric(report.metrics.get(name))}" for name in names]
     return [
         f"{_score_title(report, score)}: "
         + ", ".join(f"{excerpt(name, 30)} {metric(value)}" for name, value in list(score.metrics.items())[:2])

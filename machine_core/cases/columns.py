@@ -1,7 +1,7 @@
 """These rules say which of a case's columns, or keys, holds what."""
 
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypedDict
 
 from machine_core.cases.choices import WAYS
@@ -17,6 +17,8 @@ _STRUCTURED = (
     *("environment", "fix_commit", "harbor", "swe_bench"),
 )
 _CHAT_NAMES = ("messages", "turns", "conversations")  # the input, where no usual name is there
+_TEXT_NAMES = ("text", "sentence")  # the input of a classification set, which has its answer under one of the next
+_LABEL_NAMES = ("label", "category", "class", "intent", "sentiment")
 _PARTS_OF_AN_ENVIRONMENT = {"repo", "setup", "image", "dockerfile"}
 
 # The file's own names for the plain fields, for the structured ones, and for what goes to metadata.
@@ -67,9 +69,10 @@ class Columns:
     def is_chosen(self, name: str) -> bool:
         return name in self._chosen.values() or folded(name) in self._sources
 
-    def fields_among(self, names: Iterable[str]) -> set[str]:
+    def fields_among(self, names: Collection[str]) -> set[str]:
         known = (name for name in map(folded, names) if name in self._fields or name in self._sources)
-        return {"input" if name in self._sources else self._fields[name] for name in known}
+        found = {"input" if name in self._sources else self._fields[name] for name in known}
+        return found | _classified(names).keys() if self.are_usual else found
 
     def derived(self, row: dict[str, Any]) -> dict[str, Any]:
         """Give the row, with a column for each field that a template or a dotted name gives."""
@@ -114,6 +117,8 @@ class Columns:
                 raise CaseFileError(f"the {field} could be any of {quoted(found[field], name)}. {remedy}.", line)
         if "input" not in found | self._chosen and (chats := [name for name in names if folded(name) in _CHAT_NAMES]):
             found["input"] = chats[0]
+        if "input" not in found | self._chosen:
+            found = _classified(names) | found
         if "input" not in found:
             wanted = f"column {quoted(self._chosen['input'])}" if "input" in self._chosen else "input column"
             remedy = "Choose one with --input-field or --input-template. If there is no header row, give --columns."
@@ -130,6 +135,12 @@ class Columns:
         if "expected" in self._chosen and not any("expected" in plain for plain, _, _ in self._layouts.values()):
             wanted, names = quoted(self._chosen["expected"]), quoted(*next(iter(self._layouts)))
             raise CaseFileError(f"there is no column {wanted} among {names}. Correct --expected-field.")
+
+
+def _classified(names: Collection[str]) -> dict[str, str]:
+    """Give the fields of a row that holds one text and one label."""
+    texts, labels = ([name for name in names if folded(name) in usual] for usual in (_TEXT_NAMES, _LABEL_NAMES))
+    return {"input": texts[0], "expected": labels[0]} if len(texts) == len(labels) == 1 else {}
 
 
 def _is_optional(name: str) -> bool:

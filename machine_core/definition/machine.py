@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike, fspath
-from typing import TYPE_CHECKING, Any, TypedDict, TypeGuard, Unpack
+from typing import TYPE_CHECKING, Any, SupportsFloat, TypedDict, TypeGuard, Unpack
 
 from machine_core.definition.agent import AgentCommand, AgentFunction, AgentLike, InspectTask, OutsideAgent, as_agent
 from machine_core.definition.awaiting import awaited
@@ -16,6 +16,7 @@ from machine_core.models.prompt import AGENT_OUTPUT_TOKENS, Sampling, sampling_p
 from machine_core.records.case import Case
 from machine_core.records.environment import Environment
 from machine_core.records.errors import DefinitionError, describe
+from machine_core.records.run import Run
 from machine_core.records.text import excerpt
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ TAG_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}(/[A-Za-z0-9][A-Za-z0-9_-]{0,63}){0,7}"
 DEFAULT_MODEL = "Qwen/Qwen3.6-35B-A3B"
 OUTSIDE_AGENT_STEPS = 1000  # A coding agent takes hundreds, and the budget and the deadline bound it.
+
+Metric = Callable[[list[Run]], SupportsFloat | Awaitable[SupportsFloat]]
 
 
 def tag_problems(tags: Iterable[object]) -> list[str]:
@@ -47,6 +50,7 @@ class Machine:
     rubric: Mapping[str, Criterion]
     evaluator: Mapping[str, Grader]
     tools: Sequence[Tool]
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
     max_steps: int = 20
     max_output_tokens: int = AGENT_OUTPUT_TOKENS
     temperature: float | None = None
@@ -74,6 +78,7 @@ class Machine:
         if problems := [
             *self._setting_problems(),
             *self._rubric_problems(),
+            *self._metric_problems(),
             *self._tool_problems(),
             *self._agent_problems(),
         ]:
@@ -145,6 +150,13 @@ class Machine:
                 problems.append(f"Evaluator entry {name!r} is not a grader; use check(name, function) or judge().")
         return problems
 
+    def _metric_problems(self) -> list[str]:
+        return [
+            f"Metric {name!r} must be a function of the runs, under a name of up to 60 characters without a slash."
+            for name, metric in self.metrics.items()
+            if not (isinstance(name, str) and re.fullmatch("[^/]{1,60}", name) and callable(metric))
+        ]
+
     def _agent_problems(self) -> list[str]:
         if self.agent and (ours := "tools" if self.tools else self.loop and "a loop.py"):
             return [f"An agent brings its own loop and tools, so a machine with one cannot have {ours}."]
@@ -207,6 +219,7 @@ def define_machine(
     instructions: str = "",
     rubric: Mapping[str, Criterion],
     evaluator: Mapping[str, Grader],
+    metrics: Mapping[str, Metric] | None = None,
     tools: Sequence[Tool] = (),
     requires: str | Iterable[str] = (),
     **settings: Unpack[MachineSettings],
@@ -218,6 +231,7 @@ def define_machine(
         instructions=instructions,
         rubric=dict(rubric),
         evaluator=dict(evaluator),
+        metrics=_named(metrics),
         tools=tuple(tools),
         requires=_listed(requires),
         **_given(settings, {}),
@@ -232,6 +246,7 @@ def define_child(
     instructions: str = "",
     rubric: Mapping[str, Criterion] | None = None,
     evaluator: Mapping[str, Grader] | None = None,
+    metrics: Mapping[str, Metric] | None = None,
     tools: Sequence[Tool] = (),
     requires: str | Iterable[str] = (),
     **settings: Unpack[MachineSettings],
@@ -251,6 +266,7 @@ def define_child(
         instructions=f"{parent.instructions}\n\n{instructions}" if instructions else parent.instructions,
         rubric={**parent.rubric, **rubric},
         evaluator={**parent.evaluator, **evaluator},
+        metrics={**parent.metrics, **_named(metrics)},
         tools=(*parent.tools, *tools),
         requires=(*parent.requires, *_listed(requires)),
         parent=parent,
@@ -268,6 +284,12 @@ def _given(settings: Mapping[str, Any], inherited: Mapping[str, Any]) -> dict[st
     given = {**inherited, **{setting: value for setting, value in given.items() if value is not None}}
     usual = {"max_steps": OUTSIDE_AGENT_STEPS} if "agent" in given else {}
     return {**usual, **given, "stated": frozenset(given)}
+
+
+def _named(metrics: Mapping[str, Metric] | None) -> dict[str, Metric]:
+    if not isinstance(metrics, Mapping | None):
+        raise DefinitionError('metrics maps each name to a function of the runs, as in metrics={"error": mean_error}.')
+    return dict(metrics or {})
 
 
 def _listed(tags: str | Iterable[str]) -> tuple[str, ...]:

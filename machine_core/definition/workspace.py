@@ -125,6 +125,10 @@ class Workspace:
         machine = self.load(name).machine if self._code_mentions(name, b"from_inspect") else None
         return machine if machine and machine.inspect_task else None
 
+    def with_bare_label(self, name: str) -> Machine | None:
+        """Give the machine if it may grade by a `label()` that takes its labels from the cases."""
+        return self.load(name).machine if self._code_mentions(name, b"label()") else None
+
     def _code_mentions(self, name: str, word: bytes) -> bool:
         sources = (path for owner in lineage(name) for path in (self.machines / owner).glob("*.py"))
         return any(word in path.read_bytes() for path in sources)

@@ -5,7 +5,7 @@ Each imports its reader when it is made, since compiling all their patterns woul
 
 import json
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, SupportsFloat
@@ -22,6 +22,7 @@ from machine_core.records.text import excerpt, plural, unfenced
 
 if TYPE_CHECKING:
     from machine_core.grading.answers import Reply
+    from machine_core.grading.labels import LabelGrader
 
 CheckFunction = Callable[[Run], bool | float | Score | Awaitable[bool | float | Score]]
 
@@ -72,7 +73,7 @@ def _against(name: str, expects: str, compare: Callable[[Run, Any], Score]) -> C
     return _Comparison(name, grade, expects)
 
 
-def _reply(run: Run) -> "Reply":
+def reply_of(run: Run) -> "Reply":
     from machine_core.grading.answers import Reply
 
     # A chat is marked as cut off when any of its replies was, though the last one may be whole.
@@ -80,13 +81,13 @@ def _reply(run: Run) -> "Reply":
     return Reply(run.output, run.input, is_cut_off=run.stop_reason == "cut_off" and not is_whole)
 
 
-def _verdict(is_right: bool, answer: str, expected: list[str]) -> Score:
+def verdict(is_right: bool, answer: str, expected: list[str]) -> Score:
     return Score(
         float(is_right), f"Answered {excerpt(answer) or 'nothing'}; expected {excerpt(' or '.join(expected))}."
     )
 
 
-def _unreadable(reply: "Reply", expected: list[str]) -> Score:
+def unreadable(reply: "Reply", expected: list[str]) -> Score:
     said = "Was cut off before it stated an answer" if reply.is_cut_off else "Gave no answer that could be read"
     return UnreadableScore(0, f"{said}; expected {excerpt(' or '.join(expected))}.")
 
@@ -96,7 +97,7 @@ def exact(*, ignore_case: bool = True) -> Check:
     from machine_core.grading.texts import is_exactly
 
     def compare(run: Run, texts: list[str]) -> Score:
-        return _verdict(any(is_exactly(run.output, text, ignore_case) for text in texts), run.output, texts)
+        return verdict(any(is_exactly(run.output, text, ignore_case) for text in texts), run.output, texts)
 
     return _against("exact", "text", compare)
 
@@ -134,19 +135,19 @@ def number(*, tolerance: float = 0, symbolic: bool = False) -> Check:
     from machine_core.grading.numbers import Number, final_number
 
     def compare_numbers(run: Run, numbers: list[Number]) -> Score:
-        reply, expected = _reply(run), [one.written for one in numbers]
+        reply, expected = reply_of(run), [one.written for one in numbers]
         if not (answer := final_number(reply)):
-            return _unreadable(reply, expected)
-        return _verdict(any(answer.equals(one, tolerance) for one in numbers), answer.written, expected)
+            return unreadable(reply, expected)
+        return verdict(any(answer.equals(one, tolerance) for one in numbers), answer.written, expected)
 
     def compare_symbolically(run: Run, texts: list[str]) -> Score:
-        answer = final_formula(reply := _reply(run))
+        answer = final_formula(reply := reply_of(run))
         outcome = compare_formulas(answer, texts, tolerance)
         if answer is None or outcome == "unreadable":
-            return _unreadable(reply, texts)
+            return unreadable(reply, texts)
         if outcome == "too_slow":  # Were it left ungraded, a model could escape a zero by writing 9^9^9^9.
             return UnreadableScore(0, f"Answered {excerpt(answer)}, which could not be worked out in {SECONDS} s.")
-        return _verdict(outcome == "equal", answer, texts)
+        return verdict(outcome == "equal", answer, texts)
 
     if not symbolic:
         return _against("number", "a number", compare_numbers)
@@ -160,11 +161,18 @@ def choice() -> Check:
     from machine_core.grading.choices import final_choice
 
     def compare(run: Run, labels: list[str]) -> Score:
-        if not (pick := final_choice(reply := _reply(run), offered(run.input, run.metadata))):
-            return _unreadable(reply, labels)
-        return _verdict(not pick.is_hedge and set(pick.labels) <= set(labels), str(pick), labels)
+        if not (pick := final_choice(reply := reply_of(run), offered(run.input, run.metadata))):
+            return unreadable(reply, labels)
+        return verdict(not pick.is_hedge and set(pick.labels) <= set(labels), str(pick), labels)
 
     return _against("choice", "one of the choices", compare)
+
+
+def label(*labels: str | int | Iterable[str | int]) -> "LabelGrader":
+    """The reply gives the expected one of these labels, and no other. By default they are those of the cases' file."""
+    from machine_core.grading.labels import LabelGrader
+
+    return LabelGrader.of(one for given in labels for one in ([given] if isinstance(given, str | int) else given))
 
 
 def valid_json() -> Check:

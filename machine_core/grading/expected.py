@@ -8,6 +8,7 @@ from typing import Any
 
 from machine_core.cases.answers import listed_answers, stated_form
 from machine_core.cases.choices import doubt_about, hides_its_choices, right_choices
+from machine_core.cases.shelf import Shelf
 from machine_core.cases.template import as_text
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
@@ -17,6 +18,7 @@ from machine_core.records.run import Run
 from machine_core.records.text import excerpt, plural
 
 _NO_ANSWER = "unanswerable"  # the right reply to a question whose list of answers is empty
+A_LABEL = "a label"
 
 
 def _listed(case: Case | Run) -> list[Any] | None:
@@ -43,12 +45,36 @@ def _numbers(case: Case | Run) -> list[Any]:
     return list(filter(None, numbers)) if all(numbers) else []
 
 
+def _label(case: Case | Run) -> list[str]:
+    """A list of several is no label, since a reply gives one."""
+    given = [case.expected] if (listed := _listed(case)) is None else listed
+    texts = [as_text(one).strip() for one in given if isinstance(one, str | int | float)]
+    return texts if len(given) == 1 and all(texts) else []
+
+
 # What a grader may need as `expected`, and how its right answers are read. None is read from what does not fit.
 EXPECTED: dict[str, Callable[[Case | Run], list[Any]]] = {
     "text": _texts,
     "a number": _numbers,
     "one of the choices": right_choices,
+    A_LABEL: _label,
 }
+
+
+def label_criteria(machine: Manifest) -> list[str]:
+    return [name for name, criterion in machine.criteria.items() if criterion.grader.expects == A_LABEL]
+
+
+def with_label_set(machine: Machine, cases: Sequence[Case]) -> Sequence[Case]:
+    """For a bare `label()`, each case keeps the labels of its whole file, whichever cases are chosen from it later."""
+    if not (bare := {name for name, grader in machine.evaluator.items() if getattr(grader, "labels", None) == ()}):
+        return cases
+    from machine_core.grading.labels import labels_in
+
+    if not (held := bytes(bool(bare & machine.rubric_for(case).keys()) for case in cases)).strip(b"\0"):
+        return cases
+    labels = labels_in(compress(cases, held))
+    return Shelf(case.model_copy(update={"label_set": labels}) for case in cases)
 
 
 def require_clear_choices(machine: Manifest, cases: Callable[[], Iterable[Case]]) -> None:
@@ -84,7 +110,17 @@ def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
         kind = machine.evaluator[name].summary.expects
         if kind and (problem := _problem(kind, machine.instructions, partial(compress, cases, applies))):
             raise MachineError(f"{name} {problem}")
+        if objection_to := getattr(machine.evaluator[name], "objection_to", None):
+            _require_no_objection(name, objection_to, compress(cases, applies))
     return [name for name in machine.rubric if name not in held_to]
+
+
+def _require_no_objection(name: str, objection_to: Callable[[Case], str | None], cases: Iterable[Case]) -> None:
+    """A grader that needs more of a case than an answer to compare has a method that says what the case lacks."""
+    objections = ((case.id, objection) for case in cases if (objection := objection_to(case)))
+    if first := next(objections, None):
+        unfit = plural(1 + sum(1 for _ in objections), "case")
+        raise MachineError(f"{name} cannot grade {unfit}, such as {excerpt(first[0])}. {first[1]}")
 
 
 def own_samples_only(machine: Machine) -> str:

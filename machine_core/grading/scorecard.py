@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from operator import not_
 from typing import Annotated
@@ -92,6 +93,9 @@ class Scorecard(Record):
         exclude_if=not_,
         description="What an Inspect scorer said, on a scale that we do not know.",
     )
+    labels: dict[str, tuple[str, str]] = Field(
+        default_factory=dict, exclude_if=not_, description="Of each `label()`: the expected label, and the given one."
+    )
     is_forfeit: bool = Field(False, description="The run crashed or gave no answer, so no grader was asked.")
     fingerprints: dict[str, str] = Field(default_factory=dict, description="Of how each judge was asked.")
     addresses: dict[str, str] = Field(default_factory=dict, exclude_if=not_, description="A hash of where each was.")
@@ -160,8 +164,17 @@ def fill(scorecard: Scorecard, machine: Machine, grading: Grading) -> None:
         except AwaitBatch:  # The other judges' calls go into the same batch.
             is_waiting = True
     scorecard.scores = {name: scorecard.scores[name] for name in rubric if name in scorecard.scores}
+    scorecard.labels = dict(_labels(scorecard, machine, grading))
     if is_waiting:
         raise AwaitBatch
+
+
+def _labels(scorecard: Scorecard, machine: Machine, grading: Grading) -> Iterator[tuple[str, tuple[str, str]]]:
+    """A run that no grader was asked about counts too, as a miss of its class."""
+    for name in scorecard.scores:
+        if pair := getattr(machine.evaluator[name], "pair", None):
+            with suppress(GraderFault):  # Such a run gets its zero even if its case has no label.
+                yield name, pair(grading, is_forfeit=scorecard.is_forfeit)
 
 
 def _without_time(run: Run) -> Run:
@@ -216,7 +229,8 @@ def as_of_today(stored: Iterable[Case], today: Iterable[Case]) -> Iterator[Case 
         same = by_input.get(_input_of(old), [])
         if len(same) > 1:  # Only an id can tell these apart.
             same = [case for case in same if case.id == old.id]
-        yield same[0].model_copy(update={"id": old.id, "environment": old.environment}) if same else None
+        kept = {"id": old.id, "environment": old.environment, "label_set": old.label_set}
+        yield same[0].model_copy(update=kept) if same else None
 
 
 def _input_of(case: Case) -> str:

@@ -78,10 +78,10 @@ def is_exactly(reply: str, wanted: str, ignore_case: bool) -> bool:
     """Markup around the reply is ignored, unless the wanted text has that markup too: [[1]] is not [1]."""
     wanted = normalised(wanted)
     target = _comparable(wanted, ignore_case)
-    return any(_comparable(layer, ignore_case) == target for layer in _layers(normalised(reply), wanted))
+    return any(_comparable(layer, ignore_case) == target for layer in layers(normalised(reply), wanted))
 
 
-def _layers(text: str, wanted: str) -> Iterator[str]:
+def layers(text: str, wanted: str) -> Iterator[str]:
     for _ in range(_MOST_WRAPPERS):
         yield text
         bare = text.strip().removesuffix(".")
@@ -106,12 +106,12 @@ def holds(reply: str, wanted: str, ignore_case: bool) -> bool:
     for version in {reply, _EMPHASIS.sub("", reply)}:
         text, start = _comparable(version, ignore_case), -1
         while (start := text.find(target, start + 1)) >= 0:
-            if _stands_alone(text, start, start + len(target)):
+            if stands_alone(text, start, start + len(target)):
                 return True
     return False
 
 
-def _stands_alone(text: str, start: int, end: int) -> bool:
+def stands_alone(text: str, start: int, end: int) -> bool:
     before = text[max(start - 1, 0) : start]
     if text[start].isdigit() and _NUMBER_BEGUN.search(text, max(start - 2, 0), start):
         return False

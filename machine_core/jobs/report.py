@@ -226,6 +226,7 @@ class Report(Record):
     criteria_stderr: dict[str, float | None] = Field(default_factory=dict)
     criteria_cases: dict[str, int] = Field(default_factory=dict, description="How many cases each applied to.")
     metrics_fault: str | None = Field(None, exclude_if=not_, description="Why an Inspect task gave no metrics.")
+    metric_faults: dict[str, str] = Field(default_factory=dict, exclude_if=not_, description="What each one lacks.")
     unscaled: list[str] = Field(
         default_factory=list, exclude_if=not_, description="Scores of no known range. With any, there is no mean."
     )
@@ -253,6 +254,12 @@ class Report(Record):
     groups: list[RunGroup] = Field(default_factory=list, description="If the runs are of several snapshots or models.")
     # These may be long, and come last, since lists of jobs read only the start of a stored report.
     metrics: dict[str, float | None] = Field(default_factory=dict, description="Figures over the whole suite, by name.")
+    metric_intervals: dict[str, list[float]] = Field(
+        default_factory=dict, exclude_if=not_, description="The low and high end of each one's 95% bootstrap interval."
+    )
+    confusion: dict[str, dict[str, dict[str, int]]] = Field(
+        default_factory=dict, exclude_if=not_, description='Runs by criterion, expected label and given label, or "".'
+    )
     task_scores: list[TaskScore] = Field(default_factory=list, exclude_if=not_, description="The same, by scorer.")
     cases: list[CaseResult] = Field(default_factory=list)
 
@@ -316,7 +323,8 @@ class Report(Record):
         lines = [self.range_warning] if self.range_warning else []
         if self.metrics_fault:
             lines.append(f"The task's metrics could not be computed. {self.metrics_fault}")
-        if self.metrics and (crashed := self.stop_reasons.get("loop_failed")):
+        lines += [f"The metric {name} {fault}" for name, fault in self.metric_faults.items()]
+        if self.task_scores and self.metrics and (crashed := self.stop_reasons.get("loop_failed")):
             lines.append(f"The task's metrics leave out {plural(crashed, 'run')} that crashed, as Inspect's do.")
         return lines
 

@@ -217,6 +217,7 @@ def joined(parts: Sequence[Report]) -> Report:
     whole: dict[str, object] = {"cases": cases, **tally.figures(parts[0])}
     # The parts' own do not tell the whole's.
     whole |= {"latency_median": None, "latency_p95": None, "metrics": {}, "task_scores": [], "sample": None}
+    whole |= {"metric_intervals": {}, "metric_faults": {}, "confusion": {}}
     whole["unscaled"] = sorted({name for part in parts for name in part.unscaled})
     if examples := [example for part in parts for example in part.unreadable_examples]:
         most = [part.mean_at_most or part.mean or 0 for part in parts]

@@ -56,6 +56,7 @@ class Case(Record):
     harbor: HarborTask | None = Field(None, exclude_if=not_)
     swe_bench: SweBenchInstance | None = Field(None, exclude_if=not_)
     inspect: InspectSample | None = Field(None, exclude_if=not_)
+    label_set: list[str] = Field(default_factory=list, exclude_if=not_, description="Its file's, for a bare `label()`.")
 
     @property
     def has_hidden_tests(self) -> bool:

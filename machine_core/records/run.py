@@ -81,6 +81,7 @@ class Run(Record):
     error: str | None = Field(None, description="The fault that left it unfinished.")
     output_model: SkipJsonSchema[type[BaseModel] | None] = Field(None, exclude=True, repr=False)  # set for graders
     hides_time: SkipJsonSchema[bool] = Field(False, exclude=True, repr=False)  # set for graders, unless `is_timed`
+    scores: SkipJsonSchema[dict[str, float]] = Field(default_factory=dict, exclude=True, repr=False)  # set for metrics
 
     def note_request(self, request: ModelRequest) -> None:
         """An answered request is kept on its reply, and a failed one has no other place."""

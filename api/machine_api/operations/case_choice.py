@@ -19,12 +19,14 @@ from machine_core.cases.template import as_text
 from machine_core.definition.agent_code import imported_packages
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
+from machine_core.grading.expected import with_label_set
 from machine_core.jobs.report import range_remedy
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.routing import ModelChoice, ModelOptions
 from machine_core.records.case import Case, CaseLocation
 from machine_core.records.environment import Access
 from machine_core.records.errors import MachineError
+from machine_core.records.limits import MAX_RUNS_FOR_METRICS
 
 if TYPE_CHECKING:
     from machine_core.agents.inspect_task.reading import TaskSamples
@@ -88,21 +90,29 @@ class CaseChoice(CaseOptions):
     def held_out(self) -> Self:
         return self.model_copy(update={"holdout": True})
 
-    def read(self, client: Client, name: str) -> Sequence[Case]:
+    def read(self, client: Client, name: str, among: Sequence[Case] | None = None) -> Sequence[Case]:
+        """`among` is what `every_case` gave, if that has been called."""
         if machine := client.workspace.inspect_machine(name):
             return self.samples(client, machine, needs_scores=self.holdout).cases
+        cases = self._with_access(self._narrowed(client, among or self.every_case(client, name))[: self.limit])
+        if not self.is_held_out and (self.cases is not None or self._reading(client, name)["input_template"]):
+            client.notify(preview(cases[0]))
+        return cases
+
+    def _reading(self, client: Client, name: str) -> Reading:
         given: Any = {option: getattr(self, option) for option in Reading.__annotations__}
-        reading = client.workspace.with_own_template(name, given)
+        return client.workspace.with_own_template(name, given)
+
+    def every_case(self, client: Client, name: str) -> Sequence[Case]:
+        reading = self._reading(client, name)
         if self.cases is None or isinstance(self.cases, str | os.PathLike):
             cases = client.workspace.cases(
                 name, self.file, held_out=self.holdout, encoding=self.encoding, notify=client.notify, **reading
             )
         else:
             cases = parse_cases(self.cases, notify=client.notify, **reading)
-        cases = self._with_access(self._narrowed(client, cases)[: self.limit])
-        if (self.cases is not None or reading["input_template"]) and not self.is_held_out:
-            client.notify(preview(cases[0]))
-        return cases
+        machine = client.workspace.with_bare_label(name)
+        return with_label_set(machine, cases) if machine else cases
 
     def samples(self, client: Client, machine: Machine, *, needs_scores: bool) -> "TaskSamples":
         from machine_core.agents.inspect_task.reading import read_task
@@ -136,15 +146,22 @@ class CaseChoice(CaseOptions):
         check: Callable[[Sequence[Case]], None] = lambda cases: None,
         *,
         needs_scores: bool = False,
+        among: Sequence[Case] | None = None,
     ) -> SuiteSpec:
         """Upload a machine and these cases, unless `check` refuses them. Without `trials`, it takes the usual."""
         if loaded.machine.inspect_task:
             read = self.samples(client, loaded.machine, needs_scores=needs_scores)
             cases, packages, trials = read.cases, read.task.packages, read.trials(trials)
         else:
-            cases, trials = self.read(client, loaded.machine.name), trials or client.workspace.config.defaults.trials
+            cases = self.read(client, loaded.machine.name, among)
+            trials = trials or client.workspace.config.defaults.trials
             packages = {} if loaded.machine.python else imported_packages(loaded.snapshot)  # It has its own.
         check(cases)
+        if loaded.machine.metrics and len(cases) * trials > MAX_RUNS_FOR_METRICS:
+            raise MachineError(
+                f"The metrics of {loaded.machine.name} are given all its runs at once, which may be at most "
+                f"{MAX_RUNS_FOR_METRICS:,}. Lower --trials, or give --limit."
+            )
         file, root = self.file and self.file.resolve(), client.workspace.root.resolve()
         return SuiteSpec(
             machine=client.upload(loaded),

@@ -32,12 +32,12 @@ from machine_core.jobs.rounds import precision_caution, race_caution
 from machine_core.jobs.suite import FamilySpec, Precision, SuiteChecks, SuiteSpec
 from machine_core.kinds import AnySpec
 from machine_core.models.routing import ModelOptions, Name
-from machine_core.records.case import Case
+from machine_core.records.case import Case, CaseLocation
 from machine_core.records.errors import Caution, MachineError
 from machine_core.records.money import format_money
 from machine_core.records.text import excerpt
 
-GraderName = Literal["choice", "number", "math", "exact", "contains", "valid_json", "judge", "tests"]
+GraderName = Literal["choice", "number", "math", "exact", "contains", "label", "valid_json", "judge", "tests"]
 
 ADHOC = "adhoc"
 _DO_THE_TASK = """\
@@ -60,6 +60,7 @@ _GRADERS: dict[GraderName, tuple[str, str]] = {
     "math": ("number(symbolic=True)", "Solve the problem. Put your final answer in \\boxed{}."),
     "exact": ("exact()", "Reply with the answer alone."),
     "contains": ("contains()", "Answer the question."),
+    "label": ("label({labels!r})", "Classify the input. Reply with one of these labels, and nothing else:\n\n{labels}"),
     "valid_json": ("valid_json()", "Reply with JSON alone."),
     "judge": ("judge()", "You are a helpful assistant."),
     "tests": ("hidden_tests()", _DO_THE_TASK),
@@ -138,7 +139,13 @@ class Experiment(InspectChoice, SomeCases, JobOptions):
     def _as_list(cls, given: object) -> object:
         return [given] if isinstance(given, str) else given
 
-    def _load(self, client: Client, name: str | None, model: str | None, agent: str | None) -> Loaded:
+    def _cases_for_grader(self, client: Client) -> Sequence[Case]:
+        """A machine that is made around a grader is fitted to the whole file, whichever cases are chosen from it."""
+        return self.every_case(client, ADHOC) if self.grader and self.cases is not None and not self.name else ()
+
+    def _load(
+        self, client: Client, name: str | None, model: str | None, agent: str | None, cases: Sequence[Case]
+    ) -> Loaded:
         """Give the named machine, or else one that is made on the spot around a grader or an Inspect task."""
         if task := self.named_task(client):
             if name or self.version or self.grader or agent is not None:
@@ -154,10 +161,10 @@ class Experiment(InspectChoice, SomeCases, JobOptions):
         if name or self.version or not self.grader or self.cases is None:
             raise MachineError("Name a machine. Or, without one, give --cases FILE and --grader, or --inspect TASK.")
         if agent is None:
-            return adhoc(self.grader, model)
+            return adhoc(self.grader, model, cases=cases)
         from machine_api.workspace.agent_commands import agent_words
 
-        return adhoc(self.grader, model, agent=agent_words(agent, runs_here=client.address is None))
+        return adhoc(self.grader, model, agent=agent_words(agent, runs_here=client.address is None), cases=cases)
 
     def _stored_checks(self, client: Client, *, is_of_several: bool) -> SuiteChecks | None:
         if not (given := self.given(SuiteChecks)):
@@ -210,11 +217,15 @@ class RunSuite(SuiteChecks, Experiment):
             client.notify(Caution(f"only the last --model, {model}, is used. For all: machine matrix"))
         baseline = outcome_of(client.service, self.baseline) if self.baseline else None
         names = client.workspace.family(self.name) if self.tree and self.name else [self.name]
-        suites = [self._member(client, self._load(client, name, model, agent), baseline) for name in names]
+        cases = self._cases_for_grader(client)
+        machines = (self._load(client, name, model, agent, cases) for name in names)
+        suites = [self._member(client, loaded, baseline, cases) for loaded in machines]
         spec = FamilySpec(suites=suites) if self.tree else suites[0]
         return self._start(client, spec.model_copy(update={"checks": checks}), model)
 
-    def _member(self, client: Client, loaded: Loaded, baseline: SuiteOutcome | None) -> SuiteSpec:
+    def _member(
+        self, client: Client, loaded: Loaded, baseline: SuiteOutcome | None, among: Sequence[Case]
+    ) -> SuiteSpec:
         def check(cases: Sequence[Case]) -> None:
             for column in self.by:
                 column_of(cases, column)
@@ -223,7 +234,8 @@ class RunSuite(SuiteChecks, Experiment):
                     f"The baseline {self.baseline} graded none of these cases, which are paired by their ids."
                 )
 
-        suite = self.suite(client, loaded, self.trials, check, needs_scores=self.needs_scores or bool(self.precision))
+        needs_scores = self.needs_scores or bool(self.precision)
+        suite = self.suite(client, loaded, self.trials, check, needs_scores=needs_scores, among=among)
         if self.precision and (caution := precision_caution(self.precision, suite.cases.size)):
             client.notify(Caution(caution))
         return suite.model_copy(update={"precision": self.precision})
@@ -251,8 +263,9 @@ class RunMatrix(Experiment):
             )
         checks = self._stored_checks(client, is_of_several=True)
         agents: Sequence[str | None] = self.agent or [None]
-        machines = [self._load(client, self.name, first, agent) for agent in agents]
-        base = self.suite(client, machines[0], self.trials, needs_scores=self.race)
+        cases = self._cases_for_grader(client)
+        machines = [self._load(client, self.name, first, agent, cases) for agent in agents]
+        base = self.suite(client, machines[0], self.trials, needs_scores=self.race, among=cases)
         variants = [
             (agent, instructions, machine)
             for agent, loaded in zip(_agent_names(self.agent) or agents, machines, strict=True)
@@ -285,9 +298,20 @@ class RunMatrix(Experiment):
         return [(str(file) if has_twins else file.name, client.upload(_instructed(loaded, file))) for file in files]
 
 
-def adhoc(grader: GraderName, model: str | None, instructions: str | None = None, agent: Sequence[str] = ()) -> Loaded:
+def adhoc(
+    grader: GraderName,
+    model: str | None,
+    instructions: str | None = None,
+    agent: Sequence[str] = (),
+    cases: Sequence[Case] = (),
+) -> Loaded:
     """Make a machine around a grader. For `tests` it has the tools of the shipped `dev`, unless `agent` is given."""
     code, usual = _GRADERS[grader]
+    if grader == "label":
+        from machine_core.grading.labels import labels_in
+
+        labels = labels_in(cases)
+        code, usual = code.format(labels=labels), usual.format(labels="\n".join(labels))
     files, imports, settings = {INSTRUCTIONS_FILE: instructions or usual}, "", ""
     if agent:
         settings = f"    agent=command({[*agent]!r}),\n"
@@ -301,6 +325,20 @@ def adhoc(grader: GraderName, model: str | None, instructions: str | None = None
         name=ADHOC, model=model or DEFAULT_MODEL, grader=code, imports=imports, settings=settings, **purpose
     )
     return load_snapshot(revised(Snapshot(machine=ADHOC, files={}), files))
+
+
+def adhoc_again(client: Client, grader: GraderName, model: str | None, job: str | None, file: Path | None) -> Loaded:
+    """Make it to grade stored runs. The labels are those of `file`, or else of the file that the runs' suite read."""
+    if grader != "label":
+        return adhoc(grader, model)
+    workspace, me = client.workspace, client.service.team.me().name
+    used = next(iter(client.service.grading.case_sets(workspace.project, ADHOC, job)), None)
+    location = used.location if used else CaseLocation()
+    if not file and job and used and used.member == me and location.file:  # A teammate's job may name any file.
+        file = workspace.root / location.file
+    if not file:
+        raise MachineError("--grader label takes its labels from a file of cases. Name it with --cases FILE.")
+    return adhoc(grader, model, cases=workspace.cases(ADHOC, file, **location.reading))
 
 
 def _agent_names(commands: Sequence[str]) -> list[str]:

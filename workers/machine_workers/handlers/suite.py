@@ -1,19 +1,16 @@
 """These handlers make a suite's runs and its report, and check its cases."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import get_args
 
-from machine_core.agents.registry import AGENTS
-from machine_core.grading.expected import require_gradable
+from machine_core.grading.expected import label_criteria, require_gradable
 from machine_core.jobs.check_cases import CaseCheckReport, CheckCasesSpec, CheckedCase
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import Report, RunSummary
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.case import Case
-from machine_core.records.faults import GraderFault, PauseJob, ProviderFault
-from machine_core.records.inspect_sample import InspectResult
+from machine_core.records.faults import PauseJob, ProviderFault
 from machine_core.records.run import Run
 from machine_core.records.savings import Saving, Tier
 from machine_core.records.text import excerpt
@@ -24,7 +21,6 @@ from machine_workers.runtime.attempt import Attempt, TaskFailed
 from machine_workers.runtime.journal import TrialRecorder
 from machine_workers.store.ledger import ledger
 from machine_workers.store.ledger.ledger import Call
-from machine_workers.store.runs import runs
 from machine_workers.store.runs.runs import Origin
 from machine_workers.store.scheduling import first_version, reports, results
 
@@ -73,8 +69,10 @@ def report(attempt: Attempt, spec: SuiteSpec | GradeSpec) -> Report:
     stored = reports.to_store(database, job, spec, attempt.claim.fence)
     if spec.kind == "suite":  # A grading job's report repeats what the runs' own jobs saved.
         _enter_savings(attempt, stored)
-    if isinstance(spec, SuiteSpec) and spec.machine.is_inspect_task:
-        return _with_metrics(attempt, spec, stored)
+    if spec.machine.is_inspect_task or spec.graded_by.metrics or label_criteria(spec.graded_by):
+        from machine_workers.handlers.metrics import with_metrics
+
+        return with_metrics(attempt, spec, stored)
     return stored
 
 
@@ -87,31 +85,6 @@ def _enter_savings(attempt: Attempt, report: Report) -> None:
         for how in (how for how in get_args(Saving) if how not in get_args(Tier)):
             call = Call(f"{job.id} {how}", job.member, job.lineage, job.machine, report.model, "agent")
             ledger.note_saving(tx, call, how, report.saved.get(how, 0))
-
-
-def _with_metrics(attempt: Attempt, spec: SuiteSpec, report: Report) -> Report:
-    from machine_core.agents.inspect_task.agent import InspectAgent
-
-    agent = AGENTS["inspect"]
-    assert isinstance(agent, InspectAgent)
-    machine, route = attempt.machine(spec.machine.snapshot), spec.agent_route(attempt.job.routing)
-    try:
-        scores = agent.metrics(machine, route, _inspect_results(attempt), partial(attempt.meter.wait, 0))
-    except GraderFault as fault:
-        return report.model_copy(update={"metrics_fault": str(fault)})
-    metrics = {name: value for score in scores for name, value in score.by_name.items()}
-    return report.model_copy(update={"task_scores": scores, "metrics": metrics})
-
-
-def _inspect_results(attempt: Attempt) -> Iterator[InspectResult]:
-    """They come trial by trial, since a reducer may take a sample's first epoch."""
-    database = attempt.host.database
-    for summary in results.Outcomes(database, attempt.job.id, RunSummary):
-        attempt.meter.stay_alive()
-        with database.read() as tx:
-            run = runs.whole(tx, summary.id)
-        if run and run.stop_reason and run.inspect:
-            yield run.inspect
 
 
 def _make(attempt: Attempt, spec: SuiteSpec, case: Case, origin: Origin, stored: Run | None) -> Run:

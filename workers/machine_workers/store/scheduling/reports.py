@@ -1,10 +1,12 @@
 """A suite's report is made, stored and read a page of cases at a time, so its size does not bound a suite's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
 from pydantic_core import to_json
+from sqlalchemy import bindparam, select
 
+from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import CaseResult, Report, RunSummary
 from machine_core.jobs.rounds import SuiteSample
@@ -13,14 +15,19 @@ from machine_core.jobs.suite import SuiteSpec
 from machine_core.jobs.tally import with_runs
 from machine_core.records.faults import Interruption
 from machine_core.records.inspect_sample import DEFAULT_JUDGE
+from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import AnyRow, Database
 from machine_workers.store.database.states import Fence, still_held
-from machine_workers.store.database.tables import report_pages
+from machine_workers.store.database.tables import report_pages, scorecards
 from machine_workers.store.runs.copies import not_reused
 from machine_workers.store.scheduling import jobs, rounds
 from machine_workers.store.scheduling.results import Outcomes, page_of_cases
 
 CASES_ON_A_PAGE = 1_000
+
+_SCORECARDS = select(*scorecards.c["run", "body"]).where(
+    one_of(scorecards.c.run, "runs"), scorecards.c.job == bindparam("job")
+)
 
 
 def so_far(
@@ -56,6 +63,15 @@ def so_far(
     errors = {"errors": outcomes.errors, "error_causes": outcomes.commonest_causes}
     sample = _sample(database, row, spec, report.mean) if isinstance(spec, SuiteSpec) else None
     return report.model_copy(update={**errors, "uncalled": uncalled, "sample": sample})
+
+
+def scorecards_in(database: Database, job: str, runs: Sequence[str]) -> Iterator[tuple[str, Scorecard]]:
+    """Give the scorecard that this job made for each of the runs, in their order."""
+    for start in range(0, len(runs), CASES_ON_A_PAGE):
+        wanted = runs[start : start + CASES_ON_A_PAGE]
+        with database.read() as tx:
+            bodies = {row.run: row.body for row in tx.all(_SCORECARDS, job=job, runs=wanted)}
+        yield from ((run, Scorecard.model_validate_json(bodies[run])) for run in wanted if run in bodies)
 
 
 def _sample(database: Database, job: AnyRow, spec: SuiteSpec, mean: float | None) -> SuiteSample | None:
