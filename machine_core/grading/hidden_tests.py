@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score
+from machine_core.records.case import Case
 from machine_core.records.evidence import final_files
 from machine_core.records.faults import GraderFault
 
@@ -15,17 +16,27 @@ class HiddenTests:
     def summary(self) -> GraderSummary:
         return GraderSummary(kind="hidden_tests", runs_commands=True)
 
+    def objection_to(self, case: Case) -> str | None:
+        if not case.tests_reply:
+            return None
+        from machine_core.sandbox.test_runners.in_reply import flaw_in_form
+
+        return flaw_in_form(case)
+
     def grade(self, criterion: Criterion, grading: Grading) -> Score:
         # Every program that imports machine_core loads this module, and few of them run tests.
         from machine_core.sandbox.tasks.controls import verdict_on
         from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
         from machine_core.sandbox.test_runners.in_folder import grade_files
+        from machine_core.sandbox.test_runners.in_reply import grade_reply, sandboxes_for
         from machine_core.sandbox.test_runners.run_tests import MissingProgram
 
         case, run, environments = grading.case, grading.run, grading.environments
         assert case and case.has_hidden_tests, "the criterion applies to no other case"
         try:
-            if not ((environment := case.environment) and environments):
+            if case.tests_reply:
+                verdict = grade_reply(case, run.output, sandboxes_for(case, grading.sandboxes, environments))
+            elif not ((environment := case.environment) and environments):
                 verdict = grade_files(case, final_files(run), grading.sandboxes, TEST_SECONDS)
             elif run.has_all_files and run.file_changes:
                 raise GraderFault(
@@ -45,5 +56,5 @@ class HiddenTests:
 
 
 def hidden_tests() -> HiddenTests:
-    """Grade by running the case's hidden tests on the files that the run left, in a fresh sandbox."""
+    """Grade by running the case's hidden tests in a fresh sandbox, on the files that the run left or on its reply."""
     return HiddenTests()

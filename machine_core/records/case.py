@@ -60,6 +60,16 @@ class Case(Record):
 
     @property
     def has_hidden_tests(self) -> bool:
+        return self._tests_files or self.tests_reply
+
+    @property
+    def tests_reply(self) -> bool:
+        """Say whether it is in HumanEval's form, whose tests are for the code in a reply. No agent sees metadata."""
+        has_form = all(isinstance(self.metadata.get(name), str) for name in ("entry_point", "test"))
+        return has_form and not (self.files or self._tests_files)
+
+    @property
+    def _tests_files(self) -> bool:
         return bool(self.hidden or self.hidden_test or self.fix_commit or self.harbor or self.swe_bench)
 
     @property

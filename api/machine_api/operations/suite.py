@@ -53,6 +53,7 @@ Tests that you cannot see will check the state that you leave this computer in. 
 - Run what you made, and mend what fails.
 
 When the work is done, end with a short report."""
+_WRITE_THE_CODE = "Write the Python function. Reply with the whole of it, and its imports, in one code block."
 # Each grader's code, and the instructions that ask for what it reads.
 _GRADERS: dict[GraderName, tuple[str, str]] = {
     "choice": ("choice()", 'Answer the question. End with "Answer: " and the letter of your choice.'),
@@ -305,17 +306,20 @@ def adhoc(
     agent: Sequence[str] = (),
     cases: Sequence[Case] = (),
 ) -> Loaded:
-    """Make a machine around a grader. For `tests` it has the tools of the shipped `dev`, unless `agent` is given."""
+    """Make a machine around a grader. To work on files it has the tools of `dev`, unless `agent` is given."""
     code, usual = _GRADERS[grader]
     if grader == "label":
         from machine_core.grading.labels import labels_in
 
         labels = labels_in(cases)
         code, usual = code.format(labels=labels), usual.format(labels="\n".join(labels))
+    works_on_files = grader == "tests" and not _test_replies(cases)
+    if grader == "tests" and not works_on_files:
+        usual = _WRITE_THE_CODE
     files, imports, settings = {INSTRUCTIONS_FILE: instructions or usual}, "", ""
     if agent:
         settings = f"    agent=command({[*agent]!r}),\n"
-    elif grader == "tests":
+    elif works_on_files:
         from machine_api.workspace.scaffold import shipped_machines
 
         files |= {name: read_text(shipped_machines() / "dev" / name) for name in _DEV_TOOL_FILES}
@@ -325,6 +329,12 @@ def adhoc(
         name=ADHOC, model=model or DEFAULT_MODEL, grader=code, imports=imports, settings=settings, **purpose
     )
     return load_snapshot(revised(Snapshot(machine=ADHOC, files={}), files))
+
+
+def _test_replies(cases: Sequence[Case]) -> bool:
+    if len(kinds := {case.tests_reply for case in cases if case.has_hidden_tests}) > 1:
+        raise MachineError("Some of these cases test a reply, and others test files. Put each kind in its own file.")
+    return True in kinds
 
 
 def adhoc_again(client: Client, grader: GraderName, model: str | None, job: str | None, file: Path | None) -> Loaded:

@@ -12,6 +12,7 @@ from machine_core.sandbox.tasks.controls import flaw_in, has_solution
 from machine_core.sandbox.test_runners.choice import Unfit, choose_tests
 from machine_core.sandbox.test_runners.in_environment import EnvironmentTests
 from machine_core.sandbox.test_runners.in_folder import as_tested
+from machine_core.sandbox.test_runners.in_reply import flaw_in_tests, sandboxes_for
 from machine_core.sandbox.test_runners.project import is_named_as_test, is_test_file
 from machine_core.sandbox.test_runners.run_tests import MissingProgram, RunnerResult, run_tests
 
@@ -35,6 +36,11 @@ def check_case(
     case: Case, sandboxes: Sandboxes, timeout: float = TEST_SECONDS, environments: Environments | None = None
 ) -> str | None:
     """Give the reason to discard the case, if there is one. Raise `NoIsolation` where its tests cannot be run."""
+    if case.tests_reply:
+        try:
+            return flaw_in_tests(case, sandboxes_for(case, sandboxes, environments))
+        except (GraderFault, MissingProgram, SetupCommandFailed) as unfit:
+            return str(unfit)
     if case.environment and environments and (case.has_hidden_tests or case.test or case.solution):
         try:
             if case.is_task:
