@@ -47,16 +47,18 @@ def _own(report: Report) -> Iterator[MetricTable]:
 
 
 def _about_intervals(report: Report, names: list[str]) -> str:
-    if not any(name in report.metric_intervals for name in names):
-        return ""
-    return "In brackets are 95% bootstrap intervals over cases."
+    has_one = [name in report.metric_intervals for name in names if name not in report.metric_faults]
+    notes = ["In brackets are 95% bootstrap intervals over cases."] * any(has_one)
+    notes += ["A figure has no interval if its cases are too few or too alike."] * (report.is_fair and not all(has_one))
+    return " ".join(notes)
 
 
 def _averages(report: Report, criterion: str) -> MetricTable:
     names = {how: [f"{criterion}/{how}_{measure}" for measure in MEASURES] for how in ("macro", "weighted", "micro")}
     rows = [[how, *_measures(report, three)] for how, three in names.items()]
     columns = ["average", ">precision", ">recall", "F1"]
-    return MetricTable(f"{criterion}: over all classes", columns, rows, _about_intervals(report, names["macro"]))
+    note = _about_intervals(report, [f1 for _, _, f1 in names.values()])
+    return MetricTable(f"{criterion}: over all classes", columns, rows, note)
 
 
 def _measures(report: Report, names: list[str]) -> list[str]:

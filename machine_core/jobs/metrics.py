@@ -14,7 +14,7 @@ from machine_core.models.registry import without_keys
 from machine_core.records.errors import describe
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt
-from machine_core.stats.bootstrap import percentile_interval, resamples
+from machine_core.stats.bootstrap import interval_around, resamples
 from machine_core.stats.classification import Confusion, Pair, confusion_of, figures_of, intervals_of, pairs_in
 
 _MOST_UNDEFINED = 0.025  # With more resamples that have no value, a whole tail of the interval could be missing.
@@ -44,8 +44,8 @@ class SuiteMetrics:
         """`check_in` is called before each resample, and may raise `MetricFault` to give the interval up."""
         self.values[name] = None
         try:
-            self.values[name] = _value(metric, [*chain.from_iterable(cases)])
-            if self.with_intervals and (ends := _interval(metric, cases, check_in)):
+            self.values[name] = value = _value(metric, [*chain.from_iterable(cases)])
+            if self.with_intervals and (ends := interval_around(value, _on_resamples(metric, cases, check_in))):
                 self.intervals[name] = ends
         except MetricFault as fault:
             self.faults[name] = f"has no {'value' if self.values[name] is None else 'interval'}: {fault}"
@@ -75,7 +75,7 @@ def _value(metric: Metric, runs: list[Run]) -> float:
     return value
 
 
-def _interval(metric: Metric, cases: Sequence[Sequence[Run]], check_in: Callable[[], None]) -> list[float] | None:
+def _on_resamples(metric: Metric, cases: Sequence[Sequence[Run]], check_in: Callable[[], None]) -> list[float]:
     values, faults = list[float](), list[MetricFault]()
     for runs in _resampled(cases):
         check_in()
@@ -85,7 +85,7 @@ def _interval(metric: Metric, cases: Sequence[Sequence[Run]], check_in: Callable
             faults.append(fault.with_traceback(None))
     if len(faults) > _MOST_UNDEFINED * (tried := len(values) + len(faults)):
         raise MetricFault(f"on {len(faults):,} of {tried:,} resamples of the cases, {faults[0]}")
-    return percentile_interval(values)
+    return values
 
 
 def _resampled(cases: Sequence[Sequence[Run]]) -> Iterator[list[Run]]:

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from statistics import quantiles
+from statistics import fmean, quantiles
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -19,9 +19,18 @@ def resamples(cases: Sequence[T], runs: int) -> Iterator[list[T]]:
         yield draw.choices(cases, k=len(cases))
 
 
-def percentile_interval(values: Sequence[float]) -> list[float] | None:
-    """Give the ends of the middle 95%. If they meet, as when every reply is right, they would claim a certainty."""
+def interval_around(estimate: float, values: Sequence[float]) -> list[float] | None:
+    """Give the middle 95% of the resamples' values, stretched to allow for the figure's bias.
+
+    Resamples stray from the estimate about as far as that strays from the truth, so the truth lies twice as far back.
+    Ends that meet, as when every reply is right, would claim a certainty, so then there is no interval.
+    """
     if len(values) < 2:
         return None
     low, *_, high = quantiles(values, n=40, method="inclusive")
-    return [low, high] if high - low > 1e-12 * abs(high) else None
+    if high - low <= 1e-12 * abs(high):
+        return None
+    shift = 2 * (estimate - fmean(values))
+    low, high = low + min(shift, 0), high + max(shift, 0)
+    is_share = min(values) >= 0 and max(values) <= 1
+    return [max(low, 0.0), min(high, 1.0)] if is_share else [low, high]

@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from machine_core.stats.bootstrap import percentile_interval, resamples
+from machine_core.stats.bootstrap import interval_around, resamples
 
 NO_LABEL = ""  # A reply gave none, or several. That is a miss for its class, and a prediction of no other.
 
@@ -13,6 +14,7 @@ Pair = tuple[str, str]  # the expected label, and the given one
 Confusion = dict[str, dict[str, int]]  # how many runs there are, by those two
 
 MEASURES = ("precision", "recall", "f1")
+ENOUGH_CASES = 10  # of a class, for an interval
 
 
 class ClassCounts(NamedTuple):
@@ -82,4 +84,16 @@ def intervals_of(cases: Sequence[Sequence[Pair]]) -> dict[str, list[float]]:
                 pairs[pair] += count
         for name, value in figures_of(pairs).items():
             values[name].append(value)
-    return {name: interval for name, found in values.items() if (interval := percentile_interval(found))}
+    estimates = figures_of(Counter(chain.from_iterable(cases)))
+    intervals = {name: interval_around(estimates[name], values[name]) for name in _with_enough_cases(estimates, cases)}
+    return {name: interval for name, interval in intervals.items() if interval}
+
+
+def _with_enough_cases(names: Iterable[str], cases: Sequence[Sequence[Pair]]) -> Iterator[str]:
+    """With only a few cases of each class, an interval of a class's figure or of a macro average misses too often."""
+    sizes = Counter(case[0][0] for case in cases)
+    for name in names:
+        if label := name.partition("/")[2]:
+            yield from [name] * (sizes[label] >= ENOUGH_CASES)
+        elif not name.startswith("macro") or len(cases) >= len(sizes) * min(len(sizes), ENOUGH_CASES):
+            yield name

@@ -11,6 +11,7 @@ from machine_core import label
 from machine_core.grading.answers import Reply
 from machine_core.grading.labels import LabelSet
 from machine_core.records.errors import DefinitionError
+from machine_core.stats.bootstrap import interval_around
 from machine_core.stats.classification import MEASURES, NO_LABEL, confusion_of, figures_of, intervals_of, pairs_in
 from tests.support.seeded import seeded
 
@@ -108,3 +109,13 @@ def test_repeating_each_cases_trials_does_not_narrow_the_interval():
 
 def test_a_figure_that_no_resample_moves_claims_no_interval():
     assert intervals_of([[("a", "a")], [("b", "b")]] * 5) == {}
+
+
+def test_classes_of_few_cases_get_no_interval_and_nor_does_their_macro_average():
+    cases = [[(str(n % 20), str(n % 20 if n % 3 else 0))] for n in range(60)]
+    assert {name.partition("_")[0] for name in intervals_of(cases)} == {"weighted", "micro"}
+
+
+def test_the_interval_allows_for_a_biased_figure():
+    """The middle 95% alone would end at 0.7, and resamples that lie 0.1 low show that the estimate lies low too."""
+    assert interval_around(0.7, [0.5, 0.7] * 100) == pytest.approx([0.5, 0.9])
