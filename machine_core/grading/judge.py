@@ -4,14 +4,17 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias
 
+from machine_core.cases.template import MISSING, as_text, lookup
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score, ShortenedScore
 from machine_core.grading.agent_context import AgentContext
 from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS, Prompt
+from machine_core.records.case import Case
+from machine_core.records.errors import DefinitionError
 from machine_core.records.faults import GraderFault, ProviderFault
 from machine_core.records.messages import (
     AssistantMessage,
@@ -203,22 +206,46 @@ class Judge:
     reasoning_effort: str | None
     sees_reasoning: bool
     guidance: str
+    # Stored verdicts are known by a judge's repr, so these reach its fingerprint through `further_inputs`.
+    sees_metadata: tuple[str, ...] = field(default=(), repr=False)
+    sees_expected: bool = field(default=True, repr=False)
+    rubric_from: str | None = field(default=None, repr=False)
 
     @property
     def summary(self) -> GraderSummary:
         return GraderSummary(kind="judge", model=self.model, effort=self.reasoning_effort)
 
+    def objection_to(self, case: Case | Run) -> str | None:
+        for name in (*self.sees_metadata, *filter(None, [self.rubric_from])):
+            if not _column(case, name):
+                return (
+                    f'It has no value in the column "{name}", which the judge is to be shown. '
+                    "Fill it in, or keep such cases from the criterion with applies=."
+                )
+        return None
+
+    def further_inputs(self, run: Run) -> tuple[object, ...]:
+        """Give what decides its prompt, besides its repr and the run's own steps."""
+        inputs: list[object] = [(name, _column(run, name)) for name in self.sees_metadata]
+        inputs += [{"rubric": _column(run, self.rubric_from)}] if self.rubric_from else []
+        return tuple(inputs if self.sees_expected else [*inputs, {"sees_expected": False}])
+
     def grade(self, criterion: Criterion, grading: Grading) -> Score:
-        parts = parts_of(grading.run, with_reasoning=self.sees_reasoning)
+        if objection := self.objection_to(run := grading.run):
+            raise GraderFault(objection)
+        parts = [("about-the-case", f"{name}: {_column(run, name)}") for name in self.sees_metadata]
+        parts += parts_of(run, with_reasoning=self.sees_reasoning, with_expected=self.sees_expected)
         return graded_to_fit(parts, partial(self._ask, criterion, grading))
 
     def _ask(self, criterion: Criterion, grading: Grading, parts: Parts) -> Score:
         texts = [text for _, text in parts]
         material, mark = marked_up(parts)
+        rubric = self.rubric_from and _column(grading.run, self.rubric_from)
+        advice = {"Guidance": self.guidance, "This case's rubric, by which the criterion is to be judged": rubric}
         instructions = INSTRUCTIONS.format(
             intent=grading.intent,
             criterion=criterion.description,
-            guidance=f"Guidance: {self.guidance}\n" if self.guidance else "",
+            guidance="".join(f"{title}: {text}\n" for title, text in advice.items() if text),
             mark=mark,
             answer_format=ANSWER_FORMAT,
         )
@@ -243,6 +270,11 @@ class Judge:
             return _verdict_in(ask([*messages, AssistantMessage(text=reply.text or "(nothing)"), reminder]), texts)
 
 
+def _column(case: Case | Run, name: str) -> str:
+    value = lookup(case.metadata, name)
+    return "" if value is MISSING or value is None else as_text(value).strip()
+
+
 def _with_images(material: str, run: Run) -> UserMessage:
     shown: list[Text | Image] = []
     for message in run.messages:
@@ -265,9 +297,9 @@ def marked_up(parts: Parts) -> tuple[str, str]:
     return "\n\n".join(f"<{label}-{mark}>\n{text}\n</{label}-{mark}>" for label, text in parts), mark
 
 
-def parts_of(run: Run, *, with_reasoning: bool = False) -> Parts:
+def parts_of(run: Run, *, with_reasoning: bool = False, with_expected: bool = True) -> Parts:
     """Give the run as labelled texts. The agent's instructions are left out, so that a rewrite cannot sway a judge."""
-    parts = [] if run.expected is None else [("expected-answer", str(run.expected))]
+    parts = [] if run.expected is None or not with_expected else [("expected-answer", str(run.expected))]
     said = (message for message in run.history if message.role in ("user", "assistant") and message.text)
     parts += [(f"earlier-{message.role}", message.text) for message in said]
     context = AgentContext(run)
@@ -290,7 +322,21 @@ def parts_of(run: Run, *, with_reasoning: bool = False) -> Parts:
 
 
 def judge(
-    *, model: str | None = None, reasoning_effort: str | None = None, sees_reasoning: bool = False, guidance: str = ""
+    *,
+    model: str | None = None,
+    reasoning_effort: str | None = None,
+    sees_reasoning: bool = False,
+    guidance: str = "",
+    sees_metadata: str | Iterable[str] = (),
+    sees_expected: bool = True,
+    rubric_from: str | None = None,
 ) -> Judge:
-    """Grade by asking a model whether the run meets the criterion's description."""
-    return Judge(model, reasoning_effort, sees_reasoning, guidance)
+    """Grade by asking a model whether the run meets the criterion's description.
+
+    `sees_metadata` names the columns of a case that it is shown, and `rubric_from` one with the case's own rubric.
+    """
+    is_one = isinstance(sees_metadata, str) or not isinstance(sees_metadata, Iterable)
+    columns: tuple[Any, ...] = (sees_metadata,) if is_one else tuple(sees_metadata)
+    if not all(isinstance(name, str) for name in columns) or not isinstance(rubric_from, str | None):
+        raise DefinitionError('sees_metadata and rubric_from name columns, as in sees_metadata=["source"].')
+    return Judge(model, reasoning_effort, sees_reasoning, guidance, columns, sees_expected, rubric_from)

@@ -234,7 +234,8 @@ def as_of_today(stored: Iterable[Case], today: Iterable[Case]) -> Iterator[Case 
 
 
 def _input_of(case: Case) -> str:
-    given = case.model_dump(mode="json", include={"input", "input_messages", "follow_ups", "files", "environment"})
+    shown = {"input", "input_messages", "follow_ups", "files", "environment", "tools"}
+    given = case.model_dump(mode="json", include=shown)
     given.get("environment", {}).pop("access", None)  # Options give this, and no file does.
     return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
 
@@ -257,7 +258,10 @@ def fingerprints(machine: Machine, manifest: Manifest, routing: Routing, run: Ru
         if type(grader) in (Judge, JevGrader):
             route = manifest.judge_route(routing, grader.summary)
             asked = (grader, machine.rubric[name].description, machine.intent, route.hashed_name, route.effort)
-            found[name] = hashlib.sha256(ascii(asked + correction).encode()).hexdigest()[:16]
+            inputs: tuple[object, ...] = correction
+            if isinstance(grader, Judge):
+                inputs = correction * grader.sees_expected + grader.further_inputs(run)
+            found[name] = hashlib.sha256(ascii(asked + inputs).encode()).hexdigest()[:16]
     return found
 
 
