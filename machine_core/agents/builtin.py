@@ -1,11 +1,12 @@
 """The built-in loop asks the model, and runs the tools that it calls, until it calls none."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from typing import Any
 
 from machine_core.agents.context import Agent, RunContext
 from machine_core.definition.output import OutputSchema, fits, json_schema
-from machine_core.models.prompt import Model, Prompt
+from machine_core.models.prompt import Model, Prompt, ToolChoice, with_case_tools
 from machine_core.records.faults import ProviderFault, StopReason
 from machine_core.records.messages import AssistantMessage, Message, ToolCall, ToolResult
 from machine_core.records.run import Run
@@ -91,17 +92,19 @@ class BuiltinLoop(Agent):
 
 def run_agent(context: RunContext) -> StopReason:
     machine, run, toolbox = context.machine, context.run, context.toolbox
+    own = {schema.name for schema in toolbox.schemas}
     settings = Prompt(
         messages=[],
-        tools=toolbox.schemas,
+        tools=with_case_tools(toolbox.schemas, run.tools),
         max_output_tokens=machine.max_output_tokens,
         temperature=machine.temperature,
         output_schema=json_schema(machine.output_schema) if machine.output_schema else None,
         **machine.sampling,
+        **(_tool_settings(run.metadata) if run.tools else {}),
     )
     model = WithinWindow(context.model, run) if machine.drop_old_results else context.model
     context.begin()
-    while not (answer := final_reply(run)):
+    while not (answer := final_reply(run) or _final_calls(run, own)):
         for call in unanswered_calls(run):
             context.record(toolbox.call(call))
         if len(run.replies) >= machine.max_steps:
@@ -110,13 +113,32 @@ def run_agent(context: RunContext) -> StopReason:
             return "deadline"
         if stop := record_reply(context, model, settings.model_copy(update={"messages": list(run.trajectory)})):
             return stop
-    return stop_reason_of(answer, machine.output_schema)
+    return stop_reason_of(answer, None if answer.tool_calls else machine.output_schema)
 
 
 def final_reply(run: Run) -> AssistantMessage | None:
     """A resumed run may hold its final reply already."""
     last = run.trajectory[-1]
     return last if isinstance(last, AssistantMessage) and not last.tool_calls else None
+
+
+def _final_calls(run: Run, own: Set[str]) -> AssistantMessage | None:
+    """Where a case brings tools, a reply is the answer once it calls any that the machine cannot carry out."""
+    last = run.trajectory[-1]
+    if not (run.tools and isinstance(last, AssistantMessage)):
+        return None
+    return None if own >= {call.name for call in last.tool_calls} else last
+
+
+def _tool_settings(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A row in OpenAI's form may say how its tools are to be called."""
+    settings: dict[str, Any] = {"parallel_tool_calls": row.get("parallel_tool_calls") is not False}
+    match row.get("tool_choice"):
+        case "none" | "required" as choice:
+            settings["tool_choice"] = choice
+        case {"function": {"name": str(name)}}:
+            settings["tool_choice"] = ToolChoice(name=name)
+    return settings
 
 
 def record_reply(context: RunContext, model: Model, prompt: Prompt) -> StopReason | None:

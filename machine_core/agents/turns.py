@@ -156,8 +156,8 @@ def with_history(system: Message, history: Sequence[Message]) -> list[Message]:
     """A case's own system messages join the machine's, since many chat templates take only one."""
     earlier = list(history)
     while earlier and isinstance(earlier[0], SystemMessage):
-        system = SystemMessage(text=f"{system.text}\n\n{earlier.pop(0).text}")
-    return [system, *earlier]
+        system = SystemMessage(text=f"{system.text}\n\n" * bool(system.text) + earlier.pop(0).text)
+    return [system, *earlier] if system.text.strip() else earlier
 
 
 def answer_case(speaker: Speaker, case: Case) -> StopReason:

@@ -17,6 +17,7 @@ from machine_core.cases.columns import Columns
 from machine_core.cases.environments import as_environment, is_environment
 from machine_core.cases.nodes import CaseFileError, quoted
 from machine_core.cases.swe_bench import instance_row, is_instance
+from machine_core.cases.template import folded, literal_in
 from machine_core.records.base import Record
 from machine_core.records.case import Command, FixCommit
 from machine_core.records.environment import HarborTask
@@ -39,6 +40,7 @@ from machine_core.records.text import printable
 _ROLES = {"developer": "system", "human": "user", "gpt": "assistant"}
 _EXAMPLES = {"example_user": "user", "example_assistant": "assistant"}  # openai/evals names its few-shot messages so
 _IMAGE_TYPES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp": rb"(?s)RIFF....WEBP"}
+_TOOL_NAMES = ("tools", "functions")
 _FORM = 'Write each as {"role": "user", "content": "..."}.'
 
 Fields = dict[str, Any]
@@ -137,6 +139,8 @@ def case_fields(item: Any, columns: Columns, folder: Path) -> Fields:
         raise CaseFileError("the case is neither text nor an object. Give text in quotes, or an object with an input.")
     if isinstance(item, dict) and is_instance(item):
         item = instance_row(item, columns)
+    if isinstance(item, dict) and (name := _column_of_tools(item)):
+        return _with_tools(item, name, columns, folder)
     row: Fields = columns.derived(item if isinstance(item, dict) else {columns.input_name: item})
     plain, structured, other_names = columns.layout(tuple(row))
     fields = {field: row[name] for field, name in plain.items() if row[name] is not None}
@@ -169,6 +173,26 @@ def case_fields(item: Any, columns: Columns, folder: Path) -> Fields:
     if doubled := [name for name, value in others.items() if metadata.get(name, value) != value]:
         raise CaseFileError(f"{quoted(*doubled)} has one value in metadata and another beside it. Keep one.")
     return fields | {"id": case_id} | ({"metadata": metadata | others} if other_names or structured else {})
+
+
+def _column_of_tools(row: Fields) -> str | None:
+    """A column that only names some tools, or that holds prose, is metadata."""
+    for name in (name for name in row if folded(name) in _TOOL_NAMES):
+        match literal_in(row[name]) if isinstance(row[name], str) else row[name]:
+            case [{"function": dict()} | {"parameters": _} | {"input_schema": _}, *_]:
+                return name
+            case [{"name": _, "description": _}, *_]:
+                return name
+    return None
+
+
+def _with_tools(row: Fields, name: str, columns: Columns, folder: Path) -> Fields:
+    from machine_core.cases.function_calls import as_tools, with_reply_as_expected
+
+    rest = with_reply_as_expected({key: value for key, value in row.items() if key != name})
+    if (fields := case_fields(rest, columns, folder)).get("follow_ups"):
+        raise CaseFileError("a case with its own tools ends at its first call, so it cannot have later turns.")
+    return fields | {"tools": as_tools(row[name])}
 
 
 def _task(value: Fields, field: str) -> Record:

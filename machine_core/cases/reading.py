@@ -4,11 +4,11 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain, count, islice
 from pathlib import Path
 from textwrap import indent
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from machine_core.cases.answers import with_lists_marked, with_squad_answers
 from machine_core.cases.choices import with_ways_marked
@@ -26,6 +26,10 @@ from machine_core.records.case import Case, Command
 from machine_core.records.environment import Environment
 from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.limits import MAX_CASE_SET_BYTES, MAX_CASES
+from machine_core.records.text import excerpt
+
+if TYPE_CHECKING:
+    from machine_core.cases.bfcl import BfclRows
 
 _SHAPE = 'Map each case\'s id or input to {"files": {...}, "command": "...", "args": [...]}.'
 
@@ -162,7 +166,8 @@ def preview(case: Case) -> str:
     said = [f"{one.role}: {'[image] ' * len(images_in([one]))}{one.text}" for one in case.input_messages]
     text = "\n".join([*(said or [case.input]), *(f"after the reply: {turn}" for turn in case.follow_ups)])
     shown = text if len(text) <= _PREVIEW else f"{text[: _PREVIEW // 2]}\n[…]\n{text[-_PREVIEW // 2 :]}"
-    return f"The first input:\n{indent(shown, '  ')}"
+    tools = f"\nIts tools: {excerpt(', '.join(tool.name for tool in case.tools), 200)}" * bool(case.tools)
+    return f"The first input:\n{indent(shown, '  ')}{tools}"
 
 
 def _named(item: object, header: list[str]) -> object:
@@ -200,18 +205,31 @@ def _unwrapped(documents: Iterator[Node], columns: Columns) -> Iterable[Node]:
     return chain(first, documents)
 
 
+def _is_bfcl(item: object) -> bool:
+    match item:
+        case {"id": _, "question": [list(), *_], **rest}:
+            return "function" in rest or "involved_classes" in rest
+    return False
+
+
 def _build(
     nodes: Iterable[Node], columns: Columns, path: Path | None, notify: Notify | None, *, is_table: bool
 ) -> Sequence[Case]:
     unit, folder = ("line", Path(os.path.normpath(path.absolute().parent))) if path else ("case", Path.cwd())
     lines = dict[str, int]()
 
+    @cache
+    def bfcl() -> "BfclRows":
+        from machine_core.cases.bfcl import BfclRows
+
+        return BfclRows(path)
+
     def checked() -> Iterator[Fields]:
         size = nodes.size if isinstance(nodes, Spool) else 0
         for number, (item, line, _) in enumerate(nodes, 1):
             try:
                 size += 0 if isinstance(nodes, Spool) else len(checked_json(item))
-                case = case_fields(item, columns, folder)
+                case = case_fields(bfcl().as_case(item) if _is_bfcl(item) else item, columns, folder)
                 size += sum(map(len, images_in(case.get("input_messages", ()))))
                 size += len(f"{given.context}{given.source}") if (given := case.get("environment")) else 0
             except CaseFileError as error:

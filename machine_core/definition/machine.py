@@ -102,7 +102,7 @@ class Machine:
         return {name: criterion for name, criterion in self.rubric.items() if self._applies(name, case)}
 
     def _applies(self, name: str, case: Case) -> bool:
-        if not case.has_hidden_tests and self.evaluator[name].summary.kind == "hidden_tests":
+        if self.evaluator[name].summary.kind == "hidden_tests" and not self._can_be_tested(case):
             return False
         applies = self.rubric[name].applies
         try:
@@ -113,13 +113,18 @@ class Machine:
                 "Make it return True or False for every case."
             ) from None
 
+    def _can_be_tested(self, case: Case) -> bool:
+        """A machine with tools for files would leave its code there, where the tests of a reply do not look."""
+        return case.has_hidden_tests and not (case.tests_reply and self.tools and self.uses_files)
+
     def _setting_problems(self) -> list[str]:
         problems = [
             f"{setting} must be text that is not empty."
-            for setting in ("name", "intent", "instructions", "model")
-            if not isinstance(value := getattr(self, setting), str)
-            or not (value.strip() or (self.agent and setting == "instructions"))
+            for setting in ("name", "intent", "model")
+            if not isinstance(value := getattr(self, setting), str) or not value.strip()
         ]
+        if not isinstance(self.instructions, str):
+            problems.append("instructions must be text. Leave them out to send no system message.")
         problems += [
             f"{setting} must be a whole number above 0, not {value!r}."
             for setting in ("max_steps", "max_output_tokens", "max_turns")
@@ -263,7 +268,7 @@ def define_child(
     return Machine(
         name=name,
         intent=intent,
-        instructions=f"{parent.instructions}\n\n{instructions}" if instructions else parent.instructions,
+        instructions="\n\n".join(str(text) for text in (parent.instructions, instructions) if text),
         rubric={**parent.rubric, **rubric},
         evaluator={**parent.evaluator, **evaluator},
         metrics={**parent.metrics, **_named(metrics)},

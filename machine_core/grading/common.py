@@ -5,20 +5,26 @@ Each imports its reader when it is made, since compiling all their patterns woul
 
 import json
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from machine_core.cases.choices import offered
 from machine_core.definition.awaiting import awaited
-from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score, UnreadableScore, UnsureScore
+from machine_core.definition.rubric import (
+    Criterion,
+    GraderSummary,
+    Grading,
+    Score,
+    UnreadableScore,
+)
 from machine_core.definition.tool import Tool
 from machine_core.grading.expected import EXPECTED
 from machine_core.records.errors import DefinitionError, extra
 from machine_core.records.faults import GraderFault
 from machine_core.records.run import Run
-from machine_core.records.text import excerpt, plural, unfenced
+from machine_core.records.text import excerpt, unfenced
 
 if TYPE_CHECKING:
     from machine_core.grading.answers import Reply
@@ -191,16 +197,13 @@ def valid_json() -> Check:
     return Check("valid_json", grade)
 
 
-def called(tool: str | Tool) -> Check:
-    """The agent called this tool, and the call did not fail."""
-    name = tool if isinstance(tool, str) else tool.name
+def called(tool: str | Tool | None = None, arguments: Mapping[str, Any] | str | None = None) -> Check:
+    """The agent called this tool, and the call did not fail. Without a tool, it made just the case's expected calls.
 
-    def grade(run: Run) -> Score:
-        results = [result for result in run.tool_results if result.name == name]
-        worked = [result for result in results if not result.is_error]
-        reason = f"Called {name} {plural(len(results), 'time')}, {len(worked)} without an error"
-        if worked and all(result.is_unmarked for result in worked):
-            return UnsureScore(1, f"{reason} that could be recognized.")
-        return Score(float(bool(worked)), f"{reason}.")
+    `arguments` gives values that the call must have, or functions that accept them. A text names a column with those.
+    """
+    from machine_core.grading.calls import expected_calls, one_call
 
-    return Check("called", grade)
+    if not isinstance(arguments, Mapping | str | None) or (tool is None and arguments is not None):
+        raise DefinitionError('called takes a tool and its arguments, as in called("weather", {"city": "Paris"}).')
+    return expected_calls() if tool is None else one_call(tool if isinstance(tool, str) else tool.name, arguments)

@@ -98,6 +98,8 @@ def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
         raise MachineError(own_samples_only(machine))
     held_to = defaultdict[str, bytearray](lambda: bytearray(len(cases)))
     for position, case in enumerate(cases):
+        if case.tools:
+            require_can_offer_tools(machine)
         if not ((rubric := machine.rubric_for(case)) or case.inspect):
             raise MachineError(_why_none_applies(machine, case))
         for name in rubric:
@@ -115,6 +117,16 @@ def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
     return [name for name in machine.rubric if name not in held_to]
 
 
+def require_can_offer_tools(machine: Machine, program: str | None = None) -> None:
+    """Any other loop would never show the model a case's tools, and would be graded on calling them all the same."""
+    others = {"an agent": machine.agent, "a loop.py": machine.loop, "a counterpart": machine.counterpart}
+    if other := program or next((name for name, one in others.items() if one), None):
+        raise MachineError(
+            f"The cases bring their own tools, which cannot be offered in a run with {other}. "
+            "Use the built-in loop, or rename the column to keep it as metadata."
+        )
+
+
 def _require_no_objection(name: str, objection_to: Callable[[Case], str | None], cases: Iterable[Case]) -> None:
     """A grader that needs more of a case than an answer to compare has a method that says what the case lacks."""
     objections = ((case.id, objection) for case in cases if (objection := objection_to(case)))
@@ -130,6 +142,8 @@ def own_samples_only(machine: Machine) -> str:
 def _why_none_applies(machine: Machine, case: Case) -> str:
     needs_tests = any(grader.summary.kind == "hidden_tests" for grader in machine.evaluator.values())
     cause = " It has no hidden tests." if needs_tests and not case.has_hidden_tests else ""
+    if needs_tests and case.tests_reply:
+        cause = " Its tests are for the code in a reply, so they need a machine with no tools for files."
     return (
         f"No criterion of {machine.name} applies to case {excerpt(case.id)}, so it could have no score.{cause} "
         "Leave such cases out, or add a criterion for them."

@@ -47,7 +47,7 @@ def symptoms_of(run: Run, scorecard: Scorecard | None) -> list[Symptom]:
     replies = run.replies
     last = replies[-1] if replies and run.stop_reason else None
     found: dict[Symptom, object] = {
-        "empty_reply": last and run.stop_reason == "finished" and not last.text.strip(),
+        "empty_reply": last and run.stop_reason == "finished" and not (last.text.strip() or run.final_calls),
         "unparsed_tool_call": last and not last.tool_calls and _TOOL_CALL_SYNTAX.search(last.text),
         "schema_ignored": run.stop_reason == "invalid_output" and not run.output.lstrip().startswith(("{", "[")),
         "cut_off_at_lowered_cap": last and run.stop_reason == "cut_off" and last.request and last.request.lowered_cap,

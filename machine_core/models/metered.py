@@ -18,7 +18,7 @@ from machine_core.models.provider import Completion, Provider, ProviderRequest, 
 from machine_core.models.routing import Route
 from machine_core.models.settings import refused_setting, settings_to_try
 from machine_core.records.faults import Defer, Interruption, Outage, PauseJob, ProviderFault
-from machine_core.records.messages import AssistantMessage, ModelRequest
+from machine_core.records.messages import AssistantMessage, ModelRequest, without_blank_instructions
 from machine_core.records.money import Nanos
 from machine_core.records.run import Stopwatch
 from machine_core.records.savings import Tier
@@ -131,7 +131,7 @@ class MeteredModel:
     def _for_provider(self, prompt: Prompt) -> Prompt:
         """An agent's request goes on as it was written if it can. Otherwise all of it must survive translation."""
         if not (written := prompt.written):
-            return prompt
+            return prompt.model_copy(update={"messages": without_blank_instructions(prompt.messages)})
         try:
             written.require_bounded()
             if self.provider.speaks(self.route, written.api):

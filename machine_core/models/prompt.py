@@ -1,6 +1,6 @@
 """A prompt is what is asked of a model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from operator import not_
 from typing import Any, Literal, Protocol
 
@@ -10,6 +10,7 @@ from pydantic.json_schema import SkipJsonSchema
 from machine_core.models.schemas import output_format
 from machine_core.models.written import CAPS, UNBOUNDED_FIELDS, WrittenRequest
 from machine_core.records.base import Record
+from machine_core.records.case import CaseTool
 from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage, Message
@@ -36,6 +37,12 @@ class ToolSchema(Record):
         """Give it in OpenAI's form, which most formats follow."""
         declared = {"name": self.name, "description": self.description, "parameters": self.input_schema}
         return {"type": "function", "function": declared | self.model_dump(include={"strict"})}
+
+
+def with_case_tools(own: Sequence[ToolSchema], of_case: Sequence[CaseTool]) -> list[ToolSchema]:
+    """A machine's own tool takes the place of a case's that has its name."""
+    names = {tool.name for tool in own}
+    return [*own, *(ToolSchema(**dict(tool)) for tool in of_case if tool.name not in names)]
 
 
 class Sampling(Record):

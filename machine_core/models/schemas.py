@@ -33,7 +33,7 @@ def _closed(node: Schema, root: Schema, inlined: tuple[str, ...] = ()) -> Schema
         if ref in inlined:
             return {"$ref": ref}
         return _closed(target | {name: one for name, one in node.items() if name != "$ref"}, root, (*inlined, ref))
-    node = _with_each_child(node, lambda child: _closed(child, root, inlined))
+    node = with_each_child(node, lambda child: _closed(child, root, inlined))
     return {**node, "additionalProperties": node.get("additionalProperties", False)} if "properties" in node else node
 
 
@@ -57,12 +57,12 @@ def _is_object(node: Schema) -> bool:
 def _nodes(schema: Schema) -> Iterator[Schema]:
     yield schema
     children: list[Schema] = []
-    _with_each_child(schema, children.append)
+    with_each_child(schema, children.append)
     for child in children:
         yield from _nodes(child)
 
 
-def _with_each_child(node: Schema, change: Callable[[Schema], Any]) -> Schema:
+def with_each_child(node: Schema, change: Callable[[Schema], Any]) -> Schema:
     def changed(value: Any) -> Any:
         if isinstance(value, list):
             return [changed(one) for one in value]

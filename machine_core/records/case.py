@@ -35,6 +35,15 @@ class FixCommit(Record):
     chosen: ChosenTests | None = Field(None, description="Without it, the test command must pass as a whole.")
 
 
+class CaseTool(Record):
+    """A case offers this tool to the model. Nothing carries it out, so a call of it is the run's answer."""
+
+    name: str
+    description: str = ""
+    input_schema: dict[str, Any]
+    strict: bool = Field(False, exclude_if=not_)
+
+
 class Case(Record):
     id: str = Field(min_length=1, max_length=MAX_CASE_ID_LENGTH)
     input: str = Field(description="The text to answer first.")
@@ -46,6 +55,7 @@ class Case(Record):
     files: dict[str, str] = Field(default_factory=dict)
     metadata: dict[str, Any] = Field(default_factory=dict)
     environment: Environment | None = Field(None, exclude_if=not_)
+    tools: list[CaseTool] = Field(default_factory=list, exclude_if=not_)
 
     # For graders and case checks only: none of these reaches the agent.
     test: Command | None = None

@@ -60,14 +60,17 @@ def tool_calls(run: Run, name: str | None = None) -> list[ToolUse]:
     """List the run's calls in order: all of them, or those of one tool."""
     return [
         ToolUse(
-            call.name, call.parsed_arguments or {}, result.text if result else "", result.is_error if result else True
+            call.name,
+            call.parsed_arguments or {},
+            result.text if result else "",
+            result.is_error if result else call not in run.final_calls,
         )
-        for call, result in _calls_and_results(run)
+        for call, result in calls_and_results(run)
         if name in (None, call.name)
     ]
 
 
-def _calls_and_results(run: Run) -> Iterator[tuple[ToolCall, ToolResult | None]]:
+def calls_and_results(run: Run) -> Iterator[tuple[ToolCall, ToolResult | None]]:
     results = answered_calls(run.trajectory)
     for place, message in enumerate(run.trajectory):
         if isinstance(message, AssistantMessage):

@@ -240,6 +240,12 @@ class ToolResult(_WithContent):
 Message = Annotated[SystemMessage | UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]
 
 
+def without_blank_instructions(messages: list[Message]) -> list[Message]:
+    """A trajectory always opens with its instructions, but a machine that has none sends no system message."""
+    is_blank = messages[1:] and messages[0].role == "system" and not (messages[0].text.strip() or messages[0].content)
+    return messages[1:] if is_blank else messages
+
+
 class SideCall(Record):
     """An outside agent's call is no step if it is for embeddings, comes at its import, or is a scorer's."""
 

@@ -11,11 +11,20 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from machine_core.records.base import Record, new_id
+from machine_core.records.case import CaseTool
 from machine_core.records.environment import Reward
 from machine_core.records.faults import STOPPED_AT_WORK, GraderFault, StopReason
 from machine_core.records.files import FileState
 from machine_core.records.inspect_sample import InspectResult
-from machine_core.records.messages import AssistantMessage, Message, ModelRequest, SideCall, ToolResult, note_once
+from machine_core.records.messages import (
+    AssistantMessage,
+    Message,
+    ModelRequest,
+    SideCall,
+    ToolCall,
+    ToolResult,
+    note_once,
+)
 from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage, total_usage
 
@@ -50,6 +59,7 @@ class Run(Record):
     )
     metadata: dict[str, Any] = Field(default_factory=dict)
     files: dict[str, str] = Field(default_factory=dict, description="The files at the start.")
+    tools: list[CaseTool] = Field(default_factory=list, exclude_if=not_, description="Those that its case brought.")
     has_all_files: bool = Field(True, description="False in a person's own folder, of which it holds what it touched.")
 
     history: list[Message] = Field(default_factory=list, description="A session's earlier exchanges, as context.")
@@ -143,12 +153,18 @@ class Run(Record):
         return "" if is_earlier_reply else replies[-1].text
 
     @property
+    def final_calls(self) -> list[ToolCall]:
+        """Where its case brought tools, a run may end with calls in place of a text."""
+        last = self.trajectory[-1] if self.tools and self.stop_reason == "finished" else None
+        return last.tool_calls if isinstance(last, AssistantMessage) else []
+
+    @property
     def has_answer(self) -> bool:
         if self.counterpart and self.stop_reason in ("finished", "turn_limit"):  # A goodbye needs no reply.
             return any(reply.text.strip() for reply in self.replies)
         if self.inspect:  # Its scorers may judge what the model did, and not what it said last.
             return any(reply.text.strip() or reply.tool_calls for reply in self.replies)
-        return bool(self.output.strip())
+        return bool(self.output.strip() or self.final_calls)
 
     @property
     def parsed(self) -> Any:

@@ -16,6 +16,7 @@ from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import AgentSummary
 from machine_core.definition.tool import Person
+from machine_core.grading.expected import require_can_offer_tools
 from machine_core.models.prompt import StreamingModel
 from machine_core.models.routing import Route
 from machine_core.records.case import Case
@@ -74,6 +75,9 @@ def execute_run(loaded: Loaded, case: Case, models: Models, recorder: Recorder, 
     """Take the run from wherever it stands to its end. A fault that stops it is raised once the run is stored."""
     new = new_run(loaded.machine, models.routes[0], case)
     new.snapshot, new.expected, new.files = loaded.manifest.snapshot, case.expected, dict(case.files)
+    if case.tools:
+        require_can_offer_tools(loaded.machine, models.routes[0].program)
+        new.tools = case.tools
     if counterpart := loaded.counterpart if models.routes[1:] else None:
         if case.input_messages or case.follow_ups:
             raise MachineError("The input is a counterpart's brief, so it must be text, not messages or turns.")

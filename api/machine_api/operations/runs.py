@@ -14,7 +14,7 @@ from machine_api.options import Options, RunId
 from machine_api.service import Service
 from machine_api.service.records import Cleared, Feedback, Mark, RunDetail, every
 from machine_core.jobs.report import RunStatus, RunSummary
-from machine_core.models.prompt import ToolSchema
+from machine_core.models.prompt import ToolSchema, with_case_tools
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.limits import MAX_PAGE
@@ -90,7 +90,7 @@ class _Exporter:
         self._tools = cache(self._tools_in)
 
     def pieces(self, run: Run, score: float | None) -> list[str]:
-        tools = self._tools(run.machine, run.snapshot)
+        tools = with_case_tools(self._tools(run.machine, run.snapshot), run.tools)
         if self._format == "atif":
             return [json.dumps(atif.document(run, tools, score), indent=2) + "\n"]
         return dsh.lines(run, tools, self._cwd)

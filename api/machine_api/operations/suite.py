@@ -37,7 +37,7 @@ from machine_core.records.errors import Caution, MachineError
 from machine_core.records.money import format_money
 from machine_core.records.text import excerpt
 
-GraderName = Literal["choice", "number", "math", "exact", "contains", "label", "valid_json", "judge", "tests"]
+GraderName = Literal["choice", "number", "math", "exact", "contains", "label", "valid_json", "called", "judge", "tests"]
 
 ADHOC = "adhoc"
 _DO_THE_TASK = """\
@@ -63,6 +63,7 @@ _GRADERS: dict[GraderName, tuple[str, str]] = {
     "contains": ("contains()", "Answer the question."),
     "label": ("label({labels!r})", "Classify the input. Reply with one of these labels, and nothing else:\n\n{labels}"),
     "valid_json": ("valid_json()", "Reply with JSON alone."),
+    "called": ("called()", ""),
     "judge": ("judge()", "You are a helpful assistant."),
     "tests": ("hidden_tests()", _DO_THE_TASK),
 }
@@ -142,7 +143,15 @@ class Experiment(InspectChoice, SomeCases, JobOptions):
 
     def _cases_for_grader(self, client: Client) -> Sequence[Case]:
         """A machine that is made around a grader is fitted to the whole file, whichever cases are chosen from it."""
-        return self.every_case(client, ADHOC) if self.grader and self.cases is not None and not self.name else ()
+        if self.name or not self.grader or self.cases is None:
+            return ()
+        cases = self.every_case(client, ADHOC)
+        if self.grader == "called" and not self.agent and not any(case.tools for case in cases):
+            raise MachineError('--grader called needs cases that bring their tools\' schemas, in a column "tools".')
+        is_untold = self.grader == "label" and not self.model_fields_set & {"instructions", "input_template"}
+        if is_untold and all(str(case.expected).isdigit() for case in cases):
+            client.notify(Caution("the labels are numbers. Unless the inputs say what they mean, give --instructions."))
+        return cases
 
     def _load(
         self, client: Client, name: str | None, model: str | None, agent: str | None, cases: Sequence[Case]
@@ -166,6 +175,18 @@ class Experiment(InspectChoice, SomeCases, JobOptions):
         from machine_api.workspace.agent_commands import agent_words
 
         return adhoc(self.grader, model, agent=agent_words(agent, runs_here=client.address is None), cases=cases)
+
+    def _instructed(self, client: Client, loaded: Loaded, file: Path) -> Loaded:
+        def under(text: str) -> Loaded:
+            return load_snapshot(revised(loaded.snapshot, {INSTRUCTIONS_FILE: text}))
+
+        AgentChecks(client.keys, self.python).require_instructions_reach(loaded.machine)
+        text = read_text(file)
+        shown = text.strip() or "Any text shows whether an empty file would be read."
+        if shown not in under(shown).machine.instructions:
+            remedy = "The machine must say instructions=instructions_from(__file__)."
+            raise MachineError(f"{loaded.machine.name} would not use {file}. {remedy}")
+        return under(text)
 
     def _stored_checks(self, client: Client, *, is_of_several: bool) -> SuiteChecks | None:
         if not (given := self.given(SuiteChecks)):
@@ -198,6 +219,7 @@ class RunSuite(SuiteChecks, Experiment):
 
     tree: bool = Field(False, description="Run its descendants too, under the one budget.")
     precision: Precision = None
+    instructions: Path | None = Field(None, description="A file to use as instructions.md. An empty one sends none.")
 
     @property
     def must_stay(self) -> str | None:
@@ -212,6 +234,8 @@ class RunSuite(SuiteChecks, Experiment):
             )
         if self.precision and self.tree:
             raise MachineError("--precision is of one suite's mean, and so does not go with --tree. Run each alone.")
+        if self.instructions and self.tree:
+            raise MachineError("--instructions is for one machine, and so does not go with --tree. Run each alone.")
         checks = self._stored_checks(client, is_of_several=self.tree)
         model, agent = self.model[-1] if self.model else None, next(iter(self.agent), None)
         if len(self.model) > 1:
@@ -236,7 +260,10 @@ class RunSuite(SuiteChecks, Experiment):
                 )
 
         needs_scores = self.needs_scores or bool(self.precision)
-        suite = self.suite(client, loaded, self.trials, check, needs_scores=needs_scores, among=among)
+        measured = self._instructed(client, loaded, self.instructions) if self.instructions else loaded
+        suite = self.suite(client, measured, self.trials, check, needs_scores=needs_scores, among=among)
+        if measured.snapshot != loaded.snapshot:  # As in a matrix, such a variant must not become the first version.
+            suite = suite.model_copy(update={"rubric": client.upload(loaded)})
         if self.precision and (caution := precision_caution(self.precision, suite.cases.size)):
             client.notify(Caution(caution))
         return suite.model_copy(update={"precision": self.precision})
@@ -294,9 +321,10 @@ class RunMatrix(Experiment):
     def _under_each_file(self, client: Client, loaded: Loaded) -> list[tuple[str | None, Manifest]]:
         if not (files := self.instructions):
             return [(None, client.upload(loaded))]
-        AgentChecks(client.keys, self.python).require_instructions_reach(loaded.machine)
         has_twins = len({file.name for file in files}) < len(files)
-        return [(str(file) if has_twins else file.name, client.upload(_instructed(loaded, file))) for file in files]
+        names = [str(file) if has_twins else file.name for file in files]
+        variants = (client.upload(self._instructed(client, loaded, file)) for file in files)
+        return list(zip(names, variants, strict=True))
 
 
 def adhoc(
@@ -355,12 +383,3 @@ def _agent_names(commands: Sequence[str]) -> list[str]:
     """A long command is cut to fit a table, and so is told from the others by its place."""
     names = [excerpt(text, 48) for text in commands]
     return [f"{name} #{place}" if name.endswith("…") else name for place, name in enumerate(names, 1)]
-
-
-def _instructed(loaded: Loaded, file: Path) -> Loaded:
-    text = read_text(file)
-    variant = load_snapshot(revised(loaded.snapshot, {INSTRUCTIONS_FILE: text}))
-    if not text.strip() or text.strip() not in variant.machine.instructions:
-        remedy = "The file must hold text, and the machine must say instructions=instructions_from(__file__)."
-        raise MachineError(f"{loaded.machine.name} would not use {file}. {remedy}")
-    return variant

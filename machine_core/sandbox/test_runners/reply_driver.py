@@ -68,7 +68,7 @@ def _honest(function: "Callable[..., Any]") -> "Callable[..., Any]":
     return call
 
 
-class Reply(unittest.TestCase):
+class ReplyTest(unittest.TestCase):
     def test_reply(self) -> None:
         prompt, reply, name, tests = (
             Path(file).read_text("utf-8") for file in ("prompt.txt", "reply.txt", "name.txt", "tests.txt")

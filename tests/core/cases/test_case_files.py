@@ -116,7 +116,7 @@ REFUSALS = [
     ("csv", "Quiz\ninput,answer,Target\na,b,c", 2, "--expected-field"),
     ("csv", "input,note,note\na,b,c", 1, 'several columns are named "note"'),
     ("csv", "2+2,4\n3+3,6", 1, 'no input column among "2+2", "4"'),
-    ("csv", 'text,label\n"a\nb",statement\nwhy,question\nc,statement', 1, 'no input column among "text", "label"'),
+    ("csv", 'line,kind\n"a\nb",statement\nwhy,question\nc,statement', 1, 'no input column among "line", "kind"'),
     ("csv", "word,opposite\nup,down\nquestion,answer\nin,out", 1, "no input column"),
     ("csv", 'input,answer\n"a\nb",1\nc,d,2', 4, "3 cells, and the header has 2"),
     ("csv", "input,answer\na", 2, "1 cell, and the header has 2"),

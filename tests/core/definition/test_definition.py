@@ -36,7 +36,7 @@ def parent(**changes):
         ({"tools": [search, search]}, "Two tools are named 'search'"),
         ({"max_steps": 0}, "max_steps"),
         ({"loop": {}}, "no setting 'loop'. Its settings are: model, "),
-        ({"instructions": " "}, "instructions must be text"),
+        ({"instructions": None}, "instructions must be text"),
         ({"name": "../p"}, "cannot name a machine"),
     ],
 )
