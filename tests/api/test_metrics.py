@@ -133,7 +133,7 @@ def test_each_cell_of_a_matrix_has_its_metrics_but_runs_of_several_models_have_n
 
 @pytest.mark.thorough
 def test_a_teams_worker_works_the_metrics_out(project, mail, start_team):
-    start_team().worker()
+    start_team().start_workers(1)
     project.machine(evaluator='{"kind": label()}', settings='metrics={"runs": len}', cases=CASES)
     metrics = project.json("suite", "m")["metrics"]
     assert (metrics["runs"], metrics["kind/macro_f1"]) == (len(ROWS), pytest.approx(MACRO_F1))
