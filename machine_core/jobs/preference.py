@@ -58,8 +58,7 @@ def _work(run: Run) -> Parts:
     """A run that crashed or gave nothing has none, and loses unasked, since a judge may well prefer silence."""
     if run.stop_reason == "loop_failed" or not (run.has_answer or run.file_changes or run.sandbox_changes):
         return []
-    parts = [part for part in parts_of(run) if part[0] != "expected-answer"]
-    return [*parts, *[("patch", run.patch)] * bool(run.patch)]
+    return [*parts_of(run, with_expected=False), *[("patch", run.patch)] * bool(run.patch)]
 
 
 class JudgedShare(Record):

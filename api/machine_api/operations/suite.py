@@ -32,12 +32,12 @@ from machine_core.jobs.rounds import precision_caution, race_caution
 from machine_core.jobs.suite import FamilySpec, Precision, SuiteChecks, SuiteSpec
 from machine_core.kinds import AnySpec
 from machine_core.models.routing import ModelOptions, Name
-from machine_core.records.case import Case
+from machine_core.records.case import Case, CaseLocation
 from machine_core.records.errors import Caution, MachineError
 from machine_core.records.money import format_money
 from machine_core.records.text import excerpt
 
-GraderName = Literal["choice", "number", "math", "exact", "contains", "valid_json", "judge", "tests"]
+GraderName = Literal["choice", "number", "math", "exact", "contains", "label", "valid_json", "called", "judge", "tests"]
 
 ADHOC = "adhoc"
 _DO_THE_TASK = """\
@@ -53,6 +53,7 @@ Tests that you cannot see will check the state that you leave this computer in. 
 - Run what you made, and mend what fails.
 
 When the work is done, end with a short report."""
+_WRITE_THE_CODE = "Write the Python function. Reply with the whole of it, and its imports, in one code block."
 # Each grader's code, and the instructions that ask for what it reads.
 _GRADERS: dict[GraderName, tuple[str, str]] = {
     "choice": ("choice()", 'Answer the question. End with "Answer: " and the letter of your choice.'),
@@ -60,7 +61,9 @@ _GRADERS: dict[GraderName, tuple[str, str]] = {
     "math": ("number(symbolic=True)", "Solve the problem. Put your final answer in \\boxed{}."),
     "exact": ("exact()", "Reply with the answer alone."),
     "contains": ("contains()", "Answer the question."),
+    "label": ("label({labels!r})", "Classify the input. Reply with one of these labels, and nothing else:\n\n{labels}"),
     "valid_json": ("valid_json()", "Reply with JSON alone."),
+    "called": ("called()", ""),
     "judge": ("judge()", "You are a helpful assistant."),
     "tests": ("hidden_tests()", _DO_THE_TASK),
 }
@@ -138,7 +141,21 @@ class Experiment(InspectChoice, SomeCases, JobOptions):
     def _as_list(cls, given: object) -> object:
         return [given] if isinstance(given, str) else given
 
-    def _load(self, client: Client, name: str | None, model: str | None, agent: str | None) -> Loaded:
+    def _cases_for_grader(self, client: Client) -> Sequence[Case]:
+        """A machine that is made around a grader is fitted to the whole file, whichever cases are chosen from it."""
+        if self.name or not self.grader or self.cases is None:
+            return ()
+        cases = self.every_case(client, ADHOC)
+        if self.grader == "called" and not self.agent and not any(case.tools for case in cases):
+            raise MachineError('--grader called needs cases that bring their tools\' schemas, in a column "tools".')
+        is_untold = self.grader == "label" and not self.model_fields_set & {"instructions", "input_template"}
+        if is_untold and all(str(case.expected).isdigit() for case in cases):
+            client.notify(Caution("the labels are numbers. Unless the inputs say what they mean, give --instructions."))
+        return cases
+
+    def _load(
+        self, client: Client, name: str | None, model: str | None, agent: str | None, cases: Sequence[Case]
+    ) -> Loaded:
         """Give the named machine, or else one that is made on the spot around a grader or an Inspect task."""
         if task := self.named_task(client):
             if name or self.version or self.grader or agent is not None:
@@ -154,10 +171,22 @@ class Experiment(InspectChoice, SomeCases, JobOptions):
         if name or self.version or not self.grader or self.cases is None:
             raise MachineError("Name a machine. Or, without one, give --cases FILE and --grader, or --inspect TASK.")
         if agent is None:
-            return adhoc(self.grader, model)
+            return adhoc(self.grader, model, cases=cases)
         from machine_api.workspace.agent_commands import agent_words
 
-        return adhoc(self.grader, model, agent=agent_words(agent, runs_here=client.address is None))
+        return adhoc(self.grader, model, agent=agent_words(agent, runs_here=client.address is None), cases=cases)
+
+    def _instructed(self, client: Client, loaded: Loaded, file: Path) -> Loaded:
+        def under(text: str) -> Loaded:
+            return load_snapshot(revised(loaded.snapshot, {INSTRUCTIONS_FILE: text}))
+
+        AgentChecks(client.keys, self.python).require_instructions_reach(loaded.machine)
+        text = read_text(file)
+        shown = text.strip() or "Any text shows whether an empty file would be read."
+        if shown not in under(shown).machine.instructions:
+            remedy = "The machine must say instructions=instructions_from(__file__)."
+            raise MachineError(f"{loaded.machine.name} would not use {file}. {remedy}")
+        return under(text)
 
     def _stored_checks(self, client: Client, *, is_of_several: bool) -> SuiteChecks | None:
         if not (given := self.given(SuiteChecks)):
@@ -190,6 +219,7 @@ class RunSuite(SuiteChecks, Experiment):
 
     tree: bool = Field(False, description="Run its descendants too, under the one budget.")
     precision: Precision = None
+    instructions: Path | None = Field(None, description="A file to use as instructions.md. An empty one sends none.")
 
     @property
     def must_stay(self) -> str | None:
@@ -204,17 +234,23 @@ class RunSuite(SuiteChecks, Experiment):
             )
         if self.precision and self.tree:
             raise MachineError("--precision is of one suite's mean, and so does not go with --tree. Run each alone.")
+        if self.instructions and self.tree:
+            raise MachineError("--instructions is for one machine, and so does not go with --tree. Run each alone.")
         checks = self._stored_checks(client, is_of_several=self.tree)
         model, agent = self.model[-1] if self.model else None, next(iter(self.agent), None)
         if len(self.model) > 1:
             client.notify(Caution(f"only the last --model, {model}, is used. For all: machine matrix"))
         baseline = outcome_of(client.service, self.baseline) if self.baseline else None
         names = client.workspace.family(self.name) if self.tree and self.name else [self.name]
-        suites = [self._member(client, self._load(client, name, model, agent), baseline) for name in names]
+        cases = self._cases_for_grader(client)
+        machines = (self._load(client, name, model, agent, cases) for name in names)
+        suites = [self._member(client, loaded, baseline, cases) for loaded in machines]
         spec = FamilySpec(suites=suites) if self.tree else suites[0]
         return self._start(client, spec.model_copy(update={"checks": checks}), model)
 
-    def _member(self, client: Client, loaded: Loaded, baseline: SuiteOutcome | None) -> SuiteSpec:
+    def _member(
+        self, client: Client, loaded: Loaded, baseline: SuiteOutcome | None, among: Sequence[Case]
+    ) -> SuiteSpec:
         def check(cases: Sequence[Case]) -> None:
             for column in self.by:
                 column_of(cases, column)
@@ -223,7 +259,11 @@ class RunSuite(SuiteChecks, Experiment):
                     f"The baseline {self.baseline} graded none of these cases, which are paired by their ids."
                 )
 
-        suite = self.suite(client, loaded, self.trials, check, needs_scores=self.needs_scores or bool(self.precision))
+        needs_scores = self.needs_scores or bool(self.precision)
+        measured = self._instructed(client, loaded, self.instructions) if self.instructions else loaded
+        suite = self.suite(client, measured, self.trials, check, needs_scores=needs_scores, among=among)
+        if measured.snapshot != loaded.snapshot:  # As in a matrix, such a variant must not become the first version.
+            suite = suite.model_copy(update={"rubric": client.upload(loaded)})
         if self.precision and (caution := precision_caution(self.precision, suite.cases.size)):
             client.notify(Caution(caution))
         return suite.model_copy(update={"precision": self.precision})
@@ -251,8 +291,9 @@ class RunMatrix(Experiment):
             )
         checks = self._stored_checks(client, is_of_several=True)
         agents: Sequence[str | None] = self.agent or [None]
-        machines = [self._load(client, self.name, first, agent) for agent in agents]
-        base = self.suite(client, machines[0], self.trials, needs_scores=self.race)
+        cases = self._cases_for_grader(client)
+        machines = [self._load(client, self.name, first, agent, cases) for agent in agents]
+        base = self.suite(client, machines[0], self.trials, needs_scores=self.race, among=cases)
         variants = [
             (agent, instructions, machine)
             for agent, loaded in zip(_agent_names(self.agent) or agents, machines, strict=True)
@@ -280,18 +321,33 @@ class RunMatrix(Experiment):
     def _under_each_file(self, client: Client, loaded: Loaded) -> list[tuple[str | None, Manifest]]:
         if not (files := self.instructions):
             return [(None, client.upload(loaded))]
-        AgentChecks(client.keys, self.python).require_instructions_reach(loaded.machine)
         has_twins = len({file.name for file in files}) < len(files)
-        return [(str(file) if has_twins else file.name, client.upload(_instructed(loaded, file))) for file in files]
+        names = [str(file) if has_twins else file.name for file in files]
+        variants = (client.upload(self._instructed(client, loaded, file)) for file in files)
+        return list(zip(names, variants, strict=True))
 
 
-def adhoc(grader: GraderName, model: str | None, instructions: str | None = None, agent: Sequence[str] = ()) -> Loaded:
-    """Make a machine around a grader. For `tests` it has the tools of the shipped `dev`, unless `agent` is given."""
+def adhoc(
+    grader: GraderName,
+    model: str | None,
+    instructions: str | None = None,
+    agent: Sequence[str] = (),
+    cases: Sequence[Case] = (),
+) -> Loaded:
+    """Make a machine around a grader. To work on files it has the tools of `dev`, unless `agent` is given."""
     code, usual = _GRADERS[grader]
+    if grader == "label":
+        from machine_core.grading.labels import labels_in
+
+        labels = labels_in(cases)
+        code, usual = code.format(labels=labels), usual.format(labels="\n".join(labels))
+    works_on_files = grader == "tests" and not _test_replies(cases)
+    if grader == "tests" and not works_on_files:
+        usual = _WRITE_THE_CODE
     files, imports, settings = {INSTRUCTIONS_FILE: instructions or usual}, "", ""
     if agent:
         settings = f"    agent=command({[*agent]!r}),\n"
-    elif grader == "tests":
+    elif works_on_files:
         from machine_api.workspace.scaffold import shipped_machines
 
         files |= {name: read_text(shipped_machines() / "dev" / name) for name in _DEV_TOOL_FILES}
@@ -303,16 +359,27 @@ def adhoc(grader: GraderName, model: str | None, instructions: str | None = None
     return load_snapshot(revised(Snapshot(machine=ADHOC, files={}), files))
 
 
+def _test_replies(cases: Sequence[Case]) -> bool:
+    if len(kinds := {case.tests_reply for case in cases if case.has_hidden_tests}) > 1:
+        raise MachineError("Some of these cases test a reply, and others test files. Put each kind in its own file.")
+    return True in kinds
+
+
+def adhoc_again(client: Client, grader: GraderName, model: str | None, job: str | None, file: Path | None) -> Loaded:
+    """Make it to grade stored runs. The labels are those of `file`, or else of the file that the runs' suite read."""
+    if grader != "label":
+        return adhoc(grader, model)
+    workspace, me = client.workspace, client.service.team.me().name
+    used = next(iter(client.service.grading.case_sets(workspace.project, ADHOC, job)), None)
+    location = used.location if used else CaseLocation()
+    if not file and job and used and used.member == me and location.file:  # A teammate's job may name any file.
+        file = workspace.root / location.file
+    if not file:
+        raise MachineError("--grader label takes its labels from a file of cases. Name it with --cases FILE.")
+    return adhoc(grader, model, cases=workspace.cases(ADHOC, file, **location.reading))
+
+
 def _agent_names(commands: Sequence[str]) -> list[str]:
     """A long command is cut to fit a table, and so is told from the others by its place."""
     names = [excerpt(text, 48) for text in commands]
     return [f"{name} #{place}" if name.endswith("…") else name for place, name in enumerate(names, 1)]
-
-
-def _instructed(loaded: Loaded, file: Path) -> Loaded:
-    text = read_text(file)
-    variant = load_snapshot(revised(loaded.snapshot, {INSTRUCTIONS_FILE: text}))
-    if not text.strip() or text.strip() not in variant.machine.instructions:
-        remedy = "The file must hold text, and the machine must say instructions=instructions_from(__file__)."
-        raise MachineError(f"{loaded.machine.name} would not use {file}. {remedy}")
-    return variant

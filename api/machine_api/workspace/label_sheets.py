@@ -52,7 +52,7 @@ def _cells(run: Run) -> dict[str, str]:
 
 def _steps(run: Run) -> str:
     """Give what a judge would see, and the changes to files, if that is more than an input and its reply."""
-    parts = [part for part in parts_of(run) if part[0] != "expected-answer"]
+    parts = parts_of(run, with_expected=False)
     parts += [(f"file {name}", "(deleted)" if text is None else text) for name, text in run.file_changes.items()]
     is_plain = parts == [("user", run.input), ("agent-reply", run.output)]
     return "" if is_plain else "\n".join(f"[{label}] {text}" for label, text in parts)
