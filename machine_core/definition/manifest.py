@@ -74,6 +74,7 @@ class Manifest(Record):
     models: dict[Name, Name] = Field(
         default_factory=dict, exclude_if=not_, description="Where each name goes that its agent asks for."
     )
+    metrics: list[str] = Field(default_factory=list, exclude_if=not_, description="The names of its own.")
 
     @classmethod
     def of(cls, machine: Machine, snapshot: str, counterpart: Machine | None = None) -> "Manifest":
@@ -109,6 +110,7 @@ class Manifest(Record):
             counterpart=CounterpartSummary.model_validate(vars(counterpart)) if counterpart else None,
             agent=AgentSummary.of(machine),
             models=dict(machine.models),
+            metrics=list(machine.metrics),
         )
 
     @property

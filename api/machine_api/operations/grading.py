@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from machine_api.client import Client
-from machine_api.operations.suite import ADHOC, Grader, adhoc
+from machine_api.operations.suite import ADHOC, Grader, adhoc_again
 from machine_api.options import Flag, JobOptions, RunId, StoredVersion
 from machine_api.service.grading import Corrections, TodaysCases, UsedCases
 from machine_api.service.records import Job
@@ -46,7 +46,8 @@ class Regrade(JobOptions):
             name, job, models = suite.machine, suite.job, models.over(service.experiments.options(suite.job))
         if not name or (self.grader and name != ADHOC):
             raise MachineError("Name a machine, or give --job JOB. --grader is for a job that was run with one.")
-        machine = client.upload(adhoc(self.grader, models.model) if self.grader else client.workspace.load(name))
+        around_grader = self.grader and adhoc_again(client, self.grader, models.model, job, self.cases)
+        machine = client.upload(around_grader or client.workspace.load(name))
         due = service.grading.due(client.workspace.project, machine.name, machine.snapshot, self.all, self.limit, job)
         if due.left_out:
             client.notify(Caution(f"{plural(due.left_out, 'pruned run')} cannot be graded again."))

@@ -6,7 +6,8 @@ from typing import Any, Generic, TypeVar, cast
 
 from machine_api import labels, samples
 from machine_api.client import Unfinished
-from machine_api.formats import criteria_rows, format_scorecard, metric_rows, savings, with_error
+from machine_api.formats import criteria_rows, format_scorecard, headline_metrics, metric_rows, savings, with_error
+from machine_api.metric_formats import with_interval
 from machine_api.operations.cases import add_drafted
 from machine_api.operations.jobs import Resume
 from machine_api.operations.results import Findings, check_suite
@@ -64,6 +65,7 @@ def _suite(report: Report) -> list[str]:
         )
     for score, name, value in metric_rows(report):
         rows += [(score, "")] * bool(score) + [(f"  {name}", value)]
+    rows += [(name, with_interval(report, name)) for name in headline_metrics(report)]
     unknown = f"unknown for {', '.join(report.unpriced)}" if report.unpriced else None
     rows += [
         *([("interval", interval)] if (interval := samples.interval(report)) else []),

@@ -14,7 +14,7 @@ from machine_core.cases.json_format import json_documents
 from machine_core.cases.nodes import Node, checked_json, reported
 from machine_core.definition.machine import Machine
 from machine_core.improve.gate.compare import fingerprint, identity
-from machine_core.models.prompt import ToolSchema
+from machine_core.models.prompt import ToolSchema, with_case_tools
 from machine_core.models.rendering.example import Example
 from machine_core.records.base import Record
 from machine_core.records.case import Case
@@ -84,7 +84,7 @@ def _is_worth_copying(run: Run, machine: Machine) -> bool:
     """A cut-off reply or a call that no tool could take would be learned too, whatever the run scored."""
     if machine.agent or any(reply.sent for reply in run.replies):
         return run.stop_reason == "finished" and bool(examples_as_sent(run))
-    tools = {tool.name for tool in machine.tools}
+    tools = {tool.name for tool in machine.tools} | {tool.name for tool in run.tools}
     calls = (call for reply in run.replies for call in reply.tool_calls)
     sound_calls = all(call.name in tools and call.parsed_arguments is not None for call in calls)
     answers_trajectory = not any(reply.loop_prompt for reply in run.replies)  # an own loop writes its own prompts
@@ -115,7 +115,7 @@ def _example(run: Run, machine: Machine) -> Example:
     messages = [_transformed(message, machine) for message in [*opening, *said]]
     # A session's earlier replies belong to other runs, which have scores and marks of their own.
     earlier = (place for place, message in enumerate(opening) if isinstance(message, AssistantMessage))
-    return Example(messages, [tool.schema for tool in machine.tools], frozenset(earlier))
+    return Example(messages, with_case_tools([tool.schema for tool in machine.tools], run.tools), frozenset(earlier))
 
 
 def _transformed(message: Message, machine: Machine) -> Message:

@@ -27,6 +27,8 @@ def matrix(shell: Shell, job: Job, result: MatrixReport | None, verbose: bool) -
         terminal.table(columns, map(_cell_row, cells))
         corrected = "every pair of cells" + ", and every look" * table.is_race
         terminal.line(styled(f"\nDifferences are paired by case. p is corrected for {corrected}.", "dim"))
+        for cell in (cell for cell in cells if formats.headline_metrics(cell.report)):
+            terminal.line(f"{cell.key}: {', '.join(formats.leading_metrics(cell.report))}")
     if any(cell.report.discount for cell in cells):
         terminal.line(styled("The cost of a run is at the listed price, whatever tier it was made at.", "dim"))
     for cell in cells:

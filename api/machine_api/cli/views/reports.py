@@ -48,6 +48,8 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
         terminal.table(["~the task's score", "~metric", ">value"], metrics)
         if (more := len(report.metrics) - len(metrics)) > 0:
             terminal.line(styled(f"And {plural(more, 'more metric')}. -v and --json have all.", "dim"))
+    if report.metrics and not report.task_scores:
+        _metrics(terminal, report, verbose)
     if report.failures:
         from machine_api.cli.views.failures import largest_causes
 
@@ -85,6 +87,19 @@ def _cases(terminal: Terminal, cases: Callable[[], Iterator[CaseResult]], passes
         terminal.line(
             styled(f"These are the lowest {len(shown)} of {graded:,} cases: {spread}. --json has all.", "dim")
         )
+
+
+def _metrics(terminal: Terminal, report: Report, verbose: bool) -> None:
+    from machine_api.metric_formats import metric_tables
+
+    tables = metric_tables(report, folded=not verbose)
+    for table in tables:
+        terminal.heading(table.title)
+        terminal.table(table.columns, table.rows)
+        if table.note:
+            terminal.line(styled(table.note, "dim"))
+    if tables != metric_tables(report):
+        terminal.line(styled("-v and --json have every class and pair.", "dim"))
 
 
 def _case_row(case: CaseResult) -> list[Cell]:

@@ -34,9 +34,8 @@ class Measurement:
 def _without_cases(head: str) -> Report:
     figures = head.partition(',"cases":[')[0]
     fields = from_json(figures + "}" if figures != head else head, allow_partial=True)
-    return Report.model_validate(
-        fields | {"metrics": {}, "task_scores": [], "failures": None}
-    )  # They may have been cut short.
+    cut_short = ("failures", "metrics", "metric_intervals", "confusion", "task_scores")
+    return Report.model_validate({name: value for name, value in fields.items() if name not in cut_short})
 
 
 def reports(tx: Transaction, among: Collection[str]) -> dict[str, Report]:

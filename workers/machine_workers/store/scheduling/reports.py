@@ -6,8 +6,8 @@ from itertools import count
 from pydantic_core import to_json
 from sqlalchemy import bindparam, select
 
-from machine_core.jobs.failures import Failures
 from machine_core.grading.scorecard import Scorecard
+from machine_core.jobs.failures import Failures
 from machine_core.jobs.grade import GradeSpec
 from machine_core.jobs.report import CaseResult, Report, RunSummary
 from machine_core.jobs.rounds import SuiteSample
