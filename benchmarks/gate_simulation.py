@@ -28,6 +28,8 @@ MOST_USED, MOST_POWER_LOST = 0.2, 0.03
 # The cases, and whether to stop early. Under 32 cases there is no early look.
 DESIGNS = [*((cases, False) for cases in SIZES), (50, True), (100, True)]
 MARGIN_DESIGNS = [(30, False), (100, False), (100, True)]
+# On 75 cases, a rare failure is most likely to be missed by a candidate that then passes.
+LIMIT_DESIGNS = [(30, False), (75, False), (200, True)]
 
 # One case's scores: the live side's, and the candidate's.
 Scores = tuple[list[float], list[float]]
@@ -162,8 +164,8 @@ def false_promotions(
     return promotions(scenario, cases, range(1, TRIES + 1), repeats, early_stop, margin)
 
 
-def most_allowed(repeats: int) -> float:
-    return PROMISED + 2 * math.sqrt(PROMISED * (1 - PROMISED) / repeats)
+def most_allowed(repeats: int, promised: float = PROMISED) -> float:
+    return promised + 2 * math.sqrt(promised * (1 - promised) / repeats)
 
 
 def print_row(*cells: object) -> None:
@@ -189,6 +191,33 @@ def check_false_promotions(
         highest = max(highest, *(rate.gate for rate in rates.values()))
     print(f"\nAt worst {highest:.1%}, and {most_allowed(repeats):.1%} is allowed.")
     return highest <= most_allowed(repeats)
+
+
+def passes_at_the_limit(scenario: Scenario, cases: int, repeats: int, early_stop: bool = False) -> float:
+    """The scenario is a criterion with a `max_loss` of `MARGIN`. The score gains so much that nothing else objects."""
+    random, bar, passes = Random(f"limit {scenario.__name__} {cases}"), Threshold.at(1, 2.0), 0
+    for _ in range(repeats):
+        drawn = [scenario(random) for _ in range(cases)]
+        both = [[Case(str(n), "", [side] * TRIALS, {"c": one[side]}) for n, one in enumerate(drawn)] for side in (0, 1)]
+        for look in looks(cases) if early_stop else [Look(cases, 1)]:
+            live, candidate = (Side(side[: look.cases]) for side in both)
+            evidence = Evidence(live, candidate, max_losses={"c": MARGIN})
+            if look.cases == cases or is_settled(evidence, bar, look, cases):
+                break
+        passes += evidence.passes(bar, look.share)
+    return passes / repeats
+
+
+def check_max_loss(repeats: int) -> bool:
+    alpha = Threshold.at(1, 2.0).alpha
+    title = f"A criterion loses exactly its max_loss of {MARGIN}, at α = {alpha} ({repeats:,} repeats)"
+    print_header(title, "Scenario", *(f"{cases} cases{', early stop' * early}" for cases, early in LIMIT_DESIGNS))
+    highest = 0.0
+    for name, scenario in WORSE_BY_THE_MARGIN.items():
+        rates = [passes_at_the_limit(scenario, cases, repeats, early) for cases, early in LIMIT_DESIGNS]
+        print_row(name, *(f"{rate:.1%}" for rate in rates))
+        highest = max(highest, *rates)
+    return highest <= most_allowed(repeats, alpha)
 
 
 def check_early_stopping(repeats: int) -> bool:
@@ -236,6 +265,7 @@ def main() -> int:
         check_early_stopping(2 * repeats),
         check_false_promotions(NO_BETTER, DESIGNS, repeats),
         check_false_promotions(WORSE_BY_THE_MARGIN, MARGIN_DESIGNS, repeats, MARGIN),
+        check_max_loss(10 * repeats),
     ]
     print_power(2 * repeats)
     print("\nPassed." if all(checks) else "\nFAILED.")

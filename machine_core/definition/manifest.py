@@ -2,6 +2,7 @@
 
 import re
 from operator import not_
+from typing import Annotated
 
 from pydantic import Field
 
@@ -74,6 +75,8 @@ class Manifest(Record):
     models: dict[Name, Name] = Field(
         default_factory=dict, exclude_if=not_, description="Where each name goes that its agent asks for."
     )
+    # These change no grade, so they stand apart from the criteria, by which two rubrics are told to be the same.
+    max_losses: dict[str, Annotated[float, Field(gt=0, lt=1)]] = Field(default_factory=dict, exclude_if=not_)
 
     @classmethod
     def of(cls, machine: Machine, snapshot: str, counterpart: Machine | None = None) -> "Manifest":
@@ -109,6 +112,7 @@ class Manifest(Record):
             counterpart=CounterpartSummary.model_validate(vars(counterpart)) if counterpart else None,
             agent=AgentSummary.of(machine),
             models=dict(machine.models),
+            max_losses={name: one.max_loss for name, one in machine.rubric.items() if one.max_loss},
         )
 
     @property

@@ -16,11 +16,15 @@ from machine_core.sandbox.protocol import Environments, Sandboxes
 
 @dataclass(frozen=True)
 class Criterion:
-    """`applies` says whether a case is held to this criterion. By default, every case is."""
+    """`applies` says whether a case is held to this criterion. By default, every case is.
+
+    With `max_loss`, a candidate passes the gate only if its mean on this criterion is shown to fall by less than that.
+    """
 
     description: str
     weight: float = 1
     applies: Callable[[Case], object] | None = None
+    max_loss: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.description, str) or not self.description.strip():
@@ -29,6 +33,11 @@ class Criterion:
             raise DefinitionError(f"A criterion's weight must be a number above 0, not {self.weight!r}.")
         if self.applies is not None and not callable(self.applies):
             raise DefinitionError("applies must be a function of the case, as in applies=lambda case: case.expected.")
+        if self.max_loss is not None and not (isinstance(self.max_loss, int | float) and 0 < self.max_loss < 1):
+            raise DefinitionError(
+                f"A criterion's max_loss must be a number above 0 and below 1, not {self.max_loss!r}. "
+                "Scores run from 0 to 1, so max_loss=0.05 allows a loss of 5 points in 100."
+            )
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple, Protocol
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 from machine_core.records.errors import MachineError
 from machine_core.stats.distributions import t_upper_tail
-from machine_core.stats.paired import Pair, Paired, Threshold, unseen_failure_p
+from machine_core.stats.paired import UNSEEN_CASES, Pair, Paired, Threshold, unseen_failure_p
 from machine_core.stats.summary import estimate
 
 Verdict = Literal["better", "no_worse", "worse", "inconclusive"]
@@ -52,6 +52,8 @@ class Match(NamedTuple):
 class Gain(Paired):
     """This claims that the candidate is ahead, once `margin` is added to each of its scores."""
 
+    unseen: ClassVar[float] = UNSEEN_CASES
+
     def __init__(self, pairs: Sequence[Pair], margin: float = 0) -> None:
         if margin:
             pairs = [Pair(pair.live, tuple([score + margin for score in pair.candidate])) for pair in pairs]
@@ -60,7 +62,7 @@ class Gain(Paired):
 
     @cached_property
     def unseen_failure_p(self) -> float:
-        return unseen_failure_p(Counter(self.differences), self.failure)
+        return unseen_failure_p(Counter(self.differences), self.failure, self.unseen)
 
     @property
     def largest_p(self) -> float:
@@ -79,12 +81,23 @@ class Gain(Paired):
         return self.difference < 0 and self.clears(bar)
 
 
+class LimitedLoss(Gain):
+    """This claims that a criterion lost less than its `max_loss`, which is the margin.
+
+    Rare outright failures are how a criterion usually loses, and half an unseen case lets those through at up to
+    three times α. With a whole one, the test is the exact binomial one for them.
+    """
+
+    unseen = 1
+
+
 @dataclass(frozen=True)
 class Evidence:
     live: GateSide
     candidate: GateSide
     margin: float = 0
     expenses: Expenses | None = None
+    max_losses: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not 0 <= self.margin <= MAX_MARGIN:
@@ -113,6 +126,11 @@ class Evidence:
         return {name: Gain(pairs[name]) for name in pairs}
 
     @cached_property
+    def with_max_losses(self) -> dict[str, LimitedLoss]:
+        limits = self.max_losses
+        return {name: LimitedLoss(gain.pairs, limits[name]) for name, gain in self.criteria.items() if name in limits}
+
+    @cached_property
     def is_fully_graded(self) -> bool:
         """A case or a criterion that only one side has could be just where the candidate fails."""
         sides = (self.live, self.candidate)
@@ -125,6 +143,11 @@ class Evidence:
 
     def worse_criteria(self, bar: Threshold) -> list[str]:
         return [name for name, gain in self.criteria.items() if gain.is_refuted(bar.part(1 / len(self.criteria)))]
+
+    def unproven_limits(self, bar: Threshold) -> list[str]:
+        """Name the criteria that may have lost their `max_loss`. A pass needs them all, so they need not share α."""
+        claims = self.with_max_losses
+        return [name for name in self.max_losses if name not in claims or not claims[name].is_shown(bar)]
 
     def savings(self, bar: Threshold) -> dict[str, float]:
         """Give the share that is saved of each expense, where that is more than `LEAST_SAVING` beyond chance."""
@@ -142,7 +165,9 @@ class Evidence:
             self.margin and self.with_margin.is_shown(strict) and self.savings(strict)
         )
         return (
-            bool(is_shown) and self.is_fully_graded and not (self.overall.is_refuted(bar) or self.worse_criteria(bar))
+            bool(is_shown)
+            and self.is_fully_graded
+            and not (self.overall.is_refuted(bar) or self.worse_criteria(bar) or self.unproven_limits(strict))
         )
 
     def verdict(self, bar: Threshold, share: float = 1) -> Verdict:

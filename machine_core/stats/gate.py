@@ -11,6 +11,8 @@ from pydantic import Field
 from machine_core.records.base import Record
 from machine_core.records.text import excerpt, plural
 from machine_core.stats.evidence import LEAST_SAVING, Evidence, Gain, Match, Verdict
+from machine_core.stats.losses import CriterionChange as CriterionChange
+from machine_core.stats.losses import cases_to_prove, criterion_changes, describe_unproven, fallen
 from machine_core.stats.paired import UNSEEN_CASES, Paired, Threshold
 from machine_core.stats.power import cases_needed
 
@@ -19,14 +21,6 @@ _LATEST_LOOK = 0.8  # of the cases; a later one could save little
 _EARLY_SHARE = 0.05
 _HOPELESS = 0.01
 _NORMAL = NormalDist()
-
-
-class CriterionChange(Record):
-    live_mean: float
-    candidate_mean: float
-    difference: float
-    stderr: float | None
-    worse: bool
 
 
 class CaseChange(Record):
@@ -55,6 +49,7 @@ class Decision(Record):
     paired_cases: int = 0
     cases_needed: int | None = Field(None, description="Roughly how many in all would settle it, if any number would.")
     criteria: dict[str, CriterionChange] = Field(default_factory=dict)
+    fell: list[str] = Field(default_factory=list, description="The criteria whose mean is lower, clearly or not.")
     cases: list[CaseChange] = Field(default_factory=list, description="Those that moved most come first.")
     margin: float = Field(0, description="The loss that `no_worse` allows. That verdict's p-value is about this.")
     savings: dict[str, float] = Field(default_factory=dict, description="With a margin: the share clearly saved.")
@@ -87,6 +82,7 @@ def decide(evidence: Evidence, attempt: int, min_z: float, share: float = 1, ski
     claim = evidence.with_margin if is_on_margin else overall
     tested = bar.part(share) if claim.difference > 0 else bar
     needed = None
+    unproven = evidence.unproven_limits(bar.part(share)) if verdict == "inconclusive" else []
     if verdict == "no_worse":
         saved = " and ".join(f"{part:.0%} {name}" for name, part in savings.items())
         reason = f"No worse: {_finding(overall)}. Any loss is under {evidence.margin:g} ({_odds(claim, tested)})"
@@ -94,7 +90,9 @@ def decide(evidence: Evidence, attempt: int, min_z: float, share: float = 1, ski
     elif verdict != "inconclusive":
         reason = f"{verdict.capitalize()}: {_finding(overall)}, which chance does not explain ({_odds(claim, tested)})."
     elif claim.is_shown(tested):
-        reason = f"Inconclusive: {_finding(overall)}. {_objection(worse, evidence.is_fully_graded)}"
+        objection = _objection(worse, evidence.is_fully_graded)
+        reason = f"Inconclusive: {_finding(overall)}. {objection or ''}".rstrip()
+        needed = None if objection or skipped else len(evidence.matches)  # Only a `max_loss` asks for more.
     else:
         # More cases would not clear a criterion that is worse.
         if not skipped and (claim.difference < 0 or not worse):
@@ -105,9 +103,16 @@ def decide(evidence: Evidence, attempt: int, min_z: float, share: float = 1, ski
         if evidence.margin and not savings:
             reason += f" The margin does not apply, since it is not clearly {LEAST_SAVING:.0%} cheaper or faster."
 
+    if unproven and needed and claim.difference > 0:
+        counts = [cases_to_prove(evidence, name, tested) for name in unproven]
+        needed = max(needed, *filter(None, counts)) if all(counts) else None
+    criteria = criterion_changes(evidence, bar, share)
+    fell = fallen(criteria)
+    doubts = [describe_unproven(evidence, name, bar.part(share), bool(skipped)) for name in unproven]
+
     return Decision(
         verdict=verdict,
-        reason=reason,
+        reason=" ".join([reason, *(criteria[name].fall(name) for name in fell), *doubts]),
         difference=overall.difference,
         stderr=overall.stderr,
         p_value=claim.largest_p,
@@ -117,21 +122,12 @@ def decide(evidence: Evidence, attempt: int, min_z: float, share: float = 1, ski
         candidate_mean=overall.candidate_mean,
         paired_cases=len(evidence.matches),
         cases_needed=needed,
-        criteria={name: _criterion(paired, name in worse) for name, paired in evidence.criteria.items()},
+        criteria=criteria,
+        fell=fell,
         cases=_case_changes(evidence.matches, overall.differences),
         margin=evidence.margin,
         savings=savings,
         skipped_cases=skipped,
-    )
-
-
-def _criterion(paired: Paired, worse: bool) -> CriterionChange:
-    return CriterionChange(
-        live_mean=paired.live_mean,
-        candidate_mean=paired.candidate_mean,
-        difference=paired.difference,
-        stderr=paired.stderr,
-        worse=worse,
     )
 
 
@@ -183,8 +179,7 @@ def _doubt(claim: Gain, bar: Threshold, margin: float) -> str:
 
 
 def _odds(claim: Gain, bar: Threshold) -> str:
-    p_value = "p < 1e-12" if claim.largest_p < 1e-12 else f"p = {claim.largest_p:.2g}"
-    return f"{p_value}, α = {bar.alpha:.2g}"
+    return bar.odds(claim.largest_p)
 
 
 def _outlook(claim: Gain, needed: int | None, skipped: int) -> str:
@@ -214,7 +209,9 @@ def is_settled(evidence: Evidence, bar: Threshold, look: Look, cases: int, seeks
     overall, strict = evidence.overall, bar.part(look.share)
     if seeks_loss and _chance_to_clear([-difference for difference in overall.differences], cases, bar) >= _HOPELESS:
         return overall.is_refuted(strict)
-    is_hopeless = _chance_to_clear(evidence.with_margin.differences, cases, bar) < _HOPELESS
+    # A criterion may apply to only some cases, and at best to all that are left.
+    claims, left = [evidence.with_margin, *evidence.with_max_losses.values()], cases - len(evidence.matches)
+    is_hopeless = any(_chance_to_clear(one.differences, len(one.pairs) + left, bar) < _HOPELESS for one in claims)
     return is_hopeless or overall.is_refuted(strict) or bool(evidence.worse_criteria(strict))
 
 

@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from machine_core.records.errors import MachineError
-from machine_core.stats.distributions import NOISE, Term, t_upper_tail, upper_tail
+from machine_core.stats.distributions import NOISE, Term, bisect, t_upper_tail, upper_tail
 from machine_core.stats.summary import estimate
 
 # A case with more ways to deal out its scores than this is shuffled in blocks, which keeps the time linear in trials.
@@ -175,6 +175,9 @@ class Threshold:
     def admits(self, p_value: float) -> bool:
         return p_value <= self.alpha * (1 + NOISE)
 
+    def odds(self, p_value: float) -> str:
+        return f"{'p < 1e-12' if p_value < 1e-12 else f'p = {p_value:.2g}'}, α = {self.alpha:.2g}"
+
 
 class Paired:
     """This is the candidate less the live side, over one case or more. p-values are one-sided, the way it lies."""
@@ -207,6 +210,16 @@ class Paired:
     def clears(self, bar: Threshold) -> bool:
         """It may clear in either direction. The costly test is last, so it is often skipped."""
         return self.reaches(bar.min_z) and bar.admits(self.t_test_p) and bar.admits(self.p_value)
+
+
+def half_interval(stderr: float | None, cases: int) -> float | None:
+    """Give half the width of a 95% interval, by Student's t over cases."""
+    return None if stderr is None or cases < 2 else _t_critical(cases) * stderr
+
+
+@lru_cache(maxsize=1024)
+def _t_critical(cases: int) -> float:
+    return bisect(lambda t: t_upper_tail(t, cases - 1) <= 0.025, 0, 13)
 
 
 def _without_noise(difference: float) -> float:

@@ -8,10 +8,10 @@ from statistics import NormalDist
 
 from machine_core.records.errors import Caution, MachineError
 from machine_core.records.limits import MAX_CASES
-from machine_core.records.text import plural
+from machine_core.records.text import excerpt, plural
 from machine_core.stats.distributions import bisect, t_upper_tail
-from machine_core.stats.evidence import Gain
-from machine_core.stats.paired import Paired, Threshold, unseen_failure_p
+from machine_core.stats.evidence import Gain, LimitedLoss
+from machine_core.stats.paired import UNSEEN_CASES, Paired, Threshold, unseen_failure_p
 
 _POWER = 0.8
 _BAD_LUCK = 1.05  # standard errors: more than `_POWER` alone asks for, since the other tests must pass too
@@ -60,6 +60,35 @@ def require_passable(cases: int, trials: int, *, attempt: int = 1, min_z: float 
         )
 
 
+def require_provable(name: str, max_loss: float, cases: int, trials: int, *, attempt: int, min_z: float) -> None:
+    """Refuse a `max_loss` that no result could meet on the `cases` that its criterion applies to."""
+    bar = Threshold.at(attempt, min_z)
+    if not _could_meet(max_loss, 1, cases, trials, bar):
+        least = _fewest_cases(lambda more: _could_meet(max_loss, 1, more, trials, bar), at_least=cases + 1)
+        raise MachineError(
+            f"'{excerpt(name)}' has max_loss={max_loss:g}, and applies to {cases:,} of the held-out cases. No result "
+            f"at all could show a smaller loss. It takes at least {least} such cases. "
+            f"{_for_a_tie(max_loss, trials, bar)}"
+        )
+
+
+def limit_caution(name: str, max_loss: float, cases: int, trials: int, *, attempt: int, min_z: float) -> Caution | None:
+    """Warn if only a candidate that gains on the criterion could meet its `max_loss`."""
+    bar = Threshold.at(attempt, min_z)
+    if _could_meet(max_loss, 0, cases, trials, bar):
+        return None
+    return Caution(
+        f"with {_size(cases, trials, attempt)}, only a candidate that gains on '{excerpt(name)}' can meet its "
+        f"max_loss of {max_loss:g}. {_for_a_tie(max_loss, trials, bar)}"
+    )
+
+
+def _for_a_tie(max_loss: float, trials: int, bar: Threshold) -> str:
+    least = _fewest_cases(lambda more: _could_meet(max_loss, 0, more, trials, bar), at_least=2)
+    needs = f"{least:,} cases" if least else "more cases than a suite can hold"
+    return f"One that matches the live version in every run needs {needs}."
+
+
 def require_failable(cases: int, trials: int, *, min_z: float = 2.0) -> None:
     """Refuse a comparison that would not find a candidate worse even if it lost every run."""
     bar = Threshold.at(1, min_z)
@@ -88,11 +117,11 @@ def cases_needed(paired: Paired, bar: Threshold) -> int | None:
         _log_shuffles(len(pair.live), len(pair.candidate)) * count for pair, count in alike.items() if variances[pair]
     )
     shares = {difference: count / cases for difference, count in Counter(paired.differences).items()}
-    failure = paired.failure if isinstance(paired, Gain) else -1
+    failure, unseen = (paired.failure, paired.unseen) if isinstance(paired, Gain) else (-1, UNSEEN_CASES)
 
     def is_enough(more: int) -> bool:
         return _is_likely_to_clear(bar, more, abs(paired.difference), spread, shuffled_spread) and (
-            paired.difference < 0 or _is_likely_to_outweigh(bar, more, shares, spread, failure)
+            paired.difference < 0 or _is_likely_to_outweigh(bar, more, shares, spread, failure, unseen)
         )
 
     return _fewest_cases(is_enough, at_least=max(cases + 1, math.ceil(-math.log(bar.alpha) / log_shuffles * cases)))
@@ -108,6 +137,13 @@ def _could_pass(cases: int, trials: int, bar: Threshold) -> bool:
     return _could_differ(cases, trials, bar) and bar.admits(unseen_failure_p({1: cases}))
 
 
+def _could_meet(max_loss: float, gain: float, cases: int, trials: int, bar: Threshold) -> bool:
+    """Tell whether a criterion would meet its limit with this gain in every run."""
+    return _could_differ(cases, trials, bar) and bar.admits(
+        unseen_failure_p({gain + max_loss: cases}, max_loss - 1, LimitedLoss.unseen)
+    )
+
+
 def _detects(gain: float, cases: int, trials: int, bar: Threshold) -> bool:
     run_variance = (1 - gain**2) / 4
     spread = math.sqrt(2 * run_variance / trials)
@@ -119,14 +155,19 @@ def _detects(gain: float, cases: int, trials: int, bar: Threshold) -> bool:
 
 
 def _is_likely_to_outweigh(
-    bar: Threshold, cases: int, weights: Mapping[float, float], spread: float, failure: float = -1
+    bar: Threshold,
+    cases: int,
+    weights: Mapping[float, float],
+    spread: float,
+    failure: float = -1,
+    unseen: float = UNSEEN_CASES,
 ) -> bool:
     """Tell whether differences in these proportions pass the unseen-failure test in a somewhat unlucky draw."""
     bad_luck, each = _BAD_LUCK * spread / math.sqrt(cases), cases / math.fsum(weights.values())
     drawn: defaultdict[float, float] = defaultdict(float)
     for difference, weight in weights.items():
         drawn[difference - bad_luck] += weight * each
-    return bar.admits(unseen_failure_p(drawn, failure))
+    return bar.admits(unseen_failure_p(drawn, failure, unseen))
 
 
 def _is_likely_to_clear(

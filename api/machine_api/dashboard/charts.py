@@ -5,24 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from machine_core.stats.distributions import bisect, t_upper_tail
+from machine_core.stats.paired import half_interval
 from machine_core.stats.summary import rate_interval
-
-
-@lru_cache(maxsize=1024)
-def _t_critical(cases: int) -> float:
-    return bisect(lambda t: t_upper_tail(t, cases - 1) <= 0.025, 0, 100)
-
-
-def margin(stderr: float | None, cases: int) -> float | None:
-    """Give half the width of a 95% interval, by Student's t over cases."""
-    return None if stderr is None or cases < 2 else _t_critical(cases) * stderr
 
 
 @lru_cache(maxsize=1024)
 def interval(mean: float, stderr: float | None, cases: int) -> tuple[float, float]:
     """Give a mean score's 95% interval. Cases that all scored alike show no spread, but may still have some."""
-    half = margin(stderr, cases)
+    half = half_interval(stderr, cases)
     if half is None or half < 1e-6:
         return rate_interval(mean, max(cases, 1))
     return max(0, mean - half), min(1, mean + half)

@@ -23,6 +23,7 @@ from machine_core.jobs.report import range_remedy
 from machine_core.models.registry import is_placeholder
 from machine_core.records.faults import NEW_JOB_CODES
 from machine_core.records.text import excerpt, plural, printable, shown_score
+from machine_core.stats.paired import half_interval
 
 _UNITS = {"d": 86_400, "h": 3600, "min": 60}
 
@@ -119,7 +120,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals |= {"url": url, "interval": charts.interval, "margin": charts.margin, "NEW_JOB_CODES": NEW_JOB_CODES}
+_TEMPLATES.globals |= {"url": url, "interval": charts.interval, "margin": half_interval, "NEW_JOB_CODES": NEW_JOB_CODES}
 _TEMPLATES.globals |= {"UNSCALED": formats.UNSCALED, "range_remedy": range_remedy}
 _TEMPLATES.tests["placeholder"] = is_placeholder
 _TEMPLATES.filters |= {

@@ -1,5 +1,6 @@
 """These operations set two sides of a machine against each other. Every improvement prepares its gate here."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,13 +19,13 @@ from machine_api.workspace.working_tree import named
 from machine_core.definition.loading import Loaded, load_snapshot
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import revised
-from machine_core.improve.gate.compare import CompareSpec, ComparisonOptions, also_in, fingerprint, identity
+from machine_core.improve.gate.compare import CompareSpec, ComparisonOptions, also_in, fingerprint, identity, max_losses
 from machine_core.improve.gate.propose import GateSpec, model_files
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.case import Case, CaseSet
 from machine_core.records.errors import Caution, MachineError
 from machine_core.records.text import excerpt
-from machine_core.stats.power import power_notice, require_failable, require_passable
+from machine_core.stats.power import limit_caution, power_notice, require_failable, require_passable, require_provable
 
 
 class Comparing(ComparisonOptions, CaseChoice, JobOptions):
@@ -138,6 +139,7 @@ def prepare_gate(
         _require_runnable(client, name, version.number)
     attempt = client.service.versions.next_attempt(workspace.project, name, case_set.hash, live.snapshot).attempt
     require_passable(len(cases), trials, attempt=attempt, min_z=min_z)
+    _check_max_losses(client, current, live, cases, trials, attempt, min_z)
     client.notify(power_notice(len(cases), trials, attempt=attempt, min_z=min_z))
     if version and (edits := versioning.edits(live.snapshot)):
         _require_unseen(cases, own_cases(workspace, name))
@@ -146,6 +148,26 @@ def prepare_gate(
     if live.model != current.machine.model:  # Otherwise the job's own first call tries that model.
         live_trial = SuiteSpec(machine=live, cases=client.upload_cases(cases[:1], held_out=True), grade=False)
     return GateSetup(current, live, version.number if version else None, live_trial, cases, case_set)
+
+
+def _check_max_losses(
+    client: Client, current: Loaded, live: Manifest, cases: Sequence[Case], trials: int, attempt: int, min_z: float
+) -> None:
+    if not (limits := max_losses(live, current.manifest)):
+        return
+    held_to = Counter(name for case in cases for name in current.machine.rubric_for(case))
+    unmeasured = f"machine commit {live.name} --edits --force"
+    for name, limit in limits.items():
+        if name not in current.machine.rubric:
+            raise MachineError(
+                f"The live version has max_loss={limit:g} on '{excerpt(name)}', which the working tree's rubric lacks, "
+                f"so its loss could not be measured. Put the criterion back, or drop it unmeasured: {unmeasured}"
+            )
+        if limit != current.manifest.max_losses.get(name):
+            client.notify(f"The live version's max_loss={limit:g} on '{excerpt(name)}' holds until it is replaced.")
+        require_provable(name, limit, held_to[name], trials, attempt=attempt, min_z=min_z)
+        if caution := limit_caution(name, limit, held_to[name], trials, attempt=attempt, min_z=min_z):
+            client.notify(caution)
 
 
 def _require_unseen(held_out: Sequence[Case], training: Sequence[Case]) -> None:

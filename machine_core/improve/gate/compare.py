@@ -43,6 +43,12 @@ def also_in(cases: Iterable[Case], others: Iterable[Case], by: Callable[[Case], 
     return [case for case in cases if by(case) in known]
 
 
+def max_losses(*sides: Manifest) -> dict[str, float]:
+    """Give each criterion's strictest limit, so that no candidate escapes the live version's by changing its own."""
+    names = dict.fromkeys(name for side in sides for name in side.max_losses)
+    return {name: min(side.max_losses.get(name, 1) for side in sides) for name in names}
+
+
 class GateOptions(Record):
     """A person may give these options to any job that compares two sides."""
 
@@ -149,6 +155,7 @@ class TwoSidesSpec(ComparisonOptions, StagedSpec):
             seed = f"{self.candidate.snapshot} {attempt}"  # Each attempt has its own order, so none can suit wave 1.
             dealt = yield from result_of("deal", deal(cases=self.cases, ends=ends, seed=seed))
         reports: dict[str, list[Report]] = {side: [] for side in self.sides}
+        limits = max_losses(self.live, self.current, self.candidate)
         for look, keys, cases in zip(self.looks, self.waves, dealt.waves, strict=True):
             # Both sides go at once, so that the dispatcher interleaves them and a provider's bad hour falls on both.
             ran = yield {keys[side]: suite.model_copy(update={"cases": cases}) for side, suite in self.sides.items()}
@@ -159,7 +166,8 @@ class TwoSidesSpec(ComparisonOptions, StagedSpec):
                     raise JobFailed(range_remedy(unscaled))
                 reports[side].append(ran[key])
             live, candidate = joined(reports["live"]), joined(reports["candidate"])
-            evidence = Evidence(live, candidate, self.margin, _expenses(live, candidate) if self.margin else None)
+            expenses = _expenses(live, candidate) if self.margin else None
+            evidence = Evidence(live, candidate, self.margin, expenses, limits)
             is_complete = live.is_complete and candidate.is_complete
             if look.cases == size or not is_complete or is_settled(evidence, bar, look, size, self.seeks_loss):
                 break

@@ -132,7 +132,7 @@ def test_a_worse_criterion_bars_a_higher_score():
     decision = gate(report([[0.25]] * 10, safe=ones, right=zeros), report([[0.75]] * 10, safe=zeros, right=ones))
     assert (decision.verdict, decision.cases_needed) == ("inconclusive", None)
     assert "It is worse on 'safe'" in decision.reason
-    assert {name: tuple(change.model_dump().values()) for name, change in decision.criteria.items()} == {
+    assert {name: tuple(change.model_dump().values())[:5] for name, change in decision.criteria.items()} == {
         "safe": (1, 0, -1, 0, True),
         "right": (0, 1, 1, 0, False),
     }

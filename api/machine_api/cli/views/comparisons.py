@@ -15,7 +15,8 @@ from machine_core.improve.gate.propose import GateReport
 from machine_core.jobs.report import Report
 from machine_core.models.registry import is_placeholder
 from machine_core.records.text import excerpt, plural
-from machine_core.stats.gate import CriterionChange, Decision
+from machine_core.stats.gate import Decision
+from machine_core.stats.losses import CriterionChange
 
 NO_DECISION = dict.fromkeys(("difference", "stderr", "p_value", "verdict"))
 
@@ -24,7 +25,8 @@ _VERDICT_STYLES = {"better": "green", "no_worse": "green", "worse": "red", "inco
 
 
 def verdict(decision: Decision) -> Text:
-    return styled(decision.verdict, _VERDICT_STYLES[decision.verdict])
+    word = styled(decision.verdict, _VERDICT_STYLES[decision.verdict])
+    return word + styled(f" ({excerpt(', '.join(decision.fell), 40)} fell)", "yellow") if decision.fell else word
 
 
 def compare(shell: Shell, job: Job, result: Comparison | None, verbose: bool) -> Shown:
@@ -101,7 +103,7 @@ def _show(terminal: Terminal, job: Job, result: Comparison, sides: tuple[str, st
 
 def _change(label: str, change: CriterionChange | Decision) -> list[Cell]:
     is_criterion = isinstance(change, CriterionChange)
-    style = "bold" if isinstance(change, Decision) else "red" if change.worse else ""
+    style = "bold" if isinstance(change, Decision) else "red" if change.is_objection else ""
     return [
         styled(f"  {excerpt(label, 30)}" if is_criterion else label, style),
         f"{change.live_mean:.3f}",
