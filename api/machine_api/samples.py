@@ -2,6 +2,7 @@
 
 from machine_core.jobs.matrix import MatrixReport, why_unranked
 from machine_core.jobs.report import Report
+from machine_core.models.registry import is_placeholder
 from machine_core.records.text import plural
 
 
@@ -32,6 +33,12 @@ def why_it_stopped(report: Report) -> str | None:
     if report.is_complete and not report.runs_not_made:
         return f"{asked} was not reached: the cases and trials ran out. It needs more cases."
     return f"{asked} has not been reached yet."
+
+
+def worth(report: Report) -> str | None:
+    if not (known := interval(report)) or is_placeholder(report.harness):
+        return None
+    return f"The interval is {known}. {why_it_stopped(report) or ''}".strip()
 
 
 def race_runs(table: MatrixReport) -> str | None:

@@ -7,7 +7,7 @@ from machine_api.cli.shell import Detach, Exit, Shell, Verbose
 from machine_api.cli.terminal import Shown
 from machine_api.cli.views import experiments
 from machine_api.cli.views.forecasts import show_forecast
-from machine_api.cli.views.outcome import View, present, view_of
+from machine_api.cli.views.outcome import View, present, show_ending, view_of
 from machine_api.operations.results import check_suite
 from machine_api.service.forecasts import Forecast
 from machine_api.service.records import Job
@@ -43,6 +43,7 @@ def _checked(shell: Shell, job: Job, result: Any, verbose: bool) -> Shown:
     if not (found := check_suite(shell.client, job)):
         return shown
     experiments.findings(shell.terminal, found)
+    show_ending(shell.terminal, found)
     parts = {"slices": any(found.slices.values()) and found.slices, "diff": found.diff}
     document = shown.document | {name: part for name, part in parts.items() if part} | {"shortfalls": found.shortfalls}
     return replace(shown, document=document, refused=shown.refused or bool(found.shortfalls))

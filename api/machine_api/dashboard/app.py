@@ -22,6 +22,7 @@ from machine_api.dashboard.pages import (
     ledger,
     machines,
     overview,
+    reports,
     review,
     runs,
     training,
@@ -34,7 +35,7 @@ from machine_api.service.records import Tally
 from machine_core.models.registry import placeholders
 from machine_core.records.errors import MachineError, Unauthorized, describe, field_problem
 
-PAGES = (overview, jobs, experiments, machines, runs, review, candidates, training, evolution, ledger)
+PAGES = (overview, jobs, experiments, machines, runs, review, candidates, training, evolution, ledger, reports)
 
 _MOST_SECONDS_TO_WARM_UP = 3  # a longer ledger is counted while pages are already served
 

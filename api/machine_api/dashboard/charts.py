@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from machine_core.jobs.matrix import CellResult
+from machine_core.records.money import format_money
+from machine_core.records.text import plural
 from machine_core.stats.paired import half_interval
 from machine_core.stats.summary import rate_interval
 
@@ -79,3 +82,20 @@ class Chart:
     def points(self) -> str:
         """Give the line's points in a square of side 1, whose y runs down."""
         return " ".join(f"{self.x.at(x):.4f},{1 - self.y.at(y):.4f}" for x, y in self.line)
+
+
+def score_against_cost(cells: list[CellResult]) -> Chart | None:
+    """Each dot bears its cell's rank, since a model's name would not fit."""
+    dots = []
+    for rank, cell in enumerate(cells, 1):
+        if (mean := cell.report.mean) is not None and cell.cost_per_run:
+            title = f"{cell.key}: {mean:.3f} at {format_money(round(cell.cost_per_run))}"
+            title += f", dropped after {plural(cell.dropped_after, 'run')}" if cell.dropped_after else ""
+            span = interval(mean, cell.report.stderr, cell.report.graded_cases or cell.report.planned_cases)
+            span = (cell.report.sample and cell.report.sample.interval) or span
+            style = "" if cell.on_frontier else "plain"
+            dots.append(Dot(cell.cost_per_run, mean, title, f"/jobs/{cell.job}", style, span, str(rank)))
+    if not dots:
+        return None
+    across = Axis.up_to(max(dot.x for dot in dots), lambda nanos: format_money(round(nanos)), 1)
+    return Chart("Score against cost a run", across, SCORES, dots=dots)

@@ -1,8 +1,10 @@
 """These operations set two sides of a machine against each other. Every improvement prepares its gate here."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import Field
 
@@ -13,6 +15,7 @@ from machine_api.options import JobOptions
 from machine_api.service.records import Job
 from machine_api.workspace.case_files import own_cases
 from machine_api.workspace.git import load_at
+from machine_api.workspace.suite_files import require_writable
 from machine_api.workspace.trying import AgentChecks
 from machine_api.workspace.versions import Versioning
 from machine_api.workspace.working_tree import named
@@ -21,7 +24,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import revised
 from machine_core.improve.gate.compare import CompareSpec, ComparisonOptions, also_in, fingerprint, identity, max_losses
 from machine_core.improve.gate.propose import GateSpec, model_files
-from machine_core.jobs.suite import SuiteSpec
+from machine_core.jobs.suite import SuiteChecks, SuiteSpec
 from machine_core.records.case import Case, CaseSet
 from machine_core.records.errors import Caution, MachineError
 from machine_core.records.text import excerpt
@@ -30,6 +33,18 @@ from machine_core.stats.power import limit_caution, power_notice, require_failab
 
 class Comparing(ComparisonOptions, CaseChoice, JobOptions):
     name: str
+    out: Path | None = Field(None, description="Write a report to a .html or .md file, or the runs as `results` does.")
+
+    @property
+    def must_stay(self) -> str | None:
+        return "--out needs the comparison's result" if self.out else None
+
+    def _checks(self, client: Client) -> SuiteChecks | None:
+        """The file is stored with the job, so that a resumed one writes it too."""
+        if not self.out:
+            return None
+        require_writable(None, self.out, is_of_several=True)
+        return SuiteChecks(out=Path(os.path.relpath(self.out.resolve(), client.workspace.root.resolve())))
 
 
 class Compare(Comparing):
@@ -39,7 +54,7 @@ class Compare(Comparing):
     ref: str = Field("HEAD", description="A git revision: a branch, a tag, a hash, HEAD~2.")
 
     def perform(self, client: Client) -> Job:
-        loaded = client.workspace.load(self.name)
+        checks, loaded = self._checks(client), client.workspace.load(self.name)
         suite = self.suite(client, loaded, self.trials, needs_scores=True)
         tree, revision = suite.machine, load_at(client.workspace, suite.machine.name, self.ref)
         AgentChecks(client.keys, self.python).require_real_difference(loaded, revision.snapshot)
@@ -50,7 +65,9 @@ class Compare(Comparing):
             same = f"{tree.name} is the same at {self.ref} as in the working tree."
             client.notify(Caution(f"{same} Any difference is chance."))
         sides = {"live": earlier, "candidate": tree, "current": tree}
-        return client.submit(CompareSpec(cases=suite.cases, **sides | self.given(ComparisonOptions)), self)
+        return client.submit(
+            CompareSpec(cases=suite.cases, checks=checks, **sides | self.given(ComparisonOptions)), self
+        )
 
 
 class Propose(Comparing):
@@ -60,6 +77,7 @@ class Propose(Comparing):
     allow_undo: AllowUndo = False
 
     def perform(self, client: Client) -> Job:
+        checks = self._checks(client)
         gate = prepare_gate(client, self.name, self, self.trials, self.min_z, allow_undo=self.allow_undo)
         candidate, change = self._with_model(client, gate.current) if self.model else self._edited(client, gate)
         spec = GateSpec(
@@ -69,6 +87,7 @@ class Propose(Comparing):
             current=gate.current.manifest,
             cases=gate.cases,
             change=change,
+            checks=checks,
             **self.given(ComparisonOptions),
         )
         return client.submit(spec, self, self.with_model(None))

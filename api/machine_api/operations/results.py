@@ -8,10 +8,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from machine_api import verdicts
 from machine_api.client import Client
 from machine_api.options import JobId, Options
 from machine_api.service import Service
 from machine_api.service.records import Job
+from machine_api.verdicts import Conclusion
 from machine_api.workspace import suite_files
 from machine_api.workspace.suite_files import Suite
 from machine_core.cases.columns import Columns
@@ -25,8 +27,11 @@ from machine_core.jobs.suite import SuiteChecks
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.text import as_given, excerpt
 
-_CHECKED = ("suite", "family", "matrix")
+_COMPARISONS = ("compare", "propose")
+_CHECKED = ("suite", "family", "matrix", *_COMPARISONS)
 
+# A diff, with the two sides that it was made from.
+Diffed = tuple[Diff, SuiteOutcome, SuiteOutcome]
 Side = Annotated[str | Path, Field(description="A suite's job, or a file that --out wrote.")]
 
 
@@ -37,7 +42,9 @@ class Findings:
     suites: Sequence[Suite] = ()
     slices: dict[str, list[Slices]] = field(default_factory=dict)  # by job
     written: int = 0
+    report: Path | None = None  # the file that was written, if it is a report
     diff: Diff | None = None
+    verdict: Conclusion | None = None  # of the diff
     shortfalls: list[str] = field(default_factory=list)
 
 
@@ -49,26 +56,40 @@ class DiffSuites(Options):
     before: Side
     after: Side
     max_regressions: int | None = Field(None, ge=0, description="Exit 1 above so many, or on a clear drop.")
+    out: Path | None = Field(None, description="Write a report to send, as a .html or .md file.")
 
     def perform(self, client: Client) -> Findings:
-        changes = diff(outcome_of(client.service, self.before), outcome_of(client.service, self.after))
+        if self.out and not suite_files.is_report(self.out):
+            raise MachineError(f"--out {self.out}: a diff is written as a report, so end its name in .html or .md.")
+        suite_files.require_writable(None, self.out)
+        before, after = outcome_of(client.service, self.before), outcome_of(client.service, self.after)
+        changes = diff(before, after)
         if changes.score is None:
             raise MachineError(
                 changes.sharing
                 or f"No case was graded in both {self.before} and {self.after}. Cases are paired by their ids."
             )
         most = self.max_regressions
-        return Findings(diff=changes, shortfalls=[] if most is None else changes.shortfalls(most))
+        shortfalls = [] if most is None else changes.shortfalls(most)
+        if self.out:
+            from machine_api.operations.reports import write_diff
+
+            write_diff(client, self.out, (changes, before, after), shortfalls)
+        verdict = verdicts.of_diff(changes, is_echo=verdicts.is_of_echo(before, after))
+        return Findings(diff=changes, verdict=verdict, shortfalls=shortfalls, report=self.out)
 
 
 class Results(Options):
-    """It takes a suite, or every suite in a matrix, a family or a comparison."""
+    """It takes a suite, or every suite in a matrix, a family or a comparison. A report can also be of any job that
+    made a candidate."""
 
     arguments = ("job",)
 
     job: JobId
     out: Path | None = Field(
-        None, description="A .csv, .jsonl or .parquet file, Inspect's .eval, or SWE-bench's predictions.json."
+        None,
+        description="A .csv, .jsonl or .parquet file, Inspect's .eval, SWE-bench's predictions.json, "
+        "or a report in .html or .md.",
     )
     by: list[str] = Field([], description="Give the figures for each value of this column. Repeatable.")
 
@@ -76,14 +97,28 @@ class Results(Options):
         if not (self.out or self.by):
             raise MachineError("Give --out FILE, or --by COLUMN.")
         suite_files.require_writable(None, self.out)
-        suites = suite_files.suites_of(client.service, client.service.jobs.get(self.job))
-        return _results(client, suites, self.by, self.out)
+        job = client.service.jobs.get(self.job)
+        suites = suite_files.suites_of(client.service, job) if self.by or not suite_files.is_report(self.out) else []
+        return _with_report(client, job, self.out, _results(client, suites, self.by, self.out))
 
 
 def _results(client: Client, suites: Sequence[Suite], columns: Sequence[str], out: Path | None) -> Findings:
     service = client.service
     slices = {suite.job: [service.experiments.slices(suite.job, by) for by in columns] for suite in suites}
-    return Findings(suites, slices, suite_files.write_runs(service, suites, out, client.notify) if out else 0)
+    if out is None or suite_files.is_report(out):
+        return Findings(suites, slices)
+    return Findings(suites, slices, suite_files.write_runs(service, suites, out, client.notify))
+
+
+def _with_report(
+    client: Client, job: Job, out: Path | None, found: Findings, baseline: Diffed | None = None
+) -> Findings:
+    if out and suite_files.is_report(out):
+        from machine_api.operations.reports import write_job  # It imports the templates.
+
+        write_job(client, out, job, baseline)
+        found.report = out
+    return found
 
 
 def check_suite(client: Client, job: Job) -> Findings | None:
@@ -99,7 +134,8 @@ def check_suite(client: Client, job: Job) -> Findings | None:
             raise MachineError(f"Job {job.job} is held to a file of {job.member}'s. Compare it with: machine diff")
         junit = out = None
     earlier = outcome_of(client.service, baseline or checks.baseline) if checks.baseline else None
-    suites = suite_files.suites_of(client.service, job)
+    has_begun = job.kind not in _COMPARISONS or client.service.experiments.sides(job.job)
+    suites = suite_files.suites_of(client.service, job) if has_begun else []
     has_means = not any(suite.report.unscaled for suite in suites)  # Otherwise the shortfalls give the remedy.
     if out == baseline and (job.status != "done" or job.errors or not has_means):
         out = None  # A resumed job would be compared with its own first half, and a later job with no scores.
@@ -108,10 +144,12 @@ def check_suite(client: Client, job: Job) -> Findings | None:
     if junit:
         suite_files.write_junit(client.service, found.suites, junit)
     found.shortfalls = [shortfall for suite in found.suites for shortfall in checks.shortfalls(suite.report)]
-    if earlier and has_means:
-        found.diff = diff(earlier, client.service.experiments.outcome(job.job))
-        found.shortfalls += found.diff.shortfalls(checks.max_regressions or 0)
-    return found
+    if not (earlier and has_means):
+        return _with_report(client, job, out, found)
+    found.diff = diff(earlier, now := client.service.experiments.outcome(job.job))
+    found.verdict = verdicts.of_diff(found.diff, is_echo=verdicts.is_of_echo(earlier, now))
+    found.shortfalls += found.diff.shortfalls(checks.max_regressions or 0)
+    return _with_report(client, job, out, found, (found.diff, earlier, now))
 
 
 def outcome_of(service: Service, job_or_file: str | Path) -> SuiteOutcome:

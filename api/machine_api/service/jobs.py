@@ -16,7 +16,6 @@ from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
 from machine_core.grading.expected import require_clear_choices
 from machine_core.jobs.grade import GradeSpec
-from machine_core.jobs.matrix import MatrixSpec
 from machine_core.jobs.report import CaseResult, Report
 from machine_core.jobs.spec import JobInfo, JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec
@@ -257,7 +256,7 @@ class Jobs(Resource):
         """Give what a suite's result is held to. The client that follows the job applies these."""
         with self.backend.database.read() as tx:
             spec = results.job_info(tx, progress.find_row(tx, job).id).spec
-        return (isinstance(spec, SuiteSpec | FamilySpec | MatrixSpec) and spec.checks) or SuiteChecks()
+        return getattr(spec, "checks", None) or SuiteChecks()
 
     @endpoint("POST", "/jobs/{job}/pause", "member")
     def pause(self, job: str) -> Job:

@@ -27,6 +27,7 @@ _COLUMNS = (
     *("input", "expected", "output", "input_tokens", "output_tokens", "cost_usd", "judge_cost_usd", "seconds"),
 )
 EVAL_LOG = ".eval"
+REPORTS = (".html", ".md")
 
 _SUITES = ("suite", "run")
 _OF_ONE_SUITE = {".json": "Predictions are", EVAL_LOG: "An Inspect log is"}
@@ -59,10 +60,10 @@ def suites_of(service: Service, job: Job) -> list[Suite]:
 def require_writable(junit: Path | None, out: Path | None, *, is_of_several: bool = False) -> None:
     """Before the suite is paid for."""
     suffix = out.suffix.lower() if out else ""
-    if out and (suffix not in (*WRITERS, EVAL_LOG) or (suffix == ".json" and "pred" not in out.stem.lower())):
+    if out and (suffix not in (*WRITERS, EVAL_LOG, *REPORTS) or (suffix == ".json" and "pred" not in out.stem.lower())):
         raise MachineError(
             f"--out {out}: end its name in .csv or .jsonl, or in .parquet. For Inspect, end it in .eval. "
-            "For SWE-bench, name it predictions.json."
+            "For SWE-bench, name it predictions.json. For a report, end it in .html or .md."
         )
     if out and suffix in _OF_ONE_SUITE and is_of_several:
         raise MachineError(
@@ -75,6 +76,10 @@ def require_writable(junit: Path | None, out: Path | None, *, is_of_several: boo
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise MachineError(f"Cannot write {path}. Name another file.")
+
+
+def is_report(out: Path | None) -> bool:
+    return out is not None and out.suffix.lower() in REPORTS
 
 
 def details(service: Service, suite: Suite) -> Iterator[RunDetail]:

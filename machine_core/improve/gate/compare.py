@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable
+from operator import not_
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -10,7 +11,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.jobs.report import Report, range_remedy
 from machine_core.jobs.shared_steps import Waves, deal
 from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, result_of
-from machine_core.jobs.suite import FamilySpec, SuiteSpec, Trials
+from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec, Trials
 from machine_core.jobs.tally import joined
 from machine_core.models.routing import Route, Routing
 from machine_core.records.base import Record
@@ -107,6 +108,7 @@ class TwoSidesSpec(ComparisonOptions, StagedSpec):
     candidate: Manifest
     current: Manifest = Field(description="The machine as its author has it now. Its rubric grades both sides.")
     cases: CaseSet
+    checks: SuiteChecks | None = Field(None, exclude_if=not_, description="Only `out` applies.")
 
     @model_validator(mode="after")
     def _can_be_run(self) -> Self:

@@ -10,7 +10,7 @@ from machine_api.cli import colours
 from machine_api.cli.shell import Exit, Limit, Shell, Verbose
 from machine_api.cli.views import experiments
 from machine_api.cli.views.jobs import jobs_table, queues_table
-from machine_api.cli.views.outcome import present
+from machine_api.cli.views.outcome import present, show_ending
 from machine_api.operations.jobs import FindJobs
 from machine_api.operations.results import DiffSuites, Results
 from machine_api.service.records import Job, JobStatus, every
@@ -91,6 +91,7 @@ def _halted(shell: Shell, job: Job, wanted: JobStatus) -> None:
 def diff(shell: Shell, request: DiffSuites) -> Exit:
     found = shell.client.perform(request)
     experiments.findings(shell.terminal, found)
+    show_ending(shell.terminal, found)
     shell.terminal.document(found.diff)
     return Exit.REFUSED if found.shortfalls else Exit.FINISHED
 
@@ -98,6 +99,7 @@ def diff(shell: Shell, request: DiffSuites) -> Exit:
 def results(shell: Shell, request: Results) -> None:
     found = shell.client.perform(request)
     experiments.findings(shell.terminal, found)
-    if request.out:
+    show_ending(shell.terminal, found)
+    if request.out and not found.report:
         shell.terminal.line(f"Wrote {plural(found.written, 'run')} to {request.out}.")
     shell.terminal.document({"out": request.out, "runs": found.written, "slices": found.slices})

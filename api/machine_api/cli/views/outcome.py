@@ -1,12 +1,15 @@
 """This shows the end of any job: its result by kind, what to do next, and the exit code."""
 
+import os
 import pkgutil
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from machine_api import formats
+from machine_api import formats, verdicts
 from machine_api.cli.shell import Exit, Shell
-from machine_api.cli.terminal import Shown, styled
+from machine_api.cli.terminal import Shown, Terminal, styled
+from machine_api.operations.results import Findings
 from machine_api.service.records import Job, every
 from machine_core.jobs.report import Report
 from machine_core.records.base import Record
@@ -56,7 +59,33 @@ def present(shell: Shell, job: Job, *, verbose: bool = False, view: View | None 
 
 def view_of(job: Job) -> View:
     view: View = pkgutil.resolve_name(VIEWS[job.kind]) if job.kind in VIEWS else _step
-    return view
+    return partial(_with_verdict, view) if job.kind in ("suite", "matrix") else view
+
+
+def _with_verdict(view: View, shell: Shell, job: Job, result: Any, verbose: bool) -> Shown:
+    shown = view(shell, job, result, verbose)
+    if not shell.as_json:
+        is_suite = job.kind == "suite"
+        verdict = (
+            verdicts.of_suite(result)
+            if is_suite
+            else verdicts.of_matrix(result or shell.service.experiments.matrix(job.job))
+        )
+        if verdict.has_figures:  # Otherwise the view has said why there are none.
+            _say(shell.terminal, verdict)
+    return shown
+
+
+def show_ending(terminal: Terminal, found: Findings) -> None:
+    if found.verdict:
+        _say(terminal, found.verdict)
+    if found.report:
+        terminal.line(f"Wrote the report to {os.path.normpath(found.report)}.")
+
+
+def _say(terminal: Terminal, verdict: verdicts.Conclusion) -> None:
+    terminal.line()
+    terminal.line(styled(f"{verdict.headline}. ", "bold"), verdict.sentence)
 
 
 def _step(shell: Shell, job: Job, result: Record | None, verbose: bool) -> Shown:

@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Response
 
+from machine_api import verdicts
 from machine_api.dashboard.parts import snapshot_changes
 from machine_api.dashboard.site import PAGE, Offset, Visiting
 from machine_api.service.records import Cursor, Job
@@ -35,10 +36,12 @@ def candidate(visit: Visiting, typed_id: str) -> Response:
     live = service.versions.live(candidate.project, candidate.machine) if history else None
     gate = service.jobs.get(candidate.id).parent or ""  # A candidate has the id of the step that entered it.
     snapshots = map(service.machines.get_snapshot, (candidate.against, candidate.manifest.snapshot))
+    objection = candidate.objection(live.manifest.snapshot if live else candidate.against)
     return visit.page(
         "candidate.html",
         candidate=candidate,
-        objection=candidate.objection(live.manifest.snapshot if live else candidate.against),
+        objection=objection,
+        verdict=verdicts.of_candidate(candidate.decision, candidate.status, objection),
         sides={side.name: _measured(visit, side.waves) for side in reversed(service.experiments.sides(gate))},
         changes=snapshot_changes(*snapshots),
     )

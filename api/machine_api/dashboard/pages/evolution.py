@@ -7,8 +7,8 @@ from fastapi import APIRouter, Path, Response
 
 from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot
 from machine_api.dashboard.parts import Part
-from machine_api.dashboard.rendering import url
 from machine_api.dashboard.site import Offset, Visiting
+from machine_api.dashboard.templating import url
 from machine_core.improve.evolve.revision import Measure, Revision
 from machine_core.records.money import format_money
 

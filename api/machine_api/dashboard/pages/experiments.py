@@ -2,12 +2,9 @@
 
 from fastapi import APIRouter, Response
 
-from machine_api import samples
-from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot, interval
+from machine_api import samples, verdicts
 from machine_api.dashboard.site import PAGE, Offset, Visiting
-from machine_core.jobs.matrix import CellResult, why_unranked
-from machine_core.records.money import format_money
-from machine_core.records.text import plural
+from machine_core.models.registry import is_placeholder
 
 router = APIRouter(prefix="/compare")
 
@@ -24,15 +21,16 @@ def compare(visit: Visiting, before: str = "", after: str = "", start: Offset = 
         latest = store.find_jobs(0, _SUITES, kind="suite", machine=machine).items
         matrices = [] if sides else store.find_jobs(0, _MATRICES, kind="matrix").items
         reports = store.reports([job.job for job in sides.values()])
-    kinds = {"regression": diff.regressions, "fix": diff.fixes, "moved": diff.other_changes} if diff else {}
+    is_echo = any(is_placeholder(report.harness) for report in reports.values())
     return visit.page(
         "compare.html",
         sides=sides,
         suites={job.job: job for job in (*sides.values(), *latest)},
         matrices=matrices,
-        reports=reports,
+        measured={side: (job, reports.get(job.job)) for side, job in sides.items()},
         diff=diff,
-        changed=[(kind, case) for kind, cases in kinds.items() for case in cases],
+        verdict=diff and verdicts.of_diff(diff, is_echo=is_echo),
+        notes=verdicts.diff_notes(diff) if diff else [],
         start=start,
         size=PAGE,
     )
@@ -42,10 +40,8 @@ def compare(visit: Visiting, before: str = "", after: str = "", start: Offset = 
 def matrix(visit: Visiting, typed_id: str) -> Response:
     job = visit.service.jobs.get(typed_id)
     table = visit.service.experiments.matrix(job.job)
-    cells, unranked = table.cells, why_unranked(table.cells)
     race = {"race_runs": samples.race_runs(table), "race_notes": samples.race_notes(table)}
-    chart = None if unranked else _chart(cells)
-    return visit.page("matrix.html", job=job, cells=cells, unranked=unranked, chart=chart, **race)
+    return visit.page("matrix.html", job=job, table=table, verdict=verdicts.of_matrix(table), **race)
 
 
 @router.get("/slices/{typed_id}")
@@ -59,20 +55,3 @@ def slices(visit: Visiting, typed_id: str, by: str = "", start: Offset = 0) -> R
     return visit.page(
         "slices.html", job=job, report=report, columns=columns, by=by, slices=found, start=start, size=PAGE
     )
-
-
-def _chart(cells: list[CellResult]) -> Chart | None:
-    """Each dot bears its cell's rank, since a model's name would not fit."""
-    dots = []
-    for rank, cell in enumerate(cells, 1):
-        if (mean := cell.report.mean) is not None and cell.cost_per_run:
-            title = f"{cell.key}: {mean:.3f} at {format_money(round(cell.cost_per_run))}"
-            title += f", dropped after {plural(cell.dropped_after, 'run')}" if cell.dropped_after else ""
-            span = interval(mean, cell.report.stderr, cell.report.graded_cases or cell.report.planned_cases)
-            span = (cell.report.sample and cell.report.sample.interval) or span
-            style = "" if cell.on_frontier else "plain"
-            dots.append(Dot(cell.cost_per_run, mean, title, f"/jobs/{cell.job}", style, span, str(rank)))
-    if not dots:
-        return None
-    across = Axis.up_to(max(dot.x for dot in dots), lambda nanos: format_money(round(nanos)), 1)
-    return Chart("Score against cost a run", across, SCORES, dots=dots)

@@ -6,12 +6,11 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
 from machine_api import samples
-from machine_api.dashboard.rendering import url
 from machine_api.dashboard.site import PAGE, Form, Offset, Visit, Visiting
+from machine_api.dashboard.templating import url
 from machine_api.service.jobs import ResumeRequest
 from machine_api.service.records import Job, JobStatus
 from machine_core.jobs.report import Report
-from machine_core.models.registry import is_placeholder
 from machine_core.records.errors import MachineError
 from machine_core.records.money import format_money, parse_amount
 
@@ -53,7 +52,6 @@ def job(
     with visit.read() as store:
         row = store.job_row(job.job)
         reports = store.reports([job.job, *(child.job for child in children.items)])
-        is_task = job.job in reports and any(one.is_inspect_task for one in store.manifests_of(job.job))
         shown = {
             "root": row.root,
             "has_machine": store.has_machine(job.project, job.machine),
@@ -64,7 +62,7 @@ def job(
             "waves": store.waves(row),
             "candidates": store.candidates_of(row),
         }
-    if is_task:  # Only the whole report has its metrics.
+    if job.job in reports:  # Only the whole report has its metrics and its causes.
         reports[job.job] = visit.service.jobs.result(job.job, paged=True).parsed()
     return visit.page(
         "job.html",
@@ -107,9 +105,7 @@ def _worth(visit: Visiting, job: Job, report: Report | None) -> str | None:
     """A halted suite's report is made on the spot, unless that would be slow."""
     if not report and job.kind == "suite" and job.at_rest and job.finished <= _MOST_RUNS_TO_ADD_UP:
         report = visit.service.jobs.result(job.job, paged=True).parsed()
-    if not (report and (interval := samples.interval(report))) or is_placeholder(report.harness):
-        return None
-    return f"The interval is {interval}. {samples.why_it_stopped(report) or ''}".strip()
+    return samples.worth(report) if report else None
 
 
 def _may_act(visit: Visit, job: Job) -> bool:

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
 from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot, interval
-from machine_api.dashboard.rendering import url
 from machine_api.dashboard.site import Visiting
+from machine_api.dashboard.templating import url
 from machine_api.service.records import Measurement, Version
 from machine_core.models.services import is_same_model
 from machine_core.records.errors import NotFound

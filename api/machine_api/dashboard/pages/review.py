@@ -6,8 +6,8 @@ from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
 from machine_api.dashboard.parts import changed_no_file, parts_of
-from machine_api.dashboard.rendering import url
 from machine_api.dashboard.site import PAGE, Form, Visiting
+from machine_api.dashboard.templating import url
 from machine_api.service.records import CriterionVerdict, Cursor
 from machine_core.definition.manifest import Manifest
 from machine_core.records.base import Record

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
 from machine_api.dashboard.parts import Part, changed_no_file, parts_of
-from machine_api.dashboard.rendering import url
 from machine_api.dashboard.site import PAGE, Form, Offset, Visiting
+from machine_api.dashboard.templating import url
 from machine_api.service.records import Cursor, Mark, Outcome
 from machine_core.records.errors import NotFound
 

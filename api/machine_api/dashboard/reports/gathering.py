@@ -1,0 +1,320 @@
+"""This module reads what a report shows. It uses only endpoints, so it works against a team's server too."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import PurePath
+
+from machine_core.jobs.failures import FailureGroup, Failures
+
+from machine_api import formats, samples, verdicts
+from machine_api.dashboard.parts import snapshot_changes
+from machine_api.dashboard.reports.subjects import (
+    DiffSubject,
+    FamilySubject,
+    GateSubject,
+    MatrixSubject,
+    ShownRun,
+    Spread,
+    Subject,
+    SuiteSubject,
+)
+from machine_api.service import Service
+from machine_api.service.records import Job, every
+from machine_core.cases.template import as_text
+from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
+from machine_core.jobs.diff import ChangedCase, Diff, SuiteOutcome
+from machine_core.jobs.report import Report
+from machine_core.models.registry import is_placeholder
+from machine_core.records.errors import MachineError, NotFound
+from machine_core.records.limits import MAX_PAGE
+from machine_core.records.text import plural
+
+_FAILED_RUNS = 3
+_SUITES_WITH_CAUSES = 6
+_RUNS_SEARCHED_FOR_A_PASS = 2000
+
+
+def of_job(service: Service, job: Job, baseline: DiffSubject | None = None) -> Subject:
+    if job.kind in ("suite", "run"):
+        return _suite(service, job, baseline)
+    if job.kind == "family":
+        return _family(service, job)
+    if job.kind == "matrix":
+        return _matrix(service, job)
+    if job.kind in ("compare", "propose"):
+        return _gate(service, job)
+    for candidate in service.versions.candidates(job=job.job, limit=1).items:
+        return of_candidate(service, candidate.id)
+    raise MachineError(
+        f"Job {job.job} is no suite, matrix or comparison, and has made no candidate, so it has no report. "
+        f"For its suites: machine status {job.job}"
+    )
+
+
+def of_candidate(service: Service, candidate: str) -> Subject:
+    """A candidate has the id of the step that entered it, whose parent is its gate."""
+    return _gate(service, service.jobs.get(service.jobs.get(candidate).parent or ""))
+
+
+def of_diff(service: Service, diff: Diff, before: SuiteOutcome, after: SuiteOutcome) -> DiffSubject:
+    outcomes = {"before": before, "after": after}
+    # The job that a file names may have gone on since, so only the file itself stands for that side.
+    sides = {side: _measured(service, one.job) for side, one in outcomes.items() if one.job and one.job == one.name}
+    # Both sides have the same cases, so it is enough that one of them is known to have training cases.
+    known = [held_out for one in outcomes.values() if (held_out := _is_held_out(service, one.job)) is not None]
+    if is_held_out := any(known) or not known:
+        kinds = ("regressions", "fixes", "other_changes")
+        diff = diff.model_copy(update={kind: list(map(_without_input, getattr(diff, kind))) for kind in kinds})
+        sides = {side: (job, _without_texts(report)) for side, (job, report) in sides.items()}
+    names = [PurePath(one.name).name if one.name != one.job else f"job {one.name[:8]}" for one in outcomes.values()]
+    verdict = verdicts.of_diff(diff, is_echo=verdicts.is_of_echo(before, after))
+    notices = [f"{side.capitalize()}: {note}" for side, one in sides.items() for note in _doubts(*one, is_held_out)]
+    if verdict.has_figures and any(verdicts.is_unfinished(report) for _, report in sides.values()):
+        verdict = verdict._replace(status="paused", headline="Unfinished: not every run is graded")
+    reports = {side.capitalize(): report for side, (_, report) in sides.items()}
+    return DiffSubject(
+        title=f"Diff of {' and '.join(dict.fromkeys(one.setup.get('machine', 'a suite') for one in (before, after)))}",
+        about=[" → ".join(names)],
+        verdict=verdict,
+        notices=[*verdicts.diff_notes(diff), *notices] if verdict.has_figures else notices,
+        diff=diff,
+        sides=sides,
+        causes=reports,
+        runs=_runs(service, *sides["after"]) if "after" in sides and not is_held_out else (),
+        runs_of="the second suite",
+        is_held_out=is_held_out,
+    )
+
+
+def _suite(service: Service, job: Job, baseline: DiffSubject | None) -> SuiteSubject:
+    job, report = _measured(service, job.job)
+    if is_held_out := bool(_is_held_out(service, job.job)):
+        report = _without_texts(report)
+    checks, verdict = service.jobs.checks(job.job), verdicts.of_suite(report)
+    shortfalls = checks.shortfalls(report) + (baseline.diff.shortfalls(checks.max_regressions or 0) if baseline else [])
+    passes = Counter((case.passed > 0) + (case.passed == len(case.scores)) for case in report.cases if case.scores)
+    model = ", ".join(report.cost_by_model) if report.model in report.uncalled else report.model
+    size = f"{plural(report.planned_cases, 'held-out case' if is_held_out else 'case')}"
+    return SuiteSubject(
+        title=job.label or f"Suite of {job.machine}",
+        about=[f"{job.machine} {job.version}", model, f"{size} × {plural(report.trials, 'trial')}"],
+        verdict=verdict._replace(status="failed") if shortfalls else verdict,
+        notices=[note for note in _notes(job, report, is_held_out) if note != verdict.sentence],
+        shortfalls=shortfalls,
+        jobs=[job],
+        report=report,
+        spread=Spread(passes[2], passes[1], passes[0]),
+        baseline=baseline,
+        causes={"": report},
+        runs=() if is_held_out else _runs(service, job, report),
+        is_held_out=is_held_out,
+    )
+
+
+def _family(service: Service, job: Job) -> FamilySubject:
+    members = sorted(every(lambda cursor: service.jobs.find(parent=job.job, cursor=cursor)), key=lambda m: m.machine)
+    suites = [(one, service.jobs.result(one.job, paged=True).parsed()) for one in members]
+    if is_held_out := any(_is_held_out(service, one.job) for one in members):
+        suites = [(one, _without_texts(report)) for one, report in suites]
+    checks, verdict = service.jobs.checks(job.job), verdicts.of_family([report for _, report in suites])
+    shortfalls = [shortfall for _, report in suites for shortfall in checks.shortfalls(report)]
+    notes = [f"{one.machine}: {note}" for one, report in suites for note in _notes(one, report, is_held_out)]
+    lowest_first = sorted(suites, key=lambda suite: suite[1].mean or 0)
+    return FamilySubject(
+        title=job.label or f"Suites of {job.machine} and its descendants",
+        about=[plural(len(suites), "machine")],
+        verdict=verdict._replace(status="failed") if shortfalls else verdict,
+        notices=[*_standing(job, is_held_out), *notes],
+        shortfalls=shortfalls,
+        jobs=[job],
+        suites=suites,
+        causes={one.machine: report for one, report in lowest_first[:_SUITES_WITH_CAUSES]},
+        runs=_runs(service, *lowest_first[0]) if suites and not is_held_out else (),
+        runs_of=lowest_first[0][0].machine if suites else "",
+        is_held_out=is_held_out,
+    )
+
+
+def _matrix(service: Service, job: Job) -> MatrixSubject:
+    table = service.experiments.matrix(job.job)
+    if is_held_out := any(_is_held_out(service, cell.job) for cell in table.cells):
+        cells = [cell.model_copy(update={"report": _without_texts(cell.report)}) for cell in table.cells]
+        table = table.model_copy(update={"cells": cells})
+    best = next((cell for cell in table.cells if cell.is_best), None)
+    race = [f"a race, which made {runs} of the runs" for runs in filter(None, [samples.race_runs(table)])]
+    return MatrixSubject(
+        title=job.label or f"Matrix of {job.machine}",
+        about=[f"{job.machine} {job.version}", plural(len(table.cells), "cell"), *race],
+        verdict=verdicts.of_matrix(table),
+        notices=[*_standing(job, is_held_out), *samples.race_notes(table)],
+        jobs=[job],
+        table=table,
+        causes={cell.key: cell.report for cell in table.cells[:_SUITES_WITH_CAUSES]},
+        runs=_runs(service, service.jobs.get(best.job), best.report) if best and best.job and not is_held_out else (),
+        runs_of=best.key if best else "",
+        is_held_out=is_held_out,
+    )
+
+
+def _gate(service: Service, job: Job) -> GateSubject:
+    found, result = service.experiments.sides(job.job), service.jobs.result(job.job).parsed()
+    sides = {side.name: _measured(service, side.waves[0]) for side in reversed(found)}
+    decision = result and result.decision
+    if is_held_out := job.kind == "propose" or any(side.cases.held_out for side in found):
+        sides = {side: (wave, _without_texts(report)) for side, (wave, report) in sides.items()}
+        cases = [case.model_copy(update={"input": ""}) for case in decision.cases] if decision else []
+        decision = decision and decision.model_copy(update={"cases": cases})
+    names = ("Live", "Candidate") if job.kind == "propose" else ("Revision", "Working tree")
+    named: Mapping[str, str] = dict(zip(("live", "candidate"), names, strict=True))
+    notes = [f"{named[side]}: {note}" for side, (_, report) in sides.items() for note in _figures_doubts(report)]
+    is_echo = any(is_placeholder(report.harness) for _, report in sides.values())
+    root = service.jobs.get(job.parent) if job.parent else job
+    subject = GateSubject(
+        title=root.label or f"Comparison of {job.machine}",
+        about=[
+            job.machine,
+            *([plural(found[0].cases.size, "held-out case" if is_held_out else "case")] if found else []),
+        ],
+        verdict=verdicts.of_comparison(decision if result and result.is_complete else None),
+        notices=[*[verdicts.ECHO] * is_echo, *_standing(root, is_held_out), *notes],
+        jobs=[root],
+        decision=decision,
+        sides=sides,
+        names=names,
+        causes={named[side]: report for side, (_, report) in sides.items()},
+        runs=_runs(service, *sides["candidate"]) if "candidate" in sides and not is_held_out else (),
+        runs_of="the working tree",
+        is_held_out=is_held_out,
+    )
+    if decision and decision.skipped_cases:
+        subject = replace(subject, notices=[decision.early_stop_note, *subject.notices])
+    return _with_candidate(service, job, subject) if job.kind == "propose" else subject
+
+
+def _with_candidate(service: Service, gate: Job, subject: GateSubject) -> GateSubject:
+    steps = every(lambda cursor: service.jobs.find(parent=gate.job, cursor=cursor))
+    if not (entry := next((step for step in steps if step.kind == "enter" and step.status == "done"), None)):
+        return subject
+    candidate = service.versions.candidate(entry.job)
+    has_versions = service.versions.find(candidate.project, candidate.machine, limit=1).items
+    live = service.versions.live(candidate.project, candidate.machine).manifest.snapshot if has_versions else None
+    objection = candidate.objection(live or candidate.against)
+    verdict = verdicts.of_candidate(candidate.decision, candidate.status, objection)
+    is_news = candidate.decision and candidate.status != "committed" and objection != verdict.sentence
+    changes = snapshot_changes(*map(service.machines.get_snapshot, (candidate.against, candidate.manifest.snapshot)))
+    # Code and data files may hold anything, so they are only named.
+    shown = [change for change in changes if PurePath(change.label).name in (INSTRUCTIONS_FILE, MODEL_FILE)]
+    return replace(
+        subject,
+        title=subject.jobs[0].label or f"Candidate for {candidate.machine}",
+        about=[candidate.change, *subject.about[1:], f"candidate {candidate.id[:8]}"],
+        verdict=verdict,
+        notices=[*([objection] if objection and is_news else []), *subject.notices],
+        changes=shown,
+        other_files=[change.label for change in changes if change not in shown],
+    )
+
+
+def _measured(service: Service, suite: str) -> tuple[Job, Report]:
+    """A wave stands for its whole side, so its job is given the counts of them all."""
+    waves = next((side.waves for side in service.experiments.sides(suite)), [suite])
+    jobs = [service.jobs.get(wave) for wave in waves]
+    sums = {name: sum(getattr(job, name) for job in jobs) for name in ("planned", "finished", "errors", "spent")}
+    report = service.experiments.report(*waves)
+    if not report.failures:  # A huge suite has no groups of its own, and neither has one from an earlier release.
+        report = report.model_copy(update={"failures": _by_unmet_criteria(report)})
+    return jobs[-1].model_copy(update=sums), report
+
+
+def _is_held_out(service: Service, suite: str | None) -> bool | None:
+    """It is None for a suite that has no run in this store."""
+    try:
+        runs = service.runs.find(job=service.jobs.get(suite).job, limit=1).items if suite else []
+    except NotFound:
+        return None
+    return runs[0].held_out if runs else None
+
+
+def _without_texts(report: Report) -> Report:
+    """An error, an exception or a grader's reason may quote a held-out case, or its answer."""
+    left_out = dict.fromkeys(report.left_out, "Each failed its controls.")
+    fault = report.metrics_fault and "Its reason may quote a held-out case."
+    emptied: dict[str, object] = {"error_causes": {}, "exceptions": {}, "unreadable_examples": []}
+    replaced = {"left_out": left_out, "metrics_fault": fault, "failures": _by_unmet_criteria(report)}
+    return report.model_copy(update=emptied | replaced)
+
+
+def _by_unmet_criteria(report: Report) -> Failures | None:
+    """These causes need only the scores, so they quote nothing."""
+    unmet = Counter(
+        " + ".join(sorted(name for name, own in case.criteria.items() if min(own[trial : trial + 1], default=1) < 1))
+        for case in report.cases
+        for trial, score in enumerate(case.scores)
+        if score < 1
+    )
+    groups = [
+        FailureGroup(cause=f"did not meet {names or 'the rubric'}", runs=runs, share=runs / unmet.total(), examples=[])
+        for names, runs in unmet.most_common()
+    ]
+    return Failures(failed=unmet.total(), groups=groups) if groups else None
+
+
+def _without_input(case: ChangedCase) -> ChangedCase:
+    blank = {side: getattr(case, side).model_copy(update={"input": ""}) for side in ("before", "after")}
+    return case.model_copy(update=blank)
+
+
+def _standing(job: Job, is_held_out: bool) -> list[str]:
+    if job.status == "done":
+        return []
+    state = "failed" if job.status == "failed" else f"is {job.status}"
+    may_quote_a_case = is_held_out and job.reason_code not in ("job_budget", "shared_budget")
+    return [f"The job {state}. {'' if may_quote_a_case else job.reason or ''}".strip()]
+
+
+def _figures_doubts(report: Report) -> list[str]:
+    errors = f", and {report.errors:,} ended in an error" * bool(report.errors)
+    partial = [f"Only {report.graded:,} of {plural(report.planned, 'run')} are graded{errors}."]
+    return [*partial * (not report.is_complete), *filter(None, [samples.worth(report)])]
+
+
+def _doubts(job: Job, report: Report, is_held_out: bool) -> list[str]:
+    return [*_standing(job, is_held_out), *_figures_doubts(report)]
+
+
+def _notes(job: Job, report: Report, is_held_out: bool) -> list[str]:
+    errors = [f"{count:,} × {cause}" for cause, count in report.error_causes.items()]
+    saved = [f"It saved {saved}." for saved in filter(None, [formats.savings(report.saved)])]
+    warnings = report.model_copy(update={"unreadable_examples": []}).warnings  # The causes have their own examples.
+    return [*_doubts(job, report, is_held_out), *errors, *warnings, *saved]
+
+
+def _runs(service: Service, job: Job, report: Report) -> Sequence[ShownRun]:
+    """Give an example of each of the largest causes, and then a run that passed."""
+    if not verdicts.of_suite(report).has_figures:
+        return []
+    graded = partial(service.runs.find, job=job.job, status="graded")
+    failed = list(_examples(report)) or [run.id for run in graded(imperfect=True, limit=_FAILED_RUNS).items]
+    found = every(lambda cursor: graded(cursor=cursor, limit=MAX_PAGE))
+    passed = (run.id for run in islice(found, _RUNS_SEARCHED_FOR_A_PASS * bool(report.passed)) if run.passed)
+    return [_shown(service, run) for run in (*failed[:_FAILED_RUNS], *islice(passed, 1))]
+
+
+def _examples(report: Report) -> Iterator[str]:
+    """Each cause has its first example before any has its second."""
+    groups = report.failures.groups if report.failures else []
+    return (group.examples[n].run for n in range(_FAILED_RUNS) for group in groups if n < len(group.examples))
+
+
+def _shown(service: Service, id: str) -> ShownRun:
+    detail = service.runs.get(id)
+    run, summary = detail.run, detail.summary
+    texts = {"The start of the input": summary.input, "The start of the reply": summary.output}  # It has been pruned.
+    if run:
+        expected = {} if run.expected is None else {"Expected": as_text(run.expected)}
+        texts = {"Input": run.input, "Last reply" if run.replies[1:] else "Reply": run.output, **expected}
+    scores = detail.scorecards[0].scores if detail.scorecards else {}
+    return ShownRun(summary, texts, {name: (score.value, score.reason) for name, score in scores.items()})

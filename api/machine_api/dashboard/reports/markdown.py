@@ -1,0 +1,194 @@
+"""A report's short form is GitHub's Markdown, for a pull request. Every text is escaped, whoever wrote it."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from machine_api import formats, verdicts
+from machine_api.dashboard.reports.redaction import Redactor
+from machine_api.dashboard.reports.subjects import (
+    DiffSubject,
+    FamilySubject,
+    GateSubject,
+    MatrixSubject,
+    Subject,
+    SuiteSubject,
+)
+from machine_core.jobs.matrix import why_unranked
+from machine_core.jobs.report import Report
+from machine_core.models.registry import is_placeholder
+from machine_core.records.text import excerpt, plural, shown_score
+
+_MOST_ROWS, _MOST_CASES, _MOST_CAUSES, _MOST_NOTICES, _MOST_RUNS = 25, 5, 5, 6, 2
+_LONGEST_CELL, _LONGEST_NOTICE, _LONGEST_VERDICT, _LONGEST_TEXT = 160, 500, 4000, 900
+
+# GitHub makes mentions, references, links and emoji of such words even when they are escaped, but not inside code.
+_LIVE_WORD = re.compile(r"[@#]|:\S|www\.|\bgh-\d|\b(?=\d*[a-f])[0-9a-f]{7,40}\b|\$\D", re.IGNORECASE)
+_MARKUP = re.compile(r"[\\`*\[\]<>&~$]|(?<![^\W_])_|_(?![^\W_])")
+_BLOCK_START = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=[-+=]+(?: |$)))")
+
+
+def escaped(text: str) -> str:
+    """Give a text as one line of Markdown that shows just those characters."""
+    words = (_code(word) if _LIVE_WORD.search(word) else _MARKUP.sub(r"\\\g<0>", word) for word in text.split())
+    return _BLOCK_START.sub(r"\g<0>\\", " ".join(words))
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max(3, _longest_backticks(text) + 1)
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def _code(word: str) -> str:
+    ticks = "`" * (_longest_backticks(word) + 1)
+    return f"{ticks} {word} {ticks}" if "`" in word else f"`{word}`"
+
+
+def _longest_backticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
+
+
+def as_markdown(subject: Subject, redact: Redactor) -> str:
+    return "\n\n".join(filter(None, _Writer(redact).report(subject))) + "\n"
+
+
+class _Writer:
+    """Each method yields blocks of Markdown."""
+
+    def __init__(self, redact: Redactor) -> None:
+        self._redact = redact
+
+    def line(self, text: str, most: int = _LONGEST_NOTICE) -> str:
+        return escaped(excerpt(self._redact(text), most))
+
+    def table(self, columns: Sequence[str], rows: Iterable[Sequence[str]], most: int = _MOST_ROWS) -> str:
+        """A column named `>x` is set to the right."""
+
+        def row(cells: Iterable[str]) -> str:
+            return "| " + " | ".join(self.line(cell, _LONGEST_CELL).replace("|", "\\|") for cell in cells) + " |"
+
+        if not (body := list(rows)):
+            return ""
+        rule = "|" + "".join("--:|" if column.startswith(">") else "---|" for column in columns)
+        more = [f"\nAnd {len(body) - most:,} more."] if body[most:] else []
+        return "\n".join([row(column.removeprefix(">") for column in columns), rule, *map(row, body[:most]), *more])
+
+    def report(self, subject: Subject) -> Iterator[str]:
+        yield f"### {self.line(subject.title)}"
+        yield from self.verdict(subject)
+        match subject:
+            case SuiteSubject():
+                yield from self.suite(subject)
+            case FamilySubject():
+                yield from self.family(subject)
+            case MatrixSubject():
+                yield from self.matrix(subject)
+            case DiffSubject():
+                yield from self.diff(subject)
+            case GateSubject():
+                yield from self.gate(subject)
+        yield from self.causes(subject)
+        yield from self.runs(subject)
+        spent = [f"job {job.job} spent {formats.money(job.spent, job.unpriced)}" for job in subject.jobs]
+        yield self.line(" · ".join([*subject.about, *spent]))
+
+    def verdict(self, subject: Subject) -> Iterator[str]:
+        verdict, notes = subject.verdict, [*subject.shortfalls, *subject.notices]
+        yield f"**{self.line(verdict.headline + '.')}** {self.line(verdict.sentence, _LONGEST_VERDICT)}"
+        more = [f"And {plural(len(notes) - _MOST_NOTICES, 'more note')}."] if notes[_MOST_NOTICES:] else []
+        yield "\n".join(f"- {self.line(note)}" for note in [*notes[:_MOST_NOTICES], *more])
+
+    def suite(self, subject: SuiteSubject) -> Iterator[str]:
+        report = subject.report
+        if subject.verdict.has_figures:
+            yield self.table(["Criterion", ">Mean ± standard error"], formats.criteria_rows(report))
+        if not is_placeholder(report.harness):
+            yield self.table(["Score", "Metric", ">Value"], formats.metric_rows(report, folded=True))
+        if subject.baseline:
+            yield "#### Against the baseline"
+            yield from self.verdict(subject.baseline)
+            yield from self.diff(subject.baseline)
+
+    def family(self, subject: FamilySubject) -> Iterator[str]:
+        rows = ([job.machine, _score(report), formats.money(job.spent, job.unpriced)] for job, report in subject.suites)
+        yield self.table(["Machine", ">Score", ">Spent"], rows)
+
+    def matrix(self, subject: MatrixSubject) -> Iterator[str]:
+        cells, rows = subject.table.cells, []
+        is_ranked = not why_unranked(cells)
+        for cell in cells:
+            report, gap = cell.report, cell.from_best
+            behind = gap and f"{formats.with_error(gap.difference, gap.stderr, signed=True)} (p = {gap.p_value:.2g})"
+            figures = [_score(report), behind or ("best" if cell.is_best else "–")]
+            graded = f"{report.graded:,} of {report.planned:,}" + ", dropped" * bool(cell.dropped_after)
+            cost = "unknown" if cell.cost_per_run is None else formats.money(round(cell.cost_per_run))
+            rows.append(
+                [cell.key, *(figures if is_ranked else ["; ".join(formats.leading_metrics(report))]), graded, cost]
+            )
+        columns = [">Score", ">From the best"] if is_ranked else ["The task's metrics"]
+        yield self.table(["Cell", *columns, ">Graded", ">Cost a run"], rows)
+
+    def diff(self, subject: DiffSubject) -> Iterator[str]:
+        diff = subject.diff
+        if not (diff.score and subject.verdict.has_figures):
+            return
+        rows = [
+            _change(name, one.before, one.after, one.difference, one.stderr)
+            for name, one in [("Overall score", diff.score), *(diff.criteria.items() if len(diff.criteria) > 1 else ())]
+        ]
+        spent = [formats.money(job.spent, job.unpriced) for job, _ in subject.sides.values()]
+        yield self.table(["", ">Before", ">After", ">Difference"], [*rows, *[["Spent", *spent, ""]] * len(spent[1:])])
+        yield f"{plural(len(diff.regressions), 'regression')}, {len(diff.fixes):,} fixed."
+        inputs = [] if subject.is_held_out else ["Input"]
+        broken = ([case.id, *[case.after.input] * len(inputs), case.criterion or "all"] for case in diff.regressions)
+        yield self.table(["Regression", *inputs, "Criterion"], broken, _MOST_CASES)
+
+    def gate(self, subject: GateSubject) -> Iterator[str]:
+        rows, reports = [], [report for _, report in subject.sides.values()]
+        if (decision := subject.decision) and decision.difference is not None:
+            means = decision.live_mean or 0, decision.candidate_mean or 0
+            rows.append(_change("Overall score", *means, decision.difference, decision.stderr))
+            for name, one in decision.criteria.items():
+                limit = (
+                    f" (max_loss {one.max_loss:g}: {'met' if one.within_max_loss else 'not shown'})"
+                    if one.max_loss
+                    else ""
+                )
+                rows.append(_change(name + limit, one.live_mean, one.candidate_mean, one.difference, one.stderr))
+        if reports[1:]:
+            rows.append(["Model", *(report.model for report in reports), ""])
+            rows.append(["Cost a run", *map(verdicts.cost_a_run, reports), ""])
+        yield self.table(["", *(f">{name}" for name in subject.names), ">Difference"], rows)
+
+    def causes(self, subject: Subject) -> Iterator[str]:
+        several = ["Of"] if len(subject.causes) > 1 else []
+        rows = [
+            [*[name] * len(several), group.cause, f"{group.runs:,}", f"{group.share:.0%}"]
+            for name, report in subject.causes.items()
+            if report.failures and verdicts.of_suite(report).has_figures
+            for group in report.failures.groups[: 2 if several else _MOST_CAUSES]
+        ]
+        yield self.table([*several, "Why runs fail", ">Runs", ">Of the failures"], rows)
+
+    def runs(self, subject: Subject) -> Iterator[str]:
+        for run in [run for run in subject.runs if not run.summary.passed][:_MOST_RUNS]:
+            score = "" if run.summary.score is None else f" scored {shown_score(run.summary.score)}"
+            whose = f" of {subject.runs_of}" * bool(subject.runs_of)
+            yield f"**{self.line(f'Case {run.summary.case_id}{whose}{score}:')}**"
+            texts = (f"{label}: {self._redact.verbatim(text, _LONGEST_TEXT)}" for label, text in run.texts.items())
+            yield fenced("\n".join(texts))
+
+
+def _score(report: Report) -> str:
+    if is_placeholder(report.harness):
+        return "echo"
+    return (
+        formats.UNSCALED
+        if report.unscaled
+        else "–"
+        if report.mean is None
+        else formats.with_error(report.mean, report.stderr)
+    )
+
+
+def _change(name: str, before: float, after: float, difference: float, stderr: float | None) -> list[str]:
+    return [name, f"{before:.3f}", f"{after:.3f}", formats.with_error(difference, stderr, signed=True)]
