@@ -247,7 +247,7 @@ def test_a_wrong_out_is_refused_before_spending(project, model, command):
 @pytest.mark.thorough
 def test_a_team_s_client_writes_them_over_http(project, model, start_team):
     gated(project, model)
-    start_team()
+    start_team().start_workers(1)
     write(project, "suite", "m")
     assert "did not pass" in shown(project, "r.html")
     with project.client() as client:

@@ -71,6 +71,7 @@ def job(
         start=start,
         reports=reports,
         worth=_worth(visit, job, reports.get(job.job)),
+        explained=_explained(visit, job, reports.get(job.job)),
         all_metrics=all_metrics,
         may_act=_may_act(visit, job),
         needs_budget=_needs_budget(job),
@@ -106,6 +107,14 @@ def _worth(visit: Visiting, job: Job, report: Report | None) -> str | None:
     if not report and job.kind == "suite" and job.at_rest and job.finished <= _MOST_RUNS_TO_ADD_UP:
         report = visit.service.jobs.result(job.job, paged=True).parsed()
     return samples.worth(report) if report else None
+
+
+def _explained(visit: Visit, job: Job, report: Report | None) -> Report | None:
+    """Give the report whose causes lead to runs. A wave's lead to those of its whole side."""
+    if not (report and report.failures) or job.kind == "run":
+        return None
+    waves = next((side.waves for side in visit.service.experiments.sides(job.job)), [])
+    return visit.service.experiments.report(*waves) if waves[1:] else report
 
 
 def _may_act(visit: Visit, job: Job) -> bool:

@@ -224,7 +224,7 @@ def _measured(service: Service, suite: str) -> tuple[Job, Report]:
     jobs = [service.jobs.get(wave) for wave in waves]
     sums = {name: sum(getattr(job, name) for job in jobs) for name in ("planned", "finished", "errors", "spent")}
     report = service.experiments.report(*waves)
-    if not report.failures:  # A huge suite has no groups of its own, and neither has one from an earlier release.
+    if not (report.failures and report.failures.groups):  # A huge suite has no groups of its own, and neither has one from an earlier release.
         report = report.model_copy(update={"failures": _by_unmet_criteria(report)})
     return jobs[-1].model_copy(update=sums), report
 
