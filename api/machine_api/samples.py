@@ -41,6 +41,11 @@ def worth(report: Report) -> str | None:
     return f"The interval is {known}. {why_it_stopped(report) or ''}".strip()
 
 
+def cell_notes(report: Report) -> list[str]:
+    """List what to know of a matrix's cell. That it has no range is said once, for the whole matrix."""
+    return [*report.error_causes, *(warning for warning in report.warnings if warning != report.range_warning)]
+
+
 def race_runs(table: MatrixReport) -> str | None:
     if not table.is_race:
         return None

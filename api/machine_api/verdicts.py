@@ -131,7 +131,11 @@ def of_diff(diff: Diff, *, is_echo: bool = False) -> Conclusion:
         if one.difference < 0 and (len(diff.criteria) > 1 or one.difference != score.difference)
     ]
     moved = f"The score goes from {score.before:.3f} to {score.after:.3f}, {change} over {plural(score.cases, 'case')}"
-    sentence = " ".join([f"{moved}, which {odds} (p = {score.p_value:.2g}).", *falls])
+    counts = f"{plural(len(diff.regressions), 'regression')}, {len(diff.fixes):,} fixed."
+    sentence = " ".join([f"{moved}, which {odds} (p = {score.p_value:.2g}).", counts, *falls])
+    if diff.drops and not score.has_dropped:
+        lead = "The second scores higher" if score.is_significant else "Chance could explain the difference"
+        return Conclusion("inconclusive", f"{lead}, but a criterion clearly fell", sentence)
     if not score.is_significant:
         return Conclusion("inconclusive", "Chance could explain the difference", sentence)
     if score.has_dropped:
@@ -142,15 +146,16 @@ def of_diff(diff: Diff, *, is_echo: bool = False) -> Conclusion:
 def diff_notes(diff: Diff) -> list[str]:
     """List what to know of a diff besides its verdict."""
     left_out = f"Left out: {plural(diff.only_before, 'case')} graded only before, and {diff.only_after:,} only after."
-    drops = diff.drops if diff.score and not diff.score.has_dropped else []
     sharing = [diff.sharing] if diff.sharing and diff.score else []
-    return [*drops, *sharing, *[left_out] * bool(diff.only_before or diff.only_after)]
+    return [*sharing, *[left_out] * bool(diff.only_before or diff.only_after)]
 
 
-def of_comparison(decision: "Decision | None") -> Conclusion:
+def of_comparison(decision: "Decision | None", *, is_complete: bool = True) -> Conclusion:
     """It sets the working tree against a revision, and makes no candidate."""
     if decision is None:
         return Conclusion("paused", "It is not decided yet", "The two sides have not been run to the end.")
+    if not is_complete:
+        return Conclusion("paused", "It is not decided yet", decision.reason)
     headline = {
         "better": "The working tree is better",
         "no_worse": "The working tree is no worse",

@@ -27,6 +27,12 @@ class CriterionChange(Record):
     def is_objection(self) -> bool:
         return self.worse or self.within_max_loss is False
 
+    @property
+    def limit_note(self) -> str:
+        return (
+            f"{'within' if self.within_max_loss else 'may exceed'} max_loss {self.max_loss:g}" if self.max_loss else ""
+        )
+
     def fall(self, name: str) -> str:
         return describe_fall(name, self.live_mean, self.candidate_mean, self.stderr, self.cases or 0)
 

@@ -15,7 +15,7 @@ from markdown_it.token import Token
 from markdown_it.utils import EnvType, OptionsDict
 from markupsafe import Markup
 
-from machine_api import formats, verdicts
+from machine_api import formats, samples, verdicts
 from machine_api.dashboard import charts
 from machine_core.jobs.matrix import why_unranked
 from machine_core.jobs.report import range_remedy
@@ -119,6 +119,7 @@ _GLOBALS = {
 }
 _FILTERS: dict[str, Callable[..., Any]] = {
     "ago": _ago,
+    "cell_notes": samples.cell_notes,
     "cost_a_run": verdicts.cost_a_run,
     "duration": formats.duration,
     "excerpt": excerpt,

@@ -19,8 +19,7 @@ def write_job(client: Client, out: Path, job: Job, baseline: Diffed | None) -> N
 
 def write_diff(client: Client, out: Path, diffed: Diffed, shortfalls: Sequence[str]) -> None:
     subject = gathering.of_diff(client.service, *diffed)
-    notices = [notice for notice in subject.notices if notice not in shortfalls]
-    _write(client, out, replace(subject, shortfalls=shortfalls, notices=notices))
+    _write(client, out, replace(subject, shortfalls=shortfalls))
 
 
 def _write(client: Client, out: Path, subject: Subject) -> None:

@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from machine_api.dashboard.reports.markdown import _Writer, escaped, fenced
+from machine_api.dashboard.reports.markdown import _Writer, escaped
 from machine_api.dashboard.reports.redaction import Redactor
 from machine_core.models.variables import Keys
 from tests.support.seeded import seeded
@@ -40,12 +40,12 @@ def read(inner):
 @example("1. one")
 @example("---")
 @example("a\\|b `c|d`")
-def test_any_text_stays_text_in_a_paragraph_a_cell_and_a_block(text):
+def test_any_text_stays_text_in_a_paragraph_and_a_cell(text):
     line = " ".join(text.split())
     assert read(re.fullmatch("<p>(.*)</p>\n", GITHUB.render(escaped(text)))[1]) == line
     table = GITHUB.render(_Writer(Redactor(Keys())).table(["a", "b"], [[text, "end"]]))
     assert list(map(read, re.findall("<td>(.*)</td>", table))) == [line, "end"]
-    assert [token.content for token in GITHUB.parse(fenced(text))] == [f"{text}\n"]
+    assert "<" not in escaped(text)
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ HOSTILE = (
     "\n<script>window.ran = 1</script><img src='http://127.0.0.1:9/a.png' onerror='window.ran = 1'></pre></style>\n"
     "![x](http://127.0.0.1:9/b.png) [y](http://127.0.0.1:9/c) @octocat #123 a|b ``` 2*3*4 __init__.py\n\n# End"
 )
-REASONED = '{"same": check("same", lambda run: (run.output == run.input, f"It said {run.output} to {run.input}"))}'
+REASONED = '{"same": check("same", lambda run: Score(run.output == run.input, f"It said {run.output} to {run.input}"))}'
 
 
 def words(text):
@@ -89,16 +89,16 @@ def test_a_hostile_reply_is_shown_whole_and_nothing_is_fetched_or_run(project, m
     assert (other.evaluate("window.ran"), refused) == (None, ["csp"])
 
     write(project, "results", newest(project), out="r.md")
-    assert f"Reply: No. {HOSTILE}\n````" in project.read("r.md")
+    assert "It said No. &lt;script" in project.read("r.md")
     outside_code = re.sub(r"(`+).*?\1", "", project.read("r.md"), flags=re.DOTALL)
-    assert not re.search(r"@|(?<!\\)<|http|#123", outside_code)
+    assert not re.search(r"@|<|http|#123", outside_code)
 
 
 def test_a_matrix_and_a_diff(project, model, serve):
     gated(project, model, cases=12)
     said = write(project, "matrix", "m", "--model", "weak", "--model", "strong")
     headline, sentence = verdict_in(project, "r.html")
-    assert (headline, f"{headline}. {sentence}" in said) == ("openai:strong is the best of 2", True)
+    assert (headline, f"{headline}. {sentence}" in said) == ("strong is the best of 2", True)
     assert "Score against cost a run" in shown(project, "r.html")
     matrix = newest(project)
     strong, weak = (cell["job"] for cell in project.json("watch", matrix)["cells"])
@@ -136,9 +136,7 @@ def test_no_report_holds_a_held_out_case(project, model):
     said = write(project, "propose", "m", "--model", "strong", out="gate.html")
     headline, sentence = verdict_in(project, "gate.html")
     assert (headline, sentence in said) == ("It passed the gate, and can be committed", True)
-    assert all(
-        part in shown(project, "gate.html") for part in ("did not meet same 12 100%", '+{"model": "openai:strong"}')
-    )
+    assert all(part in shown(project, "gate.html") for part in ("Did not meet: same 12 100%", 'strong"}'))
     gate = newest(project)
     live, candidate = (one["job"] for one in project.json("status", gate)["children"] if one["kind"] == "suite")
     for side, job in {"a": live, "b": candidate}.items():
@@ -156,6 +154,7 @@ def test_no_report_holds_a_held_out_case(project, model):
     assert (len(written), [file.name for file in written if "secret" in file.read_text()]) == (15, [])
 
 
+@pytest.mark.thorough
 def test_optimize_s_candidate_and_a_resumed_comparison(project, model):
     gated(project, model, cases=12)
     for command in ("init -q", "add .", "-c user.name=t -c user.email=t@example.org commit -qm first"):
@@ -178,7 +177,7 @@ def test_keys_and_paths_stay_at_home(project, model):
     leak = f"an-unusual-key-of-ours https://me:hunter22@db.example/ {project.root}/notes.txt"
     project.machine(evaluator=REASONED, cases=[{"id": f"c{n}", "input": f"{n} {leak}"} for n in range(4)])
     model.script = lambda request: refuse(400, leak) if request.input[0] == "0" else leak
-    write(project, "suite", "m", "--label", leak, code=3)
+    write(project, "suite", "m", "--label", leak[:100], code=3)
     write(project, "results", newest(project), out="r.md")
     for text in map(project.read, ("r.html", "r.md")):
         assert ("…/notes.txt" in text, re.findall(f"an-unusual-k|hunter22|{project.root.parent}", text)) == (True, [])
@@ -260,6 +259,6 @@ def test_a_team_s_client_writes_them_over_http(project, model, start_team):
 
 def test_the_sdk_writes_one(project, model):
     gated(project, model)
-    with connect(project.root) as connection:
+    with connect(workspace=project.root) as connection:
         connection.load("m").propose(model="strong", out=project.root / "r.md").wait()
     assert "It passed the gate" in project.read("r.md")

@@ -1,13 +1,11 @@
 """This module reads what a report shows. It uses only endpoints, so it works against a team's server too."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import PurePath
-
-from machine_core.jobs.failures import FailureGroup, Failures
 
 from machine_api import formats, samples, verdicts
 from machine_api.dashboard.parts import snapshot_changes
@@ -26,6 +24,7 @@ from machine_api.service.records import Job, every
 from machine_core.cases.template import as_text
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
 from machine_core.jobs.diff import ChangedCase, Diff, SuiteOutcome
+from machine_core.jobs.failures import Example, FailureGroup, Failures
 from machine_core.jobs.report import Report
 from machine_core.models.registry import is_placeholder
 from machine_core.records.errors import MachineError, NotFound
@@ -63,13 +62,12 @@ def of_diff(service: Service, diff: Diff, before: SuiteOutcome, after: SuiteOutc
     outcomes = {"before": before, "after": after}
     # The job that a file names may have gone on since, so only the file itself stands for that side.
     sides = {side: _measured(service, one.job) for side, one in outcomes.items() if one.job and one.job == one.name}
-    # Both sides have the same cases, so it is enough that one of them is known to have training cases.
-    known = [held_out for one in outcomes.values() if (held_out := _is_held_out(service, one.job)) is not None]
-    if is_held_out := any(known) or not known:
+    # The inputs that are shown are the second side's, and a file does not say whether its cases are held out.
+    if is_held_out := bool(_is_held_out(service, before.job)) or _is_held_out(service, after.job) is not False:
         kinds = ("regressions", "fixes", "other_changes")
         diff = diff.model_copy(update={kind: list(map(_without_input, getattr(diff, kind))) for kind in kinds})
         sides = {side: (job, _without_texts(report)) for side, (job, report) in sides.items()}
-    names = [PurePath(one.name).name if one.name != one.job else f"job {one.name[:8]}" for one in outcomes.values()]
+    names = [_name(*sides[side]) if side in sides else PurePath(one.name).name for side, one in outcomes.items()]
     verdict = verdicts.of_diff(diff, is_echo=verdicts.is_of_echo(before, after))
     notices = [f"{side.capitalize()}: {note}" for side, one in sides.items() for note in _doubts(*one, is_held_out)]
     if verdict.has_figures and any(verdicts.is_unfinished(report) for _, report in sides.values()):
@@ -79,7 +77,7 @@ def of_diff(service: Service, diff: Diff, before: SuiteOutcome, after: SuiteOutc
         title=f"Diff of {' and '.join(dict.fromkeys(one.setup.get('machine', 'a suite') for one in (before, after)))}",
         about=[" → ".join(names)],
         verdict=verdict,
-        notices=[*verdicts.diff_notes(diff), *notices] if verdict.has_figures else notices,
+        notices=[*verdicts.diff_notes(diff), *notices],
         diff=diff,
         sides=sides,
         causes=reports,
@@ -100,7 +98,12 @@ def _suite(service: Service, job: Job, baseline: DiffSubject | None) -> SuiteSub
     size = f"{plural(report.planned_cases, 'held-out case' if is_held_out else 'case')}"
     return SuiteSubject(
         title=job.label or f"Suite of {job.machine}",
-        about=[f"{job.machine} {job.version}", model, f"{size} × {plural(report.trials, 'trial')}"],
+        about=[
+            f"{job.machine} {job.version}".strip(),
+            model,
+            f"{size} × {plural(report.trials, 'trial')}",
+            _spent(job),
+        ],
         verdict=verdict._replace(status="failed") if shortfalls else verdict,
         notices=[note for note in _notes(job, report, is_held_out) if note != verdict.sentence],
         shortfalls=shortfalls,
@@ -116,7 +119,7 @@ def _suite(service: Service, job: Job, baseline: DiffSubject | None) -> SuiteSub
 
 def _family(service: Service, job: Job) -> FamilySubject:
     members = sorted(every(lambda cursor: service.jobs.find(parent=job.job, cursor=cursor)), key=lambda m: m.machine)
-    suites = [(one, service.jobs.result(one.job, paged=True).parsed()) for one in members]
+    suites = [_measured(service, one.job) for one in members]
     if is_held_out := any(_is_held_out(service, one.job) for one in members):
         suites = [(one, _without_texts(report)) for one, report in suites]
     checks, verdict = service.jobs.checks(job.job), verdicts.of_family([report for _, report in suites])
@@ -125,7 +128,7 @@ def _family(service: Service, job: Job) -> FamilySubject:
     lowest_first = sorted(suites, key=lambda suite: suite[1].mean or 0)
     return FamilySubject(
         title=job.label or f"Suites of {job.machine} and its descendants",
-        about=[plural(len(suites), "machine")],
+        about=[plural(len(suites), "machine"), _spent(job)],
         verdict=verdict._replace(status="failed") if shortfalls else verdict,
         notices=[*_standing(job, is_held_out), *notes],
         shortfalls=shortfalls,
@@ -144,15 +147,16 @@ def _matrix(service: Service, job: Job) -> MatrixSubject:
         cells = [cell.model_copy(update={"report": _without_texts(cell.report)}) for cell in table.cells]
         table = table.model_copy(update={"cells": cells})
     best = next((cell for cell in table.cells if cell.is_best), None)
+    whole = ((cell.key, _measured(service, cell.job)[1]) for cell in table.cells[:_SUITES_WITH_CAUSES] if cell.job)
     race = [f"a race, which made {runs} of the runs" for runs in filter(None, [samples.race_runs(table)])]
     return MatrixSubject(
         title=job.label or f"Matrix of {job.machine}",
-        about=[f"{job.machine} {job.version}", plural(len(table.cells), "cell"), *race],
+        about=[f"{job.machine} {job.version}", plural(len(table.cells), "cell"), *race, _spent(job)],
         verdict=verdicts.of_matrix(table),
         notices=[*_standing(job, is_held_out), *samples.race_notes(table)],
         jobs=[job],
         table=table,
-        causes={cell.key: cell.report for cell in table.cells[:_SUITES_WITH_CAUSES]},
+        causes={key: _without_texts(report) if is_held_out else report for key, report in whole},
         runs=_runs(service, service.jobs.get(best.job), best.report) if best and best.job and not is_held_out else (),
         runs_of=best.key if best else "",
         is_held_out=is_held_out,
@@ -177,8 +181,9 @@ def _gate(service: Service, job: Job) -> GateSubject:
         about=[
             job.machine,
             *([plural(found[0].cases.size, "held-out case" if is_held_out else "case")] if found else []),
+            _spent(root),
         ],
-        verdict=verdicts.of_comparison(decision if result and result.is_complete else None),
+        verdict=verdicts.of_comparison(decision, is_complete=bool(result and result.is_complete)),
         notices=[*[verdicts.ECHO] * is_echo, *_standing(root, is_held_out), *notes],
         jobs=[root],
         decision=decision,
@@ -202,7 +207,8 @@ def _with_candidate(service: Service, gate: Job, subject: GateSubject) -> GateSu
     has_versions = service.versions.find(candidate.project, candidate.machine, limit=1).items
     live = service.versions.live(candidate.project, candidate.machine).manifest.snapshot if has_versions else None
     objection = candidate.objection(live or candidate.against)
-    verdict = verdicts.of_candidate(candidate.decision, candidate.status, objection)
+    is_open = candidate.decision is None and candidate.status == "pending"
+    verdict = subject.verdict if is_open else verdicts.of_candidate(candidate.decision, candidate.status, objection)
     is_news = candidate.decision and candidate.status != "committed" and objection != verdict.sentence
     changes = snapshot_changes(*map(service.machines.get_snapshot, (candidate.against, candidate.manifest.snapshot)))
     # Code and data files may hold anything, so they are only named.
@@ -224,7 +230,7 @@ def _measured(service: Service, suite: str) -> tuple[Job, Report]:
     jobs = [service.jobs.get(wave) for wave in waves]
     sums = {name: sum(getattr(job, name) for job in jobs) for name in ("planned", "finished", "errors", "spent")}
     report = service.experiments.report(*waves)
-    if not (report.failures and report.failures.groups):  # A huge suite has no groups of its own, and neither has one from an earlier release.
+    if not (report.failures and report.failures.groups):  # A huge suite has none, nor has an older one.
         report = report.model_copy(update={"failures": _by_unmet_criteria(report)})
     return jobs[-1].model_copy(update=sums), report
 
@@ -256,7 +262,7 @@ def _by_unmet_criteria(report: Report) -> Failures | None:
         if score < 1
     )
     groups = [
-        FailureGroup(cause=f"did not meet {names or 'the rubric'}", runs=runs, share=runs / unmet.total(), examples=[])
+        FailureGroup(cause=f"Did not meet: {names or 'the rubric'}", runs=runs, share=runs / unmet.total(), examples=[])
         for names, runs in unmet.most_common()
     ]
     return Failures(failed=unmet.total(), groups=groups) if groups else None
@@ -265,6 +271,14 @@ def _by_unmet_criteria(report: Report) -> Failures | None:
 def _without_input(case: ChangedCase) -> ChangedCase:
     blank = {side: getattr(case, side).model_copy(update={"input": ""}) for side in ("before", "after")}
     return case.model_copy(update=blank)
+
+
+def _name(job: Job, report: Report) -> str:
+    return job.label or " ".join(filter(None, (job.version, "on", report.model))).removeprefix("on ")
+
+
+def _spent(job: Job) -> str:
+    return f"spent {formats.money(job.spent, job.unpriced)}"
 
 
 def _standing(job: Job, is_held_out: bool) -> list[str]:
@@ -297,16 +311,19 @@ def _runs(service: Service, job: Job, report: Report) -> Sequence[ShownRun]:
     if not verdicts.of_suite(report).has_figures:
         return []
     graded = partial(service.runs.find, job=job.job, status="graded")
-    failed = list(_examples(report)) or [run.id for run in graded(imperfect=True, limit=_FAILED_RUNS).items]
+    failed = _examples(report) or [run.id for run in graded(imperfect=True, limit=_FAILED_RUNS).items]
     found = every(lambda cursor: graded(cursor=cursor, limit=MAX_PAGE))
     passed = (run.id for run in islice(found, _RUNS_SEARCHED_FOR_A_PASS * bool(report.passed)) if run.passed)
     return [_shown(service, run) for run in (*failed[:_FAILED_RUNS], *islice(passed, 1))]
 
 
-def _examples(report: Report) -> Iterator[str]:
-    """Each cause has its first example before any has its second."""
-    groups = report.failures.groups if report.failures else []
-    return (group.examples[n].run for n in range(_FAILED_RUNS) for group in groups if n < len(group.examples))
+def _examples(report: Report) -> list[str]:
+    """Each cause has an example before any has a second, and a case that is not yet shown is preferred."""
+    groups, chosen = report.failures.groups if report.failures else [], list[Example]()
+    for group in islice(cycle(groups), _FAILED_RUNS * len(groups)):
+        left = [example for example in group.examples if example not in chosen]
+        chosen += sorted(left, key=lambda example: any(example.case == one.case for one in chosen))[:1]
+    return [example.run for example in chosen]
 
 
 def _shown(service: Service, id: str) -> ShownRun:

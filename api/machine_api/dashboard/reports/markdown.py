@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from machine_api import formats, verdicts
+from machine_api import formats, samples, verdicts
 from machine_api.dashboard.reports.redaction import Redactor
 from machine_api.dashboard.reports.subjects import (
     DiffSubject,
@@ -13,38 +13,33 @@ from machine_api.dashboard.reports.subjects import (
     Subject,
     SuiteSubject,
 )
+from machine_core.jobs.failures import FailureGroup
 from machine_core.jobs.matrix import why_unranked
 from machine_core.jobs.report import Report
 from machine_core.models.registry import is_placeholder
-from machine_core.records.text import excerpt, plural, shown_score
+from machine_core.records.text import excerpt, plural
 
-_MOST_ROWS, _MOST_CASES, _MOST_CAUSES, _MOST_NOTICES, _MOST_RUNS = 25, 5, 5, 6, 2
-_LONGEST_CELL, _LONGEST_NOTICE, _LONGEST_VERDICT, _LONGEST_TEXT = 160, 500, 4000, 900
+_MOST_ROWS, _MOST_CASES, _MOST_CAUSES, _MOST_NOTICES = 25, 5, 5, 6
+_LONGEST_CELL, _LONGEST_NOTICE, _LONGEST_VERDICT = 300, 500, 4000
+_CAUSE_COLUMNS = ("Why runs fail", ">Runs", ">Share")
 
 # GitHub makes mentions, references, links and emoji of such words even when they are escaped, but not inside code.
 _LIVE_WORD = re.compile(r"[@#]|:\S|www\.|\bgh-\d|\b(?=\d*[a-f])[0-9a-f]{7,40}\b|\$\D", re.IGNORECASE)
-_MARKUP = re.compile(r"[\\`*\[\]<>&~$]|(?<![^\W_])_|_(?![^\W_])")
+_MARKUP = re.compile(r"[\\`*\[\]>&~$]|(?<![^\W_])_|_(?![^\W_])")
 _BLOCK_START = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=[-+=]+(?: |$)))")
 
 
 def escaped(text: str) -> str:
-    """Give a text as one line of Markdown that shows just those characters."""
-    words = (_code(word) if _LIVE_WORD.search(word) else _MARKUP.sub(r"\\\g<0>", word) for word in text.split())
+    """Give a text as one line of Markdown that shows just those characters. No tag can open in it, even as code."""
+    words = ("&lt;".join(map(_inert, word.split("<"))) for word in text.split())
     return _BLOCK_START.sub(r"\g<0>\\", " ".join(words))
 
 
-def fenced(text: str) -> str:
-    fence = "`" * max(3, _longest_backticks(text) + 1)
-    return f"{fence}text\n{text}\n{fence}"
-
-
-def _code(word: str) -> str:
-    ticks = "`" * (_longest_backticks(word) + 1)
+def _inert(word: str) -> str:
+    if not _LIVE_WORD.search(word):
+        return _MARKUP.sub(r"\\\g<0>", word)
+    ticks = "`" * (max(map(len, re.findall("`+", word)), default=0) + 1)
     return f"{ticks} {word} {ticks}" if "`" in word else f"`{word}`"
-
-
-def _longest_backticks(text: str) -> int:
-    return max(map(len, re.findall("`+", text)), default=0)
 
 
 def as_markdown(subject: Subject, redact: Redactor) -> str:
@@ -87,15 +82,16 @@ class _Writer:
             case GateSubject():
                 yield from self.gate(subject)
         yield from self.causes(subject)
-        yield from self.runs(subject)
-        spent = [f"job {job.job} spent {formats.money(job.spent, job.unpriced)}" for job in subject.jobs]
-        yield self.line(" · ".join([*subject.about, *spent]))
+        yield self.line(" · ".join([*subject.about, *(f"job {job.job}" for job in subject.jobs)]))
 
     def verdict(self, subject: Subject) -> Iterator[str]:
-        verdict, notes = subject.verdict, [*subject.shortfalls, *subject.notices]
+        verdict = subject.verdict
         yield f"**{self.line(verdict.headline + '.')}** {self.line(verdict.sentence, _LONGEST_VERDICT)}"
+        yield self.notes([*subject.shortfalls, *subject.notices])
+
+    def notes(self, notes: Sequence[str]) -> str:
         more = [f"And {plural(len(notes) - _MOST_NOTICES, 'more note')}."] if notes[_MOST_NOTICES:] else []
-        yield "\n".join(f"- {self.line(note)}" for note in [*notes[:_MOST_NOTICES], *more])
+        return "\n".join(f"- {self.line(note)}" for note in [*notes[:_MOST_NOTICES], *more])
 
     def suite(self, subject: SuiteSubject) -> Iterator[str]:
         report = subject.report
@@ -126,6 +122,7 @@ class _Writer:
             )
         columns = [">Score", ">From the best"] if is_ranked else ["The task's metrics"]
         yield self.table(["Cell", *columns, ">Graded", ">Cost a run"], rows)
+        yield self.notes([f"{cell.key}: {note}" for cell in cells for note in samples.cell_notes(cell.report)[:1]])
 
     def diff(self, subject: DiffSubject) -> Iterator[str]:
         diff = subject.diff
@@ -137,7 +134,6 @@ class _Writer:
         ]
         spent = [formats.money(job.spent, job.unpriced) for job, _ in subject.sides.values()]
         yield self.table(["", ">Before", ">After", ">Difference"], [*rows, *[["Spent", *spent, ""]] * len(spent[1:])])
-        yield f"{plural(len(diff.regressions), 'regression')}, {len(diff.fixes):,} fixed."
         inputs = [] if subject.is_held_out else ["Input"]
         broken = ([case.id, *[case.after.input] * len(inputs), case.criterion or "all"] for case in diff.regressions)
         yield self.table(["Regression", *inputs, "Criterion"], broken, _MOST_CASES)
@@ -148,11 +144,7 @@ class _Writer:
             means = decision.live_mean or 0, decision.candidate_mean or 0
             rows.append(_change("Overall score", *means, decision.difference, decision.stderr))
             for name, one in decision.criteria.items():
-                limit = (
-                    f" (max_loss {one.max_loss:g}: {'met' if one.within_max_loss else 'not shown'})"
-                    if one.max_loss
-                    else ""
-                )
+                limit = f" ({one.limit_note})" if one.limit_note else ""
                 rows.append(_change(name + limit, one.live_mean, one.candidate_mean, one.difference, one.stderr))
         if reports[1:]:
             rows.append(["Model", *(report.model for report in reports), ""])
@@ -160,22 +152,23 @@ class _Writer:
         yield self.table(["", *(f">{name}" for name in subject.names), ">Difference"], rows)
 
     def causes(self, subject: Subject) -> Iterator[str]:
-        several = ["Of"] if len(subject.causes) > 1 else []
-        rows = [
-            [*[name] * len(several), group.cause, f"{group.runs:,}", f"{group.share:.0%}"]
+        found = {
+            name: report.failures.groups
             for name, report in subject.causes.items()
             if report.failures and verdicts.of_suite(report).has_figures
-            for group in report.failures.groups[: 2 if several else _MOST_CAUSES]
-        ]
-        yield self.table([*several, "Why runs fail", ">Runs", ">Of the failures"], rows)
+        }
+        if len(subject.causes) > 1:
+            rows = [[name, *_cause(group)] for name, groups in found.items() for group in groups[:2]]
+            yield self.table(["Of", *_CAUSE_COLUMNS], rows)
+            return
+        largest = [group for groups in found.values() for group in groups[:_MOST_CAUSES]]
+        examples = ["Example"] * any(group.examples for group in largest)
+        rows = [[*_cause(group), *(f"{one.case}: {one.quote}" for one in group.examples[:1])] for group in largest]
+        yield self.table([*_CAUSE_COLUMNS, *examples], rows)
 
-    def runs(self, subject: Subject) -> Iterator[str]:
-        for run in [run for run in subject.runs if not run.summary.passed][:_MOST_RUNS]:
-            score = "" if run.summary.score is None else f" scored {shown_score(run.summary.score)}"
-            whose = f" of {subject.runs_of}" * bool(subject.runs_of)
-            yield f"**{self.line(f'Case {run.summary.case_id}{whose}{score}:')}**"
-            texts = (f"{label}: {self._redact.verbatim(text, _LONGEST_TEXT)}" for label, text in run.texts.items())
-            yield fenced("\n".join(texts))
+
+def _cause(group: FailureGroup) -> list[str]:
+    return [group.cause, f"{group.runs:,}", f"{group.share:.0%}"]
 
 
 def _score(report: Report) -> str:

@@ -18,6 +18,7 @@ _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD)S?$", re.IGNORECAS
 # Each keeps its first group. A worker's or a teammate's keys are not known here, so they are told by their shape.
 _SECRET_SHAPES = re.compile(
     r"""(://)[^\s/@:]{0,200}:[^\s/]{1,500}(?=@)
+    | (://)[\w.~-]{16,500}(?=@)
     | (://)[^\s/@:]{1,200}:(?!\d+\b)[^\s/@]{1,500}(?=…)
     | ([?&](?:[a-z_-]{0,20}(?:key|token|secret|password|signature)|sig)=)[^\s&"'<>]{8,}
     | (\bBearer\ )(?=[\w.~+/-]{0,200}\d)[\w.~+/=-]{16,}
