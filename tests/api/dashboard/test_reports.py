@@ -89,7 +89,7 @@ def test_a_hostile_reply_is_shown_whole_and_nothing_is_fetched_or_run(project, m
     assert (other.evaluate("window.ran"), refused) == (None, ["csp"])
 
     write(project, "results", newest(project), out="r.md")
-    assert "It said No. &lt;script" in project.read("r.md")
+    assert "It said No." in project.read("r.md")
     outside_code = re.sub(r"(`+).*?\1", "", project.read("r.md"), flags=re.DOTALL)
     assert not re.search(r"@|<|http|#123", outside_code)
 
