@@ -8,6 +8,7 @@ import pytest
 from machine_api.sdk import connect
 from machine_core.jobs.explain.job import OTHER, UNREAD
 from tests.support.model_server import refuse, say, within_window
+from tests.support.project import CALL_COST
 
 CITIES = ["Oslo", "Rio de Janeiro", "Lima", "Kyiv", "Accra", "Hanoi", "Quito", "Perth", "Turin", "Porto", "Delhi"]
 PLANTED = {"wrong": 25, "cut": 20, "tool": 15, "vague": 12, "city": 11, "empty": 3, "fine": 14}
@@ -166,7 +167,7 @@ def test_a_model_proposes_causes_and_assigns_every_run(project, model):
     found = project.json("explain", job, "--model", "m")
     assert counts(found) == {"It doubles the number.": 40, "It gives up.": 5, OTHER: 4}
     assert found["groups"][1]["examples"][0]["quote"] == "It is hard to say."
-    assert (len(model.requests), found["spent"]) == (40 + 1 + 49, 90 * 200_000)
+    assert (len(model.requests), found["spent"]) == (40 + 1 + 49, 90 * CALL_COST)
     sampled = [request for request in model.requests if request.system.startswith("You find out")]
     beside = {part(request, "user"): part(request, "passing-trial-agent-reply") for request in sampled}
     assert len(beside) == 27
@@ -205,7 +206,16 @@ def test_a_finding_with_a_false_quote_explains_nothing(project, model, quote):
 def test_a_model_that_explains_nothing_fails_the_job(project, model, reply):
     job = suite_of(project, model, {"wrong": 2})["job"]
     model.script = lambda request: say(reply)
-    assert "explained none of 2 runs" in project.json("explain", job, "--model", "m", code=3)["reason"]
+    assert "2 of its 2 findings did not hold up" in project.json("explain", job, "--model", "m", code=3)["reason"]
+
+
+def test_a_weak_model_is_stopped_before_it_sorts_every_run(project, model):
+    job = suite_of(project, model, {"wrong": 3, "vague": 2})["job"]
+    model.script = lambda request: say("Hm.") if "hard to say" in request.input else reader(request)
+    assert "2 of its 5 findings" in project.json("explain", job, "--model", "m", code=3)["reason"]
+    model.script = lambda one: answer(causes=["<one short sentence>"]) if "You sort" in one.system else reader(one)
+    assert "proposed no causes" in project.json("explain", job, "--model", "m", code=3)["reason"]
+    assert not any(request.system.startswith("You say which") for request in model.requests)
 
 
 def test_calls_that_errored_are_made_by_a_resume(project, model):
@@ -254,6 +264,16 @@ def test_what_cannot_be_read_is_refused_before_spending(project, model):
     assert model.requests == []
 
 
+def test_a_single_run_is_explained_only_in_what_pruning_erases(project, model):
+    suite_of(project, model, {"fine": 1})
+    project("run", "m", "wrong 4242", "--expected", 4242)
+    job = project.json("grade", "m", "--all")["job"]
+    assert "8484" in project("explain", job).out
+    assert "only the runs of suites" in project("explain", job, "--model", "m").err
+    project.json("prune", "--older-than", "0s")
+    assert "8484" not in project("explain", job, "--json").out + project("watch", job, "--json").out
+
+
 def test_a_group_is_handed_to_optimize_unless_it_is_held_out(project, model):
     job = suite_of(project, model, {"wrong": 14, "vague": 2})["job"]
     project.write(
@@ -277,3 +297,23 @@ def test_the_sdk_explains(project, model, monkeypatch):
     with connect(workspace=project.root) as machines:
         assert machines.explain(job).groups[0].runs == 2
         assert machines.explain(job, model="m").wait().groups[0].cause == "It doubles the number."
+
+
+@pytest.mark.thorough
+def test_on_a_team_the_workers_read_and_the_member_pays(project, model, start_team):
+    team = start_team()
+    team.start_workers(1, "--slots", 4)
+    mix, ada = {"wrong": 6, "vague": 2, "fine": 4}, team.member("ada")
+    before, after = (suite_of(project, model, mix, script=script)["job"] for script in (planted, vaguer))
+    assert [one["after"] for one in project.json("explain", before, after, **ada)["changes"]] == [6, 6]
+    del model.billed[:]
+    found = project.json("explain", before, after, "--model", "m", **ada)
+    assert counts(found) == {"It doubles the number.": 6, "It gives up.": 6}
+    assert (found["member"], found["spent"]) == ("ada", len(model.billed) * CALL_COST)
+    assert len(project.json("runs", "--job", found["job"], "--cause", 2, **ada)) == 6
+    assert project.json("explain", before, after, "--ask", "Did it double?", **ada)["before"]["rate"] == 0.5
+    model.script = lambda request: answer(reason="So.", answer="first")
+    assert project.json("diff", before, after, "--judge", **ada)["first_shown"]["mean"] == 1
+    viewer = team.member("vic", "viewer")
+    assert project("explain", after, **viewer).code == 0
+    assert "member role" in project("explain", after, "--model", "m", **viewer).err

@@ -24,7 +24,7 @@ from machine_api.service.records import Job, every
 from machine_core.cases.template import as_text
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
 from machine_core.jobs.diff import ChangedCase, Diff, SuiteOutcome
-from machine_core.jobs.failures import Example, FailureGroup, Failures
+from machine_core.jobs.failures import FailureGroup, Failures, QuotedRun
 from machine_core.jobs.report import Report
 from machine_core.models.registry import is_placeholder
 from machine_core.records.errors import MachineError, NotFound
@@ -319,7 +319,7 @@ def _runs(service: Service, job: Job, report: Report) -> Sequence[ShownRun]:
 
 def _examples(report: Report) -> list[str]:
     """Each cause has an example before any has a second, and a case that is not yet shown is preferred."""
-    groups, chosen = report.failures.groups if report.failures else [], list[Example]()
+    groups, chosen = report.failures.groups if report.failures else [], list[QuotedRun]()
     for group in islice(cycle(groups), _FAILED_RUNS * len(groups)):
         left = [example for example in group.examples if example not in chosen]
         chosen += sorted(left, key=lambda example: any(example.case == one.case for one in chosen))[:1]
