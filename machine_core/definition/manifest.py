@@ -2,6 +2,7 @@
 
 import re
 from operator import not_
+from typing import Annotated
 
 from pydantic import Field
 
@@ -75,6 +76,8 @@ class Manifest(Record):
         default_factory=dict, exclude_if=not_, description="Where each name goes that its agent asks for."
     )
     metrics: list[str] = Field(default_factory=list, exclude_if=not_, description="The names of its own.")
+    # These change no grade, so they stand apart from the criteria, by which two rubrics are told to be the same.
+    max_losses: dict[str, Annotated[float, Field(gt=0, lt=1)]] = Field(default_factory=dict, exclude_if=not_)
 
     @classmethod
     def of(cls, machine: Machine, snapshot: str, counterpart: Machine | None = None) -> "Manifest":
@@ -111,6 +114,7 @@ class Manifest(Record):
             agent=AgentSummary.of(machine),
             models=dict(machine.models),
             metrics=list(machine.metrics),
+            max_losses={name: one.max_loss for name, one in machine.rubric.items() if one.max_loss},
         )
 
     @property

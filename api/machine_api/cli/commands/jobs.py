@@ -11,7 +11,7 @@ from machine_api.cli.shell import Exit, Limit, Shell, Verbose
 from machine_api.cli.starting import start_job
 from machine_api.cli.views import experiments
 from machine_api.cli.views.jobs import jobs_table, queues_table
-from machine_api.cli.views.outcome import present
+from machine_api.cli.views.outcome import present, show_ending
 from machine_api.operations.jobs import FindJobs
 from machine_api.operations.results import DiffSuites, Results
 from machine_api.service.records import Job, JobStatus, every
@@ -96,6 +96,7 @@ def diff(shell: Shell, request: DiffSuites) -> Exit:
         return start_job(shell, request)
     found = request.by_scores(shell.client)
     experiments.findings(shell.terminal, found)
+    show_ending(shell.terminal, found)
     shell.terminal.document(found.diff)
     return Exit.REFUSED if found.shortfalls else Exit.FINISHED
 
@@ -103,6 +104,7 @@ def diff(shell: Shell, request: DiffSuites) -> Exit:
 def results(shell: Shell, request: Results) -> None:
     found = shell.client.perform(request)
     experiments.findings(shell.terminal, found)
-    if request.out:
+    show_ending(shell.terminal, found)
+    if request.out and not found.report:
         shell.terminal.line(f"Wrote {plural(found.written, 'run')} to {request.out}.")
     shell.terminal.document({"out": request.out, "runs": found.written, "slices": found.slices})
