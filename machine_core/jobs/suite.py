@@ -46,7 +46,9 @@ class SuiteChecks(Record):
     baseline: str | Path | None = Field(None, description="Exit 1 if worse than this suite's job, or file of results.")
     max_regressions: int | None = Field(None, ge=0, description="Exit 1 above so many. By default, 0.")
     junit: Path | None = Field(None, description="Write a JUnit XML report.")
-    out: Path | None = Field(None, description="Write every run to a .csv, .jsonl, .parquet or .eval file.")
+    out: Path | None = Field(
+        None, description="Write a report (.html, .md), or every run (.csv, .jsonl, .parquet, .eval)."
+    )
     by: list[str] = Field([], description="Give the figures for each value of this column. Repeatable.")
 
     @property

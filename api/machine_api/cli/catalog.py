@@ -31,7 +31,7 @@ HEADINGS = {
     "Experiments": {
         "matrix": ("operations.suite:RunMatrix", "Run models, agents or instructions on the same cases."),
         "diff": ("cli.commands.jobs:diff", "Pair two stored suites, case by case."),
-        "results": ("cli.commands.jobs:results", "Write a job's runs to a file, or slice its score."),
+        "results": ("cli.commands.jobs:results", "Write a job's report or its runs, or slice its score."),
     },
     "Improving": {
         "compare": ("operations.gate:Compare", "Compare the working tree with a git revision."),

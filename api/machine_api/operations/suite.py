@@ -273,7 +273,7 @@ class RunMatrix(Experiment):
     """Repeat --model, --agent, --instructions, or --map for one name. Each mix has the same cases, and one judge."""
 
     instructions: list[Path] = Field([], description="A file to use as instructions.md. Repeatable.")
-    out: Path | None = Field(None, description="Write every cell's runs to a .csv, .jsonl or .parquet file.")
+    out: Path | None = Field(None, description="Write a report (.html, .md), or every run (.csv, .jsonl, .parquet).")
     race: bool = Field(False, description="Drop each cell once it is clearly behind, and end when one is left.")
 
     @property
