@@ -30,14 +30,6 @@ def _rate(one: Rate) -> str:
     return f"{one.rate:.1%} ({counted}; 95% interval {one.low:.1%} to {one.high:.1%}{unknown})"
 
 
-def preference_verdict(found: Preference) -> str:
-    if found.win_rate.mean is None:
-        return "The judge gave no verdict that could be read, so there is no win rate."
-    if not found.win_rate.is_clear:
-        return "The judge does not clearly prefer either suite."
-    return f"The judge prefers the {'second' if found.win_rate.low > 0.5 else 'first'} suite."
-
-
 def preference_facts(found: Preference) -> Facts:
     pairs = f"{found.wins:,} won, {found.ties:,} tied, {found.losses:,} lost"
     pairs += f", {found.unjudged:,} without a verdict" * bool(found.unjudged) + f", over {plural(found.cases, 'case')}"

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from machine_api import formats
+from machine_api import formats, labels
 from machine_core.jobs.diff import Diff, SuiteOutcome
+from machine_core.jobs.failures import Failures
 from machine_core.jobs.matrix import CellResult, MatrixReport, why_unranked
 from machine_core.jobs.report import Report
 from machine_core.models.registry import is_placeholder
 from machine_core.records.text import excerpt, plural
 
 if TYPE_CHECKING:
+    from machine_core.jobs.preference import Preference
     from machine_core.stats.gate import Decision
 
 ECHO = "The echo harness only repeats the input: these figures say nothing of quality."
@@ -59,9 +61,14 @@ def of_suite(report: Report) -> Conclusion:
     if is_unfinished(report):
         return Conclusion("paused", f"Unfinished: {report.graded:,} of {all_runs} graded", f"So far, the {finding}")
     early = f" It stopped early, after {report.planned:,} of {all_runs}." * bool(report.runs_not_made)
-    return Conclusion(
-        "measured", f"{report.passed:,} of {plural(report.graded, 'run')} passed", f"The {finding}{early}"
-    )
+    by_people = "".join(f" On {name}, {labels.score(one)}." for name, one in report.corrected.items())
+    headline = f"{report.passed:,} of {plural(report.graded, 'run')} passed"
+    return Conclusion("measured", headline, f"The {finding}{early}{by_people}")
+
+
+def failures_of(report: Report) -> Failures | None:
+    """Give its causes, if it has any that are worth showing."""
+    return report.failures if report.failures and report.failures.groups and of_suite(report).has_figures else None
 
 
 def of_family(reports: Sequence[Report]) -> Conclusion:
@@ -133,6 +140,14 @@ def of_diff(diff: Diff, *, is_echo: bool = False) -> Conclusion:
     moved = f"The score goes from {score.before:.3f} to {score.after:.3f}, {change} over {plural(score.cases, 'case')}"
     counts = f"{plural(len(diff.regressions), 'regression')}, {len(diff.fixes):,} fixed."
     sentence = " ".join([f"{moved}, which {odds} (p = {score.p_value:.2g}).", counts, *falls])
+    for name, people in diff.corrected.items():
+        own = diff.criteria.get(name)
+        is_confirmed = own and own.is_significant and own.difference * people.difference > 0
+        if not (people.low <= 0 <= people.high or is_confirmed):  # The grader alone would mislead.
+            status, way = ("better", "higher") if people.difference > 0 else ("worse", "lower")
+            headline = f"By people’s labels, the second scores {way} on {excerpt(name)}"
+            by_grader = sentence.replace("The score", "The graders’ score", 1)
+            return Conclusion(status, headline, f"On it, {labels.difference(people)}. {by_grader}")
     if diff.drops and not score.has_dropped:
         lead = "The second scores higher" if score.is_significant else "Chance could explain the difference"
         return Conclusion("inconclusive", f"{lead}, but a criterion clearly fell", sentence)
@@ -141,6 +156,18 @@ def of_diff(diff: Diff, *, is_echo: bool = False) -> Conclusion:
     if score.has_dropped:
         return Conclusion("worse", "The second scores lower", sentence)
     return Conclusion("better", "The second scores higher", sentence)
+
+
+def of_preference(found: "Preference") -> Conclusion:
+    rate = found.win_rate
+    if rate.mean is None:
+        return Conclusion("unscored", "It has no win rate", "The judge gave no verdict that could be read.")
+    interval = f"95% interval {rate.low:.1%} to {rate.high:.1%}"
+    sentence = f"The second wins {rate.mean:.1%} of the time ({interval}), where a tie counts as half."
+    if not rate.is_clear:
+        return Conclusion("inconclusive", "The judge does not clearly prefer either suite", sentence)
+    status, place = ("better", "second") if rate.low > 0.5 else ("worse", "first")
+    return Conclusion(status, f"The judge prefers the {place} suite", sentence)
 
 
 def diff_notes(diff: Diff) -> list[str]:

@@ -13,6 +13,7 @@ from machine_core.jobs.explain.explanation import SuiteRuns, paired
 from machine_core.jobs.reading import Readings, ReadingSpec, RunReading, StagedReading, reading_of
 from machine_core.jobs.shared_steps import described
 from machine_core.jobs.spec import Failure, JobFailed, Stages
+from machine_core.jobs.suite import SuiteChecks
 from machine_core.models.prompt import Model
 from machine_core.records.base import Record
 from machine_core.records.run import Run
@@ -134,6 +135,7 @@ class PreferenceSpec(StagedReading):
 
     suites: list[SuiteRuns] = Field(min_length=2, max_length=2)
     guidance: str = Field("", max_length=4_000)
+    checks: SuiteChecks | None = Field(None, description="Only `out` applies.")
 
     @property
     def cases(self) -> list[list[_Pair]]:

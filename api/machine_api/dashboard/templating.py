@@ -15,7 +15,7 @@ from markdown_it.token import Token
 from markdown_it.utils import EnvType, OptionsDict
 from markupsafe import Markup
 
-from machine_api import formats, samples, verdicts
+from machine_api import formats, labels, metric_formats, readings, samples, verdicts
 from machine_api.dashboard import charts
 from machine_core.jobs.matrix import why_unranked
 from machine_core.jobs.report import range_remedy
@@ -110,10 +110,17 @@ def environment(redact: Callable[[str], str] | None = None) -> Environment:
 _GLOBALS = {
     "NEW_JOB_CODES": NEW_JOB_CODES,
     "UNSCALED": formats.UNSCALED,
+    "answer_facts": readings.answer_facts,
+    "difference_facts": labels.difference_facts,
+    "growth": readings.growth,
     "interval": charts.interval,
     "margin": half_interval,
+    "metric_tables": metric_formats.metric_tables,
+    "preference_facts": readings.preference_facts,
+    "of_preference": verdicts.of_preference,
     "range_remedy": range_remedy,
     "score_against_cost": charts.score_against_cost,
+    "score_facts": labels.score_facts,
     "url": url,
     "why_unranked": why_unranked,
 }

@@ -13,6 +13,7 @@ from machine_core.jobs.explain.job import SAMPLE, ExplainSpec
 from machine_core.jobs.explain.question import QuestionSpec
 from machine_core.jobs.preference import PreferenceSpec
 from machine_core.jobs.report import require_scaled
+from machine_core.jobs.suite import SuiteChecks
 from machine_core.models.registry import is_placeholder
 from machine_core.models.routing import Name
 from machine_core.records.errors import MachineError
@@ -58,9 +59,11 @@ class Explain(JobOptions):
         return start_reading(client, self, ExplainSpec(**dict(found)), failed, min(failed, SAMPLE) + 1)
 
 
-def judge_pairs(client: Client, options: JobOptions, jobs: list[str], guidance: str, limit: int | None) -> Job:
+def judge_pairs(
+    client: Client, options: JobOptions, jobs: list[str], guidance: str, limit: int | None, checks: SuiteChecks | None
+) -> Job:
     found = client.service.explanations.runs_to_read(RunsWanted(jobs=jobs, cases=limit))
-    spec = PreferenceSpec(**dict(found), guidance=guidance)
+    spec = PreferenceSpec(**dict(found), guidance=guidance, checks=checks)
     if not (pairs := sum(map(len, spec.cases))):
         raise MachineError("The two suites hold the same runs, through --reuse. To measure a change, leave that out.")
     return start_reading(client, options, spec, 2 * pairs)

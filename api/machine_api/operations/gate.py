@@ -1,6 +1,5 @@
 """These operations set two sides of a machine against each other. Every improvement prepares its gate here."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,12 +9,12 @@ from pydantic import Field
 
 from machine_api.client import Client
 from machine_api.operations.case_choice import CaseChoice
+from machine_api.operations.results import stored_out
 from machine_api.operations.versions import AllowUndo
 from machine_api.options import JobOptions
 from machine_api.service.records import Job
 from machine_api.workspace.case_files import own_cases
 from machine_api.workspace.git import load_at
-from machine_api.workspace.suite_files import require_writable
 from machine_api.workspace.trying import AgentChecks
 from machine_api.workspace.versions import Versioning
 from machine_api.workspace.working_tree import named
@@ -24,7 +23,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import revised
 from machine_core.improve.gate.compare import CompareSpec, ComparisonOptions, also_in, fingerprint, identity, max_losses
 from machine_core.improve.gate.propose import GateSpec, model_files
-from machine_core.jobs.suite import SuiteChecks, SuiteSpec
+from machine_core.jobs.suite import SuiteSpec
 from machine_core.records.case import Case, CaseSet
 from machine_core.records.errors import Caution, MachineError
 from machine_core.records.text import excerpt
@@ -39,13 +38,6 @@ class Comparing(ComparisonOptions, CaseChoice, JobOptions):
     def must_stay(self) -> str | None:
         return "--out needs the comparison's result" if self.out else None
 
-    def _checks(self, client: Client) -> SuiteChecks | None:
-        """The file is stored with the job, so that a resumed one writes it too."""
-        if not self.out:
-            return None
-        require_writable(None, self.out, is_of_several=True)
-        return SuiteChecks(out=Path(os.path.relpath(self.out.resolve(), client.workspace.root.resolve())))
-
 
 class Compare(Comparing):
     """Both sides are run afresh, and graded by the working tree's rubric. It exits 1 if the working tree is worse, in
@@ -54,7 +46,7 @@ class Compare(Comparing):
     ref: str = Field("HEAD", description="A git revision: a branch, a tag, a hash, HEAD~2.")
 
     def perform(self, client: Client) -> Job:
-        checks, loaded = self._checks(client), client.workspace.load(self.name)
+        checks, loaded = stored_out(client, self.out), client.workspace.load(self.name)
         suite = self.suite(client, loaded, self.trials, needs_scores=True)
         tree, revision = suite.machine, load_at(client.workspace, suite.machine.name, self.ref)
         AgentChecks(client.keys, self.python).require_real_difference(loaded, revision.snapshot)
@@ -77,7 +69,7 @@ class Propose(Comparing):
     allow_undo: AllowUndo = False
 
     def perform(self, client: Client) -> Job:
-        checks = self._checks(client)
+        checks = stored_out(client, self.out)
         gate = prepare_gate(client, self.name, self, self.trials, self.min_z, allow_undo=self.allow_undo)
         candidate, change = self._with_model(client, gate.current) if self.model else self._edited(client, gate)
         spec = GateSpec(

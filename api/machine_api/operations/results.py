@@ -1,12 +1,13 @@
 """These operations read finished suites, and call no model. A side of a diff is a job, or a file of its results."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from machine_api import verdicts
 from machine_api.client import Client
@@ -28,7 +29,7 @@ from machine_core.records.errors import MachineError, describe
 from machine_core.records.text import as_given, excerpt
 
 _COMPARISONS = ("compare", "propose")
-_CHECKED = ("suite", "family", "matrix", *_COMPARISONS)
+_CHECKED = ("suite", "family", "matrix", "preference", *_COMPARISONS)
 
 # A diff, with the two sides that it was made from.
 Diffed = tuple[Diff, SuiteOutcome, SuiteOutcome]
@@ -63,6 +64,13 @@ class DiffSuites(JobOptions):
     )
     limit: int | None = Field(None, ge=1, description="For --judge: only so many cases, drawn at random.")
 
+    @field_validator("out")
+    @classmethod
+    def _is_report(cls, out: Path | None) -> Path | None:
+        if out and not suite_files.is_report(out):
+            raise ValueError("a diff is written as a report, so end its name in .html or .md")
+        return out
+
     def perform(self, client: Client) -> Findings | Job:
         return self._judged(client) if self.judge else self.by_scores(client)
 
@@ -73,14 +81,13 @@ class DiffSuites(JobOptions):
             raise MachineError("--judge reads whole runs, which a file of results does not hold. Name two jobs.")
         if self.max_regressions is not None:
             raise MachineError("--max-regressions is about scores, which --judge does not read. Leave one out.")
-        if self.out:
-            raise MachineError("Run --judge first, and then the same diff with --out in its place.")
-        return judge_pairs(client, self, [str(self.before), str(self.after)], self.guidance, self.limit)
+        jobs = [str(self.before), str(self.after)]
+        for job in jobs if self.out else ():
+            client.service.experiments.outcome(job)  # The report shows their scores too, so it must be possible.
+        return judge_pairs(client, self, jobs, self.guidance, self.limit, stored_out(client, self.out))
 
     def by_scores(self, client: Client) -> Findings:
         self.require_unset(("guidance", "limit", "model", "judge_model"), "--judge")
-        if self.out and not suite_files.is_report(self.out):
-            raise MachineError(f"--out {self.out}: a diff is written as a report, so end its name in .html or .md.")
         suite_files.require_writable(None, self.out)
         before, after = outcome_of(client.service, self.before), outcome_of(client.service, self.after)
         changes = diff(before, after)
@@ -141,6 +148,14 @@ def _with_report(
     return found
 
 
+def stored_out(client: Client, out: Path | None) -> SuiteChecks | None:
+    """The file is stored with the job, so that a resumed one writes it too."""
+    if not out:
+        return None
+    suite_files.require_writable(None, out, is_of_several=True)
+    return SuiteChecks(out=Path(os.path.relpath(out.resolve(), client.workspace.root.resolve())))
+
+
 def check_suite(client: Client, job: Job) -> Findings | None:
     """Hold a job that is at rest to the checks that it was started with, if any, and write their files."""
     if job.kind not in _CHECKED or (checks := client.service.jobs.checks(job.job)) == SuiteChecks():
@@ -153,6 +168,8 @@ def check_suite(client: Client, job: Job) -> Findings | None:
         if baseline:
             raise MachineError(f"Job {job.job} is held to a file of {job.member}'s. Compare it with: machine diff")
         junit = out = None
+    if job.kind == "preference":
+        return _with_report(client, job, out if job.status == "done" else None, Findings())
     earlier = outcome_of(client.service, baseline or checks.baseline) if checks.baseline else None
     has_begun = job.kind not in _COMPARISONS or client.service.experiments.sides(job.job)
     suites = suite_files.suites_of(client.service, job) if has_begun else []

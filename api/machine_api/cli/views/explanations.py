@@ -1,6 +1,6 @@
 """These views show why runs failed, how a model answered a question about them, and which suite a judge prefers."""
 
-from machine_api import formats, readings
+from machine_api import formats, readings, verdicts
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Shown, Terminal, styled
 from machine_api.cli.views.failures import causes_table, examples
@@ -62,7 +62,7 @@ def preferred(shell: Shell, job: Job, found: Preference | None, verbose: bool) -
         return Shown()
     terminal = shell.terminal
     terminal.heading(f"{found.before} → {found.after}")
-    terminal.line(readings.preference_verdict(found))
+    terminal.line(f"{verdicts.of_preference(found).headline}.")
     terminal.facts(readings.preference_facts(found))
     for outcome, pairs in {"won": found.won, "lost": found.lost}.items():
         for pair in pairs:

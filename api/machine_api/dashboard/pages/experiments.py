@@ -30,6 +30,7 @@ def compare(visit: Visiting, before: str = "", after: str = "", start: Offset = 
         measured={side: (job, reports.get(job.job)) for side, job in sides.items()},
         diff=diff,
         verdict=diff and verdicts.of_diff(diff, is_echo=is_echo),
+        preference=diff and visit.service.explanations.preference(diff.before, diff.after),
         notes=verdicts.diff_notes(diff) if diff else [],
         start=start,
         size=PAGE,

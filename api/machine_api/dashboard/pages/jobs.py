@@ -5,11 +5,12 @@ from typing import Annotated, Literal, get_args
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
-from machine_api import samples
+from machine_api import samples, verdicts
 from machine_api.dashboard.site import PAGE, Form, Offset, Visit, Visiting
 from machine_api.dashboard.templating import url
 from machine_api.service.jobs import ResumeRequest
 from machine_api.service.records import Job, JobStatus
+from machine_core.jobs.failures import Failures
 from machine_core.jobs.report import Report
 from machine_core.records.errors import MachineError
 from machine_core.records.money import format_money, parse_amount
@@ -17,6 +18,7 @@ from machine_core.records.money import format_money, parse_amount
 router = APIRouter(prefix="/jobs")
 
 _MOST_RUNS_TO_ADD_UP = 10_000
+_READINGS = ("explain", "question", "preference")
 _LONGEST_AMOUNT = 40
 
 
@@ -71,7 +73,8 @@ def job(
         start=start,
         reports=reports,
         worth=_worth(visit, job, reports.get(job.job)),
-        explained=_explained(visit, job, reports.get(job.job)),
+        failures=_failures(visit, job, reports.get(job.job)),
+        reading=visit.service.jobs.result(job.job).parsed() if job.kind in _READINGS else None,
         all_metrics=all_metrics,
         may_act=_may_act(visit, job),
         needs_budget=_needs_budget(job),
@@ -109,12 +112,12 @@ def _worth(visit: Visiting, job: Job, report: Report | None) -> str | None:
     return samples.worth(report) if report else None
 
 
-def _explained(visit: Visit, job: Job, report: Report | None) -> Report | None:
-    """Give the report whose causes lead to runs. A wave's lead to those of its whole side."""
-    if not (report and report.failures) or job.kind == "run":
+def _failures(visit: Visit, job: Job, report: Report | None) -> Failures | None:
+    """A wave's causes lead to the runs of its whole side, so they are that side's."""
+    if not (report and report.failures):
         return None
     waves = next((side.waves for side in visit.service.experiments.sides(job.job)), [])
-    return visit.service.experiments.report(*waves) if waves[1:] else report
+    return verdicts.failures_of(visit.service.experiments.report(*waves) if waves[1:] else report)
 
 
 def _may_act(visit: Visit, job: Job) -> bool:

@@ -24,7 +24,9 @@ from machine_api.service.records import Job, every
 from machine_core.cases.template import as_text
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
 from machine_core.jobs.diff import ChangedCase, Diff, SuiteOutcome
+from machine_core.jobs.explain.explanation import Explanation
 from machine_core.jobs.failures import FailureGroup, Failures, QuotedRun
+from machine_core.jobs.preference import Preference
 from machine_core.jobs.report import Report
 from machine_core.models.registry import is_placeholder
 from machine_core.records.errors import MachineError, NotFound
@@ -45,6 +47,10 @@ def of_job(service: Service, job: Job, baseline: DiffSubject | None = None) -> S
         return _matrix(service, job)
     if job.kind in ("compare", "propose"):
         return _gate(service, job)
+    if job.kind in ("explain", "preference"):
+        if not (found := service.jobs.result(job.job).parsed()):
+            raise MachineError(f"Job {job.job} has not ended, so it has no report yet. Resume it first.")
+        return _explained(service, job, found) if job.kind == "explain" else _preferred(service, job, found)
     for candidate in service.versions.candidates(job=job.job, limit=1).items:
         return of_candidate(service, candidate.id)
     raise MachineError(
@@ -58,15 +64,21 @@ def of_candidate(service: Service, candidate: str) -> Subject:
     return _gate(service, service.jobs.get(service.jobs.get(candidate).parent or ""))
 
 
-def of_diff(service: Service, diff: Diff, before: SuiteOutcome, after: SuiteOutcome) -> DiffSubject:
+def of_diff(
+    service: Service, diff: Diff, before: SuiteOutcome, after: SuiteOutcome, preference: Preference | None = None
+) -> DiffSubject:
+    """Without `preference`, it shows the latest that a judge has given of these two suites, if any has."""
     outcomes = {"before": before, "after": after}
     # The job that a file names may have gone on since, so only the file itself stands for that side.
     sides = {side: _measured(service, one.job) for side, one in outcomes.items() if one.job and one.job == one.name}
+    if not preference and len(sides) == len(outcomes):
+        preference = service.explanations.preference(before.name, after.name)
     # The inputs that are shown are the second side's, and a file does not say whether its cases are held out.
     if is_held_out := bool(_is_held_out(service, before.job)) or _is_held_out(service, after.job) is not False:
         kinds = ("regressions", "fixes", "other_changes")
         diff = diff.model_copy(update={kind: list(map(_without_input, getattr(diff, kind))) for kind in kinds})
         sides = {side: (job, _without_texts(report)) for side, (job, report) in sides.items()}
+        preference = preference and preference.model_copy(update={"won": [], "lost": []})
     names = [_name(*sides[side]) if side in sides else PurePath(one.name).name for side, one in outcomes.items()]
     verdict = verdicts.of_diff(diff, is_echo=verdicts.is_of_echo(before, after))
     notices = [f"{side.capitalize()}: {note}" for side, one in sides.items() for note in _doubts(*one, is_held_out)]
@@ -80,6 +92,8 @@ def of_diff(service: Service, diff: Diff, before: SuiteOutcome, after: SuiteOutc
         notices=[*verdicts.diff_notes(diff), *notices],
         diff=diff,
         sides=sides,
+        has_scores=verdict.has_figures,
+        preference=preference,
         causes=reports,
         runs=_runs(service, *sides["after"]) if "after" in sides and not is_held_out else (),
         runs_of="the second suite",
@@ -87,8 +101,25 @@ def of_diff(service: Service, diff: Diff, before: SuiteOutcome, after: SuiteOutc
     )
 
 
-def _suite(service: Service, job: Job, baseline: DiffSubject | None) -> SuiteSubject:
+def _preferred(service: Service, job: Job, found: Preference) -> DiffSubject:
+    outcomes = map(service.experiments.outcome, (found.before, found.after))
+    subject = of_diff(
+        service, service.experiments.diff(found.before, found.after), next(outcomes), next(outcomes), found
+    )
+    by_scores = [subject.verdict.sentence] * subject.has_scores
+    return replace(subject, verdict=verdicts.of_preference(found), notices=[*by_scores, *subject.notices], jobs=[job])
+
+
+def _explained(service: Service, job: Job, found: Explanation) -> SuiteSubject:
+    """This is the report of the suite, with the causes that a model found."""
+    subject = _suite(service, service.jobs.get(found.suite), None, found)
+    note = f"{found.model} found the causes, in {plural(found.failed, 'failed run')}, and {_spent(job)}."
+    return replace(subject, notices=[*subject.notices, *[note] * (not subject.is_held_out)])
+
+
+def _suite(service: Service, job: Job, baseline: DiffSubject | None, failures: Failures | None = None) -> SuiteSubject:
     job, report = _measured(service, job.job)
+    report = report.model_copy(update={"failures": failures or report.failures})
     if is_held_out := bool(_is_held_out(service, job.job)):
         report = _without_texts(report)
     checks, verdict = service.jobs.checks(job.job), verdicts.of_suite(report)
@@ -249,6 +280,7 @@ def _without_texts(report: Report) -> Report:
     left_out = dict.fromkeys(report.left_out, "Each failed its controls.")
     fault = report.metrics_fault and "Its reason may quote a held-out case."
     emptied: dict[str, object] = {"error_causes": {}, "exceptions": {}, "unreadable_examples": []}
+    emptied["metric_faults"] = dict.fromkeys(report.metric_faults, "failed. Its reason may quote a held-out case.")
     replaced = {"left_out": left_out, "metrics_fault": fault, "failures": _by_unmet_criteria(report)}
     return report.model_copy(update=emptied | replaced)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from machine_api import formats, samples, verdicts
+from machine_api import formats, labels, readings, samples, verdicts
 from machine_api.dashboard.reports.redaction import Redactor
 from machine_api.dashboard.reports.subjects import (
     DiffSubject,
@@ -13,6 +13,7 @@ from machine_api.dashboard.reports.subjects import (
     Subject,
     SuiteSubject,
 )
+from machine_api.metric_formats import with_interval
 from machine_core.jobs.failures import FailureGroup
 from machine_core.jobs.matrix import why_unranked
 from machine_core.jobs.report import Report
@@ -99,6 +100,8 @@ class _Writer:
             yield self.table(["Criterion", ">Mean ± standard error"], formats.criteria_rows(report))
         if not is_placeholder(report.harness):
             yield self.table(["Score", "Metric", ">Value"], formats.metric_rows(report, folded=True))
+            headlines = ([name, with_interval(report, name)] for name in formats.headline_metrics(report))
+            yield self.table(["Metric", ">Value (95% interval)"], headlines)
         if subject.baseline:
             yield "#### Against the baseline"
             yield from self.verdict(subject.baseline)
@@ -126,7 +129,11 @@ class _Writer:
 
     def diff(self, subject: DiffSubject) -> Iterator[str]:
         diff = subject.diff
-        if not (diff.score and subject.verdict.has_figures):
+        judged = readings.preference_facts(subject.preference) if subject.preference else []
+        yield self.notes(
+            [f"{name.capitalize()}: {text}" for name, text in (*labels.difference_facts(diff.corrected), *judged)]
+        )
+        if not (diff.score and subject.has_scores):
             return
         rows = [
             _change(name, one.before, one.after, one.difference, one.stderr)
@@ -152,11 +159,7 @@ class _Writer:
         yield self.table(["", *(f">{name}" for name in subject.names), ">Difference"], rows)
 
     def causes(self, subject: Subject) -> Iterator[str]:
-        found = {
-            name: report.failures.groups
-            for name, report in subject.causes.items()
-            if report.failures and verdicts.of_suite(report).has_figures
-        }
+        found = {name: failures.groups for name, failures in subject.failures.items()}
         if len(subject.causes) > 1:
             rows = [[name, *_cause(group)] for name, groups in found.items() for group in groups[:2]]
             yield self.table(["Of", *_CAUSE_COLUMNS], rows)
@@ -174,13 +177,9 @@ def _cause(group: FailureGroup) -> list[str]:
 def _score(report: Report) -> str:
     if is_placeholder(report.harness):
         return "echo"
-    return (
-        formats.UNSCALED
-        if report.unscaled
-        else "–"
-        if report.mean is None
-        else formats.with_error(report.mean, report.stderr)
-    )
+    if report.mean is None:
+        return formats.UNSCALED if report.unscaled else "–"
+    return formats.with_error(report.mean, report.stderr)
 
 
 def _change(name: str, before: float, after: float, difference: float, stderr: float | None) -> list[str]:

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from machine_api.dashboard.parts import FileChange
 from machine_api.service.records import Job
-from machine_api.verdicts import Conclusion
+from machine_api.verdicts import Conclusion, failures_of
 from machine_core.jobs.diff import Diff
+from machine_core.jobs.failures import Failures
 from machine_core.jobs.matrix import MatrixReport
+from machine_core.jobs.preference import Preference
 from machine_core.jobs.report import Report, RunSummary
 from machine_core.stats.gate import Decision
 
@@ -41,12 +43,18 @@ class Subject:
     runs_of: str = ""
     is_held_out: bool = False
 
+    @property
+    def failures(self) -> dict[str, Failures]:
+        return {name: found for name, report in self.causes.items() if (found := failures_of(report))}
+
 
 @dataclass(frozen=True, kw_only=True)
 class DiffSubject(Subject):
     kind: str = "diff"
     diff: Diff
     sides: Mapping[str, tuple[Job, Report]]  # It lacks a side that was read from a file.
+    has_scores: bool
+    preference: Preference | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
