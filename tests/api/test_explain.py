@@ -202,6 +202,14 @@ def test_a_finding_with_a_false_quote_explains_nothing(project, model, quote):
     assert "The quote does not stand in the run" in model.requests[-1].messages[-1]["content"]
 
 
+def test_a_quote_may_come_with_the_tags_around_it(project, model):
+    job = suite_of(project, model, {"wrong": 1})["job"]
+    tagged = re.compile(r"<agent-reply-.*?</agent-reply-\w+>", re.DOTALL)
+    model.script = lambda request: answer(reason="So.", quote=tagged.search(request.input)[0], answer="yes")
+    (group,) = project.json("explain", job, "--ask", "Did it double?")["groups"]
+    assert (group["cause"], group["examples"][0]["quote"]) == ("yes", "I doubled it. Answer: 2")
+
+
 @pytest.mark.parametrize("reply", ["", "I cannot say.", '{"reason": "Bad.", "quote": "made up by the model"}'])
 def test_a_model_that_explains_nothing_fails_the_job(project, model, reply):
     job = suite_of(project, model, {"wrong": 2})["job"]

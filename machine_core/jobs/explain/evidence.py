@@ -13,6 +13,7 @@ from machine_core.records.run import Run
 
 _ELISION = re.compile(r"\[?(?:…|\.{3})\]?")
 _LAYOUT = re.compile(r"""\\[nrt]|[\s\\"'“”\u2018’`*_]""")
+_OUR_TAG = re.compile(r"</?[a-z-]+-[0-9a-f]{12}>")  # A model may copy these along with the text between them.
 _SHORTEST_QUOTE = 8  # Fewer letters stand in almost any run.
 _NOT_THE_RUN = ("expected-answer", "instructions")
 
@@ -38,6 +39,7 @@ class ReadRuns(ReadingSpec):
         def check(reply: dict[str, str]) -> None:
             if not (reply["reason"] or self.answers):
                 raise UnusableReply("The reason is missing.")
+            reply["quote"] = _OUR_TAG.sub("", reply["quote"])
             if not stands_in(reply["quote"], own):
                 if reply.get("answer") not in self.unquoted:
                     raise UnusableReply("The quote does not stand in the run. Copy a passage of it exactly.")

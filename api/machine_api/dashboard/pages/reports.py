@@ -29,7 +29,7 @@ def candidate(visit: Visiting, typed_id: str, form: Form) -> Response:
 @router.get("/diffs/{before}/{after}.{form}")
 def diff(visit: Visiting, before: str, after: str, form: Form) -> Response:
     experiments = visit.service.experiments
-    changes, outcomes = experiments.diff(before, after), map(experiments.outcome, (before, after))
+    changes, outcomes = experiments.diff(before, after), (experiments.outcome(before), experiments.outcome(after))
     return _download(visit, gathering.of_diff(visit.service, changes, *outcomes), changes.after, form)
 
 
