@@ -1,5 +1,7 @@
 """These functions put into words what a model found in stored runs, for the command line and the pages alike."""
 
+import math
+
 from machine_core.jobs.diff import Difference
 from machine_core.jobs.explain.question import Answers, Rate
 from machine_core.jobs.preference import JudgedShare, Preference
@@ -27,6 +29,7 @@ def _rate(one: Rate) -> str:
         return f"There is no rate, since the model gave no answer that held up on any of {plural(one.runs, 'run')}."
     unknown = f"; {one.unknown:,} unknown, which it allows for" * bool(one.unknown)
     counted = f"{one.yes:,} of {plural(one.runs - one.unknown, 'run')}"
+    counted += ", with each case weighing alike" * (not math.isclose(one.rate, one.yes / (one.runs - one.unknown)))
     return f"{one.rate:.1%} ({counted}; 95% interval {one.low:.1%} to {one.high:.1%}{unknown})"
 
 
