@@ -30,7 +30,8 @@ def test_every_reader_gets_the_same_report_from_pages_as_from_one(project, datab
     paged = project.json("suite", "m", "--trials", 3, code=3)
     assert (len(paged["cases"]), without_times(paged)) == (45, without_times(whole))
 
-    whole_table, paged_table = (project("watch", one["job"]).out.partition("latency")[0] for one in (whole, paged))
+    shown = (project("watch", one["job"]).out.replace(one["job"], "JOB") for one in (whole, paged))
+    whole_table, paged_table = (text.partition("latency")[0] for text in shown)
     assert ("lowest 10 of 44 cases" in paged_table, paged_table) == (True, whole_table)
     with project.client() as client:
         sizes = [len(client.service.jobs.result(paged["job"], paged=one).parsed().cases) for one in (True, False)]

@@ -49,7 +49,7 @@ def of_job(service: Service, job: Job, baseline: DiffSubject | None = None) -> S
         return _gate(service, job)
     if job.kind in ("explain", "preference"):
         if not (found := service.jobs.result(job.job).parsed()):
-            raise MachineError(f"Job {job.job} has not ended, so it has no report yet. Resume it first.")
+            raise MachineError(f"Job {job.job} has not ended, so it has no report yet.")
         return _explained(service, job, found) if job.kind == "explain" else _preferred(service, job, found)
     for candidate in service.versions.candidates(job=job.job, limit=1).items:
         return of_candidate(service, candidate.id)
