@@ -30,14 +30,14 @@ class FailedRun(NamedTuple):
     evidence: str
 
 
-def causes_of(failed: Sequence[FailedRun]) -> dict[str, str]:
-    """Give each run's cause, by its id. The order of the runs makes no difference."""
+def causes_of(failed: Sequence[FailedRun]) -> dict[str, tuple[str, ...]]:
+    """Give a cause for each sign of each run, by the run's id. The order of the runs makes no difference."""
     cases = defaultdict[str, defaultdict[str, set[str]]](lambda: defaultdict(set))
     for one in failed:
         for heading, detail in one.signs:
             cases[heading][detail].add(one.case)
     wording = {heading: _wordings(heading, by_detail) for heading, by_detail in cases.items()}
-    return {one.run: " + ".join(wording[heading][detail] for heading, detail in one.signs) for one in failed}
+    return {one.run: tuple(wording[heading][detail] for heading, detail in one.signs) for one in failed}
 
 
 def _wordings(heading: str, cases: Mapping[str, set[str]]) -> dict[str, str]:

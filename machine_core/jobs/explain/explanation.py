@@ -14,7 +14,7 @@ from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.text import excerpt
 from machine_core.stats.paired import Pair
 
-_MOST_EXAMPLES = 3
+_MOST_EXAMPLES = _MOST_NAMED = 3
 _MOST_COMPARED = 10  # Each further test of a cause raises the bar for all of them.
 
 
@@ -43,13 +43,17 @@ class SuiteRuns(Record):
 
 
 class Diagnosis(NamedTuple):
-    cause: str
+    causes: tuple[str, ...]  # There are several if the run failed several criteria.
     quote: str
+
+    @property
+    def cause(self) -> str:
+        return " + ".join(self.causes[:_MOST_NAMED]) + " + more" * bool(self.causes[_MOST_NAMED:])
 
 
 class CauseChange(Record):
     cause: str
-    before: int = Field(description="Runs.")
+    before: int = Field(description="Runs that have it, alone or with others.")
     after: int
     rate: Difference | None = Field(description="Of all runs, on the cases that both have. p is corrected.")
 
@@ -79,8 +83,7 @@ def explained(suites: Sequence[SuiteRuns], findings: Mapping[str, Diagnosis], mo
     *earlier, latest = map(of, suites)
     if not earlier:
         return latest
-    changes = _changes(suites, earlier[0].members, latest.members)
-    return latest.model_copy(update={"before": earlier[0], "changes": changes})
+    return latest.model_copy(update={"before": earlier[0], "changes": _changes(suites, findings)})
 
 
 def grouped(
@@ -104,15 +107,19 @@ def grouped(
     return groups, {cause: [one.run for one in own] for cause, own in ordered}
 
 
-def _changes(
-    suites: Sequence[SuiteRuns], before: Mapping[str, list[str]], after: Mapping[str, list[str]]
-) -> list[CauseChange]:
-    sizes = Counter({cause: len(before.get(cause, ())) + len(after.get(cause, ())) for cause in {**before, **after}})
+def _changes(suites: Sequence[SuiteRuns], findings: Mapping[str, Diagnosis]) -> list[CauseChange]:
+    """A run counts for each of its causes. Otherwise, curing one of two would make the other seem to grow."""
+    before, after = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+    for runs, suite in zip((before, after), suites, strict=True):
+        for one in suite.failed:
+            for cause in findings[one.run].causes:
+                runs[cause].append(one.run)
+    sizes = Counter({cause: len(before[cause]) + len(after[cause]) for cause in {**before, **after}})
     causes = [cause for cause, _ in sizes.most_common(_MOST_COMPARED)]
     cases = paired(suites[0].graded, suites[1].graded)
 
     def change(cause: str) -> CauseChange:
-        old, new = before.get(cause, []), after.get(cause, [])
+        old, new = before[cause], after[cause]
         rate = rate_difference(cases, {*old, *new}, len(causes))
         return CauseChange(cause=cause, before=len(old), after=len(new), rate=rate)
 

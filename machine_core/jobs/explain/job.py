@@ -108,8 +108,8 @@ class ExplainSpec(StagedReading):
 
         def finding(reading: RunReading | None) -> Diagnosis:
             if not (reading and reading.answer):
-                return Diagnosis(UNREAD, "")
-            return Diagnosis(causes.get(reading.answer, OTHER), reading.quote)
+                return Diagnosis((UNREAD,), "")
+            return Diagnosis((causes.get(reading.answer, OTHER),), reading.quote)
 
         readings = assigned.by_run
         return explained(self.suites, {one.run: finding(readings.get(one.run)) for one in failed}, assigned.model)

@@ -80,8 +80,8 @@ class QuestionSpec(StagedReading):
 def _finding(reading: RunReading | None) -> Diagnosis:
     """A model that saw a run without its middle cannot tell that something did not happen."""
     if not (reading and reading.answer) or (reading.is_shortened and reading.answer == NO):
-        return Diagnosis(UNKNOWN, "")
-    return Diagnosis(reading.answer, reading.quote)
+        return Diagnosis((UNKNOWN,), "")
+    return Diagnosis((reading.answer,), reading.quote)
 
 
 def _rate(suite: SuiteRuns, findings: Mapping[str, Diagnosis]) -> Rate:

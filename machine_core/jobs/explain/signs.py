@@ -8,7 +8,6 @@ from machine_core.jobs.report import RunSummary
 from machine_core.records.text import excerpt
 
 _LONGEST = 240
-_MOST_CRITERIA = 3
 _RAISED = re.compile(r"^(?:E +)?([\w.]*(?:Error|Exception))\b", re.MULTILINE)
 
 _STOPPED: dict[str, str] = {
@@ -45,8 +44,7 @@ def signs_of(run: RunSummary, scorecard: Scorecard) -> tuple[Sign, ...]:
         return (Sign("The reply is empty"),)
     if scorecard.unreadable:
         return (Sign("A grader found no answer in the reply"),)
-    unmet = [Sign(name, _gist(score.reason)) for name, score in scorecard.scores.items() if score.value < 1]
-    return tuple(unmet[:_MOST_CRITERIA])
+    return tuple(Sign(name, _gist(score.reason)) for name, score in scorecard.scores.items() if score.value < 1)
 
 
 def evidence_of(run: RunSummary, signs: tuple[Sign, ...]) -> str:

@@ -7,6 +7,7 @@ import pytest
 
 from machine_core.jobs.explain.causes import FailedRun, causes_of
 from machine_core.jobs.explain.evidence import stands_in
+from machine_core.jobs.explain.explanation import Diagnosis, SuiteRuns, Trial, explained
 from machine_core.jobs.explain.signs import Sign
 
 TEMPLATES = [
@@ -43,22 +44,29 @@ def test_planted_templates_are_recovered_in_any_order(seed):
     failed = failures(reasons, trials=chance.randint(1, 3))
     causes = causes_of(failed)
     assert len({(planted[int(one.case)], causes[one.run]) for one in failed}) == len(set(causes.values())) == 4
-    assert not any("other reasons" in cause for cause in causes.values())
+    assert not any("other reasons" in cause for (cause,) in causes.values())
     assert causes_of(chance.sample(failed, len(failed))) == causes
 
 
 def test_prose_that_never_repeats_is_one_group_and_a_small_cause_survives_it():
     chance = random.Random(1)
     prose = [f"The agent {' '.join(word(chance) for _ in range(9))}." for _ in range(300)]
-    assert set(causes_of(failures(prose, trials=3)).values()) == {"ok: no reason repeats"}
+    assert set(causes_of(failures(prose, trials=3)).values()) == {("ok: no reason repeats",)}
     found = Counter(causes_of(failures([*prose, *["The agent leaked a card number."] * 3])).values())
-    assert found == {"ok: other reasons": 300, "ok: The agent leaked a card number.": 3}
+    assert found == {("ok: other reasons",): 300, ("ok: The agent leaked a card number.",): 3}
 
 
-def test_a_run_that_fails_two_criteria_names_both():
-    both = (Sign("right", "Wrong."), Sign("short", "Long."))
-    failed = [FailedRun(str(n), str(n), both[: 1 + n % 2], "") for n in range(4)]
-    assert Counter(causes_of(failed).values()) == {"right: Wrong.": 2, "right: Wrong. + short: Long.": 2}
+def test_curing_one_of_two_causes_does_not_make_the_other_grow():
+    suites = [
+        SuiteRuns(job=job, trials=[Trial(f"{job}{n}", str(n), False, f"{job}{n}", job) for n in range(20)])
+        for job in "ab"
+    ]
+    findings = {one.run: Diagnosis(("wrong", "long"), "") for one in suites[0].trials}
+    findings |= {one.run: Diagnosis(("wrong",), "") for one in suites[1].trials}
+    found = explained(suites, findings)
+    assert [group.cause for group in (*found.before.groups, *found.groups)] == ["wrong + long", "wrong"]
+    changes = [(one.cause, one.before, one.after, one.rate.is_significant) for one in found.changes]
+    assert changes == [("wrong", 20, 20, False), ("long", 20, 0, True)]
 
 
 RUN = [
