@@ -61,7 +61,7 @@ def of_suite(report: Report) -> Conclusion:
     if is_unfinished(report):
         return Conclusion("paused", f"Unfinished: {report.graded:,} of {all_runs} graded", f"So far, the {finding}")
     early = f" It stopped early, after {report.planned:,} of {all_runs}." * bool(report.runs_not_made)
-    by_people = "".join(f" On {name}, {labels.score(one)}." for name, one in report.corrected.items())
+    by_people = "".join(f" On '{excerpt(name)}', {labels.score(one)}." for name, one in report.corrected.items())
     headline = f"{report.passed:,} of {plural(report.graded, 'run')} passed"
     return Conclusion("measured", headline, f"The {finding}{early}{by_people}")
 

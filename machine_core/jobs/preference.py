@@ -33,7 +33,7 @@ Neither the order of the runs nor their length is a merit. Answer "tie" if neith
 
 
 class PickBetter(ReadingSpec):
-    """Each of `runs` is shown first, and the one `beside` it second. A pick that needs no judge has no reason."""
+    """Each of `runs` is shown first, and the one `beside` it second."""
 
     kind: Literal["pick_better"] = "pick_better"
     wording: ClassVar[set[str]] = {"task"}
@@ -167,9 +167,8 @@ class PreferenceSpec(StagedReading):
 
     def _tallied(self, cases: list[list[_Verdicts]], model: str) -> Preference:
         pairs = [one for case in cases for one in case]
-        won, lost = (
-            [one for one in pairs if sign * ((one.points or 0) - 0.5) > 0 and one.of_first_shown] for sign in (1, -1)
-        )
+        won = [one for one in pairs if one.points is not None and one.points > 0.5]
+        lost = [one for one in pairs if one.points is not None and one.points < 0.5]
         counts = Counter(one.points for one in pairs)
         asked = [[fmean(shown) for one in case if (shown := one.of_first_shown) and _was_asked(one)] for case in cases]
         return Preference(
@@ -186,10 +185,15 @@ class PreferenceSpec(StagedReading):
             win_rate=JudgedShare.of([one.points for one in case] for case in cases),
             first_shown=JudgedShare.of(filter(None, asked)) if any(asked) else None,
             shortened=sum(any(reading and reading.is_shortened for reading in one.readings) for one in pairs),
-            won=[one.example() for one in won[:_MOST_EXAMPLES]],
-            lost=[one.example() for one in lost[:_MOST_EXAMPLES]],
+            won=_examples(won),
+            lost=_examples(lost),
         )
 
 
 def _was_asked(verdicts: _Verdicts) -> bool:
     return not any(reading and reading.is_foregone for reading in verdicts.readings)
+
+
+def _examples(pairs: list[_Verdicts]) -> list[JudgedPair]:
+    one_of_each_case = list({one.pair.case: one for one in pairs}.values())
+    return [one.example() for one in one_of_each_case[:_MOST_EXAMPLES]]

@@ -67,7 +67,7 @@ def test_people_s_labels_overrule_a_grader_that_has_the_order_wrong(project, mod
     assert "people would give 1.000" in text_of(page)
     assert f"/review?job={after}" in links_of(page)
     write(project, "results", after, out="r.md")
-    assert "On same, people would give 1.000" in project.read("r.md")
+    assert "On 'same', people would give 1.000" in project.read("r.md")
 
 
 def test_a_classifier_s_figures(project, model, serve):

@@ -106,6 +106,7 @@ def _preferred(service: Service, job: Job, found: Preference) -> DiffSubject:
     subject = of_diff(
         service, service.experiments.diff(found.before, found.after), next(outcomes), next(outcomes), found
     )
+    subject = replace(subject, about=[*subject.about, f"the judge {_spent(job)}"])
     by_scores = [subject.verdict.sentence] * subject.has_scores
     return replace(subject, verdict=verdicts.of_preference(found), notices=[*by_scores, *subject.notices], jobs=[job])
 
