@@ -22,14 +22,16 @@ from machine_core.stats.stopping import Span, mean_interval
 _FIRST, _SECOND, _TIE = "first", "second", "tie"
 _POINTS = {_FIRST: 1.0, _TIE: 0.5, _SECOND: 0.0}  # of the run that is shown first
 _MOST_EXAMPLES = 3
+_FORFEIT = "One of the runs crashed or gave no answer."
 
 _TASK = """\
 You compare two runs of an AI agent on the same task, and pick the better one.
 
 The agent's purpose: {intent}
+What makes a run better:
 {standard}
 
-Neither the order of the runs nor their length is a merit. Answer "tie" if neither is better."""
+The order of the runs means nothing, and a run is not better for being longer. Answer "tie" if neither is better."""
 
 
 class PickBetter(ReadingSpec):
@@ -44,9 +46,8 @@ class PickBetter(ReadingSpec):
         assert other
         first, second = _work(run), _work(other)
         if first == second or not (first and second):
-            return RunReading(
-                run=run.id, answer=_TIE if first == second else _FIRST if first else _SECOND, is_foregone=True
-            )
+            answer = _TIE if first == second else _FIRST if first else _SECOND
+            return RunReading(run=run.id, answer=answer, is_foregone=True)
         parts = [] if run.expected is None else [("expected-answer", str(run.expected))]
         parts += [
             (f"{place}-run-{label}", text) for place, own in ((_FIRST, first), (_SECOND, second)) for label, text in own
@@ -59,7 +60,9 @@ def _work(run: Run) -> Parts:
     """A run that crashed or gave nothing has none, and loses unasked, since a judge may well prefer silence."""
     if run.stop_reason == "loop_failed" or not (run.has_answer or run.file_changes or run.sandbox_changes):
         return []
-    return [*parts_of(run, with_expected=False), *[("patch", run.patch)] * bool(run.patch)]
+    changes = run.file_changes.items()
+    files = [("changed-file", f"{name}\n{'(deleted)' if text is None else text}") for name, text in changes]
+    return [*parts_of(run, with_expected=False), *([("patch", run.patch)] if run.patch else files)]
 
 
 class JudgedShare(Record):
@@ -124,9 +127,13 @@ class _Verdicts(NamedTuple):
     def points(self) -> float | None:
         return (shown[0] + 1 - shown[1]) / 2 if (shown := self.of_first_shown) else None
 
+    @property
+    def was_asked(self) -> bool:
+        return not any(reading and reading.is_foregone for reading in self.readings)
+
     def example(self) -> JudgedPair:
         reason = next((one.reason for one in self.readings if one and one.answer != _TIE), "")
-        return JudgedPair(**self.pair._asdict(), reason=reason or "The other run crashed or gave no answer.")
+        return JudgedPair(**self.pair._asdict(), reason=reason if self.was_asked else _FORFEIT)
 
 
 class PreferenceSpec(StagedReading):
@@ -145,10 +152,7 @@ class PreferenceSpec(StagedReading):
 
     def stages(self) -> Stages[Preference]:
         cases, about = self.cases, described(self.machine)
-        standard = (
-            f"What makes a run better: {self.guidance}" if self.guidance else f"It is graded on:\n{about['criteria']}"
-        )
-        task = _TASK.format(intent=about["intent"], standard=standard if self.guidance or about["criteria"] else "")
+        task = _TASK.format(intent=about["intent"], standard=self.guidance or about["criteria"] or about["intent"])
         after_first = {pair.after: pair.before for pairs in cases for pair in pairs}
         orders = {
             "second suite first": after_first,
@@ -170,7 +174,7 @@ class PreferenceSpec(StagedReading):
         won = [one for one in pairs if one.points is not None and one.points > 0.5]
         lost = [one for one in pairs if one.points is not None and one.points < 0.5]
         counts = Counter(one.points for one in pairs)
-        asked = [[fmean(shown) for one in case if (shown := one.of_first_shown) and _was_asked(one)] for case in cases]
+        asked = [[fmean(shown) for one in case if (shown := one.of_first_shown) and one.was_asked] for case in cases]
         return Preference(
             before=self.suites[0].job,
             after=self.suites[1].job,
@@ -188,10 +192,6 @@ class PreferenceSpec(StagedReading):
             won=_examples(won),
             lost=_examples(lost),
         )
-
-
-def _was_asked(verdicts: _Verdicts) -> bool:
-    return not any(reading and reading.is_foregone for reading in verdicts.readings)
 
 
 def _examples(pairs: list[_Verdicts]) -> list[JudgedPair]:

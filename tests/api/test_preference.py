@@ -74,6 +74,16 @@ def test_silence_loses_and_equal_replies_tie_without_a_call(project, model, suit
     assert (found["ties"], found["losses"], found["first_shown"], model.requests) == (5, 15, None, [])
 
 
+def test_runs_that_differ_only_in_their_files_are_judged_by_those(project, model):
+    jobs = []
+    for text in ("poor", "good"):
+        code = f"def agent(task: AgentTask):\n    task.files['work.txt'] = {text!r}\n    return 'Done.'"
+        project.machine(code=code, settings="agent=agent", cases=1)
+        jobs.append(project.json("suite", "m")["job"])
+    model.script = lambda request: say(json.dumps({"answer": by_merit(*re.findall(r"work.txt\n(.*)", request.input))}))
+    assert project.json("diff", *jobs, "--judge")["wins"] == 1
+
+
 def test_a_verdict_in_one_order_alone_counts_for_nothing(project, model, suites):
     jobs = suites(lambda n: "poor", lambda n: "good")
     model.script = pick(lambda first, second: "first" if first == "good" else "who knows")
