@@ -14,17 +14,20 @@ from machine_core.jobs.spec import JobSpec
 from machine_core.records.errors import MachineError
 from machine_core.records.text import excerpt
 
-# They are searched in this order, so a suite loads no way to improve, and the gate loads no other.
-_PACKAGES = ("machine_core.jobs", "machine_core.improve.gate", "machine_core.improve")
-
 
 def every_kind() -> Iterator[tuple[str, type[JobSpec]]]:
     """Yield each kind with its spec, importing the modules one by one. A kind may come more than once."""
-    for package in _PACKAGES:
-        for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
-            for value in list(vars(import_module(module.name)).values()):
-                if isinstance(value, type(JobSpec)) and issubclass(value, JobSpec):
-                    yield from ((kind, value) for kind in get_args(value.model_fields["kind"].annotation))
+    for module in _modules():
+        for value in list(vars(import_module(module)).values()):
+            if isinstance(value, type(JobSpec)) and issubclass(value, JobSpec):
+                yield from ((kind, value) for kind in get_args(value.model_fields["kind"].annotation))
+
+
+def _modules() -> Iterator[str]:
+    """They come in this order so that a suite loads no other kind, and the gate loads no other way to improve."""
+    yield "machine_core.jobs.suite"
+    for package in ("machine_core.jobs", "machine_core.improve.gate", "machine_core.improve"):
+        yield from (module.name for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."))
 
 
 @cache
