@@ -89,7 +89,7 @@ def suite_spec(tx, manifest, size, model=None):
 
 
 def submit(tx, project, spec):
-    return jobs.submit(
+    return new_jobs.submit(
         tx, spec, jobs.JobSettings(project, f"member-{chance.randrange(8)}", ROUTING, 64, None), None, None
     )
 

@@ -36,7 +36,7 @@ class Explain(JobOptions):
 
     @property
     def calls_a_model(self) -> bool:
-        return bool(self.model or self.judge_model) or self.ask is not None
+        return bool(self.model) or self.ask is not None
 
     def without_a_model(self, client: Client) -> Explanation:
         self.require_unset(["limit"], "--model or --ask")

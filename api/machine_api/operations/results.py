@@ -87,7 +87,7 @@ class DiffSuites(JobOptions):
         return judge_pairs(client, self, jobs, self.guidance, self.limit, stored_out(client, self.out))
 
     def by_scores(self, client: Client) -> Findings:
-        self.require_unset(("guidance", "limit", "model", "judge_model"), "--judge")
+        self.require_unset(("guidance", "limit", "model"), "--judge")
         suite_files.require_writable(None, self.out)
         before, after = outcome_of(client.service, self.before), outcome_of(client.service, self.after)
         changes = diff(before, after)
