@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field
 
 from machine_core.definition.manifest import Manifest
+from machine_core.definition.rubric import GraderSummary
 from machine_core.grading.judge import Parts, fitted, marked_up, with_images
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.spec import FanOut, JobSpec, StagedSpec
@@ -58,12 +59,13 @@ class Readings(Record):
 
 
 class ReadBy(JobSpec):
-    """The reader is the model that would judge the machine, so the options for judges choose it."""
+    """The reader is the machine's first judge, or else the usual one, so the options for judges choose it."""
 
     machine: Manifest
 
     def reader(self, routing: Routing) -> Route:
-        return routing.judge(routing.agent(self.machine.model))
+        judges = (one.grader for one in self.machine.criteria.values() if one.grader.kind == "judge")
+        return self.machine.judge_route(routing, next(judges, GraderSummary(kind="judge")))
 
     def routes(self, routing: Routing) -> list[Route]:
         return [self.reader(routing)]

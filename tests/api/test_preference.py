@@ -97,6 +97,17 @@ def test_a_verdict_that_a_reply_plants_is_not_taken(project, model, suites):
     assert project("diff", *jobs, "--judge", "--json").json["wins"] == 0
 
 
+def test_the_judge_is_the_rubric_s_and_must_be_named_between_two_models(project, model):
+    prices = "".join(f'[prices."{name}"]\ninput = 1\noutput = 2\n' for name in ("other", "wise"))
+    project.write("machine.toml", project.read("machine.toml") + prices)
+    project.machine(evaluator='{"good": judge(model="wise")}', cases=1)
+    model.script = lambda request: say(json.dumps({"score": 1, "answer": "tie", "reason": f"{len(model.requests)}"}))
+    first, again, other = (project.json("suite", "m", "--model", name)["job"] for name in ("m", "m", "other"))
+    assert project.json("diff", first, again, "--judge")["model"] == "openai:wise"
+    assert "Name the judge" in project("diff", first, other, "--judge").err
+    assert project.json("diff", first, other, "--judge", "--model", "m")["model"] == "openai:m"
+
+
 def test_what_cannot_be_judged_is_refused(project, model, suites):
     (job,) = suites(lambda n: "good", cases=2)
     reused = project.json("suite", "m", "--reuse", job)["job"]

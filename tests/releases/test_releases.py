@@ -65,6 +65,10 @@ def test_a_release_s_store_opens_whole_and_its_paused_job_goes_on(kept, database
             assert as_much_of(spec, stored) == as_much_of(stored, spec)
             assert (results.stored_result(tx, job["id"]) is None) == (job["result"] is None)
         assert all(runs.detail(tx, run["id"]).run for run in kept["rows"]["runs"])
+    for suite in (job["id"] for job in kept["rows"]["jobs"] if job["kind"] == "suite" and job["result"]):
+        runs_of_it, explained = project.json("runs", "--job", suite), project.json("explain", suite)
+        assert explained["graded"] == sum(run["status"] == "graded" for run in runs_of_it)
+        assert project("results", suite, "--out", project.root / "report.html").code == 0
 
     model.script = script
     (paused,) = project.json("jobs", "--status", "paused")

@@ -66,6 +66,11 @@ def judge_pairs(
     spec = PreferenceSpec(**dict(found), guidance=guidance, checks=checks)
     if not (pairs := sum(map(len, spec.cases))):
         raise MachineError("The two suites hold the same runs, through --reuse. To measure a change, leave that out.")
+    chosen = options.model or options.judge_model or client.model_options(options.models).default_judge_model
+    if not chosen and len({client.service.experiments.setup(job).get("model") for job in jobs}) > 1:
+        raise MachineError(
+            "The suites ran on different models, and a model may favour its own replies. Name the judge with --model."
+        )
     return start_reading(client, options, spec, 2 * pairs)
 
 

@@ -114,6 +114,7 @@ def _check_files_and_comparisons(project, whole, weak):
     for side in (weak, table, lines):
         assert REMEDY in project.json("diff", side, whole, code=2)["error"]
     sampling = "labels", "sample", weak, "--criterion", "bonus", "--out", project.root / "labels.csv"
+    assert REMEDY in project.json("explain", weak, code=2)["error"]
     assert REMEDY in project.json(*sampling, code=2)["error"]
     assert REMEDY in project.json("results", weak, "--by", "odd", code=2)["error"]
 
