@@ -274,12 +274,12 @@ def test_what_cannot_be_read_is_refused_before_spending(project, model):
 
 def test_a_single_run_is_explained_only_in_what_pruning_erases(project, model):
     suite_of(project, model, {"fine": 1})
-    project("run", "m", "wrong 4242", "--expected", 4242)
+    project("run", "m", "wrong 42424242421", "--expected", 42424242421)
     job = project.json("grade", "m", "--all")["job"]
-    assert "8484" in project("explain", job).out
+    assert "84848484842" in project("explain", job).out
     assert "only the runs of suites" in project("explain", job, "--model", "m").err
     project.json("prune", "--older-than", "0s")
-    assert "8484" not in project("explain", job, "--json").out + project("watch", job, "--json").out
+    assert "84848484842" not in project("explain", job, "--json").out + project("watch", job, "--json").out
 
 
 def test_a_group_is_handed_to_optimize_unless_it_is_held_out(project, model):

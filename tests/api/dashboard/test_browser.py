@@ -46,8 +46,8 @@ def test_watch_a_suite_open_its_failed_run_and_leave_feedback(project, model, pa
     assert page.evaluate("window.sameVisit")
     assert suite.wait(60) == 0
 
-    page.keyboard.press("Tab")  # past Ledger
-    page.keyboard.press("Tab")
+    for _ in ("Ledger", "See all", "the one cause", "the grid"):
+        page.keyboard.press("Tab")
     expect(page.get_by_label("c0, trial 1: 1.00")).to_be_focused()
     for key in ("ArrowRight", "ArrowDown", "Enter"):
         page.keyboard.press(key)

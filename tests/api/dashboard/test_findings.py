@@ -42,10 +42,10 @@ def test_a_judge_s_win_rate_is_in_the_diff_s_report_and_on_its_page(project, mod
 
 def test_held_out_runs_stay_out_of_a_report_that_a_model_read_them_for(project, model):
     suite_of(project, model, {"fine": 1})
-    project.write("machines/m/holdout.json", [{"input": f"wrong {n}", "expected": n} for n in (7771, 7772)])
+    project.write("machines/m/holdout.json", [{"input": f"wrong {n}", "expected": n} for n in (7777777771, 7777777772)])
     before = project.json("suite", "m", "--holdout")["job"]
     write(project, "results", project.json("explain", before, "--model", "m")["job"])
-    assert not any(secret in shown(project, "r.html") for secret in ("7771", "15542", "doubl"))
+    assert not any(secret in shown(project, "r.html") for secret in ("777777777", "1555555554", "doubl"))
     model.script = lambda request: say("")
     after = project.json("suite", "m", "--holdout")["job"]
     write(project, "diff", before, after, "--judge")
