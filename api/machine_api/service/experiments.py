@@ -6,6 +6,7 @@ from machine_api.service.endpoints import Resource, endpoint
 from machine_api.service.jobs import Jobs
 from machine_core.cases.reading import column_of
 from machine_core.jobs.diff import Diff, SuiteOutcome, diff
+from machine_core.jobs.failures import Failures
 from machine_core.jobs.matrix import MAX_CELLS, MatrixReport, MatrixSpec
 from machine_core.jobs.report import Report, Slices, require_scaled
 from machine_core.jobs.spec import JobInfo
@@ -37,8 +38,13 @@ class Experiments(Resource):
 
     def report(self, *suites: str) -> Report:
         """Give the report of a suite, or of a side's waves together. An unfinished one has its report so far."""
-        report = joined([Jobs(self.target).result(suite).parsed() for suite in suites])
-        return reports.with_failures(self.backend.database, report, suites) if suites[1:] else report
+        return joined([Jobs(self.target).result(suite).parsed() for suite in suites])
+
+    @endpoint("GET", "/jobs/{job}/failures", "viewer")
+    def failures(self, job: str) -> Failures | None:
+        """Give the largest groups of failed runs over all the waves of a comparison's side."""
+        waves = self._suite(job)[2]
+        return reports.with_failures(self.backend.database, self.report(*waves), waves).failures
 
     @endpoint("GET", "/diffs/{before}/{after}", "viewer")
     def diff(self, before: str, after: str) -> Diff:

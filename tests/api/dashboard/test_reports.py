@@ -257,6 +257,28 @@ def test_a_team_s_client_writes_them_over_http(project, model, start_team):
     assert verdict_in(project, "r.html")[0] == "It passed the gate, and can be committed"
 
 
+@pytest.mark.thorough
+def test_a_team_s_client_reads_a_gate_of_several_waves(project, model, start_team):
+    gated(project, model, held_out=60)
+
+    def script(request):
+        """The gain is too small to settle at the first look, and too large to be hopeless."""
+        is_right = int(request.input.split()[-1]) % 7 < 3 + (request.body["model"] != "m")
+        return request.input if is_right else "No."
+
+    model.script = script
+    start_team().start_workers(1)
+    job = project("propose", "m", "--model", "strong", "--early-stop", "--json").json["job"]
+    with project.client() as client:
+        live, _ = client.service.experiments.sides(job)
+        report = client.service.experiments.report(*live.waves)
+        assert len(live.waves) > 1
+        assert client.service.experiments.failures(live.waves[0]).failed == report.graded - report.passed
+    write(project, "results", job, out="runs.csv")
+    write(project, "results", job)
+    assert "Did not meet: same" in shown(project, "r.html")
+
+
 def test_the_sdk_writes_one(project, model):
     gated(project, model)
     with connect(workspace=project.root) as connection:

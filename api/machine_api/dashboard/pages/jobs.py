@@ -116,8 +116,9 @@ def _failures(visit: Visit, job: Job, report: Report | None) -> Failures | None:
     """A wave's causes lead to the runs of its whole side, so they are that side's."""
     if not (report and report.failures):
         return None
-    waves = next((side.waves for side in visit.service.experiments.sides(job.job)), [])
-    return verdicts.failures_of(visit.service.experiments.report(*waves) if waves[1:] else report)
+    if any(side.waves[1:] for side in visit.service.experiments.sides(job.job)):
+        report = report.model_copy(update={"failures": visit.service.experiments.failures(job.job)})
+    return verdicts.failures_of(report)
 
 
 def _may_act(visit: Visit, job: Job) -> bool:

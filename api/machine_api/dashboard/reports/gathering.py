@@ -262,6 +262,8 @@ def _measured(service: Service, suite: str) -> tuple[Job, Report]:
     jobs = [service.jobs.get(wave) for wave in waves]
     sums = {name: sum(getattr(job, name) for job in jobs) for name in ("planned", "finished", "errors", "spent")}
     report = service.experiments.report(*waves)
+    if waves[1:]:
+        report = report.model_copy(update={"failures": service.experiments.failures(suite)})
     if not (report.failures and report.failures.groups):  # A huge suite has none, nor has an older one.
         report = report.model_copy(update={"failures": _by_unmet_criteria(report)})
     return jobs[-1].model_copy(update=sums), report
