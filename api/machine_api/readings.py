@@ -4,7 +4,8 @@ import math
 
 from machine_core.jobs.diff import Difference
 from machine_core.jobs.explain.question import Answers, Rate
-from machine_core.jobs.preference import JudgedShare, Preference
+from machine_core.jobs.preference import Preference
+from machine_core.jobs.reading import JudgedShare
 from machine_core.records.text import plural
 
 Facts = list[tuple[str, str]]

@@ -1,23 +1,21 @@
 """A judge picks the better of two suites' replies to each case. It sees every pair in both orders."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
 from machine_core.grading.judge import Parts, parts_of
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.explain.explanation import SuiteRuns, paired
-from machine_core.jobs.reading import Readings, ReadingSpec, RunReading, StagedReading, reading_of
+from machine_core.jobs.reading import JudgedShare, Readings, ReadingSpec, RunReading, StagedReading, reading_of
 from machine_core.jobs.shared_steps import described
 from machine_core.jobs.spec import Failure, JobFailed, Stages
 from machine_core.jobs.suite import SuiteChecks
 from machine_core.models.prompt import Model
 from machine_core.records.base import Record
 from machine_core.records.run import Run
-from machine_core.stats.stopping import Span, mean_interval
 
 _FIRST, _SECOND, _TIE = "first", "second", "tie"
 _POINTS = {_FIRST: 1.0, _TIE: 0.5, _SECOND: 0.0}  # of the run that is shown first
@@ -63,23 +61,6 @@ def _work(run: Run) -> Parts:
     changes = run.file_changes.items()
     files = [("changed-file", f"{name}\n{'(deleted)' if text is None else text}") for name, text in changes]
     return [*parts_of(run, with_expected=False), *([("patch", run.patch)] if run.patch else files)]
-
-
-class JudgedShare(Record):
-    mean: float | None = Field(description="Every case weighs the same. Null if there is no verdict.")
-    low: float = Field(description="The 95% interval, over cases. It holds whatever the missing verdicts are.")
-    high: float
-
-    @classmethod
-    def of(cls, cases: Iterable[Sequence[float | None]]) -> Self:
-        known = [([point for point in points if point is not None], len(points)) for points in cases]
-        means = [fmean(points) for points, _ in known if points]
-        low, high = mean_interval([Span.of(sum(points), count, count - len(points)) for points, count in known])
-        return cls(mean=fmean(means) if means else None, low=low, high=high)
-
-    @property
-    def is_clear(self) -> bool:
-        return not self.low <= 0.5 <= self.high
 
 
 class JudgedPair(Record):

@@ -2,9 +2,10 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar
+from statistics import fmean
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import Field
 
@@ -21,6 +22,7 @@ from machine_core.records.messages import AssistantMessage, Message, SystemMessa
 from machine_core.records.money import Nanos
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt, well_formed
+from machine_core.stats.stopping import Span, mean_interval
 
 T = TypeVar("T")
 
@@ -56,6 +58,23 @@ class Readings(Record):
     def by_run(self) -> dict[str, RunReading]:
         """A run whose task errored has none."""
         return {one.run: one for one in self.readings}
+
+
+class JudgedShare(Record):
+    mean: float | None = Field(description="Every case weighs the same. Null if there is no verdict.")
+    low: float = Field(description="The 95% interval, over cases. It holds whatever the missing verdicts are.")
+    high: float
+
+    @classmethod
+    def of(cls, cases: Iterable[Sequence[float | None]]) -> Self:
+        known = [([point for point in points if point is not None], len(points)) for points in cases]
+        means = [fmean(points) for points, _ in known if points]
+        low, high = mean_interval([Span.of(sum(points), count, count - len(points)) for points, count in known])
+        return cls(mean=fmean(means) if means else None, low=low, high=high)
+
+    @property
+    def is_clear(self) -> bool:
+        return not self.low <= 0.5 <= self.high
 
 
 class ReadBy(JobSpec):

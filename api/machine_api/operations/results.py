@@ -1,4 +1,4 @@
-"""These operations read finished suites, and call no model. A side of a diff is a job, or a file of its results."""
+"""These operations read finished suites. A side of a diff is a job, or a file of its results."""
 
 import json
 import os

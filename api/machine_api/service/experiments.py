@@ -95,9 +95,7 @@ class Experiments(Resource):
         """A wave stands for its whole side, so this also gives the suites that make it up."""
         info = self._info(job)
         if not isinstance(info.spec, SuiteSpec):
-            raise MachineError(
-                f"Job {info.id} is a {info.spec.kind}. Name a suite; for its own: machine status {info.id}"
-            )
+            raise progress.no_suite(info.id, info.spec.kind)
         if side := next(iter(self.sides(info.id)), None):
             return info, info.spec.model_copy(update={"cases": side.cases}), side.waves
         return info, info.spec, [info.id]

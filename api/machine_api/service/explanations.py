@@ -117,7 +117,7 @@ def _explained(database: Database, suites: tuple[RunsOf, ...], state: object) ->
 
 def _runs_of(tx: Transaction, job: AnyRow) -> RunsOf:
     if job.kind not in ("suite", "grade", "rollouts"):
-        raise MachineError(f"Job {job.id} is a {job.kind}. Name a suite; for its own: machine status {job.id}")
+        raise progress.no_suite(job.id, job.kind)
     return RunsOf(job.id, tuple(sides.suites(tx, job.id)), is_grading=job.kind == "grade")
 
 

@@ -106,7 +106,7 @@ def sample_of(tx: Transaction, job: str, criterion: str) -> SampleKey:
 def _suite(tx: Transaction, typed_id: str) -> tuple[str, SuiteSpec]:
     row = progress.find_row(tx, typed_id)
     if row.kind != "suite":
-        raise MachineError(f"Job {row.id} is a {row.kind}. Name a suite; for its own: machine status {row.id}")
+        raise progress.no_suite(row.id, row.kind)
     spec = jobs.spec_of(tx, row.id)
     assert isinstance(spec, SuiteSpec)
     return row.id, spec

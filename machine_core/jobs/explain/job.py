@@ -115,9 +115,8 @@ class ExplainSpec(StagedReading):
         return explained(self.suites, {one.run: finding(readings.get(one.run)) for one in failed}, assigned.model)
 
     def _reading(self, task: str, trials: list[Trial], **settings: Any) -> ReadRuns:
-        wanted = dict.fromkeys(one.run for one in trials)
         graded_in = {one.run: one.graded_in for one in trials}
-        return ReadRuns(machine=self.machine, task=task, runs=list(wanted), graded_in=graded_in, **settings)
+        return ReadRuns(machine=self.machine, task=task, runs=list(graded_in), graded_in=graded_in, **settings)
 
     def _sample(self) -> list[Trial]:
         """Take the failed cases in a random order, and each once before any twice."""

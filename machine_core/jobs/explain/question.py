@@ -1,8 +1,8 @@
 """In this job a model answers a yes-or-no question about every run, which gives the rate of anything."""
 
+from collections import Counter
 from collections.abc import Mapping
 from operator import not_
-from statistics import fmean
 from typing import Literal
 
 from pydantic import Field
@@ -11,12 +11,12 @@ from machine_core.jobs.diff import Difference
 from machine_core.jobs.explain.evidence import ReadRuns
 from machine_core.jobs.explain.explanation import Diagnosis, SuiteRuns, by_case, grouped, paired, rate_difference
 from machine_core.jobs.failures import FailureGroup
-from machine_core.jobs.reading import Readings, RunReading, StagedReading
+from machine_core.jobs.reading import JudgedShare, Readings, RunReading, StagedReading
 from machine_core.jobs.spec import Stages, result_of
 from machine_core.records.base import Record
-from machine_core.stats.stopping import Span, mean_interval
 
 YES, NO, UNKNOWN = "yes", "no", "unknown"
+_POINTS = {YES: 1.0, NO: 0.0}
 
 _TASK = """\
 You answer one question about one run of an AI agent.
@@ -86,9 +86,7 @@ def _finding(reading: RunReading | None) -> Diagnosis:
 
 def _rate(suite: SuiteRuns, findings: Mapping[str, Diagnosis]) -> Rate:
     cases = [[findings[one.run].cause for one in own] for own in by_case(suite.trials).values()]
-    counts = [(answers.count(YES), len(answers), answers.count(UNKNOWN)) for answers in cases]
-    rates = [yes / (runs - unknown) for yes, runs, unknown in counts if unknown < runs]
-    low, high = mean_interval([Span.of(*one) for one in counts])
-    yes, runs, unknown = map(sum, zip(*counts, strict=True))
-    rate = fmean(rates) if rates else None
-    return Rate(suite=suite.job, runs=runs, yes=yes, unknown=unknown, rate=rate, low=low, high=high)
+    share = JudgedShare.of([_POINTS.get(answer) for answer in answers] for answers in cases)
+    counts = Counter(answer for answers in cases for answer in answers)
+    counted = {"runs": counts.total(), "yes": counts[YES], "unknown": counts[UNKNOWN]}
+    return Rate(suite=suite.job, rate=share.mean, low=share.low, high=share.high, **counted)

@@ -41,9 +41,8 @@ def matrix(shell: Shell, job: Job, result: MatrixReport | None, verbose: bool) -
         report = cell.report
         partial = [] if report.is_complete else [f"only {report.graded:,} of {report.planned:,} runs are graded."]
         echo = ["echo's figures say nothing of quality."] * is_placeholder(report.harness)
-        for warning in (*partial, *report.error_causes, *report.warnings, *echo):
-            if warning != report.range_warning:
-                terminal.line(styled(f"{cell.key}: {warning}", "yellow"))
+        for warning in (*partial, *samples.cell_notes(report), *echo):
+            terminal.line(styled(f"{cell.key}: {warning}", "yellow"))
     terminal.facts(
         [
             ("judge", ", ".join(dict.fromkeys(judge for cell in cells for judge in cell.report.judges))),

@@ -3,7 +3,7 @@
 from machine_api import formats, readings, verdicts
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Shown, Terminal, styled
-from machine_api.cli.views.failures import causes_table, examples
+from machine_api.cli.views.failures import causes_table, examples, quotes
 from machine_api.service.records import Job
 from machine_core.jobs.explain.explanation import Explanation
 from machine_core.jobs.explain.job import UNREAD
@@ -50,8 +50,7 @@ def answered(shell: Shell, job: Job, found: Answers | None, verbose: bool) -> Sh
     terminal.heading(found.question)
     terminal.facts(readings.answer_facts(found))
     for group in (group for group in found.groups if group.cause == "yes"):
-        for one in group.examples:
-            terminal.line(styled(f"  run {one.run}, case {excerpt(one.case, 24)}  ", "dim"), one.quote)
+        quotes(terminal, group)
         terminal.line(styled(f"For all of them: machine runs --job {job.job} --cause yes", "dim"))
     _spent(terminal, job, found.model)
     return Shown(found.without_members().model_dump(), refused=found.rate is None)

@@ -27,5 +27,9 @@ def largest_causes(terminal: Terminal, failures: Failures, job: str) -> None:
 def examples(terminal: Terminal, groups: Sequence[FailureGroup]) -> None:
     for number, group in enumerate(groups, 1):
         terminal.heading(f"{number}. {group.cause}")
-        for one in group.examples:
-            terminal.line(styled(f"  run {one.run}, case {excerpt(one.case, 24)}  ", "dim"), one.quote)
+        quotes(terminal, group)
+
+
+def quotes(terminal: Terminal, group: FailureGroup) -> None:
+    for one in group.examples:
+        terminal.line(styled(f"  run {one.run}, case {excerpt(one.case, 24)}  ", "dim"), one.quote)

@@ -6,7 +6,7 @@ from heapq import nsmallest
 from itertools import islice
 from textwrap import indent
 
-from machine_api import formats, labels, samples
+from machine_api import formats, labels, samples, verdicts
 from machine_api.cli import colours
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Shown, Terminal, styled
@@ -63,9 +63,7 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
     for warning in report.warnings:
         terminal.line(styled(warning, "yellow"))
     if is_placeholder(report.harness):
-        terminal.line(
-            styled("The echo harness only repeats the input: these figures say nothing of quality.", "yellow")
-        )
+        terminal.line(styled(verdicts.ECHO, "yellow"))
     if verbose and not shell.as_json:
         _reasons(shell, job, report)
     costs = {f"{name}_usd": to_dollars(getattr(report, name)) for name in ("agent_cost", "judge_cost")}

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, bindparam, case, func, select
 from machine_core.models.registry import is_placeholder
 from machine_core.models.routing import Routing
 from machine_core.records.base import Record
+from machine_core.records.errors import MachineError
 from machine_core.records.faults import ReasonCode
 from machine_core.records.money import Nanos, format_money, to_dollars
 from machine_core.records.savings import Saving
@@ -103,6 +104,10 @@ class Job(Record):
 
 def find_row(tx: Transaction, typed_id: str) -> AnyRow:
     return by_id(tx, JOB_ROWS, jobs, typed_id)
+
+
+def no_suite(job: str, kind: str) -> MachineError:
+    return MachineError(f"Job {job} is a {kind}. Name a suite; for its own: machine status {job}")
 
 
 def get(tx: Transaction, typed_id: str) -> Job:
