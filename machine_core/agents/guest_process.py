@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -15,7 +16,7 @@ from machine_core.agents.gateway.server import Gateway, GatewayRequest
 from machine_core.definition.agent_code import interpreter
 from machine_core.definition.machine import Machine
 from machine_core.records.errors import SNAPSHOT_PACKAGE
-from machine_core.records.faults import PauseJob
+from machine_core.records.faults import PauseJob, ProviderFault
 from machine_core.records.text import excerpt
 from machine_core.sandbox.scratch import scratch_folder
 
@@ -80,6 +81,12 @@ class GuestProcess(ReportingDriver, ProcessDriver):
             except OSError as error:
                 raise PauseJob(f"The agent's interpreter {command[0]} does not start ({error.strerror}).") from None
             self._held.push(undo.pop_all())
+
+    def crash(self, exit_code: int) -> str:
+        """Describe how its process died. A kill from outside is no fault of the agent's, so the run is tried again."""
+        if exit_code in (-signal.SIGKILL, -signal.SIGTERM):
+            raise ProviderFault("transient", "The agent's process was killed, perhaps for want of memory.")
+        return f"{self.output_tail()}\nIts process ended with exit code {exit_code}.".strip()
 
 
 def require_own_gateway(report: Mapping[str, Any]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from machine_core.agents.context import RunContext
 from machine_core.definition.agent import AgentTask
+from machine_core.models.providers.chat.wire import encode_part
 from machine_core.records.errors import MachineError
 from machine_core.records.messages import Image, Message, Text, images_in
 
@@ -33,11 +34,5 @@ def text_of(task: AgentTask) -> str:
 
 
 def _in_chat_form(message: Message) -> dict[str, Any]:
-    parts = [
-        {"type": "text", "text": part.text}
-        if isinstance(part, Text)
-        else {"type": "image_url", "image_url": {"url": part.url}}
-        for part in message.content
-        if isinstance(part, Text | Image)
-    ]
+    parts = [encode_part(part) for part in message.content if isinstance(part, Text | Image)]
     return {"role": message.role, "content": parts if images_in(message.content) else message.text}

@@ -129,7 +129,7 @@ def _image(source: str, folder: Path) -> Image:
         )
     for kind, start in _IMAGE_TYPES.items():
         if re.match(start, data):
-            return Image(url=f"data:image/{kind};base64,{base64.b64encode(data).decode()}")
+            return Image.of(data, f"image/{kind}")
     raise CaseFileError(f"the image {quoted(source)} is not a PNG, JPEG, GIF or WebP. Convert it.")
 
 
@@ -244,7 +244,7 @@ def _stem(case: Fields) -> str:
     # Stored runs refer to these ids, so never change the recipe. The letter stops a spreadsheet reading a number.
     content = "\0".join((_as_cell(case["input"]), _as_cell(case.get("expected")), _as_cell(case.get("files") or None)))
     if case.get("input_messages") or case.get("follow_ups"):
-        said = [[one.role, one.text, images_in([one])] for one in case.get("input_messages", ())]
+        said = [[one.role, one.text, image_urls([one])] for one in case.get("input_messages", ())]
         content += _as_cell([said, case.get("follow_ups", [])])
     if environment := case.get("environment"):
         content += environment.model_dump_json(exclude_defaults=True)
@@ -264,5 +264,5 @@ def _as_cell(value: object) -> str:
     return text.replace("\r\n", "\n") if "\r" in text else text
 
 
-def images_in(messages: Iterable[Message]) -> list[str]:
+def image_urls(messages: Iterable[Message]) -> list[str]:
     return [part.url for message in messages for part in message.content if isinstance(part, Image)]

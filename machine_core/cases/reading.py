@@ -14,7 +14,7 @@ from machine_core.cases.answers import with_lists_marked, with_squad_answers
 from machine_core.cases.choices import with_ways_marked
 from machine_core.cases.columns import Columns, Reading
 from machine_core.cases.decoding import read_bytes, read_text, text_in_pieces
-from machine_core.cases.fields import Fields, as_command, as_files, case_fields, images_in, with_ids
+from machine_core.cases.fields import Fields, as_command, as_files, case_fields, image_urls, with_ids
 from machine_core.cases.json_format import json_documents, json_in_pieces
 from machine_core.cases.nodes import CaseFileError, Node, Spool, checked_json, quoted, reported, too_many
 from machine_core.cases.shelf import Shelf, shelved
@@ -26,7 +26,7 @@ from machine_core.records.case import Case, Command
 from machine_core.records.environment import Environment
 from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.limits import MAX_CASE_SET_BYTES, MAX_CASES
-from machine_core.records.text import excerpt
+from machine_core.records.text import both_ends, excerpt
 
 if TYPE_CHECKING:
     from machine_core.cases.bfcl import BfclRows
@@ -163,11 +163,10 @@ def parse_cases(items: Iterable[object], *, notify: Notify | None = None, **read
 
 def preview(case: Case) -> str:
     """Give its input, as the model will get it."""
-    said = [f"{one.role}: {'[image] ' * len(images_in([one]))}{one.text}" for one in case.input_messages]
+    said = [f"{one.role}: {'[image] ' * len(image_urls([one]))}{one.text}" for one in case.input_messages]
     text = "\n".join([*(said or [case.input]), *(f"after the reply: {turn}" for turn in case.follow_ups)])
-    shown = text if len(text) <= _PREVIEW else f"{text[: _PREVIEW // 2]}\n[…]\n{text[-_PREVIEW // 2 :]}"
     tools = f"\nIts tools: {excerpt(', '.join(tool.name for tool in case.tools), 200)}" * bool(case.tools)
-    return f"The first input:\n{indent(shown, '  ')}{tools}"
+    return f"The first input:\n{indent(both_ends(text, _PREVIEW), '  ')}{tools}"
 
 
 def _named(item: object, header: list[str]) -> object:
@@ -230,7 +229,7 @@ def _build(
             try:
                 size += 0 if isinstance(nodes, Spool) else len(checked_json(item))
                 case = case_fields(bfcl().as_case(item) if _is_bfcl(item) else item, columns, folder)
-                size += sum(map(len, images_in(case.get("input_messages", ()))))
+                size += sum(map(len, image_urls(case.get("input_messages", ()))))
                 size += len(f"{given.context}{given.source}") if (given := case.get("environment")) else 0
             except CaseFileError as error:
                 raise replace(error, line=line) from None

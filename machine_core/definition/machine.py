@@ -268,7 +268,7 @@ def define_child(
     return Machine(
         name=name,
         intent=intent,
-        instructions="\n\n".join(str(text) for text in (parent.instructions, instructions) if text),
+        instructions=inherited_instructions(parent.instructions, instructions),
         rubric={**parent.rubric, **rubric},
         evaluator={**parent.evaluator, **evaluator},
         metrics={**parent.metrics, **_named(metrics)},
@@ -277,6 +277,10 @@ def define_child(
         parent=parent,
         **_given(settings, {setting: getattr(parent, setting) for setting in parent.stated}),
     )
+
+
+def inherited_instructions(parents: str, own: str) -> str:
+    return "\n\n".join(str(text) for text in (parents, own) if text)
 
 
 def _given(settings: Mapping[str, Any], inherited: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from typing import Any, Literal, cast
 
 from machine_core.grading.answers import AND, NOT, OR, Reply, Statement, spaced
 from machine_core.grading.numbers import Number, given_numbers, number_implied, number_stated
+from machine_core.records.errors import install_extra
 from machine_core.records.faults import GraderFault, SetupFault
 
 Outcome = Literal["equal", "different", "unreadable", "too_slow"]
@@ -126,7 +127,7 @@ class _Comparer:
             command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True, start_new_session=True
         )
         if self.ask() is None:
-            raise SetupFault("math-verify did not start. In machine's checkout, run: pip install '.[math]'")
+            raise SetupFault(f"math-verify did not start. {install_extra('math')}")
 
     @property
     def is_alive(self) -> bool:

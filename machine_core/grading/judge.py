@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 from machine_core.cases.template import MISSING, as_text, lookup
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score, ShortenedScore
 from machine_core.grading.agent_context import AgentContext
-from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS, Prompt
+from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS, Model, Prompt
 from machine_core.records.case import Case
 from machine_core.records.errors import DefinitionError
 from machine_core.records.faults import GraderFault, ProviderFault
@@ -250,25 +250,32 @@ class Judge:
             mark=mark,
             answer_format=ANSWER_FORMAT,
         )
-        messages: list[Message] = [SystemMessage(text=instructions), with_images(material, grading.run)]
-        model = grading.judge_model(self.summary)
+        return ask_with_reminder(
+            grading.judge_model(self.summary),
+            [SystemMessage(text=instructions), with_images(material, grading.run)],
+            VERDICT_SCHEMA,
+            partial(_verdict_in, graded_texts=texts),
+            lambda fault: f"That could not be read as your verdict. {ANSWER_FORMAT}",
+        )
 
-        def ask(messages: list[Message]) -> AssistantMessage:
-            prompt = Prompt(
-                messages=messages,
-                max_output_tokens=JUDGE_OUTPUT_TOKENS,
-                purpose="judge",
-                output_schema=VERDICT_SCHEMA,
-                schema_is_optional=True,
-            )
-            return model.complete(prompt)
 
-        reply = ask(messages)
-        try:
-            return _verdict_in(reply, texts)
-        except GraderFault:
-            reminder = UserMessage(text=f"That could not be read as your verdict. {ANSWER_FORMAT}")
-            return _verdict_in(ask([*messages, AssistantMessage(text=reply.text or "(nothing)"), reminder]), texts)
+def ask_with_reminder(
+    model: Model,
+    messages: list[Message],
+    schema: dict[str, Any],
+    read: Callable[[AssistantMessage], T],
+    reminder: Callable[[GraderFault], str],
+) -> T:
+    """Ask a judge for a JSON object. If `read` raises `GraderFault`, remind it of the form and ask once more."""
+    prompt = partial(
+        Prompt, max_output_tokens=JUDGE_OUTPUT_TOKENS, purpose="judge", output_schema=schema, schema_is_optional=True
+    )
+    reply = model.complete(prompt(messages=messages))
+    try:
+        return read(reply)
+    except GraderFault as fault:
+        again = [*messages, AssistantMessage(text=reply.text or "(nothing)"), UserMessage(text=reminder(fault))]
+        return read(model.complete(prompt(messages=again)))
 
 
 def _column(case: Case | Run, name: str) -> str:

@@ -49,7 +49,7 @@ class GradeSpec(JobSpec):
         return self.machine.judge_routes(routing)
 
     def max_call_cost(self, routing: Routing) -> Nanos:
-        return max((route.worst_case(0, JUDGE_OUTPUT_TOKENS) or 0 for route in self.routes(routing)), default=0)
+        return self._dearest_call(routing, JUDGE_OUTPUT_TOKENS)
 
 
 class Opinions(Record):
@@ -113,7 +113,7 @@ class AgreeSpec(JobSpec):
         return [self.machine.judge_route(routing, self.grader.summary)] if self.grader else []
 
     def max_call_cost(self, routing: Routing) -> Nanos:
-        return max((route.worst_case(0, JUDGE_OUTPUT_TOKENS) or 0 for route in self.routes(routing)), default=0)
+        return self._dearest_call(routing, JUDGE_OUTPUT_TOKENS)
 
     def report(self, routing: Routing, opinions: Sequence[Opinions], error_causes: dict[str, int]) -> AgreementReport:
         differences = [one for one in opinions if one.differ]

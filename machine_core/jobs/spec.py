@@ -75,8 +75,10 @@ class JobSpec(Record):
 
     def uncapped_call(self, routing: Routing, like: Sequence[RunSummary]) -> Nanos:
         """Give what a call might cost if its model ignored the output cap. That is assumed until it has answered."""
-        routes = self.routes(routing) if self.fan_out else []
-        return max((route.worst_case(0, UNPROVEN_OUTPUT_TOKENS) or 0 for route in routes), default=0)
+        return self._dearest_call(routing, UNPROVEN_OUTPUT_TOKENS) if self.fan_out else 0
+
+    def _dearest_call(self, routing: Routing, output_tokens: int) -> Nanos:
+        return max((route.worst_case(0, output_tokens) or 0 for route in self.routes(routing)), default=0)
 
     def run_costs(self, routing: Routing, like: Sequence[RunSummary]) -> list[Nanos]:
         """Say what each of these stored runs would cost as one of its tasks, at today's prices."""

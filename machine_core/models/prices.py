@@ -65,10 +65,10 @@ class Rates(Record):
 
 class Price(Rates):
     train: PerMillion | None = None
-    per_call: PerMillion = Field(Decimal(0), exclude_if=lambda dollars: not dollars, description="In dollars.")
+    per_call: PerMillion = Field(Decimal(0), exclude_if=not_, description="In dollars.")
     above: dict[int, Rates] = Field(default_factory=dict, description="Rates for prompts of more tokens than the key.")
     changes: list["PriceChange"] = Field(
-        default_factory=list, exclude_if=lambda changes: not changes, description="The last that applies is the price."
+        default_factory=list, exclude_if=not_, description="The last that applies is the price."
     )
     tiers: dict[Tier, "Price"] = Field(default_factory=dict, exclude_if=not_, description="Where a list gives them.")
 

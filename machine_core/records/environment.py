@@ -42,7 +42,7 @@ def pack(folder: Path, only: Iterable[Path] | None = None, *, exactly: bool = Fa
 
 
 def tar_of(packed: str) -> bytes:
-    """The archive is compressed."""
+    """Give the gzipped tar archive that `pack` made."""
     return base64.b64decode(packed)
 
 

@@ -91,7 +91,12 @@ def extra(module: str, name: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise MachineError(f"This needs {module}. In machine's checkout, run: pip install '.[{name}]'") from None
+        raise MachineError(f"This needs {module}. {install_extra(name)}") from None
+
+
+def install_extra(name: str) -> str:
+    """Give the remedy for a missing optional dependency."""
+    return f"Install machine again with its `{name}` extra, on every worker too. In a clone: pip install '.[{name}]'"
 
 
 class Caution(str):

@@ -106,7 +106,7 @@ class ToolCall(Record):
     name: str
     arguments: str = Field(description="As the model wrote them, which may not be valid JSON.")
     send_back: dict[str, Any] = Field(
-        default_factory=dict, exclude_if=lambda data: not data, description="What else a Chat server put on the call."
+        default_factory=dict, exclude_if=not_, description="What else a Chat server put on the call."
     )
 
     @property

@@ -40,9 +40,7 @@ class Run(Record):
     snapshot: str = ""
     harness: str = ""
     model: str = ""
-    agent: str | None = Field(
-        None, exclude_if=lambda name: not name, description="The machine's own, with its version."
-    )
+    agent: str | None = Field(None, exclude_if=not_, description="The machine's own, with its version.")
     case_id: str | None = None
     trial: int = 1
     started_at: float = Field(default_factory=time.time, ge=0, le=2**35)
@@ -55,7 +53,7 @@ class Run(Record):
     input: str
     expected: Any = None
     earlier_expected: list[Any] = Field(
-        default_factory=list, exclude_if=lambda answers: not answers, description="What it was before each correction."
+        default_factory=list, exclude_if=not_, description="What it was before each correction."
     )
     metadata: dict[str, Any] = Field(default_factory=dict)
     files: dict[str, str] = Field(default_factory=dict, description="The files at the start.")
@@ -77,14 +75,14 @@ class Run(Record):
     )
     step_changes: list[dict[str, FileState | None]] = Field(
         default_factory=list,
-        exclude_if=lambda steps: not steps,
+        exclude_if=not_,
         description="As each earlier step of a task left them, in a run of release 0.2.0.",
     )
     reward: Reward | None = Field(None, exclude_if=not_)
     inspect: InspectResult | None = Field(None, exclude_if=not_)
-    patch: str = Field("", exclude_if=lambda patch: not patch, description="In an environment: the same, as a diff.")
+    patch: str = Field("", exclude_if=not_, description="In an environment: the same, as a diff.")
     replaced_files: dict[str, str] = Field(
-        default_factory=dict, exclude_if=lambda files: not files, description="There, what the changed files held."
+        default_factory=dict, exclude_if=not_, description="There, what the changed files held."
     )
     counterpart: "Run | None" = Field(None, description="The other side of a conversation.")
     stop_reason: StopReason | None = Field(None, description="None while the run is unfinished.")

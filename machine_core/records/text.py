@@ -29,6 +29,11 @@ def excerpt(text: str, width: int = 80) -> str:
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
 
 
+def both_ends(text: str, most: int) -> str:
+    """Leave out the middle of a long text, since a task stands at its start and an answer at its end."""
+    return text if len(text) <= most else f"{text[: most // 2]}\n[…]\n{text[-most // 2 :]}"
+
+
 def plural(count: int, noun: str, ending: str = "s") -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}{ending}"
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from machine_core.definition.machine import Machine
 from machine_core.models.routing import Route
+from machine_core.records.errors import install_extra
 from machine_core.records.faults import StopReason
 from machine_core.records.messages import Message, ModelRequest
 from machine_core.records.run import Run, Stopwatch
@@ -62,7 +63,7 @@ def _exporting_to(endpoint: str) -> "Spans | None":
 
         return Spans()
     except ImportError:
-        log.warning("No spans are sent: that needs the extra `otel`. In the checkout, run: pip install '.[otel]'")
+        log.warning("No spans are sent, since OpenTelemetry is not installed. %s", install_extra("otel"))
     except ValueError as error:
         log.warning("No spans are sent: check the OTEL_ variables (%s).", error)
     return None

@@ -1,6 +1,5 @@
 """A function can be the agent."""
 
-import signal
 from contextlib import closing
 from typing import Any
 
@@ -12,7 +11,7 @@ from machine_core.agents.task import task_of, text_of
 from machine_core.definition.agent import ONE_ARGUMENT, AgentTask, Argument, argument_for
 from machine_core.definition.machine import Machine
 from machine_core.records.errors import with_own_paths
-from machine_core.records.faults import PauseJob, ProviderFault, StopReason
+from machine_core.records.faults import PauseJob, StopReason
 from machine_core.records.files import tree_problem
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt
@@ -93,12 +92,8 @@ def _require_sound_setup(report: dict[str, Any]) -> None:
 
 def _ending(process: AgentProcess, run: Run) -> AgentEnding:
     _require_sound_setup(report := process.report)
-    if report.get("exit_code") in (-signal.SIGKILL, -signal.SIGTERM):
-        raise ProviderFault("transient", "The agent's process was killed, perhaps for want of memory.")
     if "exit_code" in report:
-        return AgentEnding(
-            fault=f"{process.output_tail()}\nIts process ended with exit code {report['exit_code']}.".strip()
-        )
+        return AgentEnding(fault=process.crash(report["exit_code"]))
     if "missing_file" in report and not run.replies:  # No model can have chosen that path.
         raise _cannot_start(f"{report['missing_file']}. Put it in the machine's folder, or where the workers run.")
     if "fault" in report:

@@ -2,7 +2,6 @@
 
 import math
 import re
-import signal
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, closing
@@ -110,10 +109,7 @@ def _ending(process: TaskProcess, report: Mapping[str, Any], context: RunContext
     if "exit_code" in report:
         if not is_alone:
             raise _ProcessLost
-        if report["exit_code"] in (-signal.SIGKILL, -signal.SIGTERM):
-            raise ProviderFault("transient", "The task's process was killed, perhaps for want of memory.")
-        ended = f"Its process ended with exit code {report['exit_code']}."
-        return AgentEnding(fault=f"{process.output_tail()}\n{ended}".strip())
+        return AgentEnding(fault=process.crash(report["exit_code"]))
     if cause := report["client_fault"]:
         raise ProviderFault("rejected", f"Inspect could not make a call, or read its reply. {excerpt(cause, 400)}")
     failed, error = report.get("failed"), with_own_paths(report.get("error", ""))

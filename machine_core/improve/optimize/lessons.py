@@ -14,6 +14,7 @@ from machine_core.jobs.step import StepContext, step
 from machine_core.records.base import Record
 from machine_core.records.case import CaseSet
 from machine_core.records.run import Run
+from machine_core.records.text import both_ends
 
 _LONGEST_PART = 2_000
 _LONGEST_RUN = 6_000
@@ -78,7 +79,7 @@ def _holds_any(run: Run, marks: Marks, inputs: Collection[str]) -> bool:
 
 
 def _lesson(run: Run, scorecards: list[Scorecard], marks: Marks, labels: set[str], cause: str | None) -> Lesson:
-    story = "\n".join(f"[{label}] {_shortened(text, _LONGEST_PART)}" for label, text in parts_of(run))
+    story = "\n".join(f"[{label}] {both_ends(text, _LONGEST_PART)}" for label, text in parts_of(run))
     answers = [] if run.expected is None else [str(run.expected)]
     comments = [
         f"[grader] {name} scored {score.value:g}: {score.reason}"
@@ -94,12 +95,7 @@ def _lesson(run: Run, scorecards: list[Scorecard], marks: Marks, labels: set[str
         else:
             comments.append(f"[person] This run is bad. {text}".strip())
     return Lesson(
-        input=_shortened(run.input, _LONGEST_PART),
+        input=both_ends(run.input, _LONGEST_PART),
         answers=[answer[:_LONGEST_PART] for answer in answers if answer not in labels],
-        text="\n".join([_shortened(story, _LONGEST_RUN), *(_shortened(one, _LONGEST_PART) for one in comments)]),
+        text="\n".join([both_ends(story, _LONGEST_RUN), *(both_ends(one, _LONGEST_PART) for one in comments)]),
     )
-
-
-def _shortened(text: str, most: int) -> str:
-    """Keep both ends, since the task is at the start and the answer at the end."""
-    return text if len(text) <= most else f"{text[: most // 2]}\n[…]\n{text[-most // 2 :]}"

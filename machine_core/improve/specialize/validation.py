@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
+from machine_core.definition.machine import inherited_instructions
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import Snapshot
@@ -136,7 +137,7 @@ def problems_in(seen: Observations, brief: Brief, draft: ChildDraft, samples: Se
         yield f"It must be a child of {parent.name}, named {brief.child_name(draft.slug)}."
     if child.model != (model := brief.model or parent.model):
         yield f"Its model must be {model}, not {child.model}."
-    if child.instructions != f"{parent.instructions}\n\n{draft.files[INSTRUCTIONS_FILE].strip()}":
+    if child.instructions != inherited_instructions(parent.instructions, draft.files[INSTRUCTIONS_FILE].strip()):
         yield f"Its instructions must be the parent's and those of {INSTRUCTIONS_FILE}."
     if [tool.name for tool in child.tools] != [tool.name for tool in parent.tools]:
         yield "It must have the parent's tools, and no others."

@@ -12,6 +12,7 @@ from machine_core.models.providers.sdk import SdkFormat
 from machine_core.models.routing import Route
 from machine_core.models.variables import variable
 from machine_core.models.written import Api, AskedApi
+from machine_core.records.errors import install_extra
 from machine_core.records.faults import ProviderFault
 
 _REGION = re.compile(r"[a-z0-9-]{1,40}")
@@ -55,7 +56,7 @@ class Cloud(Hosted):
 
     def missing(self, route: Route) -> str | None:
         if not all(map(_is_installed, self.packages)):
-            return f"{route.provider} needs the extra `{self.extra}`: pip install '.[{self.extra}]'"
+            return f"{route.provider} needs its SDK. {install_extra(self.extra)}"
         if not self.region:
             return f"{route.provider} needs the name of a region. Set {self.region_variables[0]}."
         if not any(part in route.model for part in self.apis):

@@ -23,6 +23,7 @@ from machine_core.models.routing import Route
 from machine_core.models.services import SERVICES, ModelService, is_at_openai, without_version
 from machine_core.models.variables import exported, variable
 from machine_core.models.written import Api, AskedApi
+from machine_core.records.errors import install_extra
 from machine_core.records.faults import ProviderFault
 from machine_core.records.savings import Tier
 
@@ -154,7 +155,7 @@ class Hosted(ChatProvider):
 
     def missing(self, route: Route) -> str | None:
         if self.api_for(route) == "messages" and not find_spec("anthropic"):
-            return f"{route.provider} needs the extra `anthropic`: pip install '.[anthropic]'"
+            return f"{route.provider} needs Anthropic's SDK. {install_extra('anthropic')}"
         return None
 
     def close(self) -> None:

@@ -17,6 +17,7 @@ from machine_core.models.providers.sdk import no_reply
 from machine_core.models.refusals import refusal
 from machine_core.models.routing import Route
 from machine_core.records.base import Record
+from machine_core.records.errors import install_extra
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage
 from machine_core.records.text import excerpt
@@ -85,7 +86,7 @@ def _client(url: str, key: str) -> "TypeSafeClient":
         import httpx2
         from typesafe_sdk import RetryPolicy, TypeSafeClient, TypeSafeError
     except ImportError:
-        raise ProviderFault("blocked", "Jev needs the `jev` extra on the workers: pip install '.[jev]'") from None
+        raise ProviderFault("blocked", f"Jev needs TypeSafe's SDK. {install_extra('jev')}") from None
     # No connection is kept idle, so there is nothing to close.
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
     http = httpx2.Client(timeout=_TIMEOUT_SECONDS, limits=limits, trust_env=not url.startswith("http://127.0.0.1:"))

@@ -12,7 +12,7 @@ from machine_core.models.inline_reasoning import split_reasoning, with_opening
 from machine_core.models.rendering.example import Example, chat_message
 from machine_core.models.rendering.renderer import Datum
 from machine_core.records.base import Record, new_id
-from machine_core.records.errors import MachineError, describe
+from machine_core.records.errors import MachineError, describe, install_extra
 from machine_core.records.messages import AssistantMessage, Message, ToolCall, UserMessage
 from machine_core.records.text import excerpt
 
@@ -104,8 +104,8 @@ class TemplateRenderer:
 
     def _needs_cookbook(self, why: str) -> MachineError:
         return MachineError(
-            f"Cannot write conversations for {self._model}: {why}. Check the model's name. If tinker-cookbook has a "
-            "renderer for it, install the `cookbook` extra where the workers run: pip install '.[cookbook]'"
+            f"Cannot write conversations for {self._model}: {why}. Check the model's name. "
+            f"tinker-cookbook may have a renderer for it. {install_extra('cookbook')}"
         )
 
 

@@ -16,7 +16,8 @@ from machine_core.sandbox.backend import Limits, NoIsolation, SandboxFault
 from machine_core.sandbox.bubblewrap.process import ready_process
 from machine_core.sandbox.bubblewrap.programs import EXTRA_FOLDERS_VARIABLE, SYSTEM_PATH, Programs, programs_for
 from machine_core.sandbox.folder import MOUNT_POINT
-from machine_core.sandbox.protection import Mount, repository_elsewhere
+from machine_core.sandbox.git_trust import repository_elsewhere
+from machine_core.sandbox.protection import Mount
 from machine_core.sandbox.protocol import CommandResult
 from machine_core.sandbox.scratch import scratch_folder
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from machine_core.records.case import Case, Command
 from machine_core.records.environment import Phase
-from machine_core.records.errors import MachineError, describe
+from machine_core.records.errors import MachineError, describe, install_extra
 from machine_core.records.faults import SetupFault
 from machine_core.records.limits import MIB
 from machine_core.records.text import excerpt
@@ -118,10 +118,7 @@ def _harness() -> Any:
         finally:
             if not was_set:
                 del os.environ["PYTHON_DOTENV_DISABLED"]
-    raise SetupFault(
-        "SWE-bench instances are graded by the package swebench 5. Here and on every worker, in machine's checkout, "
-        "run: pip install '.[swebench]'"
-    )
+    raise SetupFault(f"SWE-bench instances are graded by the package swebench 5. {install_extra('swebench')}")
 
 
 def _is_pytest(test: Command) -> bool:

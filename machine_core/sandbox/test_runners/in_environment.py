@@ -12,14 +12,14 @@ from urllib.parse import unquote
 from machine_core.records.case import Case, ChosenTests
 from machine_core.records.environment import Environment
 from machine_core.records.errors import MachineError
-from machine_core.records.faults import GraderFault, SetupFault
+from machine_core.records.faults import SetupFault
 from machine_core.records.files import FileState, folders_above
 from machine_core.records.text import excerpt, plural
 from machine_core.sandbox.protocol import Environments, EnvironmentSandbox
 from machine_core.sandbox.test_runners.leaks import leaked_fix
 from machine_core.sandbox.test_runners.patches import Files, applied, from_texts, original, place
 from machine_core.sandbox.test_runners.planted import RIGGED, Plants, is_rigged
-from machine_core.sandbox.test_runners.project import could_sway_tests, is_named_as_test, words_of
+from machine_core.sandbox.test_runners.project import could_sway_tests, hidden_test_command, is_named_as_test, words_of
 from machine_core.sandbox.test_runners.run_tests import RunnerResult, Verdict, run_tests_in, text_at
 from machine_core.sandbox.test_runners.shared_files import is_shared, tests_differ, tests_put_back, with_tests_of
 
@@ -108,8 +108,7 @@ class EnvironmentTests:
     def _after(self, work: Callable[[EnvironmentSandbox], Iterable[str]], plants: Plants) -> RunnerResult:
         """`work` gives the paths that it changed, beyond those of the solution."""
         case, (solution, hidden, _) = self.case, self._reference
-        if not (test := case.hidden_test or case.test):
-            raise GraderFault("The case's hidden tests have no command. Give one in hidden.json, or add `test`.")
+        test = hidden_test_command(case)
         with self.environments.open(self.environment, case.files) as sandbox:
             changed = {*work(sandbox), *solution}
             try:

@@ -8,7 +8,7 @@ from machine_core.records.faults import GraderFault
 from machine_core.records.files import tree_problem
 from machine_core.sandbox.protocol import Sandboxes
 from machine_core.sandbox.test_runners.planted import RIGGED, Plants, is_rigged
-from machine_core.sandbox.test_runners.project import is_test_file, overlaid, project_under_test
+from machine_core.sandbox.test_runners.project import hidden_test_command, is_test_file, overlaid, project_under_test
 from machine_core.sandbox.test_runners.run_tests import RunnerResult, Verdict, missing_package, run_tests
 from machine_core.sandbox.test_runners.shared_files import is_shared, tests_put_back
 
@@ -24,8 +24,7 @@ def as_tested(case: Case, work: Mapping[str, str]) -> dict[str, str]:
 
 def grade_files(case: Case, left: Mapping[str, str], sandboxes: Sandboxes, timeout: float) -> Verdict:
     """Raise `GraderFault` or `MissingProgram` where the tests say nothing of the work."""
-    if not (test := case.hidden_test or case.test):
-        raise GraderFault("The case's hidden tests have no command. Give one in hidden.json, or add `test`.")
+    test = hidden_test_command(case)
     if problem := tree_problem(case.hidden):
         raise GraderFault(f"The case's hidden tests cannot be written: {problem}.")
 

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
-from machine_core.records.case import Case
+from machine_core.records.case import Case, Command
+from machine_core.records.faults import GraderFault
 from machine_core.records.files import folders_above
 
 _TEST_FOLDERS = frozenset({"test", "tests", "__tests__", "__snapshots__", "__mocks__", "testdata"})
@@ -45,6 +46,12 @@ def is_source(path: str) -> bool:
 
 def is_installed(path: str) -> bool:
     return not _INSTALLED.isdisjoint(path.split("/"))
+
+
+def hidden_test_command(case: Case) -> Command:
+    if not (test := case.hidden_test or case.test):
+        raise GraderFault("The case's hidden tests have no command. Give one in hidden.json, or add `test`.")
+    return test
 
 
 def words_of(case: Case) -> set[str]:

@@ -68,6 +68,14 @@ def test_every_fault_of_a_child_is_reported_together(parent):
     assert "check of guarded" not in problems
 
 
+def test_a_parent_without_instructions_can_have_a_child(project):
+    project.machine("m")
+    project.write("machines/m/instructions.md", "")
+    parent = Workspace(project.root).load("m")
+    assert parent.machine.instructions == ""
+    assert probed(parent, child_reply("m/kid")) == ""
+
+
 def test_a_child_must_bear_its_name(parent):
     assert "a machine takes its folder's name: 'm/kid'" in probed(parent, child_reply("m/other"))
 

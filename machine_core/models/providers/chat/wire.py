@@ -61,7 +61,7 @@ def _encode_messages(messages: list[Message]) -> list[dict[str, Any]]:
         if isinstance(message, ToolResult) and (images := images_in(message.content)):
             shown += [Text(text=f"From the result of call {message.call_id}:"), *images]
         if shown and not isinstance(following, ToolResult):
-            encoded.append({"role": "user", "content": [_encode_part(part) for part in shown]})
+            encoded.append({"role": "user", "content": [encode_part(part) for part in shown]})
             shown = []
     return encoded
 
@@ -77,7 +77,7 @@ def _encode_message(message: Message) -> dict[str, Any]:
         if message.tool_calls:
             encoded["tool_calls"] = [_encode_call(call) for call in message.tool_calls]
     elif images_in(message.content):
-        encoded["content"] = [_encode_part(part) for part in message.content if isinstance(part, Text | Image)]
+        encoded["content"] = [encode_part(part) for part in message.content if isinstance(part, Text | Image)]
     return encoded
 
 
@@ -86,7 +86,7 @@ def _encode_call(call: ToolCall) -> dict[str, Any]:
     return {"id": call.id, "type": "function", "function": function, **call.send_back}
 
 
-def _encode_part(part: Text | Image) -> dict[str, Any]:
+def encode_part(part: Text | Image) -> dict[str, Any]:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     return {"type": "image_url", "image_url": {"url": part.url}}

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from machine_core.models.providers.local.shared import cache_folder
-from machine_core.records.errors import MachineError, NotFound
+from machine_core.records.errors import MachineError, NotFound, install_extra
 from machine_core.records.text import excerpt
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -44,10 +44,7 @@ def _require_extra() -> None:
     if sys.platform == "win32":
         raise MachineError("The local provider needs Linux or macOS. On Windows, run it under WSL.")
     if missing := [module for module in ("gguf", "huggingface_hub", "numpy", "xllamacpp") if not find_spec(module)]:
-        raise MachineError(
-            f"The local provider needs the `local` extra ({', '.join(missing)} not found). "
-            "In the project's folder, run: pip install '.[local]'"
-        )
+        raise MachineError(f"The local provider needs {', '.join(missing)}. {install_extra('local')}")
 
 
 def _checked(path: Path) -> Path:

@@ -18,7 +18,7 @@ from machine_core.models.providers.tinker.listener import Heard, Listener
 from machine_core.models.refusals import refusal
 from machine_core.models.registry import PROVIDERS, without_keys
 from machine_core.models.routing import Route
-from machine_core.records.errors import describe
+from machine_core.records.errors import describe, install_extra
 from machine_core.records.faults import Interruption, ProviderFault
 from machine_core.records.text import excerpt
 from machine_core.records.threads import in_a_thread
@@ -69,8 +69,7 @@ class TinkerSession:
         try:
             import tinker
         except ImportError:
-            remedy = "Install the `tinker` extra where the workers run: pip install '.[tinker]'"
-            raise ProviderFault("blocked", f"The Tinker SDK is not installed. {remedy}") from None
+            raise ProviderFault("blocked", f"The Tinker SDK is not installed. {install_extra('tinker')}") from None
         provider = PROVIDERS["tinker"]
         self._url = own_service()
         self._key = provider.key or (self._url and "tml-none")
