@@ -12,13 +12,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from machine_core.cases.choices import offered
 from machine_core.definition.awaiting import awaited
-from machine_core.definition.rubric import (
-    Criterion,
-    GraderSummary,
-    Grading,
-    Score,
-    UnreadableScore,
-)
+from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score, UnreadableScore
 from machine_core.definition.tool import Tool
 from machine_core.grading.expected import EXPECTED
 from machine_core.records.errors import DefinitionError, extra

@@ -1,8 +1,8 @@
 """Tools may not touch these parts of a person's folder, because git or machine acts on them outside the sandbox."""
 
-import os
-
 # ruff: noqa: PTH112, PTH114 (os.path does not raise for a path that is closed to us)
+
+import os
 import site
 import stat
 import sys
@@ -14,9 +14,7 @@ from typing import Literal, TypeAlias
 
 from machine_core.records.text import printable
 from machine_core.sandbox.backend import SandboxFault
-from machine_core.sandbox.git_trust import (
-    trusted_by_git,
-)
+from machine_core.sandbox.git_trust import trusted_by_git
 from machine_core.sandbox.scratch import scratch_folder
 
 Mount: TypeAlias = Literal["pinned", "read-only", "hidden"]

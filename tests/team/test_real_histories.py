@@ -13,14 +13,7 @@ import pytest
 from tests.support import searches
 from tests.support.containers import BASE
 from tests.support.environments import cases_in, commit, git, writing
-from tests.support.histories import (
-    PASSING_EVERY_FUNCTION,
-    PASSING_EVERY_TESTCASE,
-    appending,
-    fixing,
-    running,
-    scores,
-)
+from tests.support.histories import PASSING_EVERY_FUNCTION, PASSING_EVERY_TESTCASE, appending, fixing, running, scores
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 

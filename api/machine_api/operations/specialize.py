@@ -19,11 +19,7 @@ from machine_core.definition.snapshot import CASE_FILES, MACHINE_FILE
 from machine_core.definition.workspace import Workspace
 from machine_core.improve.specialize.author import AUTHOR_MODEL
 from machine_core.improve.specialize.draft import CODE_FILES, FILES, SLUG, Brief, hidden_test_criteria
-from machine_core.improve.specialize.job import (
-    Specialized,
-    SpecializeOptions,
-    SpecializeSpec,
-)
+from machine_core.improve.specialize.job import Specialized, SpecializeOptions, SpecializeSpec
 from machine_core.improve.specialize.steps import Author
 from machine_core.records.base import new_id
 from machine_core.records.case import Case

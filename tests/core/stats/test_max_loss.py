@@ -3,14 +3,7 @@ import math
 import pytest
 from scipy import stats
 
-from benchmarks.gate_simulation import (
-    WORSE_BY_THE_MARGIN,
-    Case,
-    Side,
-    gaining,
-    most_allowed,
-    passes_at_the_limit,
-)
+from benchmarks.gate_simulation import WORSE_BY_THE_MARGIN, Case, Side, gaining, most_allowed, passes_at_the_limit
 from machine_core import Criterion
 from machine_core.records.errors import DefinitionError
 from machine_core.stats.evidence import Evidence
