@@ -44,6 +44,12 @@ class Options(Record):
         )
         return ((name, cls.model_fields[name]) for name in names if name in cls.model_fields)
 
+    @classmethod
+    def heading_of(cls, name: str) -> str | None:
+        """The help lists an option under the `heading` of the group that declares it."""
+        groups = (base for base in cls.__mro__ if name in inspect.get_annotations(base))
+        return next(filter(None, (vars(group).get("heading") for group in groups)), None)
+
     def require_unset(self, names: Iterable[str], lacking: str) -> None:
         """Refuse options that would be ignored without another."""
         if given := next((name for name in names if name in self.model_fields_set), None):
@@ -55,6 +61,8 @@ class Options(Record):
 
 
 class QueueOptions(Options):
+    heading: ClassVar[str] = "Budget and workers"
+
     concurrency: int | None = Field(None, ge=1, le=MAX_CONCURRENCY, description="The most trials in flight.")
     processes: int | None = Field(
         None, ge=0, le=MAX_PROCESSES, description="Worker processes of an embedded job. By default, its size decides."
@@ -65,6 +73,8 @@ class QueueOptions(Options):
 
 class JobOptions(ModelChoice, QueueOptions):
     """The environment, and then machine.toml, fill in what the caller leaves out."""
+
+    heading: ClassVar[str] = QueueOptions.heading
 
     budget: str | float | None = Field(None, description="A hard cap in dollars, or `none`. A new job's default is 1.")
 

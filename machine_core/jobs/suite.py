@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import starmap
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -40,6 +40,8 @@ SEED = 1
 
 class SuiteChecks(Record):
     """These are stored with a suite, so that a resumed suite is held to the same."""
+
+    heading: ClassVar[str] = "Thresholds and reports"
 
     min_pass_rate: float | None = Field(None, ge=0, le=1, description="Exit 1 below this pass rate.")
     min_mean: float | None = Field(None, ge=0, le=1, description="Exit 1 below this mean score.")

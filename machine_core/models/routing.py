@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from operator import not_
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -28,6 +28,8 @@ Name = Annotated[str, Field(min_length=1, max_length=500)]
 
 class ModelChoice(Record):
     """A user says this about the models of one job. Each description is the help text of an option."""
+
+    heading: ClassVar[str] = "Models"
 
     harness: Name | None = Field(
         None,

@@ -27,7 +27,7 @@ def test_drafted_cases_are_checked_and_repeat_none_on_either_side(project, model
     assert [case["expected"] for case in json.loads(project.read(HELD_OUT))] == [5, 7, 8, 10]
     assert not any(text_case(4)["input"] in request.input for request in model.requests)
     assert project.json("watch", result["job"])["added"] == 0
-    assert project.json("cases", "check", "m")["kept"] == 6
+    assert project.json("check-cases", "m")["kept"] == 6
 
 
 def test_a_file_that_cannot_be_added_to_is_refused_before_spending(project, model):

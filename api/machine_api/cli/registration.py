@@ -14,6 +14,7 @@ import typer
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from machine_api.cli.process import treat_as_ctrl_c
 from machine_api.cli.shell import Exit, Shell
@@ -38,13 +39,26 @@ def register(app: typer.Typer, name: str, command: Command | Mapping[str, Comman
     own = dict(inspect.signature(function).parameters)
     model = command if isinstance(command, type) else own["request"].annotation if "request" in own else None
     details = inspect.cleandoc((model or command).__doc__ or "")
-    app.command(name, help=f"{summary}\n\n{details}".strip())(_spread(function, model))
+    app.command(name, cls=_SectionedHelp, help=f"{summary}\n\n{details}".strip())(_spread(function, model))
+
+
+class _SectionedHelp(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            if row := parameter.get_help_record(ctx):
+                sections.setdefault(getattr(parameter, "rich_help_panel", None) or usual, []).append(row)
+        for heading, rows in sections.items():
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
 
 
 def _spread(command: Callable[..., Exit | None], model: type[Options] | None) -> Callable[..., None]:
     """Typer is given the model's fields, the command's own options and the shell's, as one signature."""
     own = [one for one in inspect.signature(command).parameters.values() if one.name not in _NO_OPTIONS]
-    asked = [_parameter(name, field, name in model.arguments) for name, field in model.declared()] if model else []
+    asked = [_parameter(model, name, field) for name, field in model.declared()] if model else []
 
     def run(context: typer.Context, folder: Path | None, as_json: bool, **given: Any) -> None:
         shell, values = Shell(folder, as_json), {one.name: given.pop(one.name) for one in asked}
@@ -71,7 +85,7 @@ def _request(model: type[Options], values: dict[str, Any], context: Any) -> Opti
         raise MachineError(field_problem([spelt[name] for name in problem["loc"][:1]], problem["msg"])) from None
 
 
-def _parameter(name: str, field: FieldInfo, is_argument: bool) -> Parameter:
+def _parameter(model: type[Options], name: str, field: FieldInfo) -> Parameter:
     """Of a union, the command line takes the first type. The others are for programs."""
     kind: Any = field.annotation
     while get_origin(kind) in (Union, UnionType, Annotated):
@@ -80,12 +94,14 @@ def _parameter(name: str, field: FieldInfo, is_argument: bool) -> Parameter:
     spelt = name.replace("_", "-")
     # A switch that machine.toml can turn on needs a way to be turned off.
     names = flag.names or f"--{spelt}" + f"/--no-{spelt}" * (kind is bool and name in Defaults.model_fields)
-    shown = bool(field.default) and "By default" not in (field.description or "")
+    shown = bool(field.default) and "default" not in (field.description or "")
     about: Any = {
         "help": field.description,
         "metavar": flag.metavar or (name.upper() if get_origin(kind) is list else None),
         "show_default": shown,
+        "rich_help_panel": model.heading_of(name),
     }
+    is_argument = name in model.arguments
     annotation = Annotated[kind | None, Argument(**about) if is_argument else Option(*names.split(), **about)]
     default = Parameter.empty if field.is_required() else field.default
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import Field, SkipValidation, field_validator
 
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 
 class CaseReading(Options):
+    heading: ClassVar[str] = "Reading a file of cases"
+
     input_field: str | None = Field(None, description="The column that holds the input.")
     expected_field: str | None = Field(None, description="The column that holds the expected answer.")
     input_template: str | None = Field(None, description="Build the input from columns: '{{body}} {{question}}'.")
@@ -45,6 +47,8 @@ class CaseReading(Options):
 
 class CaseOptions(CaseReading):
     """This adds what the user grants to a benchmark's tasks."""
+
+    heading: ClassVar[str] = "Harbor and SWE-bench tasks"
 
     allow_network: bool = Field(False, description="Give the network to the tasks that ask for it.")
     no_network: bool = Field(False, description="Run such tasks without it, even if they have no solution to try.")
@@ -73,6 +77,8 @@ class CaseOptions(CaseReading):
 
 
 class CaseChoice(CaseOptions):
+    heading: ClassVar[str] = "Cases"
+
     cases: SkipValidation[Path | str | Iterable[Any] | None] = Field(
         None, description="JSON(L), CSV, YAML, xlsx, Parquet or Harbor tasks. Else its own."
     )
@@ -179,6 +185,8 @@ class CaseChoice(CaseOptions):
 class SomeCases(CaseChoice):
     """The gate does not take these options, since they would let a person pick the cases that suit a candidate."""
 
+    heading: ClassVar[str] = CaseChoice.heading
+
     ids: Annotated[list[str], Flag("--case", "ID")] = Field([], description="Only this case. Repeatable.")
     where: Annotated[list[str], Flag(metavar="COLUMN=VALUE")] = Field([], description="Only such cases. Repeatable.")
     sample: int | None = Field(None, ge=1, description="So many cases at random, the same ones each time.")
@@ -221,6 +229,8 @@ def _cannot_learn(name: str) -> MachineError:
 
 class CaseSplit(CaseOptions):
     """An improvement learns from one set of cases, and is tested on another."""
+
+    heading: ClassVar[str] = CaseChoice.heading
 
     cases: Path | None = Field(None, description="A file of training cases. By default, the machine's own.")
     limit: int | None = Field(None, ge=1, description="Only the first so many training cases.")

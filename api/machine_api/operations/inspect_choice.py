@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field, field_validator
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class InspectChoice(Options):
+    heading: ClassVar[str] = "Inspect tasks"
+
     inspect: Annotated[str | None, Flag(metavar="TASK")] = Field(
         None, description="An Inspect task, as PACKAGE/TASK or FILE@TASK."
     )

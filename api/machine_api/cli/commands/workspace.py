@@ -16,7 +16,7 @@ from machine_api.cli.terminal import styled
 from machine_api.cli.views import new_cases
 from machine_api.cli.views.outcome import present
 from machine_api.client import Unfinished
-from machine_api.operations.cases import CasesFromRuns, CheckCases, DraftCases
+from machine_api.operations.cases import CasesFromRuns, DraftCases
 from machine_api.operations.doctor import Doctor
 from machine_api.operations.git_cases import ALREADY_A_CASE, CasesFromGit
 from machine_api.operations.versions import NewMachine
@@ -178,4 +178,4 @@ def from_git(shell: Shell, request: CasesFromGit) -> Exit:
     return Exit.FINISHED if training.kept or ALREADY_A_CASE in training.dropped else Exit.REFUSED
 
 
-CASES: dict[str, Command] = {"draft": draft, "from-runs": from_runs, "from-git": from_git, "check": CheckCases}
+CASES: dict[str, Command] = {"draft": draft, "from-runs": from_runs, "from-git": from_git}
