@@ -28,6 +28,12 @@ def blocks(page):
     return BLOCK.findall(page.read_text())
 
 
+def anchors(page):
+    """Give the anchor that GitHub makes of each heading."""
+    headings = re.findall(r"^#+ (.+)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def commands(text):
     lines = text.replace("\\\n", " ").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("machine ")]
@@ -107,8 +113,10 @@ def test_the_example_machines_run(priced, model):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere_and_every_option_shown_exists(page):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
     for words in (words for _, language, text in blocks(page) if language == "sh" for words in commands(text)):
         assert not unknown_options(words), words
 
