@@ -1,4 +1,4 @@
-"""What it costs to find the best of four models on MMLU-Pro, each way. See docs/how-to/spending-less.md.
+"""What it costs to find the best of four models on MMLU-Pro, each way. See docs/reasons/performance.md.
 
 The command line runs against a replay of recorded replies, which MACHINE_TEST_DATA must hold. Exits with 1 if a way
 names the wrong model or is too dear, or if the ledger differs from the replay's own bill.

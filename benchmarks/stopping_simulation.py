@@ -1,6 +1,6 @@
 """How often --precision's interval holds the true mean, and how often --race loses the best cell.
 
-See docs/how-to/stopping-early.md. Exits with 1 if either breaks its promise by more than the simulation's own error, if
+See docs/reasons/accuracy.md. Exits with 1 if either breaks its promise by more than the simulation's own error, if
 stopping takes too many runs, or if a naive rule passes the same check.
 """
 

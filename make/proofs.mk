@@ -1,4 +1,4 @@
-# Tests that need large downloads, outside programs or many minutes. docs/reasons/proofs.md says what each shows.
+# Tests that need large downloads, outside programs or many minutes. docs/reasons/proofs.md describes the main ones.
 
 .PHONY: chaos test-install test-local prove-coding prove-julia check-deploy prove-gate prove-train prove-rl compare-optimizers test-cookbook
 .PHONY: prove-specialize test-evolve-team test-sdk test-harnesses test-traces test-agents test-ollama
