@@ -44,6 +44,12 @@ def savings(saved: Mapping[Saving, Nanos]) -> str | None:
     return ", ".join(parts) or None
 
 
+def standing(job: Job, *, with_reason: bool = True) -> str | None:
+    """Say how a job stands that is not done, and why."""
+    state = "failed" if job.status == "failed" else f"is {job.status}"
+    return None if job.status == "done" else f"The job {state}. {(with_reason and job.reason) or ''}".strip()
+
+
 def cost_by_model(report: Report) -> str | None:
     """It is None unless the agent called several."""
     costs = [f"{model} {money(cost, model in report.unpriced)}" for model, cost in report.cost_by_model.items()]
@@ -68,6 +74,12 @@ def duration(seconds: float) -> str:
     if whole < 60:
         return f"{whole} s"
     return f"{whole // 60} min {whole % 60} s" if whole < 3600 else f"{whole // 3600} h {whole % 3600 // 60} min"
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value * 1000:.0f} ms" if value < 1 else f"{value:.1f} s" if value < 60 else duration(value)
 
 
 def moment(at: float) -> str:

@@ -1,9 +1,11 @@
 """These sentences say what the figures of a race, or of a suite that did not make every run, are worth."""
 
 from machine_core.jobs.matrix import MatrixReport, why_unranked
-from machine_core.jobs.report import Report
+from machine_core.jobs.report import Report, counted
 from machine_core.models.registry import is_placeholder
 from machine_core.records.text import plural
+
+ECHO = "The echo harness only repeats the input: these figures say nothing of quality."
 
 
 def interval(report: Report) -> str | None:
@@ -20,6 +22,12 @@ def interval(report: Report) -> str | None:
 def runs_made(report: Report) -> str:
     graded = f"{report.graded:,} of {report.planned:,} graded"
     return f"{graded}, of at most {report.sample.all_runs:,}" if report.sample and report.runs_not_made else graded
+
+
+def missing_runs(report: Report) -> str | None:
+    errors = f", and {report.errors:,} ended in an error" * bool(report.errors)
+    graded = f"{report.graded:,} of {plural(report.planned, 'run')}"
+    return None if report.is_complete else f"Only {graded} are graded{errors}."
 
 
 def why_it_stopped(report: Report) -> str | None:
@@ -43,7 +51,10 @@ def worth(report: Report) -> str | None:
 
 def cell_notes(report: Report) -> list[str]:
     """List what to know of a matrix's cell. That it has no range is said once, for the whole matrix."""
-    return [*report.error_causes, *(warning for warning in report.warnings if warning != report.range_warning)]
+    dropped = f"It was dropped after {plural(report.planned, 'run')}, at {interval(report) or 'an unknown score'}."
+    warnings = (warning for warning in report.warnings if warning != report.range_warning)
+    about_all = [dropped * report.was_dropped, ECHO * is_placeholder(report.harness), missing_runs(report)]
+    return [*filter(None, about_all), *counted(report.error_causes), *warnings]
 
 
 def race_runs(table: MatrixReport) -> str | None:

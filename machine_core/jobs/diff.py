@@ -8,7 +8,7 @@ from typing import Self
 
 from pydantic import Field
 
-from machine_core.jobs.report import CaseResult
+from machine_core.jobs.report import CaseResult, Regraded
 from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.text import plural
@@ -16,6 +16,8 @@ from machine_core.stats.correction import CorrectedDifference, LabelSample, corr
 from machine_core.stats.paired import Pair, Paired
 
 ALPHA = 0.05
+
+_HASHED = ("snapshot", "instructions", "tools", "rubric", "cases")
 
 
 class ReusedTrial(Record):
@@ -51,6 +53,8 @@ class SuiteOutcome(Record):
     name: str = Field("", description="Its job's id, or its file's name.")
     job: str | None = Field(None, description="The suite, which a file names too.")
     setup: dict[str, str] = Field(default_factory=dict, description="What it was run with.")
+    names: dict[str, str] = Field(default_factory=dict, description="What to call the settings that are hashes.")
+    regraded: Regraded | None = None
     cases: dict[str, CaseOutcome]
     samples: dict[str, LabelSample] = Field(default_factory=dict, exclude_if=not_, description="By criterion.")
 
@@ -161,8 +165,22 @@ class Diff(Record):
     only_before: int
     only_after: int
     setup: dict[str, tuple[str | None, str | None]] = Field(description="What else differs.")
+    differs: dict[str, tuple[str, str]] = Field(default_factory=dict, description="The same, in words.")
+    regraded: dict[str, Regraded] = Field(default_factory=dict, description="Of `before` or `after`, if it has been.")
     shared_runs: int = Field(0, description="Both suites hold so many, since one of them reused those.")
     compares_graders: bool = Field(False, description="They graded those runs otherwise, so both keep them.")
+
+    @property
+    def changes(self) -> list[tuple[str, ChangedCase]]:
+        """List every case that changed, with the kind of its change. Regressions come first."""
+        kinds = {"regression": self.regressions, "fix": self.fixes, "moved": self.other_changes}
+        return [(kind, case) for kind, cases in kinds.items() for case in cases]
+
+    @property
+    def figures(self) -> list[tuple[str, Difference]]:
+        """List the score and each criterion. A lone criterion is the score."""
+        criteria = self.criteria.items() if len(self.criteria) > 1 else ()
+        return [("Overall score", self.score), *criteria] if self.score else []
 
     @property
     def sharing(self) -> str | None:
@@ -240,6 +258,7 @@ def _diff(before: SuiteOutcome, after: SuiteOutcome) -> Diff:
         if not (broken or mended) and abs(case.change) > 1e-9:
             others.append(case)
     settings = {name: (before.setup.get(name), after.setup.get(name)) for name in before.setup | after.setup}
+    setup = {name: values for name, values in settings.items() if _differs(name, *values) and before.setup}
     return Diff(
         before=before.name,
         after=after.name,
@@ -250,8 +269,25 @@ def _diff(before: SuiteOutcome, after: SuiteOutcome) -> Diff:
         other_changes=sorted(others, key=lambda case: case.change),
         only_before=len(before.cases) - len(shared),
         only_after=len(after.cases) - len(shared),
-        setup={name: values for name, values in settings.items() if _differs(name, *values) and before.setup},
+        setup=setup,
+        differs=_in_words(setup, before.names, after.names),
+        regraded={side: one.regraded for side, one in {"before": before, "after": after}.items() if one.regraded},
     )
+
+
+def _in_words(
+    setup: Mapping[str, tuple[str | None, str | None]], before: Mapping[str, str], after: Mapping[str, str]
+) -> dict[str, tuple[str, str]]:
+    """A hash tells a person nothing. Where no names tell the two apart, this says only that the setting changed."""
+    words = {}
+    for name, (old, new) in setup.items():
+        if name not in _HASHED:
+            words[name] = old or "–", new or "–"
+        elif name in before and name in after and before[name] != after[name]:
+            words["files" if name == "snapshot" else name] = before[name], after[name]
+        elif name != "snapshot" or setup.keys().isdisjoint(("instructions", "tools", "rubric")):
+            words["files" if name == "snapshot" else name] = before.get(name, "as they were"), "changed"
+    return words
 
 
 def _criteria_differences(cases: Sequence[ChangedCase]) -> dict[str, Difference]:

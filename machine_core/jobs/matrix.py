@@ -103,7 +103,7 @@ class MatrixSpec(StagedSpec):
         # A cell whose scores left their range may be the best of all, so then no cell is ranked.
         can_rank = not any(report.unscaled for report in reports.values())
         means = {key: report.mean for key, report in reports.items() if can_rank and report.mean is not None}
-        costs = {key: cost for key in means if (cost := _cost_per_run(reports[key])) is not None}
+        costs = {key: cost for key in means if (cost := reports[key].cost_per_run) is not None}
         merits = _merits(reports, means)
         cheapest_first = sorted(reports, key=lambda key: (costs.get(key, math.inf), key))
         ranked = sorted(cheapest_first, key=lambda key: merits.get(key, (False, -math.inf)), reverse=True)
@@ -125,7 +125,7 @@ class MatrixSpec(StagedSpec):
                     agent=cells[key].agent,
                     instructions=cells[key].instructions,
                     report=reports[key].model_copy(update={"cases": []}),
-                    cost_per_run=_cost_per_run(reports[key]) if reports[key].graded else None,
+                    cost_per_run=reports[key].cost_per_run if reports[key].graded else None,
                     is_best=key == ranked[0] and key in means,
                     from_best=None if key == ranked[0] else difference(outcomes[ranked[0]], outcomes[key], pairs),
                     on_frontier=key in costs and not is_beaten(key),
@@ -157,12 +157,3 @@ def _merits(reports: Mapping[str, Report], means: Mapping[str, float]) -> dict[s
             gaps = [case.mean - of_best[case.id] for case in reports[key].case_figures() if case.id in of_best]
             merits[key] = False, fmean(gaps or [-1])
     return merits
-
-
-def _cost_per_run(report: Report) -> float | None:
-    """Cells may have been run at different tiers, so each is given at the listed price."""
-    runs, is_priced = (
-        sum(report.stop_reasons.values()),
-        {report.model, *report.cost_by_model}.isdisjoint(report.unpriced),
-    )
-    return (report.agent_cost + report.discount) / runs if runs and is_priced else None

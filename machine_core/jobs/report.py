@@ -1,6 +1,7 @@
 """A report says what a suite's runs add up to."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -27,6 +28,7 @@ from machine_core.stats.summary import estimate
 # `errored`: a provider's fault left it unfinished. `ungraded`: finished, but without a whole scorecard.
 RunStatus = Literal["graded", "ungraded", "errored", "paused", "running"]
 
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?", re.IGNORECASE)
 
 # Scores repeat, and an object for each would be a third of a large report's memory.
 shared_float = lru_cache(maxsize=1024)(float)
@@ -144,6 +146,39 @@ class CaseFigures(NamedTuple):
     pass_rate: float
 
 
+class Regraded(Record):
+    """Some of a suite's runs have been graded again, by `machine grade` or `machine eval`."""
+
+    suite: str
+    job: str = Field(description="The latest that did so.")
+    runs: int
+    is_whole: bool = Field(description="The newest scores of all the suite's runs follow one rubric.")
+    is_shown: bool = Field(description="The figures beside this are of the newest scores, and not of the suite's own.")
+    first_mean: float | None = Field(None, description="The suite's own, if the mean beside this differs.")
+
+    @property
+    def note(self) -> str:
+        again = f"Job {self.job} graded {self.runs:,} of its runs again."
+        if self.is_shown:
+            first = "" if self.first_mean is None else f" Lists of jobs show its first mean, {self.first_mean:.3f}."
+            return f"{again} These scores are the new ones.{first}"
+        remedy = f" To grade them all alike: machine grade --job {self.suite}" * (not self.is_whole)
+        return f"{again} These scores are still the suite's own, while those runs show their new ones.{remedy}"
+
+
+class Spread(NamedTuple):
+    """This counts the graded cases by how many of their trials passed."""
+
+    always: int
+    sometimes: int
+    never: int
+
+    @classmethod
+    def of(cls, cases: Iterable[CaseResult]) -> "Spread":
+        passes = Counter((case.passed > 0) + (case.passed == len(case.scores)) for case in cases if case.scores)
+        return cls(passes[2], passes[1], passes[0])
+
+
 class Slice(Record):
     value: str
     cases: int
@@ -155,6 +190,7 @@ class Slice(Record):
 class Slices(Record):
     by: str
     slices: list[Slice]
+    regraded: Regraded | None = Field(None, exclude_if=not_)
 
     @classmethod
     def of(cls, by: str, values: Mapping[str, str], cases: Iterable[CaseFigures]) -> "Slices":
@@ -168,7 +204,14 @@ class Slices(Record):
             pass_rate = fmean(case.pass_rate for case in cases)
             return Slice(value=value, cases=len(cases), mean=mean, stderr=stderr, pass_rate=pass_rate)
 
-        return cls(by=by, slices=[of(value, groups[value]) for value in sorted(groups)])
+        return cls(by=by, slices=[of(value, groups[value]) for value in sorted(groups, key=_natural_order)])
+
+
+def _natural_order(value: str) -> tuple[int, float, list[str | tuple[int, str]]]:
+    """Numbers come first, by their size. Inside a text too, as in "level 10", a longer number comes later."""
+    parts = re.split(r"([0-9]+)", value)
+    pieces = [(len(part.lstrip("0")), part.lstrip("0")) if place % 2 else part for place, part in enumerate(parts)]
+    return (0, float(value), pieces) if _NUMBER.fullmatch(value) else (1, 0, pieces)
 
 
 class RunGroup(Record):
@@ -184,6 +227,10 @@ class RunGroup(Record):
     @property
     def title(self) -> str:
         return f"{self.version} (snapshot {self.snapshot[:12]}) on {self.model}".strip()
+
+
+def counted(causes: Mapping[str, int]) -> list[str]:
+    return [f"{count:,} × {cause}" for cause, count in causes.items()]
 
 
 def range_remedy(unscaled: Sequence[str]) -> str:
@@ -230,6 +277,7 @@ class Report(Record):
     corrected: dict[str, CorrectedScore] = Field(
         default_factory=dict, exclude_if=not_, description="By people's labels, which are read with the report."
     )
+    regraded: Regraded | None = Field(None, exclude_if=not_, description="This too is read with the report.")
     metrics_fault: str | None = Field(None, exclude_if=not_, description="Why an Inspect task gave no metrics.")
     metric_faults: dict[str, str] = Field(default_factory=dict, exclude_if=not_, description="What each one lacks.")
     unscaled: list[str] = Field(
@@ -283,6 +331,25 @@ class Report(Record):
         return self.planned // self.trials
 
     @property
+    def scored_cases(self) -> int:
+        """An earlier release did not count them."""
+        return self.graded_cases or self.planned_cases
+
+    @property
+    def called_models(self) -> str:
+        return ", ".join(self.cost_by_model) if self.model in self.uncalled else self.model
+
+    @property
+    def cost_per_run(self) -> float | None:
+        """Give the agent's own, at the listed price, since suites may have been run at different tiers."""
+        runs, is_priced = sum(self.stop_reasons.values()), {self.model, *self.cost_by_model}.isdisjoint(self.unpriced)
+        return (self.agent_cost + self.discount) / runs if runs and is_priced else None
+
+    @property
+    def model_seconds_per_run(self) -> float | None:
+        return self.model_seconds / timed if (timed := sum(self.stop_reasons.values()) - self.untimed) else None
+
+    @property
     def runs_not_made(self) -> int:
         return self.sample.withheld if self.sample else 0
 
@@ -299,7 +366,6 @@ class Report(Record):
     def warnings(self) -> list[str]:
         """List what to know before trusting the figures."""
         symptoms = [f"{plural(count, 'run')} {EXPLANATIONS[symptom]}" for symptom, count in self.symptoms.items()]
-        exceptions = [f"{count:,} × {cause}" for cause, count in self.exceptions.items()]
         unused = [
             f"{name} applies to none of these cases, so the figures say nothing about it."
             for name, cases in self.criteria_cases.items()
@@ -309,7 +375,8 @@ class Report(Record):
             f"No run called {model}, so the figures say nothing about it. Check the names that the agent asks for."
             for model in self.uncalled
         ]
-        return [*self.left_out_lines(), *self._task_lines(), *unused, *self._unreadable_lines(), *symptoms, *exceptions]
+        of_cases = [*self._regraded_lines(), *self.left_out_lines(), *self._task_lines()]
+        return [*of_cases, *unused, *self._unreadable_lines(), *symptoms, *counted(self.exceptions)]
 
     def coverage(self, criterion: str) -> str:
         """Say how many cases a criterion's mean is over, if that is not all of them."""
@@ -326,6 +393,12 @@ class Report(Record):
     @property
     def range_warning(self) -> str | None:
         return f"There is no mean or pass rate. {range_remedy(self.unscaled)}" if self.unscaled else None
+
+    def _regraded_lines(self) -> list[str]:
+        if not (again := self.regraded):
+            return []
+        lacks_causes = again.is_shown and not self.failures and self.mean is not None and self.passed < self.graded
+        return [again.note + f" For the causes of failures: machine explain {again.job}" * lacks_causes]
 
     def _task_lines(self) -> list[str]:
         lines = [self.range_warning] if self.range_warning else []

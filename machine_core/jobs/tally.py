@@ -13,7 +13,8 @@ from machine_core.records.savings import Saving
 from machine_core.records.usage import Usage, total_usage
 from machine_core.stats.summary import Passes, estimate, pass_all_k, pass_at_k, rate_interval
 
-_MOST_CAUSES = 20
+MOST_CAUSES, LONGEST_ERROR = 20, 400
+
 _MOST_EXAMPLES = 3
 _SHOWN_KS = (1, 2, 3, 5, 10, 20, 50, 100)
 _FROM_SCORES = (
@@ -51,6 +52,18 @@ def with_runs(
         return _without_scores(report.model_copy(update=figures | {"graded": totals.graded}))
     figures |= tally.figures(report)
     return report.model_copy(update=figures | {"mean_at_most": tally.mean_at_most if figures["unreadable"] else None})
+
+
+def commonest_causes(errors: Mapping[str, int]) -> dict[str, int]:
+    """Errors that differ only in their particulars, such as a request's id, are counted together."""
+    if len(errors) < 2:
+        return dict(errors)
+    from machine_core.jobs.explain.causes import causes_of_errors  # Most suites have no errors.
+
+    counts = Counter[str]()
+    for error, cause in causes_of_errors(errors).items():
+        counts[cause] += errors[error]
+    return dict(counts.most_common(MOST_CAUSES))
 
 
 def _without_scores(report: Report) -> Report:
@@ -119,7 +132,7 @@ class _RunTotals:
             "unscaled": sorted(self.unscaled),
             "stop_reasons": dict(self._stop_reasons),
             "symptoms": dict(self._symptoms),
-            "exceptions": dict(self._exceptions.most_common(_MOST_CAUSES)),
+            "exceptions": commonest_causes(self._exceptions),
             "reused": self._reused,
             "unreadable": self._unreadable,
             "unreadable_examples": self._examples,
@@ -207,6 +220,22 @@ class _CaseTally:
         }
 
 
+def rescored(report: Report, runs: Iterable[RunSummary]) -> Report:
+    """Give a report the scores that its runs have now. What it spent stays, and what rested on the old scores goes."""
+    blank = Report(machine=report.machine, model=report.model, trials=report.trials, planned=report.planned)
+    now = with_runs(blank, [runs])
+    before, after = ({case.id: case.criteria for case in one.cases if case.scores} for one in (report, now))
+    if (before, report.mean, report.unscaled) == (after, now.mean, now.unscaled):
+        return report
+    scores = {name: getattr(now, name) for name in (*_FROM_SCORES, "graded", "unscaled", "cases", "failures")}
+    if not report.task_scores:  # An Inspect task's scorers are not run again.
+        scores |= {"metrics": {}, "metric_intervals": {}, "metric_faults": {}, "confusion": {}}
+    if now.graded == report.planned:
+        scores |= {"errors": 0, "error_causes": {}}
+    sample = report.sample and report.sample.model_copy(update={"interval": None})
+    return report.model_copy(update=scores | {"symptoms": now.symptoms, "sample": sample})
+
+
 def joined(parts: Sequence[Report]) -> Report:
     """Make one report of suites that differ only in their cases."""
     if len(parts) == 1:
@@ -237,7 +266,8 @@ def joined(parts: Sequence[Report]) -> Report:
     ):
         whole[name] = sum(getattr(part, name) for part in parts)
     for name in ("stop_reasons", "error_causes", "symptoms", "exceptions", "saved"):
-        whole[name] = dict(sum((Counter(getattr(part, name)) for part in parts), Counter()).most_common(_MOST_CAUSES))
+        counts = sum((Counter(getattr(part, name)) for part in parts), Counter())
+        whole[name] = commonest_causes(counts) if name in ("error_causes", "exceptions") else dict(counts)
     whole["left_out"] = {case: flaw for part in parts for case, flaw in part.left_out.items()}
     models = dict.fromkeys(model for part in parts for model in part.cost_by_model)
     whole["cost_by_model"] = {model: sum(part.cost_by_model.get(model, 0) for part in parts) for model in models}

@@ -1,7 +1,7 @@
 """The gate decides whether a candidate is really better than the live version. docs/reasons/gate.md gives its rules."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count, takewhile
 from statistics import NormalDist, fmean
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from pydantic import Field
 
 from machine_core.records.base import Record
 from machine_core.records.text import excerpt, plural
-from machine_core.stats.evidence import LEAST_SAVING, Evidence, Gain, Match, Verdict
+from machine_core.stats.evidence import LEAST_SAVING, PASSING, Evidence, Gain, Verdict
 from machine_core.stats.losses import CriterionChange as CriterionChange
 from machine_core.stats.losses import cases_to_prove, criterion_changes, describe_unproven, fallen
 from machine_core.stats.paired import UNSEEN_CASES, Paired, Threshold
@@ -56,12 +56,22 @@ class Decision(Record):
     skipped_cases: int = Field(0, description="How many an early stop left out.")
 
     @property
+    def figures(self) -> list[tuple[str, CriterionChange]]:
+        """List the change of the score, and then of each criterion."""
+        if self.difference is None:
+            return []
+        same = self.model_dump(include={"live_mean", "candidate_mean", "difference", "stderr"})
+        score = CriterionChange(**same, worse=self.verdict == "worse", cases=self.paired_cases)
+        return [("Overall score", score), *self.criteria.items()]
+
+    @property
     def early_stop_note(self) -> str:
         cases = self.paired_cases + self.skipped_cases
+        change = "loss" if (self.difference or 0) < 0 else "gain"
         return (
-            f"It stopped early, after {self.paired_cases:,} of {cases:,} cases, which saved "
-            f"{self.skipped_cases / cases:.0%} of the runs. A difference measured at an early stop runs high: "
-            "the true one is probably nearer to 0."
+            f"The gate stopped early, after {self.paired_cases:,} of {cases:,} cases, which saved "
+            f"{self.skipped_cases / cases:.0%} of the runs. The verdict allows for that, but a {change} measured at "
+            "an early stop runs high, so the true one may be somewhat smaller."
         )
 
 
@@ -84,11 +94,11 @@ def decide(evidence: Evidence, attempt: int, min_z: float, share: float = 1, ski
     needed = None
     unproven = evidence.unproven_limits(bar.part(share)) if verdict == "inconclusive" else []
     if verdict == "no_worse":
-        saved = " and ".join(f"{part:.0%} {name}" for name, part in savings.items())
         reason = f"No worse: {_finding(overall)}. Any loss is under {evidence.margin:g} ({_odds(claim, tested)})"
-        reason += f", and it is {saved}."
+        reason += f", and it is {describe_savings(savings)}."
     elif verdict != "inconclusive":
-        reason = f"{verdict.capitalize()}: {_finding(overall)}, which chance does not explain ({_odds(claim, tested)})."
+        reason = f"{verdict.capitalize()}: {_finding(overall)}, which is more than chance explains"
+        reason += f" ({_odds(claim, tested)})."
     elif claim.is_shown(tested):
         objection = _objection(worse, evidence.is_fully_graded)
         reason = f"Inconclusive: {_finding(overall)}. {objection or ''}".rstrip()
@@ -112,7 +122,7 @@ def decide(evidence: Evidence, attempt: int, min_z: float, share: float = 1, ski
 
     return Decision(
         verdict=verdict,
-        reason=" ".join([reason, *(criteria[name].fall(name) for name in fell), *doubts]),
+        reason=" ".join([reason, *(_fall(name, criteria[name], verdict) for name in fell), *doubts]),
         difference=overall.difference,
         stderr=overall.stderr,
         p_value=claim.largest_p,
@@ -124,23 +134,38 @@ def decide(evidence: Evidence, attempt: int, min_z: float, share: float = 1, ski
         cases_needed=needed,
         criteria=criteria,
         fell=fell,
-        cases=_case_changes(evidence.matches, overall.differences),
+        cases=case_changes(evidence),
         margin=evidence.margin,
         savings=savings,
         skipped_cases=skipped,
     )
 
 
-def _case_changes(matches: Iterable[Match], differences: Iterable[float]) -> list[CaseChange]:
+def describe_savings(savings: Mapping[str, float]) -> str:
+    return " and ".join(f"{part:.0%} {name}" for name, part in savings.items())
+
+
+def _fall(name: str, change: CriterionChange, verdict: Verdict) -> str:
+    """After a pass, a fall that may be noise must not read as though it undid the verdict."""
+    may_be_chance = verdict in PASSING and change.high is not None and change.high > 0
+    return change.fall(name) + " Chance could explain that fall." * may_be_chance
+
+
+def case_changes(evidence: Evidence, criterion: str | None = None) -> list[CaseChange]:
+    """List each case's change in its score, or on one criterion. Those that moved most come first."""
+    gain, matches = evidence.overall, evidence.matches
+    if criterion is not None:
+        gain = evidence.criteria[criterion]
+        matches = [match for match in matches if all(side.criteria.get(criterion) for side in match)]
     changes = (
         CaseChange(
-            id=live.id,
-            input=live.input,
-            live_mean=fmean(live.scores),
-            candidate_mean=fmean(candidate.scores),
+            id=match.live.id,
+            input=match.live.input,
+            live_mean=fmean(pair.live),
+            candidate_mean=fmean(pair.candidate),
             difference=difference,
         )
-        for (live, candidate), difference in zip(matches, differences, strict=True)
+        for match, pair, difference in zip(matches, gain.pairs, gain.differences, strict=True)
     )
     return sorted(changes, key=lambda change: -abs(change.difference))
 

@@ -104,3 +104,17 @@ def test_runs_of_two_prompts_get_a_mean_each(project, model):
 def test_the_cases_of_an_unknown_job_are_not_found(project):
     with project.client() as client, pytest.raises(NotFound):
         client.service.grading.case_sets("test", "m", "nowhere")
+
+
+def test_a_grading_that_changes_no_score_leaves_a_suite_its_causes(miskeyed):
+    job = miskeyed.json("suite", "m")["job"]
+    miskeyed.write("machines/m/instructions.md", "This is another snapshot, with the same rubric.")
+    miskeyed("eval", "m", miskeyed.json("runs")[0]["id"])
+    later = miskeyed.json("watch", job)
+    assert (later["mean"], later["failures"]["failed"], later["regraded"]["is_shown"]) == (0.5, 1, True)
+
+    miskeyed.edit("machines/m/cases.csv", "Nairobi,Nairobi", "Nairobi,Mombasa")
+    grading = miskeyed.json("grade", "m")["job"]
+    later = miskeyed.json("watch", job)
+    assert (later["mean"], later["regraded"]["first_mean"], len(later["cases"])) == (0.25, 0.5, 2)
+    assert f"machine explain {grading}" in later["warnings"][0]

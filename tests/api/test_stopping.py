@@ -115,7 +115,7 @@ def test_a_race_ends_when_one_cell_is_left(field, model):
     assert [cell["report"]["saved"]["race"] / CALL_COST for cell in done["cells"]] == [200, 200, 250]
     assert done["cells"][2]["from_best"]["cases"] == 50
     shown = field("watch", done["job"]).out
-    assert "poor: dropped after 50 runs" in shown
+    assert "poor: It was dropped after 50 runs" in shown
     assert "250 of 900" in shown
     assert field.json("results", done["job"], "--out", field.root / "all.csv")["runs"] == 250
 

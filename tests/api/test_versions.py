@@ -55,7 +55,7 @@ def test_force_overrides_the_gate_and_is_recorded(project, model):
     assert (refusal.code, "Inconclusive" in refusal.err) == (1, True)
     assert not (project.root / MODEL_FILE).exists()
     project.json("commit", "m", "--force")
-    assert "v2 was forced. Inconclusive" in project("versions", "m").out
+    assert "v2: It was forced by owner. Inconclusive" in project("versions", "m").out
 
 
 @pytest.mark.parametrize("path", [INSTRUCTIONS, MODEL_FILE, "machines/m/data.txt"])

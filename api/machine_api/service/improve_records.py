@@ -2,5 +2,6 @@
 
 from machine_workers.store.improve.archive import WantedProposal
 from machine_workers.store.improve.candidates import Candidate
+from machine_workers.store.improve.history import History
 
-__all__ = ["Candidate", "WantedProposal"]
+__all__ = ["Candidate", "History", "WantedProposal"]

@@ -10,6 +10,7 @@ from machine_workers.store.runs.reviews import CriterionVerdict
 from machine_workers.store.runs.runs import Feedback, Mark, RunDetail
 from machine_workers.store.runs.scores import Measurement
 from machine_workers.store.runs.search import Outcome
+from machine_workers.store.runs.sides import Side
 from machine_workers.store.scheduling.batch_progress import batches_in_words
 from machine_workers.store.scheduling.progress import Job
 from machine_workers.store.scheduling.pruning import Pruned
@@ -19,7 +20,7 @@ from machine_workers.store.team.events import Event
 from machine_workers.store.team.members import COOKIE_SECONDS, OWNER, Member, Role
 from machine_workers.store.team.rate_limits import RateLimit
 from machine_workers.store.team.schedules import Schedule, ScheduledSuite
-from machine_workers.store.versions.versions import Version, ancestry
+from machine_workers.store.versions.versions import Version, VersionEntry, ancestry
 
 __all__ = [
     "COOKIE_SECONDS",
@@ -50,9 +51,11 @@ __all__ = [
     "RunDetail",
     "Schedule",
     "ScheduledSuite",
+    "Side",
     "Spending",
     "Tally",
     "Version",
+    "VersionEntry",
     "accounts",
     "ancestry",
     "batches_in_words",

@@ -1,8 +1,8 @@
-"""Runs have one cause if their signs read alike without their particulars. No model is needed for this."""
+"""Failed runs, or errors, have one cause if they read alike without their particulars. No model is needed for this."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import groupby
 from statistics import median_high
 from typing import NamedTuple
@@ -40,6 +40,26 @@ def causes_of(failed: Sequence[FailedRun]) -> dict[str, tuple[str, ...]]:
     return {one.run: tuple(wording[heading][detail] for heading, detail in one.signs) for one in failed}
 
 
+def causes_of_errors(counts: Mapping[str, int]) -> dict[str, str]:
+    """Give each error's cause. That keeps the words which its errors share, and has gaps for the others.
+
+    What stands before the first colon is our own wording, such as a provider and its status, so it must match exactly.
+    """
+    words = {error: set(_WORD.findall(error)) for error in counts}
+    spread = Counter[str]()
+    for error, count in counts.items():
+        spread.update(dict.fromkeys(words[error], count))
+    alike = defaultdict[tuple[str, str], list[str]](list)
+    for error in counts:
+        heading, colon, _ = error.partition(": ")
+        alike[heading if colon else "", _pattern(error, spread) or error].append(error)
+    named = dict[str, str]()
+    for errors in alike.values():
+        shared = set.intersection(*(words[error] for error in errors))
+        named |= dict.fromkeys(errors, _with_gaps(min(errors), shared) if errors[1:] else errors[0])
+    return named
+
+
 def _wordings(heading: str, cases: Mapping[str, set[str]]) -> dict[str, str]:
     """Name the cause for each detail under one heading. `cases` holds those that have each detail."""
     plain = {detail: _VALUE.sub(lambda value: (value["lead"] or "") + _GAP, detail) for detail in cases}
@@ -72,5 +92,8 @@ def _pattern(text: str, spread: Mapping[str, int]) -> str:
     fewest = max(2, median_high(spread[word] for word in words) / _RARER)
     if 2 * sum(spread[word] >= fewest for word in words) < len(words):
         return ""
-    kept = _WORD.sub(lambda word: _GAP if _IS_PARTICULAR(word[0]) or spread[word[0]] < fewest else word[0], text)
-    return _GAPS.sub(_GAP, kept)
+    return _with_gaps(text, {word for word in words if spread[word] >= fewest})
+
+
+def _with_gaps(text: str, kept: Set[str]) -> str:
+    return _GAPS.sub(_GAP, _WORD.sub(lambda word: word[0] if word[0] in kept else _GAP, text))

@@ -1,14 +1,13 @@
 """A matrix, two suites side by side, and slices, against what the commands say. In real Chromium."""
 
+import re
+
+import pytest
 from playwright.sync_api import expect
 
-from machine_core.improve.evolve.revision import Revision
-from machine_workers.store.improve import archive
+from tests.api.dashboard.test_reports import shown, write
 from tests.support.agents import with_agent
 from tests.support.gated import gated
-
-LONG = "an-organisation/a-model-whose-name-is-long-35B-A3B-Instruct-2507"
-IS_CUT = "one => one.scrollWidth > one.clientWidth || one.scrollHeight > one.clientHeight + 1"
 
 
 def test_a_matrix_leads_to_two_suites_side_by_side_and_to_slices(project, model, page, visit):
@@ -26,13 +25,15 @@ def test_a_matrix_leads_to_two_suites_side_by_side_and_to_slices(project, model,
     page.get_by_role("link", name="−0.750").click()
     diff = project.json("diff", best["job"], worst["job"])
     expect(page.locator("#verdict")).to_contain_text("The second scores lower")
-    expect(page.locator("#verdict")).to_contain_text(f"(p = {diff['score']['p_value']:.2g}). 12 regressions, 0 fixed.")
+    expect(page.locator("#verdict")).to_contain_text(
+        f"(p = {diff['score']['p_value']:.2g}). It has 12 regressions and 0 fixes."
+    )
     expect(page.get_by_role("row", name="model openai:strong openai:weak")).to_be_visible()
     expect(page.locator("tr", has_text="regression")).to_have_count(12)
     page.get_by_label("Before").select_option(worst["job"])
     page.get_by_label("After").select_option(best["job"])
     page.get_by_role("button", name="Compare").click()
-    expect(page.locator("#verdict")).to_contain_text("0 regressions, 12 fixed.")
+    expect(page.locator("#verdict")).to_contain_text("0 regressions and 12 fixes.")
     page.locator("tr", has_text="c1").first.get_by_role("link", name="0.00").click()
     expect(page.locator("tbody tr")).to_contain_text("No.")
 
@@ -43,32 +44,65 @@ def test_a_matrix_leads_to_two_suites_side_by_side_and_to_slices(project, model,
     assert visit(f"/compare/matrix/{worst['job']}").status == 422
 
 
-def test_a_score_stands_beside_the_model_that_earned_it_and_both_fit_a_phone(project, store, page, visit):
-    project.machine(cases=2)
-    project.write("machine.toml", f'{project.read("machine.toml")}[prices."{LONG}"]\ninput = 1\noutput = 2\n')
-    job = project.json("suite", "m", "--model", LONG)["job"]
-    hypothesis = "Checking the arithmetic with a tool before answering will mend the slips in long sums."
-    fields = {"project": "test", "machine": "m", "job": job, "case_set": "", "snapshot": None, "created_at": 0}
-    fields |= {"number": 1, "parent": None, "iteration": 1, "predicted": 0.1, "submitted": True, "conditions": ""}
-    with store.write() as tx:
-        archive.add(tx, Revision(**fields, hypothesis=hypothesis), {"loop.py": ""}, "1")
+@pytest.mark.thorough
+def test_a_matrix_shows_a_free_model_and_compares_any_two_prompts_by_their_files(project, model, page, visit):
+    gated(project, model)
+    project.write("machine.toml", project.read("machine.toml") + "[prices.free]\ninput = 0\noutput = 0\n")
+    files = [project.write("terse.md", "Repeat it exactly."), project.write("chatty.md", "Chat.")]
+    command = ["matrix", "m", "--model=free", "--model=weak", *(f"--instructions={file}" for file in files)]
+    done = project.json(*command)
+    visit(f"/compare/matrix/{done['job']}")
+    expect(page.locator(".chart .dot")).to_have_count(4)
+    expect(page.locator(".chart .label")).to_have_text(["1, 2", "3", "4"])
 
-    page.set_viewport_size({"width": 375, "height": 800})
-    for path, text in {
-        "/machines": LONG,
-        "/machines/m": LONG,
-        "/jobs": LONG,
-        "/ledger": LONG,
-        "/evolution": hypothesis,
-    }.items():
-        visit(path)
-        shown = page.locator("td:visible").get_by_text(text).first
-        assert not shown.evaluate(IS_CUT), path
-        box = shown.bounding_box()
-        assert box["width"] > 120 and box["x"] + box["width"] <= 375, path
-        assert page.evaluate("document.documentElement.scrollWidth") == 375, path
-        if path.startswith(("/machines", "/jobs")):
-            expect(page.locator("td:visible", has_text=LONG)).to_contain_text("1.000")
+    page.get_by_label("Before").select_option(label="weak · terse.md")
+    page.get_by_label("After").select_option(label="weak · chatty.md")
+    page.get_by_role("button", name="Compare these two").click()
+    expect(page.locator("#verdict")).to_contain_text("from 1.000 to 0.000")
+    expect(page.locator("option:checked")).to_contain_text(["weak · terse.md", "weak · chatty.md"])
+    expect(page.get_by_label("Before").locator("option", has_text="free")).to_have_count(2)
+    expect(page.locator(".card", has_text="What differs").locator("tbody tr")).to_have_text(
+        ["instructionsterse.mdchatty.md"]
+    )
+    cells = [cell["job"] for cell in done["cells"][2:]]
+    assert re.findall("differs +(.*)", project("diff", *cells).out) == ["instructions: terse.md → chatty.md"]
+    write(project, "diff", *cells)
+    assert "weak · terse.md → weak · chatty.md" in shown(project, "r.html")
+
+
+@pytest.mark.thorough
+def test_after_grading_again_scores_and_runs_follow_one_named_grading(project, model, page, visit):
+    project.machine(cases=[{"id": f"c{n}", "input": f"m {n}", "level": n} for n in range(12)])
+    before = project.json("suite", "m")["job"]
+    model.script = lambda request: request.input.upper()
+    after = project.json("suite", "m")["job"]
+    project.edit("machines/m/machine.py", "run.output == run.input", "run.output.lower() == run.input")
+
+    one_run = project.json("eval", "m", project.json("runs")[0]["id"])
+    visit(f"/compare?before={before}&after={after}")
+    expect(page.locator("#verdict")).to_contain_text("from 1.000 to 0.000")
+    expect(page.get_by_text("graded 1 of its runs again")).to_contain_text(f"machine grade --job {after}")
+    assert one_run["passed"]
+
+    project.edit("machines/m/machine.py", "run.output.lower() == run.input", "run.output.isupper()")
+    grading = project.json("grade", "m")["job"]
+    named = f"Job {grading} graded 12 of its runs again. These scores are the new ones."
+    assert all(part in project("diff", before, after).out for part in ("from 0.000 to 1.000", named))
+    page.reload()
+    expect(page.locator("#verdict")).to_contain_text("from 0.000 to 1.000")
+    expect(page.get_by_text(named)).to_have_count(2)
+    expect(page.locator("#sides > *")).to_contain_text(["all its cases0.000", "all its cases1.000"])
+    page.locator("tr", has_text="fix").first.get_by_role("link", name="1.00").click()
+    expect(page.locator("tbody .score")).to_have_text(["1.00"])
+
+    visit(f"/jobs/{after}")
+    expect(page.locator("#figures")).to_contain_text("12 of 12 runs pass")
+    expect(page.get_by_text(named)).to_contain_text("its first mean, 0.000")
+    assert all(part in project("watch", after).out for part in ("12 of 12 runs passed", named))
+    page.get_by_role("link", name="Slices").click()
+    expect(page.locator("#grading")).to_contain_text(named)
+    expect(page.locator("tbody .strong")).to_have_text([str(level) for level in range(12)])
+    expect(page.locator("tbody tr", has_text="1.000 100.0%")).to_have_count(12)
 
 
 def test_a_suite_of_an_agent_with_two_models_shows_the_cost_of_each(project, page, visit):
@@ -83,7 +117,7 @@ def test_a_race_says_which_cells_were_dropped_and_which_are_left(project, model,
     model.script = lambda r: "No." if r.body["model"] == "weak" else r.input
     done = project.json("matrix", "m", "--race", "--model", "weak", "--model", "strong", "--model", "m")
     visit(f"/compare/matrix/{done['job']}")
-    expect(page.locator("tbody tr").last).to_contain_text("Dropped after 50 runs.")
+    expect(page.locator("tbody tr").last).to_contain_text("It was dropped after 50 runs")
     expect(page.get_by_text("These could not be told apart")).to_be_visible()
     visit(f"/jobs/{done['cells'][-1]['job']}")
     expect(page.locator("#worth")).to_contain_text("0.000 to 0.071 (95%, of the mean, from 50 of 55 cases")

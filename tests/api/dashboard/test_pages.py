@@ -54,7 +54,7 @@ def test_pages_agree_with_the_commands(project, model, serve, database_url):
     assert all(words in said for words in (proposed["reason"], "machine commit m", "0.000 1.000 +1.000", '+{"model"'))
     assert "1 enter" in text_of(web.get(f"/jobs/{proposed['job']}"))
     project.json("commit", "m")
-    assert "It was committed" in text_of(web.get(candidate))
+    assert "It went live as v2" in text_of(web.get(candidate))
     assert "v1: 0.000 (0.00–0.37) on openai:m v2: 1.000 (0.63–1.00) on openai:strong" in text_of(
         web.get("/machines/m?project=test")
     )

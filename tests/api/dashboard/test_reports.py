@@ -273,10 +273,23 @@ def test_a_team_s_client_reads_a_gate_of_several_waves(project, model, start_tea
         live, _ = client.service.experiments.sides(job)
         report = client.service.experiments.report(*live.waves)
         assert len(live.waves) > 1
-        assert client.service.experiments.failures(live.waves[0]).failed == report.graded - report.passed
+        assert client.service.experiments.whole_report(live.waves[0]).failures.failed == report.graded - report.passed
     write(project, "results", job, out="runs.csv")
     write(project, "results", job)
     assert "Did not meet: same" in shown(project, "r.html")
+
+    project.json("commit", "m", "--force")
+    project.json("revert", "m")
+    listed = project.json("versions", "m")
+    assert (listed["versions"][0]["state"], listed["scores"]["1"]["cases"]) == ("reverted", report.graded)
+    project.edit("machines/m/machine.py", "run.output == run.input", "True")
+    grading = project.json("grade", "m")["job"]
+    again = project.json("watch", live.waves[-1])
+    assert (again["mean"], again["graded"], again["regraded"]["job"]) == (1, report.graded, grading)
+    model.script = lambda request: refuse(400, f"Not {request.input}.")
+    errored = project.json("suite", "m", code=3)["job"]
+    with project.client() as client:
+        assert [group.tasks for group in client.service.experiments.errors(errored)] == [4]
 
 
 def test_the_sdk_writes_one(project, model):

@@ -31,7 +31,7 @@ def jobs(shell: Shell, request: FindJobs, limit: Limit = 50) -> None:
 
 def status(shell: Shell, job: Annotated[str | None, Argument(help="Only this job.")] = None) -> None:
     if job:
-        _one(shell, shell.service.jobs.get(job))
+        _one(shell, shell.service.experiments.whole_job(shell.service.jobs.get(job)))
         return
     fleet = shell.service.team.fleet()
     unfinished = [*shell.service.jobs.find(status="running").items, *shell.service.jobs.find(status="paused").items]
@@ -48,6 +48,7 @@ def status(shell: Shell, job: Annotated[str | None, Argument(help="Only this job
 
 def _one(shell: Shell, job: Job) -> None:
     corrected = shell.service.labels.corrected(job.job) if job.kind == "suite" else {}
+    candidates = shell.service.versions.candidates(job=job.job).items
     shell.terminal.facts(
         [
             ("job", f"{job.job}: {job.kind} {job.machine} {job.version}"),
@@ -55,6 +56,7 @@ def _one(shell: Shell, job: Job) -> None:
             ("status", colours.status(job.status)),
             ("reason", job.reason),
             ("warning", job.warning),
+            *(("candidate", f"{candidate.id}: {candidate.state}") for candidate in candidates),
             ("progress", formats.progress_line(job)),
             *labels.score_facts(corrected),
             ("batches", formats.batches_left(job)),
@@ -71,7 +73,7 @@ def _one(shell: Shell, job: Job) -> None:
 
 def watch(shell: Shell, job: JobArgument, verbose: Verbose = False) -> Exit:
     """Ctrl-C stops watching, and leaves the job running."""
-    return present(shell, shell.client.watch(shell.service.jobs.get(job)), verbose=verbose)
+    return present(shell, shell.client.watch(shell.service.jobs.get(job)), verbose=verbose, is_later=True)
 
 
 def pause(shell: Shell, job: JobArgument) -> None:

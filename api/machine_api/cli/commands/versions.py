@@ -5,11 +5,11 @@ from machine_api.cli.shell import Exit, Shell
 from machine_api.cli.terminal import Cell, styled
 from machine_api.cli.views.comparisons import verdict
 from machine_api.operations.versions import Checkout, CommitVersion, RevertVersion
-from machine_api.service.improve_records import Candidate
-from machine_api.service.records import Version
-from machine_api.workspace.versions import Moved, Refused, Versioning, margins_given
+from machine_api.service.improve_records import Candidate, History
+from machine_api.service.records import Measurement, Version
+from machine_api.verdicts import gate
+from machine_api.workspace.versions import Moved, Refused, Versioning
 from machine_api.workspace.working_tree import listed, named
-from machine_core.models.services import is_same_model
 from machine_core.records.text import excerpt, plural
 
 
@@ -18,50 +18,60 @@ def versions(shell: Shell, name: str) -> None:
     versioning, terminal = Versioning(shell.client, name), shell.terminal
     if not (live := versioning.live_or_none()):
         terminal.line(f"{versioning.name} has no version yet. It gets v1 from: machine suite {versioning.name}")
-        terminal.document({"live": None, "versions": [], "candidates": [], "edits": [], "margin_given": 0})
+        known: dict[str, object] = {"live": None, "versions": [], "scores": {}, "candidates": []}
+        terminal.document({**known, "edits": [], "margin_given": 0})
         return
-    history, candidates = list(versioning.history()), {one.id: one for one in versioning.candidates()}
-    pending = [candidate for candidate in candidates.values() if candidate.status == "pending"]
-    edits = versioning.edits(live.manifest.snapshot)
-    margins = margins_given(history, candidates)
-    given = round(sum(margins), 9)
-    terminal.document(
-        {"live": live.number, "versions": history, "candidates": pending, "edits": edits, "margin_given": given}
-    )
+    history = shell.service.versions.history(live.project, live.machine)
+    pending = [candidate for candidate in versioning.candidates() if candidate.status == "pending"]
+    edits, scores = versioning.edits(live.manifest.snapshot), next(iter(history.scores.values()), {})
+    figures = {
+        number: {"job": one.job, "mean": one.report.mean, "stderr": one.report.stderr, "cases": one.cases}
+        for number, one in scores.items()
+    }
+    known = {"live": live.number, "versions": history.versions, "scores": figures, "candidates": pending}
+    terminal.document({**known, "edits": edits, "margin_given": round(sum(history.margins), 9)})
 
-    rows = (_version_row(version, candidates.get(version.candidate or "")) for version in history)
-    terminal.table(["version", "made", "by", "~change", ">difference", "verdict"], rows)
+    rows = (_version_row(history, version, scores.get(version.number)) for version in history.versions)
+    terminal.table(["version", "made", "by", "~change", ">score", ">difference", "verdict"], rows)
+    for one in list(scores.values())[:1]:
+        terminal.line(styled(f"The scores are on the same {one.size}.", "dim"))
+    for version in history.versions:
+        for note in gate.version_notes(history, version):
+            terminal.line(f"v{version.number}: {note}")
+    if warning := gate.margin_warning(history):
+        terminal.line(styled(warning, "yellow"))
     if pending:
         terminal.line()
-        terminal.table(["candidate", "made", "by", "~change", ">difference", "verdict"], map(_candidate_row, pending))
-    for version in history:
-        if notes := [*filter(None, (version.git_commit and f"(git {version.git_commit[:10]})", version.message))]:
-            terminal.line(f"v{version.number} {excerpt(' '.join(notes), 200)}")
-        if version.forced:
-            terminal.line(styled(f"v{version.number} was forced. {version.forced}", "yellow"))
-    if margins:
-        since = f"Since the last `better`, {plural(len(margins), 'commit')} on a margin"
-        terminal.line(styled(f"{since} may have given away up to {given:g} of the score.", "yellow"))
+        columns = ["candidate", "made", "by", "~change", "state", ">difference", "verdict"]
+        terminal.table(columns, map(_candidate_row, pending))
+    for candidate in pending:
+        if candidate.job_reason and not candidate.decision:
+            terminal.line(f"{candidate.id}: {gate.of_candidate(candidate).headline}. {candidate.job_reason}")
     if edits:
         terminal.line(f"The working tree differs from v{live.number} in {named(edits)}.")
 
 
-def _version_row(version: Version, candidate: Candidate | None) -> list[Cell]:
-    label = styled(f"v{version.number} (live)", "bold") if version.live else f"v{version.number}"
-    origin = _measured(candidate) if candidate else ["edits" if version.previous else "its first files", "", ""]
-    return [label, formats.moment(version.created_at), version.member, *origin]
+def _version_row(history: History, version: Version, score: Measurement | None) -> list[Cell]:
+    state = f" ({version.state})" * (version.state != "replaced")
+    return [
+        styled(f"v{version.number}{state}", "bold" * version.live),
+        formats.moment(version.created_at),
+        version.member,
+        excerpt(gate.origin(history, version), 120),
+        formats.with_error(score.report.mean or 0, score.report.stderr) if score else "–",
+        *_decided(history.candidate_of(version)),
+    ]
 
 
 def _candidate_row(candidate: Candidate) -> list[Cell]:
-    return [candidate.id, formats.moment(candidate.created_at), candidate.member, *_measured(candidate)]
+    made = candidate.id, formats.moment(candidate.created_at), candidate.member
+    return [*made, excerpt(gate.change_of(candidate), 120), candidate.state, *_decided(candidate)]
 
 
-def _measured(candidate: Candidate) -> list[Cell]:
-    stand_in = "" if is_same_model(candidate.manifest.model, candidate.model) else f" (run on {candidate.model})"
-    change, decision = excerpt(candidate.change + stand_in, 120), candidate.decision
-    if decision is None or decision.difference is None:
-        return [change, "", styled("undecided", "dim")]
-    return [change, formats.with_error(decision.difference, decision.stderr, signed=True), verdict(decision)]
+def _decided(candidate: Candidate | None) -> list[Cell]:
+    if not (candidate and (decision := candidate.decision) and decision.difference is not None):
+        return ["", ""]
+    return [formats.with_error(decision.difference, decision.stderr, signed=True), verdict(decision)]
 
 
 def commit(shell: Shell, request: CommitVersion) -> Exit:
@@ -72,6 +82,11 @@ def commit(shell: Shell, request: CommitVersion) -> Exit:
         shell.terminal.document({"error": str(refusal)})
         return Exit.REFUSED
     _show(shell, moved)
+    decision = moved.version.candidate and shell.service.versions.candidate(moved.version.candidate).decision
+    if decision and not moved.version.forced:
+        before = f"v{moved.version.previous} scored {decision.live_mean:.3f}"
+        cases = plural(decision.paired_cases, "held-out case")
+        shell.terminal.line(f"It scored {decision.candidate_mean:.3f} on {cases}, where {before}.")
     if moved.version.forced:
         shell.terminal.line(styled(f"It is recorded as forced. {moved.version.forced}", "yellow"))
     return Exit.FINISHED

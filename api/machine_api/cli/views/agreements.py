@@ -6,6 +6,7 @@ from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Shown, styled
 from machine_api.service.records import Job
 from machine_core.jobs.grade import AgreementReport
+from machine_core.jobs.report import counted
 from machine_core.records.text import excerpt, plural
 from machine_core.stats.agreement import Agreement
 
@@ -29,8 +30,8 @@ def agreed(shell: Shell, job: Job, result: AgreementReport | None, verbose: bool
     elif result.suite and result.reference == "feedback":
         remedy = f"For a corrected score, draw some: machine labels sample {result.suite} --out FILE"
         terminal.line(styled(f"None of these runs was labelled as part of a random sample. {remedy}", "yellow"))
-    for cause, count in result.error_causes.items():
-        terminal.line(styled(f"{count:,} × ", "red"), cause)
+    for errors in counted(result.error_causes):
+        terminal.line(styled(errors, "red"))
     shown = result.differences if verbose else result.differences[:_MOST_DIFFERENCES]
     for one in shown:
         terminal.heading(f"run {one.run}: {excerpt(one.input, 60)}")

@@ -24,7 +24,7 @@ VIEWS = {
     "grade": "machine_api.cli.views.reports:suite",
     "rollouts": "machine_api.cli.views.reports:suite",
     "family": "machine_api.cli.views.reports:family",
-    "matrix": "machine_api.cli.views.experiments:matrix",
+    "matrix": "machine_api.cli.views.matrix:matrix",
     "run": "machine_api.cli.views.runs:single",
     "check_cases": "machine_api.cli.views.new_cases:checked",
     "compare": "machine_api.cli.views.comparisons:compare",
@@ -44,12 +44,17 @@ VIEWS = {
 _SUITES = ("suite", "run", "rollouts", "grade")
 
 
-def present(shell: Shell, job: Job, *, verbose: bool = False, view: View | None = None) -> Exit:
+def present(shell: Shell, job: Job, *, verbose: bool = False, view: View | None = None, is_later: bool = False) -> Exit:
+    """A suite that is looked at later may have been graded again, or be one wave of several."""
     if job.status == "running":
         shell.terminal.line(f"Job {job.job} is running. Follow it with: machine watch {job.job}")
         shell.terminal.document(job)
         return Exit.FINISHED
-    result = shell.service.jobs.result(job.job, paged=True).parsed()
+    if is_later and job.kind == "suite":
+        job = shell.service.experiments.whole_job(job)
+        result = shell.service.experiments.whole_report(job.job, paged=True)
+    else:
+        result = shell.service.jobs.result(job.job, paged=True).parsed()
     shown = (view or view_of(job))(shell, job, result, verbose)
     if saved := formats.savings(result.saved if isinstance(result, Report) else job.saved):
         shell.terminal.line(styled(f"It saved {saved}.", "green"))
@@ -62,31 +67,24 @@ def present(shell: Shell, job: Job, *, verbose: bool = False, view: View | None 
 
 def view_of(job: Job) -> View:
     view: View = pkgutil.resolve_name(VIEWS[job.kind]) if job.kind in VIEWS else _step
-    return partial(_with_verdict, view) if job.kind in ("suite", "matrix") else view
+    return partial(_with_verdict, view) if job.kind == "suite" else view
 
 
-def _with_verdict(view: View, shell: Shell, job: Job, result: Any, verbose: bool) -> Shown:
-    shown = view(shell, job, result, verbose)
-    if not shell.as_json:
-        is_suite = job.kind == "suite"
-        verdict = (
-            verdicts.of_suite(result)
-            if is_suite
-            else verdicts.of_matrix(result or shell.service.experiments.matrix(job.job))
-        )
-        if verdict.has_figures:  # Otherwise the view has said why there are none.
-            _say(shell.terminal, verdict)
+def _with_verdict(view: View, shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
+    shown = view(shell, job, report, verbose)
+    if (verdict := verdicts.of_suite(report)).has_figures:  # Otherwise the view has said why there are none.
+        say_verdict(shell.terminal, verdict)
     return shown
 
 
 def show_ending(terminal: Terminal, found: Findings) -> None:
     if found.verdict:
-        _say(terminal, found.verdict)
+        say_verdict(terminal, found.verdict)
     if found.report:
         terminal.line(f"Wrote the report to {os.path.normpath(found.report)}.")
 
 
-def _say(terminal: Terminal, verdict: verdicts.Conclusion) -> None:
+def say_verdict(terminal: Terminal, verdict: verdicts.Conclusion) -> None:
     terminal.line()
     terminal.line(styled(f"{verdict.headline}. ", "bold"), verdict.sentence)
 
@@ -101,8 +99,8 @@ def _step(shell: Shell, job: Job, result: Record | None, verbose: bool) -> Shown
 def _say_how_to_go_on(shell: Shell, job: Job) -> None:
     say = shell.terminal.note if shell.as_json else lambda text, style: shell.terminal.line(styled(text, style))
     say("", "")
-    if job.status != "done":
-        say(f"The job {'failed' if job.status == 'failed' else f'is {job.status}'}. {job.reason}", "yellow")
+    if standing := formats.standing(job):
+        say(standing, "yellow")
     if left := formats.batches_left(job):
         say(left, "yellow")
     if job.reason_code in NEW_JOB_CODES:

@@ -1,22 +1,20 @@
 """These views show what a suite would cost, and the report of a suite or of a family."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from heapq import nsmallest
 from itertools import islice
 from textwrap import indent
 
-from machine_api import formats, labels, samples, verdicts
+from machine_api import formats, samples, verdicts
 from machine_api.cli import colours
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Shown, Terminal, styled
 from machine_api.service.records import Job, every
-from machine_core.jobs.report import CaseResult, Report
+from machine_core.jobs.report import CaseResult, Report, Spread, counted
 from machine_core.jobs.suite import FamilyReport, pooled_figures
 from machine_core.models.registry import is_placeholder
-from machine_core.records.money import format_money, to_dollars
+from machine_core.records.money import to_dollars
 from machine_core.records.text import excerpt, plural
-from machine_core.stats.summary import Passes
 
 MOST_CASES = 40
 CASES_WHEN_FOLDED = 10
@@ -28,18 +26,18 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
 
     def cases() -> Iterator[CaseResult]:
         yield from report.cases
-        if job.status == "done" and (report.sample or job.planned > report.trials * len(report.cases)):
+        has_more = report.sample or job.planned > report.trials * len(report.cases)
+        if job.status == "done" and has_more and not report.regraded:
             yield from every(lambda cursor: shell.service.jobs.later_cases(job.job, cursor))
 
     terminal = shell.terminal
-    passes = Counter(Passes(case.passed, len(case.scores)) for case in cases() if case.scores)
-    model = ", ".join(report.cost_by_model) if report.model in report.uncalled else report.model
-    terminal.heading(" · ".join(filter(None, (f"{report.machine} {report.version}", model, report.program))))
+    title = f"{report.machine} {report.version}", report.called_models, report.program
+    terminal.heading(" · ".join(filter(None, title)))
     if report.groups:
         rows = ([one.title, f"{one.cases:,}", formats.with_error(one.mean, one.stderr)] for one in report.groups)
         terminal.table(["~runs of", ">cases", ">mean"], rows)
     elif report.graded and not report.unscaled:
-        _cases(terminal, cases, passes)
+        _cases(terminal, cases)
         terminal.line()
         terminal.table(["criterion", ">mean"], formats.criteria_rows(report))
     if metrics := formats.metric_rows(report, folded=not verbose):
@@ -55,11 +53,13 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
 
         largest_causes(terminal, report.failures, job.job)
     terminal.line()
-    terminal.facts(_figures(report, job, passes))
+    styles = {"mean": "bold", "pass rate": "bold", "runs": "" if report.is_complete else "yellow"}
+    facts = [*verdicts.suite_facts(job, report), ("job", job.job)]
+    terminal.facts((name, styled(words, styles.get(name, ""))) for name, words in facts)
     if why := samples.why_it_stopped(report):
         terminal.line(styled(why, "" if report.sample and report.sample.precision_reached else "yellow"))
-    for cause, count in report.error_causes.items():
-        terminal.line(styled(f"{count:,} × ", "red"), cause)
+    for errors in counted(report.error_causes):
+        terminal.line(styled(errors, "red"))
     for warning in report.warnings:
         terminal.line(styled(warning, "yellow"))
     if is_placeholder(report.harness):
@@ -72,19 +72,16 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
     return Shown(document, refused="loop_failed_at_start" in report.symptoms or not report.planned or lacks_its_mean)
 
 
-def _cases(terminal: Terminal, cases: Callable[[], Iterator[CaseResult]], passes: Counter[Passes]) -> None:
+def _cases(terminal: Terminal, cases: Callable[[], Iterator[CaseResult]]) -> None:
     shown = list(islice(cases(), MOST_CASES + 1))
     if is_folded := len(shown) > MOST_CASES:
         shown = nsmallest(CASES_WHEN_FOLDED, (case for case in cases() if case.scores), key=lambda case: case.mean or 0)
     terminal.table(["case", "~input", ">passed", ">mean"], map(_case_row, shown))
     if is_folded:
-        graded = passes.total()
-        always = sum(count for one, count in passes.items() if one.passed == one.trials)
-        never = sum(count for one, count in passes.items() if not one.passed)
-        spread = f"{always:,} always passed, {graded - always - never:,} sometimes, {never:,} never"
-        terminal.line(
-            styled(f"These are the lowest {len(shown)} of {graded:,} cases: {spread}. --json has all.", "dim")
-        )
+        always, sometimes, never = spread = Spread.of(cases())
+        lowest = f"These are the lowest {len(shown)} of {sum(spread):,} cases"
+        passed = f"{always:,} always passed, {sometimes:,} sometimes, {never:,} never"
+        terminal.line(styled(f"{lowest}: {passed}. --json has all.", "dim"))
 
 
 def _metrics(terminal: Terminal, report: Report, verbose: bool) -> None:
@@ -109,69 +106,9 @@ def _case_row(case: CaseResult) -> list[Cell]:
     ]
 
 
-def _figures(report: Report, job: Job, passes: Counter[Passes]) -> list[tuple[str, Cell | None]]:
-    graded = samples.runs_made(report)
-    graded += f", {plural(report.errors, 'error')}" * bool(report.errors)
-    graded += f", {plural(len(report.left_out), 'task')} left out" * bool(report.left_out)
-    figures: list[tuple[str, Cell | None]] = [("runs", styled(graded, "" if report.is_complete else "yellow"))]
-    if report.mean is not None and report.pass_rate_interval and not report.groups:
-        cases = plural(passes.total(), "case")
-        error = f" (standard error over {cases})" if report.stderr is not None else " (one case, so no standard error)"
-        low, high = report.pass_rate_interval
-        is_even = len({one.trials for one in passes}) == 1
-        basis = f"{report.passed:,} of {report.graded:,}" if is_even else f"the mean of {cases}, with unequal trials"
-        passed = f" ({basis}; 95% interval {low:.1%} to {high:.1%})" if report.is_fair else f" ({basis})"
-        figures += [
-            ("mean", styled(formats.with_error(report.mean, report.stderr), "bold") + error),
-            ("interval", samples.interval(report)),
-            ("pass rate", styled(f"{report.pass_rate:.1%}", "bold") + passed),
-            ("pass@k", _by_k(report.pass_at_k, "@", "at least one of k trials passes")),
-            ("pass^k", _by_k(report.pass_all_k, "^", "all k trials pass")),
-        ]
-    early = [
-        f"{count:,} {reason.replace('_', ' ')}" for reason, count in report.stop_reasons.items() if reason != "finished"
-    ]
-    judged = f"; judges {formats.tokens(report.judge_usage)}" if report.judge_usage.total else ""
-    budget = "" if job.budget is None else f" of a {format_money(job.budget)} budget"
-    of_judges = f" (judges {format_money(report.judge_cost)})" if report.judge_cost and not report.reused else ""
-    unpriced = (
-        f"unknown for {', '.join(report.unpriced)}, which has no price" if report.unpriced and not job.spent else None
-    )
-    return [
-        *figures,
-        *labels.score_facts(report.corrected),
-        *formats.reuse_facts([report]),
-        ("stopped", ", ".join(early)),
-        ("judge", ", ".join(_judge(model, report) for model in report.judges)),
-        ("latency", _latency(report)),
-        ("tokens", formats.tokens(report.usage) + judged),
-        ("cost", unpriced or formats.money(job.spent, job.unpriced) + budget + of_judges),
-        ("by model", formats.cost_by_model(report)),
-        ("job", job.job),
-    ]
-
-
-def _by_k(chances: dict[int, float], sign: str, meaning: str) -> str | None:
-    shown = ", ".join(f"{sign}{k} {chance:.1%}" for k, chance in chances.items() if k > 1)
-    return f"{shown} ({meaning})" if shown else None
-
-
-def _latency(report: Report) -> str | None:
-    if report.latency_p95 is None:
-        return "not measured at a cheaper tier" if report.untimed else None
-    without = f", without {plural(report.untimed, 'run')} at a cheaper tier" if report.untimed else ""
-    return f"median {report.latency_median:.2f} s, 95th percentile {report.latency_p95:.2f} s{without}"
-
-
-def _judge(model: str, report: Report) -> str:
-    is_own = model == report.model and not is_placeholder(report.harness)
-    return f"{model} (the agent's own model; name another with --judge-model)" if is_own else model
-
-
 def _reasons(shell: Shell, job: Job, report: Report) -> None:
     terminal, runs = shell.terminal, shell.service.runs
-    found = every(lambda cursor: runs.find(job=job.job, imperfect=True, cursor=cursor))
-    imperfect = (run for run in found if run.job == job.job)  # A wave's id also finds the runs of its side's others.
+    imperfect = every(lambda cursor: runs.find(job=job.job, imperfect=True, cursor=cursor))
     shown = list(islice((run for run in imperfect if run.status not in ("paused", "running")), MOST_REASONS))
     for run in sorted(shown, key=lambda run: (run.case_id or "", run.trial)):
         terminal.heading(f"{excerpt(run.case_id or '')} trial {run.trial} (run {run.id}): {excerpt(run.input, 60)}")

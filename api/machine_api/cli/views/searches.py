@@ -7,6 +7,7 @@ from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Cell, Shown, Terminal, styled
 from machine_api.cli.views import comparisons
 from machine_api.service.records import Job, every
+from machine_api.verdicts.searches import of_search
 from machine_api.workspace.versions import Versioning
 from machine_api.workspace.working_tree import named
 from machine_core.improve.evolve import pages
@@ -33,7 +34,7 @@ def optimized(shell: Shell, job: Job, result: Optimized | None, verbose: bool) -
         gain = formats.with_error(result.training.difference or 0, result.training.stderr, signed=True)
         terminal.line(f"\nThe best against the baseline, both run afresh: {gain}")
     held_out = comparisons.gate(shell, job, result.gate, verbose)
-    terminal.heading(result.conclusion)
+    terminal.heading(of_search(result))
     written = _write(shell, job, result)
     document = {**held_out.document, **result.model_dump(exclude={"gate"}), "written": written}
     return Shown(document, refused=bool(result.rounds) and not result.kept)
@@ -84,25 +85,11 @@ def evolved(shell: Shell, job: Job, result: Evolved | None, verbose: bool) -> Sh
     for setback in result.setbacks:
         terminal.line(styled(setback, "yellow"))
     held_out = comparisons.gate(shell, job, result.gate, verbose)
-    terminal.heading(_conclusion(result))
+    terminal.heading(of_search(result))
     document = {**held_out.document, **result.model_dump(exclude={"gate"}), "revisions": tried}
     if result.gate is None:
         return Shown(document, refused=True, complete=True)
     return Shown(document, refused=held_out.refused, complete=result.gate.is_complete)
-
-
-def _conclusion(result: Evolved) -> str:
-    baseline, finalist = result.baseline.measure, result.finalist
-    assert baseline
-    if baseline.score == 1:
-        return "Every training run passes already, so there is nothing to search for. Add harder cases."
-    if not (finalist and finalist.measure and result.gate):
-        return "No candidate scored above the baseline, so the held-out cases were not used."
-    searched = f"{finalist.name} scored {finalist.measure.score:.3f} in the search (baseline {baseline.score:.3f})"
-    decision = result.gate.decision
-    if not result.gate.is_complete:
-        return f"{searched}. Some held-out runs are not graded yet."
-    return f"{searched}, and {decision.candidate_mean:.3f} on the held-out cases (live {decision.live_mean:.3f})."
 
 
 def revisions(terminal: Terminal, found: Sequence[Revision]) -> None:

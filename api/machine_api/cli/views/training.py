@@ -1,26 +1,25 @@
 """These views show what training learned, and at what price."""
 
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import Shown, Terminal, styled
 from machine_api.cli.views import comparisons
+from machine_api.cli.views.outcome import say_verdict
 from machine_api.service.records import Job
+from machine_api.verdicts.training import finetune_facts, of_rl, rl_facts, rl_notes
 from machine_core.improve.train.finetune import FinetuneReport, TrainPlan
+from machine_core.improve.train.job import TrainReport
 from machine_core.improve.train.rl.curve import criteria_in
 from machine_core.improve.train.rl.steps import RlReport
 from machine_core.records.text import plural
-
-if TYPE_CHECKING:  # Every command that starts a job imports this module.
-    from machine_core.improve.train.job import TrainReport
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_BARS = 40
 
 
-def train(shell: Shell, job: Job, result: "TrainReport | None", verbose: bool) -> Shown:
+def train(shell: Shell, job: Job, result: TrainReport | None, verbose: bool) -> Shown:
     if result is None:
         return comparisons.gate(shell, job, None, verbose)
     own: dict[str, object] = {"sampled": result.sampled, "runs": result.runs}
@@ -46,7 +45,7 @@ def plan(terminal: Terminal, planned: TrainPlan) -> None:
 
 
 def _show_rl(terminal: Terminal, report: RlReport, verbose: bool) -> None:
-    how, steps = report.settings, report.steps
+    steps = report.steps
     terminal.heading(f"Reinforcement learning on {report.base_model}")
     validated = {one.weights.step: f"{one.reward:.3f}" for one in report.validations}
     names = criteria_in(steps)
@@ -66,22 +65,12 @@ def _show_rl(terminal: Terminal, report: RlReport, verbose: bool) -> None:
     ]
     criteria = (f">{name}" for name in names)
     terminal.table([">step", ">reward", *criteria, ">tokens", ">cost", ">validation", "best run", "worst run"], rows)
-    chosen = next(one for one in report.validations if one.weights.model == report.checkpoint)
-    skipped, groups = sum(step.skipped for step in steps), sum(step.groups for step in steps)
     terminal.line("")
-    terminal.facts(
-        [
-            ("training", f"{how.loss}, groups of {how.group_size}, rank {how.rank}, rate {how.learning_rate:g}"),
-            ("skipped", f"{skipped:,} of {plural(groups, 'group')}, whose rollouts all had the same reward"),
-            ("left out", f"{plural(sum(step.left_out for step in steps), 'rollout')} without a score"),
-            ("chosen", f"step {chosen.weights.step:,}: validation {validated[0]} → {chosen.reward:.3f}"),
-            ("checkpoint", report.checkpoint),
-        ]
-    )
-    if report.stop:
-        terminal.line(styled(f"It stopped after {len(steps):,} of {how.steps:,} steps. {report.stop}", "yellow"))
-    if report.warning:
-        terminal.line(styled(report.warning, "yellow"))
+    terminal.facts([*rl_facts(report), ("checkpoint", report.checkpoint)])
+    for note in rl_notes(report):
+        terminal.line(styled(note, "yellow"))
+    if verdict := of_rl(report):
+        say_verdict(terminal, verdict)
 
 
 def finetune(shell: Shell, job: Job, result: FinetuneReport | None, verbose: bool) -> Shown:
@@ -94,18 +83,12 @@ def finetune(shell: Shell, job: Job, result: FinetuneReport | None, verbose: boo
 
 
 def _show(terminal: Terminal, report: FinetuneReport, runs: list[tuple[str, str]]) -> None:
-    how, losses = report.hyperparameters, report.losses
-    left_out = f"; {report.too_long:,} more left out as too long" if report.too_long else ""
+    losses = report.losses
     terminal.heading(f"Fine-tune of {report.base_model}")
     terminal.facts(
         [
             *runs,
-            ("replies", f"{report.replies:,}, written by {report.renderer}{left_out}"),
-            (
-                "training",
-                f"{plural(how.epochs, 'epoch')}, batch {how.batch_size}, rank {how.rank}, rate {how.learning_rate:g}",
-            ),
-            ("tokens", f"{report.tokens:,} in {plural(report.steps, 'step')}"),
+            *finetune_facts(report),
             ("loss", f"{losses[0]:.3f} {curve(losses)} {losses[-1]:.3f}"),
             ("cost", "unknown" if report.cost is None else formats.money(report.cost)),
             ("checkpoint", report.checkpoint),

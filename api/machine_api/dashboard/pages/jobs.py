@@ -6,19 +6,20 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
 from machine_api import samples, verdicts
+from machine_api.dashboard.pages.measured import Moved, gate_result, has_report
 from machine_api.dashboard.site import PAGE, Form, Offset, Visit, Visiting
 from machine_api.dashboard.templating import url
 from machine_api.service.jobs import ResumeRequest
 from machine_api.service.records import Job, JobStatus
-from machine_core.jobs.failures import Failures
+from machine_api.verdicts.searches import of_search
 from machine_core.jobs.report import Report
 from machine_core.records.errors import MachineError
 from machine_core.records.money import format_money, parse_amount
 
 router = APIRouter(prefix="/jobs")
 
-_MOST_RUNS_TO_ADD_UP = 10_000
 _READINGS = ("explain", "question", "preference")
+_SEARCHES = ("optimize", "evolve")
 _LONGEST_AMOUNT = 40
 
 
@@ -47,33 +48,55 @@ def job(
     trial: Offset = 0,
     start: Offset = 0,
     all_metrics: bool = False,
+    on: str = "",
+    moved: Moved | None = None,
+    first: Offset = 0,
     refused: Annotated[str | None, Query(max_length=_LONGEST_AMOUNT)] = None,
 ) -> Response:
-    job = visit.service.jobs.get(typed_id)
-    children = visit.service.jobs.find(parent=job.job, cursor=start, limit=PAGE)
+    service = visit.service
+    job = service.experiments.whole_job(service.jobs.get(typed_id))
+    children = service.jobs.find(parent=job.job, cursor=start, limit=PAGE)
     with visit.read() as store:
         row = store.job_row(job.job)
         reports = store.reports([job.job, *(child.job for child in children.items)])
+    report: Report | None = None
+    if job.kind == "suite":
+        report = service.experiments.whole_report(job.job, paged=True) if has_report(job) else None
+    elif job.job in reports:
+        report = service.jobs.result(job.job, paged=True).parsed()
+    with visit.read() as store:
         shown = {
             "root": row.root,
             "has_machine": store.has_machine(job.project, job.machine),
-            "so_far": None if job.job in reports else store.score_so_far(job.job),
+            "so_far": None if report or children.items else store.score_so_far(job.job),
             "grid": store.trial_grid(row, case, trial),
-            "causes": store.error_causes(row),
             "trail": [(above.key or above.kind, f"/jobs/{above.id}") for above in store.ancestors(row)],
-            "waves": store.waves(row),
-            "candidates": store.candidates_of(row),
+            "stages": store.waves(row),
         }
-    if job.job in reports:  # Only the whole report has its metrics and its causes.
-        reports[job.job] = visit.service.jobs.result(job.job, paged=True).parsed()
+        candidates = store.candidates_of(row)
+    gate = gate_result(visit, job) if job.kind == "compare" and not job.parent else None
+    if candidates:
+        gate = gate_result(visit, service.versions.candidate(candidates[0]), with_sides=False)
+    search = service.jobs.result(job.job).parsed() if job.kind in _SEARCHES else None
     return visit.page(
         "job.html",
         job=job,
         children=children,
         start=start,
         reports=reports,
-        worth=_worth(visit, job, reports.get(job.job)),
-        failures=_failures(visit, job, reports.get(job.job)),
+        report=report,
+        verdict=report and verdicts.of_suite(report),
+        facts=report and verdicts.suite_facts(job, report),
+        worth=report and samples.worth(report),
+        failures=report and verdicts.failures_of(report),
+        errors=service.experiments.errors(job.job) if job.errors else [],
+        waves=next((side.waves for side in service.experiments.sides(job.job) if job.job in side.waves), []),
+        candidates=candidates,
+        gate=gate,
+        cases=gate.cases(on, moved) if gate else None,
+        first=first,
+        size=PAGE,
+        found=search and of_search(search),
         reading=visit.service.jobs.result(job.job).parsed() if job.kind in _READINGS else None,
         all_metrics=all_metrics,
         may_act=_may_act(visit, job),
@@ -103,22 +126,6 @@ def resume(visit: Visiting, typed_id: str, form: Form) -> Response:
             return RedirectResponse(url(f"/jobs/{job.job}", refused=typed), 303)
         request = ResumeRequest(budget=parse_amount(typed))
     return RedirectResponse(f"/jobs/{visit.service.jobs.resume(job.job, request).job}", 303)
-
-
-def _worth(visit: Visiting, job: Job, report: Report | None) -> str | None:
-    """A halted suite's report is made on the spot, unless that would be slow."""
-    if not report and job.kind == "suite" and job.at_rest and job.finished <= _MOST_RUNS_TO_ADD_UP:
-        report = visit.service.jobs.result(job.job, paged=True).parsed()
-    return samples.worth(report) if report else None
-
-
-def _failures(visit: Visit, job: Job, report: Report | None) -> Failures | None:
-    """A wave's causes lead to the runs of its whole side, so they are that side's."""
-    if not (report and report.failures):
-        return None
-    if any(side.waves[1:] for side in visit.service.experiments.sides(job.job)):
-        report = report.model_copy(update={"failures": visit.service.experiments.failures(job.job)})
-    return verdicts.failures_of(report)
 
 
 def _may_act(visit: Visit, job: Job) -> bool:

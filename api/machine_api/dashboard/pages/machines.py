@@ -1,5 +1,7 @@
 """These pages show what a machine is, and whether it is getting better."""
 
+from functools import partial
+
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
@@ -7,7 +9,7 @@ from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot, interval
 from machine_api.dashboard.site import Visiting
 from machine_api.dashboard.templating import url
 from machine_api.service.records import Measurement, Version
-from machine_core.models.services import is_same_model
+from machine_api.verdicts import gate
 from machine_core.records.errors import NotFound
 
 router = APIRouter(prefix="/machines")
@@ -31,53 +33,27 @@ def machine(visit: Visiting, name: str, project: str = "", version: int | None =
             raise NotFound(f"There is no machine {name}. It is listed once a suite on a real model gives it v1.")
         (project,) = projects
         known = store.version_history(project)
-        measured = store.machine_scores(project, name)
-    history = [one for one in known if one.machine == name]
-    shown = next((one for one in history if (one.number == version if version else one.live)), None)
+    history = visit.service.versions.history(project, name)
+    shown = next((one for one in history.versions if (one.number == version if version else one.live)), None)
     if shown is None:
         raise NotFound(f"Project {project} has no such version of {name}.")
     family = [one for one in _in_family_order(known) if one.machine.split("/")[0] == name.split("/")[0]]
-    by_cases = _by_cases(history, measured)
-    chosen = cases if cases in by_cases else max(by_cases, key=lambda cases: len(by_cases[cases]), default="")
+    chosen = cases if cases in history.scores else next(iter(history.scores), "")
     return visit.page(
         "machine.html",
         shown=shown,
         history=history,
         family=family,
-        case_sets={cases: next(iter(suites.values())) for cases, suites in by_cases.items()},
         chosen=chosen,
-        suites=by_cases.get(chosen, {}),
-        chart=_chart(by_cases[chosen]) if chosen else None,
+        chart=_chart(history.scores[chosen]) if chosen else None,
+        origin=partial(gate.origin, history),
+        notes=partial(gate.version_notes, history),
+        margin_warning=gate.margin_warning(history),
     )
 
 
 def _in_family_order(known: list[Version]) -> list[Version]:
     return sorted((one for one in known if one.live), key=lambda one: (one.project, one.machine.split("/")))
-
-
-def _by_cases(history: list[Version], measured: list[Measurement]) -> dict[str, dict[int, Measurement]]:
-    """Only scores on the same cases compare. For each set, newest first, each version's latest whole suite.
-
-    A suite on the version's own model goes before one for which an option named another.
-    """
-    found: dict[str, dict[int, Measurement]] = {}
-    for suite in reversed(measured):
-        for version in history:
-            if (
-                version.manifest.snapshot == suite.snapshot
-                and suite.report.is_complete
-                and not suite.report.was_dropped
-            ):
-                suites = found.setdefault(suite.case_set, {})
-                later = suites.setdefault(version.number, suite)
-                if _is_own_model(version, suite) and not _is_own_model(version, later):
-                    suites[version.number] = suite
-    return found
-
-
-def _is_own_model(version: Version, suite: Measurement) -> bool:
-    """A version may name its provider too."""
-    return is_same_model(suite.report.model, version.manifest.model)
 
 
 def _chart(suites: dict[int, Measurement]) -> Chart:

@@ -10,8 +10,10 @@ from fastapi import APIRouter, Response
 
 from machine_api.dashboard.charts import SCORES, Axis, Chart, Dot
 from machine_api.dashboard.site import Offset, Visiting
+from machine_api.verdicts.gate import of_candidate
+from machine_api.verdicts.training import finetune_facts, of_rl, rl_facts, rl_notes
 from machine_core.improve.train.rl.curve import criteria_in
-from machine_core.improve.train.rl.steps import RlReport
+from machine_core.improve.train.rl.steps import RlReport, ValidationScore
 from machine_core.records.money import to_dollars
 
 router = APIRouter(prefix="/training")
@@ -34,21 +36,27 @@ def one_training(visit: Visiting, typed_id: str, start: Offset = 0) -> Response:
     with visit.read() as store:
         found = store.finetune(store.job_row(typed_id).id)
     candidates = visit.service.versions.candidates(job=found.root, limit=1).items
-    shared = {"job": found.job, "root": found.root, "report": found.report, "candidates": candidates}
+    gates = [(candidate.id, of_candidate(candidate)) for candidate in candidates]
+    shared = {"job": found.job, "root": found.root, "report": found.report, "gates": gates}
     if isinstance(report := found.report, RlReport):
-        return visit.page("rl.html", **shared, charts=_rl_charts(report), start=start, size=_STEPS)
+        verdict = of_rl(report, has_ended=bool(gates) or found.job.status == "done")
+        words = {"verdict": verdict, "facts": rl_facts(report), "notes": rl_notes(report)}
+        return visit.page("rl.html", **shared, **words, charts=_rl_charts(report), start=start, size=_STEPS)
     chart = _by_step("Loss by step", report.losses, report.steps) if report and report.losses else None
-    return visit.page("finetune.html", **shared, chart=chart)
+    return visit.page("finetune.html", **shared, facts=report and finetune_facts(report), chart=chart)
 
 
 def _rl_charts(report: RlReport) -> list[Chart]:
     if not (steps := report.steps):
         return []
     chart = partial(_by_step, steps=report.settings.steps)
-    validations = [
-        Dot(one.weights.step, one.reward, f"Validation after step {one.weights.step:,}: {one.reward:.3f}", "#chosen")
-        for one in report.validations
-    ]
+
+    def dot(one: ValidationScore) -> Dot:
+        title = f"Validation after step {one.weights.step:,}: {one.reward:.3f}"
+        style, label = ("", "chosen") if one == report.chosen else ("plain", "")
+        return Dot(one.weights.step, one.reward, title, "#chosen", style, label=label)
+
+    validations = list(map(dot, report.validations))
     charts = [
         replace(chart("Reward, with validations as dots", [step.reward for step in steps], y=SCORES), dots=validations),
         chart("Tokens in a rollout", [step.length for step in steps]),

@@ -15,20 +15,20 @@ from machine_api.dashboard.reports.subjects import (
     GateSubject,
     MatrixSubject,
     ShownRun,
-    Spread,
     Subject,
     SuiteSubject,
 )
 from machine_api.service import Service
 from machine_api.service.records import Job, every
+from machine_api.verdicts import gate as gate_verdicts
+from machine_api.verdicts.matrix import of_matrix
 from machine_core.cases.template import as_text
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
 from machine_core.jobs.diff import ChangedCase, Diff, SuiteOutcome
 from machine_core.jobs.explain.explanation import Explanation
 from machine_core.jobs.failures import FailureGroup, Failures, QuotedRun
 from machine_core.jobs.preference import Preference
-from machine_core.jobs.report import Report
-from machine_core.models.registry import is_placeholder
+from machine_core.jobs.report import Report, Spread, counted
 from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.text import plural
@@ -125,14 +125,12 @@ def _suite(service: Service, job: Job, baseline: DiffSubject | None, failures: F
         report = _without_texts(report)
     checks, verdict = service.jobs.checks(job.job), verdicts.of_suite(report)
     shortfalls = checks.shortfalls(report) + (baseline.diff.shortfalls(checks.max_regressions or 0) if baseline else [])
-    passes = Counter((case.passed > 0) + (case.passed == len(case.scores)) for case in report.cases if case.scores)
-    model = ", ".join(report.cost_by_model) if report.model in report.uncalled else report.model
     size = f"{plural(report.planned_cases, 'held-out case' if is_held_out else 'case')}"
     return SuiteSubject(
         title=job.label or f"Suite of {job.machine}",
         about=[
             f"{job.machine} {job.version}".strip(),
-            model,
+            report.called_models,
             f"{size} × {plural(report.trials, 'trial')}",
             _spent(job),
         ],
@@ -141,7 +139,8 @@ def _suite(service: Service, job: Job, baseline: DiffSubject | None, failures: F
         shortfalls=shortfalls,
         jobs=[job],
         report=report,
-        spread=Spread(passes[2], passes[1], passes[0]),
+        facts=verdicts.suite_facts(job, report),
+        spread=Spread.of(report.cases),
         baseline=baseline,
         causes={"": report},
         runs=() if is_held_out else _runs(service, job, report),
@@ -184,7 +183,7 @@ def _matrix(service: Service, job: Job) -> MatrixSubject:
     return MatrixSubject(
         title=job.label or f"Matrix of {job.machine}",
         about=[f"{job.machine} {job.version}", plural(len(table.cells), "cell"), *race, _spent(job)],
-        verdict=verdicts.of_matrix(table),
+        verdict=of_matrix(table),
         notices=[*_standing(job, is_held_out), *samples.race_notes(table)],
         jobs=[job],
         table=table,
@@ -197,7 +196,7 @@ def _matrix(service: Service, job: Job) -> MatrixSubject:
 
 def _gate(service: Service, job: Job) -> GateSubject:
     found, result = service.experiments.sides(job.job), service.jobs.result(job.job).parsed()
-    sides = {side.name: _measured(service, side.waves[0]) for side in reversed(found)}
+    sides = {side.name: _measured(service, side.waves[0], own=True) for side in reversed(found)}
     decision = result and result.decision
     if is_held_out := job.kind == "propose" or any(side.cases.held_out for side in found):
         sides = {side: (wave, _without_texts(report)) for side, (wave, report) in sides.items()}
@@ -206,7 +205,7 @@ def _gate(service: Service, job: Job) -> GateSubject:
     names = ("Live", "Candidate") if job.kind == "propose" else ("Revision", "Working tree")
     named: Mapping[str, str] = dict(zip(("live", "candidate"), names, strict=True))
     notes = [f"{named[side]}: {note}" for side, (_, report) in sides.items() for note in _figures_doubts(report)]
-    is_echo = any(is_placeholder(report.harness) for _, report in sides.values())
+    notes += [f"{named[side]}: {one.regraded.note}" for side, (_, one) in sides.items() if one.regraded]
     root = service.jobs.get(job.parent) if job.parent else job
     subject = GateSubject(
         title=root.label or f"Comparison of {job.machine}",
@@ -215,8 +214,8 @@ def _gate(service: Service, job: Job) -> GateSubject:
             *([plural(found[0].cases.size, "held-out case" if is_held_out else "case")] if found else []),
             _spent(root),
         ],
-        verdict=verdicts.of_comparison(decision, is_complete=bool(result and result.is_complete)),
-        notices=[*[verdicts.ECHO] * is_echo, *_standing(root, is_held_out), *notes],
+        verdict=gate_verdicts.of_comparison(decision, is_complete=bool(result and result.is_complete)),
+        notices=[*(gate_verdicts.comparison_notes(result) if result else []), *_standing(root, is_held_out), *notes],
         jobs=[root],
         decision=decision,
         sides=sides,
@@ -226,8 +225,6 @@ def _gate(service: Service, job: Job) -> GateSubject:
         runs_of="the working tree",
         is_held_out=is_held_out,
     )
-    if decision and decision.skipped_cases:
-        subject = replace(subject, notices=[decision.early_stop_note, *subject.notices])
     return _with_candidate(service, job, subject) if job.kind == "propose" else subject
 
 
@@ -236,12 +233,7 @@ def _with_candidate(service: Service, gate: Job, subject: GateSubject) -> GateSu
     if not (entry := next((step for step in steps if step.kind == "enter" and step.status == "done"), None)):
         return subject
     candidate = service.versions.candidate(entry.job)
-    has_versions = service.versions.find(candidate.project, candidate.machine, limit=1).items
-    live = service.versions.live(candidate.project, candidate.machine).manifest.snapshot if has_versions else None
-    objection = candidate.objection(live or candidate.against)
-    is_open = candidate.decision is None and candidate.status == "pending"
-    verdict = subject.verdict if is_open else verdicts.of_candidate(candidate.decision, candidate.status, objection)
-    is_news = candidate.decision and candidate.status != "committed" and objection != verdict.sentence
+    verdict = gate_verdicts.of_candidate(candidate)
     changes = snapshot_changes(*map(service.machines.get_snapshot, (candidate.against, candidate.manifest.snapshot)))
     # Code and data files may hold anything, so they are only named.
     shown = [change for change in changes if PurePath(change.label).name in (INSTRUCTIONS_FILE, MODEL_FILE)]
@@ -249,24 +241,19 @@ def _with_candidate(service: Service, gate: Job, subject: GateSubject) -> GateSu
         subject,
         title=subject.jobs[0].label or f"Candidate for {candidate.machine}",
         about=[candidate.change, *subject.about[1:], f"candidate {candidate.id[:8]}"],
-        verdict=verdict,
-        notices=[*([objection] if objection and is_news else []), *subject.notices],
+        verdict=verdict._replace(sentence=subject.decision.reason) if subject.decision else verdict,
+        notices=[*gate_verdicts.candidate_notes(candidate), *subject.notices],
         changes=shown,
         other_files=[change.label for change in changes if change not in shown],
     )
 
 
-def _measured(service: Service, suite: str) -> tuple[Job, Report]:
-    """A wave stands for its whole side, so its job is given the counts of them all."""
-    waves = next((side.waves for side in service.experiments.sides(suite)), [suite])
-    jobs = [service.jobs.get(wave) for wave in waves]
-    sums = {name: sum(getattr(job, name) for job in jobs) for name in ("planned", "finished", "errors", "spent")}
-    report = service.experiments.report(*waves)
-    if waves[1:]:
-        report = report.model_copy(update={"failures": service.experiments.failures(suite)})
+def _measured(service: Service, suite: str, *, own: bool = False) -> tuple[Job, Report]:
+    job = service.experiments.whole_job(service.jobs.get(suite))
+    report = service.experiments.whole_report(suite, own)
     if not (report.failures and report.failures.groups):  # A huge suite has none, nor has an older one.
         report = report.model_copy(update={"failures": _by_unmet_criteria(report)})
-    return jobs[-1].model_copy(update=sums), report
+    return job, report
 
 
 def _is_held_out(service: Service, suite: str | None) -> bool | None:
@@ -309,7 +296,7 @@ def _without_input(case: ChangedCase) -> ChangedCase:
 
 
 def _name(job: Job, report: Report) -> str:
-    return job.label or " ".join(filter(None, (job.version, "on", report.model))).removeprefix("on ")
+    return job.key or job.label or " ".join(filter(None, (job.version, "on", report.model))).removeprefix("on ")
 
 
 def _spent(job: Job) -> str:
@@ -317,17 +304,12 @@ def _spent(job: Job) -> str:
 
 
 def _standing(job: Job, is_held_out: bool) -> list[str]:
-    if job.status == "done":
-        return []
-    state = "failed" if job.status == "failed" else f"is {job.status}"
-    may_quote_a_case = is_held_out and job.reason_code not in ("job_budget", "shared_budget")
-    return [f"The job {state}. {'' if may_quote_a_case else job.reason or ''}".strip()]
+    may_quote_a_case = is_held_out and job.reason_code not in ("job_budget", "shared_budget", "requested")
+    return list(filter(None, [formats.standing(job, with_reason=not may_quote_a_case)]))
 
 
 def _figures_doubts(report: Report) -> list[str]:
-    errors = f", and {report.errors:,} ended in an error" * bool(report.errors)
-    partial = [f"Only {report.graded:,} of {plural(report.planned, 'run')} are graded{errors}."]
-    return [*partial * (not report.is_complete), *filter(None, [samples.worth(report)])]
+    return list(filter(None, [samples.missing_runs(report), samples.worth(report)]))
 
 
 def _doubts(job: Job, report: Report, is_held_out: bool) -> list[str]:
@@ -335,10 +317,9 @@ def _doubts(job: Job, report: Report, is_held_out: bool) -> list[str]:
 
 
 def _notes(job: Job, report: Report, is_held_out: bool) -> list[str]:
-    errors = [f"{count:,} × {cause}" for cause, count in report.error_causes.items()]
     saved = [f"It saved {saved}." for saved in filter(None, [formats.savings(report.saved)])]
     warnings = report.model_copy(update={"unreadable_examples": []}).warnings  # The causes have their own examples.
-    return [*_doubts(job, report, is_held_out), *errors, *warnings, *saved]
+    return [*_doubts(job, report, is_held_out), *counted(report.error_causes), *warnings, *saved]
 
 
 def _runs(service: Service, job: Job, report: Report) -> Sequence[ShownRun]:

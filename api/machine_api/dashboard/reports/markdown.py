@@ -119,13 +119,13 @@ class _Writer:
             behind = gap and f"{formats.with_error(gap.difference, gap.stderr, signed=True)} (p = {gap.p_value:.2g})"
             figures = [_score(report), behind or ("best" if cell.is_best else "–")]
             graded = f"{report.graded:,} of {report.planned:,}" + ", dropped" * bool(cell.dropped_after)
-            cost = "unknown" if cell.cost_per_run is None else formats.money(round(cell.cost_per_run))
+            cost = verdicts.cost_a_run(report)
             rows.append(
                 [cell.key, *(figures if is_ranked else ["; ".join(formats.leading_metrics(report))]), graded, cost]
             )
         columns = [">Score", ">From the best"] if is_ranked else ["The task's metrics"]
         yield self.table(["Cell", *columns, ">Graded", ">Cost a run"], rows)
-        yield self.notes([f"{cell.key}: {note}" for cell in cells for note in samples.cell_notes(cell.report)[:1]])
+        yield self.notes([f"{cell.key}: {note}" for cell in cells for note in samples.cell_notes(cell.report)[:2]])
 
     def diff(self, subject: DiffSubject) -> Iterator[str]:
         diff = subject.diff
@@ -135,10 +135,7 @@ class _Writer:
         )
         if not (diff.score and subject.has_scores):
             return
-        rows = [
-            _change(name, one.before, one.after, one.difference, one.stderr)
-            for name, one in [("Overall score", diff.score), *(diff.criteria.items() if len(diff.criteria) > 1 else ())]
-        ]
+        rows = [_change(name, one.before, one.after, one.difference, one.stderr) for name, one in diff.figures]
         spent = [formats.money(job.spent, job.unpriced) for job, _ in subject.sides.values()]
         yield self.table(["", ">Before", ">After", ">Difference"], [*rows, *[["Spent", *spent, ""]] * len(spent[1:])])
         inputs = [] if subject.is_held_out else ["Input"]
@@ -147,12 +144,9 @@ class _Writer:
 
     def gate(self, subject: GateSubject) -> Iterator[str]:
         rows, reports = [], [report for _, report in subject.sides.values()]
-        if (decision := subject.decision) and decision.difference is not None:
-            means = decision.live_mean or 0, decision.candidate_mean or 0
-            rows.append(_change("Overall score", *means, decision.difference, decision.stderr))
-            for name, one in decision.criteria.items():
-                limit = f" ({one.limit_note})" if one.limit_note else ""
-                rows.append(_change(name + limit, one.live_mean, one.candidate_mean, one.difference, one.stderr))
+        for name, one in subject.decision.figures if subject.decision else ():
+            limit = f" ({one.limit_note})" if one.limit_note else ""
+            rows.append(_change(name + limit, one.live_mean, one.candidate_mean, one.difference, one.stderr))
         if reports[1:]:
             rows.append(["Model", *(report.model for report in reports), ""])
             rows.append(["Cost a run", *map(verdicts.cost_a_run, reports), ""])

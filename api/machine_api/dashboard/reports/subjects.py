@@ -11,7 +11,7 @@ from machine_core.jobs.diff import Diff
 from machine_core.jobs.failures import Failures
 from machine_core.jobs.matrix import MatrixReport
 from machine_core.jobs.preference import Preference
-from machine_core.jobs.report import Report, RunSummary
+from machine_core.jobs.report import Report, RunSummary, Spread
 from machine_core.stats.gate import Decision
 
 
@@ -19,14 +19,6 @@ class ShownRun(NamedTuple):
     summary: RunSummary
     texts: Mapping[str, str]  # by label, such as the input and the reply
     reasons: Mapping[str, tuple[float, str]]  # each criterion's score, with the grader's reason
-
-
-class Spread(NamedTuple):
-    """This counts the cases by how many of their trials passed."""
-
-    always: int
-    sometimes: int
-    never: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +53,7 @@ class DiffSubject(Subject):
 class SuiteSubject(Subject):
     kind: str = "suite"
     report: Report
+    facts: Sequence[tuple[str, str]]
     spread: Spread
     baseline: DiffSubject | None = None
 

@@ -170,3 +170,7 @@ class RlReport(Record):
     checkpoint: str | None = Field(description="The trained weights with the best validation.")
     stop: str | None = Field(description="Why it ended before its last step, if it did.")
     warning: str | None
+
+    @property
+    def chosen(self) -> ValidationScore | None:
+        return next((one for one in self.validations if one.weights.model == self.checkpoint), None)

@@ -85,7 +85,8 @@ def test_it_learns_from_its_own_samples_and_the_checkpoint_goes_live(project, ti
     best, worst = (project.json("show", rl["steps"][0][end])["summary"]["score"] for end in ("best", "worst"))
     assert (best, worst) == (1, 0)
     shown = project("watch", report["job"]).out
-    assert all(words in shown for words in ("step 3: validation 0.500 → 1.000", "0 of 6 groups", "machine commit m"))
+    chosen = "step 3, with a validation score of 1.000"
+    assert all(words in shown for words in (chosen, "started at 0.500", "0 of 6 groups", "machine commit m"))
 
     project.json("commit", "m")
     assert project.json("suite", "m")["pass_rate"] == 1

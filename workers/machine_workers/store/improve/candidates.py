@@ -1,10 +1,11 @@
 """This module stores candidates, and counts the attempts that set the gate's bar."""
 
 from collections import Counter
-from functools import partial
+from collections.abc import Callable
+from functools import cache
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, computed_field
 from sqlalchemy import exists, func, select
 
 from machine_core.definition.manifest import Manifest
@@ -18,10 +19,12 @@ from machine_core.stats.evidence import PASSING
 from machine_core.stats.gate import Decision
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import Page, by_id, page_of
+from machine_workers.store.database.states import JobStatus
 from machine_workers.store.database.tables import candidates, jobs, machines, versions
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 from machine_workers.store.versions import snapshots
+from machine_workers.store.versions.versions import Version, VersionEntry, history
 
 # `outdated`: the version that it was measured against is no longer live.
 CandidateStatus = Literal["pending", "committed", "outdated", "withdrawn"]
@@ -39,10 +42,24 @@ class Candidate(Record):
     harness: str
     model: str = Field(description="What it ran on, which an option may have put in place of its own.")
     job: str
+    job_status: JobStatus
+    job_reason: str | None = Field(None, description="Why its job is paused, cancelled or failed.")
     member: str
     created_at: float
     decision: Decision | None = Field(description="Null until both sides are fully graded.")
     stand_in: str | None = Field(None, description="How it was measured otherwise than it would run when live.")
+    version: VersionEntry | None = Field(None, description="What it became, if it was committed.")
+
+    @computed_field(description="Where it stands, more exactly than `status` says.")  # type: ignore[prop-decorator]
+    @property
+    def state(self) -> str:
+        if self.version:
+            return self.version.state
+        if self.status != "pending":
+            return self.status
+        if self.decision is None:
+            return {"running": "measuring", "done": "unfinished"}.get(self.job_status, self.job_status)
+        return "refused" if self.objection(self.against) else "passed"
 
     def objection(self, live_snapshot: str) -> str | None:
         """Say why it may not go live, unless it may."""
@@ -51,7 +68,9 @@ class Candidate(Record):
         if is_placeholder(self.harness):
             return "It was measured on the echo harness, which says nothing of quality."
         if self.decision is None:
-            return f"It is not fully measured. See: machine watch {self.job}"
+            why = {"done": "some runs ended in an error", "failed": "its job failed"}
+            cause = why.get(self.job_status, f"its job is {self.job_status}")
+            return f"It is not fully measured, since {cause}. See: machine watch {self.job}"
         if self.manifest.snapshot == live_snapshot:
             return "It is the same as the live version."
         return self.stand_in if self.decision.verdict in PASSING else self.decision.reason
@@ -62,6 +81,8 @@ _CANDIDATES = (
     select(
         candidates,
         jobs.c.routing,
+        jobs.c.status.label("job_status"),
+        jobs.c.reason.label("job_reason"),
         func.coalesce(_live.c.snapshot, candidates.c.against).label("live_snapshot"),
         exists().where(versions.c.candidate == candidates.c.id).label("committed"),
     )
@@ -131,7 +152,7 @@ def decide(tx: Transaction, candidate: str, decision: Decision, withdrawn: bool)
 
 def get(tx: Transaction, typed_id: str, usual: ModelOptions) -> Candidate:
     """`usual` holds the options under which a live version runs."""
-    return _candidate(usual, by_id(tx, _CANDIDATES, candidates, typed_id, "versions NAME"))
+    return _reader(tx, usual)(by_id(tx, _CANDIDATES, candidates, typed_id, "versions NAME"))
 
 
 def find(tx: Transaction, usual: ModelOptions, before: int | None, limit: int, **wanted: str | None) -> Page[Candidate]:
@@ -139,18 +160,33 @@ def find(tx: Transaction, usual: ModelOptions, before: int | None, limit: int, *
     query = _CANDIDATES.where(*(candidates.c[name] == value for name, value in wanted.items() if value))
     if before is not None:
         query = query.where(candidates.c.number < before)
-    return page_of(tx.all(query.limit(limit + 1)), limit, partial(_candidate, usual), "number")
+    return page_of(tx.all(query.limit(limit + 1)), limit, _reader(tx, usual), "number")
 
 
-def _candidate(usual: ModelOptions, row: AnyRow) -> Candidate:
-    manifest = Manifest.model_validate_json(row.manifest)
-    parsed = {
-        "status": _status(row),
-        "manifest": manifest,
-        "stand_in": stand_in(Routing.model_validate_json(row.routing), usual, manifest),
-        "decision": row.decision and Decision.model_validate_json(row.decision),
-    }
-    return Candidate(**{**row._mapping, **parsed})
+def committed(tx: Transaction, usual: ModelOptions, project: str, machine: str) -> list[Candidate]:
+    became = select(versions.c.candidate).where(versions.c.project == project, versions.c.machine == machine)
+    return list(map(_reader(tx, usual), tx.all(_CANDIDATES.where(candidates.c.id.in_(became)))))
+
+
+def _reader(tx: Transaction, usual: ModelOptions) -> Callable[[AnyRow], Candidate]:
+    @cache
+    def by_candidate(project: str, machine: str) -> dict[str | None, Version]:
+        """One that was committed again after a revert has two versions. The live one counts, or else the newest."""
+        known = sorted(history(tx, project, machine), key=lambda version: (not version.reverted, version.number))
+        return {version.candidate: version for version in known}
+
+    def read(row: AnyRow) -> Candidate:
+        manifest = Manifest.model_validate_json(row.manifest)
+        parsed = {
+            "status": _status(row),
+            "manifest": manifest,
+            "stand_in": stand_in(Routing.model_validate_json(row.routing), usual, manifest),
+            "decision": row.decision and Decision.model_validate_json(row.decision),
+            "version": by_candidate(row.project, row.machine).get(row.id) if row.committed else None,
+        }
+        return Candidate(**{**row._mapping, **parsed})
+
+    return read
 
 
 def _status(row: AnyRow) -> CandidateStatus:

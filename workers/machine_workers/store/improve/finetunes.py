@@ -26,12 +26,19 @@ _TRAINS = jobs.c.kind.in_(("finetune", "rl"))
 
 @dataclass(frozen=True)
 class TrainingProgress:
-    job: Job
+    job: Job  # Once it has trained, it has the status of the job above it, whose gate comes next.
     root: str
     report: RlReport | FinetuneReport | None  # A fine-tune has none until its examples have been counted.
     measure: str
     curve: list[float]
     steps: int | None
+
+    @property
+    def learned(self) -> str:
+        """The last step of reinforcement learning may be far below the checkpoint that it chose."""
+        if isinstance(rl := self.report, RlReport) and rl.chosen:
+            return f"validation {rl.validations[0].reward:.3f} → {rl.chosen.reward:.3f}"
+        return f"{self.measure} {self.curve[0]:.3f} → {self.curve[-1]:.3f}" if self.curve else "–"
 
 
 def find_trainings(tx: Transaction, offset: int, limit: int) -> tuple[list[TrainingProgress], int]:
@@ -43,7 +50,10 @@ def find_trainings(tx: Transaction, offset: int, limit: int) -> tuple[list[Train
 def get_training(tx: Transaction, job: str) -> TrainingProgress:
     if not (row := tx.first(select(*jobs.c["kind", "root", "result"]).where(_TRAINS, jobs.c.id == job))):
         raise NotFound(f"Job {job} trains no model. The Training page lists those that do.")
-    found = partial(TrainingProgress, progress.get(tx, job), row.root)
+    own = progress.get(tx, job)
+    if own.status == "done" and row.root != job:
+        own = own.model_copy(update=progress.get(tx, row.root).model_dump(include={"status", "reason", "waiting"}))
+    found = partial(TrainingProgress, own, row.root)
     if row.kind == "rl":
         rl = rl_so_far(tx, job)[0]
         return found(rl, "reward", [step.reward for step in rl.steps], rl.settings.steps)

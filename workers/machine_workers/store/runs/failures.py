@@ -1,19 +1,24 @@
-"""These queries read a job's finished runs, as that job graded them, and find the causes of those that failed."""
+"""These queries read a job's finished runs, as that job graded them, and find the causes of failures and errors."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, exists, func, select, true, tuple_
+from pydantic import Field
+from sqlalchemy import Select, exists, func, or_, select, true, tuple_
 
 from machine_core.grading.scorecard import Scorecard
-from machine_core.jobs.explain.causes import FailedRun, causes_of
+from machine_core.jobs.explain.causes import FailedRun, causes_of, causes_of_errors
 from machine_core.jobs.explain.explanation import Diagnosis, Explanation, SuiteRuns, Trial, explained
 from machine_core.jobs.explain.signs import evidence_of, signs_of
 from machine_core.jobs.report import RunSummary, require_scaled
+from machine_core.jobs.tally import LONGEST_ERROR, MOST_CAUSES
+from machine_core.records.base import Record
 from machine_core.records.case import Case
+from machine_core.records.text import excerpt
 from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import Transaction
-from machine_workers.store.database.tables import cases, jobs, runs, scorecards, trajectories
+from machine_workers.store.database.tables import cases, jobs, runs, scorecards, tasks, trajectories
 
 _ROWS_AT_A_TIME = 2_000
 _OTHER = scorecards.alias("other")
@@ -32,6 +37,24 @@ class RunsOf(NamedTuple):
     job: str
     waves: tuple[str, ...]
     is_grading: bool = False
+
+
+class ErrorGroup(Record):
+    cause: str
+    tasks: int
+    run: str | None = Field(description="An example.")
+
+
+def errors_below(tx: Transaction, among: Sequence[str]) -> list[ErrorGroup]:
+    """Group the errors of these jobs, and of every job below them. The commonest cause comes first."""
+    roots = select(jobs.c.root).where(jobs.c.id.in_(among)).correlate(None)
+    below = select(jobs.c.id).where(jobs.c.root.in_(roots), or_(*map(jobs.c.lineage.contains, among)))
+    errored = select(tasks.c.error, tasks.c.run).where(tasks.c.state == "errored", tasks.c.job.in_(below))
+    found = [(excerpt(row.error or "", LONGEST_ERROR), row.run) for row in tx.all(errored.order_by(tasks.c.id))]
+    causes = causes_of_errors(Counter(error for error, _ in found))
+    examples = {causes[error]: run for error, run in reversed(found) if run}
+    counts = Counter(causes[error] for error, _ in found).most_common(MOST_CAUSES)
+    return [ErrorGroup(cause=cause, tasks=count, run=examples.get(cause)) for cause, count in counts]
 
 
 def explain(tx: Transaction, suites: Sequence[RunsOf], *, with_passes: bool = True) -> Explanation:

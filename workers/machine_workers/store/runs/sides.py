@@ -14,6 +14,7 @@ _COMPARISONS = ("compare", "propose")
 
 class Side(Record):
     name: str = Field(description="`live` or `candidate`.")
+    comparison: str = Field(description="The job that ran both sides.")
     cases: CaseSet = Field(description="These include any that an early stop left out.")
     waves: list[str] = Field(description="The suites so far, in order. The id of any of them stands for the side.")
 
@@ -30,8 +31,8 @@ def find(tx: Transaction, job: str) -> list[Side]:
     assert isinstance(spec, TwoSidesSpec)
     ids = {child.key: child.id for child in tx.all(select(*jobs.c["key", "id"]).where(jobs.c.parent == row.id))}
     waves = {side: [ids[keys[side]] for keys in spec.waves if keys[side] in ids] for side in spec.sides}
-    sides = (Side(name=side, cases=spec.cases, waves=suites) for side, suites in waves.items() if suites)
-    return [side for side in sides if job in (row.id, *side.waves)]
+    own = {side: suites for side, suites in waves.items() if suites and job in (row.id, *suites)}
+    return [Side(name=side, comparison=row.id, cases=spec.cases, waves=suites) for side, suites in own.items()]
 
 
 def suites(tx: Transaction, job: str) -> list[str]:

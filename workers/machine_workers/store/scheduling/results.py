@@ -13,6 +13,7 @@ from sqlalchemy import bindparam, select
 from machine_core.jobs.replay import EndedChild
 from machine_core.jobs.report import CaseResult, Report, shared_float
 from machine_core.jobs.spec import Failure, JobInfo, JobSpec
+from machine_core.jobs.tally import LONGEST_ERROR, commonest_causes
 from machine_core.kinds import spec_class
 from machine_core.models.routing import Routing
 from machine_core.records.base import Record
@@ -28,7 +29,6 @@ from machine_workers.store.scheduling.jobs import get, spec_of
 R = TypeVar("R", bound=Record)
 
 _ROWS_AT_A_TIME = 2_000
-_MOST_CAUSES = 20
 _INFO = select(*jobs.c[("kind", *JobInfo.__annotations__)]).where(jobs.c.id == bindparam("job"))
 _ENDED = select(*tasks.c["position", "state", "error", "result"]).where(
     tasks.c.state.in_(TASK_STATES),
@@ -132,7 +132,7 @@ class Outcomes(Generic[R]):
         positions = array("q", (first + place for first in firsts for place in places if first + place < listed))
         for task in tasks_at(self._database, self._job, positions):
             if task.state == "errored":
-                self._causes[excerpt(task.error, 400)] += 1
+                self._causes[excerpt(task.error, LONGEST_ERROR)] += 1
             if task.result:
                 yield self._kind.model_validate_json(task.result)
 
@@ -142,4 +142,4 @@ class Outcomes(Generic[R]):
 
     @property
     def commonest_causes(self) -> dict[str, int]:
-        return dict(self._causes.most_common(_MOST_CAUSES))
+        return commonest_causes(self._causes)

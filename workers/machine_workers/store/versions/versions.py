@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from hashlib import sha256
-from itertools import takewhile
-from typing import Annotated
+from itertools import groupby, takewhile
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, computed_field
 from sqlalchemy import ColumnElement, bindparam, func, select
 
 from machine_core.definition.manifest import Manifest
@@ -23,6 +23,7 @@ GitCommit = Annotated[str, Field(pattern="^[0-9a-f]{40,64}$")]
 
 
 _MOST_NAMED = 5
+_MOST_REVERSIONS = 200
 
 # A snapshot's files, by path, as their hashes.
 _Files = Callable[[str], dict[str, bytes]]
@@ -33,17 +34,36 @@ class VersionNote(Record):
     git_commit: GitCommit | None = Field(None, description="HEAD in its author's clone.")
 
 
-class Version(VersionNote):
-    project: str
-    machine: str
+class Reversion(Record):
+    """Who reverted a version, and when, is known until that event is pruned."""
+
+    member: str | None = None
+    at: float | None = None
+    to: int | None = None
+
+
+class VersionEntry(VersionNote):
+    """This is a version's place in its machine's history."""
+
     number: int
     live: bool
-    manifest: Manifest
     member: str
     created_at: float
     previous: int | None = Field(None, description="The version that it replaced.")
-    candidate: str | None = None
     forced: str | None = Field(None, description="The objection that was overridden to commit it.")
+    reverted: Reversion | None = Field(None, description="Set unless it is live, or the live one builds on it.")
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def state(self) -> Literal["live", "reverted", "replaced"]:
+        return "live" if self.live else "reverted" if self.reverted else "replaced"
+
+
+class Version(VersionEntry):
+    project: str
+    machine: str
+    manifest: Manifest
+    candidate: str | None = None
 
     @property
     def was_committed(self) -> bool:
@@ -96,10 +116,10 @@ def live(tx: Transaction, project: str, machine: str, expected: int | None = Non
 
 
 def get(tx: Transaction, project: str, machine: str, number: int) -> Version:
-    row = tx.first(_VERSIONS.where(*_of(project, machine), versions.c.number == number))
-    if row is None:
-        raise NotFound(f"Project {project} has no v{number} of {machine}. See: machine versions {machine}")
-    return _version(row)
+    for version in history(tx, project, machine):
+        if version.number == number:
+            return version
+    raise NotFound(f"Project {project} has no v{number} of {machine}. See: machine versions {machine}")
 
 
 def add(
@@ -156,13 +176,27 @@ def history(tx: Transaction, project: str | None = None, machine: str | None = N
         query = query.where(versions.c.project == project)
     if machine:
         query = query.where(versions.c.machine == machine)
-    return [_version(row) for row in tx.all(query)]
+    by_machine = groupby(map(_version, tx.all(query)), lambda version: (version.project, version.machine))
+    return [version for _, known in by_machine for version in _with_reversions(tx, list(known))]
 
 
-def ancestry(among: Iterable[Version]) -> list[Version]:
-    """From one machine's versions, list the live one, the one that it replaced, and so on."""
+def _with_reversions(tx: Transaction, known: list[Version]) -> list[Version]:
+    def line(start: int | None = None) -> set[int]:
+        return {version.number for version in ancestry(known, start)}
+
+    if not (reverted := dict.fromkeys({version.number for version in known} - line(), Reversion())):
+        return known
+    for event in reversed(events.latest(tx, ["version.reverted"], None, None, _MOST_REVERSIONS).items):
+        if ((move := event.data)["project"], move["machine"]) == (known[0].project, known[0].machine):
+            undone = reverted.keys() & line(move["from"]) - line(move["to"])
+            reverted |= dict.fromkeys(undone, Reversion(member=move["member"], at=event.at, to=move["to"]))
+    return [version.model_copy(update={"reverted": reverted.get(version.number)}) for version in known]
+
+
+def ancestry(among: Iterable[Version], start: int | None = None) -> list[Version]:
+    """From one machine's versions, list the live one or else `start`, the one that it replaced, and so on."""
     by_number: dict[int | None, Version] = {version.number: version for version in among}
-    line = [version for version in by_number.values() if version.live]
+    line = [version for version in by_number.values() if (version.number == start if start else version.live)]
     while line and line[-1].previous in by_number:
         line.append(by_number[line[-1].previous])
     return line
@@ -202,7 +236,7 @@ def _dropped_criteria(change: Manifest, line: list[Version]) -> Iterator[str]:
 
 def _older_files(change: Manifest, base: str, known: list[Version], files: _Files) -> Iterator[str]:
     line = ancestry(known)
-    reverted = [version for version in known if version.number not in {kept.number for kept in line}]
+    reverted = [version for version in known if version.reverted]
     live, own = files(line[0].manifest.snapshot), files(change.snapshot)
 
     def having(path: str, content: bytes | None) -> Callable[[Version], bool]:

@@ -1,23 +1,25 @@
-"""A verdict says what a result comes to. The terminal, the dashboard and the reports take its words from here."""
+"""A verdict says what a result comes to. The terminal, the dashboard and the reports take its words from here.
 
+This module has those of suites and diffs. The others are imported only where they are shown.
+"""
+
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from machine_api import formats, labels
+from machine_api import formats, labels, samples
+from machine_api.service.records import Job
 from machine_core.jobs.diff import Diff, SuiteOutcome
 from machine_core.jobs.failures import Failures
-from machine_core.jobs.matrix import CellResult, MatrixReport, why_unranked
 from machine_core.jobs.report import Report
 from machine_core.models.registry import is_placeholder
 from machine_core.records.text import excerpt, plural
+from machine_core.records.usage import Usage
 
 if TYPE_CHECKING:
     from machine_core.jobs.preference import Preference
-    from machine_core.stats.gate import Decision
 
-ECHO = "The echo harness only repeats the input: these figures say nothing of quality."
-
-_MOST_NAMED = 3
+ECHO = samples.ECHO
 
 
 class Conclusion(NamedTuple):
@@ -30,15 +32,15 @@ class Conclusion(NamedTuple):
         return self.status != "unscored"
 
 
-_OF_ECHO = Conclusion("unscored", "It ran on the echo harness, so it has no score", ECHO)
-_OF_NOTHING = Conclusion("unscored", "It has no score", "No run is graded.")
+OF_ECHO = Conclusion("unscored", "It ran on the echo harness, so it has no score", ECHO)
+OF_NOTHING = Conclusion("unscored", "It has no score", "No run is graded.")
 
 
 def cost_a_run(report: Report) -> str:
     """Give the agent's own, without its judges'."""
-    made = sum(report.stop_reasons.values())
-    is_priced = {report.model, *report.cost_by_model}.isdisjoint(report.unpriced)
-    return formats.money(round(report.agent_cost / made) if made else None) if is_priced else "unknown"
+    if (cost := report.cost_per_run) is None:
+        return "unknown" if report.stop_reasons else "–"
+    return formats.money(round(cost))
 
 
 def is_unfinished(report: Report) -> bool:
@@ -48,13 +50,13 @@ def is_unfinished(report: Report) -> bool:
 
 def of_suite(report: Report) -> Conclusion:
     if is_placeholder(report.harness):
-        return _OF_ECHO
+        return OF_ECHO
     if report.range_warning:
         return Conclusion("unscored", "It has no score from 0 to 1", report.range_warning)
     if report.mean is None or report.pass_rate_interval is None:
-        return _OF_NOTHING
+        return OF_NOTHING
     interval = " (95% interval {:.1%} to {:.1%})".format(*report.pass_rate_interval) * report.is_fair
-    cases = plural(report.graded_cases or report.planned_cases, "case")
+    cases = plural(report.scored_cases, "case")
     mean = formats.with_error(report.mean, report.stderr)
     finding = f"pass rate is {report.pass_rate:.1%}{interval}, and the mean score is {mean} over {cases}."
     all_runs = plural(report.planned + report.runs_not_made, "run")
@@ -66,6 +68,76 @@ def of_suite(report: Report) -> Conclusion:
     return Conclusion("measured", headline, f"The {finding}{early}{by_people}")
 
 
+def suite_facts(job: Job, report: Report) -> list[tuple[str, str]]:
+    """Give all that a suite measured and spent, as rows of a heading and a text."""
+    runs = samples.runs_made(report) + f", {plural(report.errors, 'error')}" * bool(report.errors)
+    runs += f", {plural(len(report.left_out), 'task')} left out" * bool(report.left_out)
+    stops = (f"{count:,} {why.replace('_', ' ')}" for why, count in report.stop_reasons.items() if why != "finished")
+    judged = f"; judges {formats.tokens(report.judge_usage)}" * bool(report.judge_usage.total)
+    facts = [
+        ("runs", runs),
+        *_score_facts(report),
+        *labels.score_facts(report.corrected),
+        *formats.reuse_facts([report]),
+        ("stopped", ", ".join(stops)),
+        ("judge", ", ".join(_judge(model, report) for model in report.judges)),
+        ("latency", _latency(report)),
+        ("tokens", formats.tokens(report.usage) + judged),
+        ("cache", _cached(report.usage)),
+        ("cost", _cost(job, report)),
+        ("by model", formats.cost_by_model(report)),
+    ]
+    return [(name, words) for name, words in facts if words]
+
+
+def _score_facts(report: Report) -> list[tuple[str, str | None]]:
+    """Give the figures of its verdict, each with what it rests on."""
+    if report.mean is None or report.pass_rate is None or not report.pass_rate_interval or report.groups:
+        return []
+    cases, is_even = plural(report.scored_cases, "case"), math.isclose(report.pass_rate, report.passed / report.graded)
+    error = "one case, so no standard error" if report.stderr is None else f"standard error over {cases}"
+    basis = f"{report.passed:,} of {report.graded:,}" if is_even else f"the mean of {cases}, with unequal trials"
+    basis += "; 95% interval {:.1%} to {:.1%}".format(*report.pass_rate_interval) * report.is_fair
+    return [
+        ("mean", f"{formats.with_error(report.mean, report.stderr)} ({error})"),
+        ("interval", samples.interval(report)),
+        ("pass rate", f"{report.pass_rate:.1%} ({basis})"),
+        ("pass@k", _by_k(report.pass_at_k, "@", "at least one of k trials passes")),
+        ("pass^k", _by_k(report.pass_all_k, "^", "all k trials pass")),
+    ]
+
+
+def _by_k(chances: dict[int, float], sign: str, meaning: str) -> str | None:
+    shown = ", ".join(f"{sign}{k} {chance:.1%}" for k, chance in chances.items() if k > 1)
+    return f"{shown} ({meaning})" if shown else None
+
+
+def _latency(report: Report) -> str | None:
+    if report.latency_p95 is None:
+        return "not measured at a cheaper tier" if report.untimed else None
+    without = f", without {plural(report.untimed, 'run')} at a cheaper tier" if report.untimed else ""
+    median, p95 = map(formats.seconds, (report.latency_median, report.latency_p95))
+    return f"median {median}, 95th percentile {p95}{without}"
+
+
+def _judge(model: str, report: Report) -> str:
+    is_own = model == report.model and not is_placeholder(report.harness)
+    return f"{model} (the agent's own model; name another with --judge-model)" if is_own else model
+
+
+def _cached(usage: Usage) -> str | None:
+    share = (usage.cache_read or 0) / (usage.prompt or 1)
+    return f"{share:.0%} of the agent's input tokens were read from the provider's cache" if share else None
+
+
+def _cost(job: Job, report: Report) -> str:
+    if report.unpriced and not job.spent:
+        return f"unknown for {', '.join(report.unpriced)}, which has no price"
+    budget = "" if job.budget is None else f" of a {formats.money(job.budget)} budget"
+    of_judges = f" (judges {formats.money(report.judge_cost)})" if report.judge_cost and not report.reused else ""
+    return formats.money(job.spent, job.unpriced) + budget + of_judges
+
+
 def failures_of(report: Report) -> Failures | None:
     """Give its causes, if it has any that are worth showing."""
     return report.failures if report.failures and report.failures.groups and of_suite(report).has_figures else None
@@ -75,7 +147,7 @@ def of_family(reports: Sequence[Report]) -> Conclusion:
     """The machines have different cases and criteria, so only their runs are added up."""
     verdicts = list(map(of_suite, reports))
     if not any(verdict.has_figures for verdict in verdicts):
-        return next(iter(verdicts), _OF_NOTHING)
+        return next(iter(verdicts), OF_NOTHING)
     scored = [report for report, verdict in zip(reports, verdicts, strict=True) if verdict.has_figures]
     passed, graded = sum(report.passed for report in scored), sum(report.graded for report in scored)
     lowest = min(scored, key=lambda report: report.mean or 0)
@@ -84,38 +156,6 @@ def of_family(reports: Sequence[Report]) -> Conclusion:
     if any(map(is_unfinished, reports)):
         return Conclusion("paused", f"Unfinished: so far, {headline}", sentence)
     return Conclusion("measured", headline, sentence)
-
-
-def of_matrix(table: MatrixReport) -> Conclusion:
-    if unranked := why_unranked(table.cells):
-        return Conclusion("unscored", "It has no ranking", unranked)
-    if not (best := next((cell for cell in table.cells if cell.is_best), None)) or best.report.mean is None:
-        return _OF_NOTHING
-    if is_placeholder(best.report.harness):
-        return _OF_ECHO
-    others = [cell for cell in table.cells if cell is not best]
-    behind = [cell for cell in others if cell.from_best and cell.from_best.has_dropped]
-    level = [cell for cell in others if cell.from_best and not cell.from_best.has_dropped]
-    sentence = f"{best.key} scores {formats.with_error(best.report.mean, best.report.stderr)}."
-    sentence += f" It is ahead of {_named(behind)} by more than chance explains." * bool(behind)
-    sentence += f" Chance could explain any lead over {_named(level)}." * bool(level)
-    priced = {cell.key: cell.cost_per_run for cell in (best, *level) if cell.cost_per_run is not None}
-    if best.key in priced and (cheapest := min(priced, key=priced.__getitem__)) != best.key:
-        costs = [formats.money(round(priced[key])) for key in (cheapest, best.key)]
-        sentence += f" {cheapest} costs {costs[0]} a run, against {costs[1]}."
-    # A race ends as soon as one cell is left, which then has not made every run.
-    is_won = table.is_race and all(cell.dropped_after for cell in others)
-    if not all(cell.report.is_complete and (is_won or not is_unfinished(cell.report)) for cell in table.cells):
-        return Conclusion("paused", "Unfinished: not every run is graded", f"So far, {sentence}")
-    if len(behind) == len(others):
-        return Conclusion("better", f"{best.key} is the best of {len(table.cells)}", sentence)
-    return Conclusion("inconclusive", "No one cell is clearly the best", sentence)
-
-
-def _named(cells: Sequence[CellResult]) -> str:
-    if len(cells) > _MOST_NAMED:
-        return f"{len(cells)} cells"
-    return " and ".join(filter(None, (", ".join(cell.key for cell in cells[:-1]), *(cell.key for cell in cells[-1:]))))
 
 
 def is_of_echo(*sides: SuiteOutcome) -> bool:
@@ -129,7 +169,7 @@ def of_diff(diff: Diff, *, is_echo: bool = False) -> Conclusion:
         nothing = diff.sharing or "No case was graded in both, so there is nothing to pair."
         return Conclusion("unscored", "They cannot be compared", nothing)
     if is_echo:
-        return _OF_ECHO
+        return OF_ECHO
     change = formats.with_error(score.difference, score.stderr, signed=True)
     odds = "is more than chance explains" if score.is_significant else "chance could explain"
     falls = [
@@ -138,7 +178,7 @@ def of_diff(diff: Diff, *, is_echo: bool = False) -> Conclusion:
         if one.difference < 0 and (len(diff.criteria) > 1 or one.difference != score.difference)
     ]
     moved = f"The score goes from {score.before:.3f} to {score.after:.3f}, {change} over {plural(score.cases, 'case')}"
-    counts = f"{plural(len(diff.regressions), 'regression')}, {len(diff.fixes):,} fixed."
+    counts = f"It has {plural(len(diff.regressions), 'regression')} and {plural(len(diff.fixes), 'fix', 'es')}."
     sentence = " ".join([f"{moved}, which {odds} (p = {score.p_value:.2g}).", counts, *falls])
     for name, people in diff.corrected.items():
         own = diff.criteria.get(name)
@@ -172,39 +212,11 @@ def of_preference(found: "Preference") -> Conclusion:
 
 def diff_notes(diff: Diff) -> list[str]:
     """List what to know of a diff besides its verdict."""
-    left_out = f"Left out: {plural(diff.only_before, 'case')} graded only before, and {diff.only_after:,} only after."
+    unpaired = f"{plural(diff.only_before, 'case')} graded only before, and {diff.only_after:,} only after"
+    left_out = f"This leaves out {unpaired}."
     sharing = [diff.sharing] if diff.sharing and diff.score else []
-    return [*sharing, *[left_out] * bool(diff.only_before or diff.only_after)]
-
-
-def of_comparison(decision: "Decision | None", *, is_complete: bool = True) -> Conclusion:
-    """It sets the working tree against a revision, and makes no candidate."""
-    if decision is None:
-        return Conclusion("paused", "It is not decided yet", "The two sides have not been run to the end.")
-    if not is_complete:
-        return Conclusion("paused", "It is not decided yet", decision.reason)
-    headline = {
-        "better": "The working tree is better",
-        "no_worse": "The working tree is no worse",
-        "worse": "The working tree is worse",
-        "inconclusive": "The comparison is inconclusive",
-    }[decision.verdict]
-    if worse := [name for name, change in decision.criteria.items() if change.worse and decision.verdict != "worse"]:
-        return Conclusion("worse", f"The working tree is worse on {excerpt(', '.join(worse))}", decision.reason)
-    return Conclusion(decision.verdict, headline, decision.reason)
-
-
-def of_candidate(decision: "Decision | None", status: str, objection: str | None) -> Conclusion:
-    """`objection` says why it may not go live, if it may not."""
-    measured = of_comparison(decision)
-    if past := {"committed": "It was committed", "outdated": "It is out of date", "withdrawn": "It was withdrawn"}.get(
-        status
-    ):
-        return Conclusion(status, past, measured.sentence)
-    if decision is None:
-        return measured
-    if objection is None:
-        return Conclusion("better", "It passed the gate, and can be committed", decision.reason)
-    return Conclusion(
-        "worse" if decision.verdict == "worse" else "inconclusive", "It has not passed the gate", decision.reason
-    )
+    gradings = [
+        f"{side.capitalize()}: {diff.regraded[side].note if side in diff.regraded else 'It has its own scores.'}"
+        for side in ("before", "after") * bool(diff.regraded)
+    ]
+    return [*gradings, *sharing, *[left_out] * bool(diff.only_before or diff.only_after)]
