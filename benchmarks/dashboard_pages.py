@@ -38,7 +38,7 @@ from machine_core.records.run import Run
 from machine_workers.store.database import tables
 from machine_workers.store.database.connection import Database
 from machine_workers.store.improve import archive
-from machine_workers.store.runs import runs
+from machine_workers.store.runs import runs, text_index
 from machine_workers.store.runs.runs import Origin, RunRows
 from machine_workers.store.scheduling import jobs, new_jobs
 from machine_workers.store.team import events
@@ -53,6 +53,9 @@ CELLS = 4
 ROUTING = choose_harness(ModelOptions(harness="echo"))
 MACHINES = ("wordmath", "haiku", "pirate", "support")
 WORDS = [f"{start}{end}" for start in ("ka", "lo", "mi", "nu", "pre", "sto") for end in ("bar", "den", "fix", "gul")]
+RARE, FOREIGN = "zeppelin", "Завтра метель. 明日は吹雪です"
+# A word in every run, a rare one, one in none, a key of the JSON, other scripts, and common words in a rare order.
+SEARCHES = ("kabar", RARE, "nowhere", "failed", "МЕТЕЛЬ", "吹雪", "kabar loden mifix nugul")
 
 chance = random.Random(0)
 
@@ -64,7 +67,9 @@ def prose(words):
 def made_up_run(manifest, task, origin, at):
     """About 2 kB, with a score on each criterion."""
     reply = AssistantMessage(text=prose(60), reasoning=prose(100), request=ModelRequest(started=0, ended=2, cost=10**5))
-    question = prose(40)
+    question = (
+        prose(40) + (f" {RARE}" if chance.random() < 0.0003 else "") + (f" {FOREIGN}" if chance.random() < 0.01 else "")
+    )
     run = Run(
         machine=manifest.name,
         version="v1",
@@ -188,7 +193,8 @@ def fill(database, workspace, total):
     return [
         *("/", "/activity", "/activity?topic=versions", "/jobs", f"/jobs/{ended}", f"/jobs/{large}"),
         *("/machines", f"/machines/wordmath?project={project}", "/runs", "/runs?outcome=errored"),
-        *("/runs?machine=haiku&case=none", "/runs?q=kabar", "/runs?q=nowhere", "/runs?q=trajectory", f"/runs/{run}"),
+        *("/runs?machine=haiku&case=none", f"/runs/{run}", f"/runs/{run}?q=kabar", "/runs?outcome=bad"),
+        *(*(f"/runs?q={text}" for text in SEARCHES), "/runs?q=kabar&outcome=errored", f"/runs?q=kabar&job={done[0]}"),
         *("/candidates", f"/candidates/{candidate}", "/training", f"/training/{finetunes[0]}", "/evolution"),
         *(f"/evolution/200?project={project}&machine=wordmath", "/ledger", "/ledger?period=year&by=member"),
         *("/ledger?member=member-1&model=none", f"/ledger?job={done[0]}", f"/ledger?job={large}"),
@@ -196,6 +202,20 @@ def fill(database, workspace, total):
         *(f"/compare/matrix/{matrix}", f"/compare/slices/{ended}", f"/compare/slices/{large}", "/review"),
         f"/review?project={project}&machine=wordmath&criterion={next(iter(loaded[0].manifest.criteria))}",
     ]
+
+
+def index(database):
+    """An idle dashboard would have done this as the runs came in."""
+
+    def size():
+        in_sqlite = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        query = in_sqlite if database.url.startswith("sqlite") else "SELECT pg_database_size(current_database())"
+        with database.read() as tx:
+            return tx.connection.exec_driver_sql(query).scalar_one() / 10**6
+
+    before, started = size(), time.monotonic()
+    text_index.catch_up(database, 3600)
+    print(f"Indexing took {time.monotonic() - started:.0f} s, and the store grew from {before:.0f} to {size():.0f} MB.")
 
 
 def measure(command, environment, pages, database_process):
@@ -257,6 +277,7 @@ def main():
             Path(folder, "machines/wordmath/instructions.md").write_text("Think first.")
             machine("propose", "wordmath", "--harness=echo", "--trials=1", expected=1)  # for a candidate to look at
             pages = fill(database, Workspace(Path(folder)), max(given.runs, 10_000))
+            index(database)
             if postgres:  # as autovacuum would have, over the month that this stands for
                 with database.read() as tx:
                     tx.connection.exec_driver_sql("VACUUM ANALYZE")

@@ -70,6 +70,8 @@ def test_a_release_s_store_opens_whole_and_its_paused_job_goes_on(kept, database
         assert explained["graded"] == sum(run["status"] == "graded" for run in runs_of_it)
         assert project("results", suite, "--out", project.root / "report.html").code == 0
 
+    assert {run["case_id"] for run in project.json("runs", "--search", "a NOTE first")} == {"c0"}
+
     model.script = script
     (paused,) = project.json("jobs", "--status", "paused")
     report = project.json("resume", paused["job"], "--budget", 1, "--base-url", model.url)

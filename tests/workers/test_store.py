@@ -86,7 +86,9 @@ def test_a_suspect_that_reaches_its_next_batch_is_cleared_and_one_that_is_only_i
 
 def test_the_migrations_make_the_schema(database):
     with database.read() as tx:
-        assert compare_metadata(MigrationContext.configure(tx.connection), tables.metadata) == []
+        but_the_text_index = {"include_name": lambda name, *_: not (name or "").startswith("run_texts")}
+        context = MigrationContext.configure(tx.connection, opts=but_the_text_index)
+        assert compare_metadata(context, tables.metadata) == []
 
 
 def test_a_store_from_a_newer_release_is_refused(database):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -13,13 +13,14 @@ from machine_api.client import Client
 from machine_api.options import Options, RunId
 from machine_api.service import Service
 from machine_api.service.records import Cleared, Feedback, Mark, RunDetail, every
+from machine_api.service.runs import Given
 from machine_core.jobs.report import RunStatus, RunSummary
 from machine_core.models.prompt import ToolSchema, with_case_tools
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.run import Run
-from machine_core.records.text import excerpt
+from machine_core.records.text import excerpt, plural
 from machine_core.traces import atif, dsh
 
 
@@ -29,13 +30,26 @@ class FindRuns(Options):
     status: RunStatus | None = None
     imperfect: bool = Field(False, description="Only those that did not pass.")
     cause: str | None = Field(None, description="With --job: only one group of `machine explain`, by number or words.")
+    search: str | None = Field(None, min_length=1, max_length=200, description="Only those that have this text.")
 
     def perform(self, client: Client) -> Iterator[RunSummary]:
         """The newest come first."""
         job = self.job and client.service.jobs.get(self.job).job
         project = None if job else client.workspace.project
+        if self.search:
+            return every(partial(self._hits, client, project, job))
         wanted = project, self.name, job, None, self.status, self.imperfect
         return every(partial(client.service.runs.find, *wanted, cause=self.cause))
+
+    def _hits(self, client: Client, project: str | None, job: str | None, cursor: int | None) -> Any:
+        """Ask until every run has been searched."""
+        filters = self.model_dump(include={"status", "imperfect", "cause"})
+        ask = partial(client.service.runs.search, self.search or "", project, self.name, job, cursor=cursor, **filters)
+        if (found := ask()).unsearched:
+            client.notify(f"Indexing {plural(found.unsearched, 'run')}, which no search has read before.")
+        while found.unsearched:
+            found = ask()
+        return found
 
 
 class MarkRun(Options):
@@ -44,15 +58,18 @@ class MarkRun(Options):
     arguments = ("run", "mark", "text")
 
     run: RunId
-    mark: Literal["good", "bad", "correct", "clear"] = Field(description="`clear` takes your marks back.")
+    mark: Literal["good", "bad", "correct", "clear"] = Field(
+        description="`clear` takes back your marks and corrections."
+    )
     text: str | None = Field(None, description="Why; or, with `correct`, what the reply should have been.")
+    only: Given | None = Field(None, description="With `clear`: only this kind.")
     everyone: bool = Field(False, description="With `clear`: all members' marks. For admins.")
 
     def perform(self, client: Client) -> Feedback | Cleared:
         if self.mark == "clear":
-            return client.service.runs.clear_feedback(self.run, self.everyone)
-        if self.everyone:
-            raise MachineError("--everyone goes with `clear`.")
+            return client.service.runs.clear_feedback(self.run, self.everyone, self.only)
+        if self.everyone or self.only:
+            raise MachineError(f"--{'everyone' if self.everyone else 'only'} goes with `clear`.")
         return client.service.runs.add_feedback(self.run, Mark(mark=self.mark, text=self.text))
 
 

@@ -13,7 +13,7 @@ from machine_core.jobs.suite import SuiteSpec
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.improve import archive, finetunes
 from machine_workers.store.ledger import accounts, spending
-from machine_workers.store.runs import draws, reviews, runs, scores, search, sides
+from machine_workers.store.runs import draws, reviews, runs, scores, sides, text_search
 from machine_workers.store.runs.scores import Measurement
 from machine_workers.store.scheduling import jobs, progress, queues, results, sessions
 from machine_workers.store.team import events, members
@@ -42,8 +42,7 @@ class Browsing:
         self.is_session = partial(sessions.exists, tx)
         self.finetunes = partial(finetunes.find_trainings, tx)
         self.finetune = partial(finetunes.get_training, tx)
-        self.search_runs = partial(search.find, tx)
-        self.marks = partial(search.marks, tx)
+        self.match_in_run = partial(text_search.match_in, tx)
         self.archives = partial(archive.archives, tx)
         self.revisions = partial(archive.find, tx)
         self.cookie_holder = partial(members.cookie_holder, tx)

@@ -19,13 +19,20 @@ from machine_core.records.savings import Tier
 from machine_core.records.steps import RunStep
 from machine_core.records.text import excerpt
 from machine_workers.store.database.lookup import Cursor, Page, PageSize
-from machine_workers.store.runs import marks, reviews, runs
-from machine_workers.store.runs.marks import CaseSource, Cleared, Reason
+from machine_workers.store.runs import marks, reviews, runs, search
+from machine_workers.store.runs.marks import CaseSource, Cleared, Given, Reason
 from machine_workers.store.runs.reviews import CriterionReview, CriterionVerdict
 from machine_workers.store.runs.runs import Feedback, Mark, Origin, RunDetail, RunFilter, RunRows
+from machine_workers.store.runs.search import FoundRuns, Outcome
 from machine_workers.store.scheduling import sessions
 from machine_workers.store.scheduling.sessions import Process
 from machine_workers.store.team import events
+
+__all__ = ["Given", "OutsideRun", "OutsideStep", "Runs"]
+
+_SECONDS_TO_CATCH_UP = 2
+
+SearchText = Annotated[str, Field(max_length=200)]
 
 
 class OutsideRun(Record):
@@ -71,11 +78,6 @@ class Runs(Resource):
 
         `exchanges` keeps those of chats and sessions, and `cause` those of one group that `explain` gave for `job`.
         """
-        among = None
-        if cause:
-            if not job:
-                raise MachineError("--cause needs --job: the suite, or the job in which a model explained it.")
-            among = Service(self.target).explanations.group(job, cause).runs
         wanted = RunFilter(
             project=project,
             machine=machine,
@@ -84,11 +86,54 @@ class Runs(Resource):
             status=status,
             imperfect=imperfect,
             exchanges=exchanges,
-            among=among,
+            among=self._with_cause(job, cause),
         )
         self.backend.notice_dead_runners()
         with self.backend.database.read() as tx:
             return runs.find(tx, wanted, cursor, limit)
+
+    @endpoint("GET", "/search", "viewer")
+    def search(
+        self,
+        text: SearchText = "",
+        project: str | None = None,
+        machine: str | None = None,
+        job: str | None = None,
+        case: str | None = None,
+        status: RunStatus | None = None,
+        imperfect: bool = False,
+        outcome: Outcome | None = None,
+        cause: str | None = None,
+        cursor: Cursor | None = None,
+        limit: PageSize = 50,
+    ) -> FoundRuns:
+        """List the runs that have `text`, newest first, each with the place where it stands.
+
+        The text is matched as typed, from the start of a word, whatever its case and accents.
+        """
+        from machine_workers.store.runs import text_index
+
+        wanted = RunFilter(
+            project=project,
+            machine=machine,
+            job=None if cause else job,
+            case_id=case,
+            status=status,
+            imperfect=imperfect,
+            among=self._with_cause(job, cause),
+        )
+        self.backend.notice_dead_runners()
+        if text:
+            text_index.catch_up(self.backend.database, _SECONDS_TO_CATCH_UP)
+        with self.backend.database.read() as tx:
+            return search.find(tx, text, wanted, outcome, cursor, limit)
+
+    def _with_cause(self, job: str | None, cause: str | None) -> list[str] | None:
+        if not cause:
+            return None
+        if not job:
+            raise MachineError("--cause needs --job: the suite, or the job in which a model explained it.")
+        return Service(self.target).explanations.group(job, cause).runs
 
     @endpoint("GET", "/runs/{run}", "viewer")
     def get(self, run: str) -> RunDetail:
@@ -147,12 +192,12 @@ class Runs(Resource):
             return reviews.put(tx, run, self.member.name, verdict)
 
     @endpoint("DELETE", "/runs/{run}/feedback", "member")
-    def clear_feedback(self, run: str, everyone: bool = False) -> Cleared:
-        """Take back your marks and reviews of a run. An admin may take back everyone's."""
+    def clear_feedback(self, run: str, everyone: bool = False, only: Given | None = None) -> Cleared:
+        """Take back your marks and corrections of a run, or `only` one kind. An admin may take back everyone's."""
         if everyone:
             self.member.require("admin", "take back other members' marks")
         with self.backend.database.write() as tx:
-            return marks.clear(tx, run, self.member.name, everyone=everyone)
+            return marks.clear(tx, run, self.member.name, only, everyone=everyone)
 
     @endpoint("GET", "/case-sources", "viewer")
     def case_sources(

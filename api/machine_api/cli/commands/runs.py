@@ -19,6 +19,7 @@ from machine_api.operations.grading import GradeRun
 from machine_api.operations.runs import FindRuns, MarkRun, Trace
 from machine_api.operations.suite import RunOnce
 from machine_api.service.records import Feedback, Job
+from machine_api.service.searching import FoundRun
 from machine_api.sessions.session import Conversation
 from machine_core.definition.machine import Machine
 from machine_core.jobs.report import Report
@@ -54,9 +55,10 @@ def runs(shell: Shell, request: FindRuns, limit: Limit = 20) -> None:
     found = list(islice(shell.client.perform(request), limit))
     shell.terminal.document(found)
     if not found:
-        return shell.terminal.line("No runs. Make one with: machine run NAME INPUT")
+        nothing = "No run has that text." if request.search else "No runs. Make one with: machine run NAME INPUT"
+        return shell.terminal.line(nothing)
     shell.terminal.table(
-        ["run", "started", "machine", "status", ">score", "~input"],
+        ["run", "started", "machine", "status", ">score", "~match" if request.search else "~input"],
         (
             [
                 run.id,
@@ -65,7 +67,7 @@ def runs(shell: Shell, request: FindRuns, limit: Limit = 20) -> None:
                 colours.status(run.status)
                 + (f", reused from job {run.reused_from_job[:8]}" if run.reused_from_job else ""),
                 "echo" if is_placeholder(run.harness) else colours.run_score(run),
-                excerpt(run.input, 50),
+                view.match(run) if isinstance(run, FoundRun) else excerpt(run.input, 50),
             ]
             for run in found
         ),
@@ -96,7 +98,7 @@ def mark(shell: Shell, request: MarkRun) -> None:
     if isinstance(done, Feedback):
         shell.terminal.line(f"Stored for run {done.run}.")
     else:
-        shell.terminal.line(f"Took back {plural(done.marks, 'mark')} on run {done.run}.")
+        shell.terminal.line(f"Took back {plural(done.marks, request.only or 'mark')} on run {done.run}.")
     shell.terminal.document(done)
 
 

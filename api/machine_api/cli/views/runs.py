@@ -1,5 +1,7 @@
 """These views show one run."""
 
+from typing import TYPE_CHECKING
+
 from machine_api import formats
 from machine_api.cli import colours
 from machine_api.cli.shell import Shell
@@ -11,6 +13,9 @@ from machine_core.jobs.report import Report, range_remedy
 from machine_core.records.messages import AssistantMessage, Message, ToolResult
 from machine_core.records.run import Run
 from machine_core.records.text import excerpt, plural
+
+if TYPE_CHECKING:
+    from machine_api.service.searching import FoundRun
 
 
 def single(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
@@ -96,7 +101,15 @@ def whole(terminal: Terminal, detail: RunDetail) -> None:
     if detail.scorecards:
         scores(terminal, detail.scorecards[0])
     for given in detail.feedback:
-        terminal.line(styled(f"\n{given.member}: {given.mark}", "bold"), f" {given.text or ''}")
+        replaced = " (a later mark replaces it)" * detail.is_replaced(given)
+        terminal.line(styled(f"\n{given.member}: {given.mark}", "bold"), f"{replaced} {given.text or ''}")
+    for review in detail.reviews:
+        terminal.line(styled(f"\n{review.member}: {'good' if review.passed else 'bad'} on {review.criterion}", "bold"))
+
+
+def match(run: "FoundRun") -> str:
+    found = run.match
+    return excerpt(f"{found.place}: {found.before}{found.text}{found.after}", 120) if found else ""
 
 
 def _trajectory(terminal: Terminal, run: Run) -> None:

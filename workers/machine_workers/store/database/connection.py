@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from operator import itemgetter
 from typing import Any, Self, TypeAlias
 
-from sqlalchemy import Connection, CursorResult, Executable, Row, Table, exc
+from sqlalchemy import Column, ColumnElement, Connection, CursorResult, Executable, Row, Table, exc
 
 from machine_core.records.errors import MachineError, Unavailable
 from machine_workers.store.database.dialects import POOL, Dialect, Values, dialect_for
@@ -67,6 +67,12 @@ class Transaction:
         if rows:
             (key,) = table.primary_key.columns.keys()
             self._dialect.update(self.connection, table, key, _last_of_each(rows, key))
+
+    def has_terms(self, column: Column[str], terms: Sequence[str], *, ends_in_prefix: bool) -> ColumnElement[bool]:
+        return self._dialect.has_terms(column, terms, ends_in_prefix=ends_in_prefix)
+
+    def purge_text_index(self, table: Table) -> bool:
+        return self._dialect.purge_text_index(self.connection, table)
 
 
 def _last_of_each(rows: Sequence[Values], *unique: str) -> list[Values]:

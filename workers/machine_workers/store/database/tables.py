@@ -25,6 +25,7 @@ Json = Text
 
 _IS_COPY = text("reused_from IS NOT NULL")
 _IS_DRAWN = text("drawn_at IS NOT NULL")
+_IS_UNINDEXED = text("unindexed_at IS NOT NULL")
 
 
 def required(name: str, kind: Any = AnyText) -> Column[Any]:
@@ -246,6 +247,8 @@ runs = Table(
     optional("passed", Boolean),
     required("summary", Json),
     optional("reused_from"),
+    Column("unindexed_at", Double, server_default="0"),  # when it last changed, or NULL once `run_texts` has that
+    Index("runs_to_index", "number", sqlite_where=_IS_UNINDEXED, postgresql_where=_IS_UNINDEXED),
     Index("runs_by_original", "reused_from", sqlite_where=_IS_COPY, postgresql_where=_IS_COPY),
     Index("runs_by_id", "id", unique=True),
     Index("runs_by_job", "job", "number"),
@@ -254,6 +257,9 @@ runs = Table(
     Index("runs_in_brief", "number", "status", "passed", "project", "machine", "case_id", "job"),
     sqlite_autoincrement=True,
 )
+
+# Each database builds the text index in its own way, so it stands outside `metadata`. Terms have spaces around them.
+run_texts = Table("run_texts", MetaData(), key("rowid", BigInteger), required("terms"))
 
 trajectories = Table("trajectories", metadata, key("run"), required("body", Json))
 

@@ -19,6 +19,7 @@ from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
 Reason = Literal["marked", "corrected", "failed"]
+Given = Literal["mark", "correction", "review"]
 
 _PAGE = 100  # runs are read whole
 
@@ -47,14 +48,17 @@ class CaseSource(Record):
     held_out: bool | None = Field(description="Which side of the split a suite ran it on. Null if none did.")
 
 
-def clear(tx: Transaction, typed_id: str, member: str, *, everyone: bool) -> Cleared:
+def clear(tx: Transaction, typed_id: str, member: str, only: Given | None, *, everyone: bool) -> Cleared:
+    """Without `only`, marks and corrections go. Reviews are labels of one criterion, so they go only by name."""
     run = copies.counted(tx, by_id(tx, select(runs.c.id), runs, typed_id).id)
-    count = 0
-    for table in (feedback, reviews):
-        whose = () if everyone else (table.c.member == member,)
-        count += tx.run(table.delete().where(table.c.run == run, *whose)).rowcount
+    table = reviews if only == "review" else feedback
+    wanted = [table.c.run == run, *([] if everyone else [table.c.member == member])]
+    if only in ("mark", "correction"):
+        wanted.append(feedback.c.mark != "correct" if only == "mark" else feedback.c.mark == "correct")
+    count = tx.run(table.delete().where(*wanted)).rowcount
     if count:
-        events.emit(tx, [Event(kind="run.feedback", run=run, data={"mark": "cleared", "member": member})])
+        data = {"mark": "cleared", "member": member, "only": only}
+        events.emit(tx, [Event(kind="run.feedback", run=run, data=data)])
     return Cleared(run=run, marks=count)
 
 

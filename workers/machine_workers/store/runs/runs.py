@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
-from sqlalchemy import Executable, bindparam, literal, select, union_all
+from sqlalchemy import ColumnElement, Executable, bindparam, literal, select, union_all
 
 from machine_core.agents.harnesses import recorded_model
 from machine_core.grading.scorecard import Scorecard
@@ -23,7 +23,7 @@ from machine_core.records.steps import RunStep
 from machine_core.records.text import excerpt
 from machine_core.records.usage import total_usage
 from machine_workers.store.database.columns import one_of
-from machine_workers.store.database.connection import Transaction
+from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import Page, by_id, page_of
 from machine_workers.store.database.tables import feedback, runs, scorecards, steps, trajectories
 from machine_workers.store.runs import blobs, copies, reviews, sides
@@ -66,11 +66,17 @@ class RunDetail(Record):
     feedback: list[Feedback]
     reviews: list[CriterionReview] = Field(default_factory=list, description="People's verdicts, newest first.")
 
+    def is_replaced(self, given: Feedback) -> bool:
+        """The last mark counts. A correction's text stays in use, unless the run is then marked good."""
+        last = self.feedback[0]
+        return given != last and (given.mark != "correct" or last.mark != "bad")
+
 
 class RunFilter(Record):
     project: str | None = None
     machine: str | None = None
     job: str | None = None
+    case_id: str | None = None
     member: str | None = None
     status: RunStatus | None = None
     imperfect: bool = Field(False, description="Only runs that did not pass.")
@@ -212,7 +218,7 @@ def _status(run: Run, scorecard: Scorecard | None) -> RunStatus:
 
 
 def save(tx: Transaction, saved: Sequence[RunRows]) -> None:
-    tx.upsert(runs, [rows.row for rows in saved], "id")
+    tx.upsert(runs, [{**rows.row, "unindexed_at": tx.now} for rows in saved], "id")
     for rows in saved:
         blobs.put(tx, rows.summary.id, rows.parts)
     if wholes := [rows.trajectory for rows in saved if rows.trajectory]:
@@ -227,7 +233,7 @@ def mark_stopped(tx: Transaction, errors: Mapping[str, str | None]) -> None:
         stopped = {"status": "errored" if errors[row.id] else "paused", "error": errors[row.id]}
         summary = RunSummary.model_validate_json(row.summary).model_copy(update=stopped)
         body = summary.model_dump_json(exclude_defaults=True)
-        tx.update(runs, [{"number": row.number, "status": summary.status, "summary": body}])
+        tx.update(runs, [{"number": row.number, "status": summary.status, "summary": body, "unindexed_at": tx.now}])
 
 
 def news(run: RunSummary, root: str | None = None, job: str | None = None) -> Event:
@@ -237,22 +243,31 @@ def news(run: RunSummary, root: str | None = None, job: str | None = None) -> Ev
 
 def find(tx: Transaction, wanted: RunFilter, before: int | None, limit: int) -> Page[RunSummary]:
     """List them newest first."""
-    query = select(*runs.c["number", "summary"]).order_by(runs.c.number.desc()).limit(limit + 1)
-    columns = {name: value for name, value in wanted if value and name in runs.c and name != "job"}
-    query = query.where(*(runs.c[name] == value for name, value in columns.items()))
+    rows = newest(tx, conditions(tx, wanted, before), limit + 1)
+    return page_of(rows, limit, lambda row: RunSummary.model_validate_json(row.summary), "number")
+
+
+def newest(tx: Transaction, wanted: Sequence[ColumnElement[bool]], limit: int | None) -> Sequence[AnyRow]:
+    """This takes two steps, so that a filter that matches little is answered from an index alone."""
+    numbers = select(runs.c.number).where(*wanted).order_by(runs.c.number.desc()).limit(limit).correlate(None)
+    return tx.all(select(*runs.c["number", "summary"]).where(runs.c.number.in_(numbers)).order_by(runs.c.number.desc()))
+
+
+def conditions(tx: Transaction, wanted: RunFilter, before: int | None) -> list[ColumnElement[bool]]:
+    met = [runs.c[name] == value for name, value in wanted if value and name in runs.c and name != "job"]
     if wanted.job:
-        query = query.where(runs.c.job.in_(sides.suites(tx, wanted.job)))
+        met.append(runs.c.job.in_(sides.suites(tx, wanted.job)))
     if wanted.distinct:
-        query = query.where(copies.IS_COUNTED)
+        met.append(copies.IS_COUNTED)
     if wanted.imperfect:
-        query = query.where(runs.c.passed.is_not(True))
+        met.append(runs.c.passed.is_not(True))
     if wanted.exchanges:
-        query = query.where(runs.c.job.is_(None), runs.c.case_id.is_(None))
+        met += [runs.c.job.is_(None), runs.c.case_id.is_(None)]
     if wanted.among is not None:
-        query = query.where(one_of(runs.c.id, "among", wanted.among))
+        met.append(one_of(runs.c.id, "among", wanted.among))
     if before is not None:
-        query = query.where(runs.c.number < before)
-    return page_of(tx.all(query), limit, lambda row: RunSummary.model_validate_json(row.summary), "number")
+        met.append(runs.c.number < before)
+    return met
 
 
 def to_go_by(tx: Transaction, project: str, machine: str, model: str, most: int = 1000) -> list[RunSummary]:
@@ -314,6 +329,9 @@ def add_feedback(tx: Transaction, typed_id: str, member: str, mark: Mark) -> Fee
     if mark.mark == "correct" and not (mark.text or "").strip():  # not in `Mark`, since such ones were once stored
         raise MachineError("A correction needs its text, and this one is only white space.")
     run = copies.counted(tx, by_id(tx, select(runs.c.id), runs, typed_id).id)
+    for last in find_feedback(tx, run, None, 1).items:
+        if (last.member, last.mark, last.text) == (member, mark.mark, mark.text):  # It was sent twice.
+            return last
     given = Feedback(**dict(mark), run=run, member=member, at=tx.now)
     tx.insert(feedback, [dict(given)])
     events.emit(tx, [Event(kind="run.feedback", run=given.run, data={"mark": mark.mark, "member": member})])

@@ -1,28 +1,24 @@
 """A search finds runs by what became of them, and by what was said in them."""
 
-import json
-import re
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterable
+from itertools import islice
+from typing import Literal, TypeAlias
 
-from sqlalchemy import ColumnElement, Select, exists, select
+from pydantic import Field
+from sqlalchemy import ColumnElement, exists, func, select
 
 from machine_core.jobs.report import RunSummary
 from machine_core.records.base import Record
-from machine_core.records.messages import AssistantMessage, ToolResult, UserMessage
 from machine_workers.store.database.columns import one_of
 from machine_workers.store.database.connection import AnyRow, Transaction
-from machine_workers.store.database.lookup import Page, page_of
-from machine_workers.store.database.tables import feedback, jobs, run_blobs, runs, scorecards, steps, trajectories
-from machine_workers.store.runs import blobs, sides
-from machine_workers.store.runs.runs import scorecards_of, whole
+from machine_workers.store.database.lookup import Page
+from machine_workers.store.database.tables import feedback, jobs, runs
+from machine_workers.store.runs import copies, sides
+from machine_workers.store.runs.runs import RunFilter, conditions, newest
 
 Outcome = Literal["passed", "failed", "errored", "ungraded", "good", "bad", "correct"]
 
-# Text has no index, so one page of a search looks this far, and the next page goes on from there.
-RUNS_SEARCHED = 2_000
-_RUNS_READ = 60
-_BEFORE, _AFTER = 40, 120
+_IS_LAST_MARK = feedback.c.id.in_(select(func.max(feedback.c.id)).group_by(feedback.c.run).correlate(None))
 
 
 class TextMatch(Record):
@@ -32,56 +28,39 @@ class TextMatch(Record):
     after: str
 
 
-class FoundRun(Record):
-    run: RunSummary
-    match: TextMatch | None = None
+Hit: TypeAlias = tuple[AnyRow, TextMatch | None]
+
+
+class FoundRun(RunSummary):
+    mark: str | None = Field(None, description="The last that a person gave it.")
+    match: TextMatch | None = Field(None, description="Where it first has the text that was searched for.")
+
+
+class FoundRuns(Page[FoundRun]):
+    unsearched: int = Field(0, description="So many runs have yet to be indexed, so hits may be missing. Ask again.")
 
 
 def find(
-    tx: Transaction,
-    text: str,
-    outcome: Outcome | None,
-    before: int | None,
-    limit: int,
-    *,
-    job: str,
-    among: list[str] | None = None,
-    **columns: str,
-) -> Page[FoundRun]:
-    """List them newest first. A page of a search for `text` may be short, or empty, and still have a next."""
-    wanted = [runs.c[name] == value for name, value in columns.items() if value]
-    if among is not None:
-        wanted.append(one_of(runs.c.id, "among", among))
-    elif job:
-        wanted.append(_made_by(tx, job))
-    if outcome:
-        wanted.append(_ended_so(outcome))
-    if before is not None:
-        wanted.append(runs.c.number < before)
-    newest = select(runs.c.number).where(*wanted).order_by(runs.c.number.desc()).correlate(None)
-    if not text:
-        rows = tx.all(_summaries(newest.limit(limit + 1)))
-        return page_of(rows, limit, lambda row: FoundRun(run=_summary(row)), "number")
+    tx: Transaction, text: str, wanted: RunFilter, outcome: Outcome | None, before: int | None, limit: int
+) -> FoundRuns:
+    """List them newest first. With `text`, only those that have it."""
+    met = conditions(tx, wanted.model_copy(update={"job": None}), before)
+    met += [_made_by(tx, wanted.job)] if wanted.job else []
+    met += [_ended_so(outcome, is_of_job=bool(wanted.job or wanted.among))] if outcome else []
+    hits: Iterable[Hit]
+    if text:
+        from machine_workers.store.runs import text_search  # Every command imports this module, and few search.
 
-    edge = tx.all(newest.offset(RUNS_SEARCHED - 1).limit(2))
-    oldest = edge[0].number if len(edge) == 2 else None
-    likely = _summaries(newest.limit(RUNS_SEARCHED)).where(_may_hold(text))
-    found = []
-    for read, row in enumerate(tx.all(likely.limit(_RUNS_READ)), 1):
-        if match := _match(tx, run := _summary(row), text):  # not just in the JSON around what was said
-            found.append(FoundRun(run=run, match=match))
-        if len(found) == limit or read == _RUNS_READ:
-            return Page(items=found, next=row.number)
-    return Page(items=found, next=oldest)
-
-
-def _summaries(numbers: Select[int]) -> Select[int, str]:
-    """This takes two steps, so that a filter that matches little is answered from an index alone."""
-    return select(runs.c.number, runs.c.summary).where(runs.c.number.in_(numbers)).order_by(runs.c.number.desc())
-
-
-def _summary(row: AnyRow) -> RunSummary:
-    return RunSummary.model_validate_json(row.summary)
+        hits, unsearched = text_search.hits(tx, text, met, limit + 1)
+    else:
+        hits, unsearched = ((row, None) for row in newest(tx, met, limit + 1)), 0
+    found = list(islice(hits, limit + 1))
+    marks = _last_marks(tx, [row.number for row, _ in found])
+    items = [
+        FoundRun.model_validate_json(row.summary).model_copy(update={"mark": marks.get(row.number), "match": match})
+        for row, match in found[:limit]
+    ]
+    return FoundRuns(items=items, next=found[limit - 1][0].number if found[limit:] else None, unsearched=unsearched)
 
 
 def _made_by(tx: Transaction, job: str) -> ColumnElement[bool]:
@@ -92,7 +71,7 @@ def _made_by(tx: Transaction, job: str) -> ColumnElement[bool]:
     return runs.c.job.in_(select(jobs.c.id).where(jobs.c.root == root, jobs.c.lineage.contains(job)))
 
 
-def _ended_so(outcome: Outcome) -> ColumnElement[bool]:
+def _ended_so(outcome: Outcome, *, is_of_job: bool) -> ColumnElement[bool]:
     if outcome in ("passed", "failed"):
         return runs.c.passed.is_(outcome == "passed")
     if outcome == "ungraded":
@@ -101,51 +80,12 @@ def _ended_so(outcome: Outcome) -> ColumnElement[bool]:
         own = runs.alias("own")
         has_error = exists().where(own.c.number == runs.c.number, own.c.summary.contains('"error":"'))
         return (runs.c.status == "errored") | ((runs.c.status == "ungraded") & has_error)
-    return runs.c.id.in_(select(feedback.c.run).where(feedback.c.mark == outcome))
+    marked = select(feedback.c.run).where(_IS_LAST_MARK, feedback.c.mark == outcome)
+    # A copy shares the marks of its original. It is listed in its own job, and elsewhere the two count once.
+    return (copies.COUNTED if is_of_job else runs.c.id).in_(marked)
 
 
-def _may_hold(text: str) -> ColumnElement[bool]:
-    stored = json.dumps(text, ensure_ascii=False)[1:-1]
-    holds = runs.c.summary.icontains(stored, autoescape=True)
-    for table in (trajectories, scorecards, steps):
-        holds |= exists().where(table.c.run == runs.c.id, table.c.body.icontains(stored, autoescape=True))
-    has_parts = exists().where(trajectories.c.run == runs.c.id, trajectories.c.body.contains(blobs.PART_MARK))
-    return holds | (exists().where(run_blobs.c.run == runs.c.id) & has_parts)  # a large input is stored elsewhere
-
-
-def _match(tx: Transaction, run: RunSummary, text: str) -> TextMatch | None:
-    pattern = re.compile(re.escape(text), re.IGNORECASE)
-    for place, said in _texts(tx, run):
-        if found := pattern.search(said):
-            start, end = found.span()
-            before = "…" * (start > _BEFORE) + said[max(start - _BEFORE, 0) : start]
-            after = said[end : end + _AFTER] + "…" * (end + _AFTER < len(said))
-            return TextMatch(place=place, before=before, text=found[0], after=after)
-    return None
-
-
-def _texts(tx: Transaction, summary: RunSummary) -> Iterator[tuple[str, str]]:
-    """Each comes with the name of its place."""
-    yield from {"Id": summary.id, "Case": summary.case_id or "", "Error": summary.error or ""}.items()
-    run = whole(tx, summary.id)
-    for message in run.trajectory if run else []:
-        if isinstance(message, UserMessage):
-            yield "Input", message.text
-        elif isinstance(message, ToolResult):
-            yield f"Result of {message.name}", message.text
-        elif isinstance(message, AssistantMessage):
-            yield from {"Reply": message.text, "Reasoning": message.reasoning}.items()
-            yield from (("Tool call", f"{call.name} {call.arguments}") for call in message.tool_calls)
-    yield from {"Input": summary.input, "Reply": summary.output}.items()
-    yield from (("Failed request", request.error or "") for request in (run.failed_requests if run else []))
-    for age, card in enumerate(scorecards_of(tx, summary.id)):
-        grader = "Earlier grader" if age else "Grader"
-        yield from ((f"{grader}’s reason on {name}", score.reason) for name, score in card.scores.items())
-        yield from ((f"{grader}’s error on {name}", fault) for name, fault in card.faults.items())
-        yield from ((f"{grader}’s failed request", request.error or "") for request in card.requests)
-
-
-def marks(tx: Transaction, among: list[str]) -> dict[str, str]:
-    """Give the latest mark on each run that has one."""
-    given = select(*feedback.c["run", "mark"]).where(feedback.c.run.in_(among)).order_by(feedback.c.id)
-    return {row.run: row.mark for row in tx.all(given)}
+def _last_marks(tx: Transaction, numbers: list[int]) -> dict[int, str]:
+    given = select(runs.c.number, feedback.c.mark).join_from(runs, feedback, feedback.c.run == copies.COUNTED)
+    rows = tx.all(given.where(one_of(runs.c.number, "numbers", numbers)).order_by(feedback.c.id))
+    return {row.number: row.mark for row in rows}

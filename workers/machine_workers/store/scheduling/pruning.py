@@ -19,6 +19,7 @@ from machine_workers.store.database.tables import (
     jobs,
     reusable_runs,
     reviews,
+    run_texts,
     runs,
     schedules,
     scorecards,
@@ -57,6 +58,7 @@ def erase_runs(tx: Transaction, ids: Sequence[str]) -> None:
     made_them = jobs.c.id.in_([run.job for run in found if run.job])
     _rewrite(tx, jobs.c.result, made_them, _erased)
     tx.run(jobs.update().where(made_them).values(rejection=None))
+    _forget_texts(tx, ids)
     names = {name for run in found for name in (run.id, run.case_id) if name}
 
     def without_these(report: dict[str, Any]) -> dict[str, Any]:
@@ -67,6 +69,12 @@ def erase_runs(tx: Transaction, ids: Sequence[str]) -> None:
     graded_in = select(scorecards.c.job).where(scorecards.c.run.in_(ids))
     read_them = (jobs.c.kind == "agree") | ((jobs.c.kind == "grade") & jobs.c.id.in_(graded_in))
     _rewrite(tx, jobs.c.result, read_them, without_these)
+
+
+def _forget_texts(tx: Transaction, ids: Sequence[str]) -> None:
+    from machine_workers.store.runs import text_index  # Every command imports this module, and few need the index.
+
+    text_index.forget(tx, ids)
 
 
 def _rewrite(tx: Transaction, column: Column[Any], wanted: ColumnElement[bool], change: Callable[[Any], Any]) -> None:
@@ -145,10 +153,18 @@ def prune(database: Database, older_than: float, *, dry_run: bool) -> Pruned:
     with database.write() as tx:
         tx.run(reusable_runs.delete().where(reusable_runs.c.root.in_(_settled_roots(cutoff))))
     _in_batches(database, runs.c.id, RUNS_WITH_TEXT, lambda tx, _, ids: erase_runs(tx, ids))
+    _purge_text_index(database)
     # A request is answered before its job has a report, and the process may have ended in between.
     is_answered = (jobs.c.kind == "run") & (jobs.c.finished == jobs.c.planned) & (jobs.c.paused_at < cutoff)
     drop_single_inputs(database, select(jobs.c.id).where(is_answered | jobs.c.id.in_(abandoned.correlate(None))))
     return pruned
+
+
+def _purge_text_index(database: Database) -> None:
+    has_more = True
+    while has_more:
+        with database.write() as tx:
+            has_more = tx.purge_text_index(run_texts)
 
 
 def _settled_roots(cutoff: float) -> Select[Any]:
@@ -216,3 +232,4 @@ def _drop(tx: Transaction, key: Column[Any], keys: Sequence[Any]) -> None:
     if key.table is trajectories:
         tx.run(steps.delete().where(steps.c.run.in_(keys)))
         blobs.release_all(tx, keys)
+        _forget_texts(tx, keys)

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-from sqlalchemy import URL, Connection, Engine, Table, make_url
+from sqlalchemy import URL, Column, ColumnElement, Connection, Engine, Table, make_url
 from sqlalchemy.exc import ArgumentError
 
 from machine_core.records.errors import MachineError
@@ -47,6 +47,12 @@ class Dialect(Hashable, Protocol):
     def insert_new(self, connection: Connection, table: Table, row: Values) -> bool: ...
 
     def update(self, connection: Connection, table: Table, key: str, rows: Sequence[Values]) -> None: ...
+
+    def has_terms(self, column: Column[str], terms: Sequence[str], *, ends_in_prefix: bool) -> ColumnElement[bool]:
+        """Ask a text index for the rows in which these terms follow each other."""
+
+    def purge_text_index(self, connection: Connection, table: Table) -> bool:
+        """Rid a text index of some of what its deleted rows have left behind. Return whether more may be left."""
 
 
 def dialect_for(address: str) -> Dialect:

@@ -6,8 +6,23 @@ from functools import cache
 from typing import Any
 
 from pydantic_core import to_json
-from sqlalchemy import URL, Connection, Engine, Executable, Table, create_engine, event, func, select, text
-from sqlalchemy.dialects.postgresql import Insert, insert
+from sqlalchemy import (
+    URL,
+    Column,
+    ColumnElement,
+    Connection,
+    Engine,
+    Executable,
+    Table,
+    cast,
+    create_engine,
+    event,
+    func,
+    literal_column,
+    select,
+    text,
+)
+from sqlalchemy.dialects.postgresql import TSQUERY, Insert, insert
 from sqlalchemy.exc import OperationalError
 
 from machine_core.records.limits import MIB
@@ -104,6 +119,18 @@ class PostgreSQL:
 
     def update(self, connection: Connection, table: Table, key: str, rows: Sequence[Values]) -> None:
         connection.execute(_update(table, key, tuple(rows[0])), _as_json_lists(rows))
+
+    def has_terms(self, column: Column[str], terms: Sequence[str], *, ends_in_prefix: bool) -> ColumnElement[bool]:
+        """The index finds the rows that have every term, and LIKE checks their order."""
+        quoted = ["'" + term.replace("\\", "\\\\").replace("'", "''") + "'" for term in terms]
+        query = cast(" & ".join(quoted) + ":*" * ends_in_prefix, TSQUERY)
+        indexed = func.array_to_tsvector(func.string_to_array(func.btrim(column), literal_column("' '")))
+        in_order = column.contains(f" {' '.join(terms)}" + " " * (not ends_in_prefix), autoescape=True)
+        return in_order & indexed.bool_op("@@")(query)
+
+    def purge_text_index(self, connection: Connection, table: Table) -> bool:
+        """Autovacuum does that, as it does for every table."""
+        return False
 
 
 # Building a statement costs more than running it.

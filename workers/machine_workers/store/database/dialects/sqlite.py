@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 from filelock import lock_descriptor, unlock_descriptor
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event
+from sqlalchemy import URL, Column, ColumnElement, Connection, Engine, Table, create_engine, event
 from sqlalchemy.exc import OperationalError
 
 from machine_core.records.errors import MachineError
@@ -21,6 +21,7 @@ from machine_workers.store.database.processes import name_process, others_with_o
 from machine_workers.store.database.schema import InUse
 
 _ROWS_IN_A_STATEMENT = 64
+_PAGES_TO_MERGE = 500
 _POLL_SECONDS = 0.001
 _SILENT_POLLS = 3_000
 
@@ -127,6 +128,19 @@ class SQLite:
         changes = ", ".join(f'"{name}" = {value}' for name, value in given.items() if name != key)
         matching = f') AS given WHERE "{table.name}"."{key}" = {given[key]}'
         _write(connection, f'UPDATE "{table.name}" SET {changes} FROM (', rows, matching)
+
+    def has_terms(self, column: Column[str], terms: Sequence[str], *, ends_in_prefix: bool) -> ColumnElement[bool]:
+        phrase = " ".join(terms).replace('"', '""')
+        return column.match(f'"{phrase}"' + " *" * ends_in_prefix)
+
+    def purge_text_index(self, connection: Connection, table: Table) -> bool:
+        """FTS5 keeps a deleted row's terms until their segments are merged. A negative size merges all of them."""
+        count_changes = "SELECT total_changes()"
+        before = connection.exec_driver_sql(count_changes).scalar_one()
+        connection.exec_driver_sql(
+            f"INSERT INTO {table.name} ({table.name}, rank) VALUES ('merge', -{_PAGES_TO_MERGE})"
+        )
+        return bool(connection.exec_driver_sql(count_changes).scalar_one() - before > 1)
 
 
 def _quoted(columns: Iterable[str]) -> str:
