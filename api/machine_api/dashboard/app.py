@@ -32,6 +32,7 @@ from machine_api.dashboard.site import Site, refuse_other_sites, with_strict_hea
 from machine_api.http.wire import status_of
 from machine_api.service.backend import Backend
 from machine_api.service.records import Tally
+from machine_api.service.searching import Indexer
 from machine_core.models.registry import placeholders
 from machine_core.records.errors import MachineError, Unauthorized, describe, field_problem
 
@@ -47,13 +48,14 @@ def create_dashboard(backend: Backend, flower_url: str | None, is_stopping: Call
         dependencies=[Depends(refuse_other_sites)],
         exception_handlers=dict.fromkeys(refusals, _explain),
     )
-    site = app.state.site = Site(backend, Tally(backend.database), flower_url, is_stopping)
+    site = app.state.site = Site(backend, Tally(backend.database), Indexer(backend.database), flower_url, is_stopping)
     for module in (*PAGES, *([sign_in] if site.has_sign_in else [])):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     warming = threading.Thread(target=_warm_up, args=[site.tally], daemon=True)
     warming.start()
     warming.join(_MOST_SECONDS_TO_WARM_UP)
+    threading.Thread(target=site.indexer.work_until, args=[is_stopping], name="indexer", daemon=True).start()
     return with_strict_headers(app)
 
 

@@ -9,6 +9,7 @@ from fastapi.responses import RedirectResponse
 
 from machine_api.dashboard.rendering import render
 from machine_api.dashboard.site import Form, Visit, cookie_name, site_of
+from machine_api.dashboard.templating import url
 from machine_api.service import browsing
 from machine_api.service.browsing import Browsing, browse
 from machine_api.service.records import COOKIE_SECONDS
@@ -16,28 +17,31 @@ from machine_core.records.errors import Unauthorized
 
 router = APIRouter()
 
+_ORIGIN = re.compile("^https?://[^/]*")
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 
-def link(store: Browsing, url: str, member: str) -> str:
+def link(store: Browsing, address: str, member: str) -> str:
     """Make an address that signs the member in, and does not hold their token."""
-    return f"{url}/sign-in?{urlencode({'key': store.issue_cookie(member)})}"
+    return f"{address}/sign-in?{urlencode({'key': store.issue_cookie(member)})}"
 
 
 def ask_to_sign_in(request: Request) -> Response:
-    back = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
-    return RedirectResponse(f"/sign-in?{urlencode({'next': back})}", 303)
+    """An action is not repeated after signing in. The person is told so, and led back to the page that it was on."""
+    is_action = request.method != "GET"
+    page = request.headers.get("referer", "/") if is_action else str(request.url)
+    return RedirectResponse(url("/sign-in", next=_ORIGIN.sub("", page), undone=int(is_action)), 303)
 
 
 @router.get("/sign-in")
-def form(request: Request, key: str = "", next: str = "/") -> Response:
+def form(request: Request, key: str = "", next: str = "/", undone: bool = False) -> Response:
     if not key:
-        return render(request, "sign_in.html", next=next, problem=None)
+        return render(request, "sign_in.html", next=next, undone=undone, problem=None)
     try:
         with browse(site_of(request).backend) as store:
             store.cookie_holder(key)
     except Unauthorized as refusal:
-        return render(request, "sign_in.html", 401, next=next, problem=str(refusal))
+        return render(request, "sign_in.html", 401, next=next, undone=undone, problem=str(refusal))
     return _admit(request, key, next)
 
 
@@ -48,7 +52,8 @@ def sign_in(request: Request, form: Form) -> Response:
         with browse(site_of(request).backend) as store:
             issued = store.issue_cookie(store.token_holder(form.get("token", "").strip()).name)
     except Unauthorized:
-        return render(request, "sign_in.html", 401, next=back, problem="That token is unknown or revoked.")
+        problem = "That token is unknown or revoked."
+        return render(request, "sign_in.html", 401, next=back, undone="undone" in form, problem=problem)
     return _admit(request, issued, back)
 
 

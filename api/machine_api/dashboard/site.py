@@ -17,6 +17,7 @@ from machine_api.service.backend import Backend
 from machine_api.service.browsing import Browsing, browse
 from machine_api.service.endpoints import Caller
 from machine_api.service.records import OWNER, Member, Tally
+from machine_api.service.searching import Indexer
 from machine_core.records.errors import Forbidden, TooLarge
 from machine_core.records.limits import MIB
 
@@ -41,6 +42,7 @@ _HEADERS = {
 class Site:
     backend: Backend
     tally: Tally
+    indexer: Indexer
     flower_url: str | None
     is_stopping: Callable[[], bool]
 

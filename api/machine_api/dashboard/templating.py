@@ -1,22 +1,18 @@
-"""The templates are set up here. A model's reply holds no markup of its own, and makes the browser load nothing."""
+"""The templates are set up here, with the functions and filters that they use."""
 
 import shlex
 import time
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markdown_it import MarkdownIt
-from markdown_it.renderer import RendererHTML
-from markdown_it.rules_core import StateCore
-from markdown_it.token import Token
-from markdown_it.utils import EnvType, OptionsDict
 from markupsafe import Markup
 
 from machine_api import formats, labels, metric_formats, readings, samples, verdicts
 from machine_api.dashboard import charts
+from machine_api.dashboard.prose import rendered
+from machine_api.service.ledger import estimated_part
 from machine_core.jobs.matrix import why_unranked
 from machine_core.jobs.report import range_remedy
 from machine_core.models.registry import is_placeholder
@@ -25,39 +21,6 @@ from machine_core.records.text import excerpt, plural, printable, shown_score
 from machine_core.stats.paired import half_interval
 
 _UNITS = {"d": 86_400, "h": 3600, "min": 60}
-
-
-class _Markdown(MarkdownIt):
-    def validateLink(self, url: str) -> bool:
-        return url.lower().startswith(("http://", "https://", "mailto:"))
-
-
-def _fit_in_the_page(state: StateCore) -> None:
-    for token in state.tokens:
-        if token.type.startswith("heading_"):  # below the page's own
-            token.tag = f"h{min(int(token.tag[1]) + 3, 6)}"
-        if token.attrs.pop("style", None) == "text-align:right":  # the content security policy allows none
-            token.attrs["class"] = "right"
-        for link in (child for child in token.children or () if child.type == "link_open"):
-            link.attrs |= {"rel": "noreferrer nofollow", "title": link.attrs["href"]}
-
-
-def _image_as_link(_: RendererHTML, tokens: Sequence[Token], at: int, options: OptionsDict, env: EnvType) -> str:
-    link = Markup('<a href="{0}" title="{0}" rel="noreferrer nofollow">[image: {1}]</a>')
-    return str(link.format(tokens[at].attrs["src"], tokens[at].content))
-
-
-# A link's definition would not be shown, and so could hide text from a reviewer.
-_MARKDOWN = (
-    _Markdown("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"]).disable("reference")
-)
-_MARKDOWN.core.ruler.push("fit_in_the_page", _fit_in_the_page)
-_MARKDOWN.add_render_rule("image", _image_as_link)
-
-
-@lru_cache(maxsize=512)  # a run under way is drawn again at every step
-def rendered(text: str) -> Markup:
-    return Markup(printable(_MARKDOWN.render(text)))
 
 
 def url(path: str, /, **query: Any) -> str:
@@ -69,6 +32,12 @@ def url(path: str, /, **query: Any) -> str:
 def _ago(at: float) -> str:
     age = time.time() - at
     return next((f"{age // length:.0f} {unit} ago" for unit, length in _UNITS.items() if age >= length), "just now")
+
+
+def _clock(at: float) -> str:
+    """Give the time in UTC, with its date unless that is today."""
+    then = time.gmtime(at)
+    return time.strftime("%H:%M:%S" if then[:3] == time.gmtime()[:3] else "%Y-%m-%d %H:%M:%S", then)
 
 
 def _grade(score: float | None) -> str:
@@ -127,8 +96,10 @@ _GLOBALS = {
 _FILTERS: dict[str, Callable[..., Any]] = {
     "ago": _ago,
     "cell_notes": samples.cell_notes,
+    "clock": _clock,
     "cost_a_run": verdicts.cost_a_run,
     "duration": formats.duration,
+    "estimated_part": estimated_part,
     "excerpt": excerpt,
     "grade": _grade,
     "leading_metrics": formats.leading_metrics,

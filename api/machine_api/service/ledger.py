@@ -7,7 +7,7 @@ from pydantic import Field
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.records.base import Record
 from machine_core.records.errors import Conflict
-from machine_core.records.money import Amount, Nanos
+from machine_core.records.money import Amount, Nanos, format_money
 from machine_workers.store.database.lookup import Cursor, Page, PageSize, offset_page
 from machine_workers.store.ledger import accounts, ledger, spending
 from machine_workers.store.ledger.accounts import Balance, Period
@@ -40,12 +40,17 @@ class Corrected(Record):
     real_cost: Amount
 
 
+def estimated_part(amount: Nanos) -> str:
+    """These words go with any total that holds estimates."""
+    return f"{format_money(amount)} of it is estimated" if amount else ""
+
+
 class Ledger(Resource):
     @endpoint("GET", "/budgets", "viewer")
     def budgets(self, cursor: Cursor | None = None, limit: PageSize = 50) -> Page[Balance]:
         """Give what is spent, reserved and left, for the team and for each member."""
         with self.backend.database.read() as tx:
-            return offset_page(accounts.shared_balances(tx), cursor, limit)
+            return offset_page(spending.balances(tx), cursor, limit)
 
     @endpoint("PUT", "/budgets", "admin")
     def set_budget(self, budget: Budget) -> Balance:

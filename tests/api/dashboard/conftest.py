@@ -17,14 +17,21 @@ from machine_workers.store.database.connection import Database
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
-@pytest.fixture
-def page():
-    """In real Chromium. Any script error, or anything that the content security policy blocks, fails the test."""
+@pytest.fixture(scope="module")
+def browser():
+    """It lasts for one file only, since Playwright keeps an event loop running in this thread."""
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     assert program, "Chromium is not on PATH; `make setup` installs it"
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright, closing(playwright.chromium.launch(executable_path=program, args=QUIET)) as b:
-        page, complaints = b.new_page(permissions=["clipboard-read", "clipboard-write"]), []
+        yield b
+
+
+@pytest.fixture
+def page(browser):
+    """In real Chromium. Any script error, or anything that the content security policy blocks, fails the test."""
+    with closing(browser.new_page(permissions=["clipboard-read", "clipboard-write"])) as page:
+        complaints = []
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: complaints.append(str(error)))
         page.on("console", lambda said: "Content Security Policy" in said.text and complaints.append(said.text))

@@ -124,3 +124,43 @@ def test_a_job_says_what_it_waits_for_and_who_may_act_and_signing_out_ends_the_s
     page.get_by_label("New total budget").fill("2")
     page.keyboard.press("Enter")
     expect(page.locator("#why")).to_contain_text("Waiting: no worker serves the model queue")
+
+
+@pytest.mark.thorough
+def test_an_action_after_the_sign_in_has_ended_says_that_nothing_was_done_and_leads_back(project, page, serve):
+    job, web = paused_by_its_budget(project), serve(sign_in=True)
+    token, address = project.json("members", "add", "a", "--role", "admin")["token"], f"{web.base_url}/jobs/{job}"
+
+    def sign_in(token):
+        page.locator("[name=token]").fill(token)
+        page.keyboard.press("Enter")
+
+    page.goto(address)
+    sign_in(token)
+    page.get_by_label("New total budget").fill("2")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Pause")).to_be_enabled()
+    page.locator("#live").click()  # so that the page cannot learn of it first
+    page.context.clear_cookies()
+    page.locator("#pause button").click()
+    expect(page.get_by_role("alert")).to_contain_text("nothing was done")
+    assert project.json("status", job)["status"] == "running"
+    sign_in("mch_mistyped")
+    expect(page.get_by_role("alert")).to_contain_text(["nothing was done", "unknown or revoked"])
+    sign_in(token)
+    expect(page).to_have_url(address)
+
+    page.context.clear_cookies()
+    project.json("pause", job)
+    expect(page.get_by_role("alert")).to_contain_text("this page no longer updates")
+    page.get_by_role("link", name="Sign in").click()
+    sign_in(token)
+    expect(page.locator("#why")).to_have_text("Paused by owner.")
+
+    page.goto(queue := f"{web.base_url}/review?machine=m&criterion=same")
+    page.context.clear_cookies()
+    page.keyboard.press("g")
+    expect(page.get_by_role("alert")).to_contain_text("nothing was done")
+    sign_in(token)
+    expect(page).to_have_url(queue)
+    expect(page.locator("#reviewed")).to_have_text("You have marked 0 runs.")

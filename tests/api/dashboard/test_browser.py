@@ -68,7 +68,7 @@ def test_watch_a_suite_open_its_failed_run_and_leave_feedback(project, model, pa
         given = [(one.mark, one.text) for one in client.service.runs.get(run).feedback]
     assert given == [("correct", "m 1\n<b>é</b>"), ("good", None), ("bad", None)]
     page.get_by_role("button", name="Take mine back").click()
-    expect(page.locator(".given")).to_have_count(0)
+    expect(page.locator(".given")).to_have_count(1)
     expect(page.get_by_role("button", name="Take mine back")).to_have_count(0)
 
     page.get_by_role("button", name="Theme").click()

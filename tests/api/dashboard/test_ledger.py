@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from machine_api.dashboard.pages.ledger import Period
 from machine_workers.store.database import tables
+from machine_workers.store.ledger import ledger
 
 
 def test_a_month_is_the_one_that_budgets_use_and_filters_combine(project, store, page, visit):
@@ -38,7 +39,7 @@ def test_a_month_is_the_one_that_budgets_use_and_filters_combine(project, store,
     page.get_by_label("Member", exact=True).first.select_option("ann")
     page.get_by_role("button", name="Filter").click()
     expect_total(f"$2.50 {first:%B %Y}", 2)
-    expect(page.locator(".shares").first).to_have_text("openai:big $2.00 openai:small $0.50")
+    expect(page.locator(".shares").first).to_have_text("openai:big saved $2.00 $2.00 openai:small saved $0.50 $0.50")
     page.get_by_role("link", name="openai:big").click()
     expect_total(f"$2.00 {first:%B %Y}", 1)
     page.get_by_role("link", name="Earlier month").click()
@@ -51,6 +52,38 @@ def test_a_month_is_the_one_that_budgets_use_and_filters_combine(project, store,
     page.locator("main").get_by_role("link", name="Ledger").click()
     expect_total("$0.0004 in all", 2)
     expect(page.locator("#saved")).to_have_count(0)
+
+
+@pytest.mark.thorough
+def test_an_old_job_shows_its_cost_and_each_total_says_how_much_is_estimated(project, store, page, visit):
+    project.machine(cases=2)
+    old = project.json("suite", "m", "--harness", "echo")["job"]
+    call = ledger.Call("lost", "owner", old, "m", "openai:m", "agent")
+    with store.write() as tx:
+        charge = {"call": "old", "kind": "charge", "amount": 400_000, "at": tx.now - 40 * 86_400}
+        tx.insert(tables.ledger, [vars(call) | charge])
+    visit("/ledger")
+    page.get_by_placeholder("Any job").fill(old[:8])
+    page.get_by_role("button", name="Filter").click()
+    expect(page.locator(".total header")).to_have_text("$0.0004 in all")
+    page.get_by_role("link", name="Month", exact=True).click()
+    expect(page.locator("#other-periods")).to_contain_text("This job cost $0.0004 in all")
+
+    with store.write() as tx:
+        ledger.reserve(tx, [ledger.Reservation(call, 3 * 10**8, seconds=60)])
+        ledger.charge_what_is_open(tx, tasks=[], calls=["lost"])
+    visit("/")
+    expect(page.locator(".figure", has_text="Spent today")).to_contain_text("$0.30 of it is estimated")
+    for path in ("/ledger", f"/ledger?job={old}"):
+        visit(path)
+        for total in (".total header", ".shares", "#budgets tbody tr"):
+            expect(page.locator(total).first).to_contain_text("$0.30 of it is estimated")
+    assert "$0.30 of it is estimated" in project("budget", "list").out
+
+    project.json("budget", "correct", "--job", old, "0.1")
+    visit("/ledger")
+    expect(page.locator(".total h2")).to_have_text("$0.10")
+    expect(page.locator("main")).not_to_contain_text("is estimated")
 
 
 @pytest.mark.parametrize(

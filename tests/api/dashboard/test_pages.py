@@ -4,12 +4,9 @@ import re
 import time
 from contextlib import closing
 
-import pytest
-
 from machine_core.improve.evolve.revision import Measure, Revision, RevisionProblem
 from machine_workers.store.database.connection import Database
 from machine_workers.store.improve import archive
-from machine_workers.store.runs import search
 from tests.support.gated import by_model, gated
 from tests.support.model_server import refuse, say
 from tests.support.pages import crawl, links_of, text_of
@@ -124,21 +121,6 @@ def test_text_stays_text_on_every_page_and_a_long_one_is_paged(project, model, s
     (whole,) = re.findall(r'href="([^"]*)">Read all', pages[f"/runs/{run}"].text)
     assert "the end" not in text_of(web.get(whole))
     assert "abthe end" in text_of(web.get(f"{whole}?start=40000"))
-
-
-@pytest.mark.usefixtures("in_file_order")
-def test_a_search_goes_on_where_it_stopped_and_reads_only_what_was_said(project, model, serve, monkeypatch):
-    project.machine(cases=9)
-    model.script = lambda request: say("Yes.", reasoning='100% "sure"' if request.input in ("m 0", "m 7") else "100 x")
-    project.json("suite", "m", "--concurrency", 1)
-    monkeypatch.setattr(search, "RUNS_SEARCHED", 4)
-    web, found, following = serve(), [], ['/runs?q=100%25+"SURE']
-    while following:
-        page = web.get(following[0])
-        found.append(len(links_of(page, "/runs/")))
-        following = [link for link in links_of(page, "/runs?") if "before=" in link]
-    assert found == [1, 0, 1]
-    assert links_of(web.get("/runs?q=trajectory"), "/runs/") == []
 
 
 def test_evolution_shows_the_frontier_and_each_hypothesis_with_its_diff(project, model, serve):

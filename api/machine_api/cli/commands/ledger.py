@@ -13,6 +13,7 @@ from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import styled
 from machine_api.operations.team import CorrectCost, ReadLedger, ReadPrices, SetBudget
+from machine_api.service.ledger import estimated_part
 from machine_api.service.prices import KnownPrices
 from machine_api.service.records import Dimension, LedgerEntry, Spending, every
 from machine_core.models.prices import Price
@@ -87,7 +88,7 @@ def _entries(shell: Shell, entries: Iterable[LedgerEntry], as_csv: bool) -> None
                     e.job or "",
                     e.model,
                     e.purpose,
-                    f"{format_money(e.saved)} ({e.saved_by})" if e.saved_by else "",
+                    (e.saved_by and formats.savings({e.saved_by: e.saved})) or "",
                 ]
                 for e in islice(entries, _ENTRIES_ON_SCREEN)
             ),
@@ -123,7 +124,9 @@ def _show_budgets(shell: Shell) -> list[dict[str, Any]]:
             for b in balances
         ),
     )
-    return [{"scope": one.scope, "period": one.period, **_in_dollars(one, *amounts)} for one in balances]
+    for team in (one for one in balances[:1] if one.estimated):
+        shell.terminal.line(f"The team has spent {format_money(team.spent)}, and {estimated_part(team.estimated)}.")
+    return [{"scope": one.scope, "period": one.period, **_in_dollars(one, *amounts, "estimated")} for one in balances]
 
 
 def list_budgets(shell: Shell) -> None:

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from operator import attrgetter
 from typing import Annotated, Literal, Self, get_args
 
 from fastapi import APIRouter, Query, Response
@@ -14,7 +15,6 @@ from machine_api.dashboard.site import Visiting
 from machine_api.service.records import HOUR, Cursor, Heading
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import format_money
-from machine_core.records.savings import Saving
 
 Unit = Literal["day", "week", "month", "year"]
 
@@ -83,7 +83,7 @@ def ledger(
     job: str = "",
     before: Cursor | None = None,
 ) -> Response:
-    period = period or ("all" if job else "month")
+    chosen, period = period, period or ("all" if job else "month")
     shown = None if period == "all" else Period.around(on or datetime.now(UTC).date(), period)
     start, end = shown.span if shown else (0, 2**62)
     everything = visit.site.tally.sums()
@@ -99,29 +99,26 @@ def ledger(
     def is_asked_for(heading: Heading) -> bool:
         return start <= heading.hour * HOUR < end and member in ("", heading.member) and model in ("", heading.model)
 
-    sums = {heading: amount for heading, amount in known.spent.items() if is_asked_for(heading)}
-    saved: Counter[Saving] = Counter()
-    for (heading, how), amount in known.saved.items():
-        saved[how] += amount if is_asked_for(heading) else 0
-    totals = {dimension: _totals(sums, dimension) for dimension in get_args(Dimension)}
-    names = [name for name, _ in totals[by]]
+    sums = known.where(is_asked_for)
+    totals = {dimension: sums.by(attrgetter(dimension)) for dimension in get_args(Dimension)}
+    names = [one.name for one in totals[by]]
     legend = [*names[:_COLOURS], *(["others"] if names[_COLOURS:] else [])]
     return visit.page(
         "ledger.html",
         periods=(*get_args(Unit), "all"),
         period=period,
         shown=shown,
-        on=on,
+        kept={"period": chosen, "on": on, "by": by},
         by=by,
         asked={"member": member, "model": model, "job": job},
         members=sorted({member, *(heading.member for heading in known.spent)} - {""}),
         models=sorted({model, *(heading.model for heading in known.spent)} - {""}),
         is_empty=not (known.spent or job),
-        spent=sum(sums.values()),
-        saved=saved,
+        total=sums.total,
+        whole_job=known.total if job and shown else None,
         totals=totals,
         legend=legend,
-        chart=shown and _chart(_stacks(sums, shown, by, names), shown.labels, legend),
+        chart=shown and _chart(_stacks(sums.spent, shown, by, names), shown.labels, legend),
         budgets=visit.service.ledger.budgets(limit=MAX_PAGE).items,
         entries=entries,
         jobs=jobs,
@@ -137,13 +134,6 @@ def _stacks(sums: dict[Heading, int], period: Period, by: Dimension, names: list
     for heading, amount in sums.items():
         stacks[bisect_right(starts, heading.hour * HOUR) - 1][colours[getattr(heading, by)]] += amount
     return stacks
-
-
-def _totals(sums: dict[Heading, int], dimension: str) -> list[tuple[str, int]]:
-    totals: Counter[str] = Counter()
-    for heading, amount in sums.items():
-        totals[getattr(heading, dimension)] += amount
-    return totals.most_common()
 
 
 def _chart(stacks: dict[int, Counter[int]], labels: list[str], legend: list[str]) -> Chart:

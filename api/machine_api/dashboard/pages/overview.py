@@ -11,6 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from machine_api.dashboard.site import Visit, Visiting
+from machine_api.service.event_words import in_words
 from machine_api.service.records import Cursor, accounts
 from machine_core.records.errors import MachineError
 
@@ -41,6 +42,7 @@ def overview(visit: Visiting) -> Response:
         with_errors = store.done_with_errors(0, _JOBS_WITH_ERRORS).items
         listed = [job for job in listed if job.job not in {one.job for one in with_errors}]
         reports = store.reports([job.job for job in (*listed, *with_errors)])
+    sums = visit.site.tally.sums()
     limited = [account for account in mine.values() if account.left is not None]
     return visit.page(
         "overview.html",
@@ -51,6 +53,7 @@ def overview(visit: Visiting) -> Response:
         fleet=fleet,
         finetunes=trained,
         team=mine[accounts.TEAM],
+        estimated={period: sums.estimated_in(accounts.TEAM, period, time.time()) for period in ("day", "month")},
         tightest=min(limited, key=lambda account: account.left or 0, default=None),
         scored=dict(sorted(scored.items(), key=lambda machine: -machine[1][-1].at)),
     )
@@ -59,7 +62,7 @@ def overview(visit: Visiting) -> Response:
 _KINDS: dict[Topic, tuple[str, ...]] = {
     "": (),
     "scores": ("run.graded",),
-    "problems": ("run.errored", "run.ungraded", "job.failed", "job.paused"),
+    "problems": ("run.errored", "run.ungraded", "job.failed", "job.paused", "budget.nearly_spent"),
     "feedback": ("run.feedback",),
     "jobs": tuple(f"job.{what}" for what in ("submitted", "resumed", "paused", "cancelled", "done", "failed")),
     "versions": ("version.committed", "version.reverted"),
@@ -71,7 +74,8 @@ def activity(visit: Visiting, topic: Topic = "", job: str = "", before: Cursor |
     with visit.read() as store:
         root = store.job_row(job).root if job else None
         events = store.latest_events(_KINDS[topic], root, before, _EVENTS)
-    return visit.page("activity.html", events=events, topics=_KINDS, topic=topic, job=root, before=before)
+    shown = {"topics": _KINDS, "topic": topic, "job": root, "before": before}
+    return visit.page("activity.html", events=events, in_words=in_words, **shown)
 
 
 @router.get("/changes")

@@ -1,23 +1,31 @@
 """These pages show why a run scored as it did."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
+from machine_api import formats
+from machine_api.dashboard.hits import first_hit
 from machine_api.dashboard.parts import Part, changed_no_file, parts_of
 from machine_api.dashboard.site import PAGE, Form, Offset, Visiting
 from machine_api.dashboard.templating import url
-from machine_api.service.records import Cursor, Mark, Outcome
+from machine_api.service.records import Cursor, Mark, Outcome, RunDetail
+from machine_api.service.runs import Given
+from machine_api.service.searching import Phrase
 from machine_core.records.errors import NotFound
 
 router = APIRouter(prefix="/runs")
+
+Searched = Annotated[str, Query(max_length=200)]
+
+_PARTS_OF_A_LIVE_RUN = 10 * PAGE  # Its page grows under its reader, and does not turn.
 
 
 @router.get("")
 def runs(
     visit: Visiting,
-    q: Annotated[str, Query(max_length=200)] = "",
+    q: Searched = "",
     outcome: Outcome | Literal[""] = "",
     project: str = "",
     machine: str = "",
@@ -26,22 +34,29 @@ def runs(
     cause: str = "",
     before: Cursor | None = None,
 ) -> Response:
-    visit.site.backend.notice_dead_runners()
-    group = visit.service.explanations.group(job, cause) if job and cause else None
-    among = group.runs if group else None
     with visit.read() as store:
         job = job and store.job_row(job).id
-        columns = {"project": project, "machine": machine, "job": job, "case_id": case}
-        found = store.search_runs(q.strip(), outcome or None, before, PAGE, among=among, **columns)
-        marks = store.marks([one.run.id for one in found.items])
         machines = sorted({version.machine for version in store.version_history()} | {machine} - {""})
+    cause = visit.service.explanations.group(job, cause).cause if job and cause else ""
+    q = q.strip()
+    found = visit.service.runs.search(
+        q, project, machine, job, case, outcome=outcome or None, cause=cause, cursor=before, limit=PAGE
+    )
+    if found.unsearched:
+        visit.site.indexer.hurry()
     asked = {"q": q, "outcome": outcome, "project": project, "machine": machine, "job": job, "case": case}
-    asked["cause"] = group.cause if group else ""
-    return visit.page("runs.html", runs=found, marks=marks, machines=machines, asked=asked, before=before)
+    return visit.page("runs.html", runs=found, machines=machines, asked=asked | {"cause": cause}, before=before)
 
 
 @router.get("/{typed_id}")
-def run(visit: Visiting, typed_id: str, start: Offset | None = None, refused: bool = False) -> Response:
+def run(
+    visit: Visiting,
+    typed_id: str,
+    start: Offset | None = None,
+    q: Searched = "",
+    was_live: bool = False,
+    refused: bool = False,
+) -> Response:
     try:
         detail = visit.service.runs.get(typed_id)
     except NotFound:
@@ -50,10 +65,14 @@ def run(visit: Visiting, typed_id: str, start: Offset | None = None, refused: bo
                 return visit.page("run_begun.html", event=begun)
         raise
     summary, parts = detail.summary, parts_of(detail.run) if detail.run else []
-    if start is None:  # one under way opens at its latest steps
-        steps = sum(part.kind not in ("expected", "diff") for part in parts)
-        start = max(steps - 1, 0) // PAGE * PAGE if summary.status == "running" else 0
+    reasons, is_running = _reasons(detail), summary.status == "running"
+    hit = first_hit(q, parts, reasons) if q else None
+    if start is None:
+        latest_step = max(sum(part.kind not in ("expected", "diff") for part in parts) - 1, 0)
+        opened = hit.place if hit and isinstance(hit.place, int) else latest_step if is_running else 0
+        start = opened // PAGE * PAGE
     with visit.read() as store:
+        match = store.match_in_run(summary, Phrase(q)) if q and not hit else None
         names = summary.machine, store.job_row(summary.job).machine if summary.job else ""
         home = next((name for name in names if store.has_machine(summary.project, name)), None)
     spans = [(n, part) for n, part in enumerate(parts) if isinstance(part, Part) and part.span]
@@ -67,9 +86,31 @@ def run(visit: Visiting, typed_id: str, start: Offset | None = None, refused: bo
         spans=spans,
         length=max((part.span[1] for _, part in spans if part.span), default=0),
         start=start,
-        size=PAGE,
+        size=_PARTS_OF_A_LIVE_RUN if is_running or was_live else PAGE,
+        live_address=url(
+            f"/runs/{summary.id}", start=str(start), q=q, was_live=int(is_running or was_live), refused=int(refused)
+        ),
+        last_reply=max((number for number, part in enumerate(parts) if part.kind == "reply"), default=0),
+        reasons=reasons,
+        hit=hit,
+        match=match,
+        own=_own_feedback(detail, visit.member.name),
+        estimated=sum(
+            one.cost for side in (detail.run.sides if detail.run else ()) for one in side.requests if one.estimated
+        ),
         refused=refused,
     )
+
+
+def _reasons(detail: RunDetail) -> dict[str, str]:
+    """Give what the latest grader said on each criterion, or how it failed."""
+    return next((card.faults | card.tracebacks | formats.reasons(card) for card in detail.scorecards), {})
+
+
+def _own_feedback(detail: RunDetail, member: str) -> set[Given]:
+    marks = (one.mark for one in detail.feedback if one.member == member)
+    own: set[Given] = {"correction" if mark == "correct" else "mark" for mark in marks}
+    return own | {"review" for one in detail.reviews if one.member == member}
 
 
 @router.get("/{typed_id}/parts/{number}")
@@ -84,8 +125,8 @@ def part(visit: Visiting, typed_id: str, number: int, start: Offset = 0) -> Resp
 
 @router.post("/{typed_id}/feedback")
 def feedback(visit: Visiting, typed_id: str, form: Form) -> Response:
-    if form.get("mark") == "clear":
-        run = visit.service.runs.clear_feedback(typed_id).run
+    if taken_back := next((kind for kind in get_args(Given) if kind == form.get("clear")), None):
+        run = visit.service.runs.clear_feedback(typed_id, only=taken_back).run
     elif form.get("mark") == "correct" and not form.get("text", "").strip():
         return RedirectResponse(url(f"/runs/{typed_id}", refused=1), 303)
     else:

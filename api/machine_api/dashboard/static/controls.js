@@ -1,4 +1,4 @@
-// The theme, copy buttons and keys. It runs before the page is drawn, so that the theme never flashes.
+// This script serves the theme, buttons and keys. It runs before the page is drawn, so that the theme never flashes.
 
 const root = document.documentElement;
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
@@ -25,6 +25,22 @@ addEventListener("click", ({ target }) => {
   if (target.id === "theme") switchTheme();
   if (target.matches("[data-copy]")) copy(target);
 });
+
+// A double click acts once. Its second half may come while the form is being sent, or land on the page that follows.
+const actsOnce = (control) => control?.form?.method === "post" || control?.ariaKeyShortcuts;
+let sending;
+
+addEventListener("click", (event) => {
+  if (event.detail > 1 && actsOnce(event.target.closest("button, a"))) event.preventDefault();
+}, { capture: true });
+
+addEventListener("submit", (event) => {
+  if (!actsOnce(event.submitter)) return;
+  if (event.submitter === sending) return event.preventDefault();
+  sending = event.submitter;
+  setTimeout(() => (sending = null), 10_000); // The person may have stopped the page from loading.
+});
+addEventListener("pageshow", () => (sending = null));
 
 // The grid is one stop for Tab. Left and right go by trial, up and down by case.
 function neighbour(cell, key) {
@@ -55,6 +71,4 @@ addEventListener("keydown", (event) => {
     event.preventDefault();
     search.focus();
   }
-  // A key that is held down must not mark one run after another.
-  if (/^[a-z]$/i.test(key) && !event.repeat) document.querySelector(`[aria-keyshortcuts=${key} i]`)?.click();
 });

@@ -1,9 +1,10 @@
-// Keeps the page up to date: when the server says that something happened, fetch the page again and patch it in.
+// This keeps the page up to date: when the server says that something happened, fetch the page again and patch it in.
 
 const LEAST_PAUSE_MS = 500;
 const RECONNECT_MS = 3000;
 const light = document.getElementById("live");
-let source, paused, fetching, stale;
+const page = document.getElementById("page");
+let source, paused, fetching, stale, isSignedOut;
 
 function show(state) {
   light.dataset.state = state;
@@ -27,18 +28,21 @@ function patch(old, fresh) {
   for (const node of [...fresh.childNodes]) {
     const kept = spare.get(key(node))?.shift();
     if (kept) patch(kept, node);
+    // Spare white space is stepped over, since an element that is moved loses the focus and the reader's place.
+    while (kept?.tagName && next !== kept && next?.nodeType === Node.TEXT_NODE) next = next.nextSibling;
     if (kept && kept === next) next = next.nextSibling;
     else old.insertBefore(kept ?? node, next);
   }
   for (const node of [...spare.values()].flat()) node.remove();
 }
 
-// White space between rows would otherwise be matched out of step with them, and moving a row drops its focus.
-function withoutGaps(page) {
-  for (const parent of [page, ...page.querySelectorAll("tbody, .actions")]) {
-    for (const node of [...parent.childNodes]) if (node.nodeType === Node.TEXT_NODE && !node.data.trim()) node.remove();
-  }
-  return page;
+// The page stays, with whatever is typed in it. Loading another would also cut off an action that is being sent.
+function signOut() {
+  isSignedOut = true;
+  const notice = document.getElementById("signed-out");
+  notice.querySelector("a").href = location.pathname + location.search;
+  notice.hidden = false;
+  connect();
 }
 
 async function refresh() {
@@ -49,11 +53,13 @@ async function refresh() {
     stale = false;
     const started = performance.now();
     try {
-      const response = await fetch(location.href);
-      if (response.redirected) return location.reload(); // signed out
+      // A page may name the address that keeps showing what its reader has before them.
+      const response = await fetch(page.dataset.liveAddress ?? location.href);
+      if (new URL(response.url).pathname === "/sign-in") return signOut();
+      if (response.redirected) return location.reload();
       const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
       if (response.ok && !paused) {
-        patch(withoutGaps(document.getElementById("page")), withoutGaps(fresh.getElementById("page")));
+        patch(page, fresh.getElementById("page"));
         document.title = fresh.title;
       }
     } catch {
@@ -68,6 +74,7 @@ async function refresh() {
 // A hidden tab lets go of its stream, since a browser allows only six to a host.
 function connect() {
   source?.close();
+  if (isSignedOut) return show("signed out");
   if (paused) return show("paused");
   if (document.hidden) return;
   source = new EventSource("/changes");

@@ -47,6 +47,7 @@ class Balance(Record):
     spent: Nanos
     reserved: Nanos
     left: Nanos | None
+    estimated: Nanos = 0  # This part of `spent` is still only an estimate. Only the list of budgets works it out.
 
 
 @dataclass

@@ -2,8 +2,9 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -18,6 +19,7 @@ from machine_workers.store.database.connection import AnyRow, Database, Transact
 from machine_workers.store.database.lookup import Page, page_of
 from machine_workers.store.database.tables import ledger, reservations
 from machine_workers.store.ledger import accounts
+from machine_workers.store.ledger.accounts import Balance, Period
 from machine_workers.store.ledger.ledger import EntryKind
 
 Dimension = Literal["member", "job", "machine", "model", "purpose"]
@@ -30,6 +32,18 @@ _WAS_REVERSED = ledger.c.call.in_(select(_OTHER.c.call).where(_OTHER.c.kind == "
 # Budgets count a correction, a reversal or a late charge from its call's first entry, so every total must too.
 COUNTS_AT = case(((ledger.c.kind == "correction") | _WAS_REVERSED, _FIRST_AT), else_=ledger.c.at)
 
+_BEFORE_IT = (
+    select(case((_OTHER.c.kind == "estimate", _OTHER.c.amount), else_=0))
+    .where(_OTHER.c.call == ledger.c.call, _OTHER.c.id < ledger.c.id)
+    .order_by(_OTHER.c.id.desc())
+    .limit(1)
+    .correlate(ledger)
+)
+_SETTLES_AN_ESTIMATE = ledger.c.kind.in_(("reversal", "correction"))
+# What an entry adds to the money that is only estimated. An estimate stands until the next entry of its call.
+_ESTIMATED = case(
+    (ledger.c.kind == "estimate", ledger.c.amount), (_SETTLES_AN_ESTIMATE, -_BEFORE_IT.scalar_subquery()), else_=0
+)
 
 HOUR = 3600
 
@@ -128,7 +142,7 @@ def totals(
         func.sum(ledger.c.saved),
         func.count(case((ledger.c.kind != "saving", ledger.c.call)).distinct()),
         func.sum(ledger.c.amount),
-        func.sum(case((_still_estimated(), ledger.c.amount), else_=0)),
+        func.sum(_ESTIMATED),
     ).where(_matching(ledger, member, job), _since(since))
     held = select(name(reservations), func.sum(reservations.c.amount)).where(_matching(reservations, member, job))
 
@@ -157,7 +171,44 @@ class Heading(NamedTuple):
 @dataclass
 class Sums:
     spent: Counter[Heading] = field(default_factory=Counter)
+    estimated: Counter[Heading] = field(default_factory=Counter)
     saved: Counter[tuple[Heading, Saving]] = field(default_factory=Counter)
+
+    def where(self, is_wanted: Callable[[Heading], bool]) -> "Sums":
+        wanted = set(filter(is_wanted, self.spent))
+        return Sums(
+            Counter({heading: amount for heading, amount in self.spent.items() if heading in wanted}),
+            Counter({heading: amount for heading, amount in self.estimated.items() if heading in wanted}),
+            Counter({key: amount for key, amount in self.saved.items() if key[0] in wanted}),
+        )
+
+    def by(self, name_of: Callable[[Heading], str]) -> list[Spending]:
+        """List the largest first."""
+        spent, estimated, saved = Counter[str](), Counter[str](), defaultdict[str, Counter[Saving]](Counter)
+        for heading, amount in self.spent.items():
+            spent[name_of(heading)] += amount
+        for heading, amount in self.estimated.items():
+            estimated[name_of(heading)] += amount
+        for (heading, how), amount in self.saved.items():
+            saved[name_of(heading)][how] += amount
+        return [
+            Spending(name=name, spent=amount, estimated=estimated[name], saved=saved[name])
+            for name, amount in spent.most_common()
+        ]
+
+    @property
+    def total(self) -> Spending:
+        return next(iter(self.by(lambda _: "")), Spending(name=""))
+
+    def estimated_in(self, scope: str, period: Period, now: float) -> Nanos:
+        """Sum the estimates that the team's or a member's budget counts for its present period."""
+        today = datetime.fromtimestamp(now, UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+        start = {"total": 0, "day": today.timestamp(), "month": today.replace(day=1).timestamp()}[period]
+        return sum(
+            amount
+            for heading, amount in self.estimated.items()
+            if heading.hour * HOUR >= start and scope in (accounts.TEAM, accounts.member_scope(heading.member))
+        )
 
 
 class Tally:
@@ -174,9 +225,10 @@ class Tally:
             latest = tx.run(select(func.max(ledger.c.id))).scalar() or 0
             more = _by_heading(tx, ledger.c.id.between(self._counted + 1, latest))
             self._sums.spent.update(more.spent)
+            self._sums.estimated.update(more.estimated)
             self._sums.saved.update(more.saved)
             self._counted = latest
-            return Sums(self._sums.spent.copy(), self._sums.saved.copy())
+            return Sums(self._sums.spent.copy(), self._sums.estimated.copy(), self._sums.saved.copy())
 
 
 def of_job(tx: Transaction, job: str) -> Sums:
@@ -184,14 +236,25 @@ def of_job(tx: Transaction, job: str) -> Sums:
     return _by_heading(tx, ledger.c.lineage.contains(job, autoescape=True))
 
 
+def balances(tx: Transaction) -> list[Balance]:
+    """List the team's and each member's, with the part of each that is only estimated."""
+    sums = _by_heading(tx, (ledger.c.kind == "estimate") | _SETTLES_AN_ESTIMATE)
+    return [
+        one.model_copy(update={"estimated": sums.estimated_in(one.scope, one.period, tx.now)})
+        for one in accounts.shared_balances(tx)
+    ]
+
+
 def _by_heading(tx: Transaction, wanted: ColumnElement[bool]) -> Sums:
     hour = cast(func.floor(COUNTS_AT / literal_column(str(HOUR))), BigInteger).label("hour")
     names = ledger.c[(*Heading._fields[1:], "saved_by")]
-    query = select(hour, *names, func.sum(ledger.c.amount), func.sum(ledger.c.saved))
+    query = select(hour, *names, func.sum(ledger.c.amount), func.sum(_ESTIMATED), func.sum(ledger.c.saved))
     sums = Sums()
-    for *first, model, purpose, how, spent, saved in tx.all(query.where(wanted).group_by("hour", *names)):
+    for *first, model, purpose, how, spent, estimated, saved in tx.all(query.where(wanted).group_by("hour", *names)):
         heading = Heading._make((*first, respelt(model), purpose))
         sums.spent[heading] += int(spent)
+        if estimated:
+            sums.estimated[heading] += int(estimated)
         if how:
             sums.saved[heading, how] += int(saved)
     return sums

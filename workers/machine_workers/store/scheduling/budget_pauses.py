@@ -34,4 +34,4 @@ def in_a_new_period(tx: Transaction) -> list[AnyRow]:
 def resume(tx: Transaction, stopped: Iterable[AnyRow]) -> None:
     """If there is still too little, it only pauses again."""
     for job in stopped:
-        jobs.resume(tx, job, JobSettings.of(job))
+        jobs.resume(tx, job, JobSettings.of(job), "It went on by itself, since its budget has room again.")

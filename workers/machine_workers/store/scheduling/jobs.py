@@ -143,7 +143,9 @@ def _look_at_batches(tx: Transaction, root: str) -> None:
 def keep_paused(tx: Transaction, root: str, member: str) -> None:
     """One that a shared budget paused would else go on by itself."""
     waiting = jobs.c.root == root, jobs.c.status == "paused", jobs.c.reason_code == "shared_budget"
-    tx.run(jobs.update().where(*waiting).values(reason=f"Paused by {member}.", reason_code="requested"))
+    reason = f"Paused by {member}."
+    events.emit(tx, [news(job, "paused", reason) for job in tx.all(JOB_ROWS.where(*waiting))])
+    tx.run(jobs.update().where(*waiting).values(reason=reason, reason_code="requested"))
 
 
 def pause_when_idle(tx: Transaction, root: str, reason: str, code: ReasonCode) -> None:
@@ -158,11 +160,11 @@ def release(tx: Transaction, job: str, state: Literal["probed", "parked"]) -> bo
     return bool(tx.run(tasks.update().where(tasks.c.state == state, tasks.c.job == job).values(BACK_IN_LINE)).rowcount)
 
 
-def resume(tx: Transaction, job: AnyRow, job_settings: JobSettings) -> None:
+def resume(tx: Transaction, job: AnyRow, job_settings: JobSettings, reason: str | None = None) -> None:
     if job.status != "running":
         if job.kind == "run" and (job.status != "done" or job.errors) and not _can_go_on(tx, job):
             raise Conflict(f"Job {job.id} has been pruned, with its input. Run that input again.")
-        _reopen(tx, job)
+        _reopen(tx, job, reason)
     _look_at_batches(tx, job.root)
     tx.run(
         jobs.update()
@@ -198,10 +200,10 @@ def regrade(tx: Transaction, job: AnyRow, spec: JobSpec) -> None:
     tx.update(jobs, [{"id": job.id, **changes}])
 
 
-def _reopen(tx: Transaction, job: AnyRow) -> bool:
+def _reopen(tx: Transaction, job: AnyRow, reason: str | None) -> bool:
     """Put back to work whatever is unfinished or errored. False if there is nothing of the kind."""
     # Later stages were built on what the earlier ones gave, so those stay as they are.
-    reopened = [_reopen(tx, child) for child in _last_wave(tx, job)]
+    reopened = [_reopen(tx, child, reason) for child in _last_wave(tx, job)]
     if job.status == "done" and not job.errors and not any(reopened):
         return False
 
@@ -219,7 +221,7 @@ def _reopen(tx: Transaction, job: AnyRow) -> bool:
             _wake_if_due(tx, get(tx, job.id))
     elif own_task is None and not _is_racing(job):
         add_own_tasks(tx, {job.id: job.kind})
-    announce(tx, job, "resumed")
+    announce(tx, job, "resumed", reason)
     return True
 
 
