@@ -5,7 +5,7 @@ character can be lost, whatever was meant by it.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from markdown_it import MarkdownIt
@@ -79,7 +79,7 @@ def _table(text: str) -> Markup:
 
 
 _CODE = Markup('<div class="listing">{}</div>').format
-_STYLES = {
+_STYLES: dict[str, Callable[[str], Markup]] = {
     "fence": _CODE,
     "code_block": _CODE,
     "heading_open": _heading,

@@ -6,7 +6,7 @@ from machine_core.records.money import format_money
 from machine_core.records.text import shown_score
 from machine_workers.store.team.events import Event
 
-_ENDINGS = {"done": "is done", "failed": "failed", "paused": "was paused", "cancelled": "was cancelled"}
+_ENDINGS = {"done": "is done", "failed": "failed"}
 
 
 def in_words(event: Event) -> str:
@@ -25,7 +25,7 @@ def in_words(event: Event) -> str:
         case "job", what:
             # The member is the job's own. Only the reason says who acted on it.
             whose = f"{data['member']}'s {data['kind'].replace('_', ' ')} job"
-            return f"{whose} {_ENDINGS.get(what, f'was {what}')}. {data['reason'] or ''}".strip()
+            return str(data["reason"] or f"{whose} {_ENDINGS.get(what, f'was {what}')}.")
         case "version", what:
             return f"{data['member']} {what}{' to' * (what == 'reverted')} v{data['to']}, in place of v{data['from']}."
         case "budget", _:
@@ -38,7 +38,7 @@ def in_words(event: Event) -> str:
 
 
 def _progress(data: dict[str, Any], what: str) -> str:
-    run = f"{data['case']}, trial {data['trial']}," if data.get("case") else "The run"
+    run = f"Trial {data['trial']} of {data['case']}" if data.get("case") else "The run"
     if data.get("score") is not None:
         return f"{run} scored {shown_score(data['score'])}."
     told = {"started": "started", "errored": "ended in an error", "graded": "was graded"}.get(what, f"is {what}")

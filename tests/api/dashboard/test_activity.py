@@ -24,5 +24,5 @@ def test_an_event_says_who_acted_how_many_dollars_and_on_which_day(project, stor
     resumed, warned = (page.get_by_role("row").filter(has_text=kind) for kind in ("job resumed", "nearly spent"))
     expect(resumed).to_contain_text("Resumed by owner.")
     expect(resumed.locator("time")).to_have_text(re.compile(r"^\d\d:\d\d:\d\d$"))
-    expect(warned).to_contain_text("$0.0016 of $0.002 is spent.")
+    expect(warned).to_contain_text("In the team's budget, $0.0016 of $0.002 is spent.")
     expect(warned.locator("time")).to_contain_text(time.strftime("%Y-%m-%d", time.gmtime(long_ago)))

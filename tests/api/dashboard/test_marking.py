@@ -74,6 +74,14 @@ def test_a_run_is_listed_under_its_last_mark_only(project, store, page, visit):
     assert "owner: bad (a later mark replaces it)" in project("show", run).out
 
 
+def test_agree_reads_the_last_mark_although_that_is_a_correction(project):
+    project.machine(cases=1)
+    project.json("suite", "m")
+    for mark in (["good"], ["correct", "Better."]):
+        project.json("mark", project.json("runs")[0]["id"], *mark)
+    assert project.json("agree", "m", "same", "--with", "feedback")["differing"] == 1
+
+
 def test_a_double_click_acts_once(project, store, page, visit):
     older, newer = keep(store, *(exchange("Hello.", case_id=f"c{number}") for number in range(2)))
     sent = []

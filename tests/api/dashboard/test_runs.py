@@ -162,5 +162,8 @@ def test_a_reused_run_names_its_original(project, serve):
     second = project.json("suite", "m", "--reuse", first)["job"]
     web, copy = serve(), project.newest_run()["summary"]
     assert f'reused from <a href="/runs/{copy["reused_from"]}">' in web.get(f"/runs/{copy['id']}").text
+    project.json("mark", copy["id"], "bad")
+    assert links_of(web.get(f"/runs?job={second}&outcome=bad"), "/runs/") == [f"/runs/{copy['id']}"]
+    assert links_of(web.get("/runs?outcome=bad"), "/runs/") == [f"/runs/{copy['reused_from']}"]
     assert "Reused" in web.get(f"/jobs/{second}").text
     assert "share 1 run through --reuse" in web.get("/compare", params={"before": first, "after": second}).text

@@ -1,5 +1,6 @@
 """Searching runs in real Chromium, on SQLite and on PostgreSQL."""
 
+import threading
 from contextlib import closing
 
 import pytest
@@ -7,6 +8,7 @@ from playwright.sync_api import expect
 
 from machine_core.records.messages import AssistantMessage, UserMessage
 from machine_workers.store.database.connection import Database
+from machine_workers.store.runs import text_index
 from tests.support.stored_runs import exchange, keep, step
 
 pytestmark = pytest.mark.thorough
@@ -44,3 +46,24 @@ def test_the_first_page_has_the_hits_and_each_opens_at_its_place(project, databa
         expect(page.locator("mark")).to_have_text(marked)
         expect(page.locator("mark")).to_be_in_viewport()
         assert [one["id"] for one in project.json("runs", "--search", text)] == [run.id]
+
+
+def test_a_search_says_when_the_index_is_behind_and_then_fills_in(project, store, page, visit, monkeypatch):
+    may_index, catch_up = threading.Event(), text_index.catch_up
+    monkeypatch.setattr(text_index, "catch_up", lambda *given: may_index.wait(0.05) and catch_up(*given))
+    keep(store, exchange("A zebra."), *(exchange("Ok.") for _ in range(250)))
+    visit("/runs?q=zebra")
+    expect(page.locator("#unsearched")).to_contain_text("251 runs have yet to be indexed")
+    may_index.set()
+    expect(page.locator("mark")).to_have_text("zebra")
+    expect(page.locator("#unsearched")).to_have_count(0)
+
+
+def test_the_command_searches_a_team_s_server_and_takes_back_one_kind(project, start_team):
+    team = start_team()
+    (run, *_) = keep(team.database, exchange("Метель & 100%."), *(exchange("Ok.") for _ in range(250)))
+    (found,) = project.json("runs", "--search", "метель & 100%")
+    assert (found["id"], found["match"]["text"]) == (run, "Метель & 100%")
+    for mark in (["correct", "Snow."], ["bad"], ["bad"]):
+        project.json("mark", run, *mark)
+    assert project.json("mark", run, "clear", "--only", "mark")["marks"] == 1

@@ -66,7 +66,7 @@ def run(
         raise
     summary, parts = detail.summary, parts_of(detail.run) if detail.run else []
     reasons, is_running = _reasons(detail), summary.status == "running"
-    hit = first_hit(q, parts, reasons) if q else None
+    hit = first_hit(q, parts, reasons) if (q := q.strip()) else None
     if start is None:
         latest_step = max(sum(part.kind not in ("expected", "diff") for part in parts) - 1, 0)
         opened = hit.place if hit and isinstance(hit.place, int) else latest_step if is_running else 0

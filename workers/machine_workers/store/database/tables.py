@@ -25,6 +25,7 @@ Json = Text
 
 _IS_COPY = text("reused_from IS NOT NULL")
 _IS_DRAWN = text("drawn_at IS NOT NULL")
+BEARS_ON_ESTIMATES = text("kind IN ('estimate', 'reversal', 'correction')")
 _IS_UNINDEXED = text("unindexed_at IS NOT NULL")
 
 
@@ -379,6 +380,7 @@ ledger = Table(
     counter("saved"),
     optional("saved_by"),
     Index("ledger_by_call", "call"),
+    Index("ledger_estimates", "id", sqlite_where=BEARS_ON_ESTIMATES, postgresql_where=BEARS_ON_ESTIMATES),
 )
 
 batches = Table(

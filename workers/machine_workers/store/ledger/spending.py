@@ -8,7 +8,19 @@ from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
-from sqlalchemy import BigInteger, ColumnElement, Table, case, cast, exists, func, literal_column, select, true
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Table,
+    TextClause,
+    case,
+    cast,
+    exists,
+    func,
+    literal_column,
+    select,
+    true,
+)
 
 from machine_core.models.services import respelt, spellings
 from machine_core.records.base import Record
@@ -17,7 +29,7 @@ from machine_core.records.savings import Saving
 from machine_core.records.usage import Usage
 from machine_workers.store.database.connection import AnyRow, Database, Transaction
 from machine_workers.store.database.lookup import Page, page_of
-from machine_workers.store.database.tables import ledger, reservations
+from machine_workers.store.database.tables import BEARS_ON_ESTIMATES, ledger, reservations
 from machine_workers.store.ledger import accounts
 from machine_workers.store.ledger.accounts import Balance, Period
 from machine_workers.store.ledger.ledger import EntryKind
@@ -238,14 +250,14 @@ def of_job(tx: Transaction, job: str) -> Sums:
 
 def balances(tx: Transaction) -> list[Balance]:
     """List the team's and each member's, with the part of each that is only estimated."""
-    sums = _by_heading(tx, (ledger.c.kind == "estimate") | _SETTLES_AN_ESTIMATE)
+    sums = _by_heading(tx, BEARS_ON_ESTIMATES)
     return [
         one.model_copy(update={"estimated": sums.estimated_in(one.scope, one.period, tx.now)})
         for one in accounts.shared_balances(tx)
     ]
 
 
-def _by_heading(tx: Transaction, wanted: ColumnElement[bool]) -> Sums:
+def _by_heading(tx: Transaction, wanted: ColumnElement[bool] | TextClause) -> Sums:
     hour = cast(func.floor(COUNTS_AT / literal_column(str(HOUR))), BigInteger).label("hour")
     names = ledger.c[(*Heading._fields[1:], "saved_by")]
     query = select(hour, *names, func.sum(ledger.c.amount), func.sum(_ESTIMATED), func.sum(ledger.c.saved))

@@ -38,6 +38,7 @@ _PARTS: Executable = union_all(
     select(*steps.c["number", "body"]).where(steps.c.run == bindparam("run"), steps.c.number > 0),
 ).order_by("number")
 _OF_JOB = select(runs.c.id).where(runs.c.job == bindparam("job"))
+_SCORECARDS = select(scorecards.c.body).where(scorecards.c.run == bindparam("run")).order_by(scorecards.c.at.desc())
 _DROP_STEPS = steps.delete().where(one_of(steps.c.run, "runs"))
 _STILL_RUNNING = select(*runs.c["number", "id", "summary"]).where(one_of(runs.c.id, "runs"), runs.c.status == "running")
 
@@ -292,8 +293,7 @@ def detail(tx: Transaction, typed_id: str) -> RunDetail:
 
 def scorecards_of(tx: Transaction, run: str, job: str | None = None) -> list[Scorecard]:
     """List them newest first, or only the one that a job made."""
-    wanted = scorecards.c.run == run, *([scorecards.c.job == job] if job else [])
-    bodies = tx.run(select(scorecards.c.body).where(*wanted).order_by(scorecards.c.at.desc()))
+    bodies = tx.run(_SCORECARDS.where(scorecards.c.job == job) if job else _SCORECARDS, run=run)
     return list(map(Scorecard.model_validate_json, bodies.scalars()))
 
 

@@ -31,13 +31,7 @@ _RUNS_AT_A_TIME, _CHARACTERS_AT_A_TIME = 200, 500_000
 
 _DUE = select(*runs.c["number", "unindexed_at", "summary"]).where(IS_DUE).order_by(runs.c.number.desc())
 _STAMPS = select(*runs.c["number", "unindexed_at"]).where(one_of(runs.c.number, "numbers"))
-_own = run_texts.alias("own")
-_OWN_ROWS = select(_own.c.rowid).where(
-    one_of(runs.c.id, "runs"),
-    _own.c.rowid >= runs.c.number * _ROWS_OF_A_RUN,
-    _own.c.rowid < (runs.c.number + 1) * _ROWS_OF_A_RUN,
-)
-_DROP_ROWS = run_texts.delete().where(run_texts.c.rowid.in_(_OWN_ROWS))
+_DROP_ROWS = run_texts.delete().where(one_of(run_texts.c.rowid, "rowids"))
 _MAKE_DUE = runs.update().where(one_of(runs.c.id, "runs")).values(unindexed_at=bindparam("now"))
 
 _indexing = threading.Lock()  # Two threads would only do the same work twice.
@@ -46,7 +40,6 @@ _indexing = threading.Lock()  # Two threads would only do the same work twice.
 @dataclass(frozen=True)
 class _Entry:
     number: int
-    run: str
     unindexed_at: float
     rows: list[str]
 
@@ -76,7 +69,7 @@ def _entries(tx: Transaction, due: Sequence[AnyRow]) -> Iterator[_Entry]:
         terms = terms_of(text for _, text in texts_of(tx, summary))
         starts = range(0, len(terms), _TERMS_IN_A_ROW)
         rows = [f" {' '.join(terms[start : start + _TERMS_IN_A_ROW + MOST_TERMS])} " for start in starts]
-        yield _Entry(run.number, summary.id, run.unindexed_at, rows)
+        yield _Entry(run.number, run.unindexed_at, rows)
         if (room := room - sum(map(len, rows))) < 0:
             return
         time.sleep(0)  # A page that is being served gets the interpreter.
@@ -86,7 +79,7 @@ def _put(tx: Transaction, entries: Sequence[_Entry]) -> None:
     """A run that has been stored again or pruned since it was read stays due."""
     stamps = {row.number: row.unindexed_at for row in tx.all(_STAMPS, numbers=[one.number for one in entries])}
     current = [one for one in reversed(entries) if stamps[one.number] == one.unindexed_at]
-    tx.run(_DROP_ROWS, runs=[one.run for one in current])
+    _drop_rows(tx, [one.number for one in current])
     rows = [(one.number * _ROWS_OF_A_RUN + place, terms) for one in current for place, terms in enumerate(one.rows)]
     tx.insert(run_texts, [{"rowid": rowid, "terms": terms} for rowid, terms in rows])
     tx.update(runs, [{"number": one.number, "unindexed_at": None} for one in current])
@@ -94,8 +87,14 @@ def _put(tx: Transaction, entries: Sequence[_Entry]) -> None:
 
 def forget(tx: Transaction, ids: Sequence[str]) -> None:
     """Take these runs' text out of the index. Whatever they still hold is indexed anew."""
-    tx.run(_DROP_ROWS, runs=list(ids))
-    tx.run(_MAKE_DUE, runs=list(ids), now=tx.now)
+    _drop_rows(tx, tx.run(_MAKE_DUE.returning(runs.c.number), runs=list(ids), now=tx.now).scalars().all())
+
+
+def _drop_rows(tx: Transaction, numbers: Sequence[int]) -> None:
+    """Drop each run's first row, then each second one, and so on. Given ranges in a join, FTS5 would read every row."""
+    place = 0
+    while tx.run(_DROP_ROWS, rowids=[number * _ROWS_OF_A_RUN + place for number in numbers]).rowcount:
+        place += 1
 
 
 def holding(tx: Transaction, phrase: Phrase, oldest: int, newest: int) -> Select[int]:

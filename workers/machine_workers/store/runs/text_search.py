@@ -52,9 +52,14 @@ def _located(tx: Transaction, phrase: Phrase, rows: Iterator[AnyRow]) -> Iterato
 def match_in(tx: Transaction, run: RunSummary, phrase: Phrase) -> TextMatch | None:
     for place, said in text_index.texts_of(tx, run):
         if span := phrase.span_in(said):
-            start, end = span
-            before = "…" * (start > _BEFORE) + said[max(start - _BEFORE, 0) : start]
-            after = said[end : end + _AFTER] + "…" * (end + _AFTER < len(said))
-            before, text, after = map(well_formed, (before, said[start:end], after))
-            return TextMatch(place=place, before=before, text=text, after=after)
+            return _with_its_line(place, said, *span)
     return None
+
+
+def _with_its_line(place: str, said: str, start: int, end: int) -> TextMatch:
+    before = said[max(start - _BEFORE, 0) : start].rpartition("\n")[2]
+    after = said[end : end + _AFTER].partition("\n")[0]
+    before, after = "…" * (len(before) < start) + before, after + "…" * (end + len(after) < len(said))
+    return TextMatch(
+        place=place, before=well_formed(before), text=well_formed(said[start:end]), after=well_formed(after)
+    )

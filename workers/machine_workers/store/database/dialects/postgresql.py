@@ -121,11 +121,11 @@ class PostgreSQL:
         connection.execute(_update(table, key, tuple(rows[0])), _as_json_lists(rows))
 
     def has_terms(self, column: Column[str], terms: Sequence[str], *, ends_in_prefix: bool) -> ColumnElement[bool]:
-        """The index finds the rows that have every term, and LIKE checks their order."""
+        """The index finds the rows that have every term, and `strpos` checks their order, faster than LIKE."""
         quoted = ["'" + term.replace("\\", "\\\\").replace("'", "''") + "'" for term in terms]
         query = cast(" & ".join(quoted) + ":*" * ends_in_prefix, TSQUERY)
         indexed = func.array_to_tsvector(func.string_to_array(func.btrim(column), literal_column("' '")))
-        in_order = column.contains(f" {' '.join(terms)}" + " " * (not ends_in_prefix), autoescape=True)
+        in_order = func.strpos(column, f" {' '.join(terms)}" + " " * (not ends_in_prefix)) > 0
         return in_order & indexed.bool_op("@@")(query)
 
     def purge_text_index(self, connection: Connection, table: Table) -> bool:

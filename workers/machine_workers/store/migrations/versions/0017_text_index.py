@@ -1,4 +1,4 @@
-"""The text index of runs. Every stored run starts out as one that has yet to be indexed."""
+"""An index of the ledger's estimates, and one of the text of runs. Every stored run has yet to be indexed."""
 
 import string
 
@@ -10,6 +10,8 @@ down_revision = "0016"
 
 
 def upgrade() -> None:
+    estimates = sa.text("kind IN ('estimate', 'reversal', 'correction')")
+    op.create_index("ledger_estimates", "ledger", ["id"], sqlite_where=estimates, postgresql_where=estimates)
     op.add_column("runs", sa.Column("unindexed_at", sa.Double, server_default="0"))
     waits = sa.text("unindexed_at IS NOT NULL")
     op.create_index("runs_to_index", "runs", ["number"], sqlite_where=waits, postgresql_where=waits)
