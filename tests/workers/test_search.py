@@ -52,8 +52,9 @@ def index(database):
     ],
 )
 def test_a_phrase_is_matched_as_typed_from_the_start_of_a_word(typed, text, matched):
-    span = Phrase(typed).span_in(text)
-    assert (span and text[slice(*span)]) == matched
+    for whole in (text, "ß " * 511 + text, "ß " * 2000 + text):
+        span = Phrase(typed).span_in(whole)
+        assert (span and whole[slice(*span)]) == matched
 
 
 def test_the_index_finds_what_reading_finds_and_no_query_is_syntax(database, monkeypatch):

@@ -45,7 +45,7 @@ def test_the_first_page_has_the_hits_and_each_opens_at_its_place(project, databa
         page.locator(f"#run-{run.id} a").first.click()
         expect(page.locator("mark")).to_have_text(marked)
         expect(page.locator("mark")).to_be_in_viewport()
-        assert [one["id"] for one in project.json("runs", "--search", text)] == [run.id]
+    assert [one["id"] for one in project.json("runs", "--search", "walrus")] == [judged.id]
 
 
 def test_a_search_says_when_the_index_is_behind_and_then_fills_in(project, store, page, visit, monkeypatch):

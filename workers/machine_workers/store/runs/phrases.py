@@ -6,7 +6,7 @@ term of its own, so a phrase is found anywhere in Chinese or Thai, and behind th
 
 import re
 import unicodedata
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import accumulate
 
@@ -19,6 +19,7 @@ _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u0640\u064b
 # A space between two words goes without saying. A very long word is cut up, since PostgreSQL refuses long terms.
 _TERM = re.compile(f"{_LETTER}{{1,64}}|[^ ]|(?<!{_LETTER}) | (?!{_LETTER})")
 _SPACE, _END_OF_TEXT = "\u00b7", "\u00b6"
+_BLOCK = 1024
 _SHORTEST_PREFIX = 3  # Nearly every run has some word that starts with a shorter one.
 
 
@@ -35,8 +36,25 @@ class _Folds(dict[int, str]):
 _FOLDS = _Folds()
 
 
+class _Folded:
+    """A text is folded in blocks, since those that are all ASCII fold many times faster."""
+
+    def __init__(self, real: str) -> None:
+        self._real = real
+        blocks = [real[start : start + _BLOCK].translate(_FOLDS) for start in range(0, len(real), _BLOCK)]
+        self._starts = list(accumulate(map(len, blocks), initial=0))
+        self.text = "".join(blocks)
+
+    def place(self, folded_place: int) -> int:
+        """Give the place of the real character that was folded into this one."""
+        block = bisect_right(self._starts, folded_place) - 1
+        lengths = (len(_FOLDS[ord(one)]) for one in self._real[block * _BLOCK : (block + 1) * _BLOCK])
+        within = bisect_right(list(accumulate(lengths)), folded_place - self._starts[block])
+        return min(block * _BLOCK + within, len(self._real))
+
+
 def _plain(text: str) -> str:
-    return " ".join(text.translate(_FOLDS).split())
+    return " ".join(_Folded(text).text.split())
 
 
 def _terms(text: str) -> list[str]:
@@ -62,10 +80,8 @@ class Phrase:
 
     def span_in(self, text: str) -> tuple[int, int] | None:
         """Say where it first starts and ends."""
-        if not (found := self._pattern.search(text.translate(_FOLDS))):
+        folded = _Folded(text)
+        if not (found := self._pattern.search(folded.text)):
             return None
-        if text.isascii():
-            return found.span()
-        ends = list(accumulate(len(_FOLDS[ord(character)]) for character in text))
-        last = ends[bisect_left(ends, found.end())]
-        return bisect_right(ends, found.start()), bisect_right(ends, last)
+        # The match may end inside one character's fold, or before accents that fold to nothing.
+        return folded.place(found.start()), max(folded.place(found.end() - 1) + 1, folded.place(found.end()))
