@@ -59,7 +59,7 @@ class MarkRun(Options):
 
     run: RunId
     mark: Literal["good", "bad", "correct", "clear"] = Field(
-        description="`clear` takes back your marks and corrections."
+        description="`clear` takes back your marks, corrections and reviews."
     )
     text: str | None = Field(None, description="Why; or, with `correct`, what the reply should have been.")
     only: Given | None = Field(None, description="With `clear`: only this kind.")

@@ -48,7 +48,8 @@ def _progress(data: dict[str, Any], what: str) -> str:
 def _feedback(data: dict[str, Any]) -> str:
     member, criterion = data["member"], f" on {data['criterion']}" if data.get("criterion") else ""
     if data["mark"] == "cleared":
-        return f"{member} took back a {'review' if criterion else data.get('only') or 'mark'}{criterion}."
+        kind = "review" if criterion else data.get("only")
+        return f"{member} took back {f'a {kind}' if kind else 'feedback'}{criterion}."
     return (
         f"{member} corrected the reply."
         if data["mark"] == "correct"

@@ -193,7 +193,7 @@ class Runs(Resource):
 
     @endpoint("DELETE", "/runs/{run}/feedback", "member")
     def clear_feedback(self, run: str, everyone: bool = False, only: Given | None = None) -> Cleared:
-        """Take back your marks and corrections of a run, or `only` one kind. An admin may take back everyone's."""
+        """Take back your marks, corrections and reviews, or `only` one kind. An admin may take back everyone's."""
         if everyone:
             self.member.require("admin", "take back other members' marks")
         with self.backend.database.write() as tx:

@@ -98,7 +98,8 @@ def mark(shell: Shell, request: MarkRun) -> None:
     if isinstance(done, Feedback):
         shell.terminal.line(f"Stored for run {done.run}.")
     else:
-        shell.terminal.line(f"Took back {plural(done.marks, request.only or 'mark')} on run {done.run}.")
+        taken = ", ".join(plural(count, kind) for kind, count in done.kinds.items() if count)
+        shell.terminal.line(f"Took back {taken or plural(done.marks, request.only or 'mark')} on run {done.run}.")
     shell.terminal.document(done)
 
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy import ColumnElement, Table, or_, select, true
 
 from machine_core.models.registry import placeholders
 from machine_core.records.base import Record
@@ -32,11 +32,17 @@ _REASONS: dict[Reason, ColumnElement[bool]] = {
     "corrected": (LAST_MARK != "good") & _LAST_CORRECTION.is_not(None),
     "failed": runs.c.passed.is_(False),
 }
+_GIVEN: dict[Given, tuple[Table, ColumnElement[bool]]] = {
+    "mark": (feedback, feedback.c.mark != "correct"),
+    "correction": (feedback, feedback.c.mark == "correct"),
+    "review": (reviews, true()),
+}
 
 
 class Cleared(Record):
     run: str
-    marks: int
+    marks: int = Field(description="Of all kinds.")
+    kinds: dict[Given, int] = Field(default_factory=dict)
 
 
 class CaseSource(Record):
@@ -49,17 +55,17 @@ class CaseSource(Record):
 
 
 def clear(tx: Transaction, typed_id: str, member: str, only: Given | None, *, everyone: bool) -> Cleared:
-    """Without `only`, marks and corrections go. Reviews are labels of one criterion, so they go only by name."""
     run = copies.counted(tx, by_id(tx, select(runs.c.id), runs, typed_id).id)
-    table = reviews if only == "review" else feedback
-    wanted = [table.c.run == run, *([] if everyone else [table.c.member == member])]
-    if only in ("mark", "correction"):
-        wanted.append(feedback.c.mark != "correct" if only == "mark" else feedback.c.mark == "correct")
-    count = tx.run(table.delete().where(*wanted)).rowcount
+    counts: dict[Given, int] = {}
+    for kind, (table, is_of_kind) in _GIVEN.items():
+        if only in (None, kind):
+            whose = true() if everyone else table.c.member == member
+            counts[kind] = tx.run(table.delete().where(table.c.run == run, is_of_kind, whose)).rowcount
+    count = sum(counts.values())
     if count:
         data = {"mark": "cleared", "member": member, "only": only}
         events.emit(tx, [Event(kind="run.feedback", run=run, data=data)])
-    return Cleared(run=run, marks=count)
+    return Cleared(run=run, marks=count, kinds=counts)
 
 
 def case_sources(
