@@ -3,7 +3,7 @@
 from typing import Literal
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy import ColumnElement, Table, or_, select, true
 
 from machine_core.models.registry import placeholders
 from machine_core.records.base import Record
@@ -19,6 +19,7 @@ from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
 Reason = Literal["marked", "corrected", "failed"]
+Given = Literal["mark", "correction", "review"]
 
 _PAGE = 100  # runs are read whole
 
@@ -31,11 +32,17 @@ _REASONS: dict[Reason, ColumnElement[bool]] = {
     "corrected": (LAST_MARK != "good") & _LAST_CORRECTION.is_not(None),
     "failed": runs.c.passed.is_(False),
 }
+_GIVEN: dict[Given, tuple[Table, ColumnElement[bool]]] = {
+    "mark": (feedback, feedback.c.mark != "correct"),
+    "correction": (feedback, feedback.c.mark == "correct"),
+    "review": (reviews, true()),
+}
 
 
 class Cleared(Record):
     run: str
-    marks: int
+    marks: int = Field(description="Of all kinds.")
+    kinds: dict[Given, int] = Field(default_factory=dict)
 
 
 class CaseSource(Record):
@@ -47,15 +54,18 @@ class CaseSource(Record):
     held_out: bool | None = Field(description="Which side of the split a suite ran it on. Null if none did.")
 
 
-def clear(tx: Transaction, typed_id: str, member: str, *, everyone: bool) -> Cleared:
+def clear(tx: Transaction, typed_id: str, member: str, only: Given | None, *, everyone: bool) -> Cleared:
     run = copies.counted(tx, by_id(tx, select(runs.c.id), runs, typed_id).id)
-    count = 0
-    for table in (feedback, reviews):
-        whose = () if everyone else (table.c.member == member,)
-        count += tx.run(table.delete().where(table.c.run == run, *whose)).rowcount
+    counts: dict[Given, int] = {}
+    for kind, (table, is_of_kind) in _GIVEN.items():
+        if only in (None, kind):
+            whose = true() if everyone else table.c.member == member
+            counts[kind] = tx.run(table.delete().where(table.c.run == run, is_of_kind, whose)).rowcount
+    count = sum(counts.values())
     if count:
-        events.emit(tx, [Event(kind="run.feedback", run=run, data={"mark": "cleared", "member": member})])
-    return Cleared(run=run, marks=count)
+        data = {"mark": "cleared", "member": member, "only": only}
+        events.emit(tx, [Event(kind="run.feedback", run=run, data=data)])
+    return Cleared(run=run, marks=count, kinds=counts)
 
 
 def case_sources(
