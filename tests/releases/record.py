@@ -42,7 +42,8 @@ def script(request):
 
 def tables_in(tx):
     metadata = MetaData()
-    metadata.reflect(tx.connection, only=lambda name, _: name != "alembic_version")
+    # The text index differs between the databases, and the first search builds it.
+    metadata.reflect(tx.connection, only=lambda name, _: not name.startswith(("alembic_version", "run_texts")))
     return metadata.tables
 
 

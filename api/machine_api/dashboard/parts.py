@@ -83,7 +83,8 @@ def parts_of(run: Run) -> list[Part | FileChange]:
 
 def _folded(label: str, messages: list[Message]) -> Part:
     said = (f"{part.label}: {part.text}" for message in messages for part in _message(message))
-    return Part("system", label, "\n\n".join(said))
+    images = tuple(url for message in messages for url in _images(message))
+    return Part("system", label, "\n\n".join(said), images=images)
 
 
 def _in_order(run: Run) -> Iterator[Part]:

@@ -46,12 +46,6 @@ def _grade(score: float | None) -> str:
     return "pass" if score == 1 else "fail" if score < 0.25 else "low" if score < 0.6 else "high"
 
 
-def _seconds(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 60 else formats.duration(seconds)
-
-
 def environment(redact: Callable[[str], str] | None = None) -> Environment:
     """With `redact`, the templates draw a file to send: it has no links, and every text passes through that."""
     clean = redact or printable
@@ -112,7 +106,7 @@ _FILTERS: dict[str, Callable[..., Any]] = {
     "percent": "{:.2%}".format,
     "plural": plural,
     "score": lambda value: "–" if value is None else shown_score(value),
-    "seconds": _seconds,
+    "seconds": formats.seconds,
     "shell": shlex.quote,
     "signed": lambda value: f"{value:+.3f}".replace("-", "−"),
     "tokens": formats.tokens,

@@ -2,20 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 
 from machine_api.service.backend import Backend
 from machine_api.service.labels import sample_of
 from machine_core.definition.manifest import Manifest
-from machine_core.improve.gate.compare import Comparison
 from machine_core.jobs.suite import SuiteSpec
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.improve import archive, finetunes
 from machine_workers.store.ledger import accounts, spending
-from machine_workers.store.runs import draws, reviews, runs, scores, sides, text_search
-from machine_workers.store.runs.scores import Measurement
-from machine_workers.store.scheduling import jobs, progress, queues, results, sessions
+from machine_workers.store.runs import draws, reviews, runs, scores, text_search
+from machine_workers.store.scheduling import jobs, progress, queues, sessions
 from machine_workers.store.team import events, members
 from machine_workers.store.versions import snapshots, versions
 
@@ -34,7 +31,6 @@ class Browsing:
         self.latest_events = partial(events.latest, tx)
         self.latest_event_id = partial(events.latest_id, tx)
         self.trial_grid = partial(progress.grid, tx)
-        self.error_causes = partial(progress.error_causes, tx)
         self.ancestors = partial(progress.ancestors, tx)
         self.waves = partial(progress.waves, tx)
         self.candidates_of = partial(progress.candidates_of, tx)
@@ -57,21 +53,6 @@ class Browsing:
         self.run_detail = partial(runs.detail, tx)
         self.review_queue = partial(reviews.queue, tx)
         self._tx = tx
-
-    def machine_scores(self, project: str, machine: str) -> list[Measurement]:
-        """Give its suites, oldest first. A side's first wave stands for all of its waves."""
-        measured = scores.of_machine(self._tx, project, machine)
-        whole: dict[str, Measurement | None] = {one.job: one for one in measured}
-        for comparison in progress.comparisons_in_waves(self._tx, list(whole)):
-            result = results.stored_result(self._tx, comparison)
-            for side in sides.find(self._tx, comparison):
-                first = whole.get(side.waves[0])
-                whole |= dict.fromkeys(side.waves)
-                if first and isinstance(result, Comparison) and not (report := getattr(result, side.name)).unscaled:
-                    # Scores compare only on the same cases, and an early stop leaves some that no other suite has.
-                    cases = first.case_set if result.decision.skipped_cases else side.cases.hash
-                    whole[first.job] = replace(first, case_set=cases, cases=report.graded_cases, report=report)
-        return list(filter(None, whole.values()))
 
     def sample_queue(self, job: str, member: str, criterion: str, before: int | None) -> reviews.Queue:
         return draws.queue(self._tx, sample_of(self._tx, job, criterion), member, before)

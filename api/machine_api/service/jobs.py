@@ -315,9 +315,8 @@ class Jobs(Resource):
                 require_callable(self, info.spec.routes(routing), reversed(above.values()))
             priority = _RANKS[request.priority] if request.priority else root.priority
             concurrency = request.concurrency or root.concurrency
-            jobs.resume(
-                tx, root, JobSettings(root.project, root.member, routing, concurrency, runner, priority=priority)
-            )
+            job_settings = JobSettings(root.project, root.member, routing, concurrency, runner, priority=priority)
+            jobs.resume(tx, root, job_settings, f"Resumed by {self.member.name}.")
         return self.get(root.id)
 
     def _rerouted(self, info: JobInfo, given: ModelOptions) -> Routing:

@@ -20,7 +20,7 @@ from machine_workers.store.team.events import Event
 from machine_workers.store.team.members import COOKIE_SECONDS, OWNER, Member, Role
 from machine_workers.store.team.rate_limits import RateLimit
 from machine_workers.store.team.schedules import Schedule, ScheduledSuite
-from machine_workers.store.versions.versions import Version, VersionEntry, ancestry
+from machine_workers.store.versions.versions import Version, VersionEntry
 
 __all__ = [
     "COOKIE_SECONDS",
@@ -57,7 +57,6 @@ __all__ = [
     "Version",
     "VersionEntry",
     "accounts",
-    "ancestry",
     "batches_in_words",
     "every",
 ]

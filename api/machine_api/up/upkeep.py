@@ -11,8 +11,8 @@ from machine_api import formats
 from machine_api.service import Service, notifications
 from machine_api.service.backend import Backend
 from machine_api.service.endpoints import Caller
+from machine_api.service.event_words import in_words
 from machine_core.records.errors import Forbidden, MachineError, Unavailable, describe
-from machine_core.records.money import format_money
 from machine_core.records.text import excerpt, plural
 from machine_workers.store.scheduling import budget_pauses, jobs
 from machine_workers.store.scheduling.progress import Job
@@ -55,9 +55,7 @@ def _message(service: Service, event: Event) -> tuple[str, str] | None:
     data = event.data
     match event.kind.partition("."):
         case "budget", _, _:
-            per = "" if data["period"] == "total" else f" a {data['period']}"
-            used = f"{format_money(data['spent'])} of {format_money(data['limit'])}{per} is spent."
-            return f"80% of {data['owner']}'s budget is spent", f"{used} To raise it: machine budget set"
+            return f"80% of {data['owner']}'s budget is spent", f"{in_words(event)} To raise it: machine budget set"
         case "candidate", _, _:
             command = f"machine commit {data['machine']} {data['candidate']}"
             return f"{data['member']}'s candidate for {data['machine']} passed", f"{data['reason']} To ship: {command}"

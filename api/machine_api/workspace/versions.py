@@ -1,13 +1,13 @@
 """This moves a machine's live version, and keeps the working tree in step with it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, takewhile
+from itertools import chain
 from typing import Any
 
 from machine_api.client import Client
 from machine_api.service.improve_records import Candidate
-from machine_api.service.records import Version, ancestry, every
+from machine_api.service.records import Version, every
 from machine_api.service.versions import Commit, Revert, WorkingTree, how_to_catch_up
 from machine_api.workspace.git import head
 from machine_api.workspace.working_tree import Rewrite, listed, named
@@ -181,14 +181,6 @@ class Versioning:
 
     def _snapshot(self, hash: str) -> Snapshot:
         return self.client.service.machines.get_snapshot(hash)
-
-
-def margins_given(history: Iterable[Version], candidates: Mapping[str, Candidate]) -> list[float]:
-    """List the margin of each `no_worse` that the live version builds on, back to the last `better`."""
-    committed = (candidates.get(version.candidate or "") for version in ancestry(history))
-    decisions = (candidate.decision for candidate in committed if candidate and candidate.decision)
-    since = takewhile(lambda decision: decision.verdict != "better", decisions)
-    return [decision.margin for decision in since if decision.verdict == "no_worse"]
 
 
 def _owner(path: str, owners: list[str]) -> str | None:

@@ -99,6 +99,7 @@ class OptimizeSpec(OptimizeOptions, EndsAtGate):
         if not gate.is_complete:
             return {**found, "gate": gate, "conclusion": f"{won}. Some held-out runs are not graded yet."}
         outcome = "but is lower" if gate.withdrawn else "and is no lower"
+        outcome = "and also wins" if gate.decision.verdict == "better" else outcome
         conclusion = f"{won}, {outcome} on the held-out ones."
         return {**found, "gate": gate, "kept": not gate.withdrawn, "conclusion": conclusion}
 

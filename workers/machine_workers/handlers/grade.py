@@ -162,7 +162,7 @@ def _marked(detail: RunDetail, criterion: str) -> Score:
     if review := next((review for review in detail.reviews if review.criterion == criterion), None):
         verdict = "good" if review.passed else "bad"
         return Score(float(verdict == "good"), f"{review.member} marked it {verdict} on {criterion}.")
-    mark = next((feedback for feedback in detail.feedback if feedback.mark != "correct"), None)
+    mark = next(iter(detail.feedback), None)  # The last mark counts, and a corrected reply was wrong.
     if mark is None:
         raise TaskFailed("Nobody has marked the run good or bad.")
     return Score(float(mark.mark == "good"), f"{mark.member} marked it {mark.mark}. {mark.text or ''}")

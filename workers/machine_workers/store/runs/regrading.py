@@ -29,7 +29,7 @@ def find(tx: Transaction, waves: Sequence[str]) -> Regraded | None:
         return None
     others = select(runs.c.id).where(runs.c.job.in_(waves), runs.c.rubric != rows[0].rubric).limit(1)
     is_whole = not tx.first(others) or not tx.first(
-        others.where(~run_choices._graded_by(tx, suite.project, suite.machine, rows[0].rubric))
+        others.where(~run_choices.graded_by(tx, suite.project, suite.machine, rows[0].rubric))
     )
     count = len({row.run for row in rows})
     return Regraded(suite=waves[0], job=rows[0].job, runs=count, is_whole=is_whole, is_shown=is_whole)

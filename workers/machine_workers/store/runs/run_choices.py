@@ -33,7 +33,7 @@ def to_grade(
     """List finished runs that this snapshot's rubric has not graded, and that no job is about to. Of a `job`, all."""
     wanted = _gradable(project, machine, job)
     if not (job or every):
-        wanted.append(~_graded_by(tx, project, machine, snapshot))
+        wanted.append(~graded_by(tx, project, machine, snapshot))
     return _choose(tx, wanted, _IS_WHOLE, limit)
 
 
@@ -83,7 +83,7 @@ def to_agree_on(
     if marked:
         with_marks = select(feedback.c.run).where(feedback.c.mark.in_(("good", "bad")))
         wanted.append(COUNTED.in_(with_marks.union(select(reviews.c.run).where(reviews.c.criterion == criterion))))
-    usable = true() if job else _graded_by(tx, project, machine, snapshot)
+    usable = true() if job else graded_by(tx, project, machine, snapshot)
     summaries = tx.run(select(runs.c.summary).where(*wanted, usable).order_by(runs.c.number.desc())).scalars()
     chosen = islice(_with_a_verdict(map(RunSummary.model_validate_json, summaries), criterion), limit)
     return ChosenRuns(runs=list(chosen), left_out=_count(tx, [*wanted, ~usable]))
@@ -119,7 +119,7 @@ def _count(tx: Transaction, wanted: list[ColumnElement[bool]]) -> int:
     return int(tx.run(select(func.count()).select_from(runs).where(*wanted)).scalar_one())
 
 
-def _graded_by(tx: Transaction, project: str, machine: str, snapshot: str) -> ColumnElement[bool]:
+def graded_by(tx: Transaction, project: str, machine: str, snapshot: str) -> ColumnElement[bool]:
     """New instructions, a new model or a new loop make a new snapshot, but no new rubric."""
     current = snapshots.get_snapshot(tx, snapshot)
 

@@ -48,7 +48,6 @@ _OPEN_RELATIVES = JOB_ROWS.where(
 )
 
 _MOST_CELLS, _MOST_CASES, _MOST_TRIALS = 1_000, 200, 40
-_MOST_CAUSES = 20
 _LONG_SILENCE = 30
 
 
@@ -275,12 +274,6 @@ def candidates_of(tx: Transaction, job: AnyRow) -> list[str]:
     return list(tx.run(entered.where(jobs.c.root == job.root, jobs.c.lineage.contains(job.id))).scalars())
 
 
-def comparisons_in_waves(tx: Transaction, suites: list[str]) -> Sequence[str]:
-    """Give those parents of some suites that dealt their cases into waves."""
-    parents = select(jobs.c.parent).where(jobs.c.id.in_(suites)).correlate(None)
-    return tx.run(select(jobs.c.parent).where(jobs.c.kind == "deal", jobs.c.parent.in_(parents))).scalars().all()
-
-
 class Cell(NamedTuple):
     state: str
     case_id: str | None
@@ -337,15 +330,3 @@ def grid(tx: Transaction, job: AnyRow, first_case: int, first_trial: int) -> Gri
     return Grid(
         size, fan_out.trials, cases, trials, [[cell(case, trial) for trial in trials] for case in cases if trials]
     )
-
-
-def error_causes(tx: Transaction, job: AnyRow) -> list[AnyRow]:
-    """List each `error` in the job and below it, commonest first, with how many `tasks` had it and a `run` to see."""
-    below = select(jobs.c.id).where(jobs.c.root == job.root, jobs.c.lineage.contains(job.id))
-    count = func.count().label("tasks")
-    query = (
-        select(tasks.c.error, count, func.min(tasks.c.run).label("run"))
-        .where(tasks.c.state == "errored", tasks.c.job.in_(below))
-        .group_by(tasks.c.error)
-    )
-    return list(tx.all(query.order_by(count.desc(), tasks.c.error).limit(_MOST_CAUSES)))
