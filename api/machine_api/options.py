@@ -63,12 +63,18 @@ class Options(Record):
 class QueueOptions(Options):
     heading: ClassVar[str] = "Budget and workers"
 
-    concurrency: int | None = Field(None, ge=1, le=MAX_CONCURRENCY, description="The most trials in flight.")
+    concurrency: int | None = Field(None, ge=1, le=MAX_CONCURRENCY, description="Run at most this many trials at once.")
     processes: int | None = Field(
-        None, ge=0, le=MAX_PROCESSES, description="Worker processes of an embedded job. By default, its size decides."
+        None,
+        ge=0,
+        le=MAX_PROCESSES,
+        description="Use this many worker processes for a job that runs without a server. The default depends on the "
+        "job's size.",
     )
-    label: str | None = Field(None, description="A name for a new job, shown by `machine jobs`.")
-    priority: Priority | None = Field(None, description="Higher jobs get the team's free slots first.")
+    label: str | None = Field(None, description="Give the new job this name, which `machine jobs` shows.")
+    priority: Priority | None = Field(
+        None, description="Set the job's priority. Jobs of higher priority get the team's free slots first."
+    )
 
 
 class JobOptions(ModelChoice, QueueOptions):
@@ -76,7 +82,10 @@ class JobOptions(ModelChoice, QueueOptions):
 
     heading: ClassVar[str] = QueueOptions.heading
 
-    budget: str | float | None = Field(None, description="A hard cap in dollars, or `none`. A new job's default is 1.")
+    budget: str | float | None = Field(
+        None,
+        description="Spend at most this many dollars, or give `none` for no limit. The default for a new job is 1.",
+    )
 
     @property
     def models(self) -> ModelOptions:
@@ -86,17 +95,22 @@ class JobOptions(ModelChoice, QueueOptions):
         return ModelOptions(**self.given(ModelChoice) | {"model": model})
 
 
-DryRun = Annotated[bool, Field(description="Only estimate the cost, from earlier runs.")]
+DryRun = Annotated[bool, Field(description="Estimate the cost from earlier runs, and run nothing.")]
 StoredVersion = Annotated[
-    str | int | None, Flag(metavar="live|N"), Field(description="Run a stored version, and not the working tree.")
+    str | int | None, Flag(metavar="live|N"), Field(description="Run this stored version instead of the working tree.")
 ]
 SuiteTrials = Annotated[
     int | None,
-    Field(ge=1, le=MAX_TRIALS_PER_CASE, description="Runs of each case. By default 3, or an Inspect task's epochs."),
+    Field(
+        ge=1,
+        le=MAX_TRIALS_PER_CASE,
+        description="Run each case this many times. The default is 3, or an Inspect task's epochs.",
+    ),
 ]
-JobId = Annotated[str, Field(description="A job's id, or the start of it.")]
-RunId = Annotated[str, Field(description="A run's id, or the start of it.")]
-Since = Annotated[str | None, Field(description="Only what is younger than this, such as 7d.")]
+MachineName = Annotated[str, Field(description="Name the machine.")]
+JobId = Annotated[str, Field(description="Give a job's id, or its first characters.")]
+RunId = Annotated[str, Field(description="Give a run's id, or its first characters.")]
+Since = Annotated[str | None, Field(description="Leave out everything that is older than this, such as 7d.")]
 
 
 R = TypeVar("R", bound=Options)

@@ -28,10 +28,14 @@ from machine_core.stats import stopping
 from machine_core.stats.agreement import passes
 from machine_core.stats.summary import Estimate, estimate
 
-Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_CASE, description="Runs of each case.")]
+Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_CASE, description="Run each case this many times.")]
 Precision = Annotated[
     float | None,
-    Field(ge=0.001, lt=0.5, description="Stop once the mean's 95% interval reaches no further than this either way."),
+    Field(
+        ge=0.001,
+        lt=0.5,
+        description="Stop as soon as the mean is known to within plus or minus this much, with 95% confidence.",
+    ),
 ]
 
 # All suites share it, so that any two on the same cases can be paired as far as both have got.
@@ -43,15 +47,23 @@ class SuiteChecks(Record):
 
     heading: ClassVar[str] = "Thresholds and reports"
 
-    min_pass_rate: float | None = Field(None, ge=0, le=1, description="Exit 1 below this pass rate.")
-    min_mean: float | None = Field(None, ge=0, le=1, description="Exit 1 below this mean score.")
-    baseline: str | Path | None = Field(None, description="Exit 1 if worse than this suite's job, or file of results.")
-    max_regressions: int | None = Field(None, ge=0, description="Exit 1 above so many. By default, 0.")
-    junit: Path | None = Field(None, description="Write a JUnit XML report.")
-    out: Path | None = Field(
-        None, description="Write a report (.html, .md), or every run (.csv, .jsonl, .parquet, .eval)."
+    min_pass_rate: float | None = Field(
+        None, ge=0, le=1, description="Exit with code 1 if the pass rate is below this."
     )
-    by: list[str] = Field([], description="Give the figures for each value of this column. Repeatable.")
+    min_mean: float | None = Field(None, ge=0, le=1, description="Exit with code 1 if the mean score is below this.")
+    baseline: str | Path | None = Field(
+        None,
+        description="Compare with this earlier suite, given as a job id or a results file. Exit with code 1 if the "
+        "new suite is worse.",
+    )
+    max_regressions: int | None = Field(
+        None, ge=0, description="With --baseline, allow this many cases to regress. The default is 0."
+    )
+    junit: Path | None = Field(None, description="Write a JUnit XML report to this file.")
+    out: Path | None = Field(
+        None, description="Write a report (.html or .md) or every run (.csv, .jsonl, .parquet or .eval) to this file."
+    )
+    by: list[str] = Field([], description="Show the score for each value of this column. You can repeat this option.")
 
     @property
     def needs_scores(self) -> bool:

@@ -33,23 +33,36 @@ class ModelChoice(Record):
 
     harness: Name | None = Field(
         None,
-        description="A provider, such as tinker, openai, anthropic, local or echo; or pi, opencode, or a plug-in's.",
+        description="Call models through this provider, such as tinker, openai, anthropic, local or echo. You can "
+        "also name an agent program, such as pi or opencode.",
     )
-    provider: Name | None = Field(None, description="Whose models pi or opencode uses.")
-    base_url: BaseUrl | None = Field(None, description="An OpenAI-compatible server, for models that name no other.")
-    model: Name | None = Field(None, description="MODEL or PROVIDER:MODEL, instead of the machine's own.")
-    effort: Name | None = Field(None, description="Reasoning effort, such as low, medium or high.")
-    temperature: float | None = Field(None, ge=0, le=2, description="Instead of the machine's own.")
-    judge_model: Name | None = Field(None, description="Instead of each judge's own.")
-    judge_effort: Name | None = Field(None, description="The judges' reasoning effort.")
+    provider: Name | None = Field(None, description="With pi or opencode, call this provider's models.")
+    base_url: BaseUrl | None = Field(
+        None, description="Call this OpenAI-compatible server for every model that names no provider."
+    )
+    model: Name | None = Field(
+        None, description="Use this model instead of the machine's own. Write MODEL or PROVIDER:MODEL."
+    )
+    effort: Name | None = Field(None, description="Set the model's reasoning effort, such as low, medium or high.")
+    temperature: float | None = Field(
+        None, ge=0, le=2, description="Sample at this temperature instead of the machine's own."
+    )
+    judge_model: Name | None = Field(None, description="Use this model for every judge.")
+    judge_effort: Name | None = Field(None, description="Set the judges' reasoning effort.")
     tier: Tier | None = Field(
-        None, exclude_if=not_, description="Pay about half for the agent and the judges, and wait longer."
+        None,
+        exclude_if=not_,
+        description="Use the provider's slower tier for the agent and the judges, at about half the price.",
     )
-    price_as: Name | None = Field(None, description="Charge the model at this other model's price.")
+    price_as: Name | None = Field(None, description="Charge the model at the price of this other model.")
     map: list[Name] = Field(
-        [], max_length=1000, description="ASKED=MODEL: where a name that the agent asks for goes. Repeatable."
+        [],
+        max_length=1000,
+        description="With ASKED=MODEL, use MODEL when the agent asks for the name ASKED. You can repeat this option.",
     )
-    python: Name | None = Field(None, description="The interpreter of a function agent, instead of the machine's own.")
+    python: Name | None = Field(
+        None, description="Run a function agent or an Inspect task with this Python interpreter."
+    )
 
     @field_validator("map", mode="before")
     @classmethod

@@ -2,11 +2,13 @@
 
 import csv
 import io
+import re
 import stat
 import subprocess
 import sys
 
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from machine_api.cli import build
@@ -21,6 +23,25 @@ from tests.support.project import CALL_COST, JUDGED
 def test_every_command_has_help(command):
     result = CliRunner().invoke(build(command), [command, "--help"], prog_name="machine")
     assert (result.exit_code, result.output.startswith(f"Usage: machine {command}")) == (0, True)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_option_is_described_in_sentences(name):
+    command = get_command(build(name)).commands[name]
+    for one in getattr(command, "commands", {name: command}).values():
+        for text in (one.help, *(parameter.help for parameter in one.params)):
+            assert re.fullmatch(r"[A-Z`]\S* .+\.", text or "", re.DOTALL), (one.name, text)
+
+
+def test_options_stand_under_the_heading_of_their_group():
+    sections = CliRunner().invoke(build("suite"), ["suite", "--help"]).output.split("\n\n")
+    heading_of = {flag: one.partition(":")[0] for one in sections for flag in re.findall(r"^  (--[\w-]+)", one, re.M)}
+    assert [heading_of[flag] for flag in ("--trials", "--model", "--where", "--budget")] == [
+        "Options",
+        "Models",
+        "Cases",
+        "Budget and workers",
+    ]
 
 
 def test_help_imports_nothing_heavy():

@@ -83,7 +83,7 @@ class _GroupedHelp(TyperGroup):
 def build(asked: str | None) -> typer.Typer:
     app = typer.Typer(
         cls=_GroupedHelp,
-        help="Write small LLM agents with a rubric, measure them with large suites, and never overspend.",
+        help="Define LLM agents with a rubric, measure them with large suites, and improve them within a hard budget.",
         epilog="`machine NAME` opens a chat with that machine.",
         no_args_is_help=True,
         add_completion=False,

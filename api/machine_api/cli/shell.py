@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from machine_api import formats
 from machine_api.cli.process import give_back_freed_memory
@@ -117,9 +117,12 @@ class Exit(IntEnum):
 @dataclass
 class Shell:
     folder: Annotated[
-        Path | None, Option("--workspace", help="The folder that holds machines/. By default, the nearest.")
+        Path | None,
+        Option("--workspace", help="Use this workspace. The default is the nearest folder that holds machines/."),
     ] = None
-    as_json: Annotated[bool, Option("--json", help="Print one JSON document; progress goes to stderr.")] = False
+    as_json: Annotated[
+        bool, Option("--json", help="Print the result as one JSON document. Progress goes to stderr.")
+    ] = False
 
     def __post_init__(self) -> None:
         self.terminal = Terminal(as_json=self.as_json)
@@ -146,6 +149,9 @@ class Shell:
             self.client.close()
 
 
-Verbose = Annotated[bool, Option("--verbose", "-v", help="Give the reasons for imperfect scores.")]
-Detach = Annotated[bool, Option("--detach", help="Submit the job to the server, and return at once.")]
-Limit = Annotated[int, Option(min=1, help="How many to list.")]
+Verbose = Annotated[
+    bool, Option("--verbose", "-v", help="Show more detail, such as the reason for each imperfect score.")
+]
+Detach = Annotated[bool, Option("--detach", help="Submit the job to the server, and return without waiting for it.")]
+MachineArgument = Annotated[str, Argument(help="Name the machine.")]
+Limit = Annotated[int, Option(min=1, help="List at most this many.")]

@@ -35,14 +35,22 @@ if TYPE_CHECKING:
 class CaseReading(Options):
     heading: ClassVar[str] = "Reading a file of cases"
 
-    input_field: str | None = Field(None, description="The column that holds the input.")
-    expected_field: str | None = Field(None, description="The column that holds the expected answer.")
-    input_template: str | None = Field(None, description="Build the input from columns: '{{body}} {{question}}'.")
-    columns: str | list[str] | None = Field(None, description="Names for a table without a header: question,answer.")
-    choices_from: Way | int | None = Field(
-        None, description="How answers name choices, if the file does not show it: 0 or 1 is the first's number."
+    input_field: str | None = Field(None, description="Read the input from this column.")
+    expected_field: str | None = Field(None, description="Read the expected answer from this column.")
+    input_template: str | None = Field(
+        None, description="Build the input from several columns, as in '{{body}} {{question}}'."
     )
-    encoding: str | None = Field(None, description="The cases file's, such as cp1252, if it is not Unicode.")
+    columns: str | list[str] | None = Field(
+        None, description="Name the columns of a table that has no header row, as in question,answer."
+    )
+    choices_from: Way | int | None = Field(
+        None,
+        description="Say how the answers refer to the choices: by a number that counts from 0 or from 1, by letter, "
+        "or by text.",
+    )
+    encoding: str | None = Field(
+        None, description="Read the file in this encoding, such as cp1252. A Unicode file needs none."
+    )
 
 
 class CaseOptions(CaseReading):
@@ -50,10 +58,14 @@ class CaseOptions(CaseReading):
 
     heading: ClassVar[str] = "Harbor and SWE-bench tasks"
 
-    allow_network: bool = Field(False, description="Give the network to the tasks that ask for it.")
-    no_network: bool = Field(False, description="Run such tasks without it, even if they have no solution to try.")
+    allow_network: bool = Field(False, description="Give network access to the tasks that ask for it.")
+    no_network: bool = Field(
+        False,
+        description="Run the tasks that ask for the network without it, even if no solution shows that they can pass "
+        "offline.",
+    )
     pass_env: Annotated[list[str], Flag(metavar="NAME")] = Field(
-        [], description="Let tasks read this variable of the worker's. Repeatable."
+        [], description="Let tasks read this environment variable from the worker. You can repeat this option."
     )
 
     def _with_access(self, cases: Sequence[Case]) -> Sequence[Case]:
@@ -80,10 +92,12 @@ class CaseChoice(CaseOptions):
     heading: ClassVar[str] = "Cases"
 
     cases: SkipValidation[Path | str | Iterable[Any] | None] = Field(
-        None, description="JSON(L), CSV, YAML, xlsx, Parquet or Harbor tasks. Else its own."
+        None,
+        description="Read the cases from this JSON, JSON Lines, CSV, YAML, xlsx or Parquet file, or from this folder "
+        "of Harbor tasks. The default is the machine's own cases.",
     )
     holdout: bool = Field(False, description="Use the machine's held-out cases.")
-    limit: int | None = Field(None, ge=1, description="Only the first so many cases.")
+    limit: int | None = Field(None, ge=1, description="Use only this many cases, counted from the first.")
 
     @property
     def file(self) -> Path | None:
@@ -187,11 +201,17 @@ class SomeCases(CaseChoice):
 
     heading: ClassVar[str] = CaseChoice.heading
 
-    ids: Annotated[list[str], Flag("--case", "ID")] = Field([], description="Only this case. Repeatable.")
-    where: Annotated[list[str], Flag(metavar="COLUMN=VALUE")] = Field([], description="Only such cases. Repeatable.")
-    sample: int | None = Field(None, ge=1, description="So many cases at random, the same ones each time.")
+    ids: Annotated[list[str], Flag("--case", "ID")] = Field(
+        [], description="Run only the case with this id. You can repeat this option."
+    )
+    where: Annotated[list[str], Flag(metavar="COLUMN=VALUE")] = Field(
+        [], description="Run only the cases that have this value in this column. You can repeat this option."
+    )
+    sample: int | None = Field(
+        None, ge=1, description="Run a random sample of this many cases. The sample is the same every time."
+    )
     failed_in: Annotated[str | None, Flag(metavar="JOB")] = Field(
-        None, description="Only the cases that failed a trial there."
+        None, description="Run only the cases that failed at least once in this job."
     )
 
     @field_validator("where", mode="before")
@@ -232,9 +252,13 @@ class CaseSplit(CaseOptions):
 
     heading: ClassVar[str] = CaseChoice.heading
 
-    cases: Path | None = Field(None, description="A file of training cases. By default, the machine's own.")
-    limit: int | None = Field(None, ge=1, description="Only the first so many training cases.")
-    holdout: Path | None = Field(None, description="A file of held-out cases. By default, the machine's own.")
+    cases: Path | None = Field(
+        None, description="Read the training cases from this file. The default is the machine's own cases."
+    )
+    limit: int | None = Field(None, ge=1, description="Use only this many training cases, counted from the first.")
+    holdout: Path | None = Field(
+        None, description="Read the held-out cases from this file. The default is the machine's own held-out cases."
+    )
 
     @property
     def training(self) -> CaseChoice:

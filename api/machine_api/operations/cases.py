@@ -10,7 +10,7 @@ from machine_api import formats
 from machine_api.client import Client
 from machine_api.operations.case_choice import CaseChoice
 from machine_api.operations.specialize import Authoring, typical_cases
-from machine_api.options import JobOptions, Options, QueueOptions, Since
+from machine_api.options import JobOptions, MachineName, Options, QueueOptions, Since
 from machine_api.service.records import Job, Reason, every
 from machine_api.workspace.case_files import Added, CaseFile, own_cases
 from machine_core.definition.workspace import Workspace
@@ -24,7 +24,8 @@ from machine_core.records.limits import MAX_CASE_ID_LENGTH
 
 
 class CheckCases(CaseChoice, QueueOptions):
-    """Each code case's tests must fail before its solution, and pass after it. It exits 1 if any is discarded."""
+    """The tests of each coding case must fail without its solution, and pass with it. The command exits with code 1 if
+    any case fails this check."""
 
     name: str | None = Field(None, description="Check this machine's cases and held-out cases.")
 
@@ -42,18 +43,20 @@ class CheckCases(CaseChoice, QueueOptions):
 
 
 class Adding(Options):
-    name: str
-    holdout: bool = Field(False, description="Add to the held-out cases, and not to the training ones.")
-    out: Path | None = Field(None, description="Add to this .json or .jsonl file. By default, the machine's own.")
+    name: MachineName
+    holdout: bool = Field(False, description="Add to the held-out cases instead of the training cases.")
+    out: Path | None = Field(
+        None, description="Add the cases to this .json or .jsonl file. The default is the machine's own file."
+    )
 
     def _file(self, workspace: Workspace) -> CaseFile:
         return CaseFile.of(workspace, workspace.resolve(self.name), held_out=self.holdout, out=self.out)
 
 
 class DraftCases(DraftOptions, Adding, Authoring):
-    """Have a model write more cases like a machine's own. Each is checked, and none is like one that it has."""
+    """Have a model write more cases like a machine's own. Each new case is checked, and duplicates are dropped."""
 
-    focus: str | None = Field(None, description="What they are to test. By default, the machine's intent.")
+    focus: str | None = Field(None, description="Say what the cases should test. The default is the machine's intent.")
 
     def perform(self, client: Client) -> Job:
         self._file(client.workspace)  # A file that cannot be added to is refused before anything is spent.
@@ -82,9 +85,9 @@ def add_drafted(client: Client, job: Job, result: Drafted, out: Path | None) -> 
 
 
 class CasesFromRuns(Adding):
-    """Make cases of marked, corrected or failed runs. A correction becomes the expected answer."""
+    """Make cases from marked, corrected or failed runs. A correction becomes the expected answer."""
 
-    only: Reason | None = Field(None, description="Only such runs. By default, all three kinds.")
+    only: Reason | None = Field(None, description="Use only runs of this kind. The default is all three kinds.")
     since: Since = None
 
     def perform(self, client: Client) -> Added:

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from machine_api.client import Client
-from machine_api.options import Flag, JobOptions
+from machine_api.options import Flag, JobOptions, MachineName
 from machine_api.service.records import RunDetail
 from machine_api.sessions.session import Conversation
 from machine_core.definition.workspace import Workspace
@@ -17,11 +17,13 @@ from machine_core.records.text import excerpt, well_formed
 class Converse(JobOptions):
     arguments = ("name", "case")
 
-    name: str
+    name: MachineName
     case: str | None = Field(
-        None, description="A case's id or number, or a brief in a sentence. By default, the first case."
+        None,
+        description="Give a case's id or number, or a sentence that tells the simulated user what to do. The default "
+        "is the first case.",
     )
-    grade: Annotated[bool, Flag("--eval")] = Field(False, description="Grade both sides, each by its own rubric.")
+    grade: Annotated[bool, Flag("--eval")] = Field(False, description="Grade both sides, each with its own rubric.")
 
     def perform(self, client: Client) -> list[RunDetail]:
         """Give each side's run."""

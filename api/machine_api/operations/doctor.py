@@ -28,10 +28,10 @@ Findings = Iterator[tuple[Level, str]]
 
 
 class Doctor(Options):
-    """It calls no model unless asked, and exits 1 if something is broken."""
+    """No model is called unless you give --call. The command exits with code 1 if something is broken."""
 
     call: Annotated[str | None, Flag(metavar="MODEL")] = Field(
-        None, description="Try its tools, schemas and streaming in three small, paid calls."
+        None, description="Test this model's tool calls, structured output and streaming, in three small paid calls."
     )
 
     def perform(self, client: Client) -> list[Finding]:

@@ -21,7 +21,7 @@ from machine_api.client import Client
 from machine_api.operations.case_choice import CaseSplit
 from machine_api.operations.gate import prepare_gate
 from machine_api.operations.jobs import Resume
-from machine_api.options import JobOptions, Options
+from machine_api.options import JobOptions, MachineName, Options
 from machine_api.service import Service
 from machine_api.service.improve import MAX_PROPOSER_SECONDS, HandIn, Start
 from machine_api.service.improve_records import WantedProposal
@@ -184,18 +184,25 @@ def write_archive(service: Service, project: str, machine: str, folder: Path, he
 
 
 class Evolve(EvolveOptions, SearchOptions, CaseSplit, JobOptions):
-    """The best revision is put through the gate on the held-out cases, and `machine commit` makes it live. It exits 1
-    unless that revision passes."""
+    """The best revision is tested on the held-out cases. If it passes the gate, `machine commit` makes it live.
+    Otherwise the command exits with code 1."""
 
-    name: str
-    sample: int | None = Field(None, ge=1, description="Search on only so many of the training cases.")
-    proposer: Literal["builtin", "claude"] = Field("builtin", description="`claude` runs Claude Code here.")
-    proposer_command: str | None = Field(None, description="Run this agent here, unsandboxed, as the proposer.")
-    proposer_seconds: int = Field(
-        900, ge=1, le=MAX_PROPOSER_SECONDS, description="An outside proposer's time for each candidate."
+    name: MachineName
+    sample: int | None = Field(None, ge=1, description="Search with only a random sample of this many training cases.")
+    proposer: Literal["builtin", "claude"] = Field(
+        "builtin", description="Choose who proposes the revisions. `claude` runs Claude Code on this computer."
     )
-    proposer_budget: str | float = Field("0.50", description="An outside proposer's dollars for each candidate.")
-    resume: str | None = Field(None, description="A search to go on with, which has an outside proposer.")
+    proposer_command: str | None = Field(
+        None,
+        description="Have this agent program propose the revisions. It runs on this computer, outside any sandbox.",
+    )
+    proposer_seconds: int = Field(
+        900, ge=1, le=MAX_PROPOSER_SECONDS, description="Give an outside proposer this many seconds for each revision."
+    )
+    proposer_budget: str | float = Field(
+        "0.50", description="Give an outside proposer this many dollars for each revision."
+    )
+    resume: str | None = Field(None, description="Continue this job, which is a search with an outside proposer.")
 
     @property
     def must_stay(self) -> str | None:
@@ -261,12 +268,12 @@ class Evolve(EvolveOptions, SearchOptions, CaseSplit, JobOptions):
 
 
 class ShowArchive(Options):
-    """It holds every revision that a search has built, with its hypothesis and what came of it."""
+    """The archive holds every revision that a search has built, with its hypothesis and its result."""
 
     arguments = ("name", "revision")
 
-    name: str
-    revision: str | int | None = Field(None, description="Show this one whole, as in r7.")
+    name: MachineName
+    revision: str | int | None = Field(None, description="Show the details of this revision, such as r7.")
     to: Path | None = Field(None, description="Write the whole archive, with its traces, to this new folder.")
 
     def perform(self, client: Client) -> list[Revision] | RevisionDetail | int:

@@ -22,17 +22,20 @@ from machine_core.records.text import plural
 
 
 class Explain(JobOptions):
-    """It is free unless you give --model or --ask. With two suites, it says which causes grew in the second."""
+    """The command is free unless you give --model or --ask. If you give two suites, it shows which causes grew in the
+    second."""
 
     arguments = ("job", "later")
 
     job: JobId
-    later: str | None = Field(None, description="A second suite, to compare with the first.")
+    later: str | None = Field(None, description="Compare the first suite with this later one.")
     model: Name | None = Field(None, description="Have this model read the failed runs and find the causes.")
     ask: Annotated[str | None, Flag(metavar="QUESTION")] = Field(
-        None, max_length=4_000, description="Give the rate of yes to this question over all runs, read by the judge."
+        None,
+        max_length=4_000,
+        description="Have the judge answer this yes-or-no question about every run, and report how often it says yes.",
     )
-    limit: int | None = Field(None, ge=1, description="Have the model read only so many cases, drawn at random.")
+    limit: int | None = Field(None, ge=1, description="Have the model read only a random sample of this many cases.")
 
     @property
     def calls_a_model(self) -> bool:

@@ -11,7 +11,7 @@ from machine_api.client import Client
 from machine_api.operations.case_choice import CaseChoice
 from machine_api.operations.results import stored_out
 from machine_api.operations.versions import AllowUndo
-from machine_api.options import JobOptions
+from machine_api.options import JobOptions, MachineName
 from machine_api.service.records import Job
 from machine_api.workspace.case_files import own_cases
 from machine_api.workspace.git import load_at
@@ -31,8 +31,10 @@ from machine_core.stats.power import limit_caution, power_notice, require_failab
 
 
 class Comparing(ComparisonOptions, CaseChoice, JobOptions):
-    name: str
-    out: Path | None = Field(None, description="Write a report to a .html or .md file, or the runs as `results` does.")
+    name: MachineName
+    out: Path | None = Field(
+        None, description="Write a report (.html or .md) or every run (.csv, .jsonl or .parquet) to this file."
+    )
 
     @property
     def must_stay(self) -> str | None:
@@ -40,10 +42,10 @@ class Comparing(ComparisonOptions, CaseChoice, JobOptions):
 
 
 class Compare(Comparing):
-    """Both sides are run afresh, and graded by the working tree's rubric. It exits 1 if the working tree is worse, in
-    its score or in any criterion."""
+    """Both sides run now, and the working tree's rubric grades both. The command exits with code 1 if the working tree
+    is worse overall or on any criterion."""
 
-    ref: str = Field("HEAD", description="A git revision: a branch, a tag, a hash, HEAD~2.")
+    ref: str = Field("HEAD", description="Compare with this git revision, such as a branch, a tag, a hash or HEAD~2.")
 
     def perform(self, client: Client) -> Job:
         checks, loaded = stored_out(client, self.out), client.workspace.load(self.name)
@@ -63,8 +65,9 @@ class Compare(Comparing):
 
 
 class Propose(Comparing):
-    """The candidate is the working tree, with --model as its model if that is given. It is measured against the live
-    version on the held-out cases, for which --cases names another file. It exits 1 unless the candidate passes."""
+    """The candidate is your working tree, with the model that --model names, if you give one. The candidate and the
+    live version both run on the held-out cases, or on the file that --cases names. If the candidate passes the gate,
+    `machine commit` makes it live. Otherwise the command exits with code 1."""
 
     allow_undo: AllowUndo = False
 

@@ -31,23 +31,42 @@ _MOST_SHOWN = 12_000
 
 
 class CasesFromGit(JobOptions):
-    """Make cases of the commits that change both source and tests. Only those that pass the case check are kept."""
+    """Make cases from the commits that change both source and tests. A case is kept only if its tests fail before the
+    commit and pass after it."""
 
     arguments = ("repo",)
 
-    repo: str | Path = Field(description="A path or a URL, which every sandbox worker must reach.")
-    test: str = Field(description="The test command. {tests} stands for the commit's changed test files.")
-    junit: str | None = Field(None, description="The JUnit XML that the command writes, as a path or a glob.")
-    by_exit_code: bool = Field(False, description="Accept a test command that gives only an exit code.")
-    out: Path = Field(description="Add to this .json or .jsonl file. The held-out ones go beside it.")
-    commits: int = Field(50, ge=1, description="How many of the newest fitting commits to try.")
-    revisions: str = Field("HEAD", description="A branch or a range, as git log takes it.")
-    holdout_share: float = Field(0.3, ge=0, le=1, description="The share to hold out, from the newest.")
-    restate: bool = Field(False, description="Have a model restate each message as a bug report.")
-    image: str | None = Field(None, description="The image that tests run in. By default, the worker's programs.")
-    dockerfile: Path | None = Field(None, description="Or a Dockerfile, which installs the dependencies.")
-    setup: str | None = Field(None, description="A command to run once in each commit's folder, with the network.")
-    variable: list[str] = Field([], description="NAME=VALUE for every command. Repeatable.")
+    repo: str | Path = Field(
+        description="Give the repository's path or URL. Every sandbox worker must be able to reach it."
+    )
+    test: str = Field(
+        description="Run the tests with this command. In it, {tests} stands for the test files that the commit changed."
+    )
+    junit: str | None = Field(
+        None, description="Read the results from the JUnit XML that the test command writes. Give a path or a glob."
+    )
+    by_exit_code: bool = Field(False, description="Accept a test command that reports only an exit code.")
+    out: Path = Field(
+        description="Add the cases to this .json or .jsonl file. The held-out cases go into a file beside it."
+    )
+    commits: int = Field(50, ge=1, description="Try this many suitable commits, newest first.")
+    revisions: str = Field("HEAD", description="Take the commits from this branch or range, written as for git log.")
+    holdout_share: float = Field(
+        0.3, ge=0, le=1, description="Hold out this share of the cases, starting with the newest."
+    )
+    restate: bool = Field(False, description="Have a model rewrite each commit message as a bug report.")
+    image: str | None = Field(
+        None,
+        description="Run the tests in this container image. By default, they use the programs that the worker has "
+        "installed.",
+    )
+    dockerfile: Path | None = Field(
+        None, description="Build the image from this Dockerfile, which installs the dependencies."
+    )
+    setup: str | None = Field(None, description="Run this command once in each commit's folder, with network access.")
+    variable: list[str] = Field(
+        [], description="Set an environment variable for every command, as NAME=VALUE. You can repeat this option."
+    )
 
     def perform(self, client: Client) -> tuple[Added, Added]:
         """Give what was added to the training cases, and what to the held-out ones."""

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from machine_api.client import Client
 from machine_api.operations.suite import ADHOC, Grader, adhoc_again
-from machine_api.options import Flag, JobOptions, RunId, StoredVersion
+from machine_api.options import Flag, JobOptions, MachineName, RunId, StoredVersion
 from machine_api.service.grading import Corrections, TodaysCases, UsedCases
 from machine_api.service.records import Job
 from machine_core.definition.manifest import CriterionSummary, Manifest
@@ -23,17 +23,20 @@ from machine_core.records.text import excerpt, plural
 _HOW_TO_MARK = "Mark some: machine mark RUN good, or on the dashboard's Review page."
 _USUAL_OPINIONS = 200
 
-Newest = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_JOB, description="Only the newest so many runs.")]
+Newest = Annotated[int, Field(ge=1, le=MAX_TRIALS_PER_JOB, description="Use only this many runs, newest first.")]
 
 
 class Regrade(JobOptions):
-    """No run is made again, earlier scorecards are kept, and a judge that has not changed is not asked again."""
+    """The agent does not run again, and earlier scorecards are kept. A judge that has not changed is not called
+    again."""
 
-    name: str | None = Field(None, description="The machine. By default, the job's.")
-    job: str | None = Field(None, description="Only this suite's runs, with its options.")
+    name: str | None = Field(None, description="Name the machine. You can leave the name out if you give --job.")
+    job: str | None = Field(None, description="Grade only this suite's runs, with the options that the suite used.")
     grader: Grader = None
-    cases: Path | None = Field(None, description="Today's cases. By default, the file that each suite read.")
-    all: bool = Field(False, description="Also what is up to date, and ask every judge again.")
+    cases: Path | None = Field(
+        None, description="Read the expected answers from this file. The default is the file that each suite read."
+    )
+    all: bool = Field(False, description="Also grade the runs that are up to date, and call every judge again.")
     limit: Newest = MAX_TRIALS_PER_JOB
 
     def perform(self, client: Client) -> Job | None:
@@ -60,13 +63,13 @@ class Regrade(JobOptions):
 
 
 class GradeRun(JobOptions):
-    """Its earlier scorecards are kept."""
+    """The run's earlier scorecards are kept."""
 
     arguments = ("name", "run")
 
-    name: str
+    name: MachineName
     run: RunId
-    version: StoredVersion = Field(None, description="Grade by a stored version's rubric.")
+    version: StoredVersion = Field(None, description="Grade with the rubric of this stored version.")
 
     def perform(self, client: Client) -> Job:
         machine, run = client.upload(client.load(self.name, self.version)), client.service.runs.get(self.run).summary
@@ -80,18 +83,22 @@ class GradeRun(JobOptions):
 
 
 class Agree(JobOptions):
-    """It uses stored runs, and leaves their scorecards as they are."""
+    """The command uses stored runs, and does not change their scores."""
 
     arguments = ("name", "criterion")
 
-    name: str | None = Field(None, description="The machine. It may be left out with --job.")
-    criterion: str | None = Field(None, description="With --job, it may be left out if there is only one.")
-    reference: Annotated[Reference, Flag("--with")] = Field(
-        description="What the machine's own grader is compared with."
+    name: str | None = Field(None, description="Name the machine. You can leave the name out if you give --job.")
+    criterion: str | None = Field(
+        None, description="Name the criterion. With --job, you can leave it out if the rubric has only one."
     )
-    job: str | None = Field(None, description="Only this suite's runs. With feedback, also give its corrected score.")
+    reference: Annotated[Reference, Flag("--with")] = Field(
+        description="Compare the criterion's grader with a judge model, with Jev, or with people's feedback."
+    )
+    job: str | None = Field(
+        None, description="Use only this suite's runs. With feedback, also report the suite's corrected score."
+    )
     limit: Newest | None = Field(
-        None, description="Only the newest so many. By default 200, or all a job's marked runs."
+        None, description="Use only this many runs, newest first. The default is 200, or all of a job's marked runs."
     )
 
     def perform(self, client: Client) -> Job:

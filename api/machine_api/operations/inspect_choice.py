@@ -18,13 +18,13 @@ class InspectChoice(Options):
     heading: ClassVar[str] = "Inspect tasks"
 
     inspect: Annotated[str | None, Flag(metavar="TASK")] = Field(
-        None, description="An Inspect task, as PACKAGE/TASK or FILE@TASK."
+        None, description="Use this Inspect task, written as PACKAGE/TASK or FILE@TASK."
     )
     task_args: Annotated[list[str], Flag("-T", "NAME=VALUE")] = Field(
-        [], description="An argument of that task. Repeatable."
+        [], description="Pass this argument to the task. You can repeat this option."
     )
     ranges: Annotated[list[str], Flag("--range", "SCORE=WORST..BEST")] = Field(
-        [], description="The scale of one of its scores. Repeatable."
+        [], description="Give the worst and best values of one of the task's scores. You can repeat this option."
     )
 
     @field_validator("task_args", mode="before")

@@ -12,8 +12,8 @@ from machine_api.service.records import Job, JobStatus, every
 
 
 class FindJobs(Options):
-    member: str | None = Field(None, description="Only this member's.")
-    status: JobStatus | None = None
+    member: str | None = Field(None, description="List only this member's jobs.")
+    status: JobStatus | None = Field(None, description="List only the jobs that have this status.")
 
     def perform(self, client: Client) -> Iterator[Job]:
         """The newest come first."""
@@ -21,12 +21,12 @@ class FindJobs(Options):
 
 
 class Resume(JobOptions):
-    """No finished run is made again. --budget is the new total, counting what the job has already spent."""
+    """Finished runs are not repeated. --budget sets the job's new total, which includes what it has already spent."""
 
     arguments = ("job",)
 
     job: JobId
-    regrade: bool = Field(False, description="Grade all its runs again, by the working tree's rubric.")
+    regrade: bool = Field(False, description="Grade all of the job's runs again, with the working tree's rubric.")
 
     def perform(self, client: Client) -> Job:
         config, budget = client.workspace.config, client.budget(self)

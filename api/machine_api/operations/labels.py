@@ -29,15 +29,19 @@ class ImportedLabels(LabelsTaken):
 
 
 class SampleLabels(Options):
-    """Draw a suite's runs at random into a sheet, for people to label. Each draw extends the earlier ones."""
+    """Write a random sample of a suite's runs to a sheet, for people to label. Each sample adds to the earlier ones."""
 
     arguments = ("job",)
 
     job: JobId
-    criterion: str | None = Field(None, description="By default, the only one.")
+    criterion: str | None = Field(
+        None, description="Ask for labels on this criterion. You can leave it out if the rubric has only one."
+    )
     count: LabelCount = USUAL_DRAW
-    out: Path = Field(description="A new .csv file.")
-    unlabelled: bool = Field(False, description="Draw none, and write the drawn runs that have no label yet.")
+    out: Path = Field(description="Write the sheet to this new .csv file.")
+    unlabelled: bool = Field(
+        False, description="Draw no new runs. Write the runs that were drawn earlier and still have no label."
+    )
 
     def perform(self, client: Client) -> WrittenSheet:
         if self.out.suffix.lower() != ".csv":
@@ -75,11 +79,11 @@ def _whole(client: Client, ids: list[str]) -> Iterator[Run]:
 
 
 class ImportLabels(Options):
-    """Read a sheet's labels as your reviews. If any row is unclear, none is stored."""
+    """Store the labels in a sheet as your reviews. If any row is unclear, nothing is stored."""
 
     arguments = ("file",)
 
-    file: Path = Field(description="A sheet from `labels sample`, saved as .csv, .tsv or .xlsx.")
+    file: Path = Field(description="Give a sheet from `machine labels sample`, saved as .csv, .tsv or .xlsx.")
 
     def perform(self, client: Client) -> ImportedLabels:
         labels, blank = label_sheets.read(self.file)

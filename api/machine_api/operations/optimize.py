@@ -5,7 +5,7 @@ from pydantic import Field
 from machine_api.client import Client
 from machine_api.operations.case_choice import CaseSplit
 from machine_api.operations.gate import prepare_gate
-from machine_api.options import JobOptions
+from machine_api.options import JobOptions, MachineName
 from machine_api.service.records import Job
 from machine_api.workspace.trying import AgentChecks
 from machine_core.definition.loading import Loaded, load_snapshot
@@ -19,12 +19,17 @@ _PROBE = "Whatever instructions.md may hold."
 
 
 class Optimize(OptimizeOptions, CaseSplit, JobOptions):
-    """The command writes a rewrite that wins to instructions.md, and `machine commit` makes it live if it also passed
-    the gate. It exits 1 if none wins."""
+    """If a rewrite wins, the command writes it to instructions.md. If it also passes the gate, `machine commit` makes
+    it live. The command exits with code 1 if no rewrite wins."""
 
-    name: str
-    job: str | None = Field(None, description="With --cause: the suite, or the job in which a model explained it.")
-    cause: str | int | None = Field(None, description="Cure one group of `machine explain`, by its number or words.")
+    name: MachineName
+    job: str | None = Field(
+        None, description="With --cause, give the suite that had the failures, or the `explain` job that grouped them."
+    )
+    cause: str | int | None = Field(
+        None,
+        description="Aim the rewrites at this cause of failure. Give its number or its words from `machine explain`.",
+    )
 
     def perform(self, client: Client) -> Job:
         if self.rollouts and self.strategy != "gepa":

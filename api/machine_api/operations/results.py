@@ -33,7 +33,7 @@ _CHECKED = ("suite", "family", "matrix", "preference", *_COMPARISONS)
 
 # A diff, with the two sides that it was made from.
 Diffed = tuple[Diff, SuiteOutcome, SuiteOutcome]
-Side = Annotated[str | Path, Field(description="A suite's job, or a file that --out wrote.")]
+Side = Annotated[str | Path, Field(description="Give a suite's job id, or a results file that --out wrote.")]
 
 
 @dataclass
@@ -50,19 +50,23 @@ class Findings:
 
 
 class DiffSuites(JobOptions):
-    """It calls no model, unless you give --judge."""
+    """Nothing runs again, and no model is called unless you give --judge."""
 
     arguments = ("before", "after")
 
     before: Side
     after: Side
-    max_regressions: int | None = Field(None, ge=0, description="Exit 1 above so many, or on a clear drop.")
-    out: Path | None = Field(None, description="Write a report to send, as a .html or .md file.")
-    judge: bool = Field(False, description="Have a model pick the better reply to each case, in both orders.")
-    guidance: str = Field(
-        "", max_length=4_000, description="For --judge: what makes a reply better. By default, the rubric."
+    max_regressions: int | None = Field(
+        None, ge=0, description="Exit with code 1 if more than this many cases regress, or if the score clearly drops."
     )
-    limit: int | None = Field(None, ge=1, description="For --judge: only so many cases, drawn at random.")
+    out: Path | None = Field(None, description="Write a report to this .html or .md file.")
+    judge: bool = Field(
+        False, description="Have a model pick the better reply to each case. It sees each pair in both orders."
+    )
+    guidance: str = Field(
+        "", max_length=4_000, description="With --judge, say what makes a reply better. The default is the rubric."
+    )
+    limit: int | None = Field(None, ge=1, description="With --judge, use only a random sample of this many cases.")
 
     @field_validator("out")
     @classmethod
@@ -107,7 +111,7 @@ class DiffSuites(JobOptions):
 
 
 class Results(Options):
-    """It takes a suite, or every suite in a matrix, a family or a comparison. A report can also be of any job that
+    """The job can be a suite, a matrix, a family of suites or a comparison. You can also write a report of any job that
     made a candidate."""
 
     arguments = ("job",)
@@ -115,10 +119,10 @@ class Results(Options):
     job: JobId
     out: Path | None = Field(
         None,
-        description="A .csv, .jsonl or .parquet file, Inspect's .eval, SWE-bench's predictions.json, "
-        "or a report in .html or .md.",
+        description="Write a report (.html or .md), every run (.csv, .jsonl or .parquet), an Inspect log (.eval) or "
+        "SWE-bench's predictions.json.",
     )
-    by: list[str] = Field([], description="Give the figures for each value of this column. Repeatable.")
+    by: list[str] = Field([], description="Show the score for each value of this column. You can repeat this option.")
 
     def perform(self, client: Client) -> Findings:
         if not (self.out or self.by):

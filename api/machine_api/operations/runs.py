@@ -25,12 +25,18 @@ from machine_core.traces import atif, dsh
 
 
 class FindRuns(Options):
-    name: str | None = Field(None, description="Only this machine's.")
-    job: str | None = Field(None, description="Only this job's.")
-    status: RunStatus | None = None
-    imperfect: bool = Field(False, description="Only those that did not pass.")
-    cause: str | None = Field(None, description="With --job: only one group of `machine explain`, by number or words.")
-    search: str | None = Field(None, min_length=1, max_length=200, description="Only those that have this text.")
+    name: str | None = Field(None, description="List only this machine's runs.")
+    job: str | None = Field(None, description="List only this job's runs.")
+    status: RunStatus | None = Field(None, description="List only the runs that have this status.")
+    imperfect: bool = Field(False, description="List only the runs that did not pass.")
+    cause: str | None = Field(
+        None,
+        description="With --job, list only the runs that failed for this cause. Give its number or its words from "
+        "`machine explain`.",
+    )
+    search: str | None = Field(
+        None, min_length=1, max_length=200, description="List only the runs that hold this text."
+    )
 
     def perform(self, client: Client) -> Iterator[RunSummary]:
         """The newest come first."""
@@ -59,11 +65,13 @@ class MarkRun(Options):
 
     run: RunId
     mark: Literal["good", "bad", "correct", "clear"] = Field(
-        description="`clear` takes back your marks, corrections and reviews."
+        description="Choose the mark. `clear` takes back your marks, corrections and reviews."
     )
-    text: str | None = Field(None, description="Why; or, with `correct`, what the reply should have been.")
-    only: Given | None = Field(None, description="With `clear`: only this kind.")
-    everyone: bool = Field(False, description="With `clear`: all members' marks. For admins.")
+    text: str | None = Field(
+        None, description="Give your reason. With `correct`, give the reply that the run should have made."
+    )
+    only: Given | None = Field(None, description="With `clear`, take back only this kind.")
+    everyone: bool = Field(False, description="With `clear`, remove every member's marks. Only an admin may do this.")
 
     def perform(self, client: Client) -> Feedback | Cleared:
         if self.mark == "clear":
@@ -82,13 +90,15 @@ class Exported(Record):
 
 
 class Trace(Options):
-    """Without --output, one run is printed. No file is ever overwritten."""
+    """Without --output, the command prints one run. It never overwrites a file."""
 
     arguments = ("run",)
 
-    run: str = Field(description="A run's or a job's id, or the start of it.")
-    format: Format = Field("dsh", description="A DeepSeek Harness session, or a Harbor trajectory.")
-    output: Path | None = Field(None, description="The folder to write to. For dsh, that is a DSH home.")
+    run: str = Field(description="Give the id of a run or a job, or its first characters.")
+    format: Format = Field(
+        "dsh", description="Choose dsh for a DeepSeek Harness session, or atif for a Harbor trajectory."
+    )
+    output: Path | None = Field(None, description="Write the files to this folder. For dsh, give the DSH home folder.")
 
     def perform(self, client: Client) -> Exported | str:
         exporter, found = _Exporter(client, self.format), _find(client.service, self.run)

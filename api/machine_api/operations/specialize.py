@@ -30,20 +30,25 @@ _SMALL_CASE = 10_000
 
 
 class Authoring(JobOptions):
-    author_model: str | None = Field(None, description=f"Who writes. By default, {AUTHOR_MODEL}.")
+    author_model: str | None = Field(
+        None, description=f"Have this model do the writing. The default is {AUTHOR_MODEL}."
+    )
 
     def _author(self, client: Client, model: str | None) -> Author:
         return Author(model=model and client.model_options(self.with_model(model)).model, effort=self.effort)
 
 
 class Specialize(SpecializeOptions, Authoring):
-    """Here --model names the child's model, and --effort is the author's. The child then needs `machine approve`."""
+    """Here --model names the child's model, and --effort applies to the model that writes the child. The child cannot
+    run until you review it with `machine approve`."""
 
-    name: str = Field(description="The machine to specialise.")
-    focus: str = Field(description="What the child is to be good at.")
-    slug: str | None = Field(None, description="The last part of its name. By default the author chooses.")
-    overwrite: bool = Field(False, description="Replace a child of the same name.")
-    reuse_cases: bool = Field(False, description="Rewrite the child --slug, and keep its cases.")
+    name: str = Field(description="Name the parent machine.")
+    focus: str = Field(description="Say what the child should be good at.")
+    slug: str | None = Field(
+        None, description="Set the last part of the child's name. By default, the model chooses it."
+    )
+    overwrite: bool = Field(False, description="Replace an existing child that has the same name.")
+    reuse_cases: bool = Field(False, description="Rewrite the child that --slug names, and keep its cases.")
 
     def perform(self, client: Client) -> Job:
         workspace = client.workspace

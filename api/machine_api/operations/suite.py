@@ -13,7 +13,7 @@ from machine_api.client import Client
 from machine_api.operations.case_choice import SomeCases
 from machine_api.operations.inspect_choice import InspectChoice
 from machine_api.operations.results import outcome_of
-from machine_api.options import DryRun, Flag, JobOptions, StoredVersion, SuiteTrials
+from machine_api.options import DryRun, Flag, JobOptions, MachineName, StoredVersion, SuiteTrials
 from machine_api.service.forecasts import Forecast
 from machine_api.service.records import Job
 from machine_api.workspace import suite_files
@@ -95,18 +95,20 @@ _DEV_TOOL_SETTINGS = """\
 """
 
 
-Grader = Annotated[GraderName | None, Field(description="Grade by this, with no machine of your own.")]
+Grader = Annotated[
+    GraderName | None, Field(description="Grade with this built-in grader, so that you need no machine of your own.")
+]
 
 
 class RunOnce(JobOptions):
-    """With no input, it opens a chat, whose tools work in the current folder."""
+    """Without an input, the command opens a chat. In a chat, the machine's tools work in the current folder."""
 
     arguments = ("name", "input")
 
-    name: str
-    input: str | None = Field(None, description="Give - to read it from stdin.")
-    grade: Annotated[bool, Flag("--eval")] = Field(False, description="Grade the run too; in a chat, every exchange.")
-    expected: str | None = Field(None, description="The right answer, for graders that need one.")
+    name: MachineName
+    input: str | None = Field(None, description="Send this text to the machine. Give - to read it from stdin.")
+    grade: Annotated[bool, Flag("--eval")] = Field(False, description="Grade the run. In a chat, grade every exchange.")
+    expected: str | None = Field(None, description="Give the right answer, for graders that need one.")
     version: StoredVersion = None
 
     def perform(self, client: Client) -> Job:
@@ -123,16 +125,20 @@ class RunOnce(JobOptions):
 class Experiment(InspectChoice, SomeCases, JobOptions):
     """`suite` and `matrix` share these options."""
 
-    name: str | None = Field(None, description="The machine. Leave it out with --grader or --inspect.")
+    name: str | None = Field(
+        None, description="Name the machine. Leave the name out if you give --grader or --inspect."
+    )
     grader: Grader = None
     agent: Annotated[list[str], Flag(metavar="COMMAND")] = Field(
-        [], description="With --grader, a program to measure in place of our loop."
+        [], description="With --grader, measure this command as the agent."
     )
-    model: list[Name] = Field([], description="MODEL or PROVIDER:MODEL, instead of the machine's own.")  # type: ignore[assignment]
+    model: list[Name] = Field(
+        [], description="Use this model instead of the machine's own. Write MODEL or PROVIDER:MODEL."
+    )  # type: ignore[assignment]
     trials: SuiteTrials = None
     version: StoredVersion = None
     reuse: Annotated[str | None, Flag(metavar="JOB")] = Field(
-        None, min_length=1, description="Take that job's runs where nothing has changed, and pay only for the rest."
+        None, min_length=1, description="Reuse this job's runs wherever nothing has changed, and pay only for the rest."
     )
     dry_run: DryRun = False
 
@@ -215,11 +221,13 @@ class Experiment(InspectChoice, SomeCases, JobOptions):
 
 
 class RunSuite(SuiteChecks, Experiment):
-    """Ctrl-C pauses the job, and `machine resume` goes on with it."""
+    """Ctrl-C pauses the job, and `machine resume` continues it."""
 
-    tree: bool = Field(False, description="Run its descendants too, under the one budget.")
+    tree: bool = Field(False, description="Also run the machine's descendants. They all share one budget.")
     precision: Precision = None
-    instructions: Path | None = Field(None, description="A file to use as instructions.md. An empty one sends none.")
+    instructions: Path | None = Field(
+        None, description="Use this file instead of instructions.md. If the file is empty, no instructions are sent."
+    )
 
     @property
     def must_stay(self) -> str | None:
@@ -270,11 +278,18 @@ class RunSuite(SuiteChecks, Experiment):
 
 
 class RunMatrix(Experiment):
-    """Repeat --model, --agent, --instructions, or --map for one name. Each mix has the same cases, and one judge."""
+    """Repeat --model, --agent or --instructions, or repeat --map for the same name. Each combination is one cell, and
+    all cells use the same cases and the same judge."""
 
-    instructions: list[Path] = Field([], description="A file to use as instructions.md. Repeatable.")
-    out: Path | None = Field(None, description="Write a report (.html, .md), or every run (.csv, .jsonl, .parquet).")
-    race: bool = Field(False, description="Drop each cell once it is clearly behind, and end when one is left.")
+    instructions: list[Path] = Field(
+        [], description="Use this file instead of instructions.md. Repeat this option to compare prompts."
+    )
+    out: Path | None = Field(
+        None, description="Write a report (.html or .md) or every run (.csv, .jsonl or .parquet) to this file."
+    )
+    race: bool = Field(
+        False, description="Drop each cell as soon as it is clearly behind, and stop when only one is left."
+    )
 
     @property
     def must_stay(self) -> str | None:

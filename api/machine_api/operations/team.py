@@ -3,13 +3,14 @@
 import time
 from collections.abc import Iterator
 from itertools import takewhile
+from typing import Annotated
 
 from pydantic import Field
 
 from machine_api import formats
 from machine_api.client import Client
 from machine_api.operations.case_choice import CaseChoice
-from machine_api.options import JobOptions, Options, Since, SuiteTrials
+from machine_api.options import JobOptions, MachineName, Options, Since, SuiteTrials
 from machine_api.service.ledger import Budget, Corrected, Correction, JobCorrection
 from machine_api.service.notifications import ChannelInfo, NewChannel
 from machine_api.service.prices import KnownPrices
@@ -32,22 +33,28 @@ from machine_core.records.errors import Caution, MachineError
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import parse_amount, parse_budget
 
+MemberName = Annotated[str, Field(description="Name the member.")]
+
 
 class AddMember(Options):
-    """Make a token. A viewer reads, a member also submits jobs, and an admin manages the team."""
+    """Add a member, and print their token."""
 
-    name: str
-    role: Role = "member"
+    name: MemberName
+    role: Role = Field(
+        "member", description="A viewer reads, a member also starts jobs, and an admin also manages the team."
+    )
 
     def perform(self, client: Client) -> Invitation:
         return client.service.team.add_member(NewMember(name=self.name, role=self.role))
 
 
 class RotateToken(Options):
-    """Make a new token for a member."""
+    """Give a member a new token."""
 
-    name: str
-    overlap: str = Field("1d", description="How long the old token still works, as in 2h. 0s ends it now.")
+    name: MemberName
+    overlap: str = Field(
+        "1d", description="Keep the old token working for this long, such as 2h. With 0s, it stops at once."
+    )
 
     def perform(self, client: Client) -> Invitation:
         seconds = 0 if self.overlap == "0" else formats.parse_age(self.overlap)
@@ -57,14 +64,16 @@ class RotateToken(Options):
 
 
 class SetRateLimit(Options):
-    """Replace the target's limits, across all workers. With none given, it has none."""
+    """Replace the limits of a provider or a model, which all workers share. Give no limit to remove them all."""
 
     arguments = ("target",)
 
-    target: str = Field(description="PROVIDER or PROVIDER:MODEL, as in tinker:Qwen/Qwen3-8B.")
-    requests: int | None = Field(None, ge=1, description="The most requests a minute.")
-    tokens: int | None = Field(None, ge=1, description="The most tokens a minute, in and out.")
-    in_flight: int | None = Field(None, ge=1, description="The most calls at once.")
+    target: str = Field(description="Give PROVIDER or PROVIDER:MODEL, such as tinker:Qwen/Qwen3-8B.")
+    requests: int | None = Field(None, ge=1, description="Allow at most this many requests a minute.")
+    tokens: int | None = Field(
+        None, ge=1, description="Allow at most this many tokens a minute, counting both input and output."
+    )
+    in_flight: int | None = Field(None, ge=1, description="Allow at most this many calls at once.")
 
     def perform(self, client: Client) -> None:
         rates = {"requests_per_minute": self.requests, "tokens_per_minute": self.tokens}
@@ -72,10 +81,10 @@ class SetRateLimit(Options):
 
 
 class Prune(Options):
-    """Scores and ledger entries stay, as do the trajectories of runs with feedback and of unfinished trials."""
+    """Scores and ledger entries are kept. So are the transcripts of unfinished runs and of runs that have feedback."""
 
-    older_than: str = Field("30d", description="An age, as in 30d or 12h.")
-    dry_run: bool = Field(False, description="Only count them.")
+    older_than: str = Field("30d", description="Delete what is older than this, such as 30d or 12h.")
+    dry_run: bool = Field(False, description="Count what would be deleted, and delete nothing.")
 
     def perform(self, client: Client) -> Pruned:
         request = PruneRequest(older_than=formats.parse_age(self.older_than), dry_run=self.dry_run)
@@ -83,11 +92,11 @@ class Prune(Options):
 
 
 class AddSchedule(CaseChoice, JobOptions):
-    """Run a suite of the live version at those times, on the cases as they are now. --budget is for each suite."""
+    """Schedule a suite of the live version. It uses the cases as they are now, and --budget limits each suite."""
 
-    name: str
-    cron: str = Field(description='When, as in "0 6 * * *" or @daily.')
-    timezone: str = Field("UTC", description="The cron line's, as in Europe/Paris.")
+    name: MachineName
+    cron: str = Field(description='Run at the times of this cron expression, such as "0 6 * * *" or @daily.')
+    timezone: str = Field("UTC", description="Read the cron expression in this time zone, such as Europe/Paris.")
     trials: SuiteTrials = None
 
     def perform(self, client: Client) -> Schedule:
@@ -106,12 +115,12 @@ class AddSchedule(CaseChoice, JobOptions):
 
 
 class AddChannel(Options):
-    """Send notifications there from now on."""
+    """Add a channel that receives notifications."""
 
     arguments = ("url",)
 
-    url: str = Field(description="In Apprise's form, as in slack://TOKEN/#evals or jsons://HOST/PATH.")
-    on: str = Field(",".join(TOPICS), description="What to tell of, with commas between.")
+    url: str = Field(description="Give the channel's Apprise URL, such as slack://TOKEN/#evals or jsons://HOST/PATH.")
+    on: str = Field(",".join(TOPICS), description="Send only these topics, separated by commas.")
 
     def perform(self, client: Client) -> ChannelInfo:
         topics = [topic.strip() for topic in self.on.split(",")]
@@ -119,13 +128,13 @@ class AddChannel(Options):
 
 
 class ReadLedger(Options):
-    """`machine budget correct` brings an estimate to its real cost."""
+    """If a call's cost is only an estimate, `machine budget correct` replaces it with the real cost."""
 
-    by: Dimension = "member"
-    member: str | None = Field(None, description="Only this member's spending.")
-    job: str | None = Field(None, description="Only this job's, with its children's.")
+    by: Dimension = Field("member", description="Group the totals by this.")
+    member: str | None = Field(None, description="Show only this member's spending.")
+    job: str | None = Field(None, description="Show only the spending of this job and its child jobs.")
     since: Since = None
-    entries: bool = Field(False, description="List entries, newest first, instead of totals.")
+    entries: bool = Field(False, description="List the entries, newest first, instead of the totals.")
     estimates: bool = Field(False, description="List the entries whose real cost is unknown.")
 
     def perform(self, client: Client) -> list[Spending] | Iterator[LedgerEntry]:
@@ -137,13 +146,18 @@ class ReadLedger(Options):
 
 
 class SetBudget(Options):
-    """Set a limit. Once it is raised, a server's jobs that it paused go on. Others need `machine resume`."""
+    """Set a spending limit. When you raise it, the jobs that it paused on a server continue by themselves. Other jobs
+    need `machine resume`."""
 
     arguments = ("amount",)
 
-    amount: str | float = Field(description="Dollars, or `none` to remove the limit.")
-    member: str | None = Field(None, description="Limit this member rather than the team.")
-    per: Period = Field("total", description="Days and months are UTC's. Limits of several periods all hold.")
+    amount: str | float = Field(description="Give the limit in dollars, or `none` to remove it.")
+    member: str | None = Field(None, description="Limit this member instead of the whole team.")
+    per: Period = Field(
+        "total",
+        description="Apply the limit to this period. Days and months are in UTC. If several periods have limits, all "
+        "of them apply.",
+    )
 
     def perform(self, client: Client) -> None:
         limit = parse_budget(str(self.amount))
@@ -151,14 +165,19 @@ class SetBudget(Options):
 
 
 class CorrectCost(Options):
-    """Bring an estimate from `machine ledger --estimates`, or all of a job's, to the real cost, with new entries."""
+    """Replace an estimated cost with the real one, by adding an entry to the ledger. `machine ledger --estimates` lists
+    the estimates."""
 
     arguments = ("entry", "dollars")
 
-    entry: str | int | None = Field(None, description="The estimate's number. Leave it out with --job.")
-    dollars: str | float | None = Field(None, description="The real cost, as the provider billed it.")
-    job: str | None = Field(None, description="Correct all of this job's estimates, to DOLLARS in all.")
-    note: str = ""
+    entry: str | int | None = Field(
+        None, description="Give the estimate's entry number. Leave it out if you give --job."
+    )
+    dollars: str | float | None = Field(None, description="Give the real cost in dollars, as the provider billed it.")
+    job: str | None = Field(
+        None, description="Correct all of this job's estimates, so that they add up to the real cost."
+    )
+    note: str = Field("", description="Store this note with the correction.")
 
     def perform(self, client: Client) -> LedgerEntry | Corrected:
         words = [str(word) for word in (self.entry, self.dollars) if word is not None]
@@ -171,9 +190,9 @@ class CorrectCost(Options):
 
 
 class ReadPrices(Options):
-    """Other hosted models' prices come from genai-prices, and are not listed."""
+    """The prices of other hosted models come from genai-prices, and are not listed here."""
 
-    update: bool = Field(False, description="Read every price list again.")
+    update: bool = Field(False, description="Download the latest price lists first.")
 
     def perform(self, client: Client) -> KnownPrices:
         known = client.service.prices.update() if self.update else client.service.prices.get()

@@ -14,7 +14,7 @@ from machine_api import formats
 from machine_api.client import Client
 from machine_api.operations.case_choice import CaseSplit
 from machine_api.operations.gate import GateSetup, prepare_gate
-from machine_api.options import DryRun, Flag, JobOptions, Options, Since
+from machine_api.options import DryRun, Flag, JobOptions, MachineName, Options, Since
 from machine_api.service.records import Job, every
 from machine_api.workspace.case_files import own_cases
 from machine_core.definition.snapshot import lineage
@@ -34,7 +34,9 @@ from machine_core.records.text import plural
 _VALIDATION_SHARE, _MOST_VALIDATION_CASES = 5, 100
 
 
-Source = Annotated[str | None, Flag("--from"), Field(description="Take this ancestor's good runs instead of its own.")]
+Source = Annotated[
+    str | None, Flag("--from"), Field(description="Use the good runs of this ancestor instead of the machine's own.")
+]
 
 
 class LoraOptions(Hyperparameters):
@@ -43,22 +45,30 @@ class LoraOptions(Hyperparameters):
         gt=0,
         le=1,
         validation_alias=AliasChoices("learning_rate", "rate"),
-        description="By default 0.0003, falling towards 0; for rl, a steady 0.00004.",
+        description="Set the learning rate. The default is 0.0003, which decays towards 0. With rl, the default is a "
+        "constant 0.00004.",
     )
 
 
 class Train(TrainOptions, LoraOptions, RlSettings, CaseSplit, JobOptions):
-    """It leaves a candidate for `machine commit`, and exits 1 unless that is better on the held-out cases."""
+    """The trained model becomes a candidate. If it passes the gate, `machine commit` makes it live. Otherwise the
+    command exits with code 1."""
 
-    name: str
+    name: MachineName
     method: Literal["supervised", "rl"] = Field(
-        "supervised", description="Imitate good runs, or learn from the rubric's score."
+        "supervised",
+        description="Choose supervised to imitate good runs, or rl to learn with the rubric's score as the reward.",
     )
     samples: int = Field(
-        4, ge=0, le=MAX_TRIALS_PER_CASE, description="New runs of each training case. 0 uses stored runs alone."
+        4,
+        ge=0,
+        le=MAX_TRIALS_PER_CASE,
+        description="Run each training case this many times to collect examples. With 0, only stored runs are used.",
     )
     from_parent: Source = None
-    from_base: bool = Field(False, description="For rl: start from the base model, not from the machine's checkpoint.")
+    from_base: bool = Field(
+        False, description="With rl, start from the base model instead of the machine's checkpoint."
+    )
     dry_run: DryRun = False
 
     def perform(self, client: Client) -> Job | TrainPlan:
@@ -134,11 +144,11 @@ class Train(TrainOptions, LoraOptions, RlSettings, CaseSplit, JobOptions):
 
 
 class Finetune(LoraOptions, JobOptions):
-    """It trains the base model that --model names, and measures nothing."""
+    """The command trains the base model that --model names. It does not measure the result."""
 
     arguments = ("file",)
 
-    file: Path = Field(description="Chat JSON Lines, as `machine export` writes.")
+    file: Path = Field(description="Give a JSON Lines file of chats, such as `machine export` writes.")
 
     def perform(self, client: Client) -> Job:
         if not self.model or self.model.startswith(CHECKPOINT_PREFIX):
@@ -156,18 +166,18 @@ class Finetune(LoraOptions, JobOptions):
 
 
 class Export(Options):
-    """It writes chat JSON Lines, newest first, under the machine's present instructions. Runs on held-out cases, echo
-    runs, and runs whose last mark is bad or a correction are never written. One marked good is written whatever its
-    score."""
+    """The examples are chats in JSON Lines, newest first, with the machine's current instructions. A run that is marked
+    good is written whatever its score. Runs on held-out cases, echo runs, and runs whose last mark is bad or a
+    correction are never written."""
 
-    name: str
-    out: Path | None = Field(None, description="The file to write. By default, stdout.")
-    min_score: float = Field(1, ge=0, le=1, description="The lowest score to take.")
-    best: bool = Field(False, description="Only the best run of each case.")
+    name: MachineName
+    out: Path | None = Field(None, description="Write to this file. The default is stdout.")
+    min_score: float = Field(1, ge=0, le=1, description="Write only the runs that have at least this score.")
+    best: bool = Field(False, description="Write only the best run of each case.")
     since: Since = None
-    tree: bool = Field(False, description="Its descendants' too.")
+    tree: bool = Field(False, description="Also write the runs of the machine's descendants.")
     from_parent: Source = None
-    per_turn: bool = Field(False, description="One example for each reply, ending with it.")
+    per_turn: bool = Field(False, description="Write one example for each reply. The example ends with that reply.")
 
     def perform(self, client: Client) -> Iterator[str] | int:
         """Give the lines, or with `out` the number of them that were written."""

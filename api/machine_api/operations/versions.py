@@ -8,23 +8,27 @@ from pydantic import Field
 
 from machine_api.client import Client
 from machine_api.operations.inspect_choice import InspectChoice
-from machine_api.options import Flag, Options
+from machine_api.options import Flag, MachineName, Options
 from machine_api.workspace.scaffold import new_agent_machine, new_machine
 from machine_api.workspace.versions import Moved, Versioning
 from machine_core.records.errors import Caution, MachineError
 
 AllowUndo = Annotated[
-    bool, Field(description="You mean to drop a live criterion, or to put back an older version's file.")
+    bool,
+    Field(
+        description="Allow the change to remove a criterion of the live version, or to restore a file of an older "
+        "version."
+    ),
 ]
 
 
 class NewMachine(InspectChoice):
-    name: str = Field(description="PARENT/NAME makes a child.")
+    name: str = Field(description="Name the new machine. PARENT/NAME creates a child of PARENT.")
     agent: Annotated[str | None, Flag(metavar="MODULE:FUNCTION")] = Field(
-        None, description="An agent that you already have."
+        None, description="Measure this Python function, which is an agent that you already have."
     )
     python: Annotated[str | None, Flag(metavar="PATH")] = Field(
-        None, description="That agent's or task's own interpreter."
+        None, description="Run the agent or the Inspect task with this Python interpreter."
     )
 
     def perform(self, client: Client) -> Path:
@@ -40,9 +44,11 @@ class NewMachine(InspectChoice):
 
 
 class Moving(Options):
-    name: str
-    force: bool = Field(False, description="Overwrite edits that are stored nowhere else.")
-    yes: bool = Field(False, description="Also change the files that the machine's folder links to, without asking.")
+    name: MachineName
+    force: bool = Field(False, description="Overwrite your edits, even if they are stored nowhere else.")
+    yes: bool = Field(
+        False, description="Also change the files that the machine's folder links to, without asking first."
+    )
 
     def _versioning(self, client: Client) -> Versioning:
         def agree(question: str) -> bool:
@@ -53,15 +59,20 @@ class Moving(Options):
 
 
 class CommitVersion(Moving):
-    """It needs `better` or `no_worse` on held-out cases, and a machine unchanged since; else it exits 1. It writes the
-    candidate's files, and leaves `git commit` to you."""
+    """The candidate must have passed the gate with `better` or `no_worse`, and the machine must not have changed since.
+    Otherwise the command exits with code 1. It writes the candidate's files to the working tree, and does not run `git
+    commit`."""
 
     arguments = ("name", "candidate")
 
-    candidate: str | None = Field(None, description="Its id, or the start of it. By default, the newest.")
-    force: bool = Field(False, description="Override the gate. The version records that.")
-    edits: bool = Field(False, description="Commit the working tree, unmeasured. Needs --force.")
-    message: Annotated[str | None, Flag("--message -m")] = Field(None, description="Why. The version records it.")
+    candidate: str | None = Field(
+        None, description="Give the candidate's id, or its first characters. The default is the newest candidate."
+    )
+    force: bool = Field(False, description="Commit even if the gate objects. The version is recorded as forced.")
+    edits: bool = Field(False, description="Commit the working tree without measuring it. This needs --force.")
+    message: Annotated[str | None, Flag("--message -m")] = Field(
+        None, description="Store this message with the version."
+    )
     allow_undo: AllowUndo = False
 
     def perform(self, client: Client) -> Moved:
@@ -73,16 +84,20 @@ class CommitVersion(Moving):
 
 
 class RevertVersion(Moving):
-    """That version becomes live again, and its files are written."""
+    """That version's files are written to the working tree."""
 
-    to: int | None = Field(None, ge=1, description="A version's number. By default, the one before the live one.")
+    to: int | None = Field(
+        None,
+        ge=1,
+        description="Go back to the version with this number. The default is the version before the live one.",
+    )
 
     def perform(self, client: Client) -> Moved:
         return self._versioning(client).revert(force=self.force, to=self.to)
 
 
 class Checkout(Moving):
-    """Case files are no part of a version, and stay as they are."""
+    """Case files are not part of a version, so they do not change."""
 
     def perform(self, client: Client) -> Moved:
         return self._versioning(client).checkout(force=self.force)

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 EMBEDDED_CONCURRENCY = 64
 
-Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY, description="The most trials in flight.")]
+Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY, description="Run at most this many trials at once.")]
 Processes = Annotated[int, Field(ge=0, le=MAX_PROCESSES, description="Only an embedded job heeds this.")]
 Priority = Literal["low", "normal", "high"]
 

@@ -23,7 +23,7 @@ from machine_workers.store.scheduling import jobs, progress
 MOST_LABELS = 5_000  # at a time, since they are stored under the writers' lock
 USUAL_DRAW = 50
 
-LabelCount = Annotated[int, Field(ge=1, le=MOST_LABELS, description="How many more runs to draw.")]
+LabelCount = Annotated[int, Field(ge=1, le=MOST_LABELS, description="Draw this many more runs.")]
 
 
 class JobRubric(Record):

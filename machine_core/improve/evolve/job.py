@@ -40,11 +40,15 @@ class Evolved(Record):
 
 
 class EvolveOptions(GateOptions):
-    iterations: int = Field(3, ge=1, le=MAX_ITERATIONS, description="Rounds of proposing.")
-    candidates: int = Field(2, ge=1, le=MAX_CANDIDATES, description="How many are proposed in each iteration.")
-    patience: int = Field(2, ge=1, description="Stop a proposer after so many revisions without a gain.")
-    proposer_model: Name | None = Field(None, description="The proposer's model. By default, the judge.")
-    proposer_turns: int = Field(30, ge=1, le=MAX_PROPOSER_TURNS, description="A proposer's turns for each candidate.")
+    iterations: int = Field(3, ge=1, le=MAX_ITERATIONS, description="Run this many rounds of proposals.")
+    candidates: int = Field(2, ge=1, le=MAX_CANDIDATES, description="Propose this many revisions in each round.")
+    patience: int = Field(2, ge=1, description="Stop a proposer after this many revisions without a gain.")
+    proposer_model: Name | None = Field(
+        None, description="Have this model propose the revisions. The default is the judge's model."
+    )
+    proposer_turns: int = Field(
+        30, ge=1, le=MAX_PROPOSER_TURNS, description="Give a proposer this many turns for each revision."
+    )
 
 
 class EvolveSpec(EvolveOptions, EndsAtGate):

@@ -53,8 +53,8 @@ def max_losses(*sides: Manifest) -> dict[str, float]:
 class GateOptions(Record):
     """A person may give these options to any job that compares two sides."""
 
-    min_z: float = Field(2.0, ge=0, description="How many standard errors a difference must reach.")
-    early_stop: bool = Field(False, description="Stop the gate once its verdict is clear.")
+    min_z: float = Field(2.0, ge=0, description="Count a difference only if it reaches this many standard errors.")
+    early_stop: bool = Field(False, description="Stop the comparison as soon as its verdict is clear.")
 
     @model_validator(mode="before")
     @classmethod
@@ -75,7 +75,10 @@ class GateOptions(Record):
 class ComparisonOptions(GateOptions):
     trials: Trials = 3
     margin: float = Field(
-        0, ge=0, le=MAX_MARGIN, description="Accept a loss of less than this from a cheaper or faster candidate."
+        0,
+        ge=0,
+        le=MAX_MARGIN,
+        description="Accept a cheaper or faster candidate if its score is shown to fall by less than this.",
     )
 
 

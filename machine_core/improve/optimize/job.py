@@ -38,16 +38,20 @@ class Optimized(Record):
 
 
 class OptimizeOptions(GateOptions):
-    rounds: int = Field(3, ge=1, le=MAX_ROUNDS, description="How many rewrites to try.")
-    strategy: Strategy = Field("greedy", description="Rewrite the best so far, or search as GEPA does.")
+    rounds: int = Field(3, ge=1, le=MAX_ROUNDS, description="Try this many rewrites.")
+    strategy: Strategy = Field(
+        "greedy", description="Choose greedy to rewrite the best instructions so far, or gepa to search as GEPA does."
+    )
     rollouts: int | None = Field(
         None,
         ge=1,
         le=MAX_TRIALS_PER_JOB,
-        description="For gepa: stop after so many runs. By default, as many as the rounds take.",
+        description="With gepa, stop after this many runs. By default, the number of rounds sets the limit.",
     )
     trials: Trials = 3
-    optimizer_model: Name | None = Field(None, description="The model that rewrites. By default, the judge.")
+    optimizer_model: Name | None = Field(
+        None, description="Have this model write the rewrites. The default is the judge's model."
+    )
 
 
 class OptimizeSpec(OptimizeOptions, EndsAtGate):

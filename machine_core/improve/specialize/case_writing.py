@@ -127,7 +127,7 @@ class Drafted(Record):
 
 
 class DraftOptions(Record):
-    count: int = Field(20, ge=1, le=MAX_DRAFTED_CASES, description="How many to add.")
+    count: int = Field(20, ge=1, le=MAX_DRAFTED_CASES, description="Add this many cases.")
 
 
 class DraftCasesSpec(DraftOptions, StagedSpec):

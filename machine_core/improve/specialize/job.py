@@ -56,8 +56,8 @@ class _Child:
 
 
 class SpecializeOptions(Record):
-    train_cases: int = Field(TRAIN_CASES, ge=1, le=MAX_TRAIN_CASES, description="How many training cases to write.")
-    holdout_cases: int = Field(HOLDOUT_CASES, ge=1, le=MAX_HOLDOUT_CASES, description="How many more to hold out.")
+    train_cases: int = Field(TRAIN_CASES, ge=1, le=MAX_TRAIN_CASES, description="Write this many training cases.")
+    holdout_cases: int = Field(HOLDOUT_CASES, ge=1, le=MAX_HOLDOUT_CASES, description="Write this many held-out cases.")
 
 
 class SpecializeSpec(SpecializeOptions, StagedSpec):

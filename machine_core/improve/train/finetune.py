@@ -21,10 +21,10 @@ from machine_core.records.money import Amount, Nanos
 
 
 class Hyperparameters(Record):
-    epochs: int = Field(3, ge=1, le=100, description="Passes over the examples.")
-    rank: int = Field(32, ge=1, le=1024, description="The LoRA's rank.")
+    epochs: int = Field(3, ge=1, le=100, description="Train for this many passes over the examples.")
+    rank: int = Field(32, ge=1, le=1024, description="Set the rank of the LoRA adapter.")
     learning_rate: float = Field(3e-4, gt=0, le=1, description="At the first step. It falls in a line towards 0.")
-    batch_size: int = Field(16, ge=1, le=4096, description="Replies in a step.")
+    batch_size: int = Field(16, ge=1, le=4096, description="Train on this many replies in each step.")
 
 
 class SavedState(Record):

@@ -78,8 +78,8 @@ class RlMethod(Record):
 
 
 class TrainOptions(GateOptions):
-    trials: Trials = Field(3, description="Runs of each held-out case, on each side.")
-    any_model: bool = Field(False, description="Learn from other models' good runs too.")
+    trials: Trials = Field(3, description="Run each held-out case this many times on each side of the gate.")
+    any_model: bool = Field(False, description="Also learn from good runs that other models made.")
 
 
 class TrainSpec(TrainOptions, EndsAtGate):

@@ -17,7 +17,7 @@ from machine_api.operations.results import DiffSuites, Results
 from machine_api.service.records import Job, JobStatus, every
 from machine_core.records.text import plural
 
-JobArgument = Annotated[str, Argument(help="A job's id, or the start of it.")]
+JobArgument = Annotated[str, Argument(help="Give a job's id, or its first characters.")]
 
 
 def jobs(shell: Shell, request: FindJobs, limit: Limit = 50) -> None:
@@ -29,7 +29,7 @@ def jobs(shell: Shell, request: FindJobs, limit: Limit = 50) -> None:
         shell.terminal.line("No jobs. Start one with: machine suite NAME")
 
 
-def status(shell: Shell, job: Annotated[str | None, Argument(help="Only this job.")] = None) -> None:
+def status(shell: Shell, job: Annotated[str | None, Argument(help="Show the details of this job.")] = None) -> None:
     if job:
         _one(shell, shell.service.experiments.whole_job(shell.service.jobs.get(job)))
         return
@@ -77,12 +77,12 @@ def watch(shell: Shell, job: JobArgument, verbose: Verbose = False) -> Exit:
 
 
 def pause(shell: Shell, job: JobArgument) -> None:
-    """Calls in flight end, and their replies are kept."""
+    """Calls that are in flight finish, and their replies are kept."""
     _halted(shell, shell.service.jobs.pause(job), "paused")
 
 
 def cancel(shell: Shell, job: JobArgument) -> None:
-    """Replies already paid for are kept, and `machine resume` can still go on with it."""
+    """Replies that are already paid for are kept, and `machine resume` can still continue the job."""
     _halted(shell, shell.service.jobs.cancel(job), "cancelled")
 
 

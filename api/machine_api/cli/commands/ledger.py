@@ -130,7 +130,7 @@ def _show_budgets(shell: Shell) -> list[dict[str, Any]]:
 
 
 def list_budgets(shell: Shell) -> None:
-    """Show the team's and each member's limits."""
+    """List the limits of the team and of each member."""
     shell.terminal.document(_show_budgets(shell))
 
 

@@ -31,13 +31,13 @@ from machine_core.records.messages import Message
 from machine_core.records.money import to_dollars
 from machine_core.records.text import excerpt, plural, well_formed
 
-RunArgument = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
+RunArgument = Annotated[str, Argument(metavar="RUN", help="Give a run's id, or its first characters.")]
 
 
 def run(
     shell: Shell,
     request: RunOnce,
-    go_on: Annotated[bool, Option("--continue", help="Take up your last chat with this machine.")] = False,
+    go_on: Annotated[bool, Option("--continue", help="Continue your last chat with this machine.")] = False,
 ) -> Exit:
     if request.input is None:
         if shell.as_json or request.expected is not None:

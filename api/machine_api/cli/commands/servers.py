@@ -20,25 +20,38 @@ from machine_core.sandbox.scratch import sweep
 from machine_workers.runtime.broker import required_broker_url
 from machine_workers.settings import Settings
 
-Host = Annotated[str, Option(help="The address to listen on. Anything but loopback belongs behind TLS.")]
-Port = Annotated[int, Option(min=1, max=65535)]
-Slots = Annotated[int | None, Option(min=1, max=4096, help="Tasks at a time on each of the model and sandbox queues.")]
-Processes = Annotated[
-    int | None, Option(min=1, max=MAX_PROCESSES, help="Worker processes. By default, up to one a core.")
+Host = Annotated[str, Option(help="Listen on this address. Put any address other than loopback behind TLS.")]
+Port = Annotated[int, Option(min=1, max=65535, help="Listen on this port.")]
+Slots = Annotated[
+    int | None,
+    Option(min=1, max=4096, help="Run this many tasks at once on the model queue, and as many on the sandbox queue."),
 ]
-Tags = Annotated[list[str] | None, Option("--tag", help="What it has that a machine may require. Repeatable.")]
+Processes = Annotated[
+    int | None,
+    Option(min=1, max=MAX_PROCESSES, help="Use this many worker processes. The default is up to one for each core."),
+]
+Tags = Annotated[
+    list[str] | None,
+    Option(
+        "--tag",
+        help="Say that the worker has this, so that machines which require it can run there. You can repeat "
+        "this option.",
+    ),
+]
 
 
 def up(
     shell: Shell,
     port: Port = 8420,
-    flower_port: Port = 5555,
-    workers: Annotated[int, Option(min=1, max=64, help="Workers, which divide the processes between them.")] = 2,
+    flower_port: Annotated[int, Option(min=1, max=65535, help="Serve Flower on this port.")] = 5555,
+    workers: Annotated[
+        int, Option(min=1, max=64, help="Start this many workers. They divide the processes between them.")
+    ] = 2,
     slots: Slots = None,
     processes: Processes = None,
     tags: Tags = None,
 ) -> None:
-    """It stays in the foreground. Meanwhile, commands in this workspace use it."""
+    """The command stays in the foreground. While it runs, the other commands in this workspace use its workers."""
     from machine_api.up.deployment import Plan, run_deployment
 
     def announce(addresses: dict[str, str]) -> None:
@@ -55,10 +68,11 @@ def serve(
     host: Host = LOOPBACK,
     port: Port = 8420,
     flower_url: Annotated[
-        str | None, Option(envvar="MACHINE_FLOWER_URL", help="Where browsers reach Flower, for the dashboard's links.")
+        str | None, Option(envvar="MACHINE_FLOWER_URL", help="Link to Flower at this URL from the dashboard.")
     ] = None,
 ) -> None:
-    """It runs a dispatcher too, and needs MACHINE_DATABASE_URL and MACHINE_BROKER_URL. Any number may run."""
+    """The server also sends tasks to the workers. It needs MACHINE_DATABASE_URL and MACHINE_BROKER_URL. You can run
+    several servers at once."""
     from machine_api.up import server
 
     if flower_url and not flower_url.startswith(("http://", "https://")):
@@ -85,13 +99,18 @@ def serve(
 
 def worker(
     shell: Shell,
-    queues: Annotated[str, Option("--queues", "-Q", help="With commas between.")] = ",".join(QUEUES),
+    queues: Annotated[
+        str, Option("--queues", "-Q", help="Take tasks from these queues, separated by commas.")
+    ] = ",".join(QUEUES),
     slots: Slots = None,
     processes: Processes = None,
-    name: Annotated[str | None, Option(help="As Flower and `machine workers` show it.")] = None,
+    name: Annotated[
+        str | None, Option(help="Give the worker this name, which Flower and `machine workers` show.")
+    ] = None,
     tags: Tags = None,
 ) -> None:
-    """It needs MACHINE_DATABASE_URL, MACHINE_BROKER_URL and the providers' keys, but no checkout. SIGTERM drains it."""
+    """A worker needs MACHINE_DATABASE_URL, MACHINE_BROKER_URL and the providers' keys, but no copy of your machines. On
+    SIGTERM it finishes its calls in flight, leaves its runs to other workers, and exits."""
     from machine_workers.runtime.team_workers import DEFAULT_SLOTS, keep_workers
 
     wanted = [queue.strip() for queue in queues.split(",")]
@@ -118,7 +137,8 @@ def _checked(tags: list[str] | None) -> list[str]:
 
 
 def flower(shell: Shell, host: Host = LOOPBACK, port: Port = 5555) -> None:
-    """It is read-only. The user is `machine`, and the password MACHINE_FLOWER_PASSWORD, or one made for you."""
+    """Flower is read-only. Sign in as `machine`, with the password in MACHINE_FLOWER_PASSWORD. If that is not set, the
+    command prints a password."""
     from machine_api.up import flower
     from machine_api.up.server import bind
 
@@ -131,7 +151,7 @@ def flower(shell: Shell, host: Host = LOOPBACK, port: Port = 5555) -> None:
 
 
 def dashboard(shell: Shell, port: Port = 4242) -> None:
-    """It needs nothing else running, shows live what other terminals do, and has no sign-in."""
+    """The dashboard needs no other service and no sign-in. It updates as commands run in other terminals."""
     from machine_api.up import server
 
     if address := shell.client.address:

@@ -13,7 +13,7 @@ from machine_api.service.records import every
 from machine_api.service.team import Invitation
 from machine_core.records.text import plural
 
-Id = Annotated[str, Argument(help="Its id, or the start of it.")]
+Id = Annotated[str, Argument(help="Give its id, or the first characters of its id.")]
 
 
 def add_member(shell: Shell, request: AddMember) -> None:
@@ -43,8 +43,8 @@ def list_members(shell: Shell) -> None:
     shell.terminal.document(members)
 
 
-def revoke_member(shell: Shell, name: str) -> None:
-    """Make a member's token useless. Their jobs go on until someone cancels them."""
+def revoke_member(shell: Shell, name: Annotated[str, Argument(help="Name the member.")]) -> None:
+    """Revoke a member's token. Their jobs continue until someone cancels them."""
     shell.terminal.document(shell.service.team.revoke_member(name))
     shell.terminal.line(f"{name}'s token no longer works.")
 
@@ -55,7 +55,7 @@ def set_rate_limit(shell: Shell, request: SetRateLimit) -> None:
 
 
 def list_rate_limits(shell: Shell) -> None:
-    """List the limits."""
+    """List the rate limits."""
     limits = list(every(shell.service.team.rate_limits))
     rows = ((x.target, x.requests_per_minute, x.tokens_per_minute, x.in_flight) for x in limits)
     shell.terminal.table(
@@ -104,7 +104,7 @@ def add_schedule(shell: Shell, request: AddSchedule) -> None:
 
 
 def list_schedules(shell: Shell) -> None:
-    """List the schedules, with how each one's latest suite went."""
+    """List the schedules, each with the result of its latest suite."""
     found = list(every(shell.service.schedules.find))
     shell.terminal.table(
         ["schedule", "machine", "member", "cron", "next"],
@@ -116,7 +116,7 @@ def list_schedules(shell: Shell) -> None:
 
 
 def remove_schedule(shell: Shell, schedule: Id) -> None:
-    """Start no more of its suites."""
+    """Remove a schedule, so that it starts no more suites."""
     removed = shell.service.schedules.remove(schedule)
     shell.terminal.line(f"Removed schedule {removed.id}.")
     shell.terminal.document(removed)
@@ -131,7 +131,7 @@ def add_channel(shell: Shell, request: AddChannel) -> None:
 
 
 def list_channels(shell: Shell) -> None:
-    """List where notifications go. Addresses hold secrets, so only each one's service is shown."""
+    """List the channels. Their URLs hold secrets, so only the name of each service is shown."""
     found = list(every(shell.service.notifications.find))
     failing = {one.id: f"since {formats.moment(one.failing_since)}" for one in found if one.failing_since}
     shell.terminal.table(
@@ -142,13 +142,13 @@ def list_channels(shell: Shell) -> None:
 
 
 def test_channel(shell: Shell, channel: Id) -> None:
-    """Send one message now."""
+    """Send a test message to a channel."""
     shell.terminal.document(shell.service.notifications.test(channel))
     shell.terminal.line("It was accepted.")
 
 
 def remove_channel(shell: Shell, channel: Id) -> None:
-    """Send nothing more there."""
+    """Remove a channel, so that it receives no more notifications."""
     removed = shell.service.notifications.remove(channel)
     shell.terminal.line(f"Removed channel {removed.id}.")
     shell.terminal.document(removed)

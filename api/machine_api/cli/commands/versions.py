@@ -1,7 +1,7 @@
 """These commands list a machine's versions, and move the live one."""
 
 from machine_api import formats
-from machine_api.cli.shell import Exit, Shell
+from machine_api.cli.shell import Exit, MachineArgument, Shell
 from machine_api.cli.terminal import Cell, styled
 from machine_api.cli.views.comparisons import verdict
 from machine_api.operations.versions import Checkout, CommitVersion, RevertVersion
@@ -13,8 +13,8 @@ from machine_api.workspace.working_tree import listed, named
 from machine_core.records.text import excerpt, plural
 
 
-def versions(shell: Shell, name: str) -> None:
-    """A machine gets v1 from its first suite on a real model."""
+def versions(shell: Shell, name: MachineArgument) -> None:
+    """A machine gets its first version, v1, from its first suite on a real model."""
     versioning, terminal = Versioning(shell.client, name), shell.terminal
     if not (live := versioning.live_or_none()):
         terminal.line(f"{versioning.name} has no version yet. It gets v1 from: machine suite {versioning.name}")

@@ -10,7 +10,7 @@ from rich.tree import Tree
 from typer import Argument, Option
 
 from machine_api.cli.registration import Command
-from machine_api.cli.shell import Exit, Shell
+from machine_api.cli.shell import Exit, MachineArgument, Shell
 from machine_api.cli.starting import start_job
 from machine_api.cli.terminal import styled
 from machine_api.cli.views import new_cases
@@ -28,8 +28,13 @@ from machine_core.records.errors import MachineError
 from machine_core.records.text import excerpt
 
 
-def init(shell: Shell, directory: Annotated[Path | None, Argument(help="By default, this one.")] = None) -> None:
-    """Nothing that is already there is overwritten."""
+def init(
+    shell: Shell,
+    directory: Annotated[
+        Path | None, Argument(help="Create the workspace in this folder. The default is the current folder.")
+    ] = None,
+) -> None:
+    """No existing file is overwritten."""
     root = directory or shell.folder or Path()
     made = scaffold.init_workspace(root)
     shell.terminal.line(f"Made {', '.join(made)} in {root.resolve()}." if made else "Everything is already there.")
@@ -58,9 +63,12 @@ def doctor(shell: Shell, request: Doctor) -> Exit:
 
 
 def approve(
-    shell: Shell, name: str, yes: Annotated[bool, Option("--yes", "-y", help="Do not ask; for scripts.")] = False
+    shell: Shell,
+    name: MachineArgument,
+    yes: Annotated[bool, Option("--yes", "-y", help="Approve without being asked, as a script must.")] = False,
 ) -> Exit:
-    """Once approved, it runs outside the sandbox like any machine. Exits 1 if you decline."""
+    """An approved machine's code runs outside the sandbox, like that of any other machine. The command exits with code
+    1 if you decline."""
     review = Review.of(shell.workspace, name)
     name, terminal = review.snapshot.machine, shell.terminal
     if review.paths:
@@ -119,7 +127,9 @@ def list_machines(shell: Shell) -> Exit:
     return code
 
 
-def tree(shell: Shell, name: Annotated[str | None, Argument(help="Only this machine's family.")] = None) -> Exit:
+def tree(
+    shell: Shell, name: Annotated[str | None, Argument(help="Show only this machine and its descendants.")] = None
+) -> Exit:
     manifests, code = _load_all(shell, name)
     by_name = {manifest.name: manifest for manifest in manifests}
     root = Tree("machines", guide_style="dim")

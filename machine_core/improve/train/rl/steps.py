@@ -82,11 +82,15 @@ class RlSettings(Record):
     """The defaults are tinker-cookbook's."""
 
     steps: int = Field(
-        FEWEST_STEPS, ge=1, le=MAX_STEPS, description="For rl. By default one pass over the cases, and at least 10."
+        FEWEST_STEPS,
+        ge=1,
+        le=MAX_STEPS,
+        description="With rl, train for this many steps. The default is one pass over the cases, or 10 steps if that "
+        "is more.",
     )
-    group_size: int = Field(16, ge=2, le=1000, description="For rl: rollouts of each case in a step.")
-    cases_per_step: int = Field(128, ge=1, le=10_000, description="For rl: the most cases in a step.")
-    loss: Loss = Field("importance_sampling", description="For rl: the loss function.")
+    group_size: int = Field(16, ge=2, le=1000, description="With rl, sample this many rollouts of each case in a step.")
+    cases_per_step: int = Field(128, ge=1, le=10_000, description="With rl, use at most this many cases in a step.")
+    loss: Loss = Field("importance_sampling", description="With rl, use this loss function.")
     rank: int = Field(32, ge=1, le=1024)
     learning_rate: float = Field(4e-5, gt=0, le=1)
 
