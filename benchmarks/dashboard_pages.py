@@ -30,7 +30,7 @@ from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.report import Report
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.jobs.tally import with_runs
-from machine_core.models.routing import ModelOptions
+from machine_core.models.options import ModelOptions
 from machine_core.records.base import new_id
 from machine_core.records.case import Case
 from machine_core.records.messages import AssistantMessage, ModelRequest, SystemMessage, UserMessage

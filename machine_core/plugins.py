@@ -7,7 +7,7 @@ from machine_core.models.prompt import Delta, OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
 from machine_core.models.providers.chat.client import ChatProvider
 from machine_core.models.refusals import refusal
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.faults import ProviderFault, StopReason
 from machine_core.records.messages import Image, Opaque, Reasoning, Text
 from machine_core.records.usage import Usage

@@ -21,7 +21,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.definition.workspace import Workspace, read_keys
 from machine_core.grading.expected import require_gradable
 from machine_core.kinds import AnySpec
-from machine_core.models.routing import ModelOptions
+from machine_core.models.options import ModelOptions
 from machine_core.models.variables import Keys
 from machine_core.records.base import new_id
 from machine_core.records.case import Case, CaseSet

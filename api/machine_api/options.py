@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
 from machine_api.service.jobs import Priority
-from machine_core.models.routing import ModelChoice, ModelOptions
+from machine_core.models.options import ModelChoice, ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.limits import MAX_CONCURRENCY, MAX_PROCESSES, MAX_TRIALS_PER_CASE

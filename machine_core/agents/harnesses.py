@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 
 from machine_core.agents.registry import AGENTS
 from machine_core.definition.manifest import Manifest
+from machine_core.models.options import ModelOptions, provider_prefix
 from machine_core.models.registry import DEFAULT_PROVIDER, PROVIDERS
-from machine_core.models.routing import ModelOptions, Route, Routing, provider_prefix
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.models.services import NAMED, model_name
 from machine_core.records.errors import MachineError
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from machine_core.definition.machine import Machine
 from machine_core.models.prompt import StreamingModel
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.written import AskedApi
 from machine_core.records.faults import PauseJob
 from machine_core.records.inspect_sample import GRADER, OWN_MODEL

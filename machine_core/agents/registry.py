@@ -5,9 +5,9 @@ from dataclasses import replace
 from machine_core.agents.context import Agent, RunAgent, RunContext
 from machine_core.definition.agent import AgentEndpoint
 from machine_core.definition.machine import Machine
-from machine_core.grading.agent_context import fixed_pieces
+from machine_core.grading.material import fixed_pieces
 from machine_core.models.registry import ENDPOINT
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import StopReason
 from machine_core.records.messages import SystemMessage

@@ -13,10 +13,10 @@ from typing import Any, Literal, get_args
 
 from machine_core.cases.answers import listed_answers, with_metadata
 from machine_core.cases.problem_parts import choice_columns
-from machine_core.cases.template import CHOICE_COLUMNS, MISSING, as_text, choices_under, folded, lookup
+from machine_core.cases.template import CHOICE_COLUMNS, MISSING, choices_under, folded, lookup
 from machine_core.records.case import Case
 from machine_core.records.run import Run
-from machine_core.records.text import excerpt, plural
+from machine_core.records.text import as_text, excerpt, plural
 
 Way = Literal["0", "1", "letter", "text"]
 Labels = tuple[str, ...]

@@ -20,13 +20,13 @@ from machine_core.cases.nodes import CaseFileError, Node, Spool, checked_json, q
 from machine_core.cases.shelf import Shelf, shelved
 from machine_core.cases.swe_bench import is_instance
 from machine_core.cases.tables import table_cases
-from machine_core.cases.template import MISSING, as_text, lookup
+from machine_core.cases.template import MISSING, lookup
 from machine_core.cases.typed_formats import frame_cases, parquet_cases, require_parquet_within_limits, workbook_cases
 from machine_core.records.case import Case, Command
 from machine_core.records.environment import Environment
 from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.limits import MAX_CASE_SET_BYTES, MAX_CASES
-from machine_core.records.text import both_ends, excerpt
+from machine_core.records.text import as_text, both_ends, excerpt
 
 if TYPE_CHECKING:
     from machine_core.cases.bfcl import BfclRows

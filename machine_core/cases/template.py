@@ -10,6 +10,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from machine_core.cases.nodes import CaseFileError, quoted
+from machine_core.records.text import as_text
 
 _LONGEST = 100_000  # Python's parser takes hundreds of bytes for a character
 _STRING = r"""'(?>[^'\\\n]|\\.)*+'|"(?>[^"\\\n]|\\.)*+\""""
@@ -58,10 +59,6 @@ def lookup(value: Any, name: str) -> Any:
     by_folded, name = dict(zip(map(folded, members), members.values(), strict=True)), folded(name)
     first, _, rest = name.partition(".")
     return by_folded.get(name, lookup(by_folded[first], rest) if rest and first in by_folded else MISSING)
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def choices_under(name: str, value: object) -> dict[str, str] | None:

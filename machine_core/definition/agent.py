@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from machine_core.models.prices import Price
 from machine_core.models.registry import ENDPOINT, PROVIDERS
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.services import ProviderEntry, plain_http_url
 from machine_core.records.errors import DefinitionError, describe
 from machine_core.records.files import tree_problem

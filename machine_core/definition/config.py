@@ -7,8 +7,8 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, ValidationError
 
 from machine_core.cases.decoding import read_text
+from machine_core.models.options import ModelOptions
 from machine_core.models.prices import Price
-from machine_core.models.routing import ModelOptions
 from machine_core.models.services import ProviderEntry, ProviderName
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError, describe

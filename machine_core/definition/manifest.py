@@ -11,8 +11,10 @@ from machine_core.definition.agent_code import installed_code
 from machine_core.definition.machine import Machine
 from machine_core.definition.rubric import GraderSummary
 from machine_core.definition.snapshot import MachineName
+from machine_core.models.options import Name
 from machine_core.models.prompt import ToolSchema
-from machine_core.models.routing import Name, Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Digest, Record
 from machine_core.records.errors import SNAPSHOT_PACKAGE, MachineError
 

@@ -11,8 +11,8 @@ from typing import Any, Protocol, get_type_hints, overload
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from machine_core.definition.awaiting import awaited
+from machine_core.models.options import ModelOptions
 from machine_core.models.prompt import ToolSchema
-from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import DefinitionError, MachineError, describe
 from machine_core.records.messages import Message
 from machine_core.sandbox.protocol import Sandbox

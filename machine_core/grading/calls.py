@@ -8,7 +8,7 @@ from typing import Any
 
 from machine_core.cases.bfcl import POSSIBLE_ANSWERS
 from machine_core.cases.function_calls import arguments_in, calls_in, tool_name
-from machine_core.cases.template import as_text, lookup
+from machine_core.cases.template import lookup
 from machine_core.definition.rubric import Score, UnsureScore
 from machine_core.grading.bfcl import wrong_argument
 from machine_core.grading.common import Check
@@ -16,7 +16,7 @@ from machine_core.records.case import Case
 from machine_core.records.evidence import calls_and_results
 from machine_core.records.faults import GraderFault
 from machine_core.records.run import Run
-from machine_core.records.text import excerpt, plural
+from machine_core.records.text import as_text, excerpt, plural
 
 Arguments = dict[str, Any]
 

@@ -9,13 +9,12 @@ from typing import Any
 from machine_core.cases.answers import listed_answers, stated_form
 from machine_core.cases.choices import doubt_about, hides_its_choices, right_choices
 from machine_core.cases.shelf import Shelf
-from machine_core.cases.template import as_text
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from machine_core.records.run import Run
-from machine_core.records.text import excerpt, plural
+from machine_core.records.text import as_text, excerpt, plural
 
 _NO_ANSWER = "unanswerable"  # the right reply to a question whose list of answers is empty
 A_LABEL = "a label"

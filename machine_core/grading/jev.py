@@ -7,7 +7,8 @@ from functools import partial
 from typing import Literal
 
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score
-from machine_core.grading.judge import Parts, graded_to_fit, marked_up, parts_of, read_verdict
+from machine_core.grading.material import Parts, graded_to_fit, marked_up, parts_of
+from machine_core.grading.verdict import read_verdict
 from machine_core.models.prompt import Prompt
 from machine_core.records.errors import DefinitionError
 from machine_core.records.faults import GraderFault

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from machine_core.cases.template import as_text
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score
 from machine_core.grading.answers import NOT, Reply, Statement, spaced
 from machine_core.grading.common import reply_of, unreadable, verdict
@@ -16,7 +15,7 @@ from machine_core.records.errors import DefinitionError, MachineError
 from machine_core.records.faults import GraderFault
 from machine_core.records.limits import MAX_LABEL_LENGTH, MAX_LABELS
 from machine_core.records.run import Run
-from machine_core.records.text import excerpt
+from machine_core.records.text import as_text, excerpt
 from machine_core.stats.classification import NO_LABEL, Pair
 
 _JOINER = re.compile(r"(?<=[^\W_])(?:\\?_)+(?=[^\W_])|(?<=[^\W\d_])-(?=[^\W\d_])")

@@ -14,7 +14,8 @@ from machine_core.grading.judge import judge
 from machine_core.jobs.report import Report
 from machine_core.jobs.spec import FanOut, JobSpec
 from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.case import CorrectedSets
 from machine_core.records.limits import MAX_TRIALS_PER_JOB

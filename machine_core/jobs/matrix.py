@@ -12,7 +12,9 @@ from machine_core.jobs.diff import Difference, SuiteOutcome, difference
 from machine_core.jobs.report import Report, range_remedy
 from machine_core.jobs.spec import Failure, JobFailed, JobSpec, StagedSpec, Stages
 from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec
-from machine_core.models.routing import Name, Route, Routing
+from machine_core.models.options import Name
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.stats.stopping import race_looks
 

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
-from machine_core.grading.judge import Parts, parts_of
+from machine_core.grading.material import Parts, parts_of
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.explain.explanation import SuiteRuns, paired
 from machine_core.jobs.reading import JudgedShare, Readings, ReadingSpec, RunReading, StagedReading, reading_of

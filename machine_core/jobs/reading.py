@@ -11,11 +11,13 @@ from pydantic import Field
 
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.rubric import GraderSummary
-from machine_core.grading.judge import Parts, ask_with_reminder, fitted, marked_up, with_images
+from machine_core.grading.judge import ask_with_reminder
+from machine_core.grading.material import Parts, fitted, marked_up, with_images
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.spec import FanOut, JobSpec, StagedSpec
 from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS, Model
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.faults import GraderFault
 from machine_core.records.limits import MAX_RUNS_READ

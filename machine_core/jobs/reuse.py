@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from machine_core.definition.snapshot import MACHINE_FILE, Snapshot
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.case import Case
 from machine_core.records.inspect_sample import DEFAULT_JUDGE
 from machine_core.records.text import excerpt

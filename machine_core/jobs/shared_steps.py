@@ -7,7 +7,8 @@ from typing import Any
 from machine_core.definition.manifest import Manifest
 from machine_core.jobs.step import StepContext, step
 from machine_core.models.prompt import Prompt
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.case import CaseSet
 from machine_core.records.messages import AssistantMessage

@@ -8,8 +8,10 @@ from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, get_args
 
 from machine_core.definition.manifest import Manifest
 from machine_core.jobs.report import RunSummary
+from machine_core.models.options import ModelOptions
 from machine_core.models.prompt import UNPROVEN_OUTPUT_TOKENS
-from machine_core.models.routing import ModelOptions, Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.case import CaseSet
 from machine_core.records.money import Nanos

@@ -13,7 +13,8 @@ from machine_core.jobs.report import Report, RunSummary
 from machine_core.jobs.spec import Failure, JobInfo, JobSpec, Queue, StagedSpec, Stages
 from machine_core.models.metered import Meter
 from machine_core.models.prompt import Model
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case, CaseSet
 from machine_core.records.messages import ModelRequest

@@ -12,9 +12,11 @@ from machine_core.definition.manifest import Manifest
 from machine_core.definition.rubric import GraderSummary
 from machine_core.jobs.report import CaseResult, Report, RunSummary, range_remedy
 from machine_core.jobs.spec import Failure, FanOut, JobSpec, Queue, StagedSpec, Stages
+from machine_core.models.options import ModelOptions, Name
 from machine_core.models.prices import Price
 from machine_core.models.prompt import AGENT_OUTPUT_TOKENS, JUDGE_OUTPUT_TOKENS
-from machine_core.models.routing import ModelOptions, Name, Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_core.records.case import CaseLocation, CaseSet, CorrectedSets

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from machine_core.models.batch_service import BatchReply, BatchService
 from machine_core.models.bodies import most_prompt_tokens
+from machine_core.models.charging import most_premiums
 from machine_core.models.health import DoesNotFit
 from machine_core.models.metered import TRIES, MeteredModel, escalated
-from machine_core.models.premiums import most_premiums
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Provider
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.settings import refused_setting
 from machine_core.records.faults import AwaitBatch, PauseJob, ProviderFault
 from machine_core.records.messages import AssistantMessage, ModelRequest

@@ -5,7 +5,7 @@ from collections.abc import Set
 from typing import Any
 
 from machine_core.models.prompt import Prompt
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.faults import ProviderFault
 from machine_core.records.savings import Tier
 

@@ -9,13 +9,12 @@ from typing import Any, Protocol
 
 from machine_core.models import flex
 from machine_core.models.bodies import Body, most_prompt_tokens
-from machine_core.models.charging import Charging
+from machine_core.models.charging import Charging, most_premiums
 from machine_core.models.health import ContextWindow, DoesNotFit, Health
 from machine_core.models.history import History
-from machine_core.models.premiums import most_premiums
 from machine_core.models.prompt import Delta, OnDelta, Prompt, deltas_of
 from machine_core.models.provider import Completion, Provider, ProviderRequest, Send
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.settings import refused_setting, settings_to_try
 from machine_core.records.faults import Defer, Interruption, Outage, PauseJob, ProviderFault
 from machine_core.records.messages import AssistantMessage, ModelRequest, without_blank_instructions

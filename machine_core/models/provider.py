@@ -22,7 +22,7 @@ CONNECT_SECONDS = 15
 
 if TYPE_CHECKING:
     from machine_core.models.batch_service import BatchService
-    from machine_core.models.routing import Route
+    from machine_core.models.route import Route
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeAlias
 from machine_core.models.flex import refusal_of_flex
 from machine_core.models.health import read_overflow
 from machine_core.models.registry import without_keys
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.faults import ProviderFault
 from machine_core.records.text import excerpt
 

@@ -4,7 +4,7 @@ import re
 
 from machine_core.models.prompt import Prompt
 from machine_core.models.refusals import own_words
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.faults import ProviderFault
 
 _REFUSES = re.compile(

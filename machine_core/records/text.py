@@ -1,6 +1,7 @@
 """These functions keep text from users and models harmless, in a terminal, in the store and in a spreadsheet."""
 
 import csv
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
@@ -65,3 +66,7 @@ def _cell(value: Any) -> Any:
 def as_given(cell: str) -> str:
     """Take off the quote that `write_csv` may have put first."""
     return cell.removeprefix("'") if cell[1:].lstrip().startswith(_FORMULA_STARTS) else cell
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

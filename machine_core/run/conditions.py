@@ -16,7 +16,7 @@ from machine_core.definition.agent import AgentCommand
 from machine_core.definition.agent_code import imported_checkouts, imported_packages, interpreter
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 
 
 def conditions_here(loaded: Loaded, routes: Sequence[Route], deadline: float) -> dict[str, str]:

@@ -18,7 +18,7 @@ from machine_core.definition.manifest import AgentSummary
 from machine_core.definition.tool import Person
 from machine_core.grading.expected import require_can_offer_tools
 from machine_core.models.prompt import StreamingModel
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault

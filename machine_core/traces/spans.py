@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from machine_core.definition.machine import Machine
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.faults import StopReason
 from machine_core.records.messages import Message, ModelRequest, ToolResult
 from machine_core.records.money import to_dollars

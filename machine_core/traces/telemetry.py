@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from machine_core.definition.machine import Machine
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.errors import install_extra
 from machine_core.records.faults import StopReason
 from machine_core.records.messages import Message, ModelRequest

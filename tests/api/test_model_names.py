@@ -7,8 +7,9 @@ from contextlib import closing
 import pytest
 
 from machine_core.agents.harnesses import choose_harness, recorded_model
+from machine_core.models.options import ModelOptions
 from machine_core.models.published_prices import published_price
-from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.routing import Routing
 from machine_core.models.services import is_same_model
 from machine_core.records.errors import MachineError
 from tests.support.model_server import ModelServer

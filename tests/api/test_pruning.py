@@ -11,7 +11,7 @@ from machine_api.sdk import connect
 from machine_api.service.backend import Backend
 from machine_api.service.browsing import browse
 from machine_api.service.serving import LiveRequest
-from machine_core.models.routing import ModelOptions
+from machine_core.models.options import ModelOptions
 from machine_core.records.errors import MachineError
 from machine_workers.store.database import tables
 from machine_workers.store.database.connection import Database

@@ -14,7 +14,7 @@ from machine_core.models.health import Health
 from machine_core.models.metered import MeteredModel, Patience
 from machine_core.models.prices import Price
 from machine_core.models.registry import PROVIDERS
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.run import Stopwatch
 
 

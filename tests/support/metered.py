@@ -4,10 +4,11 @@ import pytest
 
 from machine_core.models.health import Health
 from machine_core.models.metered import MeteredModel, Patience
+from machine_core.models.options import ModelOptions
 from machine_core.models.prices import Price
 from machine_core.models.prompt import Prompt, ToolSchema
 from machine_core.models.registry import PROVIDERS
-from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.routing import Routing
 from machine_core.records.messages import SystemMessage, ToolResult, UserMessage
 from machine_core.records.run import Stopwatch
 from tests.support.services import CACHED, FRESH, OUTPUT

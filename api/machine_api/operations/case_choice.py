@@ -15,18 +15,18 @@ from machine_core.cases.choices import Way
 from machine_core.cases.columns import Reading
 from machine_core.cases.reading import parse_cases, preview, select
 from machine_core.cases.shelf import Shelf
-from machine_core.cases.template import as_text
 from machine_core.definition.agent_code import imported_packages
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
 from machine_core.grading.expected import with_label_set
 from machine_core.jobs.report import range_remedy
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.models.routing import ModelChoice, ModelOptions
+from machine_core.models.options import ModelChoice, ModelOptions
 from machine_core.records.case import Case, CaseLocation
 from machine_core.records.environment import Access
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_RUNS_FOR_METRICS
+from machine_core.records.text import as_text
 
 if TYPE_CHECKING:
     from machine_core.agents.inspect_task.reading import TaskSamples

@@ -18,8 +18,8 @@ from machine_core.agents.harnesses import choose_harness, default_provider, miss
 from machine_core.agents.registry import AGENTS
 from machine_core.definition.agent_code import version_under
 from machine_core.definition.loading import Loaded, NotApproved
+from machine_core.models.options import ModelOptions
 from machine_core.models.registry import PROVIDERS, keyed_providers
-from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import MachineError
 from machine_core.records.text import plural
 from machine_core.sandbox.backend import sandbox_backend

@@ -14,8 +14,8 @@ from machine_core.jobs.explain.question import QuestionSpec
 from machine_core.jobs.preference import PreferenceSpec
 from machine_core.jobs.report import require_scaled
 from machine_core.jobs.suite import SuiteChecks
+from machine_core.models.options import Name
 from machine_core.models.registry import is_placeholder
-from machine_core.models.routing import Name
 from machine_core.records.errors import MachineError
 from machine_core.records.limits import MAX_RUNS_READ
 from machine_core.records.text import plural

@@ -10,9 +10,9 @@ from machine_api.client import Client
 from machine_api.operations.findings import Finding, Level
 from machine_api.service.sessions import Fault, ModelAnswer, ModelCall, ModelFacts, NamedModel
 from machine_core.definition.output import fits
+from machine_core.models.options import ModelOptions
 from machine_core.models.prompt import Delta, OnDelta, Prompt, ToolSchema
 from machine_core.models.registry import without_keys
-from machine_core.models.routing import ModelOptions
 from machine_core.records.errors import MachineError
 from machine_core.records.messages import AssistantMessage, Message, ModelRequest, ToolCall, ToolResult, UserMessage
 from machine_core.records.money import format_money

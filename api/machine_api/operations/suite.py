@@ -31,7 +31,7 @@ from machine_core.jobs.matrix import MAX_CELLS, MatrixCell, MatrixSpec
 from machine_core.jobs.rounds import precision_caution, race_caution
 from machine_core.jobs.suite import FamilySpec, Precision, SuiteChecks, SuiteSpec
 from machine_core.kinds import AnySpec
-from machine_core.models.routing import ModelOptions, Name
+from machine_core.models.options import ModelOptions, Name
 from machine_core.records.case import Case, CaseLocation
 from machine_core.records.errors import Caution, MachineError
 from machine_core.records.money import format_money

@@ -52,7 +52,7 @@ from machine_core.jobs.check_cases import CaseCheckReport
 from machine_core.jobs.grade import AgreementReport
 from machine_core.jobs.matrix import MatrixReport
 from machine_core.jobs.report import Report
-from machine_core.models.routing import ModelChoice
+from machine_core.models.options import ModelChoice
 from machine_core.models.variables import Keys
 from machine_core.sandbox.scratch import scratch_folder
 from machine_core.stats.power import power_notice

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from machine_api.service.waiting import JobWaiters
-from machine_core.models.routing import ModelOptions
+from machine_core.models.options import ModelOptions
 from machine_core.models.variables import Keys
 from machine_workers.settings import Settings
 from machine_workers.store.database.connection import Database

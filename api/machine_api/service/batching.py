@@ -7,7 +7,8 @@ from machine_core.jobs.matrix import suites_in
 from machine_core.jobs.spec import JobSpec
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.batched import CANNOT_WAIT, service_of
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault
 from machine_workers.store.database.connection import Transaction

@@ -12,7 +12,7 @@ from machine_core.jobs.report import Report, Slices, require_scaled
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.jobs.tally import joined, rescored
-from machine_core.models.routing import ModelOptions
+from machine_core.models.options import ModelOptions
 from machine_core.records.errors import MachineError
 from machine_core.records.text import plural
 from machine_workers.store.database.connection import Transaction

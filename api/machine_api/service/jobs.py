@@ -20,7 +20,8 @@ from machine_core.jobs.report import CaseResult, Report
 from machine_core.jobs.spec import JobInfo, JobSpec
 from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec
 from machine_core.kinds import AnySpec, spec_class
-from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.options import ModelOptions
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case, CorrectedSets
 from machine_core.records.errors import Conflict, MachineError

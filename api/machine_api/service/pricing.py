@@ -7,10 +7,12 @@ from typing import get_args
 from machine_api.service.endpoints import Resource
 from machine_api.service.prices import newer_list, tinker_list
 from machine_core.agents.harnesses import choose_harness, missing_for
+from machine_core.models.options import ModelOptions
 from machine_core.models.prices import Price
 from machine_core.models.published_prices import preferring
 from machine_core.models.registry import ENDPOINT, PROVIDERS
-from machine_core.models.routing import ModelOptions, Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.models.services import NAMED
 from machine_core.records.errors import Forbidden, MachineError
 from machine_core.records.savings import Tier

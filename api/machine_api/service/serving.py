@@ -12,7 +12,7 @@ from machine_core.definition.config import ProjectName
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import MachineName
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.models.routing import ModelOptions
+from machine_core.models.options import ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.case import Case
 from machine_core.records.errors import BudgetSpent, MachineError, Unavailable

@@ -14,9 +14,11 @@ from machine_core.definition.manifest import Manifest
 from machine_core.definition.snapshot import MachineName
 from machine_core.jobs.grade import GradeSpec
 from machine_core.models.flex import seconds_for_a_call
+from machine_core.models.options import ModelOptions, Name
 from machine_core.models.prices import Price
 from machine_core.models.prompt import OnDelta, Prompt
-from machine_core.models.routing import ModelOptions, Name, Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.errors import BudgetSpent
 from machine_core.records.faults import Defer, FaultKind, OutOfBudget, PauseJob, ProviderFault, ReasonCode

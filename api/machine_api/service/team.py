@@ -7,8 +7,8 @@ from machine_api.service.jobs import JobRequest
 from machine_api.service.pricing import choose_routing, require_callable
 from machine_api.service.versions import Versions
 from machine_core.jobs.suite import SuiteSpec
+from machine_core.models.options import ModelOptions
 from machine_core.models.registry import PROVIDERS
-from machine_core.models.routing import ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.errors import Conflict, MachineError
 from machine_workers.store.database.lookup import Cursor, Page, PageSize, offset_page

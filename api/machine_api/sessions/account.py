@@ -18,7 +18,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.jobs.grade import GradeSpec
 from machine_core.models import metered
 from machine_core.models.prompt import Delta, OnDelta, Prompt, StreamingModel
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.errors import BudgetSpent, MachineError, describe
 from machine_core.records.faults import BUDGET_CODES, Defer, Interruption, PauseJob, ProviderFault
 from machine_core.records.messages import AssistantMessage, Message, ModelRequest

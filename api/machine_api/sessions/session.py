@@ -19,8 +19,8 @@ from machine_core.agents.builtin import unanswered_calls
 from machine_core.agents.context import RunAgent
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
+from machine_core.models.options import ModelOptions
 from machine_core.models.prompt import Delta
-from machine_core.models.routing import ModelOptions
 from machine_core.records.base import Record
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError, NotFound, TooLarge

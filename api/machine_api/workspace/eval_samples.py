@@ -7,11 +7,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from machine_api.service.records import RunDetail
-from machine_core.cases.template import as_text
 from machine_core.jobs.report import RunSummary
 from machine_core.records.messages import AssistantMessage, Image, Message, ModelRequest, Reasoning, Text, ToolResult
 from machine_core.records.run import Run
-from machine_core.records.text import excerpt
+from machine_core.records.text import as_text, excerpt
 from machine_core.records.usage import Usage, total_usage
 
 Json = dict[str, Any]

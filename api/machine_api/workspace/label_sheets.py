@@ -10,12 +10,12 @@ from machine_core.cases.columns import Columns, Layout
 from machine_core.cases.decoding import read_bytes, read_text, text_in_pieces
 from machine_core.cases.nodes import CaseFileError, Node, quoted, reported
 from machine_core.cases.tables import table_cases
-from machine_core.cases.template import as_text, folded
+from machine_core.cases.template import folded
 from machine_core.cases.typed_formats import workbook_cases
-from machine_core.grading.judge import parts_of
+from machine_core.grading.material import parts_of
 from machine_core.records.errors import MachineError, TooLarge
 from machine_core.records.run import Run
-from machine_core.records.text import as_given, write_csv
+from machine_core.records.text import as_given, as_text, write_csv
 
 # A program that takes the byte-order mark for text spoils the first name, so that column is one that nothing reads.
 _COLUMNS = ("row", "case", "input", "steps", "reply", "expected", "criterion", "description", "label", "run")

@@ -15,12 +15,11 @@ from xml.etree.ElementTree import Element, SubElement
 from machine_api import formats
 from machine_api.service import Service
 from machine_api.service.records import Job, RunDetail, every
-from machine_core.cases.template import as_text
 from machine_core.jobs.report import Report, RunSummary, range_remedy
 from machine_core.records.errors import Caution, MachineError, extra
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import to_dollars
-from machine_core.records.text import excerpt, plural, printable, write_csv
+from machine_core.records.text import as_text, excerpt, plural, printable, write_csv
 
 _COLUMNS = (
     *("run", "machine", "version", "model", "case", "trial", "status", "stop_reason", "error", "score", "passed"),

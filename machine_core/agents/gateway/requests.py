@@ -19,7 +19,7 @@ from machine_core.agents.names import AgentModels
 from machine_core.models.metered import BYTES_PER_TOKEN
 from machine_core.models.prompt import Prompt
 from machine_core.models.providers.chat.wire import encode_json
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.written import WrittenRequest
 from machine_core.records.errors import describe
 from machine_core.records.faults import PauseJob

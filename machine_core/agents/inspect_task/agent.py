@@ -14,7 +14,7 @@ from machine_core.agents.inspect_task.pool import SharedProcesses, holding
 from machine_core.agents.inspect_task.process import SECONDS_TO_LOAD, Errand, SampleErrand, TaskProcess
 from machine_core.definition.machine import Machine
 from machine_core.grading.expected import own_samples_only
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.errors import MachineError, with_own_paths
 from machine_core.records.faults import GraderFault, PauseJob, ProviderFault, StopReason
 from machine_core.records.inspect_sample import DEFAULT_JUDGE, OWN_MODEL, InspectResult, InspectSample, TaskScore

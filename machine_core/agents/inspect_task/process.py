@@ -14,7 +14,7 @@ from machine_core.agents.gateway.server import Gateway, GatewayRequest
 from machine_core.agents.guest_process import GuestProcess, ReportingDriver, require_own_gateway
 from machine_core.agents.inspect_task.providers import inspect_model
 from machine_core.definition.machine import Machine
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.base import Record
 from machine_core.records.errors import with_own_paths
 from machine_core.records.faults import PauseJob, StopReason

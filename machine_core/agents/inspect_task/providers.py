@@ -3,7 +3,7 @@
 import re
 from typing import get_args
 
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.written import Api
 
 _OPENAIS_OWN = re.compile(r"(ft:)?((chat)?gpt-(?!oss)|o\d|codex)")

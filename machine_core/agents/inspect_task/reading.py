@@ -12,7 +12,8 @@ from machine_core.agents.names import unmapped_in_task
 from machine_core.cases.shelf import Shelf
 from machine_core.definition.machine import Machine
 from machine_core.grading.inspect_scores import is_of, scales_of
-from machine_core.models.routing import ModelChoice, Route
+from machine_core.models.options import ModelChoice
+from machine_core.models.route import Route
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.faults import PauseJob

@@ -16,7 +16,7 @@ from machine_core.models.providers.hosted import OpenRouter
 from machine_core.models.providers.replies import StreamAssembler
 from machine_core.models.refusals import refusal
 from machine_core.models.registry import without_keys
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.written import AskedApi
 from machine_core.records.faults import ProviderFault
 from machine_core.records.text import excerpt

@@ -22,7 +22,9 @@ from machine_core.improve.gate.compare import GateOptions
 from machine_core.improve.gate.propose import EndsAtGate, GateReport, GateSpec
 from machine_core.jobs.shared_steps import asked_route
 from machine_core.jobs.spec import Failure, JobFailed, JobSpec, Stages, result_of
-from machine_core.models.routing import Name, Route, Routing
+from machine_core.models.options import Name
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError
 from machine_core.records.money import Amount

@@ -13,7 +13,8 @@ from machine_core.jobs.shared_steps import Waves, deal
 from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, result_of
 from machine_core.jobs.suite import FamilySpec, SuiteChecks, SuiteSpec, Trials
 from machine_core.jobs.tally import joined
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case, CaseSet
 from machine_core.records.errors import MachineError

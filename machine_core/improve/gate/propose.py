@@ -16,8 +16,10 @@ from machine_core.jobs.report import Report
 from machine_core.jobs.spec import JobFailed, JobInfo, StagedSpec, Stages, result_of
 from machine_core.jobs.step import StepContext, step
 from machine_core.jobs.suite import SuiteSpec
+from machine_core.models.options import ModelOptions
 from machine_core.models.registry import is_placeholder
-from machine_core.models.routing import ModelOptions, Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.models.services import NAMED
 from machine_core.records.base import Record
 from machine_core.records.case import CaseSet

@@ -14,7 +14,9 @@ from machine_core.improve.optimize.search import Found, Search, Variant, greedy,
 from machine_core.jobs.shared_steps import asked_route
 from machine_core.jobs.spec import Stages, result_of
 from machine_core.jobs.suite import Trials
-from machine_core.models.routing import Name, Route, Routing
+from machine_core.models.options import Name
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.case import CaseSet
 from machine_core.records.limits import MAX_TRIALS_PER_JOB

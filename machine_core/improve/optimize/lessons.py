@@ -7,7 +7,7 @@ from typing import Protocol
 
 from pydantic import Field
 
-from machine_core.grading.judge import parts_of
+from machine_core.grading.material import parts_of
 from machine_core.grading.scorecard import Scorecard
 from machine_core.improve.gate.compare import plain
 from machine_core.jobs.step import StepContext, step

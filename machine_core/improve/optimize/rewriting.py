@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from machine_core.definition.manifest import Manifest
-from machine_core.grading.judge import marked_up
+from machine_core.grading.material import marked_up
 from machine_core.improve.optimize.lessons import Lesson
 from machine_core.jobs.shared_steps import described
 from machine_core.models.prompt import Prompt

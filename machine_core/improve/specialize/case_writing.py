@@ -15,7 +15,8 @@ from machine_core.improve.specialize.screening import NEAR_DUPLICATE, TOPIC, Dis
 from machine_core.improve.specialize.steps import Author, Batch, Screened, Written, author, screen_cases
 from machine_core.jobs.check_cases import CaseCheckReport, CheckCasesSpec
 from machine_core.jobs.spec import Failure, JobFailed, StagedSpec, Stages, result_of
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case, CaseSet
 from machine_core.records.text import excerpt, plural

@@ -9,7 +9,7 @@ from pydantic import Field
 from machine_core.definition.manifest import Manifest
 from machine_core.definition.side_files import INSTRUCTIONS_FILE
 from machine_core.definition.snapshot import MACHINE_FILE
-from machine_core.models.routing import Name
+from machine_core.models.options import Name
 from machine_core.records.base import Record
 from machine_core.records.case import Case
 from machine_core.records.text import excerpt, printable, unfenced

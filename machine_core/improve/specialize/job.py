@@ -15,7 +15,8 @@ from machine_core.improve.specialize.screening import split
 from machine_core.improve.specialize.steps import Author, Study, Written, author, study, validate_child
 from machine_core.improve.specialize.validation import Validation
 from machine_core.jobs.spec import JobFailed, StagedSpec, Stages, result_of
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Digest, Record
 from machine_core.records.case import Case
 from machine_core.records.text import plural

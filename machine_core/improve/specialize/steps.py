@@ -22,8 +22,10 @@ from machine_core.improve.specialize.validation import Validation, idle_sample, 
 from machine_core.jobs.report import RunSummary
 from machine_core.jobs.spec import JobFailed
 from machine_core.jobs.step import StepContext, step
+from machine_core.models.options import Name
 from machine_core.models.registry import PROVIDERS
-from machine_core.models.routing import Name, Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.case import Case, CaseSet
 from machine_core.records.faults import ProviderFault, StopReason

@@ -11,7 +11,7 @@ from machine_core.improve.train.rl.steps import RlProgress, RlReport
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.step import StepContext
 from machine_core.models.providers.tinker.session import TinkerSession
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.base import Record
 from machine_core.records.faults import PauseJob, ProviderFault
 from machine_core.records.messages import SampledTokens

@@ -12,9 +12,11 @@ from machine_core.definition.manifest import Manifest
 from machine_core.improve.train.rl.steps import Weights
 from machine_core.jobs.spec import Queue
 from machine_core.jobs.step import TaskSpec
+from machine_core.models.options import Name
 from machine_core.models.rendering.example import Example
 from machine_core.models.rendering.renderer import Datum, Renderer
-from machine_core.models.routing import Name, Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.case import CaseSet
 from machine_core.records.money import Amount, Nanos

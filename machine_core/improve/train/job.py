@@ -23,7 +23,8 @@ from machine_core.jobs.suite import SuiteSpec, Trials
 from machine_core.models.prompt import ToolSchema
 from machine_core.models.rendering.example import Example
 from machine_core.models.rendering.renderer import renderer_for
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.case import CaseSet
 from machine_core.records.errors import MachineError

@@ -21,7 +21,7 @@ from machine_core.jobs.spec import JobFailed
 from machine_core.models.metered import Meter
 from machine_core.models.providers.tinker.session import TinkerSession
 from machine_core.models.rendering.renderer import renderer_for
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.faults import Interruption, ProviderFault
 from machine_core.records.money import Nanos
 from machine_core.records.usage import Usage

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from machine_core.grading.judge import Parts, parts_of
+from machine_core.grading.material import Parts, parts_of
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.reading import ReadingSpec, RunReading, UnusableReply, reading_of
 from machine_core.models.prompt import Model

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from machine_core.definition.manifest import Manifest
-from machine_core.grading.judge import fitted
+from machine_core.grading.material import fitted
 from machine_core.jobs.explain.evidence import ReadRuns
 from machine_core.jobs.explain.explanation import Diagnosis, Explanation, SuiteRuns, Trial, by_case, explained
 from machine_core.jobs.reading import Readings, RunReading, StagedReading, UnusableReply, answer_to
@@ -15,7 +15,8 @@ from machine_core.jobs.shared_steps import asked_route, described
 from machine_core.jobs.spec import JobFailed, Stages, result_of
 from machine_core.jobs.step import StepContext, step
 from machine_core.models.prompt import JUDGE_OUTPUT_TOKENS
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.run import Stopwatch
 from machine_core.records.text import excerpt, plural, well_formed

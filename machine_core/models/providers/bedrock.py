@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from machine_core.models.providers.cloud import Cloud, SignedFormat, not_signed_in
 from machine_core.models.providers.messages import MessagesFormat
 from machine_core.models.providers.responses import ResponsesFormat
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.services import ModelService
 from machine_core.models.variables import EVER_HELD, keys_in_use, variable
 from machine_core.models.written import Api

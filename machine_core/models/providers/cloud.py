@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from machine_core.models.bodies import Body
 from machine_core.models.providers.hosted import Hosted
 from machine_core.models.providers.sdk import SdkFormat
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.variables import variable
 from machine_core.models.written import Api, AskedApi
 from machine_core.records.errors import install_extra

@@ -25,7 +25,7 @@ from machine_core.models.bodies import blocks_of
 from machine_core.models.provider import CONNECT_SECONDS, ProviderRequest
 from machine_core.models.providers.replies import bounded, json_or_text
 from machine_core.models.registry import without_keys
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
 from machine_core.records.limits import MAX_CONCURRENCY

@@ -7,7 +7,7 @@ from typing import Any
 from machine_core.models.prices import FREE, Price
 from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.written import AskedApi
 from machine_core.records.messages import AssistantMessage
 from machine_core.records.usage import Usage

@@ -1,6 +1,5 @@
 """A deployed agent is called as a model is, so that it is reserved for, retried and rate-limited like one."""
 
-import json
 from typing import Any
 
 from machine_core.models.prompt import OnDelta, Prompt
@@ -9,10 +8,10 @@ from machine_core.models.providers.chat.client import ChatProvider
 from machine_core.models.providers.chat.wire import encode_json, reported_cost
 from machine_core.models.providers.replies import failure, json_or_text
 from machine_core.models.registry import without_keys
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage
-from machine_core.records.text import excerpt
+from machine_core.records.text import as_text, excerpt
 
 
 class EndpointProvider(ChatProvider):
@@ -46,7 +45,7 @@ class EndpointProvider(ChatProvider):
             fault = ProviderFault("rejected", remedy, may_be_billed=True)
             fault.reported_cost = cost
             raise fault
-        text = answer if isinstance(answer, str) else "" if answer is None else json.dumps(answer, ensure_ascii=False)
+        text = "" if answer is None else as_text(answer)
         return Completion(AssistantMessage(text=without_keys(text), finish_reason="stop"), None, cost)
 
 

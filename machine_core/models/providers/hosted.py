@@ -19,7 +19,7 @@ from machine_core.models.providers.messages import MessagesFormat, without_cache
 from machine_core.models.providers.responses import ResponsesFormat
 from machine_core.models.providers.sdk import SdkFormat
 from machine_core.models.published_prices import published_price
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.services import SERVICES, ModelService, is_at_openai, without_version
 from machine_core.models.variables import exported, variable
 from machine_core.models.written import Api, AskedApi

@@ -15,7 +15,7 @@ from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import Completion, Provider, ProviderRequest
 from machine_core.models.providers.sdk import no_reply
 from machine_core.models.refusals import refusal
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.base import Record
 from machine_core.records.errors import install_extra
 from machine_core.records.faults import ProviderFault

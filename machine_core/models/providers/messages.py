@@ -1,6 +1,5 @@
 """This speaks Anthropic's Messages, through the `anthropic` SDK."""
 
-import json
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +10,7 @@ from machine_core.models.prompt import Delta, Prompt, ToolSchema
 from machine_core.models.provider import Completion
 from machine_core.models.providers.chat.wire import decode_usage
 from machine_core.models.providers.sdk import SdkFormat
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.schemas import has_free_keys
 from machine_core.models.services import without_version
 from machine_core.records.faults import ProviderFault
@@ -27,6 +26,7 @@ from machine_core.records.messages import (
     ToolResult,
     opaque_in,
 )
+from machine_core.records.text import as_text
 
 FORMAT = "messages"
 
@@ -131,11 +131,8 @@ def _text_of(blocks: list[dict[str, Any]]) -> str:
 
 
 def _calls_of(blocks: list[dict[str, Any]]) -> list[ToolCall]:
-    def written(given: Any) -> str:
-        return given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-
     calls = (block for block in blocks if block["type"] == "tool_use")
-    return [ToolCall(id=call["id"], name=call["name"], arguments=written(call["input"])) for call in calls]
+    return [ToolCall(id=call["id"], name=call["name"], arguments=as_text(call["input"])) for call in calls]
 
 
 def decode_completion(body: dict[str, Any]) -> Completion:

@@ -16,7 +16,7 @@ from machine_core.models.prompt import OnDelta
 from machine_core.models.provider import Completion, ProviderRequest
 from machine_core.models.providers.chat.wire import decode_completion, decode_json, encode_json
 from machine_core.models.providers.replies import StreamAssembler, lines_in, read_stream, read_whole
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.services import without_version
 from machine_core.models.variables import variable
 from machine_core.records.base import new_id

@@ -24,7 +24,7 @@ from machine_core.models.providers.chat.wire import (
     split_chunks,
 )
 from machine_core.models.refusals import refusal
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.faults import ProviderFault
 from machine_core.records.limits import MAX_REPLY_BYTES, MIB
 

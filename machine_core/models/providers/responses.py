@@ -9,7 +9,7 @@ from machine_core.models.prompt import Delta, OnDelta, Prompt
 from machine_core.models.provider import Completion, ProviderRequest
 from machine_core.models.providers.chat.wire import decode_usage, resendable
 from machine_core.models.providers.sdk import SdkFormat
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.messages import (
     AssistantMessage,
     Image,

@@ -14,7 +14,7 @@ from machine_core.models.prompt import OnDelta, Prompt
 from machine_core.models.provider import CONNECT_SECONDS, Completion, ProviderRequest
 from machine_core.models.providers.replies import Assembler, bounded, event_data, read_stream, read_whole
 from machine_core.models.registry import without_keys
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.errors import describe
 from machine_core.records.faults import ProviderFault
 from machine_core.records.limits import MAX_CONCURRENCY

@@ -13,7 +13,7 @@ from machine_core.models.prompt import Prompt
 from machine_core.models.provider import ProviderRequest, Send
 from machine_core.models.providers.cloud import Cloud, SignedFormat, not_signed_in
 from machine_core.models.providers.messages import MessagesFormat
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.services import ModelService, without_version
 from machine_core.models.variables import keys_in_use, variable
 from machine_core.models.written import Api

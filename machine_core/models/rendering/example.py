@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from machine_core.models.prompt import ToolSchema
 from machine_core.records.base import Record
 from machine_core.records.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolResult, UserMessage
-from machine_core.records.text import well_formed
+from machine_core.records.text import as_text, well_formed
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,7 @@ class _Call(Record):
     function: _Called
 
     def as_ours(self, number: int) -> ToolCall:
-        given = self.function.arguments
-        arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+        arguments = as_text(self.function.arguments)
         return ToolCall(id=self.id or f"call_{number}", name=self.function.name, arguments=arguments)
 
 

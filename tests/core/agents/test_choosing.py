@@ -3,7 +3,7 @@
 import pytest
 
 from machine_core.agents.harnesses import choose_harness
-from machine_core.models.routing import ModelOptions
+from machine_core.models.options import ModelOptions
 from machine_core.records.errors import MachineError
 
 OWN_SERVER = {"harness": "openai", "base_url": "http://127.0.0.1:1/v1", "model": "theirs"}

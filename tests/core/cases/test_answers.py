@@ -20,7 +20,7 @@ from machine_core.cases.template import literal_in
 from machine_core.grading.expected import EXPECTED
 from machine_core.improve.gate.propose import GateSpec
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.models.routing import ModelOptions
+from machine_core.models.options import ModelOptions
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from tests.support.seeded import seeded

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from machine_core.definition.rubric import Score
-from machine_core.grading.judge import read_verdict, shortened
+from machine_core.grading.material import shortened
+from machine_core.grading.verdict import read_verdict
 from machine_core.records.faults import GraderFault
 from tests.support.model_server import say, verdict
 from tests.support.seeded import seeded

@@ -15,8 +15,9 @@ from machine_core.improve.specialize.probe import Observations
 from machine_core.improve.specialize.screening import Distinct, Unusable, drafted_in, screened, split
 from machine_core.improve.specialize.steps import Author
 from machine_core.improve.specialize.validation import NoReport, Request, ask, idle_sample, problems_in
+from machine_core.models.options import ModelOptions
 from machine_core.models.providers import local
-from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.routing import Routing
 from machine_core.sandbox.bubblewrap import open_sandbox
 from tests.support.author import child_reply, code_case, text_case
 from tests.support.seeded import seeded

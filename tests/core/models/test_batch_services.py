@@ -4,10 +4,11 @@ from contextlib import closing
 import pytest
 
 from machine_core.models.batch_service import ResultsGone, Undecided
+from machine_core.models.options import ModelOptions
 from machine_core.models.prompt import Prompt
 from machine_core.models.providers.batches import client
 from machine_core.models.registry import PROVIDERS
-from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.routing import Routing
 from machine_core.models.services import ProviderEntry
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import UserMessage

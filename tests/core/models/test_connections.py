@@ -12,7 +12,7 @@ from machine_core.models.prompt import Prompt
 from machine_core.models.provider import ProviderRequest
 from machine_core.models.providers import connections
 from machine_core.models.registry import PROVIDERS
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.services import ProviderEntry
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import SystemMessage, UserMessage

@@ -12,7 +12,7 @@ from machine_core.models.providers import messages as anthropic
 from machine_core.models.providers import responses as responses
 from machine_core.models.providers.chat import wire as chat
 from machine_core.models.registry import PROVIDERS
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.messages import (
     AssistantMessage,
     Image,

@@ -9,7 +9,7 @@ import pytest
 
 from machine_core.agents.harnesses import usual_concurrency
 from machine_core.models.prompt import Prompt
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.services import ProviderEntry
 from machine_core.models.written import WrittenRequest
 from machine_core.records.faults import PauseJob, ProviderFault

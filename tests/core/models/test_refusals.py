@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from machine_core.models.refusals import refusal
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from tests.support.seeded import seeded
 
 QUOTA = "You exceeded your current quota, please check your plan and billing details."

@@ -3,8 +3,9 @@ from decimal import Decimal
 import pytest
 
 from machine_core.jobs.shared_steps import asked_route
+from machine_core.models.options import ModelOptions
 from machine_core.models.prices import FREE, Price, PriceChange, Rates
-from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.routing import Routing
 from machine_core.models.services import ProviderEntry
 from machine_core.records.usage import Usage
 

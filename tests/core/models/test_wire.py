@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from machine_core.models.prompt import Prompt
 from machine_core.models.providers.chat.wire import decode_completion, decode_usage
 from machine_core.models.refusals import refusal
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.usage import Usage
 from tests.support.seeded import seeded
 

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.run import Stopwatch
 from machine_core.traces.telemetry import of_requests
 from tests.support.model_server import CACHED, refuse, say, verdict

@@ -16,7 +16,7 @@ from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.batched import BatchedModel, BatchLine
 from machine_core.models.metered import MeteredModel
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.base import Record
 from machine_core.records.case import Case
 from machine_core.records.environment import Environment

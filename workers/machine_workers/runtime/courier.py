@@ -3,7 +3,7 @@
 import logging
 import threading
 
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.errors import Unavailable
 from machine_workers.runtime.host import Host
 from machine_workers.store.scheduling import batches, new_batches

@@ -11,7 +11,7 @@ from machine_core.models.batch_service import BatchReply, BatchService, ResultsG
 from machine_core.models.batched import service_of
 from machine_core.models.charging import Charging
 from machine_core.models.registry import without_keys
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.faults import Outage, ProviderFault
 from machine_workers.runtime.host import Host
 from machine_workers.store.database.connection import AnyRow

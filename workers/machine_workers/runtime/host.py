@@ -18,7 +18,7 @@ from machine_core.models.health import Health
 from machine_core.models.metered import Meter, MeteredModel, Patience
 from machine_core.models.provider import Provider
 from machine_core.models.registry import PROVIDERS
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.variables import Keys
 from machine_core.records.errors import MachineError
 from machine_core.records.messages import ModelRequest

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from machine_core.definition.machine import Machine
 from machine_core.models.prompt import OnDelta, Prompt, StreamingModel
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.faults import Interruption, Park, ProviderFault
 from machine_core.records.messages import (
     AssistantMessage,

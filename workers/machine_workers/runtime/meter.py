@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.services import respelt
 from machine_core.records.base import new_id
 from machine_core.records.faults import Interruption, OutOfBudget

@@ -22,7 +22,6 @@ from machine_api.service import Service
 from machine_api.service.records import Job, every
 from machine_api.verdicts import gate as gate_verdicts
 from machine_api.verdicts.matrix import of_matrix
-from machine_core.cases.template import as_text
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
 from machine_core.jobs.diff import ChangedCase, Diff, SuiteOutcome
 from machine_core.jobs.explain.explanation import Explanation
@@ -31,7 +30,7 @@ from machine_core.jobs.preference import Preference
 from machine_core.jobs.report import Report, Spread, counted
 from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.limits import MAX_PAGE
-from machine_core.records.text import plural
+from machine_core.records.text import as_text, plural
 
 _FAILED_RUNS = 3
 _SUITES_WITH_CAUSES = 6

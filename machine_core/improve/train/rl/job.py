@@ -26,7 +26,7 @@ from machine_core.jobs.report import Report
 from machine_core.jobs.shared_steps import pick_cases
 from machine_core.jobs.spec import JobFailed, JobSpec, Stages, result_of
 from machine_core.jobs.step import staged_step, step
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.case import CaseSet
 from machine_core.records.money import Nanos, format_money
 

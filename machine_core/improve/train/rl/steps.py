@@ -12,7 +12,8 @@ from pydantic import Field
 from machine_core.improve.train.rl.curve import WINDOW, Step
 from machine_core.jobs.report import RunSummary
 from machine_core.jobs.suite import SuiteSpec
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.records.case import CaseSet
 from machine_core.records.messages import SampledTokens

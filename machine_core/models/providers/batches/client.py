@@ -13,7 +13,7 @@ from machine_core.models.provider import Completion
 from machine_core.models.providers.chat.wire import decode_json, encode_json
 from machine_core.models.providers.replies import failure, json_or_text, lines_in, read_whole, reading
 from machine_core.models.providers.sdk import SdkFormat, no_reply
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.faults import ProviderFault
 
 CLOCKS_DIFFER_BY = 3600  # A search for a batch goes back so many seconds further than our own clock says.

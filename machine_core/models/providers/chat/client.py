@@ -19,7 +19,7 @@ from machine_core.models.providers.chat.wire import (
     request_body,
 )
 from machine_core.models.providers.replies import StreamAssembler, event_data, read_stream, read_whole
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.written import Api, AskedApi, WrittenRequest
 from machine_core.records.faults import ProviderFault
 from machine_core.records.messages import AssistantMessage, Message

@@ -20,7 +20,7 @@ from machine_core.records.messages import (
     opaque_in,
 )
 from machine_core.records.money import MAX_AMOUNT, Nanos, from_dollars
-from machine_core.records.text import well_formed
+from machine_core.records.text import as_text, well_formed
 from machine_core.records.usage import Usage
 
 _MOST_TOKENS = 10**9
@@ -163,7 +163,7 @@ def _decode_tool_call(call: dict[str, Any]) -> ToolCall:
     return ToolCall(
         id=str(call.get("id") or f"call_{new_id()}"),
         name=function.get("name") or "",
-        arguments=arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False),
+        arguments=as_text(arguments),
         send_back=extras_of(call),
     )
 

@@ -9,7 +9,7 @@ from machine_core.models.prices import FREE, Price
 from machine_core.models.provider import ProviderRequest, Send
 from machine_core.models.providers.chat.client import ChatProvider
 from machine_core.models.providers.local import DEFAULT_MODEL, SLOTS, prepare, slot
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.written import AskedApi
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault

@@ -12,7 +12,7 @@ from machine_core.models.providers.tinker.price_list import TINKER_PRICES
 from machine_core.models.providers.tinker.session import Grace, TinkerSession
 from machine_core.models.rendering.example import Example
 from machine_core.models.rendering.renderer import renderer_for
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.models.written import AskedApi
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import ProviderFault

@@ -17,7 +17,7 @@ from machine_core.models.providers.tinker import own_service
 from machine_core.models.providers.tinker.listener import Heard, Listener
 from machine_core.models.refusals import refusal
 from machine_core.models.registry import PROVIDERS, without_keys
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.errors import describe, install_extra
 from machine_core.records.faults import Interruption, ProviderFault
 from machine_core.records.text import excerpt

@@ -12,8 +12,9 @@ from machine_core.definition.manifest import Manifest
 from machine_core.improve.gate.compare import fingerprint
 from machine_core.improve.gate.propose import stand_in
 from machine_core.jobs.spec import JobInfo
+from machine_core.models.options import ModelOptions
 from machine_core.models.registry import is_placeholder, placeholders
-from machine_core.models.routing import ModelOptions, Routing
+from machine_core.models.routing import Routing
 from machine_core.records.base import Record
 from machine_core.stats.evidence import PASSING
 from machine_core.stats.gate import Decision

@@ -4,7 +4,8 @@ from sqlalchemy import select
 
 from machine_core.jobs.spec import JobInfo
 from machine_core.models.providers.tinker import CHECKPOINT_PREFIX
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.errors import MachineError
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import checkpoints, jobs

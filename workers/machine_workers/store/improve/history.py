@@ -4,7 +4,7 @@ from itertools import takewhile
 
 from pydantic import Field
 
-from machine_core.models.routing import ModelOptions
+from machine_core.models.options import ModelOptions
 from machine_core.models.services import is_same_model
 from machine_core.records.base import Record
 from machine_workers.store.database.connection import Transaction

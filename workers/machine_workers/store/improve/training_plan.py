@@ -12,7 +12,8 @@ from machine_core.jobs.report import RunSummary
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.metered import BYTES_PER_TOKEN
-from machine_core.models.routing import Route, Routing
+from machine_core.models.route import Route
+from machine_core.models.routing import Routing
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import PauseJob
 from machine_core.records.money import MAX_AMOUNT, Nanos, format_money

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy import bindparam, select
 
-from machine_core.models.routing import Route
+from machine_core.models.route import Route
 from machine_core.records.base import new_id
 from machine_workers.store.database import tables
 from machine_workers.store.database.connection import AnyRow, Transaction

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from machine_core.definition.config import ProjectName
 from machine_core.definition.snapshot import MachineName
-from machine_core.models.routing import ModelOptions
+from machine_core.models.options import ModelOptions
 from machine_core.records.base import Record, new_id
 from machine_core.records.case import CaseSet
 from machine_core.records.limits import MAX_CONCURRENCY, MAX_TRIALS_PER_CASE
