@@ -39,6 +39,11 @@ def money(amount: Nanos | None, unpriced: bool = False) -> str:
     return "–" if amount is None else format_money(amount)
 
 
+def estimated_part(amount: Nanos) -> str:
+    """These words go with any total that holds estimates."""
+    return f"{format_money(amount)} of it is estimated" if amount else ""
+
+
 def savings(saved: Mapping[Saving, Nanos]) -> str | None:
     parts = [words.format(format_money(saved[how])) for how, words in _SAVINGS.items() if saved.get(how, 0) > 0]
     return ", ".join(parts) or None

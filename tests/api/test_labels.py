@@ -155,9 +155,10 @@ def test_a_criterion_with_partial_scores_that_applies_to_some_cases(project):
 def test_an_agent_that_says_nothing_is_labelled_too_and_a_pruned_suite_cannot_be(project, model):
     model.script = lambda request: say("")
     job = suite(project, cases=6)
-    hand_in(project, draw(project, job, 3), lambda row: bool(row["reply"]))
+    sheet = draw(project, job, 3)
+    assert project.json("prune", "--older-than", "0s")["trajectories"] == 3  # Those that await a label stay.
+    hand_in(project, sheet, lambda row: bool(row["reply"]))
     assert corrected(project, job)["mean"] == 0
-    project.json("prune", "--older-than", "0s")
     assert "pruned" in project("labels", "sample", job, "--out", project.root / "a.csv").err
     assert corrected(project, job)["labels"] == 3
 

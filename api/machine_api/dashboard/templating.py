@@ -12,7 +12,6 @@ from markupsafe import Markup
 from machine_api import formats, labels, metric_formats, readings, samples, verdicts
 from machine_api.dashboard import charts
 from machine_api.dashboard.prose import rendered
-from machine_api.service.ledger import estimated_part
 from machine_core.jobs.matrix import why_unranked
 from machine_core.jobs.report import range_remedy
 from machine_core.models.registry import is_placeholder
@@ -93,7 +92,7 @@ _FILTERS: dict[str, Callable[..., Any]] = {
     "clock": _clock,
     "cost_a_run": verdicts.cost_a_run,
     "duration": formats.duration,
-    "estimated_part": estimated_part,
+    "estimated_part": formats.estimated_part,
     "excerpt": excerpt,
     "grade": _grade,
     "leading_metrics": formats.leading_metrics,

@@ -107,7 +107,7 @@ class Trace(Options):
         if not isinstance(found, RunDetail):
             raise MachineError("A job makes a file for each run. Say where they go: --output FOLDER")
         if not found.run or not found.run.trajectory:
-            raise MachineError(f"Run {found.summary.id} has no trajectory, as after `machine prune`.")
+            raise MachineError(f"Run {found.summary.id} has no transcript, as after `machine prune`.")
         return "".join(exporter.pieces(found.run, found.summary.score))
 
 
@@ -157,7 +157,7 @@ def _write_all(exporter: _Exporter, details: Iterable[RunDetail], folder: Path) 
     files, skipped = [], {}
     for detail in details:
         if not detail.run or not detail.run.trajectory:
-            skipped[detail.summary.id] = "it has no trajectory, as after `machine prune`"
+            skipped[detail.summary.id] = "it has no transcript, as after `machine prune`"
             continue
         name, content = exporter.file(detail.run, detail.summary.score)
         path = folder / name

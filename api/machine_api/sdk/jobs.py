@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Generic, TypeVar, cast
 
-from machine_api import labels, samples, verdicts
+from machine_api import labels, samples
 from machine_api.client import Unfinished
 from machine_api.formats import criteria_rows, format_scorecard, headline_metrics, metric_rows, savings, with_error
 from machine_api.metric_formats import with_interval
@@ -77,7 +77,7 @@ def _suite(report: Report) -> list[str]:
     ]
     title = " · ".join(filter(None, (f"{report.machine} {report.version}", report.model, report.program)))
     why = filter(None, [samples.why_it_stopped(report)])
-    return [title, *_aligned(rows), *why, *report.warnings, *[verdicts.ECHO] * is_placeholder(report.harness)]
+    return [title, *_aligned(rows), *why, *report.warnings, *[samples.ECHO] * is_placeholder(report.harness)]
 
 
 def _decision(decision: Decision) -> list[str]:

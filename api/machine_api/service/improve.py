@@ -20,6 +20,7 @@ from machine_workers.store.improve import archive, checkpoints, good_runs
 from machine_workers.store.improve.archive import WantedProposal
 from machine_workers.store.improve.archive_folder import ArchiveFile, ArchiveFolder
 from machine_workers.store.ledger import accounts, ledger
+from machine_workers.store.ledger.accounts import tightest_of
 from machine_workers.store.ledger.ledger import Call, Reservation, Settlement
 from machine_workers.store.scheduling import progress, results
 
@@ -147,6 +148,6 @@ class Training(Resource):
             require_callable(self, routes, above)
             if isinstance(spec, TrainSpec):
                 return training_plan.plan(tx, request.project, spec, routing, above)
-        training_plan.require_training_price(routes[0], base, training_plan.tightest_of(above))
+        training_plan.require_training_price(routes[0], base, tightest_of(above))
         # A file's tokens are counted by the worker, which has the tokenizer.
         return TrainPlan(base_model=base, based_on=0, sampling_cost=0, training_cost=None, gate_cost=0)

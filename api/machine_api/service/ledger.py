@@ -7,7 +7,7 @@ from pydantic import Field
 from machine_api.service.endpoints import Resource, endpoint
 from machine_core.records.base import Record
 from machine_core.records.errors import Conflict
-from machine_core.records.money import Amount, Nanos, format_money
+from machine_core.records.money import Amount, Nanos
 from machine_workers.store.database.lookup import Cursor, Page, PageSize, offset_page
 from machine_workers.store.ledger import accounts, ledger, spending
 from machine_workers.store.ledger.accounts import Balance, Period
@@ -38,11 +38,6 @@ class Corrected(Record):
     entries: int
     estimated: Nanos
     real_cost: Amount
-
-
-def estimated_part(amount: Nanos) -> str:
-    """These words go with any total that holds estimates."""
-    return f"{format_money(amount)} of it is estimated" if amount else ""
 
 
 class Ledger(Resource):

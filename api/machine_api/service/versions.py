@@ -1,4 +1,4 @@
-"""These operations store snapshots and cases, read and change versions, and read candidates."""
+"""These operations read and change versions, and read candidates."""
 
 import re
 from typing import Annotated

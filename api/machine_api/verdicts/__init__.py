@@ -19,8 +19,6 @@ from machine_core.records.usage import Usage
 if TYPE_CHECKING:
     from machine_core.jobs.preference import Preference
 
-ECHO = samples.ECHO
-
 
 class Conclusion(NamedTuple):
     status: str  # It chooses the colour.
@@ -32,7 +30,7 @@ class Conclusion(NamedTuple):
         return self.status != "unscored"
 
 
-OF_ECHO = Conclusion("unscored", "It ran on the echo harness, so it has no score", ECHO)
+OF_ECHO = Conclusion("unscored", "It ran on the echo harness, so it has no score", samples.ECHO)
 OF_NOTHING = Conclusion("unscored", "It has no score", "No run is graded.")
 
 

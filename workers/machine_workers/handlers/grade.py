@@ -28,7 +28,7 @@ _LONGEST_REASON = 600
 
 def stored_run(attempt: Attempt) -> Run:
     if (run := attempt.stored_run()) is None:
-        raise TaskFailed("The run's trajectory has been pruned.")
+        raise TaskFailed("The run's transcript has been pruned.")
     if run.stop_reason is None:
         raise TaskFailed("The run is unfinished. Resume its job first.")
     return run

@@ -15,7 +15,7 @@ def read(attempt: Attempt, spec: ReadingSpec) -> RunReading:
         other = runs.whole(tx, spec.beside[run.id]) if run.id in spec.beside else None
         graded = runs.scorecards_of(tx, run.id, spec.graded_in[run.id]) if run.id in spec.graded_in else []
     if run.id in spec.beside and other is None:
-        raise TaskFailed("The other run's trajectory has been pruned.")
+        raise TaskFailed("The other run's transcript has been pruned.")
     model = attempt.model(spec.reader(attempt.job.routing), Stopwatch(), lambda request: None)
     try:
         return spec.read(model, run, next(iter(graded), None), other)

@@ -12,8 +12,8 @@ from typer import Option
 from machine_api import formats
 from machine_api.cli.shell import Shell
 from machine_api.cli.terminal import styled
+from machine_api.formats import estimated_part
 from machine_api.operations.team import CorrectCost, ReadLedger, ReadPrices, SetBudget
-from machine_api.service.ledger import estimated_part
 from machine_api.service.prices import KnownPrices
 from machine_api.service.records import Dimension, LedgerEntry, Spending, every
 from machine_core.models.prices import Price

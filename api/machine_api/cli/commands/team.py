@@ -91,7 +91,7 @@ def workers(shell: Shell) -> None:
 def prune(shell: Shell, request: Prune) -> None:
     pruned = shell.client.perform(request)
     rows = f"{plural(pruned.events, 'event')}, {plural(pruned.tasks, 'finished task')}"
-    dropped = f"{rows} and the trajectories of {plural(pruned.trajectories, 'run')}"
+    dropped = f"{rows} and the transcripts of {plural(pruned.trajectories, 'run')}"
     shell.terminal.line(f"{'Would drop' if request.dry_run else 'Dropped'} {dropped}.")
     shell.terminal.document(pruned)
 

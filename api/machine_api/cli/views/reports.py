@@ -63,7 +63,7 @@ def suite(shell: Shell, job: Job, report: Report, verbose: bool) -> Shown:
     for warning in report.warnings:
         terminal.line(styled(warning, "yellow"))
     if is_placeholder(report.harness):
-        terminal.line(styled(verdicts.ECHO, "yellow"))
+        terminal.line(styled(samples.ECHO, "yellow"))
     if verbose and not shell.as_json:
         _reasons(shell, job, report)
     costs = {f"{name}_usd": to_dollars(getattr(report, name)) for name in ("agent_cost", "judge_cost")}

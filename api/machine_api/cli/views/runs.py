@@ -97,7 +97,7 @@ def whole(terminal: Terminal, detail: RunDetail) -> None:
     if detail.run:
         _trajectory(terminal, detail.run)
     else:
-        terminal.line("\nIts trajectory has been pruned.")
+        terminal.line("\nIts transcript has been pruned.")
     if detail.scorecards:
         scores(terminal, detail.scorecards[0])
     for given in detail.feedback:

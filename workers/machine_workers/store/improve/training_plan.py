@@ -22,7 +22,7 @@ from machine_workers.store.database import tables
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.improve import checkpoints, good_runs
 from machine_workers.store.ledger import accounts
-from machine_workers.store.ledger.accounts import Account
+from machine_workers.store.ledger.accounts import Account, tightest_of
 from machine_workers.store.runs import runs
 
 _SHORT_INPUT, _SHORT_REPLY = 50, 200  # tokens
@@ -94,11 +94,6 @@ def spent_and_left(tx: Transaction, job: JobInfo) -> tuple[Nanos, Nanos | None]:
 
 def _above(tx: Transaction, job: JobInfo) -> dict[str, Account]:
     return accounts.load(tx, accounts.scopes_above(job.member, job.lineage))
-
-
-def tightest_of(above: Iterable[Account]) -> Account | None:
-    limited = [account for account in above if account.unspent is not None]
-    return min(limited, key=lambda account: account.unspent or 0, default=None)
 
 
 def require_training_price(route: Route, base: str, tightest: Account | None) -> None:

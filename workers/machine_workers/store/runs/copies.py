@@ -22,6 +22,8 @@ _IS_THE_TRIALS = [reusable_runs.c[name] == bindparam(f"its_{name}") for name in 
 _RUN = select(reusable_runs.c.run).where(*_IS_THE_TRIALS, reusable_runs.c.refusal.is_(None))
 _REFUSE = reusable_runs.update().where(*_IS_THE_TRIALS).values(refusal=bindparam("reason"))
 
+IS_WHOLE = exists().where(trajectories.c.run == runs.c.id)  # It has not been pruned.
+
 _other, _its_trajectory = runs.alias("other"), trajectories.alias("its_trajectory")
 _STANDS_FOR_IT = (
     (_other.c.id == runs.c.reused_from) | (_other.c.reused_from == runs.c.reused_from),

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, Table, or_, select, true
+from sqlalchemy import ColumnElement, Table, func, or_, select, true
 
 from machine_core.models.registry import placeholders
 from machine_core.records.base import Record
@@ -23,6 +23,7 @@ Given = Literal["mark", "correction", "review"]
 
 _PAGE = 100  # runs are read whole
 
+IS_LAST_MARK = feedback.c.id.in_(select(func.max(feedback.c.id)).group_by(feedback.c.run).correlate(None))
 _LAST = select(feedback).where(feedback.c.run == runs.c.id).order_by(feedback.c.id.desc()).limit(1).correlate(runs)
 LAST_MARK = _LAST.with_only_columns(feedback.c.mark).scalar_subquery()
 _LAST_CORRECTION = _LAST.with_only_columns(feedback.c.text).where(feedback.c.mark == "correct").scalar_subquery()

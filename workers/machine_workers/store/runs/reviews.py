@@ -14,8 +14,9 @@ from machine_core.records.errors import NotFound
 from machine_core.records.text import excerpt
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.lookup import by_id
-from machine_workers.store.database.tables import reviews, runs, trajectories
+from machine_workers.store.database.tables import reviews, runs
 from machine_workers.store.runs import copies
+from machine_workers.store.runs.copies import IS_WHOLE
 from machine_workers.store.team import events
 from machine_workers.store.team.events import Event
 
@@ -83,7 +84,7 @@ def queue(tx: Transaction, member: str, criterion: str, before: int | None, **co
         runs.c.status == "graded",
         runs.c.harness.not_in(placeholders()),
         runs.c.summary.contains(f"{json.dumps(criterion, ensure_ascii=False)}:", autoescape=True),
-        exists().where(trajectories.c.run == runs.c.id),
+        IS_WHOLE,
         ~exists().where(*own),
         copies.IS_COUNTED,
     )

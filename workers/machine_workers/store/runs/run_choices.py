@@ -14,12 +14,11 @@ from machine_core.models.registry import placeholders
 from machine_core.records.base import Record
 from machine_core.records.errors import NotFound
 from machine_workers.store.database.connection import Transaction
-from machine_workers.store.database.tables import feedback, jobs, reviews, runs, trajectories
+from machine_workers.store.database.tables import feedback, jobs, reviews, runs
 from machine_workers.store.runs import sides
-from machine_workers.store.runs.copies import COUNTED, IS_COUNTED
+from machine_workers.store.runs.copies import COUNTED, IS_COUNTED, IS_WHOLE
+from machine_workers.store.runs.marks import IS_LAST_MARK
 from machine_workers.store.versions import snapshots
-
-_IS_WHOLE = exists().where(trajectories.c.run == runs.c.id)
 
 
 class ChosenRuns(Record):
@@ -34,7 +33,7 @@ def to_grade(
     wanted = _gradable(project, machine, job)
     if not (job or every):
         wanted.append(~graded_by(tx, project, machine, snapshot))
-    return _choose(tx, wanted, _IS_WHOLE, limit)
+    return _choose(tx, wanted, IS_WHOLE, limit)
 
 
 def suites_with_runs(tx: Transaction, project: str, machine: str, job: str | None) -> list[tuple[str, str]]:
@@ -49,7 +48,7 @@ def at_positions(
     tx: Transaction, project: str, machine: str, job: str | None, case_set: str, positions: Collection[int]
 ) -> list[str]:
     """List the runs of these cases that could be graded again."""
-    wanted = *_gradable(project, machine, job), _IS_WHOLE, runs.c.case_set == case_set
+    wanted = *_gradable(project, machine, job), IS_WHOLE, runs.c.case_set == case_set
     rows = tx.all(select(*runs.c["id", "case_position"]).where(*wanted)) if positions else ()
     return [row.id for row in rows if row.case_position in positions]
 
@@ -75,14 +74,14 @@ def to_agree_on(
 
     One is `marked` if it is reviewed on `criterion`.
     """
-    wanted = [runs.c.status == "graded", _IS_WHOLE]
+    wanted = [runs.c.status == "graded", IS_WHOLE]
     if job:
         wanted.append(runs.c.job.in_(sides.suites(tx, job)))
     else:
         wanted += [*_of(project, machine), runs.c.harness.not_in(placeholders()), IS_COUNTED]
     if marked:
-        with_marks = select(feedback.c.run).where(feedback.c.mark.in_(("good", "bad")))
-        wanted.append(COUNTED.in_(with_marks.union(select(reviews.c.run).where(reviews.c.criterion == criterion))))
+        reviewed = select(reviews.c.run).where(reviews.c.criterion == criterion)
+        wanted.append(COUNTED.in_(select(feedback.c.run).union(reviewed)))
     usable = true() if job else graded_by(tx, project, machine, snapshot)
     summaries = tx.run(select(runs.c.summary).where(*wanted, usable).order_by(runs.c.number.desc())).scalars()
     chosen = islice(_with_a_verdict(map(RunSummary.model_validate_json, summaries), criterion), limit)
@@ -96,11 +95,10 @@ def _with_a_verdict(graded: Iterable[RunSummary], criterion: str | None) -> Iter
 
 def faulted_by_people(tx: Transaction, project: str, machine: str, limit: int) -> list[str]:
     """List runs whose last mark is bad or a correction, newest first. None is of a held-out case."""
-    last_marks = select(func.max(feedback.c.id)).group_by(feedback.c.run)
     query = (
         select(runs.c.id)
         .join_from(feedback, runs, runs.c.id == feedback.c.run)
-        .where(*_of(project, machine), feedback.c.id.in_(last_marks), feedback.c.mark != "good")
+        .where(*_of(project, machine), IS_LAST_MARK, feedback.c.mark != "good")
         .where(runs.c.held_out.is_(False), runs.c.harness.not_in(placeholders()))
     )
     return list(tx.run(query.order_by(feedback.c.id.desc()).limit(limit)).scalars())

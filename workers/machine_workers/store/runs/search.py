@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Literal, TypeAlias
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy import ColumnElement, exists, select
 
 from machine_core.jobs.report import RunSummary
 from machine_core.records.base import Record
@@ -14,11 +14,10 @@ from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import Page
 from machine_workers.store.database.tables import feedback, jobs, runs
 from machine_workers.store.runs import copies, sides
+from machine_workers.store.runs.marks import IS_LAST_MARK
 from machine_workers.store.runs.runs import RunFilter, conditions, newest
 
 Outcome = Literal["passed", "failed", "errored", "ungraded", "good", "bad", "correct"]
-
-_IS_LAST_MARK = feedback.c.id.in_(select(func.max(feedback.c.id)).group_by(feedback.c.run).correlate(None))
 
 
 class TextMatch(Record):
@@ -80,7 +79,7 @@ def _ended_so(outcome: Outcome, *, is_of_job: bool) -> ColumnElement[bool]:
         own = runs.alias("own")
         has_error = exists().where(own.c.number == runs.c.number, own.c.summary.contains('"error":"'))
         return (runs.c.status == "errored") | ((runs.c.status == "ungraded") & has_error)
-    marked = select(feedback.c.run).where(_IS_LAST_MARK, feedback.c.mark == outcome)
+    marked = select(feedback.c.run).where(IS_LAST_MARK, feedback.c.mark == outcome)
     # A copy shares the marks of its original. It is listed in its own job, and elsewhere the two count once.
     return (copies.COUNTED if is_of_job else runs.c.id).in_(marked)
 

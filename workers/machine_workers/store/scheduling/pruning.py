@@ -21,6 +21,7 @@ from machine_workers.store.database.tables import (
     reviews,
     run_texts,
     runs,
+    sample_cases,
     schedules,
     scorecards,
     steps,
@@ -28,6 +29,7 @@ from machine_workers.store.database.tables import (
     trajectories,
 )
 from machine_workers.store.runs import blobs
+from machine_workers.store.runs.copies import IS_WHOLE
 
 ERASED = "(pruned)"
 
@@ -39,11 +41,10 @@ _OF_ONE_CASE = '"size":1,'  # as in the JSON of a `CaseSet`
 _SETS_AT_A_TIME = 2_000
 _LONGEST_SUBMISSION = 60  # seconds from a job's `created_at` to its commit
 
-_IS_WHOLE = exists().where(trajectories.c.run == runs.c.id)
 _IS_SINGLE = runs.c.job.is_(None) | exists().where(jobs.c.id == runs.c.job, jobs.c.kind == "run")
 
 # A suite's runs keep their beginnings and their reasons, since its cases stay in any event.
-RUNS_WITH_TEXT = select(runs.c.id).where(_IS_SINGLE, ~_IS_WHOLE, ~runs.c.summary.contains(f'"input":"{ERASED}"'))
+RUNS_WITH_TEXT = select(runs.c.id).where(_IS_SINGLE, ~IS_WHOLE, ~runs.c.summary.contains(f'"input":"{ERASED}"'))
 
 
 _ROWS_AT_A_TIME = 2_000  # so that other writers get their turn
@@ -108,7 +109,7 @@ def drop_single_inputs(database: Database, abandoned: Select[Any]) -> None:
         if not unused:
             return
         unused -= _singles_in(tx, jobs.c.spec, jobs.c.id.not_in(abandoned)) | _singles_in(tx, schedules.c.body)
-        unused.difference_update(tx.run(select(runs.c.case_set).where(_IS_WHOLE).distinct()).scalars())
+        unused.difference_update(tx.run(select(runs.c.case_set).where(IS_WHOLE).distinct()).scalars())
     is_recent = jobs.c.resumed_at > began - _LONGEST_SUBMISSION, jobs.c.id.not_in(abandoned)
     hashes = sorted(unused)
     for start in range(0, len(hashes), _SETS_AT_A_TIME):
@@ -183,7 +184,7 @@ def _old_tasks(cutoff: float, abandoned: Select[Any]) -> Select[Any]:
 
 
 def _old_runs(cutoff: float, abandoned: Select[Any]) -> Select[Any]:
-    """An unfinished trial goes on from its run, a later stage may read an earlier one's, and feedback needs context."""
+    """An unfinished trial goes on from its run, a later stage may read an earlier one's, and people need context."""
     is_open = tasks.c.state != "done", tasks.c.run.is_not(None), ~exists(abandoned.where(jobs.c.id == tasks.c.job))
     root = jobs.alias("root")
     may_go_on = (root.c.status != "done") & root.c.reason_code.is_distinct_from("failed_for_good")
@@ -196,6 +197,7 @@ def _old_runs(cutoff: float, abandoned: Select[Any]) -> Select[Any]:
         .where(runs.c.job.is_not(None) | (runs.c.status != "running"))
         .where(runs.c.started_at < cutoff, runs.c.id.not_in(select(tasks.c.run).where(*is_open)))
         .where(~exists().where(feedback.c.run == runs.c.id), ~exists().where(reviews.c.run == runs.c.id))
+        .where(~exists().where(sample_cases.c.run == runs.c.id, sample_cases.c.drawn_at.is_not(None)))
         .where(runs.c.id.not_in(to_be_reused))
         .where(~exists().where(jobs.c.id == runs.c.job, root.c.id == jobs.c.root, is_needed))
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import func, select
 
 from machine_core.jobs.report import RunSummary
 from machine_core.jobs.reuse import KnownCase, RoutedSuite, differing, differs, obstacles, pair_cases
@@ -15,9 +15,9 @@ from machine_core.models.routing import Routing
 from machine_core.records.errors import Conflict, MachineError
 from machine_core.records.savings import ReusePlan
 from machine_workers.store.database.connection import AnyRow, Transaction
-from machine_workers.store.database.tables import jobs, runs, trajectories
+from machine_workers.store.database.tables import jobs, runs
 from machine_workers.store.runs import sides
-from machine_workers.store.runs.copies import MatchedRuns, Reusable
+from machine_workers.store.runs.copies import IS_WHOLE, MatchedRuns, Reusable
 from machine_workers.store.runs.runs import whole
 from machine_workers.store.scheduling import progress, results
 from machine_workers.store.scheduling.jobs import JOB_ROWS
@@ -136,7 +136,7 @@ class Planner:
     def _why_none(self, key: str, suite: str) -> str | None:
         """Pruning spares the runs that people marked, so those that it left are no fair sample."""
         own = select(runs.c.id).where(runs.c.job == suite).limit(1)
-        if self._tx.first(own.where(~exists().where(trajectories.c.run == runs.c.id))):
+        if self._tx.first(own.where(~IS_WHOLE)):
             return "that job has been pruned"
         if self._conditions and (row := self._tx.first(own)) and (run := whole(self._tx, row.id)):
             return next(map(differs, differing(self._conditions(key), run.conditions)), None)

@@ -1,7 +1,7 @@
 """This package holds all that differs between SQLite and PostgreSQL.
 
 On both, writers take turns under one lock. That makes every write serialisable, rules out deadlocks, and numbers
-events in the order they commit. Group commits (batches.py) keep the lock from being the limit.
+events in the order they commit. Group commits (writer.py) keep the lock from being the limit.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
