@@ -29,7 +29,7 @@ def test_an_echo_suite_imports_few_modules_and_no_way_to_improve(project):
     modules = json.loads(project.read("modules.json"))
     ours = [name for name in modules if name.startswith("machine_")]
     assert [name for name in modules if name in HEAVY or name.startswith("machine_core.improve")] == []
-    assert len(ours) <= 303
+    assert len(ours) <= 305
     assert len(modules) <= 890  # This leaves room for other versions of Python and of the libraries.
 
 

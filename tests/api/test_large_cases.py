@@ -1,8 +1,6 @@
 import sqlite3
 from contextlib import closing
 
-from machine_api.service.browsing import browse
-
 
 def test_a_large_input_is_stored_once_for_all_its_trials_and_goes_with_the_last(project):
     text, files = 'A "long" \x01line.\n' * 5_000 + "needle", {f"{n}.txt": "x" * 500 for n in range(100)}
@@ -10,8 +8,8 @@ def test_a_large_input_is_stored_once_for_all_its_trials_and_goes_with_the_last(
     assert project.json("suite", "m", "--harness", "echo", "--trials", 5)["passed"] == 5
     run = project.newest_run()["run"]
     assert (run["input"], run["trajectory"][1]["text"], run["files"]) == (text, text, files)
-    with project.client() as client, browse(client.service.runs.backend) as store:
-        found = [store.search_runs(word, None, None, 10, job="").items for word in ("needle", "thread")]
+    with project.client() as client:
+        found = [client.service.runs.search(word).items for word in ("needle", "thread")]
     assert list(map(len, found)) == [5, 0]
 
     def stored(query):

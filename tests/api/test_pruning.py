@@ -80,10 +80,13 @@ def test_results_say_which_runs_were_pruned_and_pass_off_no_cut_text(project):
     assert project.json("diff", lines, job)["score"]["cases"] == 2
 
 
-def test_an_answered_request_is_pruned_although_its_process_ended_before_the_report(project, store):
+def test_a_request_that_has_ended_is_pruned_although_its_process_ended_before_the_report(project, model, store):
     project.machine()
     project.json("suite", "m")
     serve(project, SECRET)
+    model.script = lambda request: Reply({}, 400)
+    with pytest.raises(MachineError):
+        serve(project, f"{SECRET} fails")
     with store.write() as tx:
         unreported = {"status": "paused", "reason_code": "process_ended", "paused_at": tx.now - 1, "ended_at": None}
         tx.run(tables.jobs.update().where(tables.jobs.c.kind == "run").values(unreported))

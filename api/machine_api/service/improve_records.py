@@ -2,6 +2,6 @@
 
 from machine_workers.store.improve.archive import WantedProposal
 from machine_workers.store.improve.candidates import Candidate
-from machine_workers.store.improve.history import History
+from machine_workers.store.improve.history import VersionHistory
 
-__all__ = ["Candidate", "History", "WantedProposal"]
+__all__ = ["Candidate", "VersionHistory", "WantedProposal"]

@@ -15,7 +15,7 @@ from machine_core.records.text import excerpt
 from machine_workers.store.database.lookup import Cursor, Page, PageSize, offset_page
 from machine_workers.store.improve import candidates, history
 from machine_workers.store.improve.candidates import Candidate
-from machine_workers.store.improve.history import History
+from machine_workers.store.improve.history import VersionHistory
 from machine_workers.store.versions import snapshots, versions
 from machine_workers.store.versions.versions import Version, VersionNote, undoing
 
@@ -71,7 +71,7 @@ class Versions(Resource):
             return offset_page(versions.history(tx, project, machine), cursor, limit)
 
     @endpoint("GET", "/versions/history", "viewer")
-    def history(self, project: str, machine: str) -> History:
+    def history(self, project: str, machine: str) -> VersionHistory:
         """Give a machine's versions with their scores, and the candidates that they came from."""
         with self.backend.database.read() as tx:
             return history.of_machine(tx, self.backend.usual, project, machine)

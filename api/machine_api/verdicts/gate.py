@@ -1,7 +1,7 @@
 """These sentences say what the gate decided, and what has become of a candidate and of its version."""
 
 from machine_api import formats, samples
-from machine_api.service.improve_records import Candidate, History
+from machine_api.service.improve_records import Candidate, VersionHistory
 from machine_api.service.records import Version, VersionEntry
 from machine_api.verdicts import Conclusion
 from machine_core.improve.gate.compare import Comparison
@@ -80,12 +80,12 @@ def comparison_notes(result: Comparison) -> list[str]:
     return [*[samples.ECHO] * is_placeholder(result.candidate.harness), *early]
 
 
-def origin(history: History, version: Version) -> str:
+def origin(history: VersionHistory, version: Version) -> str:
     candidate = history.candidate_of(version)
     return change_of(candidate) if candidate else "edits" if version.previous else "its first files"
 
 
-def version_notes(history: History, version: Version) -> list[str]:
+def version_notes(history: VersionHistory, version: Version) -> list[str]:
     """List why it was made, what has become of it, and how far to trust its gain."""
     notes = _about_version(version)
     if decision := (candidate := history.candidate_of(version)) and candidate.decision:
@@ -108,7 +108,7 @@ def _about_version(version: VersionEntry, known: str = "") -> list[str]:
     return notes
 
 
-def margin_warning(history: History) -> str | None:
+def margin_warning(history: VersionHistory) -> str | None:
     if not (margins := history.margins):
         return None
     commits = f"{plural(len(margins), 'commit')} on a margin"

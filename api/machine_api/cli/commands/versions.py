@@ -5,7 +5,7 @@ from machine_api.cli.shell import Exit, MachineArgument, Shell
 from machine_api.cli.terminal import Cell, styled
 from machine_api.cli.views.comparisons import verdict
 from machine_api.operations.versions import Checkout, CommitVersion, RevertVersion
-from machine_api.service.improve_records import Candidate, History
+from machine_api.service.improve_records import Candidate, VersionHistory
 from machine_api.service.records import Measurement, Version
 from machine_api.verdicts import gate
 from machine_api.workspace.versions import Moved, Refused, Versioning
@@ -51,7 +51,7 @@ def versions(shell: Shell, name: MachineArgument) -> None:
         terminal.line(f"The working tree differs from v{live.number} in {named(edits)}.")
 
 
-def _version_row(history: History, version: Version, score: Measurement | None) -> list[Cell]:
+def _version_row(history: VersionHistory, version: Version, score: Measurement | None) -> list[Cell]:
     state = f" ({version.state})" * (version.state != "replaced")
     return [
         styled(f"v{version.number}{state}", "bold" * version.live),

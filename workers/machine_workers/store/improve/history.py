@@ -18,7 +18,7 @@ from machine_workers.store.versions.versions import Version
 Scores = dict[int, Measurement]  # by the version's number
 
 
-class History(Record):
+class VersionHistory(Record):
     versions: list[Version] = Field(description="The newest comes first.")
     candidates: dict[str, Candidate] = Field(description="Those that were committed, by their ids.")
     scores: dict[str, Scores] = Field(description="By set of cases, since only those compare. The best set is first.")
@@ -35,12 +35,12 @@ class History(Record):
         return [decision.margin for decision in since if decision.verdict == "no_worse"]
 
 
-def of_machine(tx: Transaction, usual: ModelOptions, project: str, machine: str) -> History:
+def of_machine(tx: Transaction, usual: ModelOptions, project: str, machine: str) -> VersionHistory:
     """The best set of cases is one that the live version was measured on, with as many others as possible."""
     known = versions.history(tx, project, machine)
     live = next((version.number for version in known if version.live), None)
     by_cases = _by_cases(known, scores.of_machine(tx, project, machine))
-    return History(
+    return VersionHistory(
         versions=known,
         candidates={one.id: one for one in candidates.committed(tx, usual, project, machine)},
         scores=dict(sorted(by_cases.items(), key=lambda pair: (live not in pair[1], -len(pair[1])))),

@@ -136,10 +136,11 @@ def prune(database: Database, older_than: float, *, dry_run: bool) -> Pruned:
     with database.read() as tx:
         cutoff = tx.now - older_than
     # Nobody comes back for a served request that failed or timed out, so it goes although it is unfinished.
-    in_flight = tasks.alias("in_flight")
+    # A request is answered before its job has a report, and the process may have ended in between.
+    in_flight, is_answered = tasks.alias("in_flight"), jobs.c.finished + jobs.c.errors == jobs.c.planned
     abandoned = select(jobs.c.id).where(
         jobs.c.kind == "run",
-        jobs.c.status.in_(("done", "failed", "cancelled")),
+        jobs.c.status.in_(("done", "failed", "cancelled")) | ((jobs.c.status == "paused") & is_answered),
         func.coalesce(jobs.c.ended_at, jobs.c.paused_at) < cutoff,
         ~exists().where(in_flight.c.state.in_(IN_FLIGHT), in_flight.c.job == jobs.c.id),
     )
@@ -155,9 +156,7 @@ def prune(database: Database, older_than: float, *, dry_run: bool) -> Pruned:
         tx.run(reusable_runs.delete().where(reusable_runs.c.root.in_(_settled_roots(cutoff))))
     _in_batches(database, runs.c.id, RUNS_WITH_TEXT, lambda tx, _, ids: erase_runs(tx, ids))
     _purge_text_index(database)
-    # A request is answered before its job has a report, and the process may have ended in between.
-    is_answered = (jobs.c.kind == "run") & (jobs.c.finished == jobs.c.planned) & (jobs.c.paused_at < cutoff)
-    drop_single_inputs(database, select(jobs.c.id).where(is_answered | jobs.c.id.in_(abandoned.correlate(None))))
+    drop_single_inputs(database, abandoned.correlate(None))
     return pruned
 
 
