@@ -14,9 +14,8 @@ def of_rl(report: RlReport, *, has_ended: bool = True) -> Conclusion | None:
     choice = f"{'It chose' if has_ended else 'So far, the best is'} the checkpoint of step {chosen.weights.step:,}"
     headline = f"{choice}, with a validation score of {chosen.reward:.3f}"
     sentence = f"The model started at {first.reward:.3f}"
-    sentence += f", and after that peak it fell to {last.reward:.3f} by step {last.weights.step:,}" * (
-        last.reward < chosen.reward
-    )
+    if last.reward < chosen.reward:
+        sentence += f", and after its peak it fell to {last.reward:.3f} by step {last.weights.step:,}"
     sentence += ". The best of several validations runs high, so only the gate measures the gain."
     return Conclusion("measured" if chosen.reward > first.reward else "inconclusive", headline, sentence)
 

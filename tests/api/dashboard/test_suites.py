@@ -35,6 +35,10 @@ def test_errors_that_differ_only_in_a_request_s_id_are_one_row(project, model, p
     visit(f"/jobs/{job}")
     expect(page.locator("#errors tbody tr")).to_contain_text([f"{count} {cause}" for count, cause in rows.items()])
     expect(page.locator("#errors tbody tr")).to_have_count(2)
+    for elsewhere in ("/", "/machines"):  # Its mean leaves out half of the cases.
+        visit(elsewhere)
+        expect(page.locator("main")).to_contain_text("unfinished 1.000")
+    visit(f"/jobs/{job}")
     page.locator("#errors .id").first.click()
     expect(page.locator("main")).to_contain_text("request id: req_")
 
