@@ -1,4 +1,4 @@
-"""Keeps a small store made by this release: python -m tests.releases.record
+"""This keeps a small store made by this release: python -m tests.releases.record
 
 It is kept as rows, with the schema's revision, so that one file serves SQLite and PostgreSQL. Beside the rows is what
 some commands said of them.
@@ -18,7 +18,9 @@ from machine_workers.store.database.schema import OUR_REVISION
 from tests.support.model_server import ModelServer, say, verdict
 from tests.support.project import JUDGED, Project
 from tests.support.searches import asking, build, is_proposer, scripted, submit
+from tests.support.sheets import draw, hand_in
 
+TEXT_INDEX = "run_texts"  # Its tables differ between the databases, and the first search builds them.
 TOOL = '''
     @tool
     def note(sandbox: Sandbox) -> str:
@@ -42,13 +44,12 @@ def script(request):
 
 def tables_in(tx):
     metadata = MetaData()
-    # The text index differs between the databases, and the first search builds it.
-    metadata.reflect(tx.connection, only=lambda name, _: not name.startswith(("alembic_version", "run_texts")))
+    metadata.reflect(tx.connection, only=lambda name, _: not name.startswith(("alembic_version", TEXT_INDEX)))
     return metadata.tables
 
 
 def use(project):
-    """Gives the commands whose answers are to be kept."""
+    """Give the commands whose answers are to be kept."""
     project.machine(evaluator=JUDGED, code=TOOL, settings="tools=[note]", cases=2)
     project.write("machines/m/holdout.json", [f"held out {number}" for number in range(12)])
     project.json("members", "add", "ada")
@@ -60,15 +61,18 @@ def use(project):
     suite = project.json("suite", "m")["job"]
     run = next(run["id"] for run in project.json("runs") if run["case_id"] == "c0")
     project.json("mark", run, "correct", "m 0")
+    hand_in(project, draw(project, suite, 2, "--criterion", "good"), lambda row: "m 0" in row["input"])
+    reusing = project.json("suite", "m", "--trials", 2, "--reuse", suite)["job"]
+    project.json("grade", "large", "--all")
     project.write("machines/m/instructions.md", "Repeat the input exactly.")
     proposal = project.json("propose", "m")["job"]
     project.json("commit", "m")
     project.json("suite", "m", "--budget", 0, code=3)
     project.machine("looped", cases=2)
-    project.write("machines/looped/holdout.json", ["secret 1", "secret 2"])
-    search = project.json("evolve", "looped", "--iterations", 1, "--candidates", 1, code=1)["job"]
+    project.write("machines/looped/holdout.json", [f"secret {number}" for number in range(6)])
+    search = project.json("evolve", "looped", "--iterations", 1, "--candidates", 1)["job"]
     listings = [["jobs"], ["runs"], ["ledger", "--entries"], ["members", "list"], ["rate-limit", "list"]]
-    reports = [["watch", job] for job in (suite, matrix, proposal)]
+    reports = [["watch", job] for job in (suite, reusing, matrix, proposal)]
     return [*listings, ["show", run], *reports, ["status", search], ["archive", "looped"]]
 
 

@@ -4,6 +4,7 @@ Never rewrite the folder of a version that has been released.
 """
 
 import contextlib
+import itertools
 import json
 import re
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 
 from tests.api.improve import test_gepa
 from tests.api.improve.train.test_rl import RL, learns_at
+from tests.releases.record import TEXT_INDEX
 from tests.support.gated import by_model, gated
 from tests.support.model_server import ModelServer, refuse
 from tests.support.project import Project
@@ -58,6 +60,35 @@ def pause_gepa(project, model):
     return project.json(*test_gepa.GEPA, code=3)
 
 
+def measuring(request):
+    """The strong model is always right, and any other never is. Asked about a run, each says yes."""
+    if request.system.startswith("You answer"):
+        return json.dumps({"reason": "It does.", "quote": "No.", "answer": "yes"})
+    return request.input if request.body["model"] == "strong" else "No."
+
+
+def pausing(project, model, calls, *command):
+    count = itertools.count()
+    model.script = lambda request: measuring(request) if next(count) < calls else refuse(402)
+    return project.json(*command, "--concurrency", 1, code=3)
+
+
+def pause_race(project, model):
+    project.machine(cases=80)
+    return pausing(project, model, 30, "matrix", "m", "--model", "m", "--model", "strong", "--price-as", "m", "--race")
+
+
+def pause_precision(project, model):
+    project.machine(cases=80)
+    return pausing(project, model, 10, "suite", "m", "--precision", 0.1)
+
+
+def pause_question(project, model):
+    project.machine()
+    model.script = measuring
+    return pausing(project, model, 2, "explain", project.json("suite", "m")["job"], "--ask", "Does it refuse?")
+
+
 @contextlib.contextmanager
 def trainable(project):
     with TinkerServer(TINKER_MODEL) as tinker:
@@ -87,6 +118,7 @@ def pause_rl(project, model):
 
 
 PAUSES = {"optimize": pause_optimize, "gepa": pause_gepa, "evolve": pause_evolve, "train": pause_train, "rl": pause_rl}
+PAUSES |= {"race": pause_race, "precision": pause_precision, "question": pause_question}
 
 
 def kept(project, job):
@@ -94,8 +126,8 @@ def kept(project, job):
     with contextlib.closing(sqlite3.connect(project.root / ".machine/store.db")) as store:
         store.row_factory = sqlite3.Row
         tables = [row["name"] for row in store.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-        rows = {name: [dict(row) for row in store.execute(f"SELECT * FROM {name}")] for name in tables}
-    rows.pop("sqlite_sequence")
+        own = (name for name in tables if not name.startswith(("sqlite_", TEXT_INDEX)))
+        rows = {name: [dict(row) for row in store.execute(f"SELECT * FROM {name}")] for name in own}
     files = {str(file.relative_to(project.root)): file.read_text() for file in project.root.glob("machines/*/*")}
     return {"job": job["job"], "revision": rows.pop("alembic_version")[0]["version_num"], "rows": rows, "files": files}
 

@@ -28,8 +28,16 @@ PAGES = {
 NOT_RUN = {
     r"^machine (serve|worker|up|dashboard)\b": "It serves until it is stopped.",
     r"^machine (cases from-git|\S+ (dev )?--cases (lib.json|tasks/|instances.jsonl))": "It pulls an image.",
+    r"HumanEval": "It needs that file, and `make prove-coding` runs it.",
     r"predictions.json": "It needs a suite that pulled an image.",
     r"--harness pi\b": "It needs pi, which `make test-harnesses` installs.",
+    r"--inspect | refunds ": "It needs the task's package and its data, which `make prove-inspect` provides.",
+    r"--model ollama:": "It needs Ollama, which `make test-ollama` installs.",
+    r"^machine (suite|matrix) helpdesk( --map|$)": "Its agent needs Pydantic AI, which `make test-agents` installs.",
+    r"--map router=": "It needs an agent that asks for these names.",
+    r"--tier batch": "It waits for a batch.",
+    r"^machine prices --update": "It reads other hosts.",
+    r"^machine labels import": "A person must fill in the sheet first.",
     r"^machine train dev/dates": "It needs a model that can mend code.",
     r"^(?!machine |cp machines/)": "It is some other program's.",
 }
@@ -41,6 +49,10 @@ STAND_INS = {
     "slack://TOKEN/#evals": "json://{host}",
     '"$DSH_HOME"': "dsh",
     " > ": " # ",
+    "BEFORE AFTER": "JOB JOB",
+    "--cause 2": "--cause 1",
+    "NAME --agent support.agent:": "mine --agent support:",
+    "--python .venv": f"--python {sys.executable}",
     "NAME --cases": "--grader choice --cases",
     "approve dev/dates": "approve dev/dates --yes",
     "julia --tree": "wordmath --tree",
@@ -53,11 +65,16 @@ STAND_INS = {
     '"support", ...,': '"support", intent="Help.", instructions="Help.", rubric=rubric, evaluator=evaluator,',
     '["python", "-m", "my_server"]': '[sys.executable, "-m", "my_server"]',
 }
+PING = {"name": "ping", "parameters": {"type": "object", "properties": {}}}
 FILES = {
     "questions.csv": "question,answer\nWhat is 5 + 7?,12\n",
     "samples.jsonl": {"input": "What is 5 + 7?", "target": "12"},
     "SVAMP.json": [{"Body": "Ann has 5 and 7.", "Question": "How many?", "Answer": 12, "topic": "sums"}],
     "aqua.json": [{"question": "What is 5 + 7?", "options": ["A)12", "B)13"], "correct": "A"}],
+    "quiz.csv": "question,choices,answer\nWhat is 5 + 7?,\"['12', '13']\",1\n",
+    "banking77.csv": "text,label\nMy card is lost.,card\nWhat is the rate?,rates\n",
+    "BFCL_v4_simple_python.json": [{"input": "Ping.", "tools": [PING], "expected": [{"name": "ping"}]}],
+    "terse.md": "Be brief.",
     "direct.md": "Answer at once.",
     "steps.md": "Answer in steps.",
     "agent.py": "",
@@ -81,10 +98,15 @@ BEFORE = {
     "budgets.md": ["machine members add ada"],
     "ci.md": [f"{SUITE} --out main.jsonl"],
     "experiments.md": [SUITE, SUITE],
+    "explain.md": [SUITE, SUITE],
     "faults.md": [SUITE],
     "graders.md": [SUITE, "machine suite haiku", "machine mark RUN good"],
+    "inspect.md": [SUITE],
+    "labels.md": [SUITE],
     "more-cases.md": ["machine run wordmath 'What is 6 times 7?'"],
+    "reports.md": [SUITE],
     "serving.md": ["machine suite haiku"],
+    "suites.md": [SUITE],
     "traces.md": [SUITE],
     "unattended.md": ["machine commit support --edits --force"],
 }
@@ -161,6 +183,9 @@ class Reader:
         run_line(self.project, line, codes=(0, 1))  # A threshold or the gate may say no.
 
 
+READINGS = {"You compare": "tie", "You answer": "no", "You find": "It gives no answer.", "You say": "1"}
+
+
 def answer(request):
     """Each model does its part well enough for a job to finish."""
     if request.path.endswith("/messages"):
@@ -170,6 +195,10 @@ def answer(request):
         return Reply({"content": content, "stop_reason": "end_turn", "usage": usage})
     if is_proposer(request):
         return scripted(*[[build(asking("Be brief")), submit()]] * 50)(request)
+    if request.system.startswith("You sort"):
+        return json.dumps({"causes": ["It gives no answer."]})
+    if said := READINGS.get(" ".join(request.system.split()[:2])):
+        return json.dumps({"reason": "It is so.", "quote": "Step by step.", "answer": said})
     if request.system.startswith("You improve"):
         return "<instructions>Solve it in at most 30 words.</instructions>"
     is_brief = "30 words" in request.system or request.input.startswith("Be brief") or "8B" in request.body["model"]

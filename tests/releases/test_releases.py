@@ -13,7 +13,7 @@ from machine_workers.store.scheduling import results
 from tests.api.improve import test_gepa
 from tests.api.improve.train.test_rl import learns_at
 from tests.releases.record import script, tables_in
-from tests.releases.record_paused import TINKER_MODEL, optimizing, searching, use_tinker
+from tests.releases.record_paused import TINKER_MODEL, measuring, optimizing, searching, use_tinker
 
 
 def as_typed(table, row):
@@ -80,7 +80,9 @@ def test_a_release_s_store_opens_whole_and_its_paused_job_goes_on(kept, database
     assert project.read("machines/m/instructions.md") == "Repeat the input exactly."
 
 
-def test_tinkers_prices_as_a_release_read_them_are_kept(kept, database_url, project):
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_tinkers_prices_as_a_release_read_them_are_kept(release, database_url, project):
+    kept = json.loads(Path(__file__).with_name(f"{release}.json").read_text())
     listed = [{"model": name, "price": '{"input":"1","output":"2","train":"3"}', "read_at": 1e9} for name in "ab"]
     restore(database_url, kept | {"rows": kept["rows"] | {"tinker_prices": listed}})
     rows = {row["model"]: row for row in project.json("prices", MACHINE_DATABASE_URL=database_url)}
@@ -118,6 +120,19 @@ def test_a_release_s_paused_search_finishes(file, kind, database_url, project, m
     model.script = {"optimize": optimizing, "gepa": test_gepa.script, "evolve": searching}[kind]
     project.json("resume", job, "--base-url", model.url)
     assert_ends_with_a_winner(project, job)
+
+
+@paused_jobs("race", "precision", "question")
+def test_a_release_s_paused_measurement_finishes(file, kind, database_url, project, model):
+    job = restore_paused(file, database_url, project)
+    model.script = measuring
+    done = project.json("resume", job, "--base-url", model.url)
+    if kind == "race":
+        assert {cell["key"]: bool(cell["dropped_after"]) for cell in done["cells"]} == {"strong": False, "m": True}
+    elif kind == "precision":
+        assert (done["mean"], done["sample"]["precision_reached"]) == (0, True) and 10 < done["graded"] < 80
+    else:
+        assert (done["yes"], done["runs"], len(model.requests)) == (4, 4, 2)
 
 
 @paused_jobs("train", "rl")
