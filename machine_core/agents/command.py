@@ -106,6 +106,7 @@ def _ending(result: CommandResult, context: RunContext) -> AgentEnding:
         return AgentEnding(result.stdout.strip())
     output_tail = (result.stderr.strip() or result.stdout.strip())[-4000:]
     if result.exit_code in _NOT_STARTED and not context.run.replies:
-        remedy = "Install it on every worker, and name its folder in MACHINE_SANDBOX_FOLDERS."
+        remedy = "Put it on every worker's PATH, or name its folder in MACHINE_SANDBOX_FOLDERS."
+        remedy += " A container keeps its image's /usr, so for one, install the agent and its interpreter elsewhere."
         raise PauseJob(f"The agent cannot start in the sandbox ({excerpt(output_tail[-300:], 300)}). {remedy}")
     return AgentEnding(fault=f"It ended with exit code {result.exit_code}.\n{output_tail}".strip())

@@ -133,6 +133,8 @@ def _juliaup_default() -> Path | None:
 
 def _installation(program: Path) -> list[Path]:
     """Give the parts of a program's prefix that hold code. The rest of it may hold credentials."""
+    if packages := [folder for folder in program.parents if folder.name == "node_modules"]:
+        return packages[-1:]  # npm puts a package's dependencies beside it.
     prefix = program.parents[1] if program.parent.name == "bin" else None
     if prefix is None or prefix == Path.home() / ".local" or Path.home().is_relative_to(prefix):
         return []

@@ -10,16 +10,17 @@ from machine_core.records.errors import MachineError
 from machine_core.sandbox.commands import KILLED, Output, WatchedCommand, spawn
 from machine_core.sandbox.protocol import CommandResult
 
-_MARK_THE_END = 'ending=$(printf %03d $?)$0; printf "$ending"; printf "$ending" >&2'
+_START = "echo $$; end_mark=$1; shift"  # A shell's own complaints begin with $0, so that cannot hold the mark.
+_MARK_THE_END = 'ending=$(printf %03d $?)$end_mark; printf "$ending"; printf "$ending" >&2'
 # The engine closes a command's pipes when it ends, and a server that it left would die at its next line of log.
 # So the output passes through relays, which outlast the command.
 ONE_COMMAND = f"""\
-echo $$; cd "$1" 2>/dev/null; shift
+{_START}; cd "$1" 2>/dev/null; shift
 relay() {{ cat || cat >/dev/null; }}
 {{ {{ "$@" 3>&-; {_MARK_THE_END}; }} 2>&1 >&3 | relay >&2; }} 3>&1 | relay"""
 # The engine takes a fifth of a second to start a command, and a tool may read thousands of files.
 MANY_COMMANDS = f"""\
-echo $$; newline='
+{_START}; newline='
 '
 while IFS= read -r words; do eval "$words" </dev/null; {_MARK_THE_END}; done"""
 
@@ -58,7 +59,7 @@ class ContainerShell(WatchedCommand):
     def __init__(self, engine_exec: Sequence[str], script: str, args: Sequence[str], kill: Callable[[int], None]):
         self._mark = secrets.token_hex(16)
         self._kill = kill
-        super().__init__(spawn([*engine_exec, "/bin/sh", "-c", script, self._mark, *args]), Output(), Output())
+        super().__init__(spawn([*engine_exec, "/bin/sh", "-c", script, "sh", self._mark, *args]), Output(), Output())
         assert self.pipes.stdout and self.pipes.stderr
         if not (group := self.pipes.stdout.readline()).strip().isdigit():
             with self.pipes:

@@ -56,7 +56,8 @@ def test_commands_and_files_behave_as_in_any_sandbox_and_processes_last(monkeypa
     with opened({"run.sh": "#!/bin/sh\necho ran", f"src/{odd}": "text\n", ".git/x": ""}) as sandbox:
         result = sh(sandbox, "./run.sh; printf err >&2; cat; exit 3")
         assert (result.exit_code, result.stdout, result.stderr) == (3, "ran\n", "err")
-        assert sandbox.exec("nowhere").exit_code == 127
+        missing = sandbox.exec("nowhere")
+        assert missing.exit_code == 127 and "nowhere: not found" in missing.stderr
         assert "secret" not in sh(sandbox, "env; cat /proc/1/environ").stdout
         assert (sandbox.list(), sandbox.read(f"/app/src/{odd}")) == (["run.sh", f"src/{odd}"], "text\n")
         with pytest.raises(NotFound):

@@ -38,6 +38,20 @@ def test_a_program_on_the_path_runs_with_its_libraries_alone(sandbox, tmp_path, 
     assert sandbox.exec("greet").stdout == sh(sandbox, "cd src && greet").stdout == "hello"
 
 
+def test_a_program_that_npm_installed_runs_with_the_packages_beside_it(sandbox, tmp_path, monkeypatch):
+    packages = tmp_path / "lib/node_modules"
+    for folder in (packages / "@them/greet/dist", packages / "words", tmp_path / "bin"):
+        folder.mkdir(parents=True)
+    (packages / "words/greeting").write_text("hello")
+    (tmp_path / "lib/credentials").write_text("secret")
+    script = packages / "@them/greet/dist/cli.js"
+    script.write_text(f"#!/bin/sh\ncat {packages}/words/greeting {tmp_path}/lib/credentials")
+    script.chmod(0o755)
+    (tmp_path / "bin/greet").symlink_to(script)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    assert sandbox.exec("greet").stdout == "hello"
+
+
 def test_a_program_straight_under_the_home_folder_stays_out(sandbox, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PATH", f"{install(tmp_path, 'greet')}:{os.environ['PATH']}")
