@@ -148,3 +148,10 @@ def parts_of(run: Run, *, with_reasoning: bool = False, with_expected: bool = Tr
     if run.stop_reason not in (None, "finished"):
         parts.append(("stopped-early", str(run.stop_reason)))
     return parts
+
+
+def work_of(run: Run) -> Parts:
+    """Give all that a run did, with its changes to files, for someone who must not see the expected answer."""
+    changes = run.file_changes.items()
+    files = [("changed-file", f"{name}\n{'(deleted)' if text is None else text}") for name, text in changes]
+    return [*parts_of(run, with_expected=False), *([("patch", run.patch)] if run.patch else files)]

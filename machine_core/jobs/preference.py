@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
-from machine_core.grading.material import Parts, parts_of
+from machine_core.grading.material import Parts, work_of
 from machine_core.grading.scorecard import Scorecard
 from machine_core.jobs.explain.explanation import SuiteRuns, paired
 from machine_core.jobs.reading import JudgedShare, Readings, ReadingSpec, RunReading, StagedReading, reading_of
@@ -58,9 +58,7 @@ def _work(run: Run) -> Parts:
     """A run that crashed or gave nothing has none, and loses unasked, since a judge may well prefer silence."""
     if run.stop_reason == "loop_failed" or not (run.has_answer or run.file_changes or run.sandbox_changes):
         return []
-    changes = run.file_changes.items()
-    files = [("changed-file", f"{name}\n{'(deleted)' if text is None else text}") for name, text in changes]
-    return [*parts_of(run, with_expected=False), *([("patch", run.patch)] if run.patch else files)]
+    return work_of(run)
 
 
 class JudgedPair(Record):

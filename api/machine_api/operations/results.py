@@ -13,7 +13,7 @@ from machine_api import verdicts
 from machine_api.client import Client
 from machine_api.options import JobId, JobOptions, Options
 from machine_api.service import Service
-from machine_api.service.records import Job
+from machine_api.service.records import COMPARISONS, Job
 from machine_api.verdicts import Conclusion
 from machine_api.workspace import suite_files
 from machine_api.workspace.suite_files import Suite
@@ -28,8 +28,7 @@ from machine_core.jobs.suite import SuiteChecks
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.text import as_given, excerpt
 
-_COMPARISONS = ("compare", "propose")
-_CHECKED = ("suite", "family", "matrix", "preference", *_COMPARISONS)
+_CHECKED = ("suite", "family", "matrix", "preference", *COMPARISONS)
 
 # A diff, with the two sides that it was made from.
 Diffed = tuple[Diff, SuiteOutcome, SuiteOutcome]
@@ -175,7 +174,7 @@ def check_suite(client: Client, job: Job) -> Findings | None:
     if job.kind == "preference":
         return _with_report(client, job, out if job.status == "done" else None, Findings())
     earlier = outcome_of(client.service, baseline or checks.baseline) if checks.baseline else None
-    has_begun = job.kind not in _COMPARISONS or client.service.experiments.sides(job.job)
+    has_begun = job.kind not in COMPARISONS or client.service.experiments.sides(job.job)
     suites = suite_files.suites_of(client.service, job) if has_begun else []
     has_means = not any(suite.report.unscaled for suite in suites)  # Otherwise the shortfalls give the remedy.
     if out == baseline and (job.status != "done" or job.errors or not has_means):

@@ -112,8 +112,7 @@ class Proposals(Resource):
 
     def _call(self, tx: Transaction, job: str, call: str) -> Call:
         info = results.job_info(tx, job)
-        if info.member != self.member.name:
-            self.member.require("admin", f"propose for a job of {info.member}'s")
+        self.member.require_own(info.member, "propose for a job")
         return Call(call, info.member, info.lineage, info.machine, "outside/proposer", "proposer")
 
 

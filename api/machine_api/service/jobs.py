@@ -342,8 +342,7 @@ class Jobs(Resource):
 
     def _own_root(self, tx: Transaction, job: str) -> AnyRow:
         root = jobs.get(tx, progress.find_row(tx, job).root)
-        if root.member != self.member.name:
-            self.member.require("admin", f"change a job of {root.member}'s")
+        self.member.require_own(root.member, "change a job")
         return root
 
 

@@ -10,7 +10,7 @@ from machine_workers.store.runs.reviews import CriterionVerdict
 from machine_workers.store.runs.runs import Feedback, Mark, RunDetail
 from machine_workers.store.runs.scores import Measurement
 from machine_workers.store.runs.search import Outcome
-from machine_workers.store.runs.sides import Side
+from machine_workers.store.runs.sides import COMPARISONS, Side
 from machine_workers.store.scheduling.batch_progress import batches_in_words
 from machine_workers.store.scheduling.progress import Job
 from machine_workers.store.scheduling.pruning import Pruned
@@ -23,6 +23,7 @@ from machine_workers.store.team.schedules import Schedule, ScheduledSuite
 from machine_workers.store.versions.versions import Version, VersionEntry
 
 __all__ = [
+    "COMPARISONS",
     "COOKIE_SECONDS",
     "HOUR",
     "OWNER",

@@ -151,8 +151,7 @@ class Schedules(Resource):
         """A suite that it has started goes on."""
         with self.backend.database.write() as tx:
             found = schedules.get(tx, schedule)
-            if found.member != self.member.name:
-                self.member.require("admin", f"remove a schedule of {found.member}'s")
+            self.member.require_own(found.member, "remove a schedule")
             schedules.remove(tx, found)
         return found
 

@@ -12,7 +12,7 @@ from machine_core.cases.nodes import CaseFileError, Node, quoted, reported
 from machine_core.cases.tables import table_cases
 from machine_core.cases.template import folded
 from machine_core.cases.typed_formats import workbook_cases
-from machine_core.grading.material import parts_of
+from machine_core.grading.material import work_of
 from machine_core.records.errors import MachineError, TooLarge
 from machine_core.records.run import Run
 from machine_core.records.text import as_given, as_text, write_csv
@@ -52,8 +52,7 @@ def _cells(run: Run) -> dict[str, str]:
 
 def _steps(run: Run) -> str:
     """Give what a judge would see, and the changes to files, if that is more than an input and its reply."""
-    parts = parts_of(run, with_expected=False)
-    parts += [(f"file {name}", "(deleted)" if text is None else text) for name, text in run.file_changes.items()]
+    parts = work_of(run)
     is_plain = parts == [("user", run.input), ("agent-reply", run.output)]
     return "" if is_plain else "\n".join(f"[{label}] {text}" for label, text in parts)
 

@@ -19,7 +19,7 @@ from machine_api.dashboard.reports.subjects import (
     SuiteSubject,
 )
 from machine_api.service import Service
-from machine_api.service.records import Job, every
+from machine_api.service.records import COMPARISONS, Job, every
 from machine_api.verdicts import gate as gate_verdicts
 from machine_api.verdicts.matrix import of_matrix
 from machine_core.definition.side_files import INSTRUCTIONS_FILE, MODEL_FILE
@@ -44,7 +44,7 @@ def of_job(service: Service, job: Job, baseline: DiffSubject | None = None) -> S
         return _family(service, job)
     if job.kind == "matrix":
         return _matrix(service, job)
-    if job.kind in ("compare", "propose"):
+    if job.kind in COMPARISONS:
         return _gate(service, job)
     if job.kind in ("explain", "preference"):
         if not (found := service.jobs.result(job.job).parsed()):

@@ -9,7 +9,7 @@ from machine_core.records.case import CaseSet
 from machine_workers.store.database.connection import Transaction
 from machine_workers.store.database.tables import jobs
 
-_COMPARISONS = ("compare", "propose")
+COMPARISONS = ("compare", "propose")
 
 
 class Side(Record):
@@ -22,7 +22,7 @@ class Side(Record):
 def find(tx: Transaction, job: str) -> list[Side]:
     """Give both sides of a comparison, the side that a wave belongs to, and nothing for any other job."""
     parent = select(jobs.c.parent).where(jobs.c.id == job).correlate(None).scalar_subquery()
-    comparing = jobs.c.kind.in_(_COMPARISONS), (jobs.c.id == job) | (jobs.c.id == parent)
+    comparing = jobs.c.kind.in_(COMPARISONS), (jobs.c.id == job) | (jobs.c.id == parent)
     if not (row := tx.first(select(*jobs.c["id", "kind", "spec"]).where(*comparing))):
         return []
     from machine_core.improve.gate.compare import TwoSidesSpec  # A plain suite loads no way to improve.

@@ -42,6 +42,11 @@ class Member(Record):
         if not self.has(role):
             raise Forbidden(f"It takes the {role} role to {to}, and {self.name} is a {self.role}. Ask an admin.")
 
+    def require_own(self, owner: str, to: str) -> None:
+        """An admin may also act on what is another member's."""
+        if owner != self.name:
+            self.require("admin", f"{to} of {owner}'s")
+
 
 def _hash(token: str) -> str:
     """A token is 256 random bits, so unlike a password it needs no salt or slow hash."""
