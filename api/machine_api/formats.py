@@ -181,10 +181,6 @@ def _score_title(report: Report, score: TaskScore) -> str:
     return excerpt(score.name, 60) + f" ({', '.join(notes)})" * bool(notes)
 
 
-def reasons(scorecard: Scorecard) -> dict[str, str]:
-    return {name: score.reason for name, score in scorecard.scores.items()} | scorecard.unscaled
-
-
 def format_scorecard(scorecard: Scorecard) -> str:
     width = max(map(len, scorecard.weights), default=0)
     rows = [(name, shown_score(one.value), one.reason) for name, one in scorecard.scores.items()]

@@ -107,6 +107,10 @@ class Scorecard(Record):
         return cls(snapshot=snapshot, weights={name: criterion.weight for name, criterion in machine.rubric.items()})
 
     @property
+    def reasons(self) -> dict[str, str]:
+        return {name: score.reason for name, score in self.scores.items()} | self.unscaled
+
+    @property
     def is_complete(self) -> bool:
         return bool(self.weights) and self.scores.keys() | self.unscaled.keys() == self.weights.keys()
 

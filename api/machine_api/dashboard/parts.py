@@ -1,7 +1,6 @@
 """Runs and changed files are shown as a list of texts. Each is folded, and paged if it is very long."""
 
 import difflib
-import json
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from functools import cached_property
 from machine_core.definition.snapshot import Snapshot
 from machine_core.records.messages import AssistantMessage, Message, ToolCall, ToolResult, images_in
 from machine_core.records.run import Run
+from machine_core.records.text import as_text
 
 _MOST_LINES_TO_ALIGN = 2_000  # aligning takes quadratic time
 
@@ -76,8 +76,7 @@ def parts_of(run: Run) -> list[Part | FileChange]:
     parts += [_folded("An earlier attempt, which is not graded", attempt[2:]) for attempt in run.earlier_attempts]
     parts += _in_order(run)
     if run.expected is not None:
-        expected = run.expected if isinstance(run.expected, str) else json.dumps(run.expected, ensure_ascii=False)
-        parts.append(Part("expected", "Expected", expected))
+        parts.append(Part("expected", "Expected", as_text(run.expected)))
     return [*parts, *file_changes(run.start_files, run.start_files | run.file_changes)]
 
 
@@ -138,7 +137,7 @@ def _arguments(call: ToolCall) -> str:
     """Put one argument on each line, so that code in them reads as code."""
 
     def line(name: str, value: object) -> str:
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        text = as_text(value)
         return f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"
 
     return "\n".join(line(name, value) for name, value in (call.parsed_arguments or {}).items()) or call.arguments

@@ -46,6 +46,10 @@ class Experiments(Resource):
         """Give the report of a suite, or of a side's waves together. An unfinished one has its report so far."""
         return joined([Jobs(self.target).result(suite).parsed() for suite in suites])
 
+    def gate_of(self, candidate: str) -> str:
+        """A candidate has the id of the step that entered it, whose parent is its gate."""
+        return Jobs(self.target).get(candidate).parent or ""
+
     def whole_job(self, job: Job) -> Job:
         """A wave stands for its whole side, so it is given that side's name, its counts and its latest status."""
         side = next((side for side in self.sides(job.job) if job.job in side.waves), None) if job.parent else None

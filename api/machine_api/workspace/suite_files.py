@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from machine_api import formats
 from machine_api.service import Service
 from machine_api.service.records import Job, RunDetail, every
 from machine_core.jobs.report import Report, RunSummary, range_remedy
@@ -200,7 +199,7 @@ def _row(detail: RunDetail) -> Row:
         **run.model_dump(include={"reused_from", "reused_from_job"}),
         "scores": run.scores,
         **({"unscaled": _unscaled_values(detail)} if run.unscaled else {}),
-        "reasons": {name: reason for card in detail.scorecards[:1] for name, reason in formats.reasons(card).items()},
+        "reasons": {name: reason for card in detail.scorecards[:1] for name, reason in card.reasons.items()},
         "metadata": detail.run.metadata if detail.run else {},
         **({"patch": detail.run.patch} if detail.run and detail.run.patch else {}),
         **({} if detail.run else {"pruned": True, "input_start": run.input, "output_start": run.output}),

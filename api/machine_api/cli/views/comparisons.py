@@ -103,8 +103,7 @@ def _show(shell: Shell, job: Job, result: Comparison, sides: tuple[str, str], ve
 
 
 def _sides(shell: Shell, job: Job, result: Comparison) -> list[Side]:
-    """A candidate has the id of the step that entered it, whose parent is its gate."""
-    gate = shell.service.jobs.get(result.candidate_id).parent if isinstance(result, GateReport) else None
+    gate = shell.service.experiments.gate_of(result.candidate_id) if isinstance(result, GateReport) else None
     return shell.service.experiments.sides(gate or job.job)
 
 

@@ -55,8 +55,7 @@ class GateResult:
 def gate_result(visit: Visit, of: Job | Candidate, *, with_sides: bool = True) -> GateResult:
     """A verdict rests on the gate's own scores, even if its runs have been graded again since."""
     service, sides = visit.service, dict[str, tuple[Job, Report | None]]()
-    # A candidate has the id of the step that entered it, whose parent is its gate.
-    comparison = of.job if isinstance(of, Job) else service.jobs.get(of.id).parent or ""
+    comparison = of.job if isinstance(of, Job) else service.experiments.gate_of(of.id)
     for side in reversed(service.experiments.sides(comparison) if with_sides else []):
         job = service.experiments.whole_job(service.jobs.get(side.waves[0]))
         sides[side.name] = job, service.experiments.over_waves(side.waves, own=True) if has_report(job) else None

@@ -5,7 +5,6 @@ from typing import Annotated, Literal, get_args
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
-from machine_api import formats
 from machine_api.dashboard.hits import first_hit
 from machine_api.dashboard.parts import Part, changed_no_file, parts_of
 from machine_api.dashboard.site import PAGE, Form, Offset, Visiting
@@ -104,7 +103,7 @@ def run(
 
 def _reasons(detail: RunDetail) -> dict[str, str]:
     """Give what the latest grader said on each criterion, or how it failed."""
-    return next((card.faults | card.tracebacks | formats.reasons(card) for card in detail.scorecards), {})
+    return next((card.faults | card.tracebacks | card.reasons for card in detail.scorecards), {})
 
 
 def _own_feedback(detail: RunDetail, member: str) -> set[Given]:

@@ -59,8 +59,7 @@ def of_job(service: Service, job: Job, baseline: DiffSubject | None = None) -> S
 
 
 def of_candidate(service: Service, candidate: str) -> Subject:
-    """A candidate has the id of the step that entered it, whose parent is its gate."""
-    return _gate(service, service.jobs.get(service.jobs.get(candidate).parent or ""))
+    return _gate(service, service.jobs.get(service.experiments.gate_of(candidate)))
 
 
 def of_diff(

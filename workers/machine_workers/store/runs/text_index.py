@@ -154,7 +154,6 @@ def _values_in(arguments: object) -> Iterator[str]:
 
 
 def _texts_in_scorecard(scorecard: Scorecard, grader: str) -> Iterator[tuple[str, str]]:
-    reasons = {name: score.reason for name, score in scorecard.scores.items()} | scorecard.unscaled
-    yield from ((f"{grader}’s reason on {name}", reason) for name, reason in reasons.items())
+    yield from ((f"{grader}’s reason on {name}", reason) for name, reason in scorecard.reasons.items())
     yield from ((f"{grader}’s error on {name}", fault) for name, fault in scorecard.faults.items())
     yield from ((f"{grader}’s failed request", request.error or "") for request in scorecard.requests)
