@@ -92,6 +92,8 @@ def test_a_request_that_has_ended_is_pruned_although_its_process_ended_before_th
         tx.run(tables.jobs.update().where(tables.jobs.c.kind == "run").values(unreported))
     prune(project)
     assert tables_that_hold(store, SECRET) == set()
+    (answered,) = (job for job in project.json("jobs") if job["kind"] == "run" and job["finished"])
+    assert project("resume", answered["job"]).code == 0
 
 
 def test_no_table_keeps_the_text_of_a_pruned_request_or_exchange(project, model, store, monkeypatch):

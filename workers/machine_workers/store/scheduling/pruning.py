@@ -137,10 +137,10 @@ def prune(database: Database, older_than: float, *, dry_run: bool) -> Pruned:
         cutoff = tx.now - older_than
     # Nobody comes back for a served request that failed or timed out, so it goes although it is unfinished.
     # A request is answered before its job has a report, and the process may have ended in between.
-    in_flight, is_answered = tasks.alias("in_flight"), jobs.c.finished + jobs.c.errors == jobs.c.planned
+    in_flight, has_failed = tasks.alias("in_flight"), jobs.c.errors == jobs.c.planned
     abandoned = select(jobs.c.id).where(
         jobs.c.kind == "run",
-        jobs.c.status.in_(("done", "failed", "cancelled")) | ((jobs.c.status == "paused") & is_answered),
+        jobs.c.status.in_(("done", "failed", "cancelled")) | ((jobs.c.status == "paused") & has_failed),
         func.coalesce(jobs.c.ended_at, jobs.c.paused_at) < cutoff,
         ~exists().where(in_flight.c.state.in_(IN_FLIGHT), in_flight.c.job == jobs.c.id),
     )
@@ -156,7 +156,9 @@ def prune(database: Database, older_than: float, *, dry_run: bool) -> Pruned:
         tx.run(reusable_runs.delete().where(reusable_runs.c.root.in_(_settled_roots(cutoff))))
     _in_batches(database, runs.c.id, RUNS_WITH_TEXT, lambda tx, _, ids: erase_runs(tx, ids))
     _purge_text_index(database)
-    drop_single_inputs(database, abandoned.correlate(None))
+    # One that succeeded keeps its tasks, so that a resume can still write its report.
+    is_answered = (jobs.c.kind == "run") & (jobs.c.finished == jobs.c.planned) & (jobs.c.paused_at < cutoff)
+    drop_single_inputs(database, select(jobs.c.id).where(is_answered | jobs.c.id.in_(abandoned.correlate(None))))
     return pruned
 
 
