@@ -21,7 +21,6 @@ import psutil
 from machine_core.agents.gateway.server import Gateway, GatewayRequest
 from machine_core.records.faults import StopReason
 
-PROCESSES_AT_ONCE = 4  # An agent program takes up to 500 MB.
 LOOK_SECONDS = 0.25
 
 _TAIL_BYTES = 2000

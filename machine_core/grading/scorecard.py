@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from operator import not_
@@ -12,13 +12,20 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from machine_core.definition.machine import Machine
-from machine_core.definition.manifest import Manifest
 from machine_core.definition.output import as_graded, fits
-from machine_core.definition.rubric import Criterion, Grading, Score, ShortenedScore, UnreadableScore, UnsureScore
+from machine_core.definition.rubric import (
+    Criterion,
+    GraderSummary,
+    Grading,
+    Score,
+    ShortenedScore,
+    UnreadableScore,
+    UnsureScore,
+)
 from machine_core.grading.jev import JevGrader
 from machine_core.grading.judge import Judge
 from machine_core.models.registry import without_keys
-from machine_core.models.routing import Routing
+from machine_core.models.route import Route
 from machine_core.records.base import Record
 from machine_core.records.case import Case
 from machine_core.records.errors import DefinitionError, describe, traceback_of
@@ -254,13 +261,13 @@ def take_corrections(run: Run, case: Case) -> bool:
     return True
 
 
-def fingerprints(machine: Machine, manifest: Manifest, routing: Routing, run: Run) -> dict[str, str]:
+def fingerprints(machine: Machine, route_of: Callable[[GraderSummary], Route], run: Run) -> dict[str, str]:
     """Hash each judge's prompt inputs and model. A check has no hash: it is free, and any file could change it."""
     correction = (run.expected,) if run.earlier_expected else ()
     found = {}
     for name, grader in machine.evaluator.items():
         if type(grader) in (Judge, JevGrader):
-            route = manifest.judge_route(routing, grader.summary)
+            route = route_of(grader.summary)
             asked = (grader, machine.rubric[name].description, machine.intent, route.hashed_name, route.effort)
             inputs: tuple[object, ...] = correction
             if isinstance(grader, Judge):

@@ -130,7 +130,8 @@ class MeteredModel:
     def _for_provider(self, prompt: Prompt) -> Prompt:
         """An agent's request goes on as it was written if it can. Otherwise all of it must survive translation."""
         if not (written := prompt.written):
-            return prompt.model_copy(update={"messages": without_blank_instructions(prompt.messages)})
+            messages = without_blank_instructions(prompt.messages)
+            return prompt if len(messages) == len(prompt.messages) else prompt.model_copy(update={"messages": messages})
         try:
             written.require_bounded()
             if self.provider.speaks(self.route, written.api):

@@ -54,6 +54,11 @@ def key_variables() -> set[str]:
 
 
 @cache
+def _secret_variables() -> set[str]:
+    return key_variables() | {name for provider in PROVIDERS.usable.values() for name in provider.other_secrets}
+
+
+@cache
 def _finding_their_own_keys() -> list[Provider]:
     """A plug-in may look for its key elsewhere than in its variable."""
     return [provider for provider in PROVIDERS.usable.values() if type(provider).key is not Provider.key]
@@ -61,7 +66,7 @@ def _finding_their_own_keys() -> list[Provider]:
 
 def known_keys() -> list[tuple[str, str]]:
     """List each variable with each key that it has in this process. The longest come first, as one may hold another."""
-    names = key_variables() | {name for provider in PROVIDERS.usable.values() for name in provider.other_secrets}
+    names = _secret_variables() | KEY_VARIABLES
     found = {(name, exported(name)) for name in names} | EVER_HELD
     found |= {(provider.key_variable or "", provider.key) for provider in _finding_their_own_keys()}
     keys = [(name, key) for name, key in found if name in names and key and not _PLACEHOLDER.fullmatch(key)]

@@ -4,6 +4,7 @@ import pkgutil
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -56,6 +57,7 @@ def without_version(url: str) -> str:
     return url.rstrip("/").removesuffix("/v1")
 
 
+@lru_cache
 def is_at_openai(url: str) -> bool:
     """OpenAI has an address for each region, beside its global one."""
     return bool(_AT_OPENAI.match(url))

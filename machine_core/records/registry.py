@@ -3,8 +3,8 @@
 import logging
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
-from typing import Generic, TypeVar
+from functools import cache, cached_property
+from typing import Any, Generic, TypeVar
 
 from machine_core.records.errors import describe
 from machine_core.records.faults import SetupFault
@@ -12,6 +12,14 @@ from machine_core.records.faults import SetupFault
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
+
+
+@cache
+def _entry_points() -> Any:
+    """Finding them reads a file of every installed package, so all the registries share one search."""
+    from importlib.metadata import entry_points
+
+    return entry_points()
 
 
 class Registry(Generic[T]):
@@ -25,9 +33,8 @@ class Registry(Generic[T]):
 
     @cached_property
     def _installed(self) -> dict[str, str]:
-        from importlib.metadata import entry_points
-
-        return {point.name: point.value for point in entry_points(group=self._group) if point.name not in self._ours}
+        points = _entry_points().select(group=self._group)
+        return {point.name: point.value for point in points if point.name not in self._ours}
 
     def __contains__(self, name: object) -> bool:
         return name in self._ours or name in self._installed
@@ -52,6 +59,11 @@ class Registry(Generic[T]):
                 f"The {self._noun} {name!r} ({place}) cannot be loaded: {describe(error)}. {remedy}"
             ) from None
         return made
+
+    def import_ours(self) -> None:
+        """This runs no plug-in's code, and keeps no instance."""
+        for name in self._ours:
+            self.new(name)
 
     @cached_property
     def usable(self) -> dict[str, T]:

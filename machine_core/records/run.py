@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections.abc import Iterable
-from operator import not_
+from operator import attrgetter, not_
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -207,7 +207,8 @@ class Run(Record):
 
     @property
     def tool_seconds(self) -> float:
-        return max(0.0, _covered([*self._timed_requests, *self.tool_results]) - _covered(self._timed_requests))
+        requests, results = self._timed_requests, self.tool_results
+        return max(0.0, _covered([*requests, *results]) - _covered(requests)) if results else 0.0
 
     @property
     def seconds(self) -> float:
@@ -226,15 +227,17 @@ class Run(Record):
 
 
 def _answered(trajectory: list[Message]) -> list[ModelRequest]:
-    return [one.request for one in trajectory if isinstance(one, AssistantMessage) and one.request]
+    return [one.request for one in trajectory if one.role == "assistant" and one.request]
 
 
 def _covered(spans: Iterable[ModelRequest | ToolResult]) -> float:
     """Count the seconds in which at least one of them was under way."""
     seconds, reached = 0.0, -math.inf
-    for started, ended in sorted((span.started, span.ended) for span in spans):
-        seconds += max(0.0, ended - max(started, reached))
-        reached = max(reached, ended)
+    for started, ended in sorted(map(attrgetter("started", "ended"), spans)):
+        if started > reached:
+            reached = started
+        if ended > reached:
+            seconds, reached = seconds + (ended - reached), ended
     return seconds
 
 

@@ -15,6 +15,7 @@ from machine_core.definition.manifest import Manifest
 from machine_core.jobs.report import Report, RunSummary
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.prompt import Prompt
+from machine_core.models.registry import PROVIDERS
 from machine_core.models.routing import Routing
 from machine_core.records.case import Case
 from machine_core.records.messages import AssistantMessage
@@ -31,13 +32,18 @@ from machine_workers.store.database.states import Fence
 from machine_workers.store.scheduling import tasks
 from machine_workers.store.scheduling.workers import WorkerInfo
 
-_USED_BY_ALL = ("machine_workers.store.database.dialects.sqlite", "machine_core.models.providers.connections")
+_USED_BY_ALL = (
+    "sqlite3",
+    "machine_workers.store.database.dialects.sqlite",
+    "machine_core.models.providers.connections",
+)
 
 
 def prepare() -> None:
     """The supervisor does this once for all its workers, while its caller is still reading the job."""
     for module in _USED_BY_ALL:
         import_module(module)
+    PROVIDERS.import_ours()  # Each worker asks them all for their keys, to mask those.
     for record in (WorkerInfo, SuiteSpec, Routing, Manifest, Case, Run, Prompt, AssistantMessage, RunSummary, Report):
         record.model_rebuild()
 

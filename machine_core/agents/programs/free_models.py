@@ -5,10 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from machine_core.agents.driver import PROCESSES_AT_ONCE
-from machine_core.agents.gateway.server import Gateway
-from machine_core.agents.programs.process import PI, inherited, started
-from machine_core.agents.programs.shipped import pi
 from machine_core.models.prompt import OnDelta
 from machine_core.models.provider import Completion, ProviderRequest, Send
 from machine_core.models.providers.chat.wire import decode_completion
@@ -19,6 +15,7 @@ from machine_core.models.registry import without_keys
 from machine_core.models.route import Route
 from machine_core.models.written import AskedApi
 from machine_core.records.faults import ProviderFault
+from machine_core.records.limits import PROCESSES_AT_ONCE
 from machine_core.records.text import excerpt
 
 _NETWORK = ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "NODE_EXTRA_CA_CERTS")
@@ -35,6 +32,11 @@ class OpenRouterByPi(OpenRouter):
     @contextmanager
     def prepare(self, request: ProviderRequest) -> Iterator[Send]:
         """pi has started by the time that a call's clock does."""
+        # Every process loads every provider to learn its key, and few need a gateway.
+        from machine_core.agents.gateway.server import Gateway
+        from machine_core.agents.programs.process import inherited, started
+        from machine_core.agents.programs.shipped import pi
+
         route, variables = request.route, {"OPENROUTER_API_KEY": self.key or "none", **inherited(*_NETWORK)}
         launch = pi("pi_call.mjs", "openrouter/free", {"provider_url": route.url}, text=".", variables=variables)
         with started(launch, Gateway()) as process:
@@ -48,6 +50,8 @@ class OpenRouterByPi(OpenRouter):
             yield send
 
     def missing(self, route: Route) -> str | None:
+        from machine_core.agents.programs.process import PI
+
         return (remedy := PI.missing()) and f"{route.model} is called by pi, but {remedy}"
 
 

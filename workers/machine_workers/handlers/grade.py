@@ -48,11 +48,11 @@ def grade_stored(attempt: Attempt, spec: GradeSpec) -> None:
 
 
 def blank_scorecard(attempt: Attempt, manifest: Manifest, run: Run) -> Scorecard:
-    machine, routing = attempt.machine(manifest.snapshot), attempt.job.routing
+    machine, route_of = attempt.machine(manifest.snapshot), partial(attempt.judge_route, manifest)
     scorecard = Scorecard.blank(machine, manifest.snapshot)
-    scorecard.fingerprints = fingerprints(machine, manifest, routing, run)
+    scorecard.fingerprints = fingerprints(machine, route_of, run)
     for name in scorecard.fingerprints:
-        scorecard.addresses[name] = address_of(manifest.judge_route(routing, machine.evaluator[name].summary))
+        scorecard.addresses[name] = address_of(route_of(machine.evaluator[name].summary))
     return scorecard
 
 
@@ -101,7 +101,7 @@ def grade(
             attempt.note(rows())
         if attempt.progress.run:
             attempt.keep_with_next_call()
-        route = manifest.judge_route(attempt.job.routing, grader)
+        route = attempt.judge_route(manifest, grader)
         if route.name not in scorecard.judges:
             scorecard.judges.append(route.name)
         return attempt.model(route, clock, partial(note_once, scorecard.requests), asker)
@@ -147,7 +147,7 @@ def agreement(attempt: Attempt, spec: AgreeSpec) -> AgreementReport:
 
 def _asked(attempt: Attempt, spec: AgreeSpec, run: Run, requests: list[ModelRequest]) -> Score:
     def judge_model(grader: GraderSummary) -> Model:
-        return attempt.model(spec.machine.judge_route(attempt.job.routing, grader), Stopwatch(), requests.append)
+        return attempt.model(attempt.judge_route(spec.machine, grader), Stopwatch(), requests.append)
 
     assert spec.grader
     criterion = Criterion(spec.machine.criteria[spec.criterion].description)

@@ -94,7 +94,7 @@ def _make(attempt: Attempt, spec: SuiteSpec, case: Case, origin: Origin, stored:
         raise PauseJob(f"The job is to measure {asked.title}, but a worker has {here.installed}. Install the same.")
     deadline = (case.harbor and case.harbor.agent_seconds) or attempt.host.settings.run_timeout
     place = Workplace(deadline, attempt.sandbox, attempt.environments, partial(attempt.meter.wait, 0))
-    recorder = TrialRecorder(attempt, origin, spec.speaker_routes(attempt.job.routing), stored)
+    recorder = TrialRecorder(attempt, origin, attempt.speaker_routes, stored)
     try:
         return execute_run(loaded, case, recorder, recorder, place)
     except ProviderFault as fault:

@@ -10,6 +10,8 @@ from typing import Any
 
 from machine_core.definition.loading import Loaded
 from machine_core.definition.machine import Machine
+from machine_core.definition.manifest import Manifest
+from machine_core.definition.rubric import GraderSummary
 from machine_core.jobs.replay import NextChildren
 from machine_core.jobs.rounds import NextRound
 from machine_core.jobs.spec import JobInfo
@@ -130,6 +132,15 @@ class Attempt:
     def machine(self, snapshot: str) -> Machine:
         return self.loaded(snapshot).machine
 
+    @property
+    def speaker_routes(self) -> list[Route]:
+        return self.host.speaker_routes(self.job.id, self.claim.revision)
+
+    def judge_route(self, manifest: Manifest, grader: GraderSummary) -> Route:
+        """All the trials of a job ask for the same few."""
+        known, key = self.host.judge_routes(self.job.id, self.claim.revision), (manifest.model, grader)
+        return known.get(key) or known.setdefault(key, manifest.judge_route(self.job.routing, grader))
+
     def model(
         self,
         route: Route,
@@ -159,7 +170,8 @@ class Attempt:
     @property
     def conditions(self) -> dict[str, str]:
         """Give those of a suite's runs on this worker."""
-        self.loaded(self.job.spec.manifests[0].snapshot)
+        assert isinstance(self.job.spec, SuiteSpec)
+        self.loaded(self.job.spec.machine.snapshot)
         return self.host.conditions(self.job.id, self.claim.revision)
 
     def sandbox(self, files: Mapping[str, str]) -> AbstractContextManager[InspectableSandbox]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakValueDictionary
 
 from machine_core.definition.loading import Loaded, load_snapshot
+from machine_core.definition.rubric import GraderSummary
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.models.health import Health
@@ -130,6 +131,8 @@ class Host:
         self._provider = _once_each(self._open_provider)
         self.job = _once_each(self._read_job)
         self.machines = LoadedMachines(database)
+        self.speaker_routes = _once_each(self._find_speaker_routes)
+        self.judge_routes = _once_each(lambda job, revision: dict[tuple[str, GraderSummary], Route]())
         self.conditions = _once_each(self._find_conditions)
         self.loras = OpenLoras()
         self.working_tools = _once_each(lambda job: set[str]())  # those that a job need no longer ask the store about
@@ -141,12 +144,16 @@ class Host:
         with self.database.read() as tx:
             return results.job_info(tx, job)
 
-    def _find_conditions(self, job: str, revision: int) -> dict[str, str]:
+    def _find_speaker_routes(self, job: str, revision: int) -> list[Route]:
         info = self.job(job, revision)
-        spec = info.spec
+        assert isinstance(info.spec, SuiteSpec)
+        return info.spec.speaker_routes(info.routing)
+
+    def _find_conditions(self, job: str, revision: int) -> dict[str, str]:
+        spec = self.job(job, revision).spec
         assert isinstance(spec, SuiteSpec)
         loaded = self.machines.get((job, revision), spec.machine.snapshot)
-        return conditions_here(loaded, spec.speaker_routes(info.routing), self.settings.run_timeout)
+        return conditions_here(loaded, self.speaker_routes(job, revision), self.settings.run_timeout)
 
     def _open_provider(self, name: str) -> Provider:
         """This host's own, so that closing it closes no other's connections."""

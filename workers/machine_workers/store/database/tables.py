@@ -13,6 +13,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    TextClause,
     false,
     text,
 )
@@ -43,6 +44,11 @@ def counter(name: str) -> Column[Any]:
 
 def key(name: str, kind: Any = AnyText) -> Column[Any]:
     return Column(name, kind, primary_key=True, autoincrement=kind is Serial)
+
+
+def partial_index(name: str, column: str, condition: TextClause) -> Index:
+    """The migration gives PostgreSQL the same condition. Naming its dialect here would make every command import it."""
+    return Index(name, column, sqlite_where=condition)
 
 
 snapshots = Table("snapshots", metadata, key("hash"), required("body", Json))
@@ -249,8 +255,8 @@ runs = Table(
     required("summary", Json),
     optional("reused_from"),
     Column("unindexed_at", Double, server_default="0"),  # when it last changed, or NULL once `run_texts` has that
-    Index("runs_to_index", "number", sqlite_where=_IS_UNINDEXED, postgresql_where=_IS_UNINDEXED),
-    Index("runs_by_original", "reused_from", sqlite_where=_IS_COPY, postgresql_where=_IS_COPY),
+    partial_index("runs_to_index", "number", _IS_UNINDEXED),
+    partial_index("runs_by_original", "reused_from", _IS_COPY),
     Index("runs_by_id", "id", unique=True),
     Index("runs_by_job", "job", "number"),
     Index("runs_by_machine", "project", "machine", "number"),
@@ -311,7 +317,7 @@ sample_cases = Table(
     optional("is_high", Boolean),  # whether the grader put that run in the high part
     optional("high_share", Double),  # of all the case's trials
     optional("drawn_at", Double),
-    Index("sample_cases_by_run", "run", sqlite_where=_IS_DRAWN, postgresql_where=_IS_DRAWN),
+    partial_index("sample_cases_by_run", "run", _IS_DRAWN),
 )
 
 events = Table(
@@ -380,7 +386,7 @@ ledger = Table(
     counter("saved"),
     optional("saved_by"),
     Index("ledger_by_call", "call"),
-    Index("ledger_estimates", "id", sqlite_where=BEARS_ON_ESTIMATES, postgresql_where=BEARS_ON_ESTIMATES),
+    partial_index("ledger_estimates", "id", BEARS_ON_ESTIMATES),
 )
 
 batches = Table(
