@@ -79,7 +79,7 @@ class Charging:
 
 def most_premiums(provider: Provider, route: Route, prompt: Prompt, prompt_tokens: int) -> Premiums:
     """An account at Anthropic may choose a region for every request, which only the reply then tells."""
-    bodies = [prompt.extra_body, *([prompt.written.body] if prompt.written else [])]
+    bodies = [body for body in (prompt.extra_body, prompt.written and prompt.written.body) if body]
     may_be_regional = provider.speaks(route, "messages") or any(body.get("inference_geo") for body in bodies)
     long_cache_writes = prompt_tokens if any(map(asks_for_long_cache, bodies)) else 0
     return Premiums(long_cache_writes, may_be_regional or provider.is_regional(route))

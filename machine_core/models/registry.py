@@ -1,5 +1,6 @@
 """This lists every provider, and knows their keys."""
 
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -67,7 +68,7 @@ def _finding_their_own_keys() -> list[Provider]:
 def known_keys() -> list[tuple[str, str]]:
     """List each variable with each key that it has in this process. The longest come first, as one may hold another."""
     names = _secret_variables() | KEY_VARIABLES
-    found = {(name, exported(name)) for name in names} | EVER_HELD
+    found = {(name, exported(name)) for name in names.intersection(os.environ)} | EVER_HELD
     found |= {(provider.key_variable or "", provider.key) for provider in _finding_their_own_keys()}
     keys = [(name, key) for name, key in found if name in names and key and not _PLACEHOLDER.fullmatch(key)]
     return sorted(keys, key=lambda pair: (-len(pair[1]), pair))

@@ -3,13 +3,16 @@
 import os
 import random
 import threading
-from typing import Annotated, Any
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, get_args
+from weakref import WeakSet
 
 from pydantic import BaseModel, ConfigDict, Field
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 _building = threading.RLock()
+_begun = WeakSet[type]()
 
 # An id is no secret, and asking the system for each would hand the interpreter to another thread.
 _ids = random.Random()
@@ -25,7 +28,20 @@ class Record(BaseModel):
     def model_rebuild(cls, *, _parent_namespace_depth: int = 2, **options: Any) -> bool | None:
         """Hundreds of threads may meet a record for the first time at once, and only one need build it."""
         with _building:
+            if cls not in _begun:
+                _begun.add(cls)
+                # Pydantic shares a part that has been built, and otherwise builds it anew in each record that has it.
+                for part in _records_in(field.annotation for field in cls.model_fields.values()):
+                    if part not in _begun:
+                        part.model_rebuild(raise_errors=False)
             return super().model_rebuild(_parent_namespace_depth=_parent_namespace_depth + 1, **options)
+
+
+def _records_in(annotations: Iterable[Any]) -> Iterator[type[Record]]:
+    for annotation in annotations:
+        if isinstance(annotation, type) and issubclass(annotation, Record):
+            yield annotation
+        yield from _records_in(get_args(annotation))
 
 
 def new_id() -> str:

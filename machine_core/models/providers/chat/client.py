@@ -66,7 +66,8 @@ class EncodedRequest:
         start = (*full, filling + between) if len(filling) < BLOCK_BYTES else (*full, filling, between)
         rest = encode_json({name: value for name, value in body.items() if name != history_field})
         whole = Blocks((*start, b"".join([encode_json(last), b"], ", rest[1:]])))
-        return EncodedRequest(messages, whole if len(whole) > BLOCK_BYTES else bytes(whole), last, start)
+        # Joining saves a write to the socket, but holds the history a second time.
+        return EncodedRequest(messages, whole if len(whole) > BLOCK_BYTES // 8 else bytes(whole), last, start)
 
 
 class ChatProvider(Provider):

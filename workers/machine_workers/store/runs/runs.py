@@ -1,6 +1,6 @@
 """The store keeps runs, their scorecards and people's feedback on them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -180,13 +180,13 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
 
 def _saved(requests: list[ModelRequest]) -> dict[Saving, Nanos]:
     """What the tier of a reused request saved was the other job's saving."""
-    saved = Counter[Saving]()
+    saved: dict[Saving, Nanos] = defaultdict(int)
     for request in requests:
         if request.is_reused:
             saved["reuse"] += request.cost
         elif request.tier:
             saved[request.tier] += request.saved
-    return dict(+saved)
+    return {how: amount for how, amount in saved.items() if amount > 0}
 
 
 def _by_model(run: Run, requests: list[ModelRequest]) -> dict[str, ModelUse]:
