@@ -19,6 +19,7 @@ LISTS_ITS_MODULES = """
     main()
 """
 HEAVY = {"alembic", "celery", "fastapi", "genai_prices", "httpx", "numpy", "openai", "psycopg", "redis", "urllib3"}
+UNUSED = ("machine_core.improve", "machine_core.agents.gateway", "sqlalchemy.dialects.postgresql")
 
 
 def test_an_echo_suite_imports_few_modules_and_no_way_to_improve(project):
@@ -28,9 +29,9 @@ def test_an_echo_suite_imports_few_modules_and_no_way_to_improve(project):
     assert project.spawn("suite", "m", "--harness", "echo", "--processes", 0).wait(60) == 0
     modules = json.loads(project.read("modules.json"))
     ours = [name for name in modules if name.startswith("machine_")]
-    assert [name for name in modules if name in HEAVY or name.startswith("machine_core.improve")] == []
-    assert len(ours) <= 305
-    assert len(modules) <= 890  # This leaves room for other versions of Python and of the libraries.
+    assert [name for name in modules if name in HEAVY or name.startswith(UNUSED)] == []
+    assert len(ours) <= 303
+    assert len(modules) <= 870  # This leaves room for other versions of Python and of the libraries.
 
 
 @pytest.fixture
@@ -89,3 +90,24 @@ def test_one_more_step(work_of, model):
 
     _, few, more = map(work, (1, 2, 3))
     assert more - few == {"waits": 1, "statements": 18}
+
+
+def test_a_judged_trial_calls_few_of_our_functions(project):
+    calls = Counter()
+
+    def count(frame, event, _):
+        if event == "call" and threading.current_thread().name == "task":
+            calls[frame.f_globals.get("__name__", "").partition("_")[0]] += 1
+
+    def calls_for(cases):
+        project.machine(evaluator=JUDGED, cases=cases)
+        calls.clear()
+        project.json("suite", "m", "--concurrency", 1, "--budget", 1000)
+        return calls["machine"]
+
+    threading.setprofile(count)
+    try:
+        _, few, more = map(calls_for, (1, 2, 12))
+    finally:
+        threading.setprofile(None)
+    assert 100 < (more - few) / 10 <= 1350

@@ -32,6 +32,7 @@ from machine_core.records.limits import MAX_CONCURRENCY
 
 _READ_BYTES = 65_536
 _LOOK_UP_SECONDS = 5
+_LEEWAY = 1.01  # Setting a timeout is a system call, which is not worth making at every chunk.
 
 # Routers forget a connection that is silent for minutes, as ours are between jobs and while a model thinks.
 _IDLE_OPTION = getattr(socket, "TCP_KEEPIDLE", None) or vars(socket)["TCP_KEEPALIVE"]  # the second is macOS's name
@@ -112,8 +113,9 @@ class Connections:
 def _chunks(response: BaseHTTPResponse, deadline: float) -> Generator[bytes, None, None]:
     try:
         while True:
-            if socket := getattr(response.connection, "sock", None):
-                socket.settimeout(max(deadline - time.monotonic(), 0.001))
+            socket, left = getattr(response.connection, "sock", None), max(deadline - time.monotonic(), 0.001)
+            if socket and socket.gettimeout() > left * _LEEWAY:
+                socket.settimeout(left)
             if not (chunk := response.read1(_READ_BYTES)):
                 return
             yield chunk
@@ -157,6 +159,25 @@ def trust() -> ssl.SSLContext:
 
 
 class _Connection(HTTPConnection):
+    _unsent: list[bytes] | None = None
+
+    def request(self, *args: Any, **options: Any) -> None:
+        """A write hands the interpreter to another thread twice, so a body in one piece goes with its headers."""
+        pieces: list[bytes] = []
+        self._unsent = pieces
+        try:
+            super().request(*args, **options)
+        finally:
+            self._unsent = None
+        for piece in [b"".join(pieces)] if len(pieces) == 2 else pieces:
+            self.send(piece)
+
+    def send(self, data: Any) -> None:
+        if self._unsent is None:
+            super().send(data)
+        else:
+            self._unsent.append(data)
+
     def connect(self) -> None:
         """Only here is a failure sure to have sent nothing, and so to cost nothing."""
         try:

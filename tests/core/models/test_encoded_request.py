@@ -69,7 +69,7 @@ def test_each_message_is_encoded_once(provider, wire, monkeypatch):
         history += [AssistantMessage(text="Again."), ToolResult(call_id=str(step), name="t")]
         body = encode(provider, history, memo)
     assert encoded == history
-    assert body.count(b"cache_control") == (wire is anthropic)
+    assert bytes(body).count(b"cache_control") == (wire is anthropic)
 
 
 @formats
