@@ -3,6 +3,7 @@
 import json
 import threading
 
+import psutil
 import pytest
 
 from tests.support.author import (
@@ -129,9 +130,12 @@ def test_with_every_process_killed_midway_no_finished_author_call_is_repeated(pr
     until(lambda: len(model.requests) == 3 and len(project.json("runs")) == 2)
     assert project.json("jobs")[0]["stage"] == "cases 2"
 
+    # A worker's own processes outlive it for a moment, in which one could still store the reply.
+    children = psutil.Process(worker.pid).children(recursive=True)
     for process in (client, worker, team.api):
         process.kill()
         process.wait()
+    assert psutil.wait_procs(children, timeout=60)[1] == []
     release.set()
     assert not (project.root / "machines/m/new").exists()
     team.start_api()
