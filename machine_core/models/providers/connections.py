@@ -32,7 +32,6 @@ from machine_core.records.limits import MAX_CONCURRENCY
 
 _READ_BYTES = 65_536
 _LOOK_UP_SECONDS = 5
-_LEEWAY = 1.01  # Setting a timeout is a system call, which is not worth making at every chunk.
 
 # Routers forget a connection that is silent for minutes, as ours are between jobs and while a model thinks.
 _IDLE_OPTION = getattr(socket, "TCP_KEEPIDLE", None) or vars(socket)["TCP_KEEPALIVE"]  # the second is macOS's name
@@ -113,9 +112,8 @@ class Connections:
 def _chunks(response: BaseHTTPResponse, deadline: float) -> Generator[bytes, None, None]:
     try:
         while True:
-            socket, left = getattr(response.connection, "sock", None), max(deadline - time.monotonic(), 0.001)
-            if socket and socket.gettimeout() > left * _LEEWAY:
-                socket.settimeout(left)
+            if socket := getattr(response.connection, "sock", None):
+                socket.settimeout(max(deadline - time.monotonic(), 0.001))
             if not (chunk := response.read1(_READ_BYTES)):
                 return
             yield chunk
