@@ -7,8 +7,9 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, SupportsFloat
+from typing import TYPE_CHECKING, Any
 
 from machine_core.cases.choices import offered
 from machine_core.definition.awaiting import awaited
@@ -32,14 +33,14 @@ class Check:
     name: str
     function: CheckFunction
 
-    @property
+    @cached_property
     def summary(self) -> GraderSummary:
         return GraderSummary(kind="check", name=self.name)
 
     def grade(self, criterion: Criterion, grading: Grading) -> Score:
         result = awaited(self.function(grading.run))
         score = result if isinstance(result, Score) else Score(result)
-        if not isinstance(score.value, SupportsFloat) or not 0 <= float(score.value) <= 1:
+        if not hasattr(score.value, "__float__") or not 0 <= float(score.value) <= 1:
             raise GraderFault(
                 f"Check {self.name} returned {score.value!r:.80}. Return a bool, a number from 0 to 1, or a Score."
             )
@@ -59,7 +60,7 @@ def check(name: str, function: CheckFunction) -> Check:
 class _Comparison(Check):
     expects: str
 
-    @property
+    @cached_property
     def summary(self) -> GraderSummary:
         return GraderSummary(kind="check", name=self.name, expects=self.expects)
 

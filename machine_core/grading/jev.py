@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal
 
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score
@@ -38,7 +38,7 @@ class JevGrader:
         if self.threshold is not None and not _is_score(self.threshold):
             raise DefinitionError(f"A threshold must be a number from 0 to 1, not {self.threshold!r}.")
 
-    @property
+    @cached_property
     def summary(self) -> GraderSummary:
         return GraderSummary(kind="jev", name=self.type, model=self.model)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from machine_core.cases.template import MISSING, lookup
@@ -49,7 +49,7 @@ class Judge:
     sees_expected: bool = field(default=True, repr=False)
     rubric_from: str | None = field(default=None, repr=False)
 
-    @property
+    @cached_property
     def summary(self) -> GraderSummary:
         return GraderSummary(kind="judge", model=self.model, effort=self.reasoning_effort)
 

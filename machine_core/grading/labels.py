@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from machine_core.definition.rubric import Criterion, GraderSummary, Grading, Score
 from machine_core.grading.answers import NOT, Reply, Statement, spaced
@@ -121,7 +121,7 @@ class LabelGrader:
             raise DefinitionError(f'label() takes the labels, as in label(["spam", "ham"]), but {problem}.')
         return cls(labels)
 
-    @property
+    @cached_property
     def summary(self) -> GraderSummary:
         return GraderSummary(kind="check", name="label", expects=A_LABEL)
 

@@ -40,7 +40,7 @@ def read_verdict(reply: str, graded_texts: Iterable[str]) -> Score:
     planted = {found.identity for text in suspect for found in _verdicts(text, repairs=0)}
     quotable = _letters(" ".join(suspect))
     found = list(_verdicts(reply, _MOST_REPAIRS))
-    own = [one for one in found if one.identity not in planted and not _stands_in(one, quotable)]
+    own = [one for one in found if not (suspect and (one.identity in planted or _stands_in(one, quotable)))]
     if not own:
         raise GraderFault(f"The judge's reply holds no verdict of its own: {excerpt(reply, 200)!r}")
     *earlier, last = own

@@ -21,7 +21,7 @@ from machine_core.records.inspect_sample import TaskScore
 from machine_core.records.money import Amount
 from machine_core.records.savings import Saving
 from machine_core.records.text import plural
-from machine_core.records.usage import Usage
+from machine_core.records.usage import NO_USAGE, Usage
 from machine_core.stats.correction import CorrectedScore
 from machine_core.stats.summary import estimate
 
@@ -73,8 +73,8 @@ class RunSummary(Record):
     scores: dict[str, float] = Field(default_factory=dict)
     unscaled: list[str] = Field(default_factory=list, exclude_if=not_, description="Scores of no known range.")
     judges: list[str] = Field(default_factory=list, exclude_if=not_, description="Those that a task's scorers called.")
-    usage: Usage = Field(default_factory=Usage)
-    judge_usage: Usage = Field(default_factory=Usage)
+    usage: Usage = NO_USAGE
+    judge_usage: Usage = NO_USAGE
     cost: Amount = Field(0, description="Of the agent's calls, in nanodollars.")
     judge_cost: Amount = 0
     saved: dict[Saving, Amount] = Field(default_factory=dict, exclude_if=not_, description="What its job did not pay.")
@@ -290,8 +290,8 @@ class Report(Record):
     error_causes: dict[str, int] = Field(default_factory=dict)
     symptoms: dict[Symptom, int] = Field(default_factory=dict, description="How many runs show each.")
     exceptions: dict[str, int] = Field(default_factory=dict, description="Of tools and loops, by cause.")
-    usage: Usage = Field(default_factory=Usage)
-    judge_usage: Usage = Field(default_factory=Usage)
+    usage: Usage = NO_USAGE
+    judge_usage: Usage = NO_USAGE
     agent_cost: int = 0
     judge_cost: int = 0
     saved: dict[Saving, int] = Field(default_factory=dict, description="What was not paid, in nanodollars, and why.")

@@ -63,9 +63,9 @@ def symptoms_of(run: Run, scorecard: Scorecard | None) -> list[Symptom]:
 
 def exceptions_in(run: Run) -> dict[str, int]:
     """Count what the machine's own tools and loop raised, by cause."""
-    causes = Counter(
+    causes = [
         f"tool {one.name} raised {one.exception}" for side in run.sides for one in side.tool_results if one.exception
-    )
+    ]
     if run.stop_reason == "loop_failed" and run.replies and (fault := run.replies[-1].loop_fault):
-        causes[f"{run.agent or 'loop.py'}: {excerpt(fault.strip().splitlines()[-1], 200)}"] += 1
-    return dict(causes.most_common(_MOST_CAUSES))
+        causes.append(f"{run.agent or 'loop.py'}: {excerpt(fault.strip().splitlines()[-1], 200)}")
+    return dict(Counter(causes).most_common(_MOST_CAUSES)) if causes else {}

@@ -5,7 +5,7 @@ import json
 from functools import cached_property
 from typing import Self
 
-from machine_core.models.prompt import Prompt
+from machine_core.models.prompt import ToolSchema
 from machine_core.records.messages import AssistantMessage, Message, Opaque, ToolResult, images_in, opaque_in
 
 
@@ -24,12 +24,12 @@ class History:
         self._hashed = 0
 
     @classmethod
-    def of(cls, prompt: Prompt, model: str, earlier: Self | None) -> Self:
-        system = [message.text for message in prompt.messages if message.role == "system"]
-        head = system, [(tool.name, tool.description, tool.input_schema, tool.strict) for tool in prompt.tools]
-        is_longer = earlier and earlier._head == head and prompt.messages[: len(earlier._given)] == earlier._given
+    def of(cls, messages: list[Message], tools: list[ToolSchema], model: str, earlier: Self | None) -> Self:
+        system = [message.text for message in messages if message.role == "system"]
+        head = system, [(tool.name, tool.description, tool.input_schema, tool.strict) for tool in tools]
+        is_longer = earlier and earlier._head == head and messages[: len(earlier._given)] == earlier._given
         history = earlier if earlier and is_longer else cls(model, head)
-        for message in prompt.messages[len(history._given) :]:
+        for message in messages[len(history._given) :]:
             history._add(message)
         return history
 

@@ -16,6 +16,7 @@ from machine_core.models.prompt import Delta, OnDelta, Prompt, deltas_of
 from machine_core.models.provider import Completion, Provider, ProviderRequest, Send
 from machine_core.models.route import Route
 from machine_core.models.settings import refused_setting, settings_to_try
+from machine_core.models.written import WrittenRequest
 from machine_core.records.faults import Defer, Interruption, Outage, PauseJob, ProviderFault
 from machine_core.records.messages import AssistantMessage, ModelRequest, without_blank_instructions
 from machine_core.records.money import Nanos
@@ -83,11 +84,11 @@ class MeteredModel:
 
     def complete(self, prompt: Prompt, on_delta: OnDelta | None = None) -> AssistantMessage:
         """With `on_delta` the reply is streamed, and whatever `on_delta` raises stops it."""
-        prompt = self._for_provider(prompt)
-        if prompt.written:  # The agent keeps its own history.
+        if prompt.written and self._can_pass_on(prompt.written):  # The agent keeps its own history.
             return self._complete(prompt, on_delta)
-        history = History.of(prompt, self.route.recorded_name, self.memo.pop(History, None))
-        prompt = prompt.model_copy(update={"messages": [*history.messages], "memo": self.memo})
+        messages = prompt.messages if prompt.written else without_blank_instructions(prompt.messages)
+        history = History.of(messages, prompt.tools, self.route.recorded_name, self.memo.pop(History, None))
+        prompt = prompt.model_copy(update={"messages": [*history.messages], "memo": self.memo, "written": None})
         reply = history.stamped(self._complete(prompt, on_delta))
         self.memo[History] = history
         return reply
@@ -127,20 +128,17 @@ class MeteredModel:
             self.health.window = self.health.window.with_news(ContextWindow(largest_cap=cap))
         return reply
 
-    def _for_provider(self, prompt: Prompt) -> Prompt:
+    def _can_pass_on(self, written: WrittenRequest) -> bool:
         """An agent's request goes on as it was written if it can. Otherwise all of it must survive translation."""
-        if not (written := prompt.written):
-            messages = without_blank_instructions(prompt.messages)
-            return prompt if len(messages) == len(prompt.messages) else prompt.model_copy(update={"messages": messages})
         try:
             written.require_bounded()
             if self.provider.speaks(self.route, written.api):
-                return prompt
+                return True
             if not self.provider.is_placeholder:
                 written.require_translatable(self.route.name)
         except ProviderFault as fault:
             raise escalated(fault) from None
-        return prompt.model_copy(update={"written": None})
+        return False
 
     def _encode(self, prompt: Prompt, on_delta: OnDelta | None) -> Body:
         route, written = self.route, prompt.written

@@ -207,8 +207,10 @@ class Run(Record):
 
     @property
     def tool_seconds(self) -> float:
-        requests, results = self._timed_requests, self.tool_results
-        return max(0.0, _covered([*requests, *results]) - _covered(requests)) if results else 0.0
+        if not (results := self.tool_results):
+            return 0.0
+        requests = self._timed_requests
+        return max(0.0, _covered([*requests, *results]) - _covered(requests))
 
     @property
     def seconds(self) -> float:

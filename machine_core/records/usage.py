@@ -28,8 +28,13 @@ class Usage(Record):
         return self.prompt + self.output
 
 
+NO_USAGE = Usage()
+
+
 def total_usage(usages: Iterable[Usage | None]) -> Usage:
     known = [usage for usage in usages if usage]
+    if len(known) == 1:
+        return known[0]
     return Usage(
         input=sum(usage.input for usage in known),
         cache_read=_sum_reported([usage.cache_read for usage in known]),

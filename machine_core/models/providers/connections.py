@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cache
 from queue import LifoQueue
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -32,6 +32,7 @@ from machine_core.records.limits import MAX_CONCURRENCY
 
 _READ_BYTES = 65_536
 _LOOK_UP_SECONDS = 5
+_AS_ADDRESSED: dict[str, Any] = {"redirect": False, "assert_same_host": False}  # The pool may be a proxy's.
 
 # Routers forget a connection that is silent for minutes, as ours are between jobs and while a model thinks.
 _IDLE_OPTION = getattr(socket, "TCP_KEEPIDLE", None) or vars(socket)["TCP_KEEPALIVE"]  # the second is macOS's name
@@ -42,11 +43,16 @@ SOCKET_OPTIONS = [
 ]
 
 
+class _Destination(NamedTuple):
+    pool: urllib3.HTTPConnectionPool
+    target: str  # This stands in the request's first line.
+
+
 class Connections:
     Broken = HTTPError
 
     def __init__(self) -> None:
-        self._pools: dict[str, urllib3.PoolManager] = {}
+        self._destinations: dict[str, _Destination] = {}
         self._opening = threading.Lock()
 
     @contextmanager
@@ -54,15 +60,16 @@ class Connections:
         self, request: ProviderRequest, url: str, headers: dict[str, str]
     ) -> Iterator[tuple[BaseHTTPResponse, Iterator[bytes]]]:
         route, deadline = request.route, time.monotonic() + request.timeout
+        pool, target = self._to(url)
         try:
-            response = self._to(route.url).urlopen(
+            response = pool.urlopen(
                 "POST",
-                url,
+                target,
                 body=blocks_of(request.body),
                 headers=headers | {"Content-Length": str(len(request.body))},
                 timeout=Timeout(connect=CONNECT_SECONDS, read=request.timeout),
-                redirect=False,
                 preload_content=False,
+                **_AS_ADDRESSED,
             )
             with closing(_chunks(response, deadline)) as received:
                 yield response, bounded(route, received, deadline)
@@ -73,40 +80,40 @@ class Connections:
     def looked_up(self, route: Route, url: str, headers: dict[str, str]) -> dict[str, Any]:
         """Ask for facts that cost nothing. A server that does not tell them at once is taken to have none."""
         with suppress(HTTPError, ProviderFault):
-            pools = self._to(route.url)
-            response = pools.request(
-                "GET", url, fields=route.query, headers=headers, timeout=_LOOK_UP_SECONDS, redirect=False
+            pool, target = self._to(url)
+            response = pool.request(
+                "GET", target, fields=route.query, headers=headers, timeout=_LOOK_UP_SECONDS, **_AS_ADDRESSED
             )
             if response.status == 200 and isinstance(facts := json_or_text(response.data), dict):
                 return facts
         return {}
 
-    def _to(self, url: str) -> urllib3.PoolManager:
+    def _to(self, url: str) -> _Destination:
         with self._opening:
-            if url not in self._pools:
-                self._pools[url] = self._open(url)
-            return self._pools[url]
-
-    def _open(self, url: str) -> urllib3.PoolManager:
-        settings: dict[str, Any] = {
-            "maxsize": MAX_CONCURRENCY,
-            "retries": False,  # a retry behind the ledger's back would be a call without a reservation
-            "socket_options": SOCKET_OPTIONS,
-            "ssl_context": trust() if url.startswith("https:") else None,
-        }
-        try:
-            urllib3.util.parse_url(url)
-            pools = _through(proxy, settings) if (proxy := proxy_for(url)) else urllib3.PoolManager(**settings)
-        except ValueError:
-            raise bad_address(url) from None
-        pools.pool_classes_by_scheme = {"http": _Pool, "https": _SecurePool}
-        return pools
+            if url not in self._destinations:
+                self._destinations[url] = _destination_of(url)
+            return self._destinations[url]
 
     def close(self) -> None:
-        while self._pools:
-            manager = self._pools.popitem()[1]
-            for key in manager.pools.keys():  # noqa: SIM118
-                manager.pools[key].close()
+        while self._destinations:
+            self._destinations.popitem()[1].pool.close()
+
+
+def _destination_of(url: str) -> _Destination:
+    settings: dict[str, Any] = {
+        "maxsize": MAX_CONCURRENCY,
+        "retries": False,  # a retry behind the ledger's back would be a call without a reservation
+        "socket_options": SOCKET_OPTIONS,
+    }
+    try:
+        address = urllib3.util.parse_url(url)
+        settings["ssl_context"] = trust() if (is_secure := address.scheme == "https") else None
+        pools = _through(proxy, settings) if (proxy := proxy_for(url)) else urllib3.PoolManager(**settings)
+        pools.pool_classes_by_scheme = {"http": _Pool, "https": _SecurePool}
+        # Without TLS there is no tunnel, so a proxy is told the whole address.
+        return _Destination(pools.connection_from_url(url), url if proxy and not is_secure else address.request_uri)
+    except ValueError:
+        raise bad_address(url.partition("?")[0]) from None
 
 
 def _chunks(response: BaseHTTPResponse, deadline: float) -> Generator[bytes, None, None]:

@@ -5,6 +5,8 @@ import threading
 import time
 from contextlib import closing
 from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -124,3 +126,20 @@ def test_an_openai_account_is_named_to_openai_alone(call, model, monkeypatch):
     call()
     call(model.url)
     assert [request.headers.get("openai-project") for request in model.requests] == ["proj_1", None]
+
+
+def test_a_proxy_without_a_tunnel_is_told_the_whole_address(call, model, monkeypatch):
+    heard = []
+
+    class Forwarding(BaseHTTPRequestHandler):
+        def do_POST(self):
+            heard.append((self.path, self.headers["Host"], self.headers["Proxy-Authorization"]))
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_error(407)
+
+    with HTTPServer(("127.0.0.1", 0), Forwarding) as proxy:
+        threading.Thread(target=proxy.handle_request, daemon=True).start()
+        monkeypatch.setenv("HTTP_PROXY", f"http://me:secret@127.0.0.1:{proxy.server_port}")
+        fault_of(call, url := model.url.replace("127.0.0.1", "localhost"))
+    password = f"Basic {base64.b64encode(b'me:secret').decode()}"
+    assert (heard, model.requests) == ([(f"{url}/chat/completions", urlsplit(url).netloc, password)], [])

@@ -121,6 +121,8 @@ class Attempt:
             return runs.whole(tx, self.claim.run)
 
     def loaded(self, snapshot: str) -> Loaded:
+        if loaded := self._loaded.get(snapshot):
+            return loaded
         spec, revision = self.job.spec, self.claim.revision
         may_share = isinstance(spec, SuiteSpec) and spec.may_share_modules and not revision
         try:

@@ -93,13 +93,13 @@ class ChatProvider(Provider):
     def encode(self, route: Route, prompt: Prompt, *, stream: bool) -> Body:
         if prompt.written:
             return self._as_written(route, prompt, prompt.written)
-        if prompt.schema_is_optional and (
+        leaves_out_schema = prompt.schema_is_optional and (
             not self.takes_schema(route) or (route.url, route.model) in self._take_no_schema
-        ):
-            prompt = prompt.model_copy(update={"output_schema": None})
+        )
+        schema = None if leaves_out_schema else prompt.output_schema
         earlier: EncodedRequest = prompt.memo.pop(EncodedRequest, EncodedRequest())
         earlier = earlier if earlier.leads_to(prompt.messages) else EncodedRequest()
-        prompt = prompt.model_copy(update={"encoded_messages": len(earlier.messages)})
+        prompt = prompt.model_copy(update={"output_schema": schema, "encoded_messages": len(earlier.messages)})
         body, field = _merged(self.body(route, prompt, stream=stream), prompt.extra_body), self.history_field(route)
         if earlier.last_item:
             body[field] = [self.resent(route, earlier.last_item), *body[field]]

@@ -23,6 +23,7 @@ from machine_core.records.money import MAX_AMOUNT, Nanos, from_dollars
 from machine_core.records.text import as_text, well_formed
 from machine_core.records.usage import Usage
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 _MOST_TOKENS = 10**9
 _CALL_FIELDS = ("id", "type", "function", "index")
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
@@ -48,7 +49,7 @@ def request_body(model: str, prompt: Prompt, *, stream: bool = False, cap_name: 
 
 
 def encode_json(body: object) -> bytes:
-    return well_formed(json.dumps(body, ensure_ascii=False)).encode()
+    return well_formed(_ENCODER.encode(body)).encode()
 
 
 def _encode_messages(messages: list[Message]) -> list[dict[str, Any]]:
@@ -101,7 +102,7 @@ def decode_json(content: bytes) -> Any:
     text = content.decode(errors="replace")
     if "\\ud" not in text and "\\uD" not in text:
         return json.loads(text)
-    return json.loads(well_formed(json.dumps(json.loads(text), ensure_ascii=False)))
+    return json.loads(well_formed(_ENCODER.encode(json.loads(text))))
 
 
 def decode_completion(body: dict[str, Any]) -> Completion:
@@ -194,8 +195,10 @@ def decode_usage(usage: dict[str, Any]) -> Usage | None:
 
 
 def _count(counts: dict[str, Any], *names: str) -> int | None:
-    values = (counts.get(name) for name in names)
-    return next((int(value) for value in values if _is_number(value) and 0 <= value <= _MOST_TOKENS), None)
+    for name in names:
+        if name in counts and _is_number(value := counts[name]) and 0 <= value <= _MOST_TOKENS:
+            return int(value)
+    return None
 
 
 def reported_cost(usage: dict[str, Any]) -> Nanos | None:

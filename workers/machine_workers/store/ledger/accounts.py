@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, get_args
 
 from sqlalchemy import select
@@ -195,6 +196,7 @@ class Account:
         )
 
 
+@lru_cache(maxsize=8)  # All the calls of a transaction have the same time.
 def _day(at: float) -> str:
     return time.strftime("%Y-%m-%d", time.gmtime(at))
 

@@ -121,7 +121,7 @@ class RunRows:
     ) -> Self:
         summary = summarise(run, origin, scorecard)
         summary = summary.model_copy(update={"status": "running"}) if is_running else summary
-        row = {name: getattr(summary, name) for name in _SUMMARY_COLUMNS} | vars(origin)
+        row = _picked(summary, _SUMMARY_COLUMNS) | vars(origin)
         row |= {"rubric": scorecard and scorecard.snapshot, "summary": summary.model_dump_json(exclude_defaults=True)}
         body, parts = blobs.split_off(run.model_dump_json() if with_trajectory else "", run)
         return cls(
@@ -134,6 +134,11 @@ class RunRows:
 
 
 _SUMMARY_COLUMNS = [column.name for column in runs.c if column.name in RunSummary.model_fields]
+
+
+def _picked(record: Record, names: Sequence[str]) -> dict[str, Any]:
+    values = vars(record)
+    return {name: values[name] for name in names}
 
 
 def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSummary:
@@ -158,12 +163,13 @@ def summarise(run: Run, origin: Origin, scorecard: Scorecard | None) -> RunSumma
         }
     requests = [request for side in run.sides for request in side.requests]
     return RunSummary(
-        **{name: getattr(run, name) for name in _RUN_FIELDS},
+        **_picked(run, _RUN_FIELDS),
         **vars(origin),
         **graded,
         usage=total_usage(request.usage for request in requests),
         cost=sum(request.cost for request in requests),
-        **{name: sum(getattr(side, name) for side in run.sides) for name in ("model_seconds", "tool_seconds")},
+        model_seconds=sum(side.model_seconds for side in run.sides),
+        tool_seconds=sum(side.tool_seconds for side in run.sides),
         is_timed=not any(request.was_queued for request in (*requests, *judging)),
         saved=_saved([*requests, *judging]),
         discount=sum(request.saved for request in requests),

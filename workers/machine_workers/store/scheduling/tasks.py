@@ -1,7 +1,8 @@
 """A worker claims a task, keeps what it has made so far, and finishes it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import bindparam, select
@@ -80,8 +81,10 @@ class Claim:
 
     @classmethod
     def in_row(cls, row: AnyRow, attempt: int) -> "Claim":
-        columns = {name: getattr(row, name) for name in cls.__annotations__ if name != "fence"}
-        return cls(fence=Fence(row.id, attempt), **columns)
+        return cls(Fence(row.id, attempt), *_CLAIMED_COLUMNS(row._mapping))
+
+
+_CLAIMED_COLUMNS = itemgetter(*(field.name for field in fields(Claim)[1:]))
 
 
 @dataclass(frozen=True)
