@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack, closing
@@ -37,6 +38,7 @@ def pytest_configure():
         os.environ.pop(name, None)
     for name in [name for name in os.environ if name.startswith(_CLOUDS)]:
         del os.environ[name]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell ignores it for a run in the background.
     os.environ |= _NO_SIGN_IN | {"GENAI_PRICES_URL": "http://127.0.0.1:1/"}
     os.environ |= _OWN_ENGINE | {"DOCKER_HOST": os.environ.get("MACHINE_TEST_DOCKER", "tcp://127.0.0.1:1")}
     # A job that a test runs in this process stays here, with its imports and the test's patches.

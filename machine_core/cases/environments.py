@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from machine_core.cases.nodes import CaseFileError, quoted
-from machine_core.records.environment import ROOT_ARCHIVES, Environment, pack
+from machine_core.records.environment import ROOT_ARCHIVES, Environment
 from machine_core.records.errors import MachineError, describe
 
 _KEYS = (*Environment.model_fields, "folder")
@@ -53,7 +53,7 @@ def as_environment(given: Mapping[str, Any], folder: Path) -> Environment:
             copies = _COPIES.search(file.read_text(errors="replace"))
             fields |= {
                 "dockerfile": file.name,
-                "context": _packed(file.parent) if copies else pack(file.parent, [file]),
+                "context": _packed(file.parent, None if copies else [file]),
             }
         if "folder" in fields:
             fields["source"] = _packed(path_of("folder"))
@@ -77,10 +77,12 @@ def as_environment(given: Mapping[str, Any], folder: Path) -> Environment:
         raise CaseFileError(f"the environment cannot be read ({error}). Check its paths.") from None
 
 
-def _packed(folder: Path) -> str:
-    if Path.home().resolve().is_relative_to(folder):
+def _packed(folder: Path, only: list[Path] | None = None) -> str:
+    from machine_core.records.packing import pack  # Most cases have no environment.
+
+    if not only and Path.home().resolve().is_relative_to(folder):
         raise CaseFileError(f"the environment would take in all of {folder}. Give it a folder of its own.")
-    return pack(folder)
+    return pack(folder, only)
 
 
 def _commit(repo: str, name: str) -> str:

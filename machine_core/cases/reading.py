@@ -21,7 +21,7 @@ from machine_core.cases.shelf import Shelf, shelved
 from machine_core.cases.swe_bench import is_instance
 from machine_core.cases.tables import table_cases
 from machine_core.cases.template import MISSING, lookup
-from machine_core.cases.typed_formats import frame_cases, parquet_cases, require_parquet_within_limits, workbook_cases
+from machine_core.cases.typed_formats import frame_cases, parquet_cases, require_parquet_within_limits
 from machine_core.records.case import Case, Command
 from machine_core.records.environment import Environment
 from machine_core.records.errors import MachineError, NotFound
@@ -122,6 +122,8 @@ def _nodes(path: Path, encoding: str | None, columns: Columns, notify: Notify | 
     if columns.header and suffix not in _TABLES:
         raise CaseFileError("--columns is for a table without a header row. Leave it out.")
     if suffix == ".xlsx":
+        from machine_core.cases.workbooks import workbook_cases
+
         return workbook_cases(read_bytes(path), columns)
     if suffix == ".parquet":
         require_parquet_within_limits(data := read_bytes(path))

@@ -16,8 +16,8 @@ from machine_core.cases.decoding import read_bytes, read_text
 from machine_core.cases.nodes import CaseFileError, Node
 from machine_core.cases.task_toml import StepTable, TaskFile
 from machine_core.models.registry import without_keys
-from machine_core.records.environment import pack
 from machine_core.records.errors import Caution, TooLarge, describe
+from machine_core.records.packing import pack
 from machine_core.records.text import plural, printable
 
 _MARKS = ("task.toml", "task.yaml")

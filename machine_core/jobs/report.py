@@ -1,6 +1,5 @@
 """A report says what a suite's runs add up to."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,12 +22,10 @@ from machine_core.records.savings import Saving
 from machine_core.records.text import plural
 from machine_core.records.usage import NO_USAGE, Usage
 from machine_core.stats.correction import CorrectedScore
-from machine_core.stats.summary import estimate
 
 # `errored`: a provider's fault left it unfinished. `ungraded`: finished, but without a whole scorecard.
 RunStatus = Literal["graded", "ungraded", "errored", "paused", "running"]
 
-_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?", re.IGNORECASE)
 
 # Scores repeat, and an object for each would be a third of a large report's memory.
 shared_float = lru_cache(maxsize=1024)(float)
@@ -177,41 +174,6 @@ class Spread(NamedTuple):
     def of(cls, cases: Iterable[CaseResult]) -> "Spread":
         passes = Counter((case.passed > 0) + (case.passed == len(case.scores)) for case in cases if case.scores)
         return cls(passes[2], passes[1], passes[0])
-
-
-class Slice(Record):
-    value: str
-    cases: int
-    mean: float
-    stderr: float | None
-    pass_rate: float
-
-
-class Slices(Record):
-    by: str
-    slices: list[Slice]
-    regraded: Regraded | None = Field(None, exclude_if=not_)
-
-    @classmethod
-    def of(cls, by: str, values: Mapping[str, str], cases: Iterable[CaseFigures]) -> "Slices":
-        """`values` gives each case's, by its id."""
-        groups = defaultdict[str, list[CaseFigures]](list)
-        for case in cases:
-            groups[values[case.id]].append(case)
-
-        def of(value: str, cases: list[CaseFigures]) -> Slice:
-            mean, stderr = estimate([case.mean for case in cases])
-            pass_rate = fmean(case.pass_rate for case in cases)
-            return Slice(value=value, cases=len(cases), mean=mean, stderr=stderr, pass_rate=pass_rate)
-
-        return cls(by=by, slices=[of(value, groups[value]) for value in sorted(groups, key=_natural_order)])
-
-
-def _natural_order(value: str) -> tuple[int, float, list[str | tuple[int, str]]]:
-    """Numbers come first, by their size. Inside a text too, as in "level 10", a longer number comes later."""
-    parts = re.split(r"([0-9]+)", value)
-    pieces = [(len(part.lstrip("0")), part.lstrip("0")) if place % 2 else part for place, part in enumerate(parts)]
-    return (0, float(value), pieces) if _NUMBER.fullmatch(value) else (1, 0, pieces)
 
 
 class RunGroup(Record):

@@ -5,7 +5,7 @@ import pandas
 import pytest
 
 from machine_api.sdk import connect
-from machine_core.jobs.report import Slices
+from machine_core.jobs.slices import Slices
 from tests.support.model_server import refuse, verdict
 from tests.support.project import CALL_COST, JUDGED
 

@@ -5,7 +5,8 @@ import string
 
 import pytest
 
-from machine_core.jobs.report import CaseFigures, Slices
+from machine_core.jobs.report import CaseFigures
+from machine_core.jobs.slices import Slices
 from machine_core.jobs.tally import commonest_causes
 
 ERRORS = [

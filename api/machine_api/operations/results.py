@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, field_validator
 
@@ -23,10 +23,13 @@ from machine_core.cases.nodes import reported
 from machine_core.cases.tables import table_cases
 from machine_core.cases.typed_formats import parquet_cases
 from machine_core.jobs.diff import Diff, SuiteOutcome, diff
-from machine_core.jobs.report import CaseResult, Slices, require_scaled
+from machine_core.jobs.report import CaseResult, require_scaled
 from machine_core.jobs.suite import SuiteChecks
 from machine_core.records.errors import MachineError, describe
 from machine_core.records.text import as_given, excerpt
+
+if TYPE_CHECKING:
+    from machine_core.jobs.slices import Slices
 
 _CHECKED = ("suite", "family", "matrix", "preference", *COMPARISONS)
 
@@ -40,7 +43,7 @@ class Findings:
     """A suite's checks, `results` and `diff` each fill in their part of this."""
 
     suites: Sequence[Suite] = ()
-    slices: dict[str, list[Slices]] = field(default_factory=dict)  # by job
+    slices: dict[str, list["Slices"]] = field(default_factory=dict)  # by job
     written: int = 0
     report: Path | None = None  # the file that was written, if it is a report
     diff: Diff | None = None
@@ -182,7 +185,9 @@ def check_suite(client: Client, job: Job) -> Findings | None:
     suite_files.require_writable(junit, out)
     found = _results(client, suites, checks.by if has_means else (), out)
     if junit:
-        suite_files.write_junit(client.service, found.suites, junit)
+        from machine_api.workspace.junit import write_junit
+
+        write_junit(client.service, found.suites, junit)
     found.shortfalls = [shortfall for suite in found.suites for shortfall in checks.shortfalls(suite.report)]
     if not (earlier and has_means):
         return _with_report(client, job, out, found)

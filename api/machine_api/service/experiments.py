@@ -8,7 +8,8 @@ from machine_api.service.jobs import Jobs
 from machine_core.cases.reading import column_of
 from machine_core.jobs.diff import Diff, SuiteOutcome, diff
 from machine_core.jobs.matrix import MAX_CELLS, MatrixReport, MatrixSpec
-from machine_core.jobs.report import Report, Slices, require_scaled
+from machine_core.jobs.report import Report, require_scaled
+from machine_core.jobs.slices import Slices
 from machine_core.jobs.spec import JobInfo
 from machine_core.jobs.suite import SuiteSpec
 from machine_core.jobs.tally import joined, rescored

@@ -11,7 +11,7 @@ from machine_core.cases.decoding import read_bytes, read_text, text_in_pieces
 from machine_core.cases.nodes import CaseFileError, Node, quoted, reported
 from machine_core.cases.tables import table_cases
 from machine_core.cases.template import folded
-from machine_core.cases.typed_formats import workbook_cases
+from machine_core.cases.workbooks import workbook_cases
 from machine_core.grading.material import work_of
 from machine_core.records.errors import MachineError, TooLarge
 from machine_core.records.run import Run

@@ -1,4 +1,4 @@
-"""A suite's runs are written as files for other programs: JUnit XML, CSV, JSON Lines, Parquet and Inspect's logs."""
+"""A suite's runs are written as files for other programs: CSV, JSON Lines, Parquet and Inspect's logs."""
 
 import json
 import os
@@ -9,16 +9,14 @@ from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
-from xml.etree import ElementTree
-from xml.etree.ElementTree import Element, SubElement
 
 from machine_api.service import Service
 from machine_api.service.records import Job, RunDetail, every
-from machine_core.jobs.report import Report, RunSummary, range_remedy
+from machine_core.jobs.report import Report, RunSummary
 from machine_core.records.errors import Caution, MachineError, extra
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import to_dollars
-from machine_core.records.text import as_text, excerpt, plural, printable, write_csv
+from machine_core.records.text import as_text, plural, write_csv
 
 _COLUMNS = (
     *("run", "machine", "version", "model", "case", "trial", "status", "stop_reason", "error", "score", "passed"),
@@ -30,7 +28,6 @@ REPORTS = (".html", ".md")
 _SUITES = ("suite", "run")
 _OF_ONE_SUITE = {".json": "Predictions are", EVAL_LOG: "An Inspect log is"}
 _BY_NAME = ("scores", "unscaled", "reasons", "metadata")
-_NOT_IN_XML = re.compile("[\ufffe\uffff]")
 
 
 Row = dict[str, Any]
@@ -82,7 +79,7 @@ def is_report(out: Path | None) -> bool:
 
 def details(service: Service, suite: Suite) -> Iterator[RunDetail]:
     """They come in the order of the cases."""
-    return (service.runs.get(run.id) for run in _runs(service, suite))
+    return (service.runs.get(run.id) for run in runs_of(service, suite))
 
 
 def rows_of(service: Service, suites: Sequence[Suite], *, need_patches: bool = False) -> Iterator[Row]:
@@ -176,7 +173,7 @@ def as_columns(rows: Iterable[Row]) -> dict[str, list[Any]]:
     return {name: [row.get(name) for row in flat] for name in names}
 
 
-def _runs(service: Service, suite: Suite) -> Iterator[RunSummary]:
+def runs_of(service: Service, suite: Suite) -> Iterator[RunSummary]:
     places = {case.id: place for place, case in enumerate(suite.report.cases)}
     found = every(lambda cursor: service.runs.find(job=suite.job, cursor=cursor, limit=MAX_PAGE))
     return iter(sorted(found, key=lambda run: (places.get(run.case_id or "", 0), run.trial)))
@@ -222,41 +219,3 @@ def _flat(row: Row) -> Row:
             flat |= {f"{field}.{name}": value, f"reasons.{name}": row["reasons"].get(name)}
     flat |= {f"metadata.{name}": value for name, value in row["metadata"].items()}
     return {name: as_text(value) if isinstance(value, list | dict) else value for name, value in flat.items()}
-
-
-def write_junit(service: Service, suites: Sequence[Suite], path: Path) -> None:
-    """Write a test for each trial. A run that did not pass is a failure, and one without a score is an error."""
-    root = Element("testsuites")
-    for suite in suites:
-        machine = suite.report.machine
-        element = SubElement(root, "testsuite", name=machine)
-        element.extend(_test(service, run) for run in _runs(service, suite))
-        if missing := suite.report.planned - len(element):
-            test = SubElement(element, "testcase", classname=machine, name="trials without a run")
-            SubElement(test, "error", message=f"{missing:,} of {suite.report.planned:,} trials have no run.")
-    for element in (root, *root):
-        for name, tag in {"tests": "testcase", "failures": "failure", "errors": "error"}.items():
-            element.set(name, str(sum(1 for _ in element.iter(tag))))
-    ElementTree.indent(root)
-    ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
-
-
-def _test(service: Service, run: RunSummary) -> Element:
-    test = Element("testcase", classname=run.machine, name=_xml(f"{run.case_id} trial {run.trial}"))
-    if run.latency is not None:
-        test.set("time", f"{run.latency:.3f}")
-    if run.status == "graded" and run.unscaled:
-        SubElement(test, "error", message=_xml(range_remedy(run.unscaled)))
-    elif run.score is None:
-        SubElement(test, "error", message=_xml(run.error or f"The run is {run.status}."))
-    elif not run.passed:
-        scores = service.runs.get(run.id).scorecards[0].scores
-        missed = {name: score for name, score in scores.items() if score.value < 1}
-        reasons = [f"{name} {score.value:g}: {excerpt(score.reason, 2000)}" for name, score in missed.items()]
-        failure = SubElement(test, "failure", message=_xml(f"Did not meet: {', '.join(missed)}"))
-        failure.text = _xml("\n".join([*reasons, f"input: {run.input}", f"output: {run.output}", f"run: {run.id}"]))
-    return test
-
-
-def _xml(text: str) -> str:
-    return _NOT_IN_XML.sub("\ufffd", printable(text))

@@ -12,11 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from machine_core.records.environment import Environment, Phase, tar_of
+from machine_core.records.environment import Environment, Phase
 from machine_core.records.errors import MachineError, NotFound
 from machine_core.records.faults import SetupFault
 from machine_core.records.files import FileState
 from machine_core.records.limits import MAX_CASE_BYTES, MIB
+from machine_core.records.packing import tar_of
 from machine_core.records.text import excerpt, well_formed
 from machine_core.sandbox.backend import DEFAULT_LIMITS, CommandSlot, Limits, Progress, SandboxFault
 from machine_core.sandbox.bubblewrap.programs import is_system, programs_for

@@ -7,7 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 from string import Template
 
-from machine_core.records.environment import ROOT_ARCHIVES, Environment, tar_of
+from machine_core.records.environment import ROOT_ARCHIVES, Environment
+from machine_core.records.packing import tar_of
 from machine_core.sandbox.backend import BuildFailed
 from machine_core.sandbox.environments.cache import BuildLog
 

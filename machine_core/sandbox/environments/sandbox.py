@@ -8,9 +8,10 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from dataclasses import replace
 from typing import BinaryIO
 
-from machine_core.records.environment import Environment, Phase, files_in
+from machine_core.records.environment import Environment, Phase
 from machine_core.records.errors import MachineError, NotFound, TooLarge
 from machine_core.records.files import REMOVED, folders_above, tree_problem
+from machine_core.records.packing import files_in
 from machine_core.sandbox.backend import DEFAULT_LIMITS, CommandSlot, Limits, Progress, SandboxFault
 from machine_core.sandbox.bubblewrap.command_line import HANDSHAKE, require_isolation, sandbox_user
 from machine_core.sandbox.bubblewrap.own_folder import HostingSandbox, hosting_options, run_watched

@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from machine_core.records.environment import Environment, HarborTask, HealthCheck, Phase, files_in
+from machine_core.records.environment import Environment, HarborTask, HealthCheck, Phase
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import SetupFault
+from machine_core.records.packing import files_in
 from machine_core.records.text import excerpt
 from machine_core.sandbox.environments.access import with_host_variables
 from machine_core.sandbox.protocol import CommandResult, EnvironmentSandbox

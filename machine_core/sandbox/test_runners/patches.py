@@ -11,10 +11,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from machine_core.records.environment import pack
 from machine_core.records.errors import MachineError
 from machine_core.records.faults import GraderFault
 from machine_core.records.files import folders_above, path_problem
+from machine_core.records.packing import pack
 from machine_core.records.text import excerpt, well_formed
 from machine_core.sandbox.backend import SandboxFault
 from machine_core.sandbox.folder import Folder

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from machine_core.cases import decoding, json_format, nodes, reading, tables, typed_formats, yaml_format
+from machine_core.cases import decoding, json_format, nodes, reading, tables, typed_formats, workbooks, yaml_format
 from machine_core.cases.reading import parse_cases, read_cases
 from machine_core.records.errors import MachineError, TooLarge
 from tests.support.seeded import seeded
@@ -23,7 +23,7 @@ LARGE = "x" * 4_000_000
 def small_limits(monkeypatch):
     """A reader that went on past them would meet the damage at each file's end."""
     small = {"MAX_CASES": 50, "MAX_CASE_BYTES": 500, "_LONGEST_STRING": 1500, "_MOST_ROWS": 200}
-    for module in (decoding, json_format, nodes, reading, tables, typed_formats, yaml_format):
+    for module in (decoding, json_format, nodes, reading, tables, typed_formats, workbooks, yaml_format):
         for name, value in (small | {"PIECE_CHARACTERS": 100, "LOOKAHEAD": 100}).items():
             if hasattr(module, name):
                 monkeypatch.setattr(module, name, value)

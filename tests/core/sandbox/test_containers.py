@@ -15,9 +15,10 @@ import psutil
 import pytest
 
 from machine_core import MachineError, Run
-from machine_core.records.environment import Access, Environment, Phase, pack
+from machine_core.records.environment import Access, Environment, Phase
 from machine_core.records.errors import NotFound
 from machine_core.records.faults import SetupFault
+from machine_core.records.packing import pack
 from machine_core.sandbox.containers import container
 from machine_core.sandbox.containers.sandbox import open_container
 from machine_core.sandbox.containers.shells import _MarkedOutput

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from pydantic import Field
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from machine_core.records.base import Record
 from machine_workers.store.database.connection import AnyRow, Transaction
@@ -14,6 +14,7 @@ from machine_workers.store.database.tables import events
 
 _LATELY = 20_000
 _LATEST_ID = select(func.max(events.c.id))
+_LAST_HEARD = select(events.c.at).where(events.c.root == bindparam("root")).order_by(events.c.id.desc()).limit(1)
 
 
 class Event(Record):
@@ -63,7 +64,7 @@ def latest(tx: Transaction, kinds: Collection[str], root: str | None, before: in
 
 def last_heard(tx: Transaction, root: str) -> float:
     """Say when a tree of jobs last did anything, or 0 if that has been pruned."""
-    return next((event.at for event in latest(tx, (), root, None, 1).items), 0)
+    return tx.run(_LAST_HEARD, root=root).scalar() or 0
 
 
 def start_of(tx: Transaction, run: str) -> Event | None:
