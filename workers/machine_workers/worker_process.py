@@ -11,17 +11,13 @@ from contextlib import closing
 from importlib import import_module
 from typing import NoReturn
 
-from machine_core.definition.manifest import Manifest
-from machine_core.jobs.report import Report, RunSummary
-from machine_core.jobs.suite import SuiteSpec
+from machine_core.jobs.report import RunSummary
 from machine_core.models.prompt import Prompt
-from machine_core.models.registry import PROVIDERS
-from machine_core.models.routing import Routing
-from machine_core.records.case import Case
 from machine_core.records.messages import AssistantMessage
 from machine_core.records.run import Run
 from machine_workers.handlers import HANDLERS
 from machine_workers.processes.link import Link, WorkerState
+from machine_workers.processes.preloading import preload
 from machine_workers.processes.supervisor import end_worker
 from machine_workers.runtime.embedded_worker import EmbeddedWorker
 from machine_workers.runtime.host import Host
@@ -30,7 +26,6 @@ from machine_workers.runtime.worker import Worker
 from machine_workers.store.database.connection import Database
 from machine_workers.store.database.states import Fence
 from machine_workers.store.scheduling import tasks
-from machine_workers.store.scheduling.workers import WorkerInfo
 
 _USED_BY_ALL = (
     "sqlite3",
@@ -41,10 +36,10 @@ _USED_BY_ALL = (
 
 def prepare() -> None:
     """The supervisor does this once for all its workers, while its caller is still reading the job."""
+    preload()
     for module in _USED_BY_ALL:
         import_module(module)
-    PROVIDERS.import_ours()  # Each worker asks them all for their keys, to mask those.
-    for record in (WorkerInfo, SuiteSpec, Routing, Manifest, Case, Run, Prompt, AssistantMessage, RunSummary, Report):
+    for record in (Run, Prompt, AssistantMessage, RunSummary):
         record.model_rebuild()
 
 

@@ -26,9 +26,9 @@ def main() -> None:
     if arguments and _means_a_machine(arguments):
         arguments.insert(0, "run")
     app = build(asked := arguments[0] if arguments else None)
-    _collect_garbage_less_often()
-    if asked in COMMANDS:
+    if asked in COMMANDS and "--help" not in arguments:
         _prepare_for_threads_and_workers(asked)
+    _collect_garbage_less_often()
     app(arguments, prog_name="machine")
 
 
@@ -49,10 +49,11 @@ def _collect_garbage_less_often() -> None:
 
 def _prepare_for_threads_and_workers(command: str) -> None:
     from machine_api.cli.process import share_one_heap
-    from machine_workers.processes.handle import fork_supervisor_ahead
 
     share_one_heap()
     if command in ("run", "worker") or COMMANDS[command][0].startswith("operations."):
+        from machine_workers.processes.handle import fork_supervisor_ahead
+
         fork_supervisor_ahead()
 
 
