@@ -30,7 +30,7 @@ def test_an_echo_suite_imports_few_modules_and_no_way_to_improve(project):
     modules = json.loads(project.read("modules.json"))
     ours = [name for name in modules if name.startswith("machine_")]
     assert [name for name in modules if name in HEAVY or name.startswith(UNUSED)] == []
-    assert len(ours) <= 303
+    assert len(ours) <= 298
     assert len(modules) <= 870  # This leaves room for other versions of Python and of the libraries.
 
 
@@ -110,4 +110,4 @@ def test_a_judged_trial_calls_few_of_our_functions(project):
         _, few, more = map(calls_for, (1, 2, 12))
     finally:
         threading.setprofile(None)
-    assert 100 < (more - few) / 10 <= 1350
+    assert 100 < (more - few) / 10 <= 1220

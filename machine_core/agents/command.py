@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from machine_core.agents.context import Agent, RunContext
+from machine_core.agents.context import PROCESSES_AT_ONCE, Agent, RunContext
 from machine_core.agents.driver import Driver
 from machine_core.agents.gateway.server import Gateway
 from machine_core.agents.gateway.serving import AgentEnding, serve
@@ -15,7 +15,6 @@ from machine_core.agents.programs.shipped import OPENCODE_OFFLINE, opencode_mode
 from machine_core.agents.task import task_of, text_of
 from machine_core.definition.agent import AgentCommand, filled, placeholders_in
 from machine_core.records.faults import PauseJob, StopReason
-from machine_core.records.limits import PROCESSES_AT_ONCE
 from machine_core.records.text import excerpt
 from machine_core.sandbox.protocol import CommandResult, Hosting
 

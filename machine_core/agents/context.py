@@ -16,6 +16,7 @@ from machine_core.records.messages import Message, SystemMessage, UserMessage
 from machine_core.records.run import Run
 
 RUN_SECONDS = 1800.0
+PROCESSES_AT_ONCE = 4  # An agent program takes up to 500 MB.
 
 M = TypeVar("M", bound=Message)
 

@@ -24,4 +24,3 @@ MAX_CONCURRENCY = 10_000
 MAX_PAGE = 1_000
 MAX_TOOL_OUTPUT_CHARACTERS = 200_000
 LONGEST_TIMEOUT = 600.0  # of a command in a sandbox
-PROCESSES_AT_ONCE = 4  # An agent program takes up to 500 MB.

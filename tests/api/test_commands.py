@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 from machine_api.cli import build
 from machine_api.cli.catalog import COMMANDS
-from machine_api.service.records import Schedule
 from machine_api.service.team import Schedules
+from machine_api.service.team_records import Schedule
 from tests.support.model_server import say, verdict
 from tests.support.project import CALL_COST, JUDGED
 

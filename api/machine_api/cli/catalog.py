@@ -35,7 +35,7 @@ HEADINGS = {
         "check-cases": ("operations.cases:CheckCases", "Find the cases that cannot tell a good run from a bad one."),
     },
     "Experiments": {
-        "matrix": ("operations.suite:RunMatrix", "Compare several models, agents or prompts on the same cases."),
+        "matrix": ("operations.matrix:RunMatrix", "Compare several models, agents or prompts on the same cases."),
         "diff": ("cli.commands.jobs:diff", "Compare two suites that have already run, case by case."),
         "results": (
             "cli.commands.jobs:results",

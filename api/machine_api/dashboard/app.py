@@ -31,8 +31,8 @@ from machine_api.dashboard.rendering import compile_shared_templates, render
 from machine_api.dashboard.site import Site, refuse_other_sites, with_strict_headers
 from machine_api.http.wire import status_of
 from machine_api.service.backend import Backend
-from machine_api.service.records import Tally
 from machine_api.service.searching import Indexer
+from machine_api.service.team_records import Tally
 from machine_core.models.registry import placeholders
 from machine_core.records.errors import MachineError, Unauthorized, describe, field_problem
 

@@ -16,8 +16,9 @@ from machine_api.service import Service
 from machine_api.service.backend import Backend
 from machine_api.service.browsing import Browsing, browse
 from machine_api.service.endpoints import Caller
-from machine_api.service.records import OWNER, Member, Tally
+from machine_api.service.records import OWNER, Member
 from machine_api.service.searching import Indexer
+from machine_api.service.team_records import Tally
 from machine_core.records.errors import Forbidden, TooLarge
 from machine_core.records.limits import MIB
 

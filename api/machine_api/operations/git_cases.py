@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import Field
 
 from machine_api.client import Client, Unfinished
-from machine_api.operations.suite import adhoc
+from machine_api.operations.adhoc import adhoc
 from machine_api.options import JobOptions
 from machine_api.workspace import suite_files
 from machine_api.workspace.case_files import Added, CaseFile

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from machine_api.client import Client
-from machine_api.operations.suite import ADHOC, Grader, adhoc_again
+from machine_api.operations.adhoc import ADHOC, Grader, adhoc_again
 from machine_api.options import Flag, JobOptions, MachineName, RunId, StoredVersion
 from machine_api.service.grading import Corrections, TodaysCases, UsedCases
 from machine_api.service.records import Job

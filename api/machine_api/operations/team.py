@@ -14,20 +14,9 @@ from machine_api.options import JobOptions, MachineName, Options, Since, SuiteTr
 from machine_api.service.ledger import Budget, Corrected, Correction, JobCorrection
 from machine_api.service.notifications import ChannelInfo, NewChannel
 from machine_api.service.prices import KnownPrices
-from machine_api.service.records import (
-    TOPICS,
-    Dimension,
-    LedgerEntry,
-    Period,
-    Pruned,
-    RateLimit,
-    Role,
-    Schedule,
-    ScheduledSuite,
-    Spending,
-    every,
-)
+from machine_api.service.records import Period, RateLimit, Role, every
 from machine_api.service.team import Invitation, NewMember, PruneRequest, Rotation
+from machine_api.service.team_records import TOPICS, Dimension, LedgerEntry, Pruned, Schedule, ScheduledSuite, Spending
 from machine_api.workspace.versions import Versioning
 from machine_core.records.errors import Caution, MachineError
 from machine_core.records.limits import MAX_PAGE

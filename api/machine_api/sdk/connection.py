@@ -16,9 +16,10 @@ from machine_api.operations.git_cases import CasesFromGit
 from machine_api.operations.grading import Agree, Regrade
 from machine_api.operations.jobs import FindJobs
 from machine_api.operations.labels import ImportLabels, SampleLabels
+from machine_api.operations.matrix import RunMatrix
 from machine_api.operations.results import DiffSuites, Results
 from machine_api.operations.runs import FindRuns, Trace
-from machine_api.operations.suite import RunMatrix, RunSuite
+from machine_api.operations.suite import RunSuite
 from machine_api.operations.team import (
     AddChannel,
     AddMember,
@@ -38,8 +39,9 @@ from machine_api.sdk.machine import MachineHandle, Use
 from machine_api.sdk.methods import Performer, Starts, job_method, method
 from machine_api.sdk.work import Work
 from machine_api.service.notifications import ChannelInfo
-from machine_api.service.records import Balance, Member, RateLimit, RunDetail, Schedule, Version, every
+from machine_api.service.records import Balance, Member, RateLimit, RunDetail, Version, every
 from machine_api.service.team import Fleet
+from machine_api.service.team_records import Schedule
 from machine_api.state import State
 from machine_api.workspace.approval import Review
 from machine_api.workspace.scaffold import init_workspace

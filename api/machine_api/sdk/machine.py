@@ -12,10 +12,11 @@ from machine_api.operations.converse import Converse
 from machine_api.operations.evolve import Evolve, ShowArchive
 from machine_api.operations.gate import Compare, Propose
 from machine_api.operations.grading import Agree, GradeRun, Regrade
+from machine_api.operations.matrix import RunMatrix
 from machine_api.operations.optimize import Optimize
 from machine_api.operations.runs import FindRuns
 from machine_api.operations.specialize import Specialize
-from machine_api.operations.suite import RunMatrix, RunSuite
+from machine_api.operations.suite import RunSuite
 from machine_api.operations.train import Export, Train
 from machine_api.options import JobOptions, Options, QueueOptions, request_of
 from machine_api.sdk.exchanges import Exchange, SessionHandle

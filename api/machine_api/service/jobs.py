@@ -28,6 +28,7 @@ from machine_core.records.errors import Conflict, MachineError
 from machine_core.records.limits import MAX_CASES, MAX_CONCURRENCY, MAX_PROCESSES
 from machine_core.records.money import NANOS_PER_DOLLAR, Amount
 from machine_core.records.savings import ReusePlan
+from machine_workers.runtime.open_files import require_open_files
 from machine_workers.store.database.connection import AnyRow, Transaction
 from machine_workers.store.database.lookup import Cursor, Page, PageSize
 from machine_workers.store.database.states import JobStatus
@@ -187,8 +188,6 @@ class Jobs(Resource):
 
     def _require_open_files(self, spec: JobSpec, concurrency: int) -> None:
         if self.backend.embedded:
-            from machine_workers.runtime.host import require_open_files
-
             require_open_files(min(concurrency, spec.fan_out.size if spec.fan_out else concurrency), "--concurrency")
 
     @endpoint("POST", "/forecasts", "member")

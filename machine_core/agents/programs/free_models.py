@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from machine_core.agents.context import PROCESSES_AT_ONCE
 from machine_core.models.prompt import OnDelta
 from machine_core.models.provider import Completion, ProviderRequest, Send
 from machine_core.models.providers.chat.wire import decode_completion
@@ -15,7 +16,6 @@ from machine_core.models.registry import without_keys
 from machine_core.models.route import Route
 from machine_core.models.written import AskedApi
 from machine_core.records.faults import ProviderFault
-from machine_core.records.limits import PROCESSES_AT_ONCE
 from machine_core.records.text import excerpt
 
 _NETWORK = ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "NODE_EXTRA_CA_CERTS")

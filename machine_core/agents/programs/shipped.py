@@ -4,13 +4,13 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from machine_core.agents.context import Agent, RunContext
+from machine_core.agents.context import PROCESSES_AT_ONCE, Agent, RunContext
 from machine_core.agents.gateway.server import Gateway
 from machine_core.agents.programs.process import OPENCODE, PI, SCRIPTS, Launch, Program, inherited, started
 from machine_core.agents.programs.steps import ProgramSteps
 from machine_core.definition.machine import Machine
 from machine_core.records.faults import StopReason
-from machine_core.records.limits import MAX_TOOL_OUTPUT_CHARACTERS, PROCESSES_AT_ONCE
+from machine_core.records.limits import MAX_TOOL_OUTPUT_CHARACTERS
 
 _A_DAY_IN_MS = 24 * 3600 * 1000  # our own limits come first
 

@@ -47,7 +47,7 @@ class Dispatcher:
 
     def _loop(self) -> None:
         pause = 0.0
-        while not self._stopped.wait(BUSY_SECONDS):
+        while not self._stopped.is_set():
             is_due = self._nudged.wait(pause)
             self._nudged.clear()
             try:
@@ -60,6 +60,7 @@ class Dispatcher:
             except Exception:
                 log.exception("The dispatcher failed, and will try again.")
                 pause = 1
+            self._stopped.wait(BUSY_SECONDS)
 
     def _recover(self) -> None:
         if time.monotonic() < self._next_recovery:

@@ -1,12 +1,10 @@
 """All the threads of one worker or connection share a host."""
 
 import gc
-import resource
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakValueDictionary
@@ -21,14 +19,13 @@ from machine_core.models.provider import Provider
 from machine_core.models.registry import PROVIDERS
 from machine_core.models.route import Route
 from machine_core.models.variables import Keys
-from machine_core.records.errors import MachineError
 from machine_core.records.messages import ModelRequest
 from machine_core.records.run import Stopwatch
-from machine_core.records.text import plural
 from machine_core.run.conditions import conditions_here
 from machine_core.traces import telemetry
 from machine_workers.processes.link import GraderBoard
 from machine_workers.runtime.lines import Lines
+from machine_workers.runtime.open_files import allow_many_sockets
 from machine_workers.settings import Settings
 from machine_workers.store.database.connection import Database
 from machine_workers.store.database.writer import Writer
@@ -45,9 +42,6 @@ _IDLE_SECONDS = 3600  # by then the job has paused, or gone on with another work
 
 T = TypeVar("T")
 _Key = tuple[tuple[str, int] | None, str]  # It names a job's revision, and a snapshot.
-
-_OPEN_FILES = 25_000
-_FILES_FOR_A_TASK, _FILES_OF_OUR_OWN = 2, 100
 
 
 class LoadedMachines:
@@ -138,7 +132,7 @@ class Host:
         self.working_tools = _once_each(lambda job: set[str]())  # those that a job need no longer ask the store about
         self.unmapped_names = _once_each(lambda job: dict[str, str]())
         self._health = _once_each(lambda url, model: Health())
-        _allow_many_sockets()
+        allow_many_sockets()
 
     def _read_job(self, job: str, revision: int) -> JobInfo:
         with self.database.read() as tx:
@@ -189,22 +183,3 @@ def _once_each(function: Callable[..., T]) -> Callable[..., T]:
             return cached(*key)
 
     return get
-
-
-def _allow_many_sockets() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def require_open_files(tasks: int, option: str) -> None:
-    """Short of them, calls and sandboxes would fail one by one, after others had been paid for."""
-    _allow_many_sockets()
-    limit, needed = resource.getrlimit(resource.RLIMIT_NOFILE)[0], tasks * _FILES_FOR_A_TASK + _FILES_OF_OUR_OWN
-    if 0 <= limit < needed:
-        raise MachineError(
-            f"{plural(tasks, 'task')} at once need about {needed:,} open files, and this process may have {limit:,}. "
-            f"Raise the limit (ulimit -n, or LimitNOFILE under systemd), or lower {option}."
-        )

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from contextlib import closing
 
 from machine_core.models.variables import Keys
-from machine_workers.runtime.host import require_open_files
 from machine_workers.runtime.launch import WorkerLaunch
+from machine_workers.runtime.open_files import require_open_files
 from machine_workers.runtime.pool import WorkerPool, usable_cores
 from machine_workers.settings import Settings
 from machine_workers.store.database.connection import Database

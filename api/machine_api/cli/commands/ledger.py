@@ -15,7 +15,8 @@ from machine_api.cli.terminal import styled
 from machine_api.formats import estimated_part
 from machine_api.operations.team import CorrectCost, ReadLedger, ReadPrices, SetBudget
 from machine_api.service.prices import KnownPrices
-from machine_api.service.records import Dimension, LedgerEntry, Spending, every
+from machine_api.service.records import every
+from machine_api.service.team_records import Dimension, LedgerEntry, Spending
 from machine_core.models.prices import Price
 from machine_core.records.base import Record
 from machine_core.records.errors import MachineError

@@ -12,7 +12,8 @@ from fastapi import APIRouter, Query, Response
 
 from machine_api.dashboard.charts import Axis, Bar, Chart
 from machine_api.dashboard.site import Visiting
-from machine_api.service.records import HOUR, Cursor, Heading
+from machine_api.service.records import Cursor
+from machine_api.service.team_records import HOUR, Heading
 from machine_core.records.limits import MAX_PAGE
 from machine_core.records.money import format_money
 

@@ -15,7 +15,7 @@ Serial = BigInteger().with_variant(Integer, "sqlite")
 
 def storable(text: str) -> str:
     """PostgreSQL refuses NUL, and neither database takes half a surrogate pair."""
-    return well_formed(text).replace("\0", "\ufffd")
+    return text if text.isascii() and "\0" not in text else well_formed(text).replace("\0", "\ufffd")
 
 
 class AnyText(TypeDecorator[str]):
