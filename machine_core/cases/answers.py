@@ -41,8 +41,13 @@ def with_squad_answers(cases: Sequence[dict[str, Any]]) -> Iterable[dict[str, An
         given = lookup(case["metadata"], "answers") if case.get("metadata") else MISSING
         return literal_in(given) if isinstance(given, str) else given
 
-    firsts = (value[0] if isinstance(value, list) and value else value for value in map(answers_of, cases))
-    if any("expected" in case for case in cases) or not any(map(_are_spans, firsts)):
+    has_spans = False
+    for case in cases:
+        if "expected" in case:
+            return cases
+        given = answers_of(case)
+        has_spans = has_spans or _are_spans(given[0] if isinstance(given, list) and given else given)
+    if not has_spans:
         return cases
     return (case if (answers := answers_of(case)) is MISSING else case | {"expected": answers} for case in cases)
 

@@ -1,6 +1,6 @@
 """This reads a case's expected answer as its grader needs it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import compress
@@ -11,6 +11,7 @@ from machine_core.cases.choices import doubt_about, hides_its_choices, right_cho
 from machine_core.cases.shelf import Shelf
 from machine_core.definition.machine import Machine
 from machine_core.definition.manifest import Manifest
+from machine_core.definition.rubric import Grader
 from machine_core.records.case import Case
 from machine_core.records.errors import MachineError
 from machine_core.records.run import Run
@@ -96,6 +97,7 @@ def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
     if machine.inspect_task and not all(case.inspect for case in cases):
         raise MachineError(own_samples_only(machine))
     held_to = defaultdict[str, bytearray](lambda: bytearray(len(cases)))
+    unfit, examples = Counter[str](), dict[str, str]()
     for position, case in enumerate(cases):
         if case.tools:
             require_can_offer_tools(machine)
@@ -103,6 +105,9 @@ def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
             raise MachineError(_why_none_applies(machine, case))
         for name in rubric:
             held_to[name][position] = True
+            if objection := _objection(machine.evaluator[name], case):
+                unfit[name] += 1
+                examples.setdefault(name, f"{excerpt(case.id)}. {objection}")
             if case.swe_bench and machine.evaluator[name].summary.kind == "hidden_tests":
                 from machine_core.sandbox.tasks.swe_bench import spec_of
 
@@ -111,8 +116,8 @@ def require_gradable(machine: Machine, cases: Sequence[Case]) -> list[str]:
         kind = machine.evaluator[name].summary.expects
         if kind and (problem := _problem(kind, machine.instructions, partial(compress, cases, applies))):
             raise MachineError(f"{name} {problem}")
-        if objection_to := getattr(machine.evaluator[name], "objection_to", None):
-            _require_no_objection(name, objection_to, compress(cases, applies))
+        if unfit[name]:
+            raise MachineError(f"{name} cannot grade {plural(unfit[name], 'case')}, such as {examples[name]}")
     return [name for name in machine.rubric if name not in held_to]
 
 
@@ -126,12 +131,10 @@ def require_can_offer_tools(machine: Machine, program: str | None = None) -> Non
         )
 
 
-def _require_no_objection(name: str, objection_to: Callable[[Case], str | None], cases: Iterable[Case]) -> None:
+def _objection(grader: Grader, case: Case) -> str | None:
     """A grader that needs more of a case than an answer to compare has a method that says what the case lacks."""
-    objections = ((case.id, objection) for case in cases if (objection := objection_to(case)))
-    if first := next(objections, None):
-        unfit = plural(1 + sum(1 for _ in objections), "case")
-        raise MachineError(f"{name} cannot grade {unfit}, such as {excerpt(first[0])}. {first[1]}")
+    objection_to = getattr(grader, "objection_to", None)
+    return objection_to(case) if objection_to else None
 
 
 def own_samples_only(machine: Machine) -> str:

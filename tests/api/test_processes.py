@@ -162,3 +162,11 @@ def test_a_program_s_jobs_see_its_path_and_its_variables_as_they_are_at_each_job
     variables = os.environ | {"MACHINE_PROCESSES": ""}
     ran = subprocess.run(command, cwd=project.root, env=variables, capture_output=True, text=True, check=False)
     assert (ran.stdout.split(), ran.stderr) == (["0.0", "1.0"], "")
+
+
+def test_a_command_that_follows_a_team_s_job_keeps_no_other_process(project, start_team):
+    start_team()
+    project.machine()
+    process = project.spawn("suite", "m")
+    until(lambda: "no worker serves" in process.err.read_text())
+    assert psutil.Process(process.pid).children() == []

@@ -19,9 +19,11 @@ from machine_api.cli.terminal import Terminal
 from machine_api.client import Client
 from machine_api.service import Service
 from machine_api.service.records import Job
+from machine_api.state import Address
 from machine_core.definition.workspace import Workspace
 from machine_core.records.errors import Caution
 from machine_core.records.text import plural
+from machine_workers.processes.handle import end_unused_supervisor
 from machine_workers.settings import Settings
 
 _SECONDS_BETWEEN_LINES = 10
@@ -31,6 +33,12 @@ class TerminalClient(Client):
     def __init__(self, workspace: Workspace, terminal: Terminal) -> None:
         super().__init__(workspace, Settings.read())
         self._terminal = terminal
+
+    @cached_property
+    def address(self) -> Address | None:
+        if address := super().address:  # The team's workers will run the job.
+            end_unused_supervisor()
+        return address
 
     def notify(self, notice: str) -> None:
         self._terminal.note(notice, "yellow" if isinstance(notice, Caution) else "dim")

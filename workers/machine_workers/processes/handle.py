@@ -15,7 +15,7 @@ from machine_workers.processes.link import Order
 from machine_workers.processes.preloading import preload
 from machine_workers.processes.supervisor import STOP_SIGNALS, StartWorker, WorkerNews
 
-_forked_ahead: list["SupervisorHandle"] = []
+_forked_ahead: dict[int, Connection] = {}  # by process id
 
 
 class SupervisorGone(Exception):
@@ -61,19 +61,22 @@ def fork_supervisor_ahead() -> None:
             sys.stdout = sys.stderr  # What a tool prints must not land in a result.
             supervisor.supervise(theirs)
     theirs.close()
-    _forked_ahead.append(SupervisorHandle(ours, lambda: os.waitpid(pid, 0)))
-    atexit.register(_end_if_unused, pid)
+    _forked_ahead[pid] = ours
+    atexit.register(end_unused_supervisor)
 
 
-def _end_if_unused(pid: int) -> None:
+def end_unused_supervisor() -> None:
     if _forked_ahead:
+        pid, pipe = _forked_ahead.popitem()
         os.kill(pid, signal.SIGKILL)
         os.waitpid(pid, 0)
+        pipe.close()
 
 
 def start_supervisor() -> SupervisorHandle:
     if _forked_ahead:
-        return _forked_ahead.pop()
+        pid, pipe = _forked_ahead.popitem()
+        return SupervisorHandle(pipe, lambda: os.waitpid(pid, 0))
     ours, theirs = Pipe()
     with theirs, _signals_held():
         command = [sys.executable, "-P", "-m", supervisor.__name__, str(theirs.fileno())]
