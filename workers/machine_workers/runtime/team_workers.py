@@ -45,6 +45,7 @@ def keep_workers(
     stops: list[int] = []
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda number, _: stops.append(number))
+    database.close()  # This process needs the store again only when a worker has ended.
     with closing(WorkerPool(database)) as pool:
         pool.run([launch(number) for number in range(count)])
         while not stops:
