@@ -27,18 +27,11 @@ from machine_workers.store.database.connection import Database
 from machine_workers.store.database.states import Fence
 from machine_workers.store.scheduling import tasks
 
-_USED_BY_ALL = (
-    "sqlite3",
-    "machine_workers.store.database.dialects.sqlite",
-    "machine_core.models.providers.connections",
-)
-
 
 def prepare() -> None:
     """The supervisor does this once for all its workers, while its caller is still reading the job."""
     preload()
-    for module in _USED_BY_ALL:
-        import_module(module)
+    import_module("machine_core.models.providers.connections")
     for record in (Run, Prompt, AssistantMessage, RunSummary):
         record.model_rebuild()
 
