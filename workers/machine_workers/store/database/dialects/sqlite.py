@@ -21,7 +21,6 @@ from machine_workers.store.database.processes import name_process, others_with_o
 from machine_workers.store.database.schema import InUse
 
 _ROWS_IN_A_STATEMENT = 64
-_KEPT_STATEMENTS = 48  # Each number of rows makes another statement, and a long one takes 100 kB.
 _PAGES_TO_MERGE = 500
 _POLL_SECONDS = 0.001
 _SILENT_POLLS = 3_000
@@ -42,7 +41,7 @@ class SQLite:
             raise MachineError(f"Cannot make the store {self._path}: {error.strerror}.") from None
         engine = create_engine(
             URL.create("sqlite", database=str(self._path)),
-            connect_args={"timeout": 60, "cached_statements": _KEPT_STATEMENTS},
+            connect_args={"timeout": 60},
             **POOL,
         )
         event.listen(engine, "connect", self._use_write_ahead_log)
