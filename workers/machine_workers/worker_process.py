@@ -17,11 +17,11 @@ from machine_core.records.messages import AssistantMessage
 from machine_core.records.run import Run
 from machine_workers.handlers import HANDLERS
 from machine_workers.processes.link import Link, WorkerState
-from machine_workers.processes.preloading import preload
 from machine_workers.processes.supervisor import end_worker
 from machine_workers.runtime.embedded_worker import EmbeddedWorker
 from machine_workers.runtime.host import Host
 from machine_workers.runtime.launch import WorkerLaunch
+from machine_workers.runtime.preloading import preload
 from machine_workers.runtime.worker import Worker
 from machine_workers.store.database.connection import Database
 from machine_workers.store.database.states import Fence

@@ -53,7 +53,9 @@ def _prepare_for_threads_and_workers(command: str) -> None:
     share_one_heap()
     if command in ("run", "worker") or COMMANDS[command][0].startswith("operations."):
         from machine_workers.processes.handle import fork_supervisor_ahead
+        from machine_workers.runtime.preloading import preload
 
+        preload()
         fork_supervisor_ahead()
 
 

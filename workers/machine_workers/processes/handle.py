@@ -12,7 +12,6 @@ from multiprocessing.connection import Connection, Pipe
 
 from machine_workers.processes import supervisor
 from machine_workers.processes.link import Order
-from machine_workers.processes.preloading import preload
 from machine_workers.processes.supervisor import STOP_SIGNALS, StartWorker, WorkerNews
 
 _forked_ahead: dict[int, Connection] = {}  # by process id
@@ -53,7 +52,6 @@ class SupervisorHandle:
 
 def fork_supervisor_ahead() -> None:
     """A fork spares the supervisor our imports. It is safe only before any thread, store or user's code."""
-    preload()
     ours, theirs = Pipe()
     with _signals_held():
         if not (pid := os.fork()):
