@@ -27,10 +27,10 @@ def stated_form(metadata: Mapping[str, Any]) -> str:
 def _are_spans(value: object) -> bool:
     """SQuAD gives texts, and nothing else but their places."""
     match value:
+        case {"text": str() | list(), "answer_start": _}:  # An export may have made the places floats or texts.
+            return True
         case {"text": list(), **places}:
             return all(isinstance(one, list) and all(isinstance(n, int) for n in one) for one in places.values())
-        case {"text": str(), "answer_start": int()}:
-            return True
     return False
 
 

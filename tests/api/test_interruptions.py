@@ -102,9 +102,12 @@ def test_a_long_run_goes_on_from_its_last_step_in_the_same_sandbox(project, mode
     under_way = project.json("show", project.json("runs", "--status", "running")[0]["id"])
     assert len(under_way["run"]["trajectory"]) == 2 + 2 * 9
 
+    children = psutil.Process(suite.pid).children(recursive=True)
     suite.send_signal(how)
     until(lambda: suite.poll() is not None or "Pausing" in suite.err.read_text())
     suite.send_signal(how)  # a closing terminal sends it twice
+    if how == signal.SIGKILL:  # Its worker outlives it for a moment, in which it could still store the replies.
+        assert psutil.wait_procs(children, timeout=60)[1] == []
     go_on.set()
     suite.wait(60)
     (job,) = project.json("jobs", "--status", "paused")

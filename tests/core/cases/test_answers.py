@@ -282,6 +282,13 @@ def test_squad_s_answers_and_unanswerable_questions(project, model, suffix):
     )
 
 
+@pytest.mark.parametrize("place", [3, 3.0, "3", None])
+def test_squad_s_answers_are_read_however_an_export_wrote_their_places(place):
+    shapes = {"text": ["x"], "answer_start": [place]}, [{"text": "x", "answer_start": place}]
+    cases = [case for answers in shapes for case in parse_cases([{"question": "a", "answers": answers}])]
+    assert [EXPECTED["text"](case) for case in cases] == [["x"], ["x"]]
+
+
 def test_only_squad_s_column_of_answers_is_the_expected_one():
     [spans] = parse_cases([{"question": "a", "answers": [{"text": "x", "answer_start": 1}]}])
     [options] = parse_cases([{"question": "a", "answers": ["x", "y"], "correct": 1}])
